@@ -1,0 +1,30 @@
+"""Maps of huge catalogues. Each public name is imported on first use, so importing is instant."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "GTM": "models.gtm",
+    "PPS": "models.pps",
+    "SOM": "models.som",
+    "ArmillaryError": "errors",
+    "explore": "views.explorer",
+    "export": "catalogue.export",
+    "ingest": "catalogue.ingest",
+    "load": "models.loading",
+    "open": "catalogue.opening",
+    "simulate": "catalogue.simulate",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'armillary' has no attribute {name!r}")
+    return getattr(import_module(f"armillary.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

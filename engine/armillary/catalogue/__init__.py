@@ -1,0 +1,1 @@
+"""Readers, the Zarr store, features, export and the simulator."""

@@ -1,0 +1,47 @@
+"""The bare arrays that models and kernels work on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Consecutive rows of features. A field that is None holds nothing but its default.
+
+    A value is observed, missing (NaN) or a limit. Infinities never get this far.
+    """
+
+    values: NDArray[Any]  # (row, feature), float; for a non-detection, its limit
+    errors: NDArray[Any] | None = None  # (row, feature), finite standard deviations; default 0
+    # (row, feature): +1 if the truth lies above the value, -1 if below, 0 (default) if measured
+    limits: NDArray[np.int8] | None = None
+    weights: NDArray[np.float64] | None = None  # (row,), default 1; 0 keeps a row out of a fit
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        return type(self)(*(part if part is None else part[rows] for part in parts))
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence[Self]) -> Self:
+        def join(name: str, default: int) -> Any:
+            parts = [getattr(block, name) for block in blocks]
+            like = next((part for part in parts if part is not None), None)
+            if like is None:
+                return None
+            return np.concatenate(
+                [
+                    np.full((len(block), *like.shape[1:]), default, like.dtype)
+                    if part is None
+                    else part
+                    for block, part in zip(blocks, parts, strict=True)
+                ]
+            )
+
+        return cls(join("values", 0), join("errors", 0), join("limits", 0), join("weights", 1))

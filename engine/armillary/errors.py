@@ -1,0 +1,14 @@
+"""Faults that the user can mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+
+
+class ArmillaryError(ValueError):
+    """Bad input or settings. The message names the thing, the evidence and the way out."""
+
+
+def preview(names: Iterable[object], most: int = 12) -> str:
+    """List names for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"

@@ -1,0 +1,1 @@
+"""What all estimators share: accepting inputs, fitting, projecting, saving and loading."""

@@ -1,0 +1,1 @@
+"""One pass over blocks of rows, and the loop that repeats it."""

@@ -1,0 +1,256 @@
+"""One pass: map a function over blocks where they live, and add the results in a fixed order."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+from itertools import pairwise
+from operator import add
+from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from toolz import compose_left, identity, partition_all
+
+from armillary import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
+FAN_IN = 8
+MOST_DRIVER_RESULTS = 32
+
+
+class Part(NamedTuple):
+    """Consecutive rows of some columns."""
+
+    first_row: int
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Blocks(ABC, Generic[Item]):
+    """A sequence of blocks, made on demand. Their bounds never depend on the workers."""
+
+    source: Any
+    sizes: tuple[int, ...]
+    stages: tuple[Callable[[Any], Any], ...] = ()
+
+    @staticmethod
+    def of(columns: Mapping[str, Any]) -> "Blocks[Part]":
+        """Cut equally long arrays along their first axis: lazily, if any is a Dask array."""
+        if any(isinstance(column, da.Array) for column in columns.values()):
+            return LazyBlocks.cut(columns)
+        n_rows = next(iter(columns.values())).shape[0]
+        width = sum(math.prod(column.shape[1:]) for column in columns.values())
+        spans = split_rows(n_rows, width)
+        parts = [Part(s.start, {name: data[s] for name, data in columns.items()}) for s in spans]
+        return MemoryBlocks(parts, tuple(span.stop - span.start for span in spans))
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes)
+
+    def map(self, function: Callable[[Item], Result]) -> "Blocks[Result]":
+        """Apply `function` to each block whenever it is read, in the task that reads it."""
+        return replace(self, stages=(*self.stages, function))  # type: ignore[return-value]
+
+    @abstractmethod
+    def reduce(
+        self, function: Callable[..., Result], *shared: Any, description: str | None = None
+    ) -> Result:
+        """Add up `function(*shared, block)`. Workers receive `shared` once, not per block."""
+
+    @abstractmethod
+    def keep(self, n_bytes: int) -> "Blocks[Item]":
+        """Hold the blocks in memory for repeated passes, if that many bytes fit with ease."""
+
+    @abstractmethod
+    def per_row(
+        self,
+        function: Callable[..., Mapping[str, Any]],
+        *shared: Any,
+        like: Mapping[str, Any],
+        description: str | None = None,
+    ) -> dict[str, Any]:
+        """Join the named arrays of `function(*shared, block)` along rows: lazy in, lazy out.
+
+        `like` gives each array's type and trailing shape.
+        """
+
+    def _after_stages(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        return partial(_apply, compose_left(*self.stages), function)
+
+
+def split_rows(n_rows: int, width: int) -> list[slice]:
+    """Even spans: enough to share among threads, long enough to repay a task, small in memory."""
+    for_threads = 2 ** round(math.log2(max(n_rows / 1500, 1)) / 2)
+    count = max(for_threads, min(math.ceil(n_rows * width / MOST_BLOCK_VALUES), n_rows))
+    bounds = [n_rows * index // count for index in range(count + 1)]
+    return [slice(*pair) for pair in pairwise(bounds)]
+
+
+class MemoryBlocks(Blocks[Item]):
+    """Blocks of data in this process, worked on by threads."""
+
+    @classmethod
+    def split(cls, block: Any) -> "MemoryBlocks[Any]":
+        parts = [block[span] for span in split_rows(*block.values.shape)]
+        return cls(parts, tuple(map(len, parts)))
+
+    def reduce(
+        self, function: Callable[..., Result], *shared: Any, description: str | None = None
+    ) -> Result:
+        return reduce(add, self._each(function, shared, description))
+
+    def keep(self, n_bytes: int) -> Blocks[Item]:
+        if n_bytes > _local_budget():
+            return self
+        return MemoryBlocks(list(self._each(identity, (), None)), self.sizes)
+
+    def per_row(
+        self,
+        function: Callable[..., Mapping[str, Any]],
+        *shared: Any,
+        like: Mapping[str, Any],
+        description: str | None = None,
+    ) -> dict[str, Any]:
+        results = list(self._each(function, shared, description))
+        return {name: np.concatenate([result[name] for result in results]) for name in like}
+
+    def _each(
+        self, function: Callable[..., Result], shared: tuple[Any, ...], description: str | None
+    ) -> Iterator[Result]:
+        work = partial(self._after_stages(function), shared)
+        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        run = map if min(threads, len(self.source)) == 1 else _pool(threads, os.getpid()).map
+        results = run(work, self.source)
+        if description is None:
+            yield from results
+            return
+        with progress.bar(description, self.n_rows) as bar:
+            for size, result in zip(self.sizes, results, strict=True):
+                bar.update(size)
+                yield result
+
+
+class LazyBlocks(Blocks[Item]):
+    """Blocks as the chunks of a Dask array of objects, so that Dask fuses reading and working."""
+
+    @classmethod
+    def cut(cls, columns: Mapping[str, Any]) -> "LazyBlocks[Part]":
+        lazy = next(column for column in columns.values() if isinstance(column, da.Array))
+        sizes = lazy.chunks[0]
+        starts = da.from_array(np.cumsum((0, *sizes[:-1])), chunks=1)
+        indexed: list[Any] = [starts, ("row",)]
+        for number, column in enumerate(columns.values()):
+            whole_rows = da.asarray(column).rechunk((sizes, *column.shape[1:]))
+            indexed += [whole_rows, ("row", *(f"{number}.{i}" for i in range(1, column.ndim)))]
+        return cls(_blockwise(partial(_make_part, tuple(columns)), *indexed), sizes)
+
+    def reduce(
+        self, function: Callable[..., Result], *shared: Any, description: str | None = None
+    ) -> Result:
+        tasks, rows = list(self._each(function, shared).to_delayed()), list(self.sizes)
+        while len(tasks) > MOST_DRIVER_RESULTS:
+            tasks = [dask.delayed(_total)(*group) for group in partition_all(FAN_IN, tasks)]
+            rows = [sum(group) for group in partition_all(FAN_IN, rows)]
+        return _total(*progress.compute(tasks, rows, description))
+
+    def keep(self, n_bytes: int) -> Blocks[Item]:
+        if client := progress.current_client():
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+            if n_bytes > sum(worker["memory_limit"] for worker in workers) / 4:
+                return self
+            return LazyBlocks(self._each(identity, ()).persist(), self.sizes)
+        if n_bytes > _local_budget():
+            return self
+        tasks = self._each(identity, ()).to_delayed()
+        return MemoryBlocks(progress.compute(tasks, self.sizes, "Reading"), self.sizes)
+
+    def per_row(
+        self,
+        function: Callable[..., Mapping[str, Any]],
+        *shared: Any,
+        like: Mapping[str, Any],
+        description: str | None = None,
+    ) -> dict[str, Any]:
+        results = self._each(function, shared)
+        return {
+            name: results.map_blocks(
+                _pick,
+                name,
+                chunks=(self.sizes, *example.shape[1:]),
+                new_axis=list(range(1, example.ndim)),
+                meta=example[:0],
+            )
+            for name, example in like.items()
+        }
+
+    def _each(self, function: Callable[..., Any], shared: tuple[Any, ...]) -> da.Array:
+        # A delayed value is one key that a lost worker can fetch again; a scattered one is not.
+        one_key = dask.delayed(_Opaque(shared), name=f"shared-{uuid4().hex}", traverse=False)
+        return _blockwise(self._after_stages(function), one_key, None, self.source, ("row",))
+
+
+class _Opaque:
+    """Arguments that Dask must not search for tasks or keys."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+
+def _blockwise(function: Callable[..., Any], *indexed: Any) -> da.Array:
+    return da.blockwise(
+        function,
+        ("row",),
+        *indexed,
+        name=f"block-{uuid4().hex}",
+        adjust_chunks={"row": 1},
+        align_arrays=False,
+        meta=np.empty(0, object),
+    )
+
+
+def _make_part(names: tuple[str, ...], start: Any, *chunks: Any) -> Part:
+    columns = {}
+    for name, chunk in zip(names, chunks, strict=True):
+        while isinstance(chunk, list):  # Dask wraps a chunk in one list per further axis
+            (chunk,) = chunk
+        columns[name] = chunk
+    return Part(int(start[0]), columns)
+
+
+def _apply(
+    prepare: Callable[[Any], Any], function: Callable[..., Result], shared: Any, item: Any
+) -> Result:
+    return function(*shared, prepare(item))
+
+
+def _pick(results: Mapping[str, Any], name: str) -> Any:
+    return results[name]
+
+
+def _total(*results: Result) -> Result:
+    return reduce(add, results)
+
+
+def _local_budget() -> int:
+    return parse_bytes(dask.config.get("armillary.keep", "1 GB"))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One pool per process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="armillary")

@@ -1,0 +1,1 @@
+"""One file per model: its maths and its estimator class."""

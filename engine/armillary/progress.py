@@ -1,0 +1,57 @@
+"""Progress bars with a time estimate, and Dask computations that drive one."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+from tqdm import tqdm
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+QUIET_SECONDS = 0.5
+
+
+def bar(description: str | None, total: float | None, unit: str = "rows") -> tqdm:
+    """A bar for a terminal or a notebook. It stays hidden in logs, and for quick work.
+
+    Work with no description has no bar. The Dask setting `armillary.progress` forces bars on
+    or off.
+    """
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=f" {unit}",
+        unit_scale=total is None or total >= 10_000,
+        delay=QUIET_SECONDS,
+        dynamic_ncols=True,
+        disable=description is None or not dask.config.get("armillary.progress", watched),
+    )
+
+
+def current_client() -> "Client | None":
+    """The `distributed` client that Dask would compute on, if any."""
+    return getattr(dask.base.get_scheduler(), "__self__", None)
+
+
+def compute(tasks: Sequence[Delayed], rows: Sequence[int], description: str | None) -> list[Any]:
+    """Compute `tasks` on the current scheduler. Each advances the bar by its count of `rows`."""
+    with bar(description, sum(rows)) as progress:
+        if client := current_client():
+            from distributed import as_completed
+
+            futures = client.compute(list(tasks), optimize_graph=False)
+            rows_of = dict(zip(futures, rows, strict=True))
+            for future in as_completed(futures):
+                if future.status != "finished":
+                    future.result()
+                progress.update(rows_of[future])
+            return client.gather(futures)
+
+        rows_of = {task.key: count for task, count in zip(tasks, rows, strict=True)}
+        counter = Callback(posttask=lambda key, *_: progress.update(rows_of.get(key, 0)))
+        return list(dask.compute(*tasks, optimize_graph=False, callbacks=[counter._callback]))
