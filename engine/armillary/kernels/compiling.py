@@ -1,0 +1,46 @@
+"""How kernels are compiled: without the GIL, so that threads share the work, and cached on disk."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from numba import njit
+
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function that Python calls."""
+    kernel = njit(**_OPTIONS, **options)(function)
+    name = function.__qualname__
+    # Numba names its cache by the function, and would miss an edit to a kernel in another file.
+    function.__qualname__ = f"{name}_{_source_digest():08x}"
+    with suppress(RuntimeError):  # no folder is writable: compile in each process instead
+        kernel.enable_caching()
+    function.__qualname__ = name
+    return kernel
+
+
+def lean(function: Callable[..., Any]) -> Any:
+    """Compile an entry point that allocates nothing, and so need not count references to views."""
+    return compiled(function, _nrt=False)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a part of a `lean` kernel."""
+    return njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a part of a `lean` kernel whose vectors must stay in registers."""
+    return njit(
+        **_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+    )(function)
+
+
+@cache
+def _source_digest() -> int:
+    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
