@@ -1,0 +1,40 @@
+"""One way in for stores, table files and Python objects."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from armillary.catalogue.links import Link, mark
+from armillary.catalogue.output import recover
+from armillary.catalogue.projection import read_projection
+from armillary.catalogue.store import read_store, store_attrs
+
+
+def open(source: Any, **options: Any) -> xr.Dataset:
+    """Open a store of any kind, a table file or a Python table as a lazy Dataset.
+
+    `options` say how to read a table file, as for `ingest`: `format`, `hdu` and so on.
+    """
+    if isinstance(source, xr.Dataset):
+        return source
+    if isinstance(source, str | os.PathLike):
+        recover(source)
+        if ((path := Path(source).expanduser()) / "zarr.json").exists():
+            dataset = _open_store(path)
+            dataset.encoding["source"] = str(source)
+            return dataset
+    from armillary.catalogue.sources import open_table
+
+    return open_table(source, **options)
+
+
+def _open_store(path: Path) -> xr.Dataset:
+    kind = store_attrs(path)["kind"]
+    if kind == "projection":
+        return read_projection(path, open)
+    dataset = read_store(path)
+    if kind == "catalogue":
+        mark(dataset, Link(str(path.resolve()), dataset.attrs["id"], dataset.sizes["row"], {}))
+    return dataset

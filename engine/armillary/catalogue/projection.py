@@ -1,0 +1,152 @@
+"""A projection: per-row results, with their model and their catalogue's columns at hand."""
+
+import os
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from armillary.catalogue.columns import block_rows, even_chunks, source_name
+from armillary.catalogue.groups import read_group
+from armillary.catalogue.links import Link, linked_paths, origin_of
+from armillary.catalogue.output import PathLike, replacing
+from armillary.catalogue.store import read_store, stamped, store_attrs, write_group
+from armillary.errors import ArmillaryError
+
+PREFIX = "catalogue_"
+
+
+def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset) -> xr.Dataset:
+    """Put the catalogue's columns beside the results. Clashing names get the prefix `catalogue_`."""
+    placed = results.assign_attrs(kind="projection", results=list(results.data_vars))
+    if catalogue is not None:
+        catalogue = catalogue.drop_vars("row", errors="ignore")
+        if catalogue.sizes["row"] != results.sizes["row"]:
+            raise ArmillaryError(
+                f"{source_name(catalogue)} has {catalogue.sizes['row']:,} rows, "
+                f"but there are results for {results.sizes['row']:,}."
+            )
+        placed = _merged(placed, _renamed(catalogue, _free_names(catalogue, results)))
+        placed.encoding["source"] = source_name(catalogue)
+    placed.encoding["model"] = model
+    return placed
+
+
+def model_of(placed: xr.Dataset) -> xr.Dataset | None:
+    """The model that placed these rows."""
+    return placed.encoding.get("model")
+
+
+def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
+    """Store the results and the model. Columns that a file still holds unchanged are linked."""
+    link, columns = _linkable(placed)
+    own = stamped(placed.drop_vars(columns), "projection")
+    with replacing(path, overwrite, linked_paths(placed)) as draft:
+        if link:
+            target, home = link.path, Path(path).expanduser().resolve()
+            near = target if "://" in target else os.path.relpath(target, home)
+            own.attrs["catalogue"] = link._asdict() | {
+                "path": near,
+                "absolute_path": target,
+                "columns": columns,
+            }
+        else:
+            own.attrs.pop("catalogue", None)
+        write_group(own, draft)
+        if (model := model_of(placed)) is not None:
+            write_group(model if "id" in model.attrs else stamped(model, "model"), draft / "model")
+
+
+def read_projection(path: Path, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
+    """Open a projection, checking that its catalogue is the one that was placed."""
+    link = store_attrs(path).get("catalogue")
+    columns = _linked_columns(path, link, open_linked) if link else None
+    if columns is None:
+        placed = read_store(path)
+    else:
+        placed = _merged(read_store(path, _row_chunks(columns)), columns)
+    if (path / "model").is_dir():
+        placed.encoding["model"] = read_group(path.resolve() / "model", guard=path.resolve())
+    return placed
+
+
+def _linked_columns(
+    path: Path, link: Mapping[str, Any], open_linked: Callable[..., xr.Dataset]
+) -> xr.Dataset | None:
+    places = [os.path.normpath(path.resolve() / link["path"]), link["absolute_path"]]
+    found = [place for place in dict.fromkeys(places) if "://" in place or Path(place).exists()]
+    if not found:
+        warnings.warn(
+            f"{path} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=4
+        )
+        return None
+    for place in found:
+        catalogue = open_linked(place, **link["options"])
+        if link["id"] in (catalogue.attrs["id"], *catalogue.attrs.get("grew_from", ())):
+            # A catalogue that has grown may have gained masks, too.
+            names = {theirs: ours for ours, theirs in link["columns"].items()}
+            kept = catalogue[list(names)].isel(row=slice(link["rows"]))
+            for variable in kept.variables.values():
+                if variable.attrs.get("mask") not in names:
+                    variable.attrs = {k: v for k, v in variable.attrs.items() if k != "mask"}
+            return _renamed(kept, {old: new for old, new in names.items() if old != new})
+    raise ArmillaryError(
+        f"{path} was made from {found[0]}, which has since been replaced, so their rows may "
+        "not match. Run `armillary project` again."
+    )
+
+
+def _linkable(placed: xr.Dataset) -> tuple[Link | None, dict[str, str]]:
+    """A link, and for each column that it covers, the column's name at the other end."""
+    origins = {str(name): o for name, v in placed.variables.items() if (o := origin_of(v))}
+    # Renamed columns are stored, since their labels and masks would not follow a link.
+    origins = {
+        name: origin
+        for name, origin in origins.items()
+        if name.removeprefix(PREFIX) == origin.column.removeprefix(PREFIX)
+        and not any(str(dim).startswith(PREFIX) for dim in placed.variables[name].dims)
+    }
+    link = next((origin.link for origin in origins.values()), None)
+    return link, {name: origin.column for name, origin in origins.items() if origin.link == link}
+
+
+def _free_names(catalogue: xr.Dataset, results: xr.Dataset) -> dict[Hashable, str]:
+    ours = {*results.variables, *results.dims} - {"row"}
+    theirs = {*catalogue.variables, *catalogue.dims}
+    names = {}
+    for name in sorted(map(str, ours & theirs)):
+        free = PREFIX + name
+        while free in ours or free in theirs:
+            free = PREFIX + free
+        names[name] = free
+        theirs.add(free)
+    return names  # type: ignore[return-value]
+
+
+def _renamed(catalogue: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
+    renamed = catalogue.rename(names).copy()
+    for variable in renamed.variables.values():
+        if variable.attrs.get("mask") in names:
+            variable.attrs = variable.attrs | {"mask": names[variable.attrs["mask"]]}
+    return renamed
+
+
+def _row_chunks(dataset: xr.Dataset) -> tuple[int, ...]:
+    on_rows = [variable for variable in dataset.variables.values() if "row" in variable.dims]
+    lazy = (variable.chunksizes["row"] for variable in on_rows if variable.chunks)
+    return next(lazy, even_chunks(dataset.sizes["row"], block_rows(on_rows)))
+
+
+def _merged(results: xr.Dataset, columns: xr.Dataset) -> xr.Dataset:
+    """Both side by side, in the catalogue's chunks."""
+    chunks = _row_chunks(columns)
+    variables = {
+        name: variable.chunk({"row": chunks})
+        if "row" in variable.dims and variable.chunksizes.get("row") != chunks
+        else variable
+        for name, variable in {**results.variables, **columns.variables}.items()
+    }
+    merged = xr.Dataset(variables, attrs=results.attrs)
+    return merged.set_coords([*results.coords, *columns.coords])

@@ -1,0 +1,65 @@
+"""The formats, and how each is recognised. A reader's module is imported only when it is needed.
+
+A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It gives a `Table` of
+pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices and annotations.
+"""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.errors import ArmillaryError, preview
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from armillary.catalogue.table import Table
+
+
+class Format(NamedTuple):
+    reader: str  # "module:function" in this package
+    suffixes: tuple[str, ...] = ()
+    recognises: Callable[[Source], object] = lambda source: False
+
+
+def begins(pattern: bytes) -> Callable[[Source], object]:
+    """Recognise a file by a regular expression that its first bytes match."""
+    return lambda source: re.match(pattern, source.head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL)
+
+
+def holds(*names: str) -> Callable[[Source], object]:
+    """Recognise a folder by any of these names in it."""
+    return lambda source: any(name in source.children for name in names)
+
+
+# Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
+FORMATS = {
+    "hats": Format("parquet:read_hats", (), holds("hats.properties", "properties")),
+    "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
+    "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac"), begins(b"SIMPLE  =")),
+    "votable": Format("votable:read", (".vot", ".xml"), begins(rb"\s*<.*<?VOTABLE")),
+    "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
+    "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
+    "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
+    "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
+}
+
+
+def format_of(source: Source) -> str | None:
+    """The name of a file's format. None for a mere folder of files."""
+    by_content = (name for name, known in FORMATS.items() if known.recognises(source))
+    if source.is_folder:
+        return next(by_content, None)
+    by_suffix = (name for name, known in FORMATS.items() if source.suffix in known.suffixes)
+    return next(by_content, None) or next(by_suffix, "text")
+
+
+def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
+    """Read a file in whichever format it has."""
+    name = options.format or format_of(source)
+    if name not in FORMATS:
+        raise ArmillaryError(f"There is no format {name!r}. Choose from: {preview(FORMATS, 99)}.")
+    module, function = FORMATS[name].reader.split(":")
+    return getattr(import_module(f"{__name__}.{module}"), function)(source, options)

@@ -1,0 +1,135 @@
+"""Catalogues, models and projections as Zarr stores."""
+
+import sys
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from toolz import partition_all
+
+from armillary import __version__, progress
+from armillary.catalogue.columns import BLOCK_ROWS, block_rows, even_chunks
+from armillary.catalogue.groups import create_group, group_metadata, read_group, sparse_folder
+from armillary.catalogue.links import linked_paths
+from armillary.catalogue.output import PathLike, is_store, replacing
+from armillary.catalogue.shards import ShardedArray, encode, write_shard
+from armillary.errors import ArmillaryError
+
+__all__ = ["BLOCK_ROWS", "FORMAT_VERSION", "read_store", "write_store"]
+
+FORMAT_VERSION = 1
+KINDS = ("catalogue", "model", "projection")
+# Shards save files, but each waits in memory for its last block. Small stores do without.
+FEWEST_SHARDS = 64
+MOST_SHARD_BLOCKS = 8
+
+
+def write_store(dataset: xr.Dataset, path: PathLike, *, kind: str, overwrite: bool = False) -> None:
+    """Store a Dataset, whole or not at all. Lazy blocks are computed once, in parallel."""
+    with replacing(path, overwrite, linked_paths(dataset)) as draft:
+        write_group(stamped(dataset, kind), draft)
+
+
+def stamped(dataset: xr.Dataset, kind: str) -> xr.Dataset:
+    """The Dataset with the attributes of a new store."""
+    made = {
+        "armillary": __version__,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "python": sys.version.split()[0],
+    }
+    earlier = dataset.attrs.get("provenance") or {}
+    stamp = {"kind": kind, "format_version": FORMAT_VERSION, "id": uuid4().hex}
+    stamp["provenance"] = (earlier if isinstance(earlier, dict) else {"notes": earlier}) | made
+    fresh = dataset.copy()
+    # Only an append may vouch for the rows of an earlier store.
+    fresh.attrs = {key: value for key, value in dataset.attrs.items() if key != "grew_from"} | stamp
+    return fresh
+
+
+def write_group(dataset: xr.Dataset, folder: Path) -> None:
+    """Write a Dataset into a new folder, as it is."""
+    if "row" in dataset.dims:
+        dataset = dataset.transpose("row", ...)
+    on_rows = {str(name): v for name, v in dataset.variables.items() if "row" in v.dims}
+    n_rows = dataset.sizes.get("row", 0)
+    size = max(min(block_rows(on_rows.values()), n_rows), 1)
+    shard_blocks = int(np.clip(n_rows // size // FEWEST_SHARDS, 1, MOST_SHARD_BLOCKS))
+    arrays = create_group(dataset, folder, n_rows, size, shard_blocks)
+    write_sparse(dataset, folder)
+    if arrays and n_rows:
+        sizes = even_chunks(n_rows, size)
+        blocks = _encoded_blocks(arrays, on_rows, sizes).to_delayed()
+        tasks = [
+            dask.delayed(partial(write_shard, arrays, shard), name=f"write-{uuid4().hex}")(group)
+            for shard, group in enumerate(partition_all(shard_blocks, blocks))
+        ]
+        progress.compute(tasks, [*map(sum, partition_all(shard_blocks, sizes))], "Writing")
+
+
+def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
+    """Fill the subgroups that `create_group` left for sparse matrices."""
+    for name, variable in dataset.variables.items():
+        if variable.attrs.get("sparse"):
+            from armillary.catalogue import sparse
+
+            sparse.write(variable, sparse_folder(folder, str(name)))
+
+
+def read_store(path: Path, chunks: tuple[int, ...] | None = None) -> xr.Dataset:
+    """Open what a store holds itself. With `chunks`, only the rows that those cover."""
+    store_attrs(path)
+    return read_group(path.resolve(), chunks)
+
+
+def store_attrs(path: Path) -> dict[str, Any]:
+    """A store's attributes, once it is known that this version can read it."""
+    if not is_store(path):
+        raise ArmillaryError(f"{path} is not an Armillary store, or its zarr.json is damaged.")
+    attrs = group_metadata(path.resolve())["attributes"]
+    if attrs["format_version"] != FORMAT_VERSION or attrs["kind"] not in KINDS:
+        raise ArmillaryError(
+            f"{path} is a {attrs['kind']} of format version {attrs['format_version']}, and "
+            f"Armillary {__version__} reads version {FORMAT_VERSION}. Upgrade Armillary."
+        )
+    if "layout" not in attrs:
+        raise ArmillaryError(
+            f"{path} was written by another program. Convert it in Python: "
+            f"armillary.ingest(xarray.open_zarr({str(path)!r}), 'new.zarr')."
+        )
+    return attrs
+
+
+def _encoded_blocks(
+    arrays: dict[str, ShardedArray], variables: dict[str, xr.Variable], sizes: tuple[int, ...]
+) -> da.Array:
+    """One task per block for all the columns, so that Dask fuses it with their making."""
+    indexed: list[Any] = []
+    for number, name in enumerate(arrays):
+        variable = variables[name]
+        chunks = (sizes, *((size,) for size in variable.shape[1:]))
+        if variable.chunks is None:
+            values = da.from_array(variable.values, chunks, name=False)
+        else:
+            values = variable.data.rechunk(chunks)
+        indexed += [values, ("row", *(f"{number}.{axis}" for axis in range(1, variable.ndim)))]
+    return da.blockwise(
+        partial(_encode_chunks, arrays),
+        ("row",),
+        *indexed,
+        name=f"encode-{uuid4().hex}",
+        adjust_chunks={"row": 1},
+        align_arrays=False,
+        meta=np.empty(0, object),
+    )
+
+
+def _encode_chunks(arrays: dict[str, ShardedArray], *chunks: Any) -> dict[str, bytes]:
+    # Dask wraps a chunk in one list per further axis.
+    bare = [next(dask.core.flatten([chunk])) for chunk in chunks]
+    return encode(arrays, dict(zip(arrays, bare, strict=True)))

@@ -1,0 +1,141 @@
+import json
+import warnings
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import armillary as arm
+from armillary.catalogue import columns, store
+from armillary.catalogue.columns import as_float, visible
+from armillary.catalogue.store import write_store
+
+NAMES = ["[Fe/H]", "id", "ID", "zarr.json", "..", "__x", "a b", "µ", "model", "x" * 400, "a%2Fb"]
+
+
+def sky(n=1000):
+    rng = np.random.default_rng(0)
+    return xr.Dataset(
+        {
+            "mag": ("row", rng.normal(size=n).astype("f4"), {"units": "mag"}),
+            "id": ("row", 2**60 + np.arange(n), {"mask": "id__null"}),
+            "id__null": ("row", np.arange(n) % 7 == 0),
+            "name": ("row", np.array([f"é{i}" for i in range(n)], object)),
+            "seen": ("row", np.arange(n).astype("M8[s]")),
+            "flux": (("row", "band"), rng.normal(size=(n, 3))),
+            "scalar": ((), 2.5),
+            "nothing": ("none", np.empty(0)),
+        },
+        coords={"band": ["g", "r", "i"], "wavelength": ("band", [4.7, 6.2, 7.5])},
+        attrs={"features": {"features": ["mag"]}, "count": np.int64(3)},
+    )
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(columns, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(store, "FEWEST_SHARDS", 4)
+
+
+@pytest.mark.parametrize("n", [0, 1, 1000])
+def test_we_and_plain_xarray_read_back_what_was_written(tmp_path, small_blocks, n):
+    write_store(sky(n).chunk(row=77), tmp_path / "a.zarr", kind="catalogue")
+    ours = arm.open(tmp_path / "a.zarr")
+    xr.testing.assert_equal(ours, sky(n))
+    assert ours.attrs["features"] == {"features": ["mag"]}
+    assert ours["mag"].attrs == {"units": "mag"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        plain = xr.open_zarr(tmp_path / "a.zarr").load()
+    assert set(plain.coords) == {"band", "wavelength"}
+    for name in sky().variables:
+        assert plain[name].values.tolist() == sky(n)[name].values.tolist()
+
+
+def test_any_name_survives(tmp_path):
+    table = xr.Dataset({name: ("row", [number]) for number, name in enumerate(NAMES)})
+    write_store(table, tmp_path / "a.zarr", kind="catalogue")
+    xr.testing.assert_equal(arm.open(tmp_path / "a.zarr"), table)
+    folders = {path.name.lower() for path in (tmp_path / "a.zarr").iterdir() if path.is_dir()}
+    assert len(folders) == len(xr.open_zarr(tmp_path / "a.zarr")) == len(NAMES)
+
+
+@given(rows=st.slices(100))
+def test_any_slice_matches_numpy(rows):
+    values = np.arange(200).reshape(100, 2)
+    lazy = columns.lazy_column(lambda a, b: values[a:b], (30, 30, 40), values, "slices")
+    assert_array_equal(lazy[rows, 1].compute(scheduler="sync"), values[rows, 1])
+
+
+def test_each_block_is_computed_once(tmp_path, small_blocks):
+    calls = []
+    pairs = da.zeros((160, 2), chunks=(10, 2)).map_blocks(
+        lambda block: calls.append(1) or block, meta=np.empty((0, 0))
+    )
+    table = xr.Dataset({"a": ("row", pairs[:, 0]), "b": ("row", pairs[:, 1])})
+    write_store(table, tmp_path / "a.zarr", kind="catalogue")
+    assert len(calls) == 16
+
+
+def test_worker_processes_write_and_read(tmp_path, small_blocks, client):
+    write_store(sky().chunk(row=100), tmp_path / "a.zarr", kind="catalogue")
+    xr.testing.assert_equal(arm.open(tmp_path / "a.zarr").compute(), sky())
+
+
+def test_reading_fuses_into_one_task_a_block(tmp_path, small_blocks):
+    write_store(sky(64), tmp_path / "a.zarr", kind="catalogue")
+    stored = arm.open(tmp_path / "a.zarr")
+    (total,) = dask.optimize(stored["mag"].data + stored["id"].data)
+    assert len(total.dask) == 4
+
+
+def test_nulls_become_nan_and_masks_are_hidden():
+    assert visible(sky()) == ["mag", "id", "name", "seen", "flux"]
+    assert np.isnan(as_float(sky(), "id")).sum() == 143
+    with pytest.raises(arm.ArmillaryError, match="holds text"):
+        as_float(sky(), "name")
+
+
+def test_an_open_store_does_not_read_its_replacement(tmp_path):
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
+    stale = arm.open(tmp_path / "a.zarr")
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue", overwrite=True)
+    with pytest.raises(arm.ArmillaryError, match="was replaced"):
+        stale["mag"].compute()
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda p: p.unlink(), lambda p: p.write_bytes(p.read_bytes()[:99])]
+)
+def test_a_lost_or_cut_shard_is_not_read_as_zeros(tmp_path, harm):
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
+    harm(tmp_path / "a.zarr/mag/c.0")
+    with pytest.raises(arm.ArmillaryError, match="missing or damaged"):
+        arm.open(tmp_path / "a.zarr")["mag"].compute()
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    write_store(sky(), tmp_path / "a.zarr", kind="model")
+    root = tmp_path / "a.zarr/zarr.json"
+    metadata = json.loads(root.read_text())
+    metadata["attributes"]["format_version"] = 99
+    root.write_text(json.dumps(metadata))
+    with pytest.raises(arm.ArmillaryError, match=r"version 99.*Upgrade"):
+        arm.open(tmp_path / "a.zarr")
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_a_column_added_with_xarray_is_read(tmp_path):
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
+    plain = xr.open_zarr(tmp_path / "a.zarr")
+    xr.Dataset({"new": ("row", np.arange(1000))}, attrs=plain.attrs).to_zarr(
+        tmp_path / "a.zarr", mode="a"
+    )
+    stored = arm.open(tmp_path / "a.zarr")
+    assert_array_equal(stored["new"], np.arange(1000))
+    assert_array_equal(stored["mag"], sky()["mag"])
