@@ -26,7 +26,7 @@ class Block:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return type(self)(*(part if part is None else part[rows] for part in parts))
+        return type(self)(*(part if part is None else part[rows, ...] for part in parts))
 
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:

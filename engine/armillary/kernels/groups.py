@@ -1,0 +1,146 @@
+"""Rows laid out for the tuned kernels: a group holds one row in each SIMD lane."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.kernels.compiling import inner
+from armillary.kernels.lanes import (
+    LANES,
+    Lanes,
+    anywhere,
+    load,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    vector,
+    where,
+)
+from armillary.kernels.mixture import Mixture
+
+FARTHEST = 1e12  # values are clipped here, so that their squares stay finite in float32
+
+
+class Rows(NamedTuple):
+    """A block in the one form that is compiled: what it lacks is an empty array."""
+
+    values: Any
+    errors: Any
+    limits: Any
+    weights: Any
+
+    @classmethod
+    def of(cls, block: Block) -> "Rows":
+        def bare(array: Any, kind: type, ndim: int) -> Any:
+            return np.empty((0,) * ndim, kind) if array is None else np.require(array, kind, "CWE")
+
+        return cls(
+            bare(block.values, np.float32, 2),
+            bare(block.errors, np.float32, 2),
+            bare(block.limits, np.int8, 2),
+            bare(block.weights, np.float64, 1),
+        )
+
+
+class Noise(NamedTuple):
+    """A mixture's noise, and the bound `energy ≥ shrink × distance² + offset` that it allows."""
+
+    variance: Any
+    uniform: bool
+    error_gain: float
+    across: float
+    excess: float
+    shrink: float
+    offset: float
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Noise":
+        stretch = mixture.alpha / mixture.across
+        return cls(
+            mixture.variance.astype(np.float32),
+            bool((mixture.variance == mixture.variance[0]).all()),
+            float(mixture.error_gain),
+            float(mixture.across),
+            float(mixture.excess),
+            min(1.0, 1 / stretch),
+            min(0.0, 2 * math.log(stretch)),
+        )
+
+
+class Group(NamedTuple):
+    """Buffers for `LANES` rows, each (feature, lane) unless noted."""
+
+    rows: Any  # (lane,) positions in the block
+    values: Any  # 0 if missing
+    noise: Any  # error_gain·s²
+    present: Any  # 1 for a measurement or a limit
+    precision: Any  # of a measurement across the tangents, else 0
+    side: Any  # ±1/σ for a limit, else 0
+    censored: Any  # (feature,) those with a limit in some lane come first
+
+    @classmethod
+    def allocate(cls, n_features: int) -> "Group":
+        buffers = aligned_zeros((5, n_features, LANES), np.float32)
+        return cls(np.zeros(LANES, np.int64), *buffers, np.zeros(n_features, np.int64))
+
+
+class Loaded(NamedTuple):
+    """What kind of group `gather` found."""
+
+    plain: bool  # every value has the same precision
+    n_censored: int
+    n_present: Lanes
+    most_precision: Lanes
+
+
+def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
+    """An array that starts on a cache line, so that no vector in it straddles two."""
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(kind).reshape(shape)
+
+
+@inner
+def _transpose(table: Any, rows: Any, out: Any) -> None:
+    for lane in range(LANES):
+        line = table[rows[lane]]
+        for d in range(len(line)):
+            out[d, lane] = line[d]
+
+
+@inner
+def gather(rows: Rows, noise: Noise, group: Group) -> Loaded:
+    """Fill `group` with the rows that `group.rows` names."""
+    _transpose(rows.values, group.rows, group.values)
+    if len(rows.errors):
+        _transpose(rows.errors, group.rows, group.noise)
+    if len(rows.limits):
+        _transpose(rows.limits, group.rows, group.side)
+
+    n_features = len(group.values)
+    n_censored, n_present, most_precision = 0, vector(0), vector(0)
+    for d in range(n_features):
+        value, error = load(group.values[d]), minimum(load(group.noise[d]), FARTHEST)
+        present = where(value == value, 1, 0)
+        side = load(group.side[d]) * present
+        extra = noise.error_gain * error * error
+        precision = where(side == 0, present / (noise.across * noise.variance[d] + extra), 0)
+        if anywhere(side * side == 1):
+            side = side / sqrt(noise.variance[d] + extra)
+            group.censored[n_censored] = d
+            n_censored += 1
+        clipped = minimum(maximum(value, -FARTHEST), FARTHEST)
+        store(group.values[d], where(value == value, clipped, 0))
+        store(group.noise[d], extra)
+        store(group.present[d], present)
+        store(group.precision[d], precision)
+        store(group.side[d], side)
+        n_present += present
+        most_precision = maximum(most_precision, precision)
+    complete = not anywhere(n_present <= n_features - 0.5)
+    plain = complete and noise.uniform and n_censored == 0 and len(rows.errors) == 0
+    return Loaded(plain, n_censored, n_present, most_precision)

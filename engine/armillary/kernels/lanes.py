@@ -1,0 +1,228 @@
+"""SIMD vectors for numba.
+
+A value is one float32 vector of `LANES` rows, or an *octet*: eight such vectors, one per node.
+Scalars, vectors and octets broadcast against each other, so a kernel reads like its formula while
+its operands stay in registers. LLVM lowers the vectors to whatever the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, models, overload, register_model
+
+Lanes: TypeAlias = Any  # inside compiled code, a `LanesType`
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
+OCTET = 8
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_TRUTHS = ir.VectorType(ir.IntType(1), LANES)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_FUSED = ("contract",)  # a multiply and an add may fuse; NaN and infinity keep their meaning
+
+
+class LanesType(types.Type):
+    def __init__(self, count: int, truths: bool = False) -> None:
+        self.count, self.truths = count, truths
+        super().__init__(f"Lanes({count}, {truths})")
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        vector = _TRUTHS if kind.truths else _FLOATS
+        super().__init__(manager, kind, ir.ArrayType(vector, kind.count))
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(0))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, arguments, **options)
+
+
+def _elementwise(emit: Callable[..., Any], *kinds: Any, truths: bool = False) -> Any:
+    """The signature and code of `emit(builder, *vectors)`, with its operands broadcast."""
+    count = max(getattr(kind, "count", 1) for kind in kinds)
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def vectors(kind: Any, value: Any) -> list[Any]:
+            if isinstance(kind, LanesType):
+                return cgutils.unpack_tuple(builder, value) * (count // kind.count)
+            return [_splat(builder, context.cast(builder, value, kind, types.float32))] * count
+
+        operands = zip(*map(vectors, kinds, values), strict=True)
+        return cgutils.pack_array(builder, [emit(builder, *vectors) for vectors in operands])
+
+    return LanesType(count, truths)(*kinds), code
+
+
+def _unary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a: _elementwise(emit, a))
+
+
+def _binary(emit: Callable[..., Any], truths: bool = False) -> Any:
+    return intrinsic(lambda _, a, b: _elementwise(emit, a, b, truths=truths))
+
+
+def _define(symbols: list[Any], emit: Callable[..., Any], truths: bool = False) -> None:
+    operation = _binary(emit, truths)
+    for symbol in symbols:
+
+        @overload(symbol, jit_options={"forceinline": True}, strict=False)
+        def _(a: Any, b: Any) -> Any:
+            if isinstance(a, LanesType) or isinstance(b, LanesType):
+                return lambda a, b: operation(a, b)
+            return None
+
+
+_define([operator.add, operator.iadd], lambda b, x, y: b.fadd(x, y, flags=_FUSED))
+_define([operator.sub, operator.isub], lambda b, x, y: b.fsub(x, y, flags=_FUSED))
+_define([operator.mul, operator.imul], lambda b, x, y: b.fmul(x, y, flags=_FUSED))
+_define([operator.truediv], lambda b, x, y: b.fdiv(x, y))
+_define([operator.le], lambda b, x, y: b.fcmp_ordered("<=", x, y), truths=True)
+_define([operator.eq], lambda b, x, y: b.fcmp_ordered("==", x, y), truths=True)
+
+
+def _lesser(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _power_of_two(builder: Any, whole: Any) -> Any:
+    biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(127))
+    return builder.bitcast(builder.shl(biased, _INTEGERS(23)), _FLOATS)
+
+
+def _nearest_exponent(builder: Any, x: Any) -> Any:
+    above_root_half = builder.sub(builder.bitcast(x, _INTEGERS), _INTEGERS(0x3F3504F3))
+    return builder.sitofp(builder.ashr(above_root_half, _INTEGERS(23)), _FLOATS)
+
+
+vector = _unary(lambda b, x: x)
+sqrt = _unary(lambda b, x: _call(b, "sqrt", _FLOATS, x))
+absolute = _unary(lambda b, x: _call(b, "fabs", _FLOATS, x))
+rint = _unary(lambda b, x: _call(b, "rint", _FLOATS, x))
+power_of_two = _unary(_power_of_two)  # of whole numbers from -126 to 127
+nearest_exponent = _unary(_nearest_exponent)  # n such that x / 2ⁿ lies in [√½, √2)
+minimum = _binary(_lesser)
+maximum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
+@intrinsic
+def where(_: Any, truths: Any, a: Any, b: Any) -> Any:
+    return _elementwise(ir.IRBuilder.select, truths, a, b)
+
+
+@intrinsic
+def octet(_: Any, scalar: Any) -> Any:
+    """An octet that holds one number throughout."""
+    _, one = _elementwise(lambda b, x: x, scalar)
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, one(context, builder, signature, values))
+        return cgutils.pack_array(builder, vectors * OCTET)
+
+    return LanesType(OCTET)(scalar), code
+
+
+def _across_nodes(emit: Callable[..., Any]) -> Any:
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, values[0])
+        while len(vectors) > 1:  # pairwise, for a short chain of dependencies
+            vectors = [emit(builder, *vectors[i : i + 2]) for i in range(0, len(vectors), 2)]
+        return cgutils.pack_array(builder, vectors)
+
+    return intrinsic(lambda _, nodes: (LanesType(1)(nodes), code))
+
+
+least_of_nodes = _across_nodes(_lesser)
+sum_of_nodes = _across_nodes(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def anywhere(_: Any, truths: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        either = reduce(builder.or_, cgutils.unpack_tuple(builder, values[0]))
+        bits = builder.bitcast(either, ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(truths), code
+
+
+def _pointers(context: Any, builder: Any, kind: Any, array: Any, count: int, step: int) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return [builder.gep(data, [ir.IntType(64)(i * step)]) for i in range(count)]
+
+
+def _count(view: Any) -> int:
+    assert view.layout == "C", "vectors must be contiguous"
+    return 1 if view.ndim == 1 else OCTET
+
+
+@intrinsic
+def load(_: Any, view: Any) -> Any:
+    """Read a (lane,) array as a vector, or a (node, lane) array as an octet."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        starts = _pointers(context, builder, view, values[0], _count(view), LANES)
+        pointers = [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
+        return cgutils.pack_array(builder, [builder.load(at, align=4) for at in pointers])
+
+    return LanesType(_count(view))(view), code
+
+
+@intrinsic
+def spread(_: Any, view: Any, start: Any) -> Any:
+    """An octet of one number per node: `view[start + node]`, or `view[node, start]` in 2-D."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        step = 1 if _count(view) == 1 else LANES
+        starts = _pointers(context, builder, view, values[0], OCTET, step)
+        scalars = [builder.load(builder.gep(at, [values[1]])) for at in starts]
+        return cgutils.pack_array(builder, [_splat(builder, scalar) for scalar in scalars])
+
+    return LanesType(OCTET)(view, types.intp), code
+
+
+def _writer(write: Callable[..., Any], step: int) -> Any:
+    def typer(_: Any, view: Any, lanes: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            starts = _pointers(context, builder, view, values[0], lanes.count, step)
+            for at, value in zip(starts, cgutils.unpack_tuple(builder, values[1]), strict=True):
+                write(builder, at, value)
+
+        return types.none(view, lanes), code
+
+    return intrinsic(typer)
+
+
+def _store(builder: Any, at: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(at, _FLOATS.as_pointer()), align=4)
+
+
+def _add_wide(builder: Any, at: Any, value: Any) -> None:
+    at = builder.bitcast(at, _DOUBLES.as_pointer())
+    total = builder.fadd(builder.load(at, align=8), builder.fpext(value, _DOUBLES))
+    builder.store(total, at, align=8)
+
+
+def _add_row_sum(builder: Any, at: Any, value: Any) -> None:
+    zero = ir.FloatType()(0)
+    rows = _call(builder, "vector.reduce.fadd", zero.type, zero, value, fastmath=("reassoc",))
+    builder.store(builder.fadd(builder.load(at), builder.fpext(rows, ir.DoubleType())), at)
+
+
+store = _writer(_store, LANES)  # the inverse of `load`
+add_to = _writer(_add_wide, LANES)  # onto a float64 array shaped as for `load`
+add_row_sums = _writer(_add_row_sum, 1)  # an octet's sums over lanes, onto a float64 (node,) array

@@ -1,0 +1,98 @@
+"""What the kernels take and give: nodes with their noise, sums over rows, and placed rows."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.kernels.patches import Patches, arrange
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Equally likely Gaussians, one about each node.
+
+    A value with error s varies about its node by `variance + error_gain·s²`. With `tangents`, the
+    first term is stretched by `alpha` along them and by `across` elsewhere, which keeps its trace.
+    A limit counts by the probability of lying beyond it, always under the unstretched variance.
+
+    The *energy* of a row at a node is −2 log p(row | node), less a constant of the row.
+    """
+
+    nodes: Floats  # (node, feature)
+    variance: Floats  # (feature,); all equal if there are tangents
+    error_gain: float = 1.0
+    tangents: Floats | None = None  # (node, 2, feature), orthonormal
+    alpha: float = 1.0
+
+    @property
+    def across(self) -> float:
+        n_features = self.nodes.shape[1]
+        return 1.0 if self.tangents is None else (n_features - 2 * self.alpha) / (n_features - 2)
+
+    @property
+    def excess(self) -> float:
+        """The variance along a tangent, less that across it."""
+        return (self.alpha - self.across) * float(self.variance[0])
+
+    @cached_property
+    def patches(self) -> Patches:
+        return arrange(self.nodes, self.tangents)
+
+
+@dataclass(frozen=True, slots=True)
+class Sums:
+    """All that an update needs from the rows. Those of two blocks add; they also scale.
+
+    R is a row's weight times its responsibility. p = variance / (variance + error_gain·s²) is a
+    value's relative precision, and 0 if it is missing. A limit enters by its expected t and t².
+    The `fine` sums estimate the variance: under soft assignment they weigh by q = p², and leave
+    out the errors' share of t²; otherwise q = p.
+    """
+
+    hits: Floats  # (node,) Σ R
+    weight: Floats  # (node, feature) Σ R p; (node, 1) if all features share it
+    total: Floats  # (node, feature) Σ R p t
+    fine_weight: Floats  # Σ R q
+    fine_total: Floats  # Σ R q t
+    fine_square: Floats  # (feature,) Σ R q t²
+    n_values: float  # the weight of all values that are not missing
+    objective: float  # Σ w log p(row) if soft; Σ w × the winner's energy if hard
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(a + b for a, b in zip(self.terms(), other.terms(), strict=True)))
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(*(term * factor for term in self.terms()))
+
+    def terms(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def residual(self, nodes: Floats) -> Floats:
+        """Σ R q (t − y)² for each feature."""
+        return self.fine_square + (nodes * (self.fine_weight * nodes - 2 * self.fine_total)).sum(0)
+
+
+class Nearest(NamedTuple):
+    """Each row's two nodes of least energy; −1 and NaN for a row that holds nothing."""
+
+    node: Any
+    runner_up: Any
+    distance: Any  # see `Posterior`
+
+
+class Posterior(NamedTuple):
+    """Each row's responsibilities, summed up; −1 and NaN for a row that holds nothing."""
+
+    node: Any  # the mode
+    # From that node: √(D Σ P (t − y)² / Σ P), with precisions P. It is Euclidean for complete
+    # rows with equal errors. A limit counts as far as the node lies on its wrong side.
+    distance: Any
+    log_density: Any
+    entropy: Any
+    mean: Any  # (row, column) of a table with one line per node
+    expected: Any  # (row, feature) where asked for: gaps and limits filled with their mean

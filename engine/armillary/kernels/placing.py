@@ -1,0 +1,155 @@
+"""The tuned kernels for projecting: each row's nearest nodes, or its posterior."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.kernels import portable
+from armillary.kernels.compiling import inner, lean
+from armillary.kernels.energies import beyond_limit, orientation
+from armillary.kernels.groups import Loaded, aligned_zeros
+from armillary.kernels.lanes import (
+    LANES,
+    Lanes,
+    load,
+    maximum,
+    spread,
+    sqrt,
+    store,
+    sum_of_nodes,
+    vector,
+    where,
+)
+from armillary.kernels.mixture import Mixture, Nearest, Posterior
+from armillary.kernels.patches import panel
+from armillary.kernels.search import NEGLIGIBLE, Search, explore, soften, winner
+
+_EPSILON = float(np.finfo(np.float32).eps)
+_LIMIT_ROUNDING = 1e-6  # of a limit's energy
+
+
+def nearest(block: Block, mixture: Mixture) -> Nearest:
+    search, results = _prepare(block, mixture, 4)
+    _find_nearest(search, search.sort()[0], *_scratch(mixture), results)
+    node, runner_up, distance, doubt = results.T
+    found = Nearest(_as_labels(node), _as_labels(runner_up), distance.copy())
+    # Where float32 cannot tell the two apart, ask again at the block's own precision.
+    if len(close := np.flatnonzero(doubt > 0)):
+        for column, exact in zip(found, portable.nearest(block[close], mixture), strict=True):
+            column[close] = exact
+    return found
+
+
+def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
+    n_filled = block.values.shape[1] if fill else 0
+    search, results = _prepare(block, mixture, 4 + table.shape[1] + n_filled)
+    lines = panel(table[mixture.patches.order])
+    _find_posterior(search, search.sort()[0], *_scratch(mixture), lines, fill, results)
+    node, distance, log_density, entropy = results[:, :4].T
+    mean, expected = np.split(results[:, 4:], [table.shape[1]], axis=1)
+    return Posterior(_as_labels(node), distance, log_density, entropy, mean, expected)
+
+
+def _prepare(block: Block, mixture: Mixture, n_columns: int) -> tuple[Search, Any]:
+    search = Search.of(replace(block, weights=None), mixture)
+    return search, np.full((len(block), n_columns), np.nan, np.float32)
+
+
+def _scratch(mixture: Mixture) -> tuple[Any, Any]:
+    """The nodes in their own order, and a (feature, lane) buffer."""
+    buffer = aligned_zeros((mixture.nodes.shape[1], LANES), np.float32)
+    return np.array(mixture.nodes, np.float32, order="C"), buffer
+
+
+def _as_labels(nodes: Any) -> Any:
+    return np.where(np.isfinite(nodes), nodes, -1).astype(np.int32)
+
+
+@inner
+def _emit(search: Search, lanes: Lanes, buffer: Any, results: Any, column: int) -> None:
+    store(buffer[0], lanes)
+    for lane in range(LANES):
+        results[search.group.rows[lane], column] = buffer[0, lane]
+
+
+@inner
+def _distance(search: Search, node: Lanes, nodes: Any, buffer: Any) -> Lanes:
+    """The distance that `Posterior` defines."""
+    group = search.group
+    store(buffer[0], node)
+    for lane in range(LANES):
+        line = nodes[int(buffer[0, lane])]
+        for d in range(len(line)):
+            buffer[d, lane] = line[d]
+    square, total = vector(0), vector(0)
+    for d in range(len(buffer)):
+        gap, side = load(group.values[d]) - load(buffer[d]), load(group.side[d])
+        precision = load(group.present[d]) / (search.noise.variance[d] + load(group.noise[d]))
+        square += where(0 <= gap * side, precision * gap * gap, 0)
+        total += precision
+    return sqrt(len(buffer) * square / total)
+
+
+@lean
+def _find_nearest(search: Search, order: Any, nodes: Any, buffer: Any, results: Any) -> None:
+    group = search.group
+    for first in range(0, len(order), LANES):
+        loaded, count = explore(search, order, first, _LIMIT_ROUNDING, np.bool_(True))
+        least, node = winner(search, count, vector(-1))
+        next_least, runner_up = winner(search, count, node)
+
+        norm = vector(0)
+        for d in range(len(nodes[0])):
+            norm += load(group.precision[d]) * load(group.values[d]) * load(group.values[d])
+        length = sqrt(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored)
+        rounding = _EPSILON * (2 * sqrt(norm) + (4 + len(nodes[0]) ** 0.5) * length)
+        doubt = length + rounding - sqrt(maximum(next_least, 0))
+        distance = _distance(search, node, nodes, buffer)
+        for column, lanes in enumerate((node, runner_up, distance, doubt)):
+            _emit(search, lanes, buffer, results, column)
+
+
+@lean
+def _find_posterior(
+    search: Search, order: Any, nodes: Any, buffer: Any, table: Any, fill: bool, results: Any
+) -> None:
+    n_columns = table.shape[1]
+    for first in range(0, len(order), LANES):
+        loaded, count = explore(search, order, first, NEGLIGIBLE, np.bool_(False))
+        _, node = winner(search, count, vector(-1))
+        total, entropy, log_density = soften(search, loaded, count)
+        distance = _distance(search, node, nodes, buffer)
+        for column, lanes in enumerate((node, distance, log_density, entropy)):
+            _emit(search, lanes, buffer, results, column)
+        for column in range(n_columns):
+            mean = vector(0)
+            for index in range(count):
+                entries = spread(table[search.found[index], column], 0)
+                mean += sum_of_nodes(load(search.energies[index]) * entries)
+            _emit(search, mean / total, buffer, results, 4 + column)
+        if fill:
+            _sum_expected(search, loaded, count, buffer)
+            for d in range(len(buffer)):  # upwards, since `_emit` overwrites the first line
+                _emit(search, load(buffer[d]) / total, buffer, results, 4 + n_columns + d)
+
+
+@inner
+def _sum_expected(search: Search, loaded: Loaded, count: int, out: Any) -> None:
+    """Σ responsibility × the mean of each value at that node, were it a gap or the limit it is."""
+    group, patches = search.group, search.patches
+    out[:] = 0
+    for index in range(count):
+        nodes, tangents = patches.nodes[search.found[index]], patches.tangents[search.found[index]]
+        weight = load(search.energies[index])
+        for d in range(len(out)):
+            store(out[d], load(out[d]) + sum_of_nodes(weight * spread(nodes[d], 0)))
+        if len(tangents):
+            _, first, second = orientation(group, loaded.plain, search.noise, nodes, tangents)
+            for d in range(len(out)):
+                shift = first * spread(tangents[5 * d], 0) + second * spread(tangents[5 * d + 1], 0)
+                shift = where(load(group.side[d]) == 0, shift, 0)
+                store(out[d], load(out[d]) + sum_of_nodes(weight * shift))
+        for d in group.censored[: loaded.n_censored]:
+            store(out[d], load(out[d]) + sum_of_nodes(weight * beyond_limit(group, nodes, d)[0]))

@@ -1,0 +1,207 @@
+"""The kernels as float64 matrix products on tiles of rows, for any array library.
+
+This is the form that runs on a GPU. Blocks stay in their own library; sums return to the host.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_numpy_array
+from scipy.special import log_ndtr
+
+from armillary.catalogue.block import Block
+from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
+
+# Rows × nodes in a tile: a processor's cache, or enough to keep a GPU busy.
+_HOST_TILE, _DEVICE_TILE = 2**17, 2**25
+
+
+def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
+    sums = reduce(add, (tile.sums(hard) for tile in _tiles(block, mixture)))
+    return Sums(*(to_host(term) for term in sums.terms()))
+
+
+def nearest(block: Block, mixture: Mixture) -> Nearest:
+    return Nearest(*_join([tile.nearest() for tile in _tiles(block, mixture)]))
+
+
+def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
+    return Posterior(*_join([tile.posterior(table, fill) for tile in _tiles(block, mixture)]))
+
+
+def to_host(array: Any) -> Any:
+    return array if isinstance(array, np.generic) else np.from_dlpack(array, device="cpu")
+
+
+def _join(results: list[Any]) -> list[Any]:
+    xp = array_namespace(results[0].node)
+    return [to_host(xp.concat(parts)) for parts in zip(*results, strict=True)]
+
+
+class _Nodes:
+    """A mixture's tables, where a block lives."""
+
+    def __init__(self, mixture: Mixture, like: Any) -> None:
+        self.xp, self.device, self.mixture = array_namespace(like), device(like), mixture
+        self.positions, self.variance = self.floats(mixture.nodes), self.floats(mixture.variance)
+        self.labels = self.xp.arange(len(mixture.nodes), device=self.device)
+        self.tangents = [] if mixture.tangents is None else list(mixture.tangents.swapaxes(0, 1))
+        self.tangents = [self.floats(tangent) for tangent in self.tangents]
+
+    def floats(self, array: Any) -> Any:
+        return self.xp.astype(self.xp.asarray(array, device=self.device), self.xp.float64)
+
+
+def _tiles(block: Block, mixture: Mixture) -> Iterator["_Tile"]:
+    nodes = _Nodes(mixture, block.values)
+    step = max(
+        1, (_HOST_TILE if is_numpy_array(block.values) else _DEVICE_TILE) // len(mixture.nodes)
+    )
+    for first in range(0, max(len(block), 1), step):
+        yield _Tile(block[first : min(first + step, len(block))], nodes)
+
+
+class _Tile:
+    """A few rows, and their (row, node) energies."""
+
+    def __init__(self, block: Block, nodes: _Nodes) -> None:
+        xp, mixture = nodes.xp, nodes.mixture
+        self.xp, self.nodes = xp, nodes
+        values = nodes.floats(block.values)
+        zeros = xp.zeros_like(values)
+        self.present = nodes.floats(~xp.isnan(values))
+        self.values = xp.where(xp.isnan(values), zeros, values)
+        errors = zeros if block.errors is None else nodes.floats(block.errors)
+        self.noise = mixture.error_gain * xp.where(xp.isnan(values), zeros, errors) ** 2
+        self.side = zeros if block.limits is None else nodes.floats(block.limits) * self.present
+        self.placed = xp.any(self.present > 0, axis=1)
+        self.weights = nodes.floats(self.placed)
+        if block.weights is not None:
+            self.weights = self.weights * nodes.floats(block.weights)
+
+        self.measured = self.present - xp.abs(self.side)
+        self.variance = nodes.variance + self.noise
+        self.spread = mixture.across * nodes.variance + self.noise
+        self.censored = [] if block.limits is None else self._censored_features()
+        self.along: list[Any] = []
+        self.energy = self._energy()
+
+    def _censored_features(self) -> list[int]:
+        return np.flatnonzero(to_host(self.xp.sum(self.xp.abs(self.side), axis=0))).tolist()
+
+    def _energy(self) -> Any:
+        xp, y = self.xp, self.nodes.positions
+        precision = self.measured / self.spread
+        pull = precision * self.values
+        energy = xp.sum(pull * self.values, axis=1, keepdims=True) + (
+            xp.concat([pull, precision], axis=1) @ xp.concat([-2 * y, y * y], axis=1).T
+        )
+        if self.nodes.tangents:  # Woodbury's identity, as in `energies.orientation`
+            (e1, e2), g = self.nodes.tangents, self.nodes.mixture.excess
+            u1, u2 = (pull @ e.T - precision @ (e * y).T for e in (e1, e2))
+            c11, c12, c22 = (g * precision @ e.T for e in (e1 * e1, e1 * e2, e2 * e2))
+            determinant = (1 + c11) * (1 + c22) - c12 * c12
+            self.along = [
+                g * ((1 + c22) * u1 - c12 * u2) / determinant,
+                g * ((1 + c11) * u2 - c12 * u1) / determinant,
+            ]
+            energy = energy + xp.log(determinant) - self.along[0] * u1 - self.along[1] * u2
+        for d in self.censored:
+            energy = energy - 2 * xp.abs(self.side[:, d, None]) * self._limit(d)[1]
+        return energy
+
+    def _limit(self, d: int) -> tuple[Any, Any]:
+        """z, by how many σ each node satisfies each limit on feature `d`, and log Φ(z)."""
+        gap = self.nodes.positions[:, d] - self.values[:, d, None]
+        z = self.side[:, d, None] * gap / self.xp.sqrt(self.variance[:, d, None])
+        return z, self.nodes.floats(log_ndtr(z))
+
+    def _beyond_limit(self, d: int) -> tuple[Any, Any]:
+        """The mean of t − y and of (t − y)² given a limit; 0 for other rows."""
+        z, log_mass = self._limit(d)
+        hazard = self.xp.exp(-0.5 * z * z - log_mass) / math.sqrt(2 * math.pi)
+        sigma = self.side[:, d, None] * self.xp.sqrt(self.variance[:, d, None])
+        return sigma * hazard, sigma * sigma * (1 - z * hazard)
+
+    def _responsibilities(self) -> tuple[Any, Any]:
+        xp = self.xp
+        least = xp.min(self.energy, axis=1, keepdims=True)
+        weight = xp.exp(xp.clip(0.5 * (least - self.energy), min=-300.0))
+        total = xp.sum(weight, axis=1, keepdims=True)
+        normaliser = xp.sum(self.measured * xp.log(2 * math.pi * self.spread), axis=1)
+        log_density = (xp.log(total / weight.shape[1]) - 0.5 * least)[:, 0] - 0.5 * normaliser
+        return weight / total, log_density
+
+    def sums(self, hard: bool) -> Sums:
+        xp = self.xp
+        if hard:
+            winners = xp.argmin(self.energy, axis=1, keepdims=True) == self.nodes.labels
+            shares, objective = self.nodes.floats(winners), xp.min(self.energy, axis=1)
+        else:
+            shares, objective = self._responsibilities()
+        weights = self.weights[:, None]
+        shares = shares * weights
+        p = self.present * self.nodes.variance / self.variance
+        q, noise = (p, 0.0) if hard else (p * p, self.noise)
+        values = self.measured * self.values
+        total, fine_total = shares.T @ (p * values), shares.T @ (q * values)
+        square = xp.sum(weights * q * (values * values - noise), axis=0)
+        for d in self.censored:
+            y, (shift, spread) = self.nodes.positions[:, d], self._beyond_limit(d)
+            limited = shares * xp.abs(self.side[:, d, None])
+            total[:, d] += p[:, d] @ (limited * (y + shift))
+            fine_total[:, d] += q[:, d] @ (limited * (y + shift))
+            square[d] += xp.sum(q[:, d] @ (limited * (y * (y + 2 * shift) + spread)))
+        return Sums(
+            hits=xp.sum(shares, axis=0),
+            weight=shares.T @ p,
+            total=total,
+            fine_weight=shares.T @ q,
+            fine_total=fine_total,
+            fine_square=square,
+            n_values=xp.sum(weights * self.present),
+            objective=xp.sum(self.weights * objective),
+        )
+
+    def nearest(self) -> Nearest:
+        xp = self.xp
+        node = xp.argmin(self.energy, axis=1)
+        others = xp.where(node[:, None] == self.nodes.labels, math.inf, self.energy)
+        runner_up = xp.argmin(others, axis=1)
+        return Nearest(self._labels(node), self._labels(runner_up), self._distance(node))
+
+    def posterior(self, table: Any, fill: bool) -> Posterior:
+        xp = self.xp
+        node = xp.argmin(self.energy, axis=1)
+        shares, log_density = self._responsibilities()
+        entropy = -xp.sum(shares * xp.log(shares), axis=1)
+        expected = self._expected(shares) if fill else self.values[:, :0]
+        columns = (log_density, entropy, shares @ self.nodes.floats(table), expected)
+        return Posterior(self._labels(node), self._distance(node), *map(self._floats, columns))
+
+    def _expected(self, shares: Any) -> Any:
+        expected = shares @ self.nodes.positions
+        for along, tangent in zip(self.along, self.nodes.tangents, strict=True):
+            expected += (1 - self.xp.abs(self.side)) * ((shares * along) @ tangent)
+        for d in self.censored:
+            expected[:, d] += self.xp.sum(shares * self._beyond_limit(d)[0], axis=1)
+        return expected
+
+    def _distance(self, node: Any) -> Any:
+        xp = self.xp
+        gap = self.values - xp.take(self.nodes.positions, node, axis=0)
+        precision = self.present / self.variance
+        square = xp.sum(xp.where(gap * self.side >= 0, precision * gap * gap, 0.0), axis=1)
+        total = xp.where(self.placed, xp.sum(precision, axis=1), 1.0)
+        return self._floats(xp.sqrt(gap.shape[1] * square / total))
+
+    def _labels(self, node: Any) -> Any:
+        return self.xp.astype(self.xp.where(self.placed, node, -1), self.xp.int32)
+
+    def _floats(self, column: Any) -> Any:
+        placed = self.placed if column.ndim == 1 else self.placed[:, None]
+        return self.xp.astype(self.xp.where(placed, column, math.nan), self.xp.float32)

@@ -1,0 +1,221 @@
+"""An exact search for the nodes that matter to each row.
+
+Rows are sorted by their nearest patches, so that the rows of a group are alike. A group then skips
+every patch whose ball lies too far from all its rows. Where nothing can be skipped, the search
+costs little more than meeting every node.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armillary.kernels.compiling import inline, inner, lean
+from armillary.kernels.energies import censoring, distances, orientation
+from armillary.kernels.groups import Group, Loaded, Noise, Rows, aligned_zeros, gather
+from armillary.kernels.lanes import (
+    LANES,
+    OCTET,
+    Lanes,
+    anywhere,
+    least_of_nodes,
+    load,
+    maximum,
+    minimum,
+    spread,
+    sqrt,
+    store,
+    sum_of_nodes,
+    vector,
+    where,
+)
+from armillary.kernels.mixture import Mixture
+from armillary.kernels.patches import Patches
+from armillary.kernels.special import exp, log
+
+NEGLIGIBLE = 28.0  # energy above a row's best at which a responsibility falls below 10⁻⁶
+ROUNDING = 1 + 1e-4  # widens every bound, so that float32 cannot prune a winner
+
+
+class Search(NamedTuple):
+    """A block, a mixture and all the buffers of a search."""
+
+    rows: Rows
+    noise: Noise
+    patches: Patches
+    group: Group
+    homes: Any  # (2, row): each row's nearest two patches; −1 for a row that takes no part
+    to_centres: Any  # (octet of patches, patch, lane)
+    found: Any  # the octets that matter to the group
+    energies: Any  # (found octet, node, lane); `soften` or `harden` turn them into weights
+
+    @classmethod
+    def of(cls, block: Any, mixture: Mixture) -> "Search":
+        patches = mixture.patches
+        return cls(
+            Rows.of(block),
+            Noise.of(mixture),
+            patches,
+            Group.allocate(block.values.shape[1]),
+            np.empty((2, len(block)), np.int32),
+            aligned_zeros((len(patches.centres), OCTET, LANES), np.float32),
+            np.empty(len(patches.nodes), np.int64),
+            aligned_zeros((len(patches.nodes), OCTET, LANES), np.float32),
+        )
+
+    def sort(self) -> tuple[Any, bool]:
+        """The rows that take part, alike ones together, and whether all groups are plain."""
+        plain = _find_homes(self, aligned_zeros((3, LANES), np.float32))
+        order = np.flatnonzero(self.homes[0] >= 0)
+        for key in self.homes[::-1]:  # NumPy sorts 16-bit keys by radix, in linear time
+            order = order[key[order].astype(np.uint16).argsort(kind="stable")]
+        return order, plain
+
+
+@inner
+def _measure_centres(search: Search, plain: bool) -> None:
+    for index in range(len(search.patches.centres)):
+        squares = distances(search.group, plain, search.patches.centres[index])
+        store(search.to_centres[index], squares)
+
+
+@lean
+def _find_homes(search: Search, lanes: Any) -> bool:
+    n_rows, weights, all_plain = len(search.rows.values), search.rows.weights, True
+    for first in range(0, n_rows, LANES):
+        for lane in range(LANES):
+            search.group.rows[lane] = min(first + lane, n_rows - 1)
+        loaded = gather(search.rows, search.noise, search.group)
+        all_plain &= loaded.plain
+        _measure_centres(search, loaded.plain)
+
+        least, next_least, home, next_home = vector(np.inf), vector(np.inf), vector(0), vector(0)
+        for patch in range(len(search.patches.radii)):
+            square = load(search.to_centres[patch // OCTET, patch % OCTET])
+            next_home = where(least <= square, where(next_least <= square, next_home, patch), home)
+            next_least = minimum(next_least, maximum(least, square))
+            home, least = where(least <= square, home, patch), minimum(least, square)
+        store(lanes[0], where(loaded.n_present == 0, -1, home))
+        store(lanes[1], next_home)
+        for lane in range(min(LANES, n_rows - first)):
+            unused = len(weights) > 0 and weights[first + lane] == 0
+            search.homes[0, first + lane] = -1 if unused else lanes[0, lane]
+            search.homes[1, first + lane] = lanes[1, lane]
+    return all_plain
+
+
+@inner
+def explore(
+    search: Search, order: Any, first: int, margin: float, runner_up: bool
+) -> tuple[Loaded, int]:
+    """Load the group that starts at `order[first]`, and count the octets that matter to it.
+
+    A node matters within `margin` of a row's least energy, or of its second least.
+    """
+    patches, group, noise = search.patches, search.group, search.noise
+    for lane in range(LANES):
+        group.rows[lane] = order[min(first + lane, len(order) - 1)]
+    loaded = gather(search.rows, noise, group)
+    _measure_centres(search, loaded.plain)
+
+    stretch = sqrt(loaded.most_precision) * ROUNDING
+    least, next_least = vector(np.inf), vector(np.inf)
+    ceiling, reach = vector(np.inf), vector(np.inf)  # on the energy, and on the distance
+    count = 0
+    # The rows' own patches come first: they bring the ceiling down at once.
+    for step in range(-2 * LANES, len(patches.radii)):
+        patch = step if step >= 0 else search.homes[2 + step // LANES, group.rows[step % LANES]]
+        to_centre = search.to_centres[patch // OCTET, patch % OCTET]
+        within = reach + stretch * patches.radii[patch]
+        if not anywhere(load(to_centre) <= within * within):
+            continue
+        store(to_centre, vector(np.nan))  # visited
+
+        start = patch * patches.octets_per_patch
+        for index in range(start, min(start + patches.octets_per_patch, len(patches.nodes))):
+            nodes = patches.nodes[index]
+            energy = distances(group, loaded.plain, nodes) + spread(patches.vacancy[index, 0], 0)
+            if not anywhere(least_of_nodes(energy) <= reach * reach):
+                continue
+            if patches.tangents.shape[1]:
+                energy += orientation(group, loaded.plain, noise, nodes, patches.tangents[index])[0]
+            if loaded.n_censored:
+                energy += censoring(group, loaded, nodes)
+            store(search.energies[count], energy)
+            search.found[count] = index
+            count += 1
+
+            lowest = least_of_nodes(energy)
+            if runner_up:
+                others = least_of_nodes(where(energy == lowest, np.inf, energy))
+                next_least = minimum(minimum(next_least, others), maximum(least, lowest))
+            least = minimum(least, lowest)
+            ceiling = (next_least if runner_up else least) + margin
+            reach = sqrt(maximum(ceiling - noise.offset, 0) / noise.shrink) * ROUNDING
+    return loaded, _keep_below(search, count, ceiling)
+
+
+@inline
+def _keep_below(search: Search, count: int, ceiling: Lanes) -> int:
+    kept = 0
+    for index in range(count):
+        energy = load(search.energies[index])
+        store(search.energies[kept], energy)
+        search.found[kept] = search.found[index]
+        kept += anywhere(least_of_nodes(energy) <= ceiling)
+    return kept
+
+
+@inline
+def _labels(search: Search, index: int) -> Lanes:
+    return spread(search.patches.labels[search.found[index], 0], 0)
+
+
+@inner
+def winner(search: Search, count: int, excluded: Lanes) -> tuple[Lanes, Lanes]:
+    """Each row's least energy and its node, apart from the `excluded` one. Ties go to the first."""
+    least, node = vector(np.inf), vector(np.inf)
+    for index in range(count):
+        labels = _labels(search, index)
+        energy = where(labels == excluded, np.inf, load(search.energies[index]))
+        lowest = least_of_nodes(energy)
+        label = least_of_nodes(where(energy == lowest, labels, np.inf))
+        node = where(lowest == least, minimum(node, label), where(lowest <= least, label, node))
+        least = minimum(least, lowest)
+    return least, node
+
+
+@inner
+def harden(search: Search, count: int, node: Lanes) -> None:
+    """Replace the energies by 1 at each row's `node`, and 0 elsewhere."""
+    for index in range(count):
+        vacancy = spread(search.patches.vacancy[search.found[index], 0], 0)
+        store(search.energies[index], where(_labels(search, index) + vacancy == node, 1, 0))
+
+
+@inner
+def soften(search: Search, loaded: Loaded, count: int) -> tuple[Lanes, Lanes, Lanes]:
+    """Replace the energies by unnormalised responsibilities.
+
+    Returns their sum, their entropy and the row's log-density.
+    """
+    least = vector(np.inf)
+    for index in range(count):
+        least = minimum(least, least_of_nodes(load(search.energies[index])))
+    total, surprise = vector(0), vector(0)
+    for index in range(count):
+        exponent = maximum(0.5 * (least - load(search.energies[index])), -100)
+        weight = exp(exponent)
+        store(search.energies[index], weight)
+        total += sum_of_nodes(weight)
+        surprise -= sum_of_nodes(weight * exponent)
+
+    precisions = search.group.precision
+    normaliser = vector(0)  # Σ log(precision / 2π)
+    for d in range(1 if loaded.plain else len(precisions)):
+        precision = load(precisions[d])
+        normaliser += where(precision == 0, 0, log(precision * (0.5 / np.pi)))
+    if loaded.plain:
+        normaliser *= len(precisions)
+    log_total = log(total)
+    log_density = log_total + 0.5 * (normaliser - least) - np.log(len(search.patches.order))
+    return total, log_total + surprise / total, log_density

@@ -1,0 +1,156 @@
+"""The tuned kernel for training: sums over the rows of a block, for each node."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.kernels.compiling import inner, lean
+from armillary.kernels.energies import beyond_limit
+from armillary.kernels.groups import Loaded, aligned_zeros
+from armillary.kernels.lanes import (
+    LANES,
+    OCTET,
+    Lanes,
+    add_row_sums,
+    add_to,
+    load,
+    octet,
+    spread,
+    store,
+    sum_of_nodes,
+    vector,
+    where,
+)
+from armillary.kernels.mixture import Mixture, Sums
+from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
+
+
+class _Totals(NamedTuple):
+    """Running sums. A row's *terms* are 1, then per feature p·t, p, q·t and q, as far as needed."""
+
+    n_layers: int  # 1 if p = 1 throughout; 2 if q = p; else 4
+    terms: Any  # (term, lane) of the current group, times each row's share
+    by_row: Any  # the same as (strip of terms, lane, term in the strip)
+    weights: Any  # (lane,)
+    by_node: Any  # (octet, strip of terms, node, term in the strip) Σ R × term
+    of_limits: Any  # (2, octet, feature, node) what limits add to Σ R p t and Σ R q t
+    by_lane: Any  # (feature + 2, lane) `fine_square`, `n_values` and `objective`
+
+
+def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
+    search = Search.of(block, mixture)
+    order, plain = search.sort()
+    n_octets, n_features, _ = mixture.patches.nodes.shape
+    n_layers = 1 if plain else 2 if hard or block.errors is None else 4
+    n_strips = -(-(1 + n_layers * n_features) // LANES)
+    totals = _Totals(
+        n_layers,
+        aligned_zeros((n_strips * LANES, LANES), np.float32),
+        aligned_zeros((n_strips, LANES, LANES), np.float32),
+        aligned_zeros((LANES,), np.float32),
+        aligned_zeros((n_octets, n_strips, OCTET, LANES), np.float64),
+        np.zeros((2, 0 if block.limits is None else n_octets, n_features, OCTET)),
+        aligned_zeros((n_features + 2, LANES), np.float64),
+    )
+    # Weights are brought near 1, since their products with responsibilities are float32.
+    unit = 1.0 if block.weights is None else float(search.rows.weights.max(initial=1e-300))
+    _sum_groups(search, order, hard, unit, totals)
+    sums = _unpack(totals, mixture.patches.order.argsort(), n_features)
+    return sums if unit == 1 else sums * unit
+
+
+def _unpack(totals: _Totals, slots: Any, n_features: int) -> Sums:
+    octets, places = np.divmod(slots, OCTET)
+    table = totals.by_node[octets, :, places].reshape(len(slots), -1)
+    hits = table[:, :1]
+    layers = np.split(table[:, 1 : 1 + totals.n_layers * n_features], totals.n_layers, axis=1)
+    if totals.of_limits.size and totals.n_layers > 1:
+        for total, extra in zip(layers[::2], totals.of_limits, strict=False):
+            total += extra[octets, :, places]
+    total, weight = [*layers, hits][:2]
+    fine_total, fine_weight = layers[2:] or (total, weight)
+    scalars = totals.by_lane.sum(1)
+    return Sums(hits[:, 0], weight, total, fine_weight, fine_total, scalars[:-2], *scalars[-2:])
+
+
+@lean
+def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _Totals) -> None:
+    weights = search.rows.weights
+    for first in range(0, len(order), LANES):
+        loaded, count = explore(search, order, first, 0.0 if hard else NEGLIGIBLE, np.bool_(False))
+        if hard:
+            objective, node = winner(search, count, vector(-1))
+            harden(search, count, node)
+            total = vector(1)
+        else:
+            total, _, objective = soften(search, loaded, count)
+
+        for lane in range(LANES):
+            given = weights[search.group.rows[lane]] / unit if len(weights) else 1.0
+            totals.weights[lane] = given if first + lane < len(order) else 0.0
+        weight = load(totals.weights)
+        add_to(totals.by_lane[-2], weight * loaded.n_present)
+        add_to(totals.by_lane[-1], weight * objective)
+        _write_terms(search, weight, weight / total, totals)
+        _add_terms(search, count, totals)
+        if loaded.n_censored:
+            _add_limits(search, loaded, count, weight / total, totals)
+
+
+@inner
+def _precisions(search: Search, d: int, n_layers: int) -> tuple[Lanes, Lanes, Lanes]:
+    """p, q, and the part of t² that `fine_square` leaves out."""
+    present = load(search.group.present[d])
+    if n_layers == 1:
+        return present, present, vector(0)
+    variance, noise = search.noise.variance[d], load(search.group.noise[d])
+    p = present * variance / (variance + noise)
+    return (p, p * p, noise) if n_layers == 4 else (p, p, vector(0))
+
+
+@inner
+def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -> None:
+    group, terms, n_features = search.group, totals.terms, len(search.group.values)
+    store(terms[0], share)
+    for d in range(n_features):
+        p, q, noise = _precisions(search, d, totals.n_layers)
+        value = where(load(group.side[d]) == 0, load(group.values[d]), 0)
+        add_to(totals.by_lane[d], weight * q * (value * value - noise))
+        store(terms[1 + d], share * p * value)
+        if totals.n_layers > 1:
+            store(terms[1 + n_features + d], share * p)
+        if totals.n_layers > 2:
+            store(terms[1 + 2 * n_features + d], share * q * value)
+            store(terms[1 + 3 * n_features + d], share * q)
+    for term in range(1 + totals.n_layers * n_features):
+        for lane in range(LANES):
+            totals.by_row[term // LANES, lane, term % LANES] = terms[term, lane]
+
+
+@inner
+def _add_terms(search: Search, count: int, totals: _Totals) -> None:
+    """The product Rᵀ × terms, for the octets found. Here the lanes run over terms."""
+    for index in range(count):
+        responsibilities = search.energies[index]
+        for strip in range(len(totals.by_row)):
+            total = octet(0)
+            for row in range(LANES):
+                total += load(totals.by_row[strip, row]) * spread(responsibilities, row)
+            add_to(totals.by_node[search.found[index], strip], total)
+
+
+@inner
+def _add_limits(search: Search, loaded: Loaded, count: int, share: Lanes, totals: _Totals) -> None:
+    for d in search.group.censored[: loaded.n_censored]:
+        p, q, _ = _precisions(search, d, totals.n_layers)
+        limited = where(load(search.group.side[d]) == 0, 0, share)
+        for index in range(count):
+            found = search.found[index]
+            nodes = search.patches.nodes[found]
+            weight, y = limited * load(search.energies[index]), spread(nodes[d], 0)
+            shift, square = beyond_limit(search.group, nodes, d)
+            add_row_sums(totals.of_limits[0, found, d], weight * p * (y + shift))
+            if totals.n_layers == 4:
+                add_row_sums(totals.of_limits[1, found, d], weight * q * (y + shift))
+            add_to(totals.by_lane[d], q * sum_of_nodes(weight * (y * (y + 2 * shift) + square)))

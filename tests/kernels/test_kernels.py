@@ -1,0 +1,221 @@
+"""Each kernel against a literal transcription of its formula, one row and one node at a time."""
+
+from dataclasses import fields, replace
+from functools import reduce
+from operator import add
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+from scipy.stats import entropy, norm, truncnorm
+
+from armillary.catalogue.block import Block
+from armillary.kernels import dispatch, portable
+from armillary.kernels.mixture import Mixture, Sums
+
+KINDS = ["complete", "gaps", "errors", "limits", "gaps errors limits weights"]
+
+
+def make_case(kind, alpha=1.0, n_rows=45, n_nodes=37, n_features=5, seed=0):
+    """Rows about a curved sheet of nodes, narrow enough that most nodes do not matter."""
+    rng = np.random.default_rng(seed)
+    nodes = 2 * np.sin(rng.uniform(-2, 2, (n_nodes, 2)) @ rng.normal(size=(2, n_features)))
+    tangents = None
+    if alpha != 1:
+        tangents = np.linalg.qr(rng.normal(size=(n_nodes, n_features, 2)))[0].swapaxes(1, 2)
+    mixture = Mixture(nodes, np.full(n_features, 0.06), tangents=tangents, alpha=alpha)
+    shape = (n_rows, n_features)
+    values = (nodes[rng.integers(n_nodes, size=n_rows)] + rng.normal(0, 0.3, shape)).astype("f4")
+    block = Block(values)
+    if "gaps" in kind:
+        values[rng.random(shape) < 0.3] = np.nan
+        values[3:4] = np.nan
+    if "errors" in kind:
+        block = replace(block, errors=rng.uniform(0, 0.5, shape).astype("f4"))
+    if "limits" in kind:
+        block = replace(block, limits=rng.choice(np.int8([-1, 0, 0, 0, 0, 1]), shape))
+    if "weights" in kind:
+        block = replace(block, weights=rng.integers(0, 4, n_rows) * 1.5)
+    return block, mixture
+
+
+def on_strict_arrays(block):
+    parts = [getattr(block, field.name) for field in fields(block)]
+    return Block(*(part if part is None else array_api_strict.asarray(part) for part in parts))
+
+
+FORMS = pytest.mark.parametrize(
+    "form", [lambda block: block, on_strict_arrays], ids=["tuned", "api"]
+)
+
+
+def literal(block, mixture):
+    """log p(row | node), and the first two moments of each value given its row and the node."""
+    (n_rows, n_features), v = block.values.shape, mixture.variance
+    noise = np.zeros(block.values.shape) if block.errors is None else block.errors.astype("f8") ** 2
+    noise = noise * mixture.error_gain
+    sides = np.zeros(block.values.shape) if block.limits is None else block.limits
+    log_p = np.zeros((n_rows, len(mixture.nodes)))
+    first, second = np.zeros((2, *log_p.shape, n_features))
+    for n, t in enumerate(block.values.astype("f8")):
+        seen = ~np.isnan(t) & (sides[n] == 0)
+        for k, y in enumerate(mixture.nodes):
+            covariance = np.diag(v)
+            if mixture.tangents is not None:
+                along = mixture.tangents[k].T @ mixture.tangents[k]
+                b = (n_features - 2 * mixture.alpha) / (n_features - 2)
+                covariance = v[0] * (mixture.alpha * along + b * (np.eye(n_features) - along))
+            observed = (covariance + np.diag(noise[n]))[np.ix_(seen, seen)]
+            solved = np.linalg.solve(observed, (t - y)[seen])
+            log_p[n, k] = -((t - y)[seen] @ solved + np.linalg.slogdet(2 * np.pi * observed)[1]) / 2
+            first[n, k] = np.where(seen, t, y + covariance[:, seen] @ solved)
+            second[n, k] = first[n, k] ** 2
+        for d in np.flatnonzero(~np.isnan(t) & (sides[n] != 0)):
+            y, sigma = mixture.nodes[:, d], np.sqrt(v[d] + noise[n, d])
+            z = (t[d] - y) / sigma
+            log_p[n] += norm.logsf(z) if sides[n, d] > 0 else norm.logcdf(z)
+            bounds = (z, np.inf) if sides[n, d] > 0 else (-np.inf, z)
+            mean, variance = truncnorm.stats(*bounds, loc=y, scale=sigma)
+            first[n, :, d], second[n, :, d] = mean, variance + mean**2
+    return log_p, first, second, noise
+
+
+def assert_same_sums(actual, expected, tolerance=2e-5):
+    for field in fields(Sums):
+        a, b = np.broadcast_arrays(getattr(actual, field.name), getattr(expected, field.name))
+        assert_allclose(a, b, atol=tolerance * max(np.abs(b).max(), 1), err_msg=field.name)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("hard", "alpha"), [(True, 1), (False, 1), (False, 0.4), (False, 1.9)])
+def test_sums_match_the_formula(kind, hard, alpha):
+    block, mixture = make_case(kind, alpha)
+    if hard and "errors" in kind:
+        mixture = replace(mixture, variance=np.linspace(0.02, 0.1, 5), error_gain=1.7)
+    log_p, first, second, noise = literal(block, mixture)
+    present = ~np.isnan(block.values)
+    weights = present.any(1) * (1 if block.weights is None else block.weights)
+    p = present * mixture.variance / (mixture.variance + noise)
+    if hard:
+        shares, q, left_out = np.eye(37)[log_p.argmax(1)], p, 0
+        measured = present if block.limits is None else present & (block.limits == 0)
+        constant = (measured * np.log(2 * np.pi * (mixture.variance + noise))).sum(1)
+        objective = -2 * log_p.max(1) - constant
+    else:
+        shares, q, left_out = softmax(log_p, axis=1), p**2, noise[:, None]
+        objective = logsumexp(log_p, axis=1) - np.log(37)
+    shares = shares * weights[:, None]
+    expected = Sums(
+        shares.sum(0),
+        shares.T @ p,
+        np.einsum("nk,nd,nkd->kd", shares, p, first),
+        shares.T @ q,
+        np.einsum("nk,nd,nkd->kd", shares, q, first),
+        np.einsum("nk,nd,nkd->d", shares, q, second - left_out),
+        weights @ present.sum(1),
+        weights @ objective,
+    )
+    assert_same_sums(dispatch.sum_rows(block, mixture, hard=hard), expected)
+    assert_same_sums(dispatch.sum_rows(on_strict_arrays(block), mixture, hard=hard), expected, 1e-9)
+
+
+@FORMS
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("alpha", [1, 0.4, 1.9])
+def test_the_posterior_matches_the_formula(form, kind, alpha):
+    block, mixture = make_case(kind, alpha)
+    log_p, first, _, _ = literal(block, mixture)
+    table = np.random.default_rng(1).normal(size=(37, 3))
+    found = dispatch.posterior(form(block), mixture, table, fill=True)
+
+    placed, shares = ~np.isnan(block.values).all(1), softmax(log_p, axis=1)
+    assert_array_equal(found.node, np.where(placed, log_p.argmax(1), -1))
+    for actual, expected in [
+        (found.log_density, logsumexp(log_p, axis=1) - np.log(37)),
+        (found.entropy, entropy(shares, axis=1)),
+        (found.mean, shares @ table),
+    ]:
+        assert_allclose(actual[placed], expected[placed], atol=5e-5)
+        assert np.isnan(actual[~placed]).all()
+    unknown = np.isnan(block.values) | (False if block.limits is None else block.limits != 0)
+    unknown &= placed[:, None]
+    assert_allclose(
+        found.expected[unknown], np.einsum("nk,nkd->nd", shares, first)[unknown], atol=5e-5
+    )
+
+
+@FORMS
+def test_distances_are_euclidean_and_scaled_up_for_gaps(form):
+    block, mixture = make_case("gaps")
+    found = dispatch.nearest(form(block), mixture)
+    placed = found.node >= 0
+    squares = (block.values[placed, None] - mixture.nodes) ** 2
+    distances = np.sqrt(5 * np.nanmean(squares, axis=2))
+    assert_array_equal(np.c_[found.node, found.runner_up][placed], distances.argsort(1)[:, :2])
+    assert_allclose(found.distance[placed], distances.min(1), rtol=1e-4, atol=1e-6)
+    assert_array_equal(np.flatnonzero(~placed), np.flatnonzero(np.isnan(block.values).all(1)))
+
+
+def test_the_nearest_node_is_exact_where_float32_sees_a_tie():
+    rng = np.random.default_rng(0)
+    nodes = rng.normal(size=(300, 6))
+    pairs = cdist(nodes, nodes).argsort(1)[:, :2].repeat(10, axis=0)
+    values = nodes[pairs].mean(1) + rng.normal(0, 1e-9, (3000, 6))
+    found = dispatch.nearest(Block(values), Mixture(nodes, np.ones(6)))
+    assert_array_equal(found.node, cdist(values, nodes).argmin(1))
+
+
+@given(
+    kind=st.sampled_from(KINDS),
+    alpha=st.sampled_from([1, 0.3, 1.4]),
+    n_rows=st.integers(0, 400),
+    n_nodes=st.integers(1, 700),
+    n_features=st.integers(3, 40),
+    seed=st.integers(0, 2**31),
+)
+def test_pruning_loses_nothing_at_any_size(kind, alpha, n_rows, n_nodes, n_features, seed):
+    block, mixture = make_case(kind, alpha, n_rows, n_nodes, n_features, seed)
+    dense = portable.sum_rows(block, mixture, hard=False)
+    assert_same_sums(dispatch.sum_rows(block, mixture), dense, 2e-4)
+    if alpha == 1:
+        assert_array_equal(
+            dispatch.nearest(block, mixture).node, portable.nearest(block, mixture).node
+        )
+
+
+@given(kind=st.sampled_from(KINDS), cuts=st.lists(st.integers(0, 45), max_size=5).map(sorted))
+def test_sums_do_not_depend_on_how_rows_are_split(kind, cuts):
+    block, mixture = make_case(kind, 0.5)
+    parts = [block[a:b] for a, b in zip([0, *cuts], [*cuts, 45], strict=True)]
+    merged = reduce(add, (dispatch.sum_rows(part, mixture) for part in parts))
+    assert_same_sums(merged, dispatch.sum_rows(block, mixture))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-40, 1e40])
+def test_weight_two_is_a_duplicated_row(unit):
+    block, mixture = make_case("gaps errors limits")
+    counts = np.arange(45) % 3
+    weighted = dispatch.sum_rows(replace(block, weights=counts * unit), mixture) * (1 / unit)
+    assert_same_sums(weighted, dispatch.sum_rows(block[np.arange(45).repeat(counts)], mixture))
+
+
+def test_a_huge_error_is_a_gap():
+    block, mixture = make_case("gaps", 0.5)
+    gaps = np.isnan(block.values)
+    vague = Block(np.where(gaps, 7, block.values), errors=gaps * 1e30)
+    means = [dispatch.posterior(rows, mixture, mixture.nodes).mean for rows in (block, vague)]
+    assert_allclose(*(mean[~gaps.all(1)] for mean in means), atol=1e-4)
+
+
+def test_a_wild_value_spoils_no_other_row():
+    block, mixture = make_case("limits")
+    before = dispatch.posterior(block, mixture, mixture.nodes)
+    block.values[0] = 1e30
+    after = dispatch.posterior(block, mixture, mixture.nodes)
+    assert np.isfinite(after.mean).all()
+    assert_allclose(after.mean[1:], before.mean[1:], atol=1e-4)
