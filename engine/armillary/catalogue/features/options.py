@@ -1,0 +1,102 @@
+"""The feature options as users give them, and the rules that they spell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from armillary.errors import ArmillaryError
+
+Names: TypeAlias = str | Sequence[str] | None
+Rules: TypeAlias = str | float | Sequence[str | float] | Mapping[str, Any] | None
+
+EVERY = "*"
+NONE = "none"
+SIDES = ("<>", "><", "<", ">")
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    """Which columns to use, and how to read them.
+
+    Rules are given as on the command line (`"mag_*=magerr_*"`), as a list of such, or as a dict
+    (`{"mag_*": "magerr_*"}`; for `limit`, `{"mag_*": ">magerr_*"}`). A later rule wins.
+    """
+
+    features: Names = None
+    exclude: Names = None
+    errors: Rules = None
+    ivar: Rules = None
+    error_floor: Rules = None
+    missing: Rules = None
+    undetected: Rules = None
+    limit_flags: Rules = None
+    limit: Rules = None
+    transforms: Rules = None
+    weights: str | None = None
+    where: str | None = None
+
+    def rules(self, option: str) -> list["Rule"]:
+        """One option's rules, in order."""
+        given = getattr(self, option)
+        if isinstance(given, Mapping):
+            if option == "limit":
+                return [
+                    _limit_rule(f"{key}{''.join(map(str, listed(given[key])))}") for key in given
+                ]
+            return [Rule(option, str(key), str(one)) for key in given for one in listed(given[key])]
+        if option == "limit":
+            return [_limit_rule(str(text)) for text in listed(given)]
+        return [_rule(option, str(text)) for text in listed(given)]
+
+
+class Rule(NamedTuple):
+    option: str
+    pattern: str
+    value: str
+    side: str = ""
+
+    def __str__(self) -> str:
+        flag = "transform" if self.option == "transforms" else self.option.replace("_", "-")
+        return f"--{flag} '{self.text}'"
+
+    @property
+    def text(self) -> str:
+        return f"{self.pattern}{self.side or '='}{self.value}"
+
+    @property
+    def is_none(self) -> bool:
+        return self.value.lower() == NONE
+
+
+def listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)
+
+
+def number_in(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _rule(option: str, text: str) -> Rule:
+    pattern, equals, value = text.rpartition("=")
+    if not equals and option in ("errors", "ivar", "limit_flags", "column") and text != NONE:
+        raise ArmillaryError(
+            f"--{option.replace('_', '-')} {text!r} should pair columns with their partners, "
+            "as in 'mag_*=other_*'."
+        )
+    return Rule(option, pattern.strip() or EVERY, value.strip())
+
+
+def _limit_rule(text: str) -> Rule:
+    for side in SIDES:
+        pattern, found, source = text.partition(side)
+        if found:
+            return Rule("limit", pattern.strip() or EVERY, source.strip(), side)
+    raise ArmillaryError(
+        f"--limit {text!r} gives no side. Write 'mag_*>magerr_*' if the truth lies above the "
+        "limit, as for an undetected magnitude, or 'flux_*<0.5' if it lies below."
+    )

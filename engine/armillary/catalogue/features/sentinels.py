@@ -1,0 +1,129 @@
+"""Finds the codes that catalogues put where a value is lacking, such as 99 and -9999."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError, preview
+
+_NINES = [10**digits - 10.0**-decimals for digits in range(2, 11) for decimals in range(6)]
+_FILLS = [1e10, 1e20, 1e30, 1e31, 1e32, 1e36, 1e37, 1e38, 9.96921e36, 3.4028235e38, 9.999995e8]
+_INTEGER_ENDS = [2**15 - 1, 2**15, 2**31, 2**63]
+_LARGE = np.array([*_NINES, *_FILLS, *_INTEGER_ENDS, 999.25, np.inf], np.float32)
+LARGE_CODES = np.union1d(_LARGE, -_LARGE)
+# These are also everyday values, so they are suspected only among continuous measurements.
+SMALL_CODES = np.array([0, -1, -9, -9.9, -9.99, -9.999, -9.9999], np.float32)
+ALL_CODES = np.union1d(LARGE_CODES, SMALL_CODES)
+# From this many columns on, a table is taken for counts or expression values.
+WIDE = 100
+
+
+class Suspect(NamedTuple):
+    column: int
+    value: float
+    rows: int
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The range of each column's ordinary values, and the codes beyond it. Blocks add."""
+
+    low: NDArray[np.float64]  # (column,); NaN if there is no ordinary value
+    high: NDArray[np.float64]
+    codes: Counter[tuple[int, float]] = field(default_factory=Counter)  # by column and value
+
+    @classmethod
+    def of(cls, values: NDArray[Any], bounds: tuple[Any, Any] | None = None) -> Self:
+        """Scan (row, column) floats. `bounds` are their least and greatest, if already known.
+
+        A code matters only outside the ordinary range, so it is enough to peel codes off the ends.
+        """
+        low, high = (np.array(ends, np.float64) for ends in bounds or _bounds(values))
+        customary = LARGE_CODES if len(low) >= WIDE else ALL_CODES
+        codes: Counter[tuple[int, float]] = Counter()
+        for column in np.flatnonzero(_among(low, customary) | _among(high, customary)):
+            rest = np.ascontiguousarray(values[:, column])
+            while (coded := _among(ends := np.array([low[column], high[column]]), customary)).any():
+                code = rest.dtype.type(ends[coded][0])
+                is_code = rest == code
+                codes[int(column), float(str(code))] += int(np.count_nonzero(is_code))
+                rest = np.where(is_code, np.nan, rest)
+                low[column], high[column] = _bounds(rest)
+        return cls(low, high, codes)
+
+    def __add__(self, other: Self) -> Self:
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return type(self)(low, high, self.codes + other.codes)
+
+    def whole_range(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The range with the codes in it, for when they have proved to be measurements."""
+        low, high = self.low.copy(), self.high.copy()
+        for column, value in self.codes:
+            low[column], high[column] = np.fmin(low[column], value), np.fmax(high[column], value)
+        return low, high
+
+    def suspects(self) -> list[Suspect]:
+        found = []
+        for (column, value), rows in sorted(self.codes.items()):
+            low, high = float(self.low[column]), float(self.high[column])
+            if np.isinf(value):
+                found.append(Suspect(column, value, rows, "which no fit can use"))
+            elif _is_far(value, rows, low, high) and not self._is_chance(value, rows, high):
+                others = f"far outside its other values ({low:.6g} to {high:.6g})"
+                found.append(Suspect(column, value, rows, others if low == low else "and no other"))
+        return found
+
+    def _is_chance(self, value: float, rows: int, high: float) -> bool:
+        """Among thousands of genes, some count's lone peak will be exactly 99."""
+        is_count = len(self.high) >= WIDE and value > 0 and not high % 1 > 0
+        return is_count and rows <= 2 and np.count_nonzero(self.high > value / 2) >= 2
+
+
+def _is_far(value: float, rows: int, low: float, high: float) -> bool:
+    is_small = abs(value) < 10
+    if low != low:
+        return not is_small
+    gap = max(low - value, value - high)
+    if is_small:
+        if rows < 2 or low == high or (low.is_integer() and high.is_integer()):
+            return False
+        # A zero stands out only below values that keep well away from it, as magnitudes do.
+        return low > max(4, high / 4) if value == 0 else gap >= (1 if value == -1 else 3)
+    if (value > 0) == (value < low):  # between zero and the others, where a long tail may end
+        return gap > max(high - low, abs(value) / 2)
+    return gap > abs(value) * (0.5 if rows < 3 else 0.2)
+
+
+def _bounds(values: NDArray[Any]) -> tuple[Any, Any]:
+    return np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+
+
+@np.errstate(over="ignore")
+def _among(values: NDArray[Any], codes: NDArray[np.float32]) -> NDArray[np.bool_]:
+    single = values.astype(np.float32)
+    return codes[np.searchsorted(codes[:-1], single)] == single
+
+
+def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str) -> None:
+    """Stop at the first suspect, if any, and list the rest so that one more run settles all."""
+    if not suspects:
+        return
+    first, *rest = suspects
+    name, value = names[first.column], as_text(first.value)
+    also = [f"{as_text(s.value)} in {names[s.column]} ({s.rows:,})" for s in rest]
+    real = f"; if it is a measurement, --missing '{name}=none'" * bool(np.isfinite(first.value))
+    raise ArmillaryError(
+        f"{name} in {table} holds {value} in {first.rows:,} row{'s' * (first.rows != 1)}, "
+        f"{first.evidence}. If that means not observed, pass --missing '{name}={value}'; if not "
+        f"detected, --undetected '{name}={value}' with --limit{real}."
+        + (f" Likewise {preview(also, 8)}. These options take globs." if also else "")
+    )
+
+
+def as_text(code: float) -> str:
+    return repr(code).removesuffix(".0")
