@@ -1,1 +1,28 @@
-"""Each command's options and action, defined once for the command line and for recipes."""
+"""Each command's options and action, defined once for the command line and for recipes.
+
+A new command is one subclass of `Step` or `Writer`, and one entry here.
+"""
+
+from armillary.steps.drift import Drift
+from armillary.steps.export import Export
+from armillary.steps.fit import FitGTM, FitPPS, FitSOM
+from armillary.steps.info import Info
+from armillary.steps.ingest import Ingest
+from armillary.steps.project import Project
+from armillary.steps.simulate import Simulate
+from armillary.steps.step import Step
+from armillary.steps.view import Explore, Report
+
+STEPS: tuple[type[Step], ...] = (
+    Simulate,
+    Ingest,
+    Info,
+    FitSOM,
+    FitGTM,
+    FitPPS,
+    Project,
+    Drift,
+    Explore,
+    Report,
+    Export,
+)

@@ -1,0 +1,116 @@
+"""How far a new set of rows has moved from a reference set, on one map."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary.catalogue.columns import source_name
+from armillary.catalogue.projection import model_of
+from armillary.errors import ArmillaryError
+from armillary.fitting.blocks import Blocks, Part
+
+CHANCE_DRAWS = 32
+MOST_NODES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Blocks add."""
+
+    hits: NDArray[np.int64]  # (1 + node,), the unplaced rows first
+    moments: NDArray[np.float64]  # count, sum and sum of squares of the scores
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.hits + other.hits, self.moments + other.moments)
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        return self.hits / self.hits.sum()
+
+    @property
+    def mean(self) -> float:
+        return self.moments[1] / self.moments[0]
+
+    @property
+    def spread(self) -> float:
+        return np.sqrt(max(self.moments[2] / self.moments[0] - self.mean**2, 0))
+
+
+def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) -> dict[str, Any]:
+    """Compare some `rows` of a projection with a reference projection on the same map.
+
+    `occupancy_shift` is the share of rows that would have to change node for the two to agree
+    (total variation), less what sampling alone would give: 0 for one population, 1 for two that
+    share no node. `score_shift` is the change of the mean log-density, or of the mean distance on
+    a SOM, in the reference's standard deviations.
+    """
+    n_nodes = _shared_map(reference, placed).sizes["node"]
+    score = "log_density" if "log_density" in placed.attrs["results"] else "distance"
+    before, after = _tally(reference, score, n_nodes), _tally(placed.isel(row=rows), score, n_nodes)
+    seen, by_chance = _variation(before.shares, after.shares), _chance_variation(before, after)
+    change = (after.shares - before.shares)[1:]
+    return {
+        "reference_rows": int(before.hits.sum()),
+        "rows": int(after.hits.sum()),
+        "first_row": rows.start or 0,
+        "unplaced_rows": int(after.hits[0]),
+        "occupancy_shift": float(max(seen - by_chance, 0) / (1 - by_chance)),
+        "total_variation": float(seen),
+        "total_variation_by_chance": float(by_chance),
+        "score": score,
+        "reference_mean_score": float(before.mean),
+        "mean_score": float(after.mean),
+        "score_shift": float((after.mean - before.mean) / before.spread),
+        "most_changed": [
+            {
+                "node": int(node),
+                "reference_share": float(before.shares[1 + node]),
+                "share": float(after.shares[1 + node]),
+            }
+            for node in np.argsort(-np.abs(change), kind="stable")[:MOST_NODES_SHOWN]
+        ],
+    }
+
+
+def _shared_map(*projections: xr.Dataset) -> xr.Dataset:
+    models = []
+    for placed in projections:
+        if (model := model_of(placed)) is None:
+            raise ArmillaryError(f"{source_name(placed)} is not a projection. Run `project` first.")
+        models.append(model)
+    if not models[0].equals(models[1]):
+        raise ArmillaryError(
+            f"{' and '.join(map(source_name, projections))} lie on different maps, so their nodes "
+            "cannot be compared. Project both catalogues with one model."
+        )
+    return models[0]
+
+
+def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> Tally:
+    blocks = Blocks.of({"node": placed["node"].data, "score": placed[score].data})
+    tally = blocks.reduce(partial(_tally_block, n_nodes), description="Counting")
+    if not tally.moments[0]:
+        raise ArmillaryError(f"No row of {source_name(placed)} could be placed on the map.")
+    return tally
+
+
+def _tally_block(n_nodes: int, part: Part) -> Tally:
+    scores = part.columns["score"].astype(np.float64)
+    scores = scores[np.isfinite(scores)]
+    hits = np.bincount(part.columns["node"] + 1, minlength=1 + n_nodes)
+    return Tally(hits, np.array([len(scores), scores.sum(), np.square(scores).sum()]))
+
+
+def _variation(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
+    return np.abs(one - other).sum(axis=-1).mean() / 2
+
+
+def _chance_variation(before: Tally, after: Tally) -> float:
+    """The mean total variation of two samples of these sizes from their pooled population."""
+    rng, pooled = np.random.default_rng(0), (before + after).shares
+    sizes = (tally.hits.sum() for tally in (before, after))
+    return _variation(*(rng.multinomial(size, pooled, CHANCE_DRAWS) / size for size in sizes))

@@ -1,0 +1,106 @@
+"""Start or reach the workers that `--on` names, and leave nothing behind afterwards."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from distributed import Client, KilledWorker, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from armillary.errors import ArmillaryError
+from armillary.fitting.cluster_files import LOOPBACK, ClusterFile, resolve
+
+
+@contextmanager
+def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[Client]:
+    """Compute on a number of local workers, a scheduler's address or file, or a cluster file.
+
+    With `gpu`, each local worker sees one device of its own.
+    """
+    target = resolve(on)
+    with ExitStack() as stack:
+        if not isinstance(target, ClusterFile):
+            client = stack.enter_context(_reach(target))
+        elif target.kind == "local":
+            client = stack.enter_context(_start_here(target, gpu))
+        else:
+            from armillary.fitting.queues import submit
+
+            client = stack.enter_context(submit(_one_worker_a_job(target) if gpu else target))
+        try:
+            yield client
+        except KilledWorker as error:
+            raise ArmillaryError(
+                f"{error.allowed_failures + 1} workers in a row died on the same block, most "
+                "likely for want of memory. Give each worker more memory or fewer threads."
+            ) from error
+
+
+@contextmanager
+def _reach(target: str | Path) -> Iterator[Client]:
+    try:
+        client = Client(scheduler_file=str(target)) if isinstance(target, Path) else Client(target)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ArmillaryError(f"Cannot reach the scheduler of --on {target}: {error}") from error
+    with client:
+        try:
+            if not client.nthreads():
+                logging.getLogger(__name__).info("Waiting for a worker to join %s", target)
+                client.wait_for_workers(1)
+            yield client
+        except Exception as error:
+            if client.status == "running" and not client.scheduler_comm.closed():
+                raise
+            raise ArmillaryError(
+                f"Lost the scheduler of --on {target}. Earlier outputs are intact. Start it again "
+                "and repeat the command: a fit resumes from its checkpoint."
+            ) from error
+
+
+@contextmanager
+def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
+    # Dask's default shares memory by cores, which strands most of it when workers are few.
+    options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
+    with ExitStack() as stack:
+        try:
+            cluster = LocalCluster(
+                n_workers=0,
+                host=LOOPBACK,
+                security=file.tls or None,
+                scheduler_kwargs=file.status_pages,
+                silence_logs=logging.CRITICAL,
+                **options,
+            )
+            stack.enter_context(cluster)
+            spec = cluster.new_spec
+            for number, env in enumerate(worker_environments(file.workers, gpu)):
+                cluster.worker_spec[number] = spec | {"options": spec["options"] | {"env": env}}
+            cluster.sync(cluster.__aenter__)
+        except (RuntimeError, TypeError) as error:
+            raise ArmillaryError(f"Cannot start {file.workers} local workers: {error}") from error
+        yield stack.enter_context(Client(cluster))
+
+
+def _one_worker_a_job(file: ClusterFile) -> ClusterFile:
+    if (processes := file.options.get("processes", 1)) != 1:
+        raise ArmillaryError(
+            f"The cluster file puts {processes} workers in a job, and they would share one GPU. "
+            "With --gpu, set processes = 1."
+        )
+    return file.model_copy(update={"options": file.options | {"processes": 1}})
+
+
+def worker_environments(n_workers: int, gpu: bool) -> list[dict[str, str]]:
+    """Variables for each local worker: with `gpu`, one of the devices that this process may use."""
+    if not gpu:
+        return [{} for _ in range(n_workers)]
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = list(filter(None, allowed.split(","))) if allowed is not None else range(n_workers)
+    if len(devices) < n_workers:
+        raise ArmillaryError(
+            f"{n_workers} workers need a GPU each, and CUDA_VISIBLE_DEVICES={allowed} allows "
+            f"{len(devices)}. Ask for fewer workers."
+        )
+    return [{"CUDA_VISIBLE_DEVICES": str(device)} for device in devices[:n_workers]]

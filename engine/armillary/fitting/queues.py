@@ -1,0 +1,195 @@
+"""Workers as SLURM or PBS jobs: submitted, replaced as they end, and cancelled afterwards."""
+
+import getpass
+import logging
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+from dask_jobqueue import JobQueueCluster
+from dask_jobqueue.core import Job
+from dask_jobqueue.pbs import PBSJob
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Client, Status
+
+from armillary.errors import ArmillaryError
+from armillary.fitting.cluster_files import LOOPBACK, ClusterFile
+
+log = logging.getLogger(__name__)
+
+
+class QueuedJob(Job):
+    """A job that notes a refusal. One that raised it would keep the cluster from closing."""
+
+    list_command: str  # prints a user's unfinished jobs, each starting with its number
+    refusal = ""
+
+    async def start(self) -> None:
+        try:
+            await super().start()
+        except RuntimeError as error:
+            self.refusal = str(error).rpartition("stderr:")[2].strip()
+            self.status = Status.running
+
+    async def close(self) -> None:
+        await super().close()
+        self.status = Status.closed
+
+
+class Slurm(QueuedJob, SLURMJob):
+    list_command = "squeue --noheader --all --format=%i --user"
+
+
+class Pbs(QueuedJob, PBSJob):
+    list_command = "qselect -u"
+
+
+JOBS = {"slurm": Slurm, "pbs": Pbs}
+
+
+@contextmanager
+def submit(file: ClusterFile) -> Iterator[Client]:
+    """A client, once the first worker has come through the queue."""
+    with _cluster(file) as cluster, Client(cluster) as client:
+        keeper = Keeper(cluster, file)
+        try:
+            keeper.wait_for_first_worker()
+            with keeper.watching(client):
+                yield client
+        except Exception:
+            if keeper.fault is None:
+                raise
+            raise keeper.fault from None
+
+
+def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
+    """The file's options, on top of what every cluster of ours needs."""
+    options = dict(file.options)
+    hours, minutes, seconds = map(int, file.walltime.split(":"))
+    walltime = 3600 * hours + 60 * minutes + seconds
+    # A worker that retires before the walltime hands its blocks on; one that is killed cannot.
+    retire = ["--lifetime", f"{0.9 * walltime:.0f}s", "--lifetime-stagger", f"{walltime // 25}s"]
+    private = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+    here = f"cd {shlex.quote(str(Path.cwd()))}"
+    return {
+        "job_cls": JOBS[file.kind],
+        "job_name": "armillary",
+        "python": shlex.quote(sys.executable),
+        "walltime": file.walltime,
+        "security": None if file.tls is False else True,
+        "log_directory": file.logs,
+        "shared_temp_directory": file.logs,
+        "silence_logs": "critical",
+        "job_script_prologue": [here, *options.pop("job_script_prologue", [])],
+        "worker_extra_args": [*retire, *private, *options.pop("worker_extra_args", [])],
+        "scheduler_options": file.status_pages | options.pop("scheduler_options", {}),
+    } | options
+
+
+def _cluster(file: ClusterFile) -> JobQueueCluster:
+    if not shutil.which(command := JOBS[file.kind].submit_command):
+        raise ArmillaryError(
+            f"A {file.kind} cluster needs the command `{command}`, which this machine lacks. "
+            "Run from a login node, or use local workers: --on 4."
+        )
+    Path(file.logs).mkdir(parents=True, exist_ok=True)
+    try:
+        return JobQueueCluster(**cluster_keywords(file))
+    except (ValueError, TypeError, RuntimeError) as error:
+        reason = str(error).partition(" Very likely")[0]
+        raise ArmillaryError(f"The cluster file's options are wrong: {reason}") from error
+
+
+class Keeper:
+    """Keeps the wanted number of workers in the queue.
+
+    Dask's adaptive scaling would not do: it overlooks the end of a job that held several workers,
+    and waits for ever on a job that fails before its workers connect.
+    """
+
+    def __init__(self, cluster: JobQueueCluster, file: ClusterFile) -> None:
+        self.cluster, self.file = cluster, file
+        self.fault: ArmillaryError | None = None
+        self._worked: set[str] = set()
+        self._failures = 0  # in a row
+
+    def wait_for_first_worker(self) -> None:
+        self._fill()
+        jobs = list(self.cluster.workers.values())
+        if not (accepted := sum(not job.refusal for job in jobs)):
+            raise ArmillaryError(f"{self.file.kind} refused the jobs: {jobs[0].refusal}")
+        log.info("Submitted %d %s jobs; waiting for the first", accepted, self.file.kind)
+        last_look = time.monotonic()
+        while not self.cluster.observed:
+            time.sleep(0.1)
+            if time.monotonic() - last_look > self.file.poll:
+                self._replace_ended_jobs()
+                last_look = time.monotonic()
+        self._idle_jobs()
+
+    @contextmanager
+    def watching(self, client: Client) -> Iterator[None]:
+        finished = Event()
+
+        def watch() -> None:
+            try:
+                while not finished.wait(self.file.poll):
+                    self._replace_ended_jobs()
+            except ArmillaryError as fault:
+                self.fault = fault
+                client.close()  # wakes the computation that would otherwise wait for ever
+
+        thread = Thread(target=watch, name="armillary-keeper", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+
+    def _replace_ended_jobs(self) -> None:
+        idle = self._idle_jobs()
+        if (queued := self._queued() if idle else set()) is None:
+            return
+        ended = {name: job for name, job in idle.items() if job.job_id not in queued}
+        for job in ended.values():
+            log.info("Replacing a job: %s", job.refusal or f"{job.job_id} has ended")
+            self._failures = 0 if job.job_id in self._worked else self._failures + 1
+        # A limit on queued jobs refuses some for as long as the others wait.
+        waiting = len(ended) < len(idle) and all(job.refusal for job in ended.values())
+        if self._failures > len(self.cluster.workers) and not (self.cluster.observed or waiting):
+            raise ArmillaryError(
+                f"{self._failures} {self.file.kind} jobs in a row ended before their workers "
+                f"connected. Their logs are in {Path(self.file.logs).resolve()}."
+            )
+        if ended:
+            self.cluster.sync(self.cluster.scale_down, list(ended))
+        self._fill()
+
+    def _idle_jobs(self) -> dict[str, QueuedJob]:
+        """The jobs with no worker connected, by name. Remembers the others."""
+        workers = self.cluster.observed
+        busy = workers | {name.rpartition("-")[0] for name in workers}
+        jobs = self.cluster.workers.copy()
+        self._worked |= {job.job_id for name, job in jobs.items() if name in busy}
+        return {name: job for name, job in jobs.items() if name not in busy}
+
+    def _queued(self) -> set[str] | None:
+        """The user's unfinished jobs; None while the queue does not answer."""
+        command = [*JOBS[self.file.kind].list_command.split(), getpass.getuser()]
+        listed = subprocess.run(command, capture_output=True, text=True)
+        return None if listed.returncode else {job.split(".")[0] for job in listed.stdout.split()}
+
+    def _fill(self) -> None:
+        async def scale() -> None:
+            self.cluster.scale(self.file.workers)
+            await self.cluster
+
+        self.cluster.sync(scale)

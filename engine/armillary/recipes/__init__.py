@@ -1,0 +1,66 @@
+"""Recipes: steps written down in TOML, of which only those that are out of date are run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from armillary.steps.fit import FitPPS
+from armillary.steps.project import Project
+from armillary.steps.simulate import Simulate
+from armillary.steps.step import Step, Workers, argument, option
+from armillary.steps.view import Explore, Serves
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Step):
+    """Run the steps of a recipe that are out of date."""
+
+    command = "run"
+
+    recipe: str = argument("A TOML file of steps.")
+    dry_run: bool = option("Only say which steps would run, and why.", False)
+    folder: str | None = option(
+        "Where the steps' relative paths start. By default, beside the recipe.", metavar="PATH"
+    )
+    set: list[str] | None = option("Change a step's setting.", metavar="STEP.KEY=VALUE")
+    overwrite: bool = option("Replace outputs that the recipe did not write.", False)
+
+    def run(self, workers: Workers) -> str:
+        return self.act()  # each step asks for its own workers, and only if it has work
+
+    def act(self) -> str:
+        from armillary.recipes.reading import read_recipe
+        from armillary.recipes.running import plan, run_steps
+
+        steps = read_recipe(Path(self.recipe), self.folder, self.set or [], self.on)
+        if self.dry_run:
+            reasons = plan(steps, self.overwrite)
+            return "\n".join(f"{name}: {why or 'up to date'}" for name, why in reasons.items())
+        run_steps(steps, self.overwrite)
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(Serves):
+    """Simulate a survey, map it onto a sphere, and open the explorer."""
+
+    command = "demo"
+
+    rows: int = option("How many objects.", 500_000, metavar="N", least=1_000)
+    folder: str = option("Where to keep its files.", "armillary-demo", metavar="PATH")
+
+    def run(self, workers: Workers) -> str:
+        self.check()
+        return self.act()
+
+    def act(self) -> str:
+        from armillary.recipes.running import run_steps
+
+        sky, model, placed = (f"{self.folder}/{name}.zarr" for name in ("sky", "map", "placed"))
+        steps = {
+            "simulate": Simulate(rows=self.rows, output=sky, on=self.on),
+            "fit": FitPPS(catalogue=sky, output=model, on=self.on),
+            "project": Project(model=model, catalogue=sky, output=placed, on=self.on),
+        }
+        run_steps(steps)
+        serving = self.keywords("port", "address", "no_browser")
+        return Explore(placed=placed, color="class", **serving).act()

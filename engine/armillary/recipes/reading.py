@@ -1,0 +1,138 @@
+"""From a TOML file to steps, with every fault that can be known beforehand reported at once."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, get_args
+
+from armillary import settings
+from armillary.errors import ArmillaryError
+from armillary.fitting import cluster_files
+from armillary.steps import STEPS
+from armillary.steps.provenance import fingerprint
+from armillary.steps.step import Writer
+
+COMMANDS = {step.command: step for step in STEPS if issubclass(step, Writer)}
+MOST_STEPS = 1_000
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}
+
+    steps: dict[str, Any]
+    on: str | None = None
+
+
+def read_recipe(
+    path: Path, folder: str | None = None, changes: Sequence[str] = (), on: str | None = None
+) -> dict[str, Writer]:
+    """The steps by name, in order. `on` replaces every cluster that the recipe names."""
+    recipe = settings.validate(RecipeFile, settings.read(path), path)
+    if not 1 <= len(recipe.steps) <= MOST_STEPS:
+        raise ArmillaryError(f"{path} needs from 1 to {MOST_STEPS:,} tables [steps.NAME].")
+    tables = {name: _table(table, path, name) for name, table in recipe.steps.items()}
+    for change in changes:
+        _apply(change, tables)
+
+    base = path.parent if folder is None else Path(folder).expanduser()
+    steps, faults = {}, []
+    for name, table in tables.items():
+        try:
+            step = _step(table, path, name).with_paths(lambda file: _within(base, file))
+            steps[name] = replace(step, on=on or _cluster(step.on or recipe.on, path.parent))
+        except ArmillaryError as error:
+            faults.append(str(error))
+    faults = faults or [f"{path}: {fault}" for fault in _loose_ends(steps)]
+    if faults:
+        raise ArmillaryError("\n".join(faults))
+    for cluster in {step.on for step in steps.values() if step.on}:
+        cluster_files.resolve(cluster)
+    return steps
+
+
+def feeds(output: str, source: str) -> bool:
+    """Whether `output` is the file, in the folder, or among the matches that `source` names."""
+    made, wanted = Path(output).resolve(), Path(source).resolve()
+    return made.is_relative_to(wanted) or made.match(str(wanted))
+
+
+def _table(table: Any, path: Path, name: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ArmillaryError(f"{path}: steps.{name} should be a table, headed [steps.{name}].")
+    spelled = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(spelled) < len(table):
+        raise ArmillaryError(f"{path}: steps.{name} has a key twice, spelled with - and with _.")
+    return spelled
+
+
+def _apply(change: str, tables: dict[str, dict[str, Any]]) -> None:
+    place, equals, text = change.partition("=")
+    name, _, key = place.strip().removeprefix("steps.").rpartition(".")
+    if not equals or name not in tables:
+        known = settings.suggest(name, list(tables))
+        raise ArmillaryError(
+            f"--set {change} should be STEP.KEY=VALUE, with a step's name. {known}"
+        )
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text  # a path or a word needs no quotes
+    tables[name][key.replace("-", "_")] = value
+
+
+def _step(table: dict[str, Any], path: Path, name: str) -> Writer:
+    place, options = f"{path}: steps.{name}", dict(table)
+    command = str(options.pop("command", ""))
+    if command not in COMMANDS:
+        fault = f"is {command!r}" if command else "is missing"
+        raise ArmillaryError(f"{place}.command {fault}. {settings.suggest(command, [*COMMANDS])}")
+    kind = COMMANDS[command]
+    repeating = {field.name for field in fields(kind) if _is_list(field.type)}
+    for key in repeating & options.keys():
+        options[key] = options[key] if isinstance(options[key], list) else [options[key]]
+    step = settings.validate(kind, options, path, "steps", name)
+    if not step.output:
+        raise ArmillaryError(f"{place}.output is missing.")
+    if step.only_prints:
+        raise ArmillaryError(f"{place}.dry-run has no use in a recipe. Use `run --dry-run`.")
+    try:
+        step.check()
+    except ArmillaryError as error:
+        raise ArmillaryError(f"{place}: {error}") from None
+    return step
+
+
+def _is_list(annotation: Any) -> bool:
+    return list[str] in (annotation, *get_args(annotation))
+
+
+def _within(folder: Path, file: str) -> str:
+    return file if "://" in file else str(folder / Path(file).expanduser())
+
+
+def _cluster(on: str | None, folder: Path) -> str | None:
+    """A cluster's file lies relative to the recipe; a number or an address is not a file."""
+    return _within(folder, on) if on and on.lower().endswith((".toml", ".json")) else on
+
+
+def _loose_ends(steps: dict[str, Writer]) -> list[str]:
+    """Outputs that collide, and inputs that neither exist nor come from an earlier step."""
+    faults, names, writers = [], list(steps), {}
+    for position, (name, step) in enumerate(steps.items()):
+        if (first := writers.setdefault(Path(step.output).resolve(), name)) != name:
+            faults.append(f"steps.{name}.output is also the output of steps.{first}.")
+        for key, source in step.keyed_inputs():
+            place = f"steps.{name}.{key.replace('_', '-')}"
+            makers = [other for other in names if feeds(steps[other].output, source)]
+            if late := set(makers) - set(names[:position]):
+                faults.append(
+                    f"{place} is written by steps.{min(late)}, which does not precede it."
+                )
+            elif not makers:
+                try:
+                    fingerprint(source)
+                except ArmillaryError as error:
+                    faults.append(f"{place}: {error}")
+    return faults

@@ -1,0 +1,62 @@
+"""Decide which steps are out of date, and run those."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+from armillary.catalogue.output import check_output, locked
+from armillary.errors import ArmillaryError
+from armillary.recipes import records
+from armillary.recipes.reading import feeds
+from armillary.steps.step import Workers, Writer
+
+log = logging.getLogger(__name__)
+
+
+def plan(steps: Mapping[str, Writer], overwrite: bool = False) -> dict[str, str | None]:
+    """For each step, why it would run; None if it is up to date. Changes nothing."""
+    reasons: dict[str, str | None] = {}
+    for name, step in steps.items():
+        if records.is_foreign(step) and not (overwrite or step.overwrite):
+            raise ArmillaryError(
+                f"steps.{name}.output: {step.output} exists, and is not what the recipe wrote. "
+                "Pass --overwrite to replace it."
+            )
+        causes = [
+            earlier
+            for earlier, reason in reasons.items()
+            if reason and any(feeds(steps[earlier].output, source) for source in step.inputs)
+        ]
+        reasons[name] = f"it follows {', '.join(causes)}" if causes else records.staleness(step)
+    return reasons
+
+
+def run_steps(steps: Mapping[str, Writer], overwrite: bool = False) -> None:
+    with ExitStack() as stack:
+        # All at once, or a second run could replace an early output under this one's later steps.
+        for step in steps.values():
+            stack.enter_context(locked(step.output, "recipe"))
+        for name, reason in plan(steps, overwrite).items():
+            if reason:
+                check_output(steps[name].output, overwrite=True)
+        workers = stack.enter_context(Workers())
+        count = sum(_refresh(name, step, workers) for name, step in steps.items())
+    log.info("Done: %d of %d steps ran", count, len(steps))
+
+
+def _refresh(name: str, step: Writer, workers: Workers) -> bool:
+    if not (reason := records.staleness(step)):
+        log.info("%s: up to date", name)
+        return False
+    log.info("%s: running, since %s", name, reason)
+    start, record = time.monotonic(), records.note_start(step)
+    try:
+        outcome = replace(step, overwrite=True).run(workers)
+    except Exception:
+        log.error("%s: failed after %.1f s", name, time.monotonic() - start)
+        raise
+    records.note_finish(step, record)
+    log.info("%s: finished in %.1f s. %s", name, time.monotonic() - start, outcome)
+    return True

@@ -1,0 +1,97 @@
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import armillary
+from armillary.errors import ArmillaryError
+from armillary.steps.groups import ReadsMeasurements, ReadsTables
+from armillary.steps.step import Writer, argument, option
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project(ReadsMeasurements, ReadsTables, Writer):
+    """Place every row of a catalogue on a map.
+
+    For another survey, give its names, and whatever it writes differently: errors, gaps, limits.
+    """
+
+    command = "project"
+
+    model: str = argument("A fitted map.")
+    catalogue: str = argument("A catalogue store or a table file.")
+    column: list[str] | None = option(
+        "The model's name for a column, and the catalogue's: 'mag_g=G_AUTO'.", metavar="PAIR"
+    )
+    absent: list[str] | None = option("Columns that this survey lacks.", metavar="COLUMNS")
+    force: bool | None = option("Go on although units or ranges differ from the model's.")
+    new_rows: bool = option(
+        "If the catalogue has grown, keep the output's rows and place only the new ones.", False
+    )
+
+    @property
+    def extends_output(self) -> bool:
+        return self.new_rows
+
+    def act(self) -> str:
+        from armillary.catalogue.projection import write_projection
+
+        model, catalogue = armillary.load(self.model), self.open(self.catalogue)
+        if "row" not in catalogue.dims:
+            raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
+        n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(catalogue)
+        if n_kept and n_kept == n_rows:
+            return f"{self.output} has all {n_rows:,} rows already"
+        options = self.conventions | self.keywords("absent", "force", columns="column")
+        if n_kept:
+            fresh = model.project(catalogue.isel(row=slice(n_kept, None)), **options)
+            placed = _continued(armillary.open(self.output), fresh, catalogue)
+        else:
+            placed = model.project(catalogue, **options)
+        write_projection(placed, self.output, overwrite=self.overwrite or self.new_rows)
+        after = f", after the {n_kept:,} that it had" if n_kept else ""
+        return f"Placed {n_rows - n_kept:,} rows in {self.output}{after}"
+
+    def _rows_to_keep(self, catalogue: "xr.Dataset") -> int:
+        """How many of the catalogue's first rows the output holds, placed just as they would be."""
+        from armillary.catalogue.store import store_attrs
+
+        output = Path(self.output).expanduser()
+        if not (self.new_rows and output.exists()):
+            return 0
+        earlier = store_attrs(output)
+        if not (obstacle := self._obstacle(earlier, catalogue)):
+            return earlier["catalogue"]["rows"]
+        if not self.overwrite:
+            raise ArmillaryError(
+                f"Cannot add rows to {self.output}: {obstacle}. Pass --overwrite to place all anew."
+            )
+        logging.getLogger(__name__).info("Placing all rows anew: %s", obstacle)
+        return 0
+
+    def _obstacle(self, earlier: dict[str, Any], catalogue: "xr.Dataset") -> str | None:
+        from armillary.steps.provenance import record_of
+
+        before, now = earlier["provenance"].get("step", {}), record_of(self)
+        lineage = [catalogue.attrs["id"], *catalogue.attrs.get("grew_from", [])]
+        if "catalogue" not in earlier or earlier["catalogue"]["id"] not in lineage:
+            return f"it does not hold the first rows of {self.catalogue}"
+        if before.get("inputs", {}).get("model") != now["inputs"]["model"]:
+            return "it was made with another model"
+        if before["settings"] | {"new_rows": True} != now["settings"]:
+            return "it was made with other settings"
+        return None if before["code"] == now["code"] else "it was made by another version"
+
+
+def _continued(earlier: "xr.Dataset", fresh: "xr.Dataset", catalogue: "xr.Dataset") -> "xr.Dataset":
+    import xarray as xr
+
+    from armillary.catalogue.projection import attach
+
+    names = fresh.attrs["results"]
+    results = xr.concat([earlier[names], fresh[names]], "row")
+    results.attrs = fresh.attrs | {"first_new_row": earlier.sizes["row"]}
+    return attach(results, catalogue, fresh.encoding["model"])

@@ -1,0 +1,186 @@
+"""A step: one command's options and action, from which the command line and recipes are made.
+
+Modules of steps import their libraries inside methods, so that `--help` stays instant.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from armillary.errors import ArmillaryError
+
+# An input is a file whose content matters, an output is written, and a manner leaves the result
+# as it is. Anything else is a setting.
+Role = Literal["setting", "input", "output", "manner"]
+
+
+class Option(NamedTuple):
+    help: str
+    metavar: str | None
+    role: Role
+    least: float | None
+    short: str | None
+    positional: bool
+
+
+def option(
+    help: str,
+    default: Any = None,
+    *,
+    metavar: str | None = None,
+    role: Role = "setting",
+    least: float | None = None,
+    short: str | None = None,
+) -> Any:
+    """A field that is `--its-name` on the command line, and `its-name` in a recipe."""
+    return field(
+        default=default, metadata={Option: Option(help, metavar, role, least, short, False)}
+    )
+
+
+def argument(help: str, *, metavar: str | None = None) -> Any:
+    """A field for an input that comes without a flag on the command line."""
+    return field(
+        default=MISSING, metadata={Option: Option(help, metavar, "input", None, None, True)}
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(ABC):
+    """The docstring of a subclass is its help."""
+
+    __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}
+    command: ClassVar[str]
+
+    on: str | None = option(
+        "Where to compute: a number of local workers, a scheduler's address or file, or a "
+        "cluster file. By default, on this machine's threads.",
+        metavar="WHERE",
+        role="manner",
+    )
+
+    @abstractmethod
+    def act(self) -> str:
+        """Do the work on the current Dask scheduler, and say what came of it."""
+
+    def check(self) -> None:
+        """Refuse options that are wrong whatever the data."""
+        for name, spec in self.options().items():
+            value = getattr(self, name)
+            if None not in (spec.least, value) and not value >= spec.least:
+                raise ArmillaryError(f"{flag(name)} is {value}. It must be {spec.least} or more.")
+
+    def run(self, workers: "Workers") -> str:
+        """Fail early if possible; only then start the workers, and act."""
+        self.check()
+        with self.claim():
+            workers.use(self.on, gpu=getattr(self, "gpu", False))
+            return self.act()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Make sure of the files."""
+        from armillary.steps.provenance import fingerprint
+
+        for path in self.inputs:
+            fingerprint(path)
+        yield
+
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        return {one.name: one.metadata[Option] for one in fields(cls)}
+
+    def given(self, *roles: Role) -> dict[str, Any]:
+        """The options that have one of these roles, and a value."""
+        specs = self.options()
+        return {
+            name: value
+            for name, value in asdict(self).items()
+            if specs[name].role in roles and value not in (None, [], "")
+        }
+
+    def keywords(self, *names: str, **renamed: str) -> dict[str, Any]:
+        """Options as a function's keywords. Those not given are left to its defaults."""
+        given = self.given("setting", "input", "manner")
+        wanted = dict(zip(names, names, strict=True)) | renamed
+        return {keyword: given[name] for keyword, name in wanted.items() if name in given}
+
+    @property
+    def inputs(self) -> list[str]:
+        return [path for _, path in self.keyed_inputs()]
+
+    def keyed_inputs(self) -> Iterator[tuple[str, str]]:
+        for name, value in self.given("input").items():
+            for path in value if isinstance(value, list) else [value]:
+                yield name, path
+
+    def with_paths(self, move: Callable[[str], str]) -> Self:
+        """This step with `move(path)` in place of each input and output."""
+        moved = {
+            name: list(map(move, value)) if isinstance(value, list) else move(value)
+            for name, value in self.given("input", "output").items()
+        }
+        return replace(self, **moved)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer(Step):
+    """A step with an output. Only these can be in a recipe."""
+
+    output: str = option("Where to write.", "", metavar="PATH", role="output", short="-o")
+    overwrite: bool = option("Replace the output if it exists.", False, role="manner")
+
+    @property
+    def only_prints(self) -> bool:
+        return False
+
+    @property
+    def extends_output(self) -> bool:
+        """Whether it adds to an existing output, which then needs no `--overwrite`."""
+        return False
+
+    def check(self) -> None:
+        super().check()
+        if not (self.output or self.only_prints):
+            raise ArmillaryError(f"{self.command} needs somewhere to write: give --output.")
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keep other runs off the output and its checkpoint, and tell stores how they were made."""
+        import dask
+
+        from armillary.catalogue.output import check_output, locked
+        from armillary.steps.provenance import record_of
+
+        record = record_of(self)
+        with ExitStack() as stack:
+            if not self.only_prints:
+                stack.enter_context(locked(self.output, "running"))
+                check_output(self.output, self.overwrite or self.extends_output, self.inputs)
+            # As text, since Dask rewrites the keys of a nested setting.
+            stack.enter_context(dask.config.set({"armillary.step": json.dumps(record)}))
+            yield
+
+
+class Workers(ExitStack):
+    """The cluster in use. It outlives a step, so that a recipe waits in a queue only once."""
+
+    _wanted: tuple[str, bool] | None = None
+
+    def use(self, on: str | None, gpu: bool) -> None:
+        wanted = None if on is None else (on, gpu)
+        if wanted == self._wanted:
+            return
+        self.close()
+        self._wanted = wanted
+        if on is not None:
+            from armillary.fitting.clusters import connect
+
+            self.enter_context(connect(on, gpu=gpu))
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,45 @@
+"""`explore` and `report`."""
+
+from dataclasses import dataclass
+
+from armillary.steps.step import Step, Writer, argument, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shows(Step):
+    placed: str = argument("A projection.", metavar="PROJECTION")
+    color: str | None = option("A column or expression to colour by.", metavar="X")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serves(Step):
+    port: int | None = option("By default, any free one.", metavar="N", least=0)
+    address: str | None = option("Listen here, instead of on loopback.", metavar="HOST")
+    no_browser: bool = option("Only print the page's address.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explore(Shows, Serves):
+    """Open a projection in the linked explorer, until Ctrl-C."""
+
+    command = "explore"
+
+    def act(self) -> str:
+        from armillary.views.explorer import explore
+
+        options = self.keywords("color", "port", "address")
+        explore(self.placed, browser=not self.no_browser, **options)
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Shows, Writer):
+    """Write one HTML page about a projection, which works offline."""
+
+    command = "report"
+
+    def act(self) -> str:
+        from armillary.views.report import report
+
+        report(self.placed, self.output, **self.keywords("color", "overwrite"))
+        return f"Wrote {self.output}"

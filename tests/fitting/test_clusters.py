@@ -1,0 +1,118 @@
+import json
+import os
+import subprocess
+
+import dask
+import psutil
+import pytest
+from dask_jobqueue import JobQueueCluster
+
+from armillary import ArmillaryError
+from armillary.fitting.cluster_files import resolve
+from armillary.fitting.clusters import connect, worker_environments
+from armillary.fitting.queues import cluster_keywords
+from processes import ROOT, alive, free_port, listening_hosts
+
+CONFIG = ROOT / "cluster-config"
+
+
+def test_local_workers_stay_on_loopback_each_see_one_gpu_and_end(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    file = tmp_path / "here.toml"
+    file.write_text((CONFIG / "workstation.toml").read_text().replace("workers = 4", "workers = 2"))
+    with connect(file, gpu=True) as client:
+        workers = list(map(psutil.Process, client.run(os.getpid).values()))
+        assert dask.delayed(os.getpid)().compute() in [worker.pid for worker in workers]
+        assert listening_hosts([psutil.Process(), *workers]) == {"127.0.0.1"}
+        assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["3", "5"]
+        assert list(client.nthreads().values()) == [2, 2]
+    assert not alive(workers)
+    assert dask.delayed(os.getpid)().compute() == os.getpid()
+
+
+def test_more_workers_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(ArmillaryError, match="2 workers need a GPU each"):
+        worker_environments(2, gpu=True)
+    with (
+        pytest.raises(ArmillaryError, match="would share one GPU"),
+        connect(CONFIG / "slurm.toml", gpu=True),
+    ):
+        pass
+
+
+def test_a_scheduler_is_reached_by_address_or_file_and_left_running(cluster, tmp_path):
+    file = tmp_path / "scheduler.json"
+    file.write_text(json.dumps({"address": cluster.scheduler_address}))
+    for on in (cluster.scheduler_address, cluster.scheduler_address.removeprefix("tcp://"), file):
+        with connect(on) as client:
+            assert len(client.nthreads()) == 2
+
+
+def test_an_address_with_no_scheduler_is_named():
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
+        pytest.raises(ArmillaryError, match=f"Cannot reach the scheduler of --on {address}"),
+        connect(address),
+    ):
+        pass
+
+
+def test_a_task_that_kills_every_worker_suggests_memory():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        pytest.raises(ArmillaryError, match="want of memory"),
+        connect(1),
+    ):
+        dask.delayed(os._exit)(1).compute()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('kind = "slurm"', "workers is missing"),
+        ('kind = "sge"\nworkers = 2', "kind is 'sge'"),
+        ('kind = "pbs"\nworkers = 2\nwaltime = "1"', "waltime is not a setting. Did you mean wall"),
+        ('kind = "pbs"\nworkers = 2\nwalltime = "2h"', "walltime is '2h'"),
+        ('kind = "slurm"\nworkers = 2\nlogs = "a; touch b"', "logs is 'a; touch b'"),
+        ('kind = "local"\nworkers = 5000', "from 1 to 1,024"),
+        ("kind = slurm", "line 1"),
+    ],
+)
+def test_a_bad_cluster_file_is_refused_by_key(tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(ArmillaryError, match=message):
+        resolve(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize("on", ["0", "-2", "four", "absent.toml", "absent.json", __file__])
+def test_what_names_no_cluster_is_refused(on):
+    with pytest.raises(ArmillaryError, match="--on"):
+        resolve(on)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("slurm", ["#SBATCH -t 04:00:00", "--nworkers 8", "--lifetime 12960s"]),
+        ("slurm-gpu", ["#SBATCH --gres=gpu:1", "--nthreads 4", "--lifetime 6480s"]),
+        ("pbs", ["#PBS -l walltime=04:00:00", "#PBS -l select=1:ncpus=16", "--nworkers 8"]),
+    ],
+)
+def test_shipped_files_make_jobs_with_tls_that_start_in_any_folder(
+    tmp_path, monkeypatch, name, expected
+):
+    folder = tmp_path / "a folder; $(touch oops)"
+    (folder / "armillary-jobs").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    file = resolve(CONFIG / f"{name}.toml")
+    keywords = cluster_keywords(file) | {"interface": "lo", "python": "pwd; echo"}
+    with JobQueueCluster(**keywords) as queue:
+        script = queue.job_script()
+        assert queue.scheduler_address.startswith("tls://")
+    assert all(part in script for part in [*expected, "--tls-key"])
+    assert ("--nworkers" in script) == ("gpu" not in name)
+    printed = subprocess.check_output(["bash"], input=script, text=True, cwd=tmp_path)
+    assert printed.splitlines()[0] == str(folder)
+    assert not list(tmp_path.rglob("oops"))

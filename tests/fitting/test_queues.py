@@ -1,0 +1,84 @@
+"""A real SLURM on this machine, with all traffic on loopback."""
+
+import os
+import shutil
+import subprocess
+
+import dask
+import psutil
+import pytest
+
+from armillary import ArmillaryError
+from armillary.fitting.clusters import connect
+from processes import listening_hosts, private_slurm, until
+
+
+@pytest.fixture(scope="module")
+def slurm_conf(require, tmp_path_factory):
+    require(shutil.which("slurmctld") and os.geteuid() == 0, "SLURM and root")
+    with private_slurm(tmp_path_factory.mktemp("slurm")) as conf:
+        yield conf
+
+
+@pytest.fixture
+def slurm(slurm_conf, tmp_path, monkeypatch):
+    """Makes a cluster file for the private SLURM, with more `settings` and `options`."""
+    monkeypatch.setenv("SLURM_CONF", str(slurm_conf))
+    monkeypatch.chdir(tmp_path)
+
+    def file(settings="workers = 1", options=""):
+        path = tmp_path / "slurm.toml"
+        path.write_text(f"""
+            kind = "slurm"
+            poll = 0.3
+            {settings}
+            [options]
+            cores = 1
+            memory = "2 GB"
+            interface = "lo"
+            {options}
+        """)
+        return path
+
+    return file
+
+
+def jobs(state="pending,running"):
+    listed = subprocess.check_output(["squeue", "--noheader", "--format=%i", f"--states={state}"])
+    return listed.decode().split()
+
+
+def test_jobs_speak_tls_on_loopback_are_replaced_and_are_cancelled(slurm):
+    with connect(slurm("workers = 2")) as client:
+        client.wait_for_workers(2)
+        assert all(address.startswith("tls://127.0.0.1:") for address in client.nthreads())
+        workers = list(map(psutil.Process, client.run(os.getpid).values()))
+        nannies = [worker.parent() for worker in workers]
+        assert listening_hosts([psutil.Process(), *workers, *nannies]) == {"127.0.0.1"}
+        first = jobs()
+        assert dask.delayed(os.getenv)("SLURM_JOB_ID").compute() in first
+
+        subprocess.run(["scancel", first[0]], check=True)
+        until(lambda: len(set(jobs("running")) - {first[0]}) == 2 == len(client.nthreads()))
+    assert not jobs()
+
+
+def test_jobs_that_die_at_once_end_the_wait_and_name_their_logs(slurm):
+    with (
+        pytest.raises(ArmillaryError, match=r"ended before their workers .* in .*armillary-jobs"),
+        connect(slurm(options='job_script_prologue = ["exit 1"]')),
+    ):
+        pass
+    assert not jobs()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ('queue = "absent"', "(?i)refused the jobs.*partition"),
+        ("corse = 2", "options are wrong.*corse"),
+    ],
+)
+def test_wrong_options_are_named(slurm, options, message):
+    with pytest.raises(ArmillaryError, match=message), connect(slurm(options=options)):
+        pass
