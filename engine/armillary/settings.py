@@ -33,13 +33,23 @@ def read(path: Path) -> dict[str, Any]:
 def validate(kind: type[Settings], table: dict[str, Any], path: Path, *place: str) -> Settings:
     """Make a `kind` of the table that lies under the keys `place` in the file `path`."""
     try:
-        return TypeAdapter(kind).validate_python(table, extra="forbid")
+        made = TypeAdapter(kind).validate_python(table, extra="forbid")
     except ValidationError as error:
         faults = []
         for fault in error.errors():
-            keys = [key.replace("_", "-") for key in map(str, fault["loc"][:1])]
+            keys = map(key_of, fault["loc"][:1])
             faults.append(f"{path}: {'.'.join([*place, *keys])} {_explain(fault, kind)}")
         raise ArmillaryError("\n".join(dict.fromkeys(faults))) from None
+    for name, value in table.items():
+        if isinstance(value, bool) and not isinstance(getattr(made, name), bool):
+            key = ".".join([*place, key_of(name)])
+            raise ArmillaryError(f"{path}: {key} is {value}. It should be a number.")
+    return made
+
+
+def key_of(name: object) -> str:
+    """A field's name as people write it."""
+    return str(name).replace("_", "-")
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -52,8 +62,5 @@ def _explain(fault: Any, kind: Any) -> str:
         return "is missing."
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         names = [field.name for field in fields(kind)] if is_dataclass(kind) else kind.model_fields
-        known = [name.replace("_", "-") for name in names]
-        return f"is not a setting. {suggest(fault['loc'][0], known)}"
-    if fault["type"] == "value_error":
-        return f"is wrong. {fault['ctx']['error']}"
+        return f"is not a setting. {suggest(key_of(fault['loc'][0]), [*map(key_of, names)])}"
     return f"is {fault['input']!r:.80}. {fault['msg']}."

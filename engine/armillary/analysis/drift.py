@@ -51,6 +51,10 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
     n_nodes = _shared_map(reference, placed).sizes["node"]
     score = "log_density" if "log_density" in placed.attrs["results"] else "distance"
     before, after = _tally(reference, score, n_nodes), _tally(placed.isel(row=rows), score, n_nodes)
+    if not before.spread:
+        raise ArmillaryError(
+            f"All rows of {source_name(reference)} have one score. Choose a larger reference."
+        )
     seen, by_chance = _variation(before.shares, after.shares), _chance_variation(before, after)
     change = (after.shares - before.shares)[1:]
     return {

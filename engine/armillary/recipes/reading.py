@@ -11,7 +11,7 @@ from armillary.errors import ArmillaryError
 from armillary.fitting import cluster_files
 from armillary.steps import STEPS
 from armillary.steps.provenance import fingerprint
-from armillary.steps.step import Writer
+from armillary.steps.step import OptionError, Writer
 
 COMMANDS = {step.command: step for step in STEPS if issubclass(step, Writer)}
 MOST_STEPS = 1_000
@@ -41,14 +41,15 @@ def read_recipe(
     for name, table in tables.items():
         try:
             step = _step(table, path, name).with_paths(lambda file: _within(base, file))
-            steps[name] = replace(step, on=on or _cluster(step.on or recipe.on, path.parent))
+            key = f"steps.{name}.on" if step.on else "on"
+            steps[name] = replace(step, on=on or _cluster(step.on or recipe.on, path, key))
         except ArmillaryError as error:
             faults.append(str(error))
     faults = faults or [f"{path}: {fault}" for fault in _loose_ends(steps)]
     if faults:
-        raise ArmillaryError("\n".join(faults))
-    for cluster in {step.on for step in steps.values() if step.on}:
-        cluster_files.resolve(cluster)
+        raise ArmillaryError("\n".join(dict.fromkeys(faults)))
+    if on:
+        cluster_files.resolve(on)
     return steps
 
 
@@ -99,6 +100,8 @@ def _step(table: dict[str, Any], path: Path, name: str) -> Writer:
         raise ArmillaryError(f"{place}.dry-run has no use in a recipe. Use `run --dry-run`.")
     try:
         step.check()
+    except OptionError as error:
+        raise ArmillaryError(f"{place}.{settings.key_of(error.name)} {error.fault}") from None
     except ArmillaryError as error:
         raise ArmillaryError(f"{place}: {error}") from None
     return step
@@ -112,9 +115,16 @@ def _within(folder: Path, file: str) -> str:
     return file if "://" in file else str(folder / Path(file).expanduser())
 
 
-def _cluster(on: str | None, folder: Path) -> str | None:
+def _cluster(on: str | None, recipe: Path, key: str) -> str | None:
     """A cluster's file lies relative to the recipe; a number or an address is not a file."""
-    return _within(folder, on) if on and on.lower().endswith((".toml", ".json")) else on
+    if not on:
+        return None
+    where = _within(recipe.parent, on) if on.lower().endswith((".toml", ".json")) else on
+    try:
+        cluster_files.resolve(where)
+    except ArmillaryError as error:
+        raise ArmillaryError(f"{recipe}: {key}: {error}") from None
+    return where
 
 
 def _loose_ends(steps: dict[str, Writer]) -> list[str]:
@@ -124,7 +134,7 @@ def _loose_ends(steps: dict[str, Writer]) -> list[str]:
         if (first := writers.setdefault(Path(step.output).resolve(), name)) != name:
             faults.append(f"steps.{name}.output is also the output of steps.{first}.")
         for key, source in step.keyed_inputs():
-            place = f"steps.{name}.{key.replace('_', '-')}"
+            place = f"steps.{name}.{settings.key_of(key)}"
             makers = [other for other in names if feeds(steps[other].output, source)]
             if late := set(makers) - set(names[:position]):
                 faults.append(

@@ -7,6 +7,7 @@ from typing import Any
 
 from armillary.catalogue.output import recover, replacing
 from armillary.errors import ArmillaryError, preview
+from armillary.settings import key_of
 from armillary.steps.provenance import fingerprint, record_of
 from armillary.steps.step import Writer
 
@@ -46,9 +47,9 @@ def staleness(step: Writer) -> str | None:
     now = record_of(step)
     if before["command"] != now["command"]:
         return f"its command was {before['command']}"
-    for part, noun in (("settings", "setting"), ("inputs", "input")):
+    for part, noun in (("settings", "a setting"), ("inputs", "an input")):
         old, new = before[part], now[part]
-        if changed := [key.replace("_", "-") for key in old | new if old.get(key) != new.get(key)]:
+        if changed := [key_of(key) for key in old | new if old.get(key) != new.get(key)]:
             return f"{noun} changed: {preview(changed)}"
     return None if before["code"] == now["code"] else f"the code was {before['code']}"
 

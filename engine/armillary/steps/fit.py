@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import armillary
-from armillary.errors import ArmillaryError
 from armillary.steps.groups import ReadsMeasurements, ReadsTables
-from armillary.steps.step import Writer, argument, flag, option
+from armillary.steps.step import OptionError, Writer, argument, option
 from armillary.steps.text import as_text
 
 
@@ -90,7 +89,7 @@ class FitMap(Fit):
         shapes = {}
         for name, text in self.keywords(*names).items():
             if not (match := re.fullmatch(r"\s*(\d+)\s*(?:[xX×]\s*(\d+)\s*)?", text)):
-                raise ArmillaryError(f"{flag(name)} {text} is not rows by columns, as in 32x32.")
+                raise OptionError(name, f"is {text!r}. Give rows by columns, as in 32x32.")
             shapes[name] = tuple(map(int, match.groups())) if match[2] else int(match[1])
         return shapes | self.keywords(n_nodes="nodes")
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from armillary.steps.step import Step, option
+from armillary.errors import ArmillaryError
+from armillary.steps.step import OptionError, Step, flag, option
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -63,8 +64,11 @@ class ReadsMeasurements(Step):
         from armillary.catalogue.features.options import FeatureOptions
 
         super().check()
-        for name in self.conventions:
-            FeatureOptions(**self.conventions).rules(name)
+        for name, rules in self.conventions.items():
+            try:
+                FeatureOptions(**{name: rules}).rules(name)
+            except ArmillaryError as error:
+                raise OptionError(name, str(error).removeprefix(f"{flag(name)} ")) from None
 
 
 def own_options(group: type[Step]) -> list[str]:

@@ -17,6 +17,14 @@ from armillary.errors import ArmillaryError
 Role = Literal["setting", "input", "output", "manner"]
 
 
+class OptionError(ArmillaryError):
+    """A fault of one option, which a recipe can name by its key."""
+
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(f"{flag(name)} {fault}")
+        self.name, self.fault = name, fault
+
+
 class Option(NamedTuple):
     help: str
     metavar: str | None
@@ -71,7 +79,7 @@ class Step(ABC):
         for name, spec in self.options().items():
             value = getattr(self, name)
             if None not in (spec.least, value) and not value >= spec.least:
-                raise ArmillaryError(f"{flag(name)} is {value}. It must be {spec.least} or more.")
+                raise OptionError(name, f"is {value}. It must be {spec.least} or more.")
 
     def run(self, workers: "Workers") -> str:
         """Fail early if possible; only then start the workers, and act."""
@@ -145,7 +153,7 @@ class Writer(Step):
     def check(self) -> None:
         super().check()
         if not (self.output or self.only_prints):
-            raise ArmillaryError(f"{self.command} needs somewhere to write: give --output.")
+            raise OptionError("output", "is missing. Say where to write.")
 
     @contextmanager
     def claim(self) -> Iterator[None]:

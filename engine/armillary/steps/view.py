@@ -2,13 +2,21 @@
 
 from dataclasses import dataclass
 
+from armillary.steps.groups import own_options
 from armillary.steps.step import Step, Writer, argument, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shows(Step):
-    placed: str = argument("A projection.", metavar="PROJECTION")
+    placed: str = argument("A projection, or a catalogue with --embedding.", metavar="PROJECTION")
     color: str | None = option("A column or expression to colour by.", metavar="X")
+    embedding: list[str] | None = option(
+        "A layout made elsewhere: 2 or 3 columns, a matrix column, or a table file.", metavar="X"
+    )
+    features: list[str] | None = option("The columns to profile and tour.", metavar="X")
+    missing: list[str] | None = option(
+        "A value that means not observed.", metavar="[COLUMNS=]VALUE"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +35,8 @@ class Explore(Shows, Serves):
     def act(self) -> str:
         from armillary.views.explorer import explore
 
-        options = self.keywords("color", "port", "address")
-        explore(self.placed, browser=not self.no_browser, **options)
+        options = self.keywords(*own_options(Shows), "port", "address")
+        explore(browser=not self.no_browser, **options)
         return ""
 
 
@@ -41,5 +49,5 @@ class Report(Shows, Writer):
     def act(self) -> str:
         from armillary.views.report import report
 
-        report(self.placed, self.output, **self.keywords("color", "overwrite"))
+        report(output=self.output, **self.keywords(*own_options(Shows), "overwrite"))
         return f"Wrote {self.output}"

@@ -1,0 +1,158 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from astropy.io import fits
+
+import armillary as arm
+from armillary.catalogue.output import locked
+from armillary.steps import provenance
+from command_line import refusal, type_in
+from processes import ROOT
+
+RECIPE = """
+[steps.sky]
+command = "ingest"
+sources = "sky.csv"
+output = "sky.zarr"
+
+[steps.map]
+command = "fit som"
+catalogue = "sky.zarr"
+features = ["a", "b"]
+grid = "3x4"
+output = "map.zarr"
+
+[steps.placed]
+command = "project"
+model = "map.zarr"
+catalogue = "sky.zarr"
+output = "placed.zarr"
+
+[steps.table]
+command = "export"
+source = "placed.zarr"
+output = "placed.csv"
+"""
+
+
+def write_sky(path, seed=0):
+    rows = np.random.default_rng(seed).normal(size=(300, 2))
+    np.savetxt(path, rows, delimiter=",", header="a,b", comments="")
+
+
+def steps_run(line="run recipe.toml", status=0):
+    return re.findall(r"(\w+): running", type_in(line, status).err)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, in which the recipe has run once."""
+    monkeypatch.chdir(tmp_path)
+    write_sky("sky.csv")
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    assert steps_run() == ["sky", "map", "placed", "table"]
+    return tmp_path
+
+
+def test_only_what_changed_runs_again(folder, monkeypatch):
+    assert steps_run() == []
+    (folder / "placed.csv").unlink()
+    assert steps_run() == ["table"]
+    assert steps_run("run recipe.toml --set map.seed=1") == ["map", "placed", "table"]
+    assert steps_run("run recipe.toml --set map.seed=1 --on 2") == []
+    write_sky("sky.csv", seed=1)
+    assert steps_run() == ["sky", "map", "placed", "table"]
+    monkeypatch.setattr(provenance, "code_version", lambda: "9.9")
+    assert steps_run() == ["sky", "map", "placed", "table"]
+
+
+def test_a_moved_folder_is_still_up_to_date(folder, tmp_path_factory):
+    moved = shutil.copytree(folder, tmp_path_factory.mktemp("moved") / "survey")
+    assert steps_run(f"run {moved}/recipe.toml") == []
+
+
+def test_a_dry_run_says_which_and_why_and_changes_nothing(folder):
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    assert type_in("run recipe.toml --dry-run --set map.grid=5x5").out.splitlines() == [
+        "sky: up to date",
+        "map: a setting changed: grid",
+        "placed: it follows map",
+        "table: it follows placed",
+    ]
+    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+
+
+def test_outputs_record_how_they_were_made(folder):
+    made = arm.open("map.zarr").attrs["provenance"]["step"]
+    assert made["command"] == "fit som"
+    assert made["settings"] == {"features": ["a", "b"], "grid": "3x4", "seed": 0}
+    assert made["inputs"] == {"catalogue": [arm.open("sky.zarr").attrs["id"]]}
+    assert made["code"].startswith(arm.__version__)
+    table = json.loads((folder / "placed.csv.provenance.json").read_text())
+    assert table["inputs"] == {"source": [arm.open("placed.zarr").attrs["id"]]}
+
+
+def test_an_output_that_someone_has_edited_is_kept(folder):
+    (folder / "placed.csv").write_text("my notes")
+    assert "steps.table.output" in refusal("run recipe.toml --set map.seed=1")
+    assert (folder / "placed.csv").read_text() == "my notes"
+    assert arm.load("map.zarr").random_state == 0
+    assert steps_run("run recipe.toml --overwrite") == ["table"]
+
+
+def test_a_failed_step_ends_the_run_and_leaves_its_old_output(folder):
+    before = arm.open("map.zarr").attrs["id"]
+    said = refusal("run recipe.toml --set map.features=absent")
+    assert re.search(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d map: failed", said, re.MULTILINE)
+    assert "placed:" not in said
+    assert arm.open("map.zarr").attrs["id"] == before
+    assert steps_run() == []
+
+
+def test_a_second_run_of_a_recipe_is_refused(folder):
+    with locked("placed.csv", "recipe"):
+        assert "Another run" in refusal("run recipe.toml --set map.seed=1")
+    assert steps_run() == []
+
+
+def test_goods_maps_a_deep_survey_onto_a_sphere(tmp_path):
+    type_in(f"run {ROOT}/pipelines/goods.toml --folder {tmp_path}")
+    pps = arm.load(tmp_path / "goods/map.zarr")
+    assert (pps.nodes_.shape, pps.latent_.shape) == ((1024, 21), (1024, 3))
+    table = fits.getdata(tmp_path / "goods/placed.fits")
+    assert len(table) == 28_405
+    _, group = np.unique(table["group"], return_inverse=True)
+    counts = np.zeros((1024, 4))
+    np.add.at(counts, (table["node"], group), 1)
+    assert counts.max(axis=1).sum() / len(table) > 0.85  # the largest group alone has about half
+    assert (tmp_path / "goods/report.html").stat().st_size
+
+
+def test_reprocess_places_only_new_rows_and_stops_at_drift(tmp_path):
+    run, home = f"run {ROOT}/pipelines/reprocess.toml --folder {tmp_path}", tmp_path / "reprocess"
+    type_in(run)
+    assert steps_run(run) == []
+    first, refitted = arm.load(home / "map.zarr"), arm.load(home / "refitted.zarr")
+    for before, after in zip(first.nodes_.T, refitted.nodes_.T, strict=True):
+        assert np.corrcoef(before, after)[0, 1] > 0.9  # node by node, so the map has not turned
+
+    arm.export(arm.simulate(rows=5_000, seed=2), home / "incoming/night-002.parquet")
+    log = type_in(run).err
+    assert "map: up to date" in log
+    assert "Placed 5,000 rows" in log
+    placed, whole = arm.open(home / "placed.zarr"), first.project(arm.open(home / "catalogue.zarr"))
+    np.testing.assert_array_equal(placed["node"], whole["node"])
+    np.testing.assert_array_equal(placed["id"], whole["id"])
+    assert json.loads((home / "drift.json").read_text())["rows"] == 5_000
+
+    bright = "mag_I < 23"
+    night = arm.simulate(rows=20_000, seed=3)
+    arm.export(night, home / "incoming/night-003.parquet", where=bright, missing=99)
+    assert steps_run(run, status=3) == ["catalogue", "placed", "drift"]
+    assert json.loads((home / "drift.json").read_text())["occupancy_shift"] > 0.5
+    assert pq.read_metadata(home / "placed.parquet").num_rows == 25_000
+    assert steps_run(run, status=3) == ["drift"]
