@@ -56,15 +56,14 @@ def recover(path: PathLike) -> None:
 
 
 @contextmanager
-def _claimed(path: PathLike) -> Iterator[tuple[Path, Path]]:
-    """Hold the output and an empty work folder. The system frees the lock of a run that dies."""
+def locked(path: PathLike, purpose: str) -> Iterator[Path]:
+    """Hold an output against other runs. The system frees the lock of a run that dies."""
     if "://" in str(path):
         raise ArmillaryError(f"Cannot write {path}: outputs go to a local or mounted disk.")
     target = Path(path).expanduser().resolve()
     if target.suffix == ".partial":
         raise ArmillaryError(f"Cannot write {path}: names ending in .partial are for checkpoints.")
-    work = _work_folder(target)
-    lock = FileLock(work.with_suffix(".lock"), blocking=False)
+    lock = FileLock(target.parent / f".{target.name}.{purpose}.lock", blocking=False)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -75,18 +74,26 @@ def _claimed(path: PathLike) -> Iterator[tuple[Path, Path]]:
     except OSError as error:
         raise ArmillaryError(f"Cannot write {path}: {error.strerror}.") from error
     try:
-        _settle(target, work)
-        work.mkdir()
-        yield target, work
-    except OSError as error:
-        raise ArmillaryError(f"Cannot write {path}: {error}. Nothing was changed.") from error
+        yield target
     finally:
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
+@contextmanager
+def _claimed(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """Hold the output and an empty work folder."""
+    with locked(path, "writing") as target:
+        work = _work_folder(target)
         try:
             _settle(target, work)
+            work.mkdir()
+            yield target, work
+        except OSError as error:
+            raise ArmillaryError(f"Cannot write {path}: {error}. Nothing was changed.") from error
         finally:
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
-            lock.release()
+            _settle(target, work)
 
 
 def _work_folder(target: Path) -> Path:

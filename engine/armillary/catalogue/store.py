@@ -1,5 +1,6 @@
 """Catalogues, models and projections as Zarr stores."""
 
+import json
 import sys
 from datetime import UTC, datetime
 from functools import partial
@@ -43,9 +44,13 @@ def stamped(dataset: xr.Dataset, kind: str) -> xr.Dataset:
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "python": sys.version.split()[0],
     }
+    if step := dask.config.get("armillary.step", None):
+        made["step"] = json.loads(step)
     earlier = dataset.attrs.get("provenance") or {}
-    stamp = {"kind": kind, "format_version": FORMAT_VERSION, "id": uuid4().hex}
-    stamp["provenance"] = (earlier if isinstance(earlier, dict) else {"notes": earlier}) | made
+    earlier = dict(earlier) if isinstance(earlier, dict) else {"notes": earlier}
+    earlier.pop("step", None)
+    stamp: dict[str, Any] = {"kind": kind, "format_version": FORMAT_VERSION, "id": uuid4().hex}
+    stamp["provenance"] = earlier | made
     fresh = dataset.copy()
     # Only an append may vouch for the rows of an earlier store.
     fresh.attrs = {key: value for key, value in dataset.attrs.items() if key != "grew_from"} | stamp
