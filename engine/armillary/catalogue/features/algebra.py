@@ -21,6 +21,9 @@ class Measured(NamedTuple):
         return np.sqrt(sum(np.square(shift, dtype=np.float64) for shift in self.noise.values()))
 
 
+Lookup = Callable[[str], Measured]
+
+
 class Operation(NamedTuple):
     function: Callable[..., Any]
     slopes: tuple[Callable[..., Any], ...]  # the derivative in each operand
@@ -72,13 +75,23 @@ OPERATIONS = {
 }
 
 
-def calculate(node: Node, lookup: Callable[[str], Measured]) -> Measured:
+def calculate(node: Node, lookup: Lookup) -> Measured:
     """The value of a tree, given each column by name. A lone column keeps its type."""
     if isinstance(node, Column):
         return lookup(node.name)
     if isinstance(node, Call):
         return operate(node.operator, *(calculate(part, lookup) for part in node.operands))
     return Measured(node)
+
+
+def plain_values(node: Node, lookup: Lookup) -> Any:
+    """The value of a tree, with NaN for whatever is not a finite measurement."""
+    values, _, limits, unknown = calculate(node, lookup)
+    if values.dtype.kind not in "fiub":
+        return values
+    infinite = np.isinf(values) if values.dtype.kind == "f" else None
+    blank = either(unknown, infinite, None if limits is None else limits != 0)
+    return values if blank is None else np.where(blank, np.nan, values)
 
 
 @np.errstate(all="ignore")

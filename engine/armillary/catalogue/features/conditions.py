@@ -1,14 +1,13 @@
 """Which rows a condition selects. As in SQL, a test of an unknown value selects nothing."""
 
 import operator
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.features.algebra import Measured, calculate, either, operate
+from armillary.catalogue.features.algebra import Lookup, Measured, calculate, either, operate
 from armillary.catalogue.features.expression import Call, Node, is_condition
 
 # In this order, "and" is a minimum, "or" a maximum and "not" a negation.
@@ -22,8 +21,6 @@ COMPARE = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-
-Lookup = Callable[[str], Measured]
 
 
 def holds(condition: Node, lookup: Lookup) -> NDArray[np.bool_]:

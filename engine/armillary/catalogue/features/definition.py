@@ -1,10 +1,16 @@
 """What a model remembers of its features, so that it can read them from any catalogue."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from armillary.catalogue.features.expression import Column, Node, from_json, names_of, to_json
+
+# Each transform, and what undoes it.
+INVERSES = {"asinh": np.sinh, "log": np.exp, "log10": lambda x: 10.0**x, "log1p": np.expm1}
 
 
 class Source(NamedTuple):
@@ -53,7 +59,8 @@ class Features:
     condition: Node | None = None
     weights: Node | None = None
     array_width: int | None = None  # if fitted on an array, whose columns go by position
-    catalogue_id: str | None = None
+    frame_columns: tuple[str, ...] | None = None  # if fitted on a frame, all its columns
+    origin: str | None = field(default=None, compare=False)  # identifies the lazy arrays of the fit
 
     def __len__(self) -> int:
         return len(self.items)
@@ -69,6 +76,19 @@ class Features:
         return [self.sources[name] for name in names]
 
     @property
+    def selectors(self) -> list[str]:
+        """The columns of the condition and of the weights."""
+        return list(dict.fromkeys([*names_of(self.condition), *names_of(self.weights)]))
+
+    @property
+    def n_features_in(self) -> int:
+        return self.array_width or len(self.frame_columns or self.items)
+
+    @property
+    def feature_names_in(self) -> list[str] | None:
+        return None if self.array_width else list(self.frame_columns or self.names)
+
+    @property
     def units(self) -> list[str]:
         return [
             "" if feature.transform not in ("", "none") else self._unit(feature.tree)
@@ -82,6 +102,31 @@ class Features:
     @property
     def has_limits(self) -> bool:
         return any(source.has_limits for source in self.inputs)
+
+    def under(self, transform: str) -> list[int]:
+        return [index for index, item in enumerate(self.items) if item.transform == transform]
+
+    def without(self, transform: str) -> Self:
+        if not self.under(transform):
+            return self
+        items = (Feature(i.name, i.tree) if i.transform == transform else i for i in self.items)
+        return replace(self, items=tuple(items))
+
+    def unconditional(self) -> Self:
+        return self if self.condition is None else replace(self, where=None, condition=None)
+
+    def with_sources(self, changed: Iterable[Source]) -> Self:
+        return replace(self, sources=self.sources | {source.name: source for source in changed})
+
+    @np.errstate(all="ignore")
+    def untransform(self, values: Any) -> Any:
+        """(..., feature) values as they were before their transforms."""
+        for transform, inverse in INVERSES.items():
+            if places := self.under(transform):
+                softening = np.array([item.softening for item in self.items])
+                chosen = np.isin(np.arange(len(self)), places)
+                values = np.where(chosen, inverse(values) * softening, values)
+        return values
 
     def _unit(self, tree: Any) -> str:
         if isinstance(tree, Column):
@@ -99,7 +144,8 @@ class Features:
             "where": self.where,
             **{name: None if tree is None else to_json(tree) for name, tree in trees.items()},
             "array_width": self.array_width,
-            "catalogue_id": self.catalogue_id,
+            "frame_columns": self.frame_columns and list(self.frame_columns),
+            "origin": self.origin,
         }
 
     @classmethod
@@ -116,7 +162,8 @@ class Features:
             from_json(stored["condition"]),
             from_json(stored["weights"]),
             stored["array_width"],
-            stored["catalogue_id"],
+            stored["frame_columns"] and tuple(stored["frame_columns"]),
+            stored["origin"],
         )
 
 

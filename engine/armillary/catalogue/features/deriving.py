@@ -44,8 +44,9 @@ class Deriver:
     def derive(self, sources: Block, invalid: NDArray[np.int64] | None = None) -> Block:
         """Adds to `invalid` each feature's count of values that it could not be computed from."""
         sources = Block(sources.values, self._errors(sources), sources.limits, sources.weights)
-        if self.changes_nothing:
-            return sources
+        return _tidied(sources if self.changes_nothing else self._computed(sources, invalid))
+
+    def _computed(self, sources: Block, invalid: NDArray[np.int64] | None) -> Block:
         shape = (len(sources), self.width)
         features = Block(
             np.empty(shape, np.float64, "F"),
@@ -91,6 +92,16 @@ class Deriver:
         slope = slope_at(values) / softening if part.noise else None
         noise = {name: shift * slope for name, shift in part.noise.items()}
         return part._replace(values=function(values), noise=noise)
+
+
+def _tidied(block: Block) -> Block:
+    """A value of unbounded error is missing, and a missing one has neither error nor limit."""
+    values, errors, limits = block.values, block.errors, block.limits
+    if errors is not None and not (bounded := errors < np.inf).all():
+        values, errors = np.where(bounded, values, np.nan), np.where(bounded, errors, 0)
+    if limits is not None:
+        limits = limits * (values == values)
+    return Block(values, errors, limits, block.weights)
 
 
 def _columns(block: Block, index: Any, name: str) -> Measured:

@@ -65,7 +65,7 @@ def parse(text: str) -> Node:
     return _Parser(text).whole()
 
 
-def columns_of(node: Node) -> Iterator[Column]:
+def columns_of(node: Node | None) -> Iterator[Column]:
     if isinstance(node, Column):
         yield node
     elif isinstance(node, Call):
@@ -73,8 +73,16 @@ def columns_of(node: Node) -> Iterator[Column]:
             yield from columns_of(operand)
 
 
-def names_of(node: Node) -> list[str]:
+def names_of(node: Node | None) -> list[str]:
+    if isinstance(node, Column):
+        return [node.name]
     return list(dict.fromkeys(column.name for column in columns_of(node)))
+
+
+def numbers_of(node: Node | None) -> list[float]:
+    if isinstance(node, Call):
+        return [number for operand in node.operands for number in numbers_of(operand)]
+    return [node] if isinstance(node, int | float) else []
 
 
 def substitute(node: Node, replacement: Callable[[Column], Node]) -> Node:

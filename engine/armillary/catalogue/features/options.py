@@ -37,16 +37,7 @@ class FeatureOptions:
 
     def rules(self, option: str) -> list["Rule"]:
         """One option's rules, in order."""
-        given = getattr(self, option)
-        if isinstance(given, Mapping):
-            if option == "limit":
-                return [
-                    _limit_rule(f"{key}{''.join(map(str, listed(given[key])))}") for key in given
-                ]
-            return [Rule(option, str(key), str(one)) for key in given for one in listed(given[key])]
-        if option == "limit":
-            return [_limit_rule(str(text)) for text in listed(given)]
-        return [_rule(option, str(text)) for text in listed(given)]
+        return parse_rules(option, getattr(self, option))
 
 
 class Rule(NamedTuple):
@@ -66,6 +57,17 @@ class Rule(NamedTuple):
     @property
     def is_none(self) -> bool:
         return self.value.lower() == NONE
+
+
+def parse_rules(option: str, given: Any) -> list[Rule]:
+    if given is None:
+        return []
+    if not isinstance(given, Mapping):
+        texts = map(str, listed(given))
+        return [_limit_rule(text) if option == "limit" else _rule(option, text) for text in texts]
+    if option == "limit":
+        return [_limit_rule(f"{key}{''.join(map(str, listed(given[key])))}") for key in given]
+    return [Rule(option, str(key), str(one)) for key in given for one in listed(given[key])]
 
 
 def listed(given: Any) -> list[Any]:

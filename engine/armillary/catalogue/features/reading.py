@@ -1,8 +1,9 @@
 """Reads source columns from the raw arrays of a block: codes, errors and limits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import flags
-from armillary.catalogue.features.algebra import Measured, either
+from armillary.catalogue.features.algebra import Lookup, Measured, either
 from armillary.catalogue.features.definition import Source
+from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.schema import Schema
 from armillary.errors import ArmillaryError
 
@@ -58,6 +60,12 @@ class Group(NamedTuple):
     flag: Place | None
     limit: Place | float | None
 
+    def only_copies(self, schema: Schema) -> bool:
+        """Whether these are all the columns of a matrix, as they are."""
+        whole, source = slice(0, len(schema.members[self.values.variable])), self.source
+        plain = self.error is None and not (source.missing or source.undetected or source.flag)
+        return plain and isinstance(self.values.columns, slice) and self.values.columns == whole
+
 
 class Reader:
     """Reads some sources as the columns of a Block, in which an unusable error is NaN.
@@ -77,13 +85,14 @@ class Reader:
         places = [part for group in self.groups for part in group if isinstance(part, Place)]
         self.variables = list(dict.fromkeys(place.variable for place in places))
         types = {
-            schema.variables[part.variable].data.dtype
+            type_of(schema.variables[part.variable].data)
             for group in self.groups
             for part in (group.values, group.error, group.limit)
             if isinstance(part, Place)
         }
         narrow = all(np.can_cast(dtype, np.float32) for dtype in types)
         self.dtype = np.float32 if narrow else np.float64
+        self.only_copies = self.is_one_piece and self.groups[0].only_copies(schema)
 
     def read(self, arrays: Arrays) -> Block:
         if self.is_one_piece:
@@ -123,7 +132,7 @@ class Reader:
         if group.error is not None:
             errors = np.broadcast_to(self._numbers(group.error, arrays), values.shape)
             errors = 1 / np.sqrt(errors) if source.is_ivar else errors
-            values = _blanked(values, errors == np.inf)
+            values = _blanked(values, errors == np.inf)  # no information
             if isinstance(group.error, Place):
                 errors = _blanked(errors, errors <= 0)
         if source.undetected or group.flag:
@@ -170,7 +179,7 @@ class Lookups:
         self.readers = {source.name: Reader([source], schema, known) for source in sources}
         self.variables = [name for reader in self.readers.values() for name in reader.variables]
 
-    def on(self, arrays: Arrays) -> Callable[[str], Measured]:
+    def on(self, arrays: Arrays) -> Lookup:
         return cache(partial(self._measured, arrays))
 
     def _measured(self, arrays: Arrays, name: str) -> Measured:
@@ -185,6 +194,12 @@ def arrays_of(variables: Iterable[str], schema: Schema) -> dict[str, Any]:
         if nulls is not None:
             arrays[_nulls_key(name)] = nulls
     return arrays
+
+
+def fingerprint(arrays: Arrays) -> str | None:
+    """Identifies lazy arrays, by the names that Dask derives from their making."""
+    names = [getattr(array, "name", None) for array in arrays.values()]
+    return sha256(repr(sorted(map(str, names))).encode()).hexdigest()[:32] if all(names) else None
 
 
 def _group(sources: Sequence[Source], schema: Schema, known: Mapping[str, Source]) -> list[Group]:

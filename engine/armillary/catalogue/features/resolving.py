@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from armillary.catalogue.features.definition import Feature, Features, Source
+from armillary.catalogue.features.definition import INVERSES, Feature, Features, Source
 from armillary.catalogue.features.expression import Column, Node, is_condition, names_of
 from armillary.catalogue.features.options import EVERY, NONE, FeatureOptions, Rule, listed
 from armillary.catalogue.features.rules import (
@@ -16,7 +16,7 @@ from armillary.catalogue.features.rules import (
 from armillary.catalogue.features.schema import Schema, glob_matcher, is_glob
 from armillary.errors import ArmillaryError, preview
 
-TRANSFORMS = ("asinh", "log", "log10", "log1p", NONE)
+TRANSFORMS = (*INVERSES, NONE)
 # What a catalogue records of these is a fact about its columns, whichever features are chosen.
 FACTS = ("missing", "undetected", "limit_flags", "limit")
 
@@ -25,8 +25,10 @@ def recorded_options(
     recorded: Mapping[str, Any] | None, schema: Schema, *, facts_only: bool
 ) -> FeatureOptions:
     """A catalogue's own options, less those about columns that have since been dropped."""
+    if not recorded:
+        return FeatureOptions()
     names = FACTS if facts_only else [field.name for field in fields(FeatureOptions)]
-    options = FeatureOptions(**{k: v for k, v in (recorded or {}).items() if k in names})
+    options = FeatureOptions(**{k: v for k, v in recorded.items() if k in names})
     kept: dict[str, Any] = {
         option: [rule.text for rule in options.rules(option) if schema.matches(rule.pattern)]
         for option in (*FACTS, "errors", "ivar", "error_floor", "transforms")
@@ -37,18 +39,16 @@ def recorded_options(
 def resolve(
     options: FeatureOptions,
     schema: Schema,
-    *,
     recorded: Mapping[str, Any] | None = None,
     default: Sequence[str] = (),
-    implied: Sequence[Rule] = (),
 ) -> Features:
     """Without `options.features`, use those `recorded` by the catalogue, or else `default`."""
     wanted = listed(options.features)
     base = recorded_options(recorded, schema, facts_only=bool(wanted))
-    rules = [*implied, *rules_of(base, options)]
+    rules = rules_of(base, options)
     where, weighted_by = options.where or base.where, options.weights or base.weights
     condition = schema.condition(where) if where else None
-    weights = _number(weighted_by, schema) if weighted_by else None
+    weights = quantity(weighted_by, schema) if weighted_by else None
 
     skipped = partners_of(rules, schema) | (
         {weights.name} if isinstance(weights, Column) else set()
@@ -72,16 +72,14 @@ def resolve(
     others = [name for tree in (condition, weights) if tree for name in names_of(tree)]
     sources = apply_rules(new_sources([*measured, *others], schema), rules, schema, set(measured))
     items = _transformed(trees, base.rules("transforms"), options.rules("transforms"), schema)
-    features = Features(items, sources, where, condition, weights)
-    _check_used(options, features)
-    return features
+    return Features(items, sources, where, condition, weights)
 
 
 def new_sources(names: Sequence[str], schema: Schema) -> dict[str, Source]:
     return {name: Source(name, schema.variable(name).unit) for name in names}
 
 
-def _number(text: str, schema: Schema) -> Node:
+def quantity(text: str, schema: Schema) -> Node:
     tree = schema.tree(text)
     if is_condition(tree) or not names_of(tree):
         raise ArmillaryError(
@@ -106,10 +104,10 @@ def _select(text: str, schema: Schema, skipped: set[str]) -> list[tuple[str, Nod
             raise ArmillaryError(f"--features {text!r} matches only errors, flags or weights.")
     if names:
         return [(name, Column(name)) for name in names]
-    if text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text:
-        if not _is_expression(text, schema):
-            schema.lacks([text])
-    tree = _number(text, schema)
+    looks_like_glob = text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text
+    if looks_like_glob and not _is_expression(text, schema):
+        schema.lacks([text])
+    tree = quantity(text, schema)
     return [(tree.name if isinstance(tree, Column) else text, tree)]
 
 
@@ -156,7 +154,7 @@ def _transformed(
     return tuple(Feature(name, tree, transforms.get(name, "")) for name, tree in trees.items())
 
 
-def _check_used(options: FeatureOptions, features: Features) -> None:
+def check_used(options: FeatureOptions, features: Features) -> None:
     """An option that would change nothing is a mistake that should not pass in silence."""
     sources = features.sources.values()
     if listed(options.limit) and not any(s.undetected or s.flag for s in sources):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from armillary.catalogue.features.definition import Source
+from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.options import FeatureOptions, Rule, number_in
 from armillary.catalogue.features.schema import Match, Schema, fill
 from armillary.errors import ArmillaryError, preview
@@ -79,7 +80,14 @@ def _changes(rule: Rule, match: Match, source: Source, schema: Schema) -> dict[s
     if rule.option in ("missing", "undetected"):
         if rule.is_none:
             return {rule.option: ()} | ({"trusted": True} if rule.option == "missing" else {})
-        return {rule.option: (*getattr(source, rule.option), *_codes(rule))}
+        # A code has one meaning, which is the last that it was given.
+        other = "undetected" if rule.option == "missing" else "missing"
+        codes = (*getattr(source, rule.option), *_codes(rule))
+        numbers = set(map(float, codes))
+        return {
+            rule.option: tuple(dict.fromkeys(codes)),
+            other: tuple(code for code in getattr(source, other) if float(code) not in numbers),
+        }
     if rule.option == "error_floor":
         share = rule.value.endswith("%")
         floor = _size(rule, rule.value.removesuffix("%"))
@@ -140,7 +148,7 @@ def _check(source: Source, schema: Schema) -> None:
 def require_numbers(names: Iterable[str], schema: Schema, remedy: str) -> None:
     if text := [name for name in names if not schema.is_numeric(name)]:
         held = {"M": "dates", "m": "durations", "c": "complex numbers"}
-        kind = held.get(schema.variable(text[0]).data.dtype.kind, "text")
+        kind = held.get(type_of(schema.variable(text[0]).data).kind, "text")
         raise ArmillaryError(
             f"{schema.name} has {kind} in {preview(text)}, where numbers are needed. {remedy}. If "
             "it should be numeric, mend its stray cells, or name them with `ingest --missing`."

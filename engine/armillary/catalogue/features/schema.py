@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
+from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.expression import (
     COMPARISONS,
     Call,
@@ -23,6 +24,9 @@ from armillary.errors import ArmillaryError, preview
 
 if TYPE_CHECKING:
     from xarray import Dataset
+
+
+UNNAMED = ""  # the key of a matrix that is the whole table
 
 
 class Variable(NamedTuple):
@@ -51,6 +55,7 @@ class Match(NamedTuple):
 class Schema:
     name: str
     variables: Mapping[str, Variable]
+    is_positional: bool = False  # an array's, whose names are made up
 
     @classmethod
     def of(cls, dataset: "Dataset") -> Self:
@@ -94,11 +99,16 @@ class Schema:
             for index, column in enumerate(columns)
         }
 
+    @property
+    def listing(self) -> list[str]:
+        """The names to offer in a message: a matrix by its own name, if it has one."""
+        return [*self.members.get(UNNAMED, ()), *filter(None, self.variables)]
+
     def variable(self, column: str) -> Variable:
         return self.variables[self.addresses[column].variable]
 
     def is_numeric(self, column: str) -> bool:
-        return self.variable(column).data.dtype.kind in "fiub"
+        return type_of(self.variable(column).data).kind in "fiub"
 
     def exact(self, name: str) -> list[Match]:
         """The column of this name, or all the columns of the matrix of this name."""
@@ -122,7 +132,7 @@ class Schema:
             return
         fits = glob_matcher(pattern)
         for name, columns in self.members.items():
-            if found := fits(name):
+            if name != UNNAMED and (found := fits(name)):
                 yield from (m._replace(wildcards=found.groups()) for m in self.exact(name))
             elif columns != [name]:
                 yield from (Match(c, found.groups()) for c in columns if (found := fits(c)))
@@ -189,7 +199,7 @@ class Schema:
     def lacks(self, names: Sequence[str], remedy: str = "") -> NoReturn:
         known = {name.lower(): name for name in (*self.variables, *self.addresses)}
         close = [known[name] for name in get_close_matches(names[0].lower(), known, 3, 0.7)]
-        hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.variables)}"
+        hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.listing)}"
         raise ArmillaryError(f"{self.name} has no column {preview(names)}. {hint}.{remedy}")
 
 

@@ -38,10 +38,11 @@ class Extremes:
     codes: Counter[tuple[int, float]] = field(default_factory=Counter)  # by column and value
 
     @classmethod
-    def of(cls, values: NDArray[Any], bounds: tuple[Any, Any] | None = None) -> Self:
+    def of(cls, values: NDArray[Any], bounds: Any = None, chosen: Any = None) -> Self:
         """Scan (row, column) floats. `bounds` are their least and greatest, if already known.
 
         A code matters only outside the ordinary range, so it is enough to peel codes off the ends.
+        They are counted only in the `chosen` rows, if a mask is given.
         """
         low, high = (np.array(ends, np.float64) for ends in bounds or _bounds(values))
         customary = LARGE_CODES if len(low) >= WIDE else ALL_CODES
@@ -51,7 +52,8 @@ class Extremes:
             while (coded := _among(ends := np.array([low[column], high[column]]), customary)).any():
                 code = rest.dtype.type(ends[coded][0])
                 is_code = rest == code
-                codes[int(column), float(str(code))] += int(np.count_nonzero(is_code))
+                if count := np.count_nonzero(is_code if chosen is None else is_code & chosen):
+                    codes[int(column), float(str(code))] += int(count)
                 rest = np.where(is_code, np.nan, rest)
                 low[column], high[column] = _bounds(rest)
         return cls(low, high, codes)
@@ -109,16 +111,17 @@ def _among(values: NDArray[Any], codes: NDArray[np.float32]) -> NDArray[np.bool_
     return codes[np.searchsorted(codes[:-1], single)] == single
 
 
-def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str) -> None:
+def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str, partial: bool) -> None:
     """Stop at the first suspect, if any, and list the rest so that one more run settles all."""
     if not suspects:
         return
     first, *rest = suspects
     name, value = names[first.column], as_text(first.value)
     also = [f"{as_text(s.value)} in {names[s.column]} ({s.rows:,})" for s in rest]
+    rows = f"{'at least ' * partial}{first.rows:,} row{'s' * (first.rows != 1)}"
     real = f"; if it is a measurement, --missing '{name}=none'" * bool(np.isfinite(first.value))
     raise ArmillaryError(
-        f"{name} in {table} holds {value} in {first.rows:,} row{'s' * (first.rows != 1)}, "
+        f"{name} in {table} holds {value} in {rows}, "
         f"{first.evidence}. If that means not observed, pass --missing '{name}={value}'; if not "
         f"detected, --undetected '{name}={value}' with --limit{real}."
         + (f" Likewise {preview(also, 8)}. These options take globs." if also else "")

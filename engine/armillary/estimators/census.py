@@ -1,0 +1,160 @@
+"""One pass over a table that counts, measures and screens its rows, and draws a sample of them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import Features
+from armillary.catalogue.features.extracting import Extractor, on_host
+from armillary.catalogue.features.schema import Schema
+from armillary.catalogue.features.screening import Findings, Screen, count_columns
+from armillary.errors import preview
+from armillary.estimators.lottery import Entries, cutoff_for, lowest, taken, tickets_of
+from armillary.estimators.moments import Moments, quantiles
+from armillary.fitting.blocks import Blocks, Part
+
+# Each block enters this many times its share of the sample, in case others have fewer usable rows.
+SURPLUS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What a census finds. Blocks add."""
+
+    n_selected: int  # meeting the condition, with a weight above zero
+    n_usable: int  # and with something observed
+    weight: float
+    moments: Moments  # of the features, before any asinh, whose softening is not yet known
+    limits: NDArray[np.int64]  # (feature,) counts
+    invalid: NDArray[np.int64]
+    findings: Findings
+    entries: Entries  # sources, not features
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+class Census:
+    """It holds no data, so it can travel to workers."""
+
+    def __init__(self, features: Features, schema: Schema) -> None:
+        self.extractor = Extractor(features.without("asinh"), schema)
+        self.screen = Screen(features, schema)
+
+    def arrays(self, schema: Schema) -> dict[str, Any]:
+        return self.extractor.arrays(schema) | self.screen.arrays(schema)
+
+    def take(self, parts: Blocks[Part], size: int, seed: int) -> Tally:
+        """Go through all the rows, and enter enough of them for a sample of this size."""
+        count = partial(self._count, size, SURPLUS * size / max(parts.n_rows, 1), seed)
+        return parts.reduce(count, description="Surveying")
+
+    def draw(self, parts: Blocks[Part], size: int, n_usable: int, seed: int) -> Block:
+        """The sources of a sample of usable rows, by a pass that works on no others."""
+        enter = partial(self._enter, size, cutoff_for(size, n_usable), seed)
+        return parts.reduce(enter, description="Sampling").winners()
+
+    def _count(self, size: int, rate: float, seed: int, part: Part) -> Tally:
+        arrays = on_host(part.columns)
+        lookup = self.extractor.lookups.on(arrays)
+        everything = sources = self.extractor.sources(arrays, lookup)
+        chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
+        rows = np.arange(len(sources)) if chosen is None else np.flatnonzero(chosen)
+        if chosen is not None:
+            sources = taken(sources, rows)
+
+        invalid = np.zeros(self.extractor.deriver.width, np.int64)
+        block = self.extractor.deriver.derive(replace(sources, errors=None), invalid)
+        moments = Moments.of(block.values, block.weights)
+        ranges = moments if block.values is everything.values else Moments.of(everything.values)
+        findings = self.screen.scan(arrays, lookup, everything, (ranges.low, ranges.high), chosen)
+
+        usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
+        weights = everything.weights
+        expected = rate * len(everything)
+        tickets = tickets_of(part.first_row, len(everything) if size else 0, seed)
+        tickets = tickets if len(usable) == len(tickets) or not size else tickets[usable]
+        best, cutoff = lowest(tickets, min(size, math.ceil(expected + 4 * expected**0.5 + 12)))
+        return Tally(
+            len(rows),
+            len(usable),
+            len(usable) if weights is None else weights[usable].sum(),
+            moments,
+            0 * invalid if block.limits is None else count_columns(block.limits),
+            invalid,
+            findings,
+            Entries(size, cutoff, (tickets[best],), (taken(everything, usable[best]),)),
+        )
+
+    def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> Entries:
+        arrays = on_host(part.columns)
+        tickets = tickets_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
+        rows = np.flatnonzero(tickets <= np.uint64(cutoff))
+        sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
+        usable = usable_rows(self.extractor.deriver.derive(replace(sources, errors=None)))
+        return Entries(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
+
+
+def has_values(block: Block) -> NDArray[np.bool_]:
+    return (block.values == block.values).any(axis=1)
+
+
+def usable_rows(block: Block) -> NDArray[np.intp]:
+    usable = has_values(block)
+    return np.flatnonzero(usable if block.weights is None else usable & (block.weights > 0))
+
+
+def median_sizes(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Each column's median magnitude, apart from zeros; 0 if it has nothing else."""
+    return np.nan_to_num(quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.5)[0])
+
+
+def median_errors(block: Block) -> NDArray[np.float64]:
+    """Each column's median error among its measurements; 0 if it has none."""
+    if block.errors is None:
+        return np.zeros(block.values.shape[1])
+    measured = block.values == block.values
+    if block.limits is not None:
+        measured &= block.limits == 0
+    return median_sizes(np.where(measured, block.errors, 0))
+
+
+def with_typical_errors(features: Features, sample: Block) -> Features:
+    """Give sources that have no typical error yet the median of a sample of them."""
+    if sample.errors is None:
+        return features
+    typical = zip(features.inputs, median_errors(sample).tolist(), strict=True)
+    return features.with_sources(s._replace(typical_error=s.typical_error or e) for s, e in typical)
+
+
+def remarks(features: Features, tally: Tally) -> list[str]:
+    """What was done to some values without being asked for."""
+    findings, notes = tally.findings, []
+    if tally.invalid.any():
+        notes.append(
+            "Values that cannot be computed, such as the log of a negative flux, count as "
+            f"missing: {_counted(features.names, tally.invalid)}."
+        )
+    if findings.bad_errors.any():
+        names = [source.name for source in features.inputs]
+        known = np.array([source.typical_error > 0 for source in features.inputs])
+        if (replaced := findings.bad_errors * known).any():
+            notes.append(
+                "Errors that are zero, negative or blank count as their column's median error: "
+                f"{_counted(names, replaced)}."
+            )
+        if (dropped := findings.bad_errors * ~known).any():
+            notes.append(
+                "All errors are zero, negative or blank, and so are not used: "
+                f"{_counted(names, dropped)}."
+            )
+    return notes
+
+
+def _counted(names: list[str], counts: NDArray[np.int64]) -> str:
+    return preview((f"{counts[i]:,} in {names[i]}" for i in np.flatnonzero(counts)), 8)

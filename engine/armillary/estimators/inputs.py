@@ -1,0 +1,213 @@
+"""Whatever users pass as `X`, as one kind of table. Nothing is copied or read."""
+
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+from sklearn.utils import check_array
+
+from armillary.catalogue.features.devices import is_on_device
+from armillary.catalogue.features.schema import UNNAMED, Schema, Variable, labels_of
+from armillary.errors import ArmillaryError, preview
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns of equal length, with any arrays that were given beside them."""
+
+    schema: Schema
+    n_rows: int
+    lazy: bool = False
+    catalogue: "xr.Dataset | None" = None
+    is_frame: bool = False
+    beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @property
+    def is_array(self) -> bool:
+        """Whether its columns go by position, under the names x0, x1..."""
+        return self.schema.is_positional
+
+    @property
+    def is_catalogue(self) -> bool:
+        return self.catalogue is not None
+
+    @property
+    def recorded(self) -> dict[str, Any] | None:
+        """The feature options that a catalogue brings."""
+        return None if self.catalogue is None else self.catalogue.attrs.get("features")
+
+    @property
+    def default_columns(self) -> list[str]:
+        """An array or a frame gives all its columns; a catalogue's would include its ids."""
+        return list(self.schema.addresses) if self.is_array or self.is_frame else []
+
+    @cached_property
+    def dataset(self) -> "xr.Dataset":
+        """The table as a catalogue on `row`."""
+        import xarray as xr
+
+        from armillary.catalogue.columns import mask_name
+        from armillary.catalogue.sparse import in_memory
+
+        if self.catalogue is not None:
+            return self.catalogue
+        dataset = xr.Dataset()
+        for name, (data, nulls, _, labels) in self.schema.variables.items():
+            name, dims = name or "X", ("row", "column")[: data.ndim]
+            sparse = hasattr(data, "toarray")
+            dataset[name] = in_memory(data, ("row", "column")) if sparse else (dims, data)
+            if labels:
+                dataset.coords["column"] = list(labels)
+            if nulls is not None:
+                dataset[mask_name(name)] = dims, nulls
+                dataset[name].attrs["mask"] = mask_name(name)
+        return dataset
+
+
+def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any = None) -> Table:
+    """Take an array, a frame, a catalogue or a path to one.
+
+    `errors` and `limits` (+1 where the truth lies above the value, −1 below) are arrays with a
+    column for each column that the features use.
+    """
+    table = _table(X)
+    given = {"sample_weight": sample_weight, "errors": errors, "limits": limits}
+    beside = {
+        name: _beside(array, name, table.n_rows)
+        for name, array in given.items()
+        if array is not None
+    }
+    if not beside:
+        return table
+    lazy = table.lazy or any(isinstance(array, da.Array) for array in beside.values())
+    return replace(table, beside=table.beside | beside, lazy=lazy)
+
+
+def _table(X: Any) -> Table:
+    if isinstance(X, Table):
+        return X
+    if _is(X, "pandas", "DataFrame"):
+        return _frame(X)
+    if _is(X, "xarray", "DataArray"):
+        return _labelled(X)
+    if _is(X, "dask.dataframe", "DataFrame"):
+        if any(isinstance(name, str) for name in X.columns):
+            return replace(_catalogue(X, "the frame"), is_frame=True)
+        return _array(X.to_dask_array(lengths=True))
+    if isinstance(X, str | os.PathLike) or _is(X, "xarray", "Dataset"):
+        return _catalogue(X)
+    if _is(X, "astropy.table", "Table") or _is(X, "anndata", "AnnData"):
+        return replace(_catalogue(X), lazy=False)
+    if _is(X, "pyarrow", "Table") or getattr(getattr(X, "dtype", None), "names", None):
+        return replace(_catalogue(X), lazy=False)
+    return _array(X)
+
+
+def _is(X: Any, module: str, kind: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return isinstance(X, getattr(sys.modules.get(module), kind, ()))
+
+
+def _catalogue(source: Any, name: str | None = None) -> Table:
+    from armillary.catalogue import opening
+
+    dataset = opening.open(source)
+    if "row" not in dataset.dims:
+        first = {array.dims[0] for array in dataset.data_vars.values() if array.dims}
+        if len(first) != 1 or dataset.attrs.get("kind") == "model":
+            raise ArmillaryError(
+                f"{dataset.encoding.get('source', 'The Dataset')} is no catalogue: it has no "
+                f"dimension `row`, only {preview(dataset.dims) or 'scalars'}."
+            )
+        dataset = dataset.rename_dims({first.pop(): "row"})
+    if any("row" in variable.dims[1:] for variable in dataset.variables.values()):
+        dataset = dataset.transpose("row", ...)
+    schema = Schema.of(dataset)
+    lazy = any(isinstance(variable.data, da.Array) for variable in schema.variables.values())
+    return Table(replace(schema, name=name or schema.name), dataset.sizes["row"], lazy, dataset)
+
+
+def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str = "") -> Table:
+    nulls = np.ma.getmaskarray(X) if np.ma.is_masked(X) else None
+    if isinstance(X, da.Array) or is_on_device(X):
+        if X.ndim != 2 or X.shape[1] == 0:
+            raise ArmillaryError(f"Expected a 2D array of rows by features, got shape {X.shape}.")
+        X = _sized(X)
+    elif not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    names = labels or [f"x{index}" for index in range(X.shape[1])]
+    _require_distinct(names, name)
+    schema = Schema(name, {UNNAMED: Variable(X, nulls, unit, names)}, not labels)
+    return Table(schema, X.shape[0], isinstance(X, da.Array), is_frame=bool(labels))
+
+
+def _labelled(X: "xr.DataArray") -> Table:
+    X = X.transpose("row", ...) if "row" in X.dims else X
+    labels = labels_of(X.indexes.get(X.dims[1])) if X.ndim == 2 else None
+    return _array(X.data, labels, unit=str(X.attrs.get("units") or ""))
+
+
+def _frame(frame: "pd.DataFrame") -> Table:
+    named = any(isinstance(name, str) for name in frame.columns)
+    names = [str(name) if named else f"x{index}" for index, name in enumerate(frame.columns)]
+    types = set(frame.dtypes)
+    if frame.empty or (len(types) == 1 and types <= {np.dtype("f4"), np.dtype("f8")}):
+        return _array(frame.to_numpy(), names if named else None, "the frame")
+    _require_distinct(names, "the frame")
+    variables = dict(zip(names, (_column(series) for _, series in frame.items()), strict=True))
+    return Table(Schema("the frame", variables, not named), len(frame), is_frame=named)
+
+
+def _column(series: "pd.Series") -> Variable:
+    series = series.infer_objects() if series.dtype == object else series
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return Variable(series.to_numpy())
+    nulls = series.isna().to_numpy()
+    if series.dtype.kind in "fiub":
+        plain = getattr(series.dtype, "numpy_dtype", np.dtype(np.float64))
+        return Variable(series.to_numpy(plain, na_value=plain.type(0)), nulls)
+    return Variable(np.where(nulls, "", series.to_numpy(object)), nulls)
+
+
+def _require_distinct(names: list[str], table: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ArmillaryError(f"Several columns of {table} are named {preview(repeated)}.")
+
+
+def _beside(given: Any, name: str, n_rows: int) -> Any:
+    if _is(given, "xarray", "DataArray"):
+        given = given.data
+    elif hasattr(given, "to_dask_array"):
+        given = given.to_dask_array(lengths=True)
+    if isinstance(given, da.Array) or is_on_device(given):
+        array = _sized(given)
+    else:
+        array = np.ma.asarray(given)
+        array = array.astype(np.float64) if array.dtype.kind not in "fiub" else array
+        array = array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array.data
+    ndim = 1 if name == "sample_weight" else 2
+    if array.ndim == ndim - 1:  # the same for every row
+        array = np.broadcast_to(array, (n_rows, *array.shape))
+    if array.ndim != ndim or array.shape[0] != n_rows:
+        expected = f"({n_rows},)" if ndim == 1 else f"({n_rows}, n_features)"
+        raise ArmillaryError(f"{name}.shape == {array.shape}, expected {expected}.")
+    return array
+
+
+def _sized(array: Any) -> Any:
+    """A Dask array learns the lengths of its blocks, at the cost of one pass."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array

@@ -1,0 +1,136 @@
+"""Any table's rows as a fitted model's features, checked against what the model was fitted on."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.features.adapting import Translation, adapt, as_values, translate
+from armillary.catalogue.features.devices import returned, to_host
+from armillary.catalogue.features.expression import Column
+from armillary.catalogue.features.extracting import Extractor, attach, on_host
+from armillary.catalogue.features.options import Names, Rules
+from armillary.catalogue.features.reading import fingerprint
+from armillary.catalogue.features.resolving import resolve
+from armillary.catalogue.features.screening import Screen
+from armillary.errors import ArmillaryError
+from armillary.estimators import agreement
+from armillary.estimators.census import Census, remarks, with_typical_errors
+from armillary.estimators.inputs import Table
+from armillary.estimators.moments import Moments
+from armillary.fitting.blocks import Blocks, Part
+
+# A long table is checked at once in a few places, and everywhere else as it is read.
+PILOT_PLACES = 8
+PILOT_VALUES = 2**23
+PILOT_SAMPLE = 2048
+
+log = logging.getLogger(__name__)
+
+
+def read(
+    table: Table,
+    features: Features,
+    *,
+    columns: Rules = None,
+    absent: Names = None,
+    force: bool = False,
+    overrides: FeatureOptions | None = None,
+) -> Blocks[Block]:
+    """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
+
+    `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
+    """
+    model, translation = _matched(table, features, columns, absent)
+    adapted = adapt(model, table.schema, translation, table.recorded, overrides or FeatureOptions())
+    adapted, schema = attach(adapted, table.schema, table.beside)
+    compares = not (force or table.is_array)
+    if compares:
+        agreement.check_units(model, translation, schema)
+
+    census = Census(adapted.unconditional(), schema)
+    extractor, screen = Extractor(adapted, schema), census.screen
+    arrays = extractor.arrays(schema) | screen.arrays(schema)
+    lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
+    is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
+    stays_lazy = table.lazy and (is_known or not table.is_catalogue)
+    is_screened = False
+    if lacks_errors or not stays_lazy:
+        pilot = _pilot(census.arrays(schema), table.n_rows)
+        is_screened = pilot.n_rows == table.n_rows
+        tally = census.take(pilot, PILOT_SAMPLE * (compares or lacks_errors), seed=0)
+        screen.judge(tally.findings, partial=not is_screened)
+        sample = tally.entries.winners()
+        if compares:
+            agreement.check_ranges(model, translation, adapted, sample, table.name)
+        if lacks_errors:
+            adapted = with_typical_errors(adapted, sample)
+            extractor = Extractor(adapted, schema)
+        for note in remarks(adapted, tally):
+            log.warning(
+                note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}"
+            )
+    return Blocks.of(arrays).map(partial(_extract, extractor, None if is_screened else screen))
+
+
+def _extract(extractor: Extractor, screen: Screen | None, part: Part) -> Block:
+    arrays = on_host(part.columns)
+    lookup = extractor.lookups.on(arrays)
+    sources = extractor.sources(arrays, lookup)
+    if screen is not None:
+        ranges = Moments.of(sources.values)
+        findings = screen.scan(arrays, lookup, sources, (ranges.low, ranges.high), None)
+        screen.judge(findings, partial=True)
+    return returned(extractor.deriver.derive(sources), part.columns.values())
+
+
+def _matched(
+    table: Table, features: Features, columns: Rules, absent: Names
+) -> tuple[Features, Translation]:
+    """Columns go by name where both sides have names, and otherwise by position."""
+    translation = translate(features, table.schema, columns, absent)
+    if columns or not (table.is_array or features.array_width):
+        return features, translation
+    given = table.default_columns
+    if not table.is_array and all(s.name in table.schema.addresses for s in features.inputs):
+        return features, translation
+    if not given and table.recorded:
+        given = resolve(FeatureOptions(), table.schema, table.recorded).names
+    if not given:
+        return features, translation
+
+    fitted = features.frame_columns or [f"x{i}" for i in range(features.array_width or 0)]
+    if len(given) != len(fitted):
+        if len(given) != len(features):
+            raise ArmillaryError(
+                f"X has {len(given)} features, but Armillary is expecting "
+                f"{features.n_features_in} features as input, as in the fit."
+            )
+        features, fitted = as_values(features), features.names
+    pairs = zip(fitted, given, strict=True)
+    return features, {old: Column(new) for old, new in pairs if old != new} | dict(translation)
+
+
+def _pilot(arrays: dict[str, Any], n_rows: int) -> Blocks[Part]:
+    """All the rows if they are few, and otherwise runs from evenly spaced places."""
+    width = sum(int(np.prod(array.shape[1:])) for array in arrays.values())
+    length = max(PILOT_VALUES // width // PILOT_PLACES, 1)
+    if n_rows <= 2 * length * PILOT_PLACES:
+        return Blocks.of(arrays)
+    starts = np.linspace(0, n_rows - length, PILOT_PLACES).astype(int).tolist()
+    return Blocks.of({name: _runs(array, starts, length) for name, array in arrays.items()})
+
+
+def _runs(array: Any, starts: list[int], length: int) -> Any:
+    if hasattr(array, "toarray"):
+        return array[np.add.outer(starts, np.arange(length)).ravel()]
+    runs = [array[start : start + length, ...] for start in starts]
+    return (
+        da.concatenate(runs)
+        if isinstance(array, da.Array)
+        else np.concatenate([*map(to_host, runs)])
+    )

@@ -1,0 +1,119 @@
+"""From the features' own units to those in which a model's noise is the same in all directions."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from array_api_compat import array_namespace, device
+from numpy.typing import DTypeLike
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import is_on_device
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.moments import Floats, frozen, is_by_column, quantiles, run_length
+from armillary.kernels.compiling import compiled
+
+SCALES = ("standard", "robust", "none")
+QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
+LARGEST = 1e30  # so that no scaled value overflows float32
+TILE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A scaled value is (value − center) / scale."""
+
+    center: Floats  # (feature,)
+    scale: Floats
+
+    @classmethod
+    def choose(cls, method: str, mean: Floats, deviation: Floats, sample: Block) -> Self:
+        """Only "robust" looks at the sample. A constant feature takes the scale 1."""
+        if method == "none":
+            largest = deviation.max()
+            common = largest * np.sqrt(np.mean((deviation / largest) ** 2))
+            return cls(mean, np.full(len(mean), common))
+        if method == "robust":
+            lower, median, upper = _quartiles(sample)
+            mean = np.where(np.isnan(median), mean, median)
+            deviation = np.where(upper > lower, (upper - lower) / QUARTILES_PER_SIGMA, deviation)
+        return cls(mean, np.where(deviation > 0, deviation, 1.0))
+
+    def apply(self, block: Block, dtype: DTypeLike = np.float32) -> Block:
+        """A new block in row order. The arithmetic is float64, and only its result is rounded."""
+        factor, errors, limits = 1 / self.scale, block.errors, block.limits
+        return Block(
+            _scaled(block.values, self.center, factor, dtype),
+            None if errors is None else _scaled(errors, 0 * factor, factor, dtype),
+            np.ascontiguousarray(limits) if isinstance(limits, np.ndarray) else limits,
+            block.weights,
+        )
+
+    def restore(self, values: Any) -> Any:
+        """Scaled (..., feature) values in their own units, as float64."""
+        if not is_on_device(values):
+            return values * self.scale + self.center
+        scale, center = _beside(values, self.scale, self.center)
+        return array_namespace(values).astype(values, scale.dtype) * scale + center
+
+
+def check_method(method: str) -> None:
+    if not isinstance(method, str) or method not in SCALES:
+        raise ArmillaryError(f"There is no scale {method!r}. Choose from {preview(SCALES)}.")
+
+
+def _quartiles(sample: Block) -> Floats:
+    if sample.weights is None:
+        return quantiles(sample.values, 0.25, 0.5, 0.75)
+    found = np.full((3, sample.values.shape[1]), np.nan)
+    for index, column in enumerate(sample.values.T):
+        if (held := column == column).any():
+            found[:, index] = np.quantile(
+                column[held], (0.25, 0.5, 0.75), weights=sample.weights[held], method="inverted_cdf"
+            )
+    return found
+
+
+def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> Any:
+    if is_on_device(values):
+        xp, (center, factor) = array_namespace(values), _beside(values, center, factor)
+        scaled = xp.clip((xp.astype(values, xp.float64) - center) * factor, -LARGEST, LARGEST)
+        return xp.astype(scaled, getattr(xp, np.dtype(dtype).name))
+    if values.dtype not in (np.float32, np.float64):
+        values = values.astype(np.float64)
+    if values.shape[1] != len(center):
+        raise ArmillaryError(f"Cannot scale {values.shape[1]} features with {len(center)} scales.")
+    out = np.empty(values.shape, dtype)
+    if is_by_column(values):
+        _scale_columns(frozen(values.T), frozen(center), frozen(factor), out)
+    else:
+        repeated = np.tile((center, factor), run_length(len(center)) // len(center))
+        _scale_runs(frozen(values).reshape(-1), repeated[0], repeated[1], out.reshape(-1))
+    return out
+
+
+def _beside(values: Any, *vectors: Floats) -> list[Any]:
+    return [array_namespace(values).asarray(vector, device=device(values)) for vector in vectors]
+
+
+@compiled
+def _scale_runs(values: Any, center: Any, factor: Any, out: Any) -> None:
+    for start in range(0, len(values), len(center)):
+        run, target = values[start : start + len(center)], out[start : start + len(center)]
+        for lane in range(len(run)):
+            scaled = (run[lane] - center[lane]) * factor[lane]
+            scaled = LARGEST if scaled > LARGEST else scaled
+            target[lane] = -LARGEST if scaled < -LARGEST else scaled
+
+
+@compiled
+def _scale_columns(columns: Any, center: Any, factor: Any, out: Any) -> None:
+    for start in range(0, len(out), TILE_ROWS):
+        tile = out[start : start + TILE_ROWS]
+        for feature in range(len(columns)):
+            run = columns[feature, start : start + TILE_ROWS]
+            shift, stretch = center[feature], factor[feature]
+            for row in range(len(run)):
+                scaled = (run[row] - shift) * stretch
+                scaled = LARGEST if scaled > LARGEST else scaled
+                tile[row, feature] = -LARGEST if scaled < -LARGEST else scaled

@@ -1,0 +1,114 @@
+"""Tables from which no useful map can come: too few rows, idle columns, overwhelming tails."""
+
+import math
+from os.path import commonprefix
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.features.options import listed
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.census import Tally
+from armillary.estimators.inputs import Table
+from armillary.estimators.moments import Floats, Moments
+
+# A map is useless if this share of the rows holds more than that share of the variance.
+FEW, MOST = 0.01, 0.7
+FEWEST_JUDGED_ROWS = 100
+MOST_JUDGED_VALUES = 2**19
+
+
+def require_rows(table: Table, features: Features, tally: Tally) -> None:
+    if not table.n_rows:
+        raise ArmillaryError(f"{table.name} has no rows (n_samples=0).")
+    if not tally.n_selected:
+        reasons = [f"fail --where {features.where!r}"] * bool(features.where)
+        if features.weights is not None or "sample_weight" in table.beside:
+            reasons.append("have a weight of zero")
+        raise ArmillaryError(f"All {table.n_rows:,} rows of {table.name} {' or '.join(reasons)}.")
+    if not tally.n_usable:
+        raise ArmillaryError(f"No row of {table.name} has a value of {preview(features.names)}.")
+    if tally.n_usable == 1:
+        raise ArmillaryError(f"{table.name} has only one usable row (n_samples=1).")
+
+
+def judge_columns(
+    table: Table, options: FeatureOptions, features: Features, moments: Moments
+) -> tuple[NDArray[np.bool_], list[str]]:
+    """Which features to keep, with notes. Only those that nobody named are ever dropped."""
+    varies = moments.low < moments.high
+    if varies.all():
+        return varies, []
+    names, empty = np.array(features.names), moments.count == 0
+    if not varies.any():
+        raise ArmillaryError(
+            f"All usable rows of {table.name} have the same {preview(names[~empty])}, "
+            "so there is nothing to map."
+        )
+    wanted = listed(options.features)
+    whole = wanted and all(len(table.schema.members.get(name, ())) > 1 for name in wanted)
+    if table.is_catalogue and not table.is_frame and (whole or not wanted):
+        idle = names[~varies]
+        return varies, [f"Left out {len(idle):,} constant or empty features: {preview(idle, 6)}."]
+    if empty.any():
+        among = " among the selected rows" * bool(features.where)
+        raise ArmillaryError(
+            f"{table.name} has no value of {preview(names[empty])}{among}. "
+            "Leave empty features out with --exclude."
+        )
+    return ~empty, [f"Constant features cannot shape the map: {preview(names[~varies], 6)}."]
+
+
+def judge_tails(
+    table: Table, features: Features, sample: Block, mean: Floats, deviation: Floats
+) -> list[str]:
+    """Stop if a few rows of a catalogue hold nearly all its variance. A matrix only gets a note.
+
+    The other rows are measured against the variance of all, so the few need not be in the sample.
+    """
+    judged = [
+        i for i, item in enumerate(features.items) if item.transform != "none" and deviation[i]
+    ]
+    if len(sample) < FEWEST_JUDGED_ROWS or not judged:
+        return []
+    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS * 10)]
+    values = sample.values if len(judged) == len(features) else sample.values[:, judged]
+    squares = np.square((values - mean[judged]) / deviation[judged])
+    present = squares == squares
+    squares[~present] = 0
+    n_ordinary = len(sample) - math.floor(FEW * len(sample))
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    ordinary = weights.copy()
+    ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
+    held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)
+    if held.sum() >= (1 - MOST) * expected.sum():
+        return []
+
+    wild = [features.items[judged[i]] for i in np.flatnonzero(held < expected / 2)]
+    if not (names := [item.name for item in wild if not item.transform]):
+        return []
+    pattern = "" if len(names) == len(features) else f"{_pattern(names, features.names)}="
+    problem = (
+        f"{FEW:.0%} of the rows of {table.name} hold {1 - held.sum() / expected.sum():.0%} of its "
+        f"standardised variance, so the map would show little else. Pass --transform "
+        f"'{pattern}asinh' to tame {preview(names, 6)}"
+    )
+    if table.is_array or _is_matrix(table, features):
+        return [f"{problem}."]
+    raise ArmillaryError(f"{problem}, or --transform none to go on.")
+
+
+def _is_matrix(table: Table, features: Features) -> bool:
+    """Whether the features are columns of an expression matrix rather than of a catalogue."""
+    from_matrix = (table.schema.variable(source.name).labels for source in features.inputs)
+    return table.is_catalogue and bool(table.recorded) and all(from_matrix)
+
+
+def _pattern(names: list[str], among: list[str]) -> str:
+    """A glob for just these features, or else a placeholder."""
+    start = commonprefix(names)  # noqa: RUF071 - these are names, not paths
+    if len(names) == 1:
+        return start
+    return f"{start}*" if names == [n for n in among if n.startswith(start)] else "COLUMNS"

@@ -1,0 +1,197 @@
+"""All that a fit must know before it starts: its features, their scaling and a sample."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.features.deriving import Deriver
+from armillary.catalogue.features.devices import is_on_device, returned
+from armillary.catalogue.features.extracting import Extractor, attach, on_host
+from armillary.catalogue.features.reading import fingerprint
+from armillary.catalogue.features.resolving import check_used, resolve
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators import census, soundness
+from armillary.estimators.census import Census, Tally
+from armillary.estimators.inputs import Table
+from armillary.estimators.lottery import taken
+from armillary.estimators.moments import Floats, Moments
+from armillary.estimators.scaling import Scaling, check_method
+from armillary.fitting.blocks import Blocks, Part
+
+MOST_SAMPLE_VALUES = 2**26
+# Medians and quartiles come from at least this many rows, however small a sample is asked for.
+MEDIAN_ROWS = 2**16
+# Sizes only serve to tell one unit from another.
+SIZE_ROWS = 256
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A table made ready for a fit. Usable rows are selected, weigh something and hold a value."""
+
+    features: Features
+    scaling: Scaling
+    blocks: Blocks[Block]  # scaled; only the usable rows, so they may be shorter than `sizes`
+    sample: Block  # scaled and shuffled
+    n_usable: int
+    total_weight: float
+    median_errors: Floats | None  # (feature,), scaled
+    counts: NDArray[np.int64]  # (3, feature): values that are present, limits, invalid
+    notes: list[str]
+    census: Census
+    parts: Blocks[Part]
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of all the blocks."""
+        parts = self.sample.values, self.sample.errors, self.sample.limits, self.sample.weights
+        return self.n_usable * sum(part[:1].nbytes for part in parts if part is not None)
+
+    def draw(self, n: int, seed: int) -> Block:
+        """Another uniform sample of usable rows, or all of them if there are fewer: one pass."""
+        sources = self.census.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
+        return self.scaling.apply(Deriver(self.features).derive(sources))
+
+    def report(self) -> str:
+        """The features as they were resolved, with counts."""
+        from armillary.estimators.resolution import describe
+
+        return describe(self)
+
+
+def survey(
+    table: Table,
+    options: FeatureOptions,
+    *,
+    scale: str = "standard",
+    sample_rows: int = 100_000,
+    seed: int = 0,
+) -> Survey:
+    """Resolve, check and scale the features in one pass.
+
+    A second is needed only for a full sample when the usable rows lie in a few of the blocks.
+    """
+    check_method(scale)
+    features = resolve(options, table.schema, table.recorded, table.default_columns)
+    features, schema = attach(features, table.schema, table.beside)
+    check_used(options, features)
+    counter = Census(features, schema)
+    arrays = counter.arrays(schema)
+    parts = Blocks.of(arrays)
+
+    needs_medians = scale == "robust" or features.has_errors or bool(features.under("asinh"))
+    most = max(MOST_SAMPLE_VALUES // len(features.inputs), 1)
+    size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), most)
+    tally = counter.take(parts, size, seed)
+    counter.screen.judge(tally.findings)
+    soundness.require_rows(table, features, tally)
+    sources = tally.entries.winners()
+    if len(sources) < min(size, tally.n_usable):
+        sources = counter.draw(parts, size, tally.n_usable, seed)
+
+    features = _learned(features, table, tally, sources, fingerprint(arrays))
+    sample = Deriver(features).derive(sources)
+    mean, deviation = _moments(features, tally.moments, sample)
+    kept, column_notes = soundness.judge_columns(table, options, features, tally.moments)
+    notes = census.remarks(features, tally) + column_notes
+    notes += soundness.judge_tails(table, features, sample, mean, deviation)
+    for note in notes:
+        log.warning(note)
+
+    counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
+    if not kept.all():
+        features, sample = _only(kept, features, sample)
+        mean, deviation, counts = mean[kept], deviation[kept], counts[:, kept]
+        counter = Census(features, schema)
+    scaling = Scaling.choose(scale, mean, deviation, sample)
+    extractor = Extractor(features, schema)
+    prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows)
+    return Survey(
+        features,
+        scaling,
+        (Blocks.of(extractor.arrays(schema)) if counter.screen.unused_flags else parts).map(
+            prepare
+        ),
+        scaling.apply(sample[:sample_rows]),
+        tally.n_usable,
+        float(tally.weight),
+        census.median_errors(sample) / scaling.scale if features.has_errors else None,
+        counts,
+        notes,
+        counter,
+        parts,
+    )
+
+
+def _prepared(extractor: Extractor, scaling: Scaling, all_usable: bool, part: Part) -> Block:
+    first, *others = part.columns.values()
+    if all_usable and extractor.only_copies and not others and is_on_device(first):
+        return scaling.apply(Block(first))
+    block = extractor.features(on_host(part.columns))
+    if not all_usable:
+        block = taken(block, census.usable_rows(block))
+        if block.weights is not None and (block.weights == 1).all():
+            block = replace(block, weights=None)
+    return returned(scaling.apply(block), part.columns.values())
+
+
+def _learned(
+    features: Features, table: Table, tally: Tally, sample: Block, origin: str | None
+) -> Features:
+    """The features with what the data tells of them, which a projection must use unchanged."""
+    low, high = tally.findings.extremes.whole_range()
+    sizes = 0 * low if table.is_array else census.median_sizes(sample.values[:SIZE_ROWS])
+    seen = zip(features.inputs, low.tolist(), high.tolist(), sizes.tolist(), strict=True)
+    features = features.with_sources(
+        source._replace(seen=(least, most, size) if least <= most else None)
+        for source, least, most, size in seen
+    )
+    features = census.with_typical_errors(features, sample)
+    items = list(features.items)
+    if softened := features.under("asinh"):
+        raw = _columns(Deriver(features.without("asinh")).derive(sample), softened)
+        widths = census.median_errors(raw)
+        if not widths.all():
+            widths = np.where(widths > 0, widths, census.median_sizes(raw.values))
+        for index, width in zip(softened, widths.tolist(), strict=True):
+            items[index] = items[index]._replace(softening=width or 1.0)
+    return replace(
+        features,
+        items=tuple(items),
+        array_width=len(table.schema.addresses) if table.is_array else None,
+        frame_columns=tuple(table.schema.addresses) if table.is_frame else None,
+        origin=origin,
+    )
+
+
+def _moments(features: Features, whole: Moments, sample: Block) -> tuple[Floats, Floats]:
+    """Mean and deviation of all rows; under asinh, whose tails are tame, those of the sample."""
+    mean, deviation = whole.mean.copy(), whole.deviation
+    if softened := features.under("asinh"):
+        some = Moments.of(sample.values[:, softened], sample.weights)
+        mean[softened], deviation[softened] = some.mean, some.deviation
+    if (vast := ~np.isfinite(mean + deviation)).any():
+        raise ArmillaryError(
+            f"The values of {preview(np.array(features.names)[vast])} are too large to square. "
+            "Divide them by a constant, or pass --transform with log or asinh."
+        )
+    return mean, deviation
+
+
+def _only(kept: NDArray[np.bool_], features: Features, sample: Block) -> tuple[Features, Block]:
+    items = tuple(item for item, keep in zip(features.items, kept, strict=True) if keep)
+    return replace(features, items=items), _columns(sample, kept)
+
+
+def _columns(block: Block, which: Any) -> Block:
+    tables = (block.values, block.errors, block.limits)
+    values, errors, limits = (part if part is None else part[:, which] for part in tables)
+    return Block(values, errors, limits, block.weights)  # type: ignore[arg-type]
