@@ -1,6 +1,6 @@
 """The bare arrays that models and kernels work on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -27,6 +27,11 @@ class Block:
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
         return type(self)(*(part if part is None else part[rows, ...] for part in parts))
+
+    def converted(self, convert: Callable[[Any], Any]) -> Self:
+        """The block with `convert` applied to each array that it has."""
+        parts: list[Any] = [self.values, self.errors, self.limits, self.weights]
+        return type(self)(*(part if part is None else convert(part) for part in parts))
 
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:
