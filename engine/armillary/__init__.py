@@ -10,6 +10,7 @@ _HOMES = {
     "PPS": "models.pps",
     "SOM": "models.som",
     "ArmillaryError": "errors",
+    "connect": "fitting.clusters",
     "explore": "views.explorer",
     "export": "catalogue.export",
     "ingest": "catalogue.ingest",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 QUIET_SECONDS = 0.5
 
 
-def bar(description: str | None, total: float | None, unit: str = "rows") -> tqdm:
+def bar(description: str | None, total: float | None, unit: str = "rows", done: int = 0) -> tqdm:
     """A bar for a terminal or a notebook. It stays hidden in logs, and for quick work.
 
     Work with no description has no bar. The Dask setting `armillary.progress` forces bars on
@@ -25,6 +25,8 @@ def bar(description: str | None, total: float | None, unit: str = "rows") -> tqd
     return tqdm(
         desc=description,
         total=total,
+        initial=done,
+        leave=None,  # only the outermost stays
         unit=f" {unit}",
         unit_scale=total is None or total >= 10_000,
         delay=QUIET_SECONDS,

@@ -3,11 +3,11 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 from operator import add
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
@@ -70,8 +70,8 @@ class Blocks(ABC, Generic[Item]):
         """Add up `function(*shared, block)`. Workers receive `shared` once, not per block."""
 
     @abstractmethod
-    def keep(self, n_bytes: int) -> "Blocks[Item]":
-        """Hold the blocks in memory for repeated passes, if that many bytes fit with ease."""
+    def keep(self, n_bytes: int, budget: int | None = None) -> "Blocks[Item]":
+        """Hold the blocks in memory for repeated passes, if they fit with ease or in `budget`."""
 
     @abstractmethod
     def per_row(
@@ -109,10 +109,11 @@ class MemoryBlocks(Blocks[Item]):
     def reduce(
         self, function: Callable[..., Result], *shared: Any, description: str | None = None
     ) -> Result:
-        return reduce(add, self._each(function, shared, description))
+        results = self._each(function, shared, description)
+        return reduce(add, _branches(results, len(self.sizes), _total))
 
-    def keep(self, n_bytes: int) -> Blocks[Item]:
-        if n_bytes > _local_budget():
+    def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
+        if n_bytes > (budget or _local_budget()):
             return self
         return MemoryBlocks(list(self._each(identity, (), None)), self.sizes)
 
@@ -159,19 +160,18 @@ class LazyBlocks(Blocks[Item]):
     def reduce(
         self, function: Callable[..., Result], *shared: Any, description: str | None = None
     ) -> Result:
-        tasks, rows = list(self._each(function, shared).to_delayed()), list(self.sizes)
-        while len(tasks) > MOST_DRIVER_RESULTS:
-            tasks = [dask.delayed(_total)(*group) for group in partition_all(FAN_IN, tasks)]
-            rows = [sum(group) for group in partition_all(FAN_IN, rows)]
+        leaves = self._each(function, shared).to_delayed()
+        tasks = list(_branches(leaves, len(self.sizes), dask.delayed(_total)))
+        rows = list(_branches(self.sizes, len(self.sizes), _total))
         return _total(*progress.compute(tasks, rows, description))
 
-    def keep(self, n_bytes: int) -> Blocks[Item]:
+    def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
         if client := progress.current_client():
             workers = client.scheduler_info(n_workers=-1)["workers"].values()
-            if n_bytes > sum(worker["memory_limit"] for worker in workers) / 4:
+            if n_bytes > (budget or sum(worker["memory_limit"] or 0 for worker in workers) / 4):
                 return self
             return LazyBlocks(self._each(identity, ()).persist(), self.sizes)
-        if n_bytes > _local_budget():
+        if n_bytes > (budget or _local_budget()):
             return self
         tasks = self._each(identity, ()).to_delayed()
         return MemoryBlocks(progress.compute(tasks, self.sizes, "Reading"), self.sizes)
@@ -240,6 +240,13 @@ def _apply(
 
 def _pick(results: Mapping[str, Any], name: str) -> Any:
     return results[name]
+
+
+def _branches(leaves: Iterable[Any], count: int, join: Callable[..., Any]) -> Iterable[Any]:
+    """The top of the one tree in which results are added, wherever they were made."""
+    while count > MOST_DRIVER_RESULTS:
+        leaves, count = starmap(join, partition_all(FAN_IN, leaves)), math.ceil(count / FAN_IN)
+    return leaves
 
 
 def _total(*results: Result) -> Result:

@@ -11,6 +11,8 @@ from armillary.kernels.patches import Patches, arrange
 
 Floats = NDArray[np.float64]
 
+LEAST_VARIANCE = 1e-6  # of scaled data; a map that fits exactly would otherwise reach 0
+
 
 @dataclass(frozen=True)
 class Mixture:

@@ -87,7 +87,7 @@ def _distance(search: Search, node: Lanes, nodes: Any, buffer: Any) -> Lanes:
     for d in range(len(buffer)):
         gap, side = load(group.values[d]) - load(buffer[d]), load(group.side[d])
         precision = load(group.present[d]) / (search.noise.variance[d] + load(group.noise[d]))
-        square += where(0 <= gap * side, precision * gap * gap, 0)
+        square += where(gap * side >= 0, precision * gap * gap, 0)
         total += precision
     return sqrt(len(buffer) * square / total)
 
@@ -97,8 +97,9 @@ def _find_nearest(search: Search, order: Any, nodes: Any, buffer: Any, results: 
     group = search.group
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, _LIMIT_ROUNDING, np.bool_(True))
-        least, node = winner(search, count, vector(-1))
-        next_least, runner_up = winner(search, count, node)
+        found = search.found[:count]
+        least, node = winner(search, found, vector(-1))
+        next_least, runner_up = winner(search, found, node)
 
         norm = vector(0)
         for d in range(len(nodes[0])):
@@ -118,30 +119,42 @@ def _find_posterior(
     n_columns = table.shape[1]
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, NEGLIGIBLE, np.bool_(False))
-        _, node = winner(search, count, vector(-1))
-        total, entropy, log_density = soften(search, loaded, count)
+        found = search.found[:count]
+        _sort(found)  # one order of summing gives a row the same bits in any company
+        _, node = winner(search, found, vector(-1))
+        total, entropy, log_density = soften(search, loaded, found)
         distance = _distance(search, node, nodes, buffer)
         for column, lanes in enumerate((node, distance, log_density, entropy)):
             _emit(search, lanes, buffer, results, column)
         for column in range(n_columns):
             mean = vector(0)
-            for index in range(count):
-                entries = spread(table[search.found[index], column], 0)
+            for index in found:
+                entries = spread(table[index, column], 0)
                 mean += sum_of_nodes(load(search.energies[index]) * entries)
             _emit(search, mean / total, buffer, results, 4 + column)
         if fill:
-            _sum_expected(search, loaded, count, buffer)
+            _sum_expected(search, loaded, found, buffer)
             for d in range(len(buffer)):  # upwards, since `_emit` overwrites the first line
                 _emit(search, load(buffer[d]) / total, buffer, results, 4 + n_columns + d)
 
 
 @inner
-def _sum_expected(search: Search, loaded: Loaded, count: int, out: Any) -> None:
+def _sort(nearly_sorted: Any) -> None:
+    for place in range(1, len(nearly_sorted)):
+        item = nearly_sorted[place]
+        while place and nearly_sorted[place - 1] > item:
+            nearly_sorted[place] = nearly_sorted[place - 1]
+            place -= 1
+        nearly_sorted[place] = item
+
+
+@inner
+def _sum_expected(search: Search, loaded: Loaded, found: Any, out: Any) -> None:
     """Σ responsibility × the mean of each value at that node, were it a gap or the limit it is."""
     group, patches = search.group, search.patches
     out[:] = 0
-    for index in range(count):
-        nodes, tangents = patches.nodes[search.found[index]], patches.tangents[search.found[index]]
+    for index in found:
+        nodes, tangents = patches.nodes[index], patches.tangents[index]
         weight = load(search.energies[index])
         for d in range(len(out)):
             store(out[d], load(out[d]) + sum_of_nodes(weight * spread(nodes[d], 0)))

@@ -37,6 +37,10 @@ def to_host(array: Any) -> Any:
     return array if isinstance(array, np.generic) else np.from_dlpack(array, device="cpu")
 
 
+def tile_rows(block: Block, width: int) -> int:
+    return max(1, (_HOST_TILE if is_numpy_array(block.values) else _DEVICE_TILE) // width)
+
+
 def _join(results: list[Any]) -> list[Any]:
     xp = array_namespace(results[0].node)
     return [to_host(xp.concat(parts)) for parts in zip(*results, strict=True)]
@@ -58,9 +62,7 @@ class _Nodes:
 
 def _tiles(block: Block, mixture: Mixture) -> Iterator["_Tile"]:
     nodes = _Nodes(mixture, block.values)
-    step = max(
-        1, (_HOST_TILE if is_numpy_array(block.values) else _DEVICE_TILE) // len(mixture.nodes)
-    )
+    step = tile_rows(block, len(mixture.nodes))
     for first in range(0, max(len(block), 1), step):
         yield _Tile(block[first : min(first + step, len(block))], nodes)
 

@@ -46,7 +46,7 @@ class Search(NamedTuple):
     homes: Any  # (2, row): each row's nearest two patches; −1 for a row that takes no part
     to_centres: Any  # (octet of patches, patch, lane)
     found: Any  # the octets that matter to the group
-    energies: Any  # (found octet, node, lane); `soften` or `harden` turn them into weights
+    energies: Any  # (octet, node, lane); `soften` or `harden` turn them into weights
 
     @classmethod
     def of(cls, block: Any, mixture: Mixture) -> "Search":
@@ -140,7 +140,7 @@ def explore(
                 energy += orientation(group, loaded.plain, noise, nodes, patches.tangents[index])[0]
             if loaded.n_censored:
                 energy += censoring(group, loaded, nodes)
-            store(search.energies[count], energy)
+            store(search.energies[index], energy)
             search.found[count] = index
             count += 1
 
@@ -157,25 +157,18 @@ def explore(
 @inline
 def _keep_below(search: Search, count: int, ceiling: Lanes) -> int:
     kept = 0
-    for index in range(count):
-        energy = load(search.energies[index])
-        store(search.energies[kept], energy)
-        search.found[kept] = search.found[index]
-        kept += anywhere(least_of_nodes(energy) <= ceiling)
+    for index in search.found[:count]:
+        search.found[kept] = index
+        kept += anywhere(least_of_nodes(load(search.energies[index])) <= ceiling)
     return kept
 
 
-@inline
-def _labels(search: Search, index: int) -> Lanes:
-    return spread(search.patches.labels[search.found[index], 0], 0)
-
-
 @inner
-def winner(search: Search, count: int, excluded: Lanes) -> tuple[Lanes, Lanes]:
+def winner(search: Search, found: Any, excluded: Lanes) -> tuple[Lanes, Lanes]:
     """Each row's least energy and its node, apart from the `excluded` one. Ties go to the first."""
     least, node = vector(np.inf), vector(np.inf)
-    for index in range(count):
-        labels = _labels(search, index)
+    for index in found:
+        labels = spread(search.patches.labels[index, 0], 0)
         energy = where(labels == excluded, np.inf, load(search.energies[index]))
         lowest = least_of_nodes(energy)
         label = least_of_nodes(where(energy == lowest, labels, np.inf))
@@ -185,26 +178,28 @@ def winner(search: Search, count: int, excluded: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inner
-def harden(search: Search, count: int, node: Lanes) -> None:
+def harden(search: Search, found: Any, node: Lanes) -> None:
     """Replace the energies by 1 at each row's `node`, and 0 elsewhere."""
-    for index in range(count):
-        vacancy = spread(search.patches.vacancy[search.found[index], 0], 0)
-        store(search.energies[index], where(_labels(search, index) + vacancy == node, 1, 0))
+    patches = search.patches
+    for index in found:
+        labels = spread(patches.labels[index, 0], 0) + spread(patches.vacancy[index, 0], 0)
+        store(search.energies[index], where(labels == node, 1, 0))
 
 
 @inner
-def soften(search: Search, loaded: Loaded, count: int) -> tuple[Lanes, Lanes, Lanes]:
+def soften(search: Search, loaded: Loaded, found: Any) -> tuple[Lanes, Lanes, Lanes]:
     """Replace the energies by unnormalised responsibilities.
 
     Returns their sum, their entropy and the row's log-density.
     """
     least = vector(np.inf)
-    for index in range(count):
+    for index in found:
         least = minimum(least, least_of_nodes(load(search.energies[index])))
     total, surprise = vector(0), vector(0)
-    for index in range(count):
+    for index in found:
         exponent = maximum(0.5 * (least - load(search.energies[index])), -100)
-        weight = exp(exponent)
+        # A row must not gain from the nodes that only its neighbours in the group brought in.
+        weight = where(exponent <= -NEGLIGIBLE / 2, 0, exp(exponent))
         store(search.energies[index], weight)
         total += sum_of_nodes(weight)
         surprise -= sum_of_nodes(weight * exponent)

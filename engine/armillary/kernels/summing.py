@@ -79,12 +79,13 @@ def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _To
     weights = search.rows.weights
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, 0.0 if hard else NEGLIGIBLE, np.bool_(False))
+        found = search.found[:count]
         if hard:
-            objective, node = winner(search, count, vector(-1))
-            harden(search, count, node)
+            objective, node = winner(search, found, vector(-1))
+            harden(search, found, node)
             total = vector(1)
         else:
-            total, _, objective = soften(search, loaded, count)
+            total, _, objective = soften(search, loaded, found)
 
         for lane in range(LANES):
             given = weights[search.group.rows[lane]] / unit if len(weights) else 1.0
@@ -93,9 +94,9 @@ def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _To
         add_to(totals.by_lane[-2], weight * loaded.n_present)
         add_to(totals.by_lane[-1], weight * objective)
         _write_terms(search, weight, weight / total, totals)
-        _add_terms(search, count, totals)
+        _add_terms(search, found, totals)
         if loaded.n_censored:
-            _add_limits(search, loaded, count, weight / total, totals)
+            _add_limits(search, loaded, found, weight / total, totals)
 
 
 @inner
@@ -129,28 +130,27 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
 
 
 @inner
-def _add_terms(search: Search, count: int, totals: _Totals) -> None:
+def _add_terms(search: Search, found: Any, totals: _Totals) -> None:
     """The product Rᵀ × terms, for the octets found. Here the lanes run over terms."""
-    for index in range(count):
+    for index in found:
         responsibilities = search.energies[index]
         for strip in range(len(totals.by_row)):
             total = octet(0)
             for row in range(LANES):
                 total += load(totals.by_row[strip, row]) * spread(responsibilities, row)
-            add_to(totals.by_node[search.found[index], strip], total)
+            add_to(totals.by_node[index, strip], total)
 
 
 @inner
-def _add_limits(search: Search, loaded: Loaded, count: int, share: Lanes, totals: _Totals) -> None:
+def _add_limits(search: Search, loaded: Loaded, found: Any, share: Lanes, totals: _Totals) -> None:
     for d in search.group.censored[: loaded.n_censored]:
         p, q, _ = _precisions(search, d, totals.n_layers)
         limited = where(load(search.group.side[d]) == 0, 0, share)
-        for index in range(count):
-            found = search.found[index]
-            nodes = search.patches.nodes[found]
+        for index in found:
+            nodes = search.patches.nodes[index]
             weight, y = limited * load(search.energies[index]), spread(nodes[d], 0)
             shift, square = beyond_limit(search.group, nodes, d)
-            add_row_sums(totals.of_limits[0, found, d], weight * p * (y + shift))
+            add_row_sums(totals.of_limits[0, index, d], weight * p * (y + shift))
             if totals.n_layers == 4:
-                add_row_sums(totals.of_limits[1, found, d], weight * q * (y + shift))
+                add_row_sums(totals.of_limits[1, index, d], weight * q * (y + shift))
             add_to(totals.by_lane[d], q * sum_of_nodes(weight * (y * (y + 2 * shift) + square)))

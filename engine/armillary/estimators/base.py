@@ -1,0 +1,217 @@
+"""The settings that every model takes, and its fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.features.options import Names, Rules
+from armillary.catalogue.output import PathLike
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.checks import check_choice, check_count, check_number, check_size
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.scaling import Scaling
+from armillary.estimators.survey import Survey, survey
+from armillary.fitting.checkpoint import Checkpoint
+from armillary.fitting.devices import require_gpu
+from armillary.fitting.learner import Learner, Step
+from armillary.fitting.loop import ALGORITHMS, Loop, Plan
+
+FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
+FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
+# These say how to run, so a refit does not take them from the model that it starts from.
+RUN_SETTINGS = ("algorithm", "max_iter", "tol", "n_passes", "random_state", "gpu", "projection")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+    """A model that the one loop fits. The manual's pages on features and models list the settings."""
+
+    features: Names = None
+    exclude: Names = None
+    errors: Rules = None
+    ivar: Rules = None
+    error_floor: Rules = None
+    missing: Rules = None
+    undetected: Rules = None
+    limit_flags: Rules = None
+    limit: Rules = None
+    transforms: Rules = None
+    weights: str | None = None
+    where: str | None = None
+    scale: str = "standard"
+
+    algorithm: str = "auto"
+    max_iter: int | None = None
+    tol: float = 1e-4
+    n_passes: int = 2
+    random_state: Any = 0
+    gpu: bool = False
+
+    _default_max_iter: ClassVar[int]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+        checkpoint: PathLike | None = None,
+        start_from: Self | None = None,
+    ) -> Self:
+        """Fit to a catalogue, a path, a data frame or a (row, feature) array with NaN for gaps.
+
+        An array's `errors` are standard deviations, and its `limits` are +1 where the truth lies
+        above the value and −1 where it lies below. With a `checkpoint` folder, an interrupted fit
+        resumes. With `start_from`, a fitted map of the same kind, the new one keeps its
+        orientation and takes from it every setting that was left at its default.
+        """
+        inherited = {} if start_from is None else self._inheritance(start_from)
+        job = replace(self, **inherited)
+        job._check_settings()
+        device_bytes = require_gpu() if self.gpu else None
+        table, seed = (
+            accept(X, sample_weight=sample_weight, errors=errors, limits=limits),
+            self._seed(),
+        )
+        data = job._survey(table, seed)
+        if start_from is not None and start_from.features_.names != data.features.names:
+            raise ArmillaryError(
+                f"The map to start from has the features {preview(start_from.features_.names)}, "
+                f"not {preview(data.features.names)}. Fit anew, or use the same ones."
+            )
+        learner = job._learner(data, start_from)
+        minibatch = max(
+            FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * job._n_nodes(data.n_usable)
+        )
+        max_iter = self.max_iter or self._default_max_iter
+        plan = Plan(
+            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
+        )
+        saves = None
+        if checkpoint is not None:
+            begun = None if start_from is None else start_from.nodes_
+            saves = Checkpoint(Path(checkpoint), job._settings(), seed, begun, *_identity(data))
+        state, scores = Loop(learner, data, plan, saves).run(self._scorer)
+
+        self._adopt(data.features, data.scaling, state.parameters, state.history, inherited)
+        self._keep_scores(scores)
+        return self
+
+    def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
+        """What a fit would read from `X`, with counts. It takes one pass."""
+        self._check_settings()
+        return self._survey(accept(X, sample_weight=sample_weight, **arrays), self._seed()).report()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    @abstractmethod
+    def _n_nodes(self, n_rows: int) -> int:
+        """About how many there will be."""
+
+    @abstractmethod
+    def _learner(self, data: Survey, previous: Any) -> Learner[Any]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _scorer(parameters: Any) -> Callable[[Block], Any]:
+        """What the last pass adds up."""
+
+    @abstractmethod
+    def _keep_scores(self, scores: Any) -> None: ...
+
+    def _check_settings(self) -> None:
+        check_choice("scale", self.scale, ("standard", "robust", "none"))
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_count("max_iter", self.max_iter, 1)
+        check_count("n_passes", self.n_passes, 0)
+        check_number("tol", self.tol, positive=False)
+
+    def _bytes_per_node(self, n_features: int) -> int:
+        return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
+
+    def _survey(self, table: Table, seed: int) -> Survey:
+        n_nodes = self._n_nodes(table.n_rows)
+        check_size(n_nodes, n_nodes * self._bytes_per_node(1))
+        options = FeatureOptions(**{f.name: getattr(self, f.name) for f in fields(FeatureOptions)})
+        sample_rows = max(FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
+        data = survey(table, options, scale=self.scale, sample_rows=sample_rows, seed=seed)
+        check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
+        return data
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            check_count("random_state", self.random_state, 0)
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _inheritance(self, previous: Any) -> dict[str, Any]:
+        if type(previous) is not type(self) or not hasattr(previous, "parameters_"):
+            name = type(self).__name__
+            raise ArmillaryError(f"A {name} can start only from a fitted {name}, not {previous!r}.")
+        settings = previous._settings()
+        return {
+            field.name: settings[field.name]
+            for field in fields(self)
+            if field.name not in RUN_SETTINGS
+            and repr(getattr(self, field.name)) == repr(field.default)
+        }
+
+    def _settings(self) -> dict[str, Any]:
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        if not isinstance(self.random_state, Integral):
+            own["random_state"] = None
+        return own | getattr(self, "_inherited", {})
+
+    def _adopt(
+        self,
+        features: Features,
+        scaling: Scaling,
+        parameters: Any,
+        history: Sequence[Step],
+        inherited: dict[str, Any],
+    ) -> None:
+        self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
+        self._history, self._inherited = list(history), inherited
+        self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
+        # Unscaled features share one factor, which distances give back.
+        self._unit = float(scaling.scale[0]) if self._settings()["scale"] == "none" else 1.0
+        self.n_iter_ = sum(step.stage == history[0].stage for step in history)
+        self.n_features_in_ = features.n_features_in
+        vars(self).pop("feature_names_in_", None)
+        if features.feature_names_in is not None:
+            self.feature_names_in_ = np.array(features.feature_names_in, object)
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """One line for each step of the fit: stage, rows, objective and movement."""
+        table = pd.DataFrame(self._history, columns=Step._fields)
+        return table.assign(step=np.arange(1, len(table) + 1))[["step", *Step._fields]]
+
+
+def _identity(data: Survey) -> list[Any]:
+    """A store is known by its id; other data by its moments and its sample."""
+    sample, scaling = data.sample, data.scaling
+    arrays = [
+        sample.values,
+        sample.errors,
+        sample.limits,
+        sample.weights,
+        scaling.center,
+        scaling.scale,
+    ]
+    return [data.features.to_dict(), data.blocks.sizes, data.n_usable, data.total_weight, *arrays]

@@ -1,0 +1,55 @@
+"""Settings that cannot work are refused before any data is read."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import psutil
+from dask.utils import format_bytes
+
+from armillary.errors import ArmillaryError
+
+MOST_NODES = 2**20
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
+        raise ArmillaryError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        raise ArmillaryError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = True) -> None:
+    if value is None:
+        return
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
+        bound = "above 0" if positive else "of at least 0"
+        raise ArmillaryError(f"{name} is {value!r}. Give a finite number {bound}.")
+
+
+def check_shape(name: str, value: Any, least: int) -> None:
+    if value is None:
+        return
+    sides = list(value) if hasattr(value, "__len__") else []
+    if len(sides) != 2 or not all(isinstance(s, Integral) and int(s) >= least for s in sides):
+        raise ArmillaryError(
+            f"{name} is {value!r}. Give rows and columns, each at least {least}, as in (32, 32)."
+        )
+
+
+def check_size(n_nodes: int, n_bytes: int) -> None:
+    if n_nodes > MOST_NODES:
+        raise ArmillaryError(
+            f"A map has at most {MOST_NODES:,} nodes, not {n_nodes:,}. Choose a smaller one."
+        )
+    if n_bytes > (total := psutil.virtual_memory().total):
+        raise ArmillaryError(
+            f"Fitting {n_nodes:,} nodes would take about {format_bytes(n_bytes)} of memory, and "
+            f"there is {format_bytes(total)}. Choose fewer nodes, basis functions or features."
+        )

@@ -1,0 +1,197 @@
+"""What a fitted model says about each row of an array or a catalogue."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import xarray as xr
+from array_api_compat import array_namespace
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions
+from armillary.catalogue.features.options import Names, Rules
+from armillary.catalogue.projection import attach
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.reading import read
+from armillary.estimators.storing import Stored
+from armillary.fitting.blocks import Blocks, Part
+from armillary.fitting.devices import on_device, on_host, require_gpu
+from armillary.kernels.portable import to_host
+
+
+class Result(NamedTuple):
+    kind: type
+    description: str
+
+
+RESULTS = {
+    "coordinates": Result(np.float32, "Place on the map; NaN if unplaced"),
+    "node": Result(np.int32, "The row's node; -1 if unplaced"),
+    "distance": Result(np.float32, "Distance from that node, in scaled units"),
+    "log_density": Result(np.float32, "Log probability density under the model"),
+    "entropy": Result(np.float32, "Entropy of the posterior over nodes, in nats"),
+    "confidence": Result(np.float32, "Length of the posterior mean: 1 if the place is certain"),
+    "n_observed": Result(np.int32, "Number of features measured"),
+    "n_limits": Result(np.int32, "Number of features known only as limits"),
+    "selected": Result(np.bool_, "Whether the row meets the condition that the fit used"),
+}
+
+
+class Placer(Stored):
+    """Lazy data gives lazy results. `errors` and `limits` go with arrays, as in `fit`."""
+
+    def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """(row, axis) places on the map; NaN for a row that holds nothing."""
+        return self._column("coordinates", accept(X, errors=errors, limits=limits))
+
+    def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Each row's node; −1 for a row that holds nothing."""
+        return self._column("node", accept(X, errors=errors, limits=limits))
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+        **options: Any,
+    ) -> Any:
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        return self.fit(table, **options)._column("coordinates", table)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
+        """The mean of `score_samples` over the rows that can be placed."""
+        return self._mean(self.score_samples(X, **arrays), sample_weight)
+
+    @abstractmethod
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """How well the model explains each row: higher is better."""
+
+    def project(
+        self,
+        X: Any,
+        *,
+        columns: Rules = None,
+        absent: Names = None,
+        force: bool = False,
+        limits: Any = None,
+        **overrides: Any,
+    ) -> xr.Dataset:
+        """All results for every row, beside the catalogue's own columns.
+
+        For another survey, `columns` maps the model's names to the catalogue's, `absent` names
+        what it lacks, and feature options such as `missing` or `errors` replace the model's.
+        `force` goes on although units or ranges differ.
+        """
+        check_is_fitted(self)
+        is_array = hasattr(overrides.get("errors"), "shape")
+        table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
+        options = FeatureOptions(**overrides) if overrides else None
+        blocks = read(
+            table, self.features_, columns=columns, absent=absent, force=force, overrides=options
+        )
+        names = [*self._results(), "n_observed"]
+        if self.features_.has_limits or limits is not None or overrides.get("limit"):
+            names.append("n_limits")
+        if self.features_.where or overrides.get("where"):
+            names.append("selected")
+        variables = {
+            name: xr.Variable(
+                ("row", "axis")[: column.ndim],
+                column.astype(RESULTS[name].kind),
+                {"description": RESULTS[name].description},
+            )
+            for name, column in self._columns(names, table, blocks).items()
+        }
+        reading = {"columns": columns, "absent": absent, **overrides}
+        attrs = self._surface_attrs() | {"reading": json.loads(json.dumps(reading, default=list))}
+        return attach(xr.Dataset(variables, attrs=attrs), table.dataset, self.to_dataset())
+
+    def measurements(self, X: Any, **reading: Any) -> Block:
+        """A few rows in memory as the model sees them: scaled, with their errors and limits.
+
+        `reading` is the attribute of that name of their projection.
+        """
+        given = {f.name: reading.pop(f.name) for f in fields(FeatureOptions) if f.name in reading}
+        options = FeatureOptions(**given) if given else None
+        blocks = read(accept(X), self.features_, force=True, overrides=options, **reading)
+        return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
+
+    @abstractmethod
+    def _results(self) -> list[str]:
+        """The names in `RESULTS` that `_place` gives."""
+
+    @abstractmethod
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        """At least the `wanted` results for a scaled block, on the host and in scaled units."""
+
+    @abstractmethod
+    def _surface_attrs(self) -> dict[str, Any]: ...
+
+    def _column(self, name: str, table: Table) -> Any:
+        check_is_fitted(self)
+        return self._columns([name], table, read(table, self.features_))[name]
+
+    def _columns(self, names: list[str], table: Table, blocks: Blocks[Block]) -> Mapping[str, Any]:
+        if self.gpu:
+            require_gpu()
+        # A copy, so that lazy results do not follow a later fit.
+        work, model = type(self)._results_for, copy(self)
+        like = work(model, names, Block(np.empty((0, len(self.features_)))))
+        columns = blocks.per_row(work, model, names, like=like, description="Placing")
+        return columns if table.lazy else dask.compute(columns)[0]
+
+    def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
+        block = self.scaling_.apply(replace(raw, weights=None), np.float64)
+        results = self._place(on_device(block) if self.gpu and len(block) else block, names)
+        if "distance" in results:
+            results["distance"] = results["distance"] * np.float32(self._unit)
+        if {"n_observed", "log_density"} & {*names}:
+            xp = array_namespace(raw.values)
+            present = to_host(~xp.isnan(raw.values))
+            measured = present if raw.limits is None else present & (to_host(raw.limits) == 0)
+            results["n_observed"] = np.count_nonzero(measured, axis=1)
+            results["n_limits"] = np.count_nonzero(present, axis=1) - results["n_observed"]
+            if "log_density" in names:
+                stretch = np.einsum("nd,d->n", measured, np.log(self.scaling_.scale))
+                results["log_density"] = results["log_density"] - stretch
+        if "selected" in names:
+            results["selected"] = (
+                np.ones(len(raw), bool) if raw.weights is None else to_host(raw.weights) > 0
+            )
+        if "imputed" in names:
+            raw = on_host(raw)
+            unknown = np.isnan(raw.values) | (False if raw.limits is None else raw.limits != 0)
+            filled = np.where(unknown, self.scaling_.restore(results["imputed"]), raw.values)
+            results["imputed"] = self.features_.untransform(filled)
+        return {name: results[name] for name in names}
+
+    def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:
+        """`function(self, rows)` for the blocks of an array."""
+        work, model = partial(_named, function), copy(self)
+        blocks = Blocks.of({"rows": array if dask.is_dask_collection(array) else np.asarray(array)})
+        like = {"result": function(model, np.empty((0, *np.shape(array)[1:])))}
+        return blocks.per_row(work, model, like=like)["result"]
+
+    @staticmethod
+    def _mean(scores: Any, weights: Any) -> float:
+        counts = ~np.isnan(scores) * (1.0 if weights is None else np.asarray(weights))
+        total, count = dask.compute((np.nan_to_num(scores) * counts).sum(), counts.sum())
+        return float(total / count)
+
+
+def _named(function: Callable[..., Any], model: Placer, part: Part) -> dict[str, Any]:
+    return {"result": function(model, part.columns["rows"])}
+
+
+def _listed(block: Block) -> list[Block]:
+    return [on_host(block)]

@@ -1,0 +1,82 @@
+"""A fitted model as a Dataset of plain arrays and JSON, and back."""
+
+import json
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.features import Features
+from armillary.catalogue.output import PathLike
+from armillary.catalogue.store import write_store
+from armillary.estimators.base import Estimator
+from armillary.estimators.scaling import Scaling
+from armillary.fitting.learner import Step
+
+STAMP = ("kind", "format_version", "id", "provenance")
+
+
+class Stored(Estimator):
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a Zarr store that `armillary.load` and `xarray.open_zarr` read."""
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The parameters, the features with their scaling, the settings and the history."""
+        check_is_fitted(self)
+        own, history = self._own_dataset(), self.history_
+        steps = {name: ("step", history[name].to_numpy(kind)) for name, kind in _STEP_KINDS.items()}
+        scaling = {name: ("feature", getattr(self.scaling_, name)) for name in ("center", "scale")}
+        dataset = own.assign(scaling | steps).assign_coords(
+            feature=np.array(self.features_.names, object),
+            units=("feature", np.array(self.features_.units, object)),
+        )
+        return dataset.assign_attrs(
+            self._stamp,
+            kind="model",
+            model=type(self).__name__,
+            settings=json.loads(json.dumps(self._settings(), default=_plain)),
+            features=self.features_.to_dict(),
+        )
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        dataset = dataset.compute(scheduler="synchronous")
+        settings = dataset.attrs["settings"]
+        shapes = {
+            key: tuple(settings[key])
+            for key in ("grid", "basis")
+            if isinstance(settings.get(key), list)
+        }
+        # Where to compute is no part of a map.
+        model = cls(**settings | shapes | {"gpu": False})
+        lines = zip(*(dataset[name].values.tolist() for name in Step._fields), strict=True)
+        model._adopt(
+            Features.from_dict(dataset.attrs["features"]),
+            Scaling(dataset["center"].values, dataset["scale"].values),
+            cls._parameters_in(dataset),
+            [Step(*line) for line in lines],
+            {},
+        )
+        model._scores_from(dataset)
+        model._stamp = {key: dataset.attrs[key] for key in STAMP if key in dataset.attrs}
+        return model
+
+    @abstractmethod
+    def _own_dataset(self) -> xr.Dataset: ...
+
+    @classmethod
+    @abstractmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Any: ...
+
+    @abstractmethod
+    def _scores_from(self, dataset: xr.Dataset) -> None: ...
+
+
+_STEP_KINDS = {"stage": object, "rows": np.int64, "objective": float, "movement": float}
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value)

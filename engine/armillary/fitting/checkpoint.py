@@ -1,0 +1,81 @@
+"""A fit's progress on disk, from which the same fit goes on to the same model."""
+
+import hashlib
+import logging
+import time
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from armillary.errors import ArmillaryError
+from armillary.fitting.learner import Step
+from armillary.version import code_version
+
+log = logging.getLogger("armillary.fitting")
+
+MOST_SHARE_OF_TIME = 0.05
+
+
+@dataclass
+class State:
+    parameters: Any
+    average: Any = None  # the running statistics of an online fit
+    history: list[Step] = field(default_factory=list)
+
+
+class Checkpoint:
+    """One file in `folder`, named by all that decides the result, so no other fit can find it."""
+
+    def __init__(self, folder: Path, *identity: Any) -> None:
+        digest = hashlib.sha256(code_version().encode())
+        for part in identity:
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        self._file = folder / f"checkpoint-{digest.hexdigest()[:32]}.npz"
+        self._due = 0.0
+
+    def restore(self, start: Any, statistics: Any) -> State:
+        """The saved state, or a fresh one. `statistics` is an example of their type."""
+        try:
+            with np.load(self._file) as saved:
+                history = [Step(*line) for line in saved["history"].tolist()]
+                average = _filled(statistics, saved, "average") if saved["online"] else None
+                state = State(_filled(start, saved, "parameters"), average, history)
+        except FileNotFoundError:
+            return State(start)
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            log.warning("%s is damaged, so the fit starts anew", self._file)
+            return State(start)
+        log.info("Resuming after step %d, from %s", len(history), self._file.parent)
+        return state
+
+    def save(self, state: State) -> None:
+        """Save, unless the last time was so recent that saving would slow the fit."""
+        if (began := time.monotonic()) < self._due:
+            return
+        arrays = _numbers(state.parameters, "parameters") | _numbers(state.average, "average")
+        history = np.rec.fromrecords(state.history, names=Step._fields)  # type: ignore[call-overload]
+        draft = self._file.with_suffix(".draft")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                np.savez(file, history=history, online=state.average is not None, **arrays)
+            draft.replace(self._file)
+        except OSError as error:
+            raise ArmillaryError(
+                f"Cannot write a checkpoint in {draft.parent}: {error.strerror}."
+            ) from error
+        self._due = began + (time.monotonic() - began) / MOST_SHARE_OF_TIME
+
+
+def _numbers(record: Any, prefix: str) -> dict[str, Any]:
+    values = {} if record is None else {f.name: getattr(record, f.name) for f in fields(record)}
+    numeric = (name for name, value in values.items() if isinstance(value, np.ndarray | float))
+    return {f"{prefix}.{name}": values[name] for name in numeric}
+
+
+def _filled(example: Any, saved: Any, prefix: str) -> Any:
+    keys = _numbers(example, prefix)
+    return replace(example, **{key.partition(".")[2]: saved[key][()] for key in keys})

@@ -1,0 +1,52 @@
+"""Blocks on a GPU. The kernels follow wherever a block lives."""
+
+from dataclasses import fields
+from importlib import import_module
+from typing import Any
+
+from armillary import progress
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.kernels.portable import to_host
+
+KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
+
+
+def require_gpu() -> int:
+    """Check for GPUs where the passes will run, and say how many bytes of blocks they can keep."""
+    if not (client := progress.current_client()):
+        return int(KEPT_SHARE * _free_bytes())
+    # A task waits for a queued worker, where `run` would find none.
+    free = client.submit(_free_bytes, pure=False).result()
+    return int(KEPT_SHARE * free * len(client.nthreads()))
+
+
+def on_device(block: Block) -> Block:
+    return _converted(block, _cupy().asarray)
+
+
+def on_host(block: Block) -> Block:
+    return _converted(block, to_host)
+
+
+def _converted(block: Block, convert: Any) -> Block:
+    parts: list[Any] = [getattr(block, field.name) for field in fields(block)]
+    return Block(*(part if part is None else convert(part) for part in parts))
+
+
+def _cupy() -> Any:
+    try:
+        return import_module("cupy")
+    except ImportError:
+        raise ArmillaryError(
+            "--gpu (gpu=True) needs CuPy, which is not installed. Install 'armillary[cuda12]' or "
+            "'armillary[cuda13]', or run without it."
+        ) from None
+
+
+def _free_bytes() -> int:
+    runtime = _cupy().cuda.runtime
+    try:
+        return runtime.memGetInfo()[0]
+    except RuntimeError as error:
+        raise ArmillaryError(f"--gpu (gpu=True) found no usable device: {error}") from None

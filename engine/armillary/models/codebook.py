@@ -1,0 +1,127 @@
+"""The batch self-organising map's maths (Kohonen 1995)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.fitting.learner import Step
+from armillary.kernels.dispatch import nearest, sum_rows
+from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Nearest, Sums
+from armillary.kernels.portable import to_host
+from armillary.models.geometry import Floats, Geometry, shortest
+from armillary.models.principal import principal
+
+FAINTEST_PULL = 1e-100  # so that the product of two stays clear of slow subnormals
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Prototypes, and a metric in which a value with error s weighs 1 / (floor² + s²)."""
+
+    geometry: Geometry
+    nodes: Floats  # (node, feature)
+    floors: Floats  # (feature,); 1 if there are no errors
+    misfit: float = 1.0  # the mean weighted square of a residual: it says how sharp a limit is
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.nodes, self.misfit * self.floors**2, error_gain=self.misfit)
+
+
+@dataclass(frozen=True)
+class KohonenRule:
+    geometry: Geometry
+    floors: Floats
+    sigma_start: float
+    sigma_end: float
+    first_nodes: Floats | None = None
+
+    def start(self, sample: Block, rng: np.random.Generator) -> Codebook:
+        geometry, nodes = self.geometry, self.first_nodes
+        if nodes is None and geometry.surface == "torus":  # no plane would close up
+            rows = sample.values[rng.integers(len(sample), size=geometry.n_nodes)]
+            nodes = np.nan_to_num(rows.astype(np.float64))
+        elif nodes is None:
+            nodes = principal(sample).spanned(geometry.points)
+        return Codebook(geometry, nodes, self.floors, float(np.mean(self.floors**-2)))
+
+    def statistics(self, parameters: Codebook) -> Callable[[Block], Sums]:
+        return partial(sum_rows, mixture=parameters.mixture, hard=True)
+
+    def update(self, parameters: Codebook, statistics: Sums, elapsed: float) -> Codebook:
+        """Move each node to the weighted mean of its neighbourhood's rows.
+
+        A value that no row informs stays where it was.
+        """
+        sigma = self.sigma_start * (self.sigma_end / self.sigma_start) ** elapsed
+        # Smoothing after the sum costs nothing per row.
+        smoothed = smooth(self.geometry, sigma, np.hstack([statistics.total, statistics.weight]))
+        total, weight = np.hsplit(smoothed, [len(self.floors)])
+        nodes = np.divide(total, weight, out=parameters.nodes.copy(), where=weight > 0)
+        misfit = (statistics.residual(nodes) / self.floors**2).sum() / statistics.n_values
+        return replace(parameters, nodes=nodes, misfit=max(float(misfit), LEAST_VARIANCE))
+
+    def assess(self, before: Codebook, statistics: Sums, after: Codebook) -> tuple[float, float]:
+        """The objective is the mean weighted square of a value's distance from its best node."""
+        movement = np.mean((after.nodes - before.nodes) ** 2 / after.mixture.variance) ** 0.5
+        return float(statistics.objective * before.misfit / statistics.n_values), float(movement)
+
+    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+        return elapsed == 1 and steps[-1].movement ** 2 < tol
+
+
+def smooth(geometry: Geometry, sigma: float, table: Floats) -> Floats:
+    """Σₗ exp(−distance(k, l)² / 2σ²) × table[l] for each node k.
+
+    A Gaussian is the product of one along the rows and one along the columns, so no (node, node)
+    array is needed. The odd and even rows of a hexagonal grid are two rectangular grids.
+    """
+    assert geometry.shape
+    table = table.reshape(*geometry.shape, -1)
+    points = geometry.points.reshape(*geometry.shape, 2)
+    periods = (None, None) if geometry.period is None else geometry.period
+
+    def pull(targets: Floats, sources: Floats, axis: int) -> Floats:
+        steps = shortest(targets[:, None, axis] - sources[:, axis], periods[axis])
+        weights = np.exp(-0.5 * (steps / sigma) ** 2)
+        return np.where(weights > FAINTEST_PULL, weights, 0)
+
+    n_grids = min(1 + geometry.hexagonal, len(points))
+    smoothed = np.zeros_like(table)
+    for target, source in np.ndindex(n_grids, n_grids):
+        along_rows = pull(points[target], points[source], 0) @ table[source::n_grids]
+        across = pull(points[target::n_grids, 0], points[source::n_grids, 0], 1)
+        smoothed[target::n_grids] += np.tensordot(across, along_rows, 1)
+    return smoothed.reshape(geometry.n_nodes, -1)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Weighted sums that say how well a codebook fits. Those of two blocks add."""
+
+    hits: Floats
+    distance: float
+    torn: float
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.hits + other.hits, self.distance + other.distance, self.torn + other.torn
+        )
+
+
+def tally(codebook: Codebook, block: Block) -> Tally:
+    found = nearest(block, codebook.mixture)
+    weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
+    hits = np.bincount(found.node, weights, len(codebook.nodes))
+    return Tally(
+        hits, float(weights @ found.distance), float(weights @ torn(codebook.geometry, found))
+    )
+
+
+def torn(geometry: Geometry, found: Nearest) -> Any:
+    """Whether a row's two nearest nodes lie apart on the map."""
+    return ~geometry.adjacent(found.node, found.runner_up)

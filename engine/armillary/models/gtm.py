@@ -1,0 +1,189 @@
+"""The generative topographic map as an estimator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice, check_count, check_number, check_shape
+from armillary.estimators.inputs import accept
+from armillary.estimators.survey import Survey
+from armillary.kernels.dispatch import nearest, posterior, sum_rows
+from armillary.kernels.mixture import Mixture, Sums
+from armillary.models.geometry import Floats, Geometry
+from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
+from armillary.models.maps import Map, geometry_in, shape_for
+
+DEFAULT_NODES, DEFAULT_BASIS = 1024, 64
+MOST_BASIS = 4096
+FEWEST_ROWS = 5
+SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GTM(Map):
+    """A generative topographic map: a mixture of Gaussians along a smooth sheet.
+
+    Parameters
+    ----------
+    grid, n_nodes : (rows, columns) or a count of nodes on [−1, 1]²; by default 32 × 32.
+    basis : (rows, columns) or a count of radial basis functions; more bend more.
+    basis_width : their width, in their own spacing.
+    regularization : the precision of the Gaussian prior on their weights.
+    projection : "mean" or "mode" of the posterior.
+
+    Attributes
+    ----------
+    nodes_, latent_, hits_ : each node's values, place and summed responsibility.
+    variance_ : of the noise about a node, in scaled units.
+    log_likelihood_ : the mean over the training rows, in scaled units.
+    """
+
+    basis: tuple[int, int] | int | None = None
+    basis_width: float = 1.0
+    regularization: float = 0.1
+    projection: str = "mean"
+
+    _default_max_iter = 200
+    _scores = ("log_likelihood",)
+    _shortest_side = 2
+    _projections: ClassVar[tuple[str, ...]] = ("mean", "mode")
+
+    @property
+    def variance_(self) -> float:
+        return self._unit**2 * float(self.parameters_.variance)
+
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Each row's log probability density, over the features that it holds, in their units."""
+        return self._column("log_density", accept(X, errors=errors, limits=limits))
+
+    def magnification(self) -> Floats:
+        """√det(JᵀJ) at each node. Large values mark the gaps between clusters."""
+        jacobians = self.parameters_.jacobians
+        metric = jacobians @ jacobians.transpose(0, 2, 1)
+        return self._unit**2 * np.sqrt(np.linalg.det(metric).clip(0))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
+        """Draw (row, feature) values from the model, and say which node each came from."""
+        check_is_fitted(self)
+        check_count("n_samples", n_samples, 0)
+        rng = np.random.default_rng(self._seed() if random_state is None else random_state)
+        mixture = self.parameters_.mixture
+        node = rng.integers(len(mixture.nodes), size=n_samples)
+        noise = rng.standard_normal((n_samples, len(self.features_)))
+        offsets = math.sqrt(mixture.across) * noise
+        for tangent in () if mixture.tangents is None else mixture.tangents.swapaxes(0, 1):
+            along = np.vecdot(noise, tangent[node])[:, None] * tangent[node]
+            offsets += (math.sqrt(mixture.alpha) - math.sqrt(mixture.across)) * along
+        return self._in_input_units(mixture.nodes[node] + np.sqrt(mixture.variance) * offsets), node
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("projection", self.projection, self._projections)
+        check_number("basis_width", self.basis_width)
+        check_number("regularization", self.regularization, positive=False)
+        if np.ndim(self.basis):
+            check_shape("basis", self.basis, 2)
+        else:
+            check_count("basis", self.basis, 4)
+        if self.basis is not None and np.prod(self.basis, dtype=float) > MOST_BASIS:
+            raise ArmillaryError(f"basis is {self.basis}. The most is {MOST_BASIS:,} functions.")
+
+    def _default_n_nodes(self, n_rows: int) -> int:
+        return DEFAULT_NODES
+
+    def _n_basis(self, n_nodes: int) -> int:
+        if self.basis is not None:
+            return int(np.prod(self.basis))
+        return min(DEFAULT_BASIS, max(n_nodes // 4, 4))
+
+    def _bytes_per_node(self, n_features: int) -> int:
+        return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(DEFAULT_NODES)
+
+    def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
+        """Those of the nodes and of the basis functions' centres."""
+        shape = shape_for(self._n_nodes(n_rows), 1) if self.grid is None else self.grid
+        if np.ndim(self.basis):
+            centres: Any = self.basis
+        else:
+            rows = math.sqrt(self._n_basis(math.prod(shape)) * shape[0] / shape[1])
+            centres = [max(round(rows * side / shape[0]), 2) for side in shape]
+        return Geometry.grid(shape, normalized=True), Geometry.grid(centres, normalized=True)
+
+    def _alpha(self, n_features: int) -> float:
+        return 1.0
+
+    def _learner(self, data: Survey, previous: Any) -> ExpectationMaximization:
+        if data.n_usable < FEWEST_ROWS:
+            raise ArmillaryError(
+                f"A {type(self).__name__} needs at least {FEWEST_ROWS} rows, "
+                f"and only {data.n_usable} can be used."
+            )
+        geometry, centres = self._layouts(data.n_usable)
+        basis = Basis(geometry, centres.points, self.basis_width * centres.spacing)
+        first = None
+        if previous is not None:
+            rescaling = np.mean((previous.scaling_.scale / data.scaling.scale) ** 2)
+            variance = float(previous.parameters_.variance * rescaling)
+            first = self._nodes_from(previous, geometry, data), variance
+        alpha, has_errors = self._alpha(len(data.features)), data.sample.errors is not None
+        return ExpectationMaximization(basis, alpha, self.regularization, has_errors, first)
+
+    @staticmethod
+    def _scorer(parameters: Manifold) -> Callable[[Block], Sums]:
+        return partial(sum_rows, mixture=parameters.mixture)
+
+    def _keep_scores(self, scores: Sums) -> None:
+        self.hits_, self.log_likelihood_ = scores.hits, float(scores.objective / scores.hits.sum())
+
+    def _results(self) -> list[str]:
+        on_sphere = ["confidence"] if self.geometry_.surface == "sphere" else []
+        return ["coordinates", "node", "distance", "log_density", "entropy", *on_sphere]
+
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        if wanted == ["imputed"]:
+            return self._imputed(block)
+        check_choice("projection", self.projection, self._projections)
+        mixture = self.parameters_.mixture
+        results = posterior(block, mixture, self.latent_)._asdict()
+        if self.projection in ("node", "triangle"):
+            results |= nearest(block, Mixture(mixture.nodes, mixture.variance))._asdict()
+        node, mean = results["node"], results["mean"].astype(np.float64)
+        if self.geometry_.surface == "sphere":
+            results["confidence"] = length = np.sqrt(np.vecdot(mean, mean))
+            mean /= np.maximum(length, SHORTEST_MEAN)[:, None]
+            mean[length < SHORTEST_MEAN] = self.latent_[node[length < SHORTEST_MEAN]]
+        if self.projection == "triangle":
+            return results | {"coordinates": self._in_triangles(block, node)}
+        return results | {
+            "coordinates": mean if self.projection == "mean" else self._at_nodes(node)
+        }
+
+    def _scaled_at(self, places: Floats) -> Floats:
+        return self.parameters_.basis.at(places) @ self.parameters_.weights
+
+    def _own_dataset(self) -> xr.Dataset:
+        manifold = self.parameters_
+        dataset = (
+            super()
+            ._own_dataset()
+            .assign(
+                weights=(("function", "feature"), manifold.weights),
+                centres=(("centre", "axis"), manifold.basis.centres),
+                widths=("axis", manifold.basis.widths),
+            )
+        )
+        return dataset.assign_attrs(variance=float(manifold.variance), alpha=float(manifold.alpha))
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Manifold:
+        basis = Basis(geometry_in(dataset), dataset["centres"].values, dataset["widths"].values)
+        variance, alpha = dataset.attrs["variance"], dataset.attrs["alpha"]
+        return Manifold(basis, dataset["weights"].values, variance, alpha)

@@ -1,0 +1,32 @@
+"""A saved model, back as an estimator. The store names its class from a fixed table."""
+
+from typing import Any
+
+from armillary.catalogue import opening
+from armillary.catalogue.columns import source_name
+from armillary.catalogue.projection import model_of
+from armillary.errors import ArmillaryError
+from armillary.models.gtm import GTM
+from armillary.models.pps import PPS
+from armillary.models.som import SOM
+
+MODELS: dict[str, Any] = {"GTM": GTM, "PPS": PPS, "SOM": SOM}
+
+
+def load(source: Any) -> Any:
+    """Load a model from its store, or the one that a projection holds."""
+    opened = opening.open(source)
+    name, kind = source_name(opened), opened.attrs.get("kind", "table")
+    dataset = opened if kind == "model" else model_of(opened)
+    if dataset is None:
+        raise ArmillaryError(
+            f"{name} is a {kind} that holds no model. Make one with `armillary fit`."
+        )
+    if (model := dataset.attrs.get("model")) not in list(MODELS):
+        raise ArmillaryError(
+            f"{name} holds a model of the unknown kind {model!r}. Upgrade Armillary."
+        )
+    try:
+        return MODELS[model].from_dataset(dataset)
+    except (KeyError, TypeError) as error:
+        raise ArmillaryError(f"{name} is damaged: its model lacks or misstates {error}.") from error

@@ -1,0 +1,163 @@
+"""The maths of GTM (Bishop, Svensén & Williams 1998) and PPS (Chang & Ghosh 2001).
+
+Both bend a latent surface into the data by radial basis functions, and set a Gaussian at each
+node. A PPS narrows those along the surface by `alpha`; at 1 it is a GTM.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from armillary.catalogue.block import Block
+from armillary.fitting.learner import Step
+from armillary.kernels.dispatch import sum_rows
+from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Sums
+from armillary.models.geometry import Floats, Geometry
+from armillary.models.principal import principal
+
+# Exponents are floored here, which keeps the products of basis functions clear of subnormals.
+FAINTEST = -150.0
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Gaussians about `centres`, then the latent coordinates themselves, then a constant."""
+
+    geometry: Geometry
+    centres: Floats  # (centre, axis)
+    widths: Floats  # (axis,)
+
+    def at(self, places: Floats) -> Floats:
+        """Φ: (place, function)."""
+        return np.hstack([self._bells(places)[0], places, np.ones((len(places), 1))])
+
+    def slopes_at(self, places: Floats) -> Floats:
+        """(place, 2, function): the derivatives of Φ along the surface."""
+        bells, offsets = self._bells(places)
+        frames = self.geometry.frames(places)
+        of_bells = -bells[:, None] * (frames @ (offsets / self.widths).transpose(0, 2, 1))
+        return np.concatenate([of_bells, frames, np.zeros((len(places), 2, 1))], axis=2)
+
+    @cached_property
+    def design(self) -> Floats:
+        return self.at(self.geometry.points)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        return self.slopes_at(self.geometry.points)
+
+    def _bells(self, places: Floats) -> tuple[Floats, Floats]:
+        offsets = (places[:, None] - self.centres) / self.widths
+        return np.exp(np.maximum(-0.5 * np.vecdot(offsets, offsets), FAINTEST)), offsets
+
+
+@dataclass(frozen=True)
+class Manifold:
+    basis: Basis
+    weights: Floats  # (function, feature)
+    variance: float
+    alpha: float
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.basis.geometry
+
+    @cached_property
+    def nodes(self) -> Floats:
+        return self.basis.design @ self.weights
+
+    @property
+    def jacobians(self) -> Floats:
+        """(node, 2, feature)."""
+        return np.tensordot(self.basis.slopes, self.weights, 1)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        variance = np.full(self.weights.shape[1], self.variance)
+        if self.alpha == 1:
+            return Mixture(self.nodes, variance)
+        tangents = _orthonormal(self.jacobians)
+        return Mixture(self.nodes, variance, tangents=tangents, alpha=self.alpha)
+
+
+@dataclass(frozen=True)
+class ExpectationMaximization:
+    """GTM's EM. For a PPS only the responsibilities differ, so its likelihood may fall."""
+
+    basis: Basis
+    alpha: float
+    regularization: float
+    has_errors: bool
+    first: tuple[Floats, float] | None = None  # nodes and variance to start from
+
+    def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
+        if self.first:
+            nodes, variance = self.first
+            return Manifold(
+                self.basis, np.linalg.lstsq(self.basis.design, nodes)[0], variance, self.alpha
+            )
+        geometry, axes = self.basis.geometry, principal(sample)
+        n_axes = geometry.points.shape[1]
+        nodes = axes.spanned(geometry.points * (geometry.shape or (1,))[::-1])
+        weights = np.zeros((self.basis.design.shape[1], nodes.shape[1]))
+        weights[-n_axes - 1 :] = np.linalg.lstsq(self.basis.design[:, -n_axes - 1 :], nodes)[0]
+        steps = np.subtract(*nodes[geometry.edges.T])
+        variance = max(axes.variances[n_axes], np.vecdot(steps, steps).mean() / 2, LEAST_VARIANCE)
+        return Manifold(self.basis, weights, float(variance), self.alpha)
+
+    def statistics(self, parameters: Manifold) -> Callable[[Block], Sums]:
+        return partial(sum_rows, mixture=parameters.mixture)
+
+    def update(self, parameters: Manifold, statistics: Sums, elapsed: float) -> Manifold:
+        """Solve (ΦᵀAΦ + vΛ)W = ΦᵀB, with one A per feature if some rows lack or blur it."""
+        design, before = self.basis.design, parameters.variance
+        prior = np.diag(before * self._precisions)
+        targets = np.hsplit(design.T @ statistics.total, statistics.weight.shape[1])
+        solutions = []
+        for weight, target in zip(np.sqrt(statistics.weight.T), targets, strict=True):
+            weighted = weight[:, None] * design
+            solutions.append(_solve(weighted.T @ weighted + prior, target))
+        weights = np.hstack(solutions)
+
+        counts = np.broadcast_to(statistics.fine_weight, statistics.fine_total.shape)
+        variance = statistics.residual(design @ weights).sum() / counts.sum()
+        if self.has_errors:  # then this is a scoring step, which may overshoot
+            variance = np.clip(variance, before / 2, before * 2)
+        return replace(parameters, weights=weights, variance=max(float(variance), LEAST_VARIANCE))
+
+    def assess(self, before: Manifold, statistics: Sums, after: Manifold) -> tuple[float, float]:
+        """The objective is the penalised log-likelihood per row, in scaled units."""
+        penalty = self._precisions @ np.vecdot(before.weights, before.weights) / 2
+        movement = (np.mean((after.nodes - before.nodes) ** 2) / after.variance) ** 0.5
+        return float((statistics.objective - penalty) / statistics.hits.sum()), float(movement)
+
+    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+        if self.alpha != 1:
+            return steps[-1].movement ** 2 < tol
+        return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
+
+    @cached_property
+    def _precisions(self) -> Floats:
+        """Λ: the constant is free."""
+        return np.r_[np.full(self.basis.design.shape[1] - 1, self.regularization), 0]
+
+
+def _solve(matrix: Floats, target: Floats) -> Floats:
+    _, solution, failed = dposv(matrix, target)
+    return np.linalg.lstsq(matrix, target)[0] if failed else solution
+
+
+def _orthonormal(pairs: Floats) -> Floats:
+    """Gram–Schmidt on (node, 2, feature). Where a pair spans no plane, QR makes one up."""
+    first, second = pairs[:, 0], pairs[:, 1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        first = first / np.sqrt(np.vecdot(first, first))[:, None]
+        second = second - first * np.vecdot(first, second)[:, None]
+        second = second / np.sqrt(np.vecdot(second, second))[:, None]
+    frames = np.stack([first, second], axis=1)
+    flat = ~(np.abs(np.vecdot(first, second)) < 1e-9)
+    frames[flat] = np.linalg.qr(pairs[flat].transpose(0, 2, 1))[0].transpose(0, 2, 1)
+    return frames

@@ -1,0 +1,199 @@
+"""What all maps share: nodes that lie both on a latent surface and among the data."""
+
+import math
+from abc import abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_count, check_shape
+from armillary.estimators.inputs import accept
+from armillary.estimators.placing import Placer
+from armillary.estimators.reading import read
+from armillary.estimators.survey import Survey
+from armillary.kernels.dispatch import posterior
+from armillary.kernels.triangles import closest_in_fans
+from armillary.models.geometry import Floats, Geometry
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Map(Placer):
+    grid: tuple[int, int] | None = None
+    n_nodes: int | None = None
+
+    _scores: ClassVar[tuple[str, ...]]  # fitted attributes, without their last underscore
+    _shortest_side: ClassVar[int]
+
+    @property
+    def geometry_(self) -> Geometry:
+        return self.parameters_.geometry
+
+    @property
+    def latent_(self) -> Floats:
+        """(node, axis): where the nodes lie on the map."""
+        return self.geometry_.points
+
+    @property
+    def nodes_(self) -> Floats:
+        """(node, feature): where the nodes lie among the data, in the input's units."""
+        return self._in_input_units(self.parameters_.nodes)
+
+    @property
+    def scaled_nodes_(self) -> Floats:
+        """The nodes as the model sees them: transformed, centred and scaled."""
+        return self.parameters_.nodes
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The (row, feature) values at (row, axis) places on the map."""
+        check_is_fitted(self)
+        places = X.data if isinstance(X, xr.DataArray) else X
+        if np.ndim(places) != 2 or np.shape(places)[1] != self._n_features_out:
+            raise ArmillaryError(
+                f"Places on this map have {self._n_features_out} coordinates each, "
+                f"but the array has the shape {np.shape(places)}."
+            )
+        return self._map_rows(type(self)._values_at, places)
+
+    def impute(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """(row, feature) values, with each gap and each limit replaced by its posterior mean."""
+        return self._column("imputed", accept(X, errors=errors, limits=limits))
+
+    def u_matrix(self) -> Floats:
+        """Each node's mean distance from its neighbours. Ridges are the borders of clusters."""
+        edges, nodes = self.geometry_.edges, self.parameters_.nodes
+        lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1)
+        return (
+            self._unit * np.bincount(edges.ravel(), lengths.repeat(2)) / np.bincount(edges.ravel())
+        )
+
+    @abstractmethod
+    def magnification(self) -> Floats:
+        """At each node, the area among the data that a unit of the map's area covers."""
+
+    def node_density(self) -> Floats:
+        """At each node, the share of the training rows per unit of area, or per steradian."""
+        return self.hits_ / (self.hits_.sum() * self.geometry_.cell_area)
+
+    @abstractmethod
+    def _scaled_at(self, places: Floats) -> Floats: ...
+
+    def _values_at(self, places: Any) -> Floats:
+        places = np.asarray(places, np.float64)
+        values = np.full((len(places), len(self.features_)), np.nan)
+        placed = np.isfinite(places).all(1)
+        values[placed] = self._in_input_units(
+            self._scaled_at(self.geometry_.settle(places[placed]))
+        )
+        return values
+
+    def _in_input_units(self, scaled: Floats) -> Floats:
+        return self.features_.untransform(self.scaling_.restore(scaled))
+
+    def _imputed(self, block: Block) -> dict[str, Any]:
+        nothing = np.empty((self.geometry_.n_nodes, 0))
+        expected = posterior(block, self.parameters_.mixture, nothing, fill=True).expected
+        # A row that holds nothing has the mean of all nodes.
+        return {"imputed": np.where(np.isnan(expected), self.parameters_.nodes.mean(0), expected)}
+
+    def _at_nodes(self, node: Any) -> Floats:
+        return np.vstack([self.latent_, np.full(self._n_features_out, np.nan)])[node]
+
+    def _in_triangles(self, block: Block, node: Any) -> Floats:
+        """The closest point among the data on the faces at each row's node, as a place."""
+        geometry, home = self.geometry_, np.maximum(node, 0)
+        corners, shares = closest_in_fans(block, self.parameters_.mixture, home, geometry.fans)
+        steps = np.einsum("nc,nca->na", shares, geometry.offsets(home[:, None], corners))
+        return geometry.settle(self._at_nodes(node) + steps)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.latent_.shape[1]
+
+    def _surface_attrs(self) -> dict[str, Any]:
+        extent = self.geometry_.extent
+        return {"surface": self.geometry_.surface} | (
+            {} if extent is None else {"extent": extent.tolist()}
+        )
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_shape("grid", self.grid, self._shortest_side)
+        check_count("n_nodes", self.n_nodes, max(self._shortest_side**2, 2))
+        if self.grid is not None and self.n_nodes is not None:
+            raise ArmillaryError("Give the map's grid or its number of nodes, not both.")
+        if self.grid is not None and math.prod(self.grid) < 2:
+            raise ArmillaryError("A map needs at least two nodes. Give a larger grid.")
+
+    def _n_nodes(self, n_rows: int) -> int:
+        if self.grid is not None:
+            return math.prod(map(int, self.grid))
+        return int(self.n_nodes or self._default_n_nodes(n_rows))
+
+    @abstractmethod
+    def _default_n_nodes(self, n_rows: int) -> int: ...
+
+    def _inheritance(self, previous: Any) -> dict[str, Any]:
+        inherited = super()._inheritance(previous)
+        geometry = previous.geometry_
+        if self.grid is None and self.n_nodes is None:
+            return inherited | {
+                "grid": geometry.shape,
+                "n_nodes": None if geometry.shape else geometry.n_nodes,
+            }
+        return inherited | {"grid": self.grid, "n_nodes": self.n_nodes}
+
+    def _nodes_from(self, previous: "Map", geometry: Geometry, data: Survey) -> Floats:
+        """The scaled nodes at which a refit starts."""
+        if previous.geometry_.surface != geometry.surface:
+            raise ArmillaryError(
+                f"A {geometry.surface} cannot start from a map on a {previous.geometry_.surface}."
+            )
+        return scaled(previous._values_at(geometry.points_on(previous.geometry_)), data)
+
+    def _own_dataset(self) -> xr.Dataset:
+        variables = {
+            "nodes": (("node", "feature"), self.nodes_),
+            "latent": (("node", "axis"), self.latent_),
+            "hits": ("node", self.hits_),
+        }
+        geometry = asdict(self.geometry_)
+        scores = {name: getattr(self, f"{name}_") for name in self._scores}
+        attrs = {
+            "geometry": geometry | {"shape": list(geometry["shape"] or ())},
+            "scores": {
+                name: None if math.isnan(score) else score for name, score in scores.items()
+            },
+        }
+        return xr.Dataset(variables, attrs=attrs | self._surface_attrs())
+
+    def _scores_from(self, dataset: xr.Dataset) -> None:
+        self.hits_ = dataset["hits"].values
+        for name in self._scores:
+            score = dataset.attrs["scores"][name]
+            setattr(self, f"{name}_", math.nan if score is None else score)
+
+
+def geometry_in(dataset: xr.Dataset) -> Geometry:
+    stored = dataset.attrs["geometry"]
+    return Geometry(**stored | {"shape": tuple(stored["shape"]) or None})
+
+
+def scaled(values: Floats, data: Survey) -> Floats:
+    """Values in the input's units, as a fit to `data` sees them."""
+    parts = read(accept(values), data.features).reduce(lambda block: [block.values])
+    return data.scaling.apply(Block(np.concatenate(parts)), np.float64).values
+
+
+def shape_for(n_nodes: int, ratio: float, multiple: int = 1) -> tuple[int, int]:
+    """Rows and columns in about that ratio; exactly `n_nodes` if a nearby count of rows allows."""
+    ideal = math.sqrt(n_nodes / ratio)
+    nearby = range(multiple, math.isqrt(n_nodes) + 1, multiple)
+    exact = [rows for rows in nearby if n_nodes % rows == 0 and 1 / 1.5 < rows / ideal < 1.5]
+    rounded = multiple * max(round(ideal / multiple), 1)
+    rows = min(exact, key=lambda rows: abs(rows - ideal), default=rounded)
+    return rows, max(round(n_nodes / rows), 1)

@@ -1,0 +1,67 @@
+"""The probabilistic principal surface as an estimator."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.models.geometry import Geometry
+from armillary.models.gtm import GTM
+
+LEAST_STEADY_ALPHA = 0.3
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PPS(GTM):
+    """A probabilistic principal surface: a GTM whose noise is oriented, by default on a sphere.
+
+    A sphere has no rim for outlying rows to pile up on. It takes the settings of a GTM, with
+    `n_nodes` and `basis` as counts, and also these.
+
+    Parameters
+    ----------
+    surface : "sphere" or "plane".
+    alpha : the noise's variance along the surface, as a share of its mean over all directions.
+        Below 1, a row pulls on the node that it projects to; 1 is a GTM.
+    projection : "mean" or "mode" of the posterior, the nearest "node", or the nearest point on a
+        "triangle" at that node.
+    """
+
+    surface: str = "sphere"
+    alpha: float = 0.5
+
+    _projections = ("mean", "mode", "node", "triangle")
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("surface", self.surface, ("sphere", "plane"))
+        check_number("alpha", self.alpha)
+        if self.alpha < LEAST_STEADY_ALPHA:
+            warnings.warn(f"Below alpha={LEAST_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
+        if self.surface == "sphere":
+            if self.grid is not None or np.ndim(self.basis):
+                raise ArmillaryError(
+                    "A sphere has no grid. Give counts, as in --nodes 1024 --basis 64 (n_nodes, "
+                    "basis), or --surface plane."
+                )
+            check_count("n_nodes", self.n_nodes, 4)
+
+    def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
+        if self.surface == "plane":
+            return super()._layouts(n_rows)
+        n_nodes = self._n_nodes(n_rows)
+        return Geometry("sphere", n_nodes), Geometry("sphere", self._n_basis(n_nodes))
+
+    def _alpha(self, n_features: int) -> float:
+        if n_features < 3:
+            raise ArmillaryError(
+                f"A PPS needs at least 3 features, and there are {n_features} feature(s). "
+                "Use a GTM or a SOM."
+            )
+        if self.alpha >= n_features / 2:
+            raise ArmillaryError(
+                f"alpha is {self.alpha}. With {n_features} features it must be below {n_features / 2}."
+            )
+        return float(self.alpha)

@@ -1,0 +1,56 @@
+"""The principal axes of a sample, on which maps start."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.catalogue.block import Block
+
+N_AXES = 4
+MOST_VALUES = 2**22  # a start need not be exact
+MOST_EXACT_FEATURES = 300
+
+
+class Principal(NamedTuple):
+    mean: NDArray[np.float64]  # (feature,)
+    axes: NDArray[np.float64]  # (N_AXES, feature), each as long as the rows' spread along it
+
+    @property
+    def variances(self) -> NDArray[np.float64]:
+        return (self.axes**2).sum(1)
+
+    def spanned(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Lay latent points along the leading axes, with the rows' mean and spread.
+
+        The latent axis with the most spread takes the first.
+        """
+        spread = points.std(0)
+        standard = (points - points.mean(0)) / np.where(spread > 0, spread, 1)
+        ranks = np.argsort(-spread.round(1), kind="stable")
+        return self.mean + standard[:, ranks] @ self.axes[: len(ranks)]
+
+
+def principal(sample: Block) -> Principal:
+    """Gaps count as the mean, and limits as values. Axes that the data lack are zero."""
+    n_features = sample.values.shape[1]
+    sample = sample[: max(MOST_VALUES // n_features, 1000)]
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    weights = weights / weights.sum()
+    present = ~np.isnan(sample.values)
+    values = np.where(present, sample.values, 0).astype(np.float64)
+    mean = weights @ values / np.maximum(weights @ present, np.finfo(float).tiny)
+    centred = (values - mean) * present * np.sqrt(weights)[:, None]
+
+    if n_features <= MOST_EXACT_FEATURES:
+        variances, vectors = np.linalg.eigh(centred.T @ centred)
+        spreads, directions = np.sqrt(variances[::-1].clip(0)), vectors.T[::-1]
+    else:
+        from sklearn.utils.extmath import randomized_svd
+
+        _, spreads, directions = randomized_svd(centred, N_AXES, random_state=0)
+    axes = np.zeros((N_AXES, n_features))
+    for axis, spread, direction in zip(axes, spreads, directions, strict=False):
+        # The first of the largest entries is positive, whatever the rounding.
+        axis[:] = spread * direction * np.sign(direction[np.abs(direction).round(4).argmax()])
+    return Principal(mean, axes)

@@ -1,0 +1,216 @@
+"""The self-organising map as an estimator."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.spatial import KDTree
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice, check_number
+from armillary.estimators.inputs import accept
+from armillary.estimators.survey import Survey
+from armillary.kernels.dispatch import nearest
+from armillary.models.codebook import Codebook, KohonenRule, Tally, tally, torn
+from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry
+from armillary.models.maps import Map, geometry_in, scaled, shape_for
+from armillary.models.principal import principal
+
+FEWEST_DEFAULT_NODES, MOST_DEFAULT_NODES = 400, 4096
+LONGEST_DEFAULT_RATIO = 2.0
+LEAST_FLOOR = 1e-4  # of a scaled feature's error
+SIGMA_OF_REFIT = 2.0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SOM(Map):
+    """A batch self-organising map.
+
+    Parameters
+    ----------
+    grid, n_nodes : (rows, columns), or a count for a grid shaped like the data.
+        By default 5√rows nodes, from 400 to 4,096.
+    lattice : "rectangular" or "hexagonal".
+    toroidal : whether opposite edges are joined.
+    sigma_start, sigma_end : the neighbourhood's radius, in nodes. It shrinks geometrically over
+        the first four fifths of `max_iter`, by default from a quarter of the longer side to 1.
+    projection : "node" places a row at its nearest node, and "triangle" between nodes.
+
+    Attributes
+    ----------
+    nodes_, latent_, hits_ : each node's prototype, place and weight of training rows.
+    quantization_error_, topographic_error_ : of the training rows.
+    """
+
+    lattice: str = "rectangular"
+    toroidal: bool = False
+    sigma_start: float | None = None
+    sigma_end: float = 1.0
+    projection: str = "node"
+
+    _default_max_iter = 40
+    _scores = ("quantization_error", "topographic_error")
+    _shortest_side = 1
+
+    @classmethod
+    def from_codebook(cls, codebook: Any, X: Any = None, **settings: Any) -> Self:
+        """Adopt prototypes that were trained elsewhere, as they are.
+
+        `codebook` is a SOM_PAK file, a (rows, columns, feature) array, or a (node, feature) array
+        or data frame in row-major order, with `grid`. Distances are unscaled unless `scale` is
+        given. With `X`, the features are read from it, and its rows give the hits and scores.
+        """
+        if isinstance(codebook, str | os.PathLike):
+            from armillary.catalogue.readers.som_pak import read_codebook
+
+            found = read_codebook(codebook)
+            lattice = "hexagonal" if found.hexagonal else "rectangular"
+            settings = {"grid": found.grid, "lattice": lattice} | settings
+            codebook = (
+                pd.DataFrame(found.nodes, columns=found.names) if found.names else found.nodes
+            )
+        elif np.ndim(codebook) == 3:
+            settings = {"grid": np.shape(codebook)[:2]} | settings
+            codebook = np.reshape(codebook, (-1, np.shape(codebook)[2]))
+        if X is not None and isinstance(codebook, pd.DataFrame):
+            settings = {"features": list(codebook.columns)} | settings
+        som = cls(**{"scale": "none"} | settings)
+        som._check_settings()
+        nodes = np.asarray(codebook, np.float64)
+        if som.grid is None or nodes.ndim != 2 or len(nodes) != math.prod(som.grid):
+            raise ArmillaryError(
+                f"The codebook has the shape {nodes.shape}, and the grid is {som.grid}. "
+                "Give grid=(rows, columns), and one line for each node."
+            )
+        if not np.isfinite(nodes).all():
+            raise ArmillaryError("The codebook has gaps. Every node needs all of its values.")
+
+        data = som._survey(accept(codebook if X is None else X), som._seed())
+        parameters = Codebook(som._geometry(data), scaled(nodes, data), _floors(data))
+        som._adopt(data.features, data.scaling, parameters, [], {})
+        unscored = Tally(np.zeros(len(nodes)), math.nan, math.nan)
+        som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
+        return som
+
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Minus each row's distance from its nearest node."""
+        return -self._column("distance", accept(X, errors=errors, limits=limits))
+
+    def quantization_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
+        """The mean distance from a row to its nearest node."""
+        return -self.score(X, sample_weight=sample_weight, **arrays)
+
+    def topographic_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
+        """The share of rows whose two nearest nodes do not touch. Diagonal neighbours touch."""
+        return self._mean(self._column("torn", accept(X, **arrays)), sample_weight)
+
+    def magnification(self) -> Floats:
+        """The area among the data per unit of the map's area, over the faces at each node."""
+        geometry, nodes = self.geometry_, self.parameters_.nodes
+        corners = geometry.triangles
+        a, b = (nodes[corners[:, i]] - nodes[corners[:, 0]] for i in (1, 2))
+        areas = np.sqrt((np.vecdot(a, a) * np.vecdot(b, b) - np.vecdot(a, b) ** 2).clip(0))
+        totals = np.bincount(corners.ravel(), areas.repeat(3), len(nodes))
+        counts = np.maximum(np.bincount(corners.ravel(), minlength=len(nodes)), 1)
+        return self._unit**2 * totals / counts / geometry.cell_area
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("lattice", self.lattice, ("rectangular", "hexagonal"))
+        check_choice("projection", self.projection, ("node", "triangle"))
+        check_number("sigma_start", self.sigma_start)
+        check_number("sigma_end", self.sigma_end)
+        if self._needs_even_rows and self.grid is not None and self.grid[0] % 2:
+            raise ArmillaryError(
+                f"A hexagonal torus closes only with an even number of rows, not {self.grid[0]}."
+            )
+
+    @property
+    def _needs_even_rows(self) -> bool:
+        return self.lattice == "hexagonal" and bool(self.toroidal)
+
+    def _default_n_nodes(self, n_rows: int) -> int:
+        return min(max(round(5 * math.sqrt(n_rows)), FEWEST_DEFAULT_NODES), MOST_DEFAULT_NODES)
+
+    def _geometry(self, data: Survey) -> Geometry:
+        hexagonal, shape = self.lattice == "hexagonal", self.grid
+        if shape is None:
+            first, second = np.sqrt(principal(data.sample).variances[:2])
+            ratio = first / max(second, first / LONGEST_DEFAULT_RATIO) if first else 1.0
+            ratio = max(ratio * (ROW_HEIGHT if hexagonal else 1), 1)
+            shape = shape_for(self._n_nodes(data.n_usable), ratio, 1 + self._needs_even_rows)
+        return Geometry.grid(shape, "torus" if self.toroidal else "plane", hexagonal=hexagonal)
+
+    def _inheritance(self, previous: Any) -> dict[str, Any]:
+        # A wide neighbourhood would forget the map that it starts from.
+        return super()._inheritance(previous) | {"sigma_start": self.sigma_start}
+
+    def _learner(self, data: Survey, previous: Any) -> KohonenRule:
+        geometry = self._geometry(data)
+        nodes = None if previous is None else self._nodes_from(previous, geometry, data)
+        widest = max(geometry.shape or ()) / 4 if previous is None else SIGMA_OF_REFIT
+        sigma_start = self.sigma_start or max(widest, self.sigma_end)
+        return KohonenRule(geometry, _floors(data), sigma_start, self.sigma_end, nodes)
+
+    @staticmethod
+    def _scorer(parameters: Codebook) -> Callable[[Block], Tally]:
+        return partial(tally, parameters)
+
+    def _keep_scores(self, scores: Tally) -> None:
+        self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan
+        self.quantization_error_ = self._unit * scores.distance / weight
+        self.topographic_error_ = scores.torn / weight
+
+    def _results(self) -> list[str]:
+        return ["coordinates", "node", "distance"]
+
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        if wanted == ["imputed"]:
+            return self._imputed(block)
+        found = nearest(block, self.parameters_.mixture)
+        results = {"node": found.node, "distance": found.distance}
+        if "torn" in wanted:
+            results["torn"] = np.where(found.node < 0, np.nan, torn(self.geometry_, found))
+        if "coordinates" in wanted:
+            between = self.projection == "triangle"
+            results["coordinates"] = (
+                self._in_triangles(block, found.node) if between else self._at_nodes(found.node)
+            )
+        return results
+
+    def _scaled_at(self, places: Floats) -> Floats:
+        """The prototype of the nearest node."""
+        geometry = self.geometry_
+        corner = np.asarray(geometry.extent)[:, 0]
+        tree = KDTree(geometry.points - corner, boxsize=geometry.period)
+        return self.parameters_.nodes[tree.query(places - corner)[1]]
+
+    def _own_dataset(self) -> xr.Dataset:
+        codebook = self.parameters_
+        dataset = super()._own_dataset().assign_attrs(misfit=float(codebook.misfit))
+        return dataset.assign(
+            codebook=(("node", "feature"), codebook.nodes), floors=("feature", codebook.floors)
+        )
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Codebook:
+        nodes, floors = dataset["codebook"].values, dataset["floors"].values
+        return Codebook(geometry_in(dataset), nodes, floors, dataset.attrs["misfit"])
+
+
+def _floors(data: Survey) -> Floats:
+    """Each feature's median error, or a few precise rows would own every node.
+
+    A feature without errors weighs as much as a typical one with them.
+    """
+    errors = data.median_errors
+    if errors is None or not (errors > 0).any():
+        return np.ones(len(data.features))
+    return np.maximum(np.where(errors > 0, errors, np.median(errors[errors > 0])), LEAST_FLOOR)
