@@ -1,12 +1,15 @@
 """A catalogue's columns: which ones users see, their nulls, and how they are made lazy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.core import flatten
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
@@ -71,6 +74,44 @@ def block_rows(variables: Iterable[Any]) -> int:
 def even_chunks(n_rows: int, size: int) -> tuple[int, ...]:
     full, rest = divmod(n_rows, size)
     return (size,) * full + ((rest,) if rest or not full else ())
+
+
+def row_chunks(dataset: xr.Dataset) -> tuple[int, ...]:
+    """The blocks of its lazy columns, or those that it would have in a store."""
+    on_rows = [variable for variable in dataset.variables.values() if "row" in variable.dims]
+    lazy = (variable.chunksizes["row"] for variable in on_rows if variable.chunks)
+    return next(lazy, None) or even_chunks(dataset.sizes["row"], block_rows(on_rows))
+
+
+def per_block(
+    function: Callable[[dict[str, Any]], Any],
+    variables: Mapping[str, xr.Variable],
+    sizes: tuple[int, ...],
+) -> da.Array:
+    """One task per block for all the columns, so that Dask fuses it with their making."""
+    indexed: list[Any] = []
+    for number, variable in enumerate(variables.values()):
+        chunks = (sizes, *((size,) for size in variable.shape[1:]))
+        if variable.chunks is None:
+            values = da.from_array(variable.values, chunks, name=False)
+        else:
+            values = variable.data if variable.chunks == chunks else variable.data.rechunk(chunks)
+        indexed += [values, ("row", *(f"{number}.{axis}" for axis in range(1, variable.ndim)))]
+    return da.blockwise(
+        partial(_on_named, function, tuple(variables)),
+        ("row",),
+        *indexed,
+        name=f"block-{uuid4().hex}",
+        adjust_chunks={"row": 1},
+        align_arrays=False,
+        meta=np.empty(0, object),
+    )
+
+
+def _on_named(function: Callable[..., Any], names: tuple[str, ...], *chunks: Any) -> Any:
+    # Dask wraps a chunk in one list per further axis.
+    bare = [next(flatten([chunk])) for chunk in chunks]
+    return function(dict(zip(names, bare, strict=True)))
 
 
 def lazy_column(

@@ -1,4 +1,4 @@
-"""Which columns of a Dataset are still just what a file holds, so that a link can stand for them."""
+"""Which columns of a Dataset are still what a file holds, so that a link can stand for them."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -25,7 +25,7 @@ def open(source: Any, **options: Any) -> xr.Dataset:
             dataset = _open_store(path)
             dataset.encoding["source"] = str(source)
             return dataset
-    from armillary.catalogue.sources import open_table
+    from armillary.catalogue.direct import open_table
 
     return open_table(source, **options)
 

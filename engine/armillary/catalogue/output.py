@@ -14,6 +14,10 @@ from armillary.errors import ArmillaryError
 PathLike = str | os.PathLike[str]
 
 
+class Unchanged(Exception):
+    """Raised within `replacing` to leave the output as it is."""
+
+
 def is_store(path: Path) -> bool:
     """Whether this folder is one that Armillary wrote."""
     try:
@@ -41,7 +45,10 @@ def replacing(
         _check_replaceable(path, target, overwrite, inputs)
         draft = work / "new" / target.name
         draft.parent.mkdir()
-        yield draft
+        try:
+            yield draft
+        except Unchanged:
+            return
         if target.is_dir() or (draft.is_dir() and target.exists()):
             target.rename(work / "old")  # a rename cannot replace a folder
         draft.replace(target)

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from armillary.catalogue.columns import block_rows, even_chunks, source_name
+from armillary.catalogue.columns import row_chunks, source_name
 from armillary.catalogue.groups import read_group
 from armillary.catalogue.links import Link, linked_paths, origin_of
 from armillary.catalogue.output import PathLike, replacing
@@ -19,7 +19,7 @@ PREFIX = "catalogue_"
 
 
 def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset) -> xr.Dataset:
-    """Put the catalogue's columns beside the results. Clashing names get the prefix `catalogue_`."""
+    """Put the catalogue's columns beside the results. Clashing names start with `catalogue_`."""
     placed = results.assign_attrs(kind="projection", results=list(results.data_vars))
     if catalogue is not None:
         catalogue = catalogue.drop_vars("row", errors="ignore")
@@ -66,7 +66,7 @@ def read_projection(path: Path, open_linked: Callable[..., xr.Dataset]) -> xr.Da
     if columns is None:
         placed = read_store(path)
     else:
-        placed = _merged(read_store(path, _row_chunks(columns)), columns)
+        placed = _merged(read_store(path, row_chunks(columns)), columns)
     if (path / "model").is_dir():
         placed.encoding["model"] = read_group(path.resolve() / "model", guard=path.resolve())
     return placed
@@ -133,15 +133,9 @@ def _renamed(catalogue: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
     return renamed
 
 
-def _row_chunks(dataset: xr.Dataset) -> tuple[int, ...]:
-    on_rows = [variable for variable in dataset.variables.values() if "row" in variable.dims]
-    lazy = (variable.chunksizes["row"] for variable in on_rows if variable.chunks)
-    return next(lazy, even_chunks(dataset.sizes["row"], block_rows(on_rows)))
-
-
 def _merged(results: xr.Dataset, columns: xr.Dataset) -> xr.Dataset:
     """Both side by side, in the catalogue's chunks."""
-    chunks = _row_chunks(columns)
+    chunks = row_chunks(columns)
     variables = {
         name: variable.chunk({"row": chunks})
         if "row" in variable.dims and variable.chunksizes.get("row") != chunks

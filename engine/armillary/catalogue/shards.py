@@ -46,6 +46,11 @@ class ShardedArray:
         array = cls(folder, tuple(metadata["shape"]), dtype, inner[0], outer[0] // inner[0])
         return array if array.metadata()["codecs"] == metadata["codecs"] else None
 
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Arrays that agree in this can share their shards."""
+        return self.shape[1:], self.dtype, self.chunk_rows, self.shard_chunks
+
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype.kind == "O"
         compression = {

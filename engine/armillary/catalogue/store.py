@@ -9,17 +9,16 @@ from typing import Any
 from uuid import uuid4
 
 import dask
-import dask.array as da
 import numpy as np
 import xarray as xr
 from toolz import partition_all
 
 from armillary import __version__, progress
-from armillary.catalogue.columns import BLOCK_ROWS, block_rows, even_chunks
+from armillary.catalogue.columns import BLOCK_ROWS, block_rows, even_chunks, per_block
 from armillary.catalogue.groups import create_group, group_metadata, read_group, sparse_folder
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, is_store, replacing
-from armillary.catalogue.shards import ShardedArray, encode, write_shard
+from armillary.catalogue.shards import encode, write_shard
 from armillary.errors import ArmillaryError
 
 __all__ = ["BLOCK_ROWS", "FORMAT_VERSION", "read_store", "write_store"]
@@ -63,18 +62,26 @@ def write_group(dataset: xr.Dataset, folder: Path) -> None:
         dataset = dataset.transpose("row", ...)
     on_rows = {str(name): v for name, v in dataset.variables.items() if "row" in v.dims}
     n_rows = dataset.sizes.get("row", 0)
-    size = max(min(block_rows(on_rows.values()), n_rows), 1)
-    shard_blocks = int(np.clip(n_rows // size // FEWEST_SHARDS, 1, MOST_SHARD_BLOCKS))
+    size, shard_blocks = shard_layout(dataset, n_rows)
     arrays = create_group(dataset, folder, n_rows, size, shard_blocks)
     write_sparse(dataset, folder)
     if arrays and n_rows:
         sizes = even_chunks(n_rows, size)
-        blocks = _encoded_blocks(arrays, on_rows, sizes).to_delayed()
+        blocks = per_block(
+            partial(encode, arrays), {name: on_rows[name] for name in arrays}, sizes
+        ).to_delayed()
         tasks = [
             dask.delayed(partial(write_shard, arrays, shard), name=f"write-{uuid4().hex}")(group)
             for shard, group in enumerate(partition_all(shard_blocks, blocks))
         ]
         progress.compute(tasks, [*map(sum, partition_all(shard_blocks, sizes))], "Writing")
+
+
+def shard_layout(dataset: xr.Dataset, n_rows: int) -> tuple[int, int]:
+    """The rows in a block, and the blocks in a shard."""
+    on_rows = (variable for variable in dataset.variables.values() if "row" in variable.dims)
+    size = max(min(block_rows(on_rows), n_rows), 1)
+    return size, int(np.clip(n_rows // size // FEWEST_SHARDS, 1, MOST_SHARD_BLOCKS))
 
 
 def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
@@ -108,33 +115,3 @@ def store_attrs(path: Path) -> dict[str, Any]:
             f"armillary.ingest(xarray.open_zarr({str(path)!r}), 'new.zarr')."
         )
     return attrs
-
-
-def _encoded_blocks(
-    arrays: dict[str, ShardedArray], variables: dict[str, xr.Variable], sizes: tuple[int, ...]
-) -> da.Array:
-    """One task per block for all the columns, so that Dask fuses it with their making."""
-    indexed: list[Any] = []
-    for number, name in enumerate(arrays):
-        variable = variables[name]
-        chunks = (sizes, *((size,) for size in variable.shape[1:]))
-        if variable.chunks is None:
-            values = da.from_array(variable.values, chunks, name=False)
-        else:
-            values = variable.data.rechunk(chunks)
-        indexed += [values, ("row", *(f"{number}.{axis}" for axis in range(1, variable.ndim)))]
-    return da.blockwise(
-        partial(_encode_chunks, arrays),
-        ("row",),
-        *indexed,
-        name=f"encode-{uuid4().hex}",
-        adjust_chunks={"row": 1},
-        align_arrays=False,
-        meta=np.empty(0, object),
-    )
-
-
-def _encode_chunks(arrays: dict[str, ShardedArray], *chunks: Any) -> dict[str, bytes]:
-    # Dask wraps a chunk in one list per further axis.
-    bare = [next(dask.core.flatten([chunk])) for chunk in chunks]
-    return encode(arrays, dict(zip(arrays, bare, strict=True)))

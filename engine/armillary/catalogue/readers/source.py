@@ -1,17 +1,20 @@
 """A file to be read, wherever it lies and however it is compressed, and the options for it."""
 
 import atexit
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import fsspec
 from fsspec.utils import infer_compression
+
+from armillary.errors import ArmillaryError, preview
 
 HEAD_BYTES = 2**16
 
@@ -29,6 +32,46 @@ class ReadOptions:
     skip: int | None = None  # lines above the header, or above the rows if `names` is given
     text: Sequence[str] = ()  # names or globs of text columns that look like numbers
     encoding: str = "utf-8-sig"
+    blanks: Sequence[tuple[str, str]] = ()  # (columns, word): further spellings of an empty cell
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        known = [field.name for field in fields(cls) if field.name != "blanks"]
+        if unknown := [key for key in keywords if key not in known]:
+            raise ArmillaryError(
+                f"There is no option {unknown[0]!r}. For reading: {preview(known)}."
+            )
+        given = {key: value for key, value in keywords.items() if value is not None}
+        for key in given.keys() & {"names", "text"}:
+            given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
+        return cls(**given)
+
+
+@contextmanager
+def blaming(origin: object) -> Iterator[None]:
+    """Turn what a library raises for a bad file into an error that names the file."""
+    try:
+        yield
+    except (ArmillaryError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise ArmillaryError(f"{origin} does not exist.") from error
+    except Exception as error:  # each parser has its own kinds
+        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise ArmillaryError(f"Cannot read {origin}: {cause}.") from error
+
+
+def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: object) -> int:
+    """The number of the table with the wanted name or number, or else of the only one."""
+    if not tables:
+        raise ArmillaryError(f"{origin} holds no table.")
+    asked = str(wanted).lower()
+    found = [n for n, name in tables.items() if wanted is None or asked in (str(n), name.lower())]
+    if len(found) == 1:
+        return found[0]
+    listed = preview(f"{number} {name}".strip() for number, name in tables.items())
+    fault = "several tables" if found else f"no table {wanted!r}"
+    raise ArmillaryError(f"{origin} holds {fault}. Choose one with --table: {listed}.")
 
 
 @dataclass(frozen=True)
@@ -36,9 +79,10 @@ class Source:
     """One file or folder: a local path or an fsspec URL. Its text is how messages name it."""
 
     url: str
+    constants: tuple[tuple[str, str], ...] = ()  # columns that its folders' names stand for
 
     def __str__(self) -> str:
-        return self.url
+        return _without_secrets(self.url)
 
     def __truediv__(self, name: str) -> "Source":
         return Source(f"{self.url.rstrip('/')}/{name}")
@@ -54,17 +98,22 @@ class Source:
         return self.url if self.is_remote else str(Path(self.url).expanduser().resolve())
 
     @property
+    def public(self) -> str:
+        """The address to record in a store."""
+        return _without_secrets(self.absolute)
+
+    @property
     def is_remote(self) -> bool:
         return "://" in self.url
 
     @property
     def compression(self) -> str | None:
-        return infer_compression(self.url)
+        return infer_compression(str(self))
 
     @property
     def suffix(self) -> str:
         """In lower case, and before that of any compression."""
-        path = PurePosixPath(self.url.lower())
+        path = PurePosixPath(str(self).lower())
         return PurePosixPath(path.stem).suffix if self.compression else path.suffix
 
     @cached_property
@@ -76,12 +125,24 @@ class Source:
     def is_folder(self) -> bool:
         return self.info["type"] == "directory"
 
+    @property
+    def modified(self) -> str:
+        """Whatever the file system offers that changes when the file does."""
+        marks = ("mtime", "LastModified", "ETag", "updated", "last_modified", "created")
+        return str(next((self.info[mark] for mark in marks if mark in self.info), ""))
+
     @cached_property
     def children(self) -> list[str]:
         """The names in a folder. A file has none."""
         system, path = self.location
         listed = system.ls(path, detail=False) if self.is_folder else []
         return sorted(PurePosixPath(child).name for child in listed)
+
+    def files(self) -> list["Source"]:
+        """All the files below a folder, but for hidden ones and those that start with "_"."""
+        system, root = self.location
+        paths = (path[len(root) :].lstrip("/") for path in system.find(root))
+        return [self / path for path in paths if not re.search(r"(^|/)[._]", path)]
 
     @cached_property
     def head(self) -> bytes:
@@ -103,12 +164,26 @@ class Source:
         """A plain file on disk, for libraries that need one: a temporary copy if it must be."""
         if not (self.is_remote or self.compression):
             return Path(self.absolute)
-        folder = tempfile.mkdtemp(prefix="armillary-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        copy = Path(folder) / f"copy{self.suffix}"
+        copy = scratch_folder() / f"copy{self.suffix}"
         with self.open() as original, copy.open("wb") as file:
             shutil.copyfileobj(original, file)
         return copy
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"url": self.url, "absolute": self.absolute}  # what a worker needs
+        # What a worker needs.
+        return {"url": self.url, "constants": self.constants, "absolute": self.absolute}
+
+
+def scratch_folder() -> Path:
+    """A temporary folder that lasts as long as this process."""
+    folder = tempfile.mkdtemp(prefix="armillary-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _without_secrets(url: str) -> str:
+    """A password or a signed query belongs in no message and no store."""
+    if "://" not in url:
+        return url
+    url = re.sub(r"(?<=://)[^/]*:[^/]*@", "", url)
+    return re.sub(r"\?[^/]*=.*", "", url) if url.startswith("http") else url

@@ -1,0 +1,90 @@
+"""What a store remembers of its ingest, so that a later batch is added once and in the same way."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import xarray as xr
+
+from armillary.catalogue import opening
+from armillary.catalogue.features.options import FeatureOptions, listed
+from armillary.catalogue.gathering import Request
+from armillary.catalogue.groups import stored_arrays
+from armillary.catalogue.output import PathLike
+from armillary.catalogue.shards import ShardedArray
+from armillary.catalogue.sources import Identity
+from armillary.errors import ArmillaryError
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """A catalogue to append to, or none."""
+
+    name: str
+    catalogue: xr.Dataset | None
+    arrays: dict[str, ShardedArray | None]
+    files: list[Identity]
+    options: dict[str, Any] | None  # None, unless `ingest` made it
+
+    @classmethod
+    def of(cls, path: PathLike | None) -> Self:
+        folder = None if path is None else Path(path).expanduser().resolve()
+        if folder is None or not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+            return cls("", None, {}, [], None)
+        catalogue = opening.open(folder) if folder.is_dir() else None
+        if catalogue is None or catalogue.attrs["kind"] != "catalogue":
+            raise ArmillaryError(f"{path} is no catalogue store, so nothing can be appended to it.")
+        record = catalogue.attrs.get("ingested", {})
+        files = [Identity(**file) for file in record.get("files", ())]
+        return cls(str(path), catalogue, stored_arrays(folder), files, record.get("options"))
+
+    def has(self, file: Identity) -> bool:
+        return file.digest in self._by_digest
+
+    def conflict(self, request: Request, files: Iterable[Identity]) -> str | None:
+        """Why these files and options cannot simply be added."""
+        by_path = {file.path: file for file in self.files}
+        for file in files:
+            twin = self._by_digest.get(file.digest)
+            if twin is None and file.path in by_path:
+                return f"{file.path} has changed since it went into {self.name}."
+            if twin and twin.modified != file.modified:  # only its ends were compared
+                return (
+                    f"{file.path} looks like {twin.path} as {self.name} holds it, but has another "
+                    "time of modification. If it is the same, leave it out."
+                )
+        for option, value in _lasting(request).items():
+            if self.options is not None and value and value != (before := self.options[option]):
+                was = f"--{option} {before!r}" if before else f"no --{option}"
+                if not (option == "columns" and value == ["*"] and not before):
+                    return f"{self.name} was made with {was}, and its new rows must be too."
+        return None
+
+    def completed(self, request: Request) -> Request:
+        """The request, with the store's options for those that it leaves open."""
+        given = _lasting(request)
+        return replace(request, **{k: v for k, v in (self.options or {}).items() if not given[k]})
+
+    def attrs(self, request: Request, added: Sequence[Identity]) -> dict[str, Any]:
+        files = [file._asdict() for file in (*self.files, *added)]
+        attrs: dict[str, Any] = {"ingested": {"files": files, "options": _lasting(request)}}
+        if self.catalogue is not None:
+            before = self.catalogue.attrs
+            attrs["grew_from"] = [*before.get("grew_from", ()), before["id"]]
+        return attrs
+
+    @cached_property
+    def _by_digest(self) -> dict[str, Identity]:
+        return {file.digest: file for file in self.files}
+
+
+def _lasting(request: Request) -> dict[str, Any]:
+    """The options that hold for every batch."""
+    return {
+        "columns": listed(request.columns),
+        "exclude": listed(request.exclude),
+        "where": request.where,
+        "missing": [rule.text for rule in FeatureOptions(missing=request.missing).rules("missing")],
+    }

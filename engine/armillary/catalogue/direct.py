@@ -1,0 +1,82 @@
+"""Tables that are used as catalogues without being ingested."""
+
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import xarray as xr
+
+from armillary.catalogue.columns import row_chunks
+from armillary.catalogue.filling import in_memory, in_place, write_table
+from armillary.catalogue.gathering import Request, assemble, is_small
+from armillary.catalogue.links import Link, mark
+from armillary.catalogue.readers.source import ReadOptions, Source, scratch_folder
+from armillary.catalogue.sources import digest_of, expand, identify, is_path, read_all, side_by_side
+from armillary.catalogue.store import read_store, stamped
+from armillary.catalogue.table import Held, Table
+from armillary.errors import ArmillaryError
+
+
+def open_table(source: Any, **reading: Any) -> xr.Dataset:
+    """Parquet and FITS are read where they lie. Other tables are parsed once, and kept."""
+    options, sources = ReadOptions.of(reading), expand(source)
+    is_on_disk = all(isinstance(one, Source) for one in sources)
+    facts = [known[1:] for known in side_by_side(identify, sources)] if is_on_disk else uuid4()
+    own_id = digest_of((facts, options))
+    read = read_all(sources, options)
+    if len(read) == 1 and isinstance(read[0], xr.Dataset):
+        dataset = read[0]
+    else:
+        dataset = _as_dataset(
+            read, options, is_small(sources), digest_of((own_id, sources)) if is_on_disk else own_id
+        )
+    dataset = _lazy(dataset, own_id)
+    dataset.attrs |= {"kind": "catalogue", "id": own_id}
+    if is_path(source):
+        dataset.encoding["source"] = str(source)
+        mark(dataset, Link(Source(str(source)).absolute, own_id, dataset.sizes["row"], reading))
+    return dataset
+
+
+def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:
+    needs_parsing = any(isinstance(one, Table) and one.sizes is None for one in read)
+    scratch = scratch_folder() if needs_parsing and not small else None
+    try:
+        # Workers on other hosts cannot reach this one's temporary folder.
+        with dask.config.set(scheduler="threads"):
+            table = assemble(read, options, Request(), scratch)
+            if scratch is not None:
+                return _temporary_store(table, scratch)
+    except OSError as error:
+        raise ArmillaryError(
+            f"Cannot keep the parsed table in {scratch}: {error}. Point TMPDIR at a larger disk, "
+            "or ingest it."
+        ) from error
+    if table.sparse or not all(isinstance(piece, Held) for piece in table.pieces):
+        return in_place(table, token).assign(table.sparse)
+    return in_memory(table)
+
+
+def _temporary_store(table: Table, scratch: Path) -> xr.Dataset:
+    write_table(table, stamped(table.dataset(), "catalogue"), scratch / "table")
+    for parked in scratch.glob("*.arrow"):
+        parked.unlink()
+    dataset = read_store(scratch / "table")
+    dataset.encoding["source"] = table.name
+    return dataset
+
+
+def _lazy(dataset: xr.Dataset, token: str) -> xr.Dataset:
+    """With every column in the same blocks."""
+    on_rows = {name: v for name, v in dataset.variables.items() if v.dims[:1] == ("row",)}
+    chunks = row_chunks(dataset)
+    dataset = dataset.copy()
+    for number, (name, variable) in enumerate(on_rows.items()):
+        if variable.chunks is None and name != "row":
+            shape = (chunks, *variable.shape[1:])
+            dataset.variables[name].data = da.from_array(
+                variable.values, shape, f"held-{number}-{token}"
+            )
+    return dataset

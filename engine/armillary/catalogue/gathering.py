@@ -1,0 +1,124 @@
+"""From sources and a request to one table of known length and types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from armillary.catalogue.features.options import Names, Rules, listed
+from armillary.catalogue.joining import Join, keys_of
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.catalogue.selection import (
+    Codes,
+    Filter,
+    check_sample,
+    chosen_columns,
+    missing_words,
+    narrowed,
+)
+from armillary.catalogue.sources import expand, read_all
+from armillary.catalogue.stacking import as_table, overview, stack
+from armillary.catalogue.staging import Sieve, stage
+from armillary.catalogue.table import TEXT, Table
+from armillary.errors import ArmillaryError
+
+SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
+# What says which store a Dataset is, and so must not pass to one that is made from it.
+IDENTITY = ("id", "grew_from", "ingested", "catalogue", "results")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The keywords of `ingest` that decide what a catalogue holds."""
+
+    columns: Names = None
+    exclude: Names = None
+    where: str | None = None
+    sample: float | None = None
+    seed: int = 0
+    missing: Rules = None
+    join: Any = None
+    join_on: str | Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        check_sample(self.sample)
+        if self.join is not None:
+            keys_of(self.join_on)
+        elif self.join_on:
+            raise ArmillaryError("--join-on needs a table to --join.")
+
+
+def gather(
+    sources: Sequence[Any],
+    options: ReadOptions,
+    request: Request,
+    scratch: Path | None,
+    earlier: xr.Dataset | None = None,
+) -> Table:
+    """The rows of the sources, below those of an `earlier` catalogue."""
+    options = replace(options, blanks=missing_words(request.missing))
+    old = None if earlier is None else as_table(earlier)
+    if old:
+        options = replace(
+            options, text=[*options.text, *(n for n, f in old.fields.items() if f.type == TEXT)]
+        )
+    return assemble(
+        read_all(sources, options), options, request, None if is_small(sources) else scratch, old
+    )
+
+
+def assemble(
+    read: Sequence[Table | xr.Dataset],
+    options: ReadOptions,
+    request: Request,
+    scratch: Path | None,
+    old: Table | None = None,
+) -> Table:
+    tables = [as_table(one) for one in read]
+    known = overview(tables)
+    join = None if request.join is None else _join(known, request, options)
+    known = replace(known, fields=known.fields | (join.fields if join else {}))
+    names = chosen_columns(known, request.columns, request.exclude)
+    if any(isinstance(one, xr.Dataset) for one in read) and (request.columns or request.exclude):
+        tables = [
+            as_table(narrowed(one, request.columns, request.exclude))
+            if isinstance(one, xr.Dataset)
+            else one
+            for one in read
+        ]
+        known = replace(known, fields=known.fields | overview(tables).fields, frame=tables[0].frame)
+    codes = Codes.of(known, request.missing)
+    condition = Filter.of(known, request.where, codes.trusted) if request.where else None
+    sieve = Sieve(codes, join, condition, request.sample, request.seed)
+    own = [
+        name for name in dict.fromkeys([*names, *sieve.needs]) if not (join and name in join.fields)
+    ]
+    allow_gaps = bool(listed(request.columns))
+    table = stage(stack(tables, own, allow_gaps), names, sieve, scratch)
+    if old:
+        table = stack([old, table], list(old.fields | table.fields), allow_gaps)
+    if not sum(table.sizes or ()) and not any(matrix.shape[0] for matrix in table.sparse.values()):
+        narrowing = f" that meet --where {request.where!r}" if request.where else ""
+        raise ArmillaryError(
+            f"{table.name} has no rows{narrowing or ' in the sample' * bool(request.sample)}."
+        )
+    frame = table.frame.copy()
+    frame.attrs = {key: value for key, value in frame.attrs.items() if key not in IDENTITY}
+    return replace(table, frame=frame)
+
+
+def is_small(sources: Sequence[Any]) -> bool:
+    files = [one for one in sources if isinstance(one, Source) and not one.is_folder]
+    sizes = [(file.info["size"] or SMALL_BYTES) * (8 if file.compression else 1) for file in files]
+    return len(files) == len(sources) and sum(sizes) < SMALL_BYTES
+
+
+def _join(ours: Table, request: Request, options: ReadOptions) -> Join:
+    keys = keys_of(request.join_on)
+    is_text = keys[0] in ours.fields and ours.fields[keys[0]].type == TEXT
+    reading = ReadOptions(text=[*options.text, *keys[1:] * is_text], blanks=options.blanks)
+    tables = [as_table(one) for one in read_all(expand(request.join), reading)]
+    names = list(overview(tables).fields)
+    return Join.of(ours, stage(stack(tables, names), names, Sieve(), None), keys)

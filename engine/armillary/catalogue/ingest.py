@@ -1,0 +1,92 @@
+"""Any tables into one catalogue store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from armillary.catalogue import opening
+from armillary.catalogue.appending import Holdings
+from armillary.catalogue.features.options import Names, Rules
+from armillary.catalogue.filling import write_table
+from armillary.catalogue.gathering import Request, gather
+from armillary.catalogue.links import linked_paths
+from armillary.catalogue.output import PathLike, Unchanged, replacing
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.catalogue.sources import expand, identify, side_by_side
+from armillary.catalogue.store import stamped
+from armillary.errors import ArmillaryError
+
+
+def ingest(
+    sources: Any,
+    output: PathLike,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    where: str | None = None,
+    sample: float | None = None,
+    seed: int = 0,
+    missing: Rules = None,
+    join: Any = None,
+    join_on: str | Mapping[str, str] | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    **reading: Any,
+) -> xr.Dataset:
+    """Read tables into a catalogue store, and open it.
+
+    Parameters
+    ----------
+    sources
+        A file, folder, glob or URL; a pandas, Dask, Arrow, astropy, xarray or AnnData table; or a
+        list of these. Their columns are matched by name.
+    columns, exclude
+        Names or globs to keep and to drop. A column named here may be absent from some files.
+    where
+        Keep the rows that meet a condition, such as ``"mag_i < 25"``.
+    sample, seed
+        Of those rows, keep a random share (below 1) or count.
+    missing
+        Values to store as nulls: ``-9999``, ``"mag_*=99"`` or ``{"z": -1}``.
+    join, join_on
+        A second table whose columns are added, and the id to match: ``"ID"`` or ``"OURS=THEIRS"``.
+    append
+        Add to `output` the files that it does not hold yet.
+    **reading
+        What a file cannot say for itself: `format`, `table`, `transpose`, `delimiter`, `decimal`,
+        `names`, `skip`, `text` and `encoding`.
+    """
+    options = ReadOptions.of(reading)
+    request = Request(columns, exclude, where, sample, seed, missing, join, join_on)
+    given = expand(sources)
+    inputs = [
+        path
+        for one in [*given, *(expand(join) if join is not None else ())]
+        for path in _paths(one)
+    ]
+    with replacing(output, overwrite or append, inputs) as draft:
+        held = Holdings.of(output if append else None)
+        files = [source for source in given if isinstance(source, Source)]
+        known = dict(zip(files, side_by_side(identify, files), strict=True))
+        if conflict := held.conflict(request, known.values()):
+            if not overwrite:
+                raise ArmillaryError(f"{conflict} Add --overwrite to make the store afresh.")
+            held = Holdings.of(None)
+        request = held.completed(request)
+        new = [one for one in given if not (isinstance(one, Source) and held.has(known[one]))]
+        if not new:
+            raise Unchanged
+        table = gather(new, options, request, draft.parent, held.catalogue)
+        template = stamped(table.dataset(), "catalogue")
+        template.attrs |= held.attrs(
+            request, [known[one] for one in new if isinstance(one, Source)]
+        )
+        write_table(table, template, draft, held.arrays)
+    return opening.open(output)
+
+
+def _paths(source: Any) -> list[Any]:
+    if isinstance(source, xr.Dataset):
+        return list(linked_paths(source))
+    return [source.absolute] if isinstance(source, Source) and not source.is_remote else []

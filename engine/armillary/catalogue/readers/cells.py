@@ -1,0 +1,107 @@
+"""What the cells of a text table hold. A column takes the narrowest type that loses nothing."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from armillary.catalogue.table import TEXT
+
+# Among numbers these are gaps. In a column of words, such as gene names, "NA" stays a word.
+GAPS = (
+    *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "null", "NULL", "Null", "None"),
+    *("<NA>", "#N/A", "\\N", "INDEF", "-", "--", "---", "...", ".", "?", "–", "—"),
+)
+TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
+WHOLE = r"[-+−]?[0-9]+"
+PADDED = r"[-+]?0[0-9]+"
+NUMBER = r"[-+−]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))"
+GROUPED = r"[-+−]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
+TOO_LONG_FOR_FLOATS = r"[-+]?[0-9]{17,}|[-+]?9[0-9]{15}"
+
+_SWAPPED = str.maketrans(",.", ".,")
+_is_whole, _is_padded = re.compile(WHOLE).fullmatch, re.compile(PADDED).fullmatch
+_is_number = re.compile(f"{NUMBER}|{GROUPED}").fullmatch
+
+
+class Typed(NamedTuple):
+    values: Any
+    stray: str | None = None  # the first cell that kept a column of numbers from being one
+
+
+def is_number(cell: str, decimal: str = ".") -> bool:
+    return bool(_is_number(cell if decimal == "." else cell.translate(_SWAPPED)))
+
+
+def likely_type(sample: Sequence[str], decimal: str, gaps: Sequence[str] = GAPS) -> pa.DataType:
+    """The type of most of these cells."""
+    filled = [cell for cell in sample if cell not in gaps]
+    if not filled:
+        return pa.null()
+    if all(cell in TRUTHS for cell in filled):
+        return pa.bool_()
+    numbers = [cell for cell in filled if is_number(cell, decimal)]
+    if 2 * len(numbers) <= len(filled):
+        return TEXT
+    if not all(map(_is_whole, numbers)):
+        is_long = any(re.fullmatch(TOO_LONG_FOR_FLOATS, cell) for cell in numbers if len(cell) > 15)
+        return pa.int64() if is_long else pa.float64()  # a column of integers is read with care
+    return TEXT if any(map(_is_padded, numbers)) else pa.int64()
+
+
+def typed(cells: Any, likely: pa.DataType, decimal: str, gaps: Sequence[str] = GAPS) -> Typed:
+    """A column of text as its likely type, or as a wider one if some cell demands it."""
+    if likely == pa.int64() and (plain := _plain_integers(cells)) is not None:
+        return Typed(plain)
+    text = pc.utf8_trim_whitespace(cells)
+    if likely == TEXT:
+        return Typed(text)
+    values = pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
+    if values.null_count == len(values):
+        return Typed(pa.nulls(len(values), likely))
+    if _first(values, "|".join(TRUTHS), False) is None:
+        return Typed(values.cast(pa.bool_()))
+    numbers = values
+    if decimal == ",":
+        for old, new in (".", "\0"), (",", "."), ("\0", ","):
+            numbers = pc.replace_substring(numbers, old, new)
+    if stray := _first(numbers, f"{NUMBER}|{GROUPED}", False, values):
+        return Typed(text, stray if likely != pa.null() else None)
+    numbers = pc.replace_substring(pc.replace_substring(numbers, "−", "-"), ",", "")
+    if likely != pa.float64() and _first(numbers, WHOLE, False) is None:
+        return _integers(numbers, text)
+    if likely != pa.float64() and (stray := _first(numbers, TOO_LONG_FOR_FLOATS, True)):
+        return Typed(text, _first(values, WHOLE, False))
+    return Typed(pc.replace_substring_regex(numbers, "[dD]", "e").cast(pa.float64()))
+
+
+def _plain_integers(cells: Any) -> Any:
+    """Integers that print back as they were written, which rules out 007 and 0x1F."""
+    if cells.null_count or len(cells) == 0:
+        return None
+    try:
+        numbers = cells.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    return None if pc.any(pc.or_(padded, pc.starts_with(cells, "-0"))).as_py() else numbers
+
+
+def _integers(digits: Any, text: Any) -> Typed:
+    if stray := _first(digits, PADDED, True):
+        return Typed(text, stray)
+    digits = pc.utf8_ltrim(digits, "+")
+    for integer in pa.int64(), pa.uint64():
+        try:
+            return Typed(digits.cast(integer))
+        except pa.ArrowInvalid:
+            continue
+    return Typed(text)
+
+
+def _first(cells: Any, pattern: str, matching: bool, shown: Any = None) -> str | None:
+    """The first cell that matches a pattern, or the first that does not."""
+    position = pc.index(pc.match_substring_regex(cells, f"^({pattern})$"), matching).as_py()
+    return None if position < 0 else (cells if shown is None else shown)[position].as_py()

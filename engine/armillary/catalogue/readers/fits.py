@@ -1,0 +1,167 @@
+"""FITS tables. astropy reads the headers, and binary rows are then taken a block at a time."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from astropy.io import fits
+from numpy.typing import NDArray
+
+from armillary.catalogue.arrow import from_numpy, plain_type
+from armillary.catalogue.columns import block_rows
+from armillary.catalogue.readers.objects import from_astropy, leave_out
+from armillary.catalogue.readers.source import ReadOptions, Source, choose_table
+from armillary.catalogue.table import TEXT, Field, Piece, Table, by_name, described
+from armillary.errors import ArmillaryError
+
+PIECE_BYTES = 2**28
+TILE_BYTES = 2**19  # rows are split into columns while they are still in the cache
+
+
+def read(source: Source, options: ReadOptions) -> Table:
+    with source.open() as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", fits.verify.AstropyUserWarning)  # lengths are checked below
+        hdus = fits.open(file, memmap=False, lazy_load_hdus=False)
+        hdu = hdus[_chosen(hdus, source, options.table)]
+        place = hdu.fileinfo()
+        if not source.compression:
+            _check_length(hdus, source)
+        if isinstance(hdu, fits.TableHDU):
+            return _text_table(hdu, source)
+    columns = {
+        column.name: _Column.of(column, hdu.columns.dtype[number])
+        for number, column in enumerate(hdu.columns)
+        if column.format.format not in "PQCM" and column.format.repeat
+    }
+    leave_out([name for name in hdu.columns.names if name not in columns], source)
+    record = hdu.columns.dtype.newbyteorder(">")
+    if record.itemsize != hdu.header["NAXIS1"]:
+        raise ArmillaryError(f"{source} is damaged: its columns do not add up to NAXIS1.")
+    fields = [
+        columns[column.name].field(
+            column.name, described(column.unit, _comment(hdu.header, number))
+        )
+        for number, column in enumerate(hdu.columns, 1)
+        if column.name in columns
+    ]
+    n_rows, width = hdu.header["NAXIS2"], max(record.itemsize, 1)
+    size = max(n_rows if source.compression else PIECE_BYTES // width, 1)
+    streams = bool(source.compression or source.is_remote)
+    names, pieces = frozenset(columns), []
+    for start in range(0, n_rows, size):
+        count, offset = min(size, n_rows - start), place["datLoc"] + start * width
+        rows = None if streams else count
+        pieces.append(_Rows(str(source), names, rows, source, offset, count, record, columns))
+    return Table(str(source), by_name(fields, source), pieces)
+
+
+class _Column(NamedTuple):
+    """How to get from the stored bytes to the values."""
+
+    code: str  # of TFORM
+    raw: np.dtype[Any]
+    scale: float
+    zero: float
+    null: int | None
+    repeat: int
+
+    @classmethod
+    def of(cls, column: fits.Column, raw: np.dtype[Any]) -> "_Column":
+        code = column.format.format
+        null = column.null if code in "BIJK" and column.null != "" else None
+        return cls(code, raw, column.bscale or 1, column.bzero or 0, null, column.format.repeat)
+
+    def field(self, name: str, attrs: dict[str, str]) -> Field:
+        like = self.decode(np.empty((0, *self.raw.shape), self.raw.base))[0]
+        held = TEXT if self.code == "A" else plain_type(pa.from_numpy_dtype(like.dtype))
+        return Field(name, held, like.shape[1:], self.null is not None or self.code == "L", attrs)
+
+    def decode(self, raw: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        if self.code == "A":
+            return np.strings.rstrip(raw, b" "), None
+        if self.code == "L":
+            return raw == ord("T"), raw == 0
+        if self.code == "X":
+            bits = np.unpackbits(raw if raw.ndim > 1 else raw[:, None], 1, self.repeat).view(bool)
+            return bits if self.repeat > 1 else bits[:, 0], None
+        nulls = None if self.null is None else raw == self.null  # TNULL is an unscaled value
+        if (self.scale, self.zero) == (1, 0):
+            return raw, nulls
+        if self.scale == 1 and raw.dtype.kind in "iu" and self.zero == int(self.zero):
+            size, top = raw.itemsize, 1 << 8 * raw.itemsize - 1
+            if self.zero == (-top if self.code == "B" else top):  # the other signedness
+                flipped = raw.view(f"u{size}") ^ top
+                return flipped.view("i1") if self.code == "B" else flipped, nulls
+            return raw.astype(np.int64) + int(self.zero), nulls
+        return raw.astype(np.float64) * self.scale + self.zero, nulls
+
+
+@dataclass(frozen=True)
+class _Rows(Piece):
+    source: Source
+    offset: int
+    count: int
+    record: np.dtype[Any]
+    columns: dict[str, _Column]
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        names = [field.name for field in fields]
+        size = block_rows([np.empty(0, self.record)])
+        with self.source.open() as file:
+            file.seek(self.offset + start * self.record.itemsize)
+            for first in range(start, self.count, size):
+                raw = self._split(file, names, min(size, self.count - first))
+                arrays = [_to_arrow(*self.columns[name].decode(raw[name])) for name in names]
+                yield pa.table(arrays, names)
+
+    def _split(self, file: Any, names: list[str], count: int) -> dict[str, NDArray[Any]]:
+        native = self.record.newbyteorder("=")
+        columns = {name: np.empty(count, native[name]) for name in names}
+        tile = np.empty(max(TILE_BYTES // self.record.itemsize, 1024), self.record)
+        for first in range(0, count, len(tile)):
+            rows = tile[: count - first]
+            if file.readinto(rows.view(np.uint8)) < rows.nbytes:
+                raise ArmillaryError(f"{self.source} is cut short: it ends within its table.")
+            for name, column in columns.items():
+                column[first : first + len(rows)] = rows[name]
+        return columns
+
+
+def _to_arrow(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> pa.Array:
+    return from_numpy(values, nulls if nulls is not None and nulls.any() else None)
+
+
+def _chosen(hdus: fits.HDUList, source: Source, wanted: str | int | None) -> int:
+    tables = {
+        number: hdu.name
+        for number, hdu in enumerate(hdus)
+        if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)
+    }
+    if wanted is None:  # SExtractor keeps the header of its image in a table
+        tables = {n: name for n, name in tables.items() if name != "LDAC_IMHEAD"}
+    if not tables:
+        _check_length(hdus, source)
+    return choose_table(tables, wanted, source)
+
+
+def _check_length(hdus: fits.HDUList, source: Source) -> None:
+    needed, size = hdus[-1].fileinfo()["datLoc"] + hdus[-1].size, source.info["size"]
+    if not source.compression and size < needed:
+        raise ArmillaryError(
+            f"{source} is cut short: its headers promise {needed:,} bytes, and it has {size:,}."
+        )
+
+
+def _comment(header: fits.Header, number: int) -> str | None:
+    """TOPCAT writes TCOMM; SExtractor comments on the name, where others only count fields."""
+    beside_name = header.comments[f"TTYPE{number}"]
+    return header.get(f"TCOMM{number}") or (None if "label for" in beside_name else beside_name)
+
+
+def _text_table(hdu: fits.TableHDU, source: Source) -> Table:
+    from astropy.table import Table as AstropyTable
+
+    return from_astropy(AstropyTable.read(hdu, unit_parse_strict="silent"), str(source))

@@ -1,0 +1,157 @@
+"""Parquet files, and HATS folders of them."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from armillary.catalogue.readers.objects import fields_of
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.catalogue.table import Field, Piece, Table, batch_rows, by_name, described
+from armillary.errors import ArmillaryError
+
+BUFFER_BYTES = 2**20
+SAMPLE_ROWS = 1000
+
+
+def read(source: Source, options: ReadOptions) -> Table:
+    version = (source.info["size"], source.modified)
+    footer = _footer(source, version)
+    with _opened(source) as raw:
+        file = pq.ParquetFile(raw, metadata=footer.metadata)
+        schema = file.schema_arrow
+
+        def first_rows(name: str) -> Any:
+            batch = next(file.iter_batches(SAMPLE_ROWS, columns=[name]), None)
+            return pa.nulls(0, schema.field(name).type) if batch is None else batch[name]
+
+        fields = by_name(fields_of(schema, first_rows, source), source)
+    if pa.types.is_integer(getattr(fields.get("__index_level_0__"), "type", pa.null())):
+        del fields["__index_level_0__"]  # the row numbers of a filtered DataFrame
+    notes = _notes(schema.metadata or {})
+    groups = [footer.metadata.row_group(i) for i in range(footer.metadata.num_row_groups)]
+    for name, field in fields.items():
+        nullable = field.has_mask and _may_be_null(groups, footer.leaves.get(name))
+        fields[name] = field._replace(
+            nullable=nullable, attrs={**notes.get(name, {}), **field.attrs}
+        )
+    names = frozenset(fields)
+    pieces = [
+        _RowGroup(str(source), names, group.num_rows, source, version, number)
+        for number, group in enumerate(groups)
+        if group.num_rows
+    ]
+    return Table(str(source), fields, pieces)
+
+
+def hats_partitions(folder: Source) -> list[Source]:
+    """The files of rows, in sky order. Others, such as statistics, lie beside them."""
+    if "collection.properties" in folder.children:
+        primary = re.search(
+            rb"hats_primary_table_url\s*=\s*(\S+)", (folder / "collection.properties").head
+        )
+        if not primary:
+            raise ArmillaryError(f"{folder}/collection.properties names no primary table.")
+        return hats_partitions(folder / primary[1].decode().rstrip("/").rpartition("/")[2])
+    pixels = {}
+    for path in folder.files():
+        if found := re.search(r"Norder=(\d+)/Dir=\d+/Npix=(\d+)", path.url):
+            order, pixel = map(int, found.groups())
+            pixels[path] = (pixel << 2 * (29 - order), path.url)
+    if "partition_info.csv" in folder.children:
+        with (folder / "partition_info.csv").open() as listing:
+            listed = sum(1 for line in listing if line.strip()) - 1
+        if listed > (present := len({place for place, _ in pixels.values()})):
+            raise ArmillaryError(
+                f"{folder} lists {listed:,} partitions but holds {present:,}. Copy it again, or "
+                f"name the files that are there: '{folder}/dataset/Norder=*'."
+            )
+    return sorted(pixels, key=pixels.__getitem__)
+
+
+@dataclass(frozen=True)
+class _RowGroup(Piece):
+    source: Source
+    version: tuple[Any, ...]
+    number: int
+
+    @property
+    def seeks(self) -> bool:
+        return False
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        metadata = _footer(self.source, self.version).metadata
+        names = [field.name for field in fields]
+        with _opened(self.source) as raw:
+            file = pq.ParquetFile(
+                raw, metadata=metadata, buffer_size=BUFFER_BYTES, pre_buffer=False
+            )
+            for batch in file.iter_batches(batch_rows(fields), [self.number], names, False):
+                if start < len(batch):
+                    yield pa.Table.from_batches([batch.slice(max(start, 0))])
+                start -= len(batch)
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        metadata, leaves = _footer(self.source, self.version)
+        if name not in leaves:
+            return None
+        known = metadata.row_group(self.number).column(leaves[name]).statistics
+        return (known.min, known.max) if known and known.has_min_max else None
+
+
+class _Footer(NamedTuple):
+    metadata: pq.FileMetaData
+    leaves: dict[str, int]  # the position of each column that is not nested
+
+
+def _footer(source: Source, version: tuple[Any, ...]) -> _Footer:
+    if not source.is_remote:
+        now = Source(source.absolute)
+        if (now.info["size"], now.modified) != version:
+            raise ArmillaryError(f"{source} was changed while open. Open it again.")
+    return _parsed_footer(source.absolute, version)
+
+
+@lru_cache(maxsize=16)
+def _parsed_footer(url: str, version: tuple[Any, ...]) -> _Footer:
+    with _opened(Source(url)) as raw:
+        metadata = pq.read_metadata(raw)
+    paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
+    return _Footer(metadata, {path: number for number, path in enumerate(paths)})
+
+
+def _opened(source: Source) -> Any:
+    is_plain = not (source.is_remote or source.compression)
+    return pa.OSFile(source.absolute) if is_plain else source.open()
+
+
+def _may_be_null(groups: Sequence[Any], leaf: int | None) -> bool:
+    if leaf is None:
+        return True
+    known = (group.column(leaf).statistics for group in groups)
+    return any(not (one and one.has_null_count) or one.null_count for one in known)
+
+
+def _notes(metadata: dict[bytes, bytes]) -> dict[str, dict[str, str]]:
+    """Units and descriptions, as TOPCAT (VOParquet) or astropy store them."""
+    if document := metadata.get(b"IVOA.VOTable-Parquet.content"):
+        return _votable_notes(document)
+    if header := metadata.get(b"table_meta_yaml"):
+        from astropy.table.meta import get_header_from_yaml
+
+        columns = get_header_from_yaml(header.decode().splitlines())["datatype"]
+        return {c["name"]: described(c.get("unit"), c.get("description")) for c in columns}
+    return {}
+
+
+@lru_cache(maxsize=4)  # the files of one catalogue repeat it
+def _votable_notes(document: bytes) -> dict[str, dict[str, str]]:
+    from astropy.io import votable
+
+    table = votable.parse(io.BytesIO(document), verify="ignore").get_first_table()
+    return {field.name: described(field.unit, field.description) for field in table.fields}

@@ -1,0 +1,306 @@
+"""CSV, TSV and columns between blanks, parsed by Arrow a block of lines at a time."""
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from armillary.catalogue.readers.cells import GAPS, typed
+from armillary.catalogue.readers.layout import BLANKS, Layout, layout_of, records
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.catalogue.table import TEXT, Field, Piece, Table
+from armillary.errors import ArmillaryError
+
+BLOCK_BYTES = 2**25
+PARSE_BYTES = 2**20
+MOST_LINE_BYTES = 2**26
+SAMPLE_LINES = (12, 200)  # at least, and at most
+SAMPLE_BYTES = 2**17
+_SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
+
+
+class Block(NamedTuple):
+    line: int  # of its start, from 0
+    data: bytes
+
+
+def read(source: Source, options: ReadOptions) -> Table:
+    with _utf8(source, options.encoding) as file:
+        lines, ends = _first_lines(file, source, options.skip or 0)
+    layout = layout_of(lines, options, source)
+    piece = partial(
+        _Lines, str(source), frozenset(layout.fields), None, source, options.encoding, layout
+    )
+    start, line = ends[layout.first_line], layout.first_line
+    if source.compression or source.is_remote or not _is_utf8(options.encoding):
+        return Table(str(source), layout.fields, [piece(start, None, line)])
+    if source.info["size"] <= BLOCK_BYTES:
+        return Table(str(source), layout.fields, [piece(start, source.info["size"] - start, line)])
+    pieces = []
+    with source.open() as file:
+        file.seek(start)
+        for block in _blocks(file, line, source):
+            pieces.append(piece(start, len(block.data), block.line))
+            start += len(block.data)
+    return Table(str(source), layout.fields, pieces)
+
+
+@dataclass(frozen=True)
+class _Lines(Piece):
+    source: Source
+    encoding: str
+    layout: Layout
+    offset: int
+    length: int | None  # None: to the end of a stream
+    line: int
+
+    @property
+    def likely_rows(self) -> int:
+        return (self.length or self.source.info["size"] or 0) // self.layout.line_bytes + 1
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        with _utf8(self.source, self.encoding) as file:
+            if self.length is None:
+                file.read(self.offset)
+                blocks = _blocks(file, self.line, self.source)
+            else:
+                file.seek(self.offset)
+                blocks = iter([Block(self.line, file.read(self.length))])
+            for block in blocks:
+                if data := _tidy(block.data, self.layout):
+                    yield self._parse(block, data, fields)
+
+    def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
+        layout = self.layout
+        likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
+        floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
+        try:
+            cells = self._cells(
+                data, {name: likely[name] if name in floats else TEXT for name in likely}
+            )
+        except pa.ArrowInvalid:
+            try:
+                cells = self._cells(data, dict.fromkeys(likely, TEXT))
+            except pa.ArrowInvalid as error:
+                self._explain(block, error)
+        if _quotes(data, len(data)) % 2 and re.search(_open_quote(layout), data):
+            self._explain(block, "a quotation mark is never closed")
+        columns, notes = [], {}
+        for name, column in zip(likely, cells.columns, strict=True):
+            if column.type == TEXT:
+                column, stray = typed(
+                    column, likely[name], layout.decimal, layout.gaps.get(name, GAPS)
+                )
+                if stray is not None:
+                    notes[name] = (
+                        f"{stray!r:.60} in line {_line_of(stray, block):,} of {self.source}"
+                    )
+            columns.append(column)
+        return pa.table(columns, list(likely), metadata=notes)
+
+    def _cells(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table:
+        layout = self.layout
+        reading = csv.ReadOptions(
+            column_names=layout.columns,
+            use_threads=self.length is None,  # a stream is one task
+            block_size=max(PARSE_BYTES, 4096 * len(layout.columns)),
+        )
+        parsing = csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in data)
+        converting = csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=[*GAPS, *_SPACES],
+            decimal_point=layout.decimal,
+        )
+        return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
+
+    def _explain(self, block: Block, fault: object) -> NoReturn:
+        lines = _decoded(block.data.splitlines(), block.line, self.source)
+        width = len(self.layout.columns)
+        for number, line in enumerate(lines):
+            if line.count('"') % 2 and not any('"' in later for later in lines[number + 1 :]):
+                raise ArmillaryError(
+                    f"Line {block.line + number + 1:,} of {self.source} opens a quotation that "
+                    "is never closed. The file may be cut short."
+                )
+        for number, cells in records(lines, self.layout.delimiter):
+            if len(cells) != width and any(cells):
+                is_cut = number == len(lines) - 1 and len(cells) < width
+                raise ArmillaryError(
+                    f"Line {block.line + number + 1:,} of {self.source} has {len(cells):,} "
+                    f"cell{'s' * (len(cells) != 1)}, where the table has {width:,} columns: "
+                    f"{lines[number]!r:.80}. "
+                    + ("The file may be cut short." if is_cut else "Mend it, or give --delimiter.")
+                )
+        raise ArmillaryError(f"Cannot read {self.source} from line {block.line + 1:,} on: {fault}.")
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith("utf-8")
+
+
+@contextmanager
+def _utf8(source: Source, encoding: str) -> Iterator[IO[bytes]]:
+    with source.open() as file:
+        if _is_utf8(encoding):
+            yield file
+        else:
+            yield pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+
+
+def _first_lines(file: IO[bytes], source: Source, skip: int) -> tuple[list[str], list[int]]:
+    """Enough lines to judge the layout by, and the offset at which each starts."""
+    data, size = b"", SAMPLE_BYTES
+    while True:
+        more = file.read(size)
+        data += more
+        lines = data.splitlines(keepends=True)[: None if len(more) < size else -1]
+        rows = [n for n, line in enumerate(lines) if n >= skip and line.strip()[:1] not in b"#"]
+        if len(more) < size or len(rows) >= SAMPLE_LINES[0] or len(data) >= MOST_LINE_BYTES:
+            break
+        size *= 2
+    if not data.removeprefix(codecs.BOM_UTF8).strip():
+        raise ArmillaryError(f"{source} is empty.")
+    if not lines:
+        _refuse_long_line(source, 0)
+    lines = lines[: rows[SAMPLE_LINES[1]]] if len(rows) > SAMPLE_LINES[1] else lines
+    texts = _decoded([line.rstrip(b"\r\n") for line in lines], 0, source)
+    if re.match(r"(?i)\s*(<!doctype|<html|<\?xml|\{\s*(\"|$)|\[\s*(\{|$))", texts[0]):
+        raise ArmillaryError(f"{source} is a web page, XML or JSON, not a table: {texts[0]!r:.60}.")
+    return texts, np.cumsum([0, *map(len, lines)]).tolist()
+
+
+def _decoded(lines: list[bytes], first: int, source: Source) -> list[str]:
+    texts = []
+    for number, line in enumerate(lines, first + 1):
+        try:
+            texts.append(line.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            texts.append("\0")
+        if "\0" in texts[-1]:
+            raise ArmillaryError(
+                f"Line {number:,} of {source} is not UTF-8 text. If it is a text table, name its "
+                "encoding, as in --encoding cp1252 or --encoding utf-16; if not, its --format."
+            )
+    return texts
+
+
+def _blocks(file: IO[bytes], line: int, source: Source) -> Iterator[Block]:
+    """Whole records, about BLOCK_BYTES at a time."""
+    rest = b""
+    while more := file.read(BLOCK_BYTES):
+        data = rest + more
+        newline = b"\n" if b"\n" in data else b"\r"
+        end = _last_record_end(data, newline)
+        if end:
+            yield Block(line, data[:end])
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord(newline)))
+        elif len(data) > MOST_LINE_BYTES:
+            _refuse_long_line(source, line)
+        rest = data[end:]
+    if rest:
+        yield Block(line, rest)
+
+
+def _last_record_end(data: bytes, newline: bytes) -> int:
+    """Just past the last line end that lies outside quotation marks."""
+    last = end = data.rfind(newline) + 1
+    quotes = _quotes(data, end)
+    while quotes % 2 and end > max(last - PARSE_BYTES, 0):
+        earlier = data.rfind(newline, 0, data.rfind(b'"', 0, end)) + 1
+        quotes -= data.count(b'"', earlier, end)
+        end = earlier
+    return end if end and not quotes % 2 else last  # a lone mark, as in 5", quotes nothing
+
+
+def _quotes(data: bytes, end: int) -> int:
+    if b'"' not in data:
+        return 0
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord('"')))
+
+
+def _open_quote(layout: Layout) -> bytes:
+    """A cell that opens with a quotation mark and runs on to the end."""
+    return rb'(?:\A|[\n%b])"(?:[^"]++|"")*+\Z' % re.escape(layout.delimiter.encode())
+
+
+def _refuse_long_line(source: Source, line: int) -> NoReturn:
+    raise ArmillaryError(
+        f"Line {line + 1:,} of {source} is longer than {MOST_LINE_BYTES >> 20} MiB: "
+        "is this a text table?"
+    )
+
+
+def _tidy(data: bytes, layout: Layout) -> bytes:
+    """Only the rows, with one delimiter between cells."""
+    delimiter = layout.delimiter.encode()
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
+    if layout.header and len(layout.columns) > 1 and (header := layout.header.encode()) in data:
+        data = _without(rb"(?:\xef\xbb\xbf)?" + re.escape(header), data)
+    if b"#" in data:
+        # A cell may start with "#", as "#N/A" does, so a full row is a comment only after "# ".
+        full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (
+            *[re.escape(delimiter)] * 2,
+            len(layout.columns) - 1,
+        )
+        data = _without(rb"[ \t]*#%b[^\n]*" % (b"" if delimiter == b" " else full), data)
+    if layout.delimiter == BLANKS:
+        return _single_spaced(data).strip(b"\n")
+    if len(layout.columns) == 1:
+        return data if data.strip() else b""
+    octets = np.frombuffer(data, np.uint8)
+    starts = np.append(octets[np.flatnonzero(octets[:-1] == ord("\n")) + 1], octets[:1])
+    if np.isin(starts, list(b' \t"\x1a' + delimiter)).any():
+        # A spreadsheet's empty row is no object, for it lacks even an id.
+        blanks = b" \t\x1a".replace(delimiter, b"") + re.escape(delimiter) * layout.has_ids
+        data = _without(rb'(?:[%b]|"")++' % blanks, data)
+    if b' "' in data and delimiter + b' "' in data:
+        data = re.sub(rb'("[^"]*+")|(?<=%b) +(?=")' % re.escape(delimiter), rb"\1", data)
+    return data if data.strip(b"\r\n") else b""
+
+
+def _without(line: bytes, data: bytes) -> bytes:
+    """Drop the lines that match, but not from within a quoted cell."""
+    pattern = re.compile(rb"\n%b(?=\r?\n|\r?\Z)" % line)
+    data = b"\n" + data
+    if b'"' not in data:
+        return pattern.sub(b"", data)[1:]
+    kept, start, quotes = [], 0, 0
+    for found in pattern.finditer(data):
+        kept.append(data[start : found.start()])
+        quotes += kept[-1].count(b'"')
+        start = found.start() if quotes % 2 else found.end()
+    return b"".join([*kept, data[start:]])[1:]
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """Each run of blanks as one space, and none at the ends of lines. Quoted cells stay as is."""
+    octets = np.frombuffer(data.replace(b"\t", b" ").replace(b"\r", b" ") + b"\n", np.uint8)
+    blank = octets == ord(" ")
+    if b'"' in data:
+        quotes = np.cumsum(octets == ord('"'), dtype=np.uint8)
+        at_line_start = np.maximum.accumulate(
+            np.where(octets == ord("\n"), np.arange(len(octets), dtype=np.int32), 0)
+        )
+        blank &= (quotes - np.where(at_line_start, quotes[at_line_start], 0)) % 2 == 0
+    spare = blank.copy()
+    spare[1:] &= blank[:-1] | (octets[:-1] == ord("\n"))
+    return octets[~spare].tobytes().replace(b" \n", b"\n")
+
+
+def _line_of(cell: str, block: Block) -> int:
+    alone = rb'(?<![^\s,;|"])%b(?![^\s,;|"])' % re.escape(cell.encode())
+    found = re.compile(alone).search(block.data, max(block.data.find(cell.encode()), 0))
+    return block.line + len((block.data[: found.start() if found else 0] + b".").splitlines())

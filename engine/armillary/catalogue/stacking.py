@@ -1,0 +1,105 @@
+"""Many tables as one. Columns are matched by name, and must agree on what they hold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import pyarrow as pa
+import xarray as xr
+
+from armillary.catalogue.arrow import wider
+from armillary.catalogue.readers.objects import from_dataset
+from armillary.catalogue.table import TEXT, Field, Table
+from armillary.errors import ArmillaryError, preview
+
+
+def as_table(read: Table | xr.Dataset) -> Table:
+    table = from_dataset(read) if isinstance(read, xr.Dataset) else read
+    if not table.fields:
+        raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
+    return table
+
+
+def overview(tables: Sequence[Table]) -> Table:
+    """Every column of any table, unchecked and without rows: enough to choose among them."""
+    fields: dict[str, Field] = {}
+    for table in tables:
+        fields |= {name: field for name, field in table.fields.items() if name not in fields}
+    return replace(tables[0], name=_name(tables), fields=fields, pieces=[])
+
+
+def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = False) -> Table:
+    """These columns of all the tables, one below the other."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first.only(names)
+    for table in tables:
+        absent = [name for name in names if name not in table.fields]
+        if absent and not (allow_gaps and len(absent) < len(names) and not first.sparse):
+            holder = next(other.name for other in tables if absent[0] in other.fields)
+            raise ArmillaryError(
+                f"{table.name} lacks {preview(absent)}, which {holder} has. Leave out what is "
+                "not shared with --exclude, or keep it with gaps by naming --columns ('*' for all)."
+            )
+    fields = {name: _agreed(name, tables) for name in names}
+    sparse = {}
+    for name in fields.keys() & first.sparse.keys():
+        if dense := [table.name for table in tables if name not in table.sparse]:
+            raise ArmillaryError(f"{name} is sparse in {first.name}, but not in {dense[0]}.")
+        sparse[name] = xr.Variable.concat([table.sparse[name] for table in tables], "row")
+    pieces = [piece for table in tables for piece in table.pieces]
+    frame = _shared_frame(tables, {dim for field in fields.values() for dim in field.dims})
+    return Table(_name(tables), fields, pieces, frame, first.labels, sparse)
+
+
+def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> None:
+    raise ArmillaryError(
+        f"Column {name!r} is {held} in {origin}, but not in {other}. Leave it out with --exclude, "
+        "or name a stray word with --missing."
+    )
+
+
+def _agreed(name: str, tables: Sequence[Table]) -> Field:
+    having = [(table, table.fields[name]) for table in tables if name in table.fields]
+    home, first = having[0]
+    common = reduce(wider, {field.type: None for _, field in having})
+    attrs = dict(first.attrs)
+    for table, field in having:
+        if field.shape != first.shape:
+            raise ArmillaryError(
+                f"Column {name!r} has shape {first.shape} in {home.name}, but {field.shape} in "
+                f"{table.name}. Leave it out with --exclude."
+            )
+        attrs = {**field.attrs, **attrs}
+        if field.attrs.get("units", attrs.get("units")) != attrs.get("units"):
+            raise ArmillaryError(
+                f"Column {name!r} is in {attrs['units']} elsewhere, but in {field.attrs['units']} "
+                f"in {table.name}. Convert one, or leave it out with --exclude."
+            )
+        is_lost = common == TEXT and field.type not in (TEXT, pa.null())
+        if is_lost and not all(getattr(piece, "is_text", False) is True for piece in table.pieces):
+            other = next(t.name for t, f in having if wider(f.type, field.type) == TEXT)
+            refuse_as_text(name, field.type, table.name, other)
+    nullable = len(having) < len(tables) or any(f.nullable for _, f in having)
+    return first._replace(type=common, nullable=nullable, attrs=attrs)
+
+
+def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
+    """The labels of matrices, which must be the same, and the annotations that are."""
+    frame = tables[0].frame
+    for table in tables[1:]:
+        for dim in dims & set(frame.indexes):
+            if not frame.indexes[dim].equals(table.frame.indexes.get(dim)):
+                raise ArmillaryError(
+                    f"The matrices of {tables[0].name} and {table.name} do not have the same "
+                    "columns in the same order. Ingest them apart, or try --transpose."
+                )
+        theirs = table.frame.variables
+        frame = frame.drop_vars(
+            [n for n, v in frame.variables.items() if not v.equals(theirs.get(n))]
+        )
+    return frame
+
+
+def _name(tables: Sequence[Table]) -> str:
+    return tables[0].name + (f" and {len(tables) - 1:,} more" if len(tables) > 1 else "")

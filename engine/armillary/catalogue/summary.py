@@ -1,0 +1,151 @@
+"""What a store or a table holds, as plain values: the report of `armillary info`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary import progress
+from armillary.catalogue.columns import per_block, row_chunks, source_name, visible
+from armillary.catalogue.features.sentinels import Extremes, as_text
+from armillary.catalogue.projection import model_of
+
+MOST_LEVELS = 12  # a column of text with no more values than this has them counted
+
+
+def summarize(dataset: xr.Dataset) -> dict[str, Any]:
+    """Facts about a catalogue, a projection or a model. Columns are read once, in parallel."""
+    attrs = dataset.attrs
+    summary = {"source": source_name(dataset), "kind": attrs.get("kind", "catalogue")}
+    summary |= {"id": attrs.get("id"), "created": attrs.get("provenance", {}).get("created")}
+    if summary["kind"] == "model":
+        return summary | _model(dataset)
+    names = visible(dataset)
+    summary["rows"] = dataset.sizes.get("row", 0)
+    if summary["kind"] == "projection":
+        model = model_of(dataset)
+        summary["model"] = None if model is None else _model(model)["model"]
+        summary["surface"] = attrs.get("surface")
+        summary["catalogue"] = attrs.get("catalogue", {}).get("absolute_path")
+    summary["files"] = [file["path"] for file in attrs.get("ingested", {}).get("files", ())]
+    summary["features"] = attrs.get("features") if summary["kind"] == "catalogue" else None
+    tallies = _tallies(dataset, names)
+    summary["columns"] = [_column(name, dataset.variables[name], tallies[name]) for name in names]
+    return summary
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Of one column's values. Blocks add."""
+
+    gaps: int
+    ends: tuple[Any, ...] = ()  # the least and the greatest, exactly
+    extremes: Extremes | None = None
+    levels: Counter[str] | None = None
+
+    @classmethod
+    def of(cls, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Self:
+        if values.dtype.kind in "OUT":
+            levels = Counter(values.ravel().tolist())
+            return cls(levels.pop("", 0), levels=_few(levels))
+        absent = values != values if nulls is None else nulls
+        gaps = int(np.count_nonzero(absent))
+        present = values[~absent] if gaps else values
+        ends = (present.min(), present.max()) if present.size else ()
+        if values.dtype.kind not in "fiu":
+            return cls(gaps, ends)
+        numbers = values if values.dtype.kind == "f" else np.where(absent, np.nan, values)
+        return cls(
+            gaps,
+            ends,
+            Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        ends = self.ends + other.ends
+        is_counted = self.levels is not None and other.levels is not None
+        return type(self)(
+            self.gaps + other.gaps,
+            ends and (min(ends), max(ends)),
+            self.extremes and other.extremes and self.extremes + other.extremes,
+            _few(self.levels + other.levels) if is_counted else None,  # type: ignore[operator]
+        )
+
+
+def _few(levels: Counter[str]) -> Counter[str] | None:
+    return levels if len(levels) <= MOST_LEVELS else None
+
+
+def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
+    masks = {name: dataset.variables[name].attrs.get("mask") for name in names}
+    needed = [*names, *filter(None, masks.values())]
+    variables = {name: dataset.variables[name].transpose("row", ...) for name in needed}
+    if not variables:
+        return {}
+    sizes = row_chunks(dataset)
+    blocks = per_block(partial(_tally_block, masks), variables, sizes).to_delayed()
+    tallies = progress.compute(list(blocks), sizes, "Reading")
+    return {name: reduce(add, (block[name] for block in tallies)) for name in names}
+
+
+def _tally_block(masks: Mapping[str, Any], block: Mapping[str, Any]) -> dict[str, _Tally]:
+    return {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
+
+
+def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
+    sentinels: Counter[str] = Counter()
+    for suspect in tally.extremes.suspects() if tally.extremes else ():
+        sentinels[as_text(suspect.value)] += suspect.rows
+    low, high = tally.ends or (None, None)
+    if sentinels and tally.extremes:  # the range is that of the measurements
+        low, high = _range(tally.extremes)
+    kind = "text" if variable.dtype.kind in "OUT" else str(variable.dtype)
+    widths = [size for dim, size in variable.sizes.items() if dim != "row"]
+    stray = variable.attrs.get("stray")
+    return {
+        "name": name,
+        "type": kind + "".join(f"[{width}]" for width in widths),
+        "unit": variable.attrs.get("units"),
+        "gaps": tally.gaps,
+        "min": _plain(low),
+        "max": _plain(high),
+        "sentinels": dict(sentinels),
+        "values": dict(tally.levels.most_common()) if tally.levels else {},
+        "description": variable.attrs.get("description"),
+        "note": stray and f"text because of {stray}",
+    }
+
+
+def _range(extremes: Extremes) -> tuple[Any, Any]:
+    """The least and greatest value that is no suspect."""
+    suspects = {(suspect.column, suspect.value) for suspect in extremes.suspects()}
+    real = [value for column, value in extremes.codes if (column, value) not in suspects]
+    values = np.concatenate([extremes.low, extremes.high, real])
+    return np.fmin.reduce(values), np.fmax.reduce(values)
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON can hold."""
+    if value is None or value != value:
+        return None
+    if value.dtype.kind == "f":
+        return float(str(value)) if np.isfinite(value) else str(value)
+    return str(value) if value.dtype.kind in "Mm" else value.item()
+
+
+def _model(model: xr.Dataset) -> dict[str, Any]:
+    attrs = model.attrs
+    simple = {
+        key: value
+        for key, value in attrs.items()
+        if isinstance(value, str | int | float) and key not in ("kind", "id", "format_version")
+    }
+    names = [item["name"] for item in attrs.get("features", {}).get("items", ())]
+    facts = {"nodes": model.sizes.get("node"), "settings": attrs.get("settings")}
+    return {"model": None} | simple | facts | {"features": names}
