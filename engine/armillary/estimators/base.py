@@ -34,7 +34,7 @@ RUN_SETTINGS = ("algorithm", "max_iter", "tol", "n_passes", "random_state", "gpu
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
-    """A model that the one loop fits. The manual's pages on features and models list the settings."""
+    """A model that the one loop fits. The manual lists these settings."""
 
     features: Names = None
     exclude: Names = None

@@ -92,6 +92,7 @@ _define([operator.sub, operator.isub], lambda b, x, y: b.fsub(x, y, flags=_FUSED
 _define([operator.mul, operator.imul], lambda b, x, y: b.fmul(x, y, flags=_FUSED))
 _define([operator.truediv], lambda b, x, y: b.fdiv(x, y))
 _define([operator.le], lambda b, x, y: b.fcmp_ordered("<=", x, y), truths=True)
+_define([operator.ge], lambda b, x, y: b.fcmp_ordered(">=", x, y), truths=True)
 _define([operator.eq], lambda b, x, y: b.fcmp_ordered("==", x, y), truths=True)
 
 

@@ -61,7 +61,7 @@ def log(x: Lanes) -> Lanes:
 
 @inline
 def normal_cdf(z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Split Φ(z) so that it cannot underflow: Φ = mass·exp(−deep²/2), and Φ' = slope·exp(−deep²/2)."""
+    """Split Φ(z) so that it cannot underflow: (Φ, Φ') = (mass, slope) × exp(−deep²/2)."""
     t = 1 / (1 + _TAIL_STRETCH * absolute(z))
     tail = t * _polynomial(_TAIL, t)
     below = z <= 0

@@ -1,4 +1,4 @@
-"""Where a map's nodes lie, and which are neighbours: one geometry for training, scores and plots."""
+"""Where a map's nodes lie, and which are neighbours: for training, scores and plots alike."""
 
 import math
 from dataclasses import dataclass
@@ -79,14 +79,11 @@ class Geometry:
 
     @cached_property
     def extent(self) -> Floats | None:
-        """((left, right), (low, high)) of a plane with all its cells, or of one period of a torus."""
+        """((left, right), (low, high)) of a plane with its cells, or of one period of a torus."""
         if self.cell is None:
             return None
         low, high = self.points.min(0), self.points.max(0)
-        if self.period is None:
-            margin = self.cell.max(0)
-        else:
-            margin = (self.period - (high - low)) / 2
+        margin = self.cell.max(0) if self.period is None else (self.period - (high - low)) / 2
         return np.stack([low - margin, high + margin], 1)
 
     @cached_property

@@ -62,6 +62,6 @@ class PPS(GTM):
             )
         if self.alpha >= n_features / 2:
             raise ArmillaryError(
-                f"alpha is {self.alpha}. With {n_features} features it must be below {n_features / 2}."
+                f"alpha is {self.alpha}. It must be below half the {n_features} features."
             )
         return float(self.alpha)
