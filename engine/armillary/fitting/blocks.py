@@ -52,7 +52,7 @@ class Blocks(ABC, Generic[Item]):
         n_rows = next(iter(columns.values())).shape[0]
         width = sum(math.prod(column.shape[1:]) for column in columns.values())
         spans = split_rows(n_rows, width)
-        parts = [Part(s.start, {name: data[s] for name, data in columns.items()}) for s in spans]
+        parts = [Part(s.start, {name: a[s, ...] for name, a in columns.items()}) for s in spans]
         return MemoryBlocks(parts, tuple(span.stop - span.start for span in spans))
 
     @property
