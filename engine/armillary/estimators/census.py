@@ -42,8 +42,8 @@ class Tally:
 class Census:
     """It holds no data, so it can travel to workers."""
 
-    def __init__(self, features: Features, schema: Schema) -> None:
-        self.extractor = Extractor(features.without("asinh"), schema)
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
+        self.extractor = Extractor(features.without("asinh"), schema, weighs=weighs)
         self.screen = Screen(features, schema)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
@@ -61,8 +61,7 @@ class Census:
 
     def _count(self, size: int, rate: float, seed: int, part: Part) -> Tally:
         arrays = on_host(part.columns)
-        lookup = self.extractor.lookups.on(arrays)
-        everything = sources = self.extractor.sources(arrays, lookup)
+        everything = sources = self.extractor.sources(arrays)
         chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
         rows = np.arange(len(sources)) if chosen is None else np.flatnonzero(chosen)
         if chosen is not None:
@@ -72,7 +71,7 @@ class Census:
         block = self.extractor.deriver.derive(replace(sources, errors=None), invalid)
         moments = Moments.of(block.values, block.weights)
         ranges = moments if block.values is everything.values else Moments.of(everything.values)
-        findings = self.screen.scan(arrays, lookup, everything, (ranges.low, ranges.high), chosen)
+        findings = self.screen.scan(arrays, everything, (ranges.low, ranges.high), chosen)
 
         usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
         weights = everything.weights

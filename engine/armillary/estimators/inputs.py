@@ -59,7 +59,7 @@ class Table:
         """The table as a catalogue on `row`."""
         import xarray as xr
 
-        from armillary.catalogue.columns import mask_name
+        from armillary.catalogue.columns import block_rows, even_chunks, mask_name
         from armillary.catalogue.sparse import in_memory
 
         if self.catalogue is not None:
@@ -67,8 +67,10 @@ class Table:
         dataset = xr.Dataset()
         for name, (data, nulls, _, labels) in self.schema.variables.items():
             name, dims = name or "X", ("row", "column")[: data.ndim]
-            sparse = hasattr(data, "toarray")
-            dataset[name] = in_memory(data, ("row", "column")) if sparse else (dims, data)
+            if hasattr(data, "toarray"):
+                dataset[name] = in_memory(data, even_chunks(self.n_rows, block_rows([data])), dims)
+            else:
+                dataset[name] = dims, data
             if labels:
                 dataset.coords["column"] = list(labels)
             if nulls is not None:
@@ -122,7 +124,7 @@ def _is(X: Any, module: str, kind: str) -> bool:
 
 
 def _catalogue(source: Any, name: str | None = None) -> Table:
-    from armillary.catalogue import opening
+    from armillary.catalogue import opening, sparse
 
     dataset = opening.open(source)
     if "row" not in dataset.dims:
@@ -136,8 +138,12 @@ def _catalogue(source: Any, name: str | None = None) -> Table:
     if any("row" in variable.dims[1:] for variable in dataset.variables.values()):
         dataset = dataset.transpose("row", ...)
     schema = Schema.of(dataset)
-    lazy = any(isinstance(variable.data, da.Array) for variable in schema.variables.values())
-    return Table(replace(schema, name=name or schema.name), dataset.sizes["row"], lazy, dataset)
+    variables = dict(schema.variables)
+    for key, variable in schema.variables.items():
+        if "csr" in dataset.variables[key].encoding:  # only the chosen columns need be made dense
+            variables[key] = variable._replace(data=sparse.csr_blocks(dataset.variables[key]))
+    lazy = any(isinstance(variable.data, da.Array) for variable in variables.values())
+    return Table(Schema(name or schema.name, variables), dataset.sizes["row"], lazy, dataset)
 
 
 def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str = "") -> Table:
@@ -196,9 +202,9 @@ def _beside(given: Any, name: str, n_rows: int) -> Any:
     if isinstance(given, da.Array) or is_on_device(given):
         array = _sized(given)
     else:
-        array = np.ma.asarray(given)
-        array = array.astype(np.float64) if array.dtype.kind not in "fiub" else array
-        array = array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array.data
+        masked = np.ma.is_masked(given)
+        array = np.ma.filled(given.astype(np.float64), np.nan) if masked else np.asarray(given)
+        array = array if array.dtype.kind in "fiub" else array.astype(np.float64)
     ndim = 1 if name == "sample_weight" else 2
     if array.ndim == ndim - 1:  # the same for every row
         array = np.broadcast_to(array, (n_rows, *array.shape))

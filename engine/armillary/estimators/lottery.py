@@ -78,8 +78,8 @@ def taken(block: Block, rows: NDArray[np.intp]) -> Block:
     """Some rows of a host block. `take` is several times quicker than indexing."""
 
     def take(array: Any) -> Any:
-        if array is None or array.flags.c_contiguous:
-            return array if array is None else array.take(rows, 0)
+        if array.flags.c_contiguous:
+            return array.take(rows, 0)
         return array.T.take(rows, -1).T if array.flags.f_contiguous else array[rows]
 
-    return Block(*map(take, (block.values, block.errors, block.limits, block.weights)))
+    return block.converted(take)

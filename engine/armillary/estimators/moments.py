@@ -67,7 +67,7 @@ def is_by_column(values: NDArray[Any]) -> bool:
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Contiguous and read-only: the one form for which a kernel is compiled."""
-    view = np.require(array, requirements="CAE").view()
+    view = np.require(np.asarray(array), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

@@ -52,7 +52,7 @@ def read(
     if compares:
         agreement.check_units(model, translation, schema)
 
-    census = Census(adapted.unconditional(), schema)
+    census = Census(adapted, schema, weighs=False)
     extractor, screen = Extractor(adapted, schema), census.screen
     arrays = extractor.arrays(schema) | screen.arrays(schema)
     lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
@@ -79,11 +79,10 @@ def read(
 
 def _extract(extractor: Extractor, screen: Screen | None, part: Part) -> Block:
     arrays = on_host(part.columns)
-    lookup = extractor.lookups.on(arrays)
-    sources = extractor.sources(arrays, lookup)
+    sources = extractor.sources(arrays)
     if screen is not None:
         ranges = Moments.of(sources.values)
-        findings = screen.scan(arrays, lookup, sources, (ranges.low, ranges.high), None)
+        findings = screen.scan(arrays, sources, (ranges.low, ranges.high), None)
         screen.judge(findings, partial=True)
     return returned(extractor.deriver.derive(sources), part.columns.values())
 

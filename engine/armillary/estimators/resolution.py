@@ -14,7 +14,7 @@ HEADINGS = ("feature", "measured", "limits", "missing", "invalid", "center", "sc
 
 def describe(survey: "Survey") -> str:
     features, scaling = survey.features, survey.scaling
-    rows = [HEADINGS]
+    rows: list[tuple[str, ...]] = [HEADINGS]
     for index, item in enumerate(features.items[:MOST_LINES]):
         present, limits, invalid = survey.counts[:, index]
         counts = (present - limits, limits, survey.n_usable - present, invalid)

@@ -109,6 +109,8 @@ def operate(operator: str, *operands: Measured) -> Measured:
                 sides.append(operand.limits * np.sign(slope).astype(np.int8))
 
     unknown = [operand.unknown for operand in operands]
+    if operator == "bitand":  # whole numbers have no NaN to carry a gap
+        unknown += [operand.values != operand.values for operand in operands]
     if len(sides) == 2:
         unknown.append(sides[0] * sides[1] < 0)
     if sides and monotonic:

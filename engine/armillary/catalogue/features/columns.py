@@ -16,11 +16,11 @@ from armillary.catalogue.features.conditions import holds
 from armillary.catalogue.features.definition import Feature, Features, Source
 from armillary.catalogue.features.expression import Node, is_condition, names_of
 from armillary.catalogue.features.options import FeatureOptions, Rules
-from armillary.catalogue.features.reading import Lookups, arrays_of
+from armillary.catalogue.features.reading import Arrays, Lookups, arrays_of
 from armillary.catalogue.features.resolving import new_sources, recorded_options
 from armillary.catalogue.features.rules import apply_rules, rules_of
 from armillary.catalogue.features.schema import Schema
-from armillary.catalogue.features.screening import judge_columns, scan_columns, screened
+from armillary.catalogue.features.screening import ExpressionScreen
 from armillary.catalogue.features.sentinels import Extremes
 from armillary.errors import ArmillaryError
 
@@ -34,7 +34,7 @@ def evaluate(dataset: xr.Dataset, expression: str, *, missing: Rules = None) -> 
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
     sources = _sources(tree, dataset, schema, missing)
-    values = _per_row(*_on_blocks(partial(_value, tree), tree, schema, sources))
+    values = _per_row(tree, schema, sources, _value)
     (unit,) = Features((Feature(expression, tree),), sources).units
     return xr.DataArray(values, dims="row", name=expression, attrs={"units": unit} if unit else {})
 
@@ -44,7 +44,7 @@ def select(dataset: xr.Dataset, where: str, *, missing: Rules = None) -> xr.Data
     schema = Schema.of(dataset)
     tree = schema.condition(where)
     sources = _sources(tree, dataset, schema, missing)
-    chosen = _per_row(*_on_blocks(partial(holds, tree), tree, schema, sources))
+    chosen = _per_row(tree, schema, sources, holds)
     return xr.DataArray(chosen, dims="row", name=where)
 
 
@@ -55,16 +55,15 @@ def check_sentinels(dataset: xr.Dataset, expression: str, *, missing: Rules = No
     """
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
-    sources = _sources(tree, dataset, schema, missing)
-    if names := screened([sources[name] for name in names_of(tree)], schema):
-        work, arrays = _on_blocks(partial(_scan, tree, names), tree, schema, sources)
-        judge_columns(_total(work, arrays), names, tree, schema.name)
+    screen = ExpressionScreen(tree, schema, _sources(tree, dataset, schema, missing))
+    if screen.names:
+        screen.judge(_total(screen.scan, arrays_of(screen.lookups.variables, schema)))
 
 
 def find_sentinels(values: Any) -> dict[float, int]:
     """The suspected sentinels in a numeric column or matrix, each with its count."""
     found: dict[float, int] = {}
-    for suspect in _total(_extremes, [values]).suspects():
+    for suspect in _total(_extremes, {"values": values}).suspects():
         found[suspect.value] = found.get(suspect.value, 0) + suspect.rows
     return found
 
@@ -81,46 +80,47 @@ def _value(tree: Node, lookup: Lookup) -> NDArray[Any]:
     return holds(tree, lookup) if is_condition(tree) else plain_values(tree, lookup)
 
 
-def _scan(tree: Node, names: list[str], lookup: Lookup) -> Extremes:
-    return scan_columns(names, lookup, holds(tree, lookup) if is_condition(tree) else None)
-
-
-def _extremes(values: NDArray[Any]) -> Extremes:
-    values = values[:, None] if values.ndim == 1 else values
+def _extremes(arrays: Arrays) -> Extremes:
+    values = arrays["values"][:, None] if arrays["values"].ndim == 1 else arrays["values"]
     return Extremes.of(values if values.dtype.kind == "f" else values.astype(np.float64))
 
 
-def _on_blocks(
-    function: Callable[[Lookup], Any], tree: Node, schema: Schema, sources: dict[str, Source]
-) -> tuple[Callable[..., Any], list[Any]]:
-    """The arrays that a tree needs, and `function` as one of their blocks."""
+def _per_row(
+    tree: Node, schema: Schema, sources: dict[str, Source], function: Callable[[Node, Lookup], Any]
+) -> Any:
     lookups = Lookups(names_of(tree), schema, sources)
     arrays = arrays_of(lookups.variables, schema)
-    return partial(_on_block, function, lookups, tuple(arrays)), list(arrays.values())
+    work = partial(_with_lookup, function, tree, lookups)
+    if not _is_lazy(arrays):
+        return work(arrays)
+    like = work({name: np.empty((0, *a.shape[1:]), a.dtype) for name, a in arrays.items()})
+    return _blockwise(work, arrays, like)
 
 
-def _on_block(
-    function: Callable[[Lookup], Any], lookups: Lookups, keys: tuple[str, ...], *chunks: Any
+def _with_lookup(
+    function: Callable[[Node, Lookup], Any], tree: Node, lookups: Lookups, arrays: Arrays
 ) -> Any:
-    return function(lookups.on(dict(zip(keys, chunks, strict=True))))
+    return function(tree, lookups.on(arrays))
 
 
-def _per_row(work: Callable[..., NDArray[Any]], arrays: list[Any]) -> Any:
-    if not any(isinstance(array, da.Array) for array in arrays):
-        return work(*arrays)
-    like = work(*(np.empty((0, *array.shape[1:]), array.dtype) for array in arrays))
-    return _blockwise(work, arrays, meta=like)
-
-
-def _total(work: Callable[..., Extremes], arrays: list[Any]) -> Extremes:
-    if not any(isinstance(array, da.Array) for array in arrays):
-        return work(*arrays)
-    results = _blockwise(work, arrays, meta=np.empty(0, object))
+def _total(work: Callable[[Arrays], Extremes], arrays: Arrays) -> Extremes:
+    if not _is_lazy(arrays):
+        return work(arrays)
+    results = _blockwise(work, arrays, np.empty(0, object))
     return reduce(add, progress.compute(results.to_delayed(), results.chunks[0], "Checking"))
 
 
-def _blockwise(work: Callable[..., Any], arrays: list[Any], meta: NDArray[Any]) -> da.Array:
+def _is_lazy(arrays: Arrays) -> bool:
+    return any(isinstance(array, da.Array) for array in arrays.values())
+
+
+def _blockwise(work: Callable[[Arrays], Any], arrays: Arrays, like: NDArray[Any]) -> da.Array:
     indexed: list[Any] = []
-    for number, array in enumerate(arrays):
+    for number, array in enumerate(arrays.values()):
         indexed += [da.asarray(array), ("row", str(number))[: array.ndim]]
-    return da.blockwise(work, ("row",), *indexed, concatenate=True, meta=meta)
+    named = partial(_on_named, work, tuple(arrays))
+    return da.blockwise(named, ("row",), *indexed, concatenate=True, meta=like)
+
+
+def _on_named(work: Callable[[Arrays], Any], names: tuple[str, ...], *chunks: Any) -> Any:
+    return work(dict(zip(names, chunks, strict=True)))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from armillary.catalogue.features.algebra import Lookup, Measured, calculate, either, operate
 from armillary.catalogue.features.expression import Call, Node, is_condition
+from armillary.errors import ArmillaryError
 
 # In this order, "and" is a minimum, "or" a maximum and "not" a negation.
 FALSE, UNKNOWN, TRUE = np.int8(-1), np.int8(0), np.int8(1)
@@ -55,8 +56,12 @@ def _compare(sign: str, left: Measured, right: Measured) -> Any:
 
 
 def _comparable(values: Any, other: Any) -> Any:
-    is_date = isinstance(values, str) and np.asarray(other).dtype.kind == "M"
-    return np.datetime64(values) if is_date else values
+    if not (isinstance(values, str) and np.asarray(other).dtype.kind == "M"):
+        return values
+    try:
+        return np.datetime64(values)
+    except ValueError:
+        raise ArmillaryError(f"{values!r} is no date. Write it as '2024-01-31T12:00'.") from None
 
 
 def _unknown(measured: Measured) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,12 @@ import numpy as np
 from armillary.catalogue.features.expression import Column, Node, from_json, names_of, to_json
 
 # Each transform, and what undoes it.
-INVERSES = {"asinh": np.sinh, "log": np.exp, "log10": lambda x: 10.0**x, "log1p": np.expm1}
+INVERSES: dict[str, Any] = {
+    "asinh": np.sinh,
+    "log": np.exp,
+    "log10": partial(np.power, 10.0),
+    "log1p": np.expm1,
+}
 
 
 class Source(NamedTuple):
@@ -76,11 +81,6 @@ class Features:
         return [self.sources[name] for name in names]
 
     @property
-    def selectors(self) -> list[str]:
-        """The columns of the condition and of the weights."""
-        return list(dict.fromkeys([*names_of(self.condition), *names_of(self.weights)]))
-
-    @property
     def n_features_in(self) -> int:
         return self.array_width or len(self.frame_columns or self.items)
 
@@ -111,9 +111,6 @@ class Features:
             return self
         items = (Feature(i.name, i.tree) if i.transform == transform else i for i in self.items)
         return replace(self, items=tuple(items))
-
-    def unconditional(self) -> Self:
-        return self if self.condition is None else replace(self, where=None, condition=None)
 
     def with_sources(self, changed: Iterable[Source]) -> Self:
         return replace(self, sources=self.sources | {source.name: source for source in changed})
@@ -151,10 +148,7 @@ class Features:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         items = (Feature(**item | {"tree": from_json(item["tree"])}) for item in stored["items"])
-        sources = (
-            Source(**{key: tuple(v) if isinstance(v, list) else v for key, v in source.items()})
-            for source in stored["sources"]
-        )
+        sources = (Source(**_with_tuples(source)) for source in stored["sources"])
         return cls(
             tuple(items),
             {source.name: source for source in sources},
@@ -165,6 +159,12 @@ class Features:
             stored["frame_columns"] and tuple(stored["frame_columns"]),
             stored["origin"],
         )
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in record.items()
+    }
 
 
 def _changed(record: Source | Feature) -> dict[str, Any]:

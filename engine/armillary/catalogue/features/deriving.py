@@ -117,8 +117,9 @@ def _valid(part: Measured, present: Any, invalid: Any, targets: Any) -> Measured
     failed = ~np.isfinite(part.values)
     if invalid is not None:
         invalid[targets] += np.count_nonzero(failed & present, axis=0)
-    np.copyto(part.values, np.nan, where=either(failed, part.unknown))
-    return part
+    values = part.values.astype(np.float64, copy=False)
+    np.copyto(values, np.nan, where=either(failed, part.unknown))
+    return part._replace(values=values)
 
 
 def _store(features: Block, targets: Any, part: Measured) -> None:

@@ -1,7 +1,7 @@
 """Arrays that live on an accelerator. Options are applied on the host, one block at a time."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,7 @@ def returned(block: Block, origins: Iterable[Any]) -> Block:
     like = next(filter(is_on_device, origins), None)
     if like is None:
         return block
-    xp, parts = array_namespace(like), (getattr(block, field.name) for field in fields(block))
-    return Block(*(p if p is None else xp.asarray(p, device=device(like)) for p in parts))
+    return block.converted(partial(array_namespace(like).asarray, device=device(like)))
 
 
 def type_of(array: Any) -> np.dtype[Any]:

@@ -181,7 +181,8 @@ class _Parser:
             self._fail("a column, a number or quoted text")
         token = self.tokens.pop()
         if token.lastgroup == "number":
-            return int(token[0]) if token[0].isdigit() and len(token[0]) <= 20 else float(token[0])
+            is_whole = token[0].isdigit() and len(token[0]) <= 20 and int(token[0]) < 2**64
+            return int(token[0]) if is_whole else float(token[0])
         return token[0][1:-1] if token.lastgroup == "text" else self._named(token[0], depth)
 
     def _named(self, word: str, depth: int) -> Node:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.catalogue.block import Block
-from armillary.catalogue.features.algebra import Lookup, plain_values
+from armillary.catalogue.features.algebra import plain_values
 from armillary.catalogue.features.conditions import holds
 from armillary.catalogue.features.definition import Features
 from armillary.catalogue.features.deriving import Deriver
 from armillary.catalogue.features.devices import to_host
+from armillary.catalogue.features.expression import names_of
 from armillary.catalogue.features.reading import Arrays, Lookups, Reader, arrays_of
 from armillary.catalogue.features.schema import Schema, Variable
 from armillary.errors import ArmillaryError
@@ -49,13 +50,17 @@ def attach(
 class Extractor:
     """It holds no data, so it can travel to workers."""
 
-    def __init__(self, features: Features, schema: Schema) -> None:
-        self.table, self.condition, self.weights = schema.name, features.condition, features.weights
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
+        """Unless it `weighs`, every row counts once, whatever its weight or the condition."""
+        self.table = schema.name
+        self.condition = features.condition if weighs else None
+        self.weights = features.weights if weighs else None
         self.reader = Reader(features.inputs, schema, features.sources)
         self.deriver = Deriver(features)
-        self.lookups = Lookups(features.selectors, schema, features.sources)
+        selectors = [*names_of(self.condition), *names_of(self.weights)]
+        self.lookups = Lookups(selectors, schema, features.sources)
         self.variables = [*self.reader.variables, *self.lookups.variables]
-        if SAMPLE_WEIGHT in schema.variables:
+        if weighs and SAMPLE_WEIGHT in schema.variables:
             self.variables.append(SAMPLE_WEIGHT)
 
     @property
@@ -66,18 +71,18 @@ class Extractor:
     def arrays(self, schema: Schema) -> dict[str, Any]:
         return arrays_of(self.variables, schema)
 
-    def sources(self, arrays: Arrays, lookup: Lookup | None = None) -> Block:
+    def sources(self, arrays: Arrays) -> Block:
         """The columns that the features are made from. Rows outside the condition weigh 0."""
         block = self.reader.read(arrays)
-        weights = self._weights(arrays, lookup or self.lookups.on(arrays))
+        weights = self._weights(arrays)
         return Block(block.values, block.errors, block.limits, weights)
 
     def features(self, arrays: Arrays) -> Block:
         return self.deriver.derive(self.sources(arrays))
 
-    def _weights(self, arrays: Arrays, lookup: Lookup) -> NDArray[np.float64] | None:
-        factors = {}
-        if SAMPLE_WEIGHT in arrays:
+    def _weights(self, arrays: Arrays) -> NDArray[np.float64] | None:
+        lookup, factors = self.lookups.on(arrays), {}
+        if SAMPLE_WEIGHT in self.variables:
             factors["sample_weight"] = arrays[SAMPLE_WEIGHT]
         if self.weights is not None:
             factors[f"--weights in {self.table}"] = plain_values(self.weights, lookup)

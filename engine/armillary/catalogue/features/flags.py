@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.catalogue.features.definition import Source
+from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.schema import Schema
 from armillary.errors import ArmillaryError
 
@@ -58,19 +59,22 @@ def unused_flags(sources: Iterable[Source], schema: Schema) -> dict[str, str]:
     columns = {name.lower(): name for name, data in schema.variables.items() if data[0].ndim == 1}
     found = {}
     for source in sources if columns else ():
-        if source.flag or source.ignores_flag or source.undetected:
+        if source.flag or source.ignores_flag:
             continue
         for template in (*_LIMIT_NAMES, *_FLAG_NAMES):
             if column := columns.get(template.format(source.name.lower())):
                 kinds = "OUTS" if template in _FLAG_NAMES else "OUTSbiu"
-                if schema.variable(column).data.dtype.kind in kinds:
+                if (
+                    column not in source.partners
+                    and type_of(schema.variable(column).data).kind in kinds
+                ):
                     found[column] = source.name
     return found
 
 
 def refuse_if_flagged(flags: NDArray[Any], flag: str, name: str, table: str) -> None:
     if flags.dtype.kind in "iub":
-        flagged = np.isin(flags, (-1, 1)).any()
+        flagged = bool(np.isin(flags, (-1, 1)).any())
     else:
         flagged = any(sign in str(text) for text in set(flags[flags != ""]) for sign in "<>≤≥")
     if flagged:

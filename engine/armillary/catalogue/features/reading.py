@@ -212,7 +212,9 @@ def _group(sources: Sequence[Source], schema: Schema, known: Mapping[str, Source
         if not isinstance(parts[0], str):
             return parts[0]
         variable, missing = home(parts[0])
-        return Place(variable, as_index([schema.addresses[p].index or 0 for p in parts]), missing)
+        return Place(
+            variable, as_index([schema.addresses[p].position or 0 for p in parts]), missing
+        )
 
     alike = defaultdict(list)
     for position, source in enumerate(sources):
@@ -240,7 +242,12 @@ def _is(values: NDArray[Any], codes: Sequence[str]) -> Any:
     """Where values equal any code, compared in the values' own type."""
     if values.dtype.kind not in "fiu":
         return np.zeros(values.shape, bool) if codes else None
-    numbers = (int(code) if code.lstrip("+-").isdigit() else float(code) for code in codes)
+    numbers = [int(code) if code.lstrip("+-").isdigit() else float(code) for code in codes]
+    if (
+        values.dtype == np.float64
+    ):  # it may have been float32 once, in which -99.9 is another number
+        rounded = (float(np.float32(code)) for code in numbers if isinstance(code, float))
+        numbers = list({*numbers, *(code for code in rounded if 0 < abs(code) < np.inf)})
     return either(*(values == code if code == code else values != values for code in numbers))
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from armillary.catalogue.features.definition import Source
-from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.options import FeatureOptions, Rule, number_in
-from armillary.catalogue.features.schema import Match, Schema, fill
+from armillary.catalogue.features.schema import Match, Schema, fill, kind_of
 from armillary.errors import ArmillaryError, preview
 
 PAIRING = ("errors", "ivar", "limit_flags", "limit")
@@ -147,8 +146,8 @@ def _check(source: Source, schema: Schema) -> None:
 
 def require_numbers(names: Iterable[str], schema: Schema, remedy: str) -> None:
     if text := [name for name in names if not schema.is_numeric(name)]:
-        held = {"M": "dates", "m": "durations", "c": "complex numbers"}
-        kind = held.get(type_of(schema.variable(text[0]).data).kind, "text")
+        kind = kind_of(schema.variable(text[0]).data)
+        kind += "s" * (kind != "text")
         raise ArmillaryError(
             f"{schema.name} has {kind} in {preview(text)}, where numbers are needed. {remedy}. If "
             "it should be numeric, mend its stray cells, or name them with `ingest --missing`."

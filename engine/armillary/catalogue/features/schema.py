@@ -40,7 +40,7 @@ class Variable(NamedTuple):
 
 class Address(NamedTuple):
     variable: str
-    index: int | None
+    position: int | None
 
 
 class Match(NamedTuple):
@@ -48,7 +48,7 @@ class Match(NamedTuple):
 
     column: str
     wildcards: tuple[str, ...] = ()
-    index: int | None = None  # its position, if the pattern named its whole matrix
+    position: int | None = None  # in its matrix, if the pattern named all of that
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Schema:
         return self.variables[self.addresses[column].variable]
 
     def is_numeric(self, column: str) -> bool:
-        return type_of(self.variable(column).data).kind in "fiub"
+        return kind_of(self.variable(column).data) == "number"
 
     def exact(self, name: str) -> list[Match]:
         """The column of this name, or all the columns of the matrix of this name."""
@@ -125,7 +125,8 @@ class Schema:
         names = self.exact(template) or self.exact(fill(template, match.wildcards))
         if len(names) == 1:
             return names[0].column
-        return names[match.index].column if match.index in range(len(names)) else None
+        position = len(names) if match.position is None else match.position
+        return names[position].column if position < len(names) else None
 
     def _glob(self, pattern: str) -> Iterator[Match]:
         if not is_glob(pattern):
@@ -164,14 +165,16 @@ class Schema:
         return Column(members[element])
 
     def check_types(self, node: Node, text: str) -> str:
-        """Refuse sums of text and the like. Returns "number", "text" or "condition"."""
+        """Refuse sums of text and the like. Returns "condition" or a `kind_of`."""
         if isinstance(node, Column):
-            return "number" if self.is_numeric(node.name) else "text"
+            return kind_of(self.variable(node.name).data)
         if not isinstance(node, Call):
             return "text" if isinstance(node, str) else "number"
         kinds = [self.check_types(operand, text) for operand in node.operands]
         if node.operator in (*COMPARISONS, "isnull"):
-            fits = len(set(kinds)) == 1 and "condition" not in kinds
+            quoted = any(isinstance(operand, str) for operand in node.operands)
+            fits = set(kinds) in ({"number"}, {"text"}, {"date"})
+            fits |= quoted and set(kinds) == {"date", "text"}
         elif is_condition(node):
             fits = all(map(self._is_truth, node.operands))
         else:
@@ -201,6 +204,13 @@ class Schema:
         close = [known[name] for name in get_close_matches(names[0].lower(), known, 3, 0.7)]
         hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.listing)}"
         raise ArmillaryError(f"{self.name} has no column {preview(names)}. {hint}.{remedy}")
+
+
+def kind_of(data: Any) -> str:
+    """What a column holds, as a message names it."""
+    others = {"M": "date", "m": "duration", "c": "complex number"}
+    kind = type_of(data).kind
+    return "number" if kind in "fiub" else others.get(kind, "text")
 
 
 def labels_of(index: Any) -> list[str] | None:

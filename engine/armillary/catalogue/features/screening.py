@@ -1,5 +1,6 @@
 """The checks that keep sentinels and unflagged limits out of fits and projections."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +9,11 @@ from numpy.typing import NDArray
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import flags
-from armillary.catalogue.features.algebra import Lookup, plain_values
+from armillary.catalogue.features.algebra import plain_values
+from armillary.catalogue.features.conditions import holds
 from armillary.catalogue.features.definition import Features, Source
-from armillary.catalogue.features.expression import Column, Node, numbers_of
-from armillary.catalogue.features.reading import Arrays, Place, arrays_of
+from armillary.catalogue.features.expression import Column, Node, is_condition, names_of, numbers_of
+from armillary.catalogue.features.reading import Arrays, Lookups, Place, arrays_of
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.features.sentinels import Extremes, Suspect, refuse
 
@@ -26,7 +28,7 @@ class Findings:
     good_errors: NDArray[np.int64]  # measurements with an error that can be used
     bad_errors: NDArray[np.int64]  # those whose error is zero, negative or blank
     blank_zeros: NDArray[np.int64]  # those of the latter that are 0
-    selectors: Extremes | None  # of the columns in the condition and the weights
+    selectors: Extremes | None  # of the columns in the condition
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -38,32 +40,54 @@ class Findings:
         )
 
 
+class ExpressionScreen:
+    """Looks for sentinels in the columns of an expression, or in the rows that a condition selects.
+
+    So `mag < 90` is a way to avoid 99, and `mag == 99`, which spells it out, a way to find it.
+    """
+
+    def __init__(self, tree: Node, schema: Schema, sources: Mapping[str, Source]) -> None:
+        self.tree, self.table = tree, schema.name
+        self.lookups = Lookups(names_of(tree), schema, sources)
+        self.names = [n for n in names_of(tree) if schema.is_numeric(n) and not sources[n].trusted]
+
+    def scan(self, arrays: Arrays) -> Extremes:
+        if not self.names:
+            return Extremes(np.empty(0), np.empty(0))
+        lookup = self.lookups.on(arrays)
+        values = np.array([plain_values(Column(name), lookup) for name in self.names], np.float64)
+        chosen = holds(self.tree, lookup) if is_condition(self.tree) else None
+        return Extremes.of(values.T, None, chosen)
+
+    def judge(self, extremes: Extremes, *, partial: bool = False) -> None:
+        spelled = numbers_of(self.tree) if is_condition(self.tree) else []
+        suspects = [suspect for suspect in extremes.suspects() if suspect.value not in spelled]
+        refuse(suspects, self.names, self.table, partial)
+
+
 class Screen:
     """Scans blocks and judges the findings. It holds no data, so it can travel to workers."""
 
     def __init__(self, features: Features, schema: Schema) -> None:
-        self.table, self.inputs, self.condition = schema.name, features.inputs, features.condition
-        self.selectors = screened([features.sources[name] for name in features.selectors], schema)
+        self.table, self.inputs = schema.name, features.inputs
         self.unused_flags = flags.unused_flags(self.inputs, schema)
+        self.where = None
+        if features.condition is not None:
+            self.where = ExpressionScreen(features.condition, schema, features.sources)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
-        return arrays_of(self.unused_flags, schema)
+        selectors = self.where.lookups.variables if self.where else []
+        return arrays_of([*self.unused_flags, *selectors], schema)
 
-    def scan(
-        self, arrays: Arrays, lookup: Lookup, sources: Block, bounds: Any, chosen: Chosen
-    ) -> Findings:
+    def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
         """`bounds` are the least and greatest of each source. Only `chosen` rows can offend."""
         for flag, name in self.unused_flags.items():
             marks = Place(flag, slice(None)).flags(arrays)
-            flags.refuse_if_flagged(
-                marks if chosen is None else marks[chosen], flag, name, self.table
-            )
-        selected = self.condition is not None and self.selectors
-        return Findings(
-            Extremes.of(sources.values, bounds, chosen),
-            *_count_errors(sources, chosen),
-            scan_columns(self.selectors, lookup, chosen) if selected else None,
-        )
+            marks = marks if chosen is None else marks[chosen]
+            flags.refuse_if_flagged(marks, flag, name, self.table)
+        good, bad, zeros = _count_errors(sources, chosen)
+        extremes = Extremes.of(sources.values, bounds, chosen)
+        return Findings(extremes, good, bad, zeros, self.where.scan(arrays) if self.where else None)
 
     def judge(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
@@ -72,8 +96,12 @@ class Screen:
             unseen = (np.nan, np.nan)
             seen = np.array([(source.seen or unseen)[:2] for source in self.inputs]).T
             suspects = (findings.extremes + Extremes(*seen)).suspects()
-        for column in np.flatnonzero((findings.blank_zeros > 1) & (findings.good_errors > 0)):
-            zeros = Suspect(column, 0.0, findings.blank_zeros[column], "with no error beside it")
+        for column in np.flatnonzero(
+            (findings.blank_zeros > 1) & (findings.good_errors > 0)
+        ).tolist():
+            zeros = Suspect(
+                column, 0.0, int(findings.blank_zeros[column]), "with no error beside it"
+            )
             suspects = [s for s in suspects if (s.column, s.value) != (column, 0)] + [zeros]
         suspects = [
             suspect
@@ -81,27 +109,8 @@ class Screen:
             if np.isinf(suspect.value) or not self.inputs[suspect.column].trusted
         ]
         refuse(suspects, [source.name for source in self.inputs], self.table, partial)
-        if findings.selectors is not None:
-            judge_columns(findings.selectors, self.selectors, self.condition, self.table, partial)
-
-
-def screened(sources: list[Source], schema: Schema) -> list[str]:
-    """Those of an expression's columns that might hold sentinels."""
-    return [s.name for s in sources if schema.is_numeric(s.name) and not s.trusted]
-
-
-def scan_columns(names: list[str], lookup: Lookup, chosen: Chosen) -> Extremes:
-    values = np.array([plain_values(Column(name), lookup) for name in names], np.float64)
-    return Extremes.of(values.T, None, chosen)
-
-
-def judge_columns(
-    extremes: Extremes, names: list[str], tree: Node | None, table: str, partial: bool = False
-) -> None:
-    """An expression that spells out a code, as `mag == 99` does, has taken account of it."""
-    spelled = np.array(numbers_of(tree), np.float32)
-    suspects = [s for s in extremes.suspects() if np.float32(s.value) not in spelled]
-    refuse(suspects, names, table, partial)
+        if self.where and findings.selectors:
+            self.where.judge(findings.selectors, partial=partial)
 
 
 def _count_errors(sources: Block, chosen: Chosen) -> NDArray[np.int64]:

@@ -13,11 +13,14 @@ from armillary.errors import ArmillaryError, preview
 _NINES = [10**digits - 10.0**-decimals for digits in range(2, 11) for decimals in range(6)]
 _FILLS = [1e10, 1e20, 1e30, 1e31, 1e32, 1e36, 1e37, 1e38, 9.96921e36, 3.4028235e38, 9.999995e8]
 _INTEGER_ENDS = [2**15 - 1, 2**15, 2**31, 2**63]
-_LARGE = np.array([*_NINES, *_FILLS, *_INTEGER_ENDS, 999.25, np.inf], np.float32)
-LARGE_CODES = np.union1d(_LARGE, -_LARGE)
+_LARGE = [
+    sign * code for code in (*_NINES, *_FILLS, *_INTEGER_ENDS, 999.25, np.inf) for sign in (1, -1)
+]
 # These are also everyday values, so they are suspected only among continuous measurements.
-SMALL_CODES = np.array([0, -1, -9, -9.9, -9.99, -9.999, -9.9999], np.float32)
-ALL_CODES = np.union1d(LARGE_CODES, SMALL_CODES)
+_SMALL = [0, -1, -9, -9.9, -9.99, -9.999, -9.9999]
+LARGE_CODES, ALL_CODES = (
+    np.union1d(codes, np.array(codes, np.float32)) for codes in (_LARGE, _LARGE + _SMALL)
+)
 # From this many columns on, a table is taken for counts or expression values.
 WIDE = 100
 
@@ -53,7 +56,7 @@ class Extremes:
                 code = rest.dtype.type(ends[coded][0])
                 is_code = rest == code
                 if count := np.count_nonzero(is_code if chosen is None else is_code & chosen):
-                    codes[int(column), float(str(code))] += int(count)
+                    codes[int(column), _as_written(float(code))] += int(count)
                 rest = np.where(is_code, np.nan, rest)
                 low[column], high[column] = _bounds(rest)
         return cls(low, high, codes)
@@ -83,7 +86,7 @@ class Extremes:
     def _is_chance(self, value: float, rows: int, high: float) -> bool:
         """Among thousands of genes, some count's lone peak will be exactly 99."""
         is_count = len(self.high) >= WIDE and value > 0 and not high % 1 > 0
-        return is_count and rows <= 2 and np.count_nonzero(self.high > value / 2) >= 2
+        return is_count and rows <= 2 and int(np.count_nonzero(self.high > value / 2)) >= 2
 
 
 def _is_far(value: float, rows: int, low: float, high: float) -> bool:
@@ -91,24 +94,31 @@ def _is_far(value: float, rows: int, low: float, high: float) -> bool:
     if low != low:
         return not is_small
     gap = max(low - value, value - high)
+    is_continuous = low < high and not (low.is_integer() and high.is_integer())
     if is_small:
-        if rows < 2 or low == high or (low.is_integer() and high.is_integer()):
+        if rows < 2 or not is_continuous:
             return False
         # A zero stands out only below values that keep well away from it, as magnitudes do.
-        return low > max(4, high / 4) if value == 0 else gap >= (1 if value == -1 else 3)
+        return low > max(4, high / 4) if value == 0 else gap >= (0.9 if value == -1 else 3)
     if (value > 0) == (value < low):  # between zero and the others, where a long tail may end
         return gap > max(high - low, abs(value) / 2)
-    return gap > abs(value) * (0.5 if rows < 3 else 0.2)
+    # Chance hardly ever repeats a value among continuous measurements.
+    return gap > abs(value) * (0.5 if rows < 3 else 0.05 if is_continuous else 0.2)
 
 
 def _bounds(values: NDArray[Any]) -> tuple[Any, Any]:
     return np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
 
 
-@np.errstate(over="ignore")
-def _among(values: NDArray[Any], codes: NDArray[np.float32]) -> NDArray[np.bool_]:
-    single = values.astype(np.float32)
-    return codes[np.searchsorted(codes[:-1], single)] == single
+def _among(values: NDArray[np.float64], codes: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return codes[np.searchsorted(codes[:-1], values)] == values
+
+
+def _as_written(code: float) -> float:
+    """-99.9, where float32 has made -99.90000153 of it."""
+    single = np.float32(code)
+    is_rounded = float(single) == code and (not code.is_integer() or abs(code) > 2**64)
+    return float(str(single)) if is_rounded else code + 0.0
 
 
 def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str, partial: bool) -> None:

@@ -1,0 +1,74 @@
+from functools import reduce
+from operator import add
+
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from armillary.catalogue.features.columns import find_sentinels
+from armillary.catalogue.features.sentinels import Extremes
+
+RANDOM = np.random.default_rng(0)
+MAGNITUDES = RANDOM.normal(24, 1.5, 500)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "code", [99, -99, 99.99, -99.9, 999, -999, -9999, 9999.99, 1e30, -9, -1, 0]
+)
+def test_customary_codes_are_found_and_counted(code, dtype):
+    values = np.append(MAGNITUDES, [code] * 3 + [np.nan]).astype(dtype)
+    assert find_sentinels(values) == {code: 3}
+    assert find_sentinels(da.from_array(values, 250)) == {code: 3}
+
+
+def test_several_codes_hide_behind_each_other():
+    values = np.append(MAGNITUDES, [99, 999, -99, -99, -9999])
+    assert find_sentinels(values) == {99: 1, 999: 1, -99: 2, -9999: 1}
+
+
+def test_a_repeated_code_is_found_beside_a_wild_measurement():
+    assert find_sentinels(np.append(MAGNITUDES, [85.3] + [99] * 40)) == {99: 40}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(100).repeat(5),
+        np.arange(-99, 50).repeat(5),
+        np.append(RANDOM.uniform(0, 99, 500).round(1), [99.9] * 20),
+        np.append(RANDOM.exponential(1, 500), [0] * 500),
+        np.append(RANDOM.uniform(-1, 1, 500), [-1] * 5),
+        np.array([-1, 1] * 50),
+        np.append(RANDOM.normal(500, 300, 500), [99] * 3),
+        np.array([]),
+        np.array([np.nan]),
+    ],
+)
+def test_real_values_pass(values):
+    assert find_sentinels(values) == {}
+
+
+@pytest.mark.parametrize("size", [1e45, 1e-60])
+def test_values_beyond_float32_are_not_codes(size):
+    assert not Extremes.of(MAGNITUDES[:, None] * size).codes
+
+
+def test_one_gene_may_peak_at_99_but_no_gene_at_minus_99():
+    counts = RANDOM.poisson(RANDOM.exponential(15, 300), (200, 300)).astype(float)
+    counts[:, 0] = np.append(99, np.ones(199))
+    assert find_sentinels(counts) == {}
+    counts[5, 7] = -99
+    assert find_sentinels(counts) == {-99: 1}
+
+
+@given(
+    st.lists(st.sampled_from([20.5, 25.1, 70.2, 0, -1, 99, -99, 999, np.nan, np.inf]), max_size=30),
+    st.lists(st.integers(0, 30), max_size=5).map(sorted),
+)
+def test_suspects_do_not_depend_on_how_rows_are_split(values, cuts):
+    column = np.array(values, float)[:, None]
+    merged = reduce(add, map(Extremes.of, np.split(column, cuts)))
+    assert merged.suspects() == Extremes.of(column).suspects()

@@ -1,0 +1,42 @@
+"""Tables through `survey` and `read`, with the results as single blocks."""
+
+from dataclasses import fields
+
+import numpy as np
+import xarray as xr
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions
+from armillary.estimators.inputs import accept
+from armillary.estimators.reading import read
+from armillary.estimators.survey import survey
+
+
+def catalogue(**columns):
+    values = {name: np.asarray(column) for name, column in columns.items()}
+    return xr.Dataset({k: (("row", f"{k}_element")[: v.ndim], v) for k, v in values.items()})
+
+
+def joined(blocks):
+    return Block.concatenate(blocks.reduce(lambda block: [block]))
+
+
+def surveyed(X, beside=None, **keywords):
+    options = _feature_options(keywords)
+    return survey(accept(X, **beside or {}), options, **keywords)
+
+
+def reread(X, fitted, beside=None, **keywords):
+    overrides = _feature_options(keywords)
+    table = accept(X, **beside or {})
+    return joined(read(table, fitted.features, overrides=overrides, **keywords))
+
+
+def extracted(X, beside=None, **options):
+    """Every row's features, in their own units."""
+    return reread(X, surveyed(X, beside, **options), beside)
+
+
+def _feature_options(keywords):
+    names = [field.name for field in fields(FeatureOptions) if field.name in keywords]
+    return FeatureOptions(**{name: keywords.pop(name) for name in names})
