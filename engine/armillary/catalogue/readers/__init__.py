@@ -34,9 +34,27 @@ def holds(*names: str) -> Callable[[Source], object]:
     return lambda source: any(name in source.children for name in names)
 
 
+# The dimension, alone or before a topology, and then a line of several numbers.
+SOM_PAK = (
+    rb"(\s|#[^\r\n]*)*+[1-9]\d*([ \t]+(rect|hexa)\b[^\r\n]*)?[ \t]*[\r\n]"
+    rb"(\s|#[^\r\n]*)*+[-+.\deEx]+[ \t]+[-+.\dx]"
+)
 # Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
 FORMATS = {
     "hats": Format("parquet:read_hats", (), holds("hats.properties", "properties")),
+    "10x": Format("tenx:read_folder", (), lambda s: any("matrix.mtx" in n for n in s.children)),
+    "mtx": Format("tenx:read_market", (".mtx",), begins(b"%%MatrixMarket")),
+    "mat": Format("matlab:read", (".mat",), begins(rb"MATLAB \d\.\d MAT-file")),
+    "hdf5": Format("hdf5:read", (".h5", ".hdf5", ".hdf"), begins(b"\x89HDF")),
+    "h5ad": Format("h5ad:read", (".h5ad",)),
+    "npy": Format("npy:read", (".npy",), begins(b"\x93NUMPY")),
+    "npz": Format("npy:read_archive", (".npz",)),
+    "gct": Format("gct:read", (".gct",), begins(rb"#1\.[23]\s+\d+\s+\d")),
+    "geo": Format("geo:read_series_matrix", (), begins(rb'\s*"?!(Series|Sample)_\w+"?\t')),
+    "soft": Format("geo:read_soft", (".soft",), begins(rb"\s*\^[A-Z]+ = ")),
+    "pcl": Format("pcl:read", (".pcl", ".cdt"), begins(rb'[^\r\n]*\t"?GWEIGHT"?\t')),
+    "som_pak": Format("som_pak:read", (".cod",), begins(SOM_PAK)),
+    "matrix": Format("matrix:read"),
     "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
     "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac"), begins(b"SIMPLE  =")),
     "votable": Format("votable:read", (".vot", ".xml"), begins(rb"\s*<.*<?VOTABLE")),
@@ -62,4 +80,10 @@ def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
     if name not in FORMATS:
         raise ArmillaryError(f"There is no format {name!r}. Choose from: {preview(FORMATS, 99)}.")
     module, function = FORMATS[name].reader.split(":")
-    return getattr(import_module(f"{__name__}.{module}"), function)(source, options)
+    found = getattr(import_module(f"{__name__}.{module}"), function)(source, options)
+    if not hasattr(found, "pieces"):
+        return found
+    from armillary.catalogue.readers import matrix
+
+    is_matrix = name == "text" and not options.format and matrix.is_matrix(found)
+    return matrix.matrix_of(found, options) if is_matrix or options.transpose else found

@@ -1,0 +1,109 @@
+"""AnnData, in memory or as .h5ad. Cells are the rows, unless `transpose` makes them the genes."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import anndata
+import h5py
+import pandas as pd
+import xarray as xr
+from anndata.io import read_elem
+
+from armillary.catalogue.readers.arrays import MATRIX, chosen, matrix_catalogue
+from armillary.catalogue.readers.hdf5 import rows_in
+from armillary.catalogue.readers.hdf5_sparse import compressed_rows
+from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.errors import ArmillaryError
+
+RAW = "raw"
+
+
+def read(source: Source, options: ReadOptions) -> xr.Dataset:
+    """Read the annotations now, and the matrices a block at a time."""
+    with h5py.File(source.local) as file:
+        if not {"obs", "var"} <= set(file):
+            raise ArmillaryError(f"{source} is HDF5, but not AnnData: it lacks obs or var.")
+        if is_current(file):
+            return _catalogue(file.get, _in_file, source, options)
+    return from_anndata(read_whole(source.local), options, source)
+
+
+def from_anndata(
+    adata: anndata.AnnData, options: ReadOptions, source: object = "The AnnData"
+) -> xr.Dataset:
+    """An AnnData object as a catalogue. It may be a view, be backed, or hold Dask arrays."""
+
+    def element(key: str) -> Any:
+        holder = adata.raw if key.startswith(f"{RAW}/") else adata
+        return getattr(holder, key.removeprefix(f"{RAW}/"), None)
+
+    return _catalogue(element, _in_memory, source, options)
+
+
+def is_current(file: h5py.File) -> bool:
+    """Whether the layout is that of anndata 0.8 or later, whose elements can be read one by one."""
+    return file.attrs.get("encoding-type") == "anndata"
+
+
+def read_whole(path: Path) -> anndata.AnnData:
+    with warnings.catch_warnings(action="ignore"):  # anndata reports each part that it updates
+        return anndata.read_h5ad(path)
+
+
+def _catalogue(
+    element: Callable[[str], Any],
+    prepared: Callable[[Any, bool], Any],
+    source: object,
+    options: ReadOptions,
+) -> xr.Dataset:
+    """`element` finds a part by its path in a file; `prepared` makes an array or frame of it."""
+    matrices = {MATRIX: element("X"), RAW: element(f"{RAW}/X"), **(element("layers") or {})}
+    held = {name: matrix for name, matrix in matrices.items() if matrix is not None}
+    wanted = MATRIX if options.table is None and MATRIX in held else options.table
+    values = chosen(held, wanted, source, "matrix")
+    folder = f"{RAW}/" if values is matrices[RAW] else ""
+    cells = _with_names(prepared(element("obs"), False), "obs_names")
+    genes = _with_names(prepared(element(f"{folder}var"), False), "var_names")
+    if 0 in (len(cells), len(genes)):
+        raise ArmillaryError(f"{source} is empty: {len(cells):,} cells × {len(genes):,} genes.")
+    rows, columns = (genes, cells) if options.transpose else (cells, genes)
+    further = element(f"{folder}varm" if options.transpose else "obsm") or {}
+    beside = _arrays({name: prepared(item, False) for name, item in further.items()})
+    return matrix_catalogue(prepared(values, options.transpose), rows, columns, beside)
+
+
+def _in_file(item: h5py.Group | h5py.Dataset, transpose: bool) -> Any:
+    if isinstance(item, h5py.Dataset):
+        return rows_in(item, transpose)
+    encoding = item.attrs.get("encoding-type")
+    if encoding not in ("csr_matrix", "csc_matrix"):
+        return read_elem(item) if encoding == "dataframe" else None
+    n_rows, n_columns = map(int, item.attrs["shape"])
+    if encoding == "csr_matrix":
+        return compressed_rows(item, (n_rows, n_columns), transpose)
+    return compressed_rows(item, (n_columns, n_rows), not transpose)
+
+
+def _in_memory(item: Any, transpose: bool) -> Any:
+    if isinstance(stored := getattr(item, "group", item), h5py.HLObject):  # a backed matrix
+        return _in_file(stored, transpose)
+    return item.T if transpose else item
+
+
+def _with_names(annotations: pd.DataFrame, name: str) -> pd.DataFrame:
+    others = annotations.drop(columns=name, errors="ignore")
+    return others.rename_axis(name).reset_index()
+
+
+def _arrays(further: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `obsm` that can be vector columns. A frame gives one for each column."""
+    arrays = {}
+    for name, item in further.items():
+        if isinstance(item, pd.DataFrame):
+            numbers = item.select_dtypes("number")
+            arrays |= {f"{name}_{key}": column.to_numpy() for key, column in numbers.items()}
+        elif hasattr(item, "dtype"):
+            arrays[name if name != MATRIX else f"{name}_obsm"] = item
+    return arrays

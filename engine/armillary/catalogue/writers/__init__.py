@@ -1,0 +1,1 @@
+"""Table files written a block at a time, one module per format."""
