@@ -1,6 +1,8 @@
 """Real processes for the tests of commands, clusters and faults. All stay on loopback."""
 
+import logging
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,12 +16,12 @@ ROOT = Path(__file__).parents[1]
 ARMILLARY = [sys.executable, "-m", "armillary"]
 
 
-def until(condition, seconds=180):
+def until(condition, seconds=180, pause=0.02):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -33,6 +35,24 @@ def running(*command, **options):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, 9)
+
+
+@contextmanager
+def after_each_pass(action):
+    """Call `action(number)` in the driver whenever a fit has logged a full pass."""
+
+    def notice(record):
+        if match := re.match(r"Pass (\d+)", record.getMessage()):
+            action(int(match[1]))
+
+    log = logging.getLogger("armillary.fitting")
+    log.setLevel(logging.INFO)
+    log.addFilter(notice)
+    try:
+        yield
+    finally:
+        log.removeFilter(notice)
+        log.setLevel(logging.NOTSET)
 
 
 def alive(processes):

@@ -3,14 +3,18 @@
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import dask
 import psutil
 import pytest
+from numpy.testing import assert_array_equal
 
 from armillary import ArmillaryError
 from armillary.fitting.clusters import connect
-from processes import listening_hosts, private_slurm, until
+from processes import ROOT, after_each_pass, listening_hosts, private_slurm, until
+from surveys import long_catalogue, patient_som
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +65,39 @@ def test_jobs_speak_tls_on_loopback_are_replaced_and_are_cancelled(slurm):
         subprocess.run(["scancel", first[0]], check=True)
         until(lambda: len(set(jobs("running")) - {first[0]}) == 2 == len(client.nthreads()))
     assert not jobs()
+
+
+def test_a_fit_outlives_the_walltime_of_its_job(slurm):
+    sky = long_catalogue("sky.zarr").chunk(row=20_000)
+    undisturbed = patient_som().fit(sky)
+
+    def outstay(number):
+        if number == 2:
+            until(lambda: set(jobs("running")) - set(first))
+
+    with connect(slurm('workers = 1\nwalltime = "00:00:12"')), after_each_pass(outstay):
+        first = jobs()
+        assert_array_equal(patient_som().fit(sky).nodes_, undisturbed.nodes_)
+
+
+def test_a_driver_job_that_is_cancelled_takes_its_workers_along(slurm, monkeypatch):
+    Path("recipe.toml").write_text("""
+        [steps.sky]
+        command = "simulate"
+        rows = 1_000_000_000
+        output = "sky.zarr"
+    """)
+    monkeypatch.setenv("ARMILLARY", str(Path(sys.executable).with_name("armillary")))
+    # Of its four processors, the node has two left for three jobs: one has to wait.
+    batch = [ROOT / "cluster-config/run.sbatch", "recipe.toml", "--on", slurm("workers = 3")]
+    driver = subprocess.check_output(["sbatch", "--parsable", *batch], text=True).strip()
+    until(lambda: any(Path().glob(".sky.zarr.*/new/sky.zarr/id/c.*")))
+    assert jobs("pending")
+    subprocess.run(["scancel", driver], check=True)
+    until(lambda: not jobs("pending,running,completing"), 40)
+    assert "Stopped by SIGTERM" in Path(f"armillary-{driver}.log").read_text()
+    assert not Path("sky.zarr").exists()
+    assert not list(Path().rglob("*.key.*"))
 
 
 def test_jobs_that_die_at_once_end_the_wait_and_name_their_logs(slurm):

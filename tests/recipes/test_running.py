@@ -113,6 +113,20 @@ def test_a_failed_step_ends_the_run_and_leaves_its_old_output(folder):
     assert steps_run() == []
 
 
+def test_rows_whose_files_are_gone_are_never_dropped_from_a_growing_catalogue(tmp_path):
+    recipe, run = tmp_path / "grow.toml", f"run {tmp_path}/grow.toml"
+    recipe.write_text(RECIPE.split("[steps.map]")[0].replace("sky.csv", "*.csv") + "append = true")
+    write_sky(tmp_path / "1.csv")
+    type_in(run)
+    (tmp_path / "1.csv").unlink()
+    write_sky(tmp_path / "2.csv", seed=2)
+    type_in(run)
+    assert "added with another where" in refusal(f"{run} --set sky.where=a>0")
+    write_sky(tmp_path / "2.csv", seed=3)
+    assert "2.csv has changed" in refusal(run)
+    assert arm.open(tmp_path / "sky.zarr").sizes["row"] == 600
+
+
 def test_a_second_run_of_a_recipe_is_refused(folder):
     with locked("placed.csv", "recipe"):
         assert "Another run" in refusal("run recipe.toml --set map.seed=1")

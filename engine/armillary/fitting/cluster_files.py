@@ -59,6 +59,11 @@ def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
     return target
 
 
+def is_here(on: str | None) -> bool:
+    """Whether the work stays on this machine."""
+    return on is None or getattr(resolve(on), "kind", None) == "local"
+
+
 def _scheduler_file(path: Path) -> Path:
     try:
         json.loads(path.read_bytes())["address"]

@@ -1,6 +1,6 @@
 """Recipes: steps written down in TOML, of which only those that are out of date are run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from armillary.steps.fit import FitPPS
@@ -32,10 +32,11 @@ class Run(Step):
         from armillary.recipes.running import plan, run_steps
 
         steps = read_recipe(Path(self.recipe), self.folder, self.set or [], self.on)
+        if self.overwrite:
+            steps = {name: replace(step, overwrite=True) for name, step in steps.items()}
         if self.dry_run:
-            reasons = plan(steps, self.overwrite)
-            return "\n".join(f"{name}: {why or 'up to date'}" for name, why in reasons.items())
-        run_steps(steps, self.overwrite)
+            return "\n".join(f"{name}: {why or 'up to date'}" for name, why in plan(steps).items())
+        run_steps(steps)
         return ""
 
 

@@ -48,10 +48,19 @@ def staleness(step: Writer) -> str | None:
     if before["command"] != now["command"]:
         return f"its command was {before['command']}"
     for part, noun in (("settings", "a setting"), ("inputs", "an input")):
-        old, new = before[part], now[part]
-        if changed := [key_of(key) for key in old | new if old.get(key) != new.get(key)]:
-            return f"{noun} changed: {preview(changed)}"
+        if changed := _differences(before[part], now[part]):
+            return f"{noun} changed: {changed}"
     return None if before["code"] == now["code"] else f"the code was {before['code']}"
+
+
+def changed_settings(step: Writer) -> str:
+    """Those in which the step differs from the one that wrote its output."""
+    before = _read(step).get("settings") if _exists(step) else None
+    return "" if before is None else _differences(before, step.given("setting"))
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:
+    return preview(key_of(key) for key in old | new if old.get(key) != new.get(key))
 
 
 def _exists(step: Writer) -> bool:

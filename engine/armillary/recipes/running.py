@@ -15,15 +15,12 @@ from armillary.steps.step import Workers, Writer
 log = logging.getLogger(__name__)
 
 
-def plan(steps: Mapping[str, Writer], overwrite: bool = False) -> dict[str, str | None]:
+def plan(steps: Mapping[str, Writer]) -> dict[str, str | None]:
     """For each step, why it would run; None if it is up to date. Changes nothing."""
     reasons: dict[str, str | None] = {}
     for name, step in steps.items():
-        if records.is_foreign(step) and not (overwrite or step.overwrite):
-            raise ArmillaryError(
-                f"steps.{name}.output: {step.output} exists, and is not what the recipe wrote. "
-                "Pass --overwrite to replace it."
-            )
+        if not step.overwrite:
+            _check_ownership(name, step)
         causes = [
             earlier
             for earlier, reason in reasons.items()
@@ -33,17 +30,30 @@ def plan(steps: Mapping[str, Writer], overwrite: bool = False) -> dict[str, str 
     return reasons
 
 
-def run_steps(steps: Mapping[str, Writer], overwrite: bool = False) -> None:
+def run_steps(steps: Mapping[str, Writer]) -> None:
     with ExitStack() as stack:
         # All at once, or a second run could replace an early output under this one's later steps.
         for step in steps.values():
             stack.enter_context(locked(step.output, "recipe"))
-        for name, reason in plan(steps, overwrite).items():
+        for name, reason in plan(steps).items():
             if reason:
                 check_output(steps[name].output, overwrite=True)
         workers = stack.enter_context(Workers())
         count = sum(_refresh(name, step, workers) for name, step in steps.items())
     log.info("Done: %d of %d steps ran", count, len(steps))
+
+
+def _check_ownership(name: str, step: Writer) -> None:
+    if records.is_foreign(step):
+        raise ArmillaryError(
+            f"steps.{name}.output: {step.output} exists, and is not what the recipe wrote. "
+            "Pass --overwrite to replace it."
+        )
+    if step.accumulates and (changed := records.changed_settings(step)):
+        raise ArmillaryError(
+            f"steps.{name}: the rows of {step.output} were added with another {changed}. "
+            "Delete it to start again from the present files, or restore the setting."
+        )
 
 
 def _refresh(name: str, step: Writer, workers: Workers) -> bool:
@@ -53,7 +63,7 @@ def _refresh(name: str, step: Writer, workers: Workers) -> bool:
     log.info("%s: running, since %s", name, reason)
     start, record = time.monotonic(), records.note_start(step)
     try:
-        outcome = replace(step, overwrite=True).run(workers)
+        outcome = replace(step, overwrite=step.overwrite or not step.accumulates).run(workers)
     except Exception:
         log.error("%s: failed after %.1f s", name, time.monotonic() - start)
         raise

@@ -2,19 +2,20 @@
 
 import re
 import shutil
-from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import armillary
-from armillary.steps.groups import ReadsMeasurements, ReadsTables
+from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus
 from armillary.steps.step import OptionError, Writer, argument, option
-from armillary.steps.text import as_text
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(ReadsMeasurements, ReadsTables, Writer):
+class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
     catalogue: str = argument("A catalogue store or a table file.")
 
     features: list[str] | None = option(
@@ -38,12 +39,20 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
     start_from: str | None = option(
         "Refit this model, keeping its orientation.", metavar="MODEL", role="input"
     )
-    gpu: bool = option("Compute on GPUs, one for each worker.", False)
     dry_run: bool = option("Only show the features, with counts.", False, role="manner")
 
-    @abstractmethod
-    def estimator(self, **shared: Any) -> Any:
-        """The unfitted model, given the keywords that all models take."""
+    model: ClassVar[str]  # the estimator's public name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The estimator's keywords."""
+        return self.conventions | self.keywords(
+            *("features", "exclude", "scale", "weights", "where"),
+            *("algorithm", "max_iter", "tol", "gpu"),
+            transforms="transform",
+            n_passes="passes",
+            random_state="seed",
+        )
 
     @property
     def only_prints(self) -> bool:
@@ -51,15 +60,14 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
 
     def check(self) -> None:
         super().check()
-        self._unfitted()
+        self._unfitted()._check_settings()
 
     def act(self) -> str:
-        estimator, catalogue = self._unfitted(), self.open(self.catalogue)
+        catalogue = self.open(self.catalogue)
         if self.dry_run:
-            return as_text(estimator.describe(catalogue))
+            return self._unfitted().describe(catalogue)
         checkpoint = Path(f"{Path(self.output).expanduser()}.partial")
-        previous = armillary.load(self.start_from) if self.start_from else None
-        estimator.fit(catalogue, checkpoint=checkpoint, start_from=previous)
+        estimator = self.fitted(catalogue, checkpoint)
         estimator.save(self.output, overwrite=self.overwrite)
         shutil.rmtree(checkpoint, ignore_errors=True)
         nodes, features = estimator.nodes_.shape
@@ -68,15 +76,12 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
             f"iterations, and saved them in {self.output}"
         )
 
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+        previous = armillary.load(self.start_from) if self.start_from else None
+        return self._unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
+
     def _unfitted(self) -> Any:
-        shared = self.keywords(
-            *("features", "exclude", "scale", "weights", "where"),
-            *("algorithm", "max_iter", "tol", "gpu"),
-            transforms="transform",
-            n_passes="passes",
-            random_state="seed",
-        )
-        return self.estimator(**self.conventions, **shared)
+        return getattr(armillary, self.model)(**self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,33 +89,40 @@ class FitMap(Fit):
     grid: str | None = option("Rows by columns of nodes.", metavar="32x32")
     nodes: int | None = option("How many nodes, instead of a grid.", metavar="N", least=2)
 
-    def shapes(self, *names: str) -> dict[str, Any]:
-        """Options such as 32x32 as pairs, and lone numbers as counts."""
-        shapes = {}
-        for name, text in self.keywords(*names).items():
-            if not (match := re.fullmatch(r"\s*(\d+)\s*(?:[xX×]\s*(\d+)\s*)?", text)):
-                raise OptionError(name, f"is {text!r}. Give rows by columns, as in 32x32.")
-            shapes[name] = tuple(map(int, match.groups())) if match[2] else int(match[1])
-        return shapes | self.keywords(n_nodes="nodes")
+    @property
+    def settings(self) -> dict[str, Any]:
+        grid = {"grid": _shape("grid", self.grid)} if self.grid else {}
+        return super().settings | grid | self.keywords("projection", n_nodes="nodes")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitSOM(FitMap):
     """Fit a self-organising map."""
 
-    command = "fit som"
+    command, model = "fit som", "SOM"
 
     lattice: Literal["rectangular", "hexagonal"] | None = option("How the nodes are laid out.")
     toroidal: bool | None = option("Join opposite edges.")
     sigma_start: float | None = option("The first neighbourhood radius, in nodes.", metavar="X")
     sigma_end: float | None = option("The last neighbourhood radius, in nodes.", metavar="X")
+    projection: Literal["node", "triangle"] | None = option("Place rows at or between nodes.")
     codebook: str | None = option(
         "Adopt this SOM_PAK codebook instead of training.", metavar="FILE.cod", role="input"
     )
 
-    def estimator(self, **shared: Any) -> Any:
-        own = self.keywords("lattice", "toroidal", "sigma_start", "sigma_end")
-        return armillary.SOM(**shared, **own, **self.shapes("grid"))
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | self.keywords("lattice", "toroidal", "sigma_start", "sigma_end")
+
+    def check(self) -> None:
+        super().check()
+        if self.codebook and self.start_from:
+            raise OptionError("codebook", "is adopted as it is. Refit it in a second step.")
+
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+        if self.codebook:
+            return armillary.SOM.from_codebook(self.codebook, catalogue, **self.settings)
+        return super().fitted(catalogue, checkpoint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,28 +132,27 @@ class FitManifold(FitMap):
     regularization: float | None = option("The prior's precision.", metavar="X", least=0)
 
     @property
-    def manifold(self) -> dict[str, Any]:
-        named = self.keywords("basis_width", "regularization", "projection")
-        return named | self.shapes("grid", "basis")
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings | self.keywords("basis_width", "regularization")
+        if text := self.basis:
+            settings["basis"] = int(text) if text.isdecimal() else _shape("basis", text)
+        return settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitGTM(FitManifold):
     """Fit a generative topographic map on a plane."""
 
-    command = "fit gtm"
+    command, model = "fit gtm", "GTM"
 
     projection: Literal["mean", "mode"] | None = option("Where a row is placed.")
-
-    def estimator(self, **shared: Any) -> Any:
-        return armillary.GTM(**shared, **self.manifold)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitPPS(FitManifold):
     """Fit a probabilistic principal surface, by default a sphere."""
 
-    command = "fit pps"
+    command, model = "fit pps", "PPS"
 
     surface: Literal["sphere", "plane"] | None = option("The shape of the map.")
     alpha: float | None = option("Noise along the surface; 1 is a GTM.", metavar="X")
@@ -149,5 +160,12 @@ class FitPPS(FitManifold):
         "Where a row is placed."
     )
 
-    def estimator(self, **shared: Any) -> Any:
-        return armillary.PPS(**shared, **self.manifold, **self.keywords("surface", "alpha"))
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | self.keywords("surface", "alpha")
+
+
+def _shape(name: str, text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", text)):
+        raise OptionError(name, f"is {text!r}. Give rows by columns, as in 32x32.")
+    return int(match[1]), int(match[2])

@@ -71,5 +71,17 @@ class ReadsMeasurements(Step):
                 raise OptionError(name, str(error).removeprefix(f"{flag(name)} ")) from None
 
 
+@dataclass(frozen=True, kw_only=True)
+class UsesGpus(Step):
+    gpu: bool = option("Compute on GPUs, one for each worker.", False)
+
+    def check(self) -> None:
+        from armillary.fitting import cluster_files, devices
+
+        super().check()
+        if self.gpu and cluster_files.is_here(self.on):
+            devices.require_gpu()
+
+
 def own_options(group: type[Step]) -> list[str]:
     return list(group.__annotations__)

@@ -25,6 +25,10 @@ class Ingest(ReadsTables, Writer):
     def extends_output(self) -> bool:
         return self.append
 
+    @property
+    def accumulates(self) -> bool:
+        return self.append
+
     def act(self) -> str:
         from armillary.catalogue.columns import visible
         from armillary.catalogue.ingest import ingest

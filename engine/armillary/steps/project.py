@@ -1,11 +1,11 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import armillary
 from armillary.errors import ArmillaryError
-from armillary.steps.groups import ReadsMeasurements, ReadsTables
+from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus
 from armillary.steps.step import Writer, argument, option
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Project(ReadsMeasurements, ReadsTables, Writer):
+class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
     """Place every row of a catalogue on a map.
 
     For another survey, give its names, and whatever it writes differently: errors, gaps, limits.
@@ -28,6 +28,12 @@ class Project(ReadsMeasurements, ReadsTables, Writer):
     )
     absent: list[str] | None = option("Columns that this survey lacks.", metavar="COLUMNS")
     force: bool | None = option("Go on although units or ranges differ from the model's.")
+    where: str | None = option(
+        "Flag the rows by this, not by the fit's condition.", metavar="CONDITION"
+    )
+    projection: Literal["mean", "mode", "node", "triangle"] | None = option(
+        "Where a row is placed, if not as the model says."
+    )
     new_rows: bool = option(
         "If the catalogue has grown, keep the output's rows and place only the new ones.", False
     )
@@ -42,10 +48,11 @@ class Project(ReadsMeasurements, ReadsTables, Writer):
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
+        model.set_params(**self.keywords("gpu", "projection"))._check_settings()
         n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(catalogue)
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"
-        options = self.conventions | self.keywords("absent", "force", columns="column")
+        options = self.conventions | self.keywords("absent", "force", "where", columns="column")
         if n_kept:
             fresh = model.project(catalogue.isel(row=slice(n_kept, None)), **options)
             placed = _continued(armillary.open(self.output), fresh, catalogue)

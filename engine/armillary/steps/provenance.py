@@ -1,15 +1,13 @@
 """What an output was made from: the command, its settings, its inputs and the code."""
 
-import hashlib
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import armillary
 from armillary.catalogue import sources
 from armillary.catalogue.output import is_store, recover
 from armillary.catalogue.store import store_attrs
 from armillary.steps.step import Step
+from armillary.version import code_version
 
 
 def record_of(step: Step) -> dict[str, Any]:
@@ -30,12 +28,3 @@ def fingerprint(path: str) -> str:
     recover(path)
     local = Path(path).expanduser()
     return store_attrs(local)["id"] if is_store(local) else sources.fingerprint(path)
-
-
-@cache
-def code_version() -> str:
-    """The release alone would not tell two checkouts apart."""
-    digest = hashlib.sha256()
-    for module in sorted(Path(armillary.__file__).parent.rglob("*.py")):
-        digest.update(module.read_bytes())
-    return f"{armillary.__version__}+{digest.hexdigest()[:12]}"

@@ -150,6 +150,11 @@ class Writer(Step):
         """Whether it adds to an existing output, which then needs no `--overwrite`."""
         return False
 
+    @property
+    def accumulates(self) -> bool:
+        """Whether its output may hold rows that its inputs no longer do."""
+        return False
+
     def check(self) -> None:
         super().check()
         if not (self.output or self.only_prints):

@@ -1,0 +1,80 @@
+"""Whatever happens to the workers, a fit gives the bits that it gives on threads."""
+
+import gc
+import os
+import signal
+
+import psutil
+import pytest
+from distributed import WorkerPlugin
+from numpy.testing import assert_array_equal
+
+from armillary.fitting.clusters import connect
+from processes import after_each_pass, until
+from surveys import long_catalogue, patient_som
+
+
+@pytest.fixture(scope="module")
+def sky(tmp_path_factory):
+    return long_catalogue(tmp_path_factory.mktemp("sky") / "sky.zarr").chunk(row=3_000)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(sky):
+    return patient_som().fit(sky).nodes_
+
+
+@pytest.fixture(scope="module")
+def workers(undisturbed):
+    with connect(1) as client:
+        yield client
+
+
+def test_a_worker_killed_in_the_middle_of_a_pass(workers, sky, undisturbed):
+    class Doom(WorkerPlugin):
+        tasks_left = 10
+
+        def transition(self, key, start, finish, **_):
+            self.tasks_left -= finish == "memory"
+            if not self.tasks_left:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def doom(number):
+        if number == 2:
+            workers.run(lambda dask_worker: dask_worker.plugins.update(doom=Doom()))
+
+    before = set(workers.run(os.getpid).values())
+    with after_each_pass(doom):
+        assert_array_equal(patient_som().fit(sky).nodes_, undisturbed)
+    assert not before & set(workers.run(os.getpid).values())
+
+
+def test_200_passes_leave_the_scheduler_and_the_worker_level(workers, sky):
+    def footprint():
+        gc.collect()
+        return psutil.Process().memory_info().rss, len(gc.get_objects())
+
+    scheduler, seen = workers.cluster.scheduler, {}
+
+    def measure(number):
+        if number in (50, 200):
+            (worker,) = workers.run(footprint).values()
+            seen[number] = (*footprint(), *worker), len(scheduler.tasks)
+
+    with after_each_pass(measure):
+        patient_som(max_iter=200).fit(sky.chunk(row=40_000))
+    (early, _), (late, tasks) = seen[50], seen[200]
+    assert late == pytest.approx(early, rel=0.05)
+    assert tasks < 30
+    until(lambda: not scheduler.tasks)
+
+
+def test_a_worker_that_joins_late_takes_part(workers, sky, undisturbed):
+    def join(number):
+        if number == 1:
+            workers.cluster.scale(2)
+            workers.wait_for_workers(2)
+
+    with after_each_pass(join):
+        assert_array_equal(patient_som().fit(sky).nodes_, undisturbed)
+    assert all(workers.run(lambda dask_worker: dask_worker.state.executed_count).values())
