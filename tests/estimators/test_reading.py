@@ -58,6 +58,12 @@ def test_every_row_is_read_and_those_outside_the_selection_weigh_nothing(sky, fi
     )
 
 
+def test_the_selection_can_be_replaced_but_the_features_cannot(sky, fitted):
+    assert_array_equal(reread(sky, fitted, where="err_g > 1").weights, sky.err_g > 1)
+    with pytest.raises(ArmillaryError, match="cannot change transforms"):
+        reread(sky, fitted, transforms="log")
+
+
 def test_rows_do_not_depend_on_their_company_or_the_order_of_columns(sky, fitted):
     few = sky[list(sky)[::-1]].isel(row=slice(8, 12))
     assert_same(reread(few, fitted), reread(sky, fitted)[8:12])

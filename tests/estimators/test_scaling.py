@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from armillary.catalogue.block import Block
-from armillary.errors import ArmillaryError
 from armillary.estimators.moments import Moments, quantiles
 from armillary.estimators.scaling import Scaling
 from surveying import joined, surveyed
@@ -92,8 +91,3 @@ def test_robust_heeds_weights_and_falls_back_where_the_quartiles_meet():
     ).scaling
     assert scaling.center[0] == 110.5
     assert 0 < scaling.scale[1] < 0.5
-
-
-def test_an_unknown_scale_is_refused():
-    with pytest.raises(ArmillaryError, match="standard, robust, none"):
-        surveyed(np.eye(3), scale="minmax")

@@ -9,11 +9,10 @@ from numpy.typing import DTypeLike
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.devices import is_on_device
-from armillary.errors import ArmillaryError, preview
+from armillary.errors import ArmillaryError
 from armillary.estimators.moments import Floats, frozen, is_by_column, quantiles, run_length
 from armillary.kernels.compiling import compiled
 
-SCALES = ("standard", "robust", "none")
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32
 TILE_ROWS = 64
@@ -55,11 +54,6 @@ class Scaling:
             return values * self.scale + self.center
         scale, center = _beside(values, self.scale, self.center)
         return array_namespace(values).astype(values, scale.dtype) * scale + center
-
-
-def check_method(method: str) -> None:
-    if not isinstance(method, str) or method not in SCALES:
-        raise ArmillaryError(f"There is no scale {method!r}. Choose from {preview(SCALES)}.")
 
 
 def _quartiles(sample: Block) -> Floats:

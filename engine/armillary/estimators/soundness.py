@@ -14,8 +14,9 @@ from armillary.estimators.census import Tally
 from armillary.estimators.inputs import Table
 from armillary.estimators.moments import Floats, Moments
 
-# A map is useless if this share of the rows holds more than that share of the variance.
-FEW, MOST = 0.01, 0.7
+FEW = 0.01  # of the rows
+# The shares of the variance that they may hold before a map is poor, and before it is useless.
+POOR, USELESS = 0.5, 0.7
 FEWEST_JUDGED_ROWS = 100
 MOST_JUDGED_VALUES = 2**19
 
@@ -83,19 +84,19 @@ def judge_tails(
     ordinary = weights.copy()
     ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
     held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)
-    if held.sum() >= (1 - MOST) * expected.sum():
+    if not expected.any() or (share := 1 - held.sum() / expected.sum()) <= POOR:
         return []
 
     wild = [features.items[judged[i]] for i in np.flatnonzero(held < expected / 2)]
     if not (names := [item.name for item in wild if not item.transform]):
         return []
-    pattern = "" if len(names) == len(features) else f"{_pattern(names, features.names)}="
+    pattern = "" if len(names) == len(features) else f"{_pattern(names)}="
     problem = (
-        f"{FEW:.0%} of the rows of {table.name} hold {1 - held.sum() / expected.sum():.0%} of its "
-        f"standardised variance, so the map would show little else. Pass --transform "
+        f"{FEW:.0%} of the rows of {table.name} hold {share:.0%} of its "
+        f"standardised variance, so a map would show little else. Pass --transform "
         f"'{pattern}asinh' to tame {preview(names, 6)}"
     )
-    if table.is_array or _is_matrix(table, features):
+    if share <= USELESS or table.is_array or _is_matrix(table, features):
         return [f"{problem}."]
     raise ArmillaryError(f"{problem}, or --transform none to go on.")
 
@@ -106,9 +107,9 @@ def _is_matrix(table: Table, features: Features) -> bool:
     return table.is_catalogue and bool(table.recorded) and all(from_matrix)
 
 
-def _pattern(names: list[str], among: list[str]) -> str:
-    """A glob for just these features, or else a placeholder."""
+def _pattern(names: list[str]) -> str:
+    """A glob for these features, or else a placeholder."""
     start = commonprefix(names)  # noqa: RUF071 - these are names, not paths
     if len(names) == 1:
         return start
-    return f"{start}*" if names == [n for n in among if n.startswith(start)] else "COLUMNS"
+    return f"{start}*" if start else "COLUMNS"

@@ -21,7 +21,7 @@ from armillary.estimators.census import Census, Tally
 from armillary.estimators.inputs import Table
 from armillary.estimators.lottery import taken
 from armillary.estimators.moments import Floats, Moments
-from armillary.estimators.scaling import Scaling, check_method
+from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
 
 MOST_SAMPLE_VALUES = 2**26
@@ -79,7 +79,6 @@ def survey(
 
     A second is needed only for a full sample when the usable rows lie in a few of the blocks.
     """
-    check_method(scale)
     features = resolve(options, table.schema, table.recorded, table.default_columns)
     features, schema = attach(features, table.schema, table.beside)
     check_used(options, features)

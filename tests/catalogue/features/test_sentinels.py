@@ -29,6 +29,11 @@ def test_several_codes_hide_behind_each_other():
     assert find_sentinels(values) == {99: 1, 999: 1, -99: 2, -9999: 1}
 
 
+def test_a_lone_zero_is_no_magnitude():
+    assert find_sentinels(np.append(MAGNITUDES, 0)) == {0: 1}
+    assert find_sentinels(MAGNITUDES - MAGNITUDES.min()) == {}
+
+
 def test_a_repeated_code_is_found_beside_a_wild_measurement():
     assert find_sentinels(np.append(MAGNITUDES, [85.3] + [99] * 40)) == {99: 40}
 

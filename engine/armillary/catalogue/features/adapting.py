@@ -16,6 +16,8 @@ from armillary.errors import ArmillaryError, preview
 # For each of a model's columns, what gives it in this table. None: the table lacks it.
 Translation = Mapping[str, Node | None]
 
+FIXED = ("features", "exclude", "transforms", "weights")
+
 log = logging.getLogger(__name__)
 
 
@@ -74,6 +76,8 @@ def adapt(
     def is_here(name: str) -> bool:
         return all(part in schema.addresses for part in names_of(tree_of(Column(name))))
 
+    if fixed := [name for name in FIXED if getattr(overrides, name) is not None]:
+        raise ArmillaryError(f"A projection cannot change {preview(fixed)}. Fit a new model.")
     used = [source.name for source in features.inputs if translation.get(source.name, True)]
     if lacking := [name for name in used if not is_here(name)]:
         schema.lacks(
@@ -84,10 +88,11 @@ def adapt(
     if not used:
         raise ArmillaryError("--absent leaves none of the model's columns.")
 
-    condition, selectors = features.condition, names_of(features.condition or 0)
+    where, condition = (None, None) if overrides.where else (features.where, features.condition)
+    selectors = names_of(condition)
     if not all(map(is_here, selectors)):
         log.warning("%s lacks the columns of the model's --where, so all rows count.", schema.name)
-        condition, selectors = None, []
+        where, condition, selectors = None, None, []
     sources: dict[str, Source] = {}
     for name in (*(source.name for source in features.inputs), *selectors):
         sources |= _carried(features.sources[name], tree_of(Column(name)), translation, schema)
@@ -101,8 +106,11 @@ def adapt(
         condition = condition and substitute(condition, tree_of)
     measured = {name for item in items for name in names_of(item.tree)} & schema.addresses.keys()
     require_numbers(sorted(measured), schema, "The model needs it")
-    if condition:
-        schema.check_types(condition, features.where or "")
+    if overrides.where:
+        where, condition = overrides.where, schema.condition(overrides.where)
+        sources = new_sources(names_of(condition), schema) | sources
+    elif where and condition:
+        schema.check_types(condition, where)
 
     rules = rules_of(recorded_options(recorded, schema, facts_only=True), overrides)
     described = apply_rules(sources, rules, schema, measured) if rules else sources
@@ -110,7 +118,7 @@ def adapt(
         if described[name].error != source.error:
             described[name] = described[name]._replace(typical_error=0.0)
     described |= _without_lacking_errors([described[name] for name in sorted(measured)], schema)
-    return Features(items, described, features.where if condition else None, condition)
+    return Features(items, described, where, condition)
 
 
 def _carried(

@@ -96,8 +96,10 @@ def _is_far(value: float, rows: int, low: float, high: float) -> bool:
     gap = max(low - value, value - high)
     is_continuous = low < high and not (low.is_integer() and high.is_integer())
     if is_small:
-        if rows < 2 or not is_continuous:
+        if not is_continuous:
             return False
+        if rows < 2:
+            return low > max(4, high - low)
         # A zero stands out only below values that keep well away from it, as magnitudes do.
         return low > max(4, high / 4) if value == 0 else gap >= (0.9 if value == -1 else 3)
     if (value > 0) == (value < low):  # between zero and the others, where a long tail may end
