@@ -21,6 +21,7 @@ from armillary.catalogue.features.options import FeatureOptions, Names, Rules, l
 from armillary.catalogue.features.rules import matches_of
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.features.sentinels import Extremes, refuse
+from armillary.catalogue.sparse import columns_at
 from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError
 
@@ -57,7 +58,10 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names) -> xr.Dataset:
             i for i, m in enumerate(members) if m not in dropped and (m in wanted or not wanted)
         ]
         if schema.variables[name].labels and 0 < len(kept) < len(members):
-            dataset = dataset.isel({dataset[name].dims[1]: kept})
+            whole = dataset.variables[name]
+            dataset = dataset.isel({whole.dims[1]: kept})
+            if whole.attrs.get("sparse"):
+                dataset[name] = columns_at(whole, kept)
     return dataset
 
 

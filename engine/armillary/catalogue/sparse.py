@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from operator import methodcaller
+from operator import getitem, itemgetter, methodcaller
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -16,6 +16,7 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -70,6 +71,34 @@ def csr_blocks(variable: xr.Variable) -> da.Array:
     return dense.rechunk({1: -1}).map_blocks(csr_array, meta=dense._meta)
 
 
+def rows_at(variable: xr.Variable, rows: NDArray[np.intp]) -> xr.Variable:
+    """The rows at these rising positions, with no dense step."""
+    blocks, name = csr_blocks(variable), f"csr-{uuid4().hex}"
+    edges = np.cumsum((0, *blocks.chunks[0]))
+    parts = np.split(rows, np.searchsorted(rows, edges[1:-1]))
+    used = [number for number, part in enumerate(parts) if len(part)] or [0]
+    layer = {
+        (name, place, 0): (getitem, (blocks.name, number, 0), parts[number] - edges[number])
+        for place, number in enumerate(used)
+    }
+    graph = HighLevelGraph.from_collections(name, layer, [blocks])
+    chunks = tuple(len(parts[number]) for number in used), blocks.chunks[1]
+    return _like(variable, da.Array(graph, name, chunks, meta=blocks._meta))
+
+
+def columns_at(variable: xr.Variable, columns: Sequence[int]) -> xr.Variable:
+    """These columns, with no dense step."""
+    blocks = csr_blocks(variable)
+    take = itemgetter((slice(None), np.array(columns)))
+    chunks = blocks.chunks[0], (len(columns),)
+    return _like(variable, blocks.map_blocks(take, chunks=chunks, meta=blocks._meta))
+
+
+def stacked(variables: Sequence[xr.Variable]) -> xr.Variable:
+    """Each matrix below the last, with no dense step."""
+    return _like(variables[0], da.concatenate([csr_blocks(variable) for variable in variables]))
+
+
 def write(variable: xr.Variable, folder: Path) -> None:
     """Store a matrix as a new subgroup."""
     folder.mkdir()
@@ -112,6 +141,12 @@ def of_blocks(blocks: da.Array, dims: tuple[str, ...]) -> xr.Variable:
     meta = np.empty((0, 0), blocks.dtype)
     dense = blocks.map_blocks(methodcaller("toarray"), meta=meta, name=f"dense-{blocks.name}")
     return xr.Variable(dims, dense, {"sparse": True}, {"csr": (dense.name, blocks)})
+
+
+def _like(variable: xr.Variable, blocks: da.Array) -> xr.Variable:
+    result = of_blocks(blocks, tuple(map(str, variable.dims)))
+    result.attrs |= variable.attrs
+    return result
 
 
 def _stored_rows(

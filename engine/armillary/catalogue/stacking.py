@@ -9,6 +9,7 @@ import xarray as xr
 
 from armillary.catalogue.arrow import wider
 from armillary.catalogue.readers.objects import from_dataset
+from armillary.catalogue.sparse import stacked
 from armillary.catalogue.table import TEXT, Field, Table
 from armillary.errors import ArmillaryError, preview
 
@@ -46,7 +47,7 @@ def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = Fals
     for name in fields.keys() & first.sparse.keys():
         if dense := [table.name for table in tables if name not in table.sparse]:
             raise ArmillaryError(f"{name} is sparse in {first.name}, but not in {dense[0]}.")
-        sparse[name] = xr.Variable.concat([table.sparse[name] for table in tables], "row")
+        sparse[name] = stacked([table.sparse[name] for table in tables])
     pieces = [piece for table in tables for piece in table.pieces]
     frame = _shared_frame(tables, {dim for field in fields.values() for dim in field.dims})
     return Table(_name(tables), fields, pieces, frame, first.labels, sparse)

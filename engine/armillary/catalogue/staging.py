@@ -27,6 +27,7 @@ from armillary.catalogue.arrow import (
 )
 from armillary.catalogue.joining import Join
 from armillary.catalogue.selection import Codes, Filter, allot
+from armillary.catalogue.sparse import rows_at
 from armillary.catalogue.stacking import refuse_as_text
 from armillary.catalogue.table import TEXT, Field, Held, Piece, Table
 from armillary.errors import ArmillaryError
@@ -89,7 +90,7 @@ def stage(table: Table, names: Sequence[str], sieve: Sieve, scratch: Path | None
         rows = np.concatenate(
             [start + kept for start, r in zip(starts, results, strict=True) for kept in r.kept]
         )
-        sparse = {name: matrix[rows] for name, matrix in sparse.items()}
+        sparse = {name: rows_at(matrix, rows) for name, matrix in sparse.items()}
     pieces = [piece for result in results for piece in result.pieces]
     return replace(
         table, fields={n: settled.get(n, fields[n]) for n in names}, pieces=pieces, sparse=sparse

@@ -81,7 +81,7 @@ def test_one_array_is_a_matrix(tmp_path, name):
     SAVERS[name](path, {"train": MATRIX, "test": MATRIX[:4]})
     with pytest.raises(arm.ArmillaryError, match=r"differ in length.*has 4 rows.*--table"):
         arm.open(path)
-    with pytest.raises(arm.ArmillaryError, match="no .* named valid"):
+    with pytest.raises(arm.ArmillaryError, match=r"no .* named valid"):
         arm.open(path, table="valid")
     assert_array_equal(arm.open(path, table="train")["X"], MATRIX)
     turned = arm.open(path, table="train", transpose=True)

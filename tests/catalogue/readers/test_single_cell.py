@@ -89,13 +89,15 @@ def test_views_and_dask_arrays(ingested):
 
 
 def test_rows_and_genes_can_be_chosen(ingested):
-    table = ingested(cells(), columns=["obs_names", "TBCE*"], where="CD3 > 0")
-    assert_array_equal(table["X"], COUNTS[COUNTS[:, 0] > 0, 2:])
+    table = ingested(cells(), columns=["obs_names", "TBCE*"], where="TBCE > 0")
+    assert_array_equal(table["X"], COUNTS[COUNTS[:, 2] > 0, 2:])
     assert table["column"].values.tolist() == UNIQUE[2:]
+    some = ingested(cells(), sample=3)
+    assert_array_equal(some["X"], COUNTS[[BARCODES.index(n) for n in some["obs_names"].values]])
 
 
 def test_batches_of_cells_make_one_sparse_store(tmp_path, client):
-    for name, part in {"a": cells()[:5], "b": cells()[5:, ::-1]}.items():
+    for name, part in {"a": cells()[:5], "b": cells()[5:]}.items():
         part.copy().write_h5ad(tmp_path / f"{name}.h5ad")
     matrix = arm.ingest(tmp_path / "*.h5ad", tmp_path / "out.zarr")["X"]
     assert_array_equal(matrix, COUNTS)

@@ -1,6 +1,8 @@
 """Named arrays as a catalogue: a column each, or one matrix with its annotations."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -8,14 +10,13 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import xarray as xr
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from armillary.catalogue import sparse
-from armillary.catalogue.arrow import elements, to_numpy
 from armillary.catalogue.columns import block_rows, even_chunks, lazy_column
+from armillary.catalogue.filling import in_memory
 from armillary.catalogue.readers.objects import from_pandas
 from armillary.catalogue.readers.source import ReadOptions
 from armillary.errors import ArmillaryError, preview
@@ -50,7 +51,7 @@ def matrix_catalogue(
     """
     arrays = {MATRIX: values, **(beside or {})}
     taken = {*arrays, *map(_element_axis, arrays), "row"}
-    on_rows = {} if rows is None else _frame_variables(_freed(rows, taken, "row_"))
+    on_rows = {} if rows is None else _variables(_freed(rows, taken, "row_"))
     labels = [f"x{n}" for n in range(values.shape[1])] if columns is None else columns.iloc[:, 0]
     coords: dict[str, Any] = {"column": unique_names(labels)}
     if columns is not None:
@@ -114,6 +115,23 @@ def selected(arrays: Mapping[str, T], wanted: object, source: object) -> Mapping
     return arrays if wanted is None else {str(wanted): chosen(arrays, wanted, source, "array")}
 
 
+@contextmanager
+def loading(source: object, kind: str) -> Iterator[None]:
+    """Say what the errors of a library that reads a binary format mean."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError | ArmillaryError):
+            raise
+        is_pickle = re.search("(?i)python objects|object arrays", str(error))
+        raise ArmillaryError(
+            f"{source} holds Python objects, and loading those could run code. Save it with "
+            "types of numbers and text."
+            if is_pickle
+            else f"{source} is cut short, damaged or no {kind} file ({str(error).rstrip('.')})."
+        ) from error
+
+
 def native(values: NDArray[Any]) -> NDArray[Any]:
     """Numbers in this machine's byte order, and text as Python strings."""
     if values.dtype.kind in "SU":
@@ -166,6 +184,11 @@ def _lazy(array: Any, chunks: tuple[int, ...], dims: tuple[str, ...]) -> xr.Vari
     return xr.Variable(dims, da.from_array(np.asarray(array), blocks, name=False))
 
 
+def _variables(frame: pd.DataFrame) -> dict[str, xr.Variable]:
+    columns = in_memory(from_pandas(frame, "the annotations"))
+    return {str(name): variable for name, variable in columns.variables.items()}
+
+
 def _freed(frame: pd.DataFrame, taken: Container[str], prefix: str) -> pd.DataFrame:
     names = [f"{prefix}{name}" if str(name) in taken else name for name in frame.columns]
     return frame.set_axis(unique_names(names), axis=1)
@@ -176,12 +199,3 @@ def _plain_notes(notes: pd.Series) -> NDArray[Any]:
     if pd.api.types.is_numeric_dtype(notes):
         return notes.to_numpy(float, na_value=np.nan) if notes.hasnans else np.array(notes.tolist())
     return notes.astype("string").to_numpy(object, na_value="")
-
-
-def _frame_variables(frame: pd.DataFrame) -> dict[str, xr.Variable]:
-    table = from_pandas(frame.reset_index(drop=True), "the annotations")
-    cells = pa.concat_tables(piece.values for piece in table.pieces)
-    variables = {}
-    for field in table.fields.values():
-        variables |= field.variables(*to_numpy(elements(cells, field, table.name), field))
-    return variables

@@ -11,13 +11,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.catalogue.readers.arrays import Rows, chosen, native, native_type, table_catalogue
+from armillary.catalogue.readers.objects import from_astropy
 from armillary.catalogue.readers.source import ReadOptions, Source, blaming
+from armillary.catalogue.table import Table
 from armillary.errors import ArmillaryError
 
+ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
 NOTES = {"unit": "units", "units": "units", "description": "description"}
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: Source, options: ReadOptions) -> xr.Dataset | Table:
     """Read any HDF5 file, AnnData's and Cell Ranger's among them."""
     with h5py.File(source.local) as file:
         if {"obs", "var"} <= set(file):
@@ -33,6 +36,12 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
             raise ArmillaryError(
                 f"{source} is a pandas store, whose pickled parts could run code. If you trust "
                 "it, use armillary.ingest(pandas.read_hdf(...), ...) in Python."
+            )
+        if f"{table.name}{ASTROPY_HEADER}" in file:
+            from astropy.io.misc.hdf5 import read_table_hdf5
+
+            return from_astropy(
+                read_table_hdf5(file, table.name, character_as_bytes=False), str(source)
             )
         if isinstance(table, h5py.Dataset) and table.dtype.names:
             fields = {name: rows_in(table, field=name) for name in table.dtype.names}
@@ -89,8 +98,7 @@ def _columns(group: h5py.Group) -> dict[str, h5py.Dataset]:
     return {
         name: item
         for name, item in group.items()
-        # Astropy keeps a table's header beside it.
-        if _is_array(item) and not item.dtype.names and not name.endswith("__table_column_meta__")
+        if _is_array(item) and not item.dtype.names and not name.endswith(ASTROPY_HEADER)
     }
 
 

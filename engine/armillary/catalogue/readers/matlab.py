@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.io.matlab import loadmat, matfile_version
 from scipy.sparse import issparse
 
-from armillary.catalogue.readers.arrays import Rows, native, selected, table_catalogue
+from armillary.catalogue.readers.arrays import Rows, loading, native, selected, table_catalogue
 from armillary.catalogue.readers.hdf5 import rows_in
 from armillary.catalogue.readers.hdf5_sparse import compressed_rows
 from armillary.catalogue.readers.objects import leave_out
@@ -23,12 +23,13 @@ HDF5_VERSION = 2  # what MATLAB calls 7.3
 
 def read(source: Source, options: ReadOptions) -> xr.Dataset:
     """Read all the variables, or the one that --table names. Lone values are passed over."""
-    if matfile_version(str(source.local), appendmat=False)[0] == HDF5_VERSION:
-        with h5py.File(source.local) as file:
-            arrays = _variables(file, source, options)
-    else:
-        stored = loadmat(source.local, appendmat=False, spmatrix=False)
-        arrays = _variables(stored, source, options)
+    with loading(source, "MATLAB"):
+        if matfile_version(str(source.local), appendmat=False)[0] == HDF5_VERSION:
+            with h5py.File(source.local) as file:
+                arrays = _variables(file, source, options)
+        else:
+            stored = loadmat(source.local, appendmat=False, spmatrix=False)
+            arrays = _variables(stored, source, options)
     leave_out([name for name, array in arrays.items() if array is None], source)
     kept = {n: a for n, a in arrays.items() if a is not None and np.prod(a.shape) > 1}
     return table_catalogue(kept, source, options)

@@ -13,6 +13,7 @@ from scipy.sparse import load_npz
 
 from armillary.catalogue.readers.arrays import (
     Rows,
+    loading,
     matrix_catalogue,
     native,
     native_type,
@@ -24,11 +25,13 @@ from armillary.catalogue.readers.source import ReadOptions, Source
 
 def read(source: Source, options: ReadOptions) -> xr.Dataset:
     """Read a matrix, a vector, or an array of records, a block at a time."""
-    array = open_memmap(source.local, "r")
+    path = source.local
+    with loading(source, ".npy"):
+        array = open_memmap(path, "r")
     arrays = {}
     for field in array.dtype.names or [None]:
         view = _view(array, field, options.transpose)
-        rows = partial(_rows, source.local, field, options.transpose)
+        rows = partial(_rows, path, field, options.transpose)
         arrays[field or "x0"] = Rows(rows, view.shape, native_type(view.dtype, str(source)))
     return table_catalogue(arrays, source, options)
 
@@ -36,7 +39,7 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
 def read_archive(source: Source, options: ReadOptions) -> xr.Dataset:
     """Read all the arrays of an .npz, or the one that --table names, or SciPy's sparse matrix."""
     arrays = {}
-    with NpzFile(source.local, allow_pickle=False) as archive:
+    with loading(source, ".npz"), NpzFile(source.local, allow_pickle=False) as archive:
         if {"format", "shape", "data"} <= set(archive):
             matrix = load_npz(source.local)
             return matrix_catalogue(matrix.T if options.transpose else matrix)

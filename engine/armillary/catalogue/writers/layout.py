@@ -8,12 +8,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from scipy.sparse import issparse
 
 from armillary.catalogue.columns import block_rows, source_name
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.projection import attach, model_of
-from armillary.catalogue.sparse import csr_blocks
+from armillary.catalogue.sparse import columns_at
 from armillary.catalogue.writers.stream import Column
 from armillary.errors import ArmillaryError
 
@@ -95,7 +94,7 @@ def choose_columns(
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
     unwanted = _matching(schema, exclude)
     wanted = _matching(schema, [*results, *(columns or _usual(dataset, schema, unwanted))])
-    picked: dict[str, dict[str, int | None]] = {}
+    picked: dict[str, dict[str, Any]] = {}
     for name in wanted:
         if name not in unwanted:
             variable, index = schema.addresses[name]
@@ -132,7 +131,7 @@ def _column(
     dataset: xr.Dataset,
     schema: Schema,
     name: str,
-    picked: dict[str, int | None],
+    picked: dict[str, Any],
     rows: int,
     vectors: bool,
 ) -> Column:
@@ -146,9 +145,10 @@ def _column(
     if data.ndim == 1:
         return column
     if len(picked) < data.shape[1]:
-        if dataset.variables[name].attrs.get("sparse"):
-            arrays[0] = csr_blocks(dataset.variables[name])
-        values, null = (a if a is None else _elements(a, list(picked.values())) for a in arrays)
+        indices, variable = list(picked.values()), dataset.variables[name]
+        if variable.attrs.get("sparse"):
+            return replace(column, values=columns_at(variable, indices).data, parts=tuple(picked))
+        values, null = (a if a is None else _elements(a, indices) for a in arrays)
         return replace(column, values=values, null=null, parts=tuple(picked))
     if not vectors or (labels and len(labels) <= MOST_NAMED_ELEMENTS):
         return replace(column, parts=tuple(schema.members[name]))
@@ -160,14 +160,10 @@ def _lazy(array: np.ndarray, rows: int) -> da.Array:
     return da.from_array(array, (rows, *array.shape[1:]), name=False)
 
 
-def _elements(matrix: da.Array, indices: list[int | None]) -> da.Array:
+def _elements(matrix: da.Array, indices: list[Any]) -> da.Array:
     chunks = (matrix.chunks[0], (len(indices),))
     whole_rows = matrix.rechunk({1: -1})
-    return whole_rows.map_blocks(_take, indices, chunks=chunks, meta=matrix._meta)
-
-
-def _take(block: Any, indices: list[int]) -> np.ndarray:
-    return block[:, indices].toarray() if issparse(block) else block[:, indices]
+    return whole_rows.map_blocks(np.take, indices, axis=1, chunks=chunks, meta=matrix._meta)
 
 
 def _two_axes(name: str, variable: xr.Variable) -> xr.Variable:
