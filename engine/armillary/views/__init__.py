@@ -1,1 +1,39 @@
-"""HoloViews plots and the Panel explorer."""
+"""Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
+
+from armillary.analysis.atlas import Atlas
+from armillary.views.plain import (
+    andrews_curves,
+    component_planes,
+    glyphs,
+    histogram,
+    history,
+    map,
+    parallel_coordinates,
+    profile,
+    scatter,
+    scatter_3d,
+    scatter_matrix,
+    selected,
+    table,
+    tour,
+)
+from armillary.views.saving import save
+
+__all__ = [
+    "Atlas",
+    "andrews_curves",
+    "component_planes",
+    "glyphs",
+    "histogram",
+    "history",
+    "map",
+    "parallel_coordinates",
+    "profile",
+    "save",
+    "scatter",
+    "scatter_3d",
+    "scatter_matrix",
+    "selected",
+    "table",
+    "tour",
+]

@@ -1,0 +1,1 @@
+"""What is computed from catalogues and fitted models: selections, rasters, tours, neighbours."""

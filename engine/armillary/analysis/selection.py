@@ -1,0 +1,168 @@
+"""Selections, held as predicates on rows: small, exact at any size, and fit to be saved."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from armillary.analysis.polygon import Polygon
+from armillary.analysis.spaces import FEATURE, NODE, Space
+from armillary.analysis.table import Table, tiles
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Rows that a space shows inside a lasso or a box."""
+
+    space: Space
+    corners: Annotated[tuple[tuple[float, float], ...], Field(min_length=1)]
+    kind: Literal["outline"] = field(default="outline", repr=False)
+
+    def __str__(self) -> str:
+        return "outline"
+
+    def mask(self, table: Table) -> da.Array:
+        inside = partial(_inside, self.space, Polygon(*zip(*self.corners, strict=True)))
+        return table.derive(inside, table.several(self.space.columns), bool)
+
+
+def _inside(space: Space, polygon: Polygon, *columns: NDArray[Any]) -> NDArray[np.bool_]:
+    inside = np.empty(len(columns[0]), bool)
+    for tile in tiles(len(inside)):
+        inside[tile] = polygon.contains(*space.project(*(column[tile] for column in columns)))
+    return inside
+
+
+@dataclass(frozen=True)
+class Range:
+    """Rows with `low` ≤ a column or expression ≤ `high`."""
+
+    column: str
+    low: float
+    high: float
+    kind: Literal["range"] = field(default="range", repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.low:.5g} ≤ {self.column.removeprefix(FEATURE)} ≤ {self.high:.5g}"
+
+    def mask(self, table: Table) -> da.Array:
+        return table.derive(self._holds, [table.numbers(self.column)], bool)
+
+    def _holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        return (values >= np.float64(self.low)) & (values <= np.float64(self.high))
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Rows with any of these labels in a column."""
+
+    column: str
+    labels: tuple[str, ...]
+    kind: Literal["classes"] = field(default="classes", repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.column}: {', '.join(self.labels)}"
+
+    def mask(self, table: Table) -> da.Array:
+        chosen = np.array([label in self.labels for label in table.classes(self.column).labels])
+        return table.derive(chosen.__getitem__, [table.codes(self.column)], bool)
+
+
+@dataclass(frozen=True)
+class Where:
+    """Rows for which an expression is true."""
+
+    expression: str
+    kind: Literal["where"] = field(default="where", repr=False)
+
+    def __str__(self) -> str:
+        return self.expression
+
+    def mask(self, table: Table) -> da.Array:
+        return table.condition(self.expression)
+
+
+@dataclass(frozen=True)
+class Node:
+    """The rows of one node."""
+
+    node: int
+    kind: Literal["node"] = field(default="node", repr=False)
+
+    def __str__(self) -> str:
+        return f"node {self.node}"
+
+    def mask(self, table: Table) -> da.Array:
+        return table.numbers(NODE) == self.node
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows by their position in the catalogue."""
+
+    rows: tuple[int, ...]
+    kind: Literal["rows"] = field(default="rows", repr=False)
+
+    def __str__(self) -> str:
+        return f"{len(self.rows):,} chosen rows"
+
+    def mask(self, table: Table) -> da.Array:
+        return table.marking(np.array(self.rows, np.int64))
+
+
+Predicate = Annotated[Outline | Range | Classes | Where | Node | Rows, Field(discriminator="kind")]
+Mode = Literal["new", "add", "subtract", "intersect"]
+
+_SIGNS = {"new": "", "add": "+ ", "subtract": "− ", "intersect": "∩ "}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Predicates combined from first to last. With none, nothing is singled out."""
+
+    steps: tuple[tuple[Mode, Predicate], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{_SIGNS[mode]}{predicate}" for mode, predicate in self.steps)
+
+    def then(self, mode: Mode, predicate: Predicate) -> Self:
+        """One step more. As a first step, `subtract` takes from all rows."""
+        if mode == "new" or (not self and mode != "subtract"):
+            return type(self)((("new", predicate),))
+        return type(self)((*self.steps, (mode, predicate)))
+
+    def mask(self, table: Table) -> da.Array | None:
+        """True for each selected row. None stands for all of them."""
+        return table.hold(self, partial(self._combine, table)) if self else None
+
+    def count(self, table: Table) -> int:
+        if not self:
+            return table.n_rows
+        return table.fact(("count", self), lambda: table.reduce(_count, [self.mask(table)]))
+
+    def _combine(self, table: Table) -> da.Array:
+        before = type(self)(self.steps[:-1])
+        mask = before.mask(table) if table.holds(before) else None
+        for mode, predicate in self.steps if mask is None else self.steps[-1:]:
+            mask = _combined(mask, mode, predicate.mask(table))
+        assert mask is not None
+        return mask
+
+
+def _combined(before: da.Array | None, mode: Mode, chosen: da.Array) -> da.Array:
+    if mode == "subtract":
+        chosen = ~chosen
+    if before is None or mode == "new":
+        return chosen
+    return before | chosen if mode == "add" else before & chosen
+
+
+def _count(first_row: int, mask: NDArray[np.bool_]) -> int:
+    return int(np.count_nonzero(mask))

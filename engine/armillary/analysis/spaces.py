@@ -1,0 +1,152 @@
+"""Ways to lay rows on a screen. Pictures, lassos and clicks all go through the same one."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from armillary.analysis import sphere
+from armillary.analysis.sphere import Rotation
+
+# Names under which a table holds what is not a column of its catalogue.
+MAP_AXES = ("map:x", "map:y", "map:z")
+NODE = "map:node"
+FEATURE = "feature:"  # before a feature's name: its values as the model sees them
+
+Positions = tuple[NDArray[Any], NDArray[Any]]
+Bounds = tuple[float, float]
+Vector = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A rectangle of a space, cut into pixels. The first row of pixels is the lowest."""
+
+    x: Bounds
+    y: Bounds
+    width: int
+    height: int
+
+    @classmethod
+    def around(cls, x: Bounds, y: Bounds, width: int, height: int, margin: float = 0.02) -> Self:
+        """Hold these ranges, with one scale on both axes."""
+        step = (0.5 + margin) * max((x[1] - x[0]) / width, (y[1] - y[0]) / height)
+        across, up = sum(x) / 2, sum(y) / 2
+        x, y = (
+            (across - step * width, across + step * width),
+            (up - step * height, up + step * height),
+        )
+        return cls(x, y, width, height)
+
+    @property
+    def pixel(self) -> tuple[float, float]:
+        return (self.x[1] - self.x[0]) / self.width, (self.y[1] - self.y[0]) / self.height
+
+    def resized(self, width: int, height: int) -> Self:
+        """The same centre and size of pixel, on another screen."""
+        across, up = sum(self.x) / 2, sum(self.y) / 2
+        reach, rise = self.pixel[0] * width / 2, self.pixel[1] * height / 2
+        return type(self)((across - reach, across + reach), (up - rise, up + rise), width, height)
+
+    def finer(self, factor: int) -> Self:
+        return replace(self, width=self.width * factor, height=self.height * factor)
+
+    def centres(self) -> Positions:
+        """Of all pixels, each (height, width)."""
+        across = self.x[0] + (np.arange(self.width) + 0.5) * self.pixel[0]
+        up = self.y[0] + (np.arange(self.height) + 0.5) * self.pixel[1]
+        x, y = np.meshgrid(across, up)
+        return x, y
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Two columns or expressions, as they are."""
+
+    columns: tuple[str, str] = MAP_AXES[:2]
+    kind: Literal["plane"] = field(default="plane", repr=False)
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        return values[0], values[1]
+
+    def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+        return np.stack([x, y], axis=-1)
+
+
+@dataclass(frozen=True)
+class Torus:
+    """The one copy of a periodic map that lies around `centre`."""
+
+    centre: tuple[float, float]
+    period: tuple[float, float]
+    kind: Literal["torus"] = field(default="torus", repr=False)
+    columns = MAP_AXES[:2]
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        x, y = (
+            along - period * np.round((along - centre) / period)
+            for along, centre, period in zip(values, self.centre, self.period, strict=True)
+        )
+        return x, y
+
+    def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+        return np.stack([x, y], axis=-1)
+
+
+@dataclass(frozen=True)
+class Globe:
+    """The near side of a spherical map."""
+
+    rotation: Rotation
+    kind: Literal["globe"] = field(default="globe", repr=False)
+    columns = MAP_AXES
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        return sphere.near_side(*_singles(values), np.array(self.rotation, np.float32))
+
+    def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+        square = 1 - x**2 - y**2
+        towards = np.sqrt(np.where(square >= 0, square, np.nan))
+        return np.stack([x, y, towards], axis=-1) @ np.array(self.rotation)
+
+
+@dataclass(frozen=True)
+class AllSky:
+    """The whole of a spherical map, with areas kept."""
+
+    kind: Literal["all-sky"] = field(default="all-sky", repr=False)
+    columns = MAP_AXES
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        return sphere.hammer(*_singles(values))
+
+    def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+        return sphere.from_hammer(x, y)
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """Several columns cast on a plane: a 3-D scatter, or one frame of a tour."""
+
+    columns: tuple[str, ...]
+    centre: Vector
+    axes: tuple[Vector, Vector]
+    fills_gaps: bool = False  # put a missing value at the centre, rather than drop its row
+    kind: Literal["shadow"] = field(default="shadow", repr=False)
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        offsets = np.array([v - centre for v, centre in zip(values, self.centre, strict=True)])
+        if self.fills_gaps:
+            offsets[np.isnan(offsets)] = 0
+        x, y = np.array(self.axes, offsets.dtype) @ offsets
+        return x, y
+
+
+MapSpace = Plane | Torus | Globe | AllSky
+Space = Annotated[MapSpace | Shadow, Field(discriminator="kind")]
+
+
+def _singles(values: tuple[NDArray[Any], ...]) -> list[NDArray[np.float32]]:
+    return [np.ascontiguousarray(along, np.float32) for along in values]

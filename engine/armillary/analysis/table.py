@@ -1,0 +1,238 @@
+"""A catalogue made ready for many quick passes: the columns in use stay in memory."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Any, NamedTuple, Self, TypeVar
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from toolz import partition_all
+
+from armillary.analysis import classes
+from armillary.analysis.classes import Census
+from armillary.analysis.memory import Facts, Memory, capacity
+from armillary.analysis.spaces import FEATURE, Bounds
+from armillary.catalogue.columns import BLOCK_ROWS, even_chunks
+from armillary.catalogue.features.columns import check_sentinels, evaluate, select
+from armillary.catalogue.features.options import FeatureOptions, Rules
+from armillary.catalogue.features.schema import Schema
+from armillary.errors import ArmillaryError
+
+Result = TypeVar("Result")
+
+TILE_ROWS = 2**15  # so that the steps of a scan meet in the cache
+# Each task of a scan fills a canvas of its own, so tasks are far longer than stored blocks.
+LEAST_TASK_ROWS, MOST_TASK_ROWS = 2**18, 2**23
+QUANTILE_ROWS = 200_000
+MOST_HELD_TOGETHER = 3
+MOST_NUMBERED_CLASSES = 24
+
+
+class Summary(NamedTuple):
+    """The finite values of a column: their count, their range, and sorted samples of them."""
+
+    n_values: int
+    least: float
+    most: float
+    sample: NDArray[np.float64]
+
+    def bounds(self, tail: float = 0.001) -> Bounds:
+        """A range worth drawing. It leaves out far outliers, and is never empty."""
+        if not self.n_values:
+            return 0.0, 1.0
+        low, high = self.least, self.most
+        if len(self.sample) > 100:
+            inner = np.quantile(self.sample, [tail, 1 - tail])
+            if slack := float(inner[1] - inner[0]) / 10:
+                low, high = max(low, inner[0] - slack), min(high, inner[1] + slack)
+        margin = 0 if low < high else abs(low) / 2 or 0.5
+        return float(low - margin), float(high + margin)
+
+
+class Table:
+    """Columns, expressions and `extras` (arrays under names of their own), as Dask arrays.
+
+    `feature` gives the values for a name that starts with `feature:`. Arrays come in `chunks`,
+    each a run of the catalogue's `stored` blocks.
+    """
+
+    def __init__(
+        self,
+        dataset: xr.Dataset,
+        extras: Mapping[str, Any],
+        feature: Callable[[str], Any] | None = None,
+    ) -> None:
+        self.n_rows = dataset.sizes["row"]
+        self.stored = dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
+        self.dataset = dataset if dataset.chunksizes else dataset.chunk(row=self.stored)
+        self.missing: tuple[str, ...] = ()
+        self._extras, self._feature = extras, feature
+        threads, budget = capacity()
+        self.chunks = _task_sizes(self.stored, threads)
+        self.memory, self._facts = Memory(budget), Facts(256)
+        self.rasters = Facts(12)
+
+    def declaring(self, missing: Rules) -> Self:
+        """The same table and memory, with more codes for values that were not observed."""
+        table = copy(self)
+        table.missing += tuple(r.text for r in FeatureOptions(missing=missing).rules("missing"))
+        return table
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.of(self.dataset)
+
+    def hold(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
+        return self.memory.get((self.missing, key), make)
+
+    def holds(self, key: Hashable) -> bool:
+        return (self.missing, key) in self.memory
+
+    def fact(self, key: Hashable, find: Callable[[], Result]) -> Result:
+        return self._facts.get((self.missing, key), find)
+
+    def numbers(self, name: str) -> da.Array:
+        """The values of a column or expression, with NaN for what is not a measurement."""
+        if name in self._extras:
+            held = self.memory.pinned("extras", lambda: [*map(self.aligned, self._extras.values())])
+            return held[list(self._extras).index(name)]
+        return self.hold(name, partial(self._read_numbers, name))
+
+    def several(self, names: Sequence[str]) -> list[da.Array]:
+        """Many columns are read as they are needed, lest they push everything else out."""
+        read = self.numbers if len(names) <= MOST_HELD_TOGETHER else self._read_numbers
+        return [read(name) for name in names]
+
+    def label(self, name: str) -> str:
+        """A name with its unit, for an axis."""
+        if name in self._extras or name.startswith(FEATURE):
+            return name.partition(":")[2]
+        units = self._evaluated(name).attrs.get("units")
+        return f"{name} [{units}]" if units else name
+
+    def is_classes(self, name: str) -> bool:
+        """Text and conditions name classes, and so do a few whole numbers."""
+        if name in self._extras or name.startswith(FEATURE):
+            return False
+        kind = self._evaluated(name).dtype.kind
+        if name in self.schema.addresses and self.schema.variable(name).data.dtype.kind in "iu":
+            summary = self.summary(name)
+            return summary.most - summary.least < MOST_NUMBERED_CLASSES
+        return kind != "f" and kind not in "iu"
+
+    def classes(self, name: str) -> Census:
+        def count() -> Census:
+            values = self._checked(name).data.to_delayed()
+            counts = dask.compute(*map(dask.delayed(partial(classes.count_values, name)), values))
+            return classes.census(name, reduce(add, counts))
+
+        return self.fact(("classes", name), count)
+
+    def codes(self, name: str) -> da.Array:
+        """Each row's position among the classes of a column."""
+        encode = partial(classes.encode, self.classes(name).labels)
+        return self.hold(
+            ("codes", name),
+            lambda: self.aligned(self.derive(encode, [self._evaluated(name).data], np.uint16)),
+        )
+
+    def condition(self, expression: str) -> da.Array:
+        chosen = select(self.dataset, expression, missing=self.missing)
+        self._checked(expression)
+        return self.aligned(chosen.data)
+
+    def summary(self, name: str) -> Summary:
+        def summarize() -> Summary:
+            parts = self.reduce(_summarize, [self.numbers(name)], self.n_rows // QUANTILE_ROWS + 1)
+            if not parts:
+                return Summary(0, math.nan, math.nan, np.empty(0))
+            counts, lows, highs, samples = zip(*parts, strict=True)
+            return Summary(sum(counts), min(lows), max(highs), np.sort(np.concatenate(samples)))
+
+        return self.fact(("summary", name), summarize)
+
+    def marking(self, rows: NDArray[np.int64]) -> da.Array:
+        """True at these rows."""
+        numbers = da.arange(self.n_rows, chunks=(self.chunks,))
+        return self.derive(partial(np.isin, test_elements=rows), [numbers], bool)
+
+    def derive(self, function: Callable[..., Any], arrays: Sequence[Any], dtype: Any) -> da.Array:
+        """A lazy column from `function(*blocks)`."""
+        name = f"derived-{uuid4().hex}"
+        return da.map_blocks(function, *arrays, name=name, meta=np.empty(0, dtype))
+
+    def reduce(
+        self, function: Callable[..., Result], arrays: Sequence[da.Array | None], *shared: Any
+    ) -> Result:
+        """Add up `function(*shared, first_row, *blocks)`. An array of None has blocks of None."""
+        blocks = [
+            [None] * len(self.chunks) if array is None else array.to_delayed(False).ravel()
+            for array in arrays
+        ]
+        work = dask.delayed(partial(function, *shared), name=f"scan-{uuid4().hex}")
+        starts = np.cumsum((0, *self.chunks[:-1])).tolist()
+        tasks = list(map(work, starts, *blocks))
+        while len(tasks) > 4:  # so that few canvases are alive at once
+            tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
+        return _total(*dask.compute(*tasks, optimize_graph=False))
+
+    def aligned(self, values: Any) -> da.Array:
+        """Any column, in this table's chunks."""
+        if isinstance(values, da.Array):
+            return values.rechunk({0: self.chunks}, method="tasks")
+        return da.from_array(values, (self.chunks,), name=False)
+
+    def _evaluated(self, name: str) -> xr.DataArray:
+        return self.fact(("lazy", name), lambda: evaluate(self.dataset, name, missing=self.missing))
+
+    def _checked(self, name: str) -> xr.DataArray:
+        check = partial(check_sentinels, self.dataset, name, missing=self.missing)
+        self.fact(("checked", name), check)
+        return self._evaluated(name)
+
+    def _read_numbers(self, name: str) -> da.Array:
+        if name.startswith(FEATURE) and self._feature:
+            values = self._feature(name.removeprefix(FEATURE))
+        elif (values := self._checked(name).data).dtype.kind not in "fiub":
+            raise ArmillaryError(f"{name!r} holds no numbers, so it cannot be an axis.")
+        exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        return self.aligned(values.astype(exact))
+
+
+def tiles(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + TILE_ROWS) for start in range(0, n_rows, TILE_ROWS))
+
+
+def one_in(stride: int, first_row: int, n_rows: int) -> NDArray[np.int64]:
+    """A random position in each run of `stride`, since a fixed one may keep step with the rows."""
+    starts = np.arange(0, n_rows, stride)
+    if stride == 1:
+        return starts
+    return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
+
+
+def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
+    """Runs of stored blocks, as many for each thread."""
+    n_rows = sum(stored)
+    rounds = math.ceil(n_rows / MOST_TASK_ROWS / threads)
+    count = max(min(rounds * threads, n_rows // LEAST_TASK_ROWS, len(stored)), 1)
+    return tuple(int(group.sum()) for group in np.array_split(np.array(stored), count))
+
+
+def _summarize(stride: int, first_row: int, values: NDArray[Any]) -> list[tuple[Any, ...]]:
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return []
+    sample = finite[one_in(stride, first_row, len(finite))].astype(np.float64)
+    return [(len(finite), float(finite.min()), float(finite.max()), sample)]
+
+
+def _total(*results: Result) -> Result:
+    return reduce(add, results)

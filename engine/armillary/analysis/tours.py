@@ -1,0 +1,69 @@
+"""Tours: sequences of axis orders, and of frames that turn smoothly through feature space."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import expm
+
+Frame = NDArray[np.float64]  # (feature, axis), with orthonormal columns
+
+STEP = 0.05  # radians from one frame to the next
+
+
+def all_orders(n_features: int) -> Iterator[tuple[int, ...]]:
+    """Every order of the features, without ever listing them."""
+    return permutations(range(n_features))
+
+
+def wegman_orders(n_features: int) -> list[tuple[int, ...]]:
+    """The fewest orders in which every two features are neighbours once (Wegman 1990)."""
+    steps = np.arange(n_features)
+    zigzag = np.cumsum(np.where(steps % 2, steps, -steps))
+    return [tuple(((zigzag + j) % n_features).tolist()) for j in range((n_features + 1) // 2)]
+
+
+def grand_tour(start: Frame, seed: int = 0) -> Iterator[Frame]:
+    """Frames without end, along geodesics from `start` to random targets (Asimov 1985)."""
+    rng = np.random.default_rng(seed)
+    frame = start
+    while True:
+        yield frame
+        leg = _rotation(frame, rng) if len(frame) == frame.shape[1] else _geodesic(frame, rng)
+        yield from leg[:-1]
+        frame = leg[-1]
+
+
+def _geodesic(frame: Frame, rng: np.random.Generator) -> list[Frame]:
+    target = np.linalg.qr(rng.normal(size=frame.shape)).Q
+    left, cosines, right = np.linalg.svd(frame.T @ target)
+    here = frame @ left
+    away = target @ right.T - here * cosines
+    sines = np.linalg.norm(away, axis=0)
+    angles = np.arctan2(sines, cosines)
+    away = np.divide(away, sines, out=np.zeros_like(away), where=sines > 1e-8)
+    return [
+        (here * np.cos(share * angles) + away * np.sin(share * angles)) @ left.T
+        for share in _shares(float(np.linalg.norm(angles)))
+    ]
+
+
+def _rotation(frame: Frame, rng: np.random.Generator) -> list[Frame]:
+    """A frame of all the features cannot change its span, so it turns within it."""
+    noise = rng.normal(size=frame.shape)
+    generator = noise - noise.T
+    angle = float(np.linalg.norm(generator)) / np.sqrt(2)
+    return [frame @ expm(share * generator) for share in _shares(angle)]
+
+
+def _shares(angle: float) -> NDArray[np.float64]:
+    """Even steps through a leg, the last at its end."""
+    count = max(round(angle / STEP), 1)
+    return np.arange(1, count + 1) / count
+
+
+def principal_frame(values: NDArray[np.floating], n_axes: int) -> Frame:
+    """The directions of most variance in centred (row, feature) values: where a tour starts."""
+    filled = np.nan_to_num(values).astype(np.float64)
+    return np.linalg.eigh(filled.T @ filled).eigenvectors[:, ::-1][:, :n_axes]

@@ -1,0 +1,236 @@
+"""A live plot. It redraws its view when the scene, the zoom or its own size changes."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import holoviews as hv
+import numpy as np
+import panel as pn
+from bokeh import events, models
+from bokeh.core.property.descriptors import UnsetValueError
+
+from armillary.analysis.spaces import Window
+from armillary.errors import ArmillaryError
+from armillary.views import elements, inks, markup, palettes
+from armillary.views.explorer.session import Session
+from armillary.views.explorer.widgets import Markup
+from armillary.views.picture import Legend, Picture, Scale
+from armillary.views.scene import Scene
+from armillary.views.view import Clicked, View
+
+LEAST_PIXELS, MOST_PIXELS = 80, 4000
+_BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
+
+
+class Canvas:
+    """Requests that come during a redraw are merged into the next, so dragging never queues."""
+
+    def __init__(self, session: Session, enlarge: Callable[[View], Any] | None = None) -> None:
+        self.session, self._enlarge = session, enlarge
+        self.view: View | None = None
+        self.picture = _BLANK
+        self._zoom: Window | None = None  # None: the view's own choice
+        self._reframed = False  # the zoom has changed here, and the browser must follow
+        self._size: tuple[int, int] | None = None  # until the browser has said
+        self._stale, self._drawing = False, asyncio.Lock()
+        self._figures: list[Any] = []
+        self._grabbed: Any = None
+        self._pipe = hv.streams.Pipe(_BLANK)
+        self._plot = pn.pane.HoloViews(sizing_mode="stretch_both", margin=0, linked_axes=False)
+        self._caption = Markup(margin=(2, 4), min_height=18)
+        self.panel = pn.Column(self._plot, self._caption, sizing_mode="stretch_both")
+        session.param.watch(lambda _: self.refresh(), "scene")
+        session.param.watch(lambda _: self._use_tool(), "tool")
+
+    def show(self, view: View | None, keep_zoom: bool = False) -> None:
+        before, self.view = self.view, view
+        self._zoom = self._zoom if keep_zoom else None
+        if view is None:
+            self._plot.object = None
+        elif before is None or _manner(view) != _manner(before):
+            self._size, self._figures, self._pipe = None, [], hv.streams.Pipe(_BLANK)
+            self._plot.object = self._dynamic(view)
+        self.refresh()
+
+    def reset(self) -> None:
+        self.show(self.view)
+
+    def refresh(self) -> None:
+        self._stale = True
+        pn.state.execute(self.settle)
+
+    async def settle(self) -> None:
+        """Return once the picture is up to date."""
+        async with self._drawing:
+            while self._stale and self.view is not None and self._size is not None:
+                self._stale, problem = False, ""
+                view, scene, pipe = self.view, self.session.scene, self._pipe
+                try:
+                    picture = await self.session.work(
+                        partial(_draw, view, scene, self._zoom, self._size)
+                    )
+                except ArmillaryError as error:
+                    picture, problem = _BLANK, str(error)
+                if pipe is self._pipe:
+                    self.picture = picture
+                    pipe.send(picture)
+                    self._caption.html = _caption(picture, scene, problem)
+
+    def for_paper(self) -> hv.Overlay:
+        """What is on screen, finer, and with its keys."""
+        if self.view is None or self.picture is _BLANK:
+            raise ArmillaryError("There is no picture to save.")
+        scene = replace(self.session.scene, detail=2)
+        return elements.finished(self.view.draw(scene, self.picture.window))
+
+    def _dynamic(self, view: View) -> hv.DynamicMap:
+        def overlay(data: Picture) -> hv.Overlay:
+            xlabel, ylabel = data.axes or (" ", " ")
+            return elements.live(data).opts(
+                backend="bokeh",
+                xlabel=xlabel,
+                ylabel=ylabel,
+                hooks=[partial(self._hook, view, data)],
+                **({} if view.has_axes else {"xaxis": None, "yaxis": None}),
+                show_frame=view.has_axes,
+                show_legend=False,
+                responsive=True,
+                min_height=LEAST_PIXELS,
+                apply_ranges=False,
+                shared_axes=False,
+                toolbar=None,
+                border=0,
+            )
+
+        return hv.DynamicMap(overlay, streams=[self._pipe])
+
+    def _hook(self, view: View, picture: Picture, plot: Any, element: Any) -> None:
+        figure = plot.state
+        if figure not in self._figures:
+            self._figures.append(figure)
+            elements.calm(plot, element)
+            self._connect(figure, view)
+        if view.has_axes:
+            figure.update(
+                min_border_left=62, min_border_bottom=42, min_border_right=8, min_border_top=4
+            )
+        if self._zoom is None or self._reframed:
+            self._reframed = False
+            x, y = (self._zoom or picture.window).x, (self._zoom or picture.window).y
+            figure.x_range.update(start=x[0], end=x[1])
+            figure.y_range.update(start=y[0], end=y[1])
+
+    def _connect(self, figure: Any, view: View) -> None:
+        # HoloViews keeps the ranges that it made. These follow only the visitor and `_hook`.
+        figure.update(x_range=models.Range1d(), y_range=models.Range1d())
+        lasso = models.LassoSelectTool(name="lasso", renderers=[], continuous=False)
+        box = models.BoxSelectTool(name="box", renderers=[])
+        for tool in lasso, box:
+            tool.overlay.update(
+                fill_color=palettes.RULE, fill_alpha=0.25, line_color=palettes.INK, line_width=1
+            )
+        wheel, pan = models.WheelZoomTool(zoom_on_axis=view.has_axes), models.PanTool(name="move")
+        figure.toolbar.update(
+            active_drag=None, active_scroll=None, active_tap=None, active_inspect=None
+        )
+        figure.toolbar.tools = [
+            lasso,
+            box,
+            *[wheel] * view.zooms,
+            *[pan] * (view.zooms and not _turns(view)),
+        ]
+        figure.toolbar.active_scroll = wheel if view.zooms else None
+        self._use_tool()
+        for side in "inner_width", "inner_height":
+            figure.on_change(side, lambda attr, old, new: self._resized(figure))
+        figure.on_event(events.RangesUpdate, self._moved)
+        figure.on_event(events.SelectionGeometry, self._outlined)
+        figure.on_event(events.Tap, self._tapped)
+        figure.on_event(events.DoubleTap, lambda event: self.reset())
+        if _turns(view):
+            figure.on_event(events.PanStart, self._grab)
+            figure.on_event(events.Pan, self._turn)
+
+    def _use_tool(self) -> None:
+        for figure in self._figures:
+            tools = {tool.name: tool for tool in figure.toolbar.tools}
+            figure.toolbar.active_drag = tools.get(self.session.tool)
+        pn.io.push_notebook(self._plot)
+
+    def _resized(self, figure: Any) -> None:
+        try:
+            width, height = figure.inner_width, figure.inner_height
+        except UnsetValueError:  # the browser reports one side at a time
+            return
+        if figure not in self._figures:
+            return
+        hidden = min(width, height) < LEAST_PIXELS
+        self._size = None if hidden else (min(width, MOST_PIXELS), min(height, MOST_PIXELS))
+        if self._size and self._zoom:
+            self._zoom, self._reframed = self._zoom.resized(*self._size), True
+        self.refresh()
+
+    def _moved(self, event: Any) -> None:
+        x, y = (event.x0, event.x1), (event.y0, event.y1)
+        moved = self.picture is not _BLANK and (x, y) != (
+            self.picture.window.x,
+            self.picture.window.y,
+        )
+        if moved and self._size and x[0] < x[1] and y[0] < y[1]:
+            self._zoom = Window(x, y, *self._size)
+            self.refresh()
+
+    def _outlined(self, event: Any) -> None:
+        shape, view, window = event.geometry, self.view, self.picture.window
+        if not event.final or view is None or self.picture is _BLANK:
+            return
+        if shape["type"] == "rect":
+            xs = [shape[side] for side in ("x0", "x1", "x1", "x0")]
+            shape = {"x": xs, "y": [shape[side] for side in ("y0", "y0", "y1", "y1")]}
+        corners = np.column_stack([shape["x"], shape["y"]]).astype(np.float64)
+        if len(corners) >= 3:
+            self.session.select(lambda scene: view.select(scene, window, corners))
+
+    def _tapped(self, event: Any) -> None:
+        view, window = self.view, self.picture.window
+        if view is not None and self.picture is not _BLANK:
+            find = partial(view.click, self.session.scene, window, event.x, event.y)
+            self.session.attempt(find, self._clicked)
+
+    def _clicked(self, found: Clicked) -> None:
+        if isinstance(found, View):
+            if self._enlarge:
+                self._enlarge(found)
+        elif found is not None:
+            self.session.look_at(found)
+
+    def _grab(self, event: Any) -> None:
+        self._grabbed = self.view if self.session.tool == "move" else None
+
+    def _turn(self, event: Any) -> None:
+        if self._grabbed is not None:
+            across, up = self.picture.window.pixel
+            self.show(self._grabbed.turned(event.delta_x * across, -event.delta_y * up), True)
+
+
+def _draw(view: View, scene: Scene, zoom: Window | None, size: tuple[int, int]) -> Picture:
+    return view.draw(scene, zoom or view.home(scene, *size))
+
+
+def _turns(view: View) -> bool:
+    return getattr(view, "rotation", None) is not None
+
+
+def _manner(view: View) -> tuple[bool, ...]:
+    """Views that agree in these can share a plot."""
+    return view.has_axes, view.zooms, _turns(view)
+
+
+def _caption(picture: Picture, scene: Scene, problem: str) -> str:
+    in_sidebar = scene.ink.legend if isinstance(scene.ink, inks.ByClass) else None
+    scales = [key for key in picture.keys if isinstance(key, Scale)]
+    legends = [key for key in picture.keys if isinstance(key, Legend) and key != in_sidebar]
+    return markup.part("caption", picture.note, scales, legends, problem)

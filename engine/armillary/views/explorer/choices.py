@@ -1,0 +1,145 @@
+"""The views that a card can show, each with its few controls."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import panel as pn
+
+from armillary.analysis import sphere
+from armillary.analysis.atlas import Atlas
+from armillary.analysis.spaces import MAP_AXES
+from armillary.views import curves, prototypes, scatters
+from armillary.views.explorer.widgets import control, expression, when_changed
+from armillary.views.maps import Map
+from armillary.views.view import View
+
+TABLE = "Rows"
+FRONT = sphere.facing(0, 20)
+
+_TOURS = {
+    "Wegman's orders": ("wegman", 0),
+    "all orders": ("all", 0),
+    **{f"grand tour, {count}-D": ("grand", count) for count in (3, 4, 5, 6, 8, 12)},
+}
+
+
+class Choice(NamedTuple):
+    controls: list[Any]
+    view: Callable[[], View]
+    tour: Callable[[], tuple[curves.Tour, int]] | None = None  # its kind and dimensions
+
+
+def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
+    """By their names in the menu, maps first."""
+    maps: dict[str, Callable[..., Choice]] = {"Map": _map}
+    if atlas.surface == "sphere":
+        maps = {"Globe": partial(_map, rotation=FRONT), "All sky": _map}
+    elif atlas.surface == "cloud":
+        maps = {"Map": lambda _: Choice([], lambda: scatters.Scatter3D(*MAP_AXES))}
+    of_model = {"Component planes": _planes, "Glyphs": _glyphs, "Fit history": _history}
+    makers: dict[str, Callable[..., Choice]] = {
+        **maps,
+        "Scatter": partial(_columns, scatters.Scatter, "xy"),
+        "3-D scatter": partial(_columns, scatters.Scatter3D, "xyz"),
+        "Histogram": _histogram,
+        "Scatter matrix": _matrix,
+        "Parallel coordinates": partial(_curves, curves.Parallel),
+        "Andrews curves": partial(_curves, curves.Andrews),
+        "Grand tour": _grand_tour,
+        **(of_model if atlas.model is not None else {}),
+    }
+    return {name: partial(make, atlas) for name, make in makers.items()}
+
+
+def _map(atlas: Atlas, rotation: sphere.Rotation | None = None) -> Choice:
+    if atlas.model is None:
+        return Choice([], lambda: Map(rotation))
+    shown = control(
+        pn.widgets.CheckButtonGroup, "shown", options=["rows", "nodes", "mesh"], value=["rows"]
+    )
+
+    def swap_rows(name: str) -> None:
+        others = [part for part in shown.value if part != "rows"]
+        shown.value = others if name in atlas.layers else ["rows", *others]
+
+    layer = when_changed(_menu("layer", ["no layer", *atlas.layers], 116), swap_rows)
+
+    def view() -> View:
+        parts = {part: part in shown.value for part in shown.options}
+        return Map(rotation, layer.value if layer.value in atlas.layers else None, **parts)
+
+    return Choice([layer, shown], view)
+
+
+def _columns(kind: Callable[..., View], axes: str, atlas: Atlas) -> Choice:
+    boxes = [_column(atlas, axis, at) for at, axis in enumerate(axes)]
+    return Choice(boxes, lambda: kind(*(box.value for box in boxes)))
+
+
+def _histogram(atlas: Atlas) -> Choice:
+    x, log = _column(atlas, "x", 0), control(pn.widgets.Toggle, label="log")
+    return Choice([x, log], lambda: scatters.Histogram(x.value, log.value))
+
+
+def _matrix(atlas: Atlas) -> Choice:
+    names = _names("columns, split by ;", "; ".join(atlas.measurements[:4]), 260)
+    return Choice([names], lambda: scatters.Matrix(_split(names.value)))
+
+
+def _curves(kind: Callable[..., curves.Curves], atlas: Atlas) -> Choice:
+    names, apart = _names(), control(pn.widgets.Toggle, label="per class")
+    tour = _menu("tour", list(_TOURS), 130)
+
+    def view() -> View:
+        together = kind(_split(names.value))
+        return curves.Panels(together) if apart.value else together
+
+    return Choice([names, apart, tour], view, lambda: _TOURS[tour.value])  # type: ignore[arg-type, return-value]
+
+
+def _grand_tour(atlas: Atlas) -> Choice:
+    names = _names()
+    mesh = control(pn.widgets.Toggle, label="mesh", visible=atlas.model is not None)
+    return Choice(
+        [names, mesh],
+        lambda: curves.TourFrame(_split(names.value), mesh=mesh.value),
+        lambda: ("grand", 2),
+    )
+
+
+def _planes(atlas: Atlas) -> Choice:
+    names = _names()
+    return Choice([names], lambda: prototypes.ComponentPlanes(_split(names.value)))
+
+
+def _glyphs(atlas: Atlas) -> Choice:
+    glyph, names = _menu("glyph", ["spectrum", "bars", "pie"], 96), _names()
+    plain = prototypes.Glyphs()
+    return Choice(
+        [glyph, names], lambda: replace(plain, glyph=glyph.value, features=_split(names.value))
+    )
+
+
+def _history(atlas: Atlas) -> Choice:
+    quantity = _menu("quantity", ["objective", "movement"], 100)
+    return Choice([quantity], lambda: prototypes.History(quantity.value))
+
+
+def _column(atlas: Atlas, axis: str, position: int) -> Any:
+    usual = atlas.measurements or list(atlas.columns)
+    value = usual[position % len(usual)] if usual else ""
+    return expression(atlas.columns, axis, value=value, placeholder=axis, width=118)
+
+
+def _menu(name: str, options: list[str], width: int) -> Any:
+    return control(pn.widgets.Select, name, options=options, width=width)
+
+
+def _names(hint: str = "all features", value: str = "", width: int = 104) -> Any:
+    return control(pn.widgets.TextInput, "names", value=value, placeholder=hint, width=width)
+
+
+def _split(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(";"))))

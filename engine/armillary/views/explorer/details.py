@@ -1,0 +1,169 @@
+"""The panel that opens on a click: one row or one node, and the rows related to it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import panel as pn
+
+from armillary.analysis.inspection import inspect
+from armillary.analysis.records import Records, records
+from armillary.analysis.selection import Node, Rows, Selection
+from armillary.analysis.subsets import ROW_NUMBER, subset
+from armillary.views import markup
+from armillary.views.explorer.canvas import Canvas
+from armillary.views.explorer.card import STYLE
+from armillary.views.explorer.session import Session
+from armillary.views.explorer.widgets import Markup
+from armillary.views.prototypes import Profile
+from armillary.views.scene import Scene
+from armillary.views.view import Row
+
+LISTED_ROWS = 8
+MOST_FEATURES = 100
+
+
+class Details:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        actions = {
+            "close": lambda _: session.param.update(focus=None),
+            "row": lambda click: session.look_at(Row(int(click["value"]))),
+            "node": lambda click: session.select(lambda _: Node(int(click["value"]))),
+            "alike": lambda _: session.select(lambda scene: Rows(scene.ringed)),
+        }
+        self._subject, self._alike, self._body = (Markup(actions, margin=(0, 6)) for _ in range(3))
+        self._canvas = Canvas(session)
+        self._canvas.panel.param.update(sizing_mode="stretch_width", height=230)
+        self.panel = pn.Column(
+            self._subject,
+            self._canvas.panel,
+            self._alike,
+            self._body,
+            width=350,
+            sizing_mode="stretch_height",
+            margin=(8, 8, 8, 0),
+            styles=STYLE | {"overflow": "hidden auto"},
+            css_classes=["details"],
+            visible=False,
+        )
+        session.param.watch(lambda event: self._open(event.new), "focus")
+
+    def _open(self, subject: Row | Node | None) -> None:
+        session, is_row = self.session, isinstance(subject, Row)
+        self.panel.visible, self._canvas.panel.visible = subject is not None, is_row
+        self._subject.html = self._alike.html = self._body.html = ""
+        self._canvas.show(Profile(subject.number) if isinstance(subject, Row) else None)
+        if isinstance(subject, Row):
+            session.attempt(
+                lambda: _row_heading(session.scene, subject.number), self._put(self._subject)
+            )
+            session.attempt(lambda: _row_body(session.scene, subject.number), self._put(self._body))
+            session.attempt(lambda: _alike(session.scene, subject.number), self._ring)
+            return
+        session.attempt(lambda: ("", ()), self._ring)
+        if subject is not None:
+            self._subject.html = markup.part("subject", f"Node {subject.node}", "")
+            session.attempt(lambda: _node_body(session.scene, subject.node), self._put(self._body))
+
+    def _put(self, place: Markup) -> Any:
+        return lambda html: place.param.update(html=html)
+
+    def _ring(self, found: tuple[str, tuple[int, ...]]) -> None:
+        self._alike.html, rows = found
+        if rows != self.session.scene.ringed:
+            self.session.scene = replace(self.session.scene, ringed=rows)
+
+
+def _named(scene: Scene, selection: Selection, rows: Any) -> Records:
+    """Ids, and the column of colours."""
+    names = [scene.atlas.id_column or ROW_NUMBER]
+    names += [scene.color] if scene.color in scene.atlas.columns and scene.color else []
+    return records(scene.atlas, subset(scene.table, selection), rows, names)
+
+
+def _row_heading(scene: Scene, row: int) -> str:
+    found = _named(scene, Selection(), [row])
+    title, *rest = (
+        f"{name} {cell}" for name, cell in zip(found.names, found.cells[0], strict=True)
+    )
+    if scene.atlas.id_column is None:
+        return markup.part("subject", f"Row {row}", " · ".join(rest))
+    return markup.part("subject", title, " · ".join([f"row {row}", *rest]))
+
+
+def _row_body(scene: Scene, row: int) -> str:
+    atlas, found = scene.atlas, inspect(scene.atlas, scene.table, row)
+    values, errors = found.in_units(atlas)
+    cells = [
+        [name, _measurement(value, error, limit)]
+        for name, value, error, limit in zip(
+            _labels(scene), values, errors, found.limits, strict=True
+        )
+    ]
+    if found.node is None:
+        return markup.part("section", "Measurements", ["", "this row"], cells[:MOST_FEATURES])
+    for line, typical in zip(cells, atlas.fitted.nodes_[found.node], strict=True):
+        line.append(f"{typical:.5g}")
+    names = ["", "this row", f"node {found.node}"]
+    return markup.part("section", "Measurements", names, cells[:MOST_FEATURES]) + _members(
+        scene, found.node, row
+    )
+
+
+def _node_body(scene: Scene, node: int) -> str:
+    typical = (f"{value:.5g}" for value in scene.atlas.fitted.nodes_[node])
+    cells = list(zip(_labels(scene), typical, strict=True))[:MOST_FEATURES]
+    return _members(scene, node) + markup.part("section", "Prototype", ["", ""], cells)
+
+
+def _members(scene: Scene, node: int, but: int | None = None) -> str:
+    members = Selection().then("new", Node(node))
+    count, found = members.count(scene.table), _named(scene, members, slice(LISTED_ROWS))
+    others = [at for at, row in enumerate(found.rows) if row != but]
+    return markup.part(
+        "section",
+        f"{count:,} row{'s' * (count != 1)} on node {node}",
+        found.names,
+        [found.cells[at] for at in others],
+        [found.rows[at] for at in others],
+        act="node",
+        value=node,
+        note="Select them to see all in the view Rows." * (count > LISTED_ROWS),
+    )
+
+
+def _alike(scene: Scene, row: int) -> tuple[str, tuple[int, ...]]:
+    vectors = scene.atlas.vectors
+    alike = dict(vectors.most_like(row, LISTED_ROWS))
+    found = _named(scene, Selection(), list(alike))
+    html = markup.part(
+        "section",
+        "Most like it",
+        [*found.names, "difference"],
+        [[*cells, f"{gap:.2f}"] for cells, gap in zip(found.cells, alike.values(), strict=True)],
+        found.rows,
+        act="alike",
+        note=f"Among a sample of one row in {vectors.stride}." * (vectors.stride > 1),
+    )
+    return html, (row, *alike)
+
+
+def _labels(scene: Scene) -> list[str]:
+    features = scene.atlas.vectors.features
+    units = (
+        features.sources[name].unit if name in features.sources else unit
+        for name, unit in zip(features.names, features.units, strict=True)
+    )
+    return [
+        f"{name} [{unit}]" if unit else name
+        for name, unit in zip(features.names, units, strict=True)
+    ]
+
+
+def _measurement(value: float, error: float, limit: int) -> str:
+    if np.isnan(value):
+        return "missing"
+    if limit:
+        return f"{'>' if limit > 0 else '<'} {value:.5g}"
+    return f"{value:.5g} ± {error:.2g}" if error else f"{value:.5g}"

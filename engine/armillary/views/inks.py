@@ -1,0 +1,111 @@
+"""Three ways to colour rows: by how many they are, by class, and by value."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.analysis import classes, shading
+from armillary.analysis.raster import Paint
+from armillary.analysis.shading import LEVELS
+from armillary.analysis.table import Table
+from armillary.errors import ArmillaryError, preview
+from armillary.views import palettes
+from armillary.views.picture import Entry, Legend, Scale
+
+Image = NDArray[np.uint8]
+
+_COUNTS = palettes.as_bytes(palettes.COUNTS)
+_VALUES = palettes.as_bytes([*palettes.VALUES, palettes.MISSING])
+_UNSELECTED = palettes.as_bytes([palettes.UNSELECTED] * LEVELS)
+
+
+class Density:
+    paint = None
+
+    def shade(self, totals: NDArray[Any], top: float, solid: bool = False) -> Image:
+        return shading.by_count(totals, top, _COUNTS)
+
+    def key(self, top: float, counted: str) -> Legend | Scale:
+        return Scale(counted, 1, top, palettes.COUNTS, log=True)
+
+
+class ByClass:
+    """A pixel has the mean colour of its rows."""
+
+    def __init__(self, table: Table, column: str, chosen: Mapping[str, str]) -> None:
+        self.table, self.column = table, column
+        labels, counts = table.classes(column)
+        if strangers := set(chosen) - set(labels):
+            raise ArmillaryError(
+                f"{column!r} has no class {preview(strangers)}. It has {preview(labels)}."
+            )
+        # The commonest classes get the colours that differ most.
+        known = [labels[at] for at in np.argsort(np.negative(counts), kind="stable")]
+        known = [label for label in known if label != classes.MISSING]
+        colors = dict(zip(known, palettes.for_classes(len(known)), strict=True)) | dict(chosen)
+        self.colors = [colors.get(label, palettes.MISSING) for label in labels]
+        self.legend = Legend(column, tuple(map(Entry, labels, self.colors, counts)))
+        self._amounts = np.insert(palettes.as_bytes(self.colors), 0, 1, axis=1)
+
+    @property
+    def paint(self) -> Paint:
+        return Paint(self.table.codes(self.column), self._amounts)
+
+    def shade(self, totals: NDArray[Any], top: float, solid: bool = False) -> Image:
+        return shading.by_mean(totals, top, None, _faintest(top, solid))
+
+    def key(self, top: float, counted: str) -> Legend | Scale:
+        return self.legend
+
+
+class ByValue:
+    """A pixel has the colour of the mean of its values, once outliers are drawn in to the scale."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self.table, self.column = table, column
+        summary = table.summary(column)
+        self.bounds = summary.bounds(0.01)
+        self.scale: Legend | Scale = Scale(table.label(column), *self.bounds, palettes.VALUES)
+        if not summary.n_values:
+            self.scale = Legend(column, (Entry(classes.MISSING, palettes.MISSING, table.n_rows),))
+
+    @property
+    def paint(self) -> Paint:
+        def make() -> Any:
+            levels = partial(shading.levels, low=self.bounds[0], high=self.bounds[1])
+            return self.table.derive(levels, [self.table.numbers(self.column)], np.uint16)
+
+        amounts = np.array([*((1, 1, level, 0) for level in range(LEVELS)), (1, 0, 0, 0)], np.uint8)
+        return Paint(self.table.hold(("levels", self.column), make), amounts)
+
+    def shade(self, totals: NDArray[Any], top: float, solid: bool = False) -> Image:
+        return shading.by_mean(totals, top, _VALUES, _faintest(top, solid) ** 0.5)
+
+    def key(self, top: float, counted: str) -> Legend | Scale:
+        return self.scale
+
+
+Ink = Density | ByClass | ByValue
+
+
+def unselected(counts: NDArray[Any]) -> Image:
+    """All the rows in grey, to lie behind the selected ones."""
+    top = shading.busiest(counts)
+    return shading.by_count(counts, top, _UNSELECTED, _faintest(top, False) * 0.7)
+
+
+def values(numbers: NDArray[Any], scale: Scale) -> Image:
+    """Numbers in the colours of a scale; clear where they are missing."""
+    to_scale = np.log if scale.log else np.asarray
+    clipped = np.clip(numbers, scale.low, scale.high)
+    levels = shading.levels(to_scale(clipped), to_scale(scale.low), to_scale(scale.high))
+    opaque = np.insert(palettes.as_bytes(scale.palette), 3, 255, axis=1)
+    return np.insert(opaque, LEVELS, 0, axis=0)[levels]
+
+
+def _faintest(top: float, solid: bool) -> float:
+    """A lone row is bold where rows are few, and faint beside crowds."""
+    return 1.0 if solid else float(np.clip(1 - 0.42 * np.log10(top), 0.18, 0.9))

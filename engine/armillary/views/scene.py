@@ -1,0 +1,115 @@
+"""What all of one visitor's views have in common: the rows, their colours, and the selection."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.analysis import raster, shading
+from armillary.analysis.atlas import Atlas
+from armillary.analysis.raster import Paint
+from armillary.analysis.selection import Selection
+from armillary.analysis.spaces import Space, Window
+from armillary.analysis.table import Table
+from armillary.views import inks, palettes
+from armillary.views.picture import Marks, Picture
+
+Totals = Callable[[Paint | None, Selection], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Scene:
+    atlas: Atlas
+    table: Table
+    color: str | None = None  # a column or expression; None for density
+    categorical: bool | None = None  # None: as the column's type suggests
+    class_colors: tuple[tuple[str, str], ...] = ()
+    selection: Selection = Selection()  # noqa: RUF009
+    ringed: tuple[int, ...] = ()  # the row that was clicked, then those most like it
+    detail: int = 1  # pixels of an image to each of its window's
+
+    @cached_property
+    def ink(self) -> inks.Ink:
+        if self.color is None:
+            return inks.Density()
+        if self.table.is_classes(self.color) if self.categorical is None else self.categorical:
+            return inks.ByClass(self.table, self.color, dict(self.class_colors))
+        return inks.ByValue(self.table, self.color)
+
+    @property
+    def mask(self) -> da.Array | None:
+        return self.selection.mask(self.table)
+
+    @property
+    def n_selected(self) -> int:
+        return self.selection.count(self.table)
+
+    def remembered(self, key: Hashable, find: Callable[[], Any]) -> Any:
+        """A raster or a sample that outlives a change of selection."""
+        return self.table.rasters.get((self.table.missing, key), find)
+
+    def rows(self, space: Space, window: Window) -> Picture:
+        """Every row as a dot, with the selected ones in colour."""
+
+        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
+            mask = selection.mask(self.table)
+            return raster.by_pixel(self.table, space, window.finer(self.detail), paint, mask)
+
+        picture, in_view = self.shaded(totals, window, space, dots=True)
+        whole = f"{self.n_selected:,} {'selected ' * bool(self.selection)}rows"
+        note = whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
+        return replace(picture, note=note).adding(*self.rings(space))
+
+    def shaded(
+        self, totals: Totals, window: Window, key: Hashable, *, dots: bool
+    ) -> tuple[Picture, int]:
+        """The selection over the rest, and its total count. `key` names what is being drawn."""
+        chosen = totals(self.ink.paint, self.selection)
+        count = int(chosen[..., 0].sum(dtype=np.float64))
+        radius = shading.dot_radius(chosen, self.detail) if dots else 0
+        behind = None
+        if self.selection:
+
+            def grey() -> tuple[inks.Image, float]:
+                counts = totals(None, Selection())
+                usual = shading.dot_radius(counts, self.detail) if dots else 0
+                return inks.unselected(shading.spread(counts, usual)), usual
+
+            behind, usual = self.remembered((key, window, self.detail), grey)
+            radius = min(radius, usual + self.detail * (count < 2000))
+        chosen = shading.spread(chosen, radius)
+        top = shading.busiest(chosen)
+        image = self.ink.shade(chosen, top)
+        image = image if behind is None else shading.over(image, behind)
+        counted = "rows per pixel" if radius < 0.6 else "overlapping rows"
+        return Picture(window, image, keys=(self.ink.key(top, counted),)), count
+
+    def by_node(self, selection: Selection, painted: bool = False) -> NDArray[Any]:
+        """Totals (node, 1 or 4) of the rows in a selection."""
+
+        def add_up() -> NDArray[Any]:
+            paint, mask = self.ink.paint if painted else None, selection.mask(self.table)
+            return raster.by_node(self.table, len(self.atlas.mesh), paint, mask)
+
+        coloring = painted and (self.color, self.categorical, self.class_colors)
+        return self.table.fact(("nodes", selection, coloring), add_up)
+
+    def rings(self, space: Space) -> list[Marks]:
+        if not self.ringed:
+            return []
+
+        def values() -> list[NDArray[Any]]:
+            columns = self.table.several(space.columns)
+            return list(da.compute(*(column[list(self.ringed)] for column in columns)))
+
+        found = self.table.fact((self.ringed, space.columns), values)
+        points = np.column_stack(space.project(*found))
+        return [
+            Marks(points[1:], palettes.INK, 7, hollow=True),
+            Marks(points[:1], "white", 17, hollow=True),
+            Marks(points[:1], palettes.INK, 14, hollow=True),
+        ]
