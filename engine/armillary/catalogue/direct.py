@@ -35,8 +35,8 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     dataset = _lazy(dataset, own_id)
     dataset.attrs |= {"kind": "catalogue", "id": own_id}
     if is_path(source):
-        dataset.encoding["source"] = str(source)
-        mark(dataset, Link(Source(str(source)).absolute, own_id, dataset.sizes["row"], reading))
+        dataset.encoding["source"] = str(named := Source(str(source)))
+        mark(dataset, Link(named.public, own_id, dataset.sizes["row"], reading))
     return dataset
 
 

@@ -83,7 +83,7 @@ def assemble(
     names = chosen_columns(known, request.columns, request.exclude)
     if any(isinstance(one, xr.Dataset) for one in read) and (request.columns or request.exclude):
         tables = [
-            as_table(narrowed(one, request.columns, request.exclude))
+            as_table(narrowed(one, request.columns, request.exclude, request.where))
             if isinstance(one, xr.Dataset)
             else one
             for one in read

@@ -170,7 +170,8 @@ def _stored_type(variable: xr.Variable) -> np.dtype[Any]:
 
 def _keys(names: Iterable[Any]) -> dict[Any, str]:
     """A folder name for each, that also differs on a disk that ignores case."""
-    keys, taken = {}, {"model"}  # the subgroup of a projection
+    keys: dict[Any, str] = {}
+    taken = {"model"}  # the subgroup of a projection
     for name in dict.fromkeys(["row", *names]):
         key = _UNSAFE.sub(lambda m: "".join(f"%{b:02X}" for b in m[0].encode()), str(name))
         key = key[:LONGEST_KEY]

@@ -14,13 +14,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.catalogue.arrow import as_found, elements, from_elements, to_numpy
-from armillary.catalogue.features.columns import evaluate, select
+from armillary.catalogue.features.columns import select, sources_of
 from armillary.catalogue.features.conditions import COMPARE
-from armillary.catalogue.features.expression import Call, Column, Node, names_of
+from armillary.catalogue.features.expression import Call, Column, Node, columns_of, names_of, parse
 from armillary.catalogue.features.options import FeatureOptions, Names, Rules, listed, number_in
+from armillary.catalogue.features.reading import arrays_of
 from armillary.catalogue.features.rules import matches_of
 from armillary.catalogue.features.schema import Schema
-from armillary.catalogue.features.sentinels import Extremes, refuse
+from armillary.catalogue.features.screening import ExpressionScreen
+from armillary.catalogue.features.sentinels import Extremes
 from armillary.catalogue.sparse import columns_at
 from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError
@@ -44,8 +46,11 @@ def chosen_columns(table: Table, columns: Names, exclude: Names) -> list[str]:
     return kept
 
 
-def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names) -> xr.Dataset:
-    """A catalogue whose labelled matrices have only the chosen of their columns."""
+def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | None) -> xr.Dataset:
+    """A catalogue whose labelled matrices have only the chosen of their columns.
+
+    Any other that `where` reads is set beside its matrix.
+    """
     if not (listed(columns) or listed(exclude)):
         return dataset
     schema = Schema.of(dataset)
@@ -53,6 +58,7 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names) -> xr.Dataset:
         {match.column for pattern in _patterns(given, schema) for match in schema.matches(pattern)}
         for given in (columns, exclude)
     )
+    read = {column.name for column in columns_of(parse(where))} if where else set()
     for name, members in schema.members.items():
         kept = [
             i for i, m in enumerate(members) if m not in dropped and (m in wanted or not wanted)
@@ -62,6 +68,8 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names) -> xr.Dataset:
             dataset = dataset.isel({whole.dims[1]: kept})
             if whole.attrs.get("sparse"):
                 dataset[name] = columns_at(whole, kept)
+            for label in read.intersection(members).difference(members[i] for i in kept):
+                dataset[label] = "row", whole.data[:, members.index(label)]
     return dataset
 
 
@@ -125,8 +133,8 @@ class Codes:
             for match, (name, index) in zip(matches, addresses, strict=True):
                 if table.fields[name].attrs.get("sparse"):
                     raise ArmillaryError(f"{rule} cannot apply to {name}, which is sparse.")
-                if not match.index:  # a whole matrix is named once
-                    element = index if match.index is None else None
+                if not match.position:  # a whole matrix is named once
+                    element = index if match.position is None else None
                     found = [(element, code.strip()) for code in rule.value.split(",")]
                     codes.setdefault(name, []).extend(found)
         return cls(codes, frozenset(trusted))
@@ -169,18 +177,16 @@ class Filter:
     where: str
     tree: Node
     table: Table  # of the columns that it reads, without rows
-    watched: list[str]  # in which to look for sentinels
+    trusted: frozenset[str]  # the columns in which not to look for sentinels
 
     @classmethod
     def of(cls, table: Table, where: str, trusted: frozenset[str]) -> Self:
         schema = schema_of(table)
         tree = schema.condition(where)
-        names = names_of(tree)
-        if not names:
+        if not (names := names_of(tree)):
             raise ArmillaryError(f"--where {where!r} names no column of {table.name}.")
         needed = table.only(dict.fromkeys(schema.addresses[name].variable for name in names))
-        watched = [name for name in names if schema.is_numeric(name) and name not in trusted]
-        return cls(where, tree, Table(table.name, needed.fields, [], table.frame), watched)
+        return cls(where, tree, Table(table.name, needed.fields, [], table.frame), trusted)
 
     def may_hold(self, piece: Piece) -> bool:
         """False if the bounds that a piece records rule out all its rows."""
@@ -199,14 +205,19 @@ class Filter:
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
         dataset = Table(origin, fields, [], self.table.frame).dataset(columns)
         chosen = select(dataset, self.where).values
-        if not (self.watched and chosen.any()):
+        if not chosen.any():
             return chosen, None
-        values = [evaluate(dataset, name).values[chosen] for name in self.watched]
-        return chosen, Extremes.of(np.array(values, np.float64).T)
+        schema = Schema.of(dataset)
+        return chosen, self._screen(dataset).scan(arrays_of(fields, schema))
 
     def refuse_sentinels(self, extremes: Sequence[Extremes]) -> None:
         if extremes:
-            refuse(reduce(add, extremes).suspects(), self.watched, self.table.name)
+            self._screen(self.table.dataset()).judge(reduce(add, extremes))
+
+    def _screen(self, dataset: xr.Dataset) -> ExpressionScreen:
+        schema = Schema.of(dataset)
+        vouched = dict.fromkeys(self.trusted.intersection(schema.addresses), "none")
+        return ExpressionScreen(self.tree, schema, sources_of(self.tree, dataset, schema, vouched))
 
     def _is_possible(self, node: Node, piece: Piece) -> bool:
         match node:

@@ -18,7 +18,7 @@ from dask.system import CPU_COUNT
 from armillary.catalogue import readers
 from armillary.catalogue.readers import objects
 from armillary.catalogue.readers.source import HEAD_BYTES, ReadOptions, Source, blaming
-from armillary.catalogue.table import Field, Held, Piece, Table
+from armillary.catalogue.table import Field, Held, Piece, Table, Wrapped
 from armillary.errors import ArmillaryError
 
 MOST_HASHED_BYTES = 2**22
@@ -43,8 +43,8 @@ def expand(sources: Any) -> list[Any]:
     found: dict[object, Any] = {}
     for given in sources if isinstance(sources, list | tuple) else [sources]:
         if is_path(given):
-            with blaming(given):
-                found |= {file.absolute: file for file in _files(Source(os.fspath(given)))}
+            with blaming(source := Source(os.fspath(given))):
+                found |= {file.absolute: file for file in _files(source)}
         else:
             found[len(found)] = given
     if not found:
@@ -61,9 +61,9 @@ def fingerprint(source: str) -> str:
 def identify(source: Source) -> Identity:
     digest, is_whole, files = hashlib.sha256(), True, _within(source)
     for file in files:
-        size, (system, path) = file.info["size"], Source(file.absolute).location
+        size = file.info["size"]
         digest.update(f"{size}".encode())
-        with blaming(file), system.open(path, "rb", cache_type="none") as content:
+        with blaming(file), file.open_raw() as content:
             if size is not None and size <= MOST_HASHED_BYTES:
                 digest.update(content.read())
                 continue
@@ -129,7 +129,7 @@ def _stored(source: Source) -> xr.Dataset:
 
 def _files(source: Source) -> list[Source]:
     system, path = source.location
-    if not system.exists(path) and re.search(r"[*?[]", path):
+    if re.search(r"\*" if source.is_on_web else r"[*?[]", path) and not system.exists(path):
         matches = [
             Source(system.unstrip_protocol(match) if source.is_remote else match)
             for match in system.glob(path)
@@ -211,8 +211,7 @@ def _constant(text: str) -> int | str | None:
 
 
 @dataclass(frozen=True)
-class _Constants(Piece):
-    inner: Piece
+class _Constants(Wrapped):
     values: dict[str, pa.Scalar]
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
@@ -224,11 +223,3 @@ class _Constants(Piece):
 
     def bounds(self, name: str) -> tuple[Any, Any] | None:
         return (self.values[name].as_py(),) * 2 if name in self.values else self.inner.bounds(name)
-
-    @property
-    def is_text(self) -> bool:
-        return self.inner.is_text
-
-    @property
-    def seeks(self) -> bool:
-        return self.inner.seeks

@@ -1,16 +1,18 @@
 """Many tables as one. Columns are matched by name, and must agree on what they hold."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Self
 
+import dask
 import pyarrow as pa
 import xarray as xr
 
 from armillary.catalogue.arrow import wider
 from armillary.catalogue.readers.objects import from_dataset
 from armillary.catalogue.sparse import stacked
-from armillary.catalogue.table import TEXT, Field, Table
+from armillary.catalogue.table import TEXT, Field, Piece, Table, Wrapped
 from armillary.errors import ArmillaryError, preview
 
 
@@ -18,7 +20,34 @@ def as_table(read: Table | xr.Dataset) -> Table:
     table = from_dataset(read) if isinstance(read, xr.Dataset) else read
     if not table.fields:
         raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
-    return table
+    if "row" not in table.fields:
+        return table
+    name = "row_"  # since "row" is the catalogue's dimension
+    while name in table.fields:
+        name += "_"
+    fields = [f._replace(name=name) if f.name == "row" else f for f in table.fields.values()]
+    pieces = [
+        _Renamed.of(piece, name)
+        if isinstance(piece, Piece)
+        else dask.delayed(_Renamed.of)(piece, name)
+        for piece in table.pieces
+    ]
+    return replace(table, fields={field.name: field for field in fields}, pieces=pieces)
+
+
+@dataclass(frozen=True)
+class _Renamed(Wrapped):
+    name: str
+
+    @classmethod
+    def of(cls, piece: Piece, name: str) -> Self:
+        return cls(piece.origin, piece.names - {"row"} | {name}, piece.rows, piece, name)
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        own = [f._replace(name="row") if f.name == self.name else f for f in fields]
+        for batch in self.inner.batches(own, start):
+            renamed = batch.rename_columns([field.name for field in fields])
+            yield renamed.replace_schema_metadata(batch.schema.metadata)
 
 
 def overview(tables: Sequence[Table]) -> Table:

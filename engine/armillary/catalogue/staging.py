@@ -5,7 +5,7 @@ types settled, so a cell on the last line counts as much as one on the first.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,7 +69,8 @@ def stage(table: Table, names: Sequence[str], sieve: Sieve, scratch: Path | None
     job = _Job(fields, dense, sieve, scratch, bool(table.sparse))
     shares = _shares(table, job)
     results = job.run(table.pieces, shares, "Reading")
-    settled = _settled(job, table, results)
+    strays = {name: note for result in results[::-1] for name, note in result.strays.items()}
+    settled = _settled(job, results, strays)
     # Numbers that have proved to be text are read again, since "007" does not come back from 7.
     texts = {name for name in dense if settled[name].type == TEXT}
     stale = [n for n, result in enumerate(results) if result.numeric(texts)]
@@ -77,13 +78,13 @@ def stage(table: Table, names: Sequence[str], sieve: Sieve, scratch: Path | None
         if getattr(piece := table.pieces[number], "is_text", False) is not True:
             name, held = results[number].numeric(texts)[0]
             origin = piece.origin if isinstance(piece, Piece) else table.name
-            refuse_as_text(name, held, origin, settled[name].attrs.get("stray", "other rows"))
+            refuse_as_text(name, held, origin, strays.get(name, "other rows"))
     if stale:
         again = replace(job, fields=fields | {name: settled[name] for name in texts})
         redone = again.run([table.pieces[n] for n in stale], [shares[n] for n in stale], "Reading")
         for number, result in zip(stale, redone, strict=True):
             results[number] = result
-    _report(table, sieve, results, settled)
+    _report(table, sieve, results, {name: strays[name] for name in dense if name in strays})
     sparse = dict(table.only(name for name in names if name in table.sparse).sparse)
     if sparse and (sieve.filter or sieve.sample):
         starts = np.cumsum([0, *(table.sizes or ())])[:-1]
@@ -245,13 +246,12 @@ def _shares(table: Table, job: _Job) -> list[_Share]:
     return [_Share(number, *pair) for number, pair in enumerate(zip(counts, sizes, strict=True))]
 
 
-def _settled(job: _Job, table: Table, results: Sequence[_Result]) -> dict[str, Field]:
+def _settled(job: _Job, results: Sequence[_Result], strays: Mapping[str, str]) -> dict[str, Field]:
     """Each column with a type for all that was found in it."""
     types = {name: job.fields[name].type for name in job.names}
     for name, held in set().union(*(result.types for result in results)):
         types[name] = wider(types[name], held)
     nullable = set().union(*(result.nullable for result in results))
-    strays = {name: note for result in results[::-1] for name, note in result.strays.items()}
     settled = {}
     for name, held in types.items():
         attrs = {**job.fields[name].attrs, **({"stray": strays[name]} if name in strays else {})}
@@ -260,20 +260,19 @@ def _settled(job: _Job, table: Table, results: Sequence[_Result]) -> dict[str, F
 
 
 def _report(
-    table: Table, sieve: Sieve, results: Sequence[_Result], fields: dict[str, Field]
+    table: Table, sieve: Sieve, results: Sequence[_Result], strays: Mapping[str, str]
 ) -> None:
     if sieve.filter:
         sieve.filter.refuse_sentinels([found for result in results for found in result.extremes])
-    if sieve.join and any(r.rows for r in results) and not any(r.matches for r in results):
+    is_complete = not (sieve.filter or sieve.sample)  # or else some pieces went unread
+    if sieve.join and is_complete and not any(result.matches for result in results):
         raise ArmillaryError(
             f"No {sieve.join.key} of {table.name} occurs in {sieve.join.name}, whose ids are "
             f"such as {sieve.join.ids[0] if len(sieve.join.ids) else 'none'}. Check --join-on."
         )
-    for name in dict.fromkeys(
-        name for result in results for name in result.strays if name in fields
-    ):
+    for name in strays:
         warnings.warn(
-            f"Column {name!r} is kept as text, because of {fields[name].attrs['stray']}. "
+            f"Column {name!r} is kept as text, because of {strays[name]}. "
             "If it should be numeric, mend such cells or name them with --missing.",
             stacklevel=2,
         )

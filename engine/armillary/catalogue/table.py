@@ -97,6 +97,28 @@ class Held(Piece):
 
 
 @dataclass(frozen=True)
+class Wrapped(Piece):
+    """Another piece's rows, with some change to their columns."""
+
+    inner: Piece
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        return self.inner.bounds(name)
+
+    @property
+    def likely_rows(self) -> int:
+        return self.inner.likely_rows
+
+    @property
+    def is_text(self) -> bool:
+        return self.inner.is_text
+
+    @property
+    def seeks(self) -> bool:
+        return self.inner.seeks
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     fields: dict[str, Field]

@@ -33,7 +33,7 @@ def evaluate(dataset: xr.Dataset, expression: str, *, missing: Rules = None) -> 
     """
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
-    sources = _sources(tree, dataset, schema, missing)
+    sources = sources_of(tree, dataset, schema, missing)
     values = _per_row(tree, schema, sources, _value)
     (unit,) = Features((Feature(expression, tree),), sources).units
     return xr.DataArray(values, dims="row", name=expression, attrs={"units": unit} if unit else {})
@@ -43,7 +43,7 @@ def select(dataset: xr.Dataset, where: str, *, missing: Rules = None) -> xr.Data
     """Whether each row meets a condition; lazy if the dataset is."""
     schema = Schema.of(dataset)
     tree = schema.condition(where)
-    sources = _sources(tree, dataset, schema, missing)
+    sources = sources_of(tree, dataset, schema, missing)
     chosen = _per_row(tree, schema, sources, holds)
     return xr.DataArray(chosen, dims="row", name=where)
 
@@ -55,7 +55,7 @@ def check_sentinels(dataset: xr.Dataset, expression: str, *, missing: Rules = No
     """
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
-    screen = ExpressionScreen(tree, schema, _sources(tree, dataset, schema, missing))
+    screen = ExpressionScreen(tree, schema, sources_of(tree, dataset, schema, missing))
     if screen.names:
         screen.judge(_total(screen.scan, arrays_of(screen.lookups.variables, schema)))
 
@@ -68,7 +68,7 @@ def find_sentinels(values: Any) -> dict[float, int]:
     return found
 
 
-def _sources(tree: Node, dataset: xr.Dataset, schema: Schema, missing: Rules) -> dict[str, Source]:
+def sources_of(tree: Node, dataset: xr.Dataset, schema: Schema, missing: Rules) -> dict[str, Source]:
     if not names_of(tree):
         raise ArmillaryError(f"The expression names no column of {schema.name}.")
     recorded = recorded_options(dataset.attrs.get("features"), schema, facts_only=True)

@@ -41,7 +41,7 @@ SOM_PAK = (
 )
 # Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
 FORMATS = {
-    "hats": Format("parquet:read_hats", (), holds("hats.properties", "properties")),
+    "hats": Format("parquet:read", (), holds("hats.properties", "collection.properties", "properties")),
     "10x": Format("tenx:read_folder", (), lambda s: any("matrix.mtx" in n for n in s.children)),
     "mtx": Format("tenx:read_market", (".mtx",), begins(b"%%MatrixMarket")),
     "mat": Format("matlab:read", (".mat",), begins(rb"MATLAB \d\.\d MAT-file")),
@@ -57,7 +57,7 @@ FORMATS = {
     "matrix": Format("matrix:read"),
     "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
     "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac"), begins(b"SIMPLE  =")),
-    "votable": Format("votable:read", (".vot", ".xml"), begins(rb"\s*<.*<?VOTABLE")),
+    "votable": Format("votable:read", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")),
     "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
     "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
     "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),

@@ -20,10 +20,14 @@ PADDED = r"[-+]?0[0-9]+"
 NUMBER = r"[-+−]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))"
 GROUPED = r"[-+−]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
 TOO_LONG_FOR_FLOATS = r"[-+]?[0-9]{17,}|[-+]?9[0-9]{15}"
-
-_SWAPPED = str.maketrans(",.", ".,")
+# A table's `marks` are its decimal mark, after any that groups thousands: "." "," ",." or ".,".
+_PLAIN = {
+    marks: str.maketrans({".": "?", ",": "?", marks[0]: ",", marks[-1]: ".", "−": "-"})
+    for marks in (".", ",", ",.", ".,")
+}
 _is_whole, _is_padded = re.compile(WHOLE).fullmatch, re.compile(PADDED).fullmatch
 _is_number = re.compile(f"{NUMBER}|{GROUPED}").fullmatch
+_is_long = re.compile(rf"({TOO_LONG_FOR_FLOATS})(\.0*)?").fullmatch
 
 
 class Typed(NamedTuple):
@@ -31,27 +35,35 @@ class Typed(NamedTuple):
     stray: str | None = None  # the first cell that kept a column of numbers from being one
 
 
-def is_number(cell: str, decimal: str = ".") -> bool:
-    return bool(_is_number(cell if decimal == "." else cell.translate(_SWAPPED)))
+def is_number(cell: str, marks: str = ".") -> bool:
+    is_plain = marks == ",." or (marks == "." and "," not in cell)
+    return bool(_is_number(cell if is_plain else cell.translate(_PLAIN[marks])))
 
 
-def likely_type(sample: Sequence[str], decimal: str, gaps: Sequence[str] = GAPS) -> pa.DataType:
+def is_numeric(cell: str) -> bool:
+    """Whether it is a number by any convention."""
+    return is_number(cell, ",.") or (("," in cell or "." in cell) and is_number(cell, ".,"))
+
+
+def likely_type(sample: Sequence[str], marks: str, gaps: Sequence[str] = GAPS) -> pa.DataType:
     """The type of most of these cells."""
-    filled = [cell for cell in sample if cell not in gaps]
+    filled = set(sample).difference(gaps)
     if not filled:
         return pa.null()
-    if all(cell in TRUTHS for cell in filled):
+    if filled.issubset(TRUTHS):
         return pa.bool_()
-    numbers = [cell for cell in filled if is_number(cell, decimal)]
-    if 2 * len(numbers) <= len(filled):
+    numbers = {cell for cell in filled if is_number(cell, marks)}
+    if numbers != filled and sum((c in numbers) - (c in filled) / 2 for c in sample) <= 0:
         return TEXT
-    if not all(map(_is_whole, numbers)):
-        is_long = any(re.fullmatch(TOO_LONG_FOR_FLOATS, cell) for cell in numbers if len(cell) > 15)
-        return pa.int64() if is_long else pa.float64()  # a column of integers is read with care
-    return TEXT if any(map(_is_padded, numbers)) else pa.int64()
+    if marks != ".":
+        numbers = {cell.translate(_PLAIN[marks]).replace(",", "") for cell in numbers}
+    if all(map(_is_whole, numbers)):
+        return TEXT if any(map(_is_padded, numbers)) else pa.int64()
+    # Integers are read with more care than floats, and what looks like an id needs that.
+    return pa.int64() if any(_is_long(c) for c in numbers if len(c) > 15) else pa.float64()
 
 
-def typed(cells: Any, likely: pa.DataType, decimal: str, gaps: Sequence[str] = GAPS) -> Typed:
+def typed(cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = GAPS) -> Typed:
     """A column of text as its likely type, or as a wider one if some cell demands it."""
     if likely == pa.int64() and (plain := _plain_integers(cells)) is not None:
         return Typed(plain)
@@ -61,19 +73,24 @@ def typed(cells: Any, likely: pa.DataType, decimal: str, gaps: Sequence[str] = G
     values = pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
     if values.null_count == len(values):
         return Typed(pa.nulls(len(values), likely))
-    if _first(values, "|".join(TRUTHS), False) is None:
+    if likely in (pa.bool_(), pa.null()) and _first(values, "|".join(TRUTHS), False) is None:
         return Typed(values.cast(pa.bool_()))
     numbers = values
-    if decimal == ",":
+    if marks[-1] == ",":
         for old, new in (".", "\0"), (",", "."), ("\0", ","):
             numbers = pc.replace_substring(numbers, old, new)
-    if stray := _first(numbers, f"{NUMBER}|{GROUPED}", False, values):
+    if stray := _first(numbers, NUMBER + f"|{GROUPED}" * (len(marks) > 1), False, values):
         return Typed(text, stray if likely != pa.null() else None)
     numbers = pc.replace_substring(pc.replace_substring(numbers, "−", "-"), ",", "")
-    if likely != pa.float64() and _first(numbers, WHOLE, False) is None:
-        return _integers(numbers, text)
-    if likely != pa.float64() and (stray := _first(numbers, TOO_LONG_FOR_FLOATS, True)):
-        return Typed(text, _first(values, WHOLE, False))
+    if likely != pa.float64():
+        if _first(numbers, WHOLE, False) is None:
+            return _integers(numbers, text)
+        digits = pc.replace_substring_regex(numbers, r"\.0*$", "")
+        if _first(digits, TOO_LONG_FOR_FLOATS, True) and _first(digits, WHOLE, False) is None:
+            if (ids := _integers(digits, text)).values.type != TEXT:
+                return ids
+        elif _first(numbers, TOO_LONG_FOR_FLOATS, True):
+            return Typed(text, _first(numbers, WHOLE, False, values))
     return Typed(pc.replace_substring_regex(numbers, "[dD]", "e").cast(pa.float64()))
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from armillary.catalogue.arrow import from_numpy, plain_type
 from armillary.catalogue.columns import block_rows
 from armillary.catalogue.readers.objects import from_astropy, leave_out
 from armillary.catalogue.readers.source import ReadOptions, Source, choose_table
+from armillary.catalogue.stacking import stack
 from armillary.catalogue.table import TEXT, Field, Piece, Table, by_name, described
 from armillary.errors import ArmillaryError
 
@@ -22,15 +23,21 @@ TILE_BYTES = 2**19  # rows are split into columns while they are still in the ca
 
 
 def read(source: Source, options: ReadOptions) -> Table:
+    if not source.head.startswith(b"SIMPLE"):
+        raise ArmillaryError(f"{source} is not FITS, whatever its name. Give its --format.")
     with source.open() as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", fits.verify.AstropyUserWarning)  # lengths are checked below
         hdus = fits.open(file, memmap=False, lazy_load_hdus=False)
-        hdu = hdus[_chosen(hdus, source, options.table)]
-        place = hdu.fileinfo()
-        if not source.compression:
-            _check_length(hdus, source)
-        if isinstance(hdu, fits.TableHDU):
-            return _text_table(hdu, source)
+        _check_length(hdus, source)
+        tables = [_table(hdus[number], source) for number in _chosen(hdus, source, options.table)]
+    return replace(stack(tables, list(tables[0].fields)), name=str(source))
+
+
+def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
+    if isinstance(hdu, fits.TableHDU):
+        from astropy.table import Table as AstropyTable
+
+        return from_astropy(AstropyTable.read(hdu, unit_parse_strict="silent"), str(source))
     columns = {
         column.name: _Column.of(column, hdu.columns.dtype[number])
         for number, column in enumerate(hdu.columns)
@@ -52,7 +59,7 @@ def read(source: Source, options: ReadOptions) -> Table:
     streams = bool(source.compression or source.is_remote)
     names, pieces = frozenset(columns), []
     for start in range(0, n_rows, size):
-        count, offset = min(size, n_rows - start), place["datLoc"] + start * width
+        count, offset = min(size, n_rows - start), hdu.fileinfo()["datLoc"] + start * width
         rows = None if streams else count
         pieces.append(_Rows(str(source), names, rows, source, offset, count, record, columns))
     return Table(str(source), by_name(fields, source), pieces)
@@ -134,34 +141,35 @@ def _to_arrow(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> pa.Array
     return from_numpy(values, nulls if nulls is not None and nulls.any() else None)
 
 
-def _chosen(hdus: fits.HDUList, source: Source, wanted: str | int | None) -> int:
+def _chosen(hdus: fits.HDUList, source: Source, wanted: str | int | None) -> list[int]:
     tables = {
         number: hdu.name
         for number, hdu in enumerate(hdus)
         if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)
     }
-    if wanted is None:  # SExtractor keeps the header of its image in a table
-        tables = {n: name for n, name in tables.items() if name != "LDAC_IMHEAD"}
-    if not tables:
-        _check_length(hdus, source)
-    return choose_table(tables, wanted, source)
+    # SExtractor writes two tables for each chip: the header of its image, and its objects.
+    chips = [number for number, name in tables.items() if name == "LDAC_OBJECTS"]
+    if chips and str(wanted or "LDAC_OBJECTS").upper() == "LDAC_OBJECTS":
+        return chips
+    return [choose_table(tables, wanted, source)]
 
 
 def _check_length(hdus: fits.HDUList, source: Source) -> None:
-    needed, size = hdus[-1].fileinfo()["datLoc"] + hdus[-1].size, source.info["size"]
-    if not source.compression and size < needed:
+    """A compressed file's length shows only as it is read."""
+    place, size = hdus[-1].fileinfo(), source.info["size"]
+    if source.compression or not size:
+        return
+    if size < (needed := place["datLoc"] + hdus[-1].size):
         raise ArmillaryError(
             f"{source} is cut short: its headers promise {needed:,} bytes, and it has {size:,}."
         )
+    with source.open() as file:
+        file.seek(place["datLoc"] + place["datSpan"])
+        if file.read(8) == b"XTENSION":
+            raise ArmillaryError(f"{source} is cut short or damaged in header {len(hdus)}.")
 
 
 def _comment(header: fits.Header, number: int) -> str | None:
     """TOPCAT writes TCOMM; SExtractor comments on the name, where others only count fields."""
     beside_name = header.comments[f"TTYPE{number}"]
     return header.get(f"TCOMM{number}") or (None if "label for" in beside_name else beside_name)
-
-
-def _text_table(hdu: fits.TableHDU, source: Source) -> Table:
-    from astropy.table import Table as AstropyTable
-
-    return from_astropy(AstropyTable.read(hdu, unit_parse_strict="silent"), str(source))

@@ -64,7 +64,7 @@ def fields_of(schema: pa.Schema, first_row: Callable[[str], Any], origin: object
     """The columns that a catalogue can hold. `first_row(name)` gives some of a column's rows."""
     fields, nested = [], []
     for column in schema:
-        element, shape = column.type, []
+        element, shape = column.type, list[int]()
         rows = first_row(column.name) if is_list(element) else None
         while rows is not None and is_list(element):
             if pa.types.is_fixed_size_list(element):

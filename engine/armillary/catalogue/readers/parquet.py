@@ -114,12 +114,12 @@ def _footer(source: Source, version: tuple[Any, ...]) -> _Footer:
         now = Source(source.absolute)
         if (now.info["size"], now.modified) != version:
             raise ArmillaryError(f"{source} was changed while open. Open it again.")
-    return _parsed_footer(source.absolute, version)
+    return _parsed_footer(source, source.absolute, version)
 
 
 @lru_cache(maxsize=16)
-def _parsed_footer(url: str, version: tuple[Any, ...]) -> _Footer:
-    with _opened(Source(url)) as raw:
+def _parsed_footer(source: Source, *identity: object) -> _Footer:
+    with _opened(source) as raw:
         metadata = pq.read_metadata(raw)
     paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
     return _Footer(metadata, {path: number for number, path in enumerate(paths)})

@@ -5,13 +5,15 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from zipfile import ZipFile
 
 import fsspec
+from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from armillary.errors import ArmillaryError, preview
@@ -57,7 +59,9 @@ def blaming(origin: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise ArmillaryError(f"{origin} does not exist.") from error
     except Exception as error:  # each parser has its own kinds
-        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        cause = (
+            " ".join(_without_secrets(str(error)).split())[:300].rstrip(".") or type(error).__name__
+        )
         raise ArmillaryError(f"Cannot read {origin}: {cause}.") from error
 
 
@@ -105,6 +109,10 @@ class Source:
     @property
     def is_remote(self) -> bool:
         return "://" in self.url
+
+    @property
+    def is_on_web(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
 
     @property
     def compression(self) -> str | None:
@@ -155,9 +163,33 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes."""
-        system, path = fsspec.url_to_fs(self.absolute)
-        with fsspec.core.OpenFile(system, path, "rb", compression=self.compression) as file:
-            yield file
+        with self.open_raw() as raw:
+            if self.compression == "zip":
+                yield _only_member(ZipFile(raw), self)
+            else:
+                yield compr[self.compression](raw, mode="rb")
+
+    def open_raw(self) -> IO[bytes]:
+        if not self.is_remote:
+            return Path(self.absolute).open("rb")
+        if self._download:
+            return self._download.open("rb")
+        system, path = self.location
+        return system.open(path, "rb")
+
+    @cached_property
+    def _download(self) -> Path | None:
+        """A copy from a web server that cannot send parts of a file, as for a query's result."""
+        if not self.is_on_web:
+            return None
+        system, path = self.location
+        with suppress(ValueError), system.open(path, "rb", cache_type="none") as file:
+            file.seek(1)
+            file.read(1)
+            return None
+        copy = scratch_folder() / "download"
+        system.get_file(path, str(copy))
+        return copy
 
     @cached_property
     def local(self) -> Path:
@@ -181,9 +213,14 @@ def scratch_folder() -> Path:
     return Path(folder)
 
 
-def _without_secrets(url: str) -> str:
+def _only_member(archive: ZipFile, source: Source) -> IO[bytes]:
+    names = [name for name in archive.namelist() if not re.search(r"(^|/)[._]|/$", name)]
+    if len(names) != 1:
+        raise ArmillaryError(f"{source} holds {len(names)} files: {preview(names)}. Unpack it.")
+    return archive.open(names[0])
+
+
+def _without_secrets(text: str) -> str:
     """A password or a signed query belongs in no message and no store."""
-    if "://" not in url:
-        return url
-    url = re.sub(r"(?<=://)[^/]*:[^/]*@", "", url)
-    return re.sub(r"\?[^/]*=.*", "", url) if url.startswith("http") else url
+    text = re.sub(r"(?<=://)[^/\s]*:[^/\s]*@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", text)

@@ -13,8 +13,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from armillary.catalogue.readers.cells import GAPS, typed
-from armillary.catalogue.readers.layout import BLANKS, Layout, layout_of, records
+from armillary.catalogue.readers.layout import Layout, layout_of
+from armillary.catalogue.readers.records import records
 from armillary.catalogue.readers.source import ReadOptions, Source
+from armillary.catalogue.readers.tidying import tidy
 from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError
 
@@ -78,7 +80,7 @@ class _Lines(Piece):
                 file.seek(self.offset)
                 blocks = iter([Block(self.line, file.read(self.length))])
             for block in blocks:
-                if data := _tidy(block.data, self.layout):
+                if data := tidy(block.data, self.layout):
                     yield self._parse(block, data, fields)
 
     def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
@@ -100,7 +102,7 @@ class _Lines(Piece):
         for name, column in zip(likely, cells.columns, strict=True):
             if column.type == TEXT:
                 column, stray = typed(
-                    column, likely[name], layout.decimal, layout.gaps.get(name, GAPS)
+                    column, likely[name], layout.marks, layout.gaps.get(name, GAPS)
                 )
                 if stray is not None:
                     notes[name] = (
@@ -121,7 +123,7 @@ class _Lines(Piece):
             column_types=types,
             include_columns=list(types),
             null_values=[*GAPS, *_SPACES],
-            decimal_point=layout.decimal,
+            decimal_point=layout.marks[-1],
         )
         return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
 
@@ -240,64 +242,6 @@ def _refuse_long_line(source: Source, line: int) -> NoReturn:
         f"Line {line + 1:,} of {source} is longer than {MOST_LINE_BYTES >> 20} MiB: "
         "is this a text table?"
     )
-
-
-def _tidy(data: bytes, layout: Layout) -> bytes:
-    """Only the rows, with one delimiter between cells."""
-    delimiter = layout.delimiter.encode()
-    if b"\n" not in data:
-        data = data.replace(b"\r", b"\n")
-    if layout.header and len(layout.columns) > 1 and (header := layout.header.encode()) in data:
-        data = _without(rb"(?:\xef\xbb\xbf)?" + re.escape(header), data)
-    if b"#" in data:
-        # A cell may start with "#", as "#N/A" does, so a full row is a comment only after "# ".
-        full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (
-            *[re.escape(delimiter)] * 2,
-            len(layout.columns) - 1,
-        )
-        data = _without(rb"[ \t]*#%b[^\n]*" % (b"" if delimiter == b" " else full), data)
-    if layout.delimiter == BLANKS:
-        return _single_spaced(data).strip(b"\n")
-    if len(layout.columns) == 1:
-        return data if data.strip() else b""
-    octets = np.frombuffer(data, np.uint8)
-    starts = np.append(octets[np.flatnonzero(octets[:-1] == ord("\n")) + 1], octets[:1])
-    if np.isin(starts, list(b' \t"\x1a' + delimiter)).any():
-        # A spreadsheet's empty row is no object, for it lacks even an id.
-        blanks = b" \t\x1a".replace(delimiter, b"") + re.escape(delimiter) * layout.has_ids
-        data = _without(rb'(?:[%b]|"")++' % blanks, data)
-    if b' "' in data and delimiter + b' "' in data:
-        data = re.sub(rb'("[^"]*+")|(?<=%b) +(?=")' % re.escape(delimiter), rb"\1", data)
-    return data if data.strip(b"\r\n") else b""
-
-
-def _without(line: bytes, data: bytes) -> bytes:
-    """Drop the lines that match, but not from within a quoted cell."""
-    pattern = re.compile(rb"\n%b(?=\r?\n|\r?\Z)" % line)
-    data = b"\n" + data
-    if b'"' not in data:
-        return pattern.sub(b"", data)[1:]
-    kept, start, quotes = [], 0, 0
-    for found in pattern.finditer(data):
-        kept.append(data[start : found.start()])
-        quotes += kept[-1].count(b'"')
-        start = found.start() if quotes % 2 else found.end()
-    return b"".join([*kept, data[start:]])[1:]
-
-
-def _single_spaced(data: bytes) -> bytes:
-    """Each run of blanks as one space, and none at the ends of lines. Quoted cells stay as is."""
-    octets = np.frombuffer(data.replace(b"\t", b" ").replace(b"\r", b" ") + b"\n", np.uint8)
-    blank = octets == ord(" ")
-    if b'"' in data:
-        quotes = np.cumsum(octets == ord('"'), dtype=np.uint8)
-        at_line_start = np.maximum.accumulate(
-            np.where(octets == ord("\n"), np.arange(len(octets), dtype=np.int32), 0)
-        )
-        blank &= (quotes - np.where(at_line_start, quotes[at_line_start], 0)) % 2 == 0
-    spare = blank.copy()
-    spare[1:] &= blank[:-1] | (octets[:-1] == ord("\n"))
-    return octets[~spare].tobytes().replace(b" \n", b"\n")
 
 
 def _line_of(cell: str, block: Block) -> int:

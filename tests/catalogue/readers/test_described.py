@@ -1,0 +1,75 @@
+import gzip
+
+import pytest
+from astropy.table import MaskedColumn, Table
+
+import armillary as arm
+from tables import contents
+
+ROWS = {"id": [2**60 + 1, None], "name": ["007", "M 31"], "g": [19.5, None]}
+
+
+def stars():
+    return Table(
+        {
+            "id": MaskedColumn([2**60 + 1, 0], mask=[False, True]),
+            "name": ROWS["name"],
+            "g": MaskedColumn([19.5, 0], mask=[False, True], unit="mag", description="Green"),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [
+        ("ascii.ecsv", {}),
+        ("ascii.ipac", {}),
+        ("ascii.mrt", {}),
+        ("votable", {}),
+        ("votable", {"tabledata_format": "binary2"}),
+    ],
+)
+def test_declared_types_and_units_survive_whatever_the_suffix(kind, how, tmp_path):
+    stars().write(tmp_path / "t.txt", format=kind, **how)
+    (tmp_path / "t.gz").write_bytes(gzip.compress((tmp_path / "t.txt").read_bytes()))
+    for name in "t.txt", "t.gz":
+        sky = arm.open(tmp_path / name)
+        assert contents(sky) == ROWS
+        assert sky["g"].attrs["units"] == "mag"
+
+
+def test_gaia_spells_a_gap_null(tmp_path):
+    stars().write(tmp_path / "t.csv", format="ascii.ecsv", delimiter=",")
+    (tmp_path / "t.csv").write_text(
+        (tmp_path / "t.csv").read_text().replace(",M 31,", "null,M 31,null")
+    )
+    assert contents(arm.open(tmp_path / "t.csv")) == ROWS
+
+
+@pytest.mark.parametrize("kind", ["ascii.ecsv", "votable"])
+def test_a_cut_file_is_named(kind, tmp_path):
+    stars().write(tmp_path / "t.txt", format=kind)
+    whole = (tmp_path / "t.txt").read_text()
+    (tmp_path / "t.txt").write_text(whole[: whole.index("007")])
+    with pytest.raises(arm.ArmillaryError, match=r"t\.txt.*line"):
+        arm.open(tmp_path / "t.txt")
+
+
+@pytest.mark.parametrize(
+    ("inside", "message"),
+    [
+        ('<INFO name="QUERY_STATUS" value="ERROR">No such table</INFO>', "No such table"),
+        (
+            '<TABLE><FIELD name="x" datatype="int"/><DATA><BINARY><STREAM href="file:rows.bin"/>'
+            "</BINARY></DATA></TABLE>",
+            "links are not followed",
+        ),
+        ("", "holds no table"),
+    ],
+)
+def test_votables_without_rows_say_why(inside, message, tmp_path):
+    (tmp_path / "t.vot").write_text(
+        f'<VOTABLE version="1.4"><RESOURCE>{inside}</RESOURCE></VOTABLE>'
+    )
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.open(tmp_path / "t.vot")

@@ -1,0 +1,82 @@
+import datetime
+
+import astropy.units as u
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xarray as xr
+from astropy.coordinates import SkyCoord
+from astropy.table import QTable, Table
+from astropy.time import Time
+
+import armillary as arm
+from tables import contents
+
+ROWS = {"id": [2**60 + 1, 2**60 + 2], "name": ["007", "é"], "g": [19.5, None]}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda frame: frame,
+        lambda frame: frame.set_index("id"),
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.astype({"name": "category"}),
+        lambda frame: dd.from_pandas(frame, 2),
+        lambda frame: frame.to_records(index=False),
+        lambda frame: frame.to_dict("list"),
+        lambda frame: frame.rename_axis("row").to_xarray(),
+        pa.table,
+        Table.from_pandas,
+    ],
+)
+def test_python_tables(make, tmp_path):
+    table = make(pd.DataFrame(ROWS))
+    assert contents(arm.ingest(table, tmp_path / "t.zarr")) == ROWS
+    assert contents(arm.open(table)) == ROWS
+
+
+def test_nullable_ids_and_mixed_objects():
+    frame = pd.DataFrame({"id": pd.array([2**60 + 1, None]), 5: [1, "a"], "ok": [True, None]})
+    assert contents(arm.open(frame)) == {
+        "id": [2**60 + 1, None],
+        "5": ["1", "a"],
+        "ok": [True, None],
+    }
+
+
+def test_a_dask_frame_of_unknown_length_on_workers(tmp_path, client):
+    frame = dd.from_pandas(pd.DataFrame({"n": range(100)}), 10)
+    sky = arm.ingest(frame[(frame.n % 7 == 0) & (frame.n > 40)], tmp_path / "t.zarr")
+    assert contents(sky) == {"n": list(range(42, 100, 7))}
+
+
+def test_astropy_quantities_coordinates_and_times():
+    table = QTable(
+        {
+            "flux": [[1, 2]] * u.mJy,
+            "at": SkyCoord([10], [20], unit="deg"),
+            "t": Time(["2020-01-01"]),
+        }
+    )
+    sky = arm.open(table)
+    assert contents(sky.drop_vars("t")) == {"flux": [[1, 2]], "at.ra": [10], "at.dec": [20]}
+    assert sky["t"].values[0] == np.datetime64(datetime.date(2020, 1, 1))
+    assert sky["flux"].attrs["units"] == "mJy"
+    assert isinstance(table["t"], Time)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (3, "int is no table"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named a"),
+        (pd.DataFrame({"a": []}), "has no rows"),
+        (xr.Dataset({"a": ("star", [1])}), "no dimension 'row'"),
+    ],
+)
+def test_what_is_no_catalogue_is_refused(given, message, tmp_path):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.ingest(given, tmp_path / "t.zarr")

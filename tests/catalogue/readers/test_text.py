@@ -1,0 +1,246 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import armillary as arm
+from armillary.catalogue.readers import text
+from tables import contents
+
+CLEAN = "id,name,g,r\n1,M 31,19.5,-0.25\n2,Côte,,1234.5\n3,NA,21.125,2e-3\n"
+ROWS = {
+    "id": [1, 2, 3],
+    "name": ["M 31", "Côte", "NA"],
+    "g": [19.5, None, 21.125],
+    "r": [-0.25, 1234.5, 0.002],
+}
+HEADER, BODY = CLEAN.split("\n", 1)
+SPACED = '1 "M 31" 19.5 -0.25\n  2\tCôte   nan 1234.5  \n\n3 NA 21.125 2.0D-3\n'
+SAVED_AS = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "padded": CLEAN.replace(",", " , "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "declared delimiter": "sep=;\n" + CLEAN.replace(",", ";"),
+    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "german thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "typeset minus": CLEAN.replace("-", "−"),
+    "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "space before quote": CLEAN.replace(",M 31", ', "M 31"'),
+    "closing delimiters": CLEAN.replace("\n", ",\n"),
+    "closing delimiters on rows": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
+    "title": "My stars\nExported on Monday, by me\n\n" + CLEAN,
+    "padded title": "My stars,,,\n,,,\n" + CLEAN,
+    "grouped headings": "object,,magnitudes,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n2", "\n,,,\n\n  \n2") + ",,,\n",
+    "skyserver": "#Table1\n" + CLEAN,
+    "commented header": f"# made by hand\n#{CLEAN}",
+    "comments among rows": CLEAN.replace("\n2", "\n# a, b, c, d\n#end\n2"),
+    "joined files": CLEAN.replace("\n3", f"\n{HEADER}\n3"),
+    "units": f"{HEADER}\n,,mag,[mag]\n{BODY}",
+    "spreadsheet gap": CLEAN.replace(",,", ",#N/A,"),
+    "blanks": "id name g r\n" + SPACED,
+    "blanks under a comment": "# A survey of some stars\n# id name g r\n" + SPACED + "# done\n",
+    "numbered list": "# 1 id\n# 2 name\n# 3 g Green [mag]\n# 4 r\n" + SPACED.replace('"M 31"', "M"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def opened(content, name="t.txt", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return arm.open(tmp_path / name, **options)
+
+    return opened
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(text, "SAMPLE_LINES", (3, 5))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_however_it_was_saved_a_table_reads_the_same(way, read):
+    names = ["M", "Côte", "NA"] if way == "numbered list" else ROWS["name"]
+    assert contents(read(SAVED_AS[way])) == ROWS | {"name": names}
+
+
+def zipped(*contents):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for number, content in enumerate(contents):
+            archive.writestr(f"{number}.csv", content)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"),
+    [("gz", gzip.compress), ("bz2", bz2.compress), ("xz", lzma.compress), ("zip", zipped)],
+)
+def test_compressed_files(suffix, pack, read):
+    assert contents(read(pack(CLEAN.encode()), f"t.csv.{suffix}")) == ROWS
+
+
+def test_an_archive_of_several_files_is_not_read_in_part(read):
+    with pytest.raises(arm.ArmillaryError, match="holds 2 files"):
+        read(zipped(CLEAN, CLEAN), "t.zip")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_named_not_guessed(encoding, read):
+    with pytest.raises(arm.ArmillaryError, match=r"Line [13] of .* --encoding"):
+        read(CLEAN.encode(encoding))
+    assert contents(read(CLEAN.encode(encoding), encoding=encoding)) == ROWS
+
+
+def test_vizier_units_and_descriptions(read):
+    sky = read(
+        "#RESOURCE=yCat\n#Column\tJmag\t(F6.3)\tJ magnitude\t[ucd=phot.mag]\n\n"
+        "RAJ2000\tJmag\tq\ndeg\tmag\t \n----------\t------\t-\n010.684737\t 9.453\tE\n"
+        "010.683469\t      \tU\n\n"
+    )
+    assert contents(sky) == {
+        "RAJ2000": [10.684737, 10.683469],
+        "Jmag": [9.453, None],
+        "q": ["E", "U"],
+    }
+    assert sky["Jmag"].attrs == {"units": "mag", "description": "J magnitude"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "kept"),
+    [
+        ([2**60 + 1, "", 2**60 + 3], [2**60 + 1, None, 2**60 + 3]),
+        ([2**63 + 1, 1], [2**63 + 1, 1]),
+        ([f"{2**60 + 1}.0", "7.0"], [2**60 + 1, 7]),
+        ([10**25, 1], [str(10**25), "1"]),
+        (["007", "12"], ["007", "12"]),
+        (["-00", "12"], ["-00", "12"]),
+        (["+5", "-3"], [5, -3]),
+        (["0x1F", "0x20"], ["0x1F", "0x20"]),
+        (["true", "", "False"], [True, None, False]),
+        (["1", "2.5", "inf"], [1.0, 2.5, np.inf]),
+        (["#ff0000", "#00ff00"], ["#ff0000", "#00ff00"]),
+    ],
+)
+def test_cells_stay_exact(cells, kept, read):
+    found = contents(read("n,x\n" + "".join(f"0.5,{cell}\n" for cell in cells)))["x"]
+    assert [(cell, type(cell)) for cell in found] == [(cell, type(cell)) for cell in kept]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_type_may_change_on_the_last_row(name, read, small_blocks):
+    rows = [f"{n},{n},{n},,{n}.50,{n}" for n in range(500)] + ["0.5,0042,,word,bad,7"]
+    content = "\n".join(["a,b,c,d,e,f", *rows]).encode()
+    with pytest.warns(UserWarning) as notes:
+        found = contents(read(gzip.compress(content) if name.endswith("gz") else content, name))
+    assert found["a"] == [*range(500), 0.5]
+    assert found["b"] == [*map(str, range(500)), "0042"]
+    assert found["c"] == [*range(500), None]
+    assert found["d"] == [""] * 500 + ["word"]
+    assert found["e"] == [f"{n}.50" for n in range(500)] + ["bad"]
+    assert "'bad' in line 502" in str(notes[-1].message)
+
+
+def test_long_ids_are_never_rounded_to_suit_a_late_fraction(read, small_blocks):
+    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*--text"):
+        read("id,x\n" + f"{2**60 + 1},1\n" * 100 + "1,1\n" * 300 + "0.5,1\n").load()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("x\n1.5\n2.5\n", {}, {"x": [1.5, 2.5]}),
+        ("name\nM 31\nVega\nSirius\n", {}, {"name": ["M 31", "Vega", "Sirius"]}),
+        ("a,b\n1.5,2.5\n,\n3.5,4.5\n", {}, {"a": [1.5, None, 3.5], "b": [2.5, None, 4.5]}),
+        ('"a" "b"\n"1" 5 x\n"2" 6 y\n', {}, {"col1": [1, 2], "a": [5, 6], "b": ["x", "y"]}),
+        ("0,1,2\n.5,.5,.5\n", {}, {"0": [0.5], "1": [0.5], "2": [0.5]}),
+        ("1 2\n3 4\n", {"names": ["a", "b"]}, {"a": [1, 3], "b": [2, 4]}),
+        ("10,20\n.5,.5\n", {"skip": 0}, {"10": [0.5], "20": [0.5]}),
+        ("a;b\n1,234;5\n", {"decimal": ","}, {"a": [1.234], "b": [5]}),
+        ("a;b\n1,234;5\n", {"decimal": "."}, {"a": [1234], "b": [5]}),
+        ("a,b\n1.50,2\n", {"text": "a"}, {"a": ["1.50"], "b": [2]}),
+        ('a,b\n1,5" wide\n2,x\n', {}, {"a": [1, 2], "b": ['5" wide', "x"]}),
+        ("row,x\n5,1\n", {}, {"row_": [5], "x": [1]}),
+    ],
+)
+def test_other_layouts(content, options, expected, read):
+    assert contents(read(content, **options)) == expected
+
+
+def test_made_up_names_are_announced(read):
+    with pytest.warns(UserWarning, match="no header"):
+        assert contents(read("1.5 2.5\n3.5 4.5\n")) == {"col1": [1.5, 3.5], "col2": [2.5, 4.5]}
+    with pytest.warns(UserWarning, match="repeats the name 'a'"):
+        assert contents(read("a,a,a_2\n1,2,3\n")) == {"a": [1], "a_3": [2], "a_2": [3]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        ("a,b\n", "has no rows"),
+        ("# a b\n", "has no rows"),
+        ("a,b,c\n" + "1,2,3\n" * 300 + "1,2\n1,2,3\n", "Line 302 .* has 2 cells"),
+        ("a,b,c\n1,2,3,4\n1,2,3\n1,2,3\n", "Line 2 .* has 4 cells"),
+        ("a,b,c\n1,2,3\n1,2,3,4\n", "Line 3 .* has 4 cells"),
+        ("a,b,c,d\n1,2\n1,2\n1,2\n", "Line 2 .* has 2 cells"),
+        ("1,2\n1,2,3,4\n1,2,3,4\n1,2,3,4\n", "Line 1 .* has 2 cells"),
+        ("a b c\n1 2 3\n4 5 6\n7 8", "Line 4 .* cut short"),
+        ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "Line 3 .* never closed"),
+        ("a;b\n1,234;5\n", "'1,234' in line 2 .* fraction or thousands"),
+        ("a\tb\n1,2\t19.474\n", "'19.474' in line 2 .* fraction or thousands"),
+        ("10,20\n.5,.5\n", "Line 1 .* header or its first row"),
+        ("# my star list\n# id ra dec\n1 2 3\n", "Lines 1, 2 .* --skip 1"),
+        ("<!DOCTYPE html>\n<html>Not found</html>\n", "web page"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not UTF-8 text"),
+        (b"a,b\n" + b"1,x\n" * 300 + b"2,\xff\n", "Line 302 .* not UTF-8"),
+    ],
+)
+def test_faults_name_the_file_the_place_and_the_cause(content, message, read, small_blocks):
+    with pytest.raises(arm.ArmillaryError, match=message) as fault:
+        read(content)
+    assert "t.txt" in str(fault.value)
+
+
+def test_a_cut_archive_is_refused(read):
+    packed = gzip.compress("".join(f"{n},{n}.5\n" for n in range(50_000)).encode())
+    with pytest.raises(arm.ArmillaryError, match=r"t\.csv\.gz.*ended before"):
+        read(packed[:-2000], "t.csv.gz", names=["a", "b"])
+
+
+def test_a_line_without_end_is_refused(read, monkeypatch):
+    monkeypatch.setattr(text, "MOST_LINE_BYTES", 2**17)
+    with pytest.raises(arm.ArmillaryError, match="longer than"):
+        read("x" * 2**20)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.integers(-(2**63), 2**63 - 1),
+            st.text('a,;\t"\n# é', max_size=12).map("a{}z".format),
+            st.floats(allow_nan=False),
+        ),
+        min_size=1,
+        max_size=60,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_what_the_csv_module_writes_comes_back(rows, delimiter, read, small_blocks):
+    csv.writer(written := io.StringIO(), delimiter=delimiter).writerows([("id", "s", "x"), *rows])
+    assert list(zip(*contents(read(written.getvalue())).values(), strict=True)) == rows

@@ -1,0 +1,102 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import armillary as arm
+from armillary.catalogue import columns
+from armillary.catalogue.projection import attach, write_projection
+from tables import contents
+
+
+@pytest.fixture(autouse=True)
+def in_small_blocks(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(columns, "BLOCK_ROWS", 8)
+
+
+def night(number, **changes):
+    ids = range(20 * number, 20 * number + 20)
+    frame = pd.DataFrame({"id": ids, "n": 1, "flag": 0, "name": "007"}).assign(**changes)
+    frame.to_csv(f"night{number}.csv", index=False)
+
+
+def append(source="night*.csv", **options):
+    return arm.ingest(source, "sky.zarr", append=True, **options)
+
+
+def test_each_file_is_added_once_even_under_another_name():
+    night(0)
+    append()
+    night(1)
+    grown = append()
+    shutil.copy("night0.csv", "night7.csv")
+    assert append().attrs["id"] == grown.attrs["id"]
+    assert contents(grown)["id"] == list(range(40))
+
+
+def test_full_shards_are_shared_and_only_changed_columns_rewritten():
+    night(0)
+    append()
+    before = {name: Path(f"sky.zarr/{name}/c.1").stat().st_ino for name in ("id", "n")}
+    night(1, n=0.5, flag=None, name=8)
+    assert contents(append()) == {
+        "id": list(range(40)),
+        "n": [1] * 20 + [0.5] * 20,
+        "flag": [0] * 20 + [None] * 20,
+        "name": ["007"] * 20 + ["8"] * 20,
+    }
+    assert Path("sky.zarr/id/c.1").stat().st_ino == before["id"]
+    assert Path("sky.zarr/n/c.1").stat().st_ino != before["n"]
+
+
+def test_the_first_options_hold_for_later_batches():
+    night(0)
+    append(where="id % 2 == 0", exclude="name", missing="flag=0")
+    night(1)
+    with pytest.raises(arm.ArmillaryError, match="was made with --where 'id % 2 == 0'"):
+        append(where="id > 5")
+    found = contents(append())
+    assert (found["id"], found["flag"]) == (list(range(0, 40, 2)), [None] * 20)
+
+
+def test_a_batch_with_no_chosen_rows_adds_none():
+    night(0)
+    append(where="id < 5")
+    night(1)
+    assert contents(append())["id"] == list(range(5))
+
+
+def test_a_changed_file_stops_an_append_unless_the_store_may_be_remade():
+    night(0)
+    append()
+    night(0, n=2)
+    with pytest.raises(arm.ArmillaryError, match=r"night0\.csv has changed"):
+        append()
+    assert contents(append(overwrite=True))["n"] == [2] * 20
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"n": "many"}, "'n' is int64 in .*sky.zarr"), ({"z": 1}, "lacks z")]
+)
+def test_a_batch_that_does_not_fit_changes_nothing(changes, message):
+    night(0)
+    before = append()
+    night(1, **changes)
+    with pytest.raises(arm.ArmillaryError, match=message):
+        append()
+    assert contents(before)["id"] == list(range(20))
+
+
+def test_an_earlier_projection_keeps_its_rows():
+    night(0)
+    results = xr.Dataset({"node": ("row", range(20))})
+    write_projection(attach(results, append(), xr.Dataset()), "placed.zarr")
+    night(1, flag=None)
+    append()
+    placed = contents(arm.open("placed.zarr"))
+    assert (placed["id"], placed["flag"]) == (placed["node"], [0] * 20)
+    with pytest.raises(arm.ArmillaryError, match="no catalogue store"):
+        arm.ingest("night1.csv", "placed.zarr", append=True)

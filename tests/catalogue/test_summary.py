@@ -1,0 +1,35 @@
+import json
+
+import numpy as np
+import pandas as pd
+
+import armillary as arm
+from armillary.catalogue import columns
+from armillary.catalogue.summary import summarize
+
+
+def test_gaps_ranges_and_sentinels_over_many_blocks(monkeypatch):
+    monkeypatch.setattr(columns, "BLOCK_ROWS", 16)
+    mags = np.linspace(18, 24, 100)
+    mags[[5, 50, 51]], mags[60:80] = 99, np.nan
+    frame = pd.DataFrame(
+        {
+            "id": pd.array([None, *range(2**60, 2**60 + 99)]),
+            "g": mags,
+            "count": range(100),
+            "class": ["STAR"] * 70 + ["QSO"] * 29 + [None],
+            "name": map(str, range(100)),
+            "empty": np.nan,
+            "day": pd.date_range("2020-01-01", periods=100),
+            "ok": True,
+        }
+    )
+    summary = json.loads(json.dumps(summarize(arm.open(frame)), allow_nan=False))
+    found = {c["name"]: (c["gaps"], c["min"], c["max"], c["sentinels"]) for c in summary["columns"]}
+    assert summary["rows"] == 100
+    assert found["id"] == (1, 2**60, 2**60 + 98, {})
+    assert found["g"] == (20, 18, 24, {"99": 3})
+    assert found["count"] == (0, 0, 99, {})
+    assert found["empty"] == (100, None, None, {})
+    assert found["day"][1].startswith("2020-01-01")
+    assert [c["values"] for c in summary["columns"][3:5]] == [{"STAR": 70, "QSO": 29}, {}]
