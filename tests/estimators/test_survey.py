@@ -134,6 +134,16 @@ def test_the_report_counts_each_kind_of_value():
     assert lines[3].split()[:5] == ["log(f)", "3", "0", "2", "2"]
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_counts_hold_for_long_blocks_with_empty_rows(order):
+    X = np.array(RANDOM.normal(size=(5000, 6)), order=order)
+    X[RANDOM.random(X.shape) < 0.7] = np.nan
+    limits = np.array(RANDOM.integers(-1, 2, X.shape), order=order)
+    found = surveyed(X, {"limits": limits})
+    assert found.n_usable == (X == X).any(axis=1).sum() < 4500
+    assert_array_equal(found.counts[:2], [(X == X).sum(0), (abs(limits) * (X == X)).sum(0)])
+
+
 def test_constant_columns_are_idle_and_empty_ones_refused(caplog):
     frame = pd.DataFrame({"a": [1, 2, 4.0], "b": 0.1})
     assert_array_equal(surveyed(frame).sample.values[:, 1], 0)

@@ -100,7 +100,13 @@ class Census:
 
 
 def has_values(block: Block) -> NDArray[np.bool_]:
-    return (block.values == block.values).any(axis=1)
+    """A reduction along short rows is slow, so a few whole columns settle most rows first."""
+    empty = np.isnan(block.values[:, 0])
+    for column in block.values.T[1:4]:
+        empty &= np.isnan(column)
+    doubtful = np.flatnonzero(empty)
+    empty[doubtful] = np.isnan(block.values[doubtful]).all(axis=1)
+    return ~empty
 
 
 def usable_rows(block: Block) -> NDArray[np.intp]:

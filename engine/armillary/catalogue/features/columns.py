@@ -68,7 +68,9 @@ def find_sentinels(values: Any) -> dict[float, int]:
     return found
 
 
-def sources_of(tree: Node, dataset: xr.Dataset, schema: Schema, missing: Rules) -> dict[str, Source]:
+def sources_of(
+    tree: Node, dataset: xr.Dataset, schema: Schema, missing: Rules
+) -> dict[str, Source]:
     if not names_of(tree):
         raise ArmillaryError(f"The expression names no column of {schema.name}.")
     recorded = recorded_options(dataset.attrs.get("features"), schema, facts_only=True)

@@ -127,6 +127,11 @@ def _count_errors(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
 
 def count_columns(mask: NDArray[Any]) -> NDArray[np.int64]:
     """`np.count_nonzero(mask, axis=0)`, which is many times slower than this on long columns."""
-    if mask.flags.f_contiguous and len(mask) > 1000:
+    n_rows, width = mask.shape
+    if n_rows < 1000 or width > 1000:
+        return np.count_nonzero(mask, axis=0)
+    if mask.flags.f_contiguous:
         return np.array([np.count_nonzero(column) for column in mask.T], np.int64)
-    return np.count_nonzero(mask, axis=0)
+    whole = n_rows - n_rows % 255  # as many rows as a byte can count
+    folded = (mask[:whole] != 0).view(np.uint8).reshape(255, -1).sum(axis=0, dtype=np.uint8)
+    return folded.reshape(-1, width).sum(axis=0, dtype=np.int64) + count_columns(mask[whole:])

@@ -41,6 +41,7 @@ class Extremes:
     codes: Counter[tuple[int, float]] = field(default_factory=Counter)  # by column and value
 
     @classmethod
+    @np.errstate(invalid="ignore")
     def of(cls, values: NDArray[Any], bounds: Any = None, chosen: Any = None) -> Self:
         """Scan (row, column) floats. `bounds` are their least and greatest, if already known.
 
@@ -57,7 +58,7 @@ class Extremes:
                 is_code = rest == code
                 if count := np.count_nonzero(is_code if chosen is None else is_code & chosen):
                     codes[int(column), _as_written(float(code))] += int(count)
-                rest = np.where(is_code, np.nan, rest)
+                rest = rest * ~is_code / ~is_code  # 0/0 is NaN; `where` would branch on each value
                 low[column], high[column] = _bounds(rest)
         return cls(low, high, codes)
 
