@@ -21,6 +21,8 @@ from armillary.catalogue.projection import attach, write_projection
 from armillary.catalogue.readers.arrays import matrix_catalogue
 from armillary.catalogue.store import write_store
 
+pytestmark = pytest.mark.filterwarnings("ignore:It is strongly recommended that column names")
+
 FORMATS = ["parquet", "fits", "vot", "csv", "tsv", "csv.gz"]
 TYPED = FORMATS[:3]
 IDS = 2**60 + np.arange(5)
@@ -30,8 +32,8 @@ MODEL = xr.Dataset(
         "latent": (("node", "axis"), [[0.0, 0.0], [1.0, 0.0], [2.0, 0.0]]),
         "hits": ("node", [2, 1, 1]),
     },
-    {"feature": ["mag", "g - r"]},
-    {"kind": "model"},
+    {"feature": ["mag", "g - r"], "units": ("feature", ["mag", ""])},
+    {"kind": "model", "surface": "plane"},
 )
 
 
@@ -199,6 +201,18 @@ def test_nodes_of_a_model_or_of_a_projection(exported):
     assert exported(MODEL, "fits") == exported(placed(), "csv", nodes=True) == expected
     with pytest.raises(arm.ArmillaryError, match="no nodes"):
         exported(catalogue(), "csv", nodes=True)
+
+
+def test_nodes_of_fitted_maps(exported, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(50, 1000))
+    som = arm.SOM(grid=(2, 3), max_iter=2).fit(rows)
+    assert_array_equal(exported(som, "fits")["features"], som.nodes_)
+    sky = xr.Dataset({name: ("row", rows[:, n], {"units": "mag"}) for n, name in enumerate("ugri")})
+    pps = arm.PPS(n_nodes=20, max_iter=2, features="*").fit(sky)
+    table = exported(pps, "vot")
+    assert_allclose(np.sin(np.radians(table["map_lat"])), pps.latent_[:, 2], atol=1e-6)
+    assert_array_equal(table["g"], pps.nodes_[:, 1])
+    assert Table.read(tmp_path / "out.vot")["g"].unit == "mag"
 
 
 def test_a_wide_sparse_matrix_is_written_only_on_request(exported):

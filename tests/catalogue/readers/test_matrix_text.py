@@ -80,6 +80,8 @@ def test_a_platform_annotates_its_probes(saved):
         (',a,b\n"TP53",1,2\n"MYC",3,4\n', True),
         ("a|b\nTP53|1|2\nMYC|3|4\n", True),
         ("Geneid,a,b\n7157,1,2\n4609,3,4\n", True),
+        ("# featureCounts\nGeneid|Chr|Start|Length|a|b\nMYC|8|9|5|1|2\nRB1|X|7|6|3|4\n", True),
+        ("gene_id,gene_name,a,b\nE1,TP53,1,2\nE2,MYC,3,4\n", True),
         (",ra,dec\n0,1.5,2\n1,3.5,4\n", False),
         ("name,ra,dec\nM31,1.5,2\nM33,3.5,4\n", False),
         ("gene,peak,a,b\nTP53,G1,1,2\nMYC,S,3,4\n", False),
@@ -125,6 +127,7 @@ def test_a_matrix_of_many_blocks(saved, monkeypatch, transpose):
         ("full.soft", "99|7\n!dataset_table_end\n", "9", "cut short"),
         ("family.soft", "1e5|99", "12|99", "12 is repeated in the table of GSM2"),
         ("family.soft", "|VALUE|", "|SIGNAL|", "no column ID_REF or VALUE"),
+        ("bare.pcl", "|", ";", "Line 1 .* with tabs"),
         ("bare.pcl", SAMPLES["bare.pcl"], "\n\n", "is empty"),
     ],
 )

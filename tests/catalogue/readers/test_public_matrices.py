@@ -42,6 +42,17 @@ def test_a_matrix_ingests_either_way_round_as_its_own_features(ingested, name):
     assert matrix.attrs["features"] == turned.attrs["features"] == {"features": ["X"]}
 
 
+@pytest.mark.parametrize("name", MATRICES)
+def test_a_matrix_is_mapped_and_exported_with_no_options(data, tmp_path, name):
+    matrix = arm.ingest(data / name, tmp_path / "matrix.zarr")
+    som = arm.SOM(grid=(2, 3)).fit(matrix)
+    assert set(som.features_.names) <= set(matrix["column"].values)
+    arm.export(som.project(matrix), tmp_path / "placed.parquet")
+    table = pd.read_parquet(tmp_path / "placed.parquet")
+    assert_array_equal(table[matrix["column"].values], matrix["X"])
+    assert_array_equal(table["node"] >= 0, matrix["X"].notnull().any("column"))
+
+
 def test_spellman(ingested):
     genes = ingested("expression/spellman_cell_cycle.tsv")
     assert genes["X"].notnull().all("column").sum() == 509

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,12 +24,16 @@ from armillary.catalogue.readers.arrays import matrix_catalogue
 from armillary.catalogue.readers.cells import likely_type, typed
 from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.catalogue.table import TEXT, Field, Table
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 
 UNNAMED = "col1"  # what the text reader calls a first column without a heading
 ID_HEADING = re.compile(
     r"(?i)row.?names|id.ref|y?orf|symbol|(ensembl.)?(gene|probe|probe.?set|transcript)s?"
     r"(.?(id|name|symbol)s?)?"
+)
+# What counting tools put between the ids and the counts.
+NOTE_HEADING = re.compile(
+    r"(?i)name|description|entrez.*|(gene.?)?(bio)?type|chr(om(osome)?)?|start|end|strand|length"
 )
 SAMPLE_CELLS = 200
 
@@ -40,10 +45,10 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
 
 def is_matrix(table: Table) -> bool:
     """Whether it has the names of genes or the like, and then only numbers."""
-    first, *others = table.fields.values()
+    first, values = next(iter(table.fields.values())), _after_notes(table)
     is_named = ID_HEADING.fullmatch(first.name) or (first.name == UNNAMED and first.type == TEXT)
-    has_header = all(field.name != "col2" for field in others)
-    return bool(is_named) and has_header and len(others) > 1 and all(map(_is_numeric, others))
+    has_header = "col2" not in table.fields
+    return bool(is_named) and has_header and len(values) > 1 and all(map(_is_numeric, values))
 
 
 def matrix_of(
@@ -54,14 +59,17 @@ def matrix_of(
 ) -> xr.Dataset:
     """The fields `notes` annotate the rows, and the first of them holds the ids.
 
-    By default they are the first field and those of text. `column_notes` annotate the others.
+    By default they are the first field, those of text, and those with the customary headings.
+    `column_notes` annotate the others.
     """
     if notes is None:
-        first, *others = table.fields.values()
-        notes = [first.name, *(field.name for field in others if not _is_numeric(field))]
+        numeric = {field.name for field in _after_notes(table) if _is_numeric(field)}
+        notes = [name for name in table.fields if name not in numeric]
     labels = [name for name in table.fields if name not in notes]
     if not labels:
-        raise ArmillaryError(f"{table.name} has no columns of numbers to make a matrix of.")
+        raise ArmillaryError(
+            f"{table.name} has no columns of numbers, only {preview(notes, 3):.80}."
+        )
     held: list[pa.Table] = []
     values = scratch.stacked(_pieces(table, notes, labels, held), options.transpose)
     cells = pa.concat_tables(held)
@@ -154,6 +162,13 @@ class _Copy(Source):
 
     def __str__(self) -> str:
         return self.original
+
+
+def _after_notes(table: Table) -> list[Field]:
+    def is_note(field: Field) -> object:
+        return ID_HEADING.fullmatch(field.name) or NOTE_HEADING.fullmatch(field.name)
+
+    return list(dropwhile(is_note, list(table.fields.values())[1:]))
 
 
 def _is_numeric(field: Field) -> bool:

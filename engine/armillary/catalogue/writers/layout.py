@@ -33,11 +33,15 @@ def node_table(source: xr.Dataset) -> xr.Dataset:
             "coordinates": (("row", "axis"), model["latent"].values),
             "hits": ("row", model["hits"].values, {"description": "Rows placed on this node"}),
         },
-        attrs={"surface": "sphere"} if model.sizes["axis"] == 3 else {},
+        attrs={"surface": model.attrs["surface"]},
     )
-    names = map(str, model["feature"].values)
-    features = {name: ("row", v) for name, v in zip(names, model["nodes"].values.T, strict=True)}
-    return attach(results, xr.Dataset(features), model)
+    nodes, names = model["nodes"].values, model["feature"].values
+    if len(names) > MOST_NAMED_ELEMENTS:
+        features = xr.Dataset({"features": (("row", "feature"), nodes)}, {"feature": names})
+    else:
+        columns = zip(names, nodes.T, model["units"].values, strict=True)
+        features = xr.Dataset({name: ("row", v, {"units": unit}) for name, v, unit in columns})
+    return attach(results, features, model)
 
 
 def flattened(dataset: xr.Dataset, prefix: str) -> xr.Dataset:
