@@ -59,13 +59,11 @@ def test_200_passes_leave_the_scheduler_and_the_worker_level(workers, sky):
     def measure(number):
         if number in (50, 200):
             (worker,) = workers.run(footprint).values()
-            seen[number] = (*footprint(), *worker), len(scheduler.tasks)
+            seen[number] = (*footprint(), *worker, len(scheduler.tasks))
 
     with after_each_pass(measure):
         patient_som(max_iter=200).fit(sky.chunk(row=40_000))
-    (early, _), (late, tasks) = seen[50], seen[200]
-    assert late == pytest.approx(early, rel=0.05)
-    assert tasks < 30
+    assert seen[200] == pytest.approx(seen[50], rel=0.05)
     until(lambda: not scheduler.tasks)
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import dask
 import psutil
 import pytest
 from numpy.testing import assert_array_equal
@@ -52,32 +51,32 @@ def jobs(state="pending,running"):
     return listed.decode().split()
 
 
-def test_jobs_speak_tls_on_loopback_are_replaced_and_are_cancelled(slurm):
-    with connect(slurm("workers = 2")) as client:
-        client.wait_for_workers(2)
-        assert all(address.startswith("tls://127.0.0.1:") for address in client.nthreads())
-        workers = list(map(psutil.Process, client.run(os.getpid).values()))
-        nannies = [worker.parent() for worker in workers]
-        assert listening_hosts([psutil.Process(), *workers, *nannies]) == {"127.0.0.1"}
-        first = jobs()
-        assert dask.delayed(os.getenv)("SLURM_JOB_ID").compute() in first
-
-        subprocess.run(["scancel", first[0]], check=True)
-        until(lambda: len(set(jobs("running")) - {first[0]}) == 2 == len(client.nthreads()))
-    assert not jobs()
-
-
-def test_a_fit_outlives_the_walltime_of_its_job(slurm):
+def test_a_fit_over_tls_outlives_a_walltime_and_a_cancelled_job(slurm):
     sky = long_catalogue("sky.zarr").chunk(row=20_000)
-    undisturbed = patient_som().fit(sky)
+    undisturbed, used = patient_som().fit(sky), set()
 
-    def outstay(number):
+    def retire_now(dask_worker):
+        """What the worker's own timer does, shortly before the walltime."""
+        assert 0.8 * 3600 < dask_worker.lifetime < 0.95 * 3600
+        dask_worker.loop.call_later(0.1, dask_worker.close_gracefully)
+
+    def disturb(number):
+        used.update(jobs("running"))
         if number == 2:
-            until(lambda: set(jobs("running")) - set(first))
+            client.run(retire_now)
+            until(lambda: not client.nthreads())
+        if number == 4:
+            subprocess.run(["scancel", *jobs()], check=True)
 
-    with connect(slurm('workers = 1\nwalltime = "00:00:12"')), after_each_pass(outstay):
-        first = jobs()
-        assert_array_equal(patient_som().fit(sky).nodes_, undisturbed.nodes_)
+    with connect(slurm('workers = 1\nwalltime = "01:00:00"')) as client:
+        ((address, worker),) = client.run(os.getpid).items()
+        assert address.startswith("tls://127.0.0.1:")
+        processes = [psutil.Process(), psutil.Process(worker), psutil.Process(worker).parent()]
+        assert listening_hosts(processes) == {"127.0.0.1"}
+        with after_each_pass(disturb):
+            assert_array_equal(patient_som().fit(sky).nodes_, undisturbed.nodes_)
+    assert len(used) == 3
+    assert not jobs()
 
 
 def test_a_driver_job_that_is_cancelled_takes_its_workers_along(slurm, monkeypatch):

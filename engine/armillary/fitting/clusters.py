@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 
 from distributed import Client, KilledWorker, LocalCluster
@@ -65,15 +67,16 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
     with ExitStack() as stack:
         try:
-            cluster = LocalCluster(
-                n_workers=0,
-                host=LOOPBACK,
-                security=file.tls or None,
-                scheduler_kwargs=file.status_pages,
-                silence_logs=logging.CRITICAL,
-                **options,
-            )
-            stack.enter_context(cluster)
+            with _deaf_to_ctrl_c():
+                cluster = LocalCluster(
+                    n_workers=0,
+                    host=LOOPBACK,
+                    security=file.tls or None,
+                    scheduler_kwargs=file.status_pages,
+                    silence_logs=logging.CRITICAL,
+                    **options,
+                )
+                stack.enter_context(cluster)
             spec = cluster.new_spec
             for number, env in enumerate(worker_environments(file.workers, gpu)):
                 cluster.worker_spec[number] = spec | {"options": spec["options"] | {"env": env}}
@@ -81,6 +84,17 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
         except (RuntimeError, TypeError) as error:
             raise ArmillaryError(f"Cannot start {file.workers} local workers: {error}") from error
         yield stack.enter_context(Client(cluster))
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Threads started meanwhile, and the processes that they spawn, leave Ctrl-C to the driver."""
+    with ExitStack() as stack:
+        if os.name == "posix":
+            resource_tracker.ensure_running()  # starting it would unblock the signal
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _one_worker_a_job(file: ClusterFile) -> ClusterFile:

@@ -1,6 +1,8 @@
 """The record that a recipe keeps beside each output, and what it says is out of date."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,29 +18,31 @@ def record_path(step: Writer) -> Path:
     return Path(f"{step.output}.provenance.json")
 
 
-def note_start(step: Writer) -> dict[str, Any]:
-    """Own the output from now on, so that a run that dies at any moment can be repeated."""
+@contextmanager
+def recording(step: Writer) -> Iterator[None]:
+    """Own the output from the start, so that a run that is killed at any moment can be repeated."""
+    earlier, found = _read(step), _output(step)
     record = record_of(step) | {"paths": step.given("input"), "started": _now()}
     _write(step, record)
-    return record
-
-
-def note_finish(step: Writer, record: dict[str, Any]) -> None:
-    _write(step, record | {"finished": _now(), "output": fingerprint(step.output)})
+    try:
+        yield
+    except BaseException:
+        if _output(step) == found:
+            _write(step, earlier)
+        raise
+    _write(step, record | {"finished": _now(), "output": _output(step)})
 
 
 def is_foreign(step: Writer) -> bool:
     """Whether something lies at the output that no recipe put there."""
-    record = _read(step)
-    if not _exists(step):
-        return False
-    return not record or ("output" in record and record["output"] != fingerprint(step.output))
+    record, found = _read(step), _output(step)
+    return found is not None and (not record or record.get("output", found) != found)
 
 
 def staleness(step: Writer) -> str | None:
     """Why the step must run, or None if its output is up to date."""
     before = _read(step)
-    if not _exists(step):
+    if _output(step) is None:
         return f"{step.output} does not exist"
     if is_foreign(step):
         return f"{step.output} is not what the recipe wrote"
@@ -55,7 +59,7 @@ def staleness(step: Writer) -> str | None:
 
 def changed_settings(step: Writer) -> str:
     """Those in which the step differs from the one that wrote its output."""
-    before = _read(step).get("settings") if _exists(step) else None
+    before = _read(step).get("settings") if _output(step) else None
     return "" if before is None else _differences(before, step.given("setting"))
 
 
@@ -63,9 +67,11 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:
     return preview(key_of(key) for key in old | new if old.get(key) != new.get(key))
 
 
-def _exists(step: Writer) -> bool:
+def _output(step: Writer) -> str | None:
+    """The fingerprint of what lies at the output."""
     recover(step.output)
-    return Path(step.output).exists()
+    path = Path(step.output)
+    return fingerprint(step.output) if path.is_file() or any(path.glob("*")) else None
 
 
 def _read(step: Writer) -> dict[str, Any]:
@@ -78,6 +84,9 @@ def _read(step: Writer) -> dict[str, Any]:
 
 
 def _write(step: Writer, record: dict[str, Any]) -> None:
+    if not record:
+        record_path(step).unlink()
+        return
     with replacing(record_path(step), overwrite=True) as draft:
         draft.write_text(json.dumps(record, indent=2))
 

@@ -61,12 +61,14 @@ def _refresh(name: str, step: Writer, workers: Workers) -> bool:
         log.info("%s: up to date", name)
         return False
     log.info("%s: running, since %s", name, reason)
-    start, record = time.monotonic(), records.note_start(step)
+    start, may_replace = time.monotonic(), step.overwrite or not step.accumulates
     try:
-        outcome = replace(step, overwrite=step.overwrite or not step.accumulates).run(workers)
+        with records.recording(step):
+            outcome = replace(step, overwrite=may_replace).run(workers)
     except Exception:
         log.error("%s: failed after %.1f s", name, time.monotonic() - start)
         raise
-    records.note_finish(step, record)
-    log.info("%s: finished in %.1f s. %s", name, time.monotonic() - start, outcome)
+    for line in filter(None, outcome.splitlines()):
+        log.info("%s: %s", name, line)
+    log.info("%s: finished in %.1f s", name, time.monotonic() - start)
     return True

@@ -60,7 +60,7 @@ class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
 
     def check(self) -> None:
         super().check()
-        self._unfitted()._check_settings()
+        self._unfitted().check_settings()
 
     def act(self) -> str:
         catalogue = self.open(self.catalogue)

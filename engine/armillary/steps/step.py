@@ -102,12 +102,12 @@ class Step(ABC):
         return {one.name: one.metadata[Option] for one in fields(cls)}
 
     def given(self, *roles: Role) -> dict[str, Any]:
-        """The options that have one of these roles, and a value."""
+        """The options that have one of these roles, and a value other than off."""
         specs = self.options()
         return {
             name: value
             for name, value in asdict(self).items()
-            if specs[name].role in roles and value not in (None, [], "")
+            if specs[name].role in roles and value is not False and value not in (None, [], "")
         }
 
     def keywords(self, *names: str, **renamed: str) -> dict[str, Any]:
