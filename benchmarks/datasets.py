@@ -1,6 +1,10 @@
 """Seeded inputs for the benchmarks."""
 
+import os
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 
 
 def sheet(n_rows, n_features=21, seed=0):
@@ -28,3 +32,26 @@ def with_errors(rows, seed=1):
     rng = np.random.default_rng(seed)
     errors = (0.1 * rows.std() * rng.lognormal(0, 0.5, rows.shape)).astype(np.float32)
     return rows + errors * rng.standard_normal(rows.shape, np.float32), errors
+
+
+def public(name):
+    return Path(os.environ["ARMILLARY_DATA"]) / name
+
+
+def quasars():
+    """The SDSS DR5 quasars' colours, i magnitude and redshift, standardised."""
+    table = pd.read_csv(public("survey/sdss_dr5_quasars.tab.gz"), sep=r"\s+")
+    bands = table[[f"{band}_mag" for band in "ugriz"]].to_numpy()
+    rows = np.c_[np.diff(bands), bands[:, 3], table.z][(bands > 0).all(1)]
+    return ((rows - rows.mean(0)) / rows.std(0)).astype(np.float32)
+
+
+def with_limits(rows, share=0.1):
+    """Each column's highest values replaced by a bound, and the flags that say so."""
+    bounds = np.quantile(rows, 1 - share, axis=0).astype(rows.dtype)
+    return np.minimum(rows, bounds), (rows > bounds).astype(np.int8)
+
+
+def split(rows, n_held_out, seed=0):
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    return shuffled[n_held_out:], shuffled[:n_held_out]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.survey import Survey, survey
 from armillary.fitting.checkpoint import Checkpoint
-from armillary.fitting.devices import require_gpu
+from armillary.fitting.devices import on_host, require_gpu
 from armillary.fitting.learner import Learner, Step
 from armillary.fitting.loop import ALGORITHMS, Loop, Plan
 
@@ -77,9 +78,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         resumes. With `start_from`, a fitted map of the same kind, the new one keeps its
         orientation and takes from it every setting that was left at its default.
         """
-        inherited = {} if start_from is None else self._inheritance(start_from)
-        job = replace(self, **inherited)
-        job._check_settings()
+        job = self if start_from is None else replace(self, **self._inheritance(start_from))
+        job.check_settings()
         device_bytes = require_gpu() if self.gpu else None
         table, seed = (
             accept(X, sample_weight=sample_weight, errors=errors, limits=limits),
@@ -102,16 +102,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         saves = None
         if checkpoint is not None:
             begun = None if start_from is None else start_from.nodes_
-            saves = Checkpoint(Path(checkpoint), job._settings(), seed, begun, *_identity(data))
+            saves = Checkpoint(
+                Path(checkpoint), job._settings(), seed, begun, *_identity(table, data)
+            )
         state, scores = Loop(learner, data, plan, saves).run(self._scorer)
 
-        self._adopt(data.features, data.scaling, state.parameters, state.history, inherited)
+        self._adopt(data.features, data.scaling, state.parameters, state.history, job._settings())
         self._keep_scores(scores)
         return self
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
         """What a fit would read from `X`, with counts. It takes one pass."""
-        self._check_settings()
+        self.check_settings()
         return self._survey(accept(X, sample_weight=sample_weight, **arrays), self._seed()).report()
 
     def __sklearn_tags__(self) -> Tags:
@@ -134,7 +136,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @abstractmethod
     def _keep_scores(self, scores: Any) -> None: ...
 
-    def _check_settings(self) -> None:
+    def check_settings(self) -> None:
+        """Refuse settings that cannot work with any data. `fit` begins with this."""
         check_choice("scale", self.scale, ("standard", "robust", "none"))
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_count("max_iter", self.max_iter, 1)
@@ -163,7 +166,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if type(previous) is not type(self) or not hasattr(previous, "parameters_"):
             name = type(self).__name__
             raise ArmillaryError(f"A {name} can start only from a fitted {name}, not {previous!r}.")
-        settings = previous._settings()
+        settings = previous.settings_
         return {
             field.name: settings[field.name]
             for field in fields(self)
@@ -175,7 +178,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         if not isinstance(self.random_state, Integral):
             own["random_state"] = None
-        return own | getattr(self, "_inherited", {})
+        return own
 
     def _adopt(
         self,
@@ -183,13 +186,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         scaling: Scaling,
         parameters: Any,
         history: Sequence[Step],
-        inherited: dict[str, Any],
+        settings: dict[str, Any],
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
-        self._history, self._inherited = list(history), inherited
+        self._history, self.settings_ = list(history), settings
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
         # Unscaled features share one factor, which distances give back.
-        self._unit = float(scaling.scale[0]) if self._settings()["scale"] == "none" else 1.0
+        self._unit = float(scaling.scale[0]) if settings["scale"] == "none" else 1.0
         self.n_iter_ = sum(step.stage == history[0].stage for step in history)
         self.n_features_in_ = features.n_features_in
         vars(self).pop("feature_names_in_", None)
@@ -203,15 +206,19 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return table.assign(step=np.arange(1, len(table) + 1))[["step", *Step._fields]]
 
 
-def _identity(data: Survey) -> list[Any]:
-    """A store is known by its id; other data by its moments and its sample."""
-    sample, scaling = data.sample, data.scaling
-    arrays = [
-        sample.values,
-        sample.errors,
-        sample.limits,
-        sample.weights,
-        scaling.center,
-        scaling.scale,
+def _identity(table: Table, data: Survey) -> list[Any]:
+    """A catalogue's lazy columns are known by their origin, and other data by their contents."""
+    is_known = table.is_catalogue and data.features.origin
+    contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
+    return [
+        data.features.to_dict(),
+        data.blocks.sizes,
+        data.scaling.center,
+        data.scaling.scale,
+        contents,
     ]
-    return [data.features.to_dict(), data.blocks.sizes, data.n_usable, data.total_weight, *arrays]
+
+
+def _checksums(block: Block) -> list[int]:
+    parts = (getattr(on_host(block), field.name) for field in fields(block))
+    return [0 if part is None else crc32(np.ascontiguousarray(part)) for part in parts]

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions
+from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.projection import attach
 from armillary.estimators.inputs import Table, accept
@@ -23,7 +24,6 @@ from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
 from armillary.fitting.blocks import Blocks, Part
 from armillary.fitting.devices import on_device, on_host, require_gpu
-from armillary.kernels.portable import to_host
 
 
 class Result(NamedTuple):

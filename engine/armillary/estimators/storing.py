@@ -33,11 +33,13 @@ class Stored(Estimator):
             feature=np.array(self.features_.names, object),
             units=("feature", np.array(self.features_.units, object)),
         )
+        # Only the projection can be changed without a new fit.
+        settings = self.settings_ | {k: v for k, v in self._settings().items() if k == "projection"}
         return dataset.assign_attrs(
             self._stamp,
             kind="model",
             model=type(self).__name__,
-            settings=json.loads(json.dumps(self._settings(), default=_plain)),
+            settings=json.loads(json.dumps(settings, default=_plain)),
             features=self.features_.to_dict(),
         )
 
@@ -58,7 +60,7 @@ class Stored(Estimator):
             Scaling(dataset["center"].values, dataset["scale"].values),
             cls._parameters_in(dataset),
             [Step(*line) for line in lines],
-            {},
+            model._settings(),
         )
         model._scores_from(dataset)
         model._stamp = {key: dataset.attrs[key] for key in STAMP if key in dataset.attrs}

@@ -1,13 +1,12 @@
 """Blocks on a GPU. The kernels follow wherever a block lives."""
 
-from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
 from armillary import progress
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import to_host
 from armillary.errors import ArmillaryError
-from armillary.kernels.portable import to_host
 
 KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
 
@@ -22,16 +21,11 @@ def require_gpu() -> int:
 
 
 def on_device(block: Block) -> Block:
-    return _converted(block, _cupy().asarray)
+    return block.converted(_cupy().asarray)
 
 
 def on_host(block: Block) -> Block:
-    return _converted(block, to_host)
-
-
-def _converted(block: Block, convert: Any) -> Block:
-    parts: list[Any] = [getattr(block, field.name) for field in fields(block)]
-    return Block(*(part if part is None else convert(part) for part in parts))
+    return block.converted(to_host)
 
 
 def _cupy() -> Any:

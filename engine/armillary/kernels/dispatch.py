@@ -25,4 +25,4 @@ def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False)
 
 
 def _tuned(block: Block) -> bool:
-    return isinstance(block.values, np.ndarray)
+    return isinstance(block.values, np.ndarray) and len(block) > 0

@@ -14,6 +14,7 @@ from array_api_compat import array_namespace, device, is_numpy_array
 from scipy.special import log_ndtr
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import to_host
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 
 # Rows × nodes in a tile: a processor's cache, or enough to keep a GPU busy.
@@ -31,10 +32,6 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
     return Posterior(*_join([tile.posterior(table, fill) for tile in _tiles(block, mixture)]))
-
-
-def to_host(array: Any) -> Any:
-    return array if isinstance(array, np.generic) else np.from_dlpack(array, device="cpu")
 
 
 def tile_rows(block: Block, width: int) -> int:

@@ -6,8 +6,9 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import to_host
 from armillary.kernels.mixture import Floats, Mixture
-from armillary.kernels.portable import tile_rows, to_host
+from armillary.kernels.portable import tile_rows
 
 _TINY = 1e-300
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import to_host
 from armillary.fitting.learner import Step
 from armillary.kernels.dispatch import nearest, sum_rows
 from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Nearest, Sums
-from armillary.kernels.portable import to_host
 from armillary.models.geometry import Floats, Geometry, shortest
 from armillary.models.principal import principal
 

@@ -21,7 +21,8 @@ from armillary.models.geometry import Floats, Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
 
-DEFAULT_NODES, DEFAULT_BASIS = 1024, 64
+DEFAULT_NODES = 1024
+FEWEST_DEFAULT_BASIS, MOST_DEFAULT_BASIS = 64, 100
 MOST_BASIS = 4096
 FEWEST_ROWS = 5
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
@@ -35,6 +36,7 @@ class GTM(Map):
     ----------
     grid, n_nodes : (rows, columns) or a count of nodes on [−1, 1]²; by default 32 × 32.
     basis : (rows, columns) or a count of radial basis functions; more bend more.
+        By default √rows, from 64 to 100.
     basis_width : their width, in their own spacing.
     regularization : the precision of the Gaussian prior on their weights.
     projection : "mean" or "mode" of the posterior.
@@ -84,8 +86,8 @@ class GTM(Map):
             offsets += (math.sqrt(mixture.alpha) - math.sqrt(mixture.across)) * along
         return self._in_input_units(mixture.nodes[node] + np.sqrt(mixture.variance) * offsets), node
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         check_choice("projection", self.projection, self._projections)
         check_number("basis_width", self.basis_width)
         check_number("regularization", self.regularization, positive=False)
@@ -99,13 +101,14 @@ class GTM(Map):
     def _default_n_nodes(self, n_rows: int) -> int:
         return DEFAULT_NODES
 
-    def _n_basis(self, n_nodes: int) -> int:
+    def _n_basis(self, n_rows: int) -> int:
         if self.basis is not None:
             return int(np.prod(self.basis))
-        return min(DEFAULT_BASIS, max(n_nodes // 4, 4))
+        supported = min(max(math.isqrt(n_rows), FEWEST_DEFAULT_BASIS), MOST_DEFAULT_BASIS)
+        return min(supported, max(self._n_nodes(n_rows) // 4, 4))
 
     def _bytes_per_node(self, n_features: int) -> int:
-        return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(DEFAULT_NODES)
+        return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(MOST_DEFAULT_BASIS**2)
 
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
         """Those of the nodes and of the basis functions' centres."""
@@ -113,7 +116,7 @@ class GTM(Map):
         if np.ndim(self.basis):
             centres: Any = self.basis
         else:
-            rows = math.sqrt(self._n_basis(math.prod(shape)) * shape[0] / shape[1])
+            rows = math.sqrt(self._n_basis(n_rows) * shape[0] / shape[1])
             centres = [max(round(rows * side / shape[0]), 2) for side in shape]
         return Geometry.grid(shape, normalized=True), Geometry.grid(centres, normalized=True)
 

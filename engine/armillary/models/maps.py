@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.adapting import as_values
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.inputs import accept
@@ -120,8 +121,8 @@ class Map(Placer):
             {} if extent is None else {"extent": extent.tolist()}
         )
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         check_shape("grid", self.grid, self._shortest_side)
         check_count("n_nodes", self.n_nodes, max(self._shortest_side**2, 2))
         if self.grid is not None and self.n_nodes is not None:
@@ -185,7 +186,7 @@ def geometry_in(dataset: xr.Dataset) -> Geometry:
 
 def scaled(values: Floats, data: Survey) -> Floats:
     """Values in the input's units, as a fit to `data` sees them."""
-    parts = read(accept(values), data.features).reduce(lambda block: [block.values])
+    parts = read(accept(values), as_values(data.features)).reduce(lambda block: [block.values])
     return data.scaling.apply(Block(np.concatenate(parts)), np.float64).values
 
 

@@ -34,8 +34,8 @@ class PPS(GTM):
 
     _projections = ("mean", "mode", "node", "triangle")
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         check_choice("surface", self.surface, ("sphere", "plane"))
         check_number("alpha", self.alpha)
         if self.alpha < LEAST_STEADY_ALPHA:
@@ -51,8 +51,7 @@ class PPS(GTM):
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
         if self.surface == "plane":
             return super()._layouts(n_rows)
-        n_nodes = self._n_nodes(n_rows)
-        return Geometry("sphere", n_nodes), Geometry("sphere", self._n_basis(n_nodes))
+        return Geometry("sphere", self._n_nodes(n_rows)), Geometry("sphere", self._n_basis(n_rows))
 
     def _alpha(self, n_features: int) -> float:
         if n_features < 3:

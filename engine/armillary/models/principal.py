@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from armillary.catalogue.block import Block
 
 N_AXES = 4
-MOST_VALUES = 2**22  # a start need not be exact
+MOST_VALUES = 2**19  # a start need not be exact
 MOST_EXACT_FEATURES = 300
 
 

@@ -23,10 +23,10 @@ from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import principal
 
-FEWEST_DEFAULT_NODES, MOST_DEFAULT_NODES = 400, 4096
+FEWEST_DEFAULT_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
 LEAST_FLOOR = 1e-4  # of a scaled feature's error
-SIGMA_OF_REFIT = 2.0
+SIGMA_OF_REGRIDDING = 2.0
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ class SOM(Map):
     Parameters
     ----------
     grid, n_nodes : (rows, columns), or a count for a grid shaped like the data.
-        By default 5√rows nodes, from 400 to 4,096.
+        By default 5√rows nodes, from 1,024 to 4,096.
     lattice : "rectangular" or "hexagonal".
     toroidal : whether opposite edges are joined.
     sigma_start, sigma_end : the neighbourhood's radius, in nodes. It shrinks geometrically over
@@ -82,7 +82,7 @@ class SOM(Map):
         if X is not None and isinstance(codebook, pd.DataFrame):
             settings = {"features": list(codebook.columns)} | settings
         som = cls(**{"scale": "none"} | settings)
-        som._check_settings()
+        som.check_settings()
         nodes = np.asarray(codebook, np.float64)
         if som.grid is None or nodes.ndim != 2 or len(nodes) != math.prod(som.grid):
             raise ArmillaryError(
@@ -94,7 +94,7 @@ class SOM(Map):
 
         data = som._survey(accept(codebook if X is None else X), som._seed())
         parameters = Codebook(som._geometry(data), scaled(nodes, data), _floors(data))
-        som._adopt(data.features, data.scaling, parameters, [], {})
+        som._adopt(data.features, data.scaling, parameters, [], som._settings())
         unscored = Tally(np.zeros(len(nodes)), math.nan, math.nan)
         som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
         return som
@@ -121,8 +121,8 @@ class SOM(Map):
         counts = np.maximum(np.bincount(corners.ravel(), minlength=len(nodes)), 1)
         return self._unit**2 * totals / counts / geometry.cell_area
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         check_choice("lattice", self.lattice, ("rectangular", "hexagonal"))
         check_choice("projection", self.projection, ("node", "triangle"))
         check_number("sigma_start", self.sigma_start)
@@ -155,7 +155,9 @@ class SOM(Map):
     def _learner(self, data: Survey, previous: Any) -> KohonenRule:
         geometry = self._geometry(data)
         nodes = None if previous is None else self._nodes_from(previous, geometry, data)
-        widest = max(geometry.shape or ()) / 4 if previous is None else SIGMA_OF_REFIT
+        widest = max(geometry.shape or ()) / 4
+        if previous is not None:
+            widest = 0 if previous.geometry_ == geometry else SIGMA_OF_REGRIDDING
         sigma_start = self.sigma_start or max(widest, self.sigma_end)
         return KohonenRule(geometry, _floors(data), sigma_start, self.sigma_end, nodes)
 

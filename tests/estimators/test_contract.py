@@ -1,0 +1,165 @@
+"""What every estimator promises, whatever its model."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import armillary as arm
+from armillary.catalogue.projection import write_projection
+from sheets import sheet, with_gaps
+
+X = sheet(1200)[0]
+KINDS = pytest.mark.parametrize("kind", [arm.SOM, arm.GTM, arm.PPS])
+
+TIES = "nine rows leave many nodes tied, and float32 rounding breaks the ties"
+EXCEPTIONS = dict.fromkeys(
+    [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")], TIES
+)
+TWO_FEATURES = dict.fromkeys(
+    [
+        "check_estimators_fit_returns_self",
+        "check_estimators_overwrite_params",
+        "check_fit_check_is_fitted",
+        "check_fit_idempotent",
+        "check_n_features_in",
+        "check_readonly_memmap_input",
+        "check_sample_weights_not_an_array",
+        "check_sample_weights_not_overwritten",
+        "check_sample_weights_pandas_series",
+        "check_sample_weights_shape",
+    ],
+    "the check fits two features, and a surface with a normal needs three",
+)
+
+
+@KINDS
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learns_checks(kind):
+    exceptions = EXCEPTIONS | (TWO_FEATURES if kind is arm.PPS else {})
+    results = check_estimator(kind(n_nodes=64, max_iter=10), expected_failed_checks=exceptions)
+    assert sum(result["status"] == "passed" for result in results) >= 40
+
+
+@KINDS
+def test_it_serves_in_a_pipeline(kind):
+    frame, labels = pd.DataFrame(X, columns=list("abcdef")), X[:, 0] > 0
+    pipeline = make_pipeline(kind(max_iter=10), KNeighborsClassifier()).set_output(
+        transform="pandas"
+    )
+    name = kind.__name__.lower()
+    search = GridSearchCV(pipeline, {f"{name}__n_nodes": [4, 200]}, cv=2).fit(frame, labels)
+    assert search.best_params_ == {f"{name}__n_nodes": 200}
+    assert search.best_score_ > 0.9
+    assert list(search.best_estimator_[0].transform(frame).columns[:2]) == [f"{name}0", f"{name}1"]
+
+
+@KINDS
+def test_weight_two_is_a_duplicated_row(kind):
+    weights = np.random.default_rng(0).integers(0, 3, len(X))
+    weighted = kind(n_nodes=50, max_iter=3).fit(X, sample_weight=weights)
+    repeated = kind(n_nodes=50, max_iter=3).fit(X.repeat(weights, axis=0))
+    assert_allclose(weighted.nodes_, repeated.nodes_, atol=2e-3)
+
+
+@KINDS
+def test_a_saved_model_is_the_same_model(kind, tmp_path):
+    sky = arm.simulate(rows=3000)
+    model = kind(n_nodes=100, max_iter=5, where="redshift < 2").fit(sky)
+    model.save(tmp_path / "map.zarr")
+    write_projection(model.project(sky), tmp_path / "placed.zarr")
+    expected = model.project(sky).compute()
+    assert_array_equal(expected.selected, sky.redshift < 2)
+
+    copies = [arm.load(tmp_path / name) for name in ("map.zarr", "placed.zarr")]
+    for copy in [*copies, pickle.loads(pickle.dumps(model))]:
+        assert copy.get_params() == model.get_params()
+        pd.testing.assert_frame_equal(copy.history_, model.history_)
+        xr.testing.assert_equal(copy.project(sky), expected)
+    assert_array_equal(xr.open_zarr(tmp_path / "map.zarr", consolidated=False).nodes, model.nodes_)
+    with pytest.raises(arm.ArmillaryError, match="exists"):
+        model.save(tmp_path / "map.zarr")
+
+
+@KINDS
+def test_lazy_in_gives_lazy_out_and_empty_blocks_do_no_harm(kind):
+    rows = with_gaps(X)
+    lazy = da.from_array(rows, ((0, 500, 0, 700, 0), (4, 2)))
+    model = kind(n_nodes=60, max_iter=3, algorithm="batch").fit(lazy)
+    assert_allclose(model.nodes_, kind(**model.get_params()).fit(rows).nodes_, atol=2e-3)
+    for method in (model.transform, model.predict, model.score_samples, model.impute):
+        assert isinstance(method(lazy), da.Array)
+        assert_allclose(method(lazy), method(rows), atol=1e-4)
+    places = model.transform(lazy)
+    assert_allclose(model.inverse_transform(places), model.inverse_transform(places.compute()))
+    assert model.score(lazy) == pytest.approx(np.nanmean(model.score_samples(rows)), rel=1e-5)
+
+
+@KINDS
+def test_a_row_with_nothing_stays_and_is_marked(kind):
+    rows = X.copy()
+    rows[7], rows[8, :4] = np.nan, np.nan
+    placed = kind(n_nodes=40, max_iter=3).fit(rows).project(rows)
+    assert np.flatnonzero(placed.node == -1).tolist() == [7]
+    assert np.flatnonzero(placed.coordinates.isnull().any("axis")).tolist() == [7]
+    assert placed.n_observed[6:9].values.tolist() == [6, 0, 2]
+
+
+@KINDS
+@pytest.mark.parametrize("n_nodes", [None, 400])
+def test_a_refit_keeps_the_orientation(kind, n_nodes):
+    first = kind(n_nodes=150, features=["x0 - x1", "x1", "x2", "x3", "x4", "x5"]).fit(X)
+    later = sheet(2000, seed=5)[0] * [1, 1, 1, 1, 1, 1.1]
+    again = kind(n_nodes=n_nodes).fit(later, start_from=first)
+    assert len(again.nodes_) == (n_nodes or 150)
+    assert again.features_.names == first.features_.names
+    same_places = first.inverse_transform(again.geometry_.points_on(first.geometry_))
+    for before, after in zip(same_places.T, again.nodes_.T, strict=True):
+        assert np.corrcoef(before, after)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "message"),
+    [
+        (arm.SOM(grid=(5000, 5000)), X, "at most 1,048,576 nodes"),
+        (arm.GTM(grid=(1000, 1000), basis=(64, 64)), X, "of memory"),
+        (arm.SOM(grid=(3, 4), lattice="hexagonal", toroidal=True), X, "even number of rows"),
+        (arm.SOM(grid=(4, 4), n_nodes=16), X, "not both"),
+        (arm.SOM(grid=(1, 1)), X, "two nodes"),
+        (arm.SOM(algorithm="fast"), X, "Choose from 'auto'"),
+        (arm.GTM(grid=(1, 9)), X, "each at least 2"),
+        (arm.GTM(tol=float("nan")), X, "finite number"),
+        (arm.GTM(), X[:3], "at least 5 rows"),
+        (arm.PPS(grid=(8, 8)), X, "A sphere has no grid"),
+        (arm.PPS(alpha=3), X, "below half the 6 features"),
+        (arm.PPS(), X[:, :2], "at least 3 features"),
+    ],
+)
+def test_what_cannot_work_is_refused(model, rows, message):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        model.fit(rows)
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "rows",
+    [
+        X[:6],
+        X[:3].repeat(50, 0),
+        X[:, :1] * [1, 2, 3, 4],
+        np.c_[X, np.r_[1.0, 2.0, [np.nan] * 1198]],
+    ],
+    ids=["few", "repeated", "a line", "nearly empty column"],
+)
+def test_degenerate_data_gives_a_finite_map(kind, rows):
+    model = kind(n_nodes=100, max_iter=60).fit(rows)
+    assert np.isfinite(model.nodes_).all()
+    assert np.isfinite(model.transform(rows)).all() and np.isfinite(model.score(rows))

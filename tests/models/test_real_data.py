@@ -1,0 +1,30 @@
+"""Classes stay together on the default maps: better than on ugtm's, whose scores are the bounds."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import armillary as arm
+
+CASES = {
+    "oil flow": ("classic/oil_flow.csv", {"features": "x*"}, "class", 0.96),
+    "olive oils": ("classic/olive_oils.csv", {"features": "*ic"}, "area", 0.92),
+    "sdss": (
+        "survey/sdss_dr14_star_galaxy_qso.csv",
+        {"features": ["u - g", "g - r", "r - i", "i - z", "r"]},
+        "class",
+        0.88,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", [arm.SOM, arm.GTM, arm.PPS])
+@pytest.mark.parametrize("case", CASES)
+def test_neighbours_on_the_map_share_their_class(data, kind, case):
+    file, options, label, bound = CASES[case]
+    table = pd.read_csv(data / file)
+    places = np.asarray(kind(**options).fit_transform(table))
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    assert cross_val_score(KNeighborsClassifier(), places, table[label], cv=folds).mean() > bound
