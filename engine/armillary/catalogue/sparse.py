@@ -16,7 +16,6 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
@@ -77,11 +76,11 @@ def rows_at(variable: xr.Variable, rows: NDArray[np.intp]) -> xr.Variable:
     edges = np.cumsum((0, *blocks.chunks[0]))
     parts = np.split(rows, np.searchsorted(rows, edges[1:-1]))
     used = [number for number, part in enumerate(parts) if len(part)] or [0]
-    layer = {
+    layer: dict[Any, Any] = {
         (name, place, 0): (getitem, (blocks.name, number, 0), parts[number] - edges[number])
         for place, number in enumerate(used)
     }
-    graph = HighLevelGraph.from_collections(name, layer, [blocks])
+    graph = {**blocks.dask, **layer}
     chunks = tuple(len(parts[number]) for number in used), blocks.chunks[1]
     return _like(variable, da.Array(graph, name, chunks, meta=blocks._meta))
 

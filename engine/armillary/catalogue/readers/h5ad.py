@@ -99,7 +99,7 @@ def _with_names(annotations: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def _arrays(further: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of `obsm` that can be vector columns. A frame gives one for each column."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, item in further.items():
         if isinstance(item, pd.DataFrame):
             numbers = item.select_dtypes("number")

@@ -39,7 +39,8 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
 def read_archive(source: Source, options: ReadOptions) -> xr.Dataset:
     """Read all the arrays of an .npz, or the one that --table names, or SciPy's sparse matrix."""
     arrays = {}
-    with loading(source, ".npz"), NpzFile(source.local, allow_pickle=False) as archive:
+    with loading(source, ".npz"), source.local.open("rb") as file:
+        archive = NpzFile(file, allow_pickle=False)
         if {"format", "shape", "data"} <= set(archive):
             matrix = load_npz(source.local)
             return matrix_catalogue(matrix.T if options.transpose else matrix)

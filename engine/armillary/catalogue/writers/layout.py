@@ -140,7 +140,7 @@ def _column(
     vectors: bool,
 ) -> Column:
     data, nulls, units, labels = schema.variables[name]
-    arrays = [
+    arrays: list[Any] = [
         array if array is None or isinstance(array, da.Array) else _lazy(array, rows)
         for array in (data, nulls)
     ]

@@ -124,7 +124,7 @@ def _slot(field: pa.Field, seen: _Range, unicode: str) -> Slot:
         return Slot(field, np.dtype(type_.to_pandas_dtype()))
     if pa.types.is_integer(type_):
         least_bits = min(64, type_.bit_width + pa.types.is_unsigned_integer(type_))
-        for signed in map(np.iinfo, (np.int16, np.int32, np.int64)):
+        for signed in np.iinfo(np.int16), np.iinfo(np.int32), np.iinfo(np.int64):
             # Nulls take the lowest integer, so the values must leave it free.
             lowest = signed.min + seen.has_nulls
             if signed.bits >= least_bits and lowest <= seen.low and seen.high <= signed.max:
