@@ -4,13 +4,15 @@ A GTM is fitted to six adjacent colours of the simulated survey. Held-out rows a
 twice under that model, in plain float64: with independent errors, and with their true covariance.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.special import softmax
 
 import armillary as arm
 
 BANDS = "UBVRIJK"
-COLOURS = [f"mag_{blue} - mag_{red}" for blue, red in zip(BANDS, BANDS[1:], strict=False)]
+COLOURS = [f"mag_{blue} - mag_{red}" for blue, red in pairwise(BANDS)]
 DIFFERENCES = -np.diff(np.eye(len(BANDS)), axis=0)  # (colour, band)
 
 

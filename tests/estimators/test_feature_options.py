@@ -66,6 +66,28 @@ def test_a_limit_changes_side_from_magnitude_to_flux(sky):
     assert_allclose(block.errors[0], 0.4 * np.log(10) * 10**-9.2 * 0.4)
 
 
+def test_a_limit_column_may_itself_hold_codes_or_blanks(caplog):
+    options = {"features": "m", "undetected": "m=99", "limit": "m>e"}
+    sky = catalogue(m=[20, 21.5, 99, 99, 99, 99], e=[0.1, 0.1, 26, 99, -99, nan])
+    with pytest.raises(ArmillaryError, match="--missing 'e=99'"):
+        surveyed(sky, missing="m=-99", **options)
+    block = extracted(sky, missing=["m=-99", "e=99"], **options)
+    assert_array_equal(block.values[2:, 0], [26, nan, nan, nan])
+    assert "limit is blank count as not observed: 3 in m" in caplog.text
+
+
+def test_a_catalogues_record_outlives_the_columns_that_it_names(sky):
+    sky.attrs["features"] = {
+        "features": ["mag_?", "flux_*"],
+        "transforms": "flux_*=log",
+    } | DROP_OUTS
+    assert surveyed(sky).features.names == ["mag_u", "mag_g"]
+    bare = sky.drop_vars(["mag_err_u", "mag_err_g"])
+    assert surveyed(bare.isel(row=[0, 4])).n_usable == 2
+    with pytest.raises(ArmillaryError, match="no limits for them"):
+        surveyed(bare)
+
+
 def test_one_limit_for_each_band_as_dicts(sky):
     limit = {"mag_u": ">26.5", "mag_g": (">", 27)}
     block = extracted(
@@ -176,6 +198,9 @@ def test_a_code_matches_whatever_precision_it_was_stored_in():
     [
         ({"features": "mag_U"}, "no column mag_U. The closest: mag_u"),
         ({"features": "flux_*"}, r"no column flux_\*"),
+        ({"features": "mag_u,mag_g"}, "Repeat the option"),
+        ({"features": "w", "weights": np.ones(5)}, "Pass arrays to `fit`"),
+        ({"features": "w", "errors": np.ones((5, 1))}, "Pass arrays to `fit`"),
         ({"features": "kind"}, "text in kind"),
         ({"features": "id > 1"}, "belongs in --where"),
         ({"features": "w", "exclude": "w"}, "leaves none"),

@@ -1,4 +1,5 @@
 import tracemalloc
+from decimal import Decimal
 
 import anndata
 import array_api_strict
@@ -62,6 +63,7 @@ FRAMES = {
     "nullable": lambda _: FRAME.convert_dtypes(),
     "arrow-backed": lambda _: FRAME.convert_dtypes(dtype_backend="pyarrow"),
     "frame of objects": lambda _: FRAME.astype(object).where(FRAME.notna(), None),
+    "decimals": lambda _: FRAME.map(lambda value: Decimal(str(value)), na_action="ignore"),
     "dask frame": lambda _: dd.from_pandas(FRAME, 3).query("a < 100"),
     "labelled": lambda _: xr.DataArray(X.T, {"band": NAMES}, ("band", "row")).chunk(row=70),
     "anndata": lambda _: anndata.AnnData(FRAME.rename(index=str)),
@@ -96,6 +98,19 @@ def test_every_container_gives_the_same_features_and_sample(kind, tmp_path):
     assert_array_equal(reread(given, found).values, X)
     assert accept(given).dataset.sizes["row"] == len(X)
     assert accept(given).lazy == ("dask" in kind or kind in ("labelled", "store", "file"))
+
+
+@pytest.mark.parametrize(
+    "where", ["kind == 'star'", "mixed == '1'", "when > '2020-01-01T04:00'", "ok"]
+)
+def test_a_frames_other_columns_can_select_rows(where):
+    frame = FRAME.assign(
+        kind=pd.Categorical(["star", None] * 100),
+        mixed=[1, "two"] * 100,
+        when=pd.to_datetime(["2020-01-01 00:00-05:00", None] * 100),
+        ok=[True, None] * 100,
+    )
+    assert_allclose(surveyed(frame, features="a", where=where).scaling.center, X[::2, 0].mean())
 
 
 def test_the_input_is_never_changed():

@@ -5,7 +5,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from armillary.errors import ArmillaryError
 from armillary.estimators import reading
@@ -175,6 +177,15 @@ def test_a_sentinel_that_the_first_look_misses_stops_its_block(monkeypatch):
     blocks = reading.read(accept(sky.chunk(row=500)), fitted.features)
     with pytest.raises(ArmillaryError, match="holds 99 in at least 1 row"):
         joined(blocks)
+
+
+@pytest.mark.parametrize("wrap", [sparse.csr_array, lambda X: AnnData(sparse.csr_matrix(X))])
+def test_a_long_sparse_table_is_checked_in_places(monkeypatch, wrap):
+    monkeypatch.setattr(reading, "PILOT_VALUES", 400)
+    X = RANDOM.poisson(0.5, (3000, 4)).astype(float)
+    assert_array_equal(reread(wrap(X), surveyed(X)).values, X)
+    with pytest.raises(ArmillaryError, match="holds -99 in at least"):
+        reading.read(accept(wrap(np.where(X == 2, -99, X))), surveyed(X).features)
 
 
 def test_lazy_arrays_and_the_fits_own_catalogue_are_not_read_early(sky):

@@ -145,8 +145,13 @@ def remarks(features: Features, tally: Tally) -> list[str]:
             "Values that cannot be computed, such as the log of a negative flux, count as "
             f"missing: {_counted(features.names, tally.invalid)}."
         )
+    names = [source.name for source in features.inputs]
+    if findings.blank_limits.any():
+        notes.append(
+            "Non-detections whose limit is blank count as not observed: "
+            f"{_counted(names, findings.blank_limits)}."
+        )
     if findings.bad_errors.any():
-        names = [source.name for source in features.inputs]
         known = np.array([source.typical_error > 0 for source in features.inputs])
         if (replaced := findings.bad_errors * known).any():
             notes.append(

@@ -178,14 +178,25 @@ def _frame(frame: "pd.DataFrame") -> Table:
 
 
 def _column(series: "pd.Series") -> Variable:
+    import pandas as pd
+
     series = series.infer_objects() if series.dtype == object else series
     if isinstance(series.dtype, np.dtype) and series.dtype != object:
         return Variable(series.to_numpy())
-    nulls = series.isna().to_numpy()
-    if series.dtype.kind in "fiub":
+    if series.dtype.kind == "M":  # with a time zone, which gives way to UTC
+        return Variable(series.to_numpy("datetime64[us]"))
+    nulls, held = series.isna().to_numpy(), pd.api.types.infer_dtype(series)
+    if series.dtype.kind in "fiub" or held in (
+        "boolean",
+        "decimal",
+        "floating",
+        "integer",
+        "mixed-integer-float",
+    ):
         plain = getattr(series.dtype, "numpy_dtype", np.dtype(np.float64))
         return Variable(series.to_numpy(plain, na_value=plain.type(0)), nulls)
-    return Variable(np.where(nulls, "", series.to_numpy(object)), nulls)
+    texts = series if held == "string" else series.astype(str)
+    return Variable(np.where(nulls, "", texts.to_numpy(object)), nulls)
 
 
 def _require_distinct(names: list[str], table: str) -> None:

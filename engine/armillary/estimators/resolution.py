@@ -29,7 +29,7 @@ def describe(survey: "Survey") -> str:
         lines.append(f"and {len(features) - MOST_LINES:,} more")
 
     title = (
-        f"{len(features):,} features of {survey.census.screen.table}: "
+        f"{len(features):,} feature{'s' * (len(features) > 1)} of {survey.census.screen.table}: "
         f"{survey.n_usable:,} usable rows of {survey.parts.n_rows:,}"
     )
     title += f", where {features.where}" * bool(features.where)

@@ -112,7 +112,7 @@ def adapt(
     elif where and condition:
         schema.check_types(condition, where)
 
-    rules = rules_of(recorded_options(recorded, schema, facts_only=True), overrides)
+    rules = rules_of(recorded_options(recorded, facts_only=True), overrides)
     described = apply_rules(sources, rules, schema, measured) if rules else sources
     for name, source in sources.items():
         if described[name].error != source.error:

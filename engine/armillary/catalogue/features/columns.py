@@ -73,7 +73,7 @@ def sources_of(
 ) -> dict[str, Source]:
     if not names_of(tree):
         raise ArmillaryError(f"The expression names no column of {schema.name}.")
-    recorded = recorded_options(dataset.attrs.get("features"), schema, facts_only=True)
+    recorded = recorded_options(dataset.attrs.get("features"), facts_only=True)
     rules = rules_of(recorded, FeatureOptions(missing=missing))
     return apply_rules(new_sources(names_of(tree), schema), rules, schema, set())
 

@@ -35,6 +35,19 @@ class FeatureOptions:
     weights: str | None = None
     where: str | None = None
 
+    def __post_init__(self) -> None:
+        wrong = [
+            name for name in ("weights", "where") if not isinstance(getattr(self, name), str | None)
+        ]
+        wrong += [
+            name for name in ("errors", "ivar", "limit") if getattr(getattr(self, name), "ndim", 0)
+        ]
+        if wrong:
+            raise ArmillaryError(
+                f"The setting `{wrong[0]}` names columns. Pass arrays to `fit`, as sample_weight, "
+                "errors or limits."
+            )
+
     def rules(self, option: str) -> list["Rule"]:
         """One option's rules, in order."""
         return parse_rules(option, getattr(self, option))
@@ -45,6 +58,7 @@ class Rule(NamedTuple):
     pattern: str
     value: str
     side: str = ""
+    recorded: bool = False  # by a catalogue, which may since have lost the columns that it names
 
     def __str__(self) -> str:
         flag = "transform" if self.option == "transforms" else self.option.replace("_", "-")
@@ -85,7 +99,8 @@ def number_in(text: str) -> float | None:
 
 def _rule(option: str, text: str) -> Rule:
     pattern, equals, value = text.rpartition("=")
-    if not equals and option in ("errors", "ivar", "limit_flags", "column") and text != NONE:
+    pairs = option in ("errors", "ivar", "limit_flags", "column")
+    if pairs and not equals and text != NONE and number_in(text) is None:
         raise ArmillaryError(
             f"--{option.replace('_', '-')} {text!r} should pair columns with their partners, "
             "as in 'mag_*=other_*'."

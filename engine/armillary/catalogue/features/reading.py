@@ -139,6 +139,8 @@ class Reader:
             limits = self._limits(group, arrays, values.shape)
         if limits is not None and (limited := limits != 0).any():
             bounds = group.values if group.limit is None else group.limit
+            if isinstance(bounds, Place):  # once a limit stands in for a value, its codes hold too
+                bounds = bounds._replace(missing=tuple({*bounds.missing, *source.missing}))
             values = np.where(limited, self._numbers(bounds, arrays), values)
             if errors is not None:
                 # A limit needs no error, and the column of errors may be holding the limit.
@@ -242,7 +244,7 @@ def _is(values: NDArray[Any], codes: Sequence[str]) -> Any:
     """Where values equal any code, compared in the values' own type."""
     if values.dtype.kind not in "fiu":
         return np.zeros(values.shape, bool) if codes else None
-    numbers = [int(code) if code.lstrip("+-").isdigit() else float(code) for code in codes]
+    numbers = [int(c) if c.lstrip("+-").isdigit() and len(c) < 22 else float(c) for c in codes]
     if (
         values.dtype == np.float64
     ):  # it may have been float32 once, in which -99.9 is another number

@@ -1,7 +1,8 @@
 """From options and a table's column names to the definition of its features."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 from armillary.catalogue.features.definition import INVERSES, Feature, Features, Source
@@ -21,19 +22,9 @@ TRANSFORMS = (*INVERSES, NONE)
 FACTS = ("missing", "undetected", "limit_flags", "limit")
 
 
-def recorded_options(
-    recorded: Mapping[str, Any] | None, schema: Schema, *, facts_only: bool
-) -> FeatureOptions:
-    """A catalogue's own options, less those about columns that have since been dropped."""
-    if not recorded:
-        return FeatureOptions()
+def recorded_options(recorded: Mapping[str, Any] | None, *, facts_only: bool) -> FeatureOptions:
     names = FACTS if facts_only else [field.name for field in fields(FeatureOptions)]
-    options = FeatureOptions(**{k: v for k, v in recorded.items() if k in names})
-    kept: dict[str, Any] = {
-        option: [rule.text for rule in options.rules(option) if schema.matches(rule.pattern)]
-        for option in (*FACTS, "errors", "ivar", "error_floor", "transforms")
-    }
-    return replace(options, **kept)
+    return FeatureOptions(**{k: v for k, v in (recorded or {}).items() if k in names})
 
 
 def resolve(
@@ -44,7 +35,7 @@ def resolve(
 ) -> Features:
     """Without `options.features`, use those `recorded` by the catalogue, or else `default`."""
     wanted = listed(options.features)
-    base = recorded_options(recorded, schema, facts_only=bool(wanted))
+    base = recorded_options(recorded, facts_only=bool(wanted))
     rules = rules_of(base, options)
     where, weighted_by = options.where or base.where, options.weights or base.weights
     condition = schema.condition(where) if where else None
@@ -53,7 +44,8 @@ def resolve(
     skipped = partners_of(rules, schema) | (
         {weights.name} if isinstance(weights, Column) else set()
     )
-    if wanted := wanted or listed(base.features):
+    remaining = [t for t in listed(base.features) if schema.matches(t) or _is_expression(t, schema)]
+    if wanted := wanted or remaining:
         trees = {k: tree for text in wanted for k, tree in _select(str(text), schema, skipped)}
     else:
         trees = {name: Column(name) for name in default if name not in skipped}
@@ -107,6 +99,12 @@ def _select(text: str, schema: Schema, skipped: set[str]) -> list[tuple[str, Nod
     looks_like_glob = text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text
     if looks_like_glob and not _is_expression(text, schema):
         schema.lacks([text])
+    if len(parts := re.split(r"[,\s]+", text)) > 1 and all(map(schema.exact, parts)):
+        raise ArmillaryError(
+            f"--features {text!r} names several columns. Repeat the option for each."
+        )
+    if text.isdigit() and schema.is_positional:
+        raise ArmillaryError(f"The columns of an array are named by position: write 'x{text}'.")
     tree = quantity(text, schema)
     return [(tree.name if isinstance(tree, Column) else text, tree)]
 

@@ -11,15 +11,16 @@ from armillary.errors import ArmillaryError, preview
 PAIRING = ("errors", "ivar", "limit_flags", "limit")
 
 
-def rules_of(*layers: FeatureOptions) -> list[Rule]:
+def rules_of(recorded: FeatureOptions, given: FeatureOptions) -> list[Rule]:
     """The rules about sources, in the order in which they take effect."""
     options = ("missing", "undetected", *PAIRING, "error_floor")
-    return [rule for layer in layers for option in options for rule in layer.rules(option)]
+    own = [rule._replace(recorded=True) for option in options for rule in recorded.rules(option)]
+    return own + [rule for option in options for rule in given.rules(option)]
 
 
 def matches_of(rule: Rule, schema: Schema) -> list[Match]:
     matches = schema.matches(rule.pattern)
-    if not matches:
+    if not (matches or rule.recorded):
         schema.lacks([rule.pattern], f" Check {rule}.")
     return matches
 
@@ -46,7 +47,7 @@ def apply_rules(
     for rule in rules:
         is_error = rule.option in ("errors", "ivar")
         matches = matches_of(rule, schema)
-        if rule.option == "limit_flags" and not rule.is_none:
+        if rule.option == "limit_flags" and not (rule.is_none or rule.recorded):
             _require_some_partner(rule, matches, schema)
         for match in matches:
             source = described.get(match.column)
@@ -57,7 +58,7 @@ def apply_rules(
                 described[source.name] = source._replace(**changes)
                 if is_error or rule.option == "limit":
                     paired.add((source.name, is_error))
-            elif rule.option != "limit_flags":  # a band that is always detected has no flags
+            elif not (rule.recorded or rule.option == "limit_flags"):  # some bands have no flags
                 unpaired[source.name, is_error] = rule, match
 
     for (name, is_error), (rule, match) in unpaired.items():

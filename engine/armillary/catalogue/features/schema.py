@@ -226,9 +226,10 @@ def is_glob(pattern: str) -> bool:
 
 def glob_matcher(pattern: str) -> Any:
     """Like fnmatch, but it captures the wildcards, and brackets are letters, as in `FLUX[2]`."""
-    wild = {"*": "(.*)", "?": "(.)"}
-    letters = re.sub(r"\*+", "*", pattern)
-    return re.compile("".join(wild.get(c) or re.escape(c) for c in letters), re.DOTALL).fullmatch
+    first, *rest = (re.escape(run).replace(r"\?", "(.)") for run in re.split(r"\*+", pattern))
+    # Only the last star may backtrack; otherwise the time would grow exponentially with the stars.
+    middle = "".join(f"(?>(.*?){run})" for run in rest[:-1])
+    return re.compile(first + middle + (f"(.*){rest[-1]}" if rest else ""), re.DOTALL).fullmatch
 
 
 def fill(template: str, wildcards: Sequence[str]) -> str:

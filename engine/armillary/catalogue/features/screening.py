@@ -28,6 +28,7 @@ class Findings:
     good_errors: NDArray[np.int64]  # measurements with an error that can be used
     bad_errors: NDArray[np.int64]  # those whose error is zero, negative or blank
     blank_zeros: NDArray[np.int64]  # those of the latter that are 0
+    blank_limits: NDArray[np.int64]  # non-detections whose limit is missing
     selectors: Extremes | None  # of the columns in the condition
 
     def __add__(self, other: Self) -> Self:
@@ -36,6 +37,7 @@ class Findings:
             self.good_errors + other.good_errors,
             self.bad_errors + other.bad_errors,
             self.blank_zeros + other.blank_zeros,
+            self.blank_limits + other.blank_limits,
             self.selectors and other.selectors and self.selectors + other.selectors,
         )
 
@@ -85,9 +87,10 @@ class Screen:
             marks = Place(flag, slice(None)).flags(arrays)
             marks = marks if chosen is None else marks[chosen]
             flags.refuse_if_flagged(marks, flag, name, self.table)
-        good, bad, zeros = _count_errors(sources, chosen)
+        good, bad, zeros, limits = _count(sources, chosen)
         extremes = Extremes.of(sources.values, bounds, chosen)
-        return Findings(extremes, good, bad, zeros, self.where.scan(arrays) if self.where else None)
+        selectors = self.where.scan(arrays) if self.where else None
+        return Findings(extremes, good, bad, zeros, limits, selectors)
 
     def judge(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
@@ -108,20 +111,30 @@ class Screen:
             for suspect in sorted(suspects)
             if np.isinf(suspect.value) or not self.inputs[suspect.column].trusted
         ]
-        refuse(suspects, [source.name for source in self.inputs], self.table, partial)
+        if suspects:
+            names = [source.name for source in self.inputs]
+            for column, value, *_ in suspects:  # a code that was declared has come back as a limit
+                if value in map(float, self.inputs[column].undetected):
+                    names[column] = str(self.inputs[column].limit)
+            refuse(suspects, names, self.table, partial)
         if self.where and findings.selectors:
             self.where.judge(findings.selectors, partial=partial)
 
 
-def _count_errors(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
-    counts = np.zeros((3, sources.values.shape[1]), np.int64)
+def _count(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
+    """The four counts of `Findings`."""
+
+    def count(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return count_columns(mask if chosen is None else mask & chosen[:, None])
+
+    counts = np.zeros((4, sources.values.shape[1]), np.int64)
     if sources.errors is not None:
         present = sources.values == sources.values
-        if chosen is not None:
-            present &= chosen[:, None]
-        counts[0] = count_columns(present & (sources.errors > 0))
+        counts[0] = count(present & (sources.errors > 0))
         if (bad := present & np.isnan(sources.errors)).any():
-            counts[1:] = count_columns(bad), count_columns(bad & (sources.values == 0))
+            counts[1:3] = count(bad), count(bad & (sources.values == 0))
+    if sources.limits is not None:
+        counts[3] = count((sources.limits != 0) & np.isnan(sources.values))
     return counts
 
 
