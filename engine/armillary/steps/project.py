@@ -48,7 +48,7 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
-        model.set_params(gpu=self.gpu, **self.keywords("projection"))._check_settings()
+        model.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()
         n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(catalogue)
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"
