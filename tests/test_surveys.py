@@ -114,6 +114,7 @@ def test_dr5_rows_without_a_colour_are_unplaced(placed):
         ("sdss_dr10_star_galaxy --features 'petroR*'", "petroR50_r in .* holds -9999 in 1 row"),
         ("sdss_dr5_quasars.tab.gz --features '*_mag'", "holds 0 in 137 rows"),
         ("galex_sdss_2mass.fits --features 'FUV_FLUX_AUTO'", "holds -99 in 284 rows"),
+        ("galex_sdss_2mass.fits --features FUV_FLUX_AUTO --missing -99", "holds 0 in 9,186 rows"),
         ("galex_sdss_2mass.fits --features '*_M_EXT'", "J_M_EXT in .* holds 0 in 1 row"),
         ("combo17_cdfs.csv --features 'W*' --errors '*=e.*'", r"text in e\.W420FE"),
     ],

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from armillary.errors import ArmillaryError
-from surveying import catalogue, extracted, joined, surveyed
+from surveying import catalogue, extracted, joined, reread, surveyed
 
 nan = np.nan
 DROP_OUTS = {
@@ -185,6 +185,22 @@ def test_repeated_zeros_with_zero_error_are_a_sentinel():
     with pytest.raises(ArmillaryError, match=r"f in .* holds 0 in 2 rows, with no error.*'f=0'"):
         surveyed(sky, features="f", errors="f=e")
     assert surveyed(sky.isel(row=slice(1, None)), features="f", errors="f=e").n_usable == 4
+
+
+@pytest.mark.parametrize(
+    "name", ["FLUXERR_AUTO", "e_FLUX_AUTO", "flux_auto_error", "FLUX_AUTO_IVAR"]
+)
+def test_zero_errors_betray_zeros_even_if_they_are_not_used(name):
+    def sky(errors):
+        return catalogue(FLUX_AUTO=[0, 0, 0.4, -0.5, 3], **{name: errors})
+
+    fitted = surveyed(sky([0.1] * 5), features="FLUX_AUTO")
+    uncovered = sky([0, 0, 0.3, 0.2, 0.1])
+    with pytest.raises(ArmillaryError, match="holds 0 in 2 rows"):
+        surveyed(uncovered, features="FLUX_AUTO")
+    with pytest.raises(ArmillaryError, match="holds 0 in 2 rows"):
+        reread(uncovered, fitted)
+    assert surveyed(uncovered, features="FLUX_AUTO", missing=0).n_usable == 3
 
 
 def test_a_code_matches_whatever_precision_it_was_stored_in():

@@ -194,6 +194,12 @@ def test_a_few_bright_rows_stop_a_fit_of_raw_fluxes(fluxes):
     assert "standardised variance" in surveyed(fluxes.to_numpy()).notes[0]
 
 
+def test_one_raw_flux_among_tame_features_is_reported(fluxes):
+    frame = pd.DataFrame(RANDOM.normal(size=(5000, 4))).add_prefix("c").assign(f=fluxes.f_g)
+    (note,) = surveyed(frame).notes
+    assert "nearly all the variance of f. Pass --transform 'f=asinh'" in note
+
+
 def test_the_bright_rows_need_not_be_in_the_sample():
     frame = pd.DataFrame(RANDOM.normal(size=(50_000, 2)), columns=["a", "b"])
     frame.iloc[7] = 5000.5

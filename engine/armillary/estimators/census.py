@@ -10,9 +10,16 @@ from numpy.typing import NDArray
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import Features
+from armillary.catalogue.features.definition import Feature
+from armillary.catalogue.features.expression import Column
 from armillary.catalogue.features.extracting import Extractor, on_host
 from armillary.catalogue.features.schema import Schema
-from armillary.catalogue.features.screening import Findings, Screen, count_columns
+from armillary.catalogue.features.screening import (
+    Findings,
+    Screen,
+    count_columns,
+    with_likely_errors,
+)
 from armillary.errors import preview
 from armillary.estimators.lottery import Entries, cutoff_for, lowest, taken, tickets_of
 from armillary.estimators.moments import Moments, quantiles
@@ -97,6 +104,21 @@ class Census:
         sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
         usable = usable_rows(self.extractor.deriver.derive(replace(sources, errors=None)))
         return Entries(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
+
+
+def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:
+    """Zeros with zero errors are a sentinel even if the fit is not to use those errors.
+
+    The errors are read only if a sample of the sources holds repeated zeros.
+    """
+    if len(schema.variables) == 1:
+        return
+    zeros = zip(features.inputs, count_columns(sample.values == 0), strict=True)
+    doubtful = [s for s, count in zeros if count > 1 and s.error is None and not s.trusted]
+    if paired := doubtful and with_likely_errors(doubtful, schema):
+        items = tuple(Feature(source.name, Column(source.name)) for source in paired)
+        census = Census(replace(features.with_sources(paired), items=items), schema)
+        census.screen.judge(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
 
 
 def has_values(block: Block) -> NDArray[np.bool_]:

@@ -30,6 +30,7 @@ class Table:
     catalogue: "xr.Dataset | None" = None
     is_frame: bool = False
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
+    lent_record: dict[str, Any] | None = None  # stands in if the table records no features
 
     @property
     def name(self) -> str:
@@ -47,7 +48,8 @@ class Table:
     @property
     def recorded(self) -> dict[str, Any] | None:
         """The feature options that a catalogue brings."""
-        return None if self.catalogue is None else self.catalogue.attrs.get("features")
+        own = None if self.catalogue is None else self.catalogue.attrs.get("features")
+        return own or self.lent_record
 
     @property
     def default_columns(self) -> list[str]:

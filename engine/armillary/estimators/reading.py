@@ -1,6 +1,7 @@
 """Any table's rows as a fitted model's features, checked against what the model was fitted on."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from armillary.catalogue.features.resolving import resolve
 from armillary.catalogue.features.screening import Screen
 from armillary.errors import ArmillaryError
 from armillary.estimators import agreement
-from armillary.estimators.census import Census, remarks, with_typical_errors
+from armillary.estimators.census import Census, remarks, screen_unpaired_zeros, with_typical_errors
 from armillary.estimators.inputs import Table
 from armillary.estimators.moments import Moments
 from armillary.fitting.blocks import Blocks, Part
@@ -62,9 +63,10 @@ def read(
     if lacks_errors or not stays_lazy:
         pilot = _pilot(census.arrays(schema), table.n_rows)
         is_screened = pilot.n_rows == table.n_rows
-        tally = census.take(pilot, PILOT_SAMPLE * (compares or lacks_errors), seed=0)
+        tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
         screen.judge(tally.findings, partial=not is_screened)
         sample = tally.entries.winners()
+        screen_unpaired_zeros(replace(adapted, condition=None), schema, sample)
         if compares:
             agreement.check_ranges(model, translation, adapted, sample, table.name)
         if lacks_errors:

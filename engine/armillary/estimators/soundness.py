@@ -17,6 +17,7 @@ from armillary.estimators.moments import Floats, Moments
 FEW = 0.01  # of the rows
 # The shares of the variance that they may hold before a map is poor, and before it is useless.
 POOR, USELESS = 0.5, 0.7
+FLATTENED = 0.9  # and of one feature's, before it no longer tells the other rows apart
 FEWEST_JUDGED_ROWS = 100
 MOST_JUDGED_VALUES = 2**19
 
@@ -84,19 +85,26 @@ def judge_tails(
     ordinary = weights.copy()
     ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
     held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)
-    if not expected.any() or (share := 1 - held.sum() / expected.sum()) <= POOR:
+    share = 1 - held.sum() / expected.sum() if expected.any() else 0
+    is_matrix = table.is_array or _is_matrix(table, features)
+    if share <= POOR and is_matrix:
         return []
 
-    wild = [features.items[judged[i]] for i in np.flatnonzero(held < expected / 2)]
-    if not (names := [item.name for item in wild if not item.transform]):
+    wild = np.flatnonzero(held < expected * (1 - (POOR if share > POOR else FLATTENED)))
+    items = (features.items[judged[index]] for index in wild)
+    if not (names := [item.name for item in items if not item.transform]):
         return []
     pattern = "" if len(names) == len(features) else f"{_pattern(names)}="
+    few, remedy = f"{FEW:.0%} of the rows of {table.name}", f"Pass --transform '{pattern}asinh'"
+    if share <= POOR:
+        return [
+            f"{few} hold nearly all the variance of {preview(names, 6)}. {remedy} to spread it."
+        ]
     problem = (
-        f"{FEW:.0%} of the rows of {table.name} hold {share:.0%} of its "
-        f"standardised variance, so a map would show little else. Pass --transform "
-        f"'{pattern}asinh' to tame {preview(names, 6)}"
+        f"{few} hold {share:.0%} of its standardised variance, so a map would show little else. "
+        f"{remedy} to tame {preview(names, 6)}"
     )
-    if share <= USELESS or table.is_array or _is_matrix(table, features):
+    if share <= USELESS or is_matrix:
         return [f"{problem}."]
     raise ArmillaryError(f"{problem}, or --transform none to go on.")
 

@@ -95,6 +95,7 @@ def survey(
     sources = tally.entries.winners()
     if len(sources) < min(size, tally.n_usable):
         sources = counter.draw(parts, size, tally.n_usable, seed)
+    census.screen_unpaired_zeros(features, schema, sources)
 
     features = _learned(features, table, tally, sources, fingerprint(arrays))
     sample = Deriver(features).derive(sources)

@@ -1,5 +1,6 @@
 """The checks that keep sentinels and unflagged limits out of fits and projections."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +17,8 @@ from armillary.catalogue.features.expression import Column, Node, is_condition, 
 from armillary.catalogue.features.reading import Arrays, Lookups, Place, arrays_of
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.features.sentinels import Extremes, Suspect, refuse
+
+_ERROR_MARK = re.compile(r"^e[_.]|error|err|sigma|sig|unc|ivar", re.IGNORECASE)
 
 Chosen = NDArray[np.bool_] | None
 
@@ -119,6 +122,22 @@ class Screen:
             refuse(suspects, names, self.table, partial)
         if self.where and findings.selectors:
             self.where.judge(findings.selectors, partial=partial)
+
+
+def with_likely_errors(sources: list[Source], schema: Schema) -> list[Source]:
+    """Those of the sources beside which stands a column named like their errors, paired with it."""
+
+    def letters(name: str) -> str:
+        return name.lower().replace("_", "")
+
+    scalars = (name for name, variable in schema.variables.items() if variable.data.ndim == 1)
+    named = (name for name in scalars if _ERROR_MARK.search(name) and schema.is_numeric(name))
+    errors = {letters(_ERROR_MARK.sub("", name)): name for name in named}
+    return [
+        source._replace(error=errors[letters(source.name)])
+        for source in sources
+        if errors.get(letters(source.name), source.name) != source.name
+    ]
 
 
 def _count(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
