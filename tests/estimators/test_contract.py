@@ -126,6 +126,17 @@ def test_a_refit_keeps_the_orientation(kind, n_nodes):
         assert np.corrcoef(before, after)[0, 1] > 0.9
 
 
+def test_a_refit_takes_the_features_that_the_first_catalogue_recorded(tmp_path):
+    arm.SOM(n_nodes=20, max_iter=2).fit(arm.simulate(rows=2000)).save(tmp_path / "map.zarr")
+    first, bare = (
+        arm.load(tmp_path / "map.zarr"),
+        arm.simulate(rows=2000, seed=1).drop_attrs(deep=False),
+    )
+    again = arm.SOM(max_iter=2).fit(bare, start_from=first)
+    assert again.features_.names == first.features_.names
+    assert again.features_.has_errors and again.features_.has_limits
+
+
 @pytest.mark.parametrize(
     ("model", "rows", "message"),
     [

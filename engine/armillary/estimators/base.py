@@ -85,6 +85,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             accept(X, sample_weight=sample_weight, errors=errors, limits=limits),
             self._seed(),
         )
+        if start_from is not None:
+            table = replace(table, lent_record=start_from._recorded)
         data = job._survey(table, seed)
         if start_from is not None and start_from.features_.names != data.features.names:
             raise ArmillaryError(
@@ -109,6 +111,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         self._adopt(data.features, data.scaling, state.parameters, state.history, job._settings())
         self._keep_scores(scores)
+        self._recorded = table.recorded
         return self
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
@@ -190,6 +193,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
         self._history, self.settings_ = list(history), settings
+        self._recorded: dict[str, Any] | None = None  # the options that the catalogue brought
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
         # Unscaled features share one factor, which distances give back.
         self._unit = float(scaling.scale[0]) if settings["scale"] == "none" else 1.0

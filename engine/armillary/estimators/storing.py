@@ -41,6 +41,7 @@ class Stored(Estimator):
             model=type(self).__name__,
             settings=json.loads(json.dumps(settings, default=_plain)),
             features=self.features_.to_dict(),
+            recorded=self._recorded or {},
         )
 
     @classmethod
@@ -63,6 +64,7 @@ class Stored(Estimator):
             model._settings(),
         )
         model._scores_from(dataset)
+        model._recorded = dataset.attrs["recorded"]
         model._stamp = {key: dataset.attrs[key] for key in STAMP if key in dataset.attrs}
         return model
 

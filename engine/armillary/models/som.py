@@ -26,6 +26,7 @@ from armillary.models.principal import principal
 FEWEST_DEFAULT_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
 LEAST_FLOOR = 1e-4  # of a scaled feature's error
+LEAST_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
 
 
@@ -40,7 +41,8 @@ class SOM(Map):
     lattice : "rectangular" or "hexagonal".
     toroidal : whether opposite edges are joined.
     sigma_start, sigma_end : the neighbourhood's radius, in nodes. It shrinks geometrically over
-        the first four fifths of `max_iter`, by default from a quarter of the longer side to 1.
+        the first four fifths of `max_iter`, by default from a quarter of the longer side to
+        √nodes / 32, but at least 1.1. A smaller end fits closer, and folds the map more.
     projection : "node" places a row at its nearest node, and "triangle" between nodes.
 
     Attributes
@@ -52,7 +54,7 @@ class SOM(Map):
     lattice: str = "rectangular"
     toroidal: bool = False
     sigma_start: float | None = None
-    sigma_end: float = 1.0
+    sigma_end: float | None = None
     projection: str = "node"
 
     _default_max_iter = 40
@@ -158,8 +160,9 @@ class SOM(Map):
         widest = max(geometry.shape or ()) / 4
         if previous is not None:
             widest = 0 if previous.geometry_ == geometry else SIGMA_OF_REGRIDDING
-        sigma_start = self.sigma_start or max(widest, self.sigma_end)
-        return KohonenRule(geometry, _floors(data), sigma_start, self.sigma_end, nodes)
+        last = self.sigma_end or max(LEAST_DEFAULT_SIGMA, math.sqrt(geometry.n_nodes) / 32)
+        first = self.sigma_start or max(widest, last)
+        return KohonenRule(geometry, _floors(data), first, last, nodes)
 
     @staticmethod
     def _scorer(parameters: Codebook) -> Callable[[Block], Tally]:
