@@ -1,8 +1,12 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
+from armillary.catalogue import columns
+from armillary.catalogue.store import read_store, write_store
 from armillary.fitting.blocks import Blocks
 
 VALUES = np.arange(60_000.0).reshape(20_000, 3)
@@ -37,3 +41,35 @@ def test_a_pass_on_threads_sees_each_row_once_and_in_order(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_pass_on_workers_sees_each_row_once_and_in_order(layout, client):
     check_passes(LAYOUTS[layout])
+
+
+def stored(path, monkeypatch, block_rows):
+    monkeypatch.setattr(columns, "BLOCK_ROWS", block_rows)
+    write_store(xr.Dataset({"x": (("row", "axis"), VALUES)}), path, kind="catalogue")
+    return read_store(path)["x"].data
+
+
+def test_a_store_is_read_by_number_until_a_column_is_changed(tmp_path, monkeypatch):
+    column = stored(tmp_path / "x.zarr", monkeypatch, 4096)
+    for x, expected in [(column, VALUES), (-column, -VALUES), (column[7:], VALUES[7:])]:
+        assert (columns.reader_of(x) is None) == (x is not column)
+        parts = Blocks.of({"x": x}).reduce(lambda part: [part])
+        assert_array_equal(np.concatenate([part.columns["x"] for part in parts]), expected)
+        assert parts[1].first_row == x.chunks[0][0]
+
+
+def test_runs_of_blocks_take_fewer_tasks_and_give_the_same_bits(tmp_path, monkeypatch, client):
+    monkeypatch.setattr("armillary.fitting.blocks.FEWEST_RUNS", 8)
+    column = stored(tmp_path / "x.zarr", monkeypatch, 64)
+    runs, singly = (
+        Blocks.of({"x": x}).map(lambda part: np.sin(part.columns["x"])) for x in (column, +column)
+    )
+    expected, scheduler = singly.reduce(np.sum), client.cluster.scheduler
+    before = scheduler.n_tasks
+    assert runs.reduce(np.sum) == expected
+    assert scheduler.n_tasks - before < len(runs.sizes) / 4
+    kept = runs.keep(1)
+    assert kept.reduce(np.sum) == expected
+    assert_array_equal(kept.per_row(lambda x: {"x": x}, like={"x": VALUES})["x"], np.sin(VALUES))
+    with dask.config.set(scheduler="threads"):
+        assert runs.keep(1).reduce(np.sum) == expected

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
@@ -20,6 +20,7 @@ from dask.utils import parse_bytes
 from toolz import compose_left, identity, partition_all
 
 from armillary import progress
+from armillary.catalogue.columns import even_chunks, lazy_column, reader_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 MOST_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
 FAN_IN = 8
 MOST_DRIVER_RESULTS = 32
+FEWEST_RUNS, FEWEST_RUNS_PER_THREAD = 128, 4
 
 
 class Part(NamedTuple):
@@ -150,8 +152,11 @@ class LazyBlocks(Blocks[Item]):
     def cut(cls, columns: Mapping[str, Any]) -> "LazyBlocks[Part]":
         lazy = next(column for column in columns.values() if isinstance(column, da.Array))
         sizes = lazy.chunks[0]
-        starts = da.from_array(np.cumsum((0, *sizes[:-1])), chunks=1)
-        indexed: list[Any] = [starts, ("row",)]
+        bounds = np.cumsum((0, *sizes))
+        readers = {name: reader_of(column) for name, column in columns.items()}
+        if all(readers.values()):
+            return _stored(partial(_read_part, readers, bounds), sizes)
+        indexed: list[Any] = [da.from_array(bounds[:-1], chunks=1), ("row",)]
         for number, column in enumerate(columns.values()):
             whole_rows = da.asarray(column).rechunk((sizes, *column.shape[1:]))
             indexed += [whole_rows, ("row", *(f"{number}.{i}" for i in range(1, column.ndim)))]
@@ -197,18 +202,66 @@ class LazyBlocks(Blocks[Item]):
 
     def _each(self, function: Callable[..., Any], shared: tuple[Any, ...]) -> da.Array:
         # A delayed value is one key that a lost worker can fetch again; a scattered one is not.
-        one_key = dask.delayed(_Opaque(shared), name=f"shared-{uuid4().hex}", traverse=False)
-        return _blockwise(self._after_stages(function), one_key, None, self.source, ("row",))
+        work = _Opaque(partial(self._after_stages(function), shared))
+        one_key = dask.delayed(work, name=f"shared-{uuid4().hex}", traverse=False)
+        return _blockwise(_Opaque.run, one_key, None, self.source, ("row",))
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunBlocks(LazyBlocks[Item]):
+    """So many blocks that scheduling each would take longer than a large cluster's work on them.
+
+    One task takes a run of them in turn: a lowest branch of the tree, so every sum is as it was.
+    """
+
+    runs: Blocks[Iterable[Any]]  # of the blocks before their stages
+
+    def reduce(
+        self, function: Callable[..., Result], *shared: Any, description: str | None = None
+    ) -> Result:
+        if not self._has_runs_for_all():
+            return super().reduce(function, *shared, description=description)
+        work = partial(self._after_stages(function), shared)
+        return self.runs.reduce(_add_run, work, description=description)
+
+    def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
+        if not self._has_runs_for_all():
+            return super().keep(n_bytes, budget)
+        staged = self.runs.map(compose_left(partial(map, compose_left(*self.stages)), list))
+        kept = staged.keep(n_bytes, budget)
+        return (
+            self if kept is staged else RunBlocks(self._each(identity, ()), self.sizes, runs=kept)
+        )
+
+    def _has_runs_for_all(self) -> bool:
+        client = progress.current_client()
+        threads = sum(client.nthreads().values()) if client else 1
+        return len(self.runs.sizes) >= FEWEST_RUNS_PER_THREAD * threads
+
+
+@dataclass(frozen=True)
 class _Opaque:
-    """Arguments that Dask must not search for tasks or keys."""
+    """Work that Dask must not search for tasks or keys."""
 
-    def __init__(self, values: Sequence[Any]) -> None:
-        self.values = values
+    work: Callable[[Any], Any]
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.values)
+    def run(self, item: Any) -> Any:
+        return self.work(item)
+
+
+def _stored(read: Callable[[Any], Part], sizes: tuple[int, ...]) -> LazyBlocks[Part]:
+    """Blocks that their tasks read by number, so that the graph does not grow with the columns."""
+    singly = _numbers(len(sizes), 1)
+    if len(sizes) < FAN_IN * FEWEST_RUNS:
+        return LazyBlocks(singly, sizes, (read,))
+    run_sizes = tuple(map(sum, partition_all(FAN_IN, sizes)))
+    runs: Blocks[Any] = LazyBlocks(_numbers(len(sizes), FAN_IN), run_sizes)
+    return RunBlocks(singly, sizes, (read,), runs=runs)
+
+
+def _numbers(count: int, per_chunk: int) -> da.Array:
+    """Counting from 0, within the tasks that use the numbers."""
+    return lazy_column(np.arange, even_chunks(count, per_chunk), np.empty(0, int), uuid4().hex)
 
 
 def _blockwise(function: Callable[..., Any], *indexed: Any) -> da.Array:
@@ -221,6 +274,11 @@ def _blockwise(function: Callable[..., Any], *indexed: Any) -> da.Array:
         align_arrays=False,
         meta=np.empty(0, object),
     )
+
+
+def _read_part(readers: Mapping[str, Any], bounds: Any, number: Any) -> Part:
+    start, stop = int(bounds[number.item()]), int(bounds[number.item() + 1])
+    return Part(start, {name: read(start, stop) for name, read in readers.items()})
 
 
 def _make_part(names: tuple[str, ...], start: Any, *chunks: Any) -> Part:
@@ -236,6 +294,10 @@ def _apply(
     prepare: Callable[[Any], Any], function: Callable[..., Result], shared: Any, item: Any
 ) -> Result:
     return function(*shared, prepare(item))
+
+
+def _add_run(work: Callable[[Any], Result], run: Iterable[Any]) -> Result:
+    return reduce(add, map(work, run))
 
 
 def _pick(results: Mapping[str, Any], name: str) -> Any:
