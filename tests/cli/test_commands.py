@@ -3,14 +3,17 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 import termios
 from dataclasses import fields
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import cross_val_score
@@ -23,7 +26,7 @@ from armillary.steps import STEPS
 from armillary.steps.step import flag
 from armillary.views.report import report
 from command_line import refusal, type_in
-from processes import ARMILLARY, ROOT, running
+from processes import ARMILLARY, ROOT, listening_hosts, running
 
 COLOURS = "--features u-g --features g-r --features r-i --features i-z --features r"
 BY_COMMAND = {step.command: step for step in (Demo, *STEPS, Run)}
@@ -104,7 +107,7 @@ def test_every_python_keyword_is_an_option(command, function):
     spelled |= {"transforms": "transform", "browser": "no_browser", "blanks": "missing"}
     parameters = inspect.signature(function).parameters.values()
     keywords = {spelled.get(p.name, p.name) for p in parameters if p.kind != p.VAR_KEYWORD}
-    assert keywords <= set(BY_COMMAND[command].options())
+    assert keywords - {"block"} <= set(BY_COMMAND[command].options())
 
 
 @pytest.mark.parametrize("command", BY_COMMAND)
@@ -221,3 +224,14 @@ def test_a_terminal_sees_progress_with_a_time_estimate():
         while not re.search(rb"\d+%.*<\d\d:\d\d", seen):
             seen += shown.read(999)
     assert b"rows/s" in seen
+
+
+def test_the_demo_serves_its_map_on_loopback_until_ctrl_c():
+    with running(*ARMILLARY, "demo", "--rows", "3000", "--no-browser") as demo:
+        url = demo.stdout.readline().split()[-1]
+        assert listening_hosts([psutil.Process(demo.pid)]) == {"127.0.0.1"}
+        with build_opener(ProxyHandler({})).open(url) as page:
+            assert b"<title>Armillary</title>" in page.read()
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 0
+    assert arm.open("armillary-demo/placed.zarr")["coordinates"].shape == (3000, 3)

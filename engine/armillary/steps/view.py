@@ -1,6 +1,8 @@
 """`explore` and `report`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from armillary.steps.groups import own_options
 from armillary.steps.step import Step, Writer, argument, option
@@ -36,7 +38,10 @@ class Explore(Shows, Serves):
         from armillary.views.explorer import explore
 
         options = self.keywords(*own_options(Shows), "port", "address")
-        explore(browser=not self.no_browser, **options)
+        site: Any = explore(browser=not self.no_browser, block=False, **options)
+        # A signal is how serving ends, so it is no failure.
+        with suppress(SystemExit), site:
+            site.wait()
         return ""
 
 

@@ -1,0 +1,142 @@
+"""How a pass scales: with worker processes, from disk, and by projection to a large cluster."""
+
+import argparse
+import math
+import operator
+import pickle
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import dask
+import numpy as np
+import pandas as pd
+from benchmarks.datasets import sheet
+from threadpoolctl import threadpool_limits
+
+import armillary as arm
+from armillary.catalogue import columns
+from armillary.catalogue.features import FeatureOptions
+from armillary.estimators.inputs import accept
+from armillary.estimators.survey import survey
+from armillary.fitting.blocks import FAN_IN
+from armillary.fitting.clusters import connect
+
+MODELS = {"SOM": arm.SOM(grid=(32, 32)), "GTM": arm.GTM(grid=(32, 32), basis=(8, 8))}
+TINY_ROWS, TINY_BLOCKS = 16, 2_048
+ROWS, WORKERS, LINK_BYTES = 10**10, 1_000, 1.25e9  # of the projection; links of 10 Gbit/s
+
+
+class Work(NamedTuple):
+    """One step of a fitted model."""
+
+    statistics: object  # what a worker receives
+    bytes_out: int
+    bytes_back: int
+    update_seconds: float
+
+
+def stored(rows, path):
+    frame = pd.DataFrame(rows).add_prefix("x")
+    return survey(accept(arm.ingest(frame, path)), FeatureOptions(features="*"))
+
+
+def work_of(model, data):
+    parameters = model.fit(data.sample.values).parameters_
+    learner = model._learner(data, None)
+    statistics = learner.statistics(parameters)
+    sums = statistics(data.sample)
+    (update,) = least_seconds([lambda: learner.update(parameters, sums, 1.0)], 9)
+    return Work(statistics, len(pickle.dumps(statistics)), len(pickle.dumps(sums)), update)
+
+
+def least_seconds(jobs, repeats, clock=time.perf_counter):
+    """The jobs take turns, so that a disturbance cannot favour one."""
+    seconds = np.empty((repeats, len(jobs)))
+    for repeat, index in np.ndindex(seconds.shape):
+        began = clock()
+        jobs[index]()
+        seconds[repeat, index] = clock() - began
+    return seconds.min(axis=0)
+
+
+def one_pass(blocks, work, **settings):
+    def job():
+        with dask.config.set(**settings):
+            blocks.reduce(operator.call, work.statistics)
+
+    return job
+
+
+def from_disk(data, works, repeats):
+    held = data.blocks.keep(0)
+    print("\nTwo threads, M rows/s   in memory  from Zarr  share")
+    for name, work in works.items():
+        jobs = [one_pass(blocks, work, num_workers=2) for blocks in (held, data.blocks)]
+        memory, zarr = data.n_usable / least_seconds(jobs, repeats) / 1e6
+        print(f"{name:22} {memory:10.2f} {zarr:10.2f} {zarr / memory:6.0%}")
+
+
+def on_workers(data, works, repeats):
+    """Returns each model's rows per second on one worker."""
+    rates = {}
+    print("\nFrom Zarr, M rows/s      1 worker  2 workers  ratio")
+    with connect(1) as one, connect(2) as two:
+        for name, work in works.items():
+            jobs = [one_pass(data.blocks, work, scheduler=client) for client in (one, two)]
+            rates[name], both = data.n_usable / least_seconds(jobs, repeats)
+            print(
+                f"{name:22} {rates[name] / 1e6:10.2f} {both / 1e6:10.2f} {both / rates[name]:6.2f}"
+            )
+    return rates
+
+
+def overheads(folder):
+    """The driver's and scheduler's processor time for each block, and their tasks for each."""
+    with patch.object(columns, "BLOCK_ROWS", TINY_ROWS):
+        blocks = stored(sheet(TINY_ROWS * TINY_BLOCKS), folder / "tiny.zarr").blocks
+    with connect(2) as client:
+        scheduler = client.cluster.scheduler
+        (seconds,) = least_seconds([lambda: blocks.reduce(len)], 2, time.process_time)
+        tasks = scheduler.n_tasks / 2
+    print(f"\nDriver and scheduler: {1e3 * seconds / TINY_BLOCKS:.3f} ms of processor time a block")
+    print(f"Tasks a block: {tasks / TINY_BLOCKS:.2f}")
+    return seconds / TINY_BLOCKS
+
+
+def project(works, rates, block_overhead):
+    n_blocks = math.ceil(ROWS / columns.BLOCK_ROWS)
+    print(f"\nProjection, in seconds a pass: {ROWS:.0e} rows on {WORKERS:,} one-thread workers")
+    lines = {}
+    for name, work in works.items():
+        levels = math.ceil(math.log(n_blocks, FAN_IN))
+        lines[name] = {
+            "parameters, kB": work.bytes_out / 1e3,
+            "statistics, kB": work.bytes_back / 1e3,
+            "workers": math.ceil(n_blocks / WORKERS) * columns.BLOCK_ROWS / rates[name],
+            "driver and scheduler": n_blocks * block_overhead,
+            "parameters out, all from one link": WORKERS * work.bytes_out / LINK_BYTES,
+            "statistics back, up the tree": levels * FAN_IN * work.bytes_back / LINK_BYTES,
+            "update": work.update_seconds,
+        }
+    print(pd.DataFrame(lines).round(3))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--blocks", type=int, default=16)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
+        folder = Path(name)
+        data = stored(sheet(options.blocks * columns.BLOCK_ROWS), folder / "sheet.zarr")
+        works = {name: work_of(model, data) for name, model in MODELS.items()}
+        from_disk(data, works, options.repeats)
+        rates = on_workers(data, works, options.repeats)
+        project(works, rates, overheads(folder))
+
+
+if __name__ == "__main__":
+    main()
