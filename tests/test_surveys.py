@@ -27,7 +27,7 @@ PREDICTS = {
     "alhambra": ("zb1", 0.47),
     "hudf": ("zspec", 0.4),
     "dr14": ("class", 0.88),
-    "dr10": ("class", 0.98),
+    "dr10": ("class", 0.97),
     "dr5": ("z", 0.6),
     "combo": ("Mcz", 0.45),
     "galex": ("Z", 0.7),

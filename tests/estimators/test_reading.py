@@ -163,6 +163,21 @@ def test_ranges_that_plainly_differ_stop_until_converted(sky, fitted, factor):
     assert_same(reread(other, fitted, columns=f"flux=flux / {factor}"), reread(sky, fitted))
 
 
+def test_expressions_convert_whole_families_of_columns_with_their_errors(sky, caplog):
+    sky = sky.isel(row=slice(10, None))
+    fitted = surveyed(sky, features="mag_*", errors="mag_*=err_*")
+    other = catalogue()
+    for band in "gr":
+        other[f"F_{band}"] = 10 ** (-0.4 * sky[f"mag_{band}"])
+        other[f"E_{band}"] = other[f"F_{band}"] * sky[f"err_{band}"] * 0.4 * np.log(10)
+    columns = "mag_*=-2.5 * log10(F_*)"
+    block, expected = reread(other, fitted, columns=columns, errors="F_*=E_*"), reread(sky, fitted)
+    assert_allclose([block.values, block.errors], [expected.values, expected.errors])
+    assert not caplog.text
+    assert reread(other, fitted, columns=columns).errors is None
+    assert "Pass --errors 'F_g=COLUMN'" in caplog.text
+
+
 def test_fluxes_are_not_magnitudes_but_a_deeper_survey_is_welcome(sky, fitted):
     with pytest.raises(ArmillaryError, match="model's mag_r ran from"):
         reread(sky.assign(mag_r=("row", 10 ** (0.4 * (23.9 - sky.mag_r.values)))), fitted)

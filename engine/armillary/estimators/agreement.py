@@ -89,6 +89,6 @@ def _differ(fitted: str, given: str) -> bool:
 
 def _stop(evidence: str, source: Source) -> NoReturn:
     raise ArmillaryError(
-        f"{evidence}. Convert it with --column '{source.name}=EXPRESSION', or pass --force if "
-        "these are the same quantity."
+        f"{evidence}. Convert it with --column '{source.name}=EXPRESSION', or pass --force "
+        "(`project(force=True)`) if these are the same quantity."
     )

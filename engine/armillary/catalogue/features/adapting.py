@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from armillary.catalogue.features.definition import Features, Source
-from armillary.catalogue.features.expression import Column, Node, names_of, substitute
+from armillary.catalogue.features.expression import Call, Column, Node, names_of, substitute
 from armillary.catalogue.features.extracting import ERRORS
 from armillary.catalogue.features.options import FeatureOptions, Names, Rules, listed, parse_rules
 from armillary.catalogue.features.resolving import new_sources, quantity, recorded_options
@@ -25,6 +25,7 @@ def translate(features: Features, schema: Schema, columns: Rules, absent: Names)
     """From rules such as `mag_g=G_AUTO`, `mag_*=MAG_*` and `flux_g=1000 * F_G`."""
     partners = (name for source in features.sources.values() for name in source.partners)
     known = dict.fromkeys([*features.sources, *partners]) if columns or absent else {}
+    needed = {source.name for source in features.inputs}
     found: dict[str, Node | None] = {}
     rules = [
         *parse_rules("column", columns),
@@ -40,7 +41,7 @@ def translate(features: Features, schema: Schema, columns: Rules, absent: Names)
             )
         for name, wildcards in matches.items():
             text = fill(rule.value, wildcards)
-            found[name] = None if rule.is_none else _tree(text, name in features.sources, schema)
+            found[name] = None if rule.is_none else _tree(text, name in needed, schema)
     return found
 
 
@@ -117,6 +118,10 @@ def adapt(
     for name, source in sources.items():
         if described[name].error != source.error:
             described[name] = described[name]._replace(typical_error=0.0)
+    for source in features.inputs if translation else ():
+        tree = translation.get(source.name)
+        if isinstance(tree, Call) and source.error is not None:
+            _warn_if_exact([described[name] for name in names_of(tree)], source.name)
     described |= _without_lacking_errors([described[name] for name in sorted(measured)], schema)
     return Features(items, described, where, condition)
 
@@ -146,6 +151,15 @@ def _carried(
     source = source._replace(name=tree.name, error=error, flag=flag, limit=limit)
     # Without a side, the reader stops at the first undetected value and asks for its limit.
     return {tree.name: source._replace(side="", limit=None) if lacks_limit else source}
+
+
+def _warn_if_exact(sources: Sequence[Source], name: str) -> None:
+    if all(source.error is None for source in sources):
+        log.warning(
+            "The model's %s had errors, but its expression has none. Pass --errors '%s=COLUMN'.",
+            name,
+            sources[0].name,
+        )
 
 
 def _without_lacking_errors(sources: Sequence[Source], schema: Schema) -> dict[str, Source]:

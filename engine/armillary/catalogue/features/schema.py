@@ -233,5 +233,7 @@ def glob_matcher(pattern: str) -> Any:
 
 
 def fill(template: str, wildcards: Sequence[str]) -> str:
+    """Put what a glob matched into a template, in which a star between spaces is arithmetic."""
     remaining = iter(wildcards)
-    return re.sub(r"[*?]", lambda wildcard: next(remaining, wildcard[0]), template)
+    signs = r"(\s\*\*?\s)|[*?]"
+    return re.sub(signs, lambda sign: sign[1] or next(remaining, sign[0]), template)
