@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import dask
+import distributed  # noqa: F401  Dask would import it while being timed
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.blockwise import blockwise
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArraySliceDep
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
@@ -124,15 +128,31 @@ def lazy_column(
 
     Dask fuses the reading into the task that uses it. `token` must identify the values and chunks.
     """
-    return da.from_array(
-        _Rows(read, (sum(chunks), *like.shape[1:]), like.dtype, like.ndim),
-        chunks=(chunks, *((size,) for size in like.shape[1:])),
-        name=f"read-{token}",
-        meta=np.empty((0,) * like.ndim, like.dtype),
-        fancy=False,
-        asarray=False,
-        inline_array=True,
+    # This is `da.from_array` less the checks that take most of the time to open a wide table.
+    name, shape = f"read-{token}", (chunks, *((size,) for size in like.shape[1:]))
+    rows = _Rows(read, (sum(chunks), *like.shape[1:]), like.dtype, like.ndim)
+    axes = tuple(range(like.ndim))
+    layer = blockwise(
+        getitem,
+        name,
+        axes,
+        rows,
+        None,
+        ArraySliceDep(shape),
+        axes,
+        numblocks={},
+        _data_producer=True,
     )
+    graph = HighLevelGraph({name: layer}, {name: set()})
+    return da.Array(graph, name, shape, meta=np.empty((0,) * like.ndim, like.dtype))
+
+
+def reader_of(column: Any) -> Callable[[int, int], NDArray[Any]] | None:
+    """The `read` behind a `lazy_column`, unless the column has since been changed or persisted."""
+    if not (isinstance(column, da.Array) and column.name.startswith("read-")):
+        return None
+    inputs = getattr(column.dask.layers[column.name], "indices", ())
+    return next((rows.read for rows, _ in inputs if isinstance(rows, _Rows)), None)
 
 
 @dataclass(frozen=True)

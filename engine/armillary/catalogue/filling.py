@@ -23,7 +23,7 @@ from armillary.catalogue.columns import block_rows, even_chunks, mask_name
 from armillary.catalogue.groups import create_group
 from armillary.catalogue.shards import ShardedArray, write_shard
 from armillary.catalogue.store import shard_layout, write_sparse
-from armillary.catalogue.table import Field, Piece, Table
+from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError
 
 MOST_CUTS = 8  # of a piece that must be read from its start
@@ -37,8 +37,8 @@ class Span:
     skip: int
     rows: int
 
-    def blocks(self, fields: Sequence[Field], size: int) -> Iterator[list[tuple[Any, Any]]]:
-        """Each field's values and nulls, `size` rows at a time."""
+    def blocks(self, fields: Sequence[Field], size: int) -> Iterator[list[pa.ChunkedArray]]:
+        """Each field's elements, `size` rows at a time."""
         batches, left = self._batches(fields), None
         for wanted in even_chunks(self.rows, size):
             parts: list[list[pa.Array]] = [[] for _ in fields]
@@ -49,10 +49,7 @@ class Span:
                 for part, field in zip(parts, fields, strict=True):
                     part += elements(batch, field, origin).chunks
                 wanted -= len(batch)
-            yield [
-                to_numpy(pa.chunked_array(p, f.stored), f)
-                for p, f in zip(parts, fields, strict=True)
-            ]
+            yield [pa.chunked_array(p, f.stored) for p, f in zip(parts, fields, strict=True)]
 
     def _batches(self, fields: Sequence[Field]) -> Iterator[tuple[str, pa.Table]]:
         skip = self.skip
@@ -100,7 +97,7 @@ def write_table(
 def in_memory(table: Table) -> xr.Dataset:
     fields, starts = list(table.fields.values()), _starts(table)
     (columns,) = _span(table, starts, 0, starts[-1]).blocks(fields, max(starts[-1], 1))
-    return table.dataset(dict(zip(table.fields, columns, strict=True)))
+    return table.dataset(dict(zip(table.fields, map(to_numpy, columns, fields), strict=True)))
 
 
 def in_place(table: Table, token: str) -> xr.Dataset:
@@ -133,7 +130,7 @@ def in_place(table: Table, token: str) -> xr.Dataset:
 
 
 def _read_column(field: Field, part: int, span: Span) -> Any:
-    return next(span.blocks([field], span.rows))[0][part]
+    return to_numpy(next(span.blocks([field], span.rows))[0], field)[part]
 
 
 def _write_run(
@@ -145,12 +142,17 @@ def _write_run(
         {
             name: arrays[name].encode(values)
             for field, column in zip(fields, block, strict=True)
-            for name, values in zip(_array_names(field), column, strict=False)
+            for name, values in zip(_array_names(field), _to_store(column, field), strict=False)
         }
         for block in span.blocks(fields, layout.chunk_rows)
     )
     for shard in range(-(-span.rows // (layout.chunk_rows * layout.shard_chunks))):
         write_shard(arrays, first_shard + shard, islice(blocks, layout.shard_chunks))
+
+
+def _to_store(column: pa.ChunkedArray, field: Field) -> Sequence[Any]:
+    """Text stays in Arrow, which spares making a Python string of every cell."""
+    return [column] if field.type == TEXT else to_numpy(column, field)
 
 
 def _array_names(field: Field) -> list[str]:

@@ -135,12 +135,13 @@ def _renamed(catalogue: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
 
 def _merged(results: xr.Dataset, columns: xr.Dataset) -> xr.Dataset:
     """Both side by side, in the catalogue's chunks."""
-    chunks = row_chunks(columns)
+    chunks, both = row_chunks(columns), {**results.variables, **columns.variables}
+    lazy = any(variable.chunks for variable in both.values())
     variables = {
         name: variable.chunk({"row": chunks})
-        if "row" in variable.dims and variable.chunksizes.get("row") != chunks
+        if lazy and "row" in variable.dims and variable.chunksizes.get("row") != chunks
         else variable
-        for name, variable in {**results.variables, **columns.variables}.items()
+        for name, variable in both.items()
     }
     merged = xr.Dataset(variables, attrs=results.attrs)
     return merged.set_coords([*results.coords, *columns.coords])

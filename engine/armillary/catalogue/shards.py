@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numcodecs import VLenUTF8, blosc
 from numpy.typing import NDArray
 
@@ -85,15 +87,16 @@ class ShardedArray:
         indices = (shard, *[0] * (len(self.shape) - 1)) if self.shape else ()
         return self.folder / ".".join(["c", *map(str, indices)])
 
-    def encode(self, values: NDArray[Any]) -> bytes:
+    def encode(self, values: NDArray[Any] | pa.ChunkedArray) -> bytes:
         """Compress one chunk. Zarr has the last one padded to full size."""
-        is_text = self.dtype.kind == "O"
+        if self.dtype.kind == "O":
+            if not isinstance(values, pa.ChunkedArray):
+                values = pa.array(np.ravel(values), pa.large_string(), from_pandas=True)
+            packed = _length_prefixed(values, math.prod(self._grid(self.chunk_rows)))
+            return blosc.compress(packed, b"lz4", _LEVEL, typesize=1)
         chunk = np.ascontiguousarray(values, self.dtype)
         if short := self.chunk_rows - len(chunk):
-            padding = np.full((short, *chunk.shape[1:]), "" if is_text else 0, self.dtype)
-            chunk = np.concatenate([chunk, padding])
-        if is_text:
-            return blosc.compress(VLenUTF8().encode(chunk.ravel()), b"lz4", _LEVEL, typesize=1)
+            chunk = np.concatenate([chunk, np.zeros((short, *chunk.shape[1:]), self.dtype)])
         raw = chunk.ravel().view(np.uint8)
         return blosc.compress(raw, b"lz4", _LEVEL, typesize=self.dtype.itemsize)
 
@@ -156,6 +159,16 @@ def write_shard(
         index[: len(sizes), 1] = sizes
         with array.shard_path(shard).open("ab") as file:
             file.write(index.tobytes())
+
+
+def _length_prefixed(texts: Any, count: int) -> bytes:
+    """Zarr's vlen-utf8 for `count` strings, of which the last may be absent and so empty."""
+    octets = pa.chunked_array(texts).cast(pa.large_binary()).fill_null(b"").combine_chunks()
+    lengths = pc.binary_length(octets).to_numpy().astype("<u4")
+    prefixes = pa.array(lengths).view(pa.binary(4)).cast(pa.large_binary())
+    joined = pc.binary_join_element_wise(prefixes, octets, pa.scalar(b"", pa.large_binary()))
+    body = joined.buffers()[2][: 4 * len(lengths) + int(lengths.sum())]
+    return b"".join([count.to_bytes(4, "little"), body, bytes(4 * (count - len(lengths)))])
 
 
 def _zarr_type(dtype: np.dtype[Any]) -> Any:

@@ -29,6 +29,11 @@ def records(lines: Sequence[str], delimiter: str, first: int = 0) -> Iterator[Re
         if (not line.strip() and delimiter not in line) or line.lstrip().startswith("#"):
             number += 1
             continue
+        if '"' not in line:
+            cells = line.split(" " if delimiter == BLANKS else delimiter)
+            yield Record(number, [cell.strip() for cell in cells if cell or delimiter != BLANKS])
+            number += 1
+            continue
         rest = (lines[later] + "\n" for later in range(number, len(lines)))
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
         yield Record(number, [cell.strip() for cell in next(reader)])

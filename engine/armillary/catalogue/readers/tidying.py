@@ -1,38 +1,58 @@
 """A block of a text table without its comments, repeated headers and padding."""
 
 import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
 
 import numpy as np
 
 from armillary.catalogue.readers.layout import Layout
 from armillary.catalogue.readers.records import BLANKS
 
+TILE_BYTES = 2**20
+
 
 def tidy(data: bytes, layout: Layout) -> bytes:
-    """Only the rows, with one delimiter between cells."""
+    """Only the rows, with one delimiter between cells. A clean block is not even copied."""
     delimiter = layout.delimiter.encode()
+    mark, n_marks = re.escape(delimiter), len(layout.columns) - 1
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
-    if layout.header and len(layout.columns) > 1 and (header := layout.header.encode()) in data:
-        data = _without(rb"(?:\xef\xbb\xbf)?" + re.escape(header), data)
+    begins = _line_test(data)
+    header = (layout.header or "").encode()
+    if header and n_marks and begins(header, BOM_UTF8):
+        data = _without(rb"(?:%b)?%b" % (BOM_UTF8, re.escape(header)), data)
     if b"#" in data:
         # A cell may start with "#", as "#N/A" does, so a full row is a comment only after "# ".
-        mark, count = re.escape(delimiter), len(layout.columns) - 1
-        full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (mark, mark, count)
+        full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (mark, mark, n_marks)
         data = _without(rb"[ \t]*#%b[^\n]*" % (b"" if delimiter == b" " else full), data)
     if layout.delimiter == BLANKS:
-        return _single_spaced(data).strip(b"\n")
-    if len(layout.columns) == 1:
-        return data if data.strip() else b""
-    octets = np.frombuffer(data, np.uint8)
-    starts = np.append(octets[np.flatnonzero(octets[:-1] == ord("\n")) + 1], octets[:1])
-    if np.isin(starts, list(b' \t"\x1a' + delimiter)).any():
+        data = _single_spaced(data)
+    elif n_marks and begins(b" ", b"\t", b'""', b"\x1a", delimiter):
         # A spreadsheet's empty row is no object, for it lacks even an id.
-        blanks = b" \t\x1a".replace(delimiter, b"") + re.escape(delimiter) * layout.has_ids
+        blanks = b" \t\x1a".replace(delimiter, b"") + mark * layout.has_ids
         data = _without(rb'(?:[%b]|"")++' % blanks, data)
-    if b' "' in data and delimiter + b' "' in data:
-        data = re.sub(rb'("[^"]*+")|(?<=%b) +(?=")' % re.escape(delimiter), rb"\1", data)
-    return data if data.strip(b"\r\n") else b""
+    if b'"' in data and b" " in data and delimiter + b' "' in data:
+        data = re.sub(rb'("[^"]*+")|(?<=%b) +(?=")' % mark, rb"\1", data)
+    return data if re.search(rb"[^\r\n]", data) else b""
+
+
+def _line_test(data: bytes) -> Callable[..., bool]:
+    """Whether any line may begin with one of some prefixes, without a search for each."""
+    octets = np.frombuffer(data, np.uint8)
+    tiles = range(0, len(octets), TILE_BYTES)
+    ends = [
+        start + np.flatnonzero(octets[start : start + TILE_BYTES] == ord("\n")) for start in tiles
+    ]
+    starts = np.concatenate([[-1], *ends]) + 1
+
+    def begins(prefix: bytes) -> bool:
+        left = starts[starts + len(prefix) <= len(octets)]
+        for offset, octet in enumerate(prefix[:8]):
+            left = left[octets[left + offset] == octet]
+        return len(left) > 0
+
+    return lambda *prefixes: any(map(begins, prefixes))
 
 
 def _without(line: bytes, data: bytes) -> bytes:
