@@ -6,12 +6,12 @@ This is the form that runs on a GPU. Blocks stay in their own library; sums retu
 import math
 from collections.abc import Iterator
 from functools import reduce
+from importlib import import_module
 from operator import add
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_numpy_array
-from scipy.special import log_ndtr
+from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_array
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.devices import to_host
@@ -59,7 +59,8 @@ class _Nodes:
 
 def _tiles(block: Block, mixture: Mixture) -> Iterator["_Tile"]:
     nodes = _Nodes(mixture, block.values)
-    step = tile_rows(block, len(mixture.nodes))
+    # A tile also holds a dozen (row, feature) arrays, which matter with thousands of genes.
+    step = tile_rows(block, max(len(mixture.nodes), block.values.shape[1] // 16))
     for first in range(0, max(len(block), 1), step):
         yield _Tile(block[first : min(first + step, len(block))], nodes)
 
@@ -117,7 +118,8 @@ class _Tile:
         """z, by how many σ each node satisfies each limit on feature `d`, and log Φ(z)."""
         gap = self.nodes.positions[:, d] - self.values[:, d, None]
         z = self.side[:, d, None] * gap / self.xp.sqrt(self.variance[:, d, None])
-        return z, self.nodes.floats(log_ndtr(z))
+        special = import_module("cupyx.scipy.special" if is_cupy_array(z) else "scipy.special")
+        return z, self.nodes.floats(special.log_ndtr(z))
 
     def _beyond_limit(self, d: int) -> tuple[Any, Any]:
         """The mean of t − y and of (t − y)² given a limit; 0 for other rows."""
