@@ -71,7 +71,7 @@ def export(
     overwrite
         Replace an output that exists, and an AnnData's keys of the same names.
     """
-    writer = _writer_of(output, into)
+    writer = writer_of(output, into)
     opened = source.to_dataset() if hasattr(source, "fit") else opening.open(source)
     wants_nodes = nodes or opened.attrs.get("kind") == "model"
     dataset = flattened(node_table(opened) if wants_nodes else opened, prefix)
@@ -96,7 +96,7 @@ def export(
         return module.write(original, draft, dataset, stream, prefix, overwrite)
 
 
-def _writer_of(output: Any, into: PathLike | None) -> str:
+def writer_of(output: Any, into: PathLike | None) -> str:
     if not is_path(output):
         if not hasattr(output, "obsm"):
             raise ArmillaryError(f"Export to a path or an AnnData, not a {type(output).__name__}.")
