@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 
-def sheet(n_rows, n_features=21, seed=0):
-    """A curved 4-D sheet with clumps and a little noise, in float32."""
+def sheet(n_rows, n_features=21, seed=0, n_axes=4):
+    """A curved sheet with clumps and a little noise, in float32."""
     shape = np.random.default_rng(12345)
-    clumps, bends = shape.normal(size=(12, 4)), shape.normal(size=(4, 32))
+    clumps, bends = shape.normal(size=(12, n_axes)), shape.normal(size=(n_axes, 32))
     phases, mixing = shape.uniform(0, 2 * np.pi, 32), shape.normal(size=(32, n_features))
     rng = np.random.default_rng(seed)
-    latent = clumps[rng.integers(12, size=n_rows)] + rng.normal(0, 0.4, (n_rows, 4))
+    latent = clumps[rng.integers(12, size=n_rows)] + rng.normal(0, 0.4, (n_rows, n_axes))
     rows = np.sin(0.5 * latent @ bends + phases) @ mixing / 4
     return (rows + rng.normal(0, 0.05, rows.shape)).astype(np.float32)
 

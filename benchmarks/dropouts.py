@@ -1,4 +1,4 @@
-"""How well hidden values come back, by how their non-detection is treated; and PPS's approximation."""
+"""How well undetected values come back under each treatment, and the error of PPS with limits."""
 
 import numpy as np
 from benchmarks import datasets
@@ -68,13 +68,13 @@ def report_approximation(n_features, n_rows=150):
 
 
 def main():
-    truth = datasets.sheet(30_000).astype(float)
-    truth = (truth - truth.mean(0)) / truth.std(0)
-    values, limits = datasets.with_limits(truth, 0.3)
-    values[:, 7:], limits[:, 7:] = truth[:, 7:], 0
-    report_bias(
-        "Sheet, the top 30% of 7 columns of 21, in standard deviations", truth, values, limits
-    )
+    for n_axes in (2, 4):
+        truth = datasets.sheet(30_000, n_axes=n_axes).astype(float)
+        truth = (truth - truth.mean(0)) / truth.std(0)
+        values, limits = datasets.with_limits(truth, 0.3)
+        values[:, 7:], limits[:, 7:] = truth[:, 7:], 0
+        title = f"{n_axes}-D sheet, top 30% of 7 columns of 21, in standard deviations"
+        report_bias(title, truth, values, limits)
 
     sky = arm.simulate(rows=30_000).compute()
     mags, errors, truth = (
@@ -83,7 +83,7 @@ def main():
     )
     undetected = mags == 99
     values = np.where(undetected, errors, np.where(mags == -99, np.nan, mags))
-    errors = np.where(undetected | np.isnan(values), np.nan, errors)
+    errors = np.where(undetected, np.nanmedian(errors[~undetected]), errors)
     report_bias(
         "Simulated survey, in magnitudes", truth, values, undetected.astype(np.int8), errors=errors
     )

@@ -110,6 +110,7 @@ def test_a_row_with_nothing_stays_and_is_marked(kind):
     placed = kind(n_nodes=40, max_iter=3).fit(rows).project(rows)
     assert np.flatnonzero(placed.node == -1).tolist() == [7]
     assert np.flatnonzero(placed.coordinates.isnull().any("axis")).tolist() == [7]
+    assert not placed.chunks
     assert placed.n_observed[6:9].values.tolist() == [6, 0, 2]
 
 
