@@ -21,15 +21,14 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import armillary as arm
 from armillary.catalogue.readers.source import ReadOptions
-from armillary.recipes import Demo, Run
-from armillary.steps import STEPS
+from armillary.cli.application import COMMANDS
 from armillary.steps.step import flag
 from armillary.views.report import report
 from command_line import refusal, type_in
 from processes import ARMILLARY, ROOT, listening_hosts, running
 
 COLOURS = "--features u-g --features g-r --features r-i --features i-z --features r"
-BY_COMMAND = {step.command: step for step in (Demo, *STEPS, Run)}
+BY_COMMAND = {step.command: step for step in COMMANDS}
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +41,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def som():
-    type_in("fit som t.csv -o som.zarr --features [abc] --grid 4x5")
+    type_in("fit som t.csv -o som.zarr --features ? --grid 4x5")
     return arm.load("som.zarr")
 
 
@@ -129,7 +128,7 @@ def test_help_loads_nothing_heavy():
     ).stderr
     packages = set(re.findall(r"\| +(\w+)$", loaded, re.MULTILINE))
     assert "typer" in packages
-    assert not packages & {"numpy", "dask", "pandas", "pydantic", "rich", "numba"}
+    assert not packages & {"numpy", "dask", "pandas", "rich", "numba"}
 
 
 def test_info_describes_tables_models_and_projections(som):

@@ -81,6 +81,8 @@ def test_the_command_line_changes_settings_folder_and_cluster(recipe):
         ('output = "out/map.zarr"', "", "steps.map.output is missing"),
         ('"out/map.zarr"', '"out/../out/sky.zarr"', "also the output of steps.sky"),
         ("max-iter = 5", 'limit = "mag_*"', "steps.map.limit"),
+        ("max-iter = 5", 'where = "mag_I <"', "steps.map.where is wrong"),
+        ("max-iter = 5", "sigma-end = -1", "steps.map: sigma_end is -1"),
         ("max-iter = 5", 'on = "absent.toml"', "steps.map.on"),
         ("max-iter = 5", "dry-run = true", "steps.map.dry-run"),
         ("max-iter = 5", "max-iter = 5\nmax_iter = 6", "a key twice"),
@@ -96,6 +98,14 @@ def test_a_fault_is_named_by_its_key_before_anything_runs(recipe, right, wrong, 
     said = refusal(f"run {recipe}")
     assert message in said
     assert str(recipe) in said
+    assert list(recipe.parent.iterdir()) == [recipe]
+
+
+@pytest.mark.parametrize(("command", "key"), [("export", "source"), ("report", "placed")])
+def test_a_last_step_with_an_unknown_format_stops_the_first(recipe, command, key):
+    last = f'[steps.last]\ncommand = "{command}"\n{key} = "out/sky.zarr"\noutput = "sky.xlsx"'
+    recipe.write_text(RECIPE + last)
+    assert "steps.last.output" in refusal(f"run {recipe}")
     assert list(recipe.parent.iterdir()) == [recipe]
 
 

@@ -12,6 +12,7 @@ from armillary.recipes import Demo, Run
 from armillary.steps import STEPS
 from armillary.steps.step import Option, Step, Workers, flag
 
+COMMANDS: tuple[type[Step], ...] = (Demo, *STEPS, Run)
 GROUPS = {"fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated."}
 
 
@@ -19,7 +20,7 @@ def application() -> typer.Typer:
     root = _group("Maps of huge catalogues: ingest, fit, project, explore. Start with demo.")
     root.callback()(_root_options)
     groups = {"": root} | {name: _group(text) for name, text in GROUPS.items()}
-    for step in (Demo, *STEPS, Run):
+    for step in COMMANDS:
         group, _, name = step.command.rpartition(" ")
         groups[group].command(name, help=step.__doc__, no_args_is_help=step is not Demo)(
             _command(step)

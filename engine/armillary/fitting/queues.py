@@ -51,7 +51,7 @@ class Pbs(QueuedJob, PBSJob):
     list_command = "qselect -u"
 
 
-JOBS = {"slurm": Slurm, "pbs": Pbs}
+JOBS: dict[str, type[QueuedJob]] = {"slurm": Slurm, "pbs": Pbs}
 
 
 @contextmanager

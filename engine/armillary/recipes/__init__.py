@@ -59,7 +59,14 @@ class Demo(Serves):
         sky, model, placed = (f"{self.folder}/{name}.zarr" for name in ("sky", "map", "placed"))
         steps = {
             "simulate": Simulate(rows=self.rows, output=sky, on=self.on),
-            "fit": FitPPS(catalogue=sky, output=model, on=self.on),
+            "fit": FitPPS(
+                catalogue=sky,
+                output=model,
+                on=self.on,
+                max_iter=40,
+                passes=1,
+                projection="triangle",
+            ),
             "project": Project(model=model, catalogue=sky, output=placed, on=self.on),
         }
         run_steps(steps)

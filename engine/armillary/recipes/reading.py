@@ -129,7 +129,8 @@ def _cluster(on: str | None, recipe: Path, key: str) -> str | None:
 
 def _loose_ends(steps: dict[str, Writer]) -> list[str]:
     """Outputs that collide, and inputs that neither exist nor come from an earlier step."""
-    faults, names, writers = [], list(steps), {}
+    writers: dict[Path, str] = {}
+    faults, names = [], list(steps)
     for position, (name, step) in enumerate(steps.items()):
         if (first := writers.setdefault(Path(step.output).resolve(), name)) != name:
             faults.append(f"steps.{name}.output is also the output of steps.{first}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from armillary.catalogue.output import recover, replacing
+from armillary.catalogue.readers.source import Source
 from armillary.errors import ArmillaryError, preview
 from armillary.settings import key_of
 from armillary.steps.provenance import fingerprint, record_of
@@ -22,7 +23,8 @@ def record_path(step: Writer) -> Path:
 def recording(step: Writer) -> Iterator[None]:
     """Own the output from the start, so that a run that is killed at any moment can be repeated."""
     earlier, found = _read(step), _output(step)
-    record = record_of(step) | {"paths": step.given("input"), "started": _now()}
+    paths = [Source(path).public for path in step.inputs]
+    record = record_of(step) | {"paths": paths, "started": _now()}
     _write(step, record)
     try:
         yield

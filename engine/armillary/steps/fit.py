@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import armillary
-from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus
+from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus, condition, rules
 from armillary.steps.step import OptionError, Writer, argument, option
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         "A column, a glob or an expression. By default, those that the store records.", metavar="X"
     )
     exclude: list[str] | None = option("Drop these from the features.", metavar="COLUMNS")
-    transform: list[str] | None = option(
-        "asinh, log, log1p or none: 'flux_*=asinh'.", metavar="[COLUMNS=]NAME"
+    transform: list[str] | None = rules(
+        "asinh, log, log1p or none: 'flux_*=asinh'.", "[COLUMNS=]NAME"
     )
     scale: Literal["standard", "robust", "none"] | None = option("How to scale the features.")
     weights: str | None = option("The rows' weights.", metavar="COLUMN")
-    where: str | None = option("Train only on such rows: 'mag_i < 25'.", metavar="CONDITION")
+    where: str | None = condition("Train only on such rows: 'mag_i < 25'.")
 
     algorithm: Literal["auto", "batch", "online"] | None = option(
         "auto converges on a sample, then makes full passes; batch reads every row each time."

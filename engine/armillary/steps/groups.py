@@ -3,11 +3,31 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from armillary.errors import ArmillaryError
-from armillary.steps.step import OptionError, Step, flag, option
+from armillary.steps.step import Step, option
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+def rules(help: str, metavar: str = "[COLUMNS=]VALUE") -> Any:
+    """A repeating option that says something of some columns."""
+    return option(help, metavar=metavar, parse=_parse_rules)
+
+
+def condition(help: str) -> Any:
+    return option(help, metavar="CONDITION", parse=_parse_condition)
+
+
+def _parse_rules(name: str, texts: list[str]) -> object:
+    from armillary.catalogue.features.options import parse_rules
+
+    return parse_rules("transforms" if name == "transform" else name, texts)
+
+
+def _parse_condition(_: str, text: str) -> object:
+    from armillary.catalogue.features.expression import parse
+
+    return parse(text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,37 +58,21 @@ class ReadsTables(Step):
 class ReadsMeasurements(Step):
     """How a survey writes its errors, gaps and non-detections."""
 
-    errors: list[str] | None = option(
-        "Pair columns with their errors: 'mag_*=magerr_*'.", metavar="PAIR"
+    errors: list[str] | None = rules("Pair columns with their errors: 'mag_*=magerr_*'.", "PAIR")
+    ivar: list[str] | None = rules("Pair columns with inverse variances.", "PAIR")
+    error_floor: list[str] | None = rules("The least error to believe.")
+    missing: list[str] | None = rules("A value that means not observed.")
+    undetected: list[str] | None = rules("A value that means not detected.")
+    limit_flags: list[str] | None = rules(
+        "Pair columns with the flags that mark their limits: 'F*=l_F*'.", "PAIR"
     )
-    ivar: list[str] | None = option("Pair columns with inverse variances.", metavar="PAIR")
-    error_floor: list[str] | None = option("The least error to believe.", metavar="[COLUMNS=]VALUE")
-    missing: list[str] | None = option(
-        "A value that means not observed.", metavar="[COLUMNS=]VALUE"
-    )
-    undetected: list[str] | None = option(
-        "A value that means not detected.", metavar="[COLUMNS=]VALUE"
-    )
-    limit_flags: list[str] | None = option(
-        "Pair columns with the flags that mark their limits: 'F*=l_F*'.", metavar="PAIR"
-    )
-    limit: list[str] | None = option(
-        "The side of the limits, and their column or number: 'mag_*>magerr_*'.", metavar="RULE"
+    limit: list[str] | None = rules(
+        "The side of the limits, and their column or number: 'mag_*>magerr_*'.", "RULE"
     )
 
     @property
     def conventions(self) -> dict[str, Any]:
         return self.keywords(*own_options(ReadsMeasurements))
-
-    def check(self) -> None:
-        from armillary.catalogue.features.options import FeatureOptions
-
-        super().check()
-        for name, rules in self.conventions.items():
-            try:
-                FeatureOptions(**{name: rules}).rules(name)
-            except ArmillaryError as error:
-                raise OptionError(name, str(error).removeprefix(f"{flag(name)} ")) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,5 +87,5 @@ class UsesGpus(Step):
             devices.require_gpu()
 
 
-def own_options(group: type[Step]) -> list[str]:
+def own_options(group: type) -> list[str]:
     return list(group.__annotations__)

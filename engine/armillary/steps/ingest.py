@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from armillary.steps.groups import ReadsTables, own_options
+from armillary.steps.groups import ReadsTables, condition, own_options, rules
 from armillary.steps.step import Writer, argument, option
 
 
@@ -13,10 +13,10 @@ class Ingest(ReadsTables, Writer):
     sources: list[str] = argument("Files, folders, globs or URLs.", metavar="FILE...")
     columns: list[str] | None = option("Keep only these names or globs.", metavar="COLUMNS")
     exclude: list[str] | None = option("Drop these names or globs.", metavar="COLUMNS")
-    where: str | None = option("Keep only such rows: 'mag_i < 25'.", metavar="CONDITION")
+    where: str | None = condition("Keep only such rows: 'mag_i < 25'.")
     sample: float | None = option("Keep a random share (below 1) or count of rows.", metavar="N")
     seed: int = option("Of the sample.", 0, metavar="N", least=0)
-    missing: list[str] | None = option("Store this value as a null.", metavar="[COLUMNS=]VALUE")
+    missing: list[str] | None = rules("Store this value as a null.")
     join: str | None = option("A second table to add columns from.", metavar="FILE", role="input")
     join_on: str | None = option("The id to join by.", metavar="ID|OURS=THEIRS")
     append: bool = option("Add the files that the output does not hold yet.", False)

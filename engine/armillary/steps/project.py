@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import armillary
 from armillary.errors import ArmillaryError
-from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus
+from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus, condition, rules
 from armillary.steps.step import Writer, argument, option
 
 if TYPE_CHECKING:
@@ -23,14 +23,12 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
 
     model: str = argument("A fitted map.")
     catalogue: str = argument("A catalogue store or a table file.")
-    column: list[str] | None = option(
-        "The model's name for a column, and the catalogue's: 'mag_g=G_AUTO'.", metavar="PAIR"
+    column: list[str] | None = rules(
+        "The model's name for a column, and the catalogue's: 'mag_g=G_AUTO'.", "PAIR"
     )
     absent: list[str] | None = option("Columns that this survey lacks.", metavar="COLUMNS")
     force: bool | None = option("Go on although units or ranges differ from the model's.")
-    where: str | None = option(
-        "Flag the rows by this, not by the fit's condition.", metavar="CONDITION"
-    )
+    where: str | None = condition("Flag the rows by this, not by the fit's condition.")
     projection: Literal["mean", "mode", "node", "triangle"] | None = option(
         "Where a row is placed, if not as the model says."
     )

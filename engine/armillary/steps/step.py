@@ -25,13 +25,24 @@ class OptionError(ArmillaryError):
         self.name, self.fault = name, fault
 
 
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Blame this option for a fault that the library finds."""
+    try:
+        yield
+    except ArmillaryError as error:
+        fault = str(error).removeprefix(f"{flag(name)} ")
+        raise OptionError(name, fault if fault != str(error) else f"is wrong. {fault}") from None
+
+
 class Option(NamedTuple):
     help: str
     metavar: str | None
     role: Role
-    least: float | None
-    short: str | None
-    positional: bool
+    least: float | None = None
+    short: str | None = None
+    parse: Callable[[str, Any], object] | None = None  # of its name and value
+    positional: bool = False
 
 
 def option(
@@ -42,17 +53,18 @@ def option(
     role: Role = "setting",
     least: float | None = None,
     short: str | None = None,
+    parse: Callable[[str, Any], object] | None = None,
 ) -> Any:
     """A field that is `--its-name` on the command line, and `its-name` in a recipe."""
     return field(
-        default=default, metadata={Option: Option(help, metavar, role, least, short, False)}
+        default=default, metadata={Option: Option(help, metavar, role, least, short, parse)}
     )
 
 
 def argument(help: str, *, metavar: str | None = None) -> Any:
     """A field for an input that comes without a flag on the command line."""
     return field(
-        default=MISSING, metadata={Option: Option(help, metavar, "input", None, None, True)}
+        default=MISSING, metadata={Option: Option(help, metavar, "input", positional=True)}
     )
 
 
@@ -80,6 +92,9 @@ class Step(ABC):
             value = getattr(self, name)
             if None not in (spec.least, value) and not value >= spec.least:
                 raise OptionError(name, f"is {value}. It must be {spec.least} or more.")
+            if value and spec.parse:
+                with about(name):
+                    spec.parse(name, value)
 
     def run(self, workers: "Workers") -> str:
         """Fail early if possible; only then start the workers, and act."""
@@ -127,7 +142,7 @@ class Step(ABC):
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
         """This step with `move(path)` in place of each input and output."""
-        moved = {
+        moved: dict[str, Any] = {
             name: list(map(move, value)) if isinstance(value, list) else move(value)
             for name, value in self.given("input", "output").items()
         }

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from armillary.steps.groups import own_options
-from armillary.steps.step import Step, Writer, argument, option
+from armillary.steps.groups import own_options, rules
+from armillary.steps.step import OptionError, Step, Writer, argument, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,9 +16,7 @@ class Shows(Step):
         "A layout made elsewhere: 2 or 3 columns, a matrix column, or a table file.", metavar="X"
     )
     features: list[str] | None = option("The columns to profile and tour.", metavar="X")
-    missing: list[str] | None = option(
-        "A value that means not observed.", metavar="[COLUMNS=]VALUE"
-    )
+    missing: list[str] | None = rules("A value that means not observed.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +48,11 @@ class Report(Shows, Writer):
     """Write one HTML page about a projection, which works offline."""
 
     command = "report"
+
+    def check(self) -> None:
+        super().check()
+        if not self.output.lower().endswith((".html", ".htm")):
+            raise OptionError("output", f"is {self.output!r}. It should end in .html.")
 
     def act(self) -> str:
         from armillary.views.report import report
