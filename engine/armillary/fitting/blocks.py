@@ -148,8 +148,8 @@ class MemoryBlocks(Blocks[Item]):
 class LazyBlocks(Blocks[Item]):
     """Blocks as the chunks of a Dask array of objects, so that Dask fuses reading and working."""
 
-    @classmethod
-    def cut(cls, columns: Mapping[str, Any]) -> "LazyBlocks[Part]":
+    @staticmethod
+    def cut(columns: Mapping[str, Any]) -> "LazyBlocks[Part]":
         lazy = next(column for column in columns.values() if isinstance(column, da.Array))
         sizes = lazy.chunks[0]
         bounds = np.cumsum((0, *sizes))
@@ -160,7 +160,7 @@ class LazyBlocks(Blocks[Item]):
         for number, column in enumerate(columns.values()):
             whole_rows = da.asarray(column).rechunk((sizes, *column.shape[1:]))
             indexed += [whole_rows, ("row", *(f"{number}.{i}" for i in range(1, column.ndim)))]
-        return cls(_blockwise(partial(_make_part, tuple(columns)), *indexed), sizes)
+        return LazyBlocks(_blockwise(partial(_make_part, tuple(columns)), *indexed), sizes)
 
     def reduce(
         self, function: Callable[..., Result], *shared: Any, description: str | None = None
