@@ -100,3 +100,19 @@ def test_an_earlier_projection_keeps_its_rows():
     assert (placed["id"], placed["flag"]) == (placed["node"], [0] * 20)
     with pytest.raises(arm.ArmillaryError, match="no catalogue store"):
         arm.ingest("night1.csv", "placed.zarr", append=True)
+
+
+def test_overwrite_remakes_a_store_only_from_all_its_files():
+    night(0)
+    append(where="id < 5")
+    night(1)
+    with pytest.raises(arm.ArmillaryError, match="name all files"):
+        append("night1.csv", where="id > 5", overwrite=True)
+    assert append(overwrite=True).sizes["row"] == 40
+
+
+def test_a_column_that_was_empty_takes_its_type_from_a_later_batch():
+    night(0, flag=None)
+    append()
+    night(1, flag="<")
+    assert contents(append())["flag"] == [""] * 20 + ["<"] * 20

@@ -1,6 +1,6 @@
 """What a store remembers of its ingest, so that a later batch is added once and in the same way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,7 @@ class Holdings:
     arrays: dict[str, ShardedArray | None]
     files: list[Identity]
     options: dict[str, Any] | None  # None, unless `ingest` made it
+    is_all_files: bool = True  # none of its rows came from Python or from another command
 
     @classmethod
     def of(cls, path: PathLike | None) -> Self:
@@ -38,12 +39,31 @@ class Holdings:
             raise ArmillaryError(f"{path} is no catalogue store, so nothing can be appended to it.")
         record = catalogue.attrs.get("ingested", {})
         files = [Identity(**file) for file in record.get("files", ())]
-        return cls(str(path), catalogue, stored_arrays(folder), files, record.get("options"))
+        return cls(
+            str(path),
+            catalogue,
+            stored_arrays(folder),
+            files,
+            record.get("options"),
+            record.get("is_all_files", False),
+        )
 
     def has(self, file: Identity) -> bool:
         return file.digest in self._by_digest
 
-    def conflict(self, request: Request, files: Iterable[Identity]) -> str | None:
+    def is_among(self, files: Iterable[Identity]) -> bool:
+        """Whether these files could make all of it afresh."""
+        paths = {file.path for file in files}
+        return self.is_all_files and paths.issuperset(file.path for file in self.files)
+
+    def is_current(self, request: Request, files: Collection[Identity]) -> bool:
+        return self.options == _lasting(request) and not self._conflict(request, files)
+
+    def check(self, request: Request, files: Iterable[Identity]) -> None:
+        if conflict := self._conflict(request, files):
+            raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
+
+    def _conflict(self, request: Request, files: Iterable[Identity]) -> str | None:
         """Why these files and options cannot simply be added."""
         by_path = {file.path: file for file in self.files}
         for file in files:
@@ -67,9 +87,14 @@ class Holdings:
         given = _lasting(request)
         return replace(request, **{k: v for k, v in (self.options or {}).items() if not given[k]})
 
-    def attrs(self, request: Request, added: Sequence[Identity]) -> dict[str, Any]:
-        files = [file._asdict() for file in (*self.files, *added)]
-        attrs: dict[str, Any] = {"ingested": {"files": files, "options": _lasting(request)}}
+    def attrs(self, request: Request, added: Sequence[Identity | None]) -> dict[str, Any]:
+        """The record of the store once these are added. None stands for a Python table."""
+        record = {
+            "files": [file._asdict() for file in (*self.files, *added) if file],
+            "options": _lasting(request),
+            "is_all_files": self.is_all_files and all(added),
+        }
+        attrs: dict[str, Any] = {"ingested": record}
         if self.catalogue is not None:
             before = self.catalogue.attrs
             attrs["grew_from"] = [*before.get("grew_from", ()), before["id"]]

@@ -43,9 +43,12 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
 def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:
     needs_parsing = any(isinstance(one, Table) and one.sizes is None for one in read)
     scratch = scratch_folder() if needs_parsing and not small else None
+    is_computed = any(
+        dask.is_dask_collection(p) for one in read for p in getattr(one, "pieces", ())
+    )
     try:
         # Workers on other hosts cannot reach this one's temporary folder.
-        with dask.config.set(scheduler="threads"):
+        with dask.config.set({} if is_computed else {"scheduler": "threads"}):
             table = assemble(read, options, Request(), scratch)
             if scratch is not None:
                 return _temporary_store(table, scratch)

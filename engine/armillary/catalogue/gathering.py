@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import xarray as xr
 
 from armillary.catalogue.features.options import Names, Rules, listed
@@ -59,7 +60,7 @@ def gather(
 ) -> Table:
     """The rows of the sources, below those of an `earlier` catalogue."""
     options = replace(options, blanks=missing_words(request.missing))
-    old = None if earlier is None else as_table(earlier)
+    old = None if earlier is None else _extensible(earlier)
     if old:
         options = replace(
             options, text=[*options.text, *(n for n, f in old.fields.items() if f.type == TEXT)]
@@ -107,6 +108,15 @@ def assemble(
     frame = table.frame.copy()
     frame.attrs = {key: value for key, value in frame.attrs.items() if key not in IDENTITY}
     return replace(table, frame=frame)
+
+
+def _extensible(catalogue: xr.Dataset) -> Table:
+    """A stored catalogue, whose columns without any value have no type yet."""
+    table = as_table(catalogue)
+    empty = {name for name in table.fields if catalogue.variables[name].attrs.get("empty")}
+    untyped = {name: table.fields[name]._replace(type=pa.null(), nullable=True) for name in empty}
+    pieces = [replace(piece, names=piece.names - empty) for piece in table.pieces]
+    return replace(table, fields=table.fields | untyped, pieces=pieces)
 
 
 def is_small(sources: Sequence[Any]) -> bool:

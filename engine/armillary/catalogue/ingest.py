@@ -15,7 +15,6 @@ from armillary.catalogue.output import PathLike, Unchanged, replacing
 from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.catalogue.sources import expand, identify, side_by_side
 from armillary.catalogue.store import stamped
-from armillary.errors import ArmillaryError
 
 
 def ingest(
@@ -69,19 +68,17 @@ def ingest(
         held = Holdings.of(output if append else None)
         files = [source for source in given if isinstance(source, Source)]
         known = dict(zip(files, side_by_side(identify, files), strict=True))
-        if conflict := held.conflict(request, known.values()):
-            if not overwrite:
-                raise ArmillaryError(f"{conflict} Add --overwrite to make the store afresh.")
-            held = Holdings.of(None)
+        if overwrite and held.is_among(known.values()):
+            held = held if held.is_current(request, known.values()) else Holdings.of(None)
+        held.check(request, known.values())
         request = held.completed(request)
         new = [one for one in given if not (isinstance(one, Source) and held.has(known[one]))]
         if not new:
             raise Unchanged
         table = gather(new, options, request, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
-        template.attrs |= held.attrs(
-            request, [known[one] for one in new if isinstance(one, Source)]
-        )
+        added = [known[one] if isinstance(one, Source) else None for one in new]
+        template.attrs |= held.attrs(request, added)
         write_table(table, template, draft, held.arrays)
     return opening.open(output)
 

@@ -55,7 +55,7 @@ def expand(sources: Any) -> list[Any]:
 def fingerprint(source: str) -> str:
     """A digest of the names, sizes and times of the files that a path, glob or URL stands for."""
     files = [file for found in expand(source) for file in _within(found)]
-    return digest_of([(PurePosixPath(f.url).name, f.info["size"], f.modified) for f in files])
+    return digest_of([(PurePosixPath(f.url).name, *f.version) for f in files])
 
 
 def identify(source: Source) -> Identity:
@@ -112,6 +112,8 @@ def _read(source: Any, options: ReadOptions) -> Table | xr.Dataset:
             return _stored(source)
         if source.info["size"] == 0 and not source.is_folder:
             raise ArmillaryError(f"{source} is empty.")
+        if source.head.startswith(b"\x1f\x8b"):
+            raise ArmillaryError(f"{source} is compressed with gzip. Add .gz to its name.")
         table = readers.read(source, options)
     if isinstance(table, xr.Dataset):
         table.encoding["source"] = str(source)

@@ -30,7 +30,7 @@ def summarize(dataset: xr.Dataset) -> dict[str, Any]:
     summary["rows"] = dataset.sizes.get("row", 0)
     if summary["kind"] == "projection":
         model = model_of(dataset)
-        summary["model"] = None if model is None else _model(model)["model"]
+        summary["model"] = None if model is None else model.attrs.get("model")
         summary["surface"] = attrs.get("surface")
         summary["catalogue"] = attrs.get("catalogue", {}).get("absolute_path")
     summary["files"] = [file["path"] for file in attrs.get("ingested", {}).get("files", ())]
@@ -140,12 +140,28 @@ def _plain(value: Any) -> Any:
 
 
 def _model(model: xr.Dataset) -> dict[str, Any]:
-    attrs = model.attrs
-    simple = {
+    attrs, columns = (
+        model.attrs,
+        {"feature": "name", "units": "unit", "center": "center", "scale": "scale"},
+    )
+    listed = {
+        label: model[name].values.tolist() for name, label in columns.items() if name in model
+    }
+    scores = {
         key: value
         for key, value in attrs.items()
         if isinstance(value, str | int | float) and key not in ("kind", "id", "format_version")
     }
-    names = [item["name"] for item in attrs.get("features", {}).get("items", ())]
-    facts = {"nodes": model.sizes.get("node"), "settings": attrs.get("settings")}
-    return {"model": None} | simple | facts | {"features": names}
+    return scores | {
+        "nodes": model.sizes.get("node"),
+        "steps": model.sizes.get("step"),
+        "where": attrs.get("features", {}).get("where"),
+        "features": [
+            dict(zip(listed, row, strict=True)) for row in zip(*listed.values(), strict=True)
+        ],
+        "settings": [
+            {"setting": name, "value": value}
+            for name, value in attrs.get("settings", {}).items()
+            if value is not None
+        ],
+    }

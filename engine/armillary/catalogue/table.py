@@ -46,6 +46,8 @@ class Field(NamedTuple):
         """The column as a catalogue holds it, with its mask if it needs one."""
         unnamed = (f"{self.name}_axis{axis}" for axis in range(1, len(self.shape) + 1))
         dims = ("row", *(self.dims or unnamed))
+        if pa.types.is_null(self.type):  # so that an append may still give it any type
+            return {self.name: xr.Variable(dims, values, {**self.attrs, "empty": True})}
         if not self.has_mask:
             return {self.name: xr.Variable(dims, values, self.attrs)}
         mask = mask_name(self.name)

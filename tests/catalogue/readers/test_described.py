@@ -73,3 +73,17 @@ def test_votables_without_rows_say_why(inside, message, tmp_path):
     )
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.open(tmp_path / "t.vot")
+
+
+def test_a_vizier_folder_is_read_by_its_readme(tmp_path):
+    rule = "-" * 80
+    (tmp_path / "ReadMe").write_text(
+        f"Byte-by-byte Description of file: table*.dat\n{rule}\n"
+        f"   Bytes Format Units   Label   Explanations\n{rule}\n"
+        "   1-  4  A4    ---     Name    Name\n"
+        f"   5-  9  F5.2  mag     Vmag    ? Magnitude\n{rule}\n"
+    )
+    (tmp_path / "table1.dat.gz").write_bytes(gzip.compress(b"M 3112.25\nVega\n"))
+    sky = arm.open(tmp_path)
+    assert contents(sky) == {"Name": ["M 31", "Vega"], "Vmag": [12.25, None]}
+    assert sky["Vmag"].attrs["units"] == "mag"

@@ -206,6 +206,8 @@ def test_made_up_names_are_announced(read):
         ("10,20\n.5,.5\n", "Line 1 .* header or its first row"),
         ("# my star list\n# id ra dec\n1 2 3\n", "Lines 1, 2 .* --skip 1"),
         ("<!DOCTYPE html>\n<html>Not found</html>\n", "web page"),
+        (b"PK\x03\x04\x14\0", "workbook or an archive"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "Add .gz"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not UTF-8 text"),
         (b"a,b\n" + b"1,x\n" * 300 + b"2,\xff\n", "Line 302 .* not UTF-8"),
     ],

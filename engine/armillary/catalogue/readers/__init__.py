@@ -6,6 +6,7 @@ pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices 
 
 import re
 from collections.abc import Callable
+from fnmatch import fnmatch
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,6 +35,19 @@ def holds(*names: str) -> Callable[[Source], object]:
     return lambda source: any(name in source.children for name in names)
 
 
+def has_readme(source: Source) -> bool:
+    """Whether a CDS ReadMe beside a file lays out its columns."""
+    if source.suffix != ".dat":
+        return False
+    readme = source.beside("ReadMe")
+    if not readme.location[0].exists(readme.location[1]):
+        return False
+    with readme.open() as file:
+        lists = re.findall(rb"(?i)Byte-by-byte Description of file:(.*)", file.read())
+    names = b" ".join(lists).decode(errors="replace").replace(",", " ").split()
+    return any(fnmatch(source.plain_name, name) for name in names)
+
+
 # The dimension, alone or before a topology, and then a line of several numbers.
 SOM_PAK = (
     rb"(\s|#[^\r\n]*)*+[1-9]\d*([ \t]+(rect|hexa)\b[^\r\n]*)?[ \t]*[\r\n]"
@@ -60,6 +74,7 @@ FORMATS = {
     "votable": Format("votable:read", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")),
     "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
     "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
+    "cds": Format("described:read_cds", (), has_readme),
     "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
     "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
 }

@@ -61,7 +61,9 @@ def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
     for start in range(0, n_rows, size):
         count, offset = min(size, n_rows - start), hdu.fileinfo()["datLoc"] + start * width
         rows = None if streams else count
-        pieces.append(_Rows(str(source), names, rows, source, offset, count, record, columns))
+        pieces.append(
+            _Rows(str(source), names, rows, source, source.version, offset, count, record, columns)
+        )
     return Table(str(source), by_name(fields, source), pieces)
 
 
@@ -109,12 +111,14 @@ class _Column(NamedTuple):
 @dataclass(frozen=True)
 class _Rows(Piece):
     source: Source
+    version: tuple[Any, ...]
     offset: int
     count: int
     record: np.dtype[Any]
     columns: dict[str, _Column]
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        self.source.check_version(self.version)
         names = [field.name for field in fields]
         size = block_rows([np.empty(0, self.record)])
         with self.source.open() as file:

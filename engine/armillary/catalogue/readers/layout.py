@@ -16,6 +16,7 @@ from armillary.catalogue.table import TEXT, Field
 from armillary.errors import ArmillaryError
 
 DELIMITERS = ("\t", ";", "|", ",", BLANKS)
+JUDGED_ROWS = 24  # for the types, which the parser widens if it must
 MARKS = {".": ",.", ",": ".,"}
 
 
@@ -66,7 +67,9 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
             gaps[name] = (*GAPS, *words)
         if head.names[number] or any(sample):  # not the nothing after a closing delimiter
             is_text = any(fits(name) for fits in as_text)
-            likely = TEXT if is_text else likely_type(sample, marks, gaps.get(name, GAPS))
+            likely = (
+                TEXT if is_text else likely_type(sample[:JUDGED_ROWS], marks, gaps.get(name, GAPS))
+            )
             fields[name] = Field(name, likely, attrs=head.attrs.get(number, {}))
     header = None if head.header_line is None else lines[head.header_line]
     line_bytes = sum(len(lines[row.line]) for row in body) // max(len(body), 1) + 1

@@ -132,7 +132,7 @@ def from_dataset(dataset: xr.Dataset) -> Table:
         variable = dataset.variables[key]
         is_text = not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OSUT"
         given = TEXT if is_text else pa.from_numpy_dtype(variable.dtype.newbyteorder("="))
-        attrs = {k: value for k, value in variable.attrs.items() if k != "mask"}
+        attrs = {k: value for k, value in variable.attrs.items() if k not in ("mask", "empty")}
         dims = tuple(map(str, variable.dims[1:]))
         nullable = "mask" in variable.attrs
         fields[key] = Field(key, plain_type(given), variable.shape[1:], nullable, attrs, dims)

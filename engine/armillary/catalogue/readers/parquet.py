@@ -20,7 +20,7 @@ SAMPLE_ROWS = 1000
 
 
 def read(source: Source, options: ReadOptions) -> Table:
-    version = (source.info["size"], source.modified)
+    version = source.version
     footer = _footer(source, version)
     with _opened(source) as raw:
         file = pq.ParquetFile(raw, metadata=footer.metadata)
@@ -110,10 +110,7 @@ class _Footer(NamedTuple):
 
 
 def _footer(source: Source, version: tuple[Any, ...]) -> _Footer:
-    if not source.is_remote:
-        now = Source(source.absolute)
-        if (now.info["size"], now.modified) != version:
-            raise ArmillaryError(f"{source} was changed while open. Open it again.")
+    source.check_version(version)
     return _parsed_footer(source, source.absolute, version)
 
 

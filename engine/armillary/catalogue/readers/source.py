@@ -114,15 +114,19 @@ class Source:
     def is_on_web(self) -> bool:
         return self.url.startswith(("http://", "https://"))
 
-    @property
+    @cached_property
     def compression(self) -> str | None:
         return infer_compression(str(self))
 
     @property
+    def plain_name(self) -> str:
+        """The file's name, less the suffix of any compression."""
+        path = PurePosixPath(str(self))
+        return path.stem if self.compression else path.name
+
+    @cached_property
     def suffix(self) -> str:
-        """In lower case, and before that of any compression."""
-        path = PurePosixPath(str(self).lower())
-        return PurePosixPath(path.stem).suffix if self.compression else path.suffix
+        return PurePosixPath(self.plain_name.lower()).suffix
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -138,6 +142,18 @@ class Source:
         """Whatever the file system offers that changes when the file does."""
         marks = ("mtime", "LastModified", "ETag", "updated", "last_modified", "created")
         return str(next((self.info[mark] for mark in marks if mark in self.info), ""))
+
+    @property
+    def version(self) -> tuple[Any, ...]:
+        return self.info["size"], self.modified
+
+    def check_version(self, version: tuple[Any, ...]) -> None:
+        """Offsets into a file hold only for as long as it stays as it was."""
+        if not self.is_remote and Source(self.absolute).version != version:
+            raise ArmillaryError(f"{self} was changed while open. Open it again.")
+
+    def beside(self, name: str) -> "Source":
+        return Source(f"{self.absolute.rpartition('/')[0]}/{name}")
 
     @cached_property
     def children(self) -> list[str]:

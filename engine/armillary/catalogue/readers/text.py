@@ -35,6 +35,8 @@ class Block(NamedTuple):
 
 
 def read(source: Source, options: ReadOptions) -> Table:
+    if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ArmillaryError(f"{source} is a workbook or an archive. Save its table as CSV.")
     with _utf8(source, options.encoding) as file:
         lines, ends = _first_lines(file, source, options.skip or 0)
     layout = layout_of(lines, options, source)
