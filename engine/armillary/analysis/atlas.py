@@ -100,10 +100,17 @@ class Atlas:
         (left, right), (low, high) = self.model.geometry_.extent.tolist()
         return (left, right), (low, high)
 
+    @property
+    def aspect(self) -> float:
+        """The width to height of the whole map, within reason."""
+        if self.surface == "sphere":
+            return 2.0
+        width, height = np.ptp(self.extent, axis=1)
+        return 1.0 if self.surface == "cloud" else float(np.clip(width / height, 0.5, 2.5))
+
     @cached_property
     def mesh(self) -> Mesh:
-        geometry = self.fitted.geometry_
-        return Mesh(geometry.points, geometry.edges, geometry.period)
+        return Mesh(self.fitted.geometry_)
 
     @property
     def fitted(self) -> Any:

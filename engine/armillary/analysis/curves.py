@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from armillary.analysis.spaces import Window
@@ -38,19 +39,18 @@ def rasterize(
     xs: NDArray[Any], heights: NDArray[Any], amounts: NDArray[Any] | None, window: Window
 ) -> NDArray[np.float32]:
     """Totals by pixel, as in `raster`, of lines through `heights` (row, point). NaN breaks them."""
-    import datashader as ds
-    import pandas as pd
+    import datashader as ds  # slow to load, and only curves need it
 
     depth = 1 if amounts is None else 4
     if not len(heights):
         return np.zeros((window.height, window.width, depth), np.float32)
-    frame = pd.DataFrame(heights.astype(np.float32)).rename(columns=str)
-    points = list(frame.columns)
+    # As one long line with breaks: Datashader would compile anew for each number of columns.
+    lifted = np.column_stack([heights, np.full(len(heights), np.nan)])
+    columns = {"x": np.tile(np.append(xs, np.nan), len(heights)), "y": lifted.ravel()}
     sums = {"rows": ds.count()}
     if amounts is not None:
-        channels = dict(zip("abc", amounts[:, 1:].T.astype(np.float32), strict=True))
-        frame = pd.concat([frame, pd.DataFrame(channels)], axis=1)
-        sums |= {name: ds.sum(name) for name in channels}
+        for name, amount in zip("abc", amounts[:, 1:].T, strict=True):
+            columns[name], sums[name] = amount.repeat(len(xs) + 1), ds.sum(name)
     canvas = ds.Canvas(window.width, window.height, window.x, window.y)
-    totals = canvas.line(frame, x=xs.astype(np.float64), y=points, axis=1, agg=ds.summary(**sums))
+    totals = canvas.line(pd.DataFrame(columns, dtype=np.float64), "x", "y", ds.summary(**sums))
     return np.nan_to_num(np.stack([totals[name].values for name in sums], -1, dtype=np.float32))

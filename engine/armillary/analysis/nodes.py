@@ -11,15 +11,19 @@ from scipy.spatial.distance import squareform
 
 from armillary.analysis.spaces import MapSpace, Window
 from armillary.kernels.compiling import compiled
+from armillary.models.geometry import Geometry
 
 
 class Mesh:
-    """Nodes at `points` (node, axis), joined by `edges` (edge, 2). A torus has a `period`."""
-
-    def __init__(self, points: NDArray[Any], edges: NDArray[Any], period: Any = None) -> None:
-        self.points = np.asarray(points, np.float64)
-        self.edges = np.asarray(edges, np.int64).reshape(-1, 2)
-        self.period = np.zeros(self.points.shape[1]) if period is None else np.array(period, float)
+    def __init__(self, geometry: Geometry) -> None:
+        self.points, self.edges = geometry.points, geometry.edges.astype(np.int64)
+        self.spacing = float(geometry.spacing.min())
+        period, cell, n_axes = geometry.period, geometry.cell, self.points.shape[1]
+        self._period = np.zeros(n_axes) if period is None else period
+        # Beyond a plane's border the nearest node is on the rim, but the place is outside its cell.
+        bounded = cell is not None and period is None
+        self._sides = (cell + np.roll(cell, 1, axis=0)) / 2 if bounded else np.empty((0, n_axes))
+        self._reach = 1.7 * float(geometry.spacing.max())
         both_ways = np.concatenate([self.edges, self.edges[:, ::-1]])
         both_ways = both_ways[np.argsort(both_ways[:, 0], kind="stable")]
         self._starts = np.searchsorted(both_ways[:, 0], np.arange(len(self.points) + 1))
@@ -28,37 +32,20 @@ class Mesh:
     def __len__(self) -> int:
         return len(self.points)
 
-    @cached_property
-    def spacing(self) -> float:
-        """The usual distance from a node to its nearest."""
-        if len(self) == 1:
-            return 1.0
-        return float(np.median(KDTree(self.points).query(self.points, 2)[0][:, 1]))
-
     def cells(self, space: MapSpace, window: Window) -> NDArray[np.int32]:
         """The nearest node to each pixel, (height, width); −1 off the map."""
         return self.nearest(space.unproject(*window.centres()))
 
     def nearest(self, places: NDArray[Any]) -> NDArray[np.int32]:
         flat = places.reshape(-1, places.shape[-1])
-        # Beyond a plane's border the walk ends at a rim node: only its own cell counts.
-        reach = np.inf if self.period.any() or flat.shape[1] == 3 else self._half_cell
-        nodes = _walk(flat, self.points, self.period, self._starts, self._neighbours, reach)
+        nodes = _walk(flat, self.points, self._period, self._starts, self._neighbours, self._sides)
         return nodes.reshape(places.shape[:-1])
-
-    @cached_property
-    def _half_cell(self) -> float:
-        """The distance from a node to the farthest corner of its cell."""
-        if not len(self.edges):
-            return 0.5**0.5
-        lengths = np.linalg.norm(np.subtract(*self.points[self.edges.T]), axis=1)
-        return float(np.hypot(lengths.min(), lengths.max())) / 2
 
     def blend(self, values: NDArray[Any], places: NDArray[Any]) -> NDArray[np.float64]:
         """Node values at any places (..., axis), weighted smoothly by distance. NaN off the map."""
         flat = places.reshape(-1, places.shape[-1])
-        reach = 1.7 * self.spacing
-        blended = _blend(flat, self.nearest(flat), self._around, self.points, values, reach)
+
+        blended = _blend(flat, self.nearest(flat), self._around, self.points, values, self._reach)
         return blended.reshape(places.shape[:-1])
 
     @cached_property
@@ -73,7 +60,7 @@ class Mesh:
 
 
 @compiled
-def _walk(places: Any, points: Any, period: Any, starts: Any, neighbours: Any, reach: float) -> Any:
+def _walk(places: Any, points: Any, period: Any, starts: Any, neighbours: Any, sides: Any) -> Any:
     """Step from the last pixel's node to ever nearer neighbours: on these meshes, the nearest."""
 
     def square(place: int, node: int) -> float:
@@ -94,7 +81,14 @@ def _walk(places: Any, points: Any, period: Any, starts: Any, neighbours: Any, r
                 distance = square(place, other)
                 if distance < best:
                     best, node = distance, other
-        if best <= reach * reach:
+        inside = not np.isnan(best)
+        for side in range(len(sides)):
+            x, y = sides[side, 0], sides[side, 1]
+            along = (places[place, 0] - points[node, 0]) * x + (
+                places[place, 1] - points[node, 1]
+            ) * y
+            inside &= along <= 1.000001 * (x * x + y * y)
+        if inside:
             nodes[place] = node
     return nodes
 

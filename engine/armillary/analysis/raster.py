@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from armillary.analysis.index import near, rows_in
 from armillary.analysis.spaces import NODE, Bounds, Space, Window
 from armillary.analysis.table import Table, tiles
 from armillary.kernels.compiling import compiled
@@ -29,7 +30,9 @@ def by_pixel(
 ) -> NDArray[Any]:
     """Totals (height, width, 4) of the paint of the rows in `mask`; with no paint, 1: counts."""
     columns = table.several(space.columns)
-    totals = _totals(table, _Pixels(space, window), columns, paint, mask)
+    totals = _totals(
+        table, _Pixels(space, window), columns, paint, mask, near(table, space, window)
+    )
     return totals.reshape(window.height, window.width, -1)
 
 
@@ -111,10 +114,22 @@ def _totals(
     columns: list[da.Array],
     paint: Paint | None,
     mask: da.Array | None,
+    shortlist: tuple[NDArray[Any], da.Array] | None = None,
 ) -> NDArray[Any]:
     dtype = np.uint32 if table.n_rows < 2**24 else np.uint64  # amounts are below 2⁸
     codes, amounts = paint or (None, None)
-    return table.reduce(_add_block, [codes, mask, *columns], bins, amounts, dtype)
+    if shortlist is None:
+        return table.reduce(_add_block, [codes, mask, *columns], bins, amounts, dtype)
+    runs, index = shortlist
+    return table.reduce(_add_listed, [index, codes, mask, *columns], runs, bins, amounts, dtype)
+
+
+def _add_listed(
+    runs: Any, bins: Any, amounts: Any, dtype: type, first_row: int, index: Any, *blocks: Any
+) -> NDArray[Any]:
+    rows = rows_in(runs, index)
+    picked = (block if block is None else _take(block, rows) for block in blocks)
+    return _add_block(bins, amounts, dtype, first_row, *picked)
 
 
 def _add_block(
@@ -154,6 +169,14 @@ def _locate(
         line = np.int32(min((y[i] - low) * per_y, height - 1.0) if inside else 0.0)
         places[i] = line * np.int32(width) + column
     return places
+
+
+@compiled
+def _take(values: Any, rows: Any) -> Any:
+    taken = np.empty(len(rows), values.dtype)
+    for i in range(len(rows)):
+        taken[i] = values[np.uint32(rows[i])]
+    return taken
 
 
 @compiled

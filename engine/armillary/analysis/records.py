@@ -30,7 +30,7 @@ def records(
         names = [name for name in dict.fromkeys(ordered) if name in schema.addresses][:MOST_COLUMNS]
     wanted = []
     for name in [ROW_NUMBER, *names]:
-        (data, nulls, *_), index = schema.variable(name), schema.addresses[name].index
+        (data, nulls, *_), index = schema.variable(name), schema.addresses[name].position
         wanted.append([a if a is None or index is None else a[:, index] for a in (data, nulls)])
     (numbers, _), *columns = dask.compute(wanted)[0]
     cells = zip(*(_texts(values, nulls) for values, nulls in columns), strict=True)

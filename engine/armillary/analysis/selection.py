@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from armillary.analysis.polygon import Polygon
-from armillary.analysis.spaces import FEATURE, NODE, Space
+from armillary.analysis.spaces import FEATURE, MAP_AXES, NODE, Space
 from armillary.analysis.table import Table, tiles
+from armillary.errors import preview
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Outline:
     kind: Literal["outline"] = field(default="outline", repr=False)
 
     def __str__(self) -> str:
-        return "outline"
+        names = [name.removeprefix(FEATURE) for name in self.space.columns]
+        return f"outline on {'the map' if names[0] in MAP_AXES else preview(names, 3)}"
 
     def mask(self, table: Table) -> da.Array:
         inside = partial(_inside, self.space, Polygon(*zip(*self.corners, strict=True)))

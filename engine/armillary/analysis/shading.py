@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from armillary.kernels.compiling import compiled
 
 LEVELS = 256
-INK = 0.05  # the share of a picture that dots grow to fill
+INK = 0.09  # the share of a picture that dots grow to fill
 MOST_RADIUS = 3.0
 
 
@@ -17,6 +17,34 @@ def dot_radius(totals: NDArray[Any], scale: float = 1) -> float:
     occupied = np.count_nonzero(totals[..., 0]) / scale**0.5
     area = INK * totals.shape[0] * totals.shape[1] / max(occupied, 1)
     return float(min(np.sqrt(area / np.pi), MOST_RADIUS * scale))
+
+
+def swell(totals: NDArray[Any], scale: float = 1) -> None:
+    """Share out each pile of rows over a disc, in place, so that it shows its weight.
+
+    A model sets rows of which it is sure right on their node: thousands may share one pixel.
+    """
+    _swell(totals, busiest(totals), MOST_RADIUS * scale)
+
+
+@compiled
+def _swell(totals: Any, top: float, most_radius: float) -> None:
+    height, width, depth = totals.shape
+    piles = [(y, x) for y in range(height) for x in range(width) if totals[y, x, 0] > 5 * top]
+    amounts = [totals[y, x].astype(np.float64) for y, x in piles]
+    for y, x in piles:
+        totals[y, x] = 0
+    for pile, (y, x) in enumerate(piles):
+        square = min(amounts[pile][0] / top / np.pi, most_radius**2)
+        reach = int(np.sqrt(square))
+        rows = max(np.floor(amounts[pile][0] / (np.pi * square)), 1)
+        for v in range(max(y - reach, 0), min(y + reach + 1, height)):
+            for u in range(max(x - reach, 0), min(x + reach + 1, width)):
+                if (v - y) ** 2 + (u - x) ** 2 <= square:
+                    for channel in range(depth):
+                        totals[v, u, channel] += int(
+                            rows * amounts[pile][channel] / amounts[pile][0]
+                        )
 
 
 def spread(totals: NDArray[Any], radius: float) -> NDArray[Any]:
@@ -48,7 +76,7 @@ def busiest(totals: NDArray[Any]) -> float:
     counts = totals[..., 0].ravel()
     counts = counts[:: len(counts) // 20_000 | 1]
     counts = counts[counts > 0]
-    return max(float(np.quantile(counts, 0.995)) if len(counts) else 0, 2.0)
+    return max(float(np.quantile(counts, 0.98)) if len(counts) else 0, 2.0)
 
 
 def by_count(
@@ -101,7 +129,8 @@ def _by_mean(totals: Any, ranks: Any, top: float, palette: Any, faintest: float)
                 for channel in range(3):
                     rgba[i, channel] = min(totals[i, 1 + channel] / count + 0.5, 255)
             else:
-                level = int(totals[i, 2] / totals[i, 1] + 0.5) if totals[i, 1] else LEVELS
+                mean = min(totals[i, 2] / totals[i, 1] + 0.5, LEVELS - 1)
+                level = int(mean) if totals[i, 1] else LEVELS
                 for channel in range(3):
                     rgba[i, channel] = palette[level, channel]
             rank = ranks[int(np.sqrt(min(count / top, 1)) * (len(ranks) - 1))]

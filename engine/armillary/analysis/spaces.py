@@ -92,7 +92,8 @@ class Torus:
         return x, y
 
     def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-        return np.stack([x, y], axis=-1)
+        places = np.stack([x, y], axis=-1)
+        return np.where(2 * abs(places - self.centre) <= self.period, places, np.nan)
 
 
 @dataclass(frozen=True)

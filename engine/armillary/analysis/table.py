@@ -12,6 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import MaterializedLayer
 from numpy.typing import NDArray
 from toolz import partition_all
 
@@ -24,6 +25,7 @@ from armillary.catalogue.features.columns import check_sentinels, evaluate, sele
 from armillary.catalogue.features.options import FeatureOptions, Rules
 from armillary.catalogue.features.schema import Schema
 from armillary.errors import ArmillaryError
+from armillary.fitting.blocks import MemoryBlocks
 
 Result = TypeVar("Result")
 
@@ -48,8 +50,9 @@ class Summary(NamedTuple):
         if not self.n_values:
             return 0.0, 1.0
         low, high = self.least, self.most
-        if len(self.sample) > 100:
-            inner = np.quantile(self.sample, [tail, 1 - tail])
+        if tail and len(self.sample) > 100:
+            skipped = round(tail * len(self.sample))
+            inner = self.sample[[skipped, -1 - skipped]]
             if slack := float(inner[1] - inner[0]) / 10:
                 low, high = max(low, inner[0] - slack), min(high, inner[1] + slack)
         margin = 0 if low < high else abs(low) / 2 or 0.5
@@ -172,12 +175,13 @@ class Table:
         self, function: Callable[..., Result], arrays: Sequence[da.Array | None], *shared: Any
     ) -> Result:
         """Add up `function(*shared, first_row, *blocks)`. An array of None has blocks of None."""
-        blocks = [
-            [None] * len(self.chunks) if array is None else array.to_delayed(False).ravel()
-            for array in arrays
-        ]
+        starts, nones = np.cumsum((0, *self.chunks[:-1])).tolist(), [None] * len(self.chunks)
+        here = [nones if array is None else _blocks_here(array) for array in arrays]
+        if all(here):  # a task graph would take longer than a close-up does
+            parts = MemoryBlocks(list(zip(starts, *here, strict=True)), self.chunks)
+            return parts.reduce(lambda part: function(*shared, *part))
+        blocks = [nones if array is None else array.to_delayed(False).ravel() for array in arrays]
         work = dask.delayed(partial(function, *shared), name=f"scan-{uuid4().hex}")
-        starts = np.cumsum((0, *self.chunks[:-1])).tolist()
         tasks = list(map(work, starts, *blocks))
         while len(tasks) > 4:  # so that few canvases are alive at once
             tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
@@ -216,6 +220,14 @@ def one_in(stride: int, first_row: int, n_rows: int) -> NDArray[np.int64]:
     if stride == 1:
         return starts
     return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
+
+
+def _blocks_here(array: da.Array) -> list[Any]:
+    """The blocks of an array, if they are in this process's memory."""
+    layer = array.dask.layers[array.name]
+    keys = [(array.name, at, *[0] * (array.ndim - 1)) for at in range(array.numblocks[0])]
+    blocks = [layer[key] for key in keys] if isinstance(layer, MaterializedLayer) else []
+    return blocks if all(isinstance(block, np.ndarray) for block in blocks) else []
 
 
 def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:

@@ -66,4 +66,5 @@ def _shares(angle: float) -> NDArray[np.float64]:
 def principal_frame(values: NDArray[np.floating], n_axes: int) -> Frame:
     """The directions of most variance in centred (row, feature) values: where a tour starts."""
     filled = np.nan_to_num(values).astype(np.float64)
+    filled = np.clip(filled, *np.quantile(filled, [0.01, 0.99], axis=0))  # lest outliers choose
     return np.linalg.eigh(filled.T @ filled).eigenvectors[:, ::-1][:, :n_axes]

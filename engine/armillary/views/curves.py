@@ -48,7 +48,9 @@ def _sample_note(scene: Scene, selection: Selection, size: int) -> str:
         selection.count(scene.table),
     )
     rows = f"{count:,} {'selected ' * bool(scene.selection)}rows"
-    return rows if drawn == count else f"a sample of {drawn:,} of {rows}"
+    if drawn < count:
+        return f"a sample of {drawn:,} of {rows}"
+    return rows + ", over a sample of the rest" * (bool(selection) and scene.table.n_rows > size)
 
 
 def _shadow(scene: Scene, features: NDArray[Any], axes: NDArray[Any]) -> Shadow:
@@ -137,13 +139,13 @@ class Parallel(Curves):
             return picture.adding(axes, *feature_labels([f"{at + 1}" for at in places], 0, window))
         vectors, shown = scene.atlas.vectors, self.shown(scene)
         names = [vectors.names[feature] for feature in shown]
-        if self.only is not None or 1 / window.pixel[0] < 38:
+        if self.only is not None or 1 / window.pixel[0] < 36:
             return picture.adding(axes, *feature_labels(names, 0, window))
         ends = np.zeros((2, len(vectors.names)))
         ends[:, shown] = low, high
         ends = vectors.features.untransform(vectors.scaling.restore(ends))[:, shown]
         numbers = [
-            Text(at, height, number(end), color=palettes.MUTED)
+            Text(at, height, number(end, ends[1, at] - ends[0, at]), color=palettes.MUTED)
             for height, row in zip((-8 * up, 1 + 8 * up), ends, strict=True)
             for at, end in enumerate(row)
         ]
@@ -178,7 +180,8 @@ class Andrews(Curves):
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         still = replace(self, order=None, frame=None)
-        reach = 1.15 * np.quantile(abs(still._curves(scene, still._values(scene))[1]), 0.997) or 1
+        heights = still._curves(scene, still._values(scene))[1]
+        reach = 1.1 * np.quantile(abs(heights).max(axis=1), 0.99) or 1
         return Window((-np.pi, np.pi), (-reach, reach), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:

@@ -1,6 +1,6 @@
 """Pictures as HoloViews objects, styled for Bokeh (screens) and for Matplotlib (paper)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -8,9 +8,15 @@ from typing import Any
 import holoviews as hv
 import holoviews.plotting.bokeh
 import numpy as np
+from bokeh.core.properties import field
+from bokeh.models import PlainText
+from matplotlib.colors import to_hex
+from matplotlib.ticker import LogFormatter
+from toolz import groupby
 
+from armillary.analysis.spaces import Window
 from armillary.views import palettes
-from armillary.views.picture import Entry, Legend, Line, Marks, Picture, Scale, Text
+from armillary.views.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 
 MOST_LEGEND_ENTRIES = 24
 PIXELS_PER_INCH = 100
@@ -19,57 +25,92 @@ FONT_PIXELS = 11
 
 _NOWHERE = np.full((1, 2), np.nan)
 
-_ON_SCREEN = {
-    "Contours": {"color": "color", "line_width": "width", "alpha": "alpha", "show_legend": False},
+# Bokeh's columns take the names of the styles that they set.
+_ON_SCREEN: dict[str, dict[str, Any]] = {
+    "RGB": {"tools": []},
     "Points": {
-        "line_color": "color",
-        "fill_color": "fill",
-        "size": "size",
-        "line_width": "edge",
+        **{name: name for name in ("line_color", "fill_color", "size", "line_width")},
         "show_legend": False,
     },
     "Labels": {
-        "text_color": "color",
-        "text_align": "align",
-        "angle": "angle",
+        **{name: name for name in ("text_color", "text_align", "angle")},
         "text_font_size": f"{FONT_PIXELS}px",
     },
-    "RGB": {"tools": []},
 }
-_ON_PAPER = {
-    "Contours": {
-        "color": "color",
-        "linewidth": hv.dim("width") * POINT,
-        "alpha": "alpha",
-        "show_legend": False,
-    },
+_ON_PAPER: dict[str, dict[str, Any]] = {
+    "RGB": {"interpolation": "antialiased"},
     "Points": {
-        "edgecolors": "color",
-        "facecolors": "fill",
+        "edgecolors": "line_color",
+        "facecolors": "fill_color",
         "s": (hv.dim("size") * POINT) ** 2,
-        "linewidth": hv.dim("edge") * POINT,
+        "linewidth": hv.dim("line_width") * POINT,
         "show_legend": False,
     },
     "Labels": {
-        "color": "color",
-        "horizontalalignment": "align",
+        "color": "text_color",
+        "horizontalalignment": "text_align",
         "rotation": "angle",
         "size": FONT_PIXELS * POINT,
     },
-    "RGB": {"interpolation": "antialiased"},
 }
 
 
-def live(picture: Picture) -> hv.Overlay:
-    """Always the same four layers, so that one plot can show picture after picture."""
-    return hv.Overlay([_styled(layer, "bokeh") for layer in _layers(picture)])
+def blank(connect: Callable[[Any], None]) -> hv.Overlay:
+    """A layer for each part of a picture, for `repaint` to fill. `connect` gets its figure."""
+
+    def bind(plot: Any, element: Any) -> None:
+        calm(plot, element)
+        _, lines, marks, texts = plot.state.renderers
+        repaint(plot.state, nothing)
+        for renderer in lines, marks, texts:
+            renderer.glyph.update(**{name: field(name) for name in renderer.data_source.data})
+        connect(plot.state)
+
+    nothing = Picture(Window((0, 1), (0, 1), 1, 1))
+    image, *rest = (
+        _styled(layer, "bokeh") for layer in (_image(nothing), *_points_and_labels(nothing))
+    )
+    return hv.Overlay([image, hv.Path([_NOWHERE]), *rest]).opts(backend="bokeh", hooks=[bind])
+
+
+def repaint(figure: Any, picture: Picture) -> None:
+    """Put a picture into the Bokeh figure of a `blank` overlay.
+
+    This takes a millisecond. Sending HoloViews a new overlay takes longer than drawing ten million
+    rows, which a globe that turns under the hand cannot afford.
+    """
+    image, lines, marks, texts = (renderer.data_source for renderer in figure.renderers)
+    (left, right), (low, high) = picture.window.x, picture.window.y
+    pixels = np.ascontiguousarray(_pixels(picture)).view(np.uint32)[..., 0]
+    image.data = {
+        "image": [pixels],
+        "x": [left],
+        "y": [low],
+        "dw": [right - left],
+        "dh": [high - low],
+    }
+    lines.data = {
+        "xs": [line.points[:, 0].copy() for line in picture.lines],
+        "ys": [line.points[:, 1].copy() for line in picture.lines],
+        "line_color": [to_hex((line.color, line.alpha), True) for line in picture.lines],
+        "line_width": [line.width for line in picture.lines],
+    }
+    marks.data = _mark_columns(picture)
+    words = _text_columns(picture)
+    texts.data = words | {"angle": np.radians(words["angle"])}
+    if picture.axes:
+        figure.xaxis.axis_label, figure.yaxis.axis_label = map(PlainText, picture.axes)
 
 
 def finished(picture: Picture) -> hv.Overlay:
     """With its size, axes, keys and note, for either backend."""
     import_module("holoviews.plotting.mpl")  # slow to load, and screens do without it
 
-    layers = [_styled(_styled(layer, "bokeh"), "matplotlib") for layer in _layers(picture)]
+    image, *rest = (
+        _styled(_styled(layer, "bokeh"), "matplotlib")
+        for layer in (_image(picture), *_points_and_labels(picture))
+    )
+    layers = [image, *_paths(picture.lines), *rest]
     for key in picture.keys:
         layers += _legend(key) if isinstance(key, Legend) else [_color_bar(key)]
     window, (xlabel, ylabel) = picture.window, picture.axes or ("", "")
@@ -121,7 +162,9 @@ def calm(plot: Any, element: Any) -> None:
 def _place_legend(title: str | None, beside_bar: bool, plot: Any, element: Any) -> None:
     if title is not None:
         place = {"loc": "upper left", "bbox_to_anchor": (1.01 + 0.18 * beside_bar, 1)}
-        plot.handles["axis"].legend(title=title, frameon=False, alignment="left", **place)
+        plot.handles["axis"].legend(
+            title=title, frameon=False, handletextpad=0, alignment="left", **place
+        )
 
 
 def _styled(layer: Any, backend: str) -> Any:
@@ -129,47 +172,49 @@ def _styled(layer: Any, backend: str) -> Any:
     return layer.opts(backend=backend, **styles[type(layer).__name__])
 
 
-def _layers(picture: Picture) -> list[Any]:
-    return [
-        _image(picture),
-        _lines([line for line in picture.lines if len(line.points)] or [Line(_NOWHERE)]),
-        _marks(picture.marks or [Marks(_NOWHERE)]),
-        _texts(picture.texts or [Text(picture.window.x[0], picture.window.y[0], "")]),
-    ]
+def _points_and_labels(picture: Picture) -> list[Any]:
+    marks, texts = _mark_columns(picture), _text_columns(picture)
+    return [hv.Points(marks, vdims=list(marks)[2:]), hv.Labels(texts, ["x", "y"], list(texts)[2:])]
+
+
+def _pixels(picture: Picture) -> Any:
+    return np.zeros((2, 2, 4), np.uint8) if picture.image is None else picture.image
 
 
 def _image(picture: Picture) -> hv.RGB:
     (left, right), (low, high) = picture.window.x, picture.window.y
-    image = np.zeros((2, 2, 4), np.uint8) if picture.image is None else picture.image
+
     # Stated ranges spare HoloViews a pass over each channel.
     channels = [hv.Dimension(name, range=(0, 255)) for name in "RGBA"]
-    return hv.RGB(image[::-1], bounds=(left, low, right, high), vdims=channels, rtol=1)
+    return hv.RGB(_pixels(picture)[::-1], bounds=(left, low, right, high), vdims=channels, rtol=1)
 
 
-def _lines(lines: Sequence[Line]) -> hv.Contours:
-    paths = [
-        {"x": points[:, 0], "y": points[:, 1], "color": color, "width": width, "alpha": alpha}
-        for points, color, width, alpha in lines
-    ]
-    return hv.Contours(paths, vdims=["color", "width", "alpha"])
+def _paths(lines: Sequence[Line]) -> Iterator[hv.Path]:
+    """One for each style."""
+    for (color, width, alpha), alike in groupby(lambda line: line[1:], lines).items():
+        path = hv.Path([line.points for line in alike if len(line.points)])
+        both = {"color": color, "alpha": alpha, "show_legend": False}
+        path.opts(backend="bokeh", **both, line_width=width)
+        yield path.opts(backend="matplotlib", **both, linewidth=width * POINT)
 
 
-def _marks(marks: Sequence[Marks]) -> hv.Points:
-    counts = [len(some.points) for some in marks]
+def _mark_columns(picture: Picture) -> dict[str, Any]:
+    marks = picture.marks or [Marks(_NOWHERE)]
     styles = {
-        "color": [some.color for some in marks],
-        "fill": ["#00000000" if some.hollow else some.color for some in marks],
+        "line_color": [some.color for some in marks],
+        "fill_color": ["#00000000" if some.hollow else some.color for some in marks],
         "size": [float(some.size) for some in marks],
-        "edge": [1.5 * some.hollow for some in marks],
+        "line_width": [1.5 * some.hollow for some in marks],
     }
-    x, y = np.concatenate([some.points for some in marks]).T
-    columns = {name: np.repeat(values, counts) for name, values in styles.items()}
-    return hv.Points({"x": x, "y": y, **columns}, vdims=list(styles))
+    counts = [len(some.points) for some in marks]
+    x, y = np.concatenate([some.points for some in marks]).T.copy()
+    return {"x": x, "y": y} | {name: np.repeat(values, counts) for name, values in styles.items()}
 
 
-def _texts(texts: Sequence[Text]) -> hv.Labels:
-    columns = dict(zip(Text._fields, map(np.array, zip(*texts, strict=True)), strict=True))
-    return hv.Labels(columns, ["x", "y"], list(Text._fields[2:]))
+def _text_columns(picture: Picture) -> dict[str, Any]:
+    texts = picture.texts or [Text(picture.window.x[0], picture.window.y[0], "")]
+    names = ("x", "y", "text", "text_align", "text_color", "angle")
+    return dict(zip(names, map(np.array, zip(*texts, strict=True)), strict=True))
 
 
 def _legend(legend: Legend) -> Iterator[hv.Points]:
@@ -196,4 +241,14 @@ def _color_bar(scale: Scale) -> hv.Points:
     both |= {"colorbar": True, "clabel": scale.title, "cnorm": "log" if scale.log else "linear"}
     bar = {"width": 10, "title_text_font_style": "normal"}
     carrier.opts(backend="bokeh", **both, colorbar_opts=bar, show_legend=False)
-    return carrier.opts(backend="matplotlib", **both, show_legend=False, cbar_width=0.025)
+    return carrier.opts(
+        backend="matplotlib", **both, show_legend=False, cbar_width=0.025, hooks=[_plain_ticks]
+    )
+
+
+def _plain_ticks(plot: Any, element: Any) -> None:
+    """Matplotlib would write a logarithmic scale in TeX, which `save` does not read."""
+    ticks = plot.handles["cbar"].ax.yaxis
+    if ticks.get_scale() == "log":
+        ticks.set_major_formatter(lambda value, _: number(value))
+        ticks.set_minor_formatter(LogFormatter())

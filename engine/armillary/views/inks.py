@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import is_color_like, to_hex
 from numpy.typing import NDArray
 
 from armillary.analysis import classes, shading
@@ -42,6 +43,9 @@ class ByClass:
             raise ArmillaryError(
                 f"{column!r} has no class {preview(strangers)}. It has {preview(labels)}."
             )
+        if wrong := [color for color in chosen.values() if not is_color_like(color)]:
+            raise ArmillaryError(f"{wrong[0]!r} is not a colour, such as 'teal' or '#0072b2'.")
+        chosen = {label: to_hex(color) for label, color in chosen.items()}
         # The commonest classes get the colours that differ most.
         known = [labels[at] for at in np.argsort(np.negative(counts), kind="stable")]
         known = [label for label in known if label != classes.MISSING]
@@ -108,4 +112,4 @@ def values(numbers: NDArray[Any], scale: Scale) -> Image:
 
 def _faintest(top: float, solid: bool) -> float:
     """A lone row is bold where rows are few, and faint beside crowds."""
-    return 1.0 if solid else float(np.clip(1 - 0.42 * np.log10(top), 0.18, 0.9))
+    return 1.0 if solid else float(np.clip(1 - 0.45 * np.log10(top), 0.25, 0.9))

@@ -17,6 +17,7 @@ from armillary.views.view import Clicked, Dots
 
 NODE_PIXELS = 5
 FADED = 0.15
+EMPTY_CELL = (244, 245, 247, 255)
 
 _TITLES = {
     "hits": "hits: rows of the fit per node",
@@ -94,10 +95,11 @@ class Map(Dots):
         colors = scene.ink.shade(totals, top, solid=True)
         if scene.selection:
             colors = shading.over(colors, inks.unselected(scene.by_node(Selection())[None]))
+        colors[colors[..., 3] == 0] = EMPTY_CELL
         image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
             self.cells(scene, window, scene.detail)
         ]
-        note = f"{totals[..., 0].sum():,} {'selected ' * bool(scene.selection)}rows, by node"
+        note = scene.tally(int(totals[..., 0].sum()))
         picture = Picture(window, image, keys=(scene.ink.key(top, "rows per node"),), note=note)
         return picture.adding(*scene.rings(self.space(scene, window)))
 
@@ -121,7 +123,10 @@ class Map(Dots):
 
     def outline(self, scene: Scene, space: MapSpace, graticule: bool = True) -> list[Line]:
         if scene.atlas.surface != "sphere":
-            return []
+            if scene.atlas.model is None or scene.atlas.on_nodes or isinstance(space, Torus):
+                return []
+            x, y = np.array(scene.atlas.extent)
+            return [Line(np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]]), width=0.8)]
         turn = np.linspace(0, 2 * np.pi, 241)
         reach = (1, 1) if self.rotation else (2 * HALF_HEIGHT, HALF_HEIGHT)
         rim = Line(np.column_stack([np.cos(turn), np.sin(turn)]) * reach, palettes.MUTED, 0.8)
@@ -139,7 +144,13 @@ class Map(Dots):
         positive = values[values > 0]
         low, high = np.quantile(positive, [0.01, 0.995]) if len(positive) else (1, 1)
         palette = palettes.GREYS if under_rows else palettes.VALUES
-        scale = Scale(_TITLES[name], low, max(high, low * 1.01), palette, log=high > 30 * low)
+        scale = Scale(
+            _TITLES[name],
+            low,
+            max(high, low * 1.01),
+            palette,
+            log=high > 10 * np.median(values) > 0,
+        )
         smooth = name in ("density", "magnification") and scene.atlas.surface != "torus"
         image = self.field(scene, window, values, scale, smooth)
         return Picture(

@@ -29,7 +29,7 @@ def _stretched(colors: Sequence[str]) -> tuple[str, ...]:
 
 VALUES = tuple(Viridis256)
 COUNTS = _stretched(Magma256[228:8:-1])  # a lone row must show on white
-GREYS = _stretched(Greys256[250:110:-1])
+GREYS = _stretched(Greys256[252:150:-1])
 
 
 def for_classes(count: int) -> list[str]:

@@ -84,7 +84,10 @@ class Picture:
         return self.adding(Text(x, y, message, color=palettes.MUTED))
 
 
-def number(value: float) -> str:
-    """Three figures, for a label."""
+def number(value: float, span: float = 0) -> str:
+    """For a label: three figures, or as many as tell the ends of a `span` apart."""
+    if 1e-3 < span < 1e7:
+        decimals = max(1 - int(np.floor(np.log10(span))), 0)
+        return f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")
     plain = f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value + 0:.3g}"
     return plain.replace("-", "−")

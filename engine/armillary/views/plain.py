@@ -70,8 +70,8 @@ def map(
     view: View = Map(rotation, layer, layer is None if rows is None else rows, nodes, mesh)
     if scene.atlas.surface == "cloud":
         view = scatters.Scatter3D(*MAP_AXES, rotation or scatters.OBLIQUE)
-    whole_sky = scene.atlas.surface == "sphere" and not facing
-    return drawn(view, scene, look, (840, 420) if whole_sky else (560, 560), xlim, ylim)
+    size = _size(580, 1 if facing and scene.atlas.surface == "sphere" else scene.atlas.aspect)
+    return drawn(view, scene, look, size, xlim, ylim)
 
 
 def component_planes(placed: Any, features: Names = None, **look: Unpack[Look]) -> hv.Overlay:
@@ -90,7 +90,7 @@ def glyphs(
     _check(glyph, "bars", "pie", "spectrum")
     scene = scene_of(placed, look)
     view = prototypes.Glyphs(glyph=glyph, features=tuple(listed(features)))
-    return drawn(view, scene, look, (1000, 500) if scene.atlas.surface == "sphere" else (640, 640))
+    return drawn(view, scene, look, _size(720, scene.atlas.aspect))
 
 
 def scatter(
@@ -233,6 +233,11 @@ def drawn(
     if window.x[0] >= window.x[1] or window.y[0] >= window.y[1]:
         raise ArmillaryError("Give xlim and ylim as (least, greatest).")
     return elements.finished(view.draw(scene, window))
+
+
+def _size(side: int, aspect: float) -> tuple[int, int]:
+    """As large as a square of that side."""
+    return round(side * aspect**0.5), round(side / aspect**0.5)
 
 
 def _curves(display: str, features: Names, per_class: bool) -> View:

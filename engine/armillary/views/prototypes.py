@@ -49,8 +49,20 @@ class ComponentPlane(View):
         in_units = atlas.fitted.nodes_[:, self.feature]
         return Picture(window, image).adding(
             Text(middle, window.y[0] + (top + 9) * up, atlas.vectors.names[self.feature]),
-            Text(middle - side, under, number(in_units.min()), "right", palettes.MUTED),
-            Text(middle + side, under, number(in_units.max()), "left", palettes.MUTED),
+            Text(
+                middle - side,
+                under,
+                number(in_units.min(), np.ptp(in_units)),
+                "right",
+                palettes.MUTED,
+            ),
+            Text(
+                middle + side,
+                under,
+                number(in_units.max(), np.ptp(in_units)),
+                "left",
+                palettes.MUTED,
+            ),
         )
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
@@ -69,8 +81,8 @@ class ComponentPlanes(Montage):
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
         shown = scene.atlas.feature_numbers(self.features, MOST_PLANES)
         ordered = shown[redundancy_order(scene.atlas.prototypes[:, shown])]
-        aspect = 1.45 if scene.atlas.surface == "sphere" else 0.85
-        return grid([ComponentPlane(int(feature)) for feature in ordered], window, aspect)
+        views: list[View] = [ComponentPlane(int(feature)) for feature in ordered]
+        return grid(views, window, scene.atlas.aspect, HEADING + FOOTING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         note = features_note(scene, len(self.cells(scene, window)))

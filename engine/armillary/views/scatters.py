@@ -74,7 +74,9 @@ class Scatter3D(Dots):
             zip((self.x, self.y, self.z), self._box(scene), strict=True)
         ):
             along = drawn[edges[:, 0, axis] != edges[:, 1, axis]]
-            edge = along[np.argmin(along.mean(axis=1) @ (0.3, 1))]  # the lowest, then leftmost
+            normal = (along[0, 1] - along[0, 0])[::-1] * (1, -1)
+            outward = normal * -np.sign(normal @ (0.3, 1))  # downwards, or else to the left
+            edge = along[np.argmax(along.mean(axis=1) @ outward)]
             label = names.get(name) or scene.table.label(name)
             picture = picture.adding(*_edge_labels(edge, label, ends, window))
         return _unless_empty(picture, scene, self.x, self.y, self.z)
@@ -96,7 +98,11 @@ def _edge_labels(edge: NDArray[Any], label: str, ends: Any, window: Window) -> l
     normal = direction[::-1] * (1, -1) / np.hypot(*direction)
     away = np.copysign(11 * window.pixel[0], normal @ middle) * normal
     angle = (np.degrees(np.arctan2(*direction[::-1])) + 89) % 180 - 89
-    words = [(0.08, number(ends[0])), (0.5, label), (0.92, number(ends[1]))]
+    words = [(0.5, label)]
+    if np.hypot(*direction) / window.pixel[0] > 7 * len(label) + 90:
+        words += [
+            (share, number(end, np.ptp(ends))) for share, end in zip((0.1, 0.9), ends, strict=True)
+        ]
     return [
         Text(*(edge[0] + share * direction + away), word, angle=angle)._replace(
             color=palettes.INK if word == label else palettes.MUTED
@@ -124,7 +130,7 @@ class Histogram(View):
             scene.ink.colors if isinstance(scene.ink, inks.ByClass) else palettes.for_classes(1)
         )
         tops = self._heights(counts.cumsum(axis=0))
-        note = f"{counts.sum():,} {'selected ' * bool(scene.selection)}rows"
+        note = scene.tally(int(counts.sum()))
         if scene.selection:
             rest = self._heights(self._counts(scene, Selection()).sum(axis=0))
             shrink = window.y[1] / 1.06 / max(rest.max(), 1)
@@ -132,7 +138,7 @@ class Histogram(View):
                 np.vstack([tops, np.maximum(rest * shrink, tops[-1])]),
                 [*colors, "#e1e4e8"],
             )
-            note += f"; all rows in grey, × {number(shrink)}" if shrink < 1 else ""
+            note += f"; grey is scaled by {shrink:.2g}" if shrink < 1 else ""
         shades = np.insert(palettes.as_bytes(colors), 3, 255, axis=1)
         levels = fine.centres()[1][:, 0]
         stacks = np.column_stack([np.searchsorted(column, levels) for column in tops.T])
@@ -219,7 +225,7 @@ def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:
     low, high = (inner.x, inner.y)[axis]
     length = (cell.width, cell.height)[axis]
     ticks = MaxNLocator(max(length // (40, 30)[axis], 2), steps=[1, 2, 5]).tick_values(low, high)
-    shares = [((tick - low) / (high - low), number(tick)) for tick in ticks]
+    shares = [((tick - low) / (high - low), f"{tick + 0:.10g}".replace("-", "−")) for tick in ticks]
     marks = [(share * length, word) for share, word in shares if 0.06 < share < 0.94]
     name = scene.table.label(getattr(cell.view, "xy"[axis]))
     if axis:

@@ -60,9 +60,11 @@ class Scene:
             return raster.by_pixel(self.table, space, window.finer(self.detail), paint, mask)
 
         picture, in_view = self.shaded(totals, window, space, dots=True)
+        return replace(picture, note=self.tally(in_view)).adding(*self.rings(space))
+
+    def tally(self, in_view: int) -> str:
         whole = f"{self.n_selected:,} {'selected ' * bool(self.selection)}rows"
-        note = whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
-        return replace(picture, note=note).adding(*self.rings(space))
+        return whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
 
     def shaded(
         self, totals: Totals, window: Window, key: Hashable, *, dots: bool
@@ -70,13 +72,13 @@ class Scene:
         """The selection over the rest, and its total count. `key` names what is being drawn."""
         chosen = totals(self.ink.paint, self.selection)
         count = int(chosen[..., 0].sum(dtype=np.float64))
-        radius = shading.dot_radius(chosen, self.detail) if dots else 0
+        radius = self._dotted(chosen) if dots else 0
         behind = None
         if self.selection:
 
             def grey() -> tuple[inks.Image, float]:
                 counts = totals(None, Selection())
-                usual = shading.dot_radius(counts, self.detail) if dots else 0
+                usual = self._dotted(counts) if dots else 0
                 return inks.unselected(shading.spread(counts, usual)), usual
 
             behind, usual = self.remembered((key, window, self.detail), grey)
@@ -87,6 +89,10 @@ class Scene:
         image = image if behind is None else shading.over(image, behind)
         counted = "rows per pixel" if radius < 0.6 else "overlapping rows"
         return Picture(window, image, keys=(self.ink.key(top, counted),)), count
+
+    def _dotted(self, totals: NDArray[Any]) -> float:
+        shading.swell(totals, self.detail)
+        return shading.dot_radius(totals, self.detail)
 
     def by_node(self, selection: Selection, painted: bool = False) -> NDArray[Any]:
         """Totals (node, 1 or 4) of the rows in a selection."""

@@ -117,11 +117,13 @@ class Montage(View):
         return next((cell for cell in self.cells(scene, window) if cell.holds(x, y)), None)
 
 
-def grid(views: list[View], window: Window, aspect: float) -> list[Cell]:
-    """Equal cells in reading order, in the columns that suit views of this width to height."""
+def grid(views: list[View], window: Window, aspect: float, labels: int = 0) -> list[Cell]:
+    """Equal cells in reading order, for views of this width to height, plus pixels of labels."""
 
     def size(columns: int) -> float:
-        return min(window.width / columns / aspect, window.height / -(-len(views) // columns))
+        return min(
+            window.width / columns / aspect, window.height / -(-len(views) // columns) - labels
+        )
 
     columns = max(range(1, len(views) + 1), key=size)
     width, height = window.width // columns, window.height // -(-len(views) // columns)

@@ -16,12 +16,13 @@ from armillary.analysis.spaces import Window
 from armillary.errors import ArmillaryError
 from armillary.views import elements, inks, markup, palettes
 from armillary.views.explorer.session import Session
-from armillary.views.explorer.widgets import Markup
+from armillary.views.explorer.widgets import Markup, button
 from armillary.views.picture import Legend, Picture, Scale
 from armillary.views.scene import Scene
 from armillary.views.view import Clicked, View
 
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
+_NO_FOCUS_RING = ".bk-Canvas, .bk-events { outline: none !important; }"
 _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 
@@ -38,12 +39,14 @@ class Canvas:
         self._stale, self._drawing = False, asyncio.Lock()
         self._figures: list[Any] = []
         self._grabbed: Any = None
-        self._pipe = hv.streams.Pipe(_BLANK)
+
         self._plot = pn.pane.HoloViews(sizing_mode="stretch_both", margin=0, linked_axes=False)
         self._caption = Markup(margin=(2, 4), min_height=18)
-        self.panel = pn.Column(self._plot, self._caption, sizing_mode="stretch_both")
+        self.home = button("reset zoom", lambda: self.show(self.view), visible=False)
+        self.home.styles = {"position": "absolute", "top": "0", "right": "0", "z-index": "20"}
+        self.panel = pn.Column(self._plot, self._caption, self.home, sizing_mode="stretch_both")
         session.param.watch(lambda _: self.refresh(), "scene")
-        session.param.watch(lambda _: self._use_tool(), "tool")
+        session.param.watch(lambda _: _with_lock(self._use_tool), "tool")
 
     def show(self, view: View | None, keep_zoom: bool = False) -> None:
         before, self.view = self.view, view
@@ -51,15 +54,23 @@ class Canvas:
         if view is None:
             self._plot.object = None
         elif before is None or _manner(view) != _manner(before):
-            self._size, self._figures, self._pipe = None, [], hv.streams.Pipe(_BLANK)
-            self._plot.object = self._dynamic(view)
+            self._size, self._figures, self.picture = None, [], _BLANK
+            self._plot.object = self._empty_plot(view)
         self.refresh()
 
-    def reset(self) -> None:
-        self.show(self.view)
+    def resize(self, width: int, height: int) -> None:
+        hidden = min(width, height) < LEAST_PIXELS
+        self._size = None if hidden else (min(width, MOST_PIXELS), min(height, MOST_PIXELS))
+        if self._size and self._zoom:
+            self._zoom, self._reframed = self._zoom.resized(*self._size), True
+        self.refresh()
+
+    def zoom(self, window: Window) -> None:
+        self._zoom = window
+        self.refresh()
 
     def refresh(self) -> None:
-        self._stale = True
+        self._stale, self.home.visible = True, self._zoom is not None
         pn.state.execute(self.settle)
 
     async def settle(self) -> None:
@@ -67,17 +78,16 @@ class Canvas:
         async with self._drawing:
             while self._stale and self.view is not None and self._size is not None:
                 self._stale, problem = False, ""
-                view, scene, pipe = self.view, self.session.scene, self._pipe
+                view, scene, figures = self.view, self.session.scene, self._figures
                 try:
                     picture = await self.session.work(
                         partial(_draw, view, scene, self._zoom, self._size)
                     )
                 except ArmillaryError as error:
                     picture, problem = _BLANK, str(error)
-                if pipe is self._pipe:
-                    self.picture = picture
-                    pipe.send(picture)
-                    self._caption.html = _caption(picture, scene, problem)
+                _with_lock(
+                    partial(self._present, figures, picture, _caption(picture, scene, problem))
+                )
 
     def for_paper(self) -> hv.Overlay:
         """What is on screen, finer, and with its keys."""
@@ -86,46 +96,45 @@ class Canvas:
         scene = replace(self.session.scene, detail=2)
         return elements.finished(self.view.draw(scene, self.picture.window))
 
-    def _dynamic(self, view: View) -> hv.DynamicMap:
-        def overlay(data: Picture) -> hv.Overlay:
-            xlabel, ylabel = data.axes or (" ", " ")
-            return elements.live(data).opts(
-                backend="bokeh",
-                xlabel=xlabel,
-                ylabel=ylabel,
-                hooks=[partial(self._hook, view, data)],
-                **({} if view.has_axes else {"xaxis": None, "yaxis": None}),
-                show_frame=view.has_axes,
-                show_legend=False,
-                responsive=True,
-                min_height=LEAST_PIXELS,
-                apply_ranges=False,
-                shared_axes=False,
-                toolbar=None,
-                border=0,
-            )
+    def _present(self, figures: list[Any], picture: Picture, caption: str) -> None:
+        if figures is not self._figures:  # it was drawn for a plot that has since been replaced
+            return
+        self.picture, self._caption.html = picture, caption
+        for figure in self._figures:
+            self._paint(figure)
+        self._reframed = False
+        pn.io.push_notebook(self._plot)
 
-        return hv.DynamicMap(overlay, streams=[self._pipe])
+    def _paint(self, figure: Any) -> None:
+        elements.repaint(figure, self.picture)
+        if self._zoom is None or self._reframed:
+            window = self._zoom or self.picture.window
+            figure.x_range.update(start=window.x[0], end=window.x[1])
+            figure.y_range.update(start=window.y[0], end=window.y[1])
 
-    def _hook(self, view: View, picture: Picture, plot: Any, element: Any) -> None:
-        figure = plot.state
-        if figure not in self._figures:
-            self._figures.append(figure)
-            elements.calm(plot, element)
-            self._connect(figure, view)
-        if view.has_axes:
+    def _empty_plot(self, view: View) -> hv.Overlay:
+        return elements.blank(partial(self._connect, view)).opts(
+            backend="bokeh",
+            **({} if view.has_axes else {"xaxis": None, "yaxis": None}),
+            xlabel=" ",
+            ylabel=" ",
+            show_frame=view.has_axes,
+            show_legend=False,
+            responsive=True,
+            min_height=LEAST_PIXELS,
+            shared_axes=False,
+            toolbar="disable",
+            border=0,
+        )
+
+    def _connect(self, view: View, figure: Any) -> None:
+        self._figures.append(figure)
+        if view.has_axes:  # fixed, so that longer tick labels do not resize the plot
             figure.update(
                 min_border_left=62, min_border_bottom=42, min_border_right=8, min_border_top=4
             )
-        if self._zoom is None or self._reframed:
-            self._reframed = False
-            x, y = (self._zoom or picture.window).x, (self._zoom or picture.window).y
-            figure.x_range.update(start=x[0], end=x[1])
-            figure.y_range.update(start=y[0], end=y[1])
-
-    def _connect(self, figure: Any, view: View) -> None:
-        # HoloViews keeps the ranges that it made. These follow only the visitor and `_hook`.
-        figure.update(x_range=models.Range1d(), y_range=models.Range1d())
+        figure.update(x_range=models.Range1d(), y_range=models.Range1d(), toolbar_location=None)
+        figure.stylesheets = [_NO_FOCUS_RING]
         lasso = models.LassoSelectTool(name="lasso", renderers=[], continuous=False)
         box = models.BoxSelectTool(name="box", renderers=[])
         for tool in lasso, box:
@@ -144,12 +153,13 @@ class Canvas:
         ]
         figure.toolbar.active_scroll = wheel if view.zooms else None
         self._use_tool()
+        self._paint(figure)
         for side in "inner_width", "inner_height":
             figure.on_change(side, lambda attr, old, new: self._resized(figure))
         figure.on_event(events.RangesUpdate, self._moved)
         figure.on_event(events.SelectionGeometry, self._outlined)
         figure.on_event(events.Tap, self._tapped)
-        figure.on_event(events.DoubleTap, lambda event: self.reset())
+
         if _turns(view):
             figure.on_event(events.PanStart, self._grab)
             figure.on_event(events.Pan, self._turn)
@@ -165,13 +175,8 @@ class Canvas:
             width, height = figure.inner_width, figure.inner_height
         except UnsetValueError:  # the browser reports one side at a time
             return
-        if figure not in self._figures:
-            return
-        hidden = min(width, height) < LEAST_PIXELS
-        self._size = None if hidden else (min(width, MOST_PIXELS), min(height, MOST_PIXELS))
-        if self._size and self._zoom:
-            self._zoom, self._reframed = self._zoom.resized(*self._size), True
-        self.refresh()
+        if figure in self._figures:
+            self.resize(width, height)
 
     def _moved(self, event: Any) -> None:
         x, y = (event.x0, event.x1), (event.y0, event.y1)
@@ -180,8 +185,7 @@ class Canvas:
             self.picture.window.y,
         )
         if moved and self._size and x[0] < x[1] and y[0] < y[1]:
-            self._zoom = Window(x, y, *self._size)
-            self.refresh()
+            self.zoom(Window(x, y, *self._size))
 
     def _outlined(self, event: Any) -> None:
         shape, view, window = event.geometry, self.view, self.picture.window
@@ -214,6 +218,11 @@ class Canvas:
         if self._grabbed is not None:
             across, up = self.picture.window.pixel
             self.show(self._grabbed.turned(event.delta_x * across, -event.delta_y * up), True)
+
+
+def _with_lock(change: Callable[[], None]) -> None:
+    """On a server, Bokeh's own models may change only under their document's lock."""
+    pn.state.execute(change, schedule=True)
 
 
 def _draw(view: View, scene: Scene, zoom: Window | None, size: tuple[int, int]) -> Picture:

@@ -37,7 +37,7 @@ class Card:
         self._steps: Iterator[View] | None = None
         self.canvas, self._sheet = Canvas(session, self._enlarge), Sheet(session)
         self.menu = control(
-            pn.widgets.Select, "picker", options=[*self._makers, TABLE], value=name, width=164
+            pn.widgets.Select, "picker", options=[*self._makers, TABLE], value=name, width=None
         )
         self.large = control(pn.widgets.Toggle, "quiet", "enlarge", label="enlarge")
         self._playing = control(pn.widgets.Toggle, "play", label="play", width=52)

@@ -64,7 +64,7 @@ def _map(atlas: Atlas, rotation: sphere.Rotation | None = None) -> Choice:
         others = [part for part in shown.value if part != "rows"]
         shown.value = others if name in atlas.layers else ["rows", *others]
 
-    layer = when_changed(_menu("layer", ["no layer", *atlas.layers], 116), swap_rows)
+    layer = when_changed(_menu("layer", ["no layer", *atlas.layers]), swap_rows)
 
     def view() -> View:
         parts = {part: part in shown.value for part in shown.options}
@@ -90,7 +90,7 @@ def _matrix(atlas: Atlas) -> Choice:
 
 def _curves(kind: Callable[..., curves.Curves], atlas: Atlas) -> Choice:
     names, apart = _names(), control(pn.widgets.Toggle, label="per class")
-    tour = _menu("tour", list(_TOURS), 130)
+    tour = _menu("tour", list(_TOURS))
 
     def view() -> View:
         together = kind(_split(names.value))
@@ -115,7 +115,7 @@ def _planes(atlas: Atlas) -> Choice:
 
 
 def _glyphs(atlas: Atlas) -> Choice:
-    glyph, names = _menu("glyph", ["spectrum", "bars", "pie"], 96), _names()
+    glyph, names = _menu("glyph", ["spectrum", "bars", "pie"]), _names()
     plain = prototypes.Glyphs()
     return Choice(
         [glyph, names], lambda: replace(plain, glyph=glyph.value, features=_split(names.value))
@@ -123,7 +123,7 @@ def _glyphs(atlas: Atlas) -> Choice:
 
 
 def _history(atlas: Atlas) -> Choice:
-    quantity = _menu("quantity", ["objective", "movement"], 100)
+    quantity = _menu("quantity", ["objective", "movement"])
     return Choice([quantity], lambda: prototypes.History(quantity.value))
 
 
@@ -133,8 +133,8 @@ def _column(atlas: Atlas, axis: str, position: int) -> Any:
     return expression(atlas.columns, axis, value=value, placeholder=axis, width=118)
 
 
-def _menu(name: str, options: list[str], width: int) -> Any:
-    return control(pn.widgets.Select, name, options=options, width=width)
+def _menu(name: str, options: list[str]) -> Any:
+    return control(pn.widgets.Select, name, options=options, width=None)
 
 
 def _names(hint: str = "all features", value: str = "", width: int = 104) -> Any:

@@ -1,0 +1,95 @@
+"""Rows listed by where they lie on the map, so that a close-up need not visit the rest."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.analysis.spaces import MAP_AXES, AllSky, Globe, Plane, Space, Window
+from armillary.analysis.table import Table
+from armillary.kernels.compiling import compiled
+
+FEWEST_ROWS = 10**6  # fewer are scanned in no time
+MOST_AREA = 0.1  # of the map; a larger part is faster to scan than to look up
+_SIDES = {2: 128, 3: 48}  # cells along each axis
+_PROBES = 16
+
+
+def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.Array] | None:
+    """Runs of cells (run, start and stop) that cover a window, and the index; or None to scan."""
+    n_axes = len(space.columns)
+    on_map = space.columns == MAP_AXES[:n_axes] and isinstance(space, Plane | Globe | AllSky)
+    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 16
+    if not (repays and on_map) or (box := _box(space, window)) is None:
+        return None
+    low, high = np.array([table.summary(axis).bounds(0) for axis in space.columns]).T
+    side = _SIDES[n_axes]
+    per_unit = side / (high - low)
+    first, last = np.clip(np.floor((box - low) * per_unit), 0, side - 1).astype(int)
+    if np.sort((last + 1 - first) / side)[-2:].prod() > MOST_AREA:
+        return None
+    lines = np.meshgrid(*map(range, first[:-1], last[:-1] + 1))
+    starts = np.ravel_multi_index([line.ravel() for line in lines], [side] * (n_axes - 1)) * side
+    runs = starts[:, None] + [first[-1], last[-1] + 1]
+
+    def build() -> da.Array:
+        sizes = tuple(side**n_axes + 2 + size for size in table.chunks)
+        columns = table.several(space.columns)
+        sort = partial(_index, low, per_unit, side)
+        return da.map_blocks(sort, *columns, chunks=(sizes,), meta=np.empty(0, np.int32))
+
+    return runs, table.memory.get(("index", n_axes), build)
+
+
+def _box(space: Any, window: Window) -> NDArray[np.float64] | None:
+    """(least and greatest, axis) of all places in a window; None if it reaches off a sphere."""
+    if isinstance(space, Plane):
+        return np.array([window.x, window.y]).T
+    places = space.unproject(
+        *np.meshgrid(*(np.linspace(*ends, _PROBES) for ends in (window.x, window.y)))
+    )
+    if np.isnan(places).any():
+        return None
+    # Between probes the surface can bulge, but by less than their distance.
+    slack = max(np.linalg.norm(np.diff(places, axis=axis), axis=-1).max() for axis in (0, 1))
+    return np.array([places.min(axis=(0, 1)) - slack, places.max(axis=(0, 1)) + slack])
+
+
+def _index(low: Any, per_unit: Any, side: int, *columns: NDArray[Any]) -> NDArray[np.int32]:
+    return _sorted(tuple(map(np.ascontiguousarray, columns)), low, per_unit, side)
+
+
+@compiled
+def _sorted(columns: Any, low: Any, per_unit: Any, side: int) -> Any:
+    """A counting sort: where each cell's rows start, and then the rows. The unplaced come last."""
+    n_rows, count = len(columns[0]), side ** len(columns)
+    cells, index = np.zeros(n_rows, np.int32), np.zeros(count + 2 + n_rows, np.int32)
+    for axis, column in enumerate(columns):
+        for row in range(n_rows):
+            along = min(max((column[row] - low[axis]) * per_unit[axis], 0), side - 1)
+            cells[row] = (
+                min(cells[row] * side + int(along), count) if np.isfinite(column[row]) else count
+            )
+    for cell in cells:
+        index[cell + 1] += 1
+    index[0] = count + 2
+    for cell in range(count + 1):
+        index[cell + 1] += index[cell]
+    free = index[: count + 1].copy()
+    for row, cell in enumerate(cells):
+        index[free[cell]] = row
+        free[cell] += 1
+    return index
+
+
+@compiled
+def rows_in(runs: Any, index: Any) -> Any:
+    """Positions in a block, from that block's index."""
+    rows, filled = np.empty((index[runs[:, 1]] - index[runs[:, 0]]).sum(), np.int32), 0
+    for run in range(len(runs)):
+        for at in range(index[runs[run, 0]], index[runs[run, 1]]):
+            rows[filled] = index[at]
+            filled += 1
+    return rows
