@@ -22,7 +22,7 @@ from armillary.catalogue.projection import attach
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
-from armillary.fitting.blocks import Blocks, Part
+from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks, Part
 from armillary.fitting.devices import on_device, on_host, require_gpu
 
 
@@ -151,6 +151,13 @@ class Placer(Stored):
         return columns if table.lazy else dask.compute(columns)[0]
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
+        """In slices, since the float64 copies of a wide block would be large."""
+        step = max(MOST_BLOCK_VALUES // raw.values.shape[1], 1)
+        starts = range(0, max(len(raw), 1), step)
+        parts = [self._results_of_slice(names, raw[s : min(s + step, len(raw))]) for s in starts]
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+    def _results_of_slice(self, names: list[str], raw: Block) -> dict[str, Any]:
         block = self.scaling_.apply(replace(raw, weights=None), np.float64)
         results = self._place(on_device(block) if self.gpu and len(block) else block, names)
         if "distance" in results:

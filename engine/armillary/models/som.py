@@ -23,7 +23,7 @@ from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import principal
 
-FEWEST_DEFAULT_NODES, MOST_DEFAULT_NODES = 1024, 4096
+USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
 LEAST_FLOOR = 1e-4  # of a scaled feature's error
 LEAST_DEFAULT_SIGMA = 1.1
@@ -37,7 +37,7 @@ class SOM(Map):
     Parameters
     ----------
     grid, n_nodes : (rows, columns), or a count for a grid shaped like the data.
-        By default 5√rows nodes, from 1,024 to 4,096.
+        By default two nodes a row up to 1,024, and then 5√rows up to 4,096.
     lattice : "rectangular" or "hexagonal".
     toroidal : whether opposite edges are joined.
     sigma_start, sigma_end : the neighbourhood's radius, in nodes. It shrinks geometrically over
@@ -139,7 +139,8 @@ class SOM(Map):
         return self.lattice == "hexagonal" and bool(self.toroidal)
 
     def _default_n_nodes(self, n_rows: int) -> int:
-        return min(max(round(5 * math.sqrt(n_rows)), FEWEST_DEFAULT_NODES), MOST_DEFAULT_NODES)
+        roomy = min(2 * n_rows, USUAL_NODES)  # few rows are told apart better with a node each
+        return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MOST_DEFAULT_NODES)
 
     def _geometry(self, data: Survey) -> Geometry:
         hexagonal, shape = self.lattice == "hexagonal", self.grid
