@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 
 Names: TypeAlias = str | Sequence[str] | None
 Rules: TypeAlias = str | float | Sequence[str | float] | Mapping[str, Any] | None
 
 EVERY = "*"
 NONE = "none"
+TRANSFORMS = ("asinh", "log", "log10", "log1p", NONE)
 SIDES = ("<>", "><", "<", ">")
 
 
@@ -74,6 +75,14 @@ class Rule(NamedTuple):
 
 
 def parse_rules(option: str, given: Any) -> list[Rule]:
+    rules = _spelled(option, given)
+    for rule in rules if option == "transforms" else ():
+        if rule.value.lower() not in TRANSFORMS:
+            raise ArmillaryError(f"{rule} names no transform. Choose from {preview(TRANSFORMS)}.")
+    return rules
+
+
+def _spelled(option: str, given: Any) -> list[Rule]:
     if given is None:
         return []
     if not isinstance(given, Mapping):

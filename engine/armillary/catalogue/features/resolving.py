@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from armillary.catalogue.features.definition import INVERSES, Feature, Features, Source
+from armillary.catalogue.features.definition import Feature, Features, Source
 from armillary.catalogue.features.expression import Column, Node, is_condition, names_of
-from armillary.catalogue.features.options import EVERY, NONE, FeatureOptions, Rule, listed
+from armillary.catalogue.features.options import EVERY, FeatureOptions, Rule, listed
 from armillary.catalogue.features.rules import (
     apply_rules,
     partners_of,
@@ -17,7 +17,6 @@ from armillary.catalogue.features.rules import (
 from armillary.catalogue.features.schema import Schema, glob_matcher, is_glob
 from armillary.errors import ArmillaryError, preview
 
-TRANSFORMS = (*INVERSES, NONE)
 # What a catalogue records of these is a fact about its columns, whichever features are chosen.
 FACTS = ("missing", "undetected", "limit_flags", "limit")
 
@@ -143,8 +142,6 @@ def _transformed(
 ) -> tuple[Feature, ...]:
     transforms: dict[str, str] = {}
     for rule in (*recorded, *given):
-        if rule.value.lower() not in TRANSFORMS:
-            raise ArmillaryError(f"{rule} names no transform. Choose from {preview(TRANSFORMS)}.")
         named = _named(rule.pattern, trees, schema)
         if not named and rule in given:
             raise ArmillaryError(f"{rule} matches none of the features: {preview(trees)}.")
