@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import armillary as arm
-from armillary.estimators import base
+from armillary.estimators import base, looping
 from armillary.fitting import checkpoint
 from armillary.fitting.loop import Loop
 from sheets import sheet
@@ -21,7 +21,7 @@ ALGORITHMS = pytest.mark.parametrize("algorithm", ["auto", "batch", "online"])
 def small_samples(monkeypatch):
     """So that these few rows take the stages that millions do."""
     monkeypatch.setattr(base, "FEWEST_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(base, "FEWEST_MINIBATCH_ROWS", 1000)
+    monkeypatch.setattr(looping, "FEWEST_MINIBATCH_ROWS", 1000)
     monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
 
 

@@ -1,12 +1,10 @@
 """The settings that every model takes, and its fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
-from pathlib import Path
-from typing import Any, ClassVar, Self
-from zlib import crc32
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,24 +16,43 @@ from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.checks import check_choice, check_count, check_number, check_size
+from armillary.estimators.checks import check_choice, check_count, check_size
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.survey import Survey, survey
-from armillary.fitting.checkpoint import Checkpoint
-from armillary.fitting.devices import on_host, require_gpu
-from armillary.fitting.learner import Learner, Step
-from armillary.fitting.loop import ALGORITHMS, Loop, Plan
+from armillary.fitting.devices import require_gpu
+from armillary.fitting.learner import Step
 
 FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
-FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
 # These say how to run, so a refit does not take them from the model that it starts from.
 RUN_SETTINGS = ("algorithm", "max_iter", "tol", "n_passes", "random_state", "gpu", "projection")
+REFUSALS = {
+    "errors": "cannot use measurement errors. Leave them out with --errors none, or fit a GTM.",
+    "limits": "cannot use limits. Declare them as gaps with --missing, or fit a GTM.",
+    "gpu": "does not run on a GPU. Leave out --gpu.",
+    "start_from": "cannot start from another model. Fit it anew.",
+}
+
+
+class Job(NamedTuple):
+    """What one fit works from."""
+
+    table: Table
+    data: Survey
+    seed: int
+    previous: Any  # the fitted model to start from, if any
+    checkpoint: PathLike | None
+
+
+class Trained(NamedTuple):
+    parameters: Any
+    history: Sequence[Step] = ()
+    scores: Any = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
-    """A model that the one loop fits. The manual lists these settings."""
+    """A model of a table's rows. The manual lists these settings."""
 
     features: Names = None
     exclude: Names = None
@@ -51,14 +68,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     where: str | None = None
     scale: str = "standard"
 
-    algorithm: str = "auto"
-    max_iter: int | None = None
-    tol: float = 1e-4
-    n_passes: int = 2
     random_state: Any = 0
     gpu: bool = False
 
-    _default_max_iter: ClassVar[int]
+    _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # it refuses the rest
 
     def fit(
         self,
@@ -78,38 +91,25 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         resumes. With `start_from`, a fitted map of the same kind, the new one keeps its
         orientation and takes from it every setting that was left at its default.
         """
-        job = self if start_from is None else replace(self, **self._inheritance(start_from))
-        job.check_settings()
-        device_bytes = require_gpu() if self.gpu else None
+        fitter = self if start_from is None else replace(self, **self._inheritance(start_from))
+        fitter.check_settings()
+        if self.gpu:
+            require_gpu()
         table, seed = (
             accept(X, sample_weight=sample_weight, errors=errors, limits=limits),
             self._seed(),
         )
         if start_from is not None:
             table = replace(table, lent_record=start_from._recorded)
-        data = job._survey(table, seed)
+        data = fitter._survey(table, seed)
+        self._check_usable(data.sample)
         if start_from is not None and start_from.features_.names != data.features.names:
             raise ArmillaryError(
                 f"The map to start from has the features {preview(start_from.features_.names)}, "
                 f"not {preview(data.features.names)}. Fit anew, or use the same ones."
             )
-        learner = job._learner(data, start_from)
-        minibatch = max(
-            FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * job._n_nodes(data.n_usable)
-        )
-        max_iter = self.max_iter or self._default_max_iter
-        plan = Plan(
-            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
-        )
-        saves = None
-        if checkpoint is not None:
-            begun = None if start_from is None else start_from.nodes_
-            saves = Checkpoint(
-                Path(checkpoint), job._settings(), seed, begun, *_identity(table, data)
-            )
-        state, scores = Loop(learner, data, plan, saves).run(self._scorer)
-
-        self._adopt(data.features, data.scaling, state.parameters, state.history, job._settings())
+        parameters, history, scores = fitter._train(Job(table, data, seed, start_from, checkpoint))
+        self._adopt(data.features, data.scaling, parameters, history, fitter._settings())
         self._keep_scores(scores)
         self._recorded = table.recorded
         return self
@@ -125,27 +125,29 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return tags
 
     @abstractmethod
+    def _train(self, job: Job) -> Trained: ...
+
+    def _keep_scores(self, scores: Any) -> None:
+        """Set the fitted attributes that are no parameters."""
+
     def _n_nodes(self, n_rows: int) -> int:
-        """About how many there will be."""
+        """About how many nodes or components there will be. The sample grows with them."""
+        return 1
 
-    @abstractmethod
-    def _learner(self, data: Survey, previous: Any) -> Learner[Any]: ...
+    def _refuse_unless_used(self, what: str) -> None:
+        if what not in self._uses:
+            raise ArmillaryError(f"{type(self).__name__} {REFUSALS[what]}")
 
-    @staticmethod
-    @abstractmethod
-    def _scorer(parameters: Any) -> Callable[[Block], Any]:
-        """What the last pass adds up."""
-
-    @abstractmethod
-    def _keep_scores(self, scores: Any) -> None: ...
+    def _check_usable(self, block: Block) -> None:
+        for name in ("errors", "limits"):
+            if getattr(block, name) is not None:
+                self._refuse_unless_used(name)
 
     def check_settings(self) -> None:
         """Refuse settings that cannot work with any data. `fit` begins with this."""
         check_choice("scale", self.scale, ("standard", "robust", "none"))
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
-        check_count("max_iter", self.max_iter, 1)
-        check_count("n_passes", self.n_passes, 0)
-        check_number("tol", self.tol, positive=False)
+        if self.gpu:
+            self._refuse_unless_used("gpu")
 
     def _bytes_per_node(self, n_features: int) -> int:
         return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
@@ -166,6 +168,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _inheritance(self, previous: Any) -> dict[str, Any]:
+        self._refuse_unless_used("start_from")
         if type(previous) is not type(self) or not hasattr(previous, "parameters_"):
             name = type(self).__name__
             raise ArmillaryError(f"A {name} can start only from a fitted {name}, not {previous!r}.")
@@ -208,21 +211,3 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """One line for each step of the fit: stage, rows, objective and movement."""
         table = pd.DataFrame(self._history, columns=Step._fields)
         return table.assign(step=np.arange(1, len(table) + 1))[["step", *Step._fields]]
-
-
-def _identity(table: Table, data: Survey) -> list[Any]:
-    """A catalogue's lazy columns are known by their origin, and other data by their contents."""
-    is_known = table.is_catalogue and data.features.origin
-    contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
-    return [
-        data.features.to_dict(),
-        data.blocks.sizes,
-        data.scaling.center,
-        data.scaling.scale,
-        contents,
-    ]
-
-
-def _checksums(block: Block) -> list[int]:
-    parts = (getattr(on_host(block), field.name) for field in fields(block))
-    return [0 if part is None else crc32(np.ascontiguousarray(part)) for part in parts]

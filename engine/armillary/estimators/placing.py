@@ -2,10 +2,9 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -22,13 +21,14 @@ from armillary.catalogue.projection import attach
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
-from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks, Part
+from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks
 from armillary.fitting.devices import on_device, on_host, require_gpu
 
 
 class Result(NamedTuple):
     kind: type
     description: str
+    across: str = "axis"  # the second dimension, if it has one
 
 
 RESULTS = {
@@ -51,10 +51,6 @@ class Placer(Stored):
         """(row, axis) places on the map; NaN for a row that holds nothing."""
         return self._column("coordinates", accept(X, errors=errors, limits=limits))
 
-    def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's node; −1 for a row that holds nothing."""
-        return self._column("node", accept(X, errors=errors, limits=limits))
-
     def fit_transform(
         self,
         X: Any,
@@ -67,14 +63,6 @@ class Placer(Stored):
     ) -> Any:
         table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
         return self.fit(table, **options)._column("coordinates", table)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
-        """The mean of `score_samples` over the rows that can be placed."""
-        return self._mean(self.score_samples(X, **arrays), sample_weight)
-
-    @abstractmethod
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """How well the model explains each row: higher is better."""
 
     def project(
         self,
@@ -106,7 +94,7 @@ class Placer(Stored):
             names.append("selected")
         variables = {
             name: xr.Variable(
-                ("row", "axis")[: column.ndim],
+                ("row", RESULTS[name].across)[: column.ndim],
                 column.astype(RESULTS[name].kind),
                 {"description": RESULTS[name].description},
             )
@@ -134,8 +122,8 @@ class Placer(Stored):
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         """At least the `wanted` results for a scaled block, on the host and in scaled units."""
 
-    @abstractmethod
-    def _surface_attrs(self) -> dict[str, Any]: ...
+    def _surface_attrs(self) -> dict[str, Any]:
+        return {"surface": "plane"}
 
     def _column(self, name: str, table: Table) -> Any:
         check_is_fitted(self)
@@ -158,6 +146,7 @@ class Placer(Stored):
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def _results_of_slice(self, names: list[str], raw: Block) -> dict[str, Any]:
+        self._check_usable(raw)
         block = self.scaling_.apply(replace(raw, weights=None), np.float64)
         results = self._place(on_device(block) if self.gpu and len(block) else block, names)
         if "distance" in results:
@@ -182,22 +171,21 @@ class Placer(Stored):
             results["imputed"] = self.features_.untransform(filled)
         return {name: results[name] for name in names}
 
-    def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:
-        """`function(self, rows)` for the blocks of an array."""
-        work, model = partial(_named, function), copy(self)
-        blocks = Blocks.of({"rows": array if dask.is_dask_collection(array) else np.asarray(array)})
-        like = {"result": function(model, np.empty((0, *np.shape(array)[1:])))}
-        return blocks.per_row(work, model, like=like)["result"]
+
+class Scorer(Placer):
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
+        """The mean of `score_samples` over the rows that can be placed."""
+        return self._mean(self.score_samples(X, **arrays), sample_weight)
+
+    @abstractmethod
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """How well the model explains each row: higher is better."""
 
     @staticmethod
     def _mean(scores: Any, weights: Any) -> float:
         counts = ~np.isnan(scores) * (1.0 if weights is None else np.asarray(weights))
         total, count = dask.compute((np.nan_to_num(scores) * counts).sum(), counts.sum())
         return float(total / count)
-
-
-def _named(function: Callable[..., Any], model: Placer, part: Part) -> dict[str, Any]:
-    return {"result": function(model, part.columns["rows"])}
 
 
 def _listed(block: Block) -> list[Block]:

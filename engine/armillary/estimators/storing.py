@@ -75,8 +75,8 @@ class Stored(Estimator):
     @abstractmethod
     def _parameters_in(cls, dataset: xr.Dataset) -> Any: ...
 
-    @abstractmethod
-    def _scores_from(self, dataset: xr.Dataset) -> None: ...
+    def _scores_from(self, dataset: xr.Dataset) -> None:
+        """Restore what `_keep_scores` set."""
 
 
 _STEP_KINDS = {"stage": object, "rows": np.int64, "objective": float, "movement": float}

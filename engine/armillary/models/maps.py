@@ -7,14 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
-from sklearn.utils.validation import check_is_fitted
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.adapting import as_values
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_shape
+from armillary.estimators.decoding import Decoder
 from armillary.estimators.inputs import accept
-from armillary.estimators.placing import Placer
+from armillary.estimators.looping import Looped
+from armillary.estimators.placing import Scorer
 from armillary.estimators.reading import read
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import posterior
@@ -23,7 +24,7 @@ from armillary.models.geometry import Floats, Geometry
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Map(Placer):
+class Map(Looped, Decoder, Scorer):
     grid: tuple[int, int] | None = None
     n_nodes: int | None = None
 
@@ -49,20 +50,9 @@ class Map(Placer):
         """The nodes as the model sees them: transformed, centred and scaled."""
         return self.parameters_.nodes
 
-    def inverse_transform(self, X: Any) -> Any:
-        """The (row, feature) values at (row, axis) places on the map."""
-        check_is_fitted(self)
-        places = X.data if isinstance(X, xr.DataArray) else X
-        if np.ndim(places) != 2 or np.shape(places)[1] != self._n_features_out:
-            raise ArmillaryError(
-                f"Places on this map have {self._n_features_out} coordinates each, "
-                f"but the array has the shape {np.shape(places)}."
-            )
-        return self._map_rows(type(self)._values_at, places)
-
-    def impute(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, feature) values, with each gap and each limit replaced by its posterior mean."""
-        return self._column("imputed", accept(X, errors=errors, limits=limits))
+    def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Each row's node; −1 for a row that holds nothing."""
+        return self._column("node", accept(X, errors=errors, limits=limits))
 
     def u_matrix(self) -> Floats:
         """Each node's mean distance from its neighbours. Ridges are the borders of clusters."""
@@ -80,20 +70,8 @@ class Map(Placer):
         """At each node, the share of the training rows per unit of area, or per steradian."""
         return self.hits_ / (self.hits_.sum() * self.geometry_.cell_area)
 
-    @abstractmethod
-    def _scaled_at(self, places: Floats) -> Floats: ...
-
-    def _values_at(self, places: Any) -> Floats:
-        places = np.asarray(places, np.float64)
-        values = np.full((len(places), len(self.features_)), np.nan)
-        placed = np.isfinite(places).all(1)
-        values[placed] = self._in_input_units(
-            self._scaled_at(self.geometry_.settle(places[placed]))
-        )
-        return values
-
-    def _in_input_units(self, scaled: Floats) -> Floats:
-        return self.features_.untransform(self.scaling_.restore(scaled))
+    def _settled(self, places: Floats) -> Floats:
+        return self.geometry_.settle(places)
 
     def _imputed(self, block: Block) -> dict[str, Any]:
         nothing = np.empty((self.geometry_.n_nodes, 0))

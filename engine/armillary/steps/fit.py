@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
+class Fit(ReadsMeasurements, ReadsTables, Writer):
     catalogue: str = argument("A catalogue store or a table file.")
 
     features: list[str] | None = option(
@@ -29,16 +29,7 @@ class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
     weights: str | None = option("The rows' weights.", metavar="COLUMN")
     where: str | None = condition("Train only on such rows: 'mag_i < 25'.")
 
-    algorithm: Literal["auto", "batch", "online"] | None = option(
-        "auto converges on a sample, then makes full passes; batch reads every row each time."
-    )
-    max_iter: int | None = option("The most iterations.", metavar="N", least=1)
-    tol: float | None = option("When to stop; 0 runs all iterations.", metavar="X", least=0)
-    passes: int | None = option("Full passes after the sample.", metavar="N", least=0)
     seed: int = option("With the data, it fixes the result.", 0, metavar="N", least=0)
-    start_from: str | None = option(
-        "Refit this model, keeping its orientation.", metavar="MODEL", role="input"
-    )
     dry_run: bool = option("Only show the features, with counts.", False, role="manner")
 
     model: ClassVar[str]  # the estimator's public name
@@ -48,9 +39,7 @@ class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         """The estimator's keywords."""
         return self.conventions | self.keywords(
             *("features", "exclude", "scale", "weights", "where"),
-            *("algorithm", "max_iter", "tol", "gpu"),
             transforms="transform",
-            n_passes="passes",
             random_state="seed",
         )
 
@@ -70,29 +59,56 @@ class Fit(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         estimator = self.fitted(catalogue, checkpoint)
         estimator.save(self.output, overwrite=self.overwrite)
         shutil.rmtree(checkpoint, ignore_errors=True)
-        nodes, features = estimator.nodes_.shape
+        steps = f" in {estimator.n_iter_:,} iterations" if estimator.n_iter_ else ""
         return (
-            f"Fitted {nodes:,} nodes to {features:,} features in {estimator.n_iter_:,} "
-            f"iterations, and saved them in {self.output}"
+            f"Fitted {self.parts(estimator)} to {len(estimator.features_):,} features{steps}, "
+            f"and saved them in {self.output}"
         )
 
+    def parts(self, estimator: Any) -> str:
+        """What was fitted, for the closing line."""
+        return f"{len(estimator.get_feature_names_out()):,} components"
+
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
-        previous = armillary.load(self.start_from) if self.start_from else None
-        return self._unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
+        return self._unfitted().fit(catalogue, checkpoint=checkpoint)
 
     def _unfitted(self) -> Any:
         return getattr(armillary, self.model)(**self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitMap(Fit):
+class FitInLoop(Fit):
+    algorithm: Literal["auto", "batch", "online"] | None = option(
+        "auto converges on a sample, then makes full passes; batch reads every row each time."
+    )
+    max_iter: int | None = option("The most iterations.", metavar="N", least=1)
+    tol: float | None = option("When to stop; 0 runs all iterations.", metavar="X", least=0)
+    passes: int | None = option("Full passes after the sample.", metavar="N", least=0)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | self.keywords("algorithm", "max_iter", "tol", n_passes="passes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitMap(FitInLoop, UsesGpus):
+    start_from: str | None = option(
+        "Refit this model, keeping its orientation.", metavar="MODEL", role="input"
+    )
     grid: str | None = option("Rows by columns of nodes.", metavar="32x32")
     nodes: int | None = option("How many nodes, instead of a grid.", metavar="N", least=2)
 
     @property
     def settings(self) -> dict[str, Any]:
         grid = {"grid": _shape("grid", self.grid)} if self.grid else {}
-        return super().settings | grid | self.keywords("projection", n_nodes="nodes")
+        return super().settings | grid | self.keywords("projection", "gpu", n_nodes="nodes")
+
+    def parts(self, estimator: Any) -> str:
+        return f"{len(estimator.hits_):,} nodes"
+
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+        previous = armillary.load(self.start_from) if self.start_from else None
+        return self._unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
 
 
 @dataclass(frozen=True, kw_only=True)

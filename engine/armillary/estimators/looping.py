@@ -1,0 +1,85 @@
+"""Models that the one loop fits."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, ClassVar
+from zlib import crc32
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.estimators.base import Estimator, Job, Trained
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.inputs import Table
+from armillary.estimators.survey import Survey
+from armillary.fitting.checkpoint import Checkpoint
+from armillary.fitting.devices import on_host, require_gpu
+from armillary.fitting.learner import Learner
+from armillary.fitting.loop import ALGORITHMS, Loop, Plan
+
+FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Looped(Estimator):
+    algorithm: str = "auto"
+    max_iter: int | None = None
+    tol: float = 1e-4
+    n_passes: int = 2
+
+    _default_max_iter: ClassVar[int]
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_count("max_iter", self.max_iter, 1)
+        check_count("n_passes", self.n_passes, 0)
+        check_number("tol", self.tol, positive=False)
+
+    @abstractmethod
+    def _learner(self, data: Survey, previous: Any) -> Learner[Any]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _scorer(parameters: Any) -> Callable[[Block], Any]:
+        """What the last pass adds up."""
+
+    def _train(self, job: Job) -> Trained:
+        table, data, seed, previous, checkpoint = job
+        learner = self._learner(data, previous)
+        minibatch = max(
+            FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(data.n_usable)
+        )
+        max_iter = self.max_iter or self._default_max_iter
+        device_bytes = require_gpu() if self.gpu else None
+        plan = Plan(
+            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
+        )
+        saves = None
+        if checkpoint is not None:
+            begun = None if previous is None else previous.nodes_
+            saves = Checkpoint(
+                Path(checkpoint), self._settings(), seed, begun, *_identity(table, data)
+            )
+        state, scores = Loop(learner, data, plan, saves).run(self._scorer)
+        return Trained(state.parameters, state.history, scores)
+
+
+def _identity(table: Table, data: Survey) -> list[Any]:
+    """A catalogue's lazy columns are known by their origin, and other data by their contents."""
+    is_known = table.is_catalogue and data.features.origin
+    contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
+    return [
+        data.features.to_dict(),
+        data.blocks.sizes,
+        data.scaling.center,
+        data.scaling.scale,
+        contents,
+    ]
+
+
+def _checksums(block: Block) -> list[int]:
+    parts = (getattr(on_host(block), field.name) for field in fields(block))
+    return [0 if part is None else crc32(np.ascontiguousarray(part)) for part in parts]
