@@ -11,6 +11,7 @@ _HOMES = {
     "SOM": "models.som",
     "ArmillaryError": "errors",
     "connect": "fitting.clusters",
+    "diagnose": "analysis.diagnosis",
     "explore": "views.explorer",
     "export": "catalogue.export",
     "ingest": "catalogue.ingest",

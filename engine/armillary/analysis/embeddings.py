@@ -1,5 +1,6 @@
 """A layout made elsewhere, by UMAP or t-SNE say, set beside its catalogue."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,7 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
         raise ArmillaryError(
             f"An embedding has 2 or 3 axes, and this one has {len(axes)}: {preview(axes)}."
         )
-    n_rows = len(next(iter(axes.values())))
-    if n_rows != catalogue.sizes["row"]:
-        raise ArmillaryError(
-            f"The embedding has {n_rows:,} rows, and {source_name(catalogue)} has "
-            f"{catalogue.sizes['row']:,}. It needs one for each, in the same order."
-        )
+    _check_length(catalogue, len(next(iter(axes.values()))), "It")
     return axes
 
 
@@ -55,14 +51,42 @@ def _from_names(catalogue: xr.Dataset, names: list[str]) -> dict[str, Any]:
 
 
 def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
-    """Its columns of floats. Any other that the catalogue shares must agree with it."""
+    """Its columns of floats, or the rows that an Isomap result from MATLAB embeds."""
+    if "isomap" in table.attrs:
+        return _columns_of(_scattered(catalogue, table))
+    check_rows(catalogue, table)
     schema = Schema.of(table)
     names = [name for name in schema.addresses if schema.variable(name).data.dtype.kind == "f"]
-    if table.sizes["row"] == catalogue.sizes["row"]:
-        for name in set(visible(table)) & set(visible(catalogue)) - set(names):
-            if not np.asarray((da.asarray(table[name].data) == catalogue[name].data).all()):
-                raise ArmillaryError(
-                    f"{source_name(table)} and {source_name(catalogue)} differ in {name!r}, so "
-                    "their rows do not match. Join them with `armillary ingest --join`."
-                )
     return {name: evaluate(table, name).data for name in names}
+
+
+def check_rows(catalogue: xr.Dataset, table: xr.Dataset, own: Collection[str] = ()) -> None:
+    """Both must be as long, and agree in the exact columns that they share, but for its `own`."""
+    _check_length(catalogue, table.sizes["row"], source_name(table))
+    for name in sorted(set(visible(table)) & set(visible(catalogue)) - set(own)):
+        ours, theirs = table[name].data, catalogue[name].data
+        if ours.dtype.kind != "f" and not np.asarray((da.asarray(ours) == theirs).all()):
+            raise ArmillaryError(
+                f"{source_name(table)} and {source_name(catalogue)} differ in {name!r}, so "
+                "their rows do not match. Join them with `armillary ingest --join`."
+            )
+
+
+def _check_length(catalogue: xr.Dataset, n_rows: int, name: str) -> None:
+    if n_rows != catalogue.sizes["row"]:
+        raise ArmillaryError(
+            f"The embedding has {n_rows:,} rows, and {source_name(catalogue)} has "
+            f"{catalogue.sizes['row']:,}. {name} needs one for each, in the same order."
+        )
+
+
+def _scattered(catalogue: xr.Dataset, result: xr.Dataset) -> Any:
+    numbers, n_rows = result["index"].values, catalogue.sizes["row"]
+    if numbers.max() > n_rows:
+        raise ArmillaryError(
+            f"{source_name(result)} embeds row {numbers.max():,}, and {source_name(catalogue)} has "
+            f"only {n_rows:,}. Give the table that Isomap was run on."
+        )
+    places = np.full((n_rows, result.sizes["axis"]), np.nan)
+    places[numbers - 1] = result["coordinates"].values
+    return places

@@ -34,6 +34,7 @@ class Result(NamedTuple):
 RESULTS = {
     "coordinates": Result(np.float32, "Place on the map; NaN if unplaced"),
     "node": Result(np.int32, "The row's node; -1 if unplaced"),
+    "bin": Result(np.int32, "The row's hexagon; -1 if unplaced"),
     "distance": Result(np.float32, "Distance from that node, in scaled units"),
     "log_density": Result(np.float32, "Log probability density under the model"),
     "entropy": Result(np.float32, "Entropy of the posterior over nodes, in nats"),

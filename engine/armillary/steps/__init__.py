@@ -3,6 +3,7 @@
 A new command is one subclass of `Step` or `Writer`, and one entry here.
 """
 
+from armillary.steps.diagnose import Diagnose
 from armillary.steps.drift import Drift
 from armillary.steps.export import Export
 from armillary.steps.fit import FitGTM, FitPPS, FitSOM
@@ -21,6 +22,7 @@ STEPS: tuple[type[Step], ...] = (
     FitGTM,
     FitPPS,
     Project,
+    Diagnose,
     Drift,
     Explore,
     Report,
