@@ -56,8 +56,9 @@ def installs(tmp_path_factory):
 
 def test_both_installs_hold_the_whole_package(installs):
     for install in installs:
+        traceless = {"PYTHONPATH": install, "PYTHONDONTWRITEBYTECODE": "1"}
         assert contents(install / "armillary") == contents(ROOT / "engine/armillary")
-        assert run(install / "bin/armillary", "--version", env={"PYTHONPATH": install})
+        assert run(install / "bin/armillary", "--version", env=traceless)
 
 
 def test_the_main_job_runs_from_a_read_only_install_and_home(installs, data, tmp_path):

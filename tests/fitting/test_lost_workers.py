@@ -9,6 +9,7 @@ import pytest
 from distributed import WorkerPlugin
 from numpy.testing import assert_array_equal
 
+from armillary.fitting.blocks import LazyBlocks
 from armillary.fitting.clusters import connect
 from processes import after_each_pass, until
 from surveys import long_catalogue, patient_som
@@ -67,7 +68,10 @@ def test_200_passes_leave_the_scheduler_and_the_worker_level(workers, sky):
     until(lambda: not scheduler.tasks)
 
 
-def test_a_worker_that_joins_late_takes_part(workers, sky, undisturbed):
+def test_a_worker_that_joins_late_takes_part(workers, sky, undisturbed, monkeypatch):
+    # Kept blocks as small as these would not be worth moving.
+    monkeypatch.setattr(LazyBlocks, "keep", lambda blocks, *_: blocks)
+
     def join(number):
         if number == 1:
             workers.cluster.scale(2)

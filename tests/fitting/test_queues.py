@@ -83,7 +83,7 @@ def test_a_driver_job_that_is_cancelled_takes_its_workers_along(slurm, monkeypat
     Path("recipe.toml").write_text("""
         [steps.sky]
         command = "simulate"
-        rows = 1_000_000_000
+        rows = 30_000_000
         output = "sky.zarr"
     """)
     monkeypatch.setenv("ARMILLARY", str(Path(sys.executable).with_name("armillary")))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import silence_logging_cmgr
 
 from armillary.errors import ArmillaryError
 from armillary.fitting.cluster_files import LOOPBACK, ClusterFile, resolve
@@ -46,7 +47,7 @@ def _reach(target: str | Path) -> Iterator[Client]:
         client = Client(scheduler_file=str(target)) if isinstance(target, Path) else Client(target)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ArmillaryError(f"Cannot reach the scheduler of --on {target}: {error}") from error
-    with client:
+    with silence_logging_cmgr(logging.CRITICAL), client:
         try:
             if not client.nthreads():
                 logging.getLogger(__name__).info("Waiting for a worker to join %s", target)

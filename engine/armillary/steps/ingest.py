@@ -30,10 +30,10 @@ class Ingest(ReadsTables, Writer):
         return self.append
 
     def act(self) -> str:
-        from armillary.catalogue.columns import visible
+        from armillary.catalogue.features.schema import Schema
         from armillary.catalogue.ingest import ingest
 
         options = self.keywords(*own_options(Ingest), "overwrite")
         catalogue = ingest(output=self.output, **options, **self.reading)
-        rows, columns = catalogue.sizes["row"], len(visible(catalogue))
+        rows, columns = catalogue.sizes["row"], len(Schema.of(catalogue).addresses)
         return f"{self.output} has {rows:,} rows and {columns:,} columns"
