@@ -1,6 +1,6 @@
 """Ingest beside a plain read of the same file into memory, each in a fresh process.
 
-python -m benchmarks.ingest [--gigabytes 2] [--folder DIR] [csv parquet fits wide many store]
+python -m benchmarks.ingest [--gigabytes 2] [--repeats 3] [--folder DIR] [CASE...]
 """
 
 import argparse
@@ -114,19 +114,21 @@ def measure(work: Callable[[], object]) -> tuple[float, float]:
         return process.submit(_timed, work).result()
 
 
-def compare(name: str, folder: Path, n_bytes: float) -> None:
+def compare(name: str, folder: Path, n_bytes: float, repeats: int) -> None:
     write, read = CASES[name]
     path, store = folder / name, folder / "sky.zarr"
     write(path, n_bytes)
     size = sum(file.stat().st_size for file in (path, *path.glob("*")))
-    theirs, ours = measure(partial(read, path)), measure(partial(ingest, path, store))
+    runs = []
+    for _ in range(repeats):
+        runs.append((measure(partial(read, path)), measure(partial(ingest, path, store))))
+        shutil.rmtree(store)
+    theirs, ours = map(min, zip(*runs, strict=True))
     print(
         f"{name:8}{size / 1e9:5.2f} GB   read {theirs[0]:5.1f} s {theirs[1]:6,.0f} MiB   "
         f"ingest {ours[0]:5.1f} s {ours[1]:6,.0f} MiB   {ours[0] / theirs[0]:5.2f}×",
         flush=True,
     )
-    shutil.rmtree(store)
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def read_store(folder: Path) -> None:
@@ -141,6 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*CASES, "store"])
     parser.add_argument("--gigabytes", type=float, default=2)
+    parser.add_argument("--repeats", type=int, default=3, help="the fastest run counts")
     parser.add_argument("--folder", type=Path)
     given = parser.parse_args()
     for name in given.cases:
@@ -148,7 +151,7 @@ def main() -> None:
             if name == "store":
                 read_store(Path(folder))
             else:
-                compare(name, Path(folder), given.gigabytes * 1e9)
+                compare(name, Path(folder), given.gigabytes * 1e9, given.repeats)
 
 
 if __name__ == "__main__":

@@ -117,7 +117,10 @@ def from_numpy(values: NDArray[Any], nulls: NDArray[np.bool_] | None = None) -> 
     elif flat.dtype.kind == "O":
         array = pa.array(flat, mask=mask, from_pandas=True)
     else:
-        array = pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False), mask=mask)
+        native = flat.dtype.newbyteorder("=")
+        if native.kind in "Mm":  # Arrow has no unit coarser than the second
+            native = np.promote_types(native, f"{native.kind}8[s]")
+        array = pa.array(flat.astype(native, copy=False), mask=mask)
     if values.ndim == 1:
         return array
     return pa.FixedSizeListArray.from_arrays(array, math.prod(values.shape[1:]))

@@ -45,6 +45,8 @@ class Request:
 
     def __post_init__(self) -> None:
         check_sample(self.sample)
+        if self.seed < 0:
+            raise ArmillaryError(f"--seed cannot be negative, as {self.seed} is.")
         if self.join is not None:
             keys_of(self.join_on)
         elif self.join_on:

@@ -146,6 +146,11 @@ class Table:
             columns = {name: (f.like, f.like.astype(bool)) for name, f in self.fields.items()}
         variables: dict[Any, xr.Variable] = {}
         for name, arrays in columns.items():
+            if self.fields[name].has_mask and mask_name(name) in columns:
+                raise ArmillaryError(
+                    f"{self.name} has a column {mask_name(name)!r}, the name that the nulls of "
+                    f"{name!r} need. Rename it, or leave it out with --exclude."
+                )
             variables |= self.fields[name].variables(*arrays)
         dims = {dim for variable in variables.values() for dim in variable.dims}
         frame = self.frame.drop_dims(set(self.frame.dims) - dims)

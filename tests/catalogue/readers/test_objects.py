@@ -38,6 +38,10 @@ def test_python_tables(make, tmp_path):
     assert contents(arm.open(table)) == ROWS
 
 
+def test_an_array_is_a_matrix(tmp_path):
+    assert contents(arm.ingest(np.eye(2), tmp_path / "t.zarr"))["X"] == [[1, 0], [0, 1]]
+
+
 def test_nullable_ids_and_mixed_objects():
     frame = pd.DataFrame({"id": pd.array([2**60 + 1, None]), 5: [1, "a"], "ok": [True, None]})
     assert contents(arm.open(frame)) == {

@@ -10,6 +10,7 @@ from armillary.catalogue.table import described
 from armillary.errors import ArmillaryError, preview
 
 NUMBERED = re.compile(r"#\s*(\d+)\s+[^\s\d]")
+ID_HEADING = re.compile(r"(?i)(\w+_)?(id|name|object|source|sample|gene|orf|probe)s?")
 VIZIER_COLUMN = re.compile(r"#Column\t([^\t]+)\t[^\t]*\t([^\t]*)")
 
 
@@ -25,7 +26,14 @@ class Head:
 
     @property
     def first_line(self) -> int:
-        return self.rows[0].line if self.rows else len(self.lines)
+        first = self.rows[0].line if self.rows else len(self.lines)
+        if self.header_line is not None and self.delimiter != BLANKS:
+            for number in range(self.header_line + 1, first):  # a row may start "#12" or "#N/A"
+                cells = self.lines[number].split(self.delimiter)
+                is_full = len(cells) == len(self.names) and re.match(r"#\S", cells[0])
+                if is_full and any(is_numeric(cell.strip()) for cell in cells):
+                    return number
+        return first
 
     def name_by_hand(self, names: Sequence[str], start: int) -> None:
         self.names = list(names)
@@ -126,6 +134,8 @@ class Head:
         words = sum(cell not in GAPS and not is_numeric(cell) for cell in above)
         if words or has_rival:
             return 2 * words > len(above) or not has_rival
+        if ID_HEADING.fullmatch(top.cells[0]):
+            return True
         counting = [str(number) for number in range(self.width)]
         if self.width > 2 and top.cells in (counting, ["", *counting[:-1]]):  # as pandas writes
             return True

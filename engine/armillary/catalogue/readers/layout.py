@@ -92,7 +92,11 @@ def _likely_delimiter(lines: list[str], start: int) -> str:
         present.append(BLANKS)
     merits = {delimiter: merit(delimiter) for delimiter in present}
     best = max(merits, key=merits.__getitem__, default=",")
-    return "," if best == BLANKS and merits[best][0] <= 0.5 and shown != lines[-1:] else best
+    if best == BLANKS and merits[best][0] <= 0.5 and shown != lines[-1:]:
+        words = " ".join(shown).split()
+        if 4 * sum(map(is_numeric, words)) < 3 * len(words):
+            return ","  # one column of names, some with spaces in them
+    return best
 
 
 def _likely_marks(rows: Sequence[Record], origin: object) -> str:

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -54,9 +55,13 @@ def read(given: Any, options: ReadOptions) -> Table | xr.Dataset:
             return _from_arrays(given, name)
         if isinstance(given, np.ndarray) and given.dtype.names:
             return _from_arrays({column: given[column] for column in given.dtype.names}, name)
+        if isinstance(given, np.ndarray) and given.ndim == 2:
+            from armillary.catalogue.readers.arrays import matrix_catalogue
+
+            return matrix_catalogue(given.T if options.transpose else given)
     raise ArmillaryError(
         f"A {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
-        "table, an AnnData, an xarray Dataset or a dict of columns."
+        "table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
     )
 
 
@@ -200,7 +205,9 @@ def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
 
 
 def _series_to_arrow(series: pd.Series) -> pa.Array:
-    try:
-        return pa.array(series)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers among words, which only text can hold
-        return pa.array(series.astype("string"))
+    """What only pandas can hold, such as intervals or numbers among words, becomes text."""
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(series)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    return pa.array(series.astype("string"))

@@ -1,11 +1,13 @@
 """A few lines of text as cells, for judging a layout and for explaining a fault."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 BLANKS = " "  # as a delimiter, any run of spaces and tabs
+REMARK = r'(?m)^([^"#\n]*[^"#\s][ \t]+)#[ \t][^\n]*'  # after a row between blanks
 
 
 class Record(NamedTuple):
@@ -20,7 +22,7 @@ class Record(NamedTuple):
 def records(lines: Sequence[str], delimiter: str, first: int = 0) -> Iterator[Record]:
     """The lines from `first` on as cells, without blank lines and comments."""
     if delimiter == BLANKS:
-        lines = [line.replace("\t", " ").strip() for line in lines]
+        lines = [re.sub(REMARK, r"\1", line.replace("\t", " ")).strip() for line in lines]
     # The sample's cells may be longer than the csv module allows by default.
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines)) + len(lines)))
     number = first

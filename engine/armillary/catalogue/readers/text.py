@@ -10,6 +10,7 @@ from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from armillary.catalogue.readers.cells import GAPS, typed
@@ -93,19 +94,26 @@ class _Lines(Piece):
         layout = self.layout
         likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
         floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
+        unnamed = dict.fromkeys(set(layout.columns).difference(layout.fields), TEXT)
         try:
             cells = self._cells(
-                data, {name: likely[name] if name in floats else TEXT for name in likely}
+                data, {n: likely[n] if n in floats else TEXT for n in likely} | unnamed
             )
         except pa.ArrowInvalid:
             try:
-                cells = self._cells(data, dict.fromkeys(likely, TEXT))
+                cells = self._cells(data, dict.fromkeys(likely, TEXT) | unnamed)
             except pa.ArrowInvalid as error:
                 self._explain(block, error)
         if _count(b'"', data, len(data)) % 2 and re.search(_open_quote(layout), data):
             self._explain(block, "a quotation mark is never closed")
+        for name in unnamed:
+            if cell := pc.max(pc.utf8_trim_whitespace(cells[name])).as_py():
+                raise ArmillaryError(
+                    f"Line {_line_of(cell, block):,} of {self.source} has {cell!r:.60} in a column "
+                    f"without a name ({name}). Give it one in the header."
+                )
         columns, notes = [], {}
-        for name, column in zip(likely, cells.columns, strict=True):
+        for name, column in zip(likely, cells.columns, strict=False):
             if column.type == TEXT:
                 column, stray = typed(
                     column, likely[name], layout.marks, layout.gaps.get(name, GAPS)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from armillary.catalogue.readers.layout import Layout
-from armillary.catalogue.readers.records import BLANKS
+from armillary.catalogue.readers.records import BLANKS, REMARK
 
 TILE_BYTES = 2**20
 
@@ -27,6 +27,7 @@ def tidy(data: bytes, layout: Layout) -> bytes:
         full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (mark, mark, n_marks)
         data = _without(rb"[ \t]*#%b[^\n]*" % (b"" if delimiter == b" " else full), data)
     if layout.delimiter == BLANKS:
+        data = re.sub(REMARK.encode(), rb"\1", data) if b"#" in data else data
         data = _single_spaced(data)
     elif n_marks and begins(b" ", b"\t", b'""', b"\x1a", delimiter):
         # A spreadsheet's empty row is no object, for it lacks even an id.
