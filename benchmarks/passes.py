@@ -44,7 +44,7 @@ def our_rate(model, rows, **arrays):
 
 def peer_rates(rows):
     """The GTMs hold rows × nodes in memory, so they get fewer rows, and their start is free."""
-    few, some = rows[:10_000].astype(float), rows[:200_000]
+    few, half, some = rows[:10_000].astype(float), rows[:100_000], rows[:200_000]
     start = peers.ugtm_start(few)
     ugtm = seconds(peers.ugtm, few, start, 6, repeats=1) - seconds(peers.ugtm, few, start, 1)
     kit = seconds(peers.chemographykit, few, 7) - seconds(peers.chemographykit, few, 2)
@@ -52,7 +52,7 @@ def peer_rates(rows):
     return {
         "SOM 32x32": {"fastersom": 10 * len(some) / seconds(peers.fastersom, some, 32, repeats=1)},
         "SOM 100x100": {
-            "fastersom": 10 * len(few) / seconds(peers.fastersom, rows[:10_000], 100, repeats=1)
+            "fastersom": 10 * len(half) / seconds(peers.fastersom, half, 100, repeats=1)
         },
         "GTM 32x32": gtms,
         "PPS 1,024": {"ugtm": gtms["ugtm"]},

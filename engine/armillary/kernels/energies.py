@@ -7,7 +7,7 @@ from typing import Any
 
 from armillary.kernels.compiling import inline, inner
 from armillary.kernels.groups import Group, Loaded, Noise
-from armillary.kernels.lanes import Lanes, load, octet, spread, where
+from armillary.kernels.lanes import Lanes, load, maximum, octet, spread, where
 from armillary.kernels.special import log, normal_cdf
 
 _SATISFIED = 20.0  # a z at which Φ is 1: it switches off the lanes that hold no limit
@@ -15,10 +15,10 @@ _FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow
 
 
 @inline
-def distances(group: Group, plain: bool, nodes: Any) -> Lanes:
-    """Σ precision × (t − y)²."""
+def distances(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
+    """Σ precision × (t − y)², where a limit counts only if the node breaks it."""
     total = octet(0)
-    if plain:
+    if loaded.plain:
         for d in range(len(nodes)):
             gap = load(group.values[d]) - spread(nodes[d], 0)
             total += gap * gap
@@ -26,6 +26,9 @@ def distances(group: Group, plain: bool, nodes: Any) -> Lanes:
     for d in range(len(nodes)):
         gap = load(group.values[d]) - spread(nodes[d], 0)
         total += gap * load(group.precision[d]) * gap
+    for d in group.censored[: loaded.n_censored]:
+        breach = maximum((load(group.values[d]) - spread(nodes[d], 0)) * load(group.side[d]), 0)
+        total += breach * breach
     return total
 
 
@@ -72,14 +75,12 @@ def _clearance(group: Group, nodes: Any, d: int) -> Lanes:
 
 @inner
 def censoring(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
-    """−2 Σ log Φ(z) over the limits."""
+    """−2 Σ log Φ(z) over the limits, less the breaches that `distances` has counted."""
     energy = octet(0)
     for first in range(0, loaded.n_censored, _FACTORS_PER_LOG):
         product = octet(1)
         for index in range(first, min(first + _FACTORS_PER_LOG, loaded.n_censored)):
-            mass, _, deep = normal_cdf(_clearance(group, nodes, group.censored[index]))
-            product *= mass
-            energy += deep * deep
+            product *= normal_cdf(_clearance(group, nodes, group.censored[index]))[0]
         energy -= 2 * log(product)
     return energy
 
@@ -88,6 +89,6 @@ def censoring(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
 def beyond_limit(group: Group, nodes: Any, d: int) -> tuple[Lanes, Lanes]:
     """The mean of t − y and of (t − y)² given a limit on feature `d`; 0 in the other lanes."""
     z, side = _clearance(group, nodes, d), load(group.side[d])
-    mass, slope, _ = normal_cdf(z)
+    mass, slope = normal_cdf(z)
     hazard, sigma = slope / mass, where(side == 0, 0, 1 / side)
     return sigma * hazard, sigma * sigma * (1 - z * hazard)

@@ -35,7 +35,11 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, block: Block) -> "Rows":
         def bare(array: Any, kind: type, ndim: int) -> Any:
-            return np.empty((0,) * ndim, kind) if array is None else np.require(array, kind, "CWE")
+            return (
+                np.empty((0,) * ndim, kind)
+                if array is None
+                else np.require(array, kind, ("C", "W", "E"))
+            )
 
         return cls(
             bare(block.values, np.float32, 2),
@@ -83,8 +87,9 @@ class Group(NamedTuple):
 
     @classmethod
     def allocate(cls, n_features: int) -> "Group":
-        buffers = aligned_zeros((5, n_features, LANES), np.float32)
-        return cls(np.zeros(LANES, np.int64), *buffers, np.zeros(n_features, np.int64))
+        values, noise, present, precision, side = aligned_zeros((5, n_features, LANES), np.float32)
+        rows, censored = np.zeros(LANES, np.int64), np.zeros(n_features, np.int64)
+        return cls(rows, values, noise, present, precision, side, censored)
 
 
 class Loaded(NamedTuple):
@@ -140,7 +145,7 @@ def gather(rows: Rows, noise: Noise, group: Group) -> Loaded:
         store(group.precision[d], precision)
         store(group.side[d], side)
         n_present += present
-        most_precision = maximum(most_precision, precision)
+        most_precision = maximum(most_precision, precision + side * side)
     complete = not anywhere(n_present <= n_features - 0.5)
     plain = complete and noise.uniform and n_censored == 0 and len(rows.errors) == 0
     return Loaded(plain, n_censored, n_present, most_precision)

@@ -88,7 +88,7 @@ def _rank_within_spans(nodes: Any, order: Any, starts: Any, scratch: Any, key: A
     for span in range(len(starts) - 1):
         far = order[starts[span]]
         for _ in range(2):  # the farthest from any node, and the farthest from that, span the rest
-            near, length = far, 0.0
+            near, length = far, np.float32(0)
             for slot in range(starts[span], starts[span + 1]):
                 square = np.float32(0)
                 for d in range(nodes.shape[1]):

@@ -72,9 +72,9 @@ class Search(NamedTuple):
 
 
 @inner
-def _measure_centres(search: Search, plain: bool) -> None:
+def _measure_centres(search: Search, loaded: Loaded) -> None:
     for index in range(len(search.patches.centres)):
-        squares = distances(search.group, plain, search.patches.centres[index])
+        squares = distances(search.group, loaded, search.patches.centres[index])
         store(search.to_centres[index], squares)
 
 
@@ -86,7 +86,7 @@ def _find_homes(search: Search, lanes: Any) -> bool:
             search.group.rows[lane] = min(first + lane, n_rows - 1)
         loaded = gather(search.rows, search.noise, search.group)
         all_plain &= loaded.plain
-        _measure_centres(search, loaded.plain)
+        _measure_centres(search, loaded)
 
         least, next_least, home, next_home = vector(np.inf), vector(np.inf), vector(0), vector(0)
         for patch in range(len(search.patches.radii)):
@@ -115,7 +115,7 @@ def explore(
     for lane in range(LANES):
         group.rows[lane] = order[min(first + lane, len(order) - 1)]
     loaded = gather(search.rows, noise, group)
-    _measure_centres(search, loaded.plain)
+    _measure_centres(search, loaded)
 
     stretch = sqrt(loaded.most_precision) * ROUNDING
     least, next_least = vector(np.inf), vector(np.inf)
@@ -133,7 +133,7 @@ def explore(
         start = patch * patches.octets_per_patch
         for index in range(start, min(start + patches.octets_per_patch, len(patches.nodes))):
             nodes = patches.nodes[index]
-            energy = distances(group, loaded.plain, nodes) + spread(patches.vacancy[index, 0], 0)
+            energy = distances(group, loaded, nodes) + spread(patches.vacancy[index, 0], 0)
             if not anywhere(least_of_nodes(energy) <= reach * reach):
                 continue
             if patches.tangents.shape[1]:

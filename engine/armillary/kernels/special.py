@@ -23,7 +23,7 @@ from armillary.kernels.lanes import (
 def _fit(function: Callable[[Any], Any], degree: int, domain: list[float]) -> tuple[Any, ...]:
     """Coefficients of a near-minimax polynomial, highest power first."""
     series = Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial)
-    return tuple(np.float32(series.coef[::-1]))
+    return tuple(series.coef[::-1].astype(np.float32))
 
 
 LOWEST_EXPONENT = -50.0  # products of such numbers with data stay clear of slow subnormals
@@ -60,11 +60,11 @@ def log(x: Lanes) -> Lanes:
 
 
 @inline
-def normal_cdf(z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Split Φ(z) so that it cannot underflow: (Φ, Φ') = (mass, slope) × exp(−deep²/2)."""
+def normal_cdf(z: Lanes) -> tuple[Lanes, Lanes]:
+    """Φ(z) and Φ'(z), both divided by exp(−z²/2) below zero, so that they cannot underflow."""
     t = 1 / (1 + _TAIL_STRETCH * absolute(z))
     tail = t * _polynomial(_TAIL, t)
     below = z <= 0
     bell = where(below, 1, exp(-0.5 * z * z))
     mass = where(below, tail, 1 - bell * tail)
-    return mass, bell * (1 / math.sqrt(2 * math.pi)), where(below, z, 0)
+    return mass, bell * (1 / math.sqrt(2 * math.pi))

@@ -116,7 +116,7 @@ class Tally:
 def tally(codebook: Codebook, block: Block) -> Tally:
     found = nearest(block, codebook.mixture)
     weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
-    hits = np.bincount(found.node, weights, len(codebook.nodes))
+    hits = np.bincount(found.node, weights, len(codebook.nodes)).astype(np.float64)
     return Tally(
         hits, float(weights @ found.distance), float(weights @ torn(codebook.geometry, found))
     )

@@ -91,12 +91,16 @@ class GTM(Map):
         check_choice("projection", self.projection, self._projections)
         check_number("basis_width", self.basis_width)
         check_number("regularization", self.regularization, positive=False)
-        if np.ndim(self.basis):
+        if self._basis_is_grid:
             check_shape("basis", self.basis, 2)
         else:
             check_count("basis", self.basis, 4)
         if self.basis is not None and np.prod(self.basis, dtype=float) > MOST_BASIS:
             raise ArmillaryError(f"basis is {self.basis}. The most is {MOST_BASIS:,} functions.")
+
+    @property
+    def _basis_is_grid(self) -> bool:
+        return hasattr(self.basis, "__len__")
 
     def _default_n_nodes(self, n_rows: int) -> int:
         return DEFAULT_NODES
@@ -113,7 +117,7 @@ class GTM(Map):
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
         """Those of the nodes and of the basis functions' centres."""
         shape = shape_for(self._n_nodes(n_rows), 1) if self.grid is None else self.grid
-        if np.ndim(self.basis):
+        if self._basis_is_grid:
             centres: Any = self.basis
         else:
             rows = math.sqrt(self._n_basis(n_rows) * shape[0] / shape[1])

@@ -96,16 +96,16 @@ class ExpectationMaximization:
     def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
         if self.first:
             nodes, variance = self.first
-            return Manifold(
-                self.basis, np.linalg.lstsq(self.basis.design, nodes)[0], variance, self.alpha
-            )
+            return Manifold(self.basis, _regress(self.basis.design, nodes), variance, self.alpha)
         geometry, axes = self.basis.geometry, principal(sample)
         n_axes = geometry.points.shape[1]
         nodes = axes.spanned(geometry.points * (geometry.shape or (1,))[::-1])
         weights = np.zeros((self.basis.design.shape[1], nodes.shape[1]))
-        weights[-n_axes - 1 :] = np.linalg.lstsq(self.basis.design[:, -n_axes - 1 :], nodes)[0]
+        weights[-n_axes - 1 :] = _regress(self.basis.design[:, -n_axes - 1 :], nodes)
         steps = np.subtract(*nodes[geometry.edges.T])
-        variance = max(axes.variances[n_axes], np.vecdot(steps, steps).mean() / 2, LEAST_VARIANCE)
+        variance = max(
+            axes.variances[n_axes], float(np.vecdot(steps, steps).mean()) / 2, LEAST_VARIANCE
+        )
         return Manifold(self.basis, weights, float(variance), self.alpha)
 
     def statistics(self, parameters: Manifold) -> Callable[[Block], Sums]:
@@ -147,7 +147,11 @@ class ExpectationMaximization:
 
 def _solve(matrix: Floats, target: Floats) -> Floats:
     _, solution, failed = dposv(matrix, target)
-    return np.linalg.lstsq(matrix, target)[0] if failed else solution
+    return _regress(matrix, target) if failed else solution
+
+
+def _regress(matrix: Floats, target: Floats) -> Floats:
+    return np.asarray(np.linalg.lstsq(matrix, target)[0], np.float64)
 
 
 def _orthonormal(pairs: Floats) -> Floats:

@@ -3,8 +3,6 @@
 import warnings
 from dataclasses import dataclass
 
-import numpy as np
-
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.geometry import Geometry
@@ -41,7 +39,7 @@ class PPS(GTM):
         if self.alpha < LEAST_STEADY_ALPHA:
             warnings.warn(f"Below alpha={LEAST_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
         if self.surface == "sphere":
-            if self.grid is not None or np.ndim(self.basis):
+            if self.grid is not None or self._basis_is_grid:
                 raise ArmillaryError(
                     "A sphere has no grid. Give counts, as in --nodes 1024 --basis 64 (n_nodes, "
                     "basis), or --surface plane."

@@ -14,7 +14,7 @@ MOST_EXACT_FEATURES = 300
 
 class Principal(NamedTuple):
     mean: NDArray[np.float64]  # (feature,)
-    axes: NDArray[np.float64]  # (N_AXES, feature), each as long as the rows' spread along it
+    axes: NDArray[np.float64]  # (axis, feature), each as long as the rows' spread along it
 
     @property
     def variances(self) -> NDArray[np.float64]:
@@ -31,7 +31,7 @@ class Principal(NamedTuple):
         return self.mean + standard[:, ranks] @ self.axes[: len(ranks)]
 
 
-def principal(sample: Block) -> Principal:
+def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
     """Gaps count as the mean, and limits as values. Axes that the data lack are zero."""
     n_features = sample.values.shape[1]
     sample = sample[: max(MOST_VALUES // n_features, 1000)]
@@ -48,8 +48,8 @@ def principal(sample: Block) -> Principal:
     else:
         from sklearn.utils.extmath import randomized_svd
 
-        _, spreads, directions = randomized_svd(centred, N_AXES, random_state=0)
-    axes = np.zeros((N_AXES, n_features))
+        _, spreads, directions = randomized_svd(centred, n_axes, random_state=0)
+    axes = np.zeros((n_axes, n_features))
     for axis, spread, direction in zip(axes, spreads, directions, strict=False):
         # The first of the largest entries is positive, whatever the rounding.
         axis[:] = spread * direction * np.sign(direction[np.abs(direction).round(4).argmax()])

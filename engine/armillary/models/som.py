@@ -83,7 +83,8 @@ class SOM(Map):
             codebook = np.reshape(codebook, (-1, np.shape(codebook)[2]))
         if X is not None and isinstance(codebook, pd.DataFrame):
             settings = {"features": list(codebook.columns)} | settings
-        som = cls(**{"scale": "none"} | settings)
+        settings.setdefault("scale", "none")
+        som = cls(**settings)
         som.check_settings()
         nodes = np.asarray(codebook, np.float64)
         if som.grid is None or nodes.ndim != 2 or len(nodes) != math.prod(som.grid):
