@@ -1,6 +1,6 @@
 """Export from a store, beside the usual writer given the same table in memory.
 
-python -m benchmarks.export [--rows 10000000] [parquet fits vot csv]
+python -m benchmarks.export [--rows 4000000] [parquet fits vot csv]
 """
 
 import argparse
@@ -17,33 +17,29 @@ from pyarrow import csv
 from armillary.catalogue.export import export
 from armillary.catalogue.ingest import ingest
 
-# Each peer with the rows that it can write in a few seconds.
 PEERS = {
-    "parquet": (pq.write_table, 2_000_000),
-    "fits": (lambda table, path: table.write(path), 2_000_000),
-    "vot": (
-        lambda table, path: table.write(path, format="votable", tabledata_format="binary2"),
-        50_000,
-    ),
-    "csv": (csv.write_csv, 2_000_000),
+    "parquet": pq.write_table,
+    "fits": lambda table, path: table.write(path),
+    "vot": lambda table, path: table.write(path, format="votable", tabledata_format="binary2"),
+    "csv": csv.write_csv,
 }
+VOTABLE_ROWS = 20_000  # astropy would need minutes for all
 
 
-def peer_rate(suffix: str, path: Path) -> float:
-    write, n_rows = PEERS[suffix]
+def peer_rate(suffix: str, path: Path, n_rows: int) -> float:
     table = objects(0, n_rows)
     if suffix in ("fits", "vot"):
         columns = {name: table[name].to_numpy() for name in table.column_names}
         table = Table(columns | {"class": columns["class"].astype("S6")})
     start = time.perf_counter()
-    write(table, path)
+    PEERS[suffix](table, path)
     return n_rows / (time.perf_counter() - start)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=list(PEERS))
-    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--rows", type=int, default=4_000_000)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "sky.zarr")
@@ -53,7 +49,7 @@ def main() -> None:
             path = store.with_suffix(f".{suffix}")
             seconds, peak = measure(partial(export, store, path))
             path.unlink()
-            theirs = peer_rate(suffix, path)
+            theirs = peer_rate(suffix, path, VOTABLE_ROWS if suffix == "vot" else n_rows)
             path.unlink()
             print(
                 f"{suffix:8}{n_rows / seconds / 1e6:5.2f}M rows/s {peak:5,.0f} MiB   "

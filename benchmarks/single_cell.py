@@ -40,7 +40,7 @@ def names(kind: str, count: int) -> list[str]:
 
 def write_h5ad(path: Path, n_cells: int, layout: str) -> None:
     obs, var = (pd.DataFrame(index=names(*axis)) for axis in [("cell", n_cells), ("gene", GENES)])
-    counts = vstack(list(batches(n_cells)), format=layout)
+    counts = vstack(list(batches(n_cells))).asformat(layout)
     anndata.AnnData(counts, obs, var).write_h5ad(path)
 
 

@@ -138,6 +138,11 @@ def test_faults_name_the_file_the_line_and_the_cause(saved, name, old, new, mess
     assert str(path) in str(error.value)
 
 
+def test_a_word_for_gaps_can_be_named(saved, tmp_path):
+    path = saved("old.gct", SAMPLES["old.gct"].replace("|NA", "|#DIV/0!"))
+    assert_array_equal(arm.ingest(path, tmp_path / "out.zarr", missing="#DIV/0!")["X"], VALUES)
+
+
 def test_som_pak_data(saved):
     rows = arm.open(saved("d.dat", "# made by hand\n2\n#n a b\n1.5 x one label\n\n-2 4\n0 99 c\n"))
     assert_array_equal(rows["X"], VALUES)

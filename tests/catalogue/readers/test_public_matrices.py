@@ -155,3 +155,11 @@ def test_som_pak(ingested, data):
     assert ingested("formats/som_pak/animal.dat")["label"][0] == "Dove"
     nodes, *layout = read_codebook(data / "formats/som_pak/animal.cod")
     assert (nodes.shape, nodes[1, 0], layout) == ((12, 13), 0.135451, [(3, 4), False, None])
+
+
+def test_a_codebook_places_its_data(data):
+    animals = arm.open(data / "formats/som_pak/animal.dat")
+    som = arm.SOM.from_codebook(data / "formats/som_pak/animal.cod")
+    nodes = np.loadtxt(data / "formats/som_pak/animal.cod", skiprows=1)
+    distances = np.linalg.norm(animals["X"].values[:, None] - nodes, axis=2)
+    assert_array_equal(som.project(animals)["node"], distances.argmin(axis=1))

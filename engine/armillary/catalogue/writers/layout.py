@@ -152,8 +152,10 @@ def _column(
         indices, variable = list(picked.values()), dataset.variables[name]
         if variable.attrs.get("sparse"):
             return replace(column, values=columns_at(variable, indices).data, parts=tuple(picked))
-        values, null = (a if a is None else _elements(a, indices) for a in arrays)
-        return replace(column, values=values, null=null, parts=tuple(picked))
+        null = None if column.null is None else _elements(column.null, indices)
+        return replace(
+            column, values=_elements(column.values, indices), null=null, parts=tuple(picked)
+        )
     if not vectors or (labels and len(labels) <= MOST_NAMED_ELEMENTS):
         return replace(column, parts=tuple(schema.members[name]))
     listing = f" Elements: {', '.join(labels)}" if labels else ""
