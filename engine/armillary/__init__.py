@@ -6,7 +6,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Autoencoder": "models.autoencoder",
     "GTM": "models.gtm",
+    "Isomap": "models.isomap",
     "PPS": "models.pps",
     "SOM": "models.som",
     "ArmillaryError": "errors",

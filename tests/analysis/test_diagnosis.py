@@ -111,7 +111,8 @@ def test_chunks_and_workers_change_nothing(client):
 
 
 def test_a_weight_of_two_is_a_repeated_row():
-    counts, options = np.arange(600) % 3, {"sweep": [6], "min_rows": 1, "centroids": "mean"}
+    counts = np.arange(600) % 3
+    options = {"bins": 8, "sweep": [6], "min_rows": 1, "centroids": "mean"}
     weighed = arm.diagnose(X, PLACES, sample_weight=counts, **options)
     repeated = arm.diagnose(X.repeat(counts, 0), PLACES.repeat(counts, 0), **options)
     assert_allclose(weighed.errors[SCORES], repeated.errors[SCORES])

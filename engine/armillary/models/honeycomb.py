@@ -20,7 +20,7 @@ Pair = tuple[float, float]
 
 @dataclass(frozen=True)
 class Honeycomb:
-    """In the layout's own units. Bins count from 0 along rows, and odd rows lie half a bin right."""
+    """In the layout's own units. Bins count from 0 along rows. Odd rows lie half a bin right."""
 
     origin: Pair  # the centre of bin 0
     width: float

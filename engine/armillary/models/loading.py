@@ -6,12 +6,21 @@ from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
+from armillary.models.autoencoder import Autoencoder
 from armillary.models.gtm import GTM
+from armillary.models.isomap import Isomap
 from armillary.models.lifted_mesh import LiftedMesh
 from armillary.models.pps import PPS
 from armillary.models.som import SOM
 
-MODELS: dict[str, Any] = {"GTM": GTM, "LiftedMesh": LiftedMesh, "PPS": PPS, "SOM": SOM}
+MODELS: dict[str, Any] = {
+    "Autoencoder": Autoencoder,
+    "GTM": GTM,
+    "Isomap": Isomap,
+    "LiftedMesh": LiftedMesh,
+    "PPS": PPS,
+    "SOM": SOM,
+}
 
 
 def load(source: Any) -> Any:

@@ -7,6 +7,7 @@ from armillary.steps.diagnose import Diagnose
 from armillary.steps.drift import Drift
 from armillary.steps.export import Export
 from armillary.steps.fit import FitGTM, FitPPS, FitSOM
+from armillary.steps.fit_layouts import FitAutoencoder, FitIsomap
 from armillary.steps.info import Info
 from armillary.steps.ingest import Ingest
 from armillary.steps.project import Project
@@ -21,6 +22,8 @@ STEPS: tuple[type[Step], ...] = (
     FitSOM,
     FitGTM,
     FitPPS,
+    FitIsomap,
+    FitAutoencoder,
     Project,
     Diagnose,
     Drift,

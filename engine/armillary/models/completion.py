@@ -1,0 +1,51 @@
+"""Whole rows for a model that needs them, from a probabilistic PCA."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from armillary.catalogue.block import Block
+from armillary.models.geometry import Floats
+from armillary.models.subspace_em import fitted
+from armillary.models.subspaces import Subspaces, infer
+
+MOST_ROWS, MOST_COMPONENTS = 5000, 10
+
+_DIMENSIONS = {
+    "shares": ("subspace",),
+    "means": ("subspace", "feature"),
+    "loadings": ("subspace", "feature", "factor"),
+    "variances": ("subspace",),
+}
+
+
+@dataclass(frozen=True)
+class Completion:
+    subspace: Subspaces
+
+    @classmethod
+    def of(cls, sample: Block, rng: np.random.Generator) -> Self:
+        """Limits stand at their bounds here, since leaving them out would hide a whole tail."""
+        rows = Block(sample.values, sample.errors, None, sample.weights)[:MOST_ROWS]
+        size = min(rows.values.shape[1] - 1, len(rows) // 4, MOST_COMPONENTS)
+        return cls(fitted(rows, 1, max(size, 1), rng))
+
+    def rows(self, block: Block) -> Floats:
+        """Each value's posterior mean, free of its error, and on the right side of any limit."""
+        values, limits = block.values.astype(np.float64), block.limits
+        known = values if limits is None else np.where(limits, np.nan, values)
+        if block.errors is None and not np.isnan(known).any():
+            return values
+        filled = infer(Block(known, block.errors), self.subspace, fill=True).filled
+        if limits is None:
+            return filled
+        return np.where((filled - values) * limits < 0, values, filled)
+
+    def variables(self) -> dict[str, Any]:
+        return {f"ppca_{key}": (d, getattr(self.subspace, key)) for key, d in _DIMENSIONS.items()}
+
+    @classmethod
+    def stored(cls, dataset: xr.Dataset) -> Self:
+        return cls(Subspaces(**{key: dataset[f"ppca_{key}"].values for key in _DIMENSIONS}))

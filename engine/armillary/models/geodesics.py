@@ -1,0 +1,151 @@
+"""The graph that joins rows to their neighbours, and distances along it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.spatial import KDTree
+from sklearn.neighbors import NearestNeighbors
+
+from armillary import progress
+from armillary.errors import ArmillaryError
+from armillary.models.geometry import Floats
+
+MOST_TREE_FEATURES = 40  # beyond these a tree prunes too little to beat matrix products
+MOST_EDGES = 2**24
+MOST_BRIDGED = 100
+PATHS_AT_ONCE = 2**22
+SHORTEST = 1e-30  # of edges, since sparse matrices forget zeros
+
+Indices = NDArray[np.intp]
+
+
+class Near(NamedTuple):
+    """(row, neighbour), nearest first. A neighbour that is not there is infinitely far."""
+
+    distances: Floats
+    anchors: Indices
+
+
+class Space(Protocol):
+    """The anchors, which are the graph's vertices."""
+
+    @property
+    def points(self) -> Floats: ...
+
+    def near(self, rows: Floats, count: int) -> Near: ...
+
+    def only(self, chosen: Indices) -> "Space": ...
+
+
+@dataclass(frozen=True)
+class Euclidean:
+    points: Floats  # (anchor, feature)
+
+    def near(self, rows: Floats, count: int) -> Near:
+        count = min(count, len(self.points))
+        if self.points.shape[1] > MOST_TREE_FEATURES:
+            search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self.points)
+            return Near(*search.kneighbors(rows))
+        axes, tree = self._tree
+        return Near(*tree.query(rows @ axes, range(1, count + 1)))
+
+    def only(self, chosen: Indices) -> "Euclidean":
+        return Euclidean(self.points[chosen])
+
+    @cached_property
+    def _tree(self) -> tuple[Floats, KDTree]:
+        """Its boxes fit a sheet of rows far better along their principal axes."""
+        axes = np.linalg.eigh(self.points.T @ self.points).eigenvectors[:, ::-1].copy()
+        return axes, KDTree(self.points @ axes, leafsize=32, balanced_tree=False)
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """A row is its distances from all anchors, with NaN for those that are unknown."""
+
+    points: Floats  # (anchor, anchor); only the graph needs them
+    columns: Any = Ellipsis
+
+    def near(self, rows: Floats, count: int) -> Near:
+        known = np.nan_to_num(rows[:, self.columns], nan=np.inf)
+        anchors = known.argpartition(min(count, known.shape[1]) - 1, axis=1)[:, :count]
+        order = np.take_along_axis(known, anchors, 1).argsort(axis=1, kind="stable")
+        anchors = np.take_along_axis(anchors, order, 1)
+        return Near(np.take_along_axis(known, anchors, 1).clip(0).astype(np.float64), anchors)
+
+    def only(self, chosen: Indices) -> "Tabulated":
+        return Tabulated(self.points, chosen)
+
+
+def neighbour_graph(space: Space, n_neighbors: int, radius: float | None) -> csr_array:
+    """Join each anchor to its nearest, or else to all within `radius`; and each of those to it."""
+    n_anchors, rows = len(space.points), np.arange(len(space.points))
+    count, edges = (16 if radius else n_neighbors) + 1, []
+    while len(rows):
+        count = min(count, n_anchors)
+        if len(rows) * count > MOST_EDGES:
+            raise ArmillaryError(
+                f"The graph would have over {MOST_EDGES:,} edges. Choose a smaller neighbourhood, "
+                "or fewer anchors."
+            )
+        unfinished = []
+        for some in np.array_split(rows, -(-len(rows) // 1024)):
+            distances, anchors = space.near(space.points[some], count)
+            joined = distances <= radius if radius else distances < np.inf
+            more = joined[:, -1] & bool(radius and count < n_anchors)
+            joined[more] = False
+            edges.append((distances[joined], some.repeat(joined.sum(axis=1)), anchors[joined]))
+            unfinished.append(some[more])
+        rows, count = np.concatenate(unfinished), 4 * count
+    return _undirected(n_anchors, *map(np.concatenate, zip(*edges, strict=True)))
+
+
+def components(graph: csr_array) -> tuple[Indices, Indices]:
+    """Each anchor's component, and their sizes. The largest is number 0."""
+    labels = connected_components(graph, directed=False)[1]
+    order = np.argsort(-np.bincount(labels), kind="stable")
+    return np.argsort(order)[labels], np.bincount(labels)[order]
+
+
+def bridged(graph: csr_array, space: Space) -> csr_array:
+    """Join each lesser component to its nearest other by the shortest link, until one is left."""
+    labels, sizes = components(graph)
+    if len(sizes) > MOST_BRIDGED:
+        raise ArmillaryError(
+            f"The graph has {len(sizes):,} components, and at most {MOST_BRIDGED} can be bridged. "
+            "Choose a larger neighbourhood."
+        )
+    if len(sizes) == 1:
+        return graph
+    links = []
+    for label in range(1, len(sizes)):
+        inside, outside = np.flatnonzero(labels == label), np.flatnonzero(labels != label)
+        distances, anchors = space.only(outside).near(space.points[inside], 1)
+        at = distances.argmin()
+        if np.isinf(distances[at, 0]):
+            raise ArmillaryError("No known distance leaves one component, so it has no bridge.")
+        links.append((distances[at, 0], inside[at], outside[anchors[at, 0]]))
+    bridges = _undirected(len(labels), *map(np.array, zip(*links, strict=True)))
+    return bridged(graph.maximum(bridges), space)
+
+
+def shortest_paths(graph: csr_array, sources: Indices) -> NDArray[np.float32]:
+    """(anchor, source); infinite between components."""
+    lengths = np.empty((graph.shape[0], len(sources)), np.float32)
+    step = max(PATHS_AT_ONCE // graph.shape[0], 1)
+    with progress.bar("Finding paths", len(sources), "landmarks") as bar:
+        for start in range(0, len(sources), step):
+            some = sources[start : start + step]
+            lengths[:, start : start + step] = dijkstra(graph, indices=some).T
+            bar.update(len(some))
+    return lengths
+
+
+def _undirected(n_anchors: int, lengths: Floats, starts: Indices, ends: Indices) -> csr_array:
+    graph = csr_array((lengths.clip(SHORTEST), (starts, ends)), shape=(n_anchors, n_anchors))
+    return graph.maximum(graph.T).tocsr()

@@ -1,0 +1,239 @@
+"""Isomap (Tenenbaum, de Silva & Langford 2000): places that keep distances along the data."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils import Tags
+from threadpoolctl import threadpool_limits
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.base import FEWEST_SAMPLE_ROWS, Job, Trained
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.inputs import Table
+from armillary.estimators.placing import Placer
+from armillary.estimators.survey import Survey
+from armillary.models import distances, geodesics
+from armillary.models.completion import Completion
+from armillary.models.geodesics import Euclidean, Near, Space, Tabulated
+from armillary.models.geometry import Floats
+from armillary.models.landmarks import Triangulation
+
+MOST_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
+USUAL_NEIGHBOURS = 10
+MOST_PATHS = 10**8
+JUDGED_AXES = 10
+MOST_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
+TILE_VALUES = 2**19
+
+log = logging.getLogger(__name__)
+
+
+class Unrolled(NamedTuple):
+    """What one neighbourhood gives."""
+
+    triangulation: Triangulation
+    residual_variance: Floats  # (axis,)
+    sizes: Any  # of the graph's components, before any bridging
+
+
+@dataclass(frozen=True)
+class Parameters:
+    space: Space
+    triangulation: Triangulation
+    completion: Completion | None  # None if rows are distances
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Isomap(Placer):
+    """Classical scaling of the shortest paths through a graph of neighbours.
+
+    Parameters
+    ----------
+    n_components
+        Axes to give. The first d of them are the solution in d dimensions.
+    n_neighbors, radius
+        Join each row to so many others, by default 10; or else to all within a distance.
+    compare
+        Other values of whichever of those is in use, for `residual_variance_`.
+    metric
+        With "precomputed", a row holds its distances from the rows of the fit.
+    n_anchors
+        The graph joins a sample of at most so many rows.
+    n_landmarks
+        Paths start from so many anchors: by default from all of up to 2,000, and else from 400.
+        With every row a landmark, Isomap is exact.
+    bridge
+        Join a disconnected graph by its shortest links, instead of embedding its largest part.
+    """
+
+    n_components: int = 2
+    n_neighbors: int | None = None
+    radius: float | None = None
+    compare: Sequence[float] = ()
+    metric: str = "euclidean"
+    n_anchors: int = 20_000
+    n_landmarks: int | None = None
+    bridge: bool = False
+    scale: str = "none"
+
+    _uses: ClassVar = frozenset({"errors", "limits"})
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("n_components", self.n_components, 1)
+        check_count("n_neighbors", self.n_neighbors, 1)
+        check_number("radius", self.radius)
+        check_choice("metric", self.metric, ("euclidean", "precomputed"))
+        check_count("n_anchors", self.n_anchors, 2)
+        check_count("n_landmarks", self.n_landmarks, self.n_components + 1)
+        if self.n_neighbors and self.radius:
+            raise ArmillaryError("Give the number of neighbours or their radius, not both.")
+        for size in self.compare:
+            check_number("compare", size)
+            if not self.radius and size % 1:
+                raise ArmillaryError(f"compare holds {size}. Give whole numbers of neighbours.")
+        if self.n_anchors > FEWEST_SAMPLE_ROWS:
+            raise ArmillaryError(
+                f"n_anchors is {self.n_anchors:,}. Give at most {FEWEST_SAMPLE_ROWS:,}: all other "
+                "rows are placed from them."
+            )
+        if self.metric == "precomputed" and (self.scale != "none" or self.transforms):
+            raise ArmillaryError("Distances are taken as they are. Give no scale or transform.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        return tags
+
+    def _survey(self, table: Table, seed: int) -> Survey:
+        if self.metric == "precomputed":
+            distances.check_size(table.n_rows)
+        return super()._survey(table, seed)
+
+    def _train(self, job: Job) -> Trained:
+        unit = job.data.scaling.scale[0] if self.scale == "none" else 1.0
+        own = self.radius or self.n_neighbors or USUAL_NEIGHBOURS
+        lines = []
+        with threadpool_limits(1, "blas"):
+            space, weights, completion = self._anchors(job)
+            for size in [*sorted({*self.compare} - {own}), own]:
+                found = self._unroll(space, weights, size, unit, job.seed)
+                share = 1.0 if self.bridge else found.sizes[0] / found.sizes.sum()
+                lines += [(size, d, v, share) for d, v in enumerate(found.residual_variance, 1)]
+        if len(found.sizes) > 1:
+            remedy = "The largest is embedded, and rows of the others stay unplaced. Choose a "
+            remedy += "larger neighbourhood, or join them with --bridge (bridge=True)."
+            log.warning(
+                f"The graph of neighbours has {len(found.sizes):,} components, of "
+                f"{preview((f'{size:,}' for size in found.sizes), 6)} distinct rows. "
+                + ("They were joined by their shortest links." if self.bridge else remedy)
+            )
+        whole = found.triangulation
+        wanted = replace(whole, projector=whole.projector[:, : self.n_components].copy())
+        space = Tabulated(np.empty((0, 0))) if completion is None else space
+        return Trained(Parameters(space, wanted, completion), (), (sorted(lines), found.sizes))
+
+    def _anchors(self, job: Job) -> tuple[Space, Floats, Completion | None]:
+        """Rows that are alike become one anchor, which weighs as much as they all do."""
+        if self.metric == "precomputed":
+            matrix = distances.distance_matrix(job.data, job.table.name)
+            weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+            return Tabulated(matrix.values), weights, None
+        sample = job.data.sample[: self.n_anchors]
+        completion = Completion.of(sample, np.random.default_rng(job.seed))
+        points, which = np.unique(completion.rows(sample), axis=0, return_inverse=True)
+        return Euclidean(points), np.bincount(which, sample.weights).astype(float), completion
+
+    def _unroll(self, space: Space, weights: Any, size: float, unit: float, seed: int) -> Unrolled:
+        graph = geodesics.neighbour_graph(space, int(size), self.radius and size / unit)
+        labels, sizes = geodesics.components(graph)
+        if self.bridge:
+            graph, labels = geodesics.bridged(graph, space), 0 * labels
+        members = np.random.default_rng(seed).permutation(np.flatnonzero(labels == 0))
+        if len(members) < 2:
+            raise ArmillaryError(f"No two distinct rows lie within {size:g}. Give a larger radius.")
+        usual = len(members) if len(members) <= MOST_EXACT_ROWS else USUAL_LANDMARKS
+        landmarks = members[: self.n_landmarks or max(usual, 4 * self.n_components)]
+        if len(landmarks) * len(labels) > MOST_PATHS:
+            raise ArmillaryError(
+                f"{len(landmarks):,} landmarks among {len(labels):,} anchors need more than "
+                f"{MOST_PATHS:,} paths. Choose fewer of either."
+            )
+        paths = geodesics.shortest_paths(graph, landmarks)
+        found = Triangulation.of(paths, landmarks, weights, max(self.n_components, JUDGED_AXES))
+        return Unrolled(found, found.residual_variance(members, landmarks, weights), sizes)
+
+    def _keep_scores(self, scores: Any) -> None:
+        lines, self.component_sizes_ = scores
+        names = ["radius" if self.radius else "neighbors", "dimensions", "residual_variance"]
+        self.residual_variance_ = pd.DataFrame(lines, columns=[*names, "embedded_share"])
+
+    def _scores_from(self, dataset: xr.Dataset) -> None:
+        self.residual_variance_ = pd.DataFrame(dataset.attrs["residual_variance"])
+        self.component_sizes_ = dataset["component_sizes"].values
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.parameters_.triangulation.projector.shape[1]
+
+    def _results(self) -> list[str]:
+        return ["coordinates", "distance"]
+
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        triangulation, completion = self.parameters_.triangulation, self.parameters_.completion
+        if completion is None and (block.errors is not None or block.limits is not None):
+            raise ArmillaryError(distances.NO_ERRORS)
+        places = np.full((len(block), self._n_features_out), np.nan)
+        nearest = np.full(len(block), np.nan)
+        rows = np.flatnonzero(~np.isnan(block.values).all(axis=1))
+        step = max(TILE_VALUES // len(triangulation.squares), 1)
+        for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+            near = self._near(block[some])
+            places[some], nearest[some] = triangulation.place(near), near.distances[:, 0]
+        return {"coordinates": self._unit * places, "distance": nearest}
+
+    def _near(self, block: Block) -> Near:
+        space, completion = self.parameters_.space, self.parameters_.completion
+        if completion is None:
+            rows = block.values + self.scaling_.center / self._unit
+        else:
+            rows = completion.rows(block)
+        if not (radius := self.settings_["radius"]):
+            return space.near(rows, self.settings_["n_neighbors"] or USUAL_NEIGHBOURS)
+        near = space.near(rows, MOST_NEIGHBOURS_IN_RADIUS)
+        further = near.distances[:, 1:]  # the nearest leads into the graph, however far it lies
+        further[further > radius / self._unit] = np.inf
+        return near
+
+    def _own_dataset(self) -> xr.Dataset:
+        parameters = self.parameters_
+        variables = {
+            name: (dims, getattr(parameters.triangulation, name))
+            for name, dims in _TRIANGULATION.items()
+        }
+        variables["component_sizes"] = ("component",), self.component_sizes_
+        if parameters.completion is not None:
+            variables["anchors"] = ("anchor", "feature"), parameters.space.points
+            variables |= parameters.completion.variables()
+        table = self.residual_variance_.to_dict("records")
+        return xr.Dataset(variables, attrs={"residual_variance": table})
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Parameters:
+        found = Triangulation(**{name: dataset[name].values for name in _TRIANGULATION})
+        if "anchors" not in dataset:
+            return Parameters(Tabulated(np.empty((0, 0))), found, None)
+        return Parameters(Euclidean(dataset["anchors"].values), found, Completion.stored(dataset))
+
+
+_TRIANGULATION = {
+    "geodesics": ("anchor", "landmark"),
+    "squares": ("landmark",),
+    "projector": ("landmark", "axis"),
+}

@@ -1,0 +1,98 @@
+"""Classical scaling of landmarks, and any row's place among them (de Silva & Tenenbaum 2003)."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+from scipy.sparse.linalg import eigsh
+from scipy.spatial.distance import cdist
+from sklearn.utils.extmath import svd_flip
+
+from armillary.kernels.compiling import compiled
+from armillary.models.geodesics import Indices, Near
+from armillary.models.geometry import Floats
+
+MOST_DENSE_LANDMARKS = 600
+LEAST_EIGENVALUE = 1e-6  # over the largest: less is the rounding of float32 paths
+MOST_JUDGED = 1000  # rows, and landmarks
+
+
+@dataclass(frozen=True)
+class Triangulation:
+    """A row with geodesic distances γ from the landmarks lies at (γ² − squares) @ projector."""
+
+    geodesics: NDArray[np.float32]  # (anchor, landmark); infinite for one that is not embedded
+    squares: Floats  # (landmark,): the mean of γ² over the landmarks
+    projector: Floats  # (landmark, axis); 0 for an axis that the distances do not have
+
+    @classmethod
+    def of(cls, geodesics: Any, landmarks: Indices, weights: Floats, n_axes: int) -> Self:
+        """Diagonalise −½ W^½ H Γ² Hᵀ W^½, where H takes out the weighted mean."""
+        shares = weights[landmarks] / weights[landmarks].sum()
+        kernel = np.square(geodesics[landmarks], dtype=np.float64)
+        squares, roots = shares @ kernel, np.sqrt(shares)
+        kernel -= squares
+        kernel -= (kernel @ shares)[:, None]
+        kernel *= -0.5 * roots
+        kernel *= roots[:, None]
+        values, vectors = _leading(kernel, min(n_axes, len(landmarks) - 1))
+        kept = values > LEAST_EIGENVALUE * values[0]
+        vectors, _ = svd_flip(vectors[:, kept] / roots[:, None], None)
+        projector = np.zeros((len(landmarks), n_axes))
+        projector[:, : kept.sum()] = -0.5 * shares[:, None] * vectors / np.sqrt(values[kept])
+        return cls(geodesics, squares, projector)
+
+    def place(self, near: Near) -> Floats:
+        """Paths lead through a row's neighbours. It is unplaced if the nearest is not embedded."""
+        placed = np.isfinite(near.distances[:, 0] + self.geodesics[near.anchors[:, 0], 0])
+        distances = near.distances[placed].astype(np.float32)
+        excess = _excess(distances, near.anchors[placed], self.geodesics, self.squares)
+        places = np.full((len(placed), self.projector.shape[1]), np.nan)
+        places[placed] = excess @ self.projector
+        return places
+
+    def residual_variance(self, members: Indices, landmarks: Indices, weights: Floats) -> Floats:
+        """1 − corr(geodesic, embedded distance)² with 1, 2… axes, over row–landmark pairs.
+
+        The first of the `members` and `landmarks` stand for all, so shuffle them.
+        """
+        rows, ends = members[:MOST_JUDGED], landmarks[:MOST_JUDGED]
+        ours, theirs = (self.place(Near(np.zeros((len(a), 1)), a[:, None])) for a in (rows, ends))
+        shares = np.outer(weights[rows], weights[ends]).ravel()
+        shares /= shares.sum()
+        along = self.geodesics[rows, : len(ends)].ravel().astype(np.float64)
+        along -= shares @ along
+        weighed, squares, found = shares * along, np.zeros(len(shares)), []
+        for axis in range(self.projector.shape[1]):
+            squares += cdist(ours[:, [axis]], theirs[:, [axis]], "sqeuclidean").ravel()
+            straight = np.sqrt(squares)
+            variance = shares @ squares - (shares @ straight) ** 2
+            found.append(1 - (weighed @ straight) ** 2 / (variance * (weighed @ along)))
+        return np.clip(found, 0, 1)
+
+
+def _leading(kernel: Floats, count: int) -> tuple[Floats, Floats]:
+    size = len(kernel)
+    if size <= MOST_DENSE_LANDMARKS or 4 * count > size:
+        values, vectors = eigh(kernel, subset_by_index=(size - count, size - 1))
+    else:
+        start = np.random.default_rng(0).normal(size=size)
+        values, vectors = eigsh(kernel, count, which="LA", v0=start)
+    return values[::-1], vectors[:, ::-1]
+
+
+@compiled
+def _excess(distances: Any, anchors: Any, geodesics: Any, squares: Any) -> Any:
+    excess, paths = np.empty((len(anchors), len(squares))), np.empty(len(squares), np.float32)
+    for row in range(len(anchors)):
+        paths[:] = np.inf
+        for neighbour in range(anchors.shape[1]):
+            first, onward = distances[row, neighbour], geodesics[anchors[row, neighbour]]
+            for landmark in range(len(paths)):
+                length = first + onward[landmark]
+                paths[landmark] = length if length < paths[landmark] else paths[landmark]
+        for landmark in range(len(paths)):
+            excess[row, landmark] = np.float64(paths[landmark]) ** 2 - squares[landmark]
+    return excess
