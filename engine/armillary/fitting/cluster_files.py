@@ -14,6 +14,8 @@ from armillary.errors import ArmillaryError
 LOOPBACK = "127.0.0.1"
 MOST_WORKERS = 10_000
 MOST_LOCAL_WORKERS = 1_024
+# Dask has glibc hand back all memory at once, so that each block's arrays are paged in anew.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 class ClusterFile(BaseModel):

@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from pathlib import Path
 
+import dask
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
 
 from armillary.errors import ArmillaryError
-from armillary.fitting.cluster_files import LOOPBACK, ClusterFile, resolve
+from armillary.fitting.cluster_files import ALLOCATOR, LOOPBACK, ClusterFile, resolve
 
 
 @contextmanager
@@ -66,7 +67,8 @@ def _reach(target: str | Path) -> Iterator[Client]:
 def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     # Dask's default shares memory by cores, which strands most of it when workers are few.
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
-    with ExitStack() as stack:
+    variables = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in ALLOCATOR.items()}
+    with dask.config.set(variables), ExitStack() as stack:
         try:
             with _deaf_to_ctrl_c():
                 cluster = LocalCluster(

@@ -20,7 +20,7 @@ from dask_jobqueue.slurm import SLURMJob
 from distributed import Client, Status
 
 from armillary.errors import ArmillaryError
-from armillary.fitting.cluster_files import LOOPBACK, ClusterFile
+from armillary.fitting.cluster_files import ALLOCATOR, LOOPBACK, ClusterFile
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,8 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
     # A worker that retires before the walltime hands its blocks on; one that is killed cannot.
     retire = ["--lifetime", f"{0.9 * walltime:.0f}s", "--lifetime-stagger", f"{walltime // 25}s"]
     private = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-    here = f"cd {shlex.quote(str(Path.cwd()))}"
+    prologue = [f"cd {shlex.quote(str(Path.cwd()))}"]
+    prologue += [f"export {name}={size}" for name, size in ALLOCATOR.items()]
     return {
         "job_cls": JOBS[file.kind],
         "job_name": "armillary",
@@ -87,7 +88,7 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
         "log_directory": file.logs,
         "shared_temp_directory": file.logs,
         "silence_logs": "critical",
-        "job_script_prologue": [here, *options.pop("job_script_prologue", [])],
+        "job_script_prologue": [*prologue, *options.pop("job_script_prologue", [])],
         "worker_extra_args": [*retire, *private, *options.pop("worker_extra_args", [])],
         "scheduler_options": file.status_pages | options.pop("scheduler_options", {}),
     } | options
