@@ -1,7 +1,8 @@
 """What the loop asks of a model: a few pure functions over plain arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,17 @@ class Step(NamedTuple):
     rows: int
     objective: float  # of the parameters that the step began with
     movement: float  # of the nodes, in standard deviations of the noise
+
+
+@dataclass(frozen=True, slots=True)
+class Additive:
+    """Statistics that add and scale field by field."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(*(getattr(self, f.name) * factor for f in fields(self)))
 
 
 class Learner(Protocol[Parameters]):
