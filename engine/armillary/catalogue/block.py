@@ -30,8 +30,12 @@ class Block:
 
     def converted(self, convert: Callable[[Any], Any]) -> Self:
         """The block with `convert` applied to each array that it has."""
-        parts: list[Any] = [self.values, self.errors, self.limits, self.weights]
+        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
         return type(self)(*(part if part is None else convert(part) for part in parts))
+
+    def dense(self) -> Self:
+        """Only models that ask for them get sparse values."""
+        return self.converted(lambda part: part.toarray() if hasattr(part, "toarray") else part)
 
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:
@@ -49,4 +53,4 @@ class Block:
                 ]
             )
 
-        return cls(join("values", 0), join("errors", 0), join("limits", 0), join("weights", 1))
+        return cls(*(join(field.name, int(field.name == "weights")) for field in fields(cls)))

@@ -42,6 +42,7 @@ class Job(NamedTuple):
     seed: int
     previous: Any  # the fitted model to start from, if any
     checkpoint: PathLike | None
+    y: Any = None
 
 
 class Trained(NamedTuple):
@@ -108,7 +109,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"The map to start from has the features {preview(start_from.features_.names)}, "
                 f"not {preview(data.features.names)}. Fit anew, or use the same ones."
             )
-        parameters, history, scores = fitter._train(Job(table, data, seed, start_from, checkpoint))
+        job = Job(table, data, seed, start_from, checkpoint, y)
+        parameters, history, scores = fitter._train(job)
         self._adopt(data.features, data.scaling, parameters, history, fitter._settings())
         self._keep_scores(scores)
         self._recorded = table.recorded
@@ -152,12 +154,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _bytes_per_node(self, n_features: int) -> int:
         return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
 
+    @property
+    def _options(self) -> FeatureOptions:
+        return FeatureOptions(**{f.name: getattr(self, f.name) for f in fields(FeatureOptions)})
+
     def _survey(self, table: Table, seed: int) -> Survey:
         n_nodes = self._n_nodes(table.n_rows)
         check_size(n_nodes, n_nodes * self._bytes_per_node(1))
-        options = FeatureOptions(**{f.name: getattr(self, f.name) for f in fields(FeatureOptions)})
         sample_rows = max(FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
-        data = survey(table, options, scale=self.scale, sample_rows=sample_rows, seed=seed)
+        data = survey(table, self._options, scale=self.scale, sample_rows=sample_rows, seed=seed)
         check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
         return data
 

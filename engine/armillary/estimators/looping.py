@@ -47,8 +47,10 @@ class Looped(Estimator):
         """What the last pass adds up."""
 
     def _train(self, job: Job) -> Trained:
-        table, data, seed, previous, checkpoint = job
-        learner = self._learner(data, previous)
+        return self._loop(self._learner(job.data, job.previous), self._scorer, job)
+
+    def _loop(self, learner: Learner[Any], scorer: Callable[[Any], Any], job: Job) -> Trained:
+        table, data, seed, previous, checkpoint, _ = job
         minibatch = max(
             FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(data.n_usable)
         )
@@ -63,7 +65,7 @@ class Looped(Estimator):
             saves = Checkpoint(
                 Path(checkpoint), self._settings(), seed, begun, *_identity(table, data)
             )
-        state, scores = Loop(learner, data, plan, saves).run(self._scorer)
+        state, scores = Loop(learner, data, plan, saves).run(scorer)
         return Trained(state.parameters, state.history, scores)
 
 

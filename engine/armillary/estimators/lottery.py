@@ -70,7 +70,7 @@ class Entries:
         tickets = np.concatenate(self.tickets)
         valid: Any = np.flatnonzero(tickets <= np.uint64(self.cutoff - 1))
         order = valid[np.argsort(tickets[valid])[: self.size]]
-        whole = self.blocks[0] if len(self.blocks) == 1 else Block.concatenate(self.blocks)
+        whole = self.blocks[0] if len(self.blocks) == 1 else self.blocks[0].concatenate(self.blocks)
         return tickets[order], taken(whole, order)
 
 

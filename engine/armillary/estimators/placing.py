@@ -26,7 +26,7 @@ from armillary.fitting.devices import on_device, on_host, require_gpu
 
 
 class Result(NamedTuple):
-    kind: type
+    kind: type | None  # None: as the model gives it
     description: str
     across: str = "axis"  # the second dimension, if it has one
 
@@ -36,9 +36,20 @@ RESULTS = {
     "node": Result(np.int32, "The row's node; -1 if unplaced"),
     "bin": Result(np.int32, "The row's hexagon; -1 if unplaced"),
     "distance": Result(np.float32, "Distance from that node, in scaled units"),
+    "subspace": Result(np.int32, "The row's likeliest subspace; -1 if unplaced"),
+    "responsibility": Result(np.float32, "The probability of that subspace"),
+    "residual": Result(np.float32, "Distance from the span of the components, in scaled units"),
     "log_density": Result(np.float32, "Log probability density under the model"),
     "entropy": Result(np.float32, "Entropy of the posterior over nodes, in nats"),
     "confidence": Result(np.float32, "Length of the posterior mean: 1 if the place is certain"),
+    "predicted": Result(None, "The most probable class"),
+    "probability": Result(np.float32, "Probability of the predicted class"),
+    "probabilities": Result(np.float32, "Probability of each class", "candidate"),
+    "novelty": Result(np.float32, "Misfit to the closest class; above 1 it is unlike any"),
+    "unlike_any": Result(np.bool_, "Whether the row lies beyond the reach of every class"),
+    "leaf": Result(object, "The last map on the row's most probable path; blank if unplaced"),
+    "leaf_responsibility": Result(np.float32, "Probability that the row belongs to that map"),
+    "leaf_coordinates": Result(np.float32, "Place on that map"),
     "n_observed": Result(np.int32, "Number of features measured"),
     "n_limits": Result(np.int32, "Number of features known only as limits"),
     "selected": Result(np.bool_, "Whether the row meets the condition that the fit used"),
@@ -63,7 +74,7 @@ class Placer(Stored):
         **options: Any,
     ) -> Any:
         table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
-        return self.fit(table, **options)._column("coordinates", table)
+        return self.fit(table, y, **options)._column("coordinates", table)
 
     def project(
         self,
@@ -85,9 +96,7 @@ class Placer(Stored):
         is_array = hasattr(overrides.get("errors"), "shape")
         table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
         options = FeatureOptions(**overrides) if overrides else None
-        blocks = read(
-            table, self.features_, columns=columns, absent=absent, force=force, overrides=options
-        )
+        blocks = self._read(table, columns=columns, absent=absent, force=force, overrides=options)
         names = [*self._results(), "n_observed"]
         if self.features_.has_limits or limits is not None or overrides.get("limit"):
             names.append("n_limits")
@@ -96,7 +105,7 @@ class Placer(Stored):
         variables = {
             name: xr.Variable(
                 ("row", RESULTS[name].across)[: column.ndim],
-                column.astype(RESULTS[name].kind),
+                column.astype(RESULTS[name].kind or column.dtype),
                 {"description": RESULTS[name].description},
             )
             for name, column in self._columns(names, table, blocks).items()
@@ -112,7 +121,7 @@ class Placer(Stored):
         """
         given = {f.name: reading.pop(f.name) for f in fields(FeatureOptions) if f.name in reading}
         options = FeatureOptions(**given) if given else None
-        blocks = read(accept(X), self.features_, force=True, overrides=options, **reading)
+        blocks = self._read(accept(X), force=True, overrides=options, **reading)
         return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
 
     @abstractmethod
@@ -126,9 +135,12 @@ class Placer(Stored):
     def _surface_attrs(self) -> dict[str, Any]:
         return {"surface": "plane"}
 
+    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+        return read(table, self.features_, **reading)
+
     def _column(self, name: str, table: Table) -> Any:
         check_is_fitted(self)
-        return self._columns([name], table, read(table, self.features_))[name]
+        return self._columns([name], table, self._read(table))[name]
 
     def _columns(self, names: list[str], table: Table, blocks: Blocks[Block]) -> Mapping[str, Any]:
         if self.gpu:
@@ -190,4 +202,4 @@ class Scorer(Placer):
 
 
 def _listed(block: Block) -> list[Block]:
-    return [on_host(block)]
+    return [on_host(block.dense())]

@@ -15,6 +15,7 @@ from armillary.catalogue.features.devices import is_on_device, returned
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.features.reading import fingerprint
 from armillary.catalogue.features.resolving import check_used, resolve
+from armillary.catalogue.features.schema import Schema
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators import census, soundness
 from armillary.estimators.census import Census, Tally
@@ -48,6 +49,7 @@ class Survey:
     notes: list[str]
     census: Census
     parts: Blocks[Part]
+    schema: Schema  # with any arrays that were given beside the table
 
     @property
     def n_bytes(self) -> int:
@@ -128,6 +130,7 @@ def survey(
         notes,
         counter,
         parts,
+        schema,
     )
 
 
@@ -163,9 +166,13 @@ def _learned(
             widths = np.where(widths > 0, widths, census.median_sizes(raw.values))
         for index, width in zip(softened, widths.tolist(), strict=True):
             items[index] = items[index]._replace(softening=width or 1.0)
+    return found_in(table, replace(features, items=tuple(items)), origin)
+
+
+def found_in(table: Table, features: Features, origin: str | None) -> Features:
+    """The features with the shape of their table, by which other tables are matched to them."""
     return replace(
         features,
-        items=tuple(items),
         array_width=len(table.schema.addresses) if table.is_array else None,
         frame_columns=tuple(table.schema.addresses) if table.is_frame else None,
         origin=origin,

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -70,12 +70,28 @@ class Checkpoint:
         self._due = began + (time.monotonic() - began) / MOST_SHARE_OF_TIME
 
 
-def _numbers(record: Any, prefix: str) -> dict[str, Any]:
+def _numbers(record: Any, key: str) -> dict[str, Any]:
+    """The arrays and floats of a record, and of the records in its tuples."""
+    if isinstance(record, np.ndarray | float):
+        return {key: record}
+    parts = (_numbers(part, f"{key}.{name}") for name, part in _parts(record).items())
+    return {name: value for part in parts for name, value in part.items()}
+
+
+def _filled(example: Any, saved: Any, key: str) -> Any:
+    if isinstance(example, np.ndarray | float):
+        return saved[key][()]
+    parts = {name: _filled(part, saved, f"{key}.{name}") for name, part in _parts(example).items()}
+    return tuple(parts.values()) if isinstance(example, tuple) else replace(example, **parts)
+
+
+def _parts(record: Any) -> dict[str, Any]:
+    if isinstance(record, tuple):
+        return {str(number): part for number, part in enumerate(record)}
     values = {} if record is None else {f.name: getattr(record, f.name) for f in fields(record)}
-    numeric = (name for name, value in values.items() if isinstance(value, np.ndarray | float))
-    return {f"{prefix}.{name}": values[name] for name in numeric}
-
-
-def _filled(example: Any, saved: Any, prefix: str) -> Any:
-    keys = _numbers(example, prefix)
-    return replace(example, **{key.partition(".")[2]: saved[key][()] for key in keys})
+    return {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, np.ndarray | float)
+        or (type(value) is tuple and all(map(is_dataclass, value)))
+    }
