@@ -48,8 +48,12 @@ def check_size(n_nodes: int, n_bytes: int) -> None:
         raise ArmillaryError(
             f"A map has at most {MOST_NODES:,} nodes, not {n_nodes:,}. Choose a smaller one."
         )
+    check_memory(n_bytes, f"{n_nodes:,} nodes", "nodes, basis functions")
+
+
+def check_memory(n_bytes: int, fitted: str, parts: str) -> None:
     if n_bytes > (total := psutil.virtual_memory().total):
         raise ArmillaryError(
-            f"Fitting {n_nodes:,} nodes would take about {format_bytes(n_bytes)} of memory, and "
-            f"there is {format_bytes(total)}. Choose fewer nodes, basis functions or features."
+            f"Fitting {fitted} would take about {format_bytes(n_bytes)} of memory, and "
+            f"there is {format_bytes(total)}. Choose fewer {parts} or features."
         )

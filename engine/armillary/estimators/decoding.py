@@ -18,9 +18,18 @@ from armillary.estimators.placing import Placer
 from armillary.fitting.blocks import Blocks, Part
 
 
-class Decoder(Placer):
+class Imputer(Placer):
     """Its `_place` also gives "imputed"."""
 
+    def impute(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """(row, feature) values, with each gap and each limit replaced by its posterior mean."""
+        return self._column("imputed", accept(X, errors=errors, limits=limits))
+
+    def _in_input_units(self, scaled: Floats) -> Floats:
+        return self.features_.untransform(self.scaling_.restore(scaled))
+
+
+class Decoder(Imputer):
     def inverse_transform(self, X: Any) -> Any:
         """The (row, feature) values at (row, axis) places."""
         check_is_fitted(self)
@@ -31,10 +40,6 @@ class Decoder(Placer):
                 f"but the array has the shape {np.shape(places)}."
             )
         return self._map_rows(type(self)._values_at, places)
-
-    def impute(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, feature) values, with each gap and each limit replaced by its posterior mean."""
-        return self._column("imputed", accept(X, errors=errors, limits=limits))
 
     @abstractmethod
     def _scaled_at(self, places: Floats) -> Floats: ...
@@ -48,9 +53,6 @@ class Decoder(Placer):
         placed = np.isfinite(places).all(1)
         values[placed] = self._in_input_units(self._scaled_at(self._settled(places[placed])))
         return values
-
-    def _in_input_units(self, scaled: Floats) -> Floats:
-        return self.features_.untransform(self.scaling_.restore(scaled))
 
     def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:
         """`function(self, rows)` for the blocks of an array."""

@@ -41,10 +41,12 @@ def read(
     absent: Names = None,
     force: bool = False,
     overrides: FeatureOptions | None = None,
+    sparse: bool = False,
 ) -> Blocks[Block]:
     """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
 
     `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
+    With `sparse`, the blocks of a sparse matrix stay so where they can.
     """
     model, translation = _matched(table, features, columns, absent)
     adapted = adapt(model, table.schema, translation, table.recorded, overrides or FeatureOptions())
@@ -76,11 +78,14 @@ def read(
             log.warning(
                 note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}"
             )
-    return Blocks.of(arrays).map(partial(_extract, extractor, None if is_screened else screen))
+    extract = partial(_extract, extractor, None if is_screened else screen, sparse)
+    return Blocks.of(arrays).map(extract)
 
 
-def _extract(extractor: Extractor, screen: Screen | None, part: Part) -> Block:
+def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Part) -> Block:
     arrays = on_host(part.columns)
+    if sparse and (block := extractor.sparse_features(arrays)) is not None:
+        return block
     sources = extractor.sources(arrays)
     if screen is not None:
         ranges = Moments.of(sources.values)

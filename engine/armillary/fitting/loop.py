@@ -70,7 +70,7 @@ class Loop:
         """Fit, and then add up `score(parameters)` over all rows, so that it is the result's."""
         plan, data = self._plan, self._data
         # One thread gives the same bits on any machine size, and leaves the cores to the blocks.
-        with _blas().limit(limits=1):
+        with blas().limit(limits=1):
             self._state = self._first_state()
             whole = self._whole()
             if plan.algorithm == "online":
@@ -194,6 +194,6 @@ def _call(function: Callable[[Block], Any], block: Block) -> Any:
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def blas() -> ThreadpoolController:
     """Finding the libraries takes milliseconds, which a small fit would notice."""
     return ThreadpoolController().select(user_api="blas")

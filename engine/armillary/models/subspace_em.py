@@ -84,7 +84,7 @@ class SubspaceLearner:
         """The objective is the log-likelihood per row, in scaled units."""
         shifts = ((after.coefficients - before.coefficients) ** 2).sum(1).mean(1)
         movement = (after.shares @ (shifts / after.variances)) ** 0.5
-        return float(statistics.objective / statistics.hits.sum()), float(movement)
+        return statistics.log_likelihood, float(movement)
 
     def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
         return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
@@ -97,7 +97,7 @@ class SubspaceLearner:
         for step in range(max_iter):
             sums, before = sum_rows(subspaces, rows), objective
             subspaces = self.update(subspaces, sums, step / max_iter)
-            if abs((objective := sums.objective / sums.hits.sum()) - before) < tol:
+            if abs((objective := sums.log_likelihood) - before) < tol:
                 break
         return subspaces, objective
 

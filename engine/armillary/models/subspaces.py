@@ -77,6 +77,10 @@ class Sums(Additive):
     def hits(self) -> Floats:
         return self.latent[:, -1, -1]
 
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.objective / self.hits.sum())
+
 
 class Inference(NamedTuple):
     """A row that holds nothing has the log density 0, and lies at the means."""

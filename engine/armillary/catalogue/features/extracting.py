@@ -80,6 +80,16 @@ class Extractor:
     def features(self, arrays: Arrays) -> Block:
         return self.deriver.derive(self.sources(arrays))
 
+    def sparse_features(self, arrays: Arrays) -> Block | None:
+        """The features with CSR values, if they are plain columns of a finite sparse matrix."""
+        if self.reader.is_one_piece and self.deriver.changes_nothing:
+            group = self.reader.groups[0]
+            if group.is_plain and hasattr(matrix := arrays[group.values.variable], "toarray"):
+                values = matrix.tocsr()[:, group.values.columns].astype(self.reader.dtype)
+                if np.isfinite(values.data).all():
+                    return Block(values, weights=self._weights(arrays))
+        return None
+
     def _weights(self, arrays: Arrays) -> NDArray[np.float64] | None:
         lookup, factors = self.lookups.on(arrays), {}
         if SAMPLE_WEIGHT in self.variables:

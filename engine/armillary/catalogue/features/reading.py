@@ -60,11 +60,15 @@ class Group(NamedTuple):
     flag: Place | None
     limit: Place | float | None
 
+    @property
+    def is_plain(self) -> bool:
+        source = self.source
+        return self.error is None and not (source.missing or source.undetected or source.flag)
+
     def only_copies(self, schema: Schema) -> bool:
         """Whether these are all the columns of a matrix, as they are."""
-        whole, source = slice(0, len(schema.members[self.values.variable])), self.source
-        plain = self.error is None and not (source.missing or source.undetected or source.flag)
-        return plain and isinstance(self.values.columns, slice) and self.values.columns == whole
+        whole, columns = slice(0, len(schema.members[self.values.variable])), self.values.columns
+        return self.is_plain and isinstance(columns, slice) and columns == whole
 
 
 class Reader:
