@@ -51,22 +51,22 @@ class Looped(Estimator):
 
     def _loop(self, learner: Learner[Any], scorer: Callable[[Any], Any], job: Job) -> Trained:
         table, data, seed, previous, checkpoint, _ = job
-        minibatch = max(
-            FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(data.n_usable)
-        )
-        max_iter = self.max_iter or self._default_max_iter
-        device_bytes = require_gpu() if self.gpu else None
-        plan = Plan(
-            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
-        )
         saves = None
         if checkpoint is not None:
             begun = None if previous is None else previous.nodes_
             saves = Checkpoint(
                 Path(checkpoint), self._settings(), seed, begun, *_identity(table, data)
             )
-        state, scores = Loop(learner, data, plan, saves).run(scorer)
+        state, scores = Loop(learner, data, self._plan(data.n_usable, seed), saves).run(scorer)
         return Trained(state.parameters, state.history, scores)
+
+    def _plan(self, n_rows: int, seed: int) -> Plan:
+        minibatch = max(FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
+        max_iter = self.max_iter or self._default_max_iter
+        device_bytes = require_gpu() if self.gpu else None
+        return Plan(
+            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
+        )
 
 
 def _identity(table: Table, data: Survey) -> list[Any]:
