@@ -80,7 +80,7 @@ def interrupt(model, rows, after, folder, monkeypatch, **arrays):
 @pytest.mark.parametrize("kind", [arm.SOM, arm.PPS])
 @pytest.mark.parametrize(
     ("algorithm", "after"),
-    [("auto", 4), ("auto", 21), ("batch", 7), ("online", 18), ("online", 21)],
+    [("auto", 4), ("auto", 16), ("auto", 21), ("batch", 7), ("online", 18), ("online", 21)],
 )
 def test_a_fit_resumes_to_the_same_bits(kind, algorithm, after, tmp_path, monkeypatch, caplog):
     model = kind(n_nodes=30, max_iter=20, tol=0, algorithm=algorithm)

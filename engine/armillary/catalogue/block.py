@@ -25,8 +25,7 @@ class Block:
         return self.values.shape[0]
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return type(self)(*(part if part is None else part[rows, ...] for part in parts))
+        return self.converted(lambda part: part[rows, ...])
 
     def converted(self, convert: Callable[[Any], Any]) -> Self:
         """The block with `convert` applied to each array that it has."""

@@ -30,6 +30,7 @@ class Looped(Estimator):
     n_passes: int = 2
 
     _default_max_iter: ClassVar[int]
+    _rough_share: ClassVar[float] = 0.0
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -65,7 +66,14 @@ class Looped(Estimator):
         max_iter = self.max_iter or self._default_max_iter
         device_bytes = require_gpu() if self.gpu else None
         return Plan(
-            self.algorithm, max_iter, self.tol, self.n_passes, minibatch, seed, device_bytes
+            self.algorithm,
+            max_iter,
+            self.tol,
+            self.n_passes,
+            minibatch,
+            seed,
+            device_bytes,
+            self._rough_share,
         )
 
 
@@ -84,4 +92,4 @@ def _identity(table: Table, data: Survey) -> list[Any]:
 
 def _checksums(block: Block) -> list[int]:
     parts = (getattr(on_host(block), field.name) for field in fields(block))
-    return [0 if part is None else crc32(np.ascontiguousarray(part)) for part in parts]
+    return [0 if part is None else crc32(np.ascontiguousarray(part).data) for part in parts]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -50,11 +50,21 @@ class Plan:
     minibatch_rows: int
     seed: int
     device_bytes: int | None = None  # what the GPUs can keep; None to work on CPUs
+    rough_share: float = 0.0  # of the steps on a large sample, for which a part of it will do
 
     def elapsed(self, step: int) -> float:
         """How far a schedule has run: 1 for the last steps, which settle."""
         moving = self.max_iter - 1 - int(SETTLING_SHARE * self.max_iter)
         return min(step / moving, 1.0) if moving else 1.0
+
+
+class _Level(NamedTuple):
+    """Rows to iterate on, until they converge or the stage has taken so many steps."""
+
+    blocks: Blocks[Block]
+    n_rows: int
+    gain: float
+    until: int
 
 
 class Loop:
@@ -75,10 +85,10 @@ class Loop:
             whole = self._whole()
             if plan.algorithm == "online":
                 self._step_through_minibatches()
-            elif plan.algorithm == "batch" or self._all_at_hand:
-                self._converge("pass", whole, 1.0)
+            elif plan.algorithm == "batch":
+                self._converge("pass", [_Level(whole, data.n_usable, 1.0, plan.max_iter)])
             else:
-                self._converge("sample", self._split(data.sample), self._gain(data.sample))
+                self._converge("sample", self._levels_of_sample(whole))
             if plan.algorithm == "online" or (plan.algorithm == "auto" and not self._all_at_hand):
                 for number in range(len(self._steps("pass")), plan.n_passes):
                     title = f"Pass {number + 1} of {plan.n_passes}"
@@ -112,23 +122,38 @@ class Loop:
         """The factor that makes these rows weigh as much as all, against a prior."""
         return self._data.total_weight / (len(rows) if rows.weights is None else rows.weights.sum())
 
-    def _converge(self, stage: str, blocks: Blocks[Block], gain: float) -> None:
+    def _levels_of_sample(self, whole: Blocks[Block]) -> list[_Level]:
+        plan, sample = self._plan, self._data.sample
+        blocks = whole if self._all_at_hand else self._split(sample)
+        levels = [_Level(blocks, len(sample), self._gain(sample), plan.max_iter)]
+        if len(sample) >= 2 * plan.minibatch_rows and plan.rough_share:
+            part, until = sample[: plan.minibatch_rows], int(plan.rough_share * plan.max_iter)
+            levels.insert(0, _Level(self._split(part), len(part), self._gain(part), until))
+        return levels
+
+    def _converge(self, stage: str, levels: list[_Level]) -> None:
         plan, steps = self._plan, self._steps(stage)
         long = stage == "pass" and not self._all_at_hand
-        n_rows = self._data.n_usable if stage == "pass" else blocks.n_rows
         with progress.bar("Fitting", plan.max_iter, "steps", len(steps)) as bar:
-            while len(steps) < plan.max_iter and not self._has_converged(steps):
-                title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
-                with self._logged(title):
-                    statistics = self._sum(blocks, title) * gain
-                    steps.append(self._advance(stage, n_rows, statistics, plan.elapsed(len(steps))))
-                bar.update()
+            for blocks, n_rows, gain, until in levels:
+                while len(steps) < until and not self._has_converged(steps, n_rows):
+                    title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
+                    with self._logged(title):
+                        statistics, elapsed = (
+                            self._sum(blocks, title) * gain,
+                            plan.elapsed(len(steps)),
+                        )
+                        steps.append(self._advance(stage, n_rows, statistics, elapsed))
+                    bar.update()
             bar.total = bar.n  # converging early is not stopping short
 
-    def _has_converged(self, steps: list[Step]) -> bool:
-        if not (steps and self._plan.tol):
-            return False
-        return self._learner.converged(steps, self._plan.elapsed(len(steps) - 1), self._plan.tol)
+    def _has_converged(self, steps: list[Step], n_rows: int) -> bool:
+        if steps and steps[-1].rows > n_rows:  # resumed at a later level
+            return True
+        own, tol = [step for step in steps if step.rows == n_rows], self._plan.tol
+        return bool(own and tol) and self._learner.converged(
+            own, self._plan.elapsed(len(steps) - 1), tol
+        )
 
     def _step_through_minibatches(self) -> None:
         """Stepwise EM: forget all but the last minibatch at first, and average as it settles."""

@@ -104,7 +104,7 @@ class ExpectationMaximization:
         weights[-n_axes - 1 :] = _regress(self.basis.design[:, -n_axes - 1 :], nodes)
         steps = np.subtract(*nodes[geometry.edges.T])
         variance = max(
-            axes.variances[n_axes], float(np.vecdot(steps, steps).mean()) / 2, LEAST_VARIANCE
+            float(axes.variances[n_axes]), float(np.vecdot(steps, steps).mean()) / 2, LEAST_VARIANCE
         )
         return Manifold(self.basis, weights, float(variance), self.alpha)
 

@@ -58,6 +58,7 @@ class SOM(Map):
     projection: str = "node"
 
     _default_max_iter = 40
+    _rough_share = 0.6  # a wide neighbourhood pools many rows
     _scores = ("quantization_error", "topographic_error")
     _shortest_side = 1
 
