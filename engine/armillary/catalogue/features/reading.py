@@ -83,7 +83,8 @@ class Reader:
         """`known` gives the codes of partner columns."""
         self.table, self.width = schema.name, len(sources)
         self.groups = _group(sources, schema, known)
-        self.is_one_piece = len(self.groups) == 1 and not any(s.absent for s in sources)
+        self.absent = [index for index, source in enumerate(sources) if source.absent]
+        self.is_one_piece = len(self.groups) == 1 and not self.absent
         self.has_errors = any(source.error is not None for source in sources)
         self.has_limits = any(source.has_limits for source in sources)
         places = [part for group in self.groups for part in group if isinstance(part, Place)]
@@ -102,7 +103,8 @@ class Reader:
         if self.is_one_piece:
             return self._read(self.groups[0], arrays)
         shape = (next(iter(arrays.values())).shape[0], self.width)
-        values = np.full(shape, np.nan, self.dtype, "F")
+        values = np.empty(shape, self.dtype, "F")
+        values[:, self.absent] = np.nan
         errors = np.zeros(shape, self.dtype, "F") if self.has_errors else None
         limits = np.zeros(shape, np.int8, "F") if self.has_limits else None
         for group in self.groups:
