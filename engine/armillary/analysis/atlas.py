@@ -24,6 +24,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
 from armillary.estimators.survey import survey
 from armillary.models.loading import load
+from armillary.models.maps import Map
 
 MOST_GUESSED_FEATURES = 50
 ID_ENDINGS = ("id", "name", "names", "barcode", "orf")
@@ -55,7 +56,10 @@ class Atlas:
         if not dataset.sizes.get("row"):
             raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
         own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)
-        self.model = _model(dataset) if own else None
+        self.estimator = load(dataset) if own and model_of(dataset) is not None else None
+        # The estimator if it is a map, or else any map that it holds.
+        inner: Any = getattr(self.estimator, "map_", self.estimator)
+        self.model = inner if isinstance(inner, Map) else None
         axes = _own_axes(dataset) if own else embeddings.axes_of(dataset, embedding)
         self.axis_names = tuple(axes)
         self.surface = dataset.attrs.get("surface", "plane") if own else "plane"
@@ -80,7 +84,8 @@ class Atlas:
     @property
     def description(self) -> str:
         if self.model is None:
-            return f"{len(self.axis_names)}-D embedding"
+            maker = "" if self.estimator is None else f" by {type(self.estimator).__name__}"
+            return f"{len(self.axis_names)}-D embedding{maker}"
         return f"{type(self.model).__name__} of {len(self.mesh):,} nodes on a {self.surface}"
 
     @cached_property
@@ -214,12 +219,6 @@ class Atlas:
             if exact and name.lower().endswith(ID_ENDINGS):
                 return name
         return None
-
-
-def _model(dataset: xr.Dataset) -> Any:
-    if (stored := model_of(dataset)) is None or "latent" not in stored.variables:
-        return None
-    return load(dataset)
 
 
 def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:

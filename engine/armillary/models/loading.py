@@ -10,7 +10,10 @@ from armillary.models.autoencoder import Autoencoder
 from armillary.models.gtm import GTM
 from armillary.models.isomap import Isomap
 from armillary.models.lifted_mesh import LiftedMesh
+from armillary.models.mixture import MixturePPCA
+from armillary.models.pca import PCA, PPCA
 from armillary.models.pps import PPS
+from armillary.models.reduced import Reduced
 from armillary.models.som import SOM
 
 MODELS: dict[str, Any] = {
@@ -18,6 +21,9 @@ MODELS: dict[str, Any] = {
     "GTM": GTM,
     "Isomap": Isomap,
     "LiftedMesh": LiftedMesh,
+    "MixturePPCA": MixturePPCA,
+    "PCA": PCA,
+    "PPCA": PPCA,
     "PPS": PPS,
     "SOM": SOM,
 }
@@ -37,6 +43,7 @@ def load(source: Any) -> Any:
             f"{name} holds a model of the unknown kind {model!r}. Upgrade Armillary."
         )
     try:
-        return MODELS[model].from_dataset(dataset)
+        fitted = MODELS[model].from_dataset(dataset)
+        return Reduced.around(fitted, dataset) if "reduction" in dataset.attrs else fitted
     except (KeyError, TypeError) as error:
         raise ArmillaryError(f"{name} is damaged: its model lacks or misstates {error}.") from error

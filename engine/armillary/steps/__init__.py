@@ -8,6 +8,7 @@ from armillary.steps.drift import Drift
 from armillary.steps.export import Export
 from armillary.steps.fit import FitGTM, FitPPS, FitSOM
 from armillary.steps.fit_layouts import FitAutoencoder, FitIsomap
+from armillary.steps.fit_linear import FitMixture, FitPCA, FitPPCA
 from armillary.steps.info import Info
 from armillary.steps.ingest import Ingest
 from armillary.steps.project import Project
@@ -22,6 +23,9 @@ STEPS: tuple[type[Step], ...] = (
     FitSOM,
     FitGTM,
     FitPPS,
+    FitPCA,
+    FitPPCA,
+    FitMixture,
     FitIsomap,
     FitAutoencoder,
     Project,

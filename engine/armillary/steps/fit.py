@@ -2,12 +2,19 @@
 
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import armillary
-from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus, condition, rules
+from armillary.steps.groups import (
+    ReadsCounts,
+    ReadsMeasurements,
+    ReadsTables,
+    UsesGpus,
+    condition,
+    rules,
+)
 from armillary.steps.step import OptionError, Writer, argument, option
 
 if TYPE_CHECKING:
@@ -91,24 +98,48 @@ class FitInLoop(Fit):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitMap(FitInLoop, UsesGpus):
+class FitMap(FitInLoop, ReadsCounts, UsesGpus):
     start_from: str | None = option(
         "Refit this model, keeping its orientation.", metavar="MODEL", role="input"
     )
     grid: str | None = option("Rows by columns of nodes.", metavar="32x32")
     nodes: int | None = option("How many nodes, instead of a grid.", metavar="N", least=2)
+    reduce: int | None = option(
+        "Map so many principal components, and save them with the map.", metavar="N", least=2
+    )
 
     @property
     def settings(self) -> dict[str, Any]:
         grid = {"grid": _shape("grid", self.grid)} if self.grid else {}
         return super().settings | grid | self.keywords("projection", "gpu", n_nodes="nodes")
 
+    def check(self) -> None:
+        if self.counting and not self.reduce:
+            raise OptionError(next(iter(self.counting)), "prepares counts for --reduce. Add that.")
+        if self.reduce and (self.start_from or getattr(self, "codebook", None)):
+            raise OptionError("reduce", "finds new components, so the map must be new too.")
+        super().check()
+
     def parts(self, estimator: Any) -> str:
+        if self.reduce:
+            return f"{self.reduce:,} components and {len(estimator.map_.hits_):,} nodes"
         return f"{len(estimator.hits_):,} nodes"
 
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
-        previous = armillary.load(self.start_from) if self.start_from else None
+        if not self.start_from:
+            return super().fitted(catalogue, checkpoint)
+        previous = armillary.load(self.start_from)
         return self._unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
+
+    def _unfitted(self) -> Any:
+        if not self.reduce:
+            return super()._unfitted()
+        from armillary.catalogue.features import FeatureOptions
+
+        settings, names = self.settings, ["scale", *(one.name for one in fields(FeatureOptions))]
+        reading = {name: settings.pop(name) for name in names if name in settings} | self.counting
+        reduction = armillary.PCA(n_components=self.reduce, random_state=self.seed, **reading)
+        return armillary.Reduced(reduction, getattr(armillary, self.model)(**settings))
 
 
 @dataclass(frozen=True, kw_only=True)

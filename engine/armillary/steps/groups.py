@@ -76,6 +76,22 @@ class ReadsMeasurements(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReadsCounts(Step):
+    """What raw counts need before they are reduced."""
+
+    library_size: float | None = option(
+        "Scale each cell's counts to this total, before --transform log1p.", metavar="X"
+    )
+    min_genes: int | None = option("Train on cells with so many genes.", metavar="N", least=0)
+    min_counts: float | None = option("Train on cells with so many counts.", metavar="X", least=0)
+    min_cells: int | None = option("Use genes that so many cells have.", metavar="N", least=0)
+
+    @property
+    def counting(self) -> dict[str, Any]:
+        return self.keywords(*own_options(ReadsCounts))
+
+
+@dataclass(frozen=True, kw_only=True)
 class UsesGpus(Step):
     gpu: bool = option("Compute on GPUs, one for each worker.", False)
 

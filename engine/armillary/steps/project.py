@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import armillary
 from armillary.errors import ArmillaryError
 from armillary.steps.groups import ReadsMeasurements, ReadsTables, UsesGpus, condition, rules
-from armillary.steps.step import Writer, argument, option
+from armillary.steps.step import OptionError, Writer, argument, option
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,7 +46,10 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
-        model.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()
+        placer = model.map_ if isinstance(model, armillary.Reduced) else model
+        if self.projection and not hasattr(placer, "projection"):
+            raise OptionError("projection", f"is for maps, not for a {type(placer).__name__}.")
+        placer.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()
         n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(catalogue)
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"

@@ -32,7 +32,7 @@ from armillary.analysis.spaces import MAP_AXES, Bounds
 from armillary.catalogue.features.options import Names, listed
 from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview
-from armillary.views import curves, elements, prototypes, scatters
+from armillary.views import components, curves, elements, prototypes, scatters
 from armillary.views.maps import Map
 from armillary.views.scene import Scene
 from armillary.views.view import View
@@ -174,6 +174,16 @@ def history(
     """The course of the fit."""
     _check(quantity, "objective", "movement")
     return drawn(prototypes.History(quantity), scene_of(placed, look), look, (520, 260))
+
+
+def scree(placed: Any, **look: Unpack[Look]) -> hv.Overlay:
+    """The share of the variance along each component of a linear model."""
+    return drawn(components.Scree(), scene_of(placed, look), look, (520, 300))
+
+
+def loadings(placed: Any, component: int = 1, **look: Unpack[Look]) -> hv.Overlay:
+    """The features' weights in one component, counted from 1."""
+    return drawn(components.Loadings(component), scene_of(placed, look), look, (760, 340))
 
 
 def profile(placed: Any, row: int, **look: Unpack[Look]) -> hv.Overlay:

@@ -13,7 +13,7 @@ from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, replacing
 from armillary.errors import ArmillaryError, preview
-from armillary.views import markup, plain
+from armillary.views import components, markup, plain
 from armillary.views.saving import rendered
 
 DPI = 150
@@ -81,6 +81,9 @@ def _figures(atlas: Atlas, color: str | None) -> Iterator[tuple[str, str, Callab
             "Each feature over the map. Redundant features lie together.",
             partial(plain.component_planes, atlas),
         )
+    if components.linear_part(atlas):
+        yield "Scree", "Each component's share of the variance.", partial(plain.scree, atlas)
+        yield "Loadings", "The features of the first component.", partial(plain.loadings, atlas)
     yield "Features", "Each line is a row.", partial(plain.parallel_coordinates, atlas, color=color)
     yield "Pairs", "The first four features.", partial(plain.scatter_matrix, atlas, color=color)
     if atlas.model is not None:

@@ -10,7 +10,7 @@ import panel as pn
 from armillary.analysis import sphere
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.spaces import MAP_AXES
-from armillary.views import curves, prototypes, scatters
+from armillary.views import components, curves, prototypes, scatters
 from armillary.views.explorer.widgets import control, expression, when_changed
 from armillary.views.maps import Map
 from armillary.views.view import View
@@ -49,6 +49,7 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
         "Andrews curves": partial(_curves, curves.Andrews),
         "Grand tour": _grand_tour,
         **(of_model if atlas.model is not None else {}),
+        **({"Scree": _scree, "Loadings": _loadings} if components.linear_part(atlas) else {}),
     }
     return {name: partial(make, atlas) for name, make in makers.items()}
 
@@ -125,6 +126,16 @@ def _glyphs(atlas: Atlas) -> Choice:
 def _history(atlas: Atlas) -> Choice:
     quantity = _menu("quantity", ["objective", "movement"])
     return Choice([quantity], lambda: prototypes.History(quantity.value))
+
+
+def _scree(atlas: Atlas) -> Choice:
+    return Choice([], components.Scree)
+
+
+def _loadings(atlas: Atlas) -> Choice:
+    count = components.linear_part(atlas).components_.shape[-2]
+    menu = _menu("component", [str(number + 1) for number in range(count)])
+    return Choice([menu], lambda: components.Loadings(int(menu.value)))
 
 
 def _column(atlas: Atlas, axis: str, position: int) -> Any:

@@ -1,0 +1,84 @@
+"""What PCA, PPCA and their mixture share: a Gaussian density, fitted by EM where need be."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_count, check_memory
+from armillary.estimators.decoding import Imputer
+from armillary.estimators.inputs import accept
+from armillary.estimators.looping import Looped
+from armillary.estimators.moments import Floats
+from armillary.estimators.placing import Scorer
+from armillary.estimators.survey import Survey
+from armillary.models.subspace_em import SubspaceLearner
+from armillary.models.subspaces import Subspaces, Sums, sum_rows
+
+SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Linear(Looped, Imputer, Scorer):
+    n_components: int = 2
+
+    _default_max_iter = 200
+    _uses = frozenset({"errors"})
+
+    @property
+    @abstractmethod
+    def _subspaces(self) -> Subspaces: ...
+
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Each row's log probability density, over the features that it holds, in their units."""
+        return self._column("log_density", accept(X, errors=errors, limits=limits))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
+        """Draw (row, feature) values from the model, and say which subspace each came from."""
+        check_is_fitted(self)
+        check_count("n_samples", n_samples, 0)
+        rng = np.random.default_rng(self._seed() if random_state is None else random_state)
+        rows, source = self._subspaces.draw(n_samples, rng)
+        return self._in_input_units(rows), source
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("n_components", self.n_components or 0, 1)
+
+    def _check_components(self, n_features: int, n_rows: int) -> None:
+        if self.n_components > min(n_features, n_rows):
+            raise ArmillaryError(
+                f"{n_rows:,} rows of {n_features:,} features cannot have {self.n_components:,} "
+                f"components. Choose at most {min(n_features, n_rows):,}."
+            )
+
+    def _learner(self, data: Survey, previous: Any) -> SubspaceLearner:
+        count, size = self._n_nodes(data.n_usable), int(self.n_components)
+        self._check_components(len(data.features), data.n_usable)
+        n_bytes = SUMS_HELD * 8 * count * len(data.features) * (size + 1) ** 2
+        check_memory(n_bytes, f"{count * size:,} components by EM", "components")
+        return SubspaceLearner(count, size)
+
+    @staticmethod
+    def _scorer(parameters: Subspaces) -> Callable[[Block], Sums]:
+        return partial(sum_rows, parameters)
+
+    def _keep_scores(self, scores: float) -> None:
+        self.log_likelihood_ = scores
+
+    def _own_dataset(self) -> xr.Dataset:
+        return xr.Dataset(attrs={"scores": {"log_likelihood": self.log_likelihood_}})
+
+    def _scores_from(self, dataset: xr.Dataset) -> None:
+        self.log_likelihood_ = dataset.attrs["scores"]["log_likelihood"]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._subspaces.loadings.shape[2]

@@ -1,0 +1,153 @@
+"""A map of the principal components of wide rows, fitted, saved and used as one model."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.features.columns import evaluate
+from armillary.catalogue.output import PathLike
+from armillary.catalogue.projection import attach
+from armillary.catalogue.store import write_store
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.inputs import accept
+from armillary.models.maps import Map
+from armillary.models.pca import PCA, PPCA
+
+PREFIX = "reduction_"
+# Components keep their variances, since the last ones are mostly noise. They hold no codes.
+AS_THEY_ARE = {"scale": "none", "transforms": "none", "missing": "none"}
+
+
+@dataclass(eq=False, repr=False)
+class Reduced(TransformerMixin, BaseEstimator):
+    """`Reduced(PCA(n_components=50), GTM())`. The reduction's settings say how to read the data.
+
+    Attributes
+    ----------
+    reduction_, map_ : both, fitted. The map's features are PC1, PC2 and so on.
+    """
+
+    reduction: PCA
+    map: Map
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        self.check_settings()
+        table = accept(X, sample_weight=sample_weight, errors=errors)
+        reduction = clone(self.reduction).fit(table, checkpoint=checkpoint)
+        reduced = reduction.project(table)
+        factors = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
+        if "selected" in reduced.attrs["results"]:
+            factors.append(reduced["selected"].data)
+        if column := reduction.weights or (table.recorded or {}).get("weights"):
+            factors.append(np.nan_to_num(evaluate(table.dataset, column).data))
+        self.map_ = clone(self.map).set_params(**AS_THEY_ARE)
+        self.map_.fit(
+            _labelled(reduced["coordinates"].data),
+            sample_weight=math.prod(factors) if factors else None,
+            checkpoint=checkpoint,
+        )
+        self.reduction_ = reduction
+        return self
+
+    @property
+    def features_(self) -> Features:
+        return self.reduction_.features_
+
+    @property
+    def n_iter_(self) -> int:
+        return self.map_.n_iter_
+
+    def transform(self, X: Any, **arrays: Any) -> Any:
+        components = self._components(X, **arrays)
+        return self.map_.transform(components)
+
+    def predict(self, X: Any, **arrays: Any) -> Any:
+        components = self._components(X, **arrays)
+        return self.map_.predict(components)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
+        """The map's score of the components."""
+        components = self._components(X, **arrays)
+        return self.map_.score(components, sample_weight=sample_weight)
+
+    def inverse_transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self.reduction_.inverse_transform(self.map_.inverse_transform(X))
+
+    def project(self, X: Any, **reading: Any) -> xr.Dataset:
+        """The map's results and the components. The keywords are those of `PCA.project`."""
+        check_is_fitted(self)
+        table = accept(X)
+        reduced = self.reduction_.project(table, **reading)
+        components = _labelled(reduced["coordinates"].data)
+        placed = self.map_.project(components, force=True)
+        own = [name for name in reduced.attrs["results"] if name in ("n_observed", "selected")]
+        results = placed[placed.attrs["results"]].assign(reduced[own].reset_coords(drop=True))
+        for number, name in enumerate(self.map_.features_.names):
+            results[name] = "row", components.data[:, number]
+        return attach(results, table.dataset, self.to_dataset())
+
+    def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
+        """What a fit would read from `X`, with counts."""
+        self.check_settings()
+        return self.reduction.describe(X, sample_weight, **arrays)
+
+    def check_settings(self) -> None:
+        if not (isinstance(self.reduction, PCA) and isinstance(self.map, Map)):
+            raise ArmillaryError("Reduced takes a PCA or PPCA, and then a SOM, GTM or PPS.")
+        names = [field.name for field in fields(FeatureOptions)]
+        if given := [name for name in names if getattr(self.map, name) is not None]:
+            raise ArmillaryError(f"The map sees only components. Give {preview(given)} to the PCA.")
+        self.reduction.check_settings()
+        self.map.check_settings()
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The map's, with the reduction's variables and dimensions under a prefix."""
+        check_is_fitted(self)
+        inner = self.reduction_.to_dataset()
+        prefixed = inner.rename(
+            {name: f"{PREFIX}{name}" for name in {*inner.variables, *inner.dims}}
+        )
+        return self.map_.to_dataset().merge(prefixed).assign_attrs(reduction=inner.attrs)
+
+    @classmethod
+    def around(cls, fitted: Map, dataset: xr.Dataset) -> Self:
+        """From the map in a saved model, and that model."""
+        inner = dataset[[name for name in dataset.data_vars if str(name).startswith(PREFIX)]]
+        names = map(str, {*inner.variables, *inner.dims})
+        inner = inner.rename({name: name.removeprefix(PREFIX) for name in names})
+        inner.attrs = dataset.attrs["reduction"]
+        reduction = {"PCA": PCA, "PPCA": PPCA}[inner.attrs["model"]].from_dataset(inner)
+        model = cls(clone(reduction), clone(fitted).set_params(transforms=None, missing=None))
+        model.reduction_, model.map_ = reduction, fitted
+        return model
+
+    def __sklearn_tags__(self) -> Tags:
+        return self.reduction.__sklearn_tags__()
+
+    def _components(self, X: Any, **arrays: Any) -> xr.DataArray:
+        check_is_fitted(self)
+        return _labelled(self.reduction_.transform(X, **arrays))
+
+
+def _labelled(components: Any) -> xr.DataArray:
+    names = [f"PC{number + 1}" for number in range(components.shape[1])]
+    return xr.DataArray(components, {"component": names}, ("row", "component"))

@@ -1,0 +1,162 @@
+"""The leading eigenvectors of a covariance: exactly in one pass, or in a few if rows are wide."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import issparse
+
+from armillary.catalogue.block import Block
+from armillary.estimators.checks import check_memory
+from armillary.estimators.matrices import Totals
+from armillary.estimators.moments import Floats
+from armillary.estimators.survey import Survey
+from armillary.fitting.learner import Additive, Step
+from armillary.fitting.loop import blas
+from armillary.models.subspace_em import LEAST_LONE_VARIANCE
+from armillary.models.subspaces import Subspaces, signed
+
+MOST_EXACT_FEATURES = 2000
+SPARE_VECTORS = 10
+MOST_PASSES = 20
+TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
+
+log = logging.getLogger("armillary.fitting")
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A covariance whose variance is the same in all directions but its leading axes."""
+
+    mean: Floats  # (feature,)
+    axes: Floats  # (component, feature), orthonormal
+    variances: Floats  # along the axes, and then along any further ones that are known
+    total: float  # of the variances of all features
+    n_features: int  # that take part
+
+    @classmethod
+    def of(cls, one: Subspaces) -> Self:
+        axes, lengths, _ = np.linalg.svd(one.loadings[0], full_matrices=False)
+        noise = float(one.variances[0])
+        total = float(lengths @ lengths) + noise * len(axes)
+        return cls(one.means[0], signed(axes.T), lengths**2 + noise, total, len(axes))
+
+    @cached_property
+    def noise(self) -> float:
+        """With no direction left over, any part of the last variance gives the same density."""
+        leading, n_left = self.variances[: len(self.axes)], self.n_features - len(self.axes)
+        noise = (self.total - leading.sum()) / n_left if n_left else leading[-1] / 2
+        return max(float(noise), LEAST_LONE_VARIANCE)
+
+    @cached_property
+    def signals(self) -> Floats:
+        """(component,): the variance that is not noise."""
+        return (self.variances[: len(self.axes)] - self.noise).clip(0)
+
+    @cached_property
+    def subspaces(self) -> Subspaces:
+        loadings = self.axes.T * np.sqrt(self.signals)
+        return Subspaces(np.ones(1), self.mean[None], loadings[None], np.array([self.noise]))
+
+    def log_density(self, squared_scores: Floats, squared_residual: Any) -> Any:
+        """Of complete rows, from their (..., component) squared distances along the axes."""
+        along, n_left = self.signals + self.noise, self.n_features - len(self.axes)
+        spread = np.log(2 * np.pi * along).sum() + n_left * np.log(2 * np.pi * self.noise)
+        return -0.5 * (spread + squared_scores @ (1 / along) + squared_residual / self.noise)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The mean over complete rows that have this spectrum."""
+        leading = self.variances[: len(self.axes)]
+        return float(self.log_density(leading, max(self.total - leading.sum(), 0)))
+
+
+def decompose(
+    data: Survey, n_components: int, n_features: int, max_iter: int | None, tol: float, seed: int
+) -> tuple[Spectrum, list[Step]]:
+    """The spectrum of complete rows, and a step for each pass."""
+    n_columns, width = len(data.features), n_components + SPARE_VECTORS
+    is_exact = n_columns <= max(MOST_EXACT_FEATURES, MOST_PASSES * width)
+    n_passes = min(max_iter or MOST_PASSES, n_columns // width)
+    n_held = 8 * n_columns if is_exact else (n_passes + 16) * width
+    check_memory(8 * n_columns * n_held, f"{n_components:,} components", "components")
+    with blas().limit(limits=1):
+        if not is_exact:
+            first = np.random.default_rng(seed).standard_normal((n_columns, width))
+            return _lanczos(data, first, n_features, n_passes, tol)
+        scatter = data.blocks.reduce(_scatter, description="Fitting")
+        mean = scatter.total / scatter.weight
+        covariance = scatter.product / scatter.weight - np.outer(mean, mean)
+        variances, vectors = np.linalg.eigh(covariance)
+    axes, variances = signed(vectors.T[::-1][:n_components]), variances[::-1].clip(0)
+    spectrum = Spectrum(mean, axes, variances[:n_features], float(variances.sum()), n_features)
+    return spectrum, [Step("pass", data.n_usable, spectrum.log_likelihood, 0.0)]
+
+
+def _lanczos(
+    data: Survey, fresh: Floats, n_features: int, n_passes: int, tol: float
+) -> tuple[Spectrum, list[Step]]:
+    """Each pass adds the covariance's image of the last vectors to the span that is searched.
+
+    That takes far fewer passes than repeated multiplication when the variances lie close.
+    """
+    blocks = data.blocks.keep(data.n_bytes)
+    totals = blocks.reduce(Totals.of, description="Centring")
+    width, steps = fresh.shape[1], []
+    count = width - SPARE_VECTORS
+    spectrum = Spectrum(
+        totals.mean, fresh.T[:count], np.zeros(count), float(totals.variances.sum()), n_features
+    )
+    span, projected = np.empty((n_passes * width, len(fresh))), np.zeros((n_passes * width,) * 2)
+    for start in range(0, len(span), width):
+        for _ in range(2):  # the second time mends what rounding left of an exhausted span
+            fresh = np.linalg.qr(fresh - span[:start].T @ (span[:start] @ fresh))[0]
+        stop, title = start + width, f"Pass {len(steps) + 1} of at most {n_passes}"
+        span[start:stop] = fresh.T
+        fresh = blocks.reduce(_image, totals.mean, fresh, description=title) / totals.weight
+        projected[start:stop, :stop] = (span[:stop] @ fresh).T
+        variances, vectors = np.linalg.eigh(projected[:stop, :stop], "L")
+        variances = variances[::-1][:count].clip(0)
+        gains = (variances - spectrum.variances) / (variances + 1e-4 * variances[0])
+        spectrum = replace(spectrum, variances=variances)
+        steps.append(Step("pass", data.n_usable, spectrum.log_likelihood, float(gains.max())))
+        if gains.max() ** 2 < tol:
+            break
+    else:
+        log.warning(
+            f"After {n_passes} passes a component's variance still grew by {gains.max():.2%}. "
+            "Raise --max-iter to go on."
+        )
+    return replace(spectrum, axes=signed(vectors.T[::-1][:count] @ span[:stop])), steps
+
+
+@dataclass(frozen=True, slots=True)
+class _Scatter(Additive):
+    weight: float
+    total: Floats  # (feature,) Σ w t
+    product: Floats  # (feature, feature) Σ w t tᵀ
+
+
+def _scatter(block: Block) -> _Scatter:
+    n_columns = block.values.shape[1]
+    roots = np.ones(len(block)) if block.weights is None else np.sqrt(block.weights)
+    total, product = np.zeros(n_columns), np.zeros((n_columns, n_columns))
+    step = max(TILE_VALUES // n_columns, FEWEST_TILE_ROWS)
+    for start in range(0, len(block), step):
+        rows, factors = block.values[start : start + step], roots[start : start + step]
+        rows = rows.astype(np.float64) if block.weights is None else rows * factors[:, None]
+        total += factors @ rows
+        square: Any = rows.T @ rows
+        product += square.toarray() if issparse(square) else square
+    return _Scatter(float(roots @ roots), total, product)
+
+
+def _image(mean: Floats, vectors: Floats, block: Block) -> Floats:
+    """Σ w (t − μ)(t − μ)ᵀ V, without subtracting μ from rows that may be sparse."""
+    rows = block.values
+    scores = rows @ np.ascontiguousarray(vectors, rows.dtype) - mean @ vectors
+    if block.weights is not None:
+        scores *= block.weights[:, None]
+    return rows.T @ scores.astype(rows.dtype) - np.outer(mean, scores.sum(0))
