@@ -121,17 +121,18 @@ def project(works, rates, block_overhead):
             "statistics back, up the tree": levels * FAN_IN * work.bytes_back / LINK_BYTES,
             "update": work.update_seconds,
         }
-    print(pd.DataFrame(lines).round(3))
+    print(pd.DataFrame(lines).round(4))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=16)
+    parser.add_argument("--blocks", type=int, default=48, help="48 are too many for a fit to keep")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
         folder = Path(name)
-        data = stored(sheet(options.blocks * columns.BLOCK_ROWS), folder / "sheet.zarr")
+        rows = np.concatenate([sheet(columns.BLOCK_ROWS, seed=n) for n in range(options.blocks)])
+        data = stored(rows, folder / "sheet.zarr")
         works = {name: work_of(model, data) for name, model in MODELS.items()}
         from_disk(data, works, options.repeats)
         rates = on_workers(data, works, options.repeats)
