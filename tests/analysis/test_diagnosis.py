@@ -92,7 +92,7 @@ def test_a_torus_wraps():
 
 
 def test_large_tables_are_scored_in_samples(monkeypatch):
-    monkeypatch.setattr("armillary.analysis.diagnosis.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("armillary.analysis.neighbourhoods.SAMPLE_ROWS", 100)
     noise = np.random.default_rng(5).random((600, 2))
     found = arm.diagnose(X, {"noise": noise}, sweep=[]).neighbourhoods.iloc[0]
     assert (found.samples, found.sample_rows) == (5, 100)

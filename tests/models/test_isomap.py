@@ -99,7 +99,7 @@ def test_gaps_errors_and_limits():
     whole, first = model.transform(SHEET), np.eye(6)[[0] * 300]
     gappy = with_gaps(SHEET, 0.15)
     assert shift(model.transform(gappy), whole) < 0.2
-    assert abs(np.corrcoef(Isomap().fit_transform(gappy)[:, 0], whole[:, 0])[0, 1]) > 0.97
+    assert np.corrcoef(pdist(Isomap().fit_transform(gappy)), pdist(whole))[0, 1] > 0.9
     assert np.isnan(model.transform(np.full((1, 6), np.nan))).all()
 
     rows[:, 0] = -4

@@ -3,9 +3,8 @@
 import json
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -15,27 +14,22 @@ import pandas as pd
 import xarray as xr
 
 from armillary.analysis import neighbourhoods
+from armillary.analysis.binning import Binning
 from armillary.analysis.layouts import Layout, flat, is_projection, layouts_of
-from armillary.catalogue.block import Block
+from armillary.analysis.pairing import Rows, extents_of, placed_blocks
 from armillary.catalogue.features import FeatureOptions
-from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.output import PathLike
 from armillary.catalogue.projection import model_of, write_projection
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.census import usable_rows
-from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import Table, accept
-from armillary.estimators.scaling import Scaling
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks, MemoryBlocks, Part
+from armillary.fitting.blocks import Blocks
 from armillary.models.geometry import Floats
-from armillary.models.honeycomb import BUFFER, Honeycomb, Pair
+from armillary.models.honeycomb import Honeycomb
 from armillary.models.lifted_mesh import LiftedMesh
 from armillary.models.lifting import BinSums, Lifted, Pruning, Values
 
-COARSEST, USUAL, FINEST, N_GRIDS = 5, 30, 200, 12
-N_SAMPLES, SAMPLE_ROWS = 5, 5000
-MOST_FEATURES, MOST_VERTEX_VALUES = 1000, 2**26
+MOST_VERTEX_VALUES = 2**26
 
 log = logging.getLogger(__name__)
 
@@ -52,60 +46,10 @@ class Diagnosis:
         write_projection(self.placed, path, overwrite=overwrite)
 
 
-@dataclass(frozen=True)
-class Binning:
-    bins: int | None = None
-    sweep: Sequence[int] | None = None
-    buffer: float = BUFFER
-    shift: Pair = (0, 0)
-    centroids: str = "center"
-    min_rows: int | None = None
-    min_density: float = 0
-    max_edge: float | None = None
-
-    def __post_init__(self) -> None:
-        for count in self.bins, *([] if self.sweep is None else self.sweep):
-            check_count("The number of bins across", count, 2)
-        check_count("min_rows", self.min_rows, 1)
-        check_choice("centroids", self.centroids, ("center", "mean"))
-        check_number("buffer", self.buffer, positive=False)
-        check_number("min_density", self.min_density, positive=False)
-        check_number("max_edge", self.max_edge)
-        if not 0.05 <= self.buffer <= 0.2:
-            raise ArmillaryError(f"buffer is {self.buffer}. Give a share from 0.05 to 0.2.")
-        if np.shape(self.shift) != (2,) or not all(0 <= share < 1 for share in self.shift):
-            raise ArmillaryError(f"shift is {self.shift}. Give two shares of a bin, from 0 to 1.")
-
-    def counts(self, extent: Floats, n_rows: int) -> tuple[int, list[int]]:
-        """Bins across, for the mesh and for the sweep. The finest grid has about a bin a row."""
-        width, height = extent[1] - extent[0]
-        n_bins = min(n_rows, FINEST**2 * max(height / width, 1) ** 0.5)
-        finest = np.clip(math.sqrt(n_bins * width / max(height, width / FINEST)), COARSEST, FINEST)
-        sweep = np.geomspace(COARSEST, int(finest), N_GRIDS) if self.sweep is None else self.sweep
-        usual = int(np.clip(round(finest / 2), COARSEST, USUAL))
-        return self.bins or usual, sorted({round(count) for count in sweep})
-
-    def grid(self, extent: Floats, columns: int) -> Honeycomb:
-        low, high = extent.tolist()
-        return Honeycomb.over(low, high, int(columns), self.buffer, self.shift)
-
-    def lift(self, grid: Honeycomb, sums: BinSums, min_rows: int) -> Lifted:
-        pruning = Pruning(self.min_rows or min_rows, self.min_density, self.max_edge)
-        return Lifted.of(grid, sums, pruning, self.centroids == "mean")
-
-
 class Trial(NamedTuple):
     layout: int
     columns: int
     grid: Honeycomb
-
-
-class Rows(NamedTuple):
-    """The rows of a block that count, scaled, with their (row, axis) places on each layout."""
-
-    first_row: int
-    block: Block
-    places: list[Floats]
 
 
 class Each(list[Any]):
@@ -136,8 +80,8 @@ def diagnose(
     layouts = layouts_of(table.dataset, layout)
     mesh, table = _reader(table, layouts, options | {"random_state": random_state})
     data = mesh.surveyed(table)
-    blocks = _blocks(table, data, layouts)
-    extents, n_rows = _extents(blocks, layouts, data)
+    blocks = placed_blocks(table, data, layouts)
+    extents, n_rows = extents_of(blocks, layouts, data)
 
     trials = [
         Trial(number, columns, binning.grid(extent, columns))
@@ -147,12 +91,12 @@ def diagnose(
     columns = binning.counts(extents[0], n_rows)[0]
     trials.append(Trial(0, columns, binning.grid(extents[0], columns)))
     _check_grids(trials, extents, layouts, n_rows, len(data.features))
-    share = 1.05 * N_SAMPLES * SAMPLE_ROWS / n_rows
+    share = neighbourhoods.share_needed(n_rows)
     samples, *sums = blocks.reduce(_sum, trials, share, mesh._seed(), description="Lifting")
     mesh = mesh.holding(data, binning.lift(trials[-1].grid, sums[-1], 1))
 
     errors = pd.DataFrame(_errors(blocks, trials[:-1], sums[:-1], binning, layouts, mesh._unit))
-    scores = pd.DataFrame(_neighbourhoods(samples, layouts, n_neighbors, mesh._seed()))
+    scores = pd.DataFrame(neighbourhoods.table(samples, layouts, n_neighbors, mesh._seed()))
     tables = {"errors": errors, "neighbourhoods": scores}
     report = {
         name: json.loads(lines.to_json(orient="records", double_precision=15))
@@ -181,55 +125,6 @@ def _reader(
         drawn = {name for layout in layouts for name in layout.columns}
         settings["features"] = [name for name in table.default_columns if name not in drawn]
     return LiftedMesh(**settings | options), table
-
-
-def _blocks(table: Table, data: Survey, layouts: list[Layout]) -> Blocks[Rows]:
-    if len(data.features) > MOST_FEATURES:
-        raise ArmillaryError(
-            f"A diagnosis takes at most {MOST_FEATURES:,} features, not {len(data.features):,}. "
-            "Judge the layout against the principal components that it was made from."
-        )
-    features, schema = attach(data.features, table.schema, table.beside)
-    extractor = Extractor(features, schema)
-    keys = [[f"<layout {at}.{i}>" for i in range(len(one.axes))] for at, one in enumerate(layouts)]
-    arrays = extractor.arrays(schema)
-    for names, layout in zip(keys, layouts, strict=True):
-        arrays |= zip(names, layout.axes, strict=True)
-    return Blocks.of(arrays).map(partial(_rows, extractor, data.scaling, keys))
-
-
-def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: Part) -> Rows:
-    """Layouts are compared on the rows that all of them place."""
-    columns = on_host(part.columns)
-    block = extractor.features(columns)
-    places = [np.stack([columns[key] for key in axes], 1, dtype=np.float64) for axes in keys]
-    kept = usable_rows(block)
-    kept = kept[np.isfinite(sum(points.sum(axis=1) for points in places)[kept])]  # type: ignore[index]
-    block = block if len(kept) == len(block) else block[kept]
-    return Rows(part.first_row, scaling.apply(block, np.float64), [p[kept] for p in places])
-
-
-def _extents(blocks: Blocks[Rows], layouts: list[Layout], data: Survey) -> tuple[list[Floats], int]:
-    """Each layout's lower and upper corner, and the number of rows."""
-    found = blocks.reduce(_corners, description="Measuring")
-    n_rows = sum(count for count, _ in found)
-    if n_rows < 3:
-        raise ArmillaryError(f"Only {n_rows} rows have values and a place on every layout.")
-    if n_rows < data.n_usable:
-        log.warning(f"{data.n_usable - n_rows:,} rows lack a place on a layout, and are left out.")
-    corners = np.concatenate([ends for _, ends in found], axis=1)
-    extents = [np.array([ends.min(axis=0), ends.max(axis=0)]) for ends in corners]
-    for layout, (low, high) in zip(layouts, extents, strict=True):
-        if low[0] == high[0]:
-            raise ArmillaryError(f"The first axis of {layout.name} is {low[0]:g} in every row.")
-    return extents, n_rows
-
-
-def _corners(rows: Rows) -> list[tuple[int, Floats]]:
-    if not len(rows.block):
-        return []
-    ends = [(points.min(axis=0), points.max(axis=0)) for points in map(flat, rows.places)]
-    return [(len(rows.block), np.array(ends))]
 
 
 def _check_grids(
@@ -297,36 +192,6 @@ def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: Rows) -> Floats:
             *np.einsum("n,nc->c", values.weights, np.c_[near, own[:, 1]]),
         )
     return totals
-
-
-def _neighbourhoods(
-    parts: list[Rows], layouts: list[Layout], k: int, seed: int
-) -> Iterator[dict[str, Any]]:
-    """The mean and spread over disjoint samples, or all rows at once if they are few."""
-    block = Block.concatenate([part.block for part in parts])
-    size = min(len(block), SAMPLE_ROWS)
-    k = min(k, (size - 1) // 2)  # the scores' scale holds only below half the rows
-    order = np.random.default_rng(seed).permutation(len(block))
-    count = min(len(block) // size, N_SAMPLES)
-    samples: Blocks[Any] = MemoryBlocks(np.split(order[: count * size], count), (size,) * count)
-    for number, layout in enumerate(layouts):
-        places = np.concatenate([part.places[number] for part in parts])
-        found = np.array(samples.reduce(_score, block, places, k, layout.period))
-        spread = found.std(axis=0, ddof=1) if count > 1 else (np.nan, np.nan)
-        yield {
-            "layout": layout.name,
-            "trustworthiness": found[:, 0].mean(),
-            "trustworthiness_sd": spread[0],
-            "continuity": found[:, 1].mean(),
-            "continuity_sd": spread[1],
-            "neighbors": k,
-            "samples": count,
-            "sample_rows": size,
-        }
-
-
-def _score(block: Block, places: Floats, k: int, period: Any, rows: Any) -> list[Floats]:
-    return [neighbourhoods.scores(Values.of(block[rows]), places[rows], k, period)]
 
 
 def _placed(table: Table, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:

@@ -35,6 +35,13 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
     return axes
 
 
+def attrs_of(embedding: Any) -> dict[str, Any]:
+    """What an embedding says of itself. Only a result from MATLAB says anything."""
+    first = embedding[0] if isinstance(embedding, list | tuple) else embedding
+    is_matlab = isinstance(first, str | Path) and Path(first).suffix.lower() == ".mat"
+    return opening.open(first).attrs if is_matlab or isinstance(first, xr.Dataset) else {}
+
+
 def _columns_of(array: Any) -> dict[str, Any]:
     if array.ndim != 2 or array.dtype.kind not in "fiu":
         raise ArmillaryError(f"An embedding is (rows, axes) numbers, not {array.shape} of them.")

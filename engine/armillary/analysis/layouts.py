@@ -57,7 +57,7 @@ def name_of(layout: Any) -> str:
 def _layout(catalogue: xr.Dataset, name: str, given: Any) -> Layout:
     if isinstance(given, str | Path) and (Path(given).expanduser() / "zarr.json").exists():
         given = opening.open(given)
-    if not is_projection(given):
+    if not is_projection(given) or "isomap" in given.attrs:
         axes = embeddings.axes_of(catalogue, given)
         if len(axes) != 2:
             raise ArmillaryError(f"The layout {name} has the axes {preview(axes)}. Give two.")

@@ -1,12 +1,52 @@
 """Trustworthiness and continuity (Venna & Kaski 2001), without a matrix of distances."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from armillary.analysis.layouts import Layout
+from armillary.analysis.pairing import Rows
+from armillary.catalogue.block import Block
+from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.kernels.compiling import compiled
 from armillary.models.geometry import Floats
 from armillary.models.lifting import Values
+
+N_SAMPLES, SAMPLE_ROWS = 5, 5000
+
+
+def share_needed(n_rows: int) -> float:
+    """The chance with which to draw each row, so that the samples are all but sure to fill."""
+    return 1.05 * N_SAMPLES * SAMPLE_ROWS / n_rows
+
+
+def table(parts: list[Rows], layouts: list[Layout], k: int, seed: int) -> Iterator[dict[str, Any]]:
+    """The mean and spread over disjoint samples, or all rows at once if they are few."""
+    block = Block.concatenate([part.block for part in parts])
+    size = min(len(block), SAMPLE_ROWS)
+    k = min(k, (size - 1) // 2)  # the scores' scale holds only below half the rows
+    order = np.random.default_rng(seed).permutation(len(block))
+    count = min(len(block) // size, N_SAMPLES)
+    samples: Blocks[Any] = MemoryBlocks(np.split(order[: count * size], count), (size,) * count)
+    for number, layout in enumerate(layouts):
+        places = np.concatenate([part.places[number] for part in parts])
+        found = np.array(samples.reduce(_score, block, places, k, layout.period))
+        spread = found.std(axis=0, ddof=1) if count > 1 else (np.nan, np.nan)
+        yield {
+            "layout": layout.name,
+            "trustworthiness": found[:, 0].mean(),
+            "trustworthiness_sd": spread[0],
+            "continuity": found[:, 1].mean(),
+            "continuity_sd": spread[1],
+            "neighbors": k,
+            "samples": count,
+            "sample_rows": size,
+        }
+
+
+def _score(block: Block, places: Floats, k: int, period: Any, rows: Any) -> list[Floats]:
+    return [scores(Values.of(block[rows]), places[rows], k, period)]
 
 
 def scores(rows: Values, places: Floats, k: int, period: Floats | None = None) -> Floats:

@@ -65,7 +65,7 @@ class Diagnose(ReadsMeasurements, ReadsTables, Writer):
         return settings | shift
 
     def check(self) -> None:
-        from armillary.analysis.diagnosis import Binning
+        from armillary.analysis.binning import Binning
 
         super().check()
         Binning(**self.binning)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.io.matlab import loadmat, matfile_version
 from scipy.sparse import issparse
 
+from armillary.catalogue.readers import isomap
 from armillary.catalogue.readers.arrays import Rows, loading, native, selected, table_catalogue
 from armillary.catalogue.readers.hdf5 import rows_in
 from armillary.catalogue.readers.hdf5_sparse import compressed_rows
@@ -26,13 +27,33 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     with loading(source, "MATLAB"):
         if matfile_version(str(source.local), appendmat=False)[0] == HDF5_VERSION:
             with h5py.File(source.local) as file:
+                if (result := _isomap(file, source, options)) is not None:
+                    return result
                 arrays = _variables(file, source, options)
         else:
             stored = loadmat(source.local, appendmat=False, spmatrix=False)
+            if (result := _isomap(stored, source, options)) is not None:
+                return result
             arrays = _variables(stored, source, options)
     leave_out([name for name, array in arrays.items() if array is None], source)
     kept = {n: a for n, a in arrays.items() if a is not None and np.prod(a.shape) > 1}
     return table_catalogue(kept, source, options)
+
+
+def _isomap(stored: Mapping[str, Any], source: Source, options: ReadOptions) -> xr.Dataset | None:
+    """The first result of Isomap, unless --table names another variable."""
+    for name, item in stored.items():
+        fields = _fields(item)
+        if fields and {"coords", "index"} <= set(fields) and options.table in (None, name):
+            coords, others = fields["coords"], (fields["index"], stored.get("R", ()))
+            if isinstance(coords, h5py.Dataset):
+                cells = [coords.file[reference] for reference in coords[:].flat]
+                coords = [np.empty(0) if "MATLAB_empty" in c.attrs else c[:].T for c in cells]
+            else:
+                coords = list(coords.flat) if coords.dtype == object else [coords]
+            index, variances = map(np.asarray, others)
+            return isomap.result(coords, index, variances, source)
+    return None
 
 
 def _variables(stored: Mapping[str, Any], source: Source, options: ReadOptions) -> dict[str, Any]:
