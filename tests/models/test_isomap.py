@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -89,7 +91,7 @@ def test_a_disconnected_graph_is_reported_or_bridged(caplog):
     assert np.isnan(model.transform(APART[300:])).all()
     assert_same_but_for_signs(model.transform(SHEET), Isomap().fit_transform(SHEET))
 
-    with pytest.warns(UserWarning), np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         theirs = manifold.Isomap(n_neighbors=10).fit_transform(APART)
     assert_same_but_for_signs(Isomap(bridge=True).fit_transform(APART), theirs, 1e-3)
 

@@ -61,6 +61,7 @@ class Atlas:
         inner: Any = getattr(self.estimator, "map_", self.estimator)
         self.model = inner if isinstance(inner, Map) else None
         axes = _own_axes(dataset) if own else embeddings.axes_of(dataset, embedding)
+        self.layout_attrs = dataset.attrs if own else embeddings.attrs_of(embedding)
         self.axis_names = tuple(axes)
         self.surface = dataset.attrs.get("surface", "plane") if own else "plane"
         if len(axes) == 3 and self.surface != "sphere":

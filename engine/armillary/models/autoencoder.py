@@ -91,6 +91,7 @@ class Autoencoder(Decoder, Scorer):
         if self.dropout >= 1:
             raise ArmillaryError(f"dropout is {self.dropout}. Give a share below 1.")
 
+    @np.errstate(over="ignore", invalid="ignore")  # a start that diverges is never the best
     def _train(self, job: Job) -> Trained:
         sample, widths = job.data.sample, self._widths(len(job.data.features))
         n_held = min(round(HELD_OUT_SHARE * len(sample)), MOST_HELD_OUT)

@@ -1,6 +1,7 @@
 """Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
 
 from armillary.analysis.atlas import Atlas
+from armillary.views.judging import layout_errors, layout_mesh, lifted_tour, residual_variance
 from armillary.views.plain import (
     andrews_curves,
     component_planes,
@@ -28,10 +29,14 @@ __all__ = [
     "glyphs",
     "histogram",
     "history",
+    "layout_errors",
+    "layout_mesh",
+    "lifted_tour",
     "loadings",
     "map",
     "parallel_coordinates",
     "profile",
+    "residual_variance",
     "save",
     "scatter",
     "scatter_3d",

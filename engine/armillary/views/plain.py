@@ -156,14 +156,20 @@ def tour(
     """The first `frames` steps of the grand tour, of Wegman's axis orders, or of all orders."""
     _check(kind, "grand", "wegman", "all")
     _check(display, *["scatter"] * (kind == "grand"), "parallel", "andrews")
-    if not 1 <= frames <= MOST_FRAMES:
-        raise ArmillaryError(f"Choose 1 to {MOST_FRAMES} frames. The explorer plays without end.")
-    scene, flat = replace(scene_of(placed, look), detail=1), display == "scatter"
+    flat = display == "scatter"
     view = (
         curves.TourFrame(tuple(listed(features))) if flat else _curves(display, features, per_class)
     )
-    steps = islice(curves.touring(view, scene, kind, dimensions), frames)
-    size = (480, 480) if flat else (760, 380)
+    return filmed(view, placed, frames, look, kind, dimensions)
+
+
+def filmed(view: View, placed: Any, frames: int, look: Look, *tour: Any) -> hv.HoloMap:
+    """`tour` is its kind and its dimensions."""
+    if not 1 <= frames <= MOST_FRAMES:
+        raise ArmillaryError(f"Choose 1 to {MOST_FRAMES} frames. The explorer plays without end.")
+    scene = replace(scene_of(placed, look), detail=1)
+    steps = islice(curves.touring(view, scene, *tour), frames)
+    size = (480, 480) if isinstance(view, curves.TourFrame) else (760, 380)
     pictures = {at: drawn(step, scene, look, size) for at, step in enumerate(steps)}
     return hv.HoloMap(pictures, kdims="step")
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import panel as pn
 
-from armillary.analysis import sphere
+from armillary.analysis import meshes, sphere
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.spaces import MAP_AXES
-from armillary.views import components, curves, prototypes, scatters
+from armillary.views import components, curves, layouts, prototypes, scatters
 from armillary.views.explorer.widgets import control, expression, when_changed
 from armillary.views.maps import Map
 from armillary.views.view import View
@@ -18,6 +18,7 @@ from armillary.views.view import View
 TABLE = "Rows"
 FRONT = sphere.facing(0, 20)
 
+_BINS = {"usual bins": None, **{f"{count} across": count for count in (5, 10, 15, 20, 30, 45, 70)}}
 _TOURS = {
     "Wegman's orders": ("wegman", 0),
     "all orders": ("all", 0),
@@ -48,6 +49,10 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
         "Parallel coordinates": partial(_curves, curves.Parallel),
         "Andrews curves": partial(_curves, curves.Andrews),
         "Grand tour": _grand_tour,
+        "Hexagon mesh": _flat_mesh,
+        "Lifted tour": _lifted_tour,
+        **({"Layout error": _layout_error} if len(meshes.errors_in(atlas.layout_attrs)) else {}),
+        **({} if meshes.residual_variances(atlas) is None else {"Residual variance": _residuals}),
         **(of_model if atlas.model is not None else {}),
         **({"Scree": _scree, "Loadings": _loadings} if components.linear_part(atlas) else {}),
     }
@@ -108,6 +113,31 @@ def _grand_tour(atlas: Atlas) -> Choice:
         lambda: curves.TourFrame(_split(names.value), mesh=mesh.value),
         lambda: ("grand", 2),
     )
+
+
+def _flat_mesh(atlas: Atlas) -> Choice:
+    bins, hexagons = _menu("bins", list(_BINS)), control(pn.widgets.Toggle, label="hexagons")
+    return Choice(
+        [bins, hexagons], lambda: layouts.FlatMesh(bins=_BINS[bins.value], hexagons=hexagons.value)
+    )
+
+
+def _lifted_tour(atlas: Atlas) -> Choice:
+    bins, names = _menu("bins", list(_BINS)), _names()
+    return Choice(
+        [bins, names],
+        lambda: layouts.LiftedFrame(_split(names.value), bins=_BINS[bins.value]),
+        lambda: ("grand", 2),
+    )
+
+
+def _layout_error(atlas: Atlas) -> Choice:
+    measure, table = _menu("measure", list(layouts.MEASURES)), meshes.errors_in(atlas.layout_attrs)
+    return Choice([measure], lambda: layouts.Chart.of_errors(table, measure.value))
+
+
+def _residuals(atlas: Atlas) -> Choice:
+    return Choice([], lambda: layouts.Chart.of_residual_variances(meshes.residual_variances(atlas)))
 
 
 def _planes(atlas: Atlas) -> Choice:
