@@ -1,5 +1,6 @@
 """Everything that views share: a catalogue, its places on a map, and the model behind them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,12 @@ class Atlas:
         if self.model is not None:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
             dataset = _with_facts(dataset, self.model.features_)
-        table = Table(dataset, extras, lambda name: self.vectors.column(name))
+        self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
+        table = Table(dataset, extras, self._feature)
         self.table = table.declaring(missing)
+
+    def _feature(self, name: str) -> Any:
+        return self.derived[name]() if name in self.derived else self.vectors.column(name)
 
     @classmethod
     def of(cls, placed: Any, **options: Any) -> "Atlas":

@@ -119,10 +119,14 @@ class Placer(Stored):
 
         `reading` is the attribute of that name of their projection.
         """
+        blocks = self.blocks_of(X, **reading)
+        return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
+
+    def blocks_of(self, X: Any, **reading: Any) -> Blocks[Block]:
+        """Any number of rows, read as `measurements` reads them but not yet scaled."""
         given = {f.name: reading.pop(f.name) for f in fields(FeatureOptions) if f.name in reading}
         options = FeatureOptions(**given) if given else None
-        blocks = self._read(accept(X), force=True, overrides=options, **reading)
-        return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
+        return self._read(accept(X), force=True, overrides=options, **reading)
 
     @abstractmethod
     def _results(self) -> list[str]:

@@ -7,7 +7,9 @@ from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.models.autoencoder import Autoencoder
+from armillary.models.committee import PPSClassifier, PPSCommittee
 from armillary.models.gtm import GTM
+from armillary.models.hierarchy import Hierarchy
 from armillary.models.isomap import Isomap
 from armillary.models.lifted_mesh import LiftedMesh
 from armillary.models.mixture import MixturePPCA
@@ -19,12 +21,15 @@ from armillary.models.som import SOM
 MODELS: dict[str, Any] = {
     "Autoencoder": Autoencoder,
     "GTM": GTM,
+    "Hierarchy": Hierarchy,
     "Isomap": Isomap,
     "LiftedMesh": LiftedMesh,
     "MixturePPCA": MixturePPCA,
     "PCA": PCA,
     "PPCA": PPCA,
     "PPS": PPS,
+    "PPSClassifier": PPSClassifier,
+    "PPSCommittee": PPSCommittee,
     "SOM": SOM,
 }
 

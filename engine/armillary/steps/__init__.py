@@ -3,10 +3,12 @@
 A new command is one subclass of `Step` or `Writer`, and one entry here.
 """
 
+from armillary.steps.classify import Classify
 from armillary.steps.diagnose import Diagnose
 from armillary.steps.drift import Drift
 from armillary.steps.export import Export
 from armillary.steps.fit import FitGTM, FitPPS, FitSOM
+from armillary.steps.fit_hierarchy import FitHierarchy
 from armillary.steps.fit_layouts import FitAutoencoder, FitIsomap
 from armillary.steps.fit_linear import FitMixture, FitPCA, FitPPCA
 from armillary.steps.info import Info
@@ -28,7 +30,9 @@ STEPS: tuple[type[Step], ...] = (
     FitMixture,
     FitIsomap,
     FitAutoencoder,
+    FitHierarchy,
     Project,
+    Classify,
     Diagnose,
     Drift,
     Explore,

@@ -26,13 +26,14 @@ import xarray as xr
 
 from armillary.analysis import sphere, subsets
 from armillary.analysis.atlas import Atlas
+from armillary.analysis.branches import Branches
 from armillary.analysis.records import records
 from armillary.analysis.selection import Selection, Where
 from armillary.analysis.spaces import MAP_AXES, Bounds
 from armillary.catalogue.features.options import Names, listed
 from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview
-from armillary.views import components, curves, elements, prototypes, scatters
+from armillary.views import components, curves, elements, prototypes, scatters, trees
 from armillary.views.maps import Map
 from armillary.views.scene import Scene
 from armillary.views.view import View
@@ -78,6 +79,17 @@ def component_planes(placed: Any, features: Names = None, **look: Unpack[Look]) 
     """Each feature over the map, ordered so that redundant ones lie together."""
     view = prototypes.ComponentPlanes(tuple(listed(features)))
     return drawn(view, scene_of(placed, look), look, (900, 600))
+
+
+def hierarchy(
+    placed: Any, name: str = "root", *, tree: bool = True, **look: Unpack[Look]
+) -> hv.Overlay:
+    """One map of a hierarchy, with the `tree` below it. Rows are shaded by responsibility."""
+    scene = scene_of(placed, look)
+    branches = Branches.of(scene.atlas)
+    branches.check(name)
+    view = (trees.Tree if tree else trees.Branch)(branches, name)
+    return drawn(view, scene, look, (900, 600) if tree else _size(580, 1 + branches.on_spheres))
 
 
 def glyphs(

@@ -7,11 +7,13 @@ from typing import Any
 
 import panel as pn
 
+from armillary.analysis.branches import Branches
 from armillary.errors import ArmillaryError
 from armillary.views import saving
 from armillary.views.curves import touring
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
+from armillary.views.explorer.grower import HIERARCHY, Grower
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sheet import Sheet
 from armillary.views.explorer.widgets import Download, button, control, when_changed
@@ -33,6 +35,8 @@ STYLE = {
 class Card:
     def __init__(self, session: Session, name: str, resize: Callable[["Card", bool], Any]) -> None:
         self.session, self._makers = session, choices(session.scene.atlas)
+        if Branches.exist(session.scene.atlas):
+            self._makers = {HIERARCHY: lambda: Grower(session).choice()} | self._makers
         self._made: dict[str, Choice] = {}
         self._steps: Iterator[View] | None = None
         self.canvas, self._sheet = Canvas(session, self._enlarge), Sheet(session)
@@ -90,6 +94,9 @@ class Card:
         self.canvas.show(view, keep_zoom=isinstance(view, Map))
 
     def _enlarge(self, view: Any) -> None:
+        if follow := self._choice.follow:
+            follow(view)
+            return
         self.menu.value = "Scatter" if isinstance(view, Scatter) else "Histogram"
         for box, axis in zip(
             self._choice.controls, "xy" if isinstance(view, Scatter) else "x", strict=False

@@ -30,6 +30,7 @@ class Choice(NamedTuple):
     controls: list[Any]
     view: Callable[[], View]
     tour: Callable[[], tuple[curves.Tour, int]] | None = None  # its kind and dimensions
+    follow: Callable[[Any], None] | None = None  # takes the view that a click leads to
 
 
 def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:

@@ -1,0 +1,173 @@
+"""Rows with known classes: a sample that holds every class, and blocks that carry the labels."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import column_or_1d
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features.columns import evaluate
+from armillary.catalogue.features.extracting import Extractor, on_host
+from armillary.catalogue.features.options import Rules
+from armillary.errors import ArmillaryError
+from armillary.estimators.census import usable_rows
+from armillary.estimators.inputs import Table
+from armillary.estimators.lottery import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
+from armillary.estimators.moments import Floats
+from armillary.estimators.portions import Several, weights_of
+from armillary.estimators.scaling import Scaling
+from armillary.estimators.survey import Survey
+from armillary.fitting.blocks import Blocks, Part
+
+LABELS = "<labels>"
+MOST_CLASSES = 100
+SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_VALUES = 10_000, 200, 2**22  # of each class
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled(Block):
+    """Its weights are always given."""
+
+    classes: Any = None  # (row,) positions among the classes
+    keys: Any = None  # (row,) uint64, hashed from the seed and the row's position
+
+
+class Classes(NamedTuple):
+    """`data` holds the labelled rows. The weights of a class add up to its count of rows."""
+
+    names: NDArray[Any]
+    counts: NDArray[np.int64]
+    totals: Floats  # of the weights as they were given
+    data: Survey
+
+
+@dataclass(frozen=True)
+class _Found:
+    """One class's rows. Blocks add."""
+
+    count: int
+    weight: float
+    entries: Entries
+
+    def __add__(self, other: Self) -> Self:
+        parts = self.count + other.count, self.weight + other.weight, self.entries + other.entries
+        return type(self)(*parts)
+
+
+def labels_for(table: Table, y: Any, missing: Rules) -> Any:
+    """`y` is one label for each row, or the column or expression that gives them."""
+    if y is None:
+        raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
+    if isinstance(y, str):
+        return evaluate(table.dataset, y, missing=missing).data
+    if isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype):
+        y = y.to_numpy(object, na_value=None)
+    y = y.to_dask_array(lengths=True) if hasattr(y, "to_dask_array") else y
+    y = y.data if hasattr(y, "dims") else y
+    labels = y if isinstance(y, da.Array) else column_or_1d(y, warn=True)
+    if labels.shape != (table.n_rows,):
+        raise ArmillaryError(f"y.shape == {labels.shape}, expected ({table.n_rows},).")
+    return labels
+
+
+def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
+    """One pass. Rows with a blank label take no part."""
+    extractor = Extractor(data.features, data.schema)
+    parts = Blocks.of(extractor.arrays(data.schema) | {LABELS: labels})
+    read = partial(_read, extractor, data.scaling, seed)
+    size = int(np.clip(MOST_SAMPLE_VALUES // len(data.features), FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
+    found = parts.map(read).reduce(_by_class, size, description="Finding classes").parts
+    _check_labels(list(found))
+    if len(found) < 2:
+        raise ArmillaryError(
+            f"The usable rows hold {len(found)} class{'es' * (not found)}. Label at least two."
+        )
+    names = sorted(found)
+    counts = np.array([found[name].count for name in names])
+    totals = np.array([found[name].weight for name in names])
+
+    samples = []
+    for number, name in enumerate(names):
+        rows: Any = found[name].entries.winners()
+        weights = rows.weights * (counts[number] / rows.weights.sum())
+        samples.append(replace(rows, weights=weights, classes=np.full(len(rows), number)))
+    sample = Labelled.concatenate(samples)
+    labelled = replace(
+        data,
+        features=replace(data.features, origin=None),  # a checkpoint must go by the labels too
+        blocks=parts.map(read).map(partial(_numbered, names, counts / totals)),
+        sample=taken(sample, np.argsort(sample.keys * np.uint64(2**32 + 1))),
+        n_usable=int(counts.sum()),
+        total_weight=float(counts.sum()),
+    )
+    return Classes(
+        np.array(names, object if isinstance(names[0], str) else None), counts, totals, labelled
+    )
+
+
+def uniform(keys: Tickets, stream: int) -> Floats:
+    """A number in [0, 1) for each key. Different streams give independent ones."""
+    multiplier = tickets_of(stream, 1, 0) | np.uint64(1)
+    return (keys * multiplier >> np.uint64(11)) / 2.0**53
+
+
+def _read(
+    extractor: Extractor, scaling: Scaling, seed: int, part: Part
+) -> tuple[Labelled, list[Any]]:
+    """The usable rows, with classes that are positions in the list of this block's labels."""
+    columns = dict(part.columns)
+    labels = np.asarray(columns.pop(LABELS))
+    codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "TU" else labels)
+    names = [_plain(label) for label in found.tolist()]
+    block = extractor.features(on_host(columns))
+    rows = usable_rows(block)
+    rows = rows[np.array([*(name != "" for name in names), False])[codes[rows]]]
+    block = scaling.apply(taken(block, rows))
+    weights = weights_of(block)
+    keys = tickets_of(part.first_row, len(labels), seed + 1)[rows]
+    return Labelled(block.values, block.errors, block.limits, weights, codes[rows], keys), names
+
+
+def _plain(label: Any) -> Any:
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    label = label.decode() if isinstance(label, bytes) else label
+    return label.strip() if isinstance(label, str) else label
+
+
+def _by_class(size: int, read: tuple[Labelled, list[Any]]) -> Several:
+    block, names = read
+    present = np.unique(block.classes)
+    _check_labels([names[code] for code in present])
+    found = Several({})
+    for code in present:
+        rows = np.flatnonzero(block.classes == code)
+        best = rows[lowest(block.keys[rows], size)[0]]
+        entries = Entries(size, HIGHEST + 1, (block.keys[best],), (taken(block, best),))
+        weight = np.asarray(block.weights)[rows].sum()
+        found += Several({names[code]: _Found(len(rows), weight, entries)})
+    return found
+
+
+def _check_labels(names: list[Any]) -> None:
+    kinds = {isinstance(name, str) for name in names}
+    if odd := [name for name in names if not isinstance(name, str | int)]:
+        raise ArmillaryError(
+            f"Unknown label type: continuous or other values, such as {odd[0]!r}. Classes are "
+            "text, whole numbers or a condition such as 'redshift > 2'."
+        )
+    if len(kinds) > 1:
+        raise ArmillaryError("Unknown label type: a mix of text and numbers. Use one or the other.")
+    if len(names) > MOST_CLASSES:
+        raise ArmillaryError(f"The labels name more than {MOST_CLASSES} classes. Merge some.")
+
+
+def _numbered(classes: list[Any], gains: Floats, read: tuple[Labelled, list[Any]]) -> Labelled:
+    block, names = read
+    numbers = pd.Index(classes, object).get_indexer(pd.Index(names, object))[block.classes]
+    return replace(block, classes=numbers, weights=block.weights * gains[numbers])

@@ -1,0 +1,126 @@
+"""One surface for each class, or a committee of them (Staiano et al. 2004)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.models.classifier import Classifier
+from armillary.models.geometry import Floats
+from armillary.models.members import N_FOLDS, Diet, stacking_shares
+from armillary.models.verdicts import Jury
+
+MOST_MEMBERS = 100
+MOST_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PPSClassifier(Classifier):
+    """One spherical PPS for each class. It takes the settings of `Classifier`, and these.
+
+    Parameters
+    ----------
+    rule : "posterior" chooses the most probable class. "manifold" chooses the class with the
+        nearest node, whatever the priors.
+    alpha : as for a PPS. By default 1.5, or less if there are few features.
+    """
+
+    rule: str = "posterior"
+    alpha: float | None = None
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("rule", self.rule, ("posterior", "manifold"))
+        check_number("alpha", self.alpha)
+        if self.rule == "manifold" and self.priors is not None:
+            raise ArmillaryError(
+                "The rule 'manifold' goes by distance alone. Leave out the priors."
+            )
+
+    def _alphas(self, n_features: int) -> Sequence[float]:
+        if self.alpha is None:
+            return [(1 + _widest_alpha(n_features)) / 2]
+        return _checked([self.alpha], n_features)
+
+    def _probabilities(self, jury: Jury, block: Block, heard: Any) -> Floats:
+        return jury.by_posterior(heard) if self.rule == "posterior" else jury.by_distance(block)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PPSCommittee(Classifier):
+    """Several PPS for each class, whose densities are mixed. It takes `Classifier`'s settings too.
+
+    Parameters
+    ----------
+    method : with "bagging" each member learns from a bootstrap sample, and all count alike. With
+        "stacking" each learns from all rows, and counts as its held-out densities merit.
+    n_members : how many for each class.
+    alphas : the first and the last member's alpha. By default 1 and 2, or less for few features.
+
+    Attributes
+    ----------
+    shares_ : (class, member) weights of the members.
+    """
+
+    method: str = "bagging"
+    n_members: int = 10
+    alphas: tuple[float, float] | None = None
+
+    @property
+    def shares_(self) -> Floats:
+        return self.parameters_.jury.shares
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("method", self.method, ("bagging", "stacking"))
+        check_count("n_members", self.n_members, 1)
+        if self.n_members > MOST_MEMBERS:
+            raise ArmillaryError(f"n_members is {self.n_members}. The most is {MOST_MEMBERS}.")
+        if self.alphas is not None:
+            if np.shape(self.alphas) != (2,):
+                raise ArmillaryError(f"alphas is {self.alphas!r}. Give the first and the last.")
+            for alpha in self.alphas:
+                check_number("alpha", alpha)
+
+    def _alphas(self, n_features: int) -> Sequence[float]:
+        ends = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
+        return _checked(np.linspace(*ends, self.n_members).tolist(), n_features)
+
+    def _diets(self, number: int, n_members: int) -> list[Diet]:
+        if self.method == "stacking":
+            return super()._diets(number, n_members)
+        return [Diet(number, bag) for bag in range(n_members)]
+
+    def _held_out_folds(self, n_rows: int) -> int:
+        if self.method == "bagging":  # each member has missed a third of the rows
+            return 0
+        return N_FOLDS if n_rows <= MOST_ROWS_FOR_ALL_FOLDS else 1
+
+    def _shares(self, log_densities: Floats, weights: Floats) -> Floats:
+        if self.method == "bagging":
+            return super()._shares(log_densities, weights)
+        return stacking_shares(log_densities, weights)
+
+    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Jury:
+        jury = super()._rehearsed(sample, priors, seed)
+        if self.method == "bagging":
+            return jury
+        return self._jury([one for own in jury.surfaces for one in own], sample, priors, seed)
+
+
+def _widest_alpha(n_features: int) -> float:
+    """With two features or fewer, nothing lies across a surface, and the noise is round."""
+    return min(2, 0.45 * n_features) if n_features > 2 else 1.0
+
+
+def _checked(alphas: list[float], n_features: int) -> list[float]:
+    if wrong := [a for a in alphas if a != 1 and (n_features < 3 or a >= n_features / 2)]:
+        raise ArmillaryError(
+            f"alpha is {wrong[-1]:g}. It must be below half the number of features, {n_features}; "
+            "with fewer than 3 features it must be 1."
+        )
+    return alphas

@@ -1,0 +1,30 @@
+"""How often a classifier takes one class for another."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+    """Deal shuffled rows out in turn, class by class, so that each fold has its share of each."""
+    folds = np.empty(len(classes), np.intp)
+    folds[np.argsort(classes, kind="stable")] = np.arange(len(classes)) % n_folds
+    return folds
+
+
+def as_text(confusion: pd.DataFrame) -> str:
+    """With each class's completeness (recall) and purity (precision), and the accuracy."""
+    right = pd.Series(np.diag(confusion), confusion.index)
+    table = confusion.map("{:,.0f}".format)
+    shares = "{:.3f}".format
+    table.insert(len(table), "complete", (right / confusion.sum(axis=1)).map(shares), True)
+    pure = [*(right / confusion.sum(axis=0)).map(shares, na_action="ignore").fillna("-"), ""]
+    table = pd.concat([table, pd.DataFrame([pure], ["pure"], table.columns)])
+    # A file's text must not steer the terminal.
+    table = table.rename(index=_printable, columns=_printable)
+    table = table.rename_axis(index=None, columns="true \\ predicted")
+    return f"{table.to_string()}\nAccuracy {right.sum() / confusion.to_numpy().sum():.4f}"
+
+
+def _printable(label: object) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in str(label))

@@ -1,0 +1,147 @@
+"""A tree of maps, and how it shares rows out (Bishop & Tipping 1998; Tiňo & Nabney 2002).
+
+The root is responsible for every row. Each parent's responsibility ρ for a row goes to its
+children in proportion to share × density.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from armillary.catalogue.block import Block
+from armillary.estimators.lottery import taken
+from armillary.estimators.portions import weights_of
+from armillary.kernels import dispatch
+from armillary.models import subspaces
+from armillary.models.geometry import Floats
+from armillary.models.manifold import Manifold
+from armillary.models.subspaces import Subspaces
+
+Sheet = Manifold | Subspaces  # the parameters of one map
+
+ROOT = "root"  # its children are "1", "2"…, and theirs "1.1", "1.2"…
+NEGLIGIBLE = 1e-5  # a map does not learn from rows for which it is less responsible
+
+
+class Seen(NamedTuple):
+    """Rows as one map sees them; NaN for a row that holds nothing."""
+
+    log_density: Floats
+    places: Floats  # (row, axis)
+
+
+def see(sheet: Sheet, block: Block) -> Seen:
+    if isinstance(sheet, Manifold):
+        found = dispatch.posterior(block, sheet.mixture, sheet.geometry.points)
+        return Seen(found.log_density.astype(np.float64), sheet.geometry.settle(found.mean))
+    inferred = subspaces.infer(block, sheet)
+    blank = np.where(np.isnan(block.values).all(1), np.nan, 0)
+    return Seen(inferred.log_density + blank, inferred.places[:, 0] + blank[:, None])
+
+
+def sums_of(sheet: Sheet, block: Block) -> Any:
+    if isinstance(sheet, Manifold):
+        return dispatch.sum_rows(block, sheet.mixture)
+    return subspaces.sum_rows(sheet, block)
+
+
+def values_at(sheet: Sheet, places: Floats) -> Floats:
+    """Scaled (place, feature) values."""
+    if isinstance(sheet, Manifold):
+        return sheet.basis.at(sheet.geometry.settle(places)) @ sheet.weights
+    return sheet.means + places @ sheet.loadings[0].T
+
+
+@dataclass(frozen=True)
+class Family:
+    """The children of one map."""
+
+    shares: Floats
+    sheets: tuple[Sheet, ...]
+
+    def joint(self, seen: Sequence[Seen]) -> Floats:
+        """(child, row) log of share × density."""
+        return np.array([one.log_density for one in seen]) + np.log(self.shares)[:, None]
+
+    def share_out(self, block: Block) -> tuple[Floats, list[Seen]]:
+        """(child, row) parts of the parent's responsibility, and what each child sees."""
+        seen = [see(sheet, block) for sheet in self.sheets]
+        return softmax(self.joint(seen), axis=0), seen
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Sheet
+    families: dict[str, Family]  # by the parent's name
+
+    @property
+    def names(self) -> list[str]:
+        """Level by level."""
+        names = [ROOT]
+        for name in names:
+            names += self.children(name)
+        return names
+
+    @property
+    def leaves(self) -> list[str]:
+        return [name for name in self.names if name not in self.families]
+
+    def children(self, name: str) -> list[str]:
+        return children_of(name, len(self.families[name].sheets) if name in self.families else 0)
+
+    def sheet(self, name: str) -> Sheet:
+        return self.root if name == ROOT else self.families[parent_of(name)].sheets[rank_of(name)]
+
+    def share(self, name: str) -> float:
+        """Of all the rows."""
+        if name == ROOT:
+            return 1.0
+        parent = parent_of(name)
+        return self.share(parent) * float(self.families[parent].shares[rank_of(name)])
+
+    def grafted(self, name: str, family: Family) -> Self:
+        """With these children in place of all that was below a map."""
+        kept = {old: one for old, one in self.families.items() if name not in lineage_of(old)}
+        return replace(self, families=kept | {name: family})
+
+    def responsibility(self, name: str, block: Block) -> Floats:
+        if name == ROOT:
+            return np.ones(len(block))
+        parts, _ = self.families[parent_of(name)].share_out(block)
+        return self.responsibility(parent_of(name), block) * parts[rank_of(name)]
+
+    def rows_of(self, name: str, block: Block) -> Block:
+        """Those that a map's children learn from, weighted by its responsibility."""
+        responsibility = self.responsibility(name, block)
+        weighted = replace(block, weights=weights_of(block) * responsibility)
+        return taken(weighted, np.flatnonzero(responsibility >= NEGLIGIBLE))
+
+    def walk(self, block: Block) -> dict[str, tuple[Any, Seen]]:
+        """Each map's responsibilities, and what it sees."""
+        top = see(self.root, block)
+        found = {ROOT: (np.where(np.isnan(top.log_density), np.nan, 1), top)}
+        for parent in filter(self.families.__contains__, self.names):
+            parts, seen = self.families[parent].share_out(block)
+            for name, part, one in zip(self.children(parent), parts, seen, strict=True):
+                found[name] = found[parent][0] * part, one
+        return found
+
+
+def children_of(name: str, count: int) -> list[str]:
+    return [f"{name}.{at + 1}".removeprefix(f"{ROOT}.") for at in range(count)]
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition(".")[0] or ROOT
+
+
+def rank_of(name: str) -> int:
+    return int(name.rpartition(".")[2]) - 1
+
+
+def lineage_of(name: str) -> list[str]:
+    """From the root down to this map."""
+    return [ROOT] if name == ROOT else [*lineage_of(parent_of(name)), name]
