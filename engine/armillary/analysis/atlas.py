@@ -27,7 +27,7 @@ from armillary.estimators.survey import survey
 from armillary.models.loading import load
 from armillary.models.maps import Map
 
-MOST_GUESSED_FEATURES = 50
+MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
 ID_ENDINGS = ("id", "name", "names", "barcode", "orf")
 
 
@@ -68,6 +68,10 @@ class Atlas:
         if len(axes) == 3 and self.surface != "sphere":
             self.surface = "cloud"
         self._wanted_features = listed(features)
+        # Whose features the views show: a map's, or else any model's unless they are too many.
+        n_features = len(getattr(self.estimator, "features_", ()))
+        lends = 0 < n_features <= MOST_MODEL_FEATURES and not self._wanted_features
+        self.reader: Any = self.model or (self.estimator if lends else None)
 
         extras = {
             name: axis.astype(np.float32)
@@ -75,7 +79,8 @@ class Atlas:
         }
         if self.model is not None:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
-            dataset = _with_facts(dataset, self.model.features_)
+        if self.reader is not None:
+            dataset = _with_facts(dataset, self.reader.features_)
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         table = Table(dataset, extras, self._feature)
         self.table = table.declaring(missing)
@@ -164,9 +169,9 @@ class Atlas:
     def vectors(self) -> Vectors:
 
         dataset = self.table.dataset
-        if self.model is not None:
+        if self.reader is not None:
             reading = dataset.attrs.get("reading", {})
-            return Vectors(self.table, self.model.features_, self.model.scaling_, reading)
+            return Vectors(self.table, self.reader.features_, self.reader.scaling_, reading)
         guessed = [] if "features" in dataset.attrs else self.measurements[:MOST_GUESSED_FEATURES]
         options = FeatureOptions(
             features=self._wanted_features or guessed,
@@ -206,8 +211,8 @@ class Atlas:
         schema, results = self.table.schema, self.table.dataset.attrs.get("results", ())
         skipped = {*results, *self.axis_names, self.id_column}
         names = [name for name in self.columns if name not in skipped and schema.is_numeric(name)]
-        if self.model is not None:
-            items = self.model.features_.items
+        if self.reader is not None:
+            items = self.reader.features_.items
             own = [item.name for item in items if set(names_of(item.tree)) <= set(schema.addresses)]
             return list(dict.fromkeys([*own, *names]))
         recorded = listed((self.table.dataset.attrs.get("features") or {}).get("features"))

@@ -23,8 +23,8 @@ MOST_SAMPLE_VALUES = 2**22
 
 def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
     """A diagnosis's own, unless other `bins` are asked for. Any other is lifted from a sample."""
-    if bins is None and isinstance(atlas.estimator, LiftedMesh):
-        return atlas.estimator.parameters_
+    if bins is None and isinstance(atlas.reader, LiftedMesh):
+        return atlas.reader.parameters_
     return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins)))
 
 

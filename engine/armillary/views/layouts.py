@@ -65,11 +65,11 @@ def _with_mesh(picture: Picture, scene: Scene, mesh: Lifted, points: NDArray[Any
     long = mesh.lengths > LONG * (np.median(mesh.lengths) if len(mesh.edges) else 0)
     ends = points[mesh.edges]
     note = f"{picture.note}; {len(points):,} bins"
-    note += f"; orange edges are over {LONG} times the median length" * bool(long.any())
+    note += f"; blue: over {LONG} median lengths" * bool(long.any())
     return replace(picture, note=note).adding(
         Line.strokes(ends[~chosen], palettes.MUTED, 0.6, 0.25),
         Line.strokes(ends[chosen & ~long], palettes.INK, 0.8, 0.7),
-        Line.strokes(ends[chosen & long], palettes.ACCENT, 1.2, 0.9),
+        Line.strokes(ends[chosen & long], palettes.for_classes(1)[0], 1.6),
     )
 
 
