@@ -140,7 +140,7 @@ class Placer(Stored):
         return {"surface": "plane"}
 
     def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
-        return read(table, self.features_, **reading)
+        return read(table, self.features_, settled=self._recorded, **reading)
 
     def _column(self, name: str, table: Table) -> Any:
         check_is_fitted(self)

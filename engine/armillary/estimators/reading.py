@@ -42,14 +42,17 @@ def read(
     force: bool = False,
     overrides: FeatureOptions | None = None,
     sparse: bool = False,
+    settled: dict[str, Any] | None = None,
 ) -> Blocks[Block]:
     """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
 
     `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
-    With `sparse`, the blocks of a sparse matrix stay so where they can.
+    With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
+    the fit's own catalogue: where the fit overruled it, it stays overruled.
     """
     model, translation = _matched(table, features, columns, absent)
-    adapted = adapt(model, table.schema, translation, table.recorded, overrides or FeatureOptions())
+    recorded = None if table.recorded == settled and not translation else table.recorded
+    adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
     adapted, schema = attach(adapted, table.schema, table.beside)
     compares = not (force or table.is_array)
     if compares:

@@ -143,7 +143,8 @@ class PCA(Linear, Decoder):
     def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
         counts, kept = self.parameters_.counts, self.kept_
         features = self.features_.without("log1p") if counts.log1p else self.features_
-        return read(table, features, sparse=True, **reading).map(partial(_prepared, counts, kept))
+        blocks = read(table, features, sparse=True, settled=self._recorded, **reading)
+        return blocks.map(partial(_prepared, counts, kept))
 
     def _results(self) -> list[str]:
         filtered = ["selected"] * self.parameters_.counts.filters_cells

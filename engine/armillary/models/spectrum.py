@@ -104,7 +104,8 @@ def _lanczos(
     """
     blocks = data.blocks.keep(data.n_bytes)
     totals = blocks.reduce(Totals.of, description="Centring")
-    width, steps = fresh.shape[1], []
+    steps: list[Step] = []
+    width = fresh.shape[1]
     count = width - SPARE_VECTORS
     spectrum = Spectrum(
         totals.mean, fresh.T[:count], np.zeros(count), float(totals.variances.sum()), n_features

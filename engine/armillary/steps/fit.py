@@ -66,7 +66,7 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
         estimator = self.fitted(catalogue, checkpoint)
         estimator.save(self.output, overwrite=self.overwrite)
         shutil.rmtree(checkpoint, ignore_errors=True)
-        steps = f" in {estimator.n_iter_:,} iterations" if estimator.n_iter_ else ""
+        steps = f" in {estimator.n_iter_:,} iterations" if estimator.n_iter_ > 1 else ""
         return (
             f"Fitted {self.parts(estimator)} to {len(estimator.features_):,} features{steps}, "
             f"and saved them in {self.output}"

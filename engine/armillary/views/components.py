@@ -81,7 +81,7 @@ class Loadings(View):
     def draw(self, scene: Scene, window: Window) -> Picture:
         (weights, names), (across, up) = self._weights(scene), window.pixel
         floor, total = window.y[0] + BOTTOM * up, len(_required(scene).features_)
-        ticks = MaxNLocator(5).tick_values(floor, window.y[1])
+        ticks = np.array(MaxNLocator(5).tick_values(floor, window.y[1]))
         ticks = ticks[(ticks >= floor) & (ticks <= window.y[1] - 6 * up)]
         note = f"component {self.component}"
         note += f", its {len(names)} largest of {total:,} features" * (len(names) < total)
