@@ -154,6 +154,17 @@ def test_sparse_bins_and_long_edges_go():
     assert_array_equal(mesh(min_density=0.7).bins_, whole.bins_[crowded])
 
 
+def test_a_projection_is_read_as_its_model_reads_it():
+    model = arm.PCA(scale="standard").fit(X)
+    standard = (X - X.mean(axis=0)) / X.std(axis=0)
+    own = arm.diagnose(model.project(X), sweep=[7]).errors
+    assert_allclose(
+        own[SCORES], arm.diagnose(standard, model.transform(X), sweep=[7]).errors[SCORES], rtol=1e-5
+    )
+    reduced = arm.Reduced(arm.PCA(n_components=3), arm.SOM(grid=(6, 6), max_iter=5)).fit(X)
+    assert arm.diagnose(reduced.project(X), sweep=[]).mesh.features_.names == ["PC1", "PC2", "PC3"]
+
+
 def test_warnings(caplog):
     places = PLACES * (1, 0.1)
     places[:7] = np.nan

@@ -70,7 +70,9 @@ class Atlas:
         self._wanted_features = listed(features)
         # Whose features the views show: a map's, or else any model's unless they are too many.
         n_features = len(getattr(self.estimator, "features_", ()))
-        lends = 0 < n_features <= MOST_MODEL_FEATURES and not self._wanted_features
+        # Normalised counts are not what the catalogue's columns hold.
+        differs = self._wanted_features or getattr(self.estimator, "library_size", None)
+        lends = 0 < n_features <= MOST_MODEL_FEATURES and not differs
         self.reader: Any = self.model or (self.estimator if lends else None)
 
         extras = {
@@ -95,7 +97,8 @@ class Atlas:
     @property
     def description(self) -> str:
         if self.model is None:
-            maker = "" if self.estimator is None else f" by {type(self.estimator).__name__}"
+            is_made = self.estimator is not None and "diagnosis" not in self.layout_attrs
+            maker = f" by {type(self.estimator).__name__}" * is_made
             return f"{len(self.axis_names)}-D embedding{maker}"
         return f"{type(self.model).__name__} of {len(self.mesh):,} nodes on a {self.surface}"
 

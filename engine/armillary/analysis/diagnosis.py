@@ -111,16 +111,23 @@ def _reader(
 ) -> tuple[LiftedMesh, Table]:
     """The settings by which to read the rows, and the table less a projection's results."""
     settings: dict[str, Any] = {"scale": "none"}
-    if is_projection(dataset := table.dataset):
-        table = replace(accept(dataset.drop_vars(dataset.attrs["results"])), beside=table.beside)
-        model = model_of(dataset)
-        if model is not None:
-            table = replace(table, lent_record=model.attrs["recorded"])
-        if model is not None and not options.get("features"):
-            own = model.attrs["settings"] | dataset.attrs.get("reading", {})
-            settings = {key: own[key] for key in ("scale", *FeatureOptions.__annotations__)}
-            if not (settings["features"] or table.recorded):
-                settings["features"] = model["feature"].values.tolist()
+    model = model_of(dataset := table.dataset)
+    if is_projection(dataset):
+        # A map of principal components has its features among the results.
+        names = [] if model is None else model["feature"].values.tolist()
+        rest = dataset.drop_vars({*dataset.attrs["results"]} - {*names})
+        record = None if model is None else model.attrs["recorded"]
+        table = replace(accept(rest), beside=table.beside, lent_record=record)
+    if is_projection(dataset) and model is not None and not options.get("features"):
+        own = model.attrs["settings"] | dataset.attrs.get("reading", {})
+        if own.get("library_size"):
+            raise ArmillaryError(
+                f"{table.name} was placed by normalised counts, which its columns are not. Choose "
+                "the features, or export its components and give it as their --layout."
+            )
+        settings = {key: own[key] for key in ("scale", *FeatureOptions.__annotations__)}
+        if not (settings["features"] or table.recorded):
+            settings["features"] = names
     if table.is_frame and not options.get("features"):
         drawn = {name for layout in layouts for name in layout.columns}
         settings["features"] = [name for name in table.default_columns if name not in drawn]
