@@ -1,5 +1,6 @@
 """The command line: parse, call a step, print."""
 
+import sys
 from collections.abc import Sequence
 
 from armillary.cli.application import application
@@ -7,5 +8,6 @@ from armillary.cli.terminal import plain_endings
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     with plain_endings():
-        application()(arguments, prog_name="armillary")
+        application(arguments)(arguments, prog_name="armillary")

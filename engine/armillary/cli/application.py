@@ -1,7 +1,7 @@
 """A Typer command for each step, made from the step's fields."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
 from typing import Annotated, Any
 
@@ -16,15 +16,15 @@ COMMANDS: tuple[type[Step], ...] = (Demo, *STEPS, Run)
 GROUPS = {"fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated."}
 
 
-def application() -> typer.Typer:
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """Only commands that the arguments name get their options, so that help stays quick."""
     root = _group("Maps of huge catalogues: ingest, fit, project, explore. Start with demo.")
     root.callback()(_root_options)
     groups = {"": root} | {name: _group(text) for name, text in GROUPS.items()}
     for step in COMMANDS:
         group, _, name = step.command.rpartition(" ")
-        groups[group].command(name, help=step.__doc__, no_args_is_help=step is not Demo)(
-            _command(step)
-        )
+        add = groups[group].command(name, help=step.__doc__, no_args_is_help=step is not Demo)
+        add(_command(step) if name in arguments else lambda: None)
     for name in GROUPS:
         root.add_typer(groups[name], name=name)
     return root
