@@ -6,6 +6,7 @@ from dataclasses import MISSING, Field, fields
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from armillary import __version__
 from armillary.recipes import Demo, Run
@@ -14,6 +15,14 @@ from armillary.steps.step import Option, Step, Workers, flag
 
 COMMANDS: tuple[type[Step], ...] = (Demo, *STEPS, Run)
 GROUPS = {"fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated."}
+
+
+class InOrder(TyperGroup):
+    """Typer would list `fit` last, as it is a group."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        words = [word for step in COMMANDS for word in step.command.split()]
+        return sorted(self.commands, key=words.index)
 
 
 def application(arguments: Sequence[str]) -> typer.Typer:
@@ -33,6 +42,7 @@ def application(arguments: Sequence[str]) -> typer.Typer:
 def _group(text: str) -> typer.Typer:
     # Without rich, help appears sooner and no text is ever taken for markup.
     return typer.Typer(
+        cls=InOrder,
         help=text,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
