@@ -1,0 +1,155 @@
+"""Isomap and the autoencoder beside their peers at two threads, and how `diagnose` grows.
+
+`python -m benchmarks.layouts [isomap|million|autoencoder|diagnose]...` runs only those parts.
+"""
+
+import logging
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+from benchmarks import datasets
+from benchmarks.fits import timed
+from benchmarks.passes import share_threads
+from scipy.spatial.distance import cdist
+
+import armillary as arm
+
+BLOCK_ROWS = 250_000
+EPOCHS = 20
+
+
+def stored(n_rows, folder):
+    """A catalogue on disk, made a block at a time."""
+    seeds = da.arange(n_rows // BLOCK_ROWS, chunks=1)[:, None]
+    rows = seeds.map_blocks(
+        lambda seed: datasets.sheet(BLOCK_ROWS, seed=seed.item()),
+        chunks=(BLOCK_ROWS, 21),
+        meta=np.empty((0, 0), np.float32),
+    )
+    return arm.ingest(rows, Path(folder) / f"{n_rows}.zarr")
+
+
+def peak():
+    return f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+
+
+def isomap():
+    """Both are judged against the peer's exact geodesics. It bridges, so ours does too."""
+    from sklearn.manifold import Isomap
+
+    rows = datasets.sheet(10_000)
+    arm.Isomap(bridge=True).fit_transform(rows[:500])
+    ours, our_time = timed(arm.Isomap(bridge=True).fit_transform, rows)
+    our_peak, peer = peak(), Isomap(n_neighbors=10, n_jobs=2)
+    with warnings.catch_warnings(action="ignore"):
+        theirs, their_time = timed(peer.fit_transform, rows)
+    print(f"Isomap of 10,000 rows: {their_time / our_time:.0f}x")
+    results = ("Armillary", our_time, ours, our_peak), ("scikit-learn", their_time, theirs, peak())
+    for name, took, places, memory in results:
+        pairs = peer.dist_matrix_[:1000].ravel(), cdist(places[:1000], places).ravel()
+        left = 1 - np.corrcoef(*pairs)[0, 1] ** 2
+        print(f"  {name}: {took:.2f} s, residual variance {left:.4f}, {memory}", flush=True)
+
+
+def million():
+    with tempfile.TemporaryDirectory() as folder:
+        sky = stored(1_000_000, folder)
+        model, fitting = timed(arm.Isomap(bridge=True).fit, sky)
+        _, placing = timed(model.transform(sky).compute)
+    print(f"Isomap of 1,000,000 rows: fit {fitting:.1f} s, placing {placing:.1f} s, {peak()}")
+
+
+def sklearn_network(rows, rate):
+    from sklearn.neural_network import MLPRegressor
+
+    # It cannot make the bottleneck alone linear.
+    network = MLPRegressor((64, 2, 64), activation="tanh", batch_size=256, random_state=0)
+    with warnings.catch_warnings(action="ignore"):
+        return (
+            network.set_params(learning_rate_init=rate, max_iter=EPOCHS, tol=0)
+            .fit(rows, rows)
+            .predict
+        )
+
+
+def torch_network(rows, rate):
+    """With our own falling rate."""
+    import torch
+    from torch.nn import Linear, Sequential, Tanh
+
+    torch.manual_seed(0)
+    network = Sequential(
+        Linear(21, 64), Tanh(), Linear(64, 2), Linear(2, 64), Tanh(), Linear(64, 21)
+    )
+    adam, rows = torch.optim.Adam(network.parameters(), rate, fused=True), torch.as_tensor(rows)
+    for epoch in range(EPOCHS):
+        adam.param_groups[0]["lr"] = rate * (1 - epoch / EPOCHS)
+        for batch in rows[torch.randperm(len(rows))].split(256):
+            adam.zero_grad()
+            torch.nn.functional.mse_loss(network(batch), batch).backward()
+            adam.step()
+    return lambda others: network(torch.as_tensor(others)).detach().numpy()
+
+
+def our_network(rows, settings):
+    model = arm.Autoencoder(n_hidden=64, **settings).fit(rows)
+    return lambda others: model.inverse_transform(model.transform(others))
+
+
+def autoencoder():
+    """Whole fits, each through about as many rows as the peers' epochs hold."""
+    rows = datasets.sheet(110_000)
+    rows, held_out = datasets.split((rows - rows.mean(0)) / rows.std(0), 10_000)
+    rounds = round(EPOCHS * len(rows) / 25_600)
+    runs = {
+        "Armillary, one start, no dropout": (
+            our_network,
+            {"max_iter": rounds, "n_init": 1, "dropout": 0},
+        ),
+        "Armillary, defaults (1.5 times the rows)": (our_network, {}),
+        "scikit-learn, rate 0.001": (sklearn_network, 0.001),
+        "scikit-learn, rate 0.005": (sklearn_network, 0.005),
+        "torch, rate 0.01": (torch_network, 0.01),
+    }
+    print(f"Autoencoder 21-64-2-64-21, {EPOCHS} epochs of {len(rows):,} rows")
+    for name, (train, setting) in runs.items():
+        train(rows[:300], setting)
+        predict, took = timed(train, rows, setting)
+        error = np.mean((predict(held_out) - held_out) ** 2)
+        print(f"  {name}: {took:.2f} s, held-out MSE {error:.4f}", flush=True)
+
+
+def diagnose():
+    """The same twelve grids at each size, over the plane of two features."""
+    sweep = np.geomspace(5, 200, 12).round().astype(int)
+    rows = datasets.sheet(500)
+    arm.diagnose(rows, rows[:, :2])
+    for n_rows in 250_000, 1_000_000, 10_000_000:
+        with tempfile.TemporaryDirectory() as folder:
+            sky, began = stored(n_rows, folder), time.process_time()
+            _, took = timed(arm.diagnose, sky, sky["X"].data[:, :2], sweep=sweep)
+            work = time.process_time() - began
+        print(
+            f"diagnose, {n_rows:,} rows: {took:.1f} s ({work:.1f} s of CPU), {peak()}", flush=True
+        )
+
+
+def main():
+    logging.disable(logging.WARNING)
+    parts = {part.__name__: part for part in (million, diagnose, autoencoder, isomap)}
+    if len(names := sys.argv[1:] or parts) == 1:
+        share_threads()
+        return parts[sys.argv[1]]()
+    for name in names:  # each in a process of its own, which has its own peak of memory
+        subprocess.run([sys.executable, "-m", "benchmarks.layouts", name], check=True)
+
+
+if __name__ == "__main__":
+    main()
