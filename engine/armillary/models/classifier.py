@@ -22,6 +22,7 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.labels import Classes, Labelled, find_classes, labels_for
 from armillary.estimators.placing import Placer
 from armillary.estimators.portions import Composite
+from armillary.estimators.reading import read
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import sum_rows
 from armillary.models.confusion import folds_of
@@ -105,6 +106,10 @@ class Classifier(ClassifierMixin, Composite, Placer):
     def project(self, X: Any, **options: Any) -> xr.Dataset:
         """Each row's class, probabilities, novelty and place, beside the catalogue's columns."""
         return super().project(X, **options).assign_coords(candidate=_texts(self.classes_))
+
+    def check_readable(self, other: Any, *, after: Any) -> None:
+        """Before any training, refuse a table that could not be labelled `after` a fit to this."""
+        read(accept(other), self._survey(accept(after), self._seed()).features)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -259,7 +264,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
         elif isinstance(given, Mapping):
             given = {str(name): share for name, share in given.items()}
             given = [given[name] for name in names] if given.keys() == {*names} else []
-        shares = np.asarray(given, np.float64)
+        shares = pd.to_numeric(np.ravel(given), errors="coerce")
         if shares.shape != (len(names),) or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
             raise ArmillaryError(
                 f"priors is {self.priors!r}. Give a share of at least 0 for each of the classes, "

@@ -35,7 +35,7 @@ from armillary.models.tree import ROOT, Family, Sheet, Tree, children_of, lineag
 
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
 MOST_DEPTH, MOST_CHILDREN = 5, 12
-FEWEST_FUNCTIONS, ROWS_PER_FUNCTION, NODES_PER_FUNCTION = 9, 15, 16
+FEWEST_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
 FEWEST_ROWS, FEWEST_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
 
@@ -63,8 +63,8 @@ class Hierarchy(Composite, Scorer):
     depth : the levels, the root's included, down to which maps are split automatically.
     n_children : of each split. By default 2 to 5 or none, whichever held-out rows favour.
     centres : for a map's name, the (child, axis) places on it where its children start.
-    n_nodes, basis : the most nodes and basis functions of a GTM or PPS. Each gets one function
-        for 15 of its rows, and 16 nodes for each function.
+    n_nodes, basis : the most nodes and basis functions of a GTM or PPS. Each gets 2√rows
+        functions, and 16 nodes for each function.
 
     Attributes
     ----------
@@ -99,8 +99,8 @@ class Hierarchy(Composite, Scorer):
         """The position in `leaves_` of each row's likeliest leaf; −1 if the row holds nothing."""
         return self._column("leaf_number", accept(X, errors=errors, limits=limits))
 
-    def predict_proba(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, leaf) responsibilities."""
+    def responsibilities(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """(row, leaf) probabilities that a row belongs to each leaf."""
         return self._column("responsibilities", accept(X, errors=errors, limits=limits))
 
     def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
@@ -170,7 +170,7 @@ class Hierarchy(Composite, Scorer):
     def _learner_for(self, n_rows: float, sample: Block) -> Learner[Any]:
         if self.kind == "ppca":
             return SubspaceLearner(1, 2)
-        n_functions = min(max(int(n_rows / ROWS_PER_FUNCTION), FEWEST_FUNCTIONS), self.basis)
+        n_functions = min(max(int(2 * n_rows**0.5), FEWEST_FUNCTIONS), self.basis)
         n_nodes = min(NODES_PER_FUNCTION * n_functions, self.n_nodes)
         model = KINDS[self.kind](n_nodes=n_nodes, basis=min(n_functions, n_nodes))
         geometry, centres = model._layouts(int(n_rows))

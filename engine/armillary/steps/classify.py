@@ -60,6 +60,8 @@ class Classify(FitInLoop):
             return super().act()
         catalogue = self.open(self.catalogue)
         target = self.open(self.apply) if self.apply else catalogue
+        if self.apply:
+            self._unfitted().check_readable(target, after=catalogue)
         checkpoint = Path(f"{Path(self.output).expanduser()}.partial")
         model = self._unfitted().fit(catalogue, self.label, checkpoint=checkpoint)
         write_projection(model.project(target), self.output, overwrite=self.overwrite)

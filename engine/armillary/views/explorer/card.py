@@ -37,6 +37,7 @@ class Card:
         self.session, self._makers = session, choices(session.scene.atlas)
         if Branches.exist(session.scene.atlas):
             self._makers = {HIERARCHY: lambda: Grower(session).choice()} | self._makers
+            name = HIERARCHY if name in ("Map", "All sky") else name  # its tree shows the root too
         self._made: dict[str, Choice] = {}
         self._steps: Iterator[View] | None = None
         self.canvas, self._sheet = Canvas(session, self._enlarge), Sheet(session)

@@ -1,0 +1,90 @@
+"""`classify` and `fit hierarchy`, as commands and as steps of a recipe."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import armillary as arm
+from command_line import refusal, type_in
+
+QUICK = "--nodes 60 --basis 16 --max-iter 6"
+
+
+@pytest.fixture(autouse=True)
+def sky(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return arm.simulate("sky.zarr", rows=1500)
+
+
+def test_it_validates_labels_and_labels_again(sky):
+    report = type_in(
+        f"classify sky.zarr --label group -o out.zarr --members 2 --folds 2 {QUICK}"
+    ).out
+    labelled = arm.open("out.zarr")
+    confusion = arm.load("out.zarr").confusion_
+    accuracy = float(re.search(r"Accuracy (\S+)", report)[1])
+    assert accuracy == pytest.approx(np.trace(confusion) / 1500, abs=1e-4)
+    assert confusion.sum(axis=1).round().to_dict() == dict(sky["group"].to_series().value_counts())
+    assert (labelled["predicted"] == labelled["group"]).mean() > 0.8
+    assert f"{int(labelled['unlike_any'].sum())} are unlike any class" in report
+
+    type_in("project out.zarr sky.zarr -o again.zarr")
+    assert_array_equal(arm.open("again.zarr")["probabilities"], labelled["probabilities"])
+    type_in("export out.zarr -o out.csv")
+    assert_array_equal(pd.read_csv("out.csv")["predicted"], labelled["predicted"])
+    assert "PPSCommittee" in type_in("info out.zarr").out
+
+
+def test_a_recipe_classifies_another_table_and_grows_a_tree(tmp_path):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(2, size=400)
+    table = pd.DataFrame(rng.normal(size=(400, 3)) + 6 * kind[:, None], columns=list("abc"))
+    table.assign(kind=np.where(np.arange(400) % 3, kind, -1))[:300].to_csv("known.csv", index=False)
+    table[300:].to_csv("new.csv", index=False)
+    (tmp_path / "job.toml").write_text("""
+        [steps.labels]
+        command = "classify"
+        catalogue = "known.csv"
+        apply = "new.csv"
+        label = "kind"
+        missing = ["kind=-1"]
+        features = ["a", "b", "c"]
+        method = "posterior"
+        prior = ["0=1", "1=3"]
+        output = "labels.zarr"
+
+        [steps.tree]
+        command = "fit hierarchy"
+        catalogue = "new.csv"
+        features = ["*"]
+        kind = "ppca"
+        centres = ["root=-1,0; 1,0"]
+        output = "tree.zarr"
+    """)
+    type_in("run job.toml")
+    assert_array_equal(arm.open("labels.zarr")["predicted"], kind[300:])
+    assert_array_equal(arm.load("labels.zarr").priors_, [0.25, 0.75])
+    assert_array_equal(arm.load("tree.zarr").predict("new.csv"), kind[300:])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("classify sky.zarr", "--label is missing"),
+        ("classify sky.zarr --label kind", "kind"),
+        ("classify sky.zarr --label redshift", "continuous"),
+        ("classify sky.zarr --label class --prior star", "CLASS=SHARE"),
+        ("classify sky.zarr --label class --prior star=1", "galaxy, quasar, star"),
+        ("classify sky.zarr --label class --method manifold --members 3", "needs a committee"),
+        ("classify sky.zarr --label class --apply few.csv", "mag_U"),
+        ("fit hierarchy sky.zarr --centres root=left", "2 coordinates each"),
+        ("fit hierarchy sky.zarr --kind ppca", "cannot use limits"),
+    ],
+)
+def test_faults_are_named_and_nothing_is_written(line, message, tmp_path):
+    (tmp_path / "few.csv").write_text("a,b\n1,2\n3,4\n")
+    assert message in refusal(f"{line} -o out.zarr")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["few.csv", "sky.zarr"]
