@@ -175,3 +175,72 @@ def test_degenerate_data_gives_a_finite_map(kind, rows):
     model = kind(n_nodes=100, max_iter=60).fit(rows)
     assert np.isfinite(model.nodes_).all()
     assert np.isfinite(model.transform(rows)).all() and np.isfinite(model.score(rows))
+
+
+def test_errors_and_limits_follow_their_columns():
+    rng, names = np.random.default_rng(0), list("abcdef")
+    frame = pd.DataFrame(X, columns=names, index=pd.Index(np.arange(1200) + 2**60, name="id"))
+    errors = pd.DataFrame(rng.uniform(0.01, 1, X.shape), columns=names)
+    limits = pd.DataFrame({"b": rng.integers(0, 2, len(X))})
+    model = arm.GTM(n_nodes=100, max_iter=5).fit(frame, errors=errors, limits=limits)
+    expected = model.predict(frame, errors=errors, limits=limits)
+    backwards = names[::-1]
+    for given in (errors, errors[backwards], errors[backwards].to_numpy()):
+        assert_array_equal(model.predict(frame[backwards], errors=given, limits=limits), expected)
+    placed = model.project(frame, limits=limits)
+    assert_array_equal(placed.n_limits, limits.b)
+    assert_array_equal(placed.id, frame.index)
+    assert_array_equal(placed.c, frame.c)
+
+
+@KINDS
+def test_small_weights_count_only_by_their_proportions(kind):
+    plain = kind(n_nodes=50, max_iter=4).fit(X)
+    faint = kind(n_nodes=50, max_iter=4).fit(X, sample_weight=np.full(len(X), 1e-9))
+    assert_allclose(faint.nodes_, plain.nodes_, atol=2e-3)
+
+
+def test_constant_columns_leave_a_gtm_as_it_is():
+    settings = {"n_nodes": 50, "max_iter": 6, "tol": 0}
+    padded = arm.GTM(**settings).fit(np.c_[X, np.full((len(X), 5), 3.3)])
+    assert_allclose(padded.nodes_[:, :6], arm.GTM(**settings).fit(X).nodes_, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [arm.GTM, arm.PPS])
+def test_a_small_catalogue_is_not_learned_by_heart(kind):
+    model = kind().fit(X[:57])
+    assert model.score(X[57:]) > model.score(X[:57]) - 5
+
+
+def test_distances_hold_beyond_float32():
+    small = arm.SOM(n_nodes=30, scale="none", max_iter=3).fit(X)
+    vast = arm.SOM.from_codebook(small.nodes_ * 1e44, grid=small.geometry_.shape)
+    assert_allclose(
+        vast.project(X * 1e44).distance, small.project(X).distance.astype(float) * 1e44, 1e-4
+    )
+
+
+def test_a_code_among_the_errors_is_no_typical_error():
+    errors = np.where(np.arange(len(X))[:, None] % 5 < 3, 99.0, np.full(X.shape, 0.05))
+    model = arm.SOM(n_nodes=9, max_iter=1, transforms="asinh").fit(X, errors=errors)
+    assert_allclose([feature.softening for feature in model.features_.items], 0.05)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "arrays", "message"),
+    [
+        ({}, X, {"limits": np.full(X.shape, 26.0)}, "only sides"),
+        ({}, X, {"errors": {"a": "b"}}, "go to the estimator"),
+        (
+            {},
+            np.r_[X + 22, 0 * X[:50] + 0.3],
+            {"limits": np.r_[0 * X, 0 * X[:50] + 1]},
+            "hold errors",
+        ),
+        ({"scale": "robust"}, np.r_[X, X[:1] * [1e5, 1, 1, 1, 1, 1]], {}, "x0=asinh"),
+        ({"scale": "none"}, X * 1e-200, {}, "too small to square"),
+    ],
+)
+def test_what_would_give_a_useless_map_is_refused(settings, rows, arrays, message):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.GTM(**settings).fit(rows, **arrays)

@@ -171,7 +171,7 @@ def test_infinities_stop_a_fit_until_they_are_declared():
     with pytest.raises(ArmillaryError, match=r"x0 in X holds -inf in 1 row.*--missing 'x0=-inf'"):
         surveyed(X, missing="none")
     assert np.isnan(joined(surveyed(X, missing=[np.inf, -np.inf]).blocks).values[-2:, 0]).all()
-    with pytest.raises(ArmillaryError, match="too large to square"):
+    with pytest.raises(ArmillaryError, match="too large or too small to square"):
         surveyed(X[:20] * 1e200)
 
 

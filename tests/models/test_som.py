@@ -82,7 +82,10 @@ def test_scores_follow_their_definitions(lattice, toroidal):
     assert topographic < (0.25 if toroidal else 0.05)
     assert_allclose(som.hits_, np.bincount(best, weights, 88))
     assert_array_equal(som.transform(X), som.latent_[best])
-    assert_allclose(som.inverse_transform(som.latent_ + 0.1), som.nodes_)
+    assert_allclose(som.inverse_transform(som.latent_), som.nodes_)
+    ends = som.geometry_.edges.T
+    middles = som.latent_[ends[0]] + som.geometry_.offsets(*ends) / 2
+    assert_allclose(som.inverse_transform(middles), som.nodes_[ends].mean(0), atol=1e-9)
 
 
 def test_u_matrix_and_magnification_of_a_flat_sheet():

@@ -170,6 +170,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if isinstance(self.random_state, Integral):
             check_count("random_state", self.random_state, 0)
             return int(self.random_state)
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _inheritance(self, previous: Any) -> dict[str, Any]:
@@ -207,7 +209,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._unit = float(scaling.scale[0]) if settings["scale"] == "none" else 1.0
         self.n_iter_ = sum(step.stage == history[0].stage for step in history)
         self.n_features_in_ = features.n_features_in
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if features.feature_names_in is not None:
             self.feature_names_in_ = np.array(features.feature_names_in, object)
 

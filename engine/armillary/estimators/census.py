@@ -20,6 +20,7 @@ from armillary.catalogue.features.screening import (
     count_columns,
     with_likely_errors,
 )
+from armillary.catalogue.features.sentinels import Extremes
 from armillary.errors import preview
 from armillary.estimators.lottery import Entries, cutoff_for, lowest, taken, tickets_of
 from armillary.estimators.moments import Moments, quantiles
@@ -148,7 +149,10 @@ def median_errors(block: Block) -> NDArray[np.float64]:
     measured = block.values == block.values
     if block.limits is not None:
         measured &= block.limits == 0
-    return median_sizes(np.where(measured, block.errors, 0))
+    errors = np.where(measured, block.errors, np.nan)
+    for code in Extremes.of(errors).suspects():  # an error of 99 mutes its value, and is no size
+        errors[errors[:, code.column] == code.value, code.column] = np.nan
+    return median_sizes(errors)
 
 
 def with_typical_errors(features: Features, sample: Block) -> Features:

@@ -30,6 +30,7 @@ class Table:
     catalogue: "xr.Dataset | None" = None
     is_frame: bool = False
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
+    index: dict[str, Variable] = field(default_factory=dict)  # a frame's, if it says anything
     lent_record: dict[str, Any] | None = None  # stands in if the table records no features
 
     @property
@@ -67,7 +68,13 @@ class Table:
         if self.catalogue is not None:
             return self.catalogue
         dataset = xr.Dataset()
-        for name, (data, nulls, _, labels) in self.schema.variables.items():
+        variables = self.schema.variables
+        if self.is_frame and UNNAMED in variables:
+            whole = variables[UNNAMED]
+            variables = {
+                name: Variable(whole.data[:, i]) for i, name in enumerate(whole.labels or ())
+            }
+        for name, (data, nulls, _, labels) in (self.index | dict(variables)).items():
             name, dims = name or "X", ("row", "column")[: data.ndim]
             if hasattr(data, "toarray"):
                 dataset[name] = in_memory(data, even_chunks(self.n_rows, block_rows([data])), dims)
@@ -90,9 +97,7 @@ def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any
     table = _table(X)
     given = {"sample_weight": sample_weight, "errors": errors, "limits": limits}
     beside = {
-        name: _beside(array, name, table.n_rows)
-        for name, array in given.items()
-        if array is not None
+        name: _beside(array, name, table) for name, array in given.items() if array is not None
     }
     if not beside:
         return table
@@ -104,7 +109,7 @@ def _table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     if _is(X, "pandas", "DataFrame"):
-        return _frame(X)
+        return replace(_frame(X), index=_index(X))
     if _is(X, "xarray", "DataArray"):
         return _labelled(X)
     if _is(X, "dask.dataframe", "DataFrame"):
@@ -179,6 +184,16 @@ def _frame(frame: "pd.DataFrame") -> Table:
     return Table(Schema("the frame", variables, not named), len(frame), is_frame=named)
 
 
+def _index(frame: "pd.DataFrame") -> dict[str, Variable]:
+    index = frame.index
+    if _is(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1):
+        return {}
+    levels = (index.get_level_values(level) for level in range(index.nlevels))
+    names = (f"index_{i}" if index.nlevels > 1 else "index" for i in range(index.nlevels))
+    pairs = zip(levels, names, strict=True)
+    return {str(level.name or name): _column(level.to_series()) for level, name in pairs}
+
+
 def _column(series: "pd.Series") -> Variable:
     import pandas as pd
 
@@ -207,7 +222,16 @@ def _require_distinct(names: list[str], table: str) -> None:
         raise ArmillaryError(f"Several columns of {table} are named {preview(repeated)}.")
 
 
-def _beside(given: Any, name: str, n_rows: int) -> Any:
+def _beside(given: Any, name: str, table: Table) -> Any:
+    n_rows, columns = table.n_rows, table.schema.addresses
+    if name == "errors" and isinstance(given, str | dict):
+        raise ArmillaryError(
+            "Here `errors` takes an array. Rules such as 'mag_*=magerr_*' go to the estimator itself."
+        )
+    if name != "sample_weight" and np.isscalar(given):
+        given = np.full(len(columns), given)
+    if _is(given, "pandas", "DataFrame") and columns.keys() >= {*given.columns}:
+        given = given.reindex(columns=list(columns), fill_value=0)
     if _is(given, "xarray", "DataArray"):
         given = given.data
     elif hasattr(given, "to_dask_array"):
@@ -218,6 +242,11 @@ def _beside(given: Any, name: str, n_rows: int) -> Any:
         masked = np.ma.is_masked(given)
         array = np.ma.filled(given.astype(np.float64), np.nan) if masked else np.asarray(given)
         array = array if array.dtype.kind in "fiub" else array.astype(np.float64)
+        if name == "limits" and (odd := ~np.isin(array, (-1, 0, 1)) & (array == array)).any():
+            raise ArmillaryError(
+                f"limits holds {array[odd][0]}. It takes only sides: +1, -1, or 0 for a "
+                "measurement. The limits themselves stand in X."
+            )
     ndim = 1 if name == "sample_weight" else 2
     if array.ndim == ndim - 1:  # the same for every row
         array = np.broadcast_to(array, (n_rows, *array.shape))

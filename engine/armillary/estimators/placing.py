@@ -18,6 +18,7 @@ from armillary.catalogue.features import FeatureOptions
 from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.projection import attach
+from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
@@ -93,6 +94,10 @@ class Placer(Stored):
         `force` goes on although units or ranges differ.
         """
         check_is_fitted(self)
+        if unknown := overrides.keys() - {field.name for field in fields(FeatureOptions)}:
+            raise ArmillaryError(
+                f"project takes no {min(unknown)}. Change a setting such as projection by set_params."
+            )
         is_array = hasattr(overrides.get("errors"), "shape")
         table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
         options = FeatureOptions(**overrides) if overrides else None
@@ -105,7 +110,7 @@ class Placer(Stored):
         variables = {
             name: xr.Variable(
                 ("row", RESULTS[name].across)[: column.ndim],
-                column.astype(RESULTS[name].kind or column.dtype),
+                column.astype(self._kind_of(name) or column.dtype),
                 {"description": RESULTS[name].description},
             )
             for name, column in self._columns(names, table, blocks).items()
@@ -135,6 +140,11 @@ class Placer(Stored):
     @abstractmethod
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         """At least the `wanted` results for a scaled block, on the host and in scaled units."""
+
+    def _kind_of(self, result: str) -> type | None:
+        """Unscaled luminosities lie beyond float32."""
+        is_extreme = result == "distance" and not 1e-25 < self._unit < 1e25
+        return np.float64 if is_extreme else RESULTS[result].kind
 
     def _surface_attrs(self) -> dict[str, Any]:
         return {"surface": "plane"}
@@ -167,7 +177,7 @@ class Placer(Stored):
         block = self.scaling_.apply(replace(raw, weights=None), np.float64)
         results = self._place(on_device(block) if self.gpu and len(block) else block, names)
         if "distance" in results:
-            results["distance"] = results["distance"] * np.float32(self._unit)
+            results["distance"] = results["distance"].astype(np.float64) * self._unit
         if {"n_observed", "log_density"} & {*names}:
             xp = array_namespace(raw.values)
             present = to_host(~xp.isnan(raw.values))
@@ -190,9 +200,17 @@ class Placer(Stored):
 
 
 class Scorer(Placer):
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+    ) -> float:
         """The mean of `score_samples` over the rows that can be placed."""
-        return self._mean(self.score_samples(X, **arrays), sample_weight)
+        return self._mean(self.score_samples(X, errors=errors, limits=limits), sample_weight)
 
     @abstractmethod
     def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.options import listed
+from armillary.catalogue.features.sentinels import WIDE
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.census import Tally
 from armillary.estimators.inputs import Table
@@ -18,7 +19,9 @@ FEW = 0.01  # of the rows
 # The shares of the variance that they may hold before a map is poor, and before it is useless.
 POOR, USELESS = 0.5, 0.7
 FLATTENED = 0.9  # and of one feature's, before it no longer tells the other rows apart
+SWAMPING = 100  # a scaled variance at which even a bare array stops
 FEWEST_JUDGED_ROWS = 100
+FEWEST_JUDGED_MEASUREMENTS = 10
 MOST_JUDGED_VALUES = 2**19
 
 
@@ -34,6 +37,25 @@ def require_rows(table: Table, features: Features, tally: Tally) -> None:
         raise ArmillaryError(f"No row of {table.name} has a value of {preview(features.names)}.")
     if tally.n_usable == 1:
         raise ArmillaryError(f"{table.name} has only one usable row (n_samples=1).")
+
+
+def judge_limits(table: Table, features: Features, sources: Block) -> None:
+    """Stop at limits so far on the near side of all measurements that they cannot be limits."""
+    if sources.limits is None:
+        return
+    for index in np.flatnonzero(sources.limits.any(axis=0)):
+        values, sides = sources.values[:, index], sources.limits[:, index]
+        measured = values[(sides == 0) & (values == values)]
+        if len(measured) < FEWEST_JUDGED_MEASUREMENTS:
+            continue
+        low, high = measured.min(), measured.max()
+        idle = np.where(sides > 0, values < 2 * low - high, values > 2 * high - low) & (sides != 0)
+        if idle.sum() > np.count_nonzero(sides) / 2:
+            raise ArmillaryError(
+                f"The limits of {features.inputs[index].name} in {table.name} are about "
+                f"{np.median(values[idle]):.4g}, but its measurements run from {low:.4g} to "
+                f"{high:.4g}. Check the side and the column of --limit: it may hold errors."
+            )
 
 
 def judge_columns(
@@ -64,11 +86,12 @@ def judge_columns(
 
 
 def judge_tails(
-    table: Table, features: Features, sample: Block, mean: Floats, deviation: Floats
+    table: Table, features: Features, sample: Block, mean: Floats, deviation: Floats, unit: Floats
 ) -> list[str]:
     """Stop if a few rows of a catalogue hold nearly all its variance. A matrix only gets a note.
 
     The other rows are measured against the variance of all, so the few need not be in the sample.
+    A `unit` below the deviation, as robust scaling gives, lets them swamp all other features too.
     """
     judged = [
         i for i, item in enumerate(features.items) if item.transform != "none" and deviation[i]
@@ -85,8 +108,9 @@ def judge_tails(
     ordinary = weights.copy()
     ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
     held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)
-    share = 1 - held.sum() / expected.sum() if expected.any() else 0
-    is_matrix = table.is_array or _is_matrix(table, features)
+    gains = np.square(np.maximum(deviation[judged] / unit[judged], 1))
+    share = 1 - held @ gains / (expected @ gains) if expected.any() else 0
+    is_matrix = _is_matrix(table, features) or (table.is_array and len(features) >= WIDE)
     if share <= POOR and is_matrix:
         return []
 
@@ -104,7 +128,7 @@ def judge_tails(
         f"{few} hold {share:.0%} of its standardised variance, so a map would show little else. "
         f"{remedy} to tame {preview(names, 6)}"
     )
-    if share <= USELESS or is_matrix:
+    if share <= USELESS or is_matrix or (table.is_array and gains.max() < SWAMPING):
         return [f"{problem}."]
     raise ArmillaryError(f"{problem}, or --transform none to go on.")
 

@@ -57,6 +57,11 @@ class Survey:
         parts = self.sample.values, self.sample.errors, self.sample.limits, self.sample.weights
         return self.n_usable * sum(part[:1].nbytes for part in parts if part is not None)
 
+    @property
+    def prior_weight(self) -> float:
+        """Against a prior, a row counts as its weight, unless the weights are mere proportions."""
+        return min(self.total_weight / self.n_usable, 1.0)
+
     def draw(self, n: int, seed: int) -> Block:
         """Another uniform sample of usable rows, or all of them if there are fewer: one pass."""
         sources = self.census.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
@@ -98,13 +103,15 @@ def survey(
     if len(sources) < min(size, tally.n_usable):
         sources = counter.draw(parts, size, tally.n_usable, seed)
     census.screen_unpaired_zeros(features, schema, sources)
+    soundness.judge_limits(table, features, sources)
 
     features = _learned(features, table, tally, sources, fingerprint(arrays))
     sample = Deriver(features).derive(sources)
     mean, deviation = _moments(features, tally.moments, sample)
     kept, column_notes = soundness.judge_columns(table, options, features, tally.moments)
     notes = census.remarks(features, tally) + column_notes
-    notes += soundness.judge_tails(table, features, sample, mean, deviation)
+    unit = Scaling.choose(scale, mean, deviation, sample).scale if scale == "robust" else deviation
+    notes += soundness.judge_tails(table, features, sample, mean, deviation, unit)
     for note in notes:
         log.warning(note)
 
@@ -185,10 +192,12 @@ def _moments(features: Features, whole: Moments, sample: Block) -> tuple[Floats,
     if softened := features.under("asinh"):
         some = Moments.of(sample.values[:, softened], sample.weights)
         mean[softened], deviation[softened] = some.mean, some.deviation
-    if (vast := ~np.isfinite(mean + deviation)).any():
+    extreme = ~np.isfinite(mean + deviation) | ((deviation == 0) & (whole.low < whole.high))
+    extreme[softened] = ~np.isfinite(mean + deviation)[softened]
+    if extreme.any():
         raise ArmillaryError(
-            f"The values of {preview(np.array(features.names)[vast])} are too large to square. "
-            "Divide them by a constant, or pass --transform with log or asinh."
+            f"The values of {preview(np.array(features.names)[extreme])} are too large or too "
+            "small to square. Multiply them by a constant, or pass --transform with log or asinh."
         )
     return mean, deviation
 

@@ -35,12 +35,12 @@ def closest_in_fans(block: Block, mixture: Mixture, node: Any, fans: Any) -> tup
         noise = 0.0 if rows.errors is None else mixture.error_gain * floats(rows.errors) ** 2
         precision = xp.where(counts, 1 / (variance + noise), 0.0)[:, None, :]
         a, b = (xp.take(side, home, axis=0) for side in sides)
-        found = _closest(xp, xp.where(counts, gap, 0.0)[:, None, :], precision, a, b)
+        found = closest_on_faces(xp, xp.where(counts, gap, 0.0)[:, None, :], precision, a, b)
         faces[span], shares[span, 0], shares[span, 1] = map(to_host, found)
     return fans[node, faces], shares
 
 
-def _closest(xp: Any, gap: Any, precision: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+def closest_on_faces(xp: Any, gap: Any, precision: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
     """Minimise |gap − ua − vb|² over u, v ≥ 0, u + v ≤ 1: inside, or on one of three edges."""
     pa, pb = precision * a, precision * b
     aa, ab, bb, ga, gb = (

@@ -36,7 +36,7 @@ class GTM(Map):
     ----------
     grid, n_nodes : (rows, columns) or a count of nodes on [−1, 1]²; by default 32 × 32.
     basis : (rows, columns) or a count of radial basis functions; more bend more.
-        By default √rows, from 64 to 100.
+        By default √rows, from 64 to 100, but at most a sixth of the rows.
     basis_width : their width, in their own spacing.
     regularization : the precision of the Gaussian prior on their weights.
     projection : "mean" or "mode" of the posterior.
@@ -109,7 +109,8 @@ class GTM(Map):
         if self.basis is not None:
             return int(np.prod(self.basis))
         supported = min(max(math.isqrt(n_rows), FEWEST_DEFAULT_BASIS), MOST_DEFAULT_BASIS)
-        return min(supported, max(self._n_nodes(n_rows) // 4, 4))
+        # With more, the sheet could pass through every row or node.
+        return min(supported, max(self._n_nodes(n_rows) // 4, 4), max(n_rows // 6, 4))
 
     def _bytes_per_node(self, n_features: int) -> int:
         return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(MOST_DEFAULT_BASIS**2)
@@ -141,7 +142,10 @@ class GTM(Map):
             variance = float(previous.parameters_.variance * rescaling)
             first = self._nodes_from(previous, geometry, data), variance
         alpha, has_errors = self._alpha(len(data.features)), data.sample.errors is not None
-        return ExpectationMaximization(basis, alpha, self.regularization, has_errors, first)
+        values, prior = data.sample.values, self.regularization * data.prior_weight
+        constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
+        idle = tuple(constant) if len(constant) < len(data.features) else ()
+        return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle)
 
     @staticmethod
     def _scorer(parameters: Manifold) -> Callable[[Block], Sums]:

@@ -92,6 +92,7 @@ class ExpectationMaximization:
     regularization: float
     has_errors: bool
     first: tuple[Floats, float] | None = None  # nodes and variance to start from
+    idle: tuple[int, ...] = ()  # constant features, which must not dilute the variance
 
     def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
         if self.first:
@@ -123,7 +124,8 @@ class ExpectationMaximization:
         weights = np.hstack(solutions)
 
         counts = np.broadcast_to(statistics.fine_weight, statistics.fine_total.shape)
-        variance = statistics.residual(design @ weights).sum() / counts.sum()
+        totals = np.stack([statistics.residual(design @ weights), counts.sum(0)])
+        variance = np.divide(*np.delete(totals, list(self.idle), axis=1).sum(1))
         if self.has_errors:  # then this is a scoring step, which may overshoot
             variance = np.clip(variance, before / 2, before * 2)
         return replace(parameters, weights=weights, variance=max(float(variance), LEAST_VARIANCE))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
+from sklearn.utils.validation import check_is_fitted
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.adapting import as_values
@@ -30,6 +31,10 @@ class Map(Looped, Decoder, Scorer):
 
     _scores: ClassVar[tuple[str, ...]]  # fitted attributes, without their last underscore
     _shortest_side: ClassVar[int]
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
+        table = accept(X, sample_weight=sample_weight, **arrays)
+        return self.fit(table).predict(table)
 
     @property
     def geometry_(self) -> Geometry:
@@ -56,6 +61,7 @@ class Map(Looped, Decoder, Scorer):
 
     def u_matrix(self) -> Floats:
         """Each node's mean distance from its neighbours. Ridges are the borders of clusters."""
+        check_is_fitted(self)
         edges, nodes = self.geometry_.edges, self.parameters_.nodes
         lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1)
         return (

@@ -18,8 +18,9 @@ from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import nearest
+from armillary.kernels.triangles import closest_on_faces
 from armillary.models.codebook import Codebook, KohonenRule, Tally, tally, torn
-from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry
+from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import principal
 
@@ -194,11 +195,16 @@ class SOM(Map):
         return results
 
     def _scaled_at(self, places: Floats) -> Floats:
-        """The prototype of the nearest node."""
+        """Prototypes, interpolated over the faces of the grid."""
         geometry = self.geometry_
         corner = np.asarray(geometry.extent)[:, 0]
         tree = KDTree(geometry.points - corner, boxsize=geometry.period)
-        return self.parameters_.nodes[tree.query(places - corner)[1]]
+        home, nodes = tree.query(places - corner)[1], self.parameters_.nodes
+        fans, gaps = geometry.fans[home], shortest(places - geometry.points[home], geometry.period)
+        sides = [geometry.offsets(home[:, None], fans[..., i]) for i in (0, 1)]
+        face, *shares = closest_on_faces(np, gaps[:, None], 1.0, *sides)
+        ends = zip(shares, fans[np.arange(len(home)), face].T, strict=True)
+        return nodes[home] + sum(share[:, None] * (nodes[end] - nodes[home]) for share, end in ends)
 
     def _own_dataset(self) -> xr.Dataset:
         codebook = self.parameters_

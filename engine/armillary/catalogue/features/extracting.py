@@ -25,20 +25,29 @@ SAMPLE_WEIGHT, ERRORS, LIMITS = "<sample_weight>", "<errors>", "<limits>"
 def attach(
     features: Features, schema: Schema, beside: Mapping[str, Any]
 ) -> tuple[Features, Schema]:
-    """Pair the features' columns with arrays of errors and limits, by position."""
+    """Pair the features' columns with arrays of errors and limits, by position.
+
+    Such an array has a column for each of the table's, or else for each that the features use.
+    """
     if not beside:
         return features, schema
-    inputs = features.inputs
+    inputs, places = features.inputs, {}
     for name in beside.keys() - {"sample_weight"}:
-        if beside[name].shape[1] != len(inputs):
+        width, used = beside[name].shape[1], [source.name for source in inputs]
+        if width == len(schema.addresses) and schema.addresses.keys() >= {*used}:
+            used = list(schema.addresses)
+        places[name] = {column: index for index, column in enumerate(used)}
+        if width != len(used):
             raise ArmillaryError(
                 f"{name} has {beside[name].shape[1]} columns, but the features use {len(inputs)}."
             )
     sources = dict(features.sources)
-    for index, source in enumerate(inputs):
+    for source in inputs:
         if "errors" in beside:
+            index = places["errors"][source.name]
             source = source._replace(error=f"{ERRORS}[{index}]", is_ivar=False)
         if "limits" in beside:
+            index = places["limits"][source.name]
             source = source._replace(flag=f"{LIMITS}[{index}]", side="<>", limit=None)
         sources[source.name] = source
     variables = {f"<{name}>": Variable(array) for name, array in beside.items()}
