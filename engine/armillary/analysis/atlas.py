@@ -71,9 +71,11 @@ class Atlas:
         # Whose features the views show: a map's, or else any model's unless they are too many.
         n_features = len(getattr(self.estimator, "features_", ()))
         # Normalised counts are not what the catalogue's columns hold.
-        differs = self._wanted_features or getattr(self.estimator, "library_size", None)
+        differs = self._wanted_features or getattr(self.estimator, "library_size_", None)
         lends = 0 < n_features <= MOST_MODEL_FEATURES and not differs
         self.reader: Any = self.model or (self.estimator if lends else None)
+        if n_features and self.reader is None:
+            self._wanted_features = self._wanted_features or ["coordinates"]
 
         extras = {
             name: axis.astype(np.float32)
@@ -82,7 +84,7 @@ class Atlas:
         if self.model is not None:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
         if self.reader is not None:
-            dataset = _with_facts(dataset, self.reader.features_)
+            dataset = with_facts(dataset, self.reader.features_)
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         table = Table(dataset, extras, self._feature)
         self.table = table.declaring(missing)
@@ -206,7 +208,8 @@ class Atlas:
         drawn = (
             schema.members.get("coordinates", ()) if "results" in self.table.dataset.attrs else ()
         )
-        return [name for name in schema.addresses if name not in drawn]
+        hidden = drawn if len(drawn) <= len(self.axis_names) else ()
+        return [name for name in schema.addresses if name not in hidden]
 
     @cached_property
     def measurements(self) -> list[str]:
@@ -249,7 +252,7 @@ def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _with_facts(dataset: xr.Dataset, features: Features) -> xr.Dataset:
+def with_facts(dataset: xr.Dataset, features: Features) -> xr.Dataset:
     """Read the columns as the fit did: with its codes for gaps, and its limits."""
     facts: dict[str, list[str]] = {"missing": [], "undetected": [], "limit_flags": [], "limit": []}
     reading = dataset.attrs.get("reading", {})

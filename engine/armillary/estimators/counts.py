@@ -14,6 +14,7 @@ from armillary.errors import ArmillaryError
 class Counts:
     """Each row is a cell or a library, and each feature a gene."""
 
+    normalize: bool = False
     library_size: float | None = None  # the total to which each row is scaled
     min_genes: int | None = None
     min_counts: float | None = None
@@ -21,7 +22,7 @@ class Counts:
 
     @property
     def filters_cells(self) -> bool:
-        return bool(self.library_size or self.min_genes or self.min_counts)
+        return bool(self.normalize or self.library_size or self.min_genes or self.min_counts)
 
     def prepare(self, raw: Block) -> Block:
         """Sparse values stay so. A cell that fails a filter, or has no counts, weighs nothing."""
@@ -36,7 +37,7 @@ class Counts:
             if (stored < 0).any():
                 raise ArmillaryError(
                     f"Counts cannot be negative, but {np.nanmin(stored):g} is among them. Give raw "
-                    "counts, or leave out --library-size and the filters."
+                    "counts, or leave out --normalize and the filters."
                 )
             known = values if issparse(values) else csr_array(np.nan_to_num(values))
             totals = known @ np.ones(known.shape[1])

@@ -100,6 +100,8 @@ def survey_matrix(
 
     counts, arrays = replace(counts, log1p=transforms == {"log1p"}), extractor.arrays(schema)
     parts = Blocks.of(arrays)
+    if counts.normalize and not counts.library_size:
+        counts = replace(counts, library_size=_mean_size(parts, extractor, counts))
     blocks = parts.map(partial(_usable, extractor, counts))
     tally = blocks.reduce(_tally, description="Surveying")
     if tally.n_gaps:
@@ -122,7 +124,7 @@ def survey_matrix(
     if table.is_catalogue and not (tally.n_fractions or counts.library_size):
         notes.append(
             f"{table.name} looks like raw counts, whose first component is only their depth. "
-            "Pass --library-size 1e4 --transform log1p."
+            "Pass --normalize --transform log1p."
         )
     for note in notes:
         log.warning(note)
@@ -156,7 +158,7 @@ def scaled_columns(factors: Floats, block: Block) -> Block:
 def _declined(obstacle: str, are_counts: bool) -> Any:
     if are_counts:
         raise ArmillaryError(
-            f"--library-size and the filters for counts cannot be used with {obstacle}. "
+            f"--normalize and the filters for counts cannot be used with {obstacle}. "
             "Leave out one or the other."
         )
 
@@ -172,12 +174,17 @@ def _holds_sparse(table: Table, names: Any = None) -> bool:
 
 def _usable(extractor: Extractor, counts: Counts, part: Part) -> Block:
     arrays = on_host(part.columns)
-    if (block := extractor.sparse_features(arrays)) is None:
-        block = extractor.features(arrays)
-        block = replace(block, values=csr_array(block.values))
-    block = counts.prepare(block)
+    block = extractor.sparse_features(arrays)
+    block = counts.prepare(extractor.features(arrays) if block is None else block)
     block = replace(block, values=csr_array(block.values))
     return block if block.weights is None or block.weights.all() else block[block.weights > 0]
+
+
+def _mean_size(parts: Blocks[Part], extractor: Extractor, counts: Counts) -> float:
+    """A far larger total would turn the logarithm into a count of the genes that were detected."""
+    raw = parts.map(partial(_usable, extractor, replace(counts, log1p=False)))
+    totals = raw.reduce(Totals.of, description="Counting")
+    return float(np.nansum(totals.mean)) if totals.n_rows else 1.0
 
 
 def _tally(block: Block) -> _Tally:

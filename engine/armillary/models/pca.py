@@ -38,7 +38,8 @@ class PCA(Linear, Decoder):
     Parameters
     ----------
     n_components : how many.
-    library_size : scale each row of counts to this total. `transforms="log1p"` comes after it.
+    normalize : scale each row of counts to their mean total. `transforms="log1p"` comes after it.
+    library_size : normalise to this total instead.
     min_genes, min_counts : train only on cells with so many genes above zero, and counts.
     min_cells : use only genes that are above zero in so many of those cells.
 
@@ -47,12 +48,13 @@ class PCA(Linear, Decoder):
     components_ : (component, feature), orthonormal, among the scaled features.
     explained_variance_, explained_variance_ratio_ : along each, and as a share of the whole.
     mean_, loadings_, noise_variance_ : μ, W and v of the density N(μ, W Wᵀ + v I).
-    kept_ : whether each feature passed the gene filter.
+    kept_, library_size_ : whether each feature passed the gene filter, and each row's total.
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
     scale: str = "none"
     tol: float = 1e-6
+    normalize: bool = False
     library_size: float | None = None
     min_genes: int | None = None
     min_counts: float | None = None
@@ -88,6 +90,10 @@ class PCA(Linear, Decoder):
     def kept_(self) -> Any:
         return self.parameters_.kept
 
+    @property
+    def library_size_(self) -> float | None:
+        return self.parameters_.counts.library_size
+
     def scree(self) -> Floats:
         """Each component's share of the variance; after an exact fit, also of those not kept."""
         return self._spectrum.variances / self._spectrum.total
@@ -117,7 +123,7 @@ class PCA(Linear, Decoder):
         return 1 / self._to_places
 
     def _survey(self, table: Table, seed: int) -> Survey:
-        counts = Counts(self.library_size, self.min_genes, self.min_counts)
+        counts = Counts(self.normalize, self.library_size, self.min_genes, self.min_counts)
         found = survey_matrix(table, self._options, counts, self.min_cells, self.scale)
         return found or super()._survey(table, seed)
 
@@ -200,7 +206,7 @@ class PCA(Linear, Decoder):
         attrs = {
             "total_variance": spectrum.total,
             "rows": float(n_rows),
-            "counts": {name: value and float(value) for name, value in asdict(counts).items()},
+            "counts": {name: np.asarray(value).item() for name, value in asdict(counts).items()},
         }
         return super()._own_dataset().assign(variables).assign_attrs(attrs)
 

@@ -34,7 +34,8 @@ class SubspaceLearner:
         if self.n_subspaces == 1:
             return self._of_groups(sample, np.zeros(len(sample), int))
         sample = sample[: max(FEWEST_START_ROWS, START_ROWS_PER_SUBSPACE * self.n_subspaces)]
-        filled = np.where(np.isnan(sample.values), Moments.of(sample.values).mean, sample.values)
+        mean = Moments.of(sample.values, sample.weights).mean
+        filled = np.where(np.isnan(sample.values), mean, sample.values)
         if self.centres is not None:
             return self._of_groups(sample, pairwise_distances_argmin(filled, self.centres))
         # Distinct rows in order, so that a weight of two draws as a repeated row does.

@@ -79,9 +79,10 @@ class ReadsMeasurements(Step):
 class ReadsCounts(Step):
     """What raw counts need before they are reduced."""
 
-    library_size: float | None = option(
-        "Scale each cell's counts to this total, before --transform log1p.", metavar="X"
+    normalize: bool | None = option(
+        "Scale each cell's counts to their mean total, before --transform log1p."
     )
+    library_size: float | None = option("Normalise to this total instead.", metavar="X")
     min_genes: int | None = option("Train on cells with so many genes.", metavar="N", least=0)
     min_counts: float | None = option("Train on cells with so many counts.", metavar="X", least=0)
     min_cells: int | None = option("Use genes that so many cells have.", metavar="N", least=0)
@@ -101,6 +102,17 @@ class UsesGpus(Step):
         super().check()
         if self.gpu and cluster_files.is_here(self.on):
             devices.require_gpu()
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamesGenes(Step):
+    """What to test clusters for."""
+
+    sets: list[str] | None = option(
+        "Gene sets to test: a .gmt file or a GO-slim mapping.", metavar="FILE", role="input"
+    )
+    ids: str | None = option("The genes' names, if not the catalogue's ids.", metavar="COLUMN")
+    reference: str | None = option("Labels to compare the clusters with.", metavar="COLUMN")
 
 
 def own_options(group: type) -> list[str]:

@@ -1,0 +1,180 @@
+"""PCA, PPCA and their mixture as estimators."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import multivariate_normal
+from sklearn import decomposition
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import armillary as arm
+from armillary.estimators import base
+from armillary.models.subspaces import Subspaces
+from sheets import sheet, with_gaps
+
+X = sheet(1200)[0] * [1, 2, 3, 1, 5, 1]
+KINDS = pytest.mark.parametrize("kind", [arm.PCA, arm.PPCA, arm.MixturePPCA])
+
+
+def planes(count, n_rows, noise=0.1):
+    rng = np.random.default_rng(3)
+    parts = 3 * rng.normal(size=(count, 8)), rng.normal(size=(count, 8, 2))
+    truth = Subspaces(np.full(count, 1 / count), *parts, np.full(count, noise**2))
+    return *truth.draw(n_rows, rng), truth
+
+
+@KINDS
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learns_checks(kind):
+    results = check_estimator(kind(max_iter=5))
+    assert sum(result["status"] == "passed" for result in results) >= 50
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+@pytest.mark.parametrize("container", [np.asarray, lambda rows: da.from_array(rows, (170, 4))])
+def test_pca_agrees_with_scikit_learn(offset, container):
+    rows = X + offset
+    ours = arm.PCA(n_components=3).fit(container(rows))
+    theirs = decomposition.PCA(3, svd_solver="full").fit(rows)
+    for name in ("components_", "explained_variance_", "explained_variance_ratio_", "mean_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6, atol=1e-7)
+    places = theirs.transform(rows)
+    assert_allclose(ours.transform(container(rows)), places, atol=1e-5)
+    assert_allclose(ours.inverse_transform(places), theirs.inverse_transform(places), atol=1e-5)
+    assert ours.noise_variance_ == pytest.approx(theirs.noise_variance_ * 1199 / 1200)
+    assert ours.scree().sum() == pytest.approx(1)
+    residuals = np.linalg.norm(rows - theirs.inverse_transform(places), axis=1)
+    assert_allclose(ours.project(rows)["residual"], residuals, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", ["standard", "robust", "none"])
+def test_ppca_gives_the_density_and_posterior_of_its_attributes(scale):
+    model = arm.PPCA(scale=scale).fit(X)
+    units = np.ones(6) if scale == "none" else model.scaling_.scale
+    loadings = units[:, None] * model.loadings_
+    covariance = loadings @ loadings.T + np.diag(model.noise_variance_ * units**2)
+    assert_allclose(model.mean_, X.mean(0), atol=1e-6)
+    assert_allclose(model.score_samples(X), multivariate_normal(model.mean_, covariance).logpdf(X))
+    assert model.score(X) + np.log(model.scaling_.scale).sum() == pytest.approx(
+        model.log_likelihood_
+    )
+    row = np.where([1, 0, 1, 1, 0, 1], X[0], np.nan)
+    seen = ~np.isnan(row)
+    pull = np.linalg.solve(covariance[seen][:, seen], (row - model.mean_)[seen])
+    assert_allclose(model.transform([row])[0], loadings[seen].T @ pull)
+    assert_allclose(model.impute([row])[0], model.mean_ + covariance[:, seen] @ pull)
+    assert_allclose(np.cov(model.sample(40_000)[0].T), covariance, atol=0.03 * covariance.max())
+
+
+def test_gaps_and_errors_leave_the_true_model_to_be_found():
+    rows, _, truth = planes(1, 6000, noise=0.3)
+    rng = np.random.default_rng(0)
+    errors = rng.uniform(0.1, 1.5, rows.shape)
+    noisy = with_gaps(rows + errors * rng.standard_normal(rows.shape), 0.3)
+    model = arm.PCA().fit(noisy, errors=errors)
+    signal = truth.loadings[0] @ truth.loadings[0].T
+    assert_allclose(model.loadings_ @ model.loadings_.T, signal, atol=0.06 * signal.max())
+    assert model.noise_variance_ == pytest.approx(0.09, rel=0.1)
+    assert arm.PCA().fit(noisy).noise_variance_ > 0.6
+
+
+def test_a_mixture_finds_its_planes_through_gaps():
+    rows, source, _ = planes(4, 2000)
+    gappy = with_gaps(rows)
+    model = arm.MixturePPCA(n_subspaces=4, scale="none").fit(gappy)
+    assert adjusted_rand_score(source, model.predict(gappy)) > 0.99
+    assert_allclose(model.noise_variance_, 0.01, rtol=0.15)
+    assert_allclose(model.responsibilities(gappy).mean(0), model.weights_, atol=1e-3)
+    assert np.median(np.abs(model.impute(gappy) - rows)[np.isnan(gappy)]) < 0.1
+    assert_allclose(model.components_ @ model.components_.mT, [np.eye(2)] * 4, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [X, with_gaps(X)], ids=["complete", "gaps"])
+def test_a_mixture_of_one_is_ppca(rows):
+    alone, plain = arm.MixturePPCA(n_subspaces=1, tol=1e-9).fit(rows), arm.PPCA(tol=1e-9).fit(rows)
+    assert_allclose(alone.transform(rows), plain.transform(rows), atol=1e-3)
+    assert_allclose(alone.score_samples(rows), plain.score_samples(rows), atol=1e-3)
+    assert_allclose(alone.scree()[0], plain.explained_variance_ratio_, atol=1e-4)
+
+
+@KINDS
+@pytest.mark.parametrize("rows", [X, with_gaps(X)], ids=["complete", "gaps"])
+def test_weight_two_is_a_duplicated_row(kind, rows):
+    weights = np.random.default_rng(0).integers(0, 3, len(rows))
+    weighted = kind(max_iter=5).fit(rows, sample_weight=weights)
+    repeated = kind(max_iter=5).fit(rows.repeat(weights, axis=0))
+    assert_allclose(weighted.loadings_, repeated.loadings_, atol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "online", "batch"])
+def test_sorted_lazy_rows_fit_as_well_as_rows_at_hand(algorithm, monkeypatch, tmp_path):
+    rows, source, _ = planes(3, 6000)
+    rows = with_gaps(rows[np.argsort(source)])
+    best = arm.MixturePPCA(n_subspaces=3).fit(rows).log_likelihood_
+    monkeypatch.setattr(base, "FEWEST_SAMPLE_ROWS", 1000)
+    model = arm.MixturePPCA(n_subspaces=3, algorithm=algorithm, max_iter=20)
+    model.fit(da.from_array(rows, (1500, 8)), checkpoint=tmp_path)
+    assert model.log_likelihood_ == pytest.approx(best, abs=0.01)
+
+
+@KINDS
+def test_a_saved_model_is_the_same_model(kind, tmp_path):
+    sky = arm.simulate(rows=1500)
+    with pytest.raises(arm.ArmillaryError, match="Declare them as gaps"):
+        kind().fit(sky)
+    model = kind(missing="mag_*=99", max_iter=5).fit(sky)
+    model.save(tmp_path / "model.zarr")
+    loaded = arm.load(tmp_path / "model.zarr")
+    assert loaded.get_params() == model.get_params()
+    ours, theirs = model.project(sky), loaded.project(sky)
+    for name in ours.attrs["results"]:
+        assert_array_equal(ours[name], theirs[name])
+
+
+@KINDS
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_a_singular_covariance_gives_finite_results(kind, share):
+    line = np.outer(X[:200, 0], [1, 2, -1, 0.5])
+    rows = np.c_[with_gaps(line, share), np.ones(200)]
+    model = kind(n_components=3, max_iter=60).fit(rows)
+    assert np.isfinite(model.transform(rows)).all()
+    assert np.isfinite(model.score_samples(rows)).all()
+    informed = ~np.isnan(rows[:, :4]).all(1)
+    assert_allclose(model.impute(rows)[informed, :4], line[informed], atol=0.05)
+
+
+@KINDS
+def test_an_empty_row_is_unplaced(kind):
+    placed = kind(max_iter=3).fit(X).project(np.r_[X[:1], np.full((1, 6), np.nan)])
+    assert np.isnan(placed["coordinates"]).values.tolist() == [[False] * 2, [True] * 2]
+    assert np.isnan(placed["log_density"]).values.tolist() == [False, True]
+
+
+def test_as_many_components_as_features_give_the_full_covariance():
+    model = arm.PPCA(n_components=6).fit(X)
+    full = multivariate_normal(X.mean(0), np.cov(X.T, bias=True))
+    assert_allclose(model.score_samples(X), full.logpdf(X), atol=1e-4)
+
+
+def test_more_subspaces_than_distinct_rows_still_give_a_density():
+    rows = X[:3].repeat(20, axis=0)
+    model = arm.MixturePPCA(n_subspaces=5, max_iter=10).fit(rows)
+    assert np.isfinite(model.score(rows))
+    assert model.weights_.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "message"),
+    [
+        (arm.PCA(n_components=7), X, "Choose at most 6"),
+        (arm.PPCA(n_components=7), with_gaps(X), "Choose at most 6"),
+        (arm.PCA(n_components=None), X, "whole number of at least 1"),
+        (arm.PCA(gpu=True), X, "does not run on a GPU"),
+        (arm.MixturePPCA(n_subspaces=9), X[:30], "need 4 rows each"),
+    ],
+)
+def test_what_cannot_work_is_refused(model, rows, message):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        model.fit(rows)
