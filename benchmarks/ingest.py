@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import dask
 import distributed  # noqa: F401  Dask would import it while being timed
@@ -99,17 +100,26 @@ CASES = {
 }
 
 
-def _timed(work: Callable[[], object]) -> tuple[float, float]:
-    start = time.perf_counter()
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    peak_mebibytes: float
+
+    def __str__(self) -> str:
+        return "{:5.1f} s {:5.1f} CPU s {:6,.0f} MiB".format(*self)
+
+
+def _timed(work: Callable[[], object]) -> Cost:
+    start, used = time.perf_counter(), time.process_time()
     held = work()  # freeing it is not timed
-    seconds = time.perf_counter() - start
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    times = time.perf_counter() - start, time.process_time() - used
     del held
-    return seconds, int(peak[1]) / 2**10
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return Cost(*times, int(peak[1]) / 2**10)
 
 
-def measure(work: Callable[[], object]) -> tuple[float, float]:
-    """Seconds, not counting imports, and the process's peak memory in MiB."""
+def measure(work: Callable[[], object]) -> Cost:
+    """The cost in a fresh process, not counting the time of imports."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_timed, work).result()
 
@@ -124,10 +134,9 @@ def compare(name: str, folder: Path, n_bytes: float, repeats: int) -> None:
         runs.append((measure(partial(read, path)), measure(partial(ingest, path, store))))
         shutil.rmtree(store)
     theirs, ours = map(min, zip(*runs, strict=True))
+    ratio = ours.seconds / theirs.seconds
     print(
-        f"{name:8}{size / 1e9:5.2f} GB   read {theirs[0]:5.1f} s {theirs[1]:6,.0f} MiB   "
-        f"ingest {ours[0]:5.1f} s {ours[1]:6,.0f} MiB   {ours[0] / theirs[0]:5.2f}×",
-        flush=True,
+        f"{name:8}{size / 1e9:5.2f} GB   read {theirs}   ingest {ours}   {ratio:.2f}×", flush=True
     )
 
 
@@ -135,8 +144,9 @@ def read_store(folder: Path) -> None:
     """The rate at which a pass gets its columns."""
     sky = ingest([objects(n * BATCH_ROWS, BATCH_ROWS) for n in range(20)], folder / "sky.zarr")
     blocks = per_block(len, {band: sky.variables[band] for band in BANDS}, row_chunks(sky))
-    seconds = min(_timed(partial(dask.compute, *blocks.to_delayed()))[0] for _ in range(3))
-    print(f"store   21 float32 columns at {sky.sizes['row'] / seconds / 1e6:.0f}M rows/s")
+    cost = min(_timed(partial(dask.compute, *blocks.to_delayed())) for _ in range(3))
+    rates = (sky.sizes["row"] / seconds / 1e6 for seconds in cost[:2])
+    print("store   21 float32 columns: {:.0f}M rows/s, {:.0f}M rows per CPU s".format(*rates))
 
 
 def main() -> None:
