@@ -14,10 +14,13 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import torch
+import xarray as xr
 from benchmarks import datasets
 from benchmarks.fits import timed
 from benchmarks.passes import share_threads
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 import armillary as arm
 
@@ -33,7 +36,14 @@ def stored(n_rows, folder):
         chunks=(BLOCK_ROWS, 21),
         meta=np.empty((0, 0), np.float32),
     )
-    return arm.ingest(rows, Path(folder) / f"{n_rows}.zarr")
+    catalogue = xr.Dataset({"X": (("row", "column"), rows)}, attrs={"features": {"features": "X"}})
+    return arm.ingest(catalogue, Path(folder) / f"{n_rows}.zarr")
+
+
+def clocked(work, *arguments, **options):
+    began = time.process_time()
+    result, took = timed(work, *arguments, **options)
+    return result, f"{took:.2f} s ({time.process_time() - began:.2f} s of CPU)"
 
 
 def peak():
@@ -61,16 +71,18 @@ def isomap():
 def million():
     with tempfile.TemporaryDirectory() as folder:
         sky = stored(1_000_000, folder)
-        model, fitting = timed(arm.Isomap(bridge=True).fit, sky)
-        _, placing = timed(model.transform(sky).compute)
-    print(f"Isomap of 1,000,000 rows: fit {fitting:.1f} s, placing {placing:.1f} s, {peak()}")
+        model, fitting = clocked(arm.Isomap(bridge=True).fit, sky)
+        _, placing = clocked(model.transform(sky).compute)
+    print(f"Isomap of 1,000,000 rows: fit {fitting}, placing {placing}, {peak()}")
 
 
 def sklearn_network(rows, rate):
     from sklearn.neural_network import MLPRegressor
 
     # It cannot make the bottleneck alone linear.
-    network = MLPRegressor((64, 2, 64), activation="tanh", batch_size=256, random_state=0)
+    network = MLPRegressor(
+        hidden_layer_sizes=(64, 2, 64), activation="tanh", batch_size=256, random_state=0
+    )
     with warnings.catch_warnings(action="ignore"):
         return (
             network.set_params(learning_rate_init=rate, max_iter=EPOCHS, tol=0)
@@ -81,7 +93,6 @@ def sklearn_network(rows, rate):
 
 def torch_network(rows, rate):
     """With our own falling rate."""
-    import torch
     from torch.nn import Linear, Sequential, Tanh
 
     torch.manual_seed(0)
@@ -104,26 +115,26 @@ def our_network(rows, settings):
 
 
 def autoencoder():
-    """Whole fits, each through about as many rows as the peers' epochs hold."""
+    """Whole fits. Batches this small gain little from a second thread, so each has one."""
     rows = datasets.sheet(110_000)
     rows, held_out = datasets.split((rows - rows.mean(0)) / rows.std(0), 10_000)
-    rounds = round(EPOCHS * len(rows) / 25_600)
+    rounds, plain = round(EPOCHS * len(rows) / 25_600), {"n_init": 1, "dropout": 0}
     runs = {
-        "Armillary, one start, no dropout": (
-            our_network,
-            {"max_iter": rounds, "n_init": 1, "dropout": 0},
-        ),
-        "Armillary, defaults (1.5 times the rows)": (our_network, {}),
+        "Armillary, one start, no dropout": (our_network, plain | {"max_iter": rounds}),
+        "  the same, a fifth of the epochs": (our_network, plain | {"max_iter": rounds // 5}),
+        "Armillary, defaults (1.5 times the epochs)": (our_network, {}),
         "scikit-learn, rate 0.001": (sklearn_network, 0.001),
         "scikit-learn, rate 0.005": (sklearn_network, 0.005),
         "torch, rate 0.01": (torch_network, 0.01),
     }
     print(f"Autoencoder 21-64-2-64-21, {EPOCHS} epochs of {len(rows):,} rows")
+    torch.set_num_threads(1)
+    threadpool_limits(1)
     for name, (train, setting) in runs.items():
         train(rows[:300], setting)
-        predict, took = timed(train, rows, setting)
+        predict, times = clocked(train, rows, setting)
         error = np.mean((predict(held_out) - held_out) ** 2)
-        print(f"  {name}: {took:.2f} s, held-out MSE {error:.4f}", flush=True)
+        print(f"  {name}: {times}, held-out MSE {error:.4f}", flush=True)
 
 
 def diagnose():
@@ -133,12 +144,9 @@ def diagnose():
     arm.diagnose(rows, rows[:, :2])
     for n_rows in 250_000, 1_000_000, 10_000_000:
         with tempfile.TemporaryDirectory() as folder:
-            sky, began = stored(n_rows, folder), time.process_time()
-            _, took = timed(arm.diagnose, sky, sky["X"].data[:, :2], sweep=sweep)
-            work = time.process_time() - began
-        print(
-            f"diagnose, {n_rows:,} rows: {took:.1f} s ({work:.1f} s of CPU), {peak()}", flush=True
-        )
+            sky = stored(n_rows, folder)
+            _, times = clocked(arm.diagnose, sky, sky["X"].data[:, :2], sweep=sweep)
+        print(f"diagnose, {n_rows:,} rows: {times}, {peak()}", flush=True)
 
 
 def main():
