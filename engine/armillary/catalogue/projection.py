@@ -39,6 +39,16 @@ def model_of(placed: xr.Dataset) -> xr.Dataset | None:
     return placed.encoding.get("model")
 
 
+def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
+    """The columns beside the results, under their own names again."""
+    results = placed[placed.attrs["results"]]
+    columns, ours = placed.drop_vars(list(results.variables)), {*results.variables, *results.dims}
+    columns.attrs, theirs = {}, {*columns.variables, *columns.dims}
+    columns = _renamed(columns, {f"{PREFIX}{n}": str(n) for n in ours if f"{PREFIX}{n}" in theirs})
+    columns.encoding = {"source": source_name(placed)}
+    return columns
+
+
 def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
     """Store the results and the model. Columns that a file still holds unchanged are linked."""
     link, columns = _linkable(placed)

@@ -14,7 +14,10 @@ from armillary.steps import STEPS
 from armillary.steps.step import Option, Step, Workers, flag
 
 COMMANDS: tuple[type[Step], ...] = (Demo, *STEPS, Run)
-GROUPS = {"fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated."}
+GROUPS = {
+    "fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated.",
+    "series": "Prepare time courses for a map.",
+}
 
 
 class InOrder(TyperGroup):

@@ -7,6 +7,8 @@ from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.models.autoencoder import Autoencoder
+from armillary.models.clustering.nec import NEC
+from armillary.models.clustering.tree import tree_of
 from armillary.models.committee import PPSClassifier, PPSCommittee
 from armillary.models.gtm import GTM
 from armillary.models.hierarchy import Hierarchy
@@ -49,6 +51,9 @@ def load(source: Any) -> Any:
         )
     try:
         fitted = MODELS[model].from_dataset(dataset)
-        return Reduced.around(fitted, dataset) if "reduction" in dataset.attrs else fitted
+        fitted = Reduced.around(fitted, dataset) if "reduction" in dataset.attrs else fitted
+        return (
+            NEC.around(fitted, tree) if kind == "model" and (tree := tree_of(dataset)) else fitted
+        )
     except (KeyError, TypeError) as error:
         raise ArmillaryError(f"{name} is damaged: its model lacks or misstates {error}.") from error

@@ -4,6 +4,7 @@ A new command is one subclass of `Step` or `Writer`, and one entry here.
 """
 
 from armillary.steps.classify import Classify
+from armillary.steps.cluster import Cluster, Enrich
 from armillary.steps.diagnose import Diagnose
 from armillary.steps.drift import Drift
 from armillary.steps.export import Export
@@ -14,6 +15,7 @@ from armillary.steps.fit_linear import FitMixture, FitPCA, FitPPCA
 from armillary.steps.info import Info
 from armillary.steps.ingest import Ingest
 from armillary.steps.project import Project
+from armillary.steps.series import FilterSeries, SeriesFeatures
 from armillary.steps.simulate import Simulate
 from armillary.steps.step import Step
 from armillary.steps.view import Explore, Report
@@ -22,6 +24,8 @@ STEPS: tuple[type[Step], ...] = (
     Simulate,
     Ingest,
     Info,
+    FilterSeries,
+    SeriesFeatures,
     FitSOM,
     FitGTM,
     FitPPS,
@@ -32,6 +36,8 @@ STEPS: tuple[type[Step], ...] = (
     FitAutoencoder,
     FitHierarchy,
     Project,
+    Cluster,
+    Enrich,
     Classify,
     Diagnose,
     Drift,

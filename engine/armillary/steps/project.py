@@ -46,7 +46,7 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
-        placer = model.map_ if isinstance(model, armillary.Reduced) else model
+        placer = model.map_ if isinstance(model, armillary.Reduced | armillary.NEC) else model
         if self.projection and not hasattr(placer, "projection"):
             raise OptionError("projection", f"is for maps, not for a {type(placer).__name__}.")
         placer.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()

@@ -1,0 +1,112 @@
+"""Which terms are commoner in a cluster than chance would make them."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control, hypergeom
+
+from armillary.analysis.atlas import Atlas
+from armillary.analysis.classes import MISSING
+from armillary.analysis.clusters.agreement import contingency
+from armillary.analysis.clusters.cutting import clusters_of_rows, own_column, tree_in
+from armillary.analysis.clusters.gene_sets import comparable, memberships
+from armillary.catalogue.features.columns import evaluate
+from armillary.errors import ArmillaryError, preview
+
+DISCOVERY_RATE = 0.05
+MOST_GENES = 2_000_000
+
+log = logging.getLogger(__name__)
+
+
+def enrich(
+    clustered: Any, sets: Any = None, *, ids: str | None = None, reference: str | None = None
+) -> pd.DataFrame:
+    """A line for each cluster and term, by rising `p`: that of a one-sided Fisher exact test.
+
+    The universe is the genes that have a cluster. `q` is Benjamini and Hochberg's correction over
+    all lines of a source, those with no overlap included.
+
+    Parameters
+    ----------
+    sets
+        A GMT file, a GO-slim mapping, a mapping of terms to names, or a list of these.
+    ids
+        The column of the genes' names; by default, the catalogue's ids. Case does not count.
+    reference
+        A column of labels, each of which is tested as a term.
+    """
+    atlas, sets = Atlas.of(clustered), sets or []
+    sources = [sets] if isinstance(sets, str | os.PathLike | Mapping) else list(sets)
+    if not (sources or reference):
+        raise ArmillaryError("Give gene sets with --sets, or a column of labels with --reference.")
+    tables = []
+    if reference:
+        counts = contingency(atlas, reference)
+        labelled = counts.drop(columns=MISSING, errors="ignore")
+        tables.append(tested(labelled, counts.sum(axis=1)).assign(source=reference))
+    genes = _genes(atlas, ids) if sources else None
+    for source in sources:
+        name = "sets" if isinstance(source, Mapping) else Path(source).name
+        overlaps = _overlaps(genes, memberships(source), name, tree_in(atlas).n_clusters)
+        tables.append(tested(*overlaps).assign(source=name))
+    return pd.concat(tables).sort_values("p", kind="stable", ignore_index=True)
+
+
+def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
+    """From the (cluster, term) counts, and the size of each cluster."""
+    overlaps = overlaps.loc[:, overlaps.any()]
+    overlap, size, annotated = np.broadcast_arrays(
+        overlaps.to_numpy(), sizes.to_numpy()[:, None], overlaps.sum().to_numpy()
+    )
+    universe, p = sizes.sum(), np.ones(overlap.shape)
+    some = overlap > 0
+    p[some] = hypergeom.sf(overlap[some] - 1, universe, annotated[some], size[some]).clip(0, 1)
+    columns = {"overlap": overlap, "cluster_size": size, "term_size": annotated}
+    columns |= {"expected": size * (annotated / universe), "p": p}
+    index = pd.MultiIndex.from_product([sizes.index, overlaps.columns], names=["cluster", "term"])
+    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+    return table.assign(q=false_discovery_control(table["p"])).reset_index()
+
+
+def _genes(atlas: Atlas, ids: str | None) -> pd.Series:
+    """Each name's cluster. Probes of one gene are not independent, so it counts once."""
+    if (ids := ids or atlas.id_column) is None:
+        raise ArmillaryError(f"Say which column of {atlas.name} names the genes, with --ids.")
+    if atlas.table.n_rows > MOST_GENES:
+        raise ArmillaryError(
+            f"Gene sets take at most {MOST_GENES:,} rows, and {atlas.name} has more."
+        )
+    names = evaluate(atlas.table.dataset, own_column(atlas, ids)).data
+    names, clusters = dask.compute(names, clusters_of_rows(atlas))
+    if names.dtype.kind == "f":  # numbers with gaps, as Entrez ids can be
+        names = np.where(np.isnan(names), "", np.nan_to_num(names).astype(np.int64).astype(str))
+    rows = pd.DataFrame({"name": comparable(pd.Series(names)), "cluster": clusters})
+    votes = rows.query("cluster >= 0 and name != ''").value_counts(sort=False)
+    commonest = votes.sort_values(ascending=False, kind="stable").reset_index()
+    return commonest.drop_duplicates("name").set_index("name")["cluster"]
+
+
+def _overlaps(
+    genes: pd.Series, members: pd.DataFrame, source: str, n_clusters: int
+) -> tuple[pd.DataFrame, pd.Series]:
+    found = members.drop_duplicates().join(genes, on="name", how="inner").reset_index(drop=True)
+    if found.empty:
+        theirs, ours = (preview(n, 4) or "none" for n in (members["name"].unique(), genes.index))
+        raise ArmillaryError(
+            f"No gene has a term in {source}. It names {theirs}, and the data {ours}. "
+            "Choose their column with --ids."
+        )
+    if (n_known := found["name"].nunique()) < len(genes) / 2:
+        log.warning("Only %d of the %d genes have a term in %s", n_known, len(genes), source)
+    clusters = range(n_clusters)
+    overlaps = found.groupby(["cluster", "term"]).size().unstack(fill_value=0)
+    return overlaps.reindex(clusters, fill_value=0), genes.value_counts().reindex(
+        clusters, fill_value=0
+    )

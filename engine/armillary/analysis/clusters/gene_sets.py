@@ -1,0 +1,64 @@
+"""Annotations as pairs of a term and a gene's name."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import pandas as pd
+
+from armillary.errors import ArmillaryError
+
+ASPECTS = {"P": "process", "F": "function", "C": "component"}
+# A gene at the root of an aspect is one of which nothing is known.
+UNKNOWN = (
+    "biological_process",
+    "molecular_function",
+    "cellular_component",
+    "other",
+    "not_yet_annotated",
+)
+
+
+def memberships(sets: Any) -> pd.DataFrame:
+    """`term` and `name`, from a GMT file, SGD's GO-slim mapping, or a mapping of terms to names."""
+    if isinstance(sets, Mapping):
+        pairs = [(str(term), str(name)) for term, names in sets.items() for name in names]
+    else:
+        lines = _lines(sets)
+        is_gmt = ".gmt" in map(str.lower, Path(sets).suffixes)
+        pairs = list(_of_gmt(lines) if is_gmt else _of_go_slim(lines, sets))
+    table = pd.DataFrame(pairs, columns=["term", "name"], dtype=object)
+    return table.assign(name=comparable(table["name"])).query("name != ''")
+
+
+def comparable(names: pd.Series) -> pd.Series:
+    return names.astype(str).str.strip().str.upper()
+
+
+def _lines(path: Any) -> list[list[str]]:
+    try:
+        with fsspec.open(str(path), "rt", "infer", "utf-8-sig", newline="") as file:
+            return [*csv.reader(file, delimiter="\t")]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise ArmillaryError(f"Cannot read the gene sets in {path}: {error}") from error
+
+
+def _of_gmt(lines: list[list[str]]) -> Iterator[tuple[str, str]]:
+    """A line is a term, its description, and its genes."""
+    return ((cells[0], name) for cells in lines for name in cells[2:])
+
+
+def _of_go_slim(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
+    """A line is three names of a gene, an aspect, and a term."""
+    for number, cells in enumerate(lines, 1):
+        if not any(cells) or cells[0].startswith(("!", "#")):
+            continue
+        if len(cells) < 5 or cells[3] not in ASPECTS:
+            raise ArmillaryError(
+                f"{path}, line {number}: a GO-slim mapping has P, F or C in the fourth of its "
+                "tab-separated columns. If this is a GMT file, end its name in .gmt."
+            )
+        if cells[4] not in UNKNOWN:
+            yield from ((f"{cells[4]} ({ASPECTS[cells[3]]})", name) for name in cells[:3])

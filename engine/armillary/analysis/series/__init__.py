@@ -1,0 +1,1 @@
+"""Time courses: which rows repeat, and a few robust features of each."""

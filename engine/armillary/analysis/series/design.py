@@ -1,0 +1,149 @@
+"""Which columns make up each experiment, and when each was sampled."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from armillary.catalogue import opening
+from armillary.catalogue.columns import source_name
+from armillary.catalogue.features import FeatureOptions
+from armillary.catalogue.features.options import Names, Rules, listed
+from armillary.catalogue.features.schema import Schema, glob_matcher
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.inputs import accept
+from armillary.estimators.survey import Survey, survey
+
+DESIGN = "experiments"  # the attribute that carries a design with the columns made from it
+FEWEST_TIMES = 3
+SAMPLE_ROWS = 20_000
+SHEET_HEADINGS = ("sample", "experiment", "time")
+
+
+class Experiment(NamedTuple):
+    name: str
+    columns: list[str]
+    times: list[float]  # rising; replicates share one
+
+
+def experiments_of(catalogue: xr.Dataset, series: Names, sheet: Any) -> list[Experiment]:
+    """From name patterns or a sample sheet, or else as an earlier step recorded them."""
+    if series and sheet is not None:
+        raise ArmillaryError("Give --series patterns or a --sheet, not both.")
+    if not series and sheet is None:
+        if found := recorded_in(catalogue):
+            return found
+        raise ArmillaryError(
+            f"Say which columns of {source_name(catalogue)} are time courses: with --series "
+            "'heat_*', where * is the time, or with a --sheet of sample, experiment and time."
+        )
+    schema = Schema.of(catalogue)
+    samples = list(_by_name(schema, series) if series else _by_sheet(schema, sheet))
+    columns = [column for column, _, _ in samples]
+    if twice := {column for column in columns if columns.count(column) > 1}:
+        raise ArmillaryError(f"Each sample has one time, but {preview(sorted(twice))} got more.")
+    experiments = []
+    for name in dict.fromkeys(name for _, name, _ in samples):
+        own = sorted((time, column) for column, its, time in samples if its == name)
+        if len(times := {time for time, _ in own}) < FEWEST_TIMES:
+            raise ArmillaryError(
+                f"The experiment {name} has {len(times)} time(s), and a series needs "
+                f"{FEWEST_TIMES}. Leave it out."
+            )
+        experiments.append(Experiment(name, [c for _, c in own], [time for time, _ in own]))
+    return experiments
+
+
+def recorded_in(dataset: xr.Dataset) -> list[Experiment]:
+    designs = [v.attrs[DESIGN] for v in dataset.variables.values() if DESIGN in v.attrs]
+    return [Experiment(**fields) for fields in designs[-1]] if designs else []
+
+
+def as_record(experiments: list[Experiment]) -> dict[str, Any]:
+    return {DESIGN: [experiment._asdict() for experiment in experiments]}
+
+
+def spans_of(experiments: list[Experiment]) -> list[slice]:
+    """Where each experiment lies among the columns of them all."""
+    stops = np.cumsum([len(one.columns) for one in experiments]).tolist()
+    return list(map(slice, [0, *stops], stops))
+
+
+def surveyed(
+    catalogue: xr.Dataset,
+    experiments: list[Experiment],
+    missing: Rules,
+    where: str | None = None,
+    seed: int = 0,
+) -> Survey:
+    """The experiments' columns side by side, checked as a fit would check them."""
+    columns = [column for experiment in experiments for column in experiment.columns]
+    options = FeatureOptions(features=columns, missing=missing, where=where)
+    return survey(accept(catalogue), options, scale="none", sample_rows=SAMPLE_ROWS, seed=seed)
+
+
+def with_columns(catalogue: xr.Dataset, columns: dict[str, Any]) -> xr.Dataset:
+    if taken := sorted(set(columns) & {*catalogue.variables, *Schema.of(catalogue).addresses}):
+        raise ArmillaryError(
+            f"{source_name(catalogue)} has the column(s) {preview(taken)} already. "
+            "Start from the data without them."
+        )
+    return catalogue.assign(columns)
+
+
+def _by_name(schema: Schema, patterns: Names) -> Iterator[tuple[str, str, float]]:
+    for text in listed(patterns):
+        name, _, pattern = text.rpartition("=")
+        if pattern.count("*") != 1 or "?" in pattern:
+            raise ArmillaryError(f"--series {text!r} needs one *, which stands for the time.")
+        found = [fit for fit in map(glob_matcher(pattern), schema.addresses) if fit]
+        if not found:
+            raise ArmillaryError(
+                f"--series {text!r} fits no column of {schema.name}: {preview(schema.addresses)}."
+            )
+        name = name or pattern.replace("*", "").strip("_-. ") or "series"
+        for fit in found:
+            where = f"--series {text!r} gives {fit.string}"
+            # In heat-30, the dash joins. Only a sheet can say that a time is negative.
+            if fit[1].startswith("-"):
+                raise ArmillaryError(f"{where} a negative time. Mend the pattern, or use --sheet.")
+            yield fit.string, name, _time(fit[1], where)
+
+
+def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
+    table = opening.open(sheet)
+    name, headings = source_name(table), {str(key).strip().lower(): key for key in table.variables}
+    if lacking := [heading for heading in SHEET_HEADINGS if heading not in headings]:
+        raise ArmillaryError(
+            f"The sample sheet {name} lacks the column(s) {preview(lacking)}. "
+            f"It has {preview(table.variables)}."
+        )
+    variables = Schema.of(table).variables
+    cells = [variables[headings[heading]] for heading in SHEET_HEADINGS]
+    texts = [
+        np.where(
+            False if cell.nulls is None else np.asarray(cell.nulls),
+            "",
+            np.asarray(cell.data, object),
+        )
+        for cell in cells
+    ]
+    for line in zip(*texts, strict=True):
+        column, experiment, time = (str(cell).strip() for cell in line)
+        if column not in schema.addresses:
+            raise ArmillaryError(
+                f"{name} lists the sample {column!r}, which {schema.name} lacks. "
+                f"It has {preview(schema.addresses)}."
+            )
+        yield column, experiment or "series", _time(time, f"{name} gives {column}")
+
+
+def _time(text: str, where: str) -> float:
+    try:
+        if math.isfinite(time := float(text)):
+            return time
+    except ValueError:
+        pass
+    raise ArmillaryError(f"{where} the time {text!r}, which is no number.")

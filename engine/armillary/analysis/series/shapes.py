@@ -1,0 +1,136 @@
+"""A few features for the shape of each time course, which a stray value cannot sway.
+
+Each experiment has a probabilistic PCA whose squared residuals give way to log cosh(e / c): the
+objective of the robust nonlinear PCA of Tagliaferri et al. (1999), solved by reweighting. A weight
+p is the same as an error of √(v (1/p − 1)), so the subspace's own steps do all the work.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.stats import median_abs_deviation
+from threadpoolctl import threadpool_limits
+
+from armillary.analysis.series.design import (
+    as_record,
+    experiments_of,
+    spans_of,
+    surveyed,
+    with_columns,
+)
+from armillary.catalogue import opening
+from armillary.catalogue.block import Block
+from armillary.catalogue.features.options import Names, Rules
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_count
+from armillary.estimators.inputs import accept
+from armillary.estimators.reading import read
+from armillary.models.geometry import Floats
+from armillary.models.subspace_em import SubspaceLearner, fitted
+from armillary.models.subspaces import Subspaces, infer, sum_rows
+
+BEND = 1.5  # c, in robust standard deviations of the plain fit's residuals
+FITTING_ROUNDS, SCORING_ROUNDS = 20, 10
+FEWEST_VALUES = 3
+
+
+class Axes(NamedTuple):
+    subspace: Subspaces
+    bend: float  # infinite for plain least squares
+
+    def scores(self, rows: Floats) -> Floats:
+        """(row, component): each row's fit along the principal axes; NaN if it holds nothing."""
+        block = Block(rows)
+        for _ in range(SCORING_ROUNDS * (self.bend < np.inf)):
+            block = self.reweighted(block)
+        lengths = np.linalg.norm(self.subspace.loadings[0], axis=0)
+        scores = infer(block, self.subspace).places[:, 0] * lengths
+        return np.where(np.isnan(rows).all(1, keepdims=True), np.nan, scores)
+
+    def residuals(self, block: Block) -> Floats:
+        places = infer(block, self.subspace).places[:, 0]
+        return block.values - self.subspace.means[0] - places @ self.subspace.loadings[0].T
+
+    def reweighted(self, block: Block) -> Block:
+        sizes = np.fmax(np.abs(self.residuals(block)) / self.bend, 1e-4)
+        errors = np.sqrt(self.subspace.variances[0] * (sizes / np.tanh(sizes) - 1))
+        return replace(block, errors=errors)
+
+
+def series_features(
+    catalogue: Any,
+    *,
+    series: Names = None,
+    sheet: Any = None,
+    n_components: int = 8,
+    robust: bool = True,
+    where: str | None = None,
+    missing: Rules = None,
+    random_state: int = 0,
+) -> xr.Dataset:
+    """The catalogue with a matrix `shape` of unit rows, which becomes its default features.
+
+    An experiment gives `n_components` scores, but at most two for every three samples. Rows outside
+    `where` get none, so a map leaves them unplaced. `series` and `sheet` are as for `periodicity`,
+    whose result needs neither.
+    """
+    check_count("n_components", n_components, 1)
+    dataset = opening.open(catalogue)
+    experiments = experiments_of(dataset, series, sheet)
+    data = surveyed(dataset, experiments, missing, where, random_state)
+    sample, rng = data.scaling.restore(data.sample.values), np.random.default_rng(random_state)
+    unit, parts, labels = float(data.scaling.scale[0]), [], []
+    for (name, columns, _), span in zip(experiments, spans_of(experiments), strict=True):
+        count = min(n_components, 2 * (len(columns) - 1) // 3)
+        rows = _centred(sample[:, span] / unit)
+        if len(rows := rows[~np.isnan(rows).all(1)]) <= len(columns):
+            raise ArmillaryError(
+                f"Only {len(rows)} rows have a series in {name}, which needs more than its "
+                f"{len(columns)} samples."
+            )
+        with threadpool_limits(1, "blas"):
+            parts.append((span, robust_axes(rows, count, rng, robust=robust)))
+        labels += [f"{name}_pc{number + 1}" for number in range(count)]
+    like = {"shape": np.empty((0, len(labels)), np.float32)}
+    shapes = read(accept(dataset), data.features).per_row(_shapes, parts, unit, like=like)["shape"]
+    column = xr.DataArray(
+        shapes, {"shape_axis": labels}, ("row", "shape_axis"), attrs=as_record(experiments)
+    )
+    return with_columns(dataset, {"shape": column}).assign_attrs(features={"features": ["shape"]})
+
+
+def robust_axes(rows: Floats, count: int, rng: np.random.Generator, *, robust: bool = True) -> Axes:
+    block, learner = Block(rows), SubspaceLearner(1, count)
+    axes = Axes(fitted(block, 1, count, rng), np.inf)
+    if not robust:
+        return axes
+    spread = median_abs_deviation(axes.residuals(block), None, scale="normal", nan_policy="omit")
+    bend = BEND * max(float(spread), 1e-9)
+    for _ in range(FITTING_ROUNDS):
+        block = Axes(axes.subspace, bend).reweighted(block)
+        moved = learner.update(axes.subspace, sum_rows(axes.subspace, block), 1)
+        axes = Axes(replace(moved, variances=axes.subspace.variances), bend)
+    return Axes(axes.subspace.orthogonal(), bend)
+
+
+def _centred(rows: Floats) -> Floats:
+    """Each row about its own mean. One with too few values has no shape."""
+    counts = (~np.isnan(rows)).sum(1, keepdims=True)
+    return rows - np.nansum(rows, 1, keepdims=True) / np.where(
+        counts < FEWEST_VALUES, np.nan, counts
+    )
+
+
+def _shapes(parts: list[tuple[slice, Axes]], unit: float, block: Block) -> dict[str, Any]:
+    values = block.values / unit
+    if block.weights is not None:
+        values = np.where(block.weights[:, None] > 0, values, np.nan)
+    scores = np.hstack([axes.scores(_centred(values[:, span])) for span, axes in parts])
+    # A row that lacks an experiment is as long as the others are without it.
+    usual = np.concatenate([(axes.subspace.loadings[0] ** 2).sum(0) for _, axes in parts])
+    held = ~np.isnan(scores) @ usual / usual.sum()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        factor = np.sqrt(held / np.nansum(scores**2, 1))
+        return {"shape": (scores * factor[:, None]).astype(np.float32)}

@@ -1,0 +1,215 @@
+"""Negentropy clustering as an estimator."""
+
+import logging
+import math
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClusterMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features import FeatureOptions
+from armillary.catalogue.features.columns import evaluate
+from armillary.catalogue.features.expression import names_of
+from armillary.catalogue.output import PathLike
+from armillary.catalogue.projection import catalogue_of
+from armillary.catalogue.store import write_store
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.reading import read
+from armillary.fitting.blocks import Blocks
+from armillary.fitting.devices import on_device, on_host
+from armillary.models.clustering.choosing import with_default_cut
+from armillary.models.clustering.labelling import is_placed_by, labelled, row_labels
+from armillary.models.clustering.merging import CONNECTABLE, METHODS, merges_of
+from armillary.models.clustering.moments import Groups, NodeMoments, axes_of, node_moments
+from armillary.models.clustering.tree import Tree, check_cut
+from armillary.models.geometry import Floats
+from armillary.models.maps import Map
+from armillary.models.reduced import Reduced
+from armillary.models.som import SOM
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, repr=False)
+class NEC(ClusterMixin, BaseEstimator):
+    """Clusters of a map's nodes, merged by negentropy along Fisher's direction.
+
+    Parameters
+    ----------
+    model : a SOM (the default), GTM or PPS. One that is fitted is used as it is, and else cloned.
+    n_clusters, threshold : where to cut the tree. With neither, the data decide.
+    method : "negentropy", or the name of a SciPy linkage, which sees the nodes' means.
+    connected : whether each cluster must be one piece of the map.
+
+    Attributes
+    ----------
+    model_ : the fitted model.
+    tree_ : all the merges; `tree_.cut` gives any other clustering at once.
+    node_labels_, n_clusters_ : each node's cluster, and their count.
+    """
+
+    model: Map | Reduced | None = None
+    n_clusters: int | None = None
+    threshold: float | None = None
+    method: str = "negentropy"
+    connected: bool = False
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+    ) -> Self:
+        """One pass over whatever a map can be fitted to, or over a projection."""
+        self.check_settings()
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        model = SOM() if self.model is None else self.model
+        model = copy(model) if _is_fitted(model) else clone(model).fit(table)
+        fitted, groups = _map_in(model), moments(model, table)
+        edges = fitted.geometry_.edges
+        with threadpool_limits(1, "blas"):
+            merges = merges_of(groups, fitted.scaled_nodes_, edges, self.method, self.connected)
+            tree = Tree.of(merges, groups.weight, self.method, bool(self.connected))
+            tree = with_default_cut(tree, groups)
+        self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
+        return self.fit(X, y, sample_weight, **arrays).predict(X, **arrays)
+
+    @property
+    def map_(self) -> Map:
+        return _map_in(self.model_)
+
+    @property
+    def node_labels_(self) -> NDArray[np.int32]:
+        return self.tree_.cut()
+
+    @property
+    def n_clusters_(self) -> int:
+        return self.tree_.n_clusters
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.model_.features_.n_features_in
+
+    def predict(self, X: Any, **arrays: Any) -> Any:
+        """Each row's cluster; −1 for a row that holds nothing."""
+        check_is_fitted(self)
+        return row_labels(self.model_.predict(X, **arrays), self.node_labels_)
+
+    def project(self, X: Any, **reading: Any) -> xr.Dataset:
+        """The model's projection, with each row's `cluster` and the tree."""
+        check_is_fitted(self)
+        return labelled(self.model_.project(X, **reading), self.tree_)
+
+    def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> Self:
+        """A fitted copy that is cut elsewhere. It needs no data."""
+        check_is_fitted(self)
+        other = replace(self, n_clusters=n_clusters, threshold=threshold)
+        other.model_, other.tree_ = self.model_, self.tree_.choosing(n_clusters, threshold)
+        return other
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model and the tree, for `armillary.load`."""
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        check_is_fitted(self)
+        return self.tree_.stored_in(self.model_.to_dataset())
+
+    @classmethod
+    def around(cls, model: Map | Reduced, tree: Tree) -> Self:
+        """Fitted, from a model and its stored tree."""
+        nec = cls(model, tree.n_clusters, method=tree.method, connected=tree.connected)
+        nec.model_, nec.tree_ = model, tree
+        return nec
+
+    def check_settings(self) -> None:
+        check_cut(self.n_clusters, self.threshold)
+        check_choice("method", self.method, CONNECTABLE if self.connected else METHODS)
+        if not isinstance(self.model, Map | Reduced | None):
+            raise ArmillaryError(
+                f"Clustering merges the nodes of a SOM, GTM or PPS, and a "
+                f"{type(self.model).__name__} is none of these."
+            )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def moments(model: Map | Reduced, table: Table) -> Groups:
+    """Of each node's rows, as the fit selected and weighted them."""
+    fitted = copy(_map_in(model))
+    if fitted.projection == "triangle":  # the same node, without the search between nodes
+        fitted.projection = "node"
+    axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
+    found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
+    if not found.squared_weights:
+        raise ArmillaryError(
+            f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
+        )
+    return found.in_rows
+
+
+def _moments_of(fitted: Map, axes: Floats | None, raw: Block) -> NodeMoments:
+    def locate(block: Block) -> Any:
+        rows = on_device(block) if fitted.gpu and len(block) else block
+        return fitted._place(rows, ["node"])["node"]
+
+    block = on_host(fitted.scaling_.apply(raw))
+    return node_moments(block, locate, fitted.parameters_.mixture, axes)
+
+
+def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
+    placed = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
+    is_own = placed is not None and is_placed_by(placed, model.to_dataset())
+    if placed is not None:
+        table = accept(catalogue_of(placed), **table.beside)
+    factors = _weights(model, table)
+    if isinstance(model, Reduced):
+        placed = placed if placed is not None and is_own else model.project(table)
+        factors += [placed["selected"].data] if "selected" in placed.attrs["results"] else []
+        table, is_own = accept(placed[placed.attrs["results"]]), False
+    reading = dict(placed.attrs["reading"]) if placed is not None and is_own else {}
+    names = {key: reading.pop(key, None) for key in ("columns", "absent")}
+    if factors:
+        table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
+    overrides = FeatureOptions(**reading) if reading else None
+    return read(table, _map_in(model).features_, force=is_own, overrides=overrides, **names)
+
+
+def _weights(model: Map | Reduced, table: Table) -> list[Any]:
+    """Those given, and those of the column that the fit used."""
+    given = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
+    reader = model.reduction_ if isinstance(model, Reduced) else model
+    column = reader.settings_["weights"] or (reader._recorded or {}).get("weights")
+    if not column:
+        return given
+    if not set(names_of(model.features_.weights)) <= set(table.schema.addresses):
+        log.warning("%s lacks the model's --weights, so all rows count alike.", table.name)
+        return given
+    return [*given, np.nan_to_num(evaluate(table.dataset, column).data)]
+
+
+def _map_in(model: Map | Reduced) -> Map:
+    return model.map_ if isinstance(model, Reduced) else model
+
+
+def _is_fitted(model: Map | Reduced) -> bool:
+    return hasattr(model, "map_" if isinstance(model, Reduced) else "parameters_")

@@ -1,0 +1,114 @@
+"""`cluster` and `enrich`."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import armillary
+from armillary.steps.groups import NamesGenes
+from armillary.steps.step import OptionError, Writer, about, argument, option
+from armillary.steps.text import as_json, as_text
+
+LISTED_PLATEAUS, LISTED_DISCOVERIES = 5, 20
+
+Method = Literal[
+    "negentropy", "ward", "average", "complete", "single", "weighted", "centroid", "median"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster(Writer):
+    """Merge a map's nodes into clusters.
+
+    The output is the projection with a column `cluster`, and the tree. Given such a projection,
+    the tree is cut anew without reading the features.
+    """
+
+    command = "cluster"
+
+    placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
+    clusters: int | None = option("How many. By default, the data decide.", metavar="N", least=1)
+    threshold: float | None = option("Or keep the merges up to this cost.", metavar="X", least=0)
+    method: Method | None = option("By default negentropy; the rest are SciPy's linkages.")
+    connected: bool | None = option("Keep each cluster in one piece on the map.")
+    tree: str | None = option(
+        "Use the tree of this clustered projection of the same map.", metavar="STORE", role="input"
+    )
+    reference: str | None = option("Compare with these labels.", metavar="COLUMN")
+    json: bool = option("Print JSON.", False, role="manner")
+
+    @property
+    def only_prints(self) -> bool:
+        return not self.output
+
+    def check(self) -> None:
+        super().check()
+        if self.clusters is not None and self.threshold is not None:
+            raise OptionError("threshold", "cannot go with --clusters. Give one of them.")
+
+    def act(self) -> str:
+        from armillary.catalogue.projection import write_projection
+
+        settings = self.keywords("threshold", "method", "connected", "tree", n_clusters="clusters")
+        clustered = armillary.cluster(self.placed, **settings)
+        summary = self._summary(clustered)
+        if self.output:
+            write_projection(clustered, self.output, overwrite=self.overwrite)
+        return (as_json if self.json else as_text)(summary)
+
+    def _summary(self, clustered: Any) -> dict[str, Any]:
+        from armillary.analysis.atlas import Atlas
+        from armillary.analysis.clusters.agreement import overview
+        from armillary.analysis.clusters.cutting import tree_in
+
+        atlas = Atlas(clustered)
+        tree, match = tree_in(atlas), self.reference and armillary.agreement(atlas, self.reference)
+        summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
+        summary["plateaus"] = _records(tree.plateaus.head(LISTED_PLATEAUS))
+        summary["sizes"] = _records(overview(atlas, match or None))
+        if match:
+            summary["adjusted_rand_index"] = match.adjusted_rand
+            summary["mutual_information"] = match.mutual_information
+            lines = match.table.rename(columns={"cluster": "(cluster)"})
+            summary["contingency"] = _records(lines.reset_index())
+        return summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enrich(NamesGenes, Writer):
+    """Test each cluster for gene sets or labels that are commoner in it than by chance.
+
+    With --output, every test is written to a table, such as a .csv.
+    """
+
+    command = "enrich"
+
+    placed: str = argument("A clustered projection.", metavar="PROJECTION")
+
+    @property
+    def only_prints(self) -> bool:
+        return not self.output
+
+    def check(self) -> None:
+        from armillary.catalogue.export import writer_of
+
+        super().check()
+        if not (self.sets or self.reference):
+            raise OptionError("sets", "is missing. Give gene sets, or a --reference column.")
+        if self.output:
+            with about("output"):
+                writer_of(self.output, None)
+
+    def act(self) -> str:
+        from armillary.analysis.clusters.enrichment import DISCOVERY_RATE
+
+        tests = armillary.enrich(self.placed, **self.keywords("sets", "ids", "reference"))
+        if self.output:
+            armillary.export(tests, self.output, overwrite=self.overwrite)
+        found = tests[tests["q"] <= DISCOVERY_RATE]
+        summary = {"tests": len(tests), f"with q ≤ {DISCOVERY_RATE}": len(found)}
+        strongest = _records(found.head(LISTED_DISCOVERIES))
+        return as_text(summary | {"saved_in": self.output, "strongest": strongest})
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
