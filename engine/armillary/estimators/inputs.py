@@ -226,7 +226,7 @@ def _beside(given: Any, name: str, table: Table) -> Any:
     n_rows, columns = table.n_rows, table.schema.addresses
     if name == "errors" and isinstance(given, str | dict):
         raise ArmillaryError(
-            "Here `errors` takes an array. Rules such as 'mag_*=magerr_*' go to the estimator itself."
+            "Here `errors` takes an array. Rules such as 'mag_*=magerr_*' go to the estimator."
         )
     if name != "sample_weight" and np.isscalar(given):
         given = np.full(len(columns), given)

@@ -96,7 +96,7 @@ class Placer(Stored):
         check_is_fitted(self)
         if unknown := overrides.keys() - {field.name for field in fields(FeatureOptions)}:
             raise ArmillaryError(
-                f"project takes no {min(unknown)}. Change a setting such as projection by set_params."
+                f"project takes no {min(unknown)}. Use set_params for a setting like projection."
             )
         is_array = hasattr(overrides.get("errors"), "shape")
         table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
