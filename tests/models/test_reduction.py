@@ -49,7 +49,7 @@ def test_counts_are_filtered_normalised_and_logged(container):
     logs = np.log1p(1e3 * COUNTS / COUNTS.sum(1, keepdims=True))[:, kept]
     theirs = decomposition.PCA(3, svd_solver="full").fit(logs[good])
 
-    ours = arm.PCA(n_components=3, tol=1e-10, **PREPARATION).fit(CONTAINERS[container])
+    ours = arm.PCA(n_components=3, tol=0, **PREPARATION).fit(CONTAINERS[container])
     assert_array_equal(ours.kept_, kept)
     assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-5)
     assert_allclose(ours.explained_variance_ratio_, theirs.explained_variance_ratio_, rtol=1e-5)
@@ -64,7 +64,7 @@ def test_counts_are_filtered_normalised_and_logged(container):
 @pytest.mark.parametrize("scale", ["none", "standard"])
 def test_sparse_rows_give_what_dense_ones_do(scale):
     weights = np.random.default_rng(0).integers(0, 3, len(COUNTS))
-    model = arm.PPCA(scale=scale, transforms="log1p", tol=1e-10)
+    model = arm.PPCA(scale=scale, transforms="log1p", tol=0)
     dense = model.fit(COUNTS.repeat(weights, axis=0)).project(COUNTS)
     sparse = model.fit(SPARSE, sample_weight=weights).project(SPARSE)
     for name in ("coordinates", "residual", "log_density"):

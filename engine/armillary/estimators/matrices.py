@@ -24,6 +24,7 @@ from armillary.fitting.blocks import Blocks, Part
 from armillary.fitting.learner import Additive
 
 ROUNDING = 1e-12  # of a mean square; a smaller variance is none
+SPARSITY = 16
 
 log = logging.getLogger(__name__)
 
@@ -95,11 +96,12 @@ def survey_matrix(
     # A count of 99 is no code for a gap.
     features = features.with_sources(source._replace(trusted=True) for source in features.inputs)
     extractor = Extractor(features.without("log1p"), schema)
-    if not (are_counts or _holds_sparse(table, extractor.reader.variables)):
+    is_sparse = _holds_sparse(table, extractor.reader.variables)
+    if not (are_counts or is_sparse):
         return None
 
     counts, arrays = replace(counts, log1p=transforms == {"log1p"}), extractor.arrays(schema)
-    parts = Blocks.of(arrays)
+    parts = Blocks.of(arrays, sparsity=SPARSITY if is_sparse else 1)
     if counts.normalize and not counts.library_size:
         counts = replace(counts, library_size=_mean_size(parts, extractor, counts))
     blocks = parts.map(partial(_usable, extractor, counts))

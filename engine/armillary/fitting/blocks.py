@@ -47,13 +47,16 @@ class Blocks(ABC, Generic[Item]):
     stages: tuple[Callable[[Any], Any], ...] = ()
 
     @staticmethod
-    def of(columns: Mapping[str, Any]) -> "Blocks[Part]":
-        """Cut equally long arrays along their first axis: lazily, if any is a Dask array."""
+    def of(columns: Mapping[str, Any], *, sparsity: int = 1) -> "Blocks[Part]":
+        """Cut equally long arrays along their first axis: lazily, if any is a Dask array.
+
+        Blocks of data in memory are `sparsity` times longer, for work that keeps them sparse.
+        """
         if any(isinstance(column, da.Array) for column in columns.values()):
             return LazyBlocks.cut(columns)
         n_rows = next(iter(columns.values())).shape[0]
         width = sum(math.prod(column.shape[1:]) for column in columns.values())
-        spans = split_rows(n_rows, width)
+        spans = split_rows(n_rows, width // sparsity)
         parts = [Part(s.start, {name: a[s, ...] for name, a in columns.items()}) for s in spans]
         return MemoryBlocks(parts, tuple(span.stop - span.start for span in spans))
 

@@ -53,7 +53,7 @@ class PCA(Linear, Decoder):
     """
 
     scale: str = "none"
-    tol: float = 1e-6
+    tol: float = 1e-8
     normalize: bool = False
     library_size: float | None = None
     min_genes: int | None = None

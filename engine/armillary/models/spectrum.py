@@ -21,6 +21,7 @@ from armillary.models.subspaces import Subspaces, signed
 MOST_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
 MOST_PASSES = 20
+SETTLED = 1e-3  # the relative gain of each variance in the last pass
 TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
 
 log = logging.getLogger("armillary.fitting")
@@ -116,16 +117,18 @@ def _lanczos(
             fresh = np.linalg.qr(fresh - span[:start].T @ (span[:start] @ fresh))[0]
         stop, title = start + width, f"Pass {len(steps) + 1} of at most {n_passes}"
         span[start:stop] = fresh.T
-        fresh = blocks.reduce(_image, totals.mean, fresh, description=title) / totals.weight
+        vectors = np.ascontiguousarray(fresh, np.float32)
+        image = blocks.reduce(_image, vectors, totals.mean @ vectors, description=title)
+        fresh = (image.product - np.outer(totals.mean, image.total)) / image.weight
         projected[start:stop, :stop] = (span[:stop] @ fresh).T
         variances, vectors = np.linalg.eigh(projected[:stop, :stop], "L")
         variances = variances[::-1][:count].clip(0)
         gains = (variances - spectrum.variances) / (variances + 1e-4 * variances[0])
         spectrum = replace(spectrum, variances=variances)
         steps.append(Step("pass", data.n_usable, spectrum.log_likelihood, float(gains.max())))
-        if gains.max() ** 2 < tol:
+        if tol and gains.max() < SETTLED:
             break
-    else:
+    if gains.max() >= SETTLED:
         log.warning(
             f"After {n_passes} passes a component's variance still grew by {gains.max():.2%}. "
             "Raise --max-iter to go on."
@@ -136,8 +139,8 @@ def _lanczos(
 @dataclass(frozen=True, slots=True)
 class _Scatter(Additive):
     weight: float
-    total: Floats  # (feature,) Σ w t
-    product: Floats  # (feature, feature) Σ w t tᵀ
+    total: Floats  # Σ w y, where y is the row t or its scores
+    product: Floats  # Σ w t yᵀ
 
 
 def _scatter(block: Block) -> _Scatter:
@@ -154,10 +157,9 @@ def _scatter(block: Block) -> _Scatter:
     return _Scatter(float(roots @ roots), total, product)
 
 
-def _image(mean: Floats, vectors: Floats, block: Block) -> Floats:
-    """Σ w (t − μ)(t − μ)ᵀ V, without subtracting μ from rows that may be sparse."""
-    rows = block.values
-    scores = rows @ np.ascontiguousarray(vectors, rows.dtype) - mean @ vectors
-    if block.weights is not None:
-        scores *= block.weights[:, None]
-    return rows.T @ scores.astype(rows.dtype) - np.outer(mean, scores.sum(0))
+def _image(vectors: Any, centre: Floats, block: Block) -> _Scatter:
+    """The scores are centred in place of the rows, which may be sparse."""
+    rows, weights = block.values, np.ones(len(block)) if block.weights is None else block.weights
+    scores = (rows @ vectors - centre) * weights[:, None]
+    product = rows.T @ scores.astype(rows.dtype)
+    return _Scatter(weights.sum(), scores.sum(0), product.astype(np.float64, copy=False))
