@@ -19,7 +19,7 @@ from armillary.views.view import View, padded
 
 MOST_FURTHER_COMPONENTS = 30
 MOST_FEATURES = 30
-LEFT, BOTTOM = 44, 76  # pixels for the labels
+LEFT, BOTTOM = 44, 96  # pixels for the labels
 
 
 def linear_part(atlas: Atlas) -> Any:
