@@ -102,6 +102,21 @@ class Node:
         return table.numbers(NODE) == self.node
 
 
+@dataclass(frozen=True, kw_only=True)
+class Cluster(Node):
+    """The rows of all a cluster's nodes, of which `node` is one."""
+
+    cluster: int
+    nodes: tuple[int, ...]
+    kind: Literal["cluster"] = field(default="cluster", repr=False)  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return f"cluster {self.cluster}"
+
+    def mask(self, table: Table) -> da.Array:
+        return table.derive(partial(np.isin, test_elements=self.nodes), [table.numbers(NODE)], bool)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Rows by their position in the catalogue."""
@@ -116,7 +131,9 @@ class Rows:
         return table.marking(np.array(self.rows, np.int64))
 
 
-Predicate = Annotated[Outline | Range | Classes | Where | Node | Rows, Field(discriminator="kind")]
+Predicate = Annotated[
+    Outline | Range | Classes | Where | Node | Cluster | Rows, Field(discriminator="kind")
+]
 Mode = Literal["new", "add", "subtract", "intersect"]
 
 _SIGNS = {"new": "", "add": "+ ", "subtract": "− ", "intersect": "∩ "}

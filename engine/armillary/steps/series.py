@@ -21,8 +21,10 @@ class ReadsSeries(ReadsTables, Writer):
 
     def write(self, catalogue: Any) -> None:
         from armillary.catalogue.store import write_store
+        from armillary.fitting.loop import blas
 
-        write_store(catalogue, self.output, kind="catalogue", overwrite=self.overwrite)
+        with blas().limit(limits=1):
+            write_store(catalogue, self.output, kind="catalogue", overwrite=self.overwrite)
 
 
 @dataclass(frozen=True, kw_only=True)

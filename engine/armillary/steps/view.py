@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from armillary.steps.groups import own_options, rules
+from armillary.steps.groups import NamesGenes, own_options, rules
 from armillary.steps.step import OptionError, Step, Writer, argument, option
 
 
@@ -44,7 +44,7 @@ class Explore(Shows, Serves):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(Shows, Writer):
+class Report(Shows, NamesGenes, Writer):
     """Write one HTML page about a projection, which works offline."""
 
     command = "report"
@@ -57,5 +57,8 @@ class Report(Shows, Writer):
     def act(self) -> str:
         from armillary.views.report import report
 
-        report(output=self.output, **self.keywords(*own_options(Shows), "overwrite"))
+        report(
+            output=self.output,
+            **self.keywords(*own_options(Shows), *own_options(NamesGenes), "overwrite"),
+        )
         return f"Wrote {self.output}"

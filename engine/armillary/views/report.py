@@ -13,7 +13,8 @@ from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, replacing
 from armillary.errors import ArmillaryError, preview
-from armillary.views import components, markup, plain
+from armillary.models.clustering.tree import tree_of
+from armillary.views import cluster_report, components, markup, plain
 from armillary.views.saving import rendered
 
 DPI = 150
@@ -33,9 +34,16 @@ def report(
     embedding: Any = None,
     features: Names = None,
     missing: Rules = None,
+    sets: Any = None,
+    ids: str | None = None,
+    reference: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write the map, its layers, its features and the course of its fit. Keywords as `explore`."""
+    """Write the map, its layers, its features and the course of its fit.
+
+    Clusters come first, with `sets`, `ids` and `reference` as in `enrich`. The other keywords are
+    those of `explore`.
+    """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
     atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
@@ -43,9 +51,15 @@ def report(
         # Without its map there is no report, so a fault here stops it.
         whole = plain.map(atlas, color=color)
         figures = [Figure("The map", f"Every row, by {color or 'density'}.", _encoded(whole))]
-        figures += [_attempt(*figure) for figure in _figures(atlas, color)]
+        tables = []
+        if sets or reference or tree_of(atlas.table.dataset):
+            tables = list(cluster_report.listings(atlas, sets, ids, reference))
+            figures += [_attempt(*figure) for figure in cluster_report.figures(atlas, reference)]
+        rest = [_attempt(*figure) for figure in _figures(atlas, color)]
         values = {"name": atlas.name, "facts": dict(_facts(atlas)), "version": __version__}
-        draft.write_text(markup.page("report.html", figures=figures, **values), "utf-8")
+        draft.write_text(
+            markup.page("report.html", parts=[*figures, *tables, *rest], **values), "utf-8"
+        )
 
 
 def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:

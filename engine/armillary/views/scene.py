@@ -31,6 +31,7 @@ class Scene:
     selection: Selection = Selection()  # noqa: RUF009
     ringed: tuple[int, ...] = ()  # the row that was clicked, then those most like it
     detail: int = 1  # pixels of an image to each of its window's
+    n_clusters: int | None = None  # None: the tree's own cut
 
     @cached_property
     def ink(self) -> inks.Ink:

@@ -73,10 +73,10 @@ def contingency(atlas: Atlas, reference: str) -> pd.DataFrame:
     table, column = atlas.table, own_column(atlas, reference)
     labels = table.classes(column).labels
     shape = tree_in(atlas).n_clusters, len(labels)
-    counts = table.reduce(_count_pairs, [clusters_of_rows(atlas), table.codes(column)], shape)
+    counts = table.reduce(count_pairs, [clusters_of_rows(atlas), table.codes(column)], shape)
     return pd.DataFrame(counts, columns=list(labels)).rename_axis(index="cluster")
 
 
-def _count_pairs(shape: tuple[int, int], first_row: int, clusters: Any, codes: Any) -> Any:
+def count_pairs(shape: tuple[int, int], first_row: int, clusters: Any, codes: Any) -> Any:
     cells = (clusters.astype(np.int64) * shape[1] + codes)[clusters >= 0]
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)

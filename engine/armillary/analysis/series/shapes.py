@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from scipy.stats import median_abs_deviation
-from threadpoolctl import threadpool_limits
 
 from armillary.analysis.series.design import (
     as_record,
@@ -27,6 +26,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.reading import read
+from armillary.fitting.loop import blas
 from armillary.models.geometry import Floats
 from armillary.models.subspace_em import SubspaceLearner, fitted
 from armillary.models.subspaces import Subspaces, infer, sum_rows
@@ -42,12 +42,14 @@ class Axes(NamedTuple):
 
     def scores(self, rows: Floats) -> Floats:
         """(row, component): each row's fit along the principal axes; NaN if it holds nothing."""
-        block = Block(rows)
+        held = ~np.isnan(rows).all(1)
+        block = Block(rows[held])
         for _ in range(SCORING_ROUNDS * (self.bend < np.inf)):
             block = self.reweighted(block)
         lengths = np.linalg.norm(self.subspace.loadings[0], axis=0)
-        scores = infer(block, self.subspace).places[:, 0] * lengths
-        return np.where(np.isnan(rows).all(1, keepdims=True), np.nan, scores)
+        scores = np.full((len(rows), len(lengths)), np.nan)
+        scores[held] = infer(block, self.subspace).places[:, 0] * lengths
+        return scores
 
     def residuals(self, block: Block) -> Floats:
         places = infer(block, self.subspace).places[:, 0]
@@ -90,7 +92,7 @@ def series_features(
                 f"Only {len(rows)} rows have a series in {name}, which needs more than its "
                 f"{len(columns)} samples."
             )
-        with threadpool_limits(1, "blas"):
+        with blas().limit(limits=1):
             parts.append((span, robust_axes(rows, count, rng, robust=robust)))
         labels += [f"{name}_pc{number + 1}" for number in range(count)]
     like = {"shape": np.empty((0, len(labels)), np.float32)}

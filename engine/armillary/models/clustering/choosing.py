@@ -2,7 +2,7 @@
 
 The longest plateau alone is nearly always that of two clusters, and the evidence alone splits real
 clusters, which are never quite Gaussian, into many. So the evidence says which counts to consider,
-a clear plateau among them wins, and without one, the fewest clusters with nearly all the evidence.
+a clear plateau among them wins, and without one, the fewest clusters do.
 """
 
 from dataclasses import replace
@@ -17,7 +17,7 @@ from armillary.models.clustering.moments import Groups
 from armillary.models.clustering.tree import Tree
 from armillary.models.geometry import Floats
 
-ENOUGH, NEARLY_ALL = 0.75, 0.9  # of the most evidence that any cut gains over one cluster
+ENOUGH = 0.9  # of the most evidence that any cut gains over one cluster
 CLEAR_RATIO = 4.0  # between the ends of a plateau
 PATIENCE = 30  # counts to try beyond the best so far
 MOST_PIECES = 1024
@@ -38,7 +38,7 @@ def with_default_cut(tree: Tree, groups: Groups) -> Tree:
     tree = replace(tree, supported=tuple(counts.tolist()))
     clear = tree.plateaus.query(f"supported and ratio >= {CLEAR_RATIO}")["clusters"]
     # The finest of them, lest one far blob hide the near ones.
-    return tree.choosing(int(max(clear, default=1 + np.argmax(gains >= NEARLY_ALL * gains[-1]))))
+    return tree.choosing(int(max(clear, default=counts[0])))
 
 
 def evidence(pieces: Groups, labels: Any) -> float:

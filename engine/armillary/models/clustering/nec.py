@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import threadpool_limits
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions
@@ -27,6 +26,7 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.fitting.blocks import Blocks
 from armillary.fitting.devices import on_device, on_host
+from armillary.fitting.loop import blas
 from armillary.models.clustering.choosing import with_default_cut
 from armillary.models.clustering.labelling import is_placed_by, labelled, row_labels
 from armillary.models.clustering.merging import CONNECTABLE, METHODS, merges_of
@@ -80,7 +80,7 @@ class NEC(ClusterMixin, BaseEstimator):
         model = copy(model) if _is_fitted(model) else clone(model).fit(table)
         fitted, groups = _map_in(model), moments(model, table)
         edges = fitted.geometry_.edges
-        with threadpool_limits(1, "blas"):
+        with blas().limit(limits=1):
             merges = merges_of(groups, fitted.scaled_nodes_, edges, self.method, self.connected)
             tree = Tree.of(merges, groups.weight, self.method, bool(self.connected))
             tree = with_default_cut(tree, groups)
@@ -159,7 +159,8 @@ def moments(model: Map | Reduced, table: Table) -> Groups:
     if fitted.projection == "triangle":  # the same node, without the search between nodes
         fitted.projection = "node"
     axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
-    found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
+    with blas().limit(limits=1):
+        found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
     if not found.squared_weights:
         raise ArmillaryError(
             f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
@@ -180,7 +181,9 @@ def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
     placed = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
     is_own = placed is not None and is_placed_by(placed, model.to_dataset())
     if placed is not None:
-        table = accept(catalogue_of(placed), **table.beside)
+        if "row" not in (catalogue := catalogue_of(placed)).dims:
+            raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
+        table = accept(catalogue, **table.beside)
     factors = _weights(model, table)
     if isinstance(model, Reduced):
         placed = placed if placed is not None and is_own else model.project(table)

@@ -13,6 +13,7 @@ from armillary.views import saving
 from armillary.views.curves import touring
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
+from armillary.views.explorer.cluster_choices import cluster_choices
 from armillary.views.explorer.grower import HIERARCHY, Grower
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sheet import Sheet
@@ -35,6 +36,7 @@ STYLE = {
 class Card:
     def __init__(self, session: Session, name: str, resize: Callable[["Card", bool], Any]) -> None:
         self.session, self._makers = session, choices(session.scene.atlas)
+        self._makers |= cluster_choices(session)
         if Branches.exist(session.scene.atlas):
             self._makers = {HIERARCHY: lambda: Grower(session).choice()} | self._makers
             name = HIERARCHY if name in ("Map", "All sky") else name  # its tree shows the root too
