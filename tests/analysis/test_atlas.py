@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import armillary as arm
 from armillary.analysis import raster, subsets
+from armillary.analysis.answers.likeness import most_like
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.inspection import inspect
 from armillary.analysis.selection import Classes, Outline, Range, Rows, Selection, Where
@@ -73,7 +74,7 @@ def test_files_of_selections_are_checked(atlas):
 def test_the_most_alike_are_the_nearest(atlas):
     scaled = FRAME[list("abc")].pipe(lambda values: values / values.std(ddof=0))
     gaps = np.sqrt(((scaled - scaled.iloc[200]) ** 2).mean(axis=1)).sort_values()[1:6]
-    rows, found = zip(*atlas.vectors.most_like(200, 5), strict=True)
+    rows, found = zip(*most_like(atlas, 200, 5), strict=True)
     assert list(rows) == list(gaps.index)
     np.testing.assert_allclose(found, gaps, atol=2e-3)
 
@@ -93,13 +94,13 @@ def test_answers_do_not_depend_on_where_columns_are_held(where, request):
     assert subsets.subset(table, selection)["id"].values.tolist() == frame.id[frame.a > 1].tolist()
 
     # The catalogue is sorted by class, and a sample must not show it.
-    sample = atlas.vectors.sample(selection.mask(table), table.codes("kind"), 1500)
+    sample = atlas.vectors.sample(selection.mask(table), table.codes("kind"), 900)
     drawn = frame.iloc[sample.rows]
     assert (atlas.vectors.stride > 1) == (where == "little memory")
-    assert len(drawn) == pytest.approx(1500, abs=4)
+    assert len(drawn) == pytest.approx(900, abs=4)
     assert (drawn.a > 1).all()
     assert np.array(["p", "q", "r"])[sample.codes].tolist() == drawn.kind.tolist()
-    np.testing.assert_allclose(np.bincount(sample.codes), 500, rtol=0.15)
+    np.testing.assert_allclose(np.bincount(sample.codes), 300, rtol=0.2)
     np.testing.assert_allclose(sample.values, drawn[list("abc")], atol=0.02)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 import armillary as arm
 from armillary.catalogue import columns
-from armillary.catalogue.summary import summarize
+from armillary.catalogue.summary import overview
 
 
 def test_gaps_ranges_and_sentinels_over_many_blocks(monkeypatch):
@@ -24,7 +24,7 @@ def test_gaps_ranges_and_sentinels_over_many_blocks(monkeypatch):
             "ok": True,
         }
     )
-    summary = json.loads(json.dumps(summarize(arm.open(frame)), allow_nan=False))
+    summary = json.loads(json.dumps(overview(arm.open(frame)), allow_nan=False))
     found = {c["name"]: (c["gaps"], c["min"], c["max"], c["sentinels"]) for c in summary["columns"]}
     assert summary["rows"] == 100
     assert found["id"] == (1, 2**60, 2**60 + 98, {})

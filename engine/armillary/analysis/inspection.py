@@ -35,9 +35,13 @@ class Inspection(NamedTuple):
         return values, abs(above - below) / (2 * step)
 
 
-def inspect(atlas: Atlas, table: Table, row: int) -> Inspection:
+def check_row(table: Table, row: int) -> None:
     if not 0 <= row < table.n_rows:
         raise ArmillaryError(f"There is no row {row}. Rows count from 0 to {table.n_rows - 1:,}.")
+
+
+def inspect(atlas: Atlas, table: Table, row: int) -> Inspection:
+    check_row(table, row)
 
     def look() -> Inspection:
         measured = atlas.vectors.of_row(row)

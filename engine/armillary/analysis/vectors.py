@@ -1,4 +1,4 @@
-"""Rows as vectors of features: samples for curves and tours, and the rows most like one."""
+"""Rows as vectors of features: for curves, tours and the search for like rows."""
 
 import math
 from collections.abc import Mapping
@@ -19,13 +19,8 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.reading import read
 from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks
-from armillary.kernels.compiling import compiled
 
-SHARE_OF_MEMORY = 0.25
-GAP_COST = 2.0  # the mean squared difference between two standardised values
-# Numba has no half precision, so it looks values up by their bits.
-with np.errstate(invalid="ignore"):
-    _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+WHOLE_SHARE, SAMPLE_SHARE = 0.25, 0.04  # of the memory; a long table needs the rest for its map
 
 
 class Sample(NamedTuple):
@@ -47,7 +42,8 @@ class Vectors:
         self.table, self.features, self.scaling = table, features, scaling
         self.names, self._reading = features.names, {key: v for key, v in reading.items() if v}
         n_bytes = table.n_rows * (8 + 2 * len(features))
-        self.stride = math.ceil(n_bytes / (SHARE_OF_MEMORY * table.memory.budget))
+        share = n_bytes / table.memory.budget
+        self.stride = 1 if share <= WHOLE_SHARE else math.ceil(share / SAMPLE_SHARE)
 
     def column(self, name: str) -> da.Array:
         """One feature of all rows, unscaled."""
@@ -66,31 +62,22 @@ class Vectors:
 
     def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> Sample:
         """About `size` of the rows in `mask`, at random, with their colour codes."""
-        parts = self.table.reduce(_draw, [*self._held, mask, codes], size)
+        parts = self.table.reduce(_draw, [*self.held, mask, codes], size)
         share = min(size / max(sum(count for count, _ in parts), 1), 1)
         kept = [[array[: round(share * count)] for array in drawn] for count, drawn in parts]
         return Sample(*map(np.concatenate, zip(*kept, strict=True)))
 
-    def most_like(self, row: int, count: int) -> list[tuple[int, float]]:
-        """Other rows, each with its root-mean-square difference over the features `row` has."""
-        target = self.scaling.apply(self.of_row(row)).values[0]
-        if np.isnan(target).all():
-            return []
-        found = self.table.reduce(_closest, self._held, target, count + 1)
-        return [(other, gap) for gap, other in sorted(found) if other != row][:count]
-
     @property
-    def _held(self) -> list[da.Array]:
-        """The rows' positions in the catalogue, and their values."""
+    def held(self) -> list[da.Array]:
+        """Of `lazy`, the rows that are kept in memory."""
+        return self.table.memory.pinned("vectors", lambda: [*map(self.thinned, self.lazy())])
 
-        def make() -> list[da.Array]:
-            like = {"": np.empty((0, len(self.names)), np.float16)}
-            blocks = self._blocks(self.table.dataset, self.features)
-            values = blocks.per_row(partial(_halved, self.scaling), like=like)[""]
-            rows = da.arange(self.table.n_rows, chunks=(self.table.stored,))
-            return [self._thinned(rows), self._thinned(values)]
-
-        return self.table.memory.pinned("vectors", make)
+    def lazy(self) -> list[da.Array]:
+        """All rows' positions in the catalogue, and their values."""
+        like = {"": np.empty((0, len(self.names)), np.float16)}
+        blocks = self._blocks(self.table.dataset, self.features)
+        values = blocks.per_row(partial(_halved, self.scaling), like=like)[""]
+        return [da.arange(self.table.n_rows, chunks=(self.table.stored,)), values]
 
     def _blocks(self, dataset: xr.Dataset, features: Features) -> Blocks[Block]:
         rules = dict(self._reading)
@@ -98,7 +85,7 @@ class Vectors:
         overrides = FeatureOptions(**rules) if rules else None
         return read(accept(dataset), features, force=True, overrides=overrides, **names)
 
-    def _thinned(self, array: da.Array) -> da.Array:
+    def thinned(self, array: da.Array) -> da.Array:
         """One row in `stride` of each stored block, with a chunk for each of the table's."""
         stored = np.array(self.table.stored)
         ends, held = np.cumsum([0, *stored]), -(-stored // self.stride)
@@ -140,29 +127,3 @@ def _draw(
     drawn = np.random.default_rng(first_row).choice(chosen, min(size, len(chosen)), replace=False)
     found = np.zeros(len(drawn), np.uint16) if codes is None else codes[rows[drawn] - first_row]
     return [(len(chosen), Sample(rows[drawn], values[drawn].astype(np.float32), found))]
-
-
-def _closest(
-    target: NDArray[Any], count: int, first_row: int, rows: Any, values: Any
-) -> list[tuple[float, int]]:
-    compared = np.flatnonzero(~np.isnan(target))
-    places, sums = _least_sums(values.view(np.uint16), _HALVES, target, compared, count)
-    gaps = np.sqrt(sums / len(compared))
-    return [(float(gap), int(rows[at])) for gap, at in zip(gaps, places, strict=True) if at >= 0]
-
-
-@compiled
-def _least_sums(bits: Any, halves: Any, target: Any, compared: Any, count: int) -> Any:
-    """Most rows are ruled out by their first few features."""
-    places, sums, worst = np.full(count, -1), np.full(count, np.inf), 0
-    for row in range(len(bits)):
-        total = 0.0
-        for feature in compared:
-            gap = halves[bits[row, feature]] - target[feature]
-            total += GAP_COST if np.isnan(gap) else gap * gap
-            if total >= sums[worst]:
-                break
-        if total < sums[worst]:
-            places[worst], sums[worst] = row, total
-            worst = sums.argmax()
-    return places, sums

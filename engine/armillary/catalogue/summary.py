@@ -19,7 +19,7 @@ from armillary.catalogue.projection import model_of
 MOST_LEVELS = 12  # a column of text with no more values than this has them counted
 
 
-def summarize(dataset: xr.Dataset) -> dict[str, Any]:
+def overview(dataset: xr.Dataset) -> dict[str, Any]:
     """Facts about a catalogue, a projection or a model. Columns are read once, in parallel."""
     attrs = dataset.attrs
     summary = {"source": source_name(dataset), "kind": attrs.get("kind", "catalogue")}

@@ -3,6 +3,7 @@
 A new command is one subclass of `Step` or `Writer`, and one entry here.
 """
 
+from armillary.steps.answers import Alike, Compare, Crosstab, Outliers, Summarize
 from armillary.steps.classify import Classify
 from armillary.steps.cluster import Cluster, Enrich
 from armillary.steps.diagnose import Diagnose
@@ -38,6 +39,11 @@ STEPS: tuple[type[Step], ...] = (
     Project,
     Cluster,
     Enrich,
+    Summarize,
+    Compare,
+    Crosstab,
+    Outliers,
+    Alike,
     Classify,
     Diagnose,
     Drift,

@@ -18,6 +18,6 @@ class Info(ReadsTables):
     json: bool = option("Print JSON.", False)
 
     def act(self) -> str:
-        from armillary.catalogue.summary import summarize
+        from armillary.catalogue.summary import overview
 
-        return (as_json if self.json else as_text)(summarize(self.open(self.source)))
+        return (as_json if self.json else as_text)(overview(self.open(self.source)))

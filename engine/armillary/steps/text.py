@@ -25,6 +25,11 @@ def as_text(summary: Mapping[str, Any]) -> str:
     return "\n\n".join([_aligned(facts), *map(_table, tables.values())])
 
 
+def as_records(table: Any) -> list[dict[str, Any]]:
+    """A DataFrame as a summary holds it, with None for its gaps."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
 def _table(records: Sequence[Mapping[str, Any]]) -> str:
     shown = records[:MOST_LINES]
     keys = dict.fromkeys(key for record in shown for key in record)

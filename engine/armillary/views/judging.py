@@ -41,15 +41,15 @@ def layout_errors(
     """Each layout's error against its count of bins, from a `Diagnosis` or its store."""
     check_choice("measure", measure, list(MEASURES))
     attrs = opening.open(getattr(diagnosis, "placed", diagnosis)).attrs
-    return _drawn(Chart.of_errors(meshes.errors_in(attrs), measure), width, height)
+    return charted(Chart.of_errors(meshes.errors_in(attrs), measure), width, height)
 
 
 def residual_variance(isomap: Any, *, width: int = 520, height: int = 320) -> hv.Overlay:
     """Against dimension, from a fitted `Isomap`, its projection, or a result from MATLAB."""
     table = getattr(isomap, "residual_variance_", None)
     table = meshes.residual_variances(Atlas.of(isomap)) if table is None else table
-    return _drawn(Chart.of_residual_variances(table), width, height)
+    return charted(Chart.of_residual_variances(table), width, height)
 
 
-def _drawn(chart: Chart, width: int, height: int) -> hv.Overlay:
+def charted(chart: Chart, width: int, height: int) -> hv.Overlay:
     return elements.finished(chart.draw(None, chart.home(None, width, height)))

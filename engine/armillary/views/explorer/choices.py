@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import panel as pn
 
 from armillary.analysis import meshes, sphere
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.spaces import MAP_AXES
-from armillary.views import components, curves, layouts, prototypes, scatters
+from armillary.views import answers, components, curves, layouts, prototypes, scatters
 from armillary.views.explorer.widgets import control, expression, when_changed
 from armillary.views.maps import Map
 from armillary.views.view import View
@@ -54,6 +54,9 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
         "Lifted tour": _lifted_tour,
         **({"Layout error": _layout_error} if len(meshes.errors_in(atlas.layout_attrs)) else {}),
         **({} if meshes.residual_variances(atlas) is None else {"Residual variance": _residuals}),
+        **({"Node statistics": _statistics} if atlas.model is not None else {}),
+        **({"Outliers": _outliers} if atlas.estimator and atlas.surface != "cloud" else {}),
+        **(_calibrations(atlas.table.dataset.attrs.get("comparison", {}))),
         **(of_model if atlas.model is not None else {}),
         **({"Scree": _scree, "Loadings": _loadings} if components.linear_part(atlas) else {}),
     }
@@ -139,6 +142,34 @@ def _layout_error(atlas: Atlas) -> Choice:
 
 def _residuals(atlas: Atlas) -> Choice:
     return Choice([], lambda: layouts.Chart.of_residual_variances(meshes.residual_variances(atlas)))
+
+
+def _statistics(atlas: Atlas) -> Choice:
+    column, menu = _column(atlas, "x", 0), _menu("statistic", [*get_args(answers.Statistic)])
+    return Choice(
+        [column, menu], lambda: answers.NodeStatistic(column=column.value, statistic=menu.value)
+    )
+
+
+def _outliers(atlas: Atlas) -> Choice:
+    menu = _menu("count", ["10", "30", "100", "300"])
+    return Choice([menu], lambda: answers.Strangest(count=int(menu.value)))
+
+
+def _calibrations(tables: dict[str, Any]) -> dict[str, Callable[..., Choice]]:
+    def coverage(_: Atlas) -> Choice:
+        menu = _menu("quantity", [*get_args(answers.Quantity)])
+        return Choice([menu], lambda: answers.Coverage(quantity=menu.value))
+
+    def chart(make: Callable[[Any], View], atlas: Atlas) -> Choice:
+        return Choice([], partial(make, atlas.table.dataset.attrs))
+
+    makers: dict[tuple[str, str], Callable[..., Choice]] = {
+        ("Coverage", "nodes"): coverage,
+        ("Coarseness", "coarseness"): partial(chart, answers.Calibration.of_coarseness),
+        ("Distributions", "distribution"): partial(chart, answers.Calibration.of_distribution),
+    }
+    return {name: make for (name, table), make in makers.items() if table in tables}
 
 
 def _planes(atlas: Atlas) -> Choice:

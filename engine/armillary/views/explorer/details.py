@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import panel as pn
 
+from armillary.analysis.answers.likeness import most_like
 from armillary.analysis.inspection import inspect
 from armillary.analysis.records import Records, records
 from armillary.analysis.selection import Node, Rows, Selection
@@ -135,7 +136,7 @@ def _members(scene: Scene, node: int, but: int | None = None) -> str:
 
 def _alike(scene: Scene, row: int) -> tuple[str, tuple[int, ...]]:
     vectors = scene.atlas.vectors
-    alike = dict(vectors.most_like(row, LISTED_ROWS))
+    alike = dict(most_like(scene.atlas, row, LISTED_ROWS))
     found = _named(scene, Selection(), list(alike))
     html = markup.part(
         "section",

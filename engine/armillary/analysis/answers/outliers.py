@@ -1,0 +1,126 @@
+"""The strangest rows of a projection, with the features to blame."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from armillary.analysis.answers.listing import check_length, described, naming
+from armillary.analysis.answers.placed import Placed, block_in
+from armillary.analysis.answers.strangeness import Judge, measured
+from armillary.analysis.atlas import Atlas
+from armillary.analysis.subsets import ROW_NUMBER
+from armillary.catalogue.block import Block
+from armillary.catalogue.features.options import Names, Rules
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_count
+from armillary.estimators.lottery import HIGHEST, Entries, lowest, taken, tickets_of
+from armillary.fitting.blocks import Blocks, Part
+
+SAMPLE_ROWS, FEWEST_ROWS = 12_000, 20
+MOST_FEATURES, MOST_LISTED = 500, 10**5
+BLAMED = 3
+
+
+def outliers(
+    placed: Any, *, where: str | None = None, missing: Rules = None, seed: int = 0
+) -> "Outliers":
+    """Learn what is usual, in one pass. Only rows that meet `where` teach, and are judged."""
+    check_count("seed", seed, 0)
+    source = Placed(placed, missing)
+    if not 2 <= (n_features := len(source.model.features_)) <= MOST_FEATURES:
+        raise ArmillaryError(
+            f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
+            f"{MOST_FEATURES}. Fit a map of wider rows with --reduce."
+        )
+    blocks = Blocks.of(source.measurements() | source.chosen(where))
+    sample = blocks.reduce(_entries, seed, description="Sampling").winners()
+    if len(sample) < FEWEST_ROWS:
+        raise ArmillaryError(
+            f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
+            f"It takes {FEWEST_ROWS} to tell what is usual."
+        )
+    return Outliers(source, blocks, Judge.of(sample, seed))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outliers:
+    """Each of `strangest` and `scored` is one more pass."""
+
+    source: Placed
+    blocks: Blocks[Part]
+    judge: Judge
+
+    def strangest(self, count: int = 20, columns: Names = None) -> pd.DataFrame:
+        """Rows by falling strangeness, with their ids, any more `columns`, and what to blame.
+
+        A pull says by how many standard deviations a feature lies above what the others predict.
+        """
+        check_length(count, MOST_LISTED)
+        atlas = Atlas(self.source.dataset)
+        names = naming(atlas, columns)
+        top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
+        features = np.array(self.source.model.features_.names, object)
+        top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
+        return described(atlas, top, names)
+
+    @cached_property
+    def scored(self) -> xr.Dataset:
+        """The projection with `strangeness`, `blame` and `pull`; lazy if it is."""
+        names = np.array([*self.source.model.features_.names, ""], object)
+        like = {"strangeness": np.empty(0, "f4"), "blame": names, "pull": np.empty(0, "f4")}
+        found = self.blocks.per_row(_scores, self.judge, names, like=like)
+        descriptions = {
+            "strangeness": "Misfit among equally well measured rows, in standard deviations",
+            "blame": "The feature that fits worst",
+            "pull": "By how many standard deviations it lies above what the others predict",
+        }
+        return self.source.adding({name: (found[name], descriptions[name]) for name in like})
+
+
+@dataclass(frozen=True)
+class _Top:
+    """Blocks add."""
+
+    count: int
+    lines: pd.DataFrame
+
+    def __add__(self, other: Self) -> Self:
+        both = pd.concat([self.lines, other.lines], ignore_index=True)
+        return type(self)(self.count, both.nlargest(self.count, "strangeness"))
+
+
+def _judged(part: Part) -> tuple[Any, Block]:
+    block = block_in(part)
+    has_values = ~np.isnan(measured(block).values).all(1)
+    return np.flatnonzero(has_values & part.columns.get("chosen", True)), block
+
+
+def _entries(seed: int, part: Part) -> Entries:
+    rows, block = _judged(part)
+    tickets = tickets_of(part.first_row, len(block), seed)[rows]
+    best = lowest(tickets, SAMPLE_ROWS)[0]
+    return Entries(SAMPLE_ROWS, HIGHEST + 1, (tickets[best],), (taken(block, rows[best]),))
+
+
+def _top(judge: Judge, count: int, part: Part) -> _Top:
+    rows, block = _judged(part)
+    found = judge.misfit(block[rows])
+    best = np.argsort(-found.strangeness, kind="stable")[:count]
+    lines = {ROW_NUMBER: part.first_row + rows[best], "strangeness": found.strangeness[best]}
+    worst = np.argsort(-np.abs(found.pulls[best]), axis=1)[:, :BLAMED]
+    for place, feature in enumerate(worst.T, 1):
+        lines |= {f"blame_{place}": feature, f"pull_{place}": found.pulls[best, feature]}
+    return _Top(count, pd.DataFrame(lines))
+
+
+def _scores(judge: Judge, names: Any, part: Part) -> dict[str, Any]:
+    rows, block = _judged(part)
+    found = judge.misfit(block[rows])
+    (scores, pulls), worst = np.full((2, len(block)), np.nan, np.float32), np.full(len(block), -1)
+    scores[rows], worst[rows] = found.strangeness, np.abs(found.pulls).argmax(1)
+    pulls[rows] = found.pulls[np.arange(len(rows)), worst[rows]]
+    return {"strangeness": scores, "blame": names[worst], "pull": pulls}

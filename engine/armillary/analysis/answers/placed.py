@@ -1,0 +1,166 @@
+"""A projection as the answers read it: checked columns, cells, and results added to its own."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import linkage
+
+from armillary.analysis.atlas import with_facts
+from armillary.catalogue import opening
+from armillary.catalogue.block import Block
+from armillary.catalogue.columns import source_name
+from armillary.catalogue.features.columns import check_sentinels, evaluate, select
+from armillary.catalogue.features.options import Rules
+from armillary.catalogue.projection import PREFIX, attach, model_of
+from armillary.errors import ArmillaryError
+from armillary.estimators.scaling import Scaling
+from armillary.fitting.blocks import Blocks, Part
+from armillary.models.clustering.tree import Tree, tree_of
+from armillary.models.loading import load
+from armillary.models.maps import Map
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+
+
+class Placed:
+    """`missing` adds to the codes for gaps that the model knows."""
+
+    def __init__(self, source: Any, missing: Rules = None) -> None:
+        self.dataset = opening.open(source)
+        self.name, self.missing = source_name(self.dataset), missing
+        if (stored := model_of(self.dataset)) is None:
+            raise ArmillaryError(f"{self.name} is not a projection. Run `project` first.")
+        self.stored = stored
+
+    @cached_property
+    def model(self) -> Any:
+        """The estimator that placed the rows, or the map inside it."""
+        estimator = load(self.dataset)
+        return getattr(estimator, "map_", estimator)
+
+    @property
+    def map(self) -> Map:
+        if not isinstance(self.model, Map) or "node" not in self.dataset.attrs["results"]:
+            raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
+        return self.model
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.map.latent_)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """That of `cluster`, or else Ward's tree of the prototypes."""
+        return tree_of(self.dataset) or Tree(
+            linkage(self.map.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", self.n_nodes
+        )
+
+    def cells(self, per: str, n_clusters: int | None = None) -> Integers:
+        """Each node's cell: itself, or its cluster."""
+        if per == "node" and n_clusters is None:
+            return np.arange(self.n_nodes)
+        if n_clusters is None and tree_of(self.dataset) is None:
+            raise ArmillaryError(
+                f"{self.name} has no clusters. Run `armillary cluster`, or say how many to cut."
+            )
+        return self.tree.cut(n_clusters)
+
+    def share_map(self, other: "Placed") -> None:
+        """Clusters, or another way to place rows between the nodes, leave a map the same."""
+        ours, theirs = (
+            one.stored.drop_dims(["merge", "step"], errors="ignore").drop_vars(
+                ["cluster", "cluster_weight"], errors="ignore"
+            )
+            for one in (self, other)
+        )
+        if not ours.equals(theirs):
+            raise ArmillaryError(
+                f"{self.name} and {other.name} lie on different maps, so their nodes "
+                "cannot be compared. Project both catalogues with one model."
+            )
+
+    def column(self, expression: str) -> Any:
+        check_sentinels(self._readable, expression, missing=self.missing)
+        return evaluate(self._readable, expression, missing=self.missing).data
+
+    def numbers(self, expression: str) -> Any:
+        if (values := self.column(expression)).dtype.kind not in "fiub":
+            raise ArmillaryError(f"{expression!r} of {self.name} holds no numbers.")
+        return values
+
+    def rows(self, weights: str | None, where: str | None) -> dict[str, Any]:
+        """The columns that `weights_in` needs, and the nodes of a map."""
+        columns = {"node": self.dataset["node"].data} if self.n_nodes else {}
+        if weights:
+            columns["weights"] = self.numbers(weights)
+        return columns | self.chosen(where)
+
+    def chosen(self, where: str | None) -> dict[str, Any]:
+        if not where:
+            return {}
+        check_sentinels(self._readable, where, missing=self.missing)
+        return {"chosen": select(self._readable, where, missing=self.missing).data}
+
+    def measurements(self) -> dict[str, Any]:
+        """The scaled features as columns, which `block_in` makes a block again."""
+        shadowed = [name for name in self.dataset.attrs["results"] if PREFIX + name in self.dataset]
+        catalogue = self.dataset.drop_vars(shadowed).rename({PREFIX + n: n for n in shadowed})
+        blocks: Blocks[Block] = self.model.blocks_of(
+            catalogue, **self.dataset.attrs.get("reading", {})
+        )
+        scaled = partial(_scaled, self.model.scaling_)
+        return blocks.per_row(scaled, like=scaled(Block(np.empty((0, len(self.model.features_))))))
+
+    def adding(self, columns: Mapping[str, tuple[Any, str]], **attrs: Any) -> xr.Dataset:
+        """The projection with more results, each given with its description."""
+        own = self.dataset.attrs["results"]
+        results = self.dataset[own].assign(
+            {name: ("row", data, {"description": text}) for name, (data, text) in columns.items()}
+        )
+        catalogue = self.dataset.drop_vars([*own, *set(results.coords) - {"row"}])
+        has_columns = "row" in catalogue.dims
+        return attach(results.assign_attrs(attrs), catalogue if has_columns else None, self.stored)
+
+    @cached_property
+    def _readable(self) -> xr.Dataset:
+        return with_facts(self.dataset, self.model.features_)
+
+
+def weights_in(part: Part) -> Floats:
+    """0 for a row that is unplaced, not chosen, or has no weight."""
+    columns = part.columns
+    counted = (columns["node"] >= 0) & columns.get("chosen", True)
+    if "weights" not in columns:
+        return counted.astype(np.float64)
+    weights = np.where(counted & ~np.isnan(columns["weights"]), columns["weights"], 0.0)
+    if len(wrong := np.flatnonzero((weights < 0) | np.isinf(weights))):
+        raise ArmillaryError(
+            f"Row {part.first_row + wrong[0]:,} has the weight {weights[wrong[0]]:g}. "
+            "Weights must be finite, and 0 or more."
+        )
+    return weights.astype(np.float64)
+
+
+def block_in(part: Part) -> Block:
+    values, errors, limits = (part.columns[name] for name in ("values", "errors", "limits"))
+    return Block(values, errors if errors.any() else None, limits if limits.any() else None)
+
+
+def ratio(above: Any, below: Any, otherwise: float = np.nan) -> Floats:
+    shape = np.broadcast_shapes(np.shape(above), np.shape(below))
+    return np.divide(above, below, out=np.full(shape, float(otherwise)), where=np.greater(below, 0))
+
+
+def _scaled(scaling: Scaling, raw: Block) -> dict[str, Any]:
+    block = scaling.apply(raw.dense())
+    shape = block.values.shape
+    return {
+        "values": block.values,
+        "errors": np.zeros(shape, block.values.dtype) if block.errors is None else block.errors,
+        "limits": np.zeros(shape, np.int8) if block.limits is None else block.limits,
+    }

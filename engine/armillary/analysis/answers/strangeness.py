@@ -1,0 +1,146 @@
+"""How ill a row fits the population that suits it best, given what was measured and how well."""
+
+from dataclasses import astuple, dataclass, replace
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from armillary.analysis.answers.placed import Floats
+from armillary.catalogue.block import Block
+from armillary.models.subspace_em import SubspaceLearner
+from armillary.models.subspaces import Subspaces, infer
+
+MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
+ROWS_PER_COMPONENT = 50  # of a population
+ROUNDS, STEPS = 3, 8
+TRIMMED_SHARE = 0.01
+ROWS_PER_GRADE, MOST_GRADES = 500, 12
+TAIL = 2.0  # standard deviations; the grades agree at the median and here
+TILE_VALUES = 2**18
+
+
+class Misfit(NamedTuple):
+    strangeness: Floats  # (row,) in standard deviations of a normal; NaN if nothing was measured
+    information: Floats  # (row,) the count of measured values, less for each that is noisy
+    pulls: Floats  # (row, feature): from the value that the row's others predict, in its spread
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A mixture of subspaces, and the misfits that are usual for each grade of information."""
+
+    subspaces: Subspaces
+    limit_errors: Floats  # (feature,)
+    information: Floats
+    medians: Floats
+    spreads: Floats
+
+    @classmethod
+    def of(cls, sample: Block, seed: int) -> Self:
+        """No model is exact, and precise rows show that more. So rows are judged by their peers."""
+        errors = np.zeros_like(sample.values) if sample.errors is None else sample.errors
+        limit_errors = np.quantile(errors, 1 - TRIMMED_SHARE, axis=0)
+        sample = _blurred(sample, limit_errors)
+        subspaces = _populations(sample, seed)
+        scores, information, _ = _misfit(sample, subspaces)
+        order = np.argsort(information, kind="stable")
+        grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MOST_GRADES))
+        levels = [0.5, NormalDist().cdf(TAIL)]
+        medians, tails = np.array([np.quantile(scores[rows], levels) for rows in grades]).T
+        knots, knot = np.unique([np.median(information[r]) for r in grades], return_inverse=True)
+        spreads = np.maximum((tails - medians) / TAIL, 0.1)
+        merged = (np.bincount(knot, line) / np.bincount(knot) for line in (medians, spreads))
+        return cls(subspaces, limit_errors, knots, *merged)
+
+    def misfit(self, block: Block) -> Misfit:
+        found = _misfit(_blurred(block, self.limit_errors), self.subspaces)
+        median, spread = (
+            np.interp(found.information, self.information, line)
+            for line in (self.medians, self.spreads)
+        )
+        return found._replace(strangeness=(found.strangeness - median) / spread)
+
+
+def measured(block: Block) -> Block:
+    """Without its limits."""
+    values = block.values if block.limits is None else np.where(block.limits, np.nan, block.values)
+    return Block(values, block.errors)
+
+
+def _blurred(block: Block, limit_errors: Floats) -> Block:
+    """Noise decides what is detected, so a limit is as uncertain as the faintest measurements."""
+    if block.limits is None:
+        return block
+    errors = 0 if block.errors is None else block.errors
+    return replace(block, errors=np.maximum(errors, np.abs(block.limits) * limit_errors))
+
+
+def _populations(sample: Block, seed: int) -> Subspaces:
+    """Fitted without the strangest rows and the rarest populations, lest it come to expect them."""
+    n_components = min(max(sample.values.shape[1] // 2, 1), MOST_COMPONENTS)
+    count = np.clip(len(sample) // (ROWS_PER_COMPONENT * (n_components + 1)), 1, MOST_POPULATIONS)
+    learner, rows = SubspaceLearner(int(count), n_components), measured(sample)
+    subspaces = learner.start(rows, np.random.default_rng(seed))
+    for _ in range(ROUNDS):
+        subspaces = _without_rare(subspaces)
+        scores = _misfit(sample, subspaces).strangeness
+        usual = scores <= np.quantile(scores, 1 - TRIMMED_SHARE, method="higher")
+        subspaces = learner.run(subspaces, rows[usual], STEPS, 0)[0]
+    return _without_rare(subspaces)
+
+
+def _without_rare(subspaces: Subspaces) -> Subspaces:
+    return Subspaces(*(part[subspaces.shares > TRIMMED_SHARE] for part in astuple(subspaces)))
+
+
+def _misfit(block: Block, subspaces: Subspaces) -> Misfit:
+    step = TILE_VALUES // max(block.values.shape[1], MOST_COMPONENTS**2) + 1
+    tiles = (block[start : start + step] for start in range(0, max(len(block), 1), step))
+    parts = [_of_tile(tile, subspaces) for tile in tiles]
+    return Misfit(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _of_tile(block: Block, subspaces: Subspaces) -> Misfit:
+    """χ² has as many degrees of freedom as the row has values, and their errors in its variance."""
+    rows = measured(block)
+    best = infer(rows, subspaces).responsibilities.argmax(1)
+    squares, pulls = np.zeros(len(block)), np.zeros(block.values.shape)
+    for number in np.unique(best):
+        own = np.flatnonzero(best == number)
+        squares[own], pulls[own] = _under(block[own], subspaces, number)
+    present, usual = (
+        ~np.isnan(rows.values),
+        subspaces.shares @ subspaces.variances / subspaces.shares.sum(),
+    )
+    information = (present if rows.errors is None else present / (1 + rows.errors**2 / usual)).sum(
+        1
+    )
+    freedom = np.where(present.any(1), present.sum(1), np.nan)
+    # Wilson and Hilferty's cube root is close to normal, and never underflows as a tail would.
+    spread = 2 / (9 * freedom)
+    return Misfit((np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread), information, pulls)
+
+
+def _under(block: Block, subspaces: Subspaces, number: int) -> tuple[Floats, Floats]:
+    """χ² and the pulls in one population. A limit adds to them only if it is broken."""
+    loadings = subspaces.loadings[number]
+    sides = np.zeros(block.values.shape, np.int8) if block.limits is None else block.limits
+    present = ~np.isnan(block.values)
+    gaps = np.where(present, block.values - subspaces.means[number], 0)
+    noise = subspaces.variances[number] + (0 if block.errors is None else block.errors**2.0)
+    precisions = (present & (sides == 0)) / noise
+
+    size = loadings.shape[1]
+    products = (loadings[:, :, None] * loadings[:, None]).reshape(-1, size * size)
+    covariances = np.linalg.inv((precisions @ products).reshape(-1, size, size) + np.eye(size))
+    places = np.matvec(covariances, (precisions * gaps) @ loadings)
+    residuals = (gaps - places @ loadings.T) * present
+    doubt = covariances.reshape(-1, size * size) @ products.T  # the variance of each fitted value
+    # A measured value draws the fit towards itself, and a limit does not.
+    pulls = residuals / np.sqrt(
+        np.where(sides, noise + doubt, np.maximum(noise - doubt, noise * 1e-9))
+    )
+    pulls[sides * pulls < 0] = 0
+    squares = (precisions * residuals**2 + np.abs(sides) * pulls**2).sum(1)
+    return squares + np.vecdot(places, places), pulls

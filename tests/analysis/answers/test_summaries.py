@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+
+import armillary as arm
+from armillary.analysis.answers.summaries import as_table
+from armillary.analysis.answers.sums import Moments
+
+
+def test_each_node_and_group_agrees_with_numpy(placed, rows):
+    edges = [0, 0.5, 1, 1.5]
+    found = arm.summarize(
+        placed, ["z + 58000", "z", "kind"], by="field", weights="w", where="b < 0.8", bins=edges
+    )
+    assert list(found.group.values) == ["north", "south", "(missing)"]
+    counted = rows.query("w > 0 and b < 0.8").replace({"field": {"": "(missing)"}})
+    for (node, group), own in counted.groupby(["node", "field"]):
+        cell, z, w = found.sel(node=node, group=group), own.z, own.w
+        assert (cell["rows"], cell["weight"]) == (len(own), w.sum())
+        assert_allclose(cell["effective_rows"], w.sum() ** 2 / (w**2).sum())
+        assert_allclose(cell["z_mean"], np.average(z, weights=w))
+        assert_allclose(cell["z + 58000_std"], np.cov(z, aweights=w, ddof=0) ** 0.5, atol=1e-9)
+        exact = np.quantile(z, [0.16, 0.5, 0.84], weights=w, method="inverted_cdf")
+        assert_allclose(cell["z_quantile"], exact, atol=0.01)
+        assert_allclose(cell["z_histogram"], np.histogram(z, edges, weights=w)[0])
+        assert_allclose(cell["kind_fraction"][0], np.average(own.kind == "high", weights=w))
+    empty = found["rows"].values == 0
+    assert empty.any()
+    assert np.isnan(found["z_quantile"].values[empty]).all()
+    assert np.isnan(found["z_mean"].values[empty]).all()
+    table = as_table(found).set_index(["node", "group"])
+    assert table.loc[(node, group), "z_quantile_0.5"] == cell["z_quantile"][1]
+
+
+def test_quantiles_keep_ties_and_ignore_a_far_value(frame, som):
+    odd = frame.assign(z=np.where(frame.w > 0, 0, frame.z))
+    odd.loc[100, "z"] = 1234567.8
+    found = arm.summarize(som.project(odd), "z", n_clusters=1, quantiles=[0.5, 0.9, 1])
+    assert_allclose(found["z_quantile"][0], odd.z[5:].quantile([0.5, 0.9, 1]), rtol=0.01)
+
+
+def test_soft_sums_follow_the_responsibilities(frame, gtm):
+    rows = frame[5:]
+    scaled = (rows[["a", "b", "c"]] - gtm.scaling_.center) / gtm.scaling_.scale
+    shares = softmax(-cdist(scaled, gtm.scaled_nodes_, "sqeuclidean") / 2 / gtm.variance_, 1)
+    found = arm.summarize(gtm.project(frame), "z", soft=True)
+    assert_allclose(found["weight"], shares.sum(0), rtol=1e-3)
+    assert_allclose(found["z_mean"], rows.z @ shares / shares.sum(0), atol=1e-3)
+
+
+def test_clusters_pool_their_nodes(placed, rows, client):
+    clustered = arm.cluster(placed, n_clusters=3)
+    found = arm.summarize(clustered, "z", classes="w", per="cluster")
+    by_cluster = rows.groupby(clustered["cluster"].values[5:])
+    assert_allclose(found["z_mean"], by_cluster.z.mean())
+    assert_allclose(found["w_fraction"], by_cluster.w.value_counts(normalize=True).unstack())
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(1, 5), st.integers(-9, 9))), st.integers(0, 9)
+)
+def test_moments_do_not_depend_on_the_blocks(lines, cut):
+    cells, weights, values = np.array(lines, int).reshape(-1, 3).T
+    first, second, whole = (
+        Moments.of(cells[part], weights[part], values[part], 3)
+        for part in (slice(cut), slice(cut, None), slice(None))
+    )
+    assert_allclose((first + second).mean, whole.mean, atol=1e-12)
+    assert_allclose((first + second).scatter, whole.scatter, atol=1e-9)
+
+
+def test_carried_values_have_honest_uncertainties(frame, som, placed):
+    known = som.project(frame.iloc[::12].query("b < 0.6"))
+    found = arm.carry(known, ["z", "kind"], onto=placed).compute()
+    supported = found["z_supported"].values
+    assert np.array_equal(supported, np.isin(found["node"], known["node"]) & (found["node"] >= 0))
+    assert not supported[frame.b > 0.9].any()
+    assert np.isnan(found["z_carried"][~supported]).all()
+    assert set(found["kind_carried"].values[~supported]) == {""}
+    found = found.isel(row=supported)
+    assert 0.85 < ((found["z"] - found["z_carried"]) / found["z_uncertainty"]).std() < 1.15
+    right = (found["kind"] == found["kind_carried"]).mean()
+    assert right > 0.9
+    assert abs(right - found["kind_probability"].mean()) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": "w * 0"}, "weight above 0"),
+        ({"weights": "w - 1"}, "has the weight -"),
+        ({"weights": "kind"}, "holds no numbers"),
+        ({"columns": "sqrt(-1 - a)"}, "no value in any row"),
+        ({"per": "cluster"}, "has no clusters"),
+        ({"by": "z"}, "too many for classes"),
+        ({"soft": True}, "needs a GTM or PPS"),
+        ({"quantiles": [50]}, "from 0 to 1"),
+        ({"columns": "z", "bins": [1, 0]}, "rising order"),
+    ],
+)
+def test_bad_requests(placed, options, message):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.summarize(placed, **options)
+
+
+def test_a_code_for_unknown_must_be_declared(frame, som):
+    placed = som.project(frame.assign(z=frame.z.where(frame.w > 0, -99)))
+    with pytest.raises(arm.ArmillaryError, match="-99"):
+        arm.summarize(placed, "z")
+    found = arm.summarize(placed, "z", missing="z=-99", n_clusters=1)
+    assert_allclose(found["z_mean"], frame[5:].query("w > 0").z.mean())
