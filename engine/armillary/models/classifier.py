@@ -20,6 +20,7 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import accept
 from armillary.estimators.labels import Classes, Labelled, find_classes, labels_for
+from armillary.estimators.moments import Moments
 from armillary.estimators.placing import Placer
 from armillary.estimators.portions import Composite
 from armillary.estimators.reading import read
@@ -29,7 +30,7 @@ from armillary.models.confusion import folds_of
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.gtm import MOST_BASIS
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
-from armillary.models.members import Diet, Member, Surfaces, Team, rows_of, spread_within
+from armillary.models.members import Diet, Member, Surfaces, Team, rows_of
 from armillary.models.parts import adopted
 from armillary.models.pps import PPS
 from armillary.models.verdicts import Jury, Surface, opinion
@@ -59,7 +60,8 @@ class Classifier(ClassifierMixin, Composite, Placer):
     ----------
     n_nodes, basis : the most nodes and basis functions of a surface. A class gets one node for
         3 of its rows, and one function for 10.
-    basis_width, regularization : as for a PPS.
+    basis_width, regularization : as for a PPS. Narrower functions than a map's follow a class
+        more closely, and a stronger prior steadies them.
     priors : "equal", or a share for each class, as a mapping or in order. By default, the
         classes' shares of the weight of the training rows.
     folds : with 2 or more, `fit` also cross-validates.
@@ -75,7 +77,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
     scale: str = "robust"
     n_nodes: int = 1024
     basis: int = 128
-    basis_width: float = 1.0
+    basis_width: float = 0.7
     regularization: float = 1.0
     priors: Any = None
     folds: int = 0
@@ -186,7 +188,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
         learner = ExpectationMaximization(
             _sphere(*size, 1.0), alpha, overview.regularization, sample.errors is not None
         )
-        return Team([*self._members(sample), Member(Diet(None), learner)], spread_within(sample))
+        return Team.on(sample, [*self._members(sample), Member(Diet(None), learner)])
 
     @staticmethod
     def _scorer(parameters: Surfaces) -> Any:
@@ -202,7 +204,9 @@ class Classifier(ClassifierMixin, Composite, Placer):
             diets = [Diet(number)] * len(alphas)
             if count >= FEWEST_ROWS_TO_SPARE:
                 diets = self._diets(number, len(alphas))
-            options = self.regularization, sample.errors is not None
+            # A class with far-flung rows needs large weights to reach them.
+            breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
+            options = self.regularization / max(1, breadth), sample.errors is not None
             learners = (ExpectationMaximization(basis, alpha, *options) for alpha in alphas)
             members += map(Member, diets, learners)
         return members
@@ -220,7 +224,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
                 for at, one in tested
                 for fold in folds
             ]
-            team = Team([one for _, one in tested], spread_within(sample))
+            team = Team.on(sample, [one for _, one in tested])
             judged = self._converged_on(sample, team, seed).weighted()
         for number in np.flatnonzero(large):
             rows = rows_of(sample, number)
@@ -238,7 +242,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
 
     def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Jury:
         """A jury from these rows alone. It need not know what is novel."""
-        team = Team(self._members(sample), spread_within(sample))
+        team = Team.on(sample, self._members(sample))
         return _even_jury(self._converged_on(sample, team, seed).weighted(), priors)
 
     def _cross_validated(self, classes: Classes, priors: Floats, seed: int) -> Floats:

@@ -28,7 +28,13 @@ from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.mixture import MixturePPCA
 from armillary.models.parts import adopted, packed, unpacked
 from armillary.models.pps import PPS
-from armillary.models.siblings import Siblings, cells_of, likely_centres, log_likelihood, sum_each
+from armillary.models.siblings import (
+    Siblings,
+    cells_of,
+    likely_centres,
+    mean_log_density,
+    sum_each,
+)
 from armillary.models.subspace_em import SubspaceLearner
 from armillary.models.subspaces import Subspaces
 from armillary.models.tree import ROOT, Family, Sheet, Tree, children_of, lineage_of, values_at
@@ -38,6 +44,8 @@ MOST_DEPTH, MOST_CHILDREN = 5, 12
 FEWEST_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
 FEWEST_ROWS, FEWEST_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
+LEAST_GAIN = 0.02  # in held-out nats a row, that each further child must bring
+CHILDS_REGULARIZATION = 2.0  # fewer rows need a stronger prior than the root's
 
 log = logging.getLogger("armillary.fitting")
 
@@ -164,20 +172,20 @@ class Hierarchy(Composite, Scorer):
             raise ArmillaryError(
                 "A hierarchy needs at least 2 features, and there is 1 feature(s)."
             )
-        learner = self._learner_for(data.n_usable, data.sample)
+        learner = self._learner_for(data.n_usable, data.sample, GTM.regularization)
         return Siblings([learner], np.zeros((1, len(data.features))))
 
-    def _learner_for(self, n_rows: float, sample: Block) -> Learner[Any]:
+    def _learner_for(self, n_rows: float, sample: Block, regularization: float) -> Learner[Any]:
         if self.kind == "ppca":
             return SubspaceLearner(1, 2)
         n_functions = min(max(int(2 * n_rows**0.5), FEWEST_FUNCTIONS), self.basis)
-        n_nodes = min(NODES_PER_FUNCTION * n_functions, self.n_nodes)
+        n_nodes = min(round((NODES_PER_FUNCTION * n_functions) ** 0.5) ** 2, self.n_nodes)
         model = KINDS[self.kind](n_nodes=n_nodes, basis=min(n_functions, n_nodes))
         geometry, centres = model._layouts(int(n_rows))
         return ExpectationMaximization(
             Basis(geometry, centres.points, centres.spacing),
             model._alpha(sample.values.shape[1]),
-            model.regularization,
+            regularization,
             sample.errors is not None,
         )
 
@@ -221,26 +229,24 @@ class Hierarchy(Composite, Scorer):
         fewest = FEWEST_ROWS_UNASKED if self.n_children is None else FEWEST_ROWS
         some = parent.rows[:TRIAL_ROWS]
         choices = [likely_centres(parent.sheet, some, count, seed) for count in counts]
-        choices = [one for one in choices if _counts(parent.rows, one).min() >= fewest]
+        choices = [centres for centres in choices if _counts(some, centres).min() >= fewest]
         if choices and self.n_children is None:
-            # An only child stands for the parent, which has seen the held-out rows.
-            trials = [choices[0][:1], *choices]
-            best = int(np.argmax([self._trial(some, centres, seed) for centres in trials]))
-            choices = choices[best - 1 : best] if best else []
+            choices = self._favoured(choices, some, seed)
         if not choices:
             log.info("Map %s has too few rows for children, or gains nothing by them", parent.name)
-        return self._siblings(parent.rows, choices[0], parent.gain) if choices else None
+            return None
+        return self._siblings(parent.rows, choices[0], parent.gain)
 
-    def _trial(self, rows: Block, centres: Floats, seed: int) -> float:
-        """The likelihood of held-out rows after a short fit to the others."""
+    def _favoured(self, choices: list[Floats], rows: Block, seed: int) -> list[Floats]:
+        """The centres that held-out rows favour after a short fit, unless one map does as well."""
         held_out = np.arange(len(rows)) % TRIAL_HOLDS_OUT == 0
-        if _counts(rows[~held_out], centres).min() < FEWEST_ROWS:
-            return -np.inf
-        siblings, brief = (
-            self._siblings(rows[~held_out], centres),
-            replace(self, max_iter=TRIAL_STEPS),
-        )
-        return log_likelihood(brief._converged_on(rows[~held_out], siblings, seed), rows[held_out])
+        shown, brief = rows[~held_out], replace(self, max_iter=TRIAL_STEPS)
+        # An only child stands in for the parent, which has seen the held-out rows.
+        trials = [choices[0][:1], *(one for one in choices if _counts(shown, one).all())]
+        families = (brief._converged_on(shown, self._siblings(shown, one), seed) for one in trials)
+        scores = np.array([mean_log_density(family, rows[held_out]) for family in families])
+        best = int(np.argmax(scores - LEAST_GAIN * np.array([len(one) for one in trials])))
+        return [trials[best]] if best else []
 
     def _at_places(self, parent: _Parent, places: Floats) -> Siblings:
         centres = values_at(parent.sheet, places)
@@ -253,8 +259,9 @@ class Hierarchy(Composite, Scorer):
         return self._siblings(parent.rows, centres, parent.gain)
 
     def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> Siblings:
+        counts = gain * _counts(rows, centres)
         return Siblings(
-            [self._learner_for(gain * n, rows) for n in _counts(rows, centres)], centres
+            [self._learner_for(n, rows, CHILDS_REGULARIZATION) for n in counts], centres
         )
 
     def _keep_scores(self, scores: dict[str, Any]) -> None:

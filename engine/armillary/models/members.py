@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.stats import poisson
@@ -62,6 +62,10 @@ class Team:
 
     members: Sequence[Member]
     spread: float
+
+    @classmethod
+    def on(cls, sample: Labelled, members: Sequence[Member]) -> Self:
+        return cls(members, spread_within(sample))
 
     def start(self, sample: Any, rng: np.random.Generator) -> Surfaces:
         meals = _meals([member.diet for member in self.members], sample)

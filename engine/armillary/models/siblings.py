@@ -60,9 +60,9 @@ class Siblings:
         return self.learners[0].converged(steps, elapsed, tol)
 
 
-def log_likelihood(family: Family, rows: Block) -> float:
+def mean_log_density(family: Family, rows: Block) -> float:
     joint = family.joint([see(sheet, rows) for sheet in family.sheets])
-    return float(weights_of(rows) @ logsumexp(joint, axis=0))
+    return float(np.average(logsumexp(joint, axis=0), weights=rows.weights))
 
 
 def cells_of(rows: Block, centres: Floats) -> Any:

@@ -118,7 +118,7 @@ class Tree(Montage):
                 stem, bar = above.left + above.width / 2, top + LABEL_PIXELS - 8
                 elbow = [(stem, above.bottom), (stem, bar), (middle, bar), (middle, top + 18)]
                 parts.append(Line(np.array(elbow), palettes.MUTED))
-        note = "Rows are shaded by each map's responsibility. Click a map to open it."
+        note = "Rows are shaded by each map's responsibility."
         return replace(super().draw(scene, window), note=note).adding(*parts)
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> View | None:
