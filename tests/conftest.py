@@ -31,8 +31,9 @@ def data(require):
 def cluster():
     from distributed import LocalCluster
 
+    no_pages = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=no_pages
     ) as workers:
         yield workers
 
