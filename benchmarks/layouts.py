@@ -121,7 +121,7 @@ def autoencoder():
     rounds, plain = round(EPOCHS * len(rows) / 25_600), {"n_init": 1, "dropout": 0}
     runs = {
         "Armillary, one start, no dropout": (our_network, plain | {"max_iter": rounds}),
-        "  the same, a fifth of the epochs": (our_network, plain | {"max_iter": rounds // 5}),
+        "  the same, a quarter of the epochs": (our_network, plain | {"max_iter": rounds // 4}),
         "Armillary, defaults (1.5 times the epochs)": (our_network, {}),
         "scikit-learn, rate 0.001": (sklearn_network, 0.001),
         "scikit-learn, rate 0.005": (sklearn_network, 0.005),

@@ -28,7 +28,7 @@ ROUND_BATCHES = 100
 TRIAL_SHARE = 0.1  # of the rounds, after which only the best start goes on
 HELD_OUT_SHARE, FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT = 0.1, 1000, 2000
 PATIENCE = 30  # rounds
-TILE_ROWS = 1024
+TILE_ROWS, AXES_ROWS = 1024, 20_000
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Autoencoder(Decoder, Scorer):
         n_held = min(round(HELD_OUT_SHARE * len(sample)), MOST_HELD_OUT)
         rows = held_out = Batch.of(sample)
         if len(sample) >= FEWEST_ROWS_TO_HOLD_OUT:
-            rows, held_out = rows.take(slice(n_held, None)), rows.take(slice(n_held))
+            rows, held_out = rows.between(n_held, None), rows.between(0, n_held)
         generators = np.random.default_rng(job.seed).spawn(self.n_init)
         runs = [Run(self._rounds(widths, rows, held_out, rng)) for rng in generators]
         trial = math.ceil(TRIAL_SHARE * self.max_iter)
@@ -110,7 +110,7 @@ class Autoencoder(Decoder, Scorer):
             run.advance(self.max_iter, bar)
             if run.best is None:
                 raise ArmillaryError("The network diverged. Lower the learning rate.")
-            return Trained(_on_principal_axes(run.best, sample), run.history)
+            return Trained(_on_principal_axes(run.best, sample[:AXES_ROWS]), run.history)
 
     def _widths(self, n_features: int) -> tuple[int, int, int]:
         units = self.n_hidden or min(max(2 * n_features, FEWEST_UNITS), MOST_USUAL_UNITS)
@@ -151,7 +151,7 @@ class Autoencoder(Decoder, Scorer):
                 order = np.concatenate([order, rng.permutation(n_rows)])
             several, order = rows.take(order[:length]), order[length:]
             several.hide(self.dropout, rng)
-            yield from (several.take(slice(at, at + size)) for at in range(0, length, size))
+            yield from (several.between(at, at + size) for at in range(0, length, size))
 
     @property
     def _n_features_out(self) -> int:

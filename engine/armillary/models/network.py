@@ -28,24 +28,31 @@ class Batch(NamedTuple):
     def of(cls, block: Block, dtype: Any = np.float32) -> Self:
         """A doubt is 1 for a gap, s² / (1 + s²) for an error s, and −1 for a limit."""
         present = ~np.isnan(block.values)
-        targets = np.where(present, block.values, 0)
-        noise = 0 if block.errors is None else block.errors.astype(np.float64) ** 2
-        trust = present / (1 + noise)
-        doubts = 1 - trust if block.limits is None else np.where(block.limits, -1, 1 - trust)
-        weights = present / (1 + noise / SCATTER)
+        targets = np.where(present, block.values, 0).astype(dtype, copy=False)
+        trust, weights = present.astype(dtype), present.astype(dtype)
+        if block.errors is not None:
+            noise = block.errors.astype(np.float64) ** 2
+            trust /= 1 + noise
+            weights /= 1 + noise / SCATTER
         if block.weights is not None:
             weights *= block.weights[:, None] / block.weights.mean()
-        inputs = np.hstack([targets * trust, doubts])
-        return cls(inputs.astype(dtype), targets.astype(dtype), weights.astype(dtype), block.limits)
+        doubts = 1 - trust if block.limits is None else np.where(block.limits, -1, 1 - trust)
+        return cls(np.hstack([targets * trust, doubts]), targets, weights, block.limits)
 
-    def take(self, rows: Any) -> Self:
-        return type(self)(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+    def between(self, start: int, stop: int | None) -> Self:
+        return self._make(part if part is None else part[start:stop] for part in self)
+
+    def take(self, rows: Array) -> Self:
+        # Several times faster than indexing, for rows this short.
+        return self._make(part if part is None else part.take(rows, axis=0) for part in self)
 
     def hide(self, share: float, rng: np.random.Generator) -> None:
         """Turn some inputs into gaps. They are still scored, so the network learns to fill gaps."""
         count, width = self.targets.size, self.targets.shape[1]
-        row, feature = np.divmod(rng.integers(count, size=round(share * count)), width)
-        self.inputs[row, feature], self.inputs[row, width + feature] = 0, 1
+        places = rng.integers(count, size=round(share * count))
+        places += places // width * width
+        inputs = self.inputs.reshape(-1)
+        inputs[places], inputs[places + width] = 0, 1
 
     def gaps(self, outputs: Array) -> Array:
         """Output less target. Anything beyond a limit is right."""
