@@ -3,6 +3,7 @@
 python -m benchmarks.explorer [redraw] [lasso] [huge]
 """
 
+import asyncio
 import resource
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from armillary.views.view import Row
 
 ROWS, HUGE_ROWS = 10_000_000, 100_000_000
 WIDTH, HEIGHT = 800, 600
+LOOP = asyncio.new_event_loop()
 KINDS = np.array(["galaxy", "quasar", "star"], "T")
 
 
@@ -51,12 +53,24 @@ def survey(n_rows, surface):
     return xr.Dataset(columns, attrs={"results": ["coordinates"], "surface": surface})
 
 
+def settled(action):
+    """Act as a server would, and return once all the work that this starts is done."""
+
+    async def run():
+        result = action()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.gather(*others)
+        return result
+
+    return LOOP.run_until_complete(run())
+
+
 def median_time(action, repeats=9):
-    action()
+    settled(action)
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        action()
+        settled(action)
         times.append(time.perf_counter() - start)
     return np.median(times)
 
@@ -104,7 +118,7 @@ def redraw():
     for surface in "plane", "sphere":
         atlas = Atlas(survey(ROWS, surface))
         for color in None, "kind":
-            explorer = opened(atlas, color)
+            explorer = settled(partial(opened, atlas, color))
             for card in explorer.cards[: 1 + (surface == "sphere")]:
                 canvas = card.canvas
                 whole = canvas.picture.window
@@ -127,8 +141,12 @@ def linking():
     from holoviews.operation.datashader import datashade
 
     atlas = Atlas(survey(ROWS, "plane"))
-    explorer = opened(Atlas(survey(ROWS, "sphere")))
+    explorer = settled(partial(opened, Atlas(survey(ROWS, "sphere"))))
     ours = median_time(lasso(explorer))
+    assert all(
+        f"{explorer.session.scene.n_selected:,} selected" in card.canvas.picture.note
+        for card in explorer.cards
+    )
 
     names = {"x": "map:x", "y": "map:y", "a": "a", "b": "b", "c": "c"}
     rows = hv.Dataset(pd.DataFrame({k: atlas.table.numbers(v).compute() for k, v in names.items()}))
@@ -162,7 +180,7 @@ def huge():
 def use(store):
     def timed(name, action):
         start = time.perf_counter()
-        result = action()
+        result = settled(action)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         print(f"  {name:36}{time.perf_counter() - start:6.2f} s   peak {peak:.2f} GB", flush=True)
         return result

@@ -55,7 +55,7 @@ def browser(require):
 
 
 @pytest.fixture
-def visit(browser, tmp_path, monkeypatch):
+def visit(browser, tmp_path, monkeypatch, caplog):
     """Serves an explorer and opens it. The page may show no error, and ask no other server."""
     monkeypatch.chdir(tmp_path)
     visitors = []
@@ -72,3 +72,4 @@ def visit(browser, tmp_path, monkeypatch):
 
         yield open_page
         assert [fault for visitor in visitors for fault in visitor.faults] == []
+    assert [log.message for log in caplog.get_records("call") if log.levelname == "ERROR"] == []

@@ -3,6 +3,7 @@
 import io
 import json
 import socket
+import threading
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from PIL import Image
 
 import armillary as arm
 from armillary import views
+from armillary.analysis.table import Table
 from visitor import MARKUP
 
 STAR = [(0.3, 0.3), (0.52, 0.42), (0.72, 0.28), (0.66, 0.72), (0.5, 0.55), (0.33, 0.7)]
@@ -233,6 +235,22 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     assert "holds 99 in 300 rows" in page.get_by_role("alert").inner_text()
     visitor.changing(lambda: visitor.type("missing", "mag=99"))
     assert visitor.picture(0).keys[0].high < 26
+
+
+def test_slow_work_shows_a_sign_and_holds_up_no_other_visitor(visit, awkward, monkeypatch):
+    first, second, done = visit(awkward, embedding=["x", "y"]), visit(), threading.Event()
+
+    def stall(table, expression):
+        done.wait(60)
+        raise arm.ArmillaryError("The disk has gone.")
+
+    monkeypatch.setattr(Table, "condition", stall)
+    first.type("where", "x > 0")
+    first.page.get_by_label("Working").wait_for()
+    second.changing(lambda: second.type("color", "label"))
+    done.set()
+    assert "The disk has gone" in first.page.get_by_role("alert").inner_text()
+    first.page.get_by_label("Ready").wait_for()
 
 
 def test_it_listens_on_loopback_and_names_a_port_in_use(awkward):

@@ -1,5 +1,6 @@
 """Rows listed by where they lie on the map, so that a close-up need not visit the rest."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from armillary.analysis.table import Table
 from armillary.kernels.compiling import compiled
 
 FEWEST_ROWS = 10**6  # fewer are scanned in no time
-MOST_AREA = 0.1  # of the map; a larger part is faster to scan than to look up
+MOST_SHARE = 0.2  # of the cells, or half that of the rows: more are faster to scan
 _SIDES = {2: 128, 3: 48}  # cells along each axis
 _PROBES = 16
 
@@ -21,14 +22,14 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     """Runs of cells (run, start and stop) that cover a window, and the index; or None to scan."""
     n_axes = len(space.columns)
     on_map = space.columns == MAP_AXES[:n_axes] and isinstance(space, Plane | Globe | AllSky)
-    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 16
-    if not (repays and on_map) or (box := _box(space, window)) is None:
+    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 40
+    if not (repays and on_map):
         return None
     low, high = np.array([table.summary(axis).bounds(0) for axis in space.columns]).T
     side = _SIDES[n_axes]
     per_unit = side / (high - low)
-    first, last = np.clip(np.floor((box - low) * per_unit), 0, side - 1).astype(int)
-    if np.sort((last + 1 - first) / side)[-2:].prod() > MOST_AREA:
+    first, last = np.clip(np.floor((_box(space, window) - low) * per_unit), 0, side - 1).astype(int)
+    if np.prod((last + 1 - first) / side) > MOST_SHARE:
         return None
     lines = np.meshgrid(*map(range, first[:-1], last[:-1] + 1))
     starts = np.ravel_multi_index([line.ravel() for line in lines], [side] * (n_axes - 1)) * side
@@ -43,17 +44,16 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     return runs, table.memory.get(("index", n_axes), build)
 
 
-def _box(space: Any, window: Window) -> NDArray[np.float64] | None:
-    """(least and greatest, axis) of all places in a window; None if it reaches off a sphere."""
+def _box(space: Any, window: Window) -> NDArray[np.float64]:
+    """(least and greatest, axis) of all places in a window."""
     if isinstance(space, Plane):
         return np.array([window.x, window.y]).T
-    places = space.unproject(
-        *np.meshgrid(*(np.linspace(*ends, _PROBES) for ends in (window.x, window.y)))
-    )
-    if np.isnan(places).any():
-        return None
+    x, y = np.meshgrid(*(np.linspace(*ends, _PROBES) for ends in (window.x, window.y)))
+    beyond = np.maximum(np.hypot(x / space.reach[0], y / space.reach[1]) + 1e-12, 1)
+    places = space.unproject(x / beyond, y / beyond)  # a probe off the sphere moves to its rim
     # Between probes the surface can bulge, but by less than their distance.
     slack = max(np.linalg.norm(np.diff(places, axis=axis), axis=-1).max() for axis in (0, 1))
+    slack += 1e-5  # rows are drawn in single precision
     return np.array([places.min(axis=(0, 1)) - slack, places.max(axis=(0, 1)) + slack])
 
 
@@ -72,24 +72,31 @@ def _sorted(columns: Any, low: Any, per_unit: Any, side: int) -> Any:
             cells[row] = (
                 min(cells[row] * side + int(along), count) if np.isfinite(column[row]) else count
             )
-    for cell in cells:
-        index[cell + 1] += 1
+    for row in range(n_rows):
+        index[cells[row] + 1] += 1
     index[0] = count + 2
     for cell in range(count + 1):
         index[cell + 1] += index[cell]
     free = index[: count + 1].copy()
-    for row, cell in enumerate(cells):
-        index[free[cell]] = row
-        free[cell] += 1
+    for row in range(n_rows):
+        index[free[cells[row]]] = row
+        free[cells[row]] += 1
     return index
 
 
+def narrowed(runs: NDArray[Any], index: NDArray[np.int32], blocks: Sequence[Any]) -> Sequence[Any]:
+    """Blocks of columns, cut down to the rows in these cells if that repays."""
+    spans = index[runs]
+    if (count := int(np.diff(spans).sum())) > MOST_SHARE / 2 * len(blocks[-1]):
+        return blocks
+    return [block if block is None else _take(block, index, spans, count) for block in blocks]
+
+
 @compiled
-def rows_in(runs: Any, index: Any) -> Any:
-    """Positions in a block, from that block's index."""
-    rows, filled = np.empty((index[runs[:, 1]] - index[runs[:, 0]]).sum(), np.int32), 0
-    for run in range(len(runs)):
-        for at in range(index[runs[run, 0]], index[runs[run, 1]]):
-            rows[filled] = index[at]
+def _take(values: Any, index: Any, spans: Any, count: int) -> Any:
+    taken, filled = np.empty(count, values.dtype), 0
+    for span in range(len(spans)):
+        for row in index[spans[span, 0] : spans[span, 1]]:
+            taken[filled] = values[np.uint32(row)]
             filled += 1
-    return rows
+    return taken

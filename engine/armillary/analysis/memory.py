@@ -14,7 +14,7 @@ from armillary import progress
 
 Fact = TypeVar("Fact")
 
-LOCAL_BUDGET = "2.2 GB"
+LOCAL_BUDGET = "2.45 GB"
 SHARE_OF_WORKERS = 0.35
 MOST_ARRAYS = 64
 
@@ -34,7 +34,8 @@ class Memory:
     """Keeps the arrays used last. What does not fit stays lazy, and is read again when needed."""
 
     def __init__(self, budget: int) -> None:
-        self.budget = self._room = budget
+        self.budget = budget
+        self._room: float = budget
         self._pinned: dict[Hashable, list[da.Array]] = {}
         self._recent: OrderedDict[Hashable, da.Array] = OrderedDict()
         self._lock = RLock()
@@ -66,7 +67,7 @@ class Memory:
             kept = self._recent[key] = array.persist()
             return kept
 
-    def _make_room(self, n_bytes: int) -> None:
+    def _make_room(self, n_bytes: float) -> None:
         while len(self._recent) >= MOST_ARRAYS or (
             sum(array.nbytes for array in self._recent.values()) + n_bytes > self._room
         ):

@@ -21,8 +21,8 @@ class Mesh:
         period, cell, n_axes = geometry.period, geometry.cell, self.points.shape[1]
         self._period = np.zeros(n_axes) if period is None else period
         # Beyond a plane's border the nearest node is on the rim, but the place is outside its cell.
-        bounded = cell is not None and period is None
-        self._sides = (cell + np.roll(cell, 1, axis=0)) / 2 if bounded else np.empty((0, n_axes))
+        corners = np.empty((0, n_axes)) if cell is None or period is not None else cell
+        self._sides = (corners + np.roll(corners, 1, axis=0)) / 2
         self._reach = 1.7 * float(geometry.spacing.max())
         both_ways = np.concatenate([self.edges, self.edges[:, ::-1]])
         both_ways = both_ways[np.argsort(both_ways[:, 0], kind="stable")]

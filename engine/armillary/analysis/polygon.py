@@ -35,8 +35,8 @@ def _contains(
 ) -> Any:
     (left, bottom), (right, top) = low, high
     inside = np.empty(len(x), np.bool_)
-    for i in range(len(x)):
-        inside[i] = (x[i] >= left) & (x[i] <= right) & (y[i] >= bottom) & (y[i] <= top)
+    for at in range(len(x)):
+        inside[at] = (x[at] >= left) & (x[at] <= right) & (y[at] >= bottom) & (y[at] <= top)
     for i in np.flatnonzero(inside):
         band, odd = int((y[i] - bottom) * per_height), False
         for edge in range(starts[band], starts[band + 1]):

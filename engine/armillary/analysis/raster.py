@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.index import near, rows_in
+from armillary.analysis.index import narrowed, near
 from armillary.analysis.spaces import NODE, Bounds, Space, Window
 from armillary.analysis.table import Table, tiles
 from armillary.kernels.compiling import compiled
@@ -127,9 +127,7 @@ def _totals(
 def _add_listed(
     runs: Any, bins: Any, amounts: Any, dtype: type, first_row: int, index: Any, *blocks: Any
 ) -> NDArray[Any]:
-    rows = rows_in(runs, index)
-    picked = (block if block is None else _take(block, rows) for block in blocks)
-    return _add_block(bins, amounts, dtype, first_row, *picked)
+    return _add_block(bins, amounts, dtype, first_row, *narrowed(runs, index, blocks))
 
 
 def _add_block(
@@ -142,13 +140,14 @@ def _add_block(
     *columns: NDArray[Any],
 ) -> NDArray[Any]:
     totals: NDArray[Any] = np.zeros((bins.size, 1 if codes is None else 4), dtype)
+    words = None if codes is None else amounts.astype(dtype).view(np.uint64)
     for tile in tiles(len(columns[0])):
         places = bins.of(*(column[tile] for column in columns))
         chosen = _chosen(places, None if mask is None else mask[tile])
         if codes is None:
             _count(places, chosen, totals)
         else:
-            _add(places, chosen, codes[tile], amounts, totals)
+            _add(places, chosen, codes[tile], words, totals.view(np.uint64))
     return totals
 
 
@@ -172,14 +171,6 @@ def _locate(
 
 
 @compiled
-def _take(values: Any, rows: Any) -> Any:
-    taken = np.empty(len(rows), values.dtype)
-    for i in range(len(rows)):
-        taken[i] = values[np.uint32(rows[i])]
-    return taken
-
-
-@compiled
 def _chosen(places: Any, mask: Any) -> Any:
     """The rows to add. Listing them first spares the adding loops a branch they cannot predict."""
     chosen, count = np.empty(len(places), np.uint32), np.uint64(0)
@@ -197,7 +188,12 @@ def _count(places: Any, chosen: Any, totals: Any) -> None:
 
 @compiled
 def _add(places: Any, chosen: Any, codes: Any, amounts: Any, totals: Any) -> None:
+    """In 64-bit words, so that narrow totals are added two at a time."""
+    is_wide = amounts.shape[1] == 4
     for i in chosen:
         place, code = np.uint32(places[i]), codes[i]
-        for channel in range(4):
-            totals[place, channel] += amounts[code, channel]
+        totals[place, 0] += amounts[code, 0]
+        totals[place, 1] += amounts[code, 1]
+        if is_wide:
+            totals[place, 2] += amounts[code, 2]
+            totals[place, 3] += amounts[code, 3]

@@ -110,7 +110,7 @@ def _ranks(top: float) -> NDArray[np.float32]:
 def _by_count(totals: Any, ranks: Any, top: float, palette: Any, faintest: float) -> Any:
     rgba = np.zeros((len(totals), 4), np.uint8)
     for i in range(len(totals)):
-        count = np.float32(totals[i, 0])
+        count: Any = np.float32(totals[i, 0])
         if count > 0:
             rank = ranks[int(np.sqrt(min(count / top, 1)) * (len(ranks) - 1))]
             for channel in range(3):
@@ -123,7 +123,7 @@ def _by_count(totals: Any, ranks: Any, top: float, palette: Any, faintest: float
 def _by_mean(totals: Any, ranks: Any, top: float, palette: Any, faintest: float) -> Any:
     rgba = np.zeros((len(totals), 4), np.uint8)
     for i in range(len(totals)):
-        count = np.float32(totals[i, 0])
+        count: Any = np.float32(totals[i, 0])
         if count > 0:
             if not len(palette):
                 for channel in range(3):

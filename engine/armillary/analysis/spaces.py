@@ -103,6 +103,7 @@ class Globe:
     rotation: Rotation
     kind: Literal["globe"] = field(default="globe", repr=False)
     columns = MAP_AXES
+    reach = (1.0, 1.0)  # the half axes of its outline
 
     def project(self, *values: NDArray[Any]) -> Positions:
         return sphere.near_side(*_singles(values), np.array(self.rotation, np.float32))
@@ -119,6 +120,7 @@ class AllSky:
 
     kind: Literal["all-sky"] = field(default="all-sky", repr=False)
     columns = MAP_AXES
+    reach = (2 * sphere.HALF_HEIGHT, sphere.HALF_HEIGHT)
 
     def project(self, *values: NDArray[Any]) -> Positions:
         return sphere.hammer(*_singles(values))

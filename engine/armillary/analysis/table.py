@@ -108,6 +108,12 @@ class Table:
             return held[list(self._extras).index(name)]
         return self.hold(name, partial(self._read_numbers, name))
 
+    def passing(self, name: str) -> da.Array:
+        """For a pass or two. A column so long that it would push out others stays in its blocks."""
+        is_short = 16 * 4 * self.n_rows < self.memory.budget
+        keeps = is_short or name in self._extras or self.holds(name)
+        return self.numbers(name) if keeps else self._stored_numbers(name)
+
     def several(self, names: Sequence[str]) -> list[da.Array]:
         """Many columns are read as they are needed, lest they push everything else out."""
         read = self.numbers if len(names) <= MOST_HELD_TOGETHER else self._read_numbers
@@ -126,7 +132,7 @@ class Table:
             return False
         kind = self._evaluated(name).dtype.kind
         if name in self.schema.addresses and self.schema.variable(name).data.dtype.kind in "iu":
-            summary = self.summary(name)
+            summary = self.summary(name, keep=False)
             return summary.most - summary.least < MOST_NUMBERED_CLASSES
         return kind != "f" and kind not in "iu"
 
@@ -151,9 +157,10 @@ class Table:
         self._checked(expression)
         return self.aligned(chosen.data)
 
-    def summary(self, name: str) -> Summary:
+    def summary(self, name: str, *, keep: bool = True) -> Summary:
         def summarize() -> Summary:
-            parts = self.reduce(_summarize, [self.numbers(name)], self.n_rows // QUANTILE_ROWS + 1)
+            values = self.numbers(name) if keep else self.aligned(self.passing(name))
+            parts = self.reduce(_summarize, [values], self.n_rows // QUANTILE_ROWS + 1)
             if not parts:
                 return Summary(0, math.nan, math.nan, np.empty(0))
             counts, lows, highs, samples = zip(*parts, strict=True)
@@ -178,7 +185,9 @@ class Table:
         starts, nones = np.cumsum((0, *self.chunks[:-1])).tolist(), [None] * len(self.chunks)
         here = [nones if array is None else _blocks_here(array) for array in arrays]
         if all(here):  # a task graph would take longer than a close-up does
-            parts = MemoryBlocks(list(zip(starts, *here, strict=True)), self.chunks)
+            parts: MemoryBlocks[Any] = MemoryBlocks(
+                list(zip(starts, *here, strict=True)), self.chunks
+            )
             return parts.reduce(lambda part: function(*shared, *part))
         blocks = [nones if array is None else array.to_delayed(False).ravel() for array in arrays]
         work = dask.delayed(partial(function, *shared), name=f"scan-{uuid4().hex}")
@@ -202,12 +211,15 @@ class Table:
         return self._evaluated(name)
 
     def _read_numbers(self, name: str) -> da.Array:
+        return self.aligned(self._stored_numbers(name))
+
+    def _stored_numbers(self, name: str) -> da.Array:
         if name.startswith(FEATURE) and self._feature:
             values = self._feature(name.removeprefix(FEATURE))
         elif (values := self._checked(name).data).dtype.kind not in "fiub":
             raise ArmillaryError(f"{name!r} holds no numbers, so it cannot be an axis.")
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-        return self.aligned(values.astype(exact))
+        return da.asarray(values.astype(exact))
 
 
 def tiles(n_rows: int) -> Iterator[slice]:
@@ -239,11 +251,13 @@ def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
 
 
 def _summarize(stride: int, first_row: int, values: NDArray[Any]) -> list[tuple[Any, ...]]:
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return []
-    sample = finite[one_in(stride, first_row, len(finite))].astype(np.float64)
-    return [(len(finite), float(finite.min()), float(finite.max()), sample)]
+    parts = []
+    for tile in tiles(len(values)):
+        finite = values[tile][np.isfinite(values[tile])]
+        if len(finite):
+            sample = finite[one_in(stride, first_row + tile.start, len(finite))].astype(np.float64)
+            parts.append((len(finite), float(finite.min()), float(finite.max()), sample))
+    return parts
 
 
 def _total(*results: Result) -> Result:

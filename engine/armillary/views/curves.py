@@ -288,9 +288,8 @@ class TourFrame(Dots):
             clear = not any((abs(place - other) < (50, 12)).all() for other in taken)
             if clear and len(taken) < MOST_TOUR_LABELS and lengths[at] > lengths.max() / 2:
                 name = scene.atlas.vectors.names[self.shown(scene)[at]]
-                parts.append(
-                    Text(*(origin + place * pixel), name, "left" if place[0] > 0 else "right")
-                )
+                x, y = origin + place * pixel
+                parts.append(Text(x, y, name, "left" if place[0] > 0 else "right"))
                 taken.append(place)
         return parts
 

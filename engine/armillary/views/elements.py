@@ -99,7 +99,7 @@ def repaint(figure: Any, picture: Picture) -> None:
     words = _text_columns(picture)
     texts.data = words | {"angle": np.radians(words["angle"])}
     if picture.axes:
-        figure.xaxis.axis_label, figure.yaxis.axis_label = map(PlainText, picture.axes)
+        figure.xaxis.axis_label, figure.yaxis.axis_label = (PlainText(text=x) for x in picture.axes)
 
 
 def finished(picture: Picture) -> hv.Overlay:
@@ -115,7 +115,7 @@ def finished(picture: Picture) -> hv.Overlay:
         layers += _legend(key) if isinstance(key, Legend) else [_color_bar(key)]
     window, (xlabel, ylabel) = picture.window, picture.axes or ("", "")
     legend = next((key.title for key in picture.keys if isinstance(key, Legend)), None)
-    both = {"xlim": window.x, "ylim": window.y, "xlabel": xlabel, "ylabel": ylabel}
+    both: dict[str, Any] = {"xlim": window.x, "ylim": window.y, "xlabel": xlabel, "ylabel": ylabel}
     both |= {"title": picture.note.replace("{", "{{").replace("}", "}}")}
     both |= {"show_legend": legend is not None, "show_frame": picture.axes is not None}
     bare = {} if picture.axes else {"xaxis": None, "yaxis": None}
@@ -200,7 +200,7 @@ def _paths(lines: Sequence[Line]) -> Iterator[hv.Path]:
 
 def _mark_columns(picture: Picture) -> dict[str, Any]:
     marks = picture.marks or [Marks(_NOWHERE)]
-    styles = {
+    styles: dict[str, Any] = {
         "line_color": [some.color for some in marks],
         "fill_color": ["#00000000" if some.hollow else some.color for some in marks],
         "size": [float(some.size) for some in marks],
@@ -237,7 +237,11 @@ def _color_bar(scale: Scale) -> hv.Points:
         f"value of {scale.title}": [scale.low, scale.high],
     }
     carrier = hv.Points(ends, vdims=list(ends)[2:])
-    both = {"color": list(ends)[2], "cmap": list(scale.palette), "clim": (scale.low, scale.high)}
+    both: dict[str, Any] = {
+        "color": list(ends)[2],
+        "cmap": list(scale.palette),
+        "clim": (scale.low, scale.high),
+    }
     both |= {"colorbar": True, "clabel": scale.title, "cnorm": "log" if scale.log else "linear"}
     bar = {"width": 10, "title_text_font_style": "normal"}
     carrier.opts(backend="bokeh", **both, colorbar_opts=bar, show_legend=False)

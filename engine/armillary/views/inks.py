@@ -70,7 +70,7 @@ class ByValue:
 
     def __init__(self, table: Table, column: str) -> None:
         self.table, self.column = table, column
-        summary = table.summary(column)
+        summary = table.summary(column, keep=False)
         self.bounds = summary.bounds(0.01)
         self.scale: Legend | Scale = Scale(table.label(column), *self.bounds, palettes.VALUES)
         if not summary.n_values:
@@ -80,7 +80,8 @@ class ByValue:
     def paint(self) -> Paint:
         def make() -> Any:
             levels = partial(shading.levels, low=self.bounds[0], high=self.bounds[1])
-            return self.table.derive(levels, [self.table.numbers(self.column)], np.uint16)
+            values = self.table.passing(self.column)
+            return self.table.aligned(self.table.derive(levels, [values], np.uint16))
 
         amounts = np.array([*((1, 1, level, 0) for level in range(LEVELS)), (1, 0, 0, 0)], np.uint8)
         return Paint(self.table.hold(("levels", self.column), make), amounts)
@@ -103,7 +104,7 @@ def unselected(counts: NDArray[Any]) -> Image:
 
 def values(numbers: NDArray[Any], scale: Scale) -> Image:
     """Numbers in the colours of a scale; clear where they are missing."""
-    to_scale = np.log if scale.log else np.asarray
+    to_scale: Any = np.log if scale.log else np.asarray
     clipped = np.clip(numbers, scale.low, scale.high)
     levels = shading.levels(to_scale(clipped), to_scale(scale.low), to_scale(scale.high))
     opaque = np.insert(palettes.as_bytes(scale.palette), 3, 255, axis=1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from armillary.analysis import shading, sphere
 from armillary.analysis.selection import Node, Selection
 from armillary.analysis.spaces import AllSky, Globe, MapSpace, Plane, Torus, Window
-from armillary.analysis.sphere import HALF_HEIGHT, Rotation
+from armillary.analysis.sphere import Rotation
 from armillary.views import inks, palettes
 from armillary.views.picture import Line, Marks, Picture, Scale
 from armillary.views.scene import Scene
@@ -43,7 +43,7 @@ class Map(Dots):
     def home(self, scene: Scene, width: int, height: int) -> Window:
         if scene.atlas.surface != "sphere":
             return Window.around(*scene.atlas.extent, width, height, 0.01)
-        across, up = (1, 1) if self.rotation else (2 * HALF_HEIGHT, HALF_HEIGHT)
+        across, up = Globe.reach if self.rotation else AllSky.reach
         return Window.around((-across, across), (-up, up), width, height, 0.01)
 
     def space(self, scene: Scene, window: Window) -> MapSpace:
@@ -128,7 +128,7 @@ class Map(Dots):
             x, y = np.array(scene.atlas.extent)
             return [Line(np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]]), width=0.8)]
         turn = np.linspace(0, 2 * np.pi, 241)
-        reach = (1, 1) if self.rotation else (2 * HALF_HEIGHT, HALF_HEIGHT)
+        reach = Globe.reach if self.rotation else AllSky.reach
         rim = Line(np.column_stack([np.cos(turn), np.sin(turn)]) * reach, palettes.MUTED, 0.8)
         if not graticule:
             return [rim]
@@ -149,7 +149,7 @@ class Map(Dots):
             low,
             max(high, low * 1.01),
             palette,
-            log=high > 10 * np.median(values) > 0,
+            log=bool(high > 10 * np.median(values) > 0),
         )
         smooth = name in ("density", "magnification") and scene.atlas.surface != "torus"
         image = self.field(scene, window, values, scale, smooth)

@@ -104,10 +104,9 @@ def _edge_labels(edge: NDArray[Any], label: str, ends: Any, window: Window) -> l
             (share, number(end, np.ptp(ends))) for share, end in zip((0.1, 0.9), ends, strict=True)
         ]
     return [
-        Text(*(edge[0] + share * direction + away), word, angle=angle)._replace(
-            color=palettes.INK if word == label else palettes.MUTED
-        )
+        Text(x, y, word, "center", palettes.INK if word == label else palettes.MUTED, angle)
         for share, word in words
+        for x, y in [edge[0] + share * direction + away]
     ]
 
 
@@ -217,7 +216,7 @@ class Matrix(Montage):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         cell = self.cell_at(scene, window, x, y)
-        return cell and cell.view
+        return cell.view if cell else None
 
 
 def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:

@@ -53,7 +53,9 @@ def explore(
     """
     atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
     scene = prepared(Scene(atlas, atlas.table, color))
-    in_notebook = "ipykernel" in sys.modules
+    in_notebook = "IPython" in sys.modules and hasattr(
+        sys.modules["IPython"].get_ipython(), "kernel"
+    )
     if in_notebook and port is None and address is None and block is None:
         pn.extension(inline=True)
         return Explorer(scene)
@@ -61,7 +63,7 @@ def explore(
     print(f"Exploring at {site.url}", flush=True)
     if browser:
         webbrowser.open(site.url)
-    if not (not in_notebook if block is None else block):
+    if block is False or (block is None and in_notebook):
         return site
     with site, suppress(KeyboardInterrupt):
         site.wait()

@@ -40,7 +40,9 @@ class Canvas:
         self._figures: list[Any] = []
         self._grabbed: Any = None
 
-        self._plot = pn.pane.HoloViews(sizing_mode="stretch_both", margin=0, linked_axes=False)
+        self._plot = pn.pane.HoloViews(
+            backend="bokeh", sizing_mode="stretch_both", margin=0, linked_axes=False
+        )
         self._caption = Markup(margin=(2, 4), min_height=18)
         self.home = button("reset zoom", lambda: self.show(self.view), visible=False)
         self.home.styles = {"position": "absolute", "top": "0", "right": "0", "z-index": "20"}

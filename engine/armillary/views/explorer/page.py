@@ -105,7 +105,7 @@ def _header(session: Session) -> pn.Row:
         margin=(6, 14),
     )
     session.param.watch(
-        lambda e: activity.param.update(html=markup.part("activity", e.new > 0)), "busy"
+        lambda e: activity.param.update(html=markup.part("activity", e.new > 0)), "slow"
     )
     switches = []
     for setting in "tool", "mode":

@@ -16,6 +16,8 @@ from armillary.views.view import Row
 
 Result = TypeVar("Result")
 
+NOTICED_SECONDS = 0.15
+
 log = logging.getLogger(__name__)
 
 
@@ -24,20 +26,24 @@ class Session(param.Parameterized):
     focus: Any = param.Parameter(doc="The Row or Node that was clicked last")
     tool: Any = param.Selector(objects=["move", "lasso", "box"])
     mode: Any = param.Selector(objects=["new", "add", "subtract", "intersect"])
-    busy: Any = param.Integer(0, doc="Pieces of work under way")
+    slow: Any = param.Integer(0, doc="Pieces of work that have gone on long enough to be noticed")
     message: Any = param.Parameter(None, doc="Its text, and whether it reports a problem")
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene=scene)
+        self.busy = 0  # pieces of work under way
         self.named: dict[str, Selection] = {}
         self._earlier: list[Selection] = []
         self._in_order = asyncio.Lock()
 
     async def work(self, function: Callable[[], Result]) -> Result:
         """Run in a thread, while the busy sign shows. Every fault comes back as a message."""
+        task = asyncio.ensure_future(asyncio.to_thread(function))
         self.busy += 1
+        _, late = await asyncio.wait([task], timeout=NOTICED_SECONDS)
+        self.slow += len(late)
         try:
-            return await asyncio.to_thread(function)
+            return await task
         except ArmillaryError:
             raise
         except Exception as error:
@@ -45,6 +51,7 @@ class Session(param.Parameterized):
             raise ArmillaryError(f"{type(error).__name__}: {error}") from error
         finally:
             self.busy -= 1
+            self.slow -= len(late)
 
     def attempt(self, function: Callable[[], Result], then: Callable[[Result], Any]) -> None:
         """Pass on the result of slow work, after that of earlier work; or else show its problem."""

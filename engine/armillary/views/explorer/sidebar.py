@@ -169,9 +169,7 @@ def _naming(session: Session) -> list[Any]:
         keep(found[0])
         session.adopt(found[1])
 
-    upload.param.watch(
-        lambda event: event.new and session.attempt(read, restore), "value", onlychanged=False
-    )
+    upload.param.watch(lambda _: session.attempt(read, restore), "value", onlychanged=False)
     return [
         _title("Kept selections"),
         listing,
