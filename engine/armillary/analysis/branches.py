@@ -44,7 +44,8 @@ class Branches:
     def of(cls, atlas: Atlas) -> Self:
         if not cls.exist(atlas):
             raise ArmillaryError(f"{atlas.name} holds no hierarchy. See `armillary fit hierarchy`.")
-        return cls(atlas, atlas.estimator, atlas.estimator.parameters_)
+        model: Any = atlas.estimator
+        return cls(atlas, model, model.parameters_)
 
     @property
     def on_spheres(self) -> bool:

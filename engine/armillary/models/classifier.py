@@ -196,7 +196,8 @@ class Classifier(ClassifierMixin, Composite, Placer):
 
     def _members(self, sample: Labelled) -> list[Member]:
         """Class by class."""
-        alphas, members = self._alphas(sample.values.shape[1]), []
+        alphas = self._alphas(sample.values.shape[1])
+        members: list[Member] = []
         for number, count in enumerate(np.bincount(sample.classes).tolist()):
             n_nodes = min(max(count // ROWS_PER_NODE, FEWEST_NODES), self.n_nodes)
             n_functions = min(max(count // ROWS_PER_FUNCTION, FEWEST_FUNCTIONS), self.basis)
@@ -206,7 +207,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
                 diets = self._diets(number, len(alphas))
             # A class with far-flung rows needs large weights to reach them.
             breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
-            options = self.regularization / max(1, breadth), sample.errors is not None
+            options = self.regularization / max(1, float(breadth)), sample.errors is not None
             learners = (ExpectationMaximization(basis, alpha, *options) for alpha in alphas)
             members += map(Member, diets, learners)
         return members
@@ -226,7 +227,7 @@ class Classifier(ClassifierMixin, Composite, Placer):
             ]
             team = Team.on(sample, [one for _, one in tested])
             judged = self._converged_on(sample, team, seed).weighted()
-        for number in np.flatnonzero(large):
+        for number in np.flatnonzero(large).tolist():
             rows = rows_of(sample, number)
             opinions = np.full((2, n_members, len(rows)), np.nan)
             for (at, one), surface in zip(tested, judged, strict=True):

@@ -87,8 +87,8 @@ class PPSCommittee(Classifier):
                 check_number("alpha", alpha)
 
     def _alphas(self, n_features: int) -> Sequence[float]:
-        ends = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
-        return _checked(np.linspace(*ends, self.n_members).tolist(), n_features)
+        first, last = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
+        return _checked(np.linspace(first, last, self.n_members).tolist(), n_features)
 
     def _diets(self, number: int, n_members: int) -> list[Diet]:
         if self.method == "stacking":

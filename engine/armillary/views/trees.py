@@ -123,4 +123,4 @@ class Tree(Montage):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> View | None:
         cell = self.cell_at(scene, window, x, y)
-        return cell and cell.view
+        return cell.view if cell else None
