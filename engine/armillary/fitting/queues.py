@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 class QueuedJob(Job):
     """A job that notes a refusal. One that raised it would keep the cluster from closing."""
 
+    submit_command: Any
     list_command: str  # prints a user's unfinished jobs, each starting with its number
     refusal = ""
 
