@@ -55,7 +55,7 @@ class Trial(NamedTuple):
 class Each(list[Any]):
     """Results side by side, which add one by one."""
 
-    def __add__(self, other: Any) -> "Each":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Each":
         return Each(ours + theirs for ours, theirs in zip(self, other, strict=True))
 
 
@@ -174,7 +174,7 @@ def _errors(
         for trial, found in zip(trials, sums, strict=True)
         if found.sums[:, 0].max() >= (binning.min_rows or 2)
     ]
-    totals = blocks.reduce(_misfits, meshes, description="Judging") if meshes else []
+    totals: Any = blocks.reduce(_misfits, meshes, description="Judging") if meshes else []
     for (trial, whole, pruned), (weight, absolute, near, own) in zip(meshes, totals, strict=True):
         yield {
             "layout": layouts[trial.layout].name,

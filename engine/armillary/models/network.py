@@ -1,6 +1,7 @@
 """Kramer's five-layer auto-associative network: input, tanh, bottleneck, tanh, output."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -40,11 +41,11 @@ class Batch(NamedTuple):
         return cls(np.hstack([targets * trust, doubts]), targets, weights, block.limits)
 
     def between(self, start: int, stop: int | None) -> Self:
-        return self._make(part if part is None else part[start:stop] for part in self)
+        return self._each(lambda part: part[start:stop])
 
     def take(self, rows: Array) -> Self:
         # Several times faster than indexing, for rows this short.
-        return self._make(part if part is None else part.take(rows, axis=0) for part in self)
+        return self._each(lambda part: part.take(rows, axis=0))
 
     def hide(self, share: float, rng: np.random.Generator) -> None:
         """Turn some inputs into gaps. They are still scored, so the network learns to fill gaps."""
@@ -58,6 +59,10 @@ class Batch(NamedTuple):
         """Output less target. Anything beyond a limit is right."""
         gaps = outputs - self.targets
         return gaps if self.limits is None else gaps * (gaps * self.limits <= 0)
+
+    def _each(self, change: Callable[[Array], Array]) -> Self:
+        parts: list[Any] = [part if part is None else change(part) for part in self]
+        return type(self)(*parts)
 
 
 @dataclass(frozen=True)

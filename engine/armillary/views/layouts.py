@@ -59,7 +59,7 @@ class LiftedFrame(TourFrame):
 
 def _with_mesh(picture: Picture, scene: Scene, mesh: Lifted, points: NDArray[Any]) -> Picture:
     """Edges fade unless their bins hold selected rows, and long ones stand out."""
-    chosen = np.ones(len(mesh.edges), bool)
+    chosen: Any = np.ones(len(mesh.edges), bool)
     if scene.selection:
         chosen = meshes.holding(scene.atlas, mesh, scene.selection)[mesh.edges].all(axis=1)
     long = mesh.lengths > LONG * (np.median(mesh.lengths) if len(mesh.edges) else 0)
