@@ -31,7 +31,7 @@ class Counts:
         if raw.errors is not None:
             raise ArmillaryError("Counts take no errors. Leave them out with --errors none.")
         values = raw.values.copy() if issparse(raw.values) else np.array(raw.values)
-        stored = values.data if issparse(values) else values
+        stored: Any = values.data if issparse(values) else values
         weights = raw.weights
         if self.filters_cells:
             if (stored < 0).any():

@@ -195,6 +195,6 @@ def _tally(block: Block) -> _Tally:
     return _Tally(
         Totals.of(block),
         np.bincount(rows.indices[stored != 0], minlength=rows.shape[1]),
-        np.count_nonzero(~np.isfinite(stored)),
-        np.count_nonzero((stored < 0) | (stored != np.rint(stored))),
+        int(np.count_nonzero(~np.isfinite(stored))),
+        int(np.count_nonzero((stored < 0) | (stored != np.rint(stored)))),
     )

@@ -117,8 +117,8 @@ def _lanczos(
             fresh = np.linalg.qr(fresh - span[:start].T @ (span[:start] @ fresh))[0]
         stop, title = start + width, f"Pass {len(steps) + 1} of at most {n_passes}"
         span[start:stop] = fresh.T
-        vectors = np.ascontiguousarray(fresh, np.float32)
-        image = blocks.reduce(_image, vectors, totals.mean @ vectors, description=title)
+        probes = np.ascontiguousarray(fresh, np.float32)
+        image = blocks.reduce(_image, probes, totals.mean @ probes, description=title)
         fresh = (image.product - np.outer(totals.mean, image.total)) / image.weight
         projected[start:stop, :stop] = (span[:stop] @ fresh).T
         variances, vectors = np.linalg.eigh(projected[:stop, :stop], "L")
@@ -157,9 +157,9 @@ def _scatter(block: Block) -> _Scatter:
     return _Scatter(float(roots @ roots), total, product)
 
 
-def _image(vectors: Any, centre: Floats, block: Block) -> _Scatter:
+def _image(probes: Any, centre: Floats, block: Block) -> _Scatter:
     """The scores are centred in place of the rows, which may be sparse."""
     rows, weights = block.values, np.ones(len(block)) if block.weights is None else block.weights
-    scores = (rows @ vectors - centre) * weights[:, None]
+    scores = (rows @ probes - centre) * weights[:, None]
     product = rows.T @ scores.astype(rows.dtype)
     return _Scatter(weights.sum(), scores.sum(0), product.astype(np.float64, copy=False))

@@ -77,7 +77,7 @@ class SubspaceLearner:
             theta[..., :-1] @ root,
             variances.clip(self._least_variance),
         )
-        for number in np.flatnonzero(starved(sums)) if elapsed < RESEEDING_SHARE else ():
+        for number in np.flatnonzero(starved(sums)).tolist() if elapsed < RESEEDING_SHARE else ():
             updated = _reseeded(updated, number)
         return updated
 
@@ -141,7 +141,7 @@ def _least_hits(n_components: int, total_weight: float, n_rows: float) -> float:
 
 def _reseeded(subspaces: Subspaces, number: int) -> Subspaces:
     """With this subspace and the heaviest as two halves of the latter, along its longest axis."""
-    subspaces, heaviest = subspaces.orthogonal(), subspaces.shares.argmax()
+    subspaces, heaviest = subspaces.orthogonal(), int(subspaces.shares.argmax())
     if heaviest == number:
         return subspaces
     source = np.arange(len(subspaces.shares))

@@ -210,8 +210,9 @@ def _summed(tile: _Tile, subspaces: Subspaces) -> Sums:
     each, responsibilities, log_density = _posteriors(tile, subspaces)
     weights = tile.weights * (tile.n_observed > 0)
     lines = (one.sums(weights * share) for one, share in zip(each, responsibilities, strict=True))
-    arrays: list[Any] = [np.array(parts) for parts in zip(*lines, strict=True)]
-    return Sums(*[*arrays, float(np.count_nonzero(weights)), float(weights @ log_density)])
+    terms: list[Any] = [np.array(parts) for parts in zip(*lines, strict=True)]
+    terms += [float(np.count_nonzero(weights)), float(weights @ log_density)]
+    return Sums(*terms)
 
 
 def _inferred(tile: _Tile, subspaces: Subspaces, fill: bool) -> Inference:
