@@ -36,3 +36,8 @@ def test_the_huge_catalogue(tmp_path):
     scores = arm.open(tmp_path / "huge/placed.zarr")["log_density"].values
     improbable = pd.read_parquet(tmp_path / "huge/improbable.parquet")
     assert len(improbable) == (scores < scores.mean() - 4 * scores.std()).sum() > 0
+
+
+def test_the_calibration_of_redshifts(tmp_path):
+    execute("photoz.ipynb", tmp_path)
+    assert set(arm.open(tmp_path / "spectra.zarr")["class"].values) == {"galaxy"}

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from armillary.analysis.answers.placed import Placed
 from armillary.catalogue.columns import source_name
-from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.fitting.blocks import Blocks, Part
 
@@ -48,7 +48,8 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
     share no node. `score_shift` is the change of the mean log-density, or of the mean distance on
     a SOM, in the reference's standard deviations.
     """
-    n_nodes = _shared_map(reference, placed).sizes["node"]
+    (source := Placed(reference)).share_map(Placed(placed))
+    n_nodes = source.n_nodes
     score = "log_density" if "log_density" in placed.attrs["results"] else "distance"
     before, after = _tally(reference, score, n_nodes), _tally(placed.isel(row=rows), score, n_nodes)
     if not before.spread:
@@ -78,20 +79,6 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
             for node in np.argsort(-np.abs(change), kind="stable")[:MOST_NODES_SHOWN]
         ],
     }
-
-
-def _shared_map(*projections: xr.Dataset) -> xr.Dataset:
-    models = []
-    for placed in projections:
-        if (model := model_of(placed)) is None:
-            raise ArmillaryError(f"{source_name(placed)} is not a projection. Run `project` first.")
-        models.append(model)
-    if not models[0].equals(models[1]):
-        raise ArmillaryError(
-            f"{' and '.join(map(source_name, projections))} lie on different maps, so their nodes "
-            "cannot be compared. Project both catalogues with one model."
-        )
-    return models[0]
 
 
 def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> Tally:

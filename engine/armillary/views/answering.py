@@ -4,8 +4,8 @@ from typing import Any, Unpack, get_args
 
 import holoviews as hv
 
-from armillary.analysis.answers.calibration import Comparison
-from armillary.catalogue import opening
+from armillary.analysis.answers.comparison import Comparison
+from armillary.analysis.atlas import Atlas
 from armillary.estimators.checks import check_choice
 from armillary.views import answers, plain
 from armillary.views.judging import charted
@@ -31,12 +31,16 @@ def coverage(
 
 def distribution(comparison: Any, *, width: int = 640, height: int = 360) -> hv.Overlay:
     """n(z) in each tomographic bin, with its bootstrap errors."""
-    return charted(answers.Calibration.of_distribution(_gold(comparison).attrs), width, height)
+    return charted(
+        answers.Calibration.of_distribution(_gold(comparison).table.dataset.attrs), width, height
+    )
 
 
 def coarseness(comparison: Any, *, width: int = 520, height: int = 320) -> hv.Overlay:
     """Coverage against the count of clusters."""
-    return charted(answers.Calibration.of_coarseness(_gold(comparison).attrs), width, height)
+    return charted(
+        answers.Calibration.of_coarseness(_gold(comparison).table.dataset.attrs), width, height
+    )
 
 
 def strangest(placed: Any, count: int = 20, **look: Unpack[Look]) -> hv.Overlay:
@@ -44,9 +48,8 @@ def strangest(placed: Any, count: int = 20, **look: Unpack[Look]) -> hv.Overlay:
     return _mapped(answers.Strangest(count=count), placed, look)
 
 
-def _gold(comparison: Any) -> Any:
-    is_comparison = isinstance(comparison, Comparison)
-    return comparison.gold if is_comparison else opening.open(comparison)
+def _gold(comparison: Any) -> Atlas:
+    return Atlas.of(comparison.gold if isinstance(comparison, Comparison) else comparison)
 
 
 def _mapped(view: Map, placed: Any, look: Look) -> hv.Overlay:

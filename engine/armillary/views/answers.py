@@ -125,10 +125,12 @@ class Calibration(Chart):
         # The axis ends with the data's bulk, since a few far rows would squeeze it.
         reach = table["middle"][table["density"] > table["density"].max() / 300]
         bins = list(table[table["middle"].between(reach.min(), reach.max())].groupby("bin"))
-        curves = {f"{number:g}": lines[["middle", "density"]].to_numpy() for number, lines in bins}
+        curves = {
+            f"bin {number:g}": lines[["middle", "density"]].to_numpy() for number, lines in bins
+        }
         errors = tuple(lines["error"].to_numpy() for _, lines in bins)
         axes = attrs["comparison"]["value"], "density among the gold rows"
-        return cls(curves, axes, "bin", "bars: bootstrap errors", errors)
+        return cls(curves, axes, "tomographic bins", "bars: bootstrap errors", errors)
 
     @classmethod
     def of_coarseness(cls, attrs: Any) -> Self:

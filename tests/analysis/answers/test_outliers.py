@@ -70,6 +70,16 @@ def test_only_chosen_rows_are_judged(placed, frame, client):
         arm.outliers(placed, where="a > 5")
 
 
+@pytest.mark.parametrize("reduced", [False, True])
+def test_any_model_of_an_array_serves(reduced):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 6)) * [3, 2, 1, 1, 0.1, 0.1]
+    rows[7, 2] = 12
+    model = arm.PCA(n_components=4, scale="none")
+    model = arm.Reduced(model, arm.SOM(grid=(3, 3))) if reduced else model
+    assert arm.outliers(model.fit(rows).project(rows)).strangest(1).row_number[0] == 7
+
+
 @pytest.mark.parametrize("memory", ["1 GB", "100 kB"])
 def test_look_alikes_are_the_nearest_rows(frame, som, memory):
     gappy = frame.assign(c=frame.c.where(frame.w > 0))

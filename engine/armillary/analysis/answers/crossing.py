@@ -8,7 +8,6 @@ from scipy import sparse
 
 from armillary.analysis.answers.placed import Integers, Placed, weights_in
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_choice
 from armillary.fitting.blocks import Blocks, Part
 
 
@@ -25,7 +24,6 @@ def crosstab(
 
     `weights` and `where` are read from the first. Only rows that both maps place count.
     """
-    check_choice("per", per, ("node", "cluster"))
     one, other = Placed(first), Placed(second)
     _check_same_rows(one, other)
     cells = one.cells(per, n_clusters), other.cells(per, n_clusters)

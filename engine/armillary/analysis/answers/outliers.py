@@ -19,6 +19,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.lottery import HIGHEST, Entries, lowest, taken, tickets_of
 from armillary.fitting.blocks import Blocks, Part
+from armillary.fitting.loop import blas
 
 SAMPLE_ROWS, FEWEST_ROWS = 12_000, 20
 MOST_FEATURES, MOST_LISTED = 500, 10**5
@@ -43,7 +44,8 @@ def outliers(
             f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
             f"It takes {FEWEST_ROWS} to tell what is usual."
         )
-    return Outliers(source, blocks, Judge.of(sample, seed))
+    with blas().limit(limits=1):  # the matrices are small
+        return Outliers(source, blocks, Judge.of(sample, seed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +64,8 @@ class Outliers:
         check_length(count, MOST_LISTED)
         atlas = Atlas(self.source.dataset)
         names = naming(atlas, columns)
-        top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
+        with blas().limit(limits=1):
+            top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
         return described(atlas, top, names)
@@ -72,7 +75,8 @@ class Outliers:
         """The projection with `strangeness`, `blame` and `pull`; lazy if it is."""
         names = np.array([*self.source.model.features_.names, ""], object)
         like = {"strangeness": np.empty(0, "f4"), "blame": names, "pull": np.empty(0, "f4")}
-        found = self.blocks.per_row(_scores, self.judge, names, like=like)
+        with blas().limit(limits=1):
+            found = self.blocks.per_row(_scores, self.judge, names, like=like)
         descriptions = {
             "strangeness": "Misfit among equally well measured rows, in standard deviations",
             "blame": "The feature that fits worst",

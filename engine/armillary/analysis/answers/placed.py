@@ -15,13 +15,14 @@ from armillary.catalogue.block import Block
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
 from armillary.catalogue.features.options import Rules
-from armillary.catalogue.projection import PREFIX, attach, model_of
+from armillary.catalogue.projection import attach, catalogue_of, model_of
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
 from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
+from armillary.models.clustering.labelling import is_placed_by
 from armillary.models.clustering.tree import Tree, tree_of
 from armillary.models.loading import load
-from armillary.models.maps import Map
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -44,26 +45,24 @@ class Placed:
         return getattr(estimator, "map_", estimator)
 
     @property
-    def map(self) -> Map:
-        if not isinstance(self.model, Map) or "node" not in self.dataset.attrs["results"]:
-            raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
-        return self.model
-
-    @property
     def n_nodes(self) -> int:
-        return len(self.map.latent_)
+        if "nodes" not in self.stored or "node" not in self.dataset.attrs["results"]:
+            raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
+        return self.stored.sizes["node"]
 
     @cached_property
     def tree(self) -> Tree:
         """That of `cluster`, or else Ward's tree of the prototypes."""
         return tree_of(self.dataset) or Tree(
-            linkage(self.map.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", self.n_nodes
+            linkage(self.model.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", self.n_nodes
         )
 
     def cells(self, per: str, n_clusters: int | None = None) -> Integers:
         """Each node's cell: itself, or its cluster."""
+        check_choice("per", per, ("node", "cluster"))
+        nodes = np.arange(self.n_nodes)
         if per == "node" and n_clusters is None:
-            return np.arange(self.n_nodes)
+            return nodes
         if n_clusters is None and tree_of(self.dataset) is None:
             raise ArmillaryError(
                 f"{self.name} has no clusters. Run `armillary cluster`, or say how many to cut."
@@ -72,13 +71,7 @@ class Placed:
 
     def share_map(self, other: "Placed") -> None:
         """Clusters, or another way to place rows between the nodes, leave a map the same."""
-        ours, theirs = (
-            one.stored.drop_dims(["merge", "step"], errors="ignore").drop_vars(
-                ["cluster", "cluster_weight"], errors="ignore"
-            )
-            for one in (self, other)
-        )
-        if not ours.equals(theirs):
+        if other.n_nodes != self.n_nodes or not is_placed_by(other.dataset, self.stored):
             raise ArmillaryError(
                 f"{self.name} and {other.name} lie on different maps, so their nodes "
                 "cannot be compared. Project both catalogues with one model."
@@ -94,8 +87,8 @@ class Placed:
         return values
 
     def rows(self, weights: str | None, where: str | None) -> dict[str, Any]:
-        """The columns that `weights_in` needs, and the nodes of a map."""
-        columns = {"node": self.dataset["node"].data} if self.n_nodes else {}
+        """The columns that `weights_in` needs."""
+        columns = {"node": self.dataset["node"].data}
         if weights:
             columns["weights"] = self.numbers(weights)
         return columns | self.chosen(where)
@@ -108,8 +101,8 @@ class Placed:
 
     def measurements(self) -> dict[str, Any]:
         """The scaled features as columns, which `block_in` makes a block again."""
-        shadowed = [name for name in self.dataset.attrs["results"] if PREFIX + name in self.dataset]
-        catalogue = self.dataset.drop_vars(shadowed).rename({PREFIX + n: n for n in shadowed})
+        # The features of a map of components are among the results.
+        catalogue = self.dataset if "reduction" in self.stored.attrs else catalogue_of(self.dataset)
         blocks: Blocks[Block] = self.model.blocks_of(
             catalogue, **self.dataset.attrs.get("reading", {})
         )
@@ -122,7 +115,7 @@ class Placed:
         results = self.dataset[own].assign(
             {name: ("row", data, {"description": text}) for name, (data, text) in columns.items()}
         )
-        catalogue = self.dataset.drop_vars([*own, *set(results.coords) - {"row"}])
+        catalogue = catalogue_of(self.dataset)
         has_columns = "row" in catalogue.dims
         return attach(results.assign_attrs(attrs), catalogue if has_columns else None, self.stored)
 

@@ -15,7 +15,6 @@ from armillary.analysis.answers.placed import Floats, Integers, Placed, block_in
 from armillary.analysis.answers.sums import Counts, Look, Moments, Ranks, bins_of, crossed, edges_of
 from armillary.catalogue.features.options import Names, Rules, listed
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_choice
 from armillary.estimators.portions import Several
 from armillary.fitting.blocks import Blocks, Part
 from armillary.kernels.dispatch import posterior
@@ -62,7 +61,6 @@ def summarize(
     `rows`, `weight` and `effective_rows`; and for a column `z`: `z_weight`, `z_effective_rows`, and
     `z_mean`, `z_std`, `z_quantile`, `z_histogram` or else `z_fraction`. NaN where there is nothing.
     """
-    check_choice("per", per, ("node", "cluster"))
     source, levels = Placed(placed, missing), np.asarray(quantiles, np.float64)
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {list(quantiles)}. Each must be from 0 to 1.")
@@ -227,12 +225,12 @@ def _key(name: str) -> str:
 
 
 def _mixture(source: Placed) -> Mixture:
-    if not isinstance(source.map, GTM) or source.n_nodes > MOST_SOFT_NODES:
+    if not isinstance(source.model, GTM) or source.n_nodes > MOST_SOFT_NODES:
         raise ArmillaryError(
             f"Sharing rows by responsibility needs a GTM or PPS of up to {MOST_SOFT_NODES:,} "
             f"nodes. Summarise {source.name} without --soft."
         )
-    return source.map.parameters_.mixture
+    return source.model.parameters_.mixture
 
 
 def _look(kinds: dict[str, bool], n_rows: int, by: str | None, part: Part) -> Several:

@@ -1,0 +1,48 @@
+"""Statistics, calibrations and outliers, drawn and explored."""
+
+import holoviews as hv
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import armillary as arm
+from armillary import views
+from armillary.views.view import Row
+
+
+@pytest.fixture(scope="module")
+def comparison(maps):
+    plane = maps["plane"]
+    return arm.compare(plane, plane, "redshift", edges=[0, 0.7, 3], reference_where="mag_I < 24.5")
+
+
+@pytest.mark.parametrize("surface", ["sphere", "torus"])
+def test_each_is_a_plot(surface, maps, comparison):
+    atlas = views.Atlas(maps[surface])
+    plots = [views.node_statistic(atlas, name) for name in ("class", "redshift > 1", "redshift")]
+    plots += [view(comparison) for view in (views.coverage, views.distribution, views.coarseness)]
+    assert all(hv.render(plot).renderers for plot in plots)
+    with pytest.raises(arm.ArmillaryError, match="Run `armillary compare`"):
+        views.coverage(atlas)
+
+
+def test_a_visitor_sees_each_answer(visit, comparison):
+    visitor = visit(comparison.gold)
+    visitor.show(0, "Node statistics")
+    visitor.redrawing(0, lambda: visitor.type("x", "redshift", visitor.card(0)))
+    visitor.redrawing(0, lambda: visitor.explorer.select("redshift > 2"))
+    (scale,) = visitor.picture(0).keys
+    assert (scale.title, scale.low > 2) == ("mean of redshift", True)
+
+    visitor.show(0, "Coverage")
+    assert visitor.picture(0).note.startswith(f"{(comparison.cells.coverage == 0).sum()} nodes")
+    visitor.show(1, "Distributions")
+    first = comparison.distribution.query("bin == 0").density
+    assert_allclose(visitor.picture(1).marks[0].points[:, 1].max(), first.max(), rtol=1e-6)
+
+    visitor.show(0, "Outliers")
+    row = int(arm.outliers(comparison.gold).strangest(1).row_number[0])
+    place = np.asarray(comparison.gold["coordinates"][row])
+    visitor.page.mouse.click(*visitor.to_screen(0, place))
+    visitor.until(lambda: visitor.explorer.session.focus)
+    assert visitor.explorer.session.focus == Row(row)
