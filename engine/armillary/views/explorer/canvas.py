@@ -22,7 +22,6 @@ from armillary.views.scene import Scene
 from armillary.views.view import Clicked, View
 
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
-_NO_FOCUS_RING = ".bk-Canvas, .bk-events { outline: none !important; }"
 _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 
@@ -136,7 +135,6 @@ class Canvas:
                 min_border_left=62, min_border_bottom=42, min_border_right=8, min_border_top=4
             )
         figure.update(x_range=models.Range1d(), y_range=models.Range1d(), toolbar_location=None)
-        figure.stylesheets = [_NO_FOCUS_RING]
         lasso = models.LassoSelectTool(name="lasso", renderers=[], continuous=False)
         box = models.BoxSelectTool(name="box", renderers=[])
         for tool in lasso, box:
