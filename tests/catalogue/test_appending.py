@@ -1,9 +1,12 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import xarray as xr
+from anndata import AnnData
 
 import armillary as arm
 from armillary.catalogue import columns
@@ -116,3 +119,46 @@ def test_a_column_that_was_empty_takes_its_type_from_a_later_batch():
     append()
     night(1, flag="<")
     assert contents(append())["flag"] == [""] * 20 + ["<"] * 20
+
+
+def test_a_sample_holds_for_later_batches():
+    night(0)
+    append(sample=5)
+    night(1)
+    assert append().sizes["row"] == 10
+    assert append(sample=7, overwrite=True).sizes["row"] == 7
+
+
+def test_a_join_is_neither_forgotten_nor_left_stale():
+    night(0)
+    Path("z.csv").write_text("id,z\n0,0.5\n")
+    joined = {"join": "z.csv", "join_on": "id"}
+    append(**joined)
+    night(1)
+    with pytest.raises(arm.ArmillaryError, match="made with --join-on 'id'"):
+        append()
+    with pytest.warns(UserWarning, match="No id of .*night1"):
+        assert contents(append(**joined))["z"] == [0.5] + [None] * 39
+    Path("z.csv").write_text("id,z\n0,0.7\n20,1\n")
+    with pytest.warns(UserWarning, match="keep what was joined"):
+        assert contents(append(**joined))["z"][0] == 0.5
+    assert contents(append(**joined, overwrite=True))["z"][0] == 0.7
+
+
+def test_a_join_cannot_be_added_to_rows_that_are_held():
+    night(0)
+    append()
+    with pytest.raises(arm.ArmillaryError, match="made with no --join-on"):
+        append(join={"id": [0], "z": [0.5]}, join_on="id")
+
+
+@pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_matrix])
+def test_the_columns_of_matrices_are_matched_by_name(layout):
+    def cells(genes, counts):
+        return AnnData(layout([counts], dtype="f4"), var=pd.DataFrame(index=list(genes)))
+
+    append([cells("abc", [1, 2, 3]), cells("cab", [6, 4, 5])])
+    grown = append(cells("bca", [8, 9, 7]))
+    assert grown["X"].values.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    unlike = [cells("abx", [1, 2, 0]), cells("yba", [0, 4, 3])]
+    assert arm.ingest(unlike, "t.zarr", columns=["a", "b"])["X"].values.tolist() == [[1, 2], [3, 4]]

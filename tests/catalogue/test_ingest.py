@@ -161,7 +161,7 @@ def test_a_matrix_keeps_its_labels_through_stacking_and_choosing(is_sparse):
     assert kept["X"].attrs.get("sparse", False) == is_sparse
     assert kept["length"].values.tolist() == [1, 2]
     assert kept.attrs["features"] == {"features": ["X"]}
-    with pytest.raises(arm.ArmillaryError, match="same columns in the same order"):
+    with pytest.raises(arm.ArmillaryError, match="same columns"):
         arm.ingest([cells, cells.assign_coords(gene=["a", "b", "c"])], "u.zarr")
 
 

@@ -34,6 +34,7 @@ def test_text_ids_keep_their_zeros_and_a_filter_sees_the_labels(tmp_path):
         ([1, 1], "id", "repeats 1 ids, such as 1"),
         ([8, 9], "id", "No id of .* occurs in"),
         ([1.2e18, 2.0], "id", "rounded number"),
+        ([float(2**53 + 1), 2.0], "id", "rounded number"),
         ([1, 2], "id=ID", "no column ID"),
         ([1, 2], None, "--join-on"),
     ],
@@ -43,3 +44,9 @@ def test_a_doubtful_join_is_refused(ids, join_on, message, tmp_path):
         arm.ingest(
             {"id": [1, 2]}, tmp_path / "t.zarr", join={"id": ids, "z": [1, 2]}, join_on=join_on
         )
+
+
+def test_a_join_without_a_match_is_reported_under_a_filter_too(tmp_path):
+    options = {"join": {"id": [9], "z": [1]}, "join_on": "id", "where": "id > 1"}
+    with pytest.warns(UserWarning, match="No id of"):
+        arm.ingest({"id": [1, 2]}, tmp_path / "t.zarr", **options)

@@ -1,5 +1,6 @@
 """What a store remembers of its ingest, so that a later batch is added once and in the same way."""
 
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,11 @@ from armillary.catalogue import opening
 from armillary.catalogue.features.options import FeatureOptions, listed
 from armillary.catalogue.gathering import Request
 from armillary.catalogue.groups import stored_arrays
+from armillary.catalogue.joining import keys_of
 from armillary.catalogue.output import PathLike
+from armillary.catalogue.readers.source import Source
 from armillary.catalogue.shards import ShardedArray
-from armillary.catalogue.sources import Identity
+from armillary.catalogue.sources import Identity, digest_of, expand, identify
 from armillary.errors import ArmillaryError
 
 
@@ -28,6 +31,7 @@ class Holdings:
     files: list[Identity]
     options: dict[str, Any] | None  # None, unless `ingest` made it
     is_all_files: bool = True  # none of its rows came from Python or from another command
+    joined: str | None = None  # identifies the second table of the last batch
 
     @classmethod
     def of(cls, path: PathLike | None) -> Self:
@@ -46,6 +50,7 @@ class Holdings:
             files,
             record.get("options"),
             record.get("is_all_files", False),
+            record.get("joined"),
         )
 
     def has(self, file: Identity) -> bool:
@@ -57,11 +62,21 @@ class Holdings:
         return self.is_all_files and paths.issuperset(file.path for file in self.files)
 
     def is_current(self, request: Request, files: Collection[Identity]) -> bool:
-        return self.options == _lasting(request) and not self._conflict(request, files)
+        is_alike = self.options == _lasting(request) and not self._joins_anew(request)
+        return is_alike and not self._conflict(request, files)
 
     def check(self, request: Request, files: Iterable[Identity]) -> None:
         if conflict := self._conflict(request, files):
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
+        if self.catalogue is not None and self._joins_anew(request):
+            warnings.warn(
+                f"The rows that {self.name} already holds keep what was joined to them before. "
+                "To join them to this table too, name all files with --overwrite.",
+                stacklevel=2,
+            )
+
+    def _joins_anew(self, request: Request) -> bool:
+        return request.join is not None and (not self.joined or self.joined != _joined(request))
 
     def _conflict(self, request: Request, files: Iterable[Identity]) -> str | None:
         """Why these files and options cannot simply be added."""
@@ -76,8 +91,11 @@ class Holdings:
                     "time of modification. If it is the same, leave it out."
                 )
         for option, value in _lasting(request).items():
-            if self.options is not None and value and value != (before := self.options[option]):
-                was = f"--{option} {before!r}" if before else f"no --{option}"
+            if self.options is None or value == (before := self.options.get(option)):
+                continue
+            if value or option == "join_on":  # which cannot be filled in without its table
+                flag = "--" + option.replace("_", "-")
+                was = f"{flag} {before!r}" if before else f"no {flag}"
                 if not (option == "columns" and value == ["*"] and not before):
                     return f"{self.name} was made with {was}, and its new rows must be too."
         return None
@@ -93,6 +111,7 @@ class Holdings:
             "files": [file._asdict() for file in (*self.files, *added) if file],
             "options": _lasting(request),
             "is_all_files": self.is_all_files and all(added),
+            "joined": _joined(request),
         }
         attrs: dict[str, Any] = {"ingested": record}
         if self.catalogue is not None:
@@ -111,5 +130,15 @@ def _lasting(request: Request) -> dict[str, Any]:
         "columns": listed(request.columns),
         "exclude": listed(request.exclude),
         "where": request.where,
+        "sample": request.sample,
+        "join_on": "=".join(dict.fromkeys(keys_of(request.join_on))) if request.join_on else None,
         "missing": [rule.text for rule in FeatureOptions(missing=request.missing).rules("missing")],
     }
+
+
+def _joined(request: Request) -> str | None:
+    """A digest of the second table, if that lies in files."""
+    given = [] if request.join is None else expand(request.join)
+    if not given or not all(isinstance(one, Source) for one in given):
+        return None
+    return digest_of([(file.digest, file.modified) for file in map(identify, given)])

@@ -20,7 +20,7 @@ from armillary.catalogue.selection import (
     narrowed,
 )
 from armillary.catalogue.sources import expand, read_all
-from armillary.catalogue.stacking import as_table, overview, stack
+from armillary.catalogue.stacking import as_table, in_order_of, overview, stack
 from armillary.catalogue.staging import Sieve, stage
 from armillary.catalogue.table import TEXT, Table
 from armillary.errors import ArmillaryError
@@ -67,9 +67,9 @@ def gather(
         options = replace(
             options, text=[*options.text, *(n for n, f in old.fields.items() if f.type == TEXT)]
         )
-    return assemble(
-        read_all(sources, options), options, request, None if is_small(sources) else scratch, old
-    )
+    read = read_all(sources, options)
+    read = [in_order_of(read[0] if earlier is None else earlier, one) for one in read]
+    return assemble(read, options, request, None if is_small(sources) else scratch, old)
 
 
 def assemble(
@@ -94,7 +94,7 @@ def assemble(
         known = replace(known, fields=known.fields | overview(tables).fields, frame=tables[0].frame)
     codes = Codes.of(known, request.missing)
     condition = Filter.of(known, request.where, codes.trusted) if request.where else None
-    sieve = Sieve(codes, join, condition, request.sample, request.seed)
+    sieve = Sieve(codes, join, condition, request.sample, request.seed, old is not None)
     own = [
         name for name in dict.fromkeys([*names, *sieve.needs]) if not (join and name in join.fields)
     ]

@@ -105,7 +105,9 @@ def _exact(ids: Any, name: str, origin: str) -> pa.ChunkedArray:
     if pa.types.is_floating(ids.type):
         ids = pc.if_else(pc.is_nan(ids), None, ids)
         largest = 2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1)
-        inexact = pc.or_(pc.greater(pc.abs(ids), float(largest)), pc.not_equal(pc.floor(ids), ids))
+        inexact = pc.or_(
+            pc.greater_equal(pc.abs(ids), float(largest)), pc.not_equal(pc.floor(ids), ids)
+        )
         if pc.any(inexact).as_py():
             raise ArmillaryError(
                 f"{name} in {origin} holds {ids.filter(inexact)[0]}, a rounded number, so it "

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Self
 
 import dask
+import numpy as np
 import pyarrow as pa
 import xarray as xr
 
@@ -50,6 +51,20 @@ class _Renamed(Wrapped):
             yield renamed.replace_schema_metadata(batch.schema.metadata)
 
 
+def in_order_of(first: Table | xr.Dataset, read: Table | xr.Dataset) -> Table | xr.Dataset:
+    """A matrix with the columns that it shares with the first in the first's order."""
+    if not (isinstance(first, xr.Dataset) and isinstance(read, xr.Dataset)):
+        return read
+    for dim in (first.indexes.keys() & read.indexes.keys() & set(read.dims)) - {"row"}:
+        if not (ours := first.indexes[dim]).is_unique:
+            continue
+        ranks = ours.get_indexer(read.indexes[dim])
+        if (np.diff(ranks[ranks >= 0]) < 0).any():
+            order = np.argsort(np.where(ranks < 0, len(ours), ranks), kind="stable")
+            read = read.isel({dim: order})
+    return read
+
+
 def overview(tables: Sequence[Table]) -> Table:
     """Every column of any table, unchecked and without rows: enough to choose among them."""
     fields: dict[str, Field] = {}
@@ -85,7 +100,7 @@ def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = Fals
 def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> None:
     raise ArmillaryError(
         f"Column {name!r} is {held} in {origin}, but not in {other}. Leave it out with --exclude, "
-        "or name a stray word with --missing."
+        f"or name a stray word with --missing. If it holds ids, ingest all with --text {name!r}."
     )
 
 
@@ -122,7 +137,7 @@ def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
             if not frame.indexes[dim].equals(table.frame.indexes.get(dim)):
                 raise ArmillaryError(
                     f"The matrices of {tables[0].name} and {table.name} do not have the same "
-                    "columns in the same order. Ingest them apart, or try --transpose."
+                    "columns. Choose those that they share with --columns, or try --transpose."
                 )
         theirs = table.frame.variables
         frame = frame.drop_vars(

@@ -44,6 +44,7 @@ class Sieve:
     filter: Filter | None = None
     sample: float | None = None
     seed: int = 0
+    is_later_batch: bool = False
 
     @property
     def is_idle(self) -> bool:
@@ -264,12 +265,14 @@ def _report(
 ) -> None:
     if sieve.filter:
         sieve.filter.refuse_sentinels([found for result in results for found in result.extremes])
-    is_complete = not (sieve.filter or sieve.sample)  # or else some pieces went unread
-    if sieve.join and is_complete and not any(result.matches for result in results):
-        raise ArmillaryError(
+    if sieve.join and not any(result.matches for result in results):
+        unmatched = (
             f"No {sieve.join.key} of {table.name} occurs in {sieve.join.name}, whose ids are "
             f"such as {sieve.join.ids[0] if len(sieve.join.ids) else 'none'}. Check --join-on."
         )
+        if not (sieve.filter or sieve.sample or sieve.is_later_batch):
+            raise ArmillaryError(unmatched)
+        warnings.warn(unmatched, stacklevel=2)  # the rows that match may be among those not read
     for name in strays:
         warnings.warn(
             f"Column {name!r} is kept as text, because of {strays[name]}. "
