@@ -56,6 +56,19 @@ def test_a_cut_file_is_named(kind, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("kind", "last"), [("ascii.ipac", "21.1"), ("ascii.mrt", "21.1"), ("ascii.ecsv", "# datatype:")]
+)
+def test_a_cut_within_a_number_or_a_header_is_noticed(kind, last, tmp_path):
+    Table({"id": [1, 2], "g": [19.375, 21.125]}).write(tmp_path / "t.txt", format=kind)
+    whole = (tmp_path / "t.txt").read_text()
+    (tmp_path / "t.txt").write_text(whole.rstrip())
+    assert contents(arm.open(tmp_path / "t.txt"))["g"] == [19.375, 21.125]
+    (tmp_path / "t.txt").write_text(whole[: whole.rindex(last) + len(last)])
+    with pytest.raises(arm.ArmillaryError, match=r"t\.txt is cut short"):
+        arm.open(tmp_path / "t.txt")
+
+
+@pytest.mark.parametrize(
     ("inside", "message"),
     [
         ('<INFO name="QUERY_STATUS" value="ERROR">No such table</INFO>', "No such table"),

@@ -84,3 +84,17 @@ def test_astropy_quantities_coordinates_and_times():
 def test_what_is_no_catalogue_is_refused(given, message, tmp_path):
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.ingest(given, tmp_path / "t.zarr")
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [2**60 + 1, np.nan],
+        pd.array([2**60 + 1, None]),
+        pd.Series([2**60 + 1, None], dtype="Int64"),
+        pa.array([2**60 + 1, None]),
+    ],
+)
+def test_a_dict_keeps_long_ids_beside_gaps(ids):
+    found = contents(arm.open({"id": ids, "name": ["a", np.nan], "huge": [2**63 + 1, 1]}))
+    assert found == {"id": [2**60 + 1, None], "name": ["a", ""], "huge": [str(2**63 + 1), "1"]}

@@ -85,6 +85,17 @@ def test_units_from_astropy_and_no_row_numbers_from_pandas(tmp_path):
     assert contents(arm.open(tmp_path / "b.parquet")) == {"g": [1, 2, 3]}
 
 
+def test_ids_that_pandas_stored_as_a_range_are_a_column(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "BLOCK_ROWS", 8)
+    ids, path = range(2**60, 2**60 + 90, 3), tmp_path / "t.parquet"
+    pd.DataFrame({"g": range(30)}, pd.RangeIndex(ids, name="id")).to_parquet(
+        path, row_group_size=13
+    )
+    assert contents(arm.open(path)) == {"id": list(ids), "g": list(range(30))}
+    kept = arm.ingest(path, tmp_path / "t.zarr", columns="id", where=f"id > {ids[19]}")
+    assert contents(kept) == {"id": list(ids[20:])}
+
+
 @pytest.mark.parametrize("group", [7, 64, 100, 1000])
 def test_row_groups_need_not_match_blocks(group, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "BLOCK_ROWS", 32)

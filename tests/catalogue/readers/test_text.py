@@ -159,6 +159,15 @@ def test_long_ids_are_never_rounded_to_suit_a_late_fraction(read, small_blocks):
         read("id,x\n" + f"{2**60 + 1},1\n" * 100 + "1,1\n" * 300 + "0.5,1\n").load()
 
 
+def test_long_ids_are_never_rounded_to_suit_early_fractions(read):
+    top = "id,x\n" + "0.5,1\n" * 30
+    with pytest.warns(UserWarning, match="kept as text"):
+        assert contents(read(f"{top}{2**60 + 1},1\n"))["id"][-1] == str(2**60 + 1)
+    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*--text"):
+        read(top.replace("0.5", "0.0") + f"{2**60 + 1}.0,1\n").load()
+    assert contents(read(f"{top}{2**60},1\n1.1e18,1\n"))["id"][-2:] == [2.0**60, 1.1e18]
+
+
 @pytest.mark.parametrize(
     ("content", "options", "expected"),
     [
@@ -176,11 +185,35 @@ def test_long_ids_are_never_rounded_to_suit_a_late_fraction(read, small_blocks):
         ("id,x\n#1,2\n#2,3\n", {}, {"id": ["#1", "#2"], "x": [2, 3]}),
         ("# a b\n1 2 # checked\n3 4\n", {}, {"a": [1, 3], "b": [2, 4]}),
         ("name,35,36\nA,1,2\nB,3,4\n", {}, {"name": ["A", "B"], "35": [1, 3], "36": [2, 4]}),
+        (
+            "kind,x\nmean,1\nmode,2\nmean,3\n",
+            {},
+            {"kind": ["mean", "mode", "mean"], "x": [1, 2, 3]},
+        ),
+        ("word,x\nsum,1\nSUM1,2\n", {}, {"word": ["sum", "SUM1"], "x": [1, 2]}),
+        ('a,b\n1,"x\nSum, y"\n', {}, {"a": [1], "b": ["x\nSum, y"]}),
         ("row,x\n5,1\n", {}, {"row_": [5], "x": [1]}),
     ],
 )
 def test_other_layouts(content, options, expected, read):
     assert contents(read(content, **options)) == expected
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Total,9,9\nAverage,1,1",
+        ',,\n"SUM:",9,9\r\nMean,1,1\r\n\n',
+        "__no_feature,9,9\n__ambiguous,1,1\n",
+    ],
+)
+def test_totals_below_a_table_or_a_matrix_are_no_rows(name, end, read, small_blocks):
+    pack = gzip.compress if name.endswith("gz") else bytes
+    for heading in "id", "gene":
+        content = f"{heading},a,b\n" + "".join(f"{n},1,2\n" for n in range(300)) + end
+        with pytest.warns(UserWarning, match="left out as a summary"):
+            assert contents(read(pack(content.encode()), name))[heading] == list(range(300))
 
 
 def test_made_up_names_are_announced(read):
@@ -204,6 +237,8 @@ def test_made_up_names_are_announced(read):
         ("1,2\n1,2,3,4\n1,2,3,4\n1,2,3,4\n", "Line 1 .* has 2 cells"),
         ("a b c\n1 2 3\n4 5 6\n7 8", "Line 4 .* cut short"),
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "Line 3 .* never closed"),
+        ('a,b,c\n1,"5 slit,3\n2,x,4\n3,6",5\n', "Line 2 .* take in the rows below"),
+        ('a\tb\nu\tv\nw\t"x\ny\t"z\n', "Line 3 .* take in the rows below"),
         ("# a b\n1 2\n3\n4 5 6\n7 8\n", "Line 3 .* has 1 cell"),
         ("a,b,\n" + "1,2,\n" * 50 + "1,2,9\n", "Line 52 .* '9' in a column without a name"),
         ("a,a__null\n1,2\n,3\n", "a__null"),

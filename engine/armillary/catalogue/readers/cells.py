@@ -82,16 +82,32 @@ def typed(cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = GAP
     if stray := _first(numbers, NUMBER + f"|{GROUPED}" * (len(marks) > 1), False, values):
         return Typed(text, stray if likely != pa.null() else None)
     numbers = pc.replace_substring(pc.replace_substring(numbers, "−", "-"), ",", "")
-    if likely != pa.float64():
+    if likely != pa.float64() or _would_round(numbers):
         if _first(numbers, WHOLE, False) is None:
             return _integers(numbers, text)
         digits = pc.replace_substring_regex(numbers, r"\.0*$", "")
         if _first(digits, TOO_LONG_FOR_FLOATS, True) and _first(digits, WHOLE, False) is None:
             if (ids := _integers(digits, text)).values.type != TEXT:
                 return ids
-        elif _first(numbers, TOO_LONG_FOR_FLOATS, True):
+        elif _first(numbers, TOO_LONG_FOR_FLOATS, True) or _would_round(numbers):
             return Typed(text, _first(numbers, WHOLE, False, values))
     return Typed(pc.replace_substring_regex(numbers, "[dD]", "e").cast(pa.float64()))
+
+
+def may_be_rounded(floats: Any) -> bool:
+    """Whether any is as large as the 64-bit integers that floats cannot hold."""
+    least, most = (end or 0 for end in pc.min_max(floats).as_py().values())
+    if max(-least, most) < 2**53:
+        return False
+    sizes = pc.abs(floats)
+    return bool(pc.any(pc.and_(pc.greater_equal(sizes, 2.0**53), pc.less(sizes, 2.0**64))).as_py())
+
+
+def _would_round(numbers: Any) -> bool:
+    """Whether a float would change any that is an integer of 64 bits."""
+    long = numbers.filter(pc.match_substring_regex(numbers, r"^[-+]?[0-9]{16,20}(\.0*)?$"))
+    wholes = (int(cell.as_py().partition(".")[0]) for cell in long)
+    return any(abs(whole) < 2**64 and whole != float(whole) for whole in wholes)
 
 
 def _plain_integers(cells: Any) -> Any:

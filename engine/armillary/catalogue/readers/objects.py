@@ -172,6 +172,10 @@ def _from_arrays(
 ) -> Table:
     arrays, fields, odd = [], [], []
     for key, column in columns.items():
+        if (series := _as_series(column)) is not None:
+            arrays.append(_series_to_arrow(series))
+            fields.append(pa.field(str(key), arrays[-1].type))
+            continue
         values, mask = np.asarray(column), np.ma.getmask(column)
         if values.dtype.kind in "cV" or 0 in values.shape[1:]:
             odd.append(key)
@@ -181,6 +185,16 @@ def _from_arrays(
         fields.append(pa.field(str(key), arrays[-1].type, metadata={**attrs.get(key, {}), **shape}))
     leave_out(odd, name)
     return from_arrow(pa.table(arrays, schema=pa.schema(fields)), name)
+
+
+def _as_series(column: Any) -> pd.Series | None:
+    """Columns of which NumPy would make floats, and so round long ids, to hold their gaps."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column.to_pandas(types_mapper=pd.ArrowDtype)
+    if isinstance(column, list | tuple) and all(map(pd.api.types.is_scalar, column)):
+        return pd.Series(column, dtype=object)
+    is_extension = isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype)
+    return pd.Series(column) if is_extension else None
 
 
 def _from_dask(frame: Any, name: str) -> Table:

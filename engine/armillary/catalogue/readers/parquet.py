@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -33,6 +35,7 @@ def read(source: Source, options: ReadOptions) -> Table:
         fields = by_name(fields_of(schema, first_rows, source), source)
     if pa.types.is_integer(getattr(fields.get("__index_level_0__"), "type", pa.null())):
         del fields["__index_level_0__"]  # the row numbers of a filtered DataFrame
+    index = _named_range(schema, footer.metadata.num_rows)
     notes = _notes(schema.metadata or {})
     groups = [footer.metadata.row_group(i) for i in range(footer.metadata.num_row_groups)]
     for name, field in fields.items():
@@ -40,12 +43,16 @@ def read(source: Source, options: ReadOptions) -> Table:
         fields[name] = field._replace(
             nullable=nullable, attrs={**notes.get(name, {}), **field.attrs}
         )
+    fields = {name: Field(name, pa.int64(), nullable=False) for name in index} | fields
     names = frozenset(fields)
-    pieces = [
-        _RowGroup(str(source), names, group.num_rows, source, version, number)
-        for number, group in enumerate(groups)
-        if group.num_rows
-    ]
+    spans = pairwise(accumulate((group.num_rows for group in groups), initial=0))
+    pieces = []
+    for number, (start, stop) in enumerate(spans):
+        if stop > start:
+            part = {name: ids[start:stop] for name, ids in index.items()}
+            pieces.append(
+                _RowGroup(str(source), names, stop - start, source, version, number, part)
+            )
     return Table(str(source), fields, pieces)
 
 
@@ -79,6 +86,7 @@ class _RowGroup(Piece):
     source: Source
     version: tuple[Any, ...]
     number: int
+    index: dict[str, range]
 
     @property
     def seeks(self) -> bool:
@@ -87,14 +95,20 @@ class _RowGroup(Piece):
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
         metadata = _footer(self.source, self.version).metadata
         names = [field.name for field in fields]
+        stored = [name for name in names if name not in self.index]
+        done = 0
         with _opened(self.source) as raw:
             file = pq.ParquetFile(
                 raw, metadata=metadata, buffer_size=BUFFER_BYTES, pre_buffer=False
             )
-            for batch in file.iter_batches(batch_rows(fields), [self.number], names, False):
-                if start < len(batch):
-                    yield pa.Table.from_batches([batch.slice(max(start, 0))])
-                start -= len(batch)
+            for batch in file.iter_batches(batch_rows(fields), [self.number], stored, False):
+                for name, ids in self.index.items():
+                    if name in names:
+                        numbers = ids.start + ids.step * np.arange(done, done + len(batch))
+                        batch = batch.add_column(names.index(name), name, pa.array(numbers))
+                if start < done + len(batch):
+                    yield pa.Table.from_batches([batch.slice(max(start - done, 0))])
+                done += len(batch)
 
     def bounds(self, name: str) -> tuple[Any, Any] | None:
         metadata, leaves = _footer(self.source, self.version)
@@ -125,6 +139,16 @@ def _parsed_footer(source: Source, *identity: object) -> _Footer:
 def _opened(source: Source) -> Any:
     is_plain = not (source.is_remote or source.compression)
     return pa.OSFile(source.absolute) if is_plain else source.open()
+
+
+def _named_range(schema: pa.Schema, n_rows: int) -> dict[str, range]:
+    """An index of evenly spaced ids, of which pandas stores only the ends."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+            ids = range(index["start"], index["stop"], index["step"])
+            if len(ids) == n_rows:  # or else rows were dropped since, and the note is stale
+                return {str(index["name"]): ids}
+    return {}
 
 
 def _may_be_null(groups: Sequence[Any], leaf: int | None) -> bool:

@@ -2,10 +2,12 @@
 
 import codecs
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from armillary.catalogue.readers.cells import GAPS, typed
+from armillary.catalogue.readers.cells import GAPS, is_number, may_be_rounded, typed
 from armillary.catalogue.readers.layout import Layout, layout_of
-from armillary.catalogue.readers.records import records
+from armillary.catalogue.readers.records import BLANKS, records
 from armillary.catalogue.readers.source import ReadOptions, Source
-from armillary.catalogue.readers.tidying import tidy
+from armillary.catalogue.readers.tidying import tidy, without_summaries
 from armillary.catalogue.table import TEXT, Field, Piece, Table
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 
 BLOCK_BYTES = 2**24  # malloc reuses this much; anything larger it maps afresh
 PARSE_BYTES = 2**20
@@ -33,9 +35,10 @@ _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
 class Block(NamedTuple):
     line: int  # of its start, from 0
     data: bytes
+    is_last: bool = False
 
 
-def read(source: Source, options: ReadOptions) -> Table:
+def read(source: Source, options: ReadOptions, may_end_in_totals: bool = True) -> Table:
     if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ArmillaryError(f"{source} is a workbook or an archive. Save its table as CSV.")
     with _utf8(source, options.encoding) as file:
@@ -44,11 +47,12 @@ def read(source: Source, options: ReadOptions) -> Table:
     piece = partial(
         _Lines, str(source), frozenset(layout.fields), None, source, options.encoding, layout
     )
+    last = partial(piece, may_end_in_totals=may_end_in_totals)
     start, line = ends[layout.first_line], layout.first_line
     if source.compression or source.is_remote or not _is_utf8(options.encoding):
-        return Table(str(source), layout.fields, [piece(start, None, line)])
+        return Table(str(source), layout.fields, [last(start, None, line)])
     if source.info["size"] <= BLOCK_BYTES:
-        return Table(str(source), layout.fields, [piece(start, source.info["size"] - start, line)])
+        return Table(str(source), layout.fields, [last(start, source.info["size"] - start, line)])
     pieces, length = [], 0
     with source.open() as file:
         file.seek(start)
@@ -58,7 +62,7 @@ def read(source: Source, options: ReadOptions) -> Table:
                 pieces.append(piece(start, length, line))
                 start, length, line = start + length, 0, block.line
             length += len(block.data)
-    return Table(str(source), layout.fields, [*pieces, piece(start, length, line)])
+    return Table(str(source), layout.fields, [*pieces, last(start, length, line)])
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class _Lines(Piece):
     offset: int
     length: int | None  # None: to the end of a stream
     line: int
+    may_end_in_totals: bool = False
 
     @property
     def likely_rows(self) -> int:
@@ -85,20 +90,34 @@ class _Lines(Piece):
                 blocks = _blocks(file, self.line, self.source, BLOCK_BYTES)
             else:
                 file.seek(self.offset)
-                blocks = iter([Block(self.line, file.read(self.length))])
+                blocks = iter([Block(self.line, file.read(self.length), is_last=True)])
             for block in blocks:
-                if data := tidy(block.data, self.layout):
+                data = tidy(block.data, self.layout)
+                if self.may_end_in_totals and block.is_last:
+                    data = self._without_totals(data)
+                if data:
                     yield self._parse(block, data, fields)
+
+    def _without_totals(self, data: bytes) -> bytes:
+        data, labels = without_summaries(data, self.layout)
+        if labels:
+            warnings.warn(
+                f"{self.source} ends in {preview(map(repr, labels))}, which is left out as a "
+                "summary of the rows. To keep such a row, rename it.",
+                stacklevel=2,
+            )
+        return data
 
     def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
         layout = self.layout
         likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
         floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
         unnamed = dict.fromkeys(set(layout.columns).difference(layout.fields), TEXT)
+        types = {name: likely[name] if name in floats else TEXT for name in likely} | unnamed
         try:
-            cells = self._cells(
-                data, {n: likely[n] if n in floats else TEXT for n in likely} | unnamed
-            )
+            cells = self._cells(data, types)
+            if doubtful := [name for name in floats if may_be_rounded(cells[name])]:
+                cells = self._cells(data, types | dict.fromkeys(doubtful, TEXT))
         except pa.ArrowInvalid:
             try:
                 cells = self._cells(data, dict.fromkeys(likely, TEXT) | unnamed)
@@ -106,6 +125,8 @@ class _Lines(Piece):
                 self._explain(block, error)
         if _count(b'"', data, len(data)) % 2 and re.search(_open_quote(layout), data):
             self._explain(block, "a quotation mark is never closed")
+        if b'"' in data and len(cells) < _count(b"\n", data, len(data) - 1) + 1:
+            self._refuse_swallowed_rows(block)
         for name in unnamed:
             if cell := pc.max(pc.utf8_trim_whitespace(cells[name])).as_py():
                 raise ArmillaryError(
@@ -141,6 +162,17 @@ class _Lines(Piece):
         )
         return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
 
+    def _refuse_swallowed_rows(self, block: Block) -> None:
+        """Two stray quotation marks would make one cell of all the rows between them."""
+        layout, lines = self.layout, block.data.splitlines()
+        opens = re.compile(_open_quote(layout)).search
+        for number, pair in enumerate(pairwise(lines), block.line + 1):
+            if b'"' in pair[0] and opens(pair[0]) and all(_is_row(one, layout) for one in pair):
+                raise ArmillaryError(
+                    f"Line {number:,} of {self.source} opens a quotation that would take in the "
+                    'rows below it. Remove the mark, or write the cell as """like this".'
+                )
+
     def _explain(self, block: Block, fault: object) -> NoReturn:
         lines = _decoded(block.data.splitlines(), block.line, self.source)
         width = len(self.layout.columns)
@@ -160,6 +192,19 @@ class _Lines(Piece):
                     + ("The file may be cut short." if is_cut else "Mend it, or give --delimiter.")
                 )
         raise ArmillaryError(f"Cannot read {self.source} from line {block.line + 1:,} on: {fault}.")
+
+
+def _is_row(line: bytes, layout: Layout) -> bool:
+    """Whether it would be a whole row, if quotation marks meant nothing."""
+    cells = line.decode(errors="replace").split(layout.delimiter.strip(BLANKS) or None)
+    if len(cells) != len(layout.columns):
+        return False
+    numbers = [
+        is_number(cell.strip(), layout.marks)
+        for name, cell in zip(layout.columns, cells, strict=True)
+        if name in layout.fields and layout.fields[name].type in (pa.int64(), pa.float64())
+    ]
+    return 2 * sum(numbers) > len(numbers) if numbers else layout.delimiter == "\t"
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -213,7 +258,18 @@ def _decoded(lines: list[bytes], first: int, source: Source) -> list[str]:
 
 
 def _blocks(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
-    """Whole records, about `size` bytes at a time."""
+    """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
+    held: list[Block] = []
+    for block in _cut(file, line, source, size):
+        held.append(block)
+        if len(block.data) > size // 2:
+            yield from held[:-1]
+            del held[:-1]
+    if held:
+        yield Block(held[0].line, b"".join(block.data for block in held), is_last=True)
+
+
+def _cut(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
     rest = b""
     while more := file.read(size):
         data = rest + more

@@ -10,6 +10,11 @@ from armillary.catalogue.readers.layout import Layout
 from armillary.catalogue.readers.records import BLANKS, REMARK
 
 TILE_BYTES = 2**20
+# What a spreadsheet or HTSeq calls a row below the last object.
+SUMMARY = (
+    rb"(?i:(?:grand )?totals?|sum|mean|average):?"
+    rb"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+)
 
 
 def tidy(data: bytes, layout: Layout) -> bytes:
@@ -36,6 +41,23 @@ def tidy(data: bytes, layout: Layout) -> bytes:
     if b'"' in data and b" " in data and delimiter + b' "' in data:
         data = re.sub(rb'("[^"]*+")|(?<=%b) +(?=")' % mark, rb"\1", data)
     return data if re.search(rb"[^\r\n]", data) else b""
+
+
+def without_summaries(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
+    """A table's last tidy block without the totals that end it, and their labels."""
+    mark = re.escape(layout.delimiter.encode())
+    starts = rb'(?m)^[ %b]*"?(%%b)"? *%b' % (mark, mark)
+    labels: list[str] = []
+    end = len(data)
+    while True:
+        while data.endswith((b"\n", b"\r"), 0, end):
+            end -= 1
+        last = data.rfind(b"\n", 0, end) + 1
+        found = re.compile(starts % SUMMARY).match(data, last, end)
+        is_lone = found and not re.compile(starts % found[1]).search(data, 0, last)  # not a class
+        if not (found and is_lone) or data.count(b'"', last, end) % 2:
+            return (data[:end], labels) if labels else (data, [])
+        labels, end = [found[1].decode(), *labels], last
 
 
 def _line_test(data: bytes) -> Callable[..., bool]:
