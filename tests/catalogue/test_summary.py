@@ -33,3 +33,11 @@ def test_gaps_ranges_and_sentinels_over_many_blocks(monkeypatch):
     assert found["empty"] == (100, None, None, {})
     assert found["day"][1].startswith("2020-01-01")
     assert [c["values"] for c in summary["columns"][3:5]] == [{"STAR": 70, "QSO": 29}, {}]
+
+
+def test_zeros_without_an_error_are_suspects_as_in_a_fit(monkeypatch):
+    monkeypatch.setattr(columns, "BLOCK_ROWS", 4)
+    flux = [0, 0, 0, 0, 0, 0.25, 1.5, 3.5]
+    table = {"a": flux, "a_err": np.sign(flux) / 10, "b": flux, "b_err": [0.1] * 8, "c": flux}
+    found = {c["name"]: (c["min"], c["sentinels"]) for c in overview(arm.open(table))["columns"]}
+    assert [found[name] for name in "abc"] == [(0.25, {"0": 5}), (0, {}), (0, {})]

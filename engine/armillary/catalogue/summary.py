@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any, Self
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from armillary import progress
 from armillary.catalogue.columns import per_block, row_chunks, source_name, visible
-from armillary.catalogue.features.sentinels import Extremes, as_text
+from armillary.catalogue.features.schema import Schema
+from armillary.catalogue.features.screening import likely_errors
+from armillary.catalogue.features.sentinels import Extremes, Suspect, as_text
 from armillary.catalogue.projection import model_of
 
 MOST_LEVELS = 12  # a column of text with no more values than this has them counted
@@ -48,6 +50,8 @@ class _Tally:
     ends: tuple[Any, ...] = ()  # the least and the greatest, exactly
     extremes: Extremes | None = None
     levels: Counter[str] | None = None
+    blank_zeros: int = 0  # with no usable error beside them
+    has_errors: bool = False
 
     @classmethod
     def of(cls, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Self:
@@ -67,6 +71,17 @@ class _Tally:
             Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
         )
 
+    def beside(self, values: NDArray[Any], nulls: Any, errors: NDArray[Any]) -> Self:
+        usable = errors > 0
+        zeros = (values == 0) & ~usable & (True if nulls is None else ~nulls)
+        return replace(self, blank_zeros=int(np.count_nonzero(zeros)), has_errors=usable.any())
+
+    def suspects(self) -> list[Suspect]:
+        found = self.extremes.suspects() if self.extremes else []
+        if self.blank_zeros > 1 and self.has_errors and all(s.value for s in found):
+            found.append(Suspect(0, 0.0, self.blank_zeros, ""))
+        return found
+
     def __add__(self, other: Self) -> Self:
         ends = self.ends + other.ends
         is_counted = self.levels is not None and other.levels is not None
@@ -75,6 +90,8 @@ class _Tally:
             ends and (min(ends), max(ends)),
             self.extremes and other.extremes and self.extremes + other.extremes,
             _few(self.levels + other.levels) if is_counted else None,  # type: ignore[operator]
+            self.blank_zeros + other.blank_zeros,
+            self.has_errors or other.has_errors,
         )
 
 
@@ -89,22 +106,30 @@ def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
     if not variables:
         return {}
     sizes = row_chunks(dataset)
-    blocks = per_block(partial(_tally_block, masks), variables, sizes).to_delayed()
+    scalars = (n for n in names if variables[n].ndim == 1 and variables[n].dtype.kind in "fiu")
+    errors = likely_errors(scalars, Schema.of(dataset))
+    blocks = per_block(partial(_tally_block, masks, errors), variables, sizes).to_delayed()
     tallies = progress.compute(list(blocks), sizes, "Reading")
     return {name: reduce(add, (block[name] for block in tallies)) for name in names}
 
 
-def _tally_block(masks: Mapping[str, Any], block: Mapping[str, Any]) -> dict[str, _Tally]:
-    return {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
+def _tally_block(
+    masks: Mapping[str, Any], errors: Mapping[str, str], block: Mapping[str, Any]
+) -> dict[str, _Tally]:
+    tallies = {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
+    for name, error in errors.items():
+        tallies[name] = tallies[name].beside(block[name], block.get(masks[name]), block[error])
+    return tallies
 
 
 def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
+    suspects = tally.suspects()
     sentinels: Counter[str] = Counter()
-    for suspect in tally.extremes.suspects() if tally.extremes else ():
+    for suspect in suspects:
         sentinels[as_text(suspect.value)] += suspect.rows
     low, high = tally.ends or (None, None)
     if sentinels and tally.extremes:  # the range is that of the measurements
-        low, high = _range(tally.extremes)
+        low, high = _range(tally.extremes, suspects)
     kind = "text" if variable.dtype.kind in "OUT" else str(variable.dtype)
     widths = [size for dim, size in variable.sizes.items() if dim != "row"]
     stray = variable.attrs.get("stray")
@@ -122,10 +147,10 @@ def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
     }
 
 
-def _range(extremes: Extremes) -> tuple[Any, Any]:
+def _range(extremes: Extremes, suspects: list[Suspect]) -> tuple[Any, Any]:
     """The least and greatest value that is no suspect."""
-    suspects = {(suspect.column, suspect.value) for suspect in extremes.suspects()}
-    real = [value for column, value in extremes.codes if (column, value) not in suspects]
+    codes = {(suspect.column, suspect.value) for suspect in suspects}
+    real = [value for column, value in extremes.codes if (column, value) not in codes]
     values = np.concatenate([extremes.low, extremes.high, real])
     return np.fmin.reduce(values), np.fmax.reduce(values)
 

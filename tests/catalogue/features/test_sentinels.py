@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import armillary as arm
 from armillary.catalogue.features.columns import find_sentinels
 from armillary.catalogue.features.sentinels import Extremes
 
@@ -77,3 +78,14 @@ def test_suspects_do_not_depend_on_how_rows_are_split(values, cuts):
     column = np.array(values, float)[:, None]
     merged = reduce(add, map(Extremes.of, np.split(column, cuts)))
     assert merged.suspects() == Extremes.of(column).suspects()
+
+
+@pytest.mark.parametrize("code", [-99, 99])
+def test_a_code_among_limits_is_blamed_on_the_column_that_holds_it(code):
+    mags, errors = np.linspace(20, 26, 100), np.full(100, 0.1)
+    mags[:10], errors[:10], errors[:4] = 99, 27, code
+    sky = arm.open({"m": mags, "e": errors})
+    options = {"features": "m", "errors": "m=e", "undetected": "m=99", "limit": "m>e"}
+    with pytest.raises(arm.ArmillaryError, match=f"^e in .* holds {code} in 4 rows"):
+        arm.GTM(**options).describe(sky)
+    assert arm.GTM(**options, missing=f"e={code}").describe(sky)

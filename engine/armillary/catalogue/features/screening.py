@@ -1,7 +1,8 @@
 """The checks that keep sentinels and unflagged limits out of fits and projections."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +33,7 @@ class Findings:
     bad_errors: NDArray[np.int64]  # those whose error is zero, negative or blank
     blank_zeros: NDArray[np.int64]  # those of the latter that are 0
     blank_limits: NDArray[np.int64]  # non-detections whose limit is missing
+    coded_limits: Counter[tuple[int, float]]  # how many of the extremes' codes are limits
     selectors: Extremes | None  # of the columns in the condition
 
     def __add__(self, other: Self) -> Self:
@@ -41,6 +43,7 @@ class Findings:
             self.bad_errors + other.bad_errors,
             self.blank_zeros + other.blank_zeros,
             self.blank_limits + other.blank_limits,
+            self.coded_limits + other.coded_limits,
             self.selectors and other.selectors and self.selectors + other.selectors,
         )
 
@@ -93,7 +96,8 @@ class Screen:
         good, bad, zeros, limits = _count(sources, chosen)
         extremes = Extremes.of(sources.values, bounds, chosen)
         selectors = self.where.scan(arrays) if self.where else None
-        return Findings(extremes, good, bad, zeros, limits, selectors)
+        coded = _coded_limits(sources, extremes, chosen)
+        return Findings(extremes, good, bad, zeros, limits, coded, selectors)
 
     def judge(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
@@ -115,17 +119,27 @@ class Screen:
             if np.isinf(suspect.value) or not self.inputs[suspect.column].trusted
         ]
         if suspects:
-            names = [source.name for source in self.inputs]
-            for column, value, *_ in suspects:  # a code that was declared has come back as a limit
-                if value in map(float, self.inputs[column].undetected):
-                    names[column] = str(self.inputs[column].limit)
-            refuse(suspects, names, self.table, partial)
+            names = [self._holder(suspect, findings) for suspect in suspects]
+            numbered = [suspect._replace(column=n) for n, suspect in enumerate(suspects)]
+            refuse(numbered, names, self.table, partial)
         if self.where and findings.selectors:
             self.where.judge(findings.selectors, partial=partial)
+
+    def _holder(self, suspect: Suspect, findings: Findings) -> str:
+        """The column in which a code stands, which may be that of the source's limits."""
+        source = self.inputs[suspect.column]
+        are_limits = findings.coded_limits[suspect.column, suspect.value] == suspect.rows
+        return source.limit if are_limits and isinstance(source.limit, str) else source.name
 
 
 def with_likely_errors(sources: list[Source], schema: Schema) -> list[Source]:
     """Those of the sources beside which stands a column named like their errors, paired with it."""
+    errors = likely_errors((source.name for source in sources), schema)
+    return [s._replace(error=errors[s.name]) for s in sources if s.name in errors]
+
+
+def likely_errors(names: Iterable[str], schema: Schema) -> dict[str, str]:
+    """For those of these columns that have one, the column that is named like their errors."""
 
     def letters(name: str) -> str:
         return name.lower().replace("_", "")
@@ -133,11 +147,20 @@ def with_likely_errors(sources: list[Source], schema: Schema) -> list[Source]:
     scalars = (name for name, variable in schema.variables.items() if variable.data.ndim == 1)
     named = (name for name in scalars if _ERROR_MARK.search(name) and schema.is_numeric(name))
     errors = {letters(_ERROR_MARK.sub("", name)): name for name in named}
-    return [
-        source._replace(error=errors[letters(source.name)])
-        for source in sources
-        if errors.get(letters(source.name), source.name) != source.name
-    ]
+    return {
+        name: errors[letters(name)] for name in names if errors.get(letters(name), name) != name
+    }
+
+
+@np.errstate(over="ignore")
+def _coded_limits(sources: Block, extremes: Extremes, chosen: Chosen) -> Counter[tuple[int, float]]:
+    counts: Counter[tuple[int, float]] = Counter()
+    if sources.limits is not None:
+        for column, code in extremes.codes:
+            limited = (sources.limits[:, column] != 0) & (True if chosen is None else chosen)
+            limits = sources.values[limited, column].astype(np.float32)  # as a code may have been
+            counts[column, code] = int(np.count_nonzero(limits == np.float32(code)))
+    return counts
 
 
 def _count(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
