@@ -139,3 +139,9 @@ def test_a_column_added_with_xarray_is_read(tmp_path):
     stored = arm.open(tmp_path / "a.zarr")
     assert_array_equal(stored["new"], np.arange(1000))
     assert_array_equal(stored["mag"], sky()["mag"])
+
+
+def test_tables_are_not_read_in_search_of_a_model(tmp_path):
+    (tmp_path / "notes.txt").write_bytes(b"\xff\xfe")
+    with pytest.raises(arm.ArmillaryError, match="is no store, so it holds no model"):
+        arm.load(tmp_path)

@@ -19,15 +19,19 @@ def open(source: Any, **options: Any) -> xr.Dataset:
     """
     if isinstance(source, xr.Dataset):
         return source
-    if isinstance(source, str | os.PathLike):
-        recover(source)
-        if ((path := Path(source).expanduser()) / "zarr.json").exists():
-            dataset = _open_store(path)
-            dataset.encoding["source"] = str(source)
-            return dataset
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        dataset = _open_store(Path(source).expanduser())
+        dataset.encoding["source"] = str(source)
+        return dataset
     from armillary.catalogue.direct import open_table
 
     return open_table(source, **options)
+
+
+def is_store(path: str | os.PathLike[str]) -> bool:
+    """Whether a store lies there, once what a killed run had moved aside is back."""
+    recover(path)
+    return (Path(path).expanduser() / "zarr.json").exists()
 
 
 def _open_store(path: Path) -> xr.Dataset:

@@ -1,5 +1,7 @@
 """A saved model, back as an estimator. The store names its class from a fixed table."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from armillary.catalogue import opening
@@ -38,6 +40,11 @@ MODELS: dict[str, Any] = {
 
 def load(source: Any) -> Any:
     """Load a model from its store, or the one that a projection holds."""
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and not opening.is_store(source) and Path(source).exists():
+        raise ArmillaryError(
+            f"{source} is no store, so it holds no model. Name the output of `armillary fit`."
+        )
     opened = opening.open(source)
     name, kind = source_name(opened), opened.attrs.get("kind", "table")
     dataset = opened if kind == "model" else model_of(opened)
