@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from armillary.analysis.table import Table, one_in
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
+from armillary.catalogue.projection import PREFIX, model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.reading import read
@@ -83,6 +84,10 @@ class Vectors:
         rules = dict(self._reading)
         names = {key: rules.pop(key, None) for key in ("columns", "absent")}
         overrides = FeatureOptions(**rules) if rules else None
+        if (model := model_of(self.table.dataset)) is not None and "reduction" not in model.attrs:
+            # A result, such as `distance`, may have taken the name of a feature's column.
+            taken = [name for name in features.sources if PREFIX + name in dataset]
+            dataset = dataset.assign({name: dataset[PREFIX + name] for name in taken})
         return read(accept(dataset), features, force=True, overrides=overrides, **names)
 
     def thinned(self, array: da.Array) -> da.Array:
