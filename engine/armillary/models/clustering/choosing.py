@@ -21,7 +21,7 @@ ENOUGH = 0.9  # of the most evidence that any cut gains over one cluster
 CLEAR_RATIO = 4.0  # between the ends of a plateau
 PATIENCE = 30  # counts to try beyond the best so far
 MOST_PIECES = 1024
-RIDGE = 1e-3  # of the mean variance: thinner directions earn nothing more
+RIDGE = 0.01  # of the variance within seeds: thinner directions earn nothing more
 ALIKENESS = np.array([1, 4, 16, 64, 256, 1e5])  # prior rows that pull the covariances together
 
 
@@ -29,8 +29,11 @@ def with_default_cut(tree: Tree, groups: Groups) -> Tree:
     finest = tree.cut(min(tree.most_clusters, MOST_PIECES))
     pieces, members = groups.pooled(finest), np.unique(finest, return_index=True)[1]
     found: list[float] = []
-    for count in range(1, count_seeds(pieces) + 1):
-        found.append(evidence(pieces, tree.cut(count)[members]))
+    n_seeds = count_seeds(pieces)
+    within = pieces.pooled(tree.cut(n_seeds)[members]).scatter.sum(0) / pieces.weight.sum()
+    ridge = max(RIDGE * within.diagonal().mean(), LEAST_VARIANCE) * np.eye(len(within))
+    for count in range(1, n_seeds + 1):
+        found.append(evidence(pieces, tree.cut(count)[members], ridge))
         if count > np.argmax(found) + PATIENCE:
             break
     gains = np.array(found[: np.argmax(found) + 1]) - found[0]
@@ -41,7 +44,7 @@ def with_default_cut(tree: Tree, groups: Groups) -> Tree:
     return tree.choosing(int(max(clear, default=counts[0])))
 
 
-def evidence(pieces: Groups, labels: Any) -> float:
+def evidence(pieces: Groups, labels: Any, ridge: Floats) -> float:
     """The log probability of the rows if each cluster is Gaussian, plus a constant.
 
     Shares, means and covariances are integrated out; the last under an inverse Wishart prior about
@@ -51,7 +54,6 @@ def evidence(pieces: Groups, labels: Any) -> float:
     counts, (n_clusters, n_axes) = clusters.weight, clusters.total.shape
     n_rows, free = counts.sum(), np.maximum(counts - 1, 0)
     overall = clusters.whole.scatter / n_rows
-    ridge = max(RIDGE * np.trace(overall) / n_axes, LEAST_VARIANCE) * np.eye(n_axes)
     scatter = clusters.scatter + free[:, None, None] * ridge
     shared = clusters.scatter.sum(0) / max(n_rows - n_clusters, 1) + ridge
     whiten = np.linalg.inv(np.linalg.cholesky(shared))

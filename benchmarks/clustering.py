@@ -1,0 +1,92 @@
+"""NEC's adjusted Rand index beside its peers, and its speed."""
+
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from benchmarks import datasets
+from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.preprocessing import scale
+
+import armillary as arm
+from armillary.estimators.inputs import accept
+from armillary.estimators.reading import read
+from armillary.kernels.dispatch import sum_rows
+from armillary.models.clustering.nec import moments
+
+MAPS = arm.SOM, arm.GTM, arm.PPS
+PEERS = {
+    "k-means": lambda count: KMeans(count, n_init=10, random_state=0),
+    "Ward": AgglomerativeClustering,
+}
+
+
+def labelled_sets():
+    olive = pd.read_csv(datasets.public("classic/olive_oils.csv"))
+    oil = pd.read_csv(datasets.public("classic/oil_flow.csv"))
+    small = pd.read_csv(datasets.public("expression/pbmc3k_pca50.csv"))
+    large = pd.read_csv(datasets.public("expression/pbmc68k_reduced_pca50.csv"))
+    yield "olive areas", scale(olive.drop(columns=["region", "area"])), olive["area"]
+    yield "oil flow", scale(oil.drop(columns="class")), oil["class"]
+    yield "PBMC3k", small.filter(like="PC_").to_numpy()[:, :9], small["cluster"]
+    yield "PBMC68k", large.filter(like="PC_").to_numpy(), large["cell_type"]
+
+
+def scores(rows, truth):
+    """For each method, with no count and with the true one. Peers choose by silhouette."""
+
+    def cell(labels):
+        return f"{adjusted_rand_score(truth, labels):.2f} ({labels.max() + 1})"
+
+    count = truth.nunique()
+    for kind in MAPS:
+        nec = arm.NEC(kind(scale="none")).fit(rows)
+        yield ("no count", f"NEC, {kind.__name__}"), cell(nec.predict(rows))
+        yield ("true count", f"NEC, {kind.__name__}"), cell(nec.cut(count).predict(rows))
+    for name, peer in PEERS.items():
+        trials = {k: peer(k).fit_predict(rows) for k in range(2, 21)}
+        best = max(trials.values(), key=lambda labels: silhouette_score(rows, labels))
+        yield ("no count", name), cell(best)
+        yield ("true count", name), cell(trials[count])
+    yield ("no count", "HDBSCAN"), cell(HDBSCAN(copy=True).fit_predict(rows))
+
+
+def quality():
+    table = pd.DataFrame({name: dict(scores(rows, truth)) for name, rows, truth in labelled_sets()})
+    print(table.sort_index().to_string())
+
+
+def timed(work, *arguments):
+    began, used = time.perf_counter(), time.process_time()
+    work(*arguments)
+    return f"{time.perf_counter() - began:.2f} s ({time.process_time() - used:.2f} s of CPU)"
+
+
+def speed(n_rows=10_000_000):
+    with tempfile.TemporaryDirectory() as folder:
+        rows = np.tile(datasets.sheet(n_rows // 10), (10, 1))
+        store, sample = arm.ingest(rows, Path(folder) / "sheet.zarr"), rows[:100_000].copy()
+        del rows
+        for kind in MAPS:
+            model = kind(n_nodes=1024, scale="none", max_iter=30, n_passes=0).fit(sample)
+            moments(model, accept(sample))
+            blocks = read(accept(store), model.features_).map(model.scaling_.apply)
+            step = partial(sum_rows, mixture=model.parameters_.mixture, hard=kind is arm.SOM)
+            print(kind.__name__, "training pass", timed(blocks.reduce, step))
+            print(kind.__name__, "moment pass", timed(moments, model, accept(store)), flush=True)
+    model = arm.SOM(grid=(100, 100), scale="none", max_iter=10).fit(sample)
+    print("10,000 nodes, the whole fit on 100,000 rows", timed(arm.NEC(model).fit, sample))
+
+
+def main():
+    for part in sys.argv[1:] or ["quality", "speed"]:
+        {"quality": quality, "speed": speed}[part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster import hierarchy
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from sklearn.metrics import adjusted_rand_score
+
+import armillary as arm
+from armillary.estimators.inputs import accept
+from armillary.models.clustering.merging import METHODS, Negentropy, Ward, agglomerate, negentropy
+from armillary.models.clustering.moments import Groups
+from armillary.models.clustering.nec import moments
+from armillary.models.clustering.tree import Tree
+from blobs import blobs
+
+MAPS = {
+    "SOM": arm.SOM(),
+    "torus": arm.SOM(grid=(10, 12), lattice="hexagonal", toroidal=True),
+    "GTM": arm.GTM(grid=(16, 16), max_iter=20),
+    "PPS": arm.PPS(n_nodes=300, max_iter=20, projection="triangle"),
+}
+ROWS, TRUTH = blobs()
+
+
+@pytest.fixture(scope="module")
+def som():
+    return arm.SOM(grid=(12, 12)).fit(ROWS)
+
+
+def groups_of(rows, labels):
+    each = Groups(np.ones(len(rows)), rows, rows[:, :, None] * rows[:, None])
+    return each.pooled(labels)
+
+
+@pytest.mark.parametrize("kind", MAPS)
+@pytest.mark.parametrize("n_features", [6, 40])
+def test_blobs_come_out_without_a_count(kind, n_features):
+    rows, truth = blobs(n_features=n_features, seed=n_features)
+    assert adjusted_rand_score(truth, arm.NEC(MAPS[kind]).fit_predict(rows)) >= 0.95
+
+
+@pytest.mark.parametrize("kind", MAPS)
+@pytest.mark.parametrize("gaps", [0, 0.3])
+def test_one_gaussian_is_one_cluster(kind, gaps):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(3000, 5)) @ (np.eye(5) + 0.3 * rng.normal(size=(5, 5)))
+    rows[rng.random(rows.shape) < gaps] = np.nan
+    assert arm.NEC(MAPS[kind]).fit(rows).n_clusters_ == 1
+
+
+def test_parallel_cigars_stay_whole_and_a_far_blob_hides_nothing():
+    rng = np.random.default_rng(2)
+    truth = rng.choice(4, 3000)
+    rows = rng.normal(size=(3000, 3)) * [8, 1, 1] + np.outer([0, 7, 14, 150], [0, 1, 0])[truth]
+    assert adjusted_rand_score(truth, arm.NEC(arm.SOM(scale="none")).fit_predict(rows)) >= 0.95
+
+
+def test_errors_and_limits_make_no_clusters():
+    rng = np.random.default_rng(3)
+    errors = np.where(rng.random(ROWS.shape) < 0.1, 30, 0.1)
+    noisy = ROWS + errors * rng.normal(size=ROWS.shape)
+    limits = (noisy > 9).astype(np.int8)
+    nec = arm.NEC(MAPS["GTM"])
+    found = nec.fit_predict(np.minimum(noisy, 9), errors=errors, limits=limits)
+    assert adjusted_rand_score(TRUTH, found) > 0.9
+
+
+def test_moments_are_those_of_each_nodes_rows_however_they_are_chunked(som):
+    rows, nodes = (ROWS - som.scaling_.center) / som.scaling_.scale, som.predict(ROWS)
+    busiest = np.bincount(nodes).argmax()
+    for given_rows in ROWS, da.from_array(ROWS, chunks=((700, 0, 1300), 6)):
+        found = moments(som, accept(given_rows))
+        assert_allclose(found.weight, np.bincount(nodes, minlength=144))
+        assert_allclose(found.whole.scatter, len(rows) * np.cov(rows.T, bias=True), atol=1e-2)
+        assert_allclose(found[busiest].means, rows[nodes == busiest].mean(0), atol=1e-6)
+
+
+def test_rows_of_no_weight_do_not_count_and_the_unit_of_weights_does_not_matter(som):
+    kept = TRUTH < 2
+    trees = [arm.NEC(som).fit(ROWS, sample_weight=unit * kept).tree_ for unit in (1e-6, 1e6)]
+    trees.append(arm.NEC(som).fit(ROWS[kept]).tree_)
+    assert [tree.n_clusters for tree in trees] == [2, 2, 2]
+    assert_allclose(trees[0].thresholds, trees[2].thresholds, rtol=1e-5)
+    with pytest.raises(ValueError, match=r"weigh"):
+        arm.NEC(som).fit(ROWS, sample_weight=np.zeros(len(ROWS)))
+
+
+def test_the_fits_own_weights_and_condition_hold():
+    frame = pd.DataFrame(ROWS, columns=[*"abcdef"]).assign(w=1.0 * (TRUTH != 0), truth=TRUTH)
+    model = arm.SOM(grid=(9, 9), features=[*"abcdef"], weights="w", where="truth != 1")
+    assert arm.NEC(model).fit(frame).n_clusters_ == 3
+
+
+def test_negentropy_is_hyvarinens_formula_on_draws():
+    shares, means, variances = np.array([[0.7, 0.3], [0, 4], [1, 0.25]])
+    rng = np.random.default_rng(0)
+    part = rng.choice(2, 10**6, p=shares)
+    draws = rng.normal(means[part], np.sqrt(variances[part]))
+    z = (draws - draws.mean()) / draws.std()
+    bump = np.exp(-(z**2) / 2)
+    literal = 7.4129 * np.mean(z * bump) ** 2 + 33.669 * (bump.mean() - 0.5**0.5) ** 2
+    assert negentropy(shares, means, variances) == pytest.approx(literal, rel=0.02)
+    assert negentropy(shares, np.zeros(2), np.ones(2)) == pytest.approx(0, abs=1e-12)
+
+
+def test_an_absorbed_seed_leaves_the_moments_of_the_pooled_rows():
+    cost = Negentropy(groups_of(ROWS, TRUTH))
+    cost.absorb(1, 3)
+    both = ROWS[np.isin(TRUTH, (1, 3))]
+    assert_allclose(cost.means[1], both.mean(0))
+    assert_allclose(cost.scatter[1], len(both) * np.cov(both.T, bias=True))
+
+
+@given(st.integers(0, 1000), st.integers(2, 25))
+def test_merging_and_cutting_agree_with_scipy(seed, n_points):
+    points = np.random.default_rng(seed).normal(size=(n_points, 3))
+    pairs = np.column_stack(np.triu_indices(n_points, 1))
+    merges = agglomerate(Ward(groups_of(points, np.arange(n_points))), n_points, pairs)
+    tree, theirs = Tree.of(merges, np.ones(n_points), "ward", False), hierarchy.ward(points)
+    assert hierarchy.is_valid_linkage(tree.linkage)
+    assert_allclose(np.sqrt(2 * tree.linkage[:, 2]), theirs[:, 2])
+    for count, threshold in enumerate(tree.thresholds, 1):
+        labels, expected = tree.cut(count), hierarchy.fcluster(theirs, count, "maxclust")
+        assert len({*zip(labels, expected, strict=True)}) == len({*labels}) == count
+        assert_array_equal(tree.cut(threshold=threshold), labels)
+        assert {*labels[labels != tree.cut(max(count - 1, 1))]} <= {count - 1}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_labels_every_node_and_finds_the_blobs(som, method):
+    nec = arm.NEC(som, method=method).fit(ROWS)
+    assert (som.hits_ == 0).any()
+    assert nec.tree_.shares(nec.tree_.most_clusters).all()
+    assert {*nec.node_labels_} == {*range(nec.n_clusters_)}
+    assert adjusted_rand_score(TRUTH, nec.predict(ROWS)) > 0.9
+
+
+@pytest.mark.parametrize("method", ["negentropy", "average"])
+def test_connected_clusters_are_one_piece_of_the_map(method):
+    rows = np.random.default_rng(0).normal(size=(300, 4))
+    model = arm.SOM(grid=(15, 15)).fit(rows)
+
+    def pieces(connected):
+        labels = arm.NEC(model, 8, method=method, connected=connected).fit(rows).node_labels_
+        edges = model.geometry_.edges
+        inner = edges[labels[edges[:, 0]] == labels[edges[:, 1]]]
+        return connected_components(coo_array((np.ones(len(inner)), inner.T), (225, 225)))[0]
+
+    assert pieces(True) == 8 < pieces(False)
+
+
+def test_a_fitted_map_is_used_as_it_is_and_an_unfitted_one_is_cloned(som):
+    assert arm.NEC(som).fit(ROWS[:500]).model_.parameters_ is som.parameters_
+    unfitted = arm.SOM(grid=(5, 5))
+    assert arm.NEC(unfitted).fit(ROWS).node_labels_.shape == (25,)
+    assert not hasattr(unfitted, "parameters_")
+
+
+@pytest.mark.parametrize("reduced", [False, True])
+def test_a_saved_tree_is_cut_without_data(som, tmp_path, reduced):
+    model = arm.Reduced(arm.PCA(n_components=4), arm.SOM(grid=(9, 9))) if reduced else som
+    nec = arm.NEC(model).fit(ROWS)
+    nec.save(tmp_path / "nec.zarr")
+    loaded, rows = arm.load(tmp_path / "nec.zarr"), np.vstack([ROWS, np.full(6, np.nan)])
+    assert nec.n_clusters_ == 5
+    assert_array_equal(loaded.project(rows)["cluster"], [*nec.predict(ROWS), -1])
+    assert_array_equal(loaded.cut(3).node_labels_, arm.NEC(nec.model_, 3).fit(ROWS).node_labels_)
+
+
+def test_workers_grow_the_same_tree(som, client):
+    lazy = da.from_array(ROWS, chunks=(500, 6))
+    nec = arm.NEC(som).fit(lazy)
+    assert_array_equal(nec.predict(lazy).compute(), arm.NEC(som).fit_predict(ROWS))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 3])
+def test_a_handful_of_rows(som, n_rows):
+    for rows in ROWS[:n_rows], ROWS[[0] * n_rows]:
+        assert 1 <= arm.NEC(som).fit(rows).n_clusters_ <= len(np.unique(rows, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"n_clusters": 3, "threshold": 0.1}, "not both"),
+        ({"n_clusters": 0}, "at least 1"),
+        ({"n_clusters": 144}, "nodes hold rows"),
+        ({"threshold": float("nan")}, "finite"),
+        ({"method": "median", "connected": True}, "Choose from"),
+        ({"model": arm.PCA()}, "none of these"),
+    ],
+)
+def test_bad_settings(som, settings, message):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.NEC(**{"model": som} | settings).fit(ROWS)

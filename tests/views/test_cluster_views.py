@@ -1,0 +1,31 @@
+import numpy as np
+import pandas as pd
+
+import armillary as arm
+from blobs import blobs
+from visitor import MARKUP
+
+
+def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
+    rows, _ = blobs()
+    frame = pd.DataFrame(rows, columns=[MARKUP, *"bcdef"])
+    placed = arm.GTM(grid=(12, 12), max_iter=15).fit(frame).project(frame)
+    visitor = visit(placed)
+    for card, name in enumerate(["Clusters", "Dendrogram", "Cluster prototypes"]):
+        visitor.show(card, name)
+    assert visitor.picture(0).note.startswith("5 clusters")
+
+    handles = visitor.page.locator(".cut .noUi-handle")
+    visitor.changing(lambda: handles.first.press("ArrowLeft"))
+    visitor.until(lambda: all(visitor.picture(n).note.startswith("4 clusters") for n in (0, 1)))
+    assert [float(one.get_attribute("aria-valuenow")) for one in handles.all()] == [4] * 3
+    labels = arm.cluster(placed, n_clusters=4)["cluster"].values
+    headings = [text.text for text in visitor.picture(2).texts if text.text.endswith("rows")]
+    assert headings == [f"{at}: {size:,} rows" for at, size in enumerate(np.bincount(labels))]
+
+    (number,) = (text for text in visitor.picture(0).texts if text.text == "1")
+    visitor.changing(lambda: visitor.page.mouse.click(*visitor.to_screen(0, number[:2])))
+    assert list(visitor.explorer.selected["row_number"].values) == list(np.flatnonzero(labels == 1))
+    visitor.show(1, "Plateaus")
+    assert "5" in [text.text for text in visitor.picture(1).texts]
+    visitor.page.screenshot(path="/tmp/nec/e.png")
