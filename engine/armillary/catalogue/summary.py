@@ -74,7 +74,9 @@ class _Tally:
     def beside(self, values: NDArray[Any], nulls: Any, errors: NDArray[Any]) -> Self:
         usable = errors > 0
         zeros = (values == 0) & ~usable & (True if nulls is None else ~nulls)
-        return replace(self, blank_zeros=int(np.count_nonzero(zeros)), has_errors=usable.any())
+        return replace(
+            self, blank_zeros=int(np.count_nonzero(zeros)), has_errors=bool(usable.any())
+        )
 
     def suspects(self) -> list[Suspect]:
         found = self.extremes.suspects() if self.extremes else []
