@@ -95,6 +95,7 @@ def test_the_toured_mesh_follows_a_selection_on_the_layout(diagnosis, visit):
         return next(len(line.points) // 3 for line in lines if line.color == palettes.INK)
 
     visitor = visit(diagnosis.placed)
+    visitor.show(2, "Layout error")
     before = dark_edges(1)
     visitor.outline("Box", visitor.at(0, [(0.02, 0.02), (0.5, 0.98)]))
     assert 0.2 * before < dark_edges(1) == dark_edges(0) < 0.8 * before

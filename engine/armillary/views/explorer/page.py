@@ -31,8 +31,8 @@ class Explorer(pn.viewable.Viewer):
             if on_sphere
             else [["Map"], ["Scatter", "Histogram"]]
         )
-        if scene.atlas.layout_attrs.get("diagnosis", {}).get("errors"):
-            names = [["Hexagon mesh"], ["Lifted tour", "Layout error"]]
+        if "diagnosis" in scene.atlas.layout_attrs:
+            names = [["Hexagon mesh"], ["Lifted tour", "Scatter"]]
         self._groups = [[Card(session, name, self._resize) for name in group] for group in names]
         self.cards = [card for group in self._groups for card in group]
         outer, inner = (pn.Column, pn.Row) if on_sphere else (pn.Row, pn.Column)
