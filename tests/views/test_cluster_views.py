@@ -28,4 +28,3 @@ def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
     assert list(visitor.explorer.selected["row_number"].values) == list(np.flatnonzero(labels == 1))
     visitor.show(1, "Plateaus")
     assert "5" in [text.text for text in visitor.picture(1).texts]
-    visitor.page.screenshot(path="/tmp/nec/e.png")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import armillary
 from armillary.steps.groups import NamesGenes
 from armillary.steps.step import OptionError, Writer, about, argument, option
-from armillary.steps.text import as_json, as_text
+from armillary.steps.text import as_json, as_records, as_text
 
 LISTED_PLATEAUS, LISTED_DISCOVERIES = 5, 20
 
@@ -63,13 +63,13 @@ class Cluster(Writer):
         atlas = Atlas(clustered)
         tree, match = tree_in(atlas), self.reference and armillary.agreement(atlas, self.reference)
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
-        summary["plateaus"] = _records(tree.plateaus.head(LISTED_PLATEAUS))
-        summary["sizes"] = _records(overview(atlas, match or None))
+        summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))
+        summary["sizes"] = as_records(overview(atlas, match or None))
         if match:
             summary["adjusted_rand_index"] = match.adjusted_rand
             summary["mutual_information"] = match.mutual_information
             lines = match.table.rename(columns={"cluster": "(cluster)"})
-            summary["contingency"] = _records(lines.reset_index())
+            summary["contingency"] = as_records(lines.reset_index())
         return summary
 
 
@@ -106,9 +106,5 @@ class Enrich(NamesGenes, Writer):
             armillary.export(tests, self.output, overwrite=self.overwrite)
         found = tests[tests["q"] <= DISCOVERY_RATE]
         summary = {"tests": len(tests), f"with q ≤ {DISCOVERY_RATE}": len(found)}
-        strongest = _records(found.head(LISTED_DISCOVERIES))
+        strongest = as_records(found.head(LISTED_DISCOVERIES))
         return as_text(summary | {"saved_in": self.output, "strongest": strongest})
-
-
-def _records(table: Any) -> list[dict[str, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -26,6 +26,7 @@ MARKED_PLATEAUS = 3
 THRESHOLD_AXIS = "log₁₀ threshold"
 HELD, EMPTY = 170, 70  # the opacity of a node with rows, and of one without
 HEADING, MARGIN = 20, 34  # pixels above a prototype, and to its left
+NAMED_AREA = 30_000  # pixels that a prototype needs to have room for the names
 GRID = "#e6e9ec"
 
 Bars = Literal["deviation", "error"]
@@ -208,6 +209,7 @@ class Prototypes(Montage):
         if not recorded_in(scene.atlas.table.dataset):
             names, unit = list(whole.loc[0].index), whole["deviation"].replace(0, 1).to_numpy()
             means, bars = (means - whole["mean"].to_numpy()) / unit, bars / unit
+        names *= window.width * window.height > NAMED_AREA * min(count, MOST_PROTOTYPES)
         footing = min(20 + 4 * max(map(len, names), default=0), 80)
 
         def view(at: int) -> View:

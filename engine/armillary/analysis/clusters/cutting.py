@@ -38,7 +38,7 @@ def cluster(
             "Make one with `armillary project`."
         )
     found = tree_of(placed) if tree is None else _lent(opening.open(tree), placed)
-    given = {"method": method, "connected": connected}
+    given: dict[str, Any] = {"method": method, "connected": connected}
     manner = {name: value for name, value in given.items() if value is not None}
     if found is None or any(getattr(found, name) != value for name, value in manner.items()):
         if tree is not None:
