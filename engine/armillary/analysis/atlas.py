@@ -118,7 +118,7 @@ class Atlas:
             return self.table.summary(MAP_AXES[0]).bounds(0), self.table.summary(
                 MAP_AXES[1]
             ).bounds(0)
-        (left, right), (low, high) = self.model.geometry_.extent.tolist()
+        (left, right), (low, high) = self.fitted.geometry_.extent.tolist()
         return (left, right), (low, high)
 
     @property
