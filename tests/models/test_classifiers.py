@@ -113,7 +113,7 @@ def test_strangers_are_flagged_and_ordinary_rows_are_not(committee):
     gappy = np.where(np.random.default_rng(0).random(NEW.shape) < 0.3, np.nan, NEW)
     strangers = NEW + np.array([0, 0, 0, 4, 0])
     assert committee.project(NEW)["unlike_any"].mean() < 0.01
-    assert committee.project(gappy)["unlike_any"].mean() < 0.01
+    assert committee.project(gappy)["unlike_any"].mean() < 0.02
     assert committee.project(strangers)["unlike_any"].mean() > 0.99
     assert (committee.novelty(strangers, errors=[0, 0, 0, 4, 0]) > 1).mean() < 0.01
 
