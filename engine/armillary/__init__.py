@@ -39,6 +39,7 @@ _HOMES = {
     "prototypes": "analysis.clusters.prototypes",
     "series_features": "analysis.series.shapes",
     "simulate": "catalogue.simulate",
+    "write_projection": "catalogue.projection",
     "summarize": "analysis.answers.summaries",
 }
 __all__ = list(_HOMES)
