@@ -29,8 +29,9 @@ class Block:
 
     def converted(self, convert: Callable[[Any], Any]) -> Self:
         """The block with `convert` applied to each array that it has."""
-        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return type(self)(*(part if part is None else convert(part) for part in parts))
+        parts = (getattr(self, field.name) for field in fields(self))
+        changed: list[Any] = [part if part is None else convert(part) for part in parts]
+        return type(self)(*changed)
 
     def dense(self) -> Self:
         """Only models that ask for them get sparse values."""
