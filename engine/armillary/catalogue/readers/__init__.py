@@ -55,7 +55,9 @@ SOM_PAK = (
 )
 # Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
 FORMATS = {
-    "hats": Format("parquet:read", (), holds("hats.properties", "collection.properties", "properties")),
+    "hats": Format(
+        "parquet:read", (), holds("hats.properties", "collection.properties", "properties")
+    ),
     "10x": Format("tenx:read_folder", (), lambda s: any("matrix.mtx" in n for n in s.children)),
     "mtx": Format("tenx:read_market", (".mtx",), begins(b"%%MatrixMarket")),
     "mat": Format("matlab:read", (".mat",), begins(rb"MATLAB \d\.\d MAT-file")),
