@@ -30,7 +30,7 @@ def test_a_visitor_sees_each_answer(visit, comparison):
     visitor = visit(comparison.gold)
     visitor.show(0, "Node statistics")
     visitor.redrawing(0, lambda: visitor.type("x", "redshift", visitor.card(0)))
-    visitor.redrawing(0, lambda: visitor.explorer.select("redshift > 2"))
+    visitor.redrawing(0, lambda: visitor.type("where", "redshift > 2"))
     (scale,) = visitor.picture(0).keys
     assert (scale.title, scale.low > 2) == ("mean of redshift", True)
 

@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import sparse
 
 from armillary.analysis.answers.balance import FeatureSums, is_skewed
-from armillary.analysis.answers.placed import Floats, Integers, Placed, ratio, weights_in
+from armillary.analysis.answers.placed import Floats, Integers, Placed, ratio, totals, weights_in
 from armillary.analysis.answers.sums import Counts, bins_of
 from armillary.errors import ArmillaryError
 from armillary.fitting.blocks import Blocks, Part
@@ -104,7 +104,7 @@ class Comparison:
         """Each cell's rows on both sides. One that lacks spectra has a coverage below 1."""
 
         def by_cell(sums: Floats) -> Floats:
-            return np.bincount(self.node_cells, sums.reshape(self.strata.shape).sum(1))
+            return totals(self.node_cells, sums.reshape(self.strata.shape).sum(1))
 
         ours, theirs = self.target.counts, self.reference.counts
         table = {
@@ -182,7 +182,8 @@ class Comparison:
             "tomographic_bin": (found["bin"], "The row's tomographic bin; -1 if it has none"),
             "gold": (found["gold"], "Whether the reference sample represents the row"),
         }
-        tables = {"coarseness": self.coarseness, "nodes": self.cells.iloc[self.node_cells]}
+        tables = {"nodes": self.cells.iloc[self.node_cells]}
+        tables |= {"coarseness": self.coarseness} if self.target.source.can_cut else {}
         tables |= {"distribution": self.distribution} if self.spread and self.coverage else {}
         kept = {name: table.to_json(orient="split", index=False) for name, table in tables.items()}
         value = self.spread.name if self.spread else ""
@@ -239,7 +240,7 @@ class Comparison:
     def _estimates(self) -> tuple[Floats, Floats]:
         """(bin, 2 + bin of z): the mean, the share outside, and the shares; then their errors."""
         assert self.spread
-        totals, histograms = self.spread.totals, self.spread.histograms.tocoo()
+        values, histograms = self.spread.totals, self.spread.histograms.tocoo()
         n_bins, width = self.strata.shape[1], len(self.spread.edges)
         bucket, column = np.divmod(histograms.col, width)
         entries, entry = np.unique(
@@ -250,12 +251,12 @@ class Comparison:
 
         def estimate(draw: Any) -> Floats:
             weights = by_bucket @ draw
-            gains = self._gains_for(np.bincount(strata, weights, len(self._pools)))
-            shares = np.bincount(
+            gains = self._gains_for(totals(strata, weights, len(self._pools)))
+            shares = totals(
                 strata % n_bins * width + column, gains[strata] * weights, n_bins * width
             )
             shares = shares.reshape(n_bins, width)
-            sums = np.column_stack([self._by_bin(gains, totals @ draw), shares])
+            sums = np.column_stack([self._by_bin(gains, values @ draw), shares])
             return ratio(sums, shares.sum(1, keepdims=True))
 
         replicas = np.ma.masked_invalid([estimate(draw) for draw in self.spread.draws])

@@ -27,6 +27,8 @@ from armillary.models.loading import load
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 
+MOST_WARD_NODES = 12_000  # the distances between them take 1 GB
+
 
 class Placed:
     """`missing` adds to the codes for gaps that the model knows."""
@@ -50,11 +52,19 @@ class Placed:
             raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
         return self.stored.sizes["node"]
 
+    @property
+    def can_cut(self) -> bool:
+        return tree_of(self.dataset) is not None or self.n_nodes <= MOST_WARD_NODES
+
     @cached_property
     def tree(self) -> Tree:
         """That of `cluster`, or else Ward's tree of the prototypes."""
+        if not self.can_cut:
+            raise ArmillaryError(
+                f"{self.name} has over {MOST_WARD_NODES:,} nodes. Run `armillary cluster` first."
+            )
         return tree_of(self.dataset) or Tree(
-            linkage(self.model.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", self.n_nodes
+            linkage(self.model.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", False
         )
 
     def cells(self, per: str, n_clusters: int | None = None) -> Integers:
@@ -142,6 +152,11 @@ def weights_in(part: Part) -> Floats:
 def block_in(part: Part) -> Block:
     values, errors, limits = (part.columns[name] for name in ("values", "errors", "limits"))
     return Block(values, errors if errors.any() else None, limits if limits.any() else None)
+
+
+def totals(cells: Integers, weights: Any, size: int = 0) -> Floats:
+    """`bincount`, which gives integers if there are no rows."""
+    return np.bincount(cells, weights, size).astype(np.float64, copy=False)
 
 
 def ratio(above: Any, below: Any, otherwise: float = np.nan) -> Floats:

@@ -97,7 +97,7 @@ def summarize(
     for plan in plans:
         flat = flat.merge(plan.results(sums[plan.name].parts, levels))
     dimension = "node" if per == "node" and n_clusters is None else "cluster"
-    shaped = flat.coarsen(cell=len(groups)).construct(cell=(dimension, "group"))  # type: ignore[attr-defined]
+    shaped = flat.coarsen(cell=len(groups)).construct(cell=(dimension, "group"))
     shaped = shaped.assign_coords({dimension: np.arange(size // len(groups))})
     return shaped.assign_coords(group=np.array(groups, object)) if by else shaped.isel(group=0)
 
@@ -188,7 +188,7 @@ class _Adder:
 
     def sums(self, part: Part) -> Several:
         weights, grouped = weights_in(part), part.columns.get(_key(GROUPS))
-        groups = np.zeros(len(weights), np.intp)
+        groups: Integers = np.zeros(len(weights), np.intp)
         groups = groups if grouped is None else classes.encode(self.groups, grouped)
         values = [plan.read(part.columns[_key(plan.name)]) for plan in self.plans]
 

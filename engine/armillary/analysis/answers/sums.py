@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from armillary.analysis import classes
-from armillary.analysis.answers.placed import Floats, Integers, ratio
+from armillary.analysis.answers.placed import Floats, Integers, ratio, totals
 from armillary.analysis.table import one_in
 from armillary.errors import ArmillaryError
 from armillary.fitting.learner import Additive
@@ -71,8 +71,8 @@ def bins_of(edges: Floats, values: Any) -> Integers:
 def crossed(cells: Integers, bins: Integers, weights: Any, shape: tuple[int, int]) -> Floats:
     """(cell, bin) sums, without the bin −1."""
     size = shape[1] + 1
-    sums = np.bincount(cells.astype(np.intp) * size + bins + 1, weights, shape[0] * size)
-    return sums.reshape(-1, size)[:, 1:].astype(np.float64)
+    sums = totals(cells.astype(np.intp) * size + bins + 1, weights, shape[0] * size)
+    return sums.reshape(-1, size)[:, 1:]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class Counts(Additive):
     def of(cls, cells: Integers, weights: Floats, shares: Any, size: int) -> Self:
         """A row gives a cell its weight times its share."""
         terms = (weights > 0) * shares, weights * shares, weights**2 * shares
-        return cls(*(np.bincount(cells, term, size).astype(np.float64) for term in terms))
+        return cls(*(totals(cells, term, size) for term in terms))
 
     @property
     def effective(self) -> Floats:
@@ -102,9 +102,9 @@ class Moments:
 
     @classmethod
     def of(cls, cells: Integers, weights: Floats, values: Floats, size: int) -> Self:
-        weight = np.bincount(cells, weights, size)
-        mean = ratio(np.bincount(cells, weights * values, size), weight, 0)
-        return cls(weight, mean, np.bincount(cells, weights * (values - mean[cells]) ** 2, size))
+        weight = totals(cells, weights, size)
+        mean = ratio(totals(cells, weights * values, size), weight, 0)
+        return cls(weight, mean, totals(cells, weights * (values - mean[cells]) ** 2, size))
 
     def __add__(self, other: Self) -> Self:
         weight, step = self.weight + other.weight, other.mean - self.mean
