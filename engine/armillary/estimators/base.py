@@ -83,7 +83,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         errors: Any = None,
         limits: Any = None,
         checkpoint: PathLike | None = None,
-        start_from: Self | None = None,
+        start_from: Any = None,
     ) -> Self:
         """Fit to a catalogue, a path, a data frame or a (row, feature) array with NaN for gaps.
 
@@ -113,7 +113,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         parameters, history, scores = fitter._train(job)
         self._adopt(data.features, data.scaling, parameters, history, fitter._settings())
         self._keep_scores(scores)
-        self._recorded = table.recorded
+        self._recorded: dict[str, Any] | None = table.recorded
         return self
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
@@ -203,7 +203,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
         self._history, self.settings_ = list(history), settings
-        self._recorded: dict[str, Any] | None = None  # the options that the catalogue brought
+        self._recorded = None  # the options that the catalogue brought
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
         # Unscaled features share one factor, which distances give back.
         self._unit = float(scaling.scale[0]) if settings["scale"] == "none" else 1.0

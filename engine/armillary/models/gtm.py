@@ -144,7 +144,7 @@ class GTM(Map):
         alpha, has_errors = self._alpha(len(data.features)), data.sample.errors is not None
         values, prior = data.sample.values, self.regularization * data.prior_weight
         constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
-        idle = tuple(constant) if len(constant) < len(data.features) else ()
+        idle = tuple(constant.tolist()) if len(constant) < len(data.features) else ()
         return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle)
 
     @staticmethod
