@@ -53,6 +53,6 @@ def test_shuffled_genes_give_no_discoveries(study):
 def test_the_notebook(data, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks/yeast.ipynb", as_version=4)
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", ()))
-    parameters.source += f"\nDATA, NODES = Path({str(data.resolve() / 'expression')!r}), 200"
+    parameters.source += f"\nDATA = Path({str(data.resolve() / 'expression')!r})"
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert pd.read_csv(tmp_path / "enrichment.csv")["term"][0] == "G1"

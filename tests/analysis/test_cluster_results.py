@@ -79,6 +79,12 @@ def test_a_tree_serves_only_its_own_map(folder, clustered, tmp_path):
     assert not [*tmp_path.iterdir()]
 
 
+def test_a_saved_nec_labels_what_it_projects(folder, clustered, tmp_path):
+    arm.NEC(arm.load(clustered)).fit(folder / "genes.zarr").save(tmp_path / "nec.zarr")
+    type_in(f"project {tmp_path}/nec.zarr {folder}/genes.zarr -o {tmp_path}/placed.zarr")
+    assert_array_equal(arm.open(tmp_path / "placed.zarr")["cluster"], clustered["cluster"])
+
+
 def test_agreement_is_scikit_learns_on_the_rows_that_have_both(clustered, frame):
     both = frame.assign(found=clustered["cluster"].values).query("found >= 0 and label != ''")
     found, pair = arm.agreement(clustered, "label"), (both["found"], both["label"])
