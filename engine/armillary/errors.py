@@ -7,6 +7,14 @@ class ArmillaryError(ValueError):
     """Bad input or settings. The message names the thing, the evidence and the way out."""
 
 
+class NoFilesError(ArmillaryError):
+    """A glob or a folder stands for no file."""
+
+
+class DriftError(ArmillaryError):
+    """Nothing went wrong but the data: it has moved further than was allowed."""
+
+
 def preview(names: Iterable[object], most: int = 12) -> str:
     """List names for a message, cut short when there are many."""
     texts = [str(name) for name in names]

@@ -73,6 +73,17 @@ def test_a_stopped_fit_leaves_no_worker_keeps_the_old_model_and_resumes(stop, un
     assert_resumes(undisturbed, "--overwrite")
 
 
+def test_ctrl_c_while_the_commands_load_shows_no_traceback():
+    script = (
+        "import signal, sys; from armillary.cli import main; "
+        "sys.addaudithook(lambda event, facts: event == 'import' and facts[0] == 'typer' "
+        "and signal.raise_signal(signal.SIGINT)); main(['--help'])"
+    )
+    with running(sys.executable, "-c", script) as driver:
+        assert driver.stderr.read().startswith("Stopped by SIGINT")
+        assert driver.wait() == 130
+
+
 def test_a_second_run_is_refused_and_a_checkpoint_serves_only_its_own_fit(folder):
     with fitting() as driver:
         driver.send_signal(signal.SIGSTOP)

@@ -39,8 +39,19 @@ output = "placed.csv"
 """
 
 
-def write_sky(path, seed=0):
-    rows = np.random.default_rng(seed).normal(size=(300, 2))
+GROWING = """
+[steps]
+map = { command = "fit som", catalogue = "ref.csv", features = "*", grid = "3x4", output = "m" }
+reference = { command = "project", model = "m", catalogue = "ref.csv", output = "r" }
+sky = { command = "ingest", sources = ["in/*.csv", "late"], append = true, output = "s" }
+placed = { command = "project", model = "m", catalogue = "s", new-rows = true, output = "p" }
+drift = { command = "drift", reference = "r", placed = "p", max-score-shift = 1, output = "d.json" }
+table = { command = "export", source = "p", output = "placed.csv" }
+"""
+
+
+def write_sky(path, seed=0, shift=0):
+    rows = np.random.default_rng(seed).normal(shift, size=(300, 2))
     np.savetxt(path, rows, delimiter=",", header="a,b", comments="")
 
 
@@ -55,6 +66,18 @@ def folder(tmp_path, monkeypatch):
     write_sky("sky.csv")
     (tmp_path / "recipe.toml").write_text(RECIPE)
     assert steps_run() == ["sky", "map", "placed", "table"]
+    return tmp_path
+
+
+@pytest.fixture
+def growing(tmp_path, monkeypatch):
+    """The working folder, in which a growing survey has passed with its first 600 rows."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["ref.csv", "in/1.csv", "late/1.csv"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_sky(name, seed)
+    (tmp_path / "recipe.toml").write_text(GROWING)
+    steps_run()
     return tmp_path
 
 
@@ -125,6 +148,44 @@ def test_rows_whose_files_are_gone_are_never_dropped_from_a_growing_catalogue(tm
     write_sky(tmp_path / "2.csv", seed=3)
     assert "2.csv has changed" in refusal(run)
     assert arm.open(tmp_path / "sky.zarr").sizes["row"] == 600
+
+
+def test_a_drifted_batch_is_not_cleared_by_the_next_nor_by_an_upgrade(growing, monkeypatch):
+    write_sky("in/2.csv", seed=3, shift=4)
+    assert steps_run(status=3) == ["sky", "placed", "drift"]
+    assert "drift: its last run failed" in type_in("run recipe.toml --dry-run").out
+    write_sky("in/3.csv", seed=4)
+    assert "Rows 600 to 899 of p have drifted" in type_in("run recipe.toml", 3).err
+    monkeypatch.setattr(provenance, "code_version", lambda: "9.9")
+    assert "Rows 600 to 899 of p have drifted" in type_in("run recipe.toml", 3).err
+    assert arm.open("placed.csv").sizes["row"] == 600
+
+    assert steps_run("run recipe.toml --set drift.accept=true") == ["drift", "table"]
+    assert steps_run() == []
+    write_sky("in/4.csv", seed=5)
+    steps_run()
+    assert arm.open("placed.csv").sizes["row"] == 1500
+
+
+def test_a_batch_that_a_stopped_run_placed_is_still_judged(growing):
+    (growing / "stopped.toml").write_text(GROWING.split("drift =")[0])
+    write_sky("in/2.csv", seed=3, shift=4)
+    assert steps_run("run stopped.toml") == ["sky", "placed"]
+    write_sky("in/3.csv", seed=4)
+    assert "Rows 600 to 899" in type_in("run recipe.toml", 3).err
+
+
+def test_emptied_sources_add_nothing_but_lost_or_mistyped_ones_fail(growing):
+    (growing / "in/1.csv").unlink()
+    (growing / "late/1.csv").unlink()
+    assert steps_run() == []
+    write_sky("late/2.csv", seed=3)
+    steps_run()
+    assert arm.open("placed.csv").sizes["row"] == 900
+    assert steps_run() == []
+    assert "No file matches" in refusal("run recipe.toml --set sky.sources=in/*.cvs")
+    (growing / "in").rmdir()
+    assert "steps.sky.sources: No file matches" in refusal("run recipe.toml")
 
 
 def test_a_second_run_of_a_recipe_is_refused(folder):

@@ -19,7 +19,7 @@ from armillary.catalogue import readers
 from armillary.catalogue.readers import objects
 from armillary.catalogue.readers.source import HEAD_BYTES, ReadOptions, Source, blaming
 from armillary.catalogue.table import Field, Held, Piece, Table, Wrapped
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, NoFilesError
 
 MOST_HASHED_BYTES = 2**22
 MOST_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
@@ -138,7 +138,7 @@ def _files(source: Source) -> list[Source]:
             if "/." in path or "/." not in match[len(re.split(r"[^/]*[*?[]", path)[0]) - 1 :]
         ]
         if not matches:
-            raise ArmillaryError(f"No file matches {source}.")
+            raise NoFilesError(f"No file matches {source}.")
         return [file for match in _in_order(matches) for file in _files(match)]
     if not source.is_folder:
         if not (source.is_remote or Path(source.absolute).is_file()):
@@ -153,7 +153,7 @@ def _files(source: Source) -> list[Source]:
     else:
         files = [source] if kind else _tables_in(source)
     if not files:
-        raise ArmillaryError(f"{source} holds no table files.")
+        raise NoFilesError(f"{source} holds no table files.")
     return files
 
 

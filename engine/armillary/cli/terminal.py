@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
-from armillary.errors import ArmillaryError
-from armillary.steps.drift import DriftError
+from armillary.errors import ArmillaryError, DriftError
 
 FAILED, DRIFTED, SIGNALLED = 1, 3, 128
 STOPS = ("SIGINT", "SIGTERM", "SIGHUP")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, get_args
 from armillary import settings
 from armillary.errors import ArmillaryError
 from armillary.fitting import cluster_files
+from armillary.recipes.records import record_path, stocked
 from armillary.steps import STEPS
 from armillary.steps.provenance import fingerprint
 from armillary.steps.step import OptionError, Writer
@@ -45,7 +46,8 @@ def read_recipe(
             steps[name] = replace(step, on=on or _cluster(step.on or recipe.on, path, key))
         except ArmillaryError as error:
             faults.append(str(error))
-    faults = faults or [f"{path}: {fault}" for fault in _loose_ends(steps)]
+    if not faults:
+        faults = [f"{path}: {fault}" for fault in _collisions(steps, path) or _loose_ends(steps)]
     if faults:
         raise ArmillaryError("\n".join(dict.fromkeys(faults)))
     if on:
@@ -127,14 +129,26 @@ def _cluster(on: str | None, recipe: Path, key: str) -> str | None:
     return where
 
 
+def _collisions(steps: dict[str, Writer], recipe: Path) -> list[str]:
+    """Outputs that would replace, or lie inside, something else that the run needs."""
+    outputs = {name: Path(step.output).resolve() for name, step in steps.items()}
+    taken = {output: f"the output of steps.{name}" for name, output in reversed(outputs.items())}
+    for name, step in steps.items():
+        taken[record_path(step).resolve()] = f"the record of steps.{name}"
+    taken[recipe.resolve()] = "the recipe"
+    return [
+        f"steps.{name}.output {'is also' if place == output else 'lies inside'} {taken[place]}."
+        for name, output in outputs.items()
+        for place in (output, *output.parents)
+        if taken.get(place) not in (None, f"the output of steps.{name}")
+    ]
+
+
 def _loose_ends(steps: dict[str, Writer]) -> list[str]:
-    """Outputs that collide, and inputs that neither exist nor come from an earlier step."""
-    writers: dict[Path, str] = {}
+    """Inputs that neither exist nor come from an earlier step."""
     faults, names = [], list(steps)
     for position, (name, step) in enumerate(steps.items()):
-        if (first := writers.setdefault(Path(step.output).resolve(), name)) != name:
-            faults.append(f"steps.{name}.output is also the output of steps.{first}.")
-        for key, source in step.keyed_inputs():
+        for key, source in stocked(step).keyed_inputs():
             place = f"steps.{name}.{settings.key_of(key)}"
             makers = [other for other in names if feeds(steps[other].output, source)]
             if late := set(makers) - set(names[:position]):

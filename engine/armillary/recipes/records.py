@@ -1,16 +1,19 @@
 """The record that a recipe keeps beside each output, and what it says is out of date."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from armillary.catalogue.output import recover, replacing
 from armillary.catalogue.readers.source import Source
-from armillary.errors import ArmillaryError, preview
+from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.settings import key_of
+from armillary.steps.ingest import Ingest
 from armillary.steps.provenance import fingerprint, record_of
 from armillary.steps.step import Writer
 
@@ -19,18 +22,27 @@ def record_path(step: Writer) -> Path:
     return Path(f"{step.output}.provenance.json")
 
 
+def stocked(step: Writer) -> Writer:
+    """The step, less the globs and folders that fed its growing output and have been emptied."""
+    if not (isinstance(step, Ingest) and step.accumulates and _output(step)):
+        return step
+    known = _read(step).get("paths", [])
+    emptied = [path for path in step.sources if Source(path).public in known and _is_emptied(path)]
+    return replace(step, sources=[path for path in step.sources if path not in emptied])
+
+
 @contextmanager
 def recording(step: Writer) -> Iterator[None]:
     """Own the output from the start, so that a run that is killed at any moment can be repeated."""
     earlier, found = _read(step), _output(step)
     paths = [Source(path).public for path in step.inputs]
-    record = record_of(step) | {"paths": paths, "started": _now()}
+    record = record_of(stocked(step)) | {"paths": paths, "started": _now()}
     _write(step, record)
     try:
         yield
     except BaseException:
-        if _output(step) == found:
-            _write(step, earlier)
+        unchanged = (left := _output(step)) == found
+        _write(step, earlier if unchanged else record | {"failed": _now(), "output": left})
         raise
     _write(step, record | {"finished": _now(), "output": _output(step)})
 
@@ -48,8 +60,10 @@ def staleness(step: Writer) -> str | None:
         return f"{step.output} does not exist"
     if is_foreign(step):
         return f"{step.output} is not what the recipe wrote"
+    if isinstance(step := stocked(step), Ingest) and not step.sources:
+        return None
     if "finished" not in before:
-        return "its last run did not finish"
+        return "its last run failed" if "failed" in before else "its last run did not finish"
     now = record_of(step)
     if before["command"] != now["command"]:
         return f"its command was {before['command']}"
@@ -63,6 +77,17 @@ def changed_settings(step: Writer) -> str:
     """Those in which the step differs from the one that wrote its output."""
     before = _read(step).get("settings") if _output(step) else None
     return "" if before is None else _differences(before, step.given("setting"))
+
+
+def _is_emptied(source: str) -> bool:
+    """Not so if its folder is gone as well, as on a disk that is not mounted."""
+    try:
+        fingerprint(source)
+    except NoFilesError:
+        return "://" in source or Path(re.split(r"[^/]*[*?[]", source)[0]).is_dir()
+    except ArmillaryError:
+        pass  # reported by key, when the recipe is read
+    return False
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -64,7 +64,7 @@ def _refresh(name: str, step: Writer, workers: Workers) -> bool:
     start, may_replace = time.monotonic(), step.overwrite or not step.accumulates
     try:
         with records.recording(step):
-            outcome = replace(step, overwrite=may_replace).run(workers)
+            outcome = replace(records.stocked(step), overwrite=may_replace).run(workers)
     except Exception:
         log.error("%s: failed after %.1f s", name, time.monotonic() - start)
         raise

@@ -50,7 +50,8 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         if self.projection and not hasattr(placer, "projection"):
             raise OptionError("projection", f"is for maps, not for a {type(placer).__name__}.")
         placer.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()
-        n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(catalogue)
+        earlier = self._earlier()
+        n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(earlier, catalogue)
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"
         options = self.conventions | self.keywords("absent", "force", "where", columns="column")
@@ -59,18 +60,23 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
             placed = _continued(armillary.open(self.output), fresh, catalogue)
         else:
             placed = model.project(catalogue, **options)
+        if self.new_rows:
+            placed.attrs["batches"] = _batches(earlier, catalogue)
         write_projection(placed, self.output, overwrite=self.overwrite or self.new_rows)
         after = f", after the {n_kept:,} that it had" if n_kept else ""
         return f"Placed {n_rows - n_kept:,} rows in {self.output}{after}"
 
-    def _rows_to_keep(self, catalogue: "xr.Dataset") -> int:
-        """How many of the catalogue's first rows the output holds, placed just as they would be."""
+    def _earlier(self) -> dict[str, Any]:
+        """The attributes of the output that is to be extended, if there is one."""
         from armillary.catalogue.store import store_attrs
 
         output = Path(self.output).expanduser()
-        if not (self.new_rows and output.exists()):
+        return store_attrs(output) if self.new_rows and output.exists() else {}
+
+    def _rows_to_keep(self, earlier: dict[str, Any], catalogue: "xr.Dataset") -> int:
+        """How many of the catalogue's first rows the output holds, placed just as they would be."""
+        if not earlier:
             return 0
-        earlier = store_attrs(output)
         if not (obstacle := self._obstacle(earlier, catalogue)):
             return earlier["catalogue"]["rows"]
         if not self.overwrite:
@@ -84,14 +90,27 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         from armillary.steps.provenance import record_of
 
         before, now = earlier["provenance"].get("step", {}), record_of(self)
-        lineage = [catalogue.attrs["id"], *catalogue.attrs.get("grew_from", [])]
-        if "catalogue" not in earlier or earlier["catalogue"]["id"] not in lineage:
+        if not _holds_first_rows(earlier, catalogue):
             return f"it does not hold the first rows of {self.catalogue}"
         if before.get("inputs", {}).get("model") != now["inputs"]["model"]:
             return "it was made with another model"
         if before["settings"] | {"new_rows": True} != now["settings"]:
             return "it was made with other settings"
         return None if before["code"] == now["code"] else "it was made by another version"
+
+
+def _holds_first_rows(earlier: dict[str, Any], catalogue: "xr.Dataset") -> bool:
+    lineage = [catalogue.attrs["id"], *catalogue.attrs.get("grew_from", [])]
+    return "catalogue" in earlier and earlier["catalogue"]["id"] in lineage
+
+
+def _batches(earlier: dict[str, Any], catalogue: "xr.Dataset") -> list[list[Any]]:
+    """The catalogue's id and count of rows at each addition. They outlast a placing anew."""
+    latest = [catalogue.attrs["id"], catalogue.sizes["row"]]
+    if not _holds_first_rows(earlier, catalogue):
+        return [latest]
+    before = earlier.get("batches", [[earlier["catalogue"]["id"], earlier["catalogue"]["rows"]]])
+    return [*before, latest] if latest[1] > before[-1][1] else before
 
 
 def _continued(earlier: "xr.Dataset", fresh: "xr.Dataset", catalogue: "xr.Dataset") -> "xr.Dataset":
@@ -101,5 +120,5 @@ def _continued(earlier: "xr.Dataset", fresh: "xr.Dataset", catalogue: "xr.Datase
 
     names = fresh.attrs["results"]
     results = xr.concat([earlier[names], fresh[names]], "row")
-    results.attrs = fresh.attrs | {"first_new_row": earlier.sizes["row"]}
+    results.attrs = fresh.attrs
     return attach(results, catalogue, fresh.encoding["model"])
