@@ -86,6 +86,12 @@ def test_an_only_child_is_a_weighted_fit():
         assert_allclose(model.maps_[name].nodes_, plain.nodes_, atol=1e-2)
 
 
+def test_tiny_weights_are_only_proportions():
+    model = arm.Hierarchy(n_children=2, **SMALL)
+    expected = model.fit(X).score(X)
+    assert model.fit(X, sample_weight=np.full(800, 1e-8)).score(X) == pytest.approx(expected, 0.01)
+
+
 def test_children_are_chosen_only_where_they_help():
     model = arm.Hierarchy(kind="ppca", depth=3, scale="none").fit(X)
     assert adjusted_rand_score(BLOB, model.predict(X)) > 0.9

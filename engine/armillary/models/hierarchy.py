@@ -172,7 +172,9 @@ class Hierarchy(Composite, Scorer):
             raise ArmillaryError(
                 "A hierarchy needs at least 2 features, and there is 1 feature(s)."
             )
-        learner = self._learner_for(data.n_usable, data.sample, GTM.regularization)
+        learner = self._learner_for(
+            data.n_usable, data.sample, GTM.regularization * data.prior_weight
+        )
         return Siblings([learner], np.zeros((1, len(data.features))))
 
     def _learner_for(self, n_rows: float, sample: Block, regularization: float) -> Learner[Any]:
@@ -259,10 +261,11 @@ class Hierarchy(Composite, Scorer):
         return self._siblings(parent.rows, centres, parent.gain)
 
     def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> Siblings:
-        counts = gain * _counts(rows, centres)
-        return Siblings(
-            [self._learner_for(n, rows, CHILDS_REGULARIZATION) for n in counts], centres
-        )
+        counts, weights = gain * _counts(rows, centres), weights_of(rows)
+        # Weights may be mere proportions. Rows that mostly belong elsewhere must not count here.
+        usual = float(np.quantile(weights, 0.5, weights=weights, method="inverted_cdf"))
+        regularization = CHILDS_REGULARIZATION * min(usual, 1.0)
+        return Siblings([self._learner_for(n, rows, regularization) for n in counts], centres)
 
     def _keep_scores(self, scores: dict[str, Any]) -> None:
         self.maps_ = self._maps()
