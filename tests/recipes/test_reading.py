@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from armillary.recipes.reading import COMMANDS, read_recipe
@@ -62,6 +64,17 @@ def test_the_command_line_changes_settings_folder_and_cluster(recipe):
     assert (sky.rows, sky.on, som.on) == (10, "3", "3")
     assert (som.grid, som.features) == ("8x8", ["mag_B", "mag_V"])
     assert som.output == "/elsewhere/out/map.zarr"
+
+
+def test_a_login_node_needs_no_gpu_of_its_own(recipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    queue = recipe.with_name("queue.toml")
+    queue.write_bytes((ROOT / "cluster-config/slurm-gpu.toml").read_bytes())
+    on, on_gpus = 'on = "queue.toml"\n', RECIPE + "gpu = true\n"
+    for text, given in [(on + on_gpus, None), (on_gpus + on, None), (on_gpus, str(queue))]:
+        recipe.write_text(text)
+        assert read_recipe(recipe, on=given)["map"].on == str(queue)
+    assert "needs CuPy" in refusal(f"run {recipe}")
 
 
 @pytest.mark.parametrize(

@@ -37,21 +37,24 @@ def read_recipe(
     for change in changes:
         _apply(change, tables)
 
+    if on:
+        cluster_files.resolve(on)
+
     base = path.parent if folder is None else Path(folder).expanduser()
     steps, faults = {}, []
     for name, table in tables.items():
         try:
-            step = _step(table, path, name).with_paths(lambda file: _within(base, file))
+            step = _step(table, path, name)
             key = f"steps.{name}.on" if step.on else "on"
-            steps[name] = replace(step, on=on or _cluster(step.on or recipe.on, path, key))
+            step = replace(step, on=on or _cluster(step.on or recipe.on, path, key))
+            _check(step, f"{path}: steps.{name}")  # with its cluster, which may hold the GPUs
+            steps[name] = step.with_paths(lambda file: _within(base, file))
         except ArmillaryError as error:
             faults.append(str(error))
     if not faults:
         faults = [f"{path}: {fault}" for fault in _collisions(steps, path) or _loose_ends(steps)]
     if faults:
         raise ArmillaryError("\n".join(dict.fromkeys(faults)))
-    if on:
-        cluster_files.resolve(on)
     return steps
 
 
@@ -100,13 +103,16 @@ def _step(table: dict[str, Any], path: Path, name: str) -> Writer:
         raise ArmillaryError(f"{place}.output is missing.")
     if step.only_prints:
         raise ArmillaryError(f"{place}.dry-run has no use in a recipe. Use `run --dry-run`.")
+    return step
+
+
+def _check(step: Writer, place: str) -> None:
     try:
         step.check()
     except OptionError as error:
         raise ArmillaryError(f"{place}.{settings.key_of(error.name)} {error.fault}") from None
     except ArmillaryError as error:
         raise ArmillaryError(f"{place}: {error}") from None
-    return step
 
 
 def _is_list(annotation: Any) -> bool:
