@@ -4,8 +4,9 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 from sklearn import decomposition
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -178,3 +179,21 @@ def test_more_subspaces_than_distinct_rows_still_give_a_density():
 def test_what_cannot_work_is_refused(model, rows, message):
     with pytest.raises(arm.ArmillaryError, match=message):
         model.fit(rows)
+
+
+@pytest.mark.parametrize("n_components", [8, 13])
+def test_a_few_gaps_do_not_lose_the_weak_components_of_unscaled_features(n_components):
+    wine = load_wine().data
+    ours = arm.PCA(n_components, missing="none").fit(with_gaps(wine, 0.02))
+    theirs = decomposition.PCA(n_components).fit(wine)
+    assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=0.1)
+
+
+def test_gaps_among_features_that_are_sums_of_others():
+    rows = with_gaps(np.c_[X[:, :2], X[:, 0] + X[:, 1], X[:, 0] - X[:, 1]], 0.2)
+    model = arm.PPCA().fit(rows)
+    assert np.diff(model.history_["objective"]).min() > -1e-3
+    lone = np.isnan(rows).sum(1) == 3
+    expected = norm(model.mean_, np.linalg.norm(model.loadings_, axis=1) * model.scaling_.scale)
+    densities = np.nansum(expected.logpdf(rows[lone]), axis=1)
+    assert_allclose(model.score_samples(rows)[lone], densities, atol=1e-3)

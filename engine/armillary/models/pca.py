@@ -1,6 +1,6 @@
 """Principal components, plain and probabilistic."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ class PCA(Linear, Decoder):
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
+    n_components: int = field(default=2, kw_only=False)  # PCA(3), as in scikit-learn
     scale: str = "none"
     tol: float = 1e-8
     normalize: bool = False

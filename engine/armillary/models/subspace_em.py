@@ -1,7 +1,7 @@
 """Expectation maximisation for a mixture of subspaces, after Tipping and Bishop (1999)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,6 +20,7 @@ LEAST_LONE_VARIANCE = 1e-10
 N_STARTS, STEPS_PER_START = 5, 5
 FEWEST_START_ROWS, START_ROWS_PER_SUBSPACE = 2000, 250
 RESEEDING_SHARE = 0.25  # of the schedule
+FALLING, FAINTEST_SIGNAL = 0.99, 0.1  # of the last step's noise variance, and of this one's
 RIDGE = 1e-12  # keeps what no row informs as it was
 
 
@@ -77,6 +78,8 @@ class SubspaceLearner:
             theta[..., :-1] @ root,
             variances.clip(self._least_variance),
         )
+        if (updated.variances < FALLING * before).any():
+            updated = _kept_alive(updated)
         for number in np.flatnonzero(starved(sums)).tolist() if elapsed < RESEEDING_SHARE else ():
             updated = _reseeded(updated, number)
         return updated
@@ -137,6 +140,17 @@ def starved(sums: Sums) -> np.ndarray:
 
 def _least_hits(n_components: int, total_weight: float, n_rows: float) -> float:
     return (n_components + 1.5) * min(total_weight / n_rows, 1)
+
+
+def _kept_alive(subspaces: Subspaces) -> Subspaces:
+    """With no component far below the noise.
+
+    One that is weaker than the early noise shrinks at every step. By the time that the noise has
+    fallen below it, it would be too small to grow back before the fit seemed to have converged.
+    """
+    axes, lengths, turns = np.linalg.svd(subspaces.loadings, full_matrices=False)
+    lengths = lengths.clip(np.sqrt(FAINTEST_SIGNAL * subspaces.variances)[:, None])
+    return replace(subspaces, loadings=axes * lengths[:, None] @ turns)
 
 
 def _reseeded(subspaces: Subspaces, number: int) -> Subspaces:

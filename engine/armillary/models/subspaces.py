@@ -146,11 +146,9 @@ class _Posterior:
         else:
             gram = (subspaces.products[number] @ self.precisions).reshape(size + 1, size + 1, -1)
         sums = theta @ self.weighted
-        along = sums[:-1] - gram[:-1, -1]
+        self.places = sums[:-1] - gram[:-1, -1]
         self.inverse = gram[:-1, :-1] + variance * np.eye(size)[:, :, None]
-        log_determinant = _invert(self.inverse)
-        self.places = np.einsum("ijn,jn->in", self.inverse, along)
-        explained = np.einsum("in,in->n", along, self.places)
+        log_determinant, explained = _solve(self.inverse, self.places)
         residual = squares - 2 * sums[-1] + gram[-1, -1] - explained
         self.log_density = -0.5 * (spread + log_determinant + residual / variance)
 
@@ -178,16 +176,23 @@ class _Posterior:
         return second.sum(2), *coarse, *fine, squares @ weights
 
 
-def _invert(matrices: Floats) -> Floats:
-    """Invert (i, j, row) positive definite matrices in place, and give their log determinants."""
-    logs = np.zeros(matrices.shape[2])
+def _solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """Replace positive definite (i, j, row) M by M⁻¹ and (i, row) b by M⁻¹b; give log|M|, bᵀM⁻¹b.
+
+    M is nearly singular for a row with few values and little noise. A product with its inverse
+    would then lose the digits that the residual needs, so b goes through the elimination too.
+    """
+    logs, explained = np.zeros(matrices.shape[2]), np.zeros(vectors.shape[1])
     for index in range(len(matrices)):  # Gauss–Jordan, which needs no pivoting for these
         pivot, column = matrices[index, index].copy(), matrices[:, index].copy()
         logs += np.log(pivot)
+        explained += vectors[index] ** 2 / pivot
         matrices[:, index], matrices[index, index], column[index] = 0, 1, 0
         matrices[index] /= pivot
         matrices -= column[:, None] * matrices[index]
-    return logs
+        vectors[index] /= pivot
+        vectors -= column * vectors[index]
+    return logs, explained
 
 
 def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_Tile]:
