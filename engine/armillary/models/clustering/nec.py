@@ -56,6 +56,7 @@ class NEC(ClusterMixin, BaseEstimator):
     model_ : the fitted model.
     tree_ : all the merges; `tree_.cut` gives any other clustering at once.
     node_labels_, n_clusters_ : each node's cluster, and their count.
+    labels_ : each row's cluster, after a fit to an array or a frame in memory.
     """
 
     model: Map | Reduced | None = None
@@ -85,10 +86,14 @@ class NEC(ClusterMixin, BaseEstimator):
             tree = Tree.of(merges, groups.weight, self.method, bool(self.connected))
             tree = with_default_cut(tree, groups)
         self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
+        self.__dict__.pop("labels_", None)
+        if not (table.lazy or table.is_catalogue):
+            self.labels_ = self.predict(table)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
-        return self.fit(X, y, sample_weight, **arrays).predict(X, **arrays)
+        self.fit(X, y, sample_weight, **arrays)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X, **arrays)
 
     @property
     def map_(self) -> Map:
