@@ -216,3 +216,20 @@ def test_the_command(tmp_path, monkeypatch):
     noise.assign(id=sky["id"].values[::-1]).to_csv("turned.csv", index=False)
     assert "rows do not match" in refusal("diagnose sky.zarr --layout turned.csv")
     assert "two shares" in refusal("diagnose sphere.zarr --shift left")
+
+
+def test_a_layout_whose_index_is_in_another_order_is_refused():
+    frame, layout = pd.DataFrame(X).add_prefix("f"), pd.DataFrame(PLACES, columns=["u", "v"])
+    order = np.random.default_rng(0).permutation(len(X))
+    for rows in X, frame, frame[::-1]:
+        with pytest.raises(arm.ArmillaryError, match="in another order"):
+            arm.diagnose(rows, layout.iloc[order])
+    expected = arm.diagnose(X, PLACES, sweep=[5]).errors
+    for places in layout.iloc[order], pd.DataFrame(PLACES[order]), PLACES[order].tolist():
+        found = arm.diagnose(frame.iloc[order], places, sweep=[5]).errors
+        assert_allclose(found[SCORES], expected[SCORES], rtol=1e-5)
+
+
+def test_a_layout_of_whole_numbers_is_refused():
+    with pytest.raises(arm.ArmillaryError, match="no column of floats"):
+        arm.diagnose(X, pd.DataFrame(PLACES.astype(int)))

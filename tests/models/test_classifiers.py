@@ -1,6 +1,9 @@
 """Classifiers, against dense Gaussians, Bayes' rule and classes whose truth is known."""
 
+from functools import partial
+
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -225,3 +228,15 @@ def test_a_frames_label_is_no_feature():
 def test_bad_input_is_refused(settings, y, message):
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.PPSClassifier(**settings).fit(X, y)
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, partial(dd.from_pandas, npartitions=2)])
+@pytest.mark.parametrize("label", ["code", "code > 0"])
+def test_a_frames_label_may_be_a_condition_and_have_rules(container, label):
+    codes = np.searchsorted(NAMES, Y)
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(code=np.where(X[:, 4] > 0.5, -1, codes))
+    model = arm.PPSClassifier(missing="code=-1", where="code < 2", **SMALL)
+    model.fit(container(frame), label)
+    assert model.features_.names == list("abcde")
+    assert_array_equal(model.classes_, [0, 1])
+    assert_array_equal(model.predict(frame), model.predict(X))

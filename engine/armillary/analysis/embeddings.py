@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from armillary.catalogue import opening
@@ -18,6 +19,10 @@ from armillary.errors import ArmillaryError, preview
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
     """The named axes of an embedding: an array, a table or its file, or the catalogue's columns."""
+    if isinstance(embedding, list | tuple) and any(map(np.ndim, embedding[:1])):
+        embedding = np.asarray(embedding)
+    if isinstance(embedding, pd.DataFrame):
+        _check_order(catalogue, embedding.index)
     if hasattr(embedding, "shape") and not hasattr(embedding, "columns"):
         array = (
             getattr(embedding, "data", None) if isinstance(embedding, xr.DataArray) else embedding
@@ -64,7 +69,25 @@ def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
     check_rows(catalogue, table)
     schema = Schema.of(table)
     names = [name for name in schema.addresses if schema.variable(name).data.dtype.kind == "f"]
+    if not names:
+        raise ArmillaryError(
+            f"{source_name(table)} has no column of floats, and whole numbers are taken for ids. "
+            "Write the places with decimals."
+        )
     return {name: evaluate(table, name).data for name in names}
+
+
+def _check_order(catalogue: xr.Dataset, index: pd.Index) -> None:
+    """An index of row numbers becomes no column, yet it tells if a frame was sorted or shuffled."""
+    counting = pd.RangeIndex(catalogue.sizes["row"])
+    if index.dtype.kind not in "iu" or index.name is not None or index.equals(counting):
+        return
+    theirs = pd.Index(catalogue["index"].values) if "index" in catalogue else counting
+    if len(index) == len(theirs) and not index.equals(theirs) and index.isin(theirs).all():
+        raise ArmillaryError(
+            f"The embedding's index has the rows of {source_name(catalogue)} in another order. "
+            "Put it in the same order, or pass its .to_numpy() if the rows do match by position."
+        )
 
 
 def check_rows(catalogue: xr.Dataset, table: xr.Dataset, own: Collection[str] = ()) -> None:

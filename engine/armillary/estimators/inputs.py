@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ class Table:
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
     index: dict[str, Variable] = field(default_factory=dict)  # a frame's, if it says anything
     lent_record: dict[str, Any] | None = None  # stands in if the table records no features
+    withheld: Collection[str] = ()  # columns that are features only if chosen: those of a label
 
     @property
     def name(self) -> str:
@@ -55,7 +57,8 @@ class Table:
     @property
     def default_columns(self) -> list[str]:
         """An array or a frame gives all its columns; a catalogue's would include its ids."""
-        return list(self.schema.addresses) if self.is_array or self.is_frame else []
+        columns = self.schema.addresses if self.is_array or self.is_frame else ()
+        return [name for name in columns if name not in self.withheld]
 
     @cached_property
     def dataset(self) -> "xr.Dataset":

@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.features.expression import names_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_number
@@ -89,8 +90,9 @@ class Classifier(ClassifierMixin, Composite, Placer):
 
         The other arguments are those of a map's `fit`.
         """
-        if isinstance(X, pd.DataFrame) and isinstance(y, str) and y in X and not self.features:
-            X, y = X.drop(columns=y), X[y]
+        if isinstance(y, str):
+            X = accept(X)
+            X = replace(X, withheld=names_of(X.schema.tree(y)))
         return super().fit(X, y, sample_weight, **options)
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:

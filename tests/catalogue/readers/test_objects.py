@@ -1,6 +1,7 @@
 import datetime
 
 import astropy.units as u
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import xarray as xr
 from astropy.coordinates import SkyCoord
 from astropy.table import QTable, Table
 from astropy.time import Time
+from scipy.sparse import coo_array
 
 import armillary as arm
 from tables import contents
@@ -38,8 +40,18 @@ def test_python_tables(make, tmp_path):
     assert contents(arm.open(table)) == ROWS
 
 
-def test_an_array_is_a_matrix(tmp_path):
-    assert contents(arm.ingest(np.eye(2), tmp_path / "t.zarr"))["X"] == [[1, 0], [0, 1]]
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        np.eye(2),
+        da.eye(2, chunks=1),
+        da.eye(2, chunks=1)[da.ones(2, dtype=bool, chunks=1)],
+        coo_array(np.eye(2)),
+    ],
+    ids=["numpy", "dask", "of unknown length", "sparse"],
+)
+def test_an_array_is_a_matrix(matrix, tmp_path):
+    assert arm.ingest(matrix, tmp_path / "t.zarr")["X"].values.tolist() == [[1, 0], [0, 1]]
 
 
 def test_nullable_ids_and_mixed_objects():

@@ -9,11 +9,13 @@ from functools import partial
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
+from scipy.sparse import issparse
 
 from armillary.catalogue.arrow import from_numpy, has_nulls, is_list, plain_type
 from armillary.catalogue.columns import source_name, visible
@@ -55,12 +57,14 @@ def read(given: Any, options: ReadOptions) -> Table | xr.Dataset:
             return _from_arrays(given, name)
         if isinstance(given, np.ndarray) and given.dtype.names:
             return _from_arrays({column: given[column] for column in given.dtype.names}, name)
-        if isinstance(given, np.ndarray) and given.ndim == 2:
+        if (isinstance(given, np.ndarray | da.Array) or issparse(given)) and given.ndim == 2:
             from armillary.catalogue.readers.arrays import matrix_catalogue
 
+            if np.isnan(given.shape).any():
+                given = given.copy().compute_chunk_sizes()
             return matrix_catalogue(given.T if options.transpose else given)
     raise ArmillaryError(
-        f"A {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
+        f"This {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
         "table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
     )
 
