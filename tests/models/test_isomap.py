@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import manifold
 from sklearn.datasets import make_swiss_roll
+from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
@@ -120,6 +121,17 @@ def test_distances_give_the_map_that_their_rows_do():
         assert_same_but_for_signs(model.transform(cdist(fresh, SHEET)), plain.transform(fresh))
 
 
+def test_a_sparse_graph_of_neighbours(tmp_path):
+    expected = manifold.Isomap(n_neighbors=10).fit(SHEET)
+    model, search = Isomap(metric="precomputed"), NearestNeighbors(n_neighbors=10).fit(SHEET)
+    graph = search.kneighbors_graph(mode="distance")
+    for given in graph, arm.ingest(graph, tmp_path / "graph.zarr"):
+        assert_same_but_for_signs(np.asarray(model.fit_transform(given)), expected.embedding_)
+    fresh = sheet(20, seed=3)[0]
+    places = model.transform(search.kneighbors_graph(fresh, mode="distance"))
+    assert_same_but_for_signs(places, expected.transform(fresh))
+
+
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
@@ -138,6 +150,8 @@ def test_what_is_no_distance_matrix_is_refused(matrix, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"compare": 5}, "Give a list"),
+        ({"n_components": None}, "Give a whole number"),
         ({"n_neighbors": 5, "radius": 1}, "not both"),
         ({"radius": 1e-9}, "larger radius"),
         ({"radius": 0.2, "bridge": True}, "at most 100 can be bridged"),

@@ -84,7 +84,8 @@ class Autoencoder(Decoder, Scorer):
 
     def check_settings(self) -> None:
         super().check_settings()
-        for name in "n_components", "n_hidden", "max_iter", "batch_size", "n_init":
+        check_count("n_components", self.n_components or 0, 1)
+        for name in "n_hidden", "max_iter", "batch_size", "n_init":
             check_count(name, getattr(self, name), 1)
         check_number("learning_rate", self.learning_rate)
         check_number("dropout", self.dropout, positive=False)

@@ -1,9 +1,14 @@
 """A table that is a matrix of distances between its own rows."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.sparse import csr_blocks
 from armillary.errors import ArmillaryError
+from armillary.estimators.inputs import Table
 from armillary.estimators.survey import Survey
 
 MOST_ROWS = 10_000
@@ -16,6 +21,27 @@ def check_size(n_rows: int) -> None:
         raise ArmillaryError(
             f"A distance matrix has at most {MOST_ROWS:,} rows, not {n_rows:,}. Give the features."
         )
+
+
+def with_gaps(table: Table, *, own: bool = False) -> Table:
+    """What a sparse matrix does not store is unknown, but for the diagonal of the fit's `own`."""
+    variables = dict(table.schema.variables)
+    for name, variable in variables.items():
+        held = table.dataset.variables.get(name or "X")
+        if held is not None and "csr" in held.encoding:
+            dense = csr_blocks(held).map_blocks(_stored, own, meta=np.empty((0, 0)))
+            variables[name] = variable._replace(data=dense)
+    catalogue = None if table.catalogue is None else table.catalogue.drop_encoding()
+    return replace(table, schema=replace(table.schema, variables=variables), catalogue=catalogue)
+
+
+def _stored(rows: Any, own: bool, block_info: Any = None) -> Any:
+    entries, dense = rows.tocoo(), np.full(rows.shape, np.nan)
+    if own:
+        first_row = block_info[0]["array-location"][0][0]
+        np.fill_diagonal(dense[:, first_row:], 0)
+    dense[entries.row, entries.col] = entries.data
+    return dense
 
 
 def distance_matrix(data: Survey, name: str) -> Block:

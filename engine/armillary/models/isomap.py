@@ -15,9 +15,10 @@ from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import FEWEST_SAMPLE_ROWS, Job, Trained
 from armillary.estimators.checks import check_choice, check_count, check_number
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Table, accept
 from armillary.estimators.placing import Placer
 from armillary.estimators.survey import Survey
+from armillary.fitting.blocks import Blocks
 from armillary.models import distances, geodesics
 from armillary.models.completion import Completion
 from armillary.models.geodesics import Euclidean, Near, Space, Tabulated
@@ -86,7 +87,7 @@ class Isomap(Placer):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_count("n_components", self.n_components, 1)
+        check_count("n_components", self.n_components or 0, 1)
         check_count("n_neighbors", self.n_neighbors, 1)
         check_number("radius", self.radius)
         check_choice("metric", self.metric, ("euclidean", "precomputed"))
@@ -94,6 +95,8 @@ class Isomap(Placer):
         check_count("n_landmarks", self.n_landmarks, self.n_components + 1)
         if self.n_neighbors and self.radius:
             raise ArmillaryError("Give the number of neighbours or their radius, not both.")
+        if np.ndim(self.compare) != 1:
+            raise ArmillaryError(f"compare is {self.compare!r}. Give a list, such as [5, 30].")
         for size in self.compare:
             check_number("compare", size)
             if not self.radius and size % 1:
@@ -111,10 +114,20 @@ class Isomap(Placer):
         tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
 
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **given: Any) -> Any:
+        if self.metric == "precomputed":
+            X = distances.with_gaps(accept(X), own=True)
+        return super().fit_transform(X, y, sample_weight, **given)
+
     def _survey(self, table: Table, seed: int) -> Survey:
         if self.metric == "precomputed":
             distances.check_size(table.n_rows)
+            table = distances.with_gaps(table, own=True)
         return super()._survey(table, seed)
+
+    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+        are_distances = self.parameters_.completion is None
+        return super()._read(distances.with_gaps(table) if are_distances else table, **reading)
 
     def _train(self, job: Job) -> Trained:
         unit = job.data.scaling.scale[0] if self.scale == "none" else 1.0
