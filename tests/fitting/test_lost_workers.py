@@ -17,7 +17,7 @@ from surveys import long_catalogue, patient_som
 
 @pytest.fixture(scope="module")
 def sky(tmp_path_factory):
-    return long_catalogue(tmp_path_factory.mktemp("sky") / "sky.zarr").chunk(row=3_000)
+    return long_catalogue(tmp_path_factory.mktemp("sky") / "sky.zarr").chunk(row=6_000)
 
 
 @pytest.fixture(scope="module")

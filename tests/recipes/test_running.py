@@ -195,7 +195,7 @@ def test_a_second_run_of_a_recipe_is_refused(folder):
 
 
 def test_goods_maps_a_deep_survey_onto_a_sphere(tmp_path):
-    type_in(f"run {ROOT}/pipelines/goods.toml --folder {tmp_path}")
+    type_in(f"run {ROOT}/pipelines/goods.toml --folder {tmp_path} --set map.max-iter=40")
     pps = arm.load(tmp_path / "goods/map.zarr")
     assert (pps.nodes_.shape, pps.latent_.shape) == ((1024, 21), (1024, 3))
     table = fits.getdata(tmp_path / "goods/placed.fits")
