@@ -33,6 +33,7 @@ class Visitor:
         self.page.goto(site.url)
         self.explorer = site.explorers[-1]
         self.until(lambda: all(card.canvas.picture.note for card in self.explorer.cards))
+        self.until(lambda: self.page.locator(".card .caption").count() == len(self.explorer.cards))
 
     def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
@@ -65,7 +66,8 @@ class Visitor:
     def redrawing(self, number, action):
         before = self.picture(number)
         action()
-        self.until(lambda: self.picture(number) is not before)
+        # A new plot is one blank pixel until the browser has told its size.
+        self.until(lambda: (now := self.picture(number)) is not before and now.window.width > 1)
 
     def show(self, number, name):
         menu = self.card(number).locator(".picker select")

@@ -147,6 +147,12 @@ def test_a_click_shows_a_row_its_node_and_its_like(visit, maps, survey):
     assert list(visitor.exported()["id"]) == list(members)
     visitor.show(1, "Rows")
     assert visitor.card(1).locator("td").first.inner_text() == str(members[0])
+    visitor.card(1).locator("td").first.click()
+    details.locator(".subject b", has_text=f"id {members[0]}").wait_for()
+    neighbour = details.locator("tr[data-act=row] td").first
+    heading = details.locator(".subject b", has_text=f"id {neighbour.inner_text()}")
+    neighbour.click()
+    heading.wait_for()
 
 
 def test_nodes_and_outlines_on_a_torus(visit, maps):
@@ -235,6 +241,15 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     assert "holds 99 in 300 rows" in page.get_by_role("alert").inner_text()
     visitor.changing(lambda: visitor.type("missing", "mag=99"))
     assert visitor.picture(0).keys[0].high < 26
+
+    # A restored selection keeps its missing codes through a change of colour.
+    visitor.changing(lambda: visitor.type("where", "mag > 22"))
+    saved = {"name": "faint.json", "mimeType": "text/json", "buffer": visitor.download("Save")}
+    second = visit()
+    second.changing(lambda: second.page.locator(".upload input").set_input_files(saved))
+    second.changing(lambda: second.type("color", "x"))
+    assert second.explorer.session.scene.color == "x"
+    assert len(second.exported()) == awkward["mag"].between(22, 98).sum()
 
 
 def test_slow_work_shows_a_sign_and_holds_up_no_other_visitor(visit, awkward, monkeypatch):

@@ -72,7 +72,8 @@ class Canvas:
 
     def refresh(self) -> None:
         self._stale, self.home.visible = True, self._zoom is not None
-        pn.state.execute(self.settle)
+        # Panel drops what a caption is told before the page has loaded.
+        pn.state.onload(self.settle)
 
     async def settle(self) -> None:
         """Return once the picture is up to date."""

@@ -98,9 +98,15 @@ def _coloring(session: Session) -> list[Any]:
             markup.part("classes", ink.legend.entries) if isinstance(ink, inks.ByClass) else ""
         )
 
+    def show_codes(event: Any) -> None:
+        """Restored selections bring their own codes, which a change of colour must keep."""
+        if (codes := event.new.table.missing) != event.old.table.missing:
+            missing.value = "; ".join(codes[len(atlas.table.missing) :])
+
     for widget in color, kind, missing:
         when_changed(widget, recolor)
     session.param.watch(show, "scene")
+    session.param.watch(show_codes, "scene")
     show()
     return [_title("Colour"), color, pn.Row(kind, missing, **_WIDE), legend]
 

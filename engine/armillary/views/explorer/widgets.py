@@ -27,7 +27,7 @@ class Markup(JSComponent):
       const report = (event) => {
         const element = event.target.closest("[data-act]")
         if (element && (element.type === "color") === (event.type === "change"))
-          model.send_msg({ ...element.dataset, color: element.value })
+          model.send_msg({ ...element.dataset, color: element.value ?? "" })
       }
       root.addEventListener("click", report)
       root.addEventListener("change", report)
