@@ -13,7 +13,7 @@ from armillary.analysis import raster, subsets
 from armillary.analysis.answers.likeness import most_like
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.inspection import inspect
-from armillary.analysis.selection import Classes, Outline, Range, Rows, Selection, Where
+from armillary.analysis.selection import Classes, InClass, Outline, Range, Rows, Selection, Where
 from armillary.analysis.spaces import Plane, Window
 
 
@@ -34,6 +34,7 @@ STEPS = {
     Where("a > b"): FRAME.a > FRAME.b,
     Range("c - a", -1, 0.5): (FRAME.c - FRAME.a).between(-1, 0.5),
     Classes("kind", ("p", "r")): FRAME.kind != "q",
+    InClass(Classes("kind", ("q",)), Range("a", 0, 9)): (FRAME.kind == "q") & (FRAME.a >= 0),
     Rows((3, 399)): FRAME.index.isin([3, 399]),
     Outline(Plane(), ((0, 0), (9, 0), (9, 9))): (FRAME.y > 0) & (FRAME.x > FRAME.y),
 }
@@ -138,3 +139,9 @@ def test_a_map_of_a_bare_array_opens():
     atlas = Atlas(arm.SOM(grid=(3, 4), max_iter=2).fit(values).project(values))
     np.testing.assert_allclose(inspect(atlas, atlas.table, 7).in_units(atlas)[0], values[7])
     np.testing.assert_allclose(atlas.table.numbers(atlas.measurements[1]), values[:, 1])
+
+
+def test_a_column_that_repeats_is_no_identifier():
+    frame = FRAME.assign(fiberid=FRAME.index % 50)[["fiberid", *FRAME]]
+    assert atlas_of(frame, 100).id_column == "id"
+    assert atlas_of(frame.drop(columns="id"), 100).id_column is None

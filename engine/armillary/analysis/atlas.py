@@ -29,6 +29,7 @@ from armillary.models.maps import Map
 
 MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
 ID_ENDINGS = ("id", "name", "names", "barcode", "orf")
+ID_TRIAL_ROWS, LEAST_DISTINCT_IDS = 10_000, 0.75
 
 
 class Atlas:
@@ -230,11 +231,13 @@ class Atlas:
 
     @cached_property
     def id_column(self) -> str | None:
-        """The first column that is named like an identifier and can be an exact one."""
+        """The first column that is named like an identifier, is exact, and seldom repeats."""
         for name, variable in self.table.schema.variables.items():
             exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
             if exact and name.lower().endswith(ID_ENDINGS):
-                return name
+                first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
+                if len(set(first)) > LEAST_DISTINCT_IDS * len(first):
+                    return name
         return None
 
 

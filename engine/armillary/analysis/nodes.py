@@ -118,6 +118,13 @@ def redundancy_order(prototypes: NDArray[Any]) -> NDArray[np.intp]:
     return leaves_list(linkage(unlike, "average", optimal_ordering=True))
 
 
+def within_usual(prototypes: NDArray[Any], hits: NDArray[Any]) -> NDArray[np.float64]:
+    """Clipped to the nodes of all but 1% of the rows, since empty ones can lie far away."""
+    weights = hits if hits.any() else None
+    ends = np.quantile(prototypes, [0.005, 0.995], axis=0, weights=weights, method="inverted_cdf")
+    return np.clip(prototypes, *ends)
+
+
 def shares_of_range(prototypes: NDArray[Any]) -> NDArray[np.float64]:
     """Each feature from 0 at its least node to 1 at its greatest."""
     above = prototypes - prototypes.min(axis=0)

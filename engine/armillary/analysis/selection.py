@@ -75,6 +75,21 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class InClass:
+    """Rows of some classes that an outline or a range also holds."""
+
+    classes: Classes
+    part: Outline | Range
+    kind: Literal["in class"] = field(default="in class", repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.part} in {self.classes}"
+
+    def mask(self, table: Table) -> da.Array:
+        return self.classes.mask(table) & self.part.mask(table)
+
+
+@dataclass(frozen=True)
 class Where:
     """Rows for which an expression is true."""
 
@@ -132,7 +147,7 @@ class Rows:
 
 
 Predicate = Annotated[
-    Outline | Range | Classes | Where | Node | Cluster | Rows, Field(discriminator="kind")
+    Outline | Range | Classes | InClass | Where | Node | Cluster | Rows, Field(discriminator="kind")
 ]
 Mode = Literal["new", "add", "subtract", "intersect"]
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from armillary.analysis import curves, raster, tours
 from armillary.analysis.raster import Paint
-from armillary.analysis.selection import Classes, Outline, Predicate, Range, Selection
+from armillary.analysis.selection import Classes, InClass, Outline, Predicate, Range, Selection
 from armillary.analysis.spaces import FEATURE, Bounds, Shadow, Vector, Window
 from armillary.errors import ArmillaryError
 from armillary.views import inks, palettes
@@ -74,6 +74,16 @@ class Curves(View):
     @abstractmethod
     def _curves(self, scene: Scene, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The places along the curves, and their heights (row, place)."""
+
+    @abstractmethod
+    def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
+        """The rows, of any class, whose curves an outline means."""
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
+        crossing = self._crossing(scene, corners)
+        if self.only is None or scene.color is None:
+            return crossing
+        return InClass(Classes(scene.color, (self.only,)), crossing)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
@@ -151,7 +161,7 @@ class Parallel(Curves):
         ]
         return picture.adding(axes, *numbers, *feature_labels(names, -11 * up, window))
 
-    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
+    def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
         low, high = self._ends(scene)
         axis = int(
             np.clip(round(_span(corners, 0)[0] / 2 + _span(corners, 0)[1] / 2), 0, len(low) - 1)
@@ -193,7 +203,7 @@ class Andrews(Curves):
             picture, note=f"{', '.join(names[:8])}{'…' * (len(names) > 8)}; {picture.note}"
         )
 
-    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
+    def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
         terms = np.eye(self._values(scene).shape[1])
         weights = curves.andrews(terms, np.array([sum(_span(corners, 0)) / 2]))[:, 0]
         return self._band(scene, weights, *_span(corners, 1))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from armillary.analysis import glyphs, shading
 from armillary.analysis.inspection import inspect
-from armillary.analysis.nodes import redundancy_order, shares_of_range
+from armillary.analysis.nodes import redundancy_order, shares_of_range, within_usual
 from armillary.analysis.selection import Predicate
 from armillary.analysis.spaces import Window
 from armillary.errors import ArmillaryError
@@ -33,7 +33,7 @@ class ComponentPlane(View):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         atlas, plain = scene.atlas, Map()
-        values = atlas.prototypes[:, self.feature]
+        values = within_usual(atlas.prototypes[:, self.feature], atlas.fitted.hits_)
         scale = Scale("", values.min(), values.max() + 1e-9, palettes.VALUES)
         image = plain.faded(scene, window, plain.field(scene, window, values, scale))
         whole = np.flatnonzero(image[..., 3].any(axis=1)) / scene.detail
@@ -46,7 +46,7 @@ class ComponentPlane(View):
 
         middle, (across, up) = sum(window.x) / 2, window.pixel
         side, under = (window.width / 9 + 4) * across, window.y[0] + (bottom - 11) * up
-        in_units = atlas.fitted.nodes_[:, self.feature]
+        in_units = within_usual(atlas.fitted.nodes_[:, self.feature], atlas.fitted.hits_)
         return Picture(window, image).adding(
             Text(middle, window.y[0] + (top + 9) * up, atlas.vectors.names[self.feature]),
             Text(
@@ -80,7 +80,8 @@ class ComponentPlanes(Montage):
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
         shown = scene.atlas.feature_numbers(self.features, MOST_PLANES)
-        ordered = shown[redundancy_order(scene.atlas.prototypes[:, shown])]
+        usual = within_usual(scene.atlas.prototypes[:, shown], scene.atlas.fitted.hits_)
+        ordered = shown[redundancy_order(usual)]
         views: list[View] = [ComponentPlane(int(feature)) for feature in ordered]
         return grid(views, window, scene.atlas.aspect, HEADING + FOOTING)
 
@@ -100,7 +101,8 @@ class Glyphs(Map):
         atlas, space = scene.atlas, self.space(scene, window)
         most = 200 if self.glyph == "spectrum" else MOST_GLYPH_FEATURES
         shown = atlas.feature_numbers(self.features, most)
-        prototypes, reach = atlas.prototypes[:, shown], atlas.mesh.spacing / 2
+        prototypes = within_usual(atlas.prototypes[:, shown], atlas.fitted.hits_)
+        reach = atlas.mesh.spacing / 2
         centres = np.column_stack(space.project(*atlas.mesh.points.T))
         rim, note = self.outline(scene, space, graticule=False), features_note(scene, len(shown))
         if self.glyph == "spectrum":

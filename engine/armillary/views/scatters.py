@@ -19,7 +19,7 @@ from armillary.views.scene import Scene
 from armillary.views.view import Cell, Clicked, Dots, Montage, View
 
 MOST_MATRIX_COLUMNS = 8
-OBLIQUE = sphere.facing(30, 20)
+OBLIQUE = sphere.facing(-60, 20)  # across the diagonal, along which correlated columns lie
 
 
 @dataclass(frozen=True)
