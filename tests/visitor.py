@@ -90,6 +90,12 @@ class Visitor:
         return np.array(self.card(number).evaluate(_FRAME))
 
     def to_screen(self, number, points):
+        def caught_up():
+            window = self.picture(number).window
+            return np.allclose(self.frame(number)[2:].T, (window.x, window.y))
+
+        if not caught_up():
+            self.until(caught_up)
         low, high, start, end = self.frame(number)
         return low + (np.asarray(points) - start) / (end - start) * (high - low)
 
