@@ -1,6 +1,6 @@
 """Annotations as pairs of a term and a gene's name."""
 
-import csv
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ def memberships(sets: Any) -> pd.DataFrame:
         lines = _lines(sets)
         is_gmt = ".gmt" in map(str.lower, Path(sets).suffixes)
         pairs = list(_of_gmt(lines) if is_gmt else _of_go_slim(lines, sets))
+        if not pairs:
+            raise ArmillaryError(f"{sets} holds no gene set. Its columns must be parted by tabs.")
     table = pd.DataFrame(pairs, columns=["term", "name"], dtype=object)
     return table.assign(name=comparable(table["name"])).query("name != ''")
 
@@ -38,10 +40,13 @@ def comparable(names: pd.Series) -> pd.Series:
 
 
 def _lines(path: Any) -> list[list[str]]:
+    """Neither format quotes, so an open quote must not swallow lines. Spreadsheets add some."""
     try:
-        with fsspec.open(str(path), "rt", "infer", "utf-8-sig", newline="") as file:
-            return [*csv.reader(file, delimiter="\t")]
-    except (OSError, UnicodeError, csv.Error) as error:
+        with fsspec.open(str(path), "rt", "infer", "utf-8-sig") as file:
+            return [[cell.strip('" \n') for cell in line.split("\t")] for line in file]
+    except UnicodeError as error:
+        raise ArmillaryError(f"Cannot read the gene sets in {path}. Save it as UTF-8.") from error
+    except (OSError, EOFError, zlib.error) as error:
         raise ArmillaryError(f"Cannot read the gene sets in {path}: {error}") from error
 
 
