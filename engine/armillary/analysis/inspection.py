@@ -36,7 +36,7 @@ class Inspection(NamedTuple):
 
 
 def check_row(table: Table, row: int) -> None:
-    if not 0 <= row < table.n_rows:
+    if not (isinstance(row, int | np.integer) and 0 <= row < table.n_rows):
         raise ArmillaryError(f"There is no row {row}. Rows count from 0 to {table.n_rows - 1:,}.")
 
 

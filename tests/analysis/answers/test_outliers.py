@@ -92,6 +92,6 @@ def test_look_alikes_are_the_nearest_rows(frame, som, memory):
         found = arm.look_alikes(atlas, row, 150)
         assert_allclose(found.difference, gaps.nsmallest(150), atol=2e-3)
         assert_allclose(found.difference, gaps[found.row_number], atol=2e-3)
-    for row, message in (0, "no measurement"), (6000, "no row 6000"):
+    for row, message in (0, "no measurement"), (6000, "no row 6000"), (7.5, "no row 7.5"):
         with pytest.raises(arm.ArmillaryError, match=message):
             arm.look_alikes(atlas, row)

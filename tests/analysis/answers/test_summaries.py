@@ -113,3 +113,10 @@ def test_a_code_for_unknown_must_be_declared(frame, som):
         arm.summarize(placed, "z")
     found = arm.summarize(placed, "z", missing="z=-99", n_clusters=1)
     assert_allclose(found["z_mean"], frame[5:].query("w > 0").z.mean())
+
+
+def test_one_quantile_needs_no_list_and_one_edge_makes_no_bin(placed, rows):
+    found = arm.summarize(placed, "z", n_clusters=1, quantiles=0.5)
+    assert_allclose(found["z_quantile"], [[rows.z.median()]], atol=0.01)
+    with pytest.raises(arm.ArmillaryError, match="edges must be two or more"):
+        arm.summarize(placed, "z", bins=[1])

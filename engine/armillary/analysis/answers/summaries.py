@@ -61,9 +61,9 @@ def summarize(
     `rows`, `weight` and `effective_rows`; and for a column `z`: `z_weight`, `z_effective_rows`, and
     `z_mean`, `z_std`, `z_quantile`, `z_histogram` or else `z_fraction`. NaN where there is nothing.
     """
-    source, levels = Placed(placed, missing), np.asarray(quantiles, np.float64)
+    source, levels = Placed(placed, missing), np.array(quantiles, np.float64, ndmin=1)
     if not ((levels >= 0) & (levels <= 1)).all():
-        raise ArmillaryError(f"The quantiles are {list(quantiles)}. Each must be from 0 to 1.")
+        raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
     cells, rows = source.cells(per, n_clusters), source.rows(weights, where)
     given = {name: source.column(name) for name in (*listed(columns), *listed(classes))}
     labelled = {n for n, v in given.items() if v.dtype.kind not in "fiu" or n in listed(classes)}

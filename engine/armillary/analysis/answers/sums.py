@@ -57,7 +57,8 @@ def edges_of(bins: Any, low: float = 0, high: float = 1) -> Floats:
     edges = np.atleast_1d(np.asarray(bins, np.float64))
     if not (edges.ndim == 1 and 2 <= len(edges) <= MOST_BINS + 1 and (np.diff(edges) > 0).all()):
         raise ArmillaryError(
-            f"Cannot make bins of {bins}. Give 1 to {MOST_BINS:,}, in rising order."
+            f"Cannot make bins of {bins}. There must be 1 to {MOST_BINS:,}, "
+            "and edges must be two or more, in rising order."
         )
     return edges
 
