@@ -61,6 +61,14 @@ def test_parallel_cigars_stay_whole_and_a_far_blob_hides_nothing():
     assert adjusted_rand_score(truth, arm.NEC(arm.SOM(scale="none")).fit_predict(rows)) >= 0.95
 
 
+def test_tight_blobs_part_before_a_wide_one_breaks():
+    rng = np.random.default_rng(4)
+    truth = np.repeat(range(4), [1000, 1000, 2000, 1000])
+    centres = np.array([[0, 0, 0, 0], [3, 0, 0, 0], [25, 0, 5, 0], [0, 25, 0, 9]])
+    rows = centres[truth] + np.array([0.1, 0.3, 3, 2])[truth, None] * rng.normal(size=(5000, 4))
+    assert adjusted_rand_score(truth, arm.NEC(arm.SOM()).fit_predict(rows)) >= 0.95
+
+
 def test_errors_and_limits_make_no_clusters():
     rng = np.random.default_rng(3)
     errors = np.where(rng.random(ROWS.shape) < 0.1, 30, 0.1)

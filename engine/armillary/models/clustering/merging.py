@@ -26,6 +26,7 @@ CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
 METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
 MOST_SEEDS = 128
+PLAINLY_APART = 50  # about seven standard deviations, squared
 # Hyvärinen's (1998) weights of the odd and the even contrast.
 ODD, EVEN = 36 / (8 * math.sqrt(3) - 9), 24 / (16 * math.sqrt(3) - 27)
 
@@ -105,7 +106,18 @@ class Negentropy(Ward):
             directions @ self.seeds[parts].means.T,
             np.vecdot(directions @ self.covariances[parts], directions).T,
         )
-        return unlikeness * super().__call__(group, others) / self.all_scatter
+        added = super().__call__(group, others) / self.all_scatter
+        return (
+            unlikeness * added * np.maximum(self._apartness(group, others) / PLAINLY_APART, 1) ** 2
+        )
+
+    def _apartness(self, group: int, others: Indices) -> Floats:
+        """The squared gap in the pair's own spread. Tight groups add little scatter, however far."""
+        steps = self.means[others] - self.means[group]
+        squares = np.vecdot(steps, steps)
+        along = np.vecdot(steps, np.matvec(self.scatter[group] + self.scatter[others], steps))
+        along = along / (self.weight[group] + self.weight[others]) + LEAST_VARIANCE * squares
+        return squares**2 / np.maximum(along, np.finfo(float).tiny)
 
     def absorb(self, group: int, other: int) -> None:
         step = self.means[other] - self.means[group]
