@@ -22,7 +22,7 @@ def compare_soms(rows, held_out, side):
     theirs, their_time = timed(peers.fastersom, rows, side)
     results = {
         f"Armillary {ours.geometry_.shape}": (our_time, ours.nodes_, ours.geometry_.shape[1]),
-        f"fastersom {side, side}": (their_time, theirs.weights_.numpy(), side),
+        f"fastersom {side, side}": (their_time, theirs.weights_, side),
     }
     print(f"  SOM of {len(rows):,} rows: {their_time / our_time:.0f}x")
     for name, (took, nodes, columns) in results.items():

@@ -112,7 +112,7 @@ class Negentropy(Ward):
         )
 
     def _apartness(self, group: int, others: Indices) -> Floats:
-        """The squared gap in the pair's own spread. Tight groups add little scatter, however far."""
+        """The squared gap in the pair's own spread: tight groups add little scatter."""
         steps = self.means[others] - self.means[group]
         squares = np.vecdot(steps, steps)
         along = np.vecdot(steps, np.matvec(self.scatter[group] + self.scatter[others], steps))
