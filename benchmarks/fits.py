@@ -16,10 +16,15 @@ def timed(work, *arguments, **options):
 
 
 def compare_soms(rows, held_out, side):
-    """With no `side`, our map has its default shape, and the peer's a square of as many nodes."""
+    """With no `side`, our map has its default shape, and the peer's a square of as many nodes.
+
+    On such a map fastersom runs out of memory, so it fits a tenth, and its time is scaled up.
+    """
     ours, our_time = timed(arm.SOM(grid=side and (side, side), scale="none").fit, rows)
+    part = rows if side else rows[: len(rows) // 10]
     side = side or round(len(ours.nodes_) ** 0.5)
-    theirs, their_time = timed(peers.fastersom, rows, side)
+    theirs, their_time = timed(peers.fastersom, part, side)
+    their_time *= len(rows) / len(part)
     results = {
         f"Armillary {ours.geometry_.shape}": (our_time, ours.nodes_, ours.geometry_.shape[1]),
         f"fastersom {side, side}": (their_time, theirs.weights_, side),
