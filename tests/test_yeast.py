@@ -40,14 +40,18 @@ def test_every_phase_and_the_known_functions_are_enriched(study):
     assert "Not drawn" not in page
 
 
-def test_shuffled_genes_give_no_discoveries(study):
-    clustered = arm.open(study / "clusters.zarr").compute()
-    order = np.random.default_rng(0).permutation(clustered.sizes["row"])
-    for name in "row.names", "peak":
-        clustered[name].values = clustered[name].values[order]
-    tests = arm.enrich(clustered, study.parent / "sgd_go_slim_mapping.tab", reference="peak")
-    assert len(tests) > 500
-    assert tests["q"].min() > 0.05
+def test_shuffled_genes_give_discoveries_only_at_the_chosen_rate(study):
+    """At q ≤ 0.05, each of the two sources may err in one shuffle of twenty."""
+    clustered, rng = arm.open(study / "clusters.zarr").compute(), np.random.default_rng(0)
+    least = []
+    for _ in range(10):
+        order = rng.permutation(clustered.sizes["row"])
+        for name in "row.names", "peak":
+            clustered[name].values = clustered[name].values[order]
+        tests = arm.enrich(clustered, study.parent / "sgd_go_slim_mapping.tab", reference="peak")
+        assert len(tests) > 500
+        least.append(tests["q"].min())
+    assert np.count_nonzero(np.array(least) <= 0.05) <= 3
 
 
 def test_the_notebook(data, tmp_path):
