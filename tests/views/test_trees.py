@@ -49,6 +49,7 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
     canvas = visitor.explorer.cards[0].canvas
 
     def click(x, y):
+        visitor.page.wait_for_timeout(500)  # two quick clicks would count as a double click
         visitor.redrawing(0, lambda: visitor.page.mouse.click(*visitor.to_screen(0, (x, y))))
 
     assert {text.text[:4] for text in canvas.picture.texts} >= {"root", "1 · ", "2 · "}
