@@ -54,3 +54,7 @@ class Block:
             )
 
         return cls(*(join(field.name, int(field.name == "weights")) for field in fields(cls)))
+
+
+def weights_of(block: Block) -> NDArray[np.float64]:
+    return np.ones(len(block)) if block.weights is None else block.weights

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.catalogue.features.columns import evaluate
 from armillary.catalogue.features.extracting import Extractor, on_host
 from armillary.catalogue.features.options import Rules
@@ -19,7 +19,7 @@ from armillary.estimators.census import usable_rows
 from armillary.estimators.inputs import Table
 from armillary.estimators.lottery import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
 from armillary.estimators.moments import Floats
-from armillary.estimators.portions import Several, weights_of
+from armillary.estimators.portions import Several
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.survey import Survey
 from armillary.fitting.blocks import Blocks, Part

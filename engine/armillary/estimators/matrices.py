@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.catalogue.features import FeatureOptions
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.features.reading import fingerprint
@@ -40,7 +40,7 @@ class Totals(Additive):
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        weights = np.ones(len(block)) if block.weights is None else block.weights
+        weights = weights_of(block)
         values = block.values.astype(np.float64)
         return cls(len(block), weights.sum(), weights @ values, weights @ values**2)
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.checks import check_choice
 from armillary.estimators.looping import Looped
 from armillary.fitting.blocks import Blocks, MemoryBlocks
@@ -65,7 +64,3 @@ class _AtHand:
 
     def draw(self, n: int, seed: int) -> Block:
         return self.sample[np.random.default_rng(seed).permutation(self.n_usable)[:n]]
-
-
-def weights_of(block: Block) -> NDArray[np.float64]:
-    return np.ones(len(block)) if block.weights is None else block.weights

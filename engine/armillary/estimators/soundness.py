@@ -6,7 +6,7 @@ from os.path import commonprefix
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.options import listed
 from armillary.catalogue.features.sentinels import WIDE
@@ -104,7 +104,7 @@ def judge_tails(
     present = squares == squares
     squares[~present] = 0
     n_ordinary = len(sample) - math.floor(FEW * len(sample))
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    weights = weights_of(sample)
     ordinary = weights.copy()
     ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
     held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)

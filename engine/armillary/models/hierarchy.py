@@ -13,13 +13,13 @@ import xarray as xr
 from scipy.special import logsumexp
 from sklearn.utils import check_array
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_choice, check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.placing import Scorer
-from armillary.estimators.portions import Composite, weights_of
+from armillary.estimators.portions import Composite
 from armillary.estimators.survey import Survey
 from armillary.fitting.learner import Learner
 from armillary.models.geometry import Floats

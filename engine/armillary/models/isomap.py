@@ -11,7 +11,7 @@ import xarray as xr
 from sklearn.utils import Tags
 from threadpoolctl import threadpool_limits
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import FEWEST_SAMPLE_ROWS, Job, Trained
 from armillary.estimators.checks import check_choice, check_count, check_number
@@ -156,7 +156,7 @@ class Isomap(Placer):
         """Rows that are alike become one anchor, which weighs as much as they all do."""
         if self.metric == "precomputed":
             matrix = distances.distance_matrix(job.data, job.table.name)
-            weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+            weights = weights_of(matrix)
             return Tabulated(matrix.values), weights, None
         sample = job.data.sample[: self.n_anchors]
         completion = Completion.of(sample, np.random.default_rng(job.seed))

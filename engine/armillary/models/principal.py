@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 
 N_AXES = 4
 MOST_VALUES = 2**19  # a start need not be exact
@@ -35,7 +35,7 @@ def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
     """Gaps count as the mean, and limits as values. Axes that the data lack are zero."""
     n_features = sample.values.shape[1]
     sample = sample[: max(MOST_VALUES // n_features, 1000)]
-    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    weights = weights_of(sample)
     weights = weights / weights.sum()
     present = ~np.isnan(sample.values)
     values = np.where(present, sample.values, 0).astype(np.float64)

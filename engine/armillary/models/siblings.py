@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.cluster import KMeans
 
-from armillary.catalogue.block import Block
-from armillary.estimators.portions import Several, weights_of
+from armillary.catalogue.block import Block, weights_of
+from armillary.estimators.portions import Several
 from armillary.fitting.learner import Learner, Step
 from armillary.kernels.dispatch import nearest
 from armillary.kernels.mixture import Mixture

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import issparse
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.checks import check_memory
 from armillary.estimators.matrices import Totals
 from armillary.estimators.moments import Floats
@@ -159,7 +159,7 @@ def _scatter(block: Block) -> _Scatter:
 
 def _image(probes: Any, centre: Floats, block: Block) -> _Scatter:
     """The scores are centred in place of the rows, which may be sparse."""
-    rows, weights = block.values, np.ones(len(block)) if block.weights is None else block.weights
+    rows, weights = block.values, weights_of(block)
     scores = (rows @ probes - centre) * weights[:, None]
     product = rows.T @ scores.astype(rows.dtype)
     return _Scatter(weights.sum(), scores.sum(0), product.astype(np.float64, copy=False))

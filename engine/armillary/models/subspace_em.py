@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.moments import Floats, Moments
 from armillary.fitting.learner import Step
 from armillary.kernels.mixture import LEAST_VARIANCE
@@ -111,7 +111,7 @@ class SubspaceLearner:
 
     def _of_groups(self, sample: Block, group_of: np.ndarray) -> Subspaces:
         """The principal axes of each group, or of all rows for a group that has too few."""
-        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+        weights = weights_of(sample)
         hits = np.bincount(group_of, weights, self.n_subspaces)
         least = _least_hits(self.n_components, hits.sum(), len(sample))
         n_features, lines = sample.values.shape[1], []

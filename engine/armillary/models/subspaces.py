@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.moments import Floats
 from armillary.fitting.learner import Additive
 
@@ -111,7 +111,7 @@ class _Tile:
     """Some rows as (feature, row) arrays, with zeros in their gaps."""
 
     def __init__(self, block: Block) -> None:
-        self.weights = np.ones(len(block)) if block.weights is None else block.weights
+        self.weights = weights_of(block)
         values = np.ascontiguousarray(block.values.T)
         present = values == values
         # Unlike `where`, these do not branch, and they too pass over NaN.

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.lottery import taken
-from armillary.estimators.portions import weights_of
 from armillary.kernels import dispatch
 from armillary.models import subspaces
 from armillary.models.geometry import Floats

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.fitting.learner import Additive
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
@@ -82,7 +82,7 @@ def node_moments(
 ) -> NodeMoments:
     """Each row counts at its own node, the one whose label it will carry."""
     node = locate(block)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = weights_of(block)
     used = np.flatnonzero((node >= 0) & (weights > 0))
     # NumPy sorts 16-bit keys by radix, in linear time.
     order = used[node[used].astype(np.min_scalar_type(len(mixture.nodes))).argsort(kind="stable")]
@@ -137,6 +137,6 @@ def _expected(rows: Block, mixture: Mixture, node: int, surprise: float) -> tupl
         trust *= variance / (variance + mixture.error_gain * rows.errors**2)
     if rows.limits is not None:  # a limit says something only if the node lies on its wrong side
         trust *= rows.limits * offsets >= 0
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = weights_of(rows)
     gaps = (weights @ np.isnan(rows.values)) * np.maximum(surprise - variance, 0)
     return centre + trust * offsets, variance * (weights @ (1 - trust)) + gaps
