@@ -21,7 +21,7 @@ import xarray as xr
 from bokeh.document import Document
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.catalogue.columns import BLOCK_ROWS
 from armillary.catalogue.store import write_store
 from armillary.views.explorer import Explorer

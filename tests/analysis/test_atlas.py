@@ -9,12 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armillary as arm
-from armillary.analysis import raster, subsets
 from armillary.analysis.answers.likeness import most_like
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.inspection import inspect
-from armillary.analysis.selection import Classes, InClass, Outline, Range, Rows, Selection, Where
-from armillary.analysis.spaces import Plane, Window
+from armillary.analysis.drawing import raster
+from armillary.analysis.places.spaces import Plane, Window
+from armillary.analysis.rows import subsets
+from armillary.analysis.rows.inspection import inspect
+from armillary.analysis.rows.selection import (
+    Classes,
+    InClass,
+    Outline,
+    Range,
+    Rows,
+    Selection,
+    Where,
+)
 
 
 def frame_of(n_rows):

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from matplotlib.path import Path
 from scipy.spatial import KDTree
 
-from armillary.analysis import curves, index, raster, shading, sphere
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.nodes import Mesh, redundancy_order
-from armillary.analysis.polygon import Polygon
-from armillary.analysis.selection import Selection, Where
-from armillary.analysis.spaces import AllSky, Globe, Plane, Window
+from armillary.analysis.drawing import curves, index, raster, shading
+from armillary.analysis.places import sphere
+from armillary.analysis.places.nodes import Mesh, redundancy_order
+from armillary.analysis.places.polygon import Polygon
+from armillary.analysis.places.spaces import AllSky, Globe, Plane, Window
+from armillary.analysis.rows.selection import Selection, Where
 from armillary.models.geometry import Geometry
 
 seeds = st.integers(0, 2**32 - 1)

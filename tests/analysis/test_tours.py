@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
 
-from armillary.analysis import curves, tours
+from armillary.analysis.drawing import curves
+from armillary.analysis.places import tours
 
 
 def test_wegman_makes_all_pairs_neighbours():

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import armillary as arm
 from armillary import views
-from armillary.analysis.branches import FAINTEST, Branches
-from armillary.analysis.spaces import Window
+from armillary.analysis.drawing.branches import FAINTEST, Branches
+from armillary.analysis.places.spaces import Window
 from armillary.views.trees import Branch, Tree
 
 SMALL = {"n_nodes": 64, "basis": 9, "max_iter": 10}

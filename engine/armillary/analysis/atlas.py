@@ -10,10 +10,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.analysis import embeddings
-from armillary.analysis.nodes import Mesh
-from armillary.analysis.spaces import MAP_AXES, NODE, Bounds
-from armillary.analysis.table import Table
-from armillary.analysis.vectors import Vectors
+from armillary.analysis.places.nodes import Mesh
+from armillary.analysis.places.spaces import MAP_AXES, NODE, Bounds
+from armillary.analysis.rows.table import Table
+from armillary.analysis.rows.vectors import Vectors
 from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.features import FeatureOptions, Features

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from armillary.analysis import embeddings, sphere
+from armillary.analysis import embeddings
+from armillary.analysis.places import sphere
 from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
 from armillary.errors import ArmillaryError, preview

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.binning import Binning
 from armillary.analysis.layouts import flat
-from armillary.analysis.selection import Selection
-from armillary.analysis.spaces import MAP_AXES
+from armillary.analysis.places.spaces import MAP_AXES
+from armillary.analysis.rows.selection import Selection
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.models.lifted_mesh import LiftedMesh

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from armillary.analysis.answers.outliers import outliers
 from armillary.analysis.answers.summaries import summarize
-from armillary.analysis.spaces import Window
-from armillary.analysis.subsets import ROW_NUMBER, subset
+from armillary.analysis.places.spaces import Window
+from armillary.analysis.rows.subsets import ROW_NUMBER, subset
 from armillary.errors import ArmillaryError
 from armillary.views import inks, palettes
 from armillary.views.layouts import Chart

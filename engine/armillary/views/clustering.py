@@ -11,7 +11,7 @@ import holoviews as hv
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.classes import MISSING
 from armillary.analysis.clusters.cutting import own_column
-from armillary.analysis.selection import Classes, Selection
+from armillary.analysis.rows.selection import Classes, Selection
 from armillary.estimators.checks import check_choice
 from armillary.views import clusters, plain
 from armillary.views.plain import Look

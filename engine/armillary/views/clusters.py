@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from armillary.analysis.clusters.cutting import tree_in
 from armillary.analysis.clusters.prototypes import prototypes
-from armillary.analysis.selection import Cluster, Selection
+from armillary.analysis.places.spaces import Window
+from armillary.analysis.rows.selection import Cluster, Selection
 from armillary.analysis.series.design import recorded_in, spans_of
-from armillary.analysis.spaces import Window
 from armillary.errors import ArmillaryError
 from armillary.models.clustering.tree import Tree
 from armillary.views import palettes

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
 from armillary.models.linear import Linear
 from armillary.views import palettes

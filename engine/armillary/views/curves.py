@@ -12,10 +12,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import curves, raster, tours
-from armillary.analysis.raster import Paint
-from armillary.analysis.selection import Classes, InClass, Outline, Predicate, Range, Selection
-from armillary.analysis.spaces import FEATURE, Bounds, Shadow, Vector, Window
+from armillary.analysis.drawing import curves, raster
+from armillary.analysis.drawing.raster import Paint
+from armillary.analysis.places import tours
+from armillary.analysis.places.spaces import FEATURE, Bounds, Shadow, Vector, Window
+from armillary.analysis.rows.selection import Classes, InClass, Outline, Predicate, Range, Selection
 from armillary.errors import ArmillaryError
 from armillary.views import inks, palettes
 from armillary.views.picture import Line, Picture, Text, number

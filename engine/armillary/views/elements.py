@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import LogFormatter
 from toolz import groupby
 
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.views import palettes
 from armillary.views.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 

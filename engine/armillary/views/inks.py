@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.colors import is_color_like, to_hex
 from numpy.typing import NDArray
 
-from armillary.analysis import classes, shading
-from armillary.analysis.raster import Paint
-from armillary.analysis.shading import LEVELS
-from armillary.analysis.table import Table
+from armillary.analysis import classes
+from armillary.analysis.drawing import shading
+from armillary.analysis.drawing.raster import Paint
+from armillary.analysis.drawing.shading import LEVELS
+from armillary.analysis.rows.table import Table
 from armillary.errors import ArmillaryError, preview
 from armillary.views import palettes
 from armillary.views.picture import Entry, Legend, Scale

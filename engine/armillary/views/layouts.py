@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from armillary.analysis import meshes
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
 from armillary.models.lifting import Lifted
 from armillary.views import palettes

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import shading, sphere
-from armillary.analysis.selection import Node, Selection
-from armillary.analysis.spaces import AllSky, Globe, MapSpace, Plane, Torus, Window
-from armillary.analysis.sphere import Rotation
+from armillary.analysis.drawing import shading
+from armillary.analysis.places import sphere
+from armillary.analysis.places.spaces import AllSky, Globe, MapSpace, Plane, Torus, Window
+from armillary.analysis.places.sphere import Rotation
+from armillary.analysis.rows.selection import Node, Selection
 from armillary.views import inks, palettes
 from armillary.views.picture import Line, Marks, Picture, Scale
 from armillary.views.scene import Scene

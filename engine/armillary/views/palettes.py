@@ -9,7 +9,7 @@ from bokeh.palettes import Greys256, Magma256, Viridis256
 from matplotlib.colors import to_rgba_array
 from numpy.typing import NDArray
 
-from armillary.analysis.shading import LEVELS
+from armillary.analysis.drawing.shading import LEVELS
 
 INK = "#1f2933"
 MUTED = "#66727f"

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.views import palettes
 
 

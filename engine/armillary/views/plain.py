@@ -24,12 +24,13 @@ from typing import Any, Literal, TypedDict, Unpack
 import holoviews as hv
 import xarray as xr
 
-from armillary.analysis import sphere, subsets
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.branches import Branches
-from armillary.analysis.records import records
-from armillary.analysis.selection import Selection, Where
-from armillary.analysis.spaces import MAP_AXES, Bounds
+from armillary.analysis.drawing.branches import Branches
+from armillary.analysis.places import sphere
+from armillary.analysis.places.spaces import MAP_AXES, Bounds
+from armillary.analysis.rows import subsets
+from armillary.analysis.rows.records import records
+from armillary.analysis.rows.selection import Selection, Where
 from armillary.catalogue.features.options import Names, listed
 from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import glyphs, shading
-from armillary.analysis.inspection import inspect
-from armillary.analysis.nodes import redundancy_order, shares_of_range, within_usual
-from armillary.analysis.selection import Predicate
-from armillary.analysis.spaces import Window
+from armillary.analysis.drawing import glyphs, shading
+from armillary.analysis.places.nodes import redundancy_order, shares_of_range, within_usual
+from armillary.analysis.places.spaces import Window
+from armillary.analysis.rows.inspection import inspect
+from armillary.analysis.rows.selection import Predicate
 from armillary.errors import ArmillaryError
 from armillary.views import inks, palettes
 from armillary.views.maps import Map

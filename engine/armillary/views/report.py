@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from armillary import __version__
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import MAP_AXES
+from armillary.analysis.places.spaces import MAP_AXES
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, replacing

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from armillary.analysis import raster, sphere
-from armillary.analysis.selection import Predicate, Range, Selection
-from armillary.analysis.spaces import MAP_AXES, Bounds, Plane, Shadow, Window
-from armillary.analysis.sphere import Rotation
+from armillary.analysis.drawing import raster
+from armillary.analysis.places import sphere
+from armillary.analysis.places.spaces import MAP_AXES, Bounds, Plane, Shadow, Window
+from armillary.analysis.places.sphere import Rotation
+from armillary.analysis.rows.selection import Predicate, Range, Selection
 from armillary.errors import ArmillaryError
 from armillary.views import inks, palettes
 from armillary.views.picture import Line, Picture, Text, number

@@ -9,12 +9,12 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import raster, shading
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.raster import Paint
-from armillary.analysis.selection import Selection
-from armillary.analysis.spaces import Space, Window
-from armillary.analysis.table import Table
+from armillary.analysis.drawing import raster, shading
+from armillary.analysis.drawing.raster import Paint
+from armillary.analysis.places.spaces import Space, Window
+from armillary.analysis.rows.selection import Selection
+from armillary.analysis.rows.table import Table
 from armillary.views import inks, palettes
 from armillary.views.picture import Marks, Picture
 

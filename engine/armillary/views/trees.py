@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.branches import Branches
-from armillary.analysis.raster import Paint
-from armillary.analysis.selection import Selection
-from armillary.analysis.spaces import Space, Window
+from armillary.analysis.drawing.branches import Branches
+from armillary.analysis.drawing.raster import Paint
+from armillary.analysis.places.spaces import Space, Window
+from armillary.analysis.rows.selection import Selection
 from armillary.models.tree import ROOT, lineage_of
 from armillary.views import palettes
 from armillary.views.picture import Line, Marks, Picture, Text

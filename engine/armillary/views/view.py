@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import raster
-from armillary.analysis.selection import Node, Outline, Predicate
-from armillary.analysis.spaces import Space, Window
+from armillary.analysis.drawing import raster
+from armillary.analysis.places.spaces import Space, Window
+from armillary.analysis.rows.selection import Node, Outline, Predicate
 from armillary.views.picture import Line, Marks, Picture, Text
 from armillary.views.scene import Scene
 

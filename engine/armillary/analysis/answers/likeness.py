@@ -9,9 +9,9 @@ import pandas as pd
 
 from armillary.analysis.answers.listing import check_length, described, naming
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.inspection import check_row
-from armillary.analysis.spaces import NODE
-from armillary.analysis.subsets import ROW_NUMBER
+from armillary.analysis.places.spaces import NODE
+from armillary.analysis.rows.inspection import check_row
+from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.features.options import Names
 from armillary.errors import ArmillaryError
 from armillary.kernels.compiling import compiled

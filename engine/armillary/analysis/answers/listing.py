@@ -4,7 +4,7 @@ import dask
 import pandas as pd
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.subsets import ROW_NUMBER
+from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.features.columns import evaluate
 from armillary.catalogue.features.options import Names, listed
 from armillary.errors import ArmillaryError

@@ -12,7 +12,7 @@ from armillary.analysis.answers.listing import check_length, described, naming
 from armillary.analysis.answers.placed import Placed, block_in
 from armillary.analysis.answers.strangeness import Judge, measured
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.subsets import ROW_NUMBER
+from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.options import Names, Rules
 from armillary.errors import ArmillaryError

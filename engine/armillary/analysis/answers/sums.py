@@ -9,7 +9,7 @@ import numpy as np
 
 from armillary.analysis import classes
 from armillary.analysis.answers.placed import Floats, Integers, ratio, totals
-from armillary.analysis.table import one_in
+from armillary.analysis.rows.table import one_in
 from armillary.errors import ArmillaryError
 from armillary.fitting.learner import Additive
 

@@ -6,7 +6,7 @@ import dask.array as da
 import xarray as xr
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import NODE
+from armillary.analysis.places.spaces import NODE
 from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import PREFIX, model_of

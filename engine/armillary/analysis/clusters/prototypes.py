@@ -7,8 +7,8 @@ import pandas as pd
 
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.clusters.cutting import tree_in
+from armillary.analysis.places.spaces import FEATURE, NODE
 from armillary.analysis.series.design import recorded_in
-from armillary.analysis.spaces import FEATURE, NODE
 from armillary.catalogue.features.options import Names, listed
 from armillary.models.clustering.moments import pooled
 from armillary.models.geometry import Floats

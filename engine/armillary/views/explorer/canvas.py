@@ -12,7 +12,7 @@ import panel as pn
 from bokeh import events, models
 from bokeh.core.property.descriptors import UnsetValueError
 
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
 from armillary.views import elements, inks, markup, palettes
 from armillary.views.explorer.session import Session

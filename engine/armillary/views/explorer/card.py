@@ -7,7 +7,7 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.branches import Branches
+from armillary.analysis.drawing.branches import Branches
 from armillary.errors import ArmillaryError
 from armillary.views import saving
 from armillary.views.curves import touring

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, get_args
 
 import panel as pn
 
-from armillary.analysis import meshes, sphere
+from armillary.analysis import meshes
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import MAP_AXES
+from armillary.analysis.places import sphere
+from armillary.analysis.places.spaces import MAP_AXES
 from armillary.views import answers, components, curves, layouts, prototypes, scatters
 from armillary.views.explorer.widgets import control, expression, when_changed
 from armillary.views.maps import Map

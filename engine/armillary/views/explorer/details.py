@@ -7,10 +7,10 @@ import numpy as np
 import panel as pn
 
 from armillary.analysis.answers.likeness import most_like
-from armillary.analysis.inspection import inspect
-from armillary.analysis.records import Records, records
-from armillary.analysis.selection import Node, Rows, Selection
-from armillary.analysis.subsets import ROW_NUMBER, subset
+from armillary.analysis.rows.inspection import inspect
+from armillary.analysis.rows.records import Records, records
+from armillary.analysis.rows.selection import Node, Rows, Selection
+from armillary.analysis.rows.subsets import ROW_NUMBER, subset
 from armillary.views import markup
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.card import STYLE

@@ -4,7 +4,7 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.branches import Branches
+from armillary.analysis.drawing.branches import Branches
 from armillary.models.tree import lineage_of, parent_of
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session

@@ -6,8 +6,8 @@ from typing import Any
 import panel as pn
 import xarray as xr
 
-from armillary.analysis.selection import Mode, Selection, Where
-from armillary.analysis.subsets import subset
+from armillary.analysis.rows.selection import Mode, Selection, Where
+from armillary.analysis.rows.subsets import subset
 from armillary.views import markup
 from armillary.views.explorer.card import Card
 from armillary.views.explorer.details import Details

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import panel as pn
 import param
 
-from armillary.analysis.selection import Node, Predicate, Selection
+from armillary.analysis.rows.selection import Node, Predicate, Selection
 from armillary.errors import ArmillaryError
 from armillary.views.scene import Scene
 from armillary.views.view import Row

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from armillary.analysis.records import records
-from armillary.analysis.subsets import subset
+from armillary.analysis.rows.records import records
+from armillary.analysis.rows.subsets import subset
 from armillary.views import markup
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup

@@ -8,8 +8,8 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis import subsets
-from armillary.analysis.selection import Classes, Selection, Where
+from armillary.analysis.rows import subsets
+from armillary.analysis.rows.selection import Classes, Selection, Where
 from armillary.catalogue.export import export
 from armillary.errors import ArmillaryError
 from armillary.views import inks, markup

@@ -9,11 +9,11 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis import raster
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.raster import Paint
-from armillary.analysis.spaces import FEATURE, AllSky, Bounds, Plane, Window
-from armillary.analysis.table import tiles
+from armillary.analysis.drawing import raster
+from armillary.analysis.drawing.raster import Paint
+from armillary.analysis.places.spaces import FEATURE, AllSky, Bounds, Plane, Window
+from armillary.analysis.rows.table import tiles
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.census import usable_rows

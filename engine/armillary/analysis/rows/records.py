@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.subsets import ROW_NUMBER
+from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.features.schema import Schema
 
 MOST_COLUMNS = 100

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from armillary.analysis.spaces import Window
+from armillary.analysis.places.spaces import Window
 
 
 def andrews_angles(n_features: int) -> NDArray[np.float64]:

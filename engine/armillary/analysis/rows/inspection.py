@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.spaces import NODE
-from armillary.analysis.table import Table
+from armillary.analysis.places.spaces import NODE
+from armillary.analysis.rows.table import Table
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 

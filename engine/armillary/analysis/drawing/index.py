@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.spaces import MAP_AXES, AllSky, Globe, Plane, Space, Window
-from armillary.analysis.table import Table
+from armillary.analysis.places.spaces import MAP_AXES, AllSky, Globe, Plane, Space, Window
+from armillary.analysis.rows.table import Table
 from armillary.kernels.compiling import compiled
 
 FEWEST_ROWS = 10**6  # fewer are scanned in no time

@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.index import narrowed, near
-from armillary.analysis.spaces import NODE, Bounds, Space, Window
-from armillary.analysis.table import Table, tiles
+from armillary.analysis.drawing.index import narrowed, near
+from armillary.analysis.places.spaces import NODE, Bounds, Space, Window
+from armillary.analysis.rows.table import Table, tiles
 from armillary.kernels.compiling import compiled
 
 CLICK_PIXELS = 12

@@ -11,8 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from armillary.analysis.selection import Selection
-from armillary.analysis.table import Table
+from armillary.analysis.rows.selection import Selection
+from armillary.analysis.rows.table import Table
 from armillary.errors import ArmillaryError
 
 ROW_NUMBER = "row_number"

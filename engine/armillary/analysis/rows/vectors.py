@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.table import Table, one_in
+from armillary.analysis.rows.table import Table, one_in
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.projection import PREFIX, model_of

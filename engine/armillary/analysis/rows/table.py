@@ -18,8 +18,8 @@ from toolz import partition_all
 
 from armillary.analysis import classes
 from armillary.analysis.classes import Census
-from armillary.analysis.memory import Facts, Memory, capacity
-from armillary.analysis.spaces import FEATURE, Bounds
+from armillary.analysis.places.spaces import FEATURE, Bounds
+from armillary.analysis.rows.memory import Facts, Memory, capacity
 from armillary.catalogue.columns import BLOCK_ROWS, even_chunks
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
 from armillary.catalogue.features.options import FeatureOptions, Rules

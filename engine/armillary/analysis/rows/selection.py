@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from armillary.analysis.polygon import Polygon
-from armillary.analysis.spaces import FEATURE, MAP_AXES, NODE, Space
-from armillary.analysis.table import Table, tiles
+from armillary.analysis.places.polygon import Polygon
+from armillary.analysis.places.spaces import FEATURE, MAP_AXES, NODE, Space
+from armillary.analysis.rows.table import Table, tiles
 from armillary.errors import preview
 
 

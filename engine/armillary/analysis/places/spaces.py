@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from armillary.analysis import sphere
-from armillary.analysis.sphere import Rotation
+from armillary.analysis.places import sphere
+from armillary.analysis.places.sphere import Rotation
 
 # Names under which a table holds what is not a column of its catalogue.
 MAP_AXES = ("map:x", "map:y", "map:z")

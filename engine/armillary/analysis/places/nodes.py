@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 
-from armillary.analysis.spaces import MapSpace, Window
+from armillary.analysis.places.spaces import MapSpace, Window
 from armillary.kernels.compiling import compiled
 from armillary.models.geometry import Geometry
 

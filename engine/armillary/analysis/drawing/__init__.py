@@ -1,0 +1,1 @@
+"""From rows to pixels, and from pixels to colours."""

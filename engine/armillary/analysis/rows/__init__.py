@@ -1,0 +1,1 @@
+"""A catalogue's rows, ready for quick passes: held columns, selections, and single rows."""
