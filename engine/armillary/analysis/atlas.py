@@ -24,7 +24,7 @@ from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
 from armillary.estimators.survey import survey
-from armillary.models.loading import load
+from armillary.models.loading import maker_of
 from armillary.models.maps import Map
 
 MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
@@ -58,7 +58,8 @@ class Atlas:
         if not dataset.sizes.get("row"):
             raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
         own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)
-        self.estimator = load(dataset) if own and model_of(dataset) is not None else None
+        self.estimator = maker_of(dataset) if own and model_of(dataset) is not None else None
+        self._maker = getattr(model_of(dataset), "attrs", {}).get("model")
         # The estimator if it is a map, or else any map that it holds.
         inner: Any = getattr(self.estimator, "map_", self.estimator)
         self.model = inner if isinstance(inner, Map) else None
@@ -101,7 +102,7 @@ class Atlas:
     def description(self) -> str:
         if self.model is None:
             is_made = self.estimator is not None and "diagnosis" not in self.layout_attrs
-            maker = f" by {type(self.estimator).__name__}" * is_made
+            maker = f" by {self._maker}" * is_made
             return f"{len(self.axis_names)}-D embedding{maker}"
         return f"{type(self.model).__name__} of {len(self.mesh):,} nodes on a {self.surface}"
 

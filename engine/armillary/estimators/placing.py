@@ -109,9 +109,9 @@ class Placer(Stored):
             names.append("selected")
         variables = {
             name: xr.Variable(
-                ("row", RESULTS[name].across)[: column.ndim],
+                ("row", self._about(name).across)[: column.ndim],
                 column.astype(self._kind_of(name) or column.dtype),
-                {"description": RESULTS[name].description},
+                {"description": self._about(name).description},
             )
             for name, column in self._columns(names, table, blocks).items()
         }
@@ -141,10 +141,13 @@ class Placer(Stored):
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         """At least the `wanted` results for a scaled block, on the host and in scaled units."""
 
+    def _about(self, result: str) -> Result:
+        return RESULTS[result]
+
     def _kind_of(self, result: str) -> type | None:
         """Unscaled luminosities lie beyond float32."""
         is_extreme = result == "distance" and not 1e-25 < self._unit < 1e25
-        return np.float64 if is_extreme else RESULTS[result].kind
+        return np.float64 if is_extreme else self._about(result).kind
 
     def _surface_attrs(self) -> dict[str, Any]:
         return {"surface": "plane"}

@@ -82,10 +82,14 @@ def _filled(example: Any, saved: Any, key: str) -> Any:
     if isinstance(example, np.ndarray | float):
         return saved[key][()]
     parts = {name: _filled(part, saved, f"{key}.{name}") for name, part in _parts(example).items()}
+    if isinstance(example, dict):
+        return type(example)({name: np.asarray(part) for name, part in parts.items()})
     return tuple(parts.values()) if isinstance(example, tuple) else replace(example, **parts)
 
 
 def _parts(record: Any) -> dict[str, Any]:
+    if isinstance(record, dict):
+        return record
     if isinstance(record, tuple):
         return {str(number): part for number, part in enumerate(record)}
     values = {} if record is None else {f.name: getattr(record, f.name) for f in fields(record)}

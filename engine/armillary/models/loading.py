@@ -1,45 +1,27 @@
-"""A saved model, back as an estimator. The store names its class from a fixed table."""
+"""A saved model, back as an estimator. A store names its class, but never causes an import."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import xarray as xr
+
+import armillary
 from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
-from armillary.models.autoencoder import Autoencoder
-from armillary.models.clustering.nec import NEC
+from armillary.estimators.placing import Placer
+from armillary.estimators.storing import USER_CLASSES, Stored
 from armillary.models.clustering.tree import tree_of
-from armillary.models.committee import PPSClassifier, PPSCommittee
-from armillary.models.gtm import GTM
-from armillary.models.hierarchy import Hierarchy
-from armillary.models.isomap import Isomap
-from armillary.models.lifted_mesh import LiftedMesh
-from armillary.models.mixture import MixturePPCA
-from armillary.models.pca import PCA, PPCA
-from armillary.models.pps import PPS
-from armillary.models.reduced import Reduced
-from armillary.models.som import SOM
-
-MODELS: dict[str, Any] = {
-    "Autoencoder": Autoencoder,
-    "GTM": GTM,
-    "Hierarchy": Hierarchy,
-    "Isomap": Isomap,
-    "LiftedMesh": LiftedMesh,
-    "MixturePPCA": MixturePPCA,
-    "PCA": PCA,
-    "PPCA": PPCA,
-    "PPS": PPS,
-    "PPSClassifier": PPSClassifier,
-    "PPSCommittee": PPSCommittee,
-    "SOM": SOM,
-}
 
 
 def load(source: Any) -> Any:
-    """Load a model from its store, or the one that a projection holds."""
+    """Load a model from its store, or the one that a projection holds.
+
+    The class of a model of your own must have been imported.
+    """
     is_path = isinstance(source, str | os.PathLike)
     if is_path and not opening.is_store(source) and Path(source).exists():
         raise ArmillaryError(
@@ -52,15 +34,54 @@ def load(source: Any) -> Any:
         raise ArmillaryError(
             f"{name} is a {kind} that holds no model. Make one with `armillary fit`."
         )
-    if (model := dataset.attrs.get("model")) not in list(MODELS):
+    if (found := _class_of(dataset)) is None:
+        model, module = dataset.attrs.get("model"), dataset.attrs.get("defined_in")
         raise ArmillaryError(
             f"{name} holds a model of the unknown kind {model!r}. Upgrade Armillary."
+            if module is None
+            else f"{name} holds a {model!r} from the module {module!r}, which is not imported. "
+            "In Python, import or define that class, and then call armillary.load."
         )
     try:
-        fitted = MODELS[model].from_dataset(dataset)
-        fitted = Reduced.around(fitted, dataset) if "reduction" in dataset.attrs else fitted
-        return (
-            NEC.around(fitted, tree) if kind == "model" and (tree := tree_of(dataset)) else fitted
-        )
+        fitted = found.from_dataset(dataset)
+        if "reduction" in dataset.attrs:
+            fitted = armillary.Reduced.around(fitted, dataset)
+        if kind == "model" and (tree := tree_of(dataset)):
+            fitted = armillary.NEC.around(fitted, tree)
     except (KeyError, TypeError) as error:
         raise ArmillaryError(f"{name} is damaged: its model lacks or misstates {error}.") from error
+    return fitted
+
+
+def maker_of(placed: xr.Dataset) -> Any:
+    """A projection's model. If its class is not imported, all of it that reads the features."""
+    dataset = model_of(placed)
+    if dataset is None or "defined_in" not in dataset.attrs or _class_of(dataset):
+        return load(placed)
+    common = {field.name for field in fields(Unimported)}
+    settings = {key: value for key, value in dataset.attrs["settings"].items() if key in common}
+    return Unimported.from_dataset(dataset.assign_attrs(settings=settings))
+
+
+class Unimported(Placer):
+    """The features and the scaling of a model whose class is not at hand."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ArmillaryError("This needs the model's own class. Import it first.")
+
+    _train = _results = _place = _own_dataset = _refuse
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> None:
+        return None
+
+
+def _class_of(dataset: xr.Dataset) -> type[Stored] | None:
+    name, module = str(dataset.attrs.get("model")), dataset.attrs.get("defined_in")
+    if module is None:
+        ours: Any = getattr(armillary, name) if name in armillary.__all__ else None
+        return ours if isinstance(ours, type) and issubclass(ours, Stored) else None
+    namesakes = USER_CLASSES.get(name, {})
+    if module == "__main__" and len(namesakes) == 1:  # the script has since been imported
+        return next(iter(namesakes.values()))
+    return namesakes.get(str(module)) or namesakes.get("__main__")

@@ -22,7 +22,7 @@ from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
 from armillary.models.clustering.labelling import is_placed_by
 from armillary.models.clustering.tree import Tree, tree_of
-from armillary.models.loading import load
+from armillary.models.loading import maker_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -43,7 +43,7 @@ class Placed:
     @cached_property
     def model(self) -> Any:
         """The estimator that placed the rows, or the map inside it."""
-        estimator = load(self.dataset)
+        estimator = maker_of(self.dataset)
         return getattr(estimator, "map_", estimator)
 
     @property

@@ -1,0 +1,216 @@
+"""The base of a user's own model: four methods over named arrays."""
+
+import json
+import marshal
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, dataclass_transform
+from zlib import crc32
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary.catalogue.block import Block, weights_of
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.base import Job, Trained
+from armillary.estimators.looping import Looped
+from armillary.estimators.placing import RESULTS, Placer, Result
+from armillary.estimators.storing import plain
+from armillary.estimators.survey import Survey
+from armillary.fitting.learner import Step
+
+PREFIX = "parameter_"
+
+
+class Arrays(dict[str, NDArray[Any]]):
+    """Named arrays that add and scale, name by name."""
+
+    @classmethod
+    def of(cls, named: Mapping[str, Any]) -> Self:
+        return cls({name: np.asarray(value) for name, value in named.items()})
+
+    def __add__(self, other: Self) -> Self:
+        return self.of({name: value + other[name] for name, value in self.items()})
+
+    def __mul__(self, factor: float) -> Self:
+        return self.of({name: value * factor for name, value in self.items()})
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass(kw_only=True, eq=False, repr=False)
+class Model(Looped, Placer):
+    """Subclass this to add a model that is fitted by adding up sums over rows, as EM is.
+
+    Annotated class attributes become settings. Parameters, sums and results are dictionaries of
+    numeric arrays. `rows.values` is (row, feature), scaled, in float64 and with NaN for gaps, and
+    `rows.weights` is (row,).
+
+    Attributes
+    ----------
+    parameters_ : the last result of `update`.
+    objective_ : their mean objective over the training rows.
+    """
+
+    _default_max_iter = 200
+    _uses = frozenset[str]()
+
+    def __init_subclass__(cls, *, uses: Sequence[str] | None = None, **options: Any) -> None:
+        """`uses` may hold "errors" and "limits". Data with those is otherwise refused."""
+        super().__init_subclass__(**options)
+        dataclass(cls, kw_only=True, eq=False, repr=False)
+        if uses is not None:
+            cls._uses = frozenset(uses) & {"errors", "limits"}
+
+    @abstractmethod
+    def start(self, rows: Block, rng: np.random.Generator) -> Mapping[str, Any]:
+        """The first parameters, from a uniform sample."""
+
+    @abstractmethod
+    def sums(self, parameters: Arrays, rows: Block) -> Mapping[str, Any]:
+        """Weighted sums over some rows. The fit ends when the one named "objective" settles."""
+
+    @abstractmethod
+    def update(self, parameters: Arrays, sums: Arrays) -> Mapping[str, Any]:
+        """The next parameters, from the sums over all rows."""
+
+    @abstractmethod
+    def place(self, parameters: Arrays, rows: Block) -> Mapping[str, Any]:
+        """(row, axis) "coordinates", and any other results for each row."""
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        try:
+            json.dumps(self._settings(), default=plain)
+        except TypeError as error:
+            raise ArmillaryError(
+                f"The settings of {type(self).__name__} could not be saved: {error}. Use numbers, "
+                "text and lists."
+            ) from error
+
+    def _learner(self, data: Survey, previous: Any) -> "_Learner":
+        return _Learner(replace(self))
+
+    def _scorer(self, parameters: Arrays) -> Callable[[Block], Any]:  # type: ignore[override]
+        return _Learner(replace(self)).statistics(parameters)
+
+    def _train(self, job: Job) -> Trained:
+        if job.checkpoint is not None:  # so that no other class resumes it, nor this one if edited
+            folder = f"{type(self).__name__}-{crc32(_code_of(type(self))):08x}"
+            job = job._replace(checkpoint=Path(job.checkpoint) / folder)
+        return super()._train(job)
+
+    def _keep_scores(self, scores: Arrays) -> None:
+        self.objective_ = _mean_objective(scores)
+
+    def _results(self) -> list[str]:
+        return list(self._example)
+
+    def _about(self, result: str) -> Result:
+        return RESULTS.get(result) or Result(None, f"From {type(self).__name__}", f"{result}_axis")
+
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        results = Arrays.of(self.place(self.parameters_, _plainly(block)))
+        if np.ndim(results.get("coordinates", 0)) != 2 or any(
+            result.shape[:1] != (len(block),) or result.ndim > 2 for result in results.values()
+        ):
+            shapes = [f"{name} {result.shape}" for name, result in results.items()]
+            raise ArmillaryError(
+                f"For {len(block):,} rows, {type(self).__name__}.place gave {preview(shapes)}. It "
+                'must give (row, axis) "coordinates", and a value or a vector per row for the rest.'
+            )
+        empty = np.isnan(block.values).all(1)
+        for name, result in results.items():
+            results[name] = result = result.copy()
+            result[empty] = {"f": np.nan, "i": -1}.get(result.dtype.kind, 0)
+        return results
+
+    @property
+    def _example(self) -> dict[str, Any]:
+        return self._place(Block(np.empty((0, len(self.features_)))), [])
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._example["coordinates"].shape[1]
+
+    def _own_dataset(self) -> xr.Dataset:
+        variables = {
+            PREFIX + name: ([f"{PREFIX}{name}_{axis}" for axis in range(array.ndim)], array)
+            for name, array in self.parameters_.items()
+        }
+        return xr.Dataset(variables, attrs={"scores": {"objective": self.objective_}})
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Arrays:
+        names = [name for name in map(str, dataset) if name.startswith(PREFIX)]
+        return Arrays.of({name.removeprefix(PREFIX): dataset[name] for name in names})
+
+    def _scores_from(self, dataset: xr.Dataset) -> None:
+        self.objective_ = dataset.attrs["scores"]["objective"]
+
+
+@dataclass(frozen=True)
+class _Learner:
+    """A model's methods, as the loop asks for them."""
+
+    model: Model  # unfitted, since workers receive it
+
+    def start(self, sample: Block, rng: np.random.Generator) -> Arrays:
+        return self._checked("start", self.model.start(_plainly(sample), rng))
+
+    def statistics(self, parameters: Arrays) -> Callable[[Block], Arrays]:
+        return partial(self._sums, parameters)
+
+    def update(self, parameters: Arrays, statistics: Arrays, elapsed: float) -> Arrays:
+        changed = self.model.update(
+            Arrays({k: v.copy() for k, v in parameters.items()}), statistics
+        )
+        if changed.keys() != parameters.keys():
+            raise ArmillaryError(
+                f"{type(self.model).__name__}.update gave {preview(changed)}, and start gave "
+                f"{preview(parameters)}. Both must give every parameter."
+            )
+        return self._checked("update", changed)
+
+    def assess(self, before: Arrays, statistics: Arrays, after: Arrays) -> tuple[float, float]:
+        alike = [name for name in before if before[name].shape == after[name].shape]
+        changes = [np.abs(1.0 * after[name] - before[name]).max(initial=0) for name in alike]
+        return _mean_objective(statistics), float(max(changes, default=0))
+
+    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+        return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
+
+    def _sums(self, parameters: Arrays, block: Block) -> Arrays:
+        rows = _plainly(block)
+        sums = self._checked("sums", self.model.sums(parameters, rows))
+        if np.ndim(sums.get("objective", [])):
+            raise ArmillaryError(f'{type(self.model).__name__}.sums must give one "objective".')
+        return Arrays.of(sums | {"_weight": weights_of(rows).sum()})
+
+    def _checked(self, method: str, named: Mapping[str, Any]) -> Arrays:
+        arrays = Arrays.of(named)
+        for name, array in arrays.items():
+            if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
+                raise ArmillaryError(
+                    f"{type(self.model).__name__}.{method} gave {name!r} values that are not "
+                    "finite numbers. Allow for gaps, which are NaN, and for sums of no rows."
+                )
+        return arrays
+
+
+def _plainly(block: Block) -> Block:
+    """With a copy of the values, which are read again in later passes."""
+    return replace(block, values=block.values.astype(np.float64), weights=weights_of(block))
+
+
+def _mean_objective(sums: Arrays) -> float:
+    return float(sums["objective"] / sums["_weight"])
+
+
+def _code_of(kind: type[Model]) -> bytes:
+    methods = kind.start, kind.sums, kind.update
+    # Later versions of the format vary with the counts of references.
+    return marshal.dumps([getattr(method, "__code__", None) for method in methods], 2)
