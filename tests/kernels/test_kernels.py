@@ -17,31 +17,7 @@ from scipy.stats import entropy, norm, truncnorm
 from armillary.catalogue.block import Block
 from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture, Sums
-
-KINDS = ["complete", "gaps", "errors", "limits", "gaps errors limits weights"]
-
-
-def make_case(kind, alpha=1.0, n_rows=45, n_nodes=37, n_features=5, seed=0):
-    """Rows about a curved sheet of nodes, narrow enough that most nodes do not matter."""
-    rng = np.random.default_rng(seed)
-    nodes = 2 * np.sin(rng.uniform(-2, 2, (n_nodes, 2)) @ rng.normal(size=(2, n_features)))
-    tangents = None
-    if alpha != 1:
-        tangents = np.linalg.qr(rng.normal(size=(n_nodes, n_features, 2)))[0].swapaxes(1, 2)
-    mixture = Mixture(nodes, np.full(n_features, 0.06), tangents=tangents, alpha=alpha)
-    shape = (n_rows, n_features)
-    values = (nodes[rng.integers(n_nodes, size=n_rows)] + rng.normal(0, 0.3, shape)).astype("f4")
-    block = Block(values)
-    if "gaps" in kind:
-        values[rng.random(shape) < 0.3] = np.nan
-        values[3:4] = np.nan
-    if "errors" in kind:
-        block = replace(block, errors=rng.uniform(0, 0.5, shape).astype("f4"))
-    if "limits" in kind:
-        block = replace(block, limits=rng.choice(np.int8([-1, 0, 0, 0, 0, 1]), shape))
-    if "weights" in kind:
-        block = replace(block, weights=rng.integers(0, 4, n_rows) * 1.5)
-    return block, mixture
+from mixtures import KINDS, assert_same_sums, make_case
 
 
 def on_strict_arrays(block):
@@ -83,12 +59,6 @@ def literal(block, mixture):
             mean, variance = truncnorm.stats(*bounds, loc=y, scale=sigma)
             first[n, :, d], second[n, :, d] = mean, variance + mean**2
     return log_p, first, second, noise
-
-
-def assert_same_sums(actual, expected, tolerance=2e-5):
-    for field in fields(Sums):
-        a, b = np.broadcast_arrays(getattr(actual, field.name), getattr(expected, field.name))
-        assert_allclose(a, b, atol=tolerance * max(np.abs(b).max(), 1), err_msg=field.name)
 
 
 @pytest.mark.parametrize("kind", KINDS)
