@@ -80,24 +80,34 @@ def quantity(text: str, schema: Schema) -> Node:
     return tree
 
 
+def columns_named(text: str, schema: Schema) -> list[str]:
+    """The columns that a name or a glob stands for; none if it is an expression."""
+    names = [match.column for match in schema.matches(text)]
+    if names and _is_pattern(text, schema) and _is_expression(text, schema):
+        raise ArmillaryError(
+            f"{text!r} is both a glob, for {preview(names, 3)}, and a product. "
+            "Put spaces around * to multiply, or name the columns."
+        )
+    looks_like_glob = text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text
+    if not names and looks_like_glob and not _is_expression(text, schema):
+        schema.lacks([text])
+    return names
+
+
+def _is_pattern(text: str, schema: Schema) -> bool:
+    return is_glob(text) and not schema.exact(text.strip("`"))
+
+
 def _select(text: str, schema: Schema, skipped: set[str]) -> list[tuple[str, Node]]:
     """The features that one name, glob or expression stands for."""
     text = text if text in schema.addresses else text.strip()
-    names = [match.column for match in schema.matches(text)]
-    if names and is_glob(text) and not schema.exact(text.strip("`")):
-        if _is_expression(text, schema):
-            raise ArmillaryError(
-                f"--features {text!r} is both a glob, for {preview(names, 3)}, and a product. "
-                "Put spaces around * to multiply, or name the columns."
-            )
+    names = columns_named(text, schema)
+    if names and _is_pattern(text, schema):
         names = [name for name in names if name not in skipped]
         if not names:
             raise ArmillaryError(f"--features {text!r} matches only errors, flags or weights.")
     if names:
         return [(name, Column(name)) for name in names]
-    looks_like_glob = text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text
-    if looks_like_glob and not _is_expression(text, schema):
-        schema.lacks([text])
     if len(parts := re.split(r"[,\s]+", text)) > 1 and all(map(schema.exact, parts)):
         raise ArmillaryError(
             f"--features {text!r} names several columns. Repeat the option for each."

@@ -70,7 +70,7 @@ class ExpressionScreen:
     def judge(self, extremes: Extremes, *, partial: bool = False) -> None:
         spelled = numbers_of(self.tree) if is_condition(self.tree) else []
         suspects = [suspect for suspect in extremes.suspects() if suspect.value not in spelled]
-        refuse(suspects, self.names, self.table, partial)
+        refuse(suspects, self.names, self.table, partial, limits=False)
 
 
 class Screen:

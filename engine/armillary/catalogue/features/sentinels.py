@@ -124,8 +124,17 @@ def _as_written(code: float) -> float:
     return float(str(single)) if is_rounded else code + 0.0
 
 
-def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str, partial: bool) -> None:
-    """Stop at the first suspect, if any, and list the rest so that one more run settles all."""
+def refuse(
+    suspects: Sequence[Suspect],
+    names: Sequence[str],
+    table: str,
+    partial: bool,
+    limits: bool = True,
+) -> None:
+    """Stop at the first suspect, if any, and list the rest so that one more run settles all.
+
+    Only features have `limits`: to an expression or a condition, a non-detection is a gap.
+    """
     if not suspects:
         return
     first, *rest = suspects
@@ -133,10 +142,11 @@ def refuse(suspects: Sequence[Suspect], names: Sequence[str], table: str, partia
     also = [f"{as_text(s.value)} in {names[s.column]} ({s.rows:,})" for s in rest]
     rows = f"{'at least ' * partial}{first.rows:,} row{'s' * (first.rows != 1)}"
     real = f"; if it is a measurement, --missing '{name}=none'" * bool(np.isfinite(first.value))
+    undetected = f"; if not detected, --undetected '{name}={value}' with --limit" * limits
     raise ArmillaryError(
         f"{name} in {table} holds {value} in {rows}, "
-        f"{first.evidence}. If that means not observed, pass --missing '{name}={value}'; if not "
-        f"detected, --undetected '{name}={value}' with --limit{real}."
+        f"{first.evidence}. If that means not observed{' or not detected' * (not limits)}, "
+        f"pass --missing '{name}={value}'{undetected}{real}."
         + (f" Likewise {preview(also, 8)}. These options take globs." if also else "")
     )
 
