@@ -11,11 +11,11 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.manifold import trustworthiness
 
 import armillary as arm
-from armillary.analysis import neighbourhoods
+from armillary.analysis.diagnosis import neighbourhoods
 from armillary.catalogue.block import Block
 from armillary.catalogue.projection import write_projection
-from armillary.models.honeycomb import Honeycomb
-from armillary.models.lifting import Values
+from armillary.models.lifted.honeycomb import Honeycomb
+from armillary.models.lifted.lifting import Values
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
 
@@ -92,7 +92,7 @@ def test_a_torus_wraps():
 
 
 def test_large_tables_are_scored_in_samples(monkeypatch):
-    monkeypatch.setattr("armillary.analysis.neighbourhoods.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("armillary.analysis.diagnosis.neighbourhoods.SAMPLE_ROWS", 100)
     noise = np.random.default_rng(5).random((600, 2))
     found = arm.diagnose(X, {"noise": noise}, sweep=[]).neighbourhoods.iloc[0]
     assert (found.samples, found.sample_rows) == (5, 100)

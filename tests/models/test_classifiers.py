@@ -17,7 +17,7 @@ import armillary as arm
 from armillary.estimators import labels
 from armillary.estimators.lottery import tickets_of
 from armillary.fitting import checkpoint
-from armillary.models.members import Diet, Team, stacking_shares
+from armillary.models.classifiers.members import Diet, Team, stacking_shares
 
 SMALL = {"n_nodes": 48, "basis": 12, "max_iter": 8}
 NAMES = np.array(["arc", "ball", "rod"], object)

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.models.isomap import Isomap
+from armillary.models.isomap.isomap import Isomap
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
 

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators import base
-from armillary.models.subspaces import Subspaces
+from armillary.models.linear.subspaces import Subspaces
 from sheets import sheet, with_gaps
 
 X = sheet(1200)[0] * [1, 2, 3, 1, 5, 1]

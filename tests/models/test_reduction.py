@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import armillary as arm
 from armillary import views
-from armillary.models import spectrum
+from armillary.models.linear import spectrum
 from command_line import refusal, type_in
 
 PREPARATION = {"library_size": 1e3, "transforms": "log1p", "min_genes": 30, "min_cells": 8}

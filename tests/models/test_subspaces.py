@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from armillary.catalogue.block import Block
-from armillary.models import subspaces as inference
-from armillary.models.subspace_em import SubspaceLearner, starved
-from armillary.models.subspaces import Subspaces, infer, sum_rows
+from armillary.models.linear import subspaces as inference
+from armillary.models.linear.subspace_em import SubspaceLearner, starved
+from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from sheets import sheet, with_gaps
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from sklearn.datasets import make_swiss_roll
 
 import armillary as arm
 from armillary import views
-from armillary.analysis import meshes
+from armillary.analysis.diagnosis import meshes
 from armillary.views import palettes
 
 ROLL, ALONG = make_swiss_roll(600, random_state=0)

@@ -16,16 +16,9 @@ from armillary.estimators.scaling import Scaling
 from armillary.fitting.learner import Step
 
 STAMP = ("kind", "format_version", "id", "provenance")
-# The models from outside this package that have been imported, by name and then by module.
-USER_CLASSES: dict[str, dict[str, type["Stored"]]] = {}
 
 
 class Stored(Estimator):
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if not _is_ours(cls):
-            USER_CLASSES.setdefault(cls.__name__, {})[cls.__module__] = cls
-
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a Zarr store that `armillary.load` and `xarray.open_zarr` read."""
         write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
@@ -42,8 +35,9 @@ class Stored(Estimator):
         )
         # Only the projection can be changed without a new fit.
         settings = self.settings_ | {k: v for k, v in self._settings().items() if k == "projection"}
+        module = type(self).__module__
         return dataset.assign_attrs(
-            self._stamp | ({} if _is_ours(type(self)) else {"defined_in": type(self).__module__}),
+            self._stamp | ({} if module.startswith("armillary.") else {"defined_in": module}),
             kind="model",
             model=type(self).__name__,
             settings=json.loads(json.dumps(settings, default=plain)),
@@ -87,10 +81,6 @@ class Stored(Estimator):
 
 
 _STEP_KINDS = {"stage": object, "rows": np.int64, "objective": float, "movement": float}
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("armillary.")
 
 
 def plain(value: Any) -> Any:

@@ -1,12 +1,13 @@
 """The base of a user's own model: four methods over named arrays."""
 
 import json
-import marshal
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import iscode, unwrap
 from pathlib import Path
+from types import CodeType
 from typing import Any, Self, dataclass_transform
 from zlib import crc32
 
@@ -211,6 +212,11 @@ def _mean_objective(sums: Arrays) -> float:
 
 
 def _code_of(kind: type[Model]) -> bytes:
-    methods = kind.start, kind.sums, kind.update
-    # Later versions of the format vary with the counts of references.
-    return marshal.dumps([getattr(method, "__code__", None) for method in methods], 2)
+    methods: Any = kind.start, kind.sums, kind.update
+    return repr([_spelled(unwrap(method).__code__) for method in methods]).encode()
+
+
+def _spelled(code: CodeType) -> list[Any]:
+    """Without file names or addresses, which differ between runs."""
+    constants = [_spelled(one) if iscode(one) else one for one in code.co_consts]
+    return [code.co_code, code.co_names, [one for one in constants if type(one) is not frozenset]]

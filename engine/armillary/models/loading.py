@@ -1,6 +1,8 @@
 """A saved model, back as an estimator. A store names its class, but never causes an import."""
 
 import os
+import sys
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,7 +15,7 @@ from armillary.catalogue.columns import source_name
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.placing import Placer
-from armillary.estimators.storing import USER_CLASSES, Stored
+from armillary.estimators.storing import Stored
 from armillary.models.clustering.tree import tree_of
 
 
@@ -81,7 +83,19 @@ def _class_of(dataset: xr.Dataset) -> type[Stored] | None:
     if module is None:
         ours: Any = getattr(armillary, name) if name in armillary.__all__ else None
         return ours if isinstance(ours, type) and issubclass(ours, Stored) else None
-    namesakes = USER_CLASSES.get(name, {})
+    namesakes = {
+        kind.__module__: kind
+        for kind in _descendants(Stored)
+        if kind.__name__ == name
+        and not kind.__module__.startswith("armillary.")
+        and getattr(sys.modules.get(kind.__module__), name, None) is kind  # not since redefined
+    }
     if module == "__main__" and len(namesakes) == 1:  # the script has since been imported
         return next(iter(namesakes.values()))
     return namesakes.get(str(module)) or namesakes.get("__main__")
+
+
+def _descendants(kind: type[Stored]) -> Iterator[type[Stored]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)

@@ -54,7 +54,7 @@ class Classify(FitInLoop):
 
     def act(self) -> str:
         from armillary.catalogue.projection import write_projection
-        from armillary.models.confusion import as_text
+        from armillary.models.classifiers.confusion import as_text
 
         if self.dry_run:
             return super().act()

@@ -65,13 +65,13 @@ class Diagnose(ReadsMeasurements, ReadsTables, Writer):
         return settings | shift
 
     def check(self) -> None:
-        from armillary.analysis.binning import Binning
+        from armillary.analysis.diagnosis.binning import Binning
 
         super().check()
         Binning(**self.binning)
 
     def act(self) -> str:
-        from armillary.analysis.layouts import name_of
+        from armillary.analysis.diagnosis.layouts import name_of
 
         files = self.layout or []
         is_clear = len(set(map(name_of, files))) == len(files)

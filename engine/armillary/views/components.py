@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
-from armillary.models.linear import Linear
+from armillary.models.linear.base import Linear
 from armillary.views import palettes
 from armillary.views.picture import Entry, Legend, Line, Marks, Picture, Text, number
 from armillary.views.prototypes import feature_labels

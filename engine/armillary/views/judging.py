@@ -4,8 +4,8 @@ from typing import Any, Unpack
 
 import holoviews as hv
 
-from armillary.analysis import meshes
 from armillary.analysis.atlas import Atlas
+from armillary.analysis.diagnosis import meshes
 from armillary.catalogue import opening
 from armillary.catalogue.features.options import Names, listed
 from armillary.estimators.checks import check_choice

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from armillary.analysis import meshes
+from armillary.analysis.diagnosis import meshes
 from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
-from armillary.models.lifting import Lifted
+from armillary.models.lifted.lifting import Lifted
 from armillary.views import palettes
 from armillary.views.curves import TourFrame
 from armillary.views.maps import Map

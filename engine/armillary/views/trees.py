@@ -10,7 +10,7 @@ from armillary.analysis.drawing.branches import Branches
 from armillary.analysis.drawing.raster import Paint
 from armillary.analysis.places.spaces import Space, Window
 from armillary.analysis.rows.selection import Selection
-from armillary.models.tree import ROOT, lineage_of
+from armillary.models.hierarchies.tree import ROOT, lineage_of
 from armillary.views import palettes
 from armillary.views.picture import Line, Marks, Picture, Text
 from armillary.views.scene import Scene

@@ -10,7 +10,7 @@ import armillary as arm
 from armillary.analysis.answers.strangeness import Judge
 from armillary.analysis.atlas import Atlas
 from armillary.catalogue.block import Block
-from armillary.models.subspaces import Subspaces
+from armillary.models.linear.subspaces import Subspaces
 
 
 def test_planted_oddities_are_found_better_than_by_the_peers():

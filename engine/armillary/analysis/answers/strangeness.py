@@ -8,8 +8,8 @@ import numpy as np
 
 from armillary.analysis.answers.placed import Floats
 from armillary.catalogue.block import Block
-from armillary.models.subspace_em import SubspaceLearner
-from armillary.models.subspaces import Subspaces, infer
+from armillary.models.linear.subspace_em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces, infer
 
 MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
 ROWS_PER_COMPONENT = 50  # of a population

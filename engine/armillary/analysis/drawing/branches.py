@@ -18,9 +18,9 @@ from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.census import usable_rows
 from armillary.estimators.scaling import Scaling
-from armillary.models.hierarchy import Hierarchy
+from armillary.models.hierarchies.hierarchy import Hierarchy
+from armillary.models.hierarchies.tree import ROOT, Family, Tree, parent_of, rank_of, see, values_at
 from armillary.models.manifold import Manifold
-from armillary.models.tree import ROOT, Family, Tree, parent_of, rank_of, see, values_at
 
 FAINTEST = 0.02  # a row for which a map is less responsible is not on it
 SPLIT_ROWS = 20_000

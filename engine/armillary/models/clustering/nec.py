@@ -33,8 +33,8 @@ from armillary.models.clustering.merging import CONNECTABLE, METHODS, merges_of
 from armillary.models.clustering.moments import Groups, NodeMoments, axes_of, node_moments
 from armillary.models.clustering.tree import Tree, check_cut
 from armillary.models.geometry import Floats
+from armillary.models.linear.reduced import Reduced
 from armillary.models.maps import Map
-from armillary.models.reduced import Reduced
 from armillary.models.som import SOM
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args
 
 import panel as pn
 
-from armillary.analysis import meshes
 from armillary.analysis.atlas import Atlas
+from armillary.analysis.diagnosis import meshes
 from armillary.analysis.places import sphere
 from armillary.analysis.places.spaces import MAP_AXES
 from armillary.views import answers, components, curves, layouts, prototypes, scatters

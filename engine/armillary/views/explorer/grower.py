@@ -5,7 +5,7 @@ from typing import Any
 import panel as pn
 
 from armillary.analysis.drawing.branches import Branches
-from armillary.models.tree import lineage_of, parent_of
+from armillary.models.hierarchies.tree import lineage_of, parent_of
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import button, control

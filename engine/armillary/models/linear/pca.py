@@ -19,9 +19,9 @@ from armillary.estimators.moments import Floats
 from armillary.estimators.reading import read
 from armillary.estimators.survey import Survey
 from armillary.fitting.blocks import Blocks
-from armillary.models.linear import Linear
-from armillary.models.spectrum import Spectrum, decompose
-from armillary.models.subspaces import Subspaces, infer
+from armillary.models.linear.base import Linear
+from armillary.models.linear.spectrum import Spectrum, decompose
+from armillary.models.linear.subspaces import Subspaces, infer
 
 
 class Components(NamedTuple):

@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.binning import Binning
-from armillary.analysis.layouts import flat
+from armillary.analysis.diagnosis.binning import Binning
+from armillary.analysis.diagnosis.layouts import flat
 from armillary.analysis.places.spaces import MAP_AXES
 from armillary.analysis.rows.selection import Selection
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
-from armillary.models.lifted_mesh import LiftedMesh
-from armillary.models.lifting import BinSums, Lifted, Values
+from armillary.models.lifted.lifting import BinSums, Lifted, Values
+from armillary.models.lifted.mesh import LiftedMesh
 
 MOST_SAMPLE_VALUES = 2**22
 

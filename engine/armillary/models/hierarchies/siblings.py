@@ -15,7 +15,7 @@ from armillary.fitting.learner import Learner, Step
 from armillary.kernels.dispatch import nearest
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
-from armillary.models.tree import NEGLIGIBLE, Family, Sheet, see, sums_of, values_at
+from armillary.models.hierarchies.tree import NEGLIGIBLE, Family, Sheet, see, sums_of, values_at
 
 LEAST_SHARE = 1e-12
 LIKELIHOOD = "log-likelihood"

@@ -13,9 +13,9 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.moments import Floats
-from armillary.models.linear import Linear
-from armillary.models.subspace_em import starved
-from armillary.models.subspaces import Subspaces, infer
+from armillary.models.linear.base import Linear
+from armillary.models.linear.subspace_em import starved
+from armillary.models.linear.subspaces import Subspaces, infer
 
 DIMENSIONS = ("subspace", "feature", "component")
 

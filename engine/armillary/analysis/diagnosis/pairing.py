@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armillary.analysis.layouts import Layout, flat
+from armillary.analysis.diagnosis.layouts import Layout, flat
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.errors import ArmillaryError

@@ -19,11 +19,11 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.placing import Placer
 from armillary.estimators.survey import Survey
 from armillary.fitting.blocks import Blocks
-from armillary.models import distances, geodesics
-from armillary.models.completion import Completion
-from armillary.models.geodesics import Euclidean, Near, Space, Tabulated
 from armillary.models.geometry import Floats
-from armillary.models.landmarks import Triangulation
+from armillary.models.isomap import distances, geodesics
+from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated
+from armillary.models.isomap.landmarks import Triangulation
+from armillary.models.linear.completion import Completion
 
 MOST_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
 USUAL_NEIGHBOURS = 10

@@ -17,7 +17,7 @@ from armillary.kernels.compiling import compiled
 from armillary.kernels.dispatch import nearest
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
-from armillary.models.honeycomb import Honeycomb
+from armillary.models.lifted.honeycomb import Honeycomb
 
 SHARPNESS = 1e-3  # a noise so small that the kernels treat a limit as a hard bound
 

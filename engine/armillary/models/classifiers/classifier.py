@@ -27,14 +27,14 @@ from armillary.estimators.portions import Composite
 from armillary.estimators.reading import read
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import sum_rows
-from armillary.models.confusion import folds_of
+from armillary.models.classifiers.confusion import folds_of
+from armillary.models.classifiers.members import Diet, Member, Surfaces, Team, rows_of
+from armillary.models.classifiers.verdicts import Jury, Surface, opinion
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.gtm import MOST_BASIS
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
-from armillary.models.members import Diet, Member, Surfaces, Team, rows_of
 from armillary.models.parts import adopted
 from armillary.models.pps import PPS
-from armillary.models.verdicts import Jury, Surface, opinion
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 FEWEST_NODES, FEWEST_FUNCTIONS = 8, 4

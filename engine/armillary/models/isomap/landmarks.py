@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import svd_flip
 
 from armillary.kernels.compiling import compiled
-from armillary.models.geodesics import Indices, Near
 from armillary.models.geometry import Floats
+from armillary.models.isomap.geodesics import Indices, Near
 
 MOST_DENSE_LANDMARKS = 600
 LEAST_EIGENVALUE = 1e-6  # over the largest: less is the rounding of float32 paths

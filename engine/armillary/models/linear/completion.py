@@ -8,8 +8,8 @@ import xarray as xr
 
 from armillary.catalogue.block import Block
 from armillary.models.geometry import Floats
-from armillary.models.subspace_em import fitted
-from armillary.models.subspaces import Subspaces, infer
+from armillary.models.linear.subspace_em import fitted
+from armillary.models.linear.subspaces import Subspaces, infer
 
 MOST_ROWS, MOST_COMPONENTS = 5000, 10
 

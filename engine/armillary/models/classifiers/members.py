@@ -16,9 +16,9 @@ from armillary.estimators.portions import Several
 from armillary.fitting.learner import Step
 from armillary.kernels.dispatch import sum_rows
 from armillary.kernels.mixture import Mixture
+from armillary.models.classifiers.verdicts import Surface
 from armillary.models.geometry import Floats
 from armillary.models.manifold import ExpectationMaximization, Manifold
-from armillary.models.verdicts import Surface
 
 N_FOLDS = 5
 SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation

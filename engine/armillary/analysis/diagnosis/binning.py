@@ -9,8 +9,8 @@ import numpy as np
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.geometry import Floats
-from armillary.models.honeycomb import BUFFER, Honeycomb, Pair
-from armillary.models.lifting import BinSums, Lifted, Pruning
+from armillary.models.lifted.honeycomb import BUFFER, Honeycomb, Pair
+from armillary.models.lifted.lifting import BinSums, Lifted, Pruning
 
 COARSEST, USUAL, FINEST, N_GRIDS = 5, 30, 200, 12
 

@@ -17,8 +17,8 @@ from armillary.catalogue.projection import attach
 from armillary.catalogue.store import write_store
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
+from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
-from armillary.models.pca import PCA, PPCA
 
 PREFIX = "reduction_"
 # Components keep their variances, since the last ones are mostly noise. They hold no codes.

@@ -20,8 +20,8 @@ from armillary.estimators.decoding import Decoder
 from armillary.estimators.inputs import accept
 from armillary.estimators.placing import Scorer
 from armillary.fitting.learner import Step
+from armillary.models.autoencoder.network import Adam, Batch, Network
 from armillary.models.geometry import Floats
-from armillary.models.network import Adam, Batch, Network
 
 FEWEST_UNITS, MOST_USUAL_UNITS, MOST_WEIGHTS = 16, 256, 2**26
 ROUND_BATCHES = 100

@@ -14,8 +14,8 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.placing import Placer
 from armillary.estimators.survey import Survey
 from armillary.models.geometry import Floats
-from armillary.models.honeycomb import Honeycomb
-from armillary.models.lifting import Lifted, Values
+from armillary.models.lifted.honeycomb import Honeycomb
+from armillary.models.lifted.lifting import Lifted, Values
 
 _DIMENSIONS = {
     "bins": ("vertex",),

@@ -19,8 +19,8 @@ from armillary.estimators.looping import Looped
 from armillary.estimators.moments import Floats
 from armillary.estimators.placing import Scorer
 from armillary.estimators.survey import Survey
-from armillary.models.subspace_em import SubspaceLearner
-from armillary.models.subspaces import Subspaces, Sums, sum_rows
+from armillary.models.linear.subspace_em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
 
 SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
 

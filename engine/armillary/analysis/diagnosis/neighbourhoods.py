@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from armillary.analysis.layouts import Layout
-from armillary.analysis.pairing import Rows
+from armillary.analysis.diagnosis.layouts import Layout
+from armillary.analysis.diagnosis.pairing import Rows
 from armillary.catalogue.block import Block
 from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.kernels.compiling import compiled
 from armillary.models.geometry import Floats
-from armillary.models.lifting import Values
+from armillary.models.lifted.lifting import Values
 
 N_SAMPLES, SAMPLE_ROWS = 5, 5000
 

@@ -14,10 +14,10 @@ from scipy.special import softmax
 from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.lottery import taken
 from armillary.kernels import dispatch
-from armillary.models import subspaces
 from armillary.models.geometry import Floats
+from armillary.models.linear import subspaces
+from armillary.models.linear.subspaces import Subspaces
 from armillary.models.manifold import Manifold
-from armillary.models.subspaces import Subspaces
 
 Sheet = Manifold | Subspaces  # the parameters of one map
 

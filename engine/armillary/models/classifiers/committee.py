@@ -9,10 +9,10 @@ import numpy as np
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
-from armillary.models.classifier import Classifier
+from armillary.models.classifiers.classifier import Classifier
+from armillary.models.classifiers.members import N_FOLDS, Diet, stacking_shares
+from armillary.models.classifiers.verdicts import Jury
 from armillary.models.geometry import Floats
-from armillary.models.members import N_FOLDS, Diet, stacking_shares
-from armillary.models.verdicts import Jury
 
 MOST_MEMBERS = 100
 MOST_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members

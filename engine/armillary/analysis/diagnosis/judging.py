@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from armillary.analysis import neighbourhoods
-from armillary.analysis.binning import Binning
-from armillary.analysis.layouts import Layout, flat, is_projection, layouts_of
-from armillary.analysis.pairing import Rows, extents_of, placed_blocks
+from armillary.analysis.diagnosis import neighbourhoods
+from armillary.analysis.diagnosis.binning import Binning
+from armillary.analysis.diagnosis.layouts import Layout, flat, is_projection, layouts_of
+from armillary.analysis.diagnosis.pairing import Rows, extents_of, placed_blocks
 from armillary.catalogue.features import FeatureOptions
 from armillary.catalogue.output import PathLike
 from armillary.catalogue.projection import model_of, write_projection
@@ -25,9 +25,9 @@ from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import Table, accept
 from armillary.fitting.blocks import Blocks
 from armillary.models.geometry import Floats
-from armillary.models.honeycomb import Honeycomb
-from armillary.models.lifted_mesh import LiftedMesh
-from armillary.models.lifting import BinSums, Lifted, Pruning, Values
+from armillary.models.lifted.honeycomb import Honeycomb
+from armillary.models.lifted.lifting import BinSums, Lifted, Pruning, Values
+from armillary.models.lifted.mesh import LiftedMesh
 
 MOST_VERTEX_VALUES = 2**26
 

@@ -15,8 +15,8 @@ from armillary.estimators.moments import Floats
 from armillary.estimators.survey import Survey
 from armillary.fitting.learner import Additive, Step
 from armillary.fitting.loop import blas
-from armillary.models.subspace_em import LEAST_LONE_VARIANCE
-from armillary.models.subspaces import Subspaces, signed
+from armillary.models.linear.subspace_em import LEAST_LONE_VARIANCE
+from armillary.models.linear.subspaces import Subspaces, signed
 
 MOST_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10

@@ -24,20 +24,28 @@ from armillary.estimators.survey import Survey
 from armillary.fitting.learner import Learner
 from armillary.models.geometry import Floats
 from armillary.models.gtm import DEFAULT_NODES, GTM, MOST_DEFAULT_BASIS
-from armillary.models.manifold import Basis, ExpectationMaximization
-from armillary.models.mixture import MixturePPCA
-from armillary.models.parts import adopted, packed, unpacked
-from armillary.models.pps import PPS
-from armillary.models.siblings import (
+from armillary.models.hierarchies.siblings import (
     Siblings,
     cells_of,
     likely_centres,
     mean_log_density,
     sum_each,
 )
-from armillary.models.subspace_em import SubspaceLearner
-from armillary.models.subspaces import Subspaces
-from armillary.models.tree import ROOT, Family, Sheet, Tree, children_of, lineage_of, values_at
+from armillary.models.hierarchies.tree import (
+    ROOT,
+    Family,
+    Sheet,
+    Tree,
+    children_of,
+    lineage_of,
+    values_at,
+)
+from armillary.models.linear.mixture import MixturePPCA
+from armillary.models.linear.subspace_em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces
+from armillary.models.manifold import Basis, ExpectationMaximization
+from armillary.models.parts import adopted, packed, unpacked
+from armillary.models.pps import PPS
 
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
 MOST_DEPTH, MOST_CHILDREN = 5, 12

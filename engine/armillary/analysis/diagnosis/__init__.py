@@ -1,0 +1,1 @@
+"""How well 2-D layouts fit their data."""

@@ -1,0 +1,1 @@
+"""Classifiers that give each class one or more probabilistic principal surfaces."""

@@ -1,0 +1,1 @@
+"""Isomap: a graph of neighbours, paths along it, and places from landmarks."""

@@ -1,0 +1,1 @@
+"""A 2-D layout's hexagons, lifted among the data."""

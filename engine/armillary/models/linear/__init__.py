@@ -1,0 +1,1 @@
+"""PCA, PPCA and their mixture, and the maps of principal components."""
