@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from operator import getitem
 from typing import Any
 from uuid import uuid4
@@ -15,8 +16,6 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 from numpy.typing import NDArray
-
-from armillary.errors import ArmillaryError, preview
 
 BLOCK_ROWS = 2**18
 MOST_BLOCK_BYTES = 2**27
@@ -31,28 +30,6 @@ def visible(dataset: xr.Dataset) -> list[str]:
         for name, variable in dataset.variables.items()
         if "row" in variable.dims and name != "row" and name not in masks
     ]
-
-
-def as_float(dataset: xr.Dataset, name: str) -> xr.DataArray:
-    """A numeric column with its nulls as NaN. Floats keep their precision; others are float64."""
-    if name not in dataset.variables:
-        raise ArmillaryError(
-            f"{source_name(dataset)} has no column {name!r}. "
-            f"Its columns: {preview(visible(dataset))}."
-        )
-    column = dataset[name]
-    if column.dtype.kind not in "biuf":
-        held = "dates" if column.dtype.kind in "Mm" else "text"
-        raise ArmillaryError(
-            f"Column {name!r} of {source_name(dataset)} holds {held}, not numbers."
-        )
-    if column.dtype.kind == "f":
-        return column
-    numbers = column.astype(np.float64)
-    if mask := column.attrs.get("mask"):
-        numbers = numbers.where(~dataset[mask])
-    numbers.attrs = {key: value for key, value in column.attrs.items() if key != "mask"}
-    return numbers
 
 
 def source_name(dataset: xr.Dataset) -> str:
@@ -88,23 +65,32 @@ def row_chunks(dataset: xr.Dataset) -> tuple[int, ...]:
 
 
 def per_block(
-    function: Callable[[dict[str, Any]], Any],
-    variables: Mapping[str, xr.Variable],
+    function: Callable[[int, dict[str, Any]], Any],
+    columns: Mapping[str, Any],
     sizes: tuple[int, ...],
 ) -> da.Array:
-    """One task per block for all the columns, so that Dask fuses it with their making."""
-    indexed: list[Any] = []
-    for number, variable in enumerate(variables.values()):
-        chunks = (sizes, *((size,) for size in variable.shape[1:]))
-        if variable.chunks is None:
-            values = da.from_array(variable.values, chunks, name=False)
+    """`function(first_row, columns)` of each block of some arrays or variables, as one task.
+
+    It reads stored columns itself, since Dask's work to fuse them grows with their count squared.
+    """
+    readers, indexed = {}, {}
+    for number, (name, column) in enumerate(columns.items()):
+        if isinstance(column, xr.Variable):
+            column = column.data if column.chunks else column.values
+        chunks = (sizes, *((size,) for size in column.shape[1:]))
+        axes = ("row", *(f"{number}.{axis}" for axis in range(1, column.ndim)))
+        if read := reader_of(column):
+            readers[name] = read
+        elif isinstance(column, da.Array):
+            indexed[name] = column if column.chunks == chunks else column.rechunk(chunks), axes
         else:
-            values = variable.data if variable.chunks == chunks else variable.data.rechunk(chunks)
-        indexed += [values, ("row", *(f"{number}.{axis}" for axis in range(1, variable.ndim)))]
+            indexed[name] = da.from_array(column, chunks, name=False), axes
     return da.blockwise(
-        partial(_on_named, function, tuple(variables)),
+        partial(_on_block, function, dict.fromkeys(columns) | readers),
         ("row",),
-        *indexed,
+        ArraySliceDep((sizes,)),
+        ("row",),
+        *chain.from_iterable(indexed.values()),
         name=f"block-{uuid4().hex}",
         adjust_chunks={"row": 1},
         align_arrays=False,
@@ -112,10 +98,14 @@ def per_block(
     )
 
 
-def _on_named(function: Callable[..., Any], names: tuple[str, ...], *chunks: Any) -> Any:
+def _on_block(
+    function: Callable[..., Any], readers: Mapping[str, Any], span: tuple[slice], *chunks: Any
+) -> Any:
+    start, stop = span[0].start, span[0].stop
     # Dask wraps a chunk in one list per further axis.
-    bare = [next(flatten([chunk])) for chunk in chunks]
-    return function(dict(zip(names, bare, strict=True)))
+    given = (next(flatten([chunk])) for chunk in chunks)
+    columns = {name: read(start, stop) if read else next(given) for name, read in readers.items()}
+    return function(start, columns)
 
 
 def lazy_column(

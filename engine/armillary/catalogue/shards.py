@@ -138,10 +138,6 @@ class ShardedArray:
         return [rows, *(max(size, 1) for size in self.shape[1:])] if self.shape else []
 
 
-def encode(arrays: Mapping[str, ShardedArray], block: Mapping[str, Any]) -> dict[str, bytes]:
-    return {name: array.encode(block[name]) for name, array in arrays.items()}
-
-
 def write_shard(
     arrays: Mapping[str, ShardedArray], shard: int, blocks: Iterable[Mapping[str, bytes]]
 ) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,15 +18,16 @@ from armillary import __version__, progress
 from armillary.catalogue.columns import BLOCK_ROWS, block_rows, even_chunks, per_block
 from armillary.catalogue.groups import create_group, group_metadata, read_group, sparse_folder
 from armillary.catalogue.links import linked_paths
+from armillary.catalogue.ordered import in_runs
 from armillary.catalogue.output import PathLike, is_store, replacing
-from armillary.catalogue.shards import encode, write_shard
+from armillary.catalogue.shards import ShardedArray, write_shard
 from armillary.errors import ArmillaryError
 
 __all__ = ["BLOCK_ROWS", "FORMAT_VERSION", "read_store", "write_store"]
 
 FORMAT_VERSION = 1
 KINDS = ("catalogue", "model", "projection")
-# Shards save files, but each waits in memory for its last block. Small stores do without.
+# Shards save files, but only one task can write each. Small stores do without.
 FEWEST_SHARDS = 64
 MOST_SHARD_BLOCKS = 8
 
@@ -67,14 +69,15 @@ def write_group(dataset: xr.Dataset, folder: Path) -> None:
     write_sparse(dataset, folder)
     if arrays and n_rows:
         sizes = even_chunks(n_rows, size)
-        blocks = per_block(
-            partial(encode, arrays), {name: on_rows[name] for name in arrays}, sizes
-        ).to_delayed()
-        tasks = [
-            dask.delayed(partial(write_shard, arrays, shard), name=f"write-{uuid4().hex}")(group)
-            for shard, group in enumerate(partition_all(shard_blocks, blocks))
-        ]
+        blocks = per_block(partial(_encode, arrays), {n: on_rows[n] for n in arrays}, sizes)
+        tasks = in_runs(partial(write_shard, arrays), blocks, shard_blocks)
         progress.compute(tasks, [*map(sum, partition_all(shard_blocks, sizes))], "Writing")
+
+
+def _encode(
+    arrays: Mapping[str, ShardedArray], first_row: int, block: Mapping[str, Any]
+) -> dict[str, bytes]:
+    return {name: array.encode(block[name]) for name, array in arrays.items()}
 
 
 def shard_layout(dataset: xr.Dataset, n_rows: int) -> tuple[int, int]:

@@ -116,7 +116,7 @@ def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
 
 
 def _tally_block(
-    masks: Mapping[str, Any], errors: Mapping[str, str], block: Mapping[str, Any]
+    masks: Mapping[str, Any], errors: Mapping[str, str], first_row: int, block: Mapping[str, Any]
 ) -> dict[str, _Tally]:
     tallies = {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
     for name, error in errors.items():

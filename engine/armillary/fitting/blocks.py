@@ -20,7 +20,9 @@ from dask.utils import parse_bytes
 from toolz import compose_left, identity, partition_all
 
 from armillary import progress
-from armillary.catalogue.columns import even_chunks, lazy_column, reader_of
+from armillary.catalogue.columns import even_chunks, lazy_column, per_block, reader_of
+from armillary.catalogue.ordered import has_runs_for_all
+from armillary.fitting.threads import one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,7 +30,7 @@ Result = TypeVar("Result")
 MOST_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
 FAN_IN = 8
 MOST_DRIVER_RESULTS = 32
-FEWEST_RUNS, FEWEST_RUNS_PER_THREAD = 128, 4
+FEWEST_RUNS = 128
 
 
 class Part(NamedTuple):
@@ -155,15 +157,10 @@ class LazyBlocks(Blocks[Item]):
     def cut(columns: Mapping[str, Any]) -> "LazyBlocks[Part]":
         lazy = next(column for column in columns.values() if isinstance(column, da.Array))
         sizes = lazy.chunks[0]
-        bounds = np.cumsum((0, *sizes))
         readers = {name: reader_of(column) for name, column in columns.items()}
         if all(readers.values()):
-            return _stored(partial(_read_part, readers, bounds), sizes)
-        indexed: list[Any] = [da.from_array(bounds[:-1], chunks=1), ("row",)]
-        for number, column in enumerate(columns.values()):
-            whole_rows = da.asarray(column).rechunk((sizes, *column.shape[1:]))
-            indexed += [whole_rows, ("row", *(f"{number}.{i}" for i in range(1, column.ndim)))]
-        return LazyBlocks(_blockwise(partial(_make_part, tuple(columns)), *indexed), sizes)
+            return _stored(partial(_read_part, readers, np.cumsum((0, *sizes))), sizes)
+        return LazyBlocks(per_block(Part, columns, sizes), sizes)
 
     def reduce(
         self, function: Callable[..., Result], *shared: Any, description: str | None = None
@@ -222,24 +219,19 @@ class RunBlocks(LazyBlocks[Item]):
     def reduce(
         self, function: Callable[..., Result], *shared: Any, description: str | None = None
     ) -> Result:
-        if not self._has_runs_for_all():
+        if not has_runs_for_all(len(self.runs.sizes)):
             return super().reduce(function, *shared, description=description)
         work = partial(self._after_stages(function), shared)
         return self.runs.reduce(_add_run, work, description=description)
 
     def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
-        if not self._has_runs_for_all():
+        if not has_runs_for_all(len(self.runs.sizes)):
             return super().keep(n_bytes, budget)
         staged = self.runs.map(compose_left(partial(map, compose_left(*self.stages)), list))
         kept = staged.keep(n_bytes, budget)
         return (
             self if kept is staged else RunBlocks(self._each(identity, ()), self.sizes, runs=kept)
         )
-
-    def _has_runs_for_all(self) -> bool:
-        client = progress.current_client()
-        threads = sum(client.nthreads().values()) if client else 1
-        return len(self.runs.sizes) >= FEWEST_RUNS_PER_THREAD * threads
 
 
 @dataclass(frozen=True)
@@ -284,19 +276,11 @@ def _read_part(readers: Mapping[str, Any], bounds: Any, number: Any) -> Part:
     return Part(start, {name: read(start, stop) for name, read in readers.items()})
 
 
-def _make_part(names: tuple[str, ...], start: Any, *chunks: Any) -> Part:
-    columns = {}
-    for name, chunk in zip(names, chunks, strict=True):
-        while isinstance(chunk, list):  # Dask wraps a chunk in one list per further axis
-            (chunk,) = chunk
-        columns[name] = chunk
-    return Part(int(start[0]), columns)
-
-
 def _apply(
     prepare: Callable[[Any], Any], function: Callable[..., Result], shared: Any, item: Any
 ) -> Result:
-    return function(*shared, prepare(item))
+    with one_blas_thread():
+        return function(*shared, prepare(item))
 
 
 def _add_run(work: Callable[[Any], Result], run: Iterable[Any]) -> Result:

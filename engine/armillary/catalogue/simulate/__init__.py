@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from armillary.catalogue.columns import even_chunks
 from armillary.catalogue.simulate.observing import THRESHOLD, UNDETECTED, observe
 from armillary.errors import ArmillaryError
 
@@ -66,10 +67,12 @@ def simulate(
 
 
 def _lazy_survey(rows: int, seed: int) -> xr.Dataset:
-    (sizes,) = da.core.normalize_chunks(STREAM_ROWS, (rows,))
-    starts = da.arange(0, rows, STREAM_ROWS, chunks=1)
-    blocks = starts.map_blocks(
-        partial(_observe_block, rows, seed), name=f"survey-{rows}-{seed}", meta=np.empty(0, object)
+    sizes = even_chunks(rows, STREAM_ROWS)
+    blocks = da.map_blocks(
+        partial(_observe_block, rows, seed),
+        name=f"survey-{rows}-{seed}",
+        chunks=((1,) * len(sizes),),
+        meta=np.empty(0, object),
     )
     columns = {
         name: (
@@ -87,8 +90,9 @@ def _lazy_survey(rows: int, seed: int) -> xr.Dataset:
     return xr.Dataset(columns, attrs=attrs)
 
 
-def _observe_block(rows: int, seed: int, start: Any) -> dict[str, Any]:
-    return observe(range(start[0], min(start[0] + STREAM_ROWS, rows)), rows, seed)
+def _observe_block(rows: int, seed: int, block_id: tuple[int]) -> dict[str, Any]:
+    start = block_id[0] * STREAM_ROWS
+    return observe(range(start, min(start + STREAM_ROWS, rows)), rows, seed)
 
 
 def _attributes(name: str) -> dict[str, str]:

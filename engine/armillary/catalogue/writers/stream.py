@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
 from toolz import compose, identity
 
+from armillary.catalogue.columns import per_block
 from armillary.catalogue.ordered import in_order
 
 T = TypeVar("T")
@@ -64,26 +64,13 @@ class Stream:
 
     def mapped(self, encode: Callable[[pa.RecordBatch], T], description: str) -> Iterator[T]:
         """What `encode` makes of each batch, empty ones too. It runs where the batch is read."""
-        splits = [bool(column.parts) for column in self.columns]
+        splits = {column.name: bool(column.parts) for column in self.columns}
         sizes = self.columns[0].values.chunks[0]
-        arrays = [self.keep, *(a for c in self.columns for a in (c.values, c.null))]
-        indexed: list[Any] = []
-        for number, array in enumerate(arrays):
-            if array is None:
-                indexed += [None, None]
-            else:
-                whole_rows = array.rechunk((sizes, -1)[: array.ndim])
-                indexed += [whole_rows, ("row", str(number))[: array.ndim]]
-        blocks = da.blockwise(
-            compose(encode, partial(_to_batch, self.schema, splits)),
-            ("row",),
-            *indexed,
-            name=f"export-{uuid4().hex}",
-            adjust_chunks={"row": 1},
-            align_arrays=False,
-            concatenate=True,
-            meta=np.empty(0, object),
-        )
+        arrays = {"keep": self.keep}
+        for column in self.columns:
+            arrays |= {f"values {column.name}": column.values, f"null {column.name}": column.null}
+        present = {name: array for name, array in arrays.items() if array is not None}
+        blocks = per_block(compose(encode, partial(_to_batch, self.schema, splits)), present, sizes)
         return in_order(blocks, sizes, description)
 
 
@@ -102,13 +89,13 @@ def note(field: pa.Field, key: str) -> str:
 
 
 def _to_batch(
-    schema: pa.Schema, splits: list[bool], keep: np.ndarray | None, *chunks: Any
+    schema: pa.Schema, splits: dict[str, bool], first_row: int, block: dict[str, Any]
 ) -> pa.RecordBatch:
     arrays = []
-    for split, values, null in zip(splits, chunks[::2], chunks[1::2], strict=True):
-        arrays += _to_arrow(values, null, split)
+    for name, split in splits.items():
+        arrays += _to_arrow(block[f"values {name}"], block.get(f"null {name}"), split)
     batch = pa.record_batch(arrays, schema=schema)
-    return batch if keep is None else batch.filter(keep)
+    return batch.filter(block["keep"]) if "keep" in block else batch
 
 
 def _to_arrow(values: np.ndarray, null: np.ndarray | None, split: bool) -> list[pa.Array]:
