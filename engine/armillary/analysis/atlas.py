@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from armillary.analysis import embeddings
 from armillary.analysis.places.nodes import Mesh
 from armillary.analysis.places.spaces import MAP_AXES, NODE, Bounds
+from armillary.analysis.rows.stream import Stream
 from armillary.analysis.rows.table import Table
 from armillary.analysis.rows.vectors import Vectors
 from armillary.catalogue import opening
@@ -48,10 +49,18 @@ class Atlas:
         For a catalogue, the columns to draw as curves and to compare rows by.
     missing
         Codes for values that were not observed, as `[COLUMNS=]VALUE`, beside the model's own.
+    hold
+        If False, nothing per row is kept, and each view reads its columns afresh.
     """
 
     def __init__(
-        self, placed: Any, *, embedding: Any = None, features: Names = None, missing: Rules = None
+        self,
+        placed: Any,
+        *,
+        embedding: Any = None,
+        features: Names = None,
+        missing: Rules = None,
+        hold: bool = True,
     ) -> None:
         dataset = opening.open(placed)
         self.name = Path(source_name(dataset)).name
@@ -88,7 +97,7 @@ class Atlas:
         if self.reader is not None:
             dataset = with_facts(dataset, self.reader.features_)
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
-        table = Table(dataset, extras, self._feature)
+        table = (Table if hold else Stream)(dataset, extras, self._feature)
         self.table = table.declaring(missing)
 
     def _feature(self, name: str) -> Any:
@@ -174,7 +183,6 @@ class Atlas:
 
     @cached_property
     def vectors(self) -> Vectors:
-
         dataset = self.table.dataset
         if self.reader is not None:
             reading = dataset.attrs.get("reading", {})

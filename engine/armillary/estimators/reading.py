@@ -1,6 +1,7 @@
 """Any table's rows as a fitted model's features, checked against what the model was fitted on."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,12 +44,14 @@ def read(
     overrides: FeatureOptions | None = None,
     sparse: bool = False,
     settled: dict[str, Any] | None = None,
+    pick: Callable[[Part], Part] | None = None,
 ) -> Blocks[Block]:
     """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
 
     `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
     With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
-    the fit's own catalogue: where the fit overruled it, it stays overruled.
+    the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows of
+    each block before the work on them.
     """
     model, translation = _matched(table, features, columns, absent)
     recorded = None if table.recorded == settled and not translation else table.recorded
@@ -82,7 +85,8 @@ def read(
                 note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}"
             )
     extract = partial(_extract, extractor, None if is_screened else screen, sparse)
-    return Blocks.of(arrays).map(extract)
+    blocks = Blocks.of(arrays)
+    return (blocks.map(pick) if pick else blocks).map(extract)
 
 
 def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Part) -> Block:

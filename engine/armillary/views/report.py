@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,12 @@ DPI = 150
 class Figure(NamedTuple):
     title: str
     caption: str
-    png: str = ""  # in base 64; empty if the caption says why it could not be drawn
+    view: Any = None  # None if the caption says why it could not be drawn
+
+    @property
+    def png(self) -> str:
+        """In base 64."""
+        return b64encode(rendered(self.view, dpi=DPI)).decode()
 
 
 def report(
@@ -46,20 +52,16 @@ def report(
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
-    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
+    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, hold=False)
     with replacing(output, overwrite, linked_paths(atlas.table.dataset)) as draft:
-        # Without its map there is no report, so a fault here stops it.
-        whole = plain.map(atlas, color=color)
-        figures = [Figure("The map", f"Every row, by {color or 'density'}.", _encoded(whole))]
-        tables = []
+        jobs: list[Callable[[], Any]] = [partial(_map, atlas, color)]
         if sets or reference or tree_of(atlas.table.dataset):
-            tables = list(cluster_report.listings(atlas, sets, ids, reference))
-            figures += [_attempt(*figure) for figure in cluster_report.figures(atlas, reference)]
-        rest = [_attempt(*figure) for figure in _figures(atlas, color)]
-        values = {"name": atlas.name, "facts": dict(_facts(atlas)), "version": __version__}
-        draft.write_text(
-            markup.page("report.html", parts=[*figures, *tables, *rest], **values), "utf-8"
-        )
+            jobs += [partial(_attempt, *one) for one in cluster_report.figures(atlas, reference)]
+            jobs += [lambda: list(cluster_report.listings(atlas, sets, ids, reference))]
+        jobs += [partial(_attempt, *figure) for figure in _figures(atlas, color)]
+        facts, *parts = atlas.table.each([lambda: dict(_facts(atlas)), *jobs])
+        values = {"name": atlas.name, "facts": facts, "version": __version__}
+        draft.write_text(markup.page("report.html", parts=[*chain(*parts)], **values), "utf-8")
 
 
 def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:
@@ -104,12 +106,15 @@ def _figures(atlas: Atlas, color: str | None) -> Iterator[tuple[str, str, Callab
         yield "The fit", "Its objective at each step.", partial(plain.history, atlas)
 
 
-def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> Figure:
+def _map(atlas: Atlas, color: str | None) -> list[Figure]:
+    """Without its map there is no report, so a fault here stops it."""
+    return [
+        Figure("The map", f"Every row, by {color or 'density'}.", plain.map(atlas, color=color))
+    ]
+
+
+def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> list[Figure]:
     try:
-        return Figure(title, caption, _encoded(draw()))
+        return [Figure(title, caption, draw())]
     except ArmillaryError as error:
-        return Figure(title, f"Not drawn. {error}")
-
-
-def _encoded(view: Any) -> str:
-    return b64encode(rendered(view, dpi=DPI)).decode()
+        return [Figure(title, f"Not drawn. {error}")]

@@ -121,8 +121,9 @@ class Histogram(View):
     zooms = False
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
+        ends, _ = self._bins(scene)
         tallest = self._heights(self._counts(scene, scene.selection).sum(axis=0)).max()
-        return Window(self._bins(scene)[0], (0, 1.06 * max(float(tallest), 1)), width, height)
+        return Window(ends, (0, 1.06 * max(float(tallest), 1)), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         fine, counts = window.finer(scene.detail), self._counts(scene, scene.selection)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,6 +68,9 @@ class Cell:
     def window(self, scene: Scene) -> Window:
         return self.view.home(scene, self.width, self.height)
 
+    def draw(self, scene: Scene) -> Picture:
+        return self.view.draw(scene, self.window(scene))
+
     def holds(self, x: float, y: float) -> bool:
         return 0 <= x - self.left < self.width and 0 <= y - self.bottom < self.height
 
@@ -93,8 +97,9 @@ class Montage(View):
     def draw(self, scene: Scene, window: Window) -> Picture:
         size = scene.detail
         whole = Picture(window, np.zeros((window.height * size, window.width * size, 4), np.uint8))
-        for cell in self.cells(scene, window):
-            part = cell.view.draw(scene, cell.window(scene))
+        cells = self.cells(scene, window)
+        parts = scene.table.each(partial(cell.draw, scene) for cell in cells)
+        for cell, part in zip(cells, parts, strict=True):
             if part.image is not None and whole.image is not None:
                 corner = whole.image[cell.bottom * size :, cell.left * size :]
                 corner[: cell.height * size, : cell.width * size] = part.image

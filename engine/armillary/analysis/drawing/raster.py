@@ -116,7 +116,8 @@ def _totals(
     mask: da.Array | None,
     shortlist: tuple[NDArray[Any], da.Array] | None = None,
 ) -> NDArray[Any]:
-    dtype = np.uint32 if table.n_rows < 2**24 else np.uint64  # amounts are below 2⁸
+    greatest = table.n_rows * (1 if paint is None else 255)
+    dtype = np.promote_types(np.min_scalar_type(greatest), np.uint32).type
     codes, amounts = paint or (None, None)
     if shortlist is None:
         return table.reduce(_add_block, [codes, mask, *columns], bins, amounts, dtype)

@@ -1,7 +1,7 @@
 """A catalogue made ready for many quick passes: the columns in use stay in memory."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial, reduce
 from operator import add
@@ -25,7 +25,7 @@ from armillary.catalogue.features.columns import check_sentinels, evaluate, sele
 from armillary.catalogue.features.options import FeatureOptions, Rules
 from armillary.catalogue.features.schema import Schema
 from armillary.errors import ArmillaryError
-from armillary.fitting.blocks import MemoryBlocks
+from armillary.fitting.blocks import Blocks, MemoryBlocks
 
 Result = TypeVar("Result")
 
@@ -34,6 +34,7 @@ TILE_ROWS = 2**15  # so that the steps of a scan meet in the cache
 LEAST_TASK_ROWS, MOST_TASK_ROWS = 2**18, 2**23
 QUANTILE_ROWS = 200_000
 MOST_HELD_TOGETHER = 3
+WHOLE_SHARE, SAMPLE_SHARE = 0.25, 0.04  # of the memory; a long table needs the rest for its map
 MOST_NUMBERED_CLASSES = 24
 
 
@@ -74,11 +75,12 @@ class Table:
     ) -> None:
         self.n_rows = dataset.sizes["row"]
         self.stored = dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
-        self.dataset = dataset if dataset.chunksizes else dataset.chunk(row=self.stored)
+        is_lazy = all(v.chunks for v in dataset.data_vars.variables.values() if "row" in v.dims)
+        self.dataset = dataset if is_lazy else dataset.chunk(row=self.stored)
         self.missing: tuple[str, ...] = ()
         self._extras, self._feature = extras, feature
-        threads, budget = capacity()
-        self.chunks = _task_sizes(self.stored, threads)
+        self.threads, budget = capacity()
+        self.chunks = _task_sizes(self.stored, self.threads)
         self.memory, self._facts = Memory(budget), Facts(256)
         self.rasters = Facts(12)
 
@@ -94,6 +96,19 @@ class Table:
 
     def hold(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
         return self.memory.get((self.missing, key), make)
+
+    def pinned(self, key: Hashable, make: Callable[[], list[da.Array]]) -> list[da.Array]:
+        """Arrays of one row in `stride`, which stay in memory."""
+        return self.memory.pinned(key, make)
+
+    def stride(self, row_bytes: int) -> int:
+        """Of rows so wide, one in this many can be held."""
+        share = self.n_rows * row_bytes / max(self.memory.budget, 1)
+        return 1 if share <= WHOLE_SHARE else math.ceil(share / SAMPLE_SHARE)
+
+    def each(self, jobs: Iterable[Callable[[], Result]]) -> list[Result]:
+        """The results of jobs that do not depend on one another, and so may share their passes."""
+        return [job() for job in jobs]
 
     def holds(self, key: Hashable) -> bool:
         return (self.missing, key) in self.memory
@@ -138,9 +153,8 @@ class Table:
 
     def classes(self, name: str) -> Census:
         def count() -> Census:
-            values = self._checked(name).data.to_delayed()
-            counts = dask.compute(*map(dask.delayed(partial(classes.count_values, name)), values))
-            return classes.census(name, reduce(add, counts))
+            values = {name: self._checked(name).data}
+            return classes.census(name, self._over_blocks(_count_values, values))
 
         return self.fact(("classes", name), count)
 
@@ -183,7 +197,7 @@ class Table:
     ) -> Result:
         """Add up `function(*shared, first_row, *blocks)`. An array of None has blocks of None."""
         starts, nones = np.cumsum((0, *self.chunks[:-1])).tolist(), [None] * len(self.chunks)
-        here = [nones if array is None else _blocks_here(array) for array in arrays]
+        here = [nones if array is None else blocks_here(array) for array in arrays]
         if all(here):  # a task graph would take longer than a close-up does
             parts: MemoryBlocks[Any] = MemoryBlocks(
                 list(zip(starts, *here, strict=True)), self.chunks
@@ -191,10 +205,7 @@ class Table:
             return parts.reduce(lambda part: function(*shared, *part))
         blocks = [nones if array is None else array.to_delayed(False).ravel() for array in arrays]
         work = dask.delayed(partial(function, *shared), name=f"scan-{uuid4().hex}")
-        tasks = list(map(work, starts, *blocks))
-        while len(tasks) > 4:  # so that few canvases are alive at once
-            tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
-        return _total(*dask.compute(*tasks, optimize_graph=False))
+        return added(map(work, starts, *blocks))
 
     def aligned(self, values: Any) -> da.Array:
         """Any column, in this table's chunks."""
@@ -202,11 +213,16 @@ class Table:
             return values.rechunk({0: self.chunks}, method="tasks")
         return da.from_array(values, (self.chunks,), name=False)
 
+    def _over_blocks(self, work: Callable[..., Result], arrays: Mapping[str, Any]) -> Result:
+        """Add up `work(blocks by name)` over the stored blocks, for columns too bulky to join."""
+        return Blocks.of(arrays).reduce(lambda part: work(part.columns))
+
     def _evaluated(self, name: str) -> xr.DataArray:
         return self.fact(("lazy", name), lambda: evaluate(self.dataset, name, missing=self.missing))
 
     def _checked(self, name: str) -> xr.DataArray:
-        check = partial(check_sentinels, self.dataset, name, missing=self.missing)
+        options = {"missing": self.missing, "total": self._over_blocks}
+        check = partial(check_sentinels, self.dataset, name, **options)
         self.fact(("checked", name), check)
         return self._evaluated(name)
 
@@ -222,6 +238,14 @@ class Table:
         return da.asarray(values.astype(exact))
 
 
+def added(tasks: Iterable[Any]) -> Any:
+    """Compute the sum of delayed results, with few of them alive at once."""
+    tasks = list(tasks)
+    while len(tasks) > 4:
+        tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
+    return _total(*dask.compute(*tasks, optimize_graph=False))
+
+
 def tiles(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + TILE_ROWS) for start in range(0, n_rows, TILE_ROWS))
 
@@ -234,7 +258,7 @@ def one_in(stride: int, first_row: int, n_rows: int) -> NDArray[np.int64]:
     return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
 
 
-def _blocks_here(array: da.Array) -> list[Any]:
+def blocks_here(array: da.Array) -> list[Any]:
     """The blocks of an array, if they are in this process's memory."""
     layer = array.dask.layers[array.name]
     keys = [(array.name, at, *[0] * (array.ndim - 1)) for at in range(array.numblocks[0])]
@@ -248,6 +272,11 @@ def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
     rounds = math.ceil(n_rows / MOST_TASK_ROWS / threads)
     count = max(min(rounds * threads, n_rows // LEAST_TASK_ROWS, len(stored)), 1)
     return tuple(int(group.sum()) for group in np.array_split(np.array(stored), count))
+
+
+def _count_values(blocks: Mapping[str, Any]) -> Any:
+    ((name, values),) = blocks.items()
+    return classes.count_values(name, values)
 
 
 def _summarize(stride: int, first_row: int, values: NDArray[Any]) -> list[tuple[Any, ...]]:

@@ -1,6 +1,5 @@
 """Rows as vectors of features: for curves, tours and the search for like rows."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,9 +18,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.reading import read
 from armillary.estimators.scaling import Scaling
-from armillary.fitting.blocks import Blocks
-
-WHOLE_SHARE, SAMPLE_SHARE = 0.25, 0.04  # of the memory; a long table needs the rest for its map
+from armillary.fitting.blocks import Blocks, Part
 
 
 class Sample(NamedTuple):
@@ -33,7 +30,7 @@ class Sample(NamedTuple):
 class Vectors:
     """Features as the model sees them, held in half precision.
 
-    If they would take over a quarter of the table's memory, only one row in `stride` is held.
+    Of a long table, only one row in `stride` is held.
     `reading` is what `project` was told about the catalogue.
     """
 
@@ -42,12 +39,13 @@ class Vectors:
     ) -> None:
         self.table, self.features, self.scaling = table, features, scaling
         self.names, self._reading = features.names, {key: v for key, v in reading.items() if v}
-        n_bytes = table.n_rows * (8 + 2 * len(features))
-        share = n_bytes / table.memory.budget
-        self.stride = 1 if share <= WHOLE_SHARE else math.ceil(share / SAMPLE_SHARE)
+        self.stride = table.stride(8 + 2 * len(features))
 
     def column(self, name: str) -> da.Array:
         """One feature of all rows, unscaled."""
+        return self.table.fact(("feature", name), partial(self._column, name))
+
+    def _column(self, name: str) -> da.Array:
         items = tuple(item for item in self.features.items if item.name == name)
         if not items:
             raise ArmillaryError(f"The map has no feature {name!r}.")
@@ -71,16 +69,19 @@ class Vectors:
     @property
     def held(self) -> list[da.Array]:
         """Of `lazy`, the rows that are kept in memory."""
-        return self.table.memory.pinned("vectors", lambda: [*map(self.thinned, self.lazy())])
+        return self.table.pinned("vectors", lambda: [*map(self._joined, self.lazy(self.stride))])
 
-    def lazy(self) -> list[da.Array]:
-        """All rows' positions in the catalogue, and their values."""
+    def lazy(self, stride: int = 1) -> list[da.Array]:
+        """Of one row in `stride`, the positions in the catalogue and the values."""
         like = {"": np.empty((0, len(self.names)), np.float16)}
-        blocks = self._blocks(self.table.dataset, self.features)
-        values = blocks.per_row(partial(_halved, self.scaling), like=like)[""]
-        return [da.arange(self.table.n_rows, chunks=(self.table.stored,)), values]
+        positions = self._thinned(da.arange(self.table.n_rows, chunks=(self.table.stored,)), stride)
+        pick = partial(_thin_part, stride) if stride > 1 else None
+        blocks = replace(
+            self._blocks(self.table.dataset, self.features, pick), sizes=positions.chunks[0]
+        )
+        return [positions, blocks.per_row(partial(_halved, self.scaling), like=like)[""]]
 
-    def _blocks(self, dataset: xr.Dataset, features: Features) -> Blocks[Block]:
+    def _blocks(self, dataset: xr.Dataset, features: Features, pick: Any = None) -> Blocks[Block]:
         rules = dict(self._reading)
         names = {key: rules.pop(key, None) for key in ("columns", "absent")}
         overrides = FeatureOptions(**rules) if rules else None
@@ -88,23 +89,28 @@ class Vectors:
             # A result, such as `distance`, may have taken the name of a feature's column.
             taken = [name for name in features.sources if PREFIX + name in dataset]
             dataset = dataset.assign({name: dataset[PREFIX + name] for name in taken})
-        return read(accept(dataset), features, force=True, overrides=overrides, **names)
+        return read(accept(dataset), features, force=True, overrides=overrides, pick=pick, **names)
 
     def thinned(self, array: da.Array) -> da.Array:
-        """One row in `stride` of each stored block, with a chunk for each of the table's."""
-        stored = np.array(self.table.stored)
-        ends, held = np.cumsum([0, *stored]), -(-stored // self.stride)
-        axes = tuple(range(array.ndim))
-        thinned = da.blockwise(
-            partial(_thin, self.stride),
-            axes,
-            *(da.from_array(ends[:-1], chunks=1), (0,)),
-            *(da.asarray(array).rechunk({0: self.table.stored}), axes),
-            align_arrays=False,
-            adjust_chunks={0: tuple(held.tolist())},
-            meta=np.empty((0,) * array.ndim, array.dtype),
+        """A column's values in the rows that are held."""
+        if self.stride == 1:
+            return self.table.aligned(array)
+        return self._joined(self._thinned(array.rechunk((self.table.stored,)), self.stride))
+
+    def _thinned(self, column: da.Array, stride: int) -> da.Array:
+        stored = self.table.stored
+        return da.map_blocks(
+            partial(_thin, stride),
+            da.from_array(np.cumsum([0, *stored[:-1]]), chunks=1),
+            column,
+            chunks=(tuple(-(-size // stride) for size in stored),),
+            meta=column._meta,
         )
-        cuts = np.cumsum([0, *held])[np.searchsorted(ends, np.cumsum([0, *self.table.chunks]))]
+
+    def _joined(self, thinned: da.Array) -> da.Array:
+        """From a chunk for each stored block, to one for each of the table's."""
+        ends, wanted = (np.cumsum([0, *sizes]) for sizes in (self.table.stored, self.table.chunks))
+        cuts = np.cumsum([0, *thinned.chunks[0]])[np.searchsorted(ends, wanted)]
         return thinned.rechunk({0: tuple(np.diff(cuts).tolist())}, method="tasks")
 
 
@@ -122,6 +128,12 @@ def _halved(scaling: Scaling, block: Block) -> dict[str, Any]:
 
 def _thin(stride: int, start: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
     return values[one_in(stride, int(start[0]), len(values))]
+
+
+def _thin_part(stride: int, part: Part) -> Part:
+    first_row, columns = part
+    rows = one_in(stride, first_row, next(iter(columns.values())).shape[0])
+    return Part(first_row, {name: values[rows] for name, values in columns.items()})
 
 
 def _draw(

@@ -48,24 +48,19 @@ def select(dataset: xr.Dataset, where: str, *, missing: Rules = None) -> xr.Data
     return xr.DataArray(chosen, dims="row", name=where)
 
 
-def check_sentinels(dataset: xr.Dataset, expression: str, *, missing: Rules = None) -> None:
+def check_sentinels(
+    dataset: xr.Dataset, expression: str, *, missing: Rules = None, total: Any = None
+) -> None:
     """Stop if a column of the expression holds a sentinel that `missing` does not declare.
 
     Under a condition, only the rows that it selects count: `mag < 90` is a way to avoid 99.
+    `total(work, arrays)` makes the pass, for a caller that has its own way.
     """
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
     screen = ExpressionScreen(tree, schema, sources_of(tree, dataset, schema, missing))
     if screen.names:
-        screen.judge(_total(screen.scan, arrays_of(screen.lookups.variables, schema)))
-
-
-def find_sentinels(values: Any) -> dict[float, int]:
-    """The suspected sentinels in a numeric column or matrix, each with its count."""
-    found: dict[float, int] = {}
-    for suspect in _total(_extremes, {"values": values}).suspects():
-        found[suspect.value] = found.get(suspect.value, 0) + suspect.rows
-    return found
+        screen.judge((total or _total)(screen.scan, arrays_of(screen.lookups.variables, schema)))
 
 
 def sources_of(
@@ -80,11 +75,6 @@ def sources_of(
 
 def _value(tree: Node, lookup: Lookup) -> NDArray[Any]:
     return holds(tree, lookup) if is_condition(tree) else plain_values(tree, lookup)
-
-
-def _extremes(arrays: Arrays) -> Extremes:
-    values = arrays["values"][:, None] if arrays["values"].ndim == 1 else arrays["values"]
-    return Extremes.of(values if values.dtype.kind == "f" else values.astype(np.float64))
 
 
 def _per_row(
