@@ -1,18 +1,15 @@
-"""The explorer beside bare Datashader and HoloViews' `link_selections`, and at 100 million rows.
+"""Every action of the explorer; and its redraws and lassos beside Datashader's and HoloViews'."""
 
-python -m benchmarks.explorer [redraw] [lasso] [huge]
-"""
-
+import argparse
 import asyncio
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -20,15 +17,19 @@ import pandas as pd
 import xarray as xr
 from bokeh.document import Document
 
+import armillary as arm
 from armillary.analysis.atlas import Atlas
-from armillary.analysis.places.spaces import Window
+from armillary.analysis.rows.selection import Classes, Node, Selection, Where
+from armillary.analysis.rows.subsets import to_json
 from armillary.catalogue.columns import BLOCK_ROWS
+from armillary.catalogue.export import export
+from armillary.catalogue.projection import write_projection
 from armillary.catalogue.store import write_store
 from armillary.views.explorer import Explorer
 from armillary.views.scene import Scene
 from armillary.views.view import Row
 
-ROWS, HUGE_ROWS = 10_000_000, 100_000_000
+WIDE_ROWS = 10_000
 WIDTH, HEIGHT = 800, 600
 LOOP = asyncio.new_event_loop()
 KINDS = np.array(["galaxy", "quasar", "star"], "T")
@@ -108,15 +109,15 @@ def hundredths(window):
     return [replace(window, x=x, y=y) for x in across for y in up]
 
 
-def redraw():
+def redraw(options):
     import datashader as ds
 
     print(
-        f"Redrawing {ROWS:,} rows on {WIDTH} × {HEIGHT} pixels, in ms (and as a share of the bare"
+        f"Redrawing {options.rows:,} rows on {WIDTH} × {HEIGHT} pixels, in ms (and as a share of the bare"
     )
     print("count): the whole map; then 1% of it, the mean and the slowest of all 100 such parts")
     for surface in "plane", "sphere":
-        atlas = Atlas(survey(ROWS, surface))
+        atlas = Atlas(survey(options.rows, surface))
         for color in None, "kind":
             explorer = settled(partial(opened, atlas, color))
             for card in explorer.cards[: 1 + (surface == "sphere")]:
@@ -135,13 +136,13 @@ def redraw():
                 print(f"  {card.menu.value:8} by {color or 'density':8}", *cells)
 
 
-def linking():
+def linking(options):
     import holoviews as hv
     from holoviews.element.selection import spatial_select
     from holoviews.operation.datashader import datashade
 
-    atlas = Atlas(survey(ROWS, "plane"))
-    explorer = settled(partial(opened, Atlas(survey(ROWS, "sphere"))))
+    atlas = Atlas(survey(options.rows, "plane"))
+    explorer = settled(partial(opened, Atlas(survey(options.rows, "sphere"))))
     ours = median_time(lasso(explorer))
     assert all(
         f"{explorer.session.scene.n_selected:,} selected" in card.canvas.picture.note
@@ -165,47 +166,115 @@ def linking():
 
     theirs = median_time(select, 3)
     plot.cleanup()
-    print(f"A lasso on {ROWS:,} rows, to four redrawn plots, in ms")
+    print(f"A lasso on {options.rows:,} rows, to four redrawn plots, in ms")
     print(f"  link_selections {1000 * theirs:.0f}, ours {1000 * ours:.0f}: {theirs / ours:.1f}×")
 
 
-def huge():
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder) / "placed.zarr"
-        write_store(survey(HUGE_ROWS, "sphere"), store, kind="projection")
-        # A process of its own, so that the peak is the explorer's.
-        subprocess.run([sys.executable, "-m", "benchmarks.explorer", str(store)], check=True)
+def projection(folder, catalogue):
+    """On a sphere, with the map fitted to the first rows: its quality is not what is timed."""
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    write_store(catalogue, folder / "rows.zarr", kind="catalogue")
+    rows = arm.open(folder / "rows.zarr")
+    features = None if "features" in rows.attrs else ["f*"]
+    model = arm.PPS(features=features, max_iter=8).fit(rows.isel(row=slice(5000)))
+    write_projection(model.project(rows), folder / "placed.zarr")
+    return folder / "placed.zarr"
 
 
-def use(store):
+def wide(n_features):
+    """Each feature is a column of its own, which is harder than one matrix."""
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=WIDE_ROWS)
+    hidden = rng.normal(size=(WIDE_ROWS, 3)) + 3 * np.eye(3)[kind]
+    values = rng.normal(size=(n_features, 3)) @ hidden.T + rng.normal(size=(n_features, WIDE_ROWS))
+    columns = {f"f{at}": ("row", one) for at, one in enumerate(values.astype(np.float32))}
+    return xr.Dataset(columns | {"class": ("row", KINDS[kind])})
+
+
+def visit(store, folder, clock):
+    """Seconds for each action, in the order of a first visit. None is repeated to warm it up."""
+    seconds = {}
+
     def timed(name, action):
-        start = time.perf_counter()
+        start = clock()
         result = settled(action)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-        print(f"  {name:36}{time.perf_counter() - start:6.2f} s   peak {peak:.2f} GB", flush=True)
+        seconds[name] = clock() - start
         return result
 
-    atlas = Atlas(store)
-    print(f"{atlas.table.n_rows:,} rows on a sphere, from disk")
-    explorer = timed("open, with four views", lambda: opened(atlas))
-    session, globe = explorer.session, explorer.cards[0].canvas
-    timed("colour by class", lambda: session.change(lambda scene: replace(scene, color="kind")))
-    timed("turn the globe", lambda: globe.show(globe.view.turned(0.3, 0.1)))
-    timed("zoom", lambda: globe.zoom(Window((0, 0.2), (0, 0.15), WIDTH, HEIGHT)))
+    def recolor(color):
+        session.change(lambda scene: replace(scene, color=color))
+
+    def show(name):
+        card.menu.value = name
+        card.canvas.resize(WIDTH, HEIGHT)
+
+    atlas = timed("open", partial(Atlas, store))
+    explorer = timed("first pictures", partial(opened, atlas))
+    session, canvas, card = explorer.session, explorer.cards[0].canvas, explorer.cards[-1]
+    first, second = atlas.measurements[4:6]
+    timed("colour by numbers", partial(recolor, first))
+    timed("colour by an expression", partial(recolor, f"{first} - {second}"))
+    timed("colour by text", partial(recolor, "class"))
+    timed("turn", lambda: canvas.show(canvas.view.turned(0.3, 0.1)))
+    tiles = hundredths(canvas.picture.window)
+    timed("first zoom", partial(canvas.zoom, tiles[44]))
+    timed("zoom", partial(canvas.zoom, tiles[55]))
+    settled(partial(canvas.show, canvas.view))
     draw = lasso(explorer)
-    for name in "first lasso", "second lasso", "third lasso":
-        timed(name, draw)
-    timed("first click, with the most alike", lambda: session.look_at(Row(1234)))
-    timed("second click", lambda: session.look_at(Row(56_789_012 % atlas.table.n_rows)))
-    timed("colour by an expression", lambda: session.change(lambda s: replace(s, color="c - d")))
-    timed("a lasso after all that", draw)
+    timed("first lasso", draw)
+    timed("lasso", draw)
+    timed("select a class", lambda: session.select(lambda _: Classes("class", ("quasar",))))
+    timed("select by condition", lambda: session.select(lambda _: Where(f"{second} > 0")))
+    timed("undo", session.undo)
+    timed("click a node", lambda: session.look_at(Node(int(atlas.model.hits_.argmax()))))
+    scene = session.scene
+    timed("save the selection", lambda: to_json({"": scene.selection}, scene.table, atlas.identity))
+    timed("export its rows", lambda: export(explorer.selected, Path(folder) / f"{uuid4()}.parquet"))
+    settled(partial(session.restore, Selection()))
+    timed("first click on a row", lambda: session.look_at(Row(123)))
+    timed("click a row", lambda: session.look_at(Row(atlas.table.n_rows // 2)))
+    timed(
+        "find the row under a click",
+        lambda: canvas.view.click(scene, canvas.picture.window, 0.1, 0.2),
+    )
+    settled(lambda: session.param.update(focus=None))
+    timed("save a PNG", explorer.cards[0]._figure)
+    for name in card.menu.options:
+        if name not in [other.menu.value for other in explorer.cards]:
+            timed(f"view: {name}", partial(show, name))
+    settled(partial(show, "Grand tour"))
+    timed("step the tour", card._step_once)
+    corners = outline(0)
+    window, view = card.canvas.picture.window, card.canvas.view
+    timed("lasso on the tour", lambda: session.select(lambda s: view.select(s, window, corners)))
     assert session.message is None, session.message
+    return seconds
+
+
+def actions(options):
+    with tempfile.TemporaryDirectory() as folder:
+        small = projection(folder, arm.simulate(rows=1000))
+        large = options.placed or projection(folder, arm.simulate(rows=options.rows))
+        stores = {"1,000 cold": small, "1,000": small, f"{arm.open(large).sizes['row']:,}": large}
+        stores |= {f"{count:,} wide": projection(folder, wide(count)) for count in (200, 2000)}
+        clock = time.process_time if options.cpu else time.perf_counter
+        times = pd.DataFrame({name: visit(path, folder, clock) for name, path in stores.items()})
+    print(f"Each action, in ms: by rows of 21 features, and on {WIDE_ROWS:,} wide rows.")
+    print("The cold visit is the first in its process, so it also imports and compiles.")
+    print((1000 * times).to_string(float_format="{:,.0f}".format, na_rep=""))
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
 
 
 def main():
-    parts = {"redraw": redraw, "lasso": linking, "huge": huge}
-    for name in sys.argv[1:] or parts:
-        parts[name]() if name in parts else use(name)
+    parts = {"actions": actions, "redraw": redraw, "lasso": linking}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default, all")
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--placed", help="a projection of the simulated survey, for the actions")
+    parser.add_argument("--cpu", action="store_true", help="time the actions by CPU time")
+    options = parser.parse_args()
+    for name in options.parts or parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":

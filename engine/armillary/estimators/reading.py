@@ -50,8 +50,8 @@ def read(
 
     `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
     With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
-    the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows of
-    each block before the work on them.
+    the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows
+    of each block before the work on them.
     """
     model, translation = _matched(table, features, columns, absent)
     recorded = None if table.recorded == settled and not translation else table.recorded

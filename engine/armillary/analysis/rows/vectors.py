@@ -54,6 +54,10 @@ class Vectors:
         pick = partial(_pick, alone.names.index(name))
         return self._blocks(self.table.dataset, alone).per_row(pick, like={"": np.empty(0)})[""]
 
+    def blocks(self) -> Blocks[Block]:
+        """All rows, unscaled."""
+        return self._blocks(self.table.dataset, self.features)
+
     def of_row(self, row: int) -> Block:
         """One row, unscaled, with its errors and limits."""
         blocks = self._blocks(self.table.dataset.isel(row=slice(row, row + 1)), self.features)
