@@ -14,6 +14,7 @@ import psutil
 
 ROOT = Path(__file__).parents[1]
 ARMILLARY = [sys.executable, "-m", "armillary"]
+IS_LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 
 
 def until(condition, seconds=180, pause=0.02):

@@ -2,9 +2,19 @@
 
 from collections.abc import Iterable
 
+LONGEST_LINE = 1_500
+
 
 class ArmillaryError(ValueError):
     """Bad input or settings. The message names the thing, the evidence and the way out."""
+
+    def __str__(self) -> str:
+        """Evidence can be as long as the input, so the middle of a vast line is left out."""
+        half = LONGEST_LINE // 2
+        return "\n".join(
+            line if len(line) <= LONGEST_LINE else f"{line[:half]} … {line[-half:]}"
+            for line in super().__str__().split("\n")
+        )
 
 
 class NoFilesError(ArmillaryError):

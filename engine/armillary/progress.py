@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from tqdm import tqdm
@@ -38,6 +40,12 @@ def bar(description: str | None, total: float | None, unit: str = "rows", done: 
 def current_client() -> "Client | None":
     """The `distributed` client that Dask would compute on, if any."""
     return getattr(dask.base.get_scheduler(), "__self__", None)
+
+
+def without_cluster() -> AbstractContextManager[Any]:
+    """Name Dask's default scheduler, or it would import `distributed` to look for a client."""
+    is_open = "distributed" not in sys.modules and not dask.config.get("scheduler", None)
+    return dask.config.set({"scheduler": dask.threaded.get} if is_open else {})
 
 
 def compute(tasks: Sequence[Delayed], rows: Sequence[int], description: str | None) -> list[Any]:

@@ -24,7 +24,7 @@ def read(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ArmillaryError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # also of an integer with thousands of digits
         raise ArmillaryError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise ArmillaryError(f"{path} nests its values hundreds deep. Flatten them.") from None

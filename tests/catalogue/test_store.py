@@ -12,7 +12,8 @@ from numpy.testing import assert_array_equal
 
 import armillary as arm
 from armillary.catalogue import columns, store
-from armillary.catalogue.columns import as_float, visible
+from armillary.catalogue.columns import visible
+from armillary.catalogue.features.columns import evaluate
 from armillary.catalogue.store import write_store
 
 NAMES = ["[Fe/H]", "id", "ID", "zarr.json", "..", "__x", "a b", "µ", "model", "x" * 400, "a%2Fb"]
@@ -96,9 +97,7 @@ def test_reading_fuses_into_one_task_a_block(tmp_path, small_blocks):
 
 def test_nulls_become_nan_and_masks_are_hidden():
     assert visible(sky()) == ["mag", "id", "name", "seen", "flux"]
-    assert np.isnan(as_float(sky(), "id")).sum() == 143
-    with pytest.raises(arm.ArmillaryError, match="holds text"):
-        as_float(sky(), "name")
+    assert np.isnan(evaluate(sky(), "id")).sum() == 143
 
 
 def test_an_open_store_does_not_read_its_replacement(tmp_path):

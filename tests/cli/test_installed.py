@@ -62,7 +62,8 @@ def test_both_installs_hold_the_whole_package(installs):
 
 
 def test_the_main_job_runs_from_a_read_only_install_and_home(installs, data, tmp_path):
-    install, home = installs[0], tmp_path / "home"
+    """From Git: the wheel's files are the same."""
+    install, home = installs[1], tmp_path / "home"
     home.mkdir()
     run("chmod", "-R", "a-w", install, home)
     # Root would write there all the same.

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import signal
 
 import psutil
@@ -11,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from armillary.fitting.blocks import LazyBlocks
 from armillary.fitting.clusters import connect
-from processes import after_each_pass, until
+from processes import IS_LONG, after_each_pass, until
 from surveys import long_catalogue, patient_som
 
 
@@ -31,9 +32,13 @@ def workers(undisturbed):
         yield client
 
 
-def test_a_worker_killed_in_the_middle_of_a_pass(workers, sky, undisturbed):
+@pytest.mark.parametrize("seed", range(10 if IS_LONG else 1))
+def test_a_worker_killed_in_the_middle_of_a_pass(workers, sky, undisturbed, seed):
+    draw = random.Random(seed).randint
+    last_pass, last_task = draw(1, 4), draw(1, 12)
+
     class Doom(WorkerPlugin):
-        tasks_left = 10
+        tasks_left = last_task
 
         def transition(self, key, start, finish, **_):
             self.tasks_left -= finish == "memory"
@@ -41,7 +46,7 @@ def test_a_worker_killed_in_the_middle_of_a_pass(workers, sky, undisturbed):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def doom(number):
-        if number == 2:
+        if number == last_pass:
             workers.run(lambda dask_worker: dask_worker.plugins.update(doom=Doom()))
 
     before = set(workers.run(os.getpid).values())

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import dask
 import dask.array as da
+import dask.threaded
 import xarray as xr
 
 from armillary.catalogue.columns import row_chunks
@@ -48,7 +49,7 @@ def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) 
     )
     try:
         # Workers on other hosts cannot reach this one's temporary folder.
-        with dask.config.set({} if is_computed else {"scheduler": "threads"}):
+        with dask.config.set({} if is_computed else {"scheduler": dask.threaded.get}):
             table = assemble(read, options, Request(), scratch)
             if scratch is not None:
                 return _temporary_store(table, scratch)

@@ -18,6 +18,20 @@ class Unchanged(Exception):
     """Raised within `replacing` to leave the output as it is."""
 
 
+def local_path(path: PathLike) -> Path:
+    """The path with any `~` spelled out, unless no file could have it."""
+    try:
+        local = Path(path).expanduser()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            local.stat()
+    except RuntimeError:
+        raise ArmillaryError(f"{path} starts with no user's home. Write ./{path}.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ArmillaryError(f"Cannot use the path {str(path)!r}: {cause}.") from None
+    return local
+
+
 def is_store(path: Path) -> bool:
     """Whether this folder is one that Armillary wrote."""
     try:
@@ -56,7 +70,9 @@ def replacing(
 
 def recover(path: PathLike) -> None:
     """Complete the swap of a run that died between its two renames."""
-    target = Path(path).expanduser().resolve()
+    if "://" in str(path):
+        return
+    target = local_path(path).resolve()
     if not target.exists() and (_work_folder(target) / "old").exists():
         with _claimed(path):
             pass
@@ -67,7 +83,7 @@ def locked(path: PathLike, purpose: str) -> Iterator[Path]:
     """Hold an output against other runs. The system frees the lock of a run that dies."""
     if "://" in str(path):
         raise ArmillaryError(f"Cannot write {path}: outputs go to a local or mounted disk.")
-    target = Path(path).expanduser().resolve()
+    target = local_path(path).resolve()
     if target.suffix == ".partial":
         raise ArmillaryError(f"Cannot write {path}: names ending in .partial are for checkpoints.")
     lock = FileLock(target.parent / f".{target.name}.{purpose}.lock", blocking=False)

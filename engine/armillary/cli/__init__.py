@@ -1,5 +1,7 @@
 """The command line: parse, call a step, print."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -7,8 +9,16 @@ from armillary.cli.terminal import plain_endings
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _spare_the_collector()
     with plain_endings():
         from armillary.cli.application import application  # here, an early Ctrl-C is caught too
 
         application(arguments)(arguments, prog_name="armillary")
+
+
+def _spare_the_collector() -> None:
+    """A quarter of a short command's time went on searching the libraries for garbage."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from armillary import settings
+from armillary.catalogue.output import local_path
 from armillary.errors import ArmillaryError
 
 LOOPBACK = "127.0.0.1"
@@ -42,12 +43,12 @@ class ClusterFile(BaseModel):
 
 def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
     """A cluster to start, a running scheduler's file, or its address."""
-    text, path = str(on), Path(str(on)).expanduser()
-    if text.isdecimal():
+    text = str(on)
+    if re.fullmatch(r"\d{1,9}", text):
         target = ClusterFile.model_construct(kind="local", workers=int(text))
     elif re.fullmatch(r"(\w+://)?[^/]+:\d+", text):
         return text
-    elif not path.is_file():
+    elif not (path := local_path(text)).is_file():
         raise ArmillaryError(
             f"--on {text} is not a number of workers, an address (tcp://HOST:PORT), or an "
             "existing scheduler file or cluster file (.toml)."
@@ -69,7 +70,7 @@ def is_here(on: str | None) -> bool:
 def _scheduler_file(path: Path) -> Path:
     try:
         json.loads(path.read_bytes())["address"]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ArmillaryError(
             f"--on {path} is neither a cluster file (.toml) nor the JSON that "
             "`dask scheduler --scheduler-file` writes."

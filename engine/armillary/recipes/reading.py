@@ -1,12 +1,15 @@
 """From a TOML file to steps, with every fault that can be known beforehand reported at once."""
 
+import re
 import tomllib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from armillary import settings
+from armillary.catalogue.output import local_path
 from armillary.errors import ArmillaryError
 from armillary.fitting import cluster_files
 from armillary.recipes.records import record_path, stocked
@@ -40,7 +43,7 @@ def read_recipe(
     if on:
         cluster_files.resolve(on)
 
-    base = path.parent if folder is None else Path(folder).expanduser()
+    base = path.parent if folder is None else local_path(folder)
     steps, faults = {}, []
     for name, table in tables.items():
         try:
@@ -58,10 +61,22 @@ def read_recipe(
     return steps
 
 
-def feeds(output: str, source: str) -> bool:
-    """Whether `output` is the file, in the folder, or among the matches that `source` names."""
-    made, wanted = Path(output).resolve(), Path(source).resolve()
-    return made.is_relative_to(wanted) or made.match(str(wanted))
+class Makers:
+    """Finds the steps that write an input."""
+
+    def __init__(self, steps: Mapping[str, Writer]) -> None:
+        self.outputs = {name: Path(step.output).resolve() for name, step in steps.items()}
+        self.within = defaultdict(list)
+        for name, output in self.outputs.items():
+            for place in (output, *output.parents):
+                self.within[place].append(name)
+
+    def of(self, source: str) -> list[str]:
+        """Those whose output is the file, in the folder, or among the matches that it names."""
+        wanted = Path(source).resolve()
+        if wanted in self.within or not re.search(r"[*?[]", source):
+            return self.within.get(wanted, [])
+        return [name for name, output in self.outputs.items() if output.match(str(wanted))]
 
 
 def _table(table: Any, path: Path, name: str) -> dict[str, Any]:
@@ -83,7 +98,7 @@ def _apply(change: str, tables: dict[str, dict[str, Any]]) -> None:
         )
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         value = text  # a path or a word needs no quotes
     tables[name][key.replace("-", "_")] = value
 
@@ -120,15 +135,15 @@ def _is_list(annotation: Any) -> bool:
 
 
 def _within(folder: Path, file: str) -> str:
-    return file if "://" in file else str(folder / Path(file).expanduser())
+    return file if "://" in file else str(folder / local_path(file))
 
 
 def _cluster(on: str | None, recipe: Path, key: str) -> str | None:
     """A cluster's file lies relative to the recipe; a number or an address is not a file."""
     if not on:
         return None
-    where = _within(recipe.parent, on) if on.lower().endswith((".toml", ".json")) else on
     try:
+        where = _within(recipe.parent, on) if on.lower().endswith((".toml", ".json")) else on
         cluster_files.resolve(where)
     except ArmillaryError as error:
         raise ArmillaryError(f"{recipe}: {key}: {error}") from None
@@ -152,11 +167,11 @@ def _collisions(steps: dict[str, Writer], recipe: Path) -> list[str]:
 
 def _loose_ends(steps: dict[str, Writer]) -> list[str]:
     """Inputs that neither exist nor come from an earlier step."""
-    faults, names = [], list(steps)
+    faults, names, writing = [], list(steps), Makers(steps)
     for position, (name, step) in enumerate(steps.items()):
-        for key, source in stocked(step).keyed_inputs():
+        for key, source in stocked(step).keyed_paths("input"):
             place = f"steps.{name}.{settings.key_of(key)}"
-            makers = [other for other in names if feeds(steps[other].output, source)]
+            makers = writing.of(source)
             if late := set(makers) - set(names[:position]):
                 faults.append(
                     f"{place} is written by steps.{min(late)}, which does not precede it."

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -102,12 +102,13 @@ def _output(step: Writer) -> str | None:
 
 
 def _read(step: Writer) -> dict[str, Any]:
-    try:
-        return json.loads(record_path(step).read_bytes())
-    except FileNotFoundError:
+    if not (path := record_path(step)).exists():
         return {}
-    except ValueError:
-        raise ArmillaryError(f"{record_path(step)} is damaged. Delete it.") from None
+    with suppress(ValueError, RecursionError):
+        match record := json.loads(path.read_bytes()):
+            case {"command": _, "code": _, "settings": {}, "inputs": {}, "paths": [*_]}:
+                return record
+    raise ArmillaryError(f"{path} is damaged. Delete it.")
 
 
 def _write(step: Writer, record: dict[str, Any]) -> None:

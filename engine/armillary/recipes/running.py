@@ -9,7 +9,7 @@ from dataclasses import replace
 from armillary.catalogue.output import check_output, locked
 from armillary.errors import ArmillaryError
 from armillary.recipes import records
-from armillary.recipes.reading import feeds
+from armillary.recipes.reading import Makers
 from armillary.steps.step import Workers, Writer
 
 log = logging.getLogger(__name__)
@@ -18,14 +18,12 @@ log = logging.getLogger(__name__)
 def plan(steps: Mapping[str, Writer]) -> dict[str, str | None]:
     """For each step, why it would run; None if it is up to date. Changes nothing."""
     reasons: dict[str, str | None] = {}
+    makers = Makers(steps)
     for name, step in steps.items():
         if not step.overwrite:
             _check_ownership(name, step)
-        causes = [
-            earlier
-            for earlier, reason in reasons.items()
-            if reason and any(feeds(steps[earlier].output, source) for source in step.inputs)
-        ]
+        feeding = dict.fromkeys(maker for source in step.inputs for maker in makers.of(source))
+        causes = list(filter(reasons.get, feeding))
         reasons[name] = f"it follows {', '.join(causes)}" if causes else records.staleness(step)
     return reasons
 

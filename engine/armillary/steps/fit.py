@@ -20,6 +20,8 @@ from armillary.steps.step import OptionError, Writer, argument, option
 if TYPE_CHECKING:
     import xarray as xr
 
+COUNT = r"\d{1,9}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(ReadsMeasurements, ReadsTables, Writer):
@@ -182,7 +184,7 @@ class FitManifold(FitMap):
     def settings(self) -> dict[str, Any]:
         settings = super().settings | self.keywords("basis_width", "regularization")
         if text := self.basis:
-            settings["basis"] = int(text) if text.isdecimal() else _shape("basis", text)
+            settings["basis"] = int(text) if re.fullmatch(COUNT, text) else _shape("basis", text)
         return settings
 
 
@@ -213,6 +215,6 @@ class FitPPS(FitManifold):
 
 
 def _shape(name: str, text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", text)):
+    if not (match := re.fullmatch(rf"\s*({COUNT})\s*[xX×,]\s*({COUNT})\s*", text)):
         raise OptionError(name, f"is {text!r}. Give rows by columns, as in 32x32.")
     return int(match[1]), int(match[2])

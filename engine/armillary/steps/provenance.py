@@ -13,7 +13,7 @@ from armillary.version import code_version
 def record_of(step: Step) -> dict[str, Any]:
     """Two runs with equal records give the same output, wherever their files lie."""
     inputs: dict[str, list[str]] = {}
-    for name, path in step.keyed_inputs():
+    for name, path in step.keyed_paths("input"):
         inputs.setdefault(name, []).append(fingerprint(path))
     return {
         "command": step.command,

@@ -88,6 +88,12 @@ class Step(ABC):
 
     def check(self) -> None:
         """Refuse options that are wrong whatever the data."""
+        from armillary.catalogue.output import local_path
+
+        for name, path in self.keyed_paths("input", "output"):
+            if "://" not in path:
+                with about(name):
+                    local_path(path)
         for name, spec in self.options().items():
             value = getattr(self, name)
             if None not in (spec.least, value) and not value >= spec.least:
@@ -133,10 +139,10 @@ class Step(ABC):
 
     @property
     def inputs(self) -> list[str]:
-        return [path for _, path in self.keyed_inputs()]
+        return [path for _, path in self.keyed_paths("input")]
 
-    def keyed_inputs(self) -> Iterator[tuple[str, str]]:
-        for name, value in self.given("input").items():
+    def keyed_paths(self, *roles: Role) -> Iterator[tuple[str, str]]:
+        for name, value in self.given(*roles).items():
             for path in value if isinstance(value, list) else [value]:
                 yield name, path
 
@@ -196,15 +202,18 @@ class Writer(Step):
 class Workers(ExitStack):
     """The cluster in use. It outlives a step, so that a recipe waits in a queue only once."""
 
-    _wanted: tuple[str, bool] | None = None
+    _wanted: tuple[str | None, bool] | None = None
 
     def use(self, on: str | None, gpu: bool) -> None:
-        wanted = None if on is None else (on, gpu)
-        if wanted == self._wanted:
+        if (on, gpu) == self._wanted:
             return
         self.close()
-        self._wanted = wanted
-        if on is not None:
+        self._wanted = on, gpu
+        if on is None:
+            from armillary.progress import without_cluster
+
+            self.enter_context(without_cluster())
+        else:
             from armillary.fitting.clusters import connect
 
             self.enter_context(connect(on, gpu=gpu))

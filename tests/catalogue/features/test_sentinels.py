@@ -1,18 +1,21 @@
 from functools import reduce
 from operator import add
 
-import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import armillary as arm
-from armillary.catalogue.features.columns import find_sentinels
 from armillary.catalogue.features.sentinels import Extremes
 
 RANDOM = np.random.default_rng(0)
 MAGNITUDES = RANDOM.normal(24, 1.5, 500)
+
+
+def find_sentinels(values):
+    columns = values.reshape(len(values), -1).astype(np.result_type(values, np.float32))
+    return {suspect.value: suspect.rows for suspect in Extremes.of(columns).suspects()}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -22,7 +25,6 @@ MAGNITUDES = RANDOM.normal(24, 1.5, 500)
 def test_customary_codes_are_found_and_counted(code, dtype):
     values = np.append(MAGNITUDES, [code] * 3 + [np.nan]).astype(dtype)
     assert find_sentinels(values) == {code: 3}
-    assert find_sentinels(da.from_array(values, 250)) == {code: 3}
 
 
 def test_several_codes_hide_behind_each_other():

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import armillary as arm
-from armillary.catalogue.columns import as_float, visible
+from armillary.catalogue.columns import visible
+from armillary.catalogue.features.columns import evaluate
 
 
 def mean(name):
-    return lambda sky: float(as_float(sky, name).mean())
+    return lambda sky: float(evaluate(sky, name).mean())
 
 
 def count(name, value):
@@ -16,7 +17,7 @@ def count(name, value):
 
 
 def gaps(name):
-    return lambda sky: int(np.isnan(as_float(sky, name)).sum())
+    return lambda sky: int(np.isnan(evaluate(sky, name)).sum())
 
 
 def first(name):
@@ -26,7 +27,7 @@ def first(name):
 def everywhere(test):
     def total(sky):
         numbers = [name for name in visible(sky) if sky[name].dtype.kind in "fi"]
-        return sum(int(test(as_float(sky, name).values).sum()) for name in numbers)
+        return sum(int(test(evaluate(sky, name).values).sum()) for name in numbers)
 
     return total
 

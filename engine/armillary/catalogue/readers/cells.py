@@ -17,7 +17,7 @@ GAPS = (
 TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
 WHOLE = r"[-+−]?[0-9]+"
 PADDED = r"[-+]?0[0-9]+"
-NUMBER = r"[-+−]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))"
+NUMBER = r"[-+−]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)([eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))"
 GROUPED = r"[-+−]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
 TOO_LONG_FOR_FLOATS = r"[-+]?[0-9]{17,}|[-+]?9[0-9]{15}"
 # A table's `marks` are its decimal mark, after any that groups thousands: "." "," ",." or ".,".

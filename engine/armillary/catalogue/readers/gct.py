@@ -20,7 +20,7 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     version, sizes = (" ".join(cells_of(next(lines, (0, ""))[1])).split() for _ in range(2))
     if version not in (["#1.2"], ["#1.3"]):
         raise ArmillaryError(f"Line 1 of {source} should be #1.2 or #1.3, as in any GCT file.")
-    if len(sizes) not in (2, 4) or not all(map(str.isdecimal, sizes)):
+    if len(sizes) not in (2, 4) or not all(size.isdecimal() and len(size) < 19 for size in sizes):
         raise ArmillaryError(f"Line 2 of {source} should give the numbers of rows and columns.")
     # Version 1.2 has one annotation, Description.
     implied = [1, 0] if version == ["#1.2"] else [0, 0]

@@ -122,14 +122,15 @@ def _likely_marks(rows: Sequence[Record], origin: object) -> str:
 
 def _distinct(names: Sequence[str], origin: object) -> list[str]:
     taken: dict[str, None] = {}
-    given = set(names)
+    given, counts = set(names), dict[str, int]()
     for number, name in enumerate(names, 1):
         free = base = " ".join(name.split()) or f"col{number}"
-        count = 1
+        count = counts.get(base, 1)
         while free in taken or (free != name and free in given):
             count += 1
             free = f"{base}_{count}"
-        if name and count > 1:
+        counts[base] = count
+        if name and free != base:
             warnings.warn(f"{origin} repeats the name {name!r}: it is now {free!r}.", stacklevel=2)
         taken[free] = None
     return list(taken)

@@ -166,7 +166,7 @@ class _Labelled(Piece):
         size = batch_rows(fields)
         for first in range(start, self.dataset.sizes["row"], size):
             lazy = [v if v is None else v[first : first + size].data for v in (*columns, *masks)]
-            read = dask.compute(*lazy, scheduler="synchronous")  # this is already within a task
+            read = dask.compute(*lazy, scheduler=dask.get)  # this is already within a task
             arrays = map(from_numpy, map(np.asarray, read[: len(fields)]), read[len(fields) :])
             yield pa.table(list(arrays), [field.name for field in fields])
 

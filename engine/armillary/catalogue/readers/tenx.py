@@ -19,6 +19,7 @@ from armillary.catalogue.readers.source import ReadOptions, Source, blaming
 from armillary.errors import ArmillaryError
 
 PIECE_BYTES = 2**25
+MOST_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
 MATRIX_FILE = r"(.*)matrix\.mtx(\.\w+)?"
 GENE_NOTES = ("gene_id", "gene_symbol", "feature_type", "chromosome", "start", "end")
 # Their places in the HDF5 of Cell Ranger 3 and later, and of Cell Ranger 2.
@@ -100,15 +101,30 @@ def _market(source: Source, transpose: bool) -> Any:
         if b"complex" in banner.lower():
             raise ValueError("it holds complex numbers")
         if b"coordinate" not in banner.lower():
-            dense = mmread(io.BytesIO(banner + sizes + file.read()))
+            n_rows, n_columns = _sizes(sizes, n_lines, "rows", "columns")
+            body = file.read()
+            _check_filled(n_rows, n_columns, n_rows * n_columns <= 2 * len(body))
+            dense = mmread(io.BytesIO(banner + sizes + body))
             return dense.T if transpose else dense
-        if not re.fullmatch(rb"\s*\d+\s+\d+\s+\d+\s*", sizes):
-            raise ValueError(f"line {n_lines} should give the numbers of rows, columns and values")
-        n_rows, n_columns, n_values = map(int, sizes.split())
+        n_rows, n_columns, n_values = _sizes(sizes, n_lines, "rows", "columns", "values")
+        _check_filled(n_rows, n_columns, max(n_rows, n_columns) <= n_values + MOST_EMPTY)
         pieces = _pieces(file, banner + b"%d %d " % (n_rows, n_columns), n_lines, n_values)
         if transpose:
             return scratch.gathered((piece.T for piece in pieces), (n_columns, n_rows))
         return scratch.gathered(pieces, (n_rows, n_columns))
+
+
+def _sizes(line: bytes, number: int, *names: str) -> list[int]:
+    words = line.split()
+    if len(words) != len(names) or not all(word.isdigit() and len(word) < 19 for word in words):
+        raise ValueError(f"line {number} should give the numbers of {', '.join(names)}")
+    return list(map(int, words))
+
+
+def _check_filled(n_rows: int, n_columns: int, has_enough: bool) -> None:
+    """Memory is set aside for the size that a file declares, before any value is read."""
+    if not (has_enough and n_rows and n_columns):
+        raise ValueError(f"its values do not make a matrix of {n_rows:,} × {n_columns:,}")
 
 
 def _pieces(file: IO[bytes], head: bytes, n_lines: int, n_values: int) -> Iterator[coo_array]:

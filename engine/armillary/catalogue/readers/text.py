@@ -176,12 +176,12 @@ class _Lines(Piece):
     def _explain(self, block: Block, fault: object) -> NoReturn:
         lines = _decoded(block.data.splitlines(), block.line, self.source)
         width = len(self.layout.columns)
-        for number, line in enumerate(lines):
-            if line.count('"') % 2 and not any('"' in later for later in lines[number + 1 :]):
-                raise ArmillaryError(
-                    f"Line {block.line + number + 1:,} of {self.source} opens a quotation that "
-                    "is never closed. The file may be cut short."
-                )
+        last = max((number for number, line in enumerate(lines) if '"' in line), default=None)
+        if last is not None and lines[last].count('"') % 2:
+            raise ArmillaryError(
+                f"Line {block.line + last + 1:,} of {self.source} opens a quotation that is "
+                "never closed. The file may be cut short."
+            )
         for number, cells in records(lines, self.layout.delimiter):
             if len(cells) != width and any(cells):
                 is_cut = number == len(lines) - 1 and len(cells) < width
