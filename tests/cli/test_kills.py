@@ -3,7 +3,6 @@
 `HYPOTHESIS_PROFILE=long` makes many rounds of it.
 """
 
-import os
 import random
 import shlex
 import shutil
@@ -107,7 +106,7 @@ def undisturbed(root, job):
     ):
         work = work_until(driver, float("inf"))
         assert driver.wait() == 0, driver.stderr.read()
-        return before, old, results(), work, sorted(os.listdir())
+        return before, old, results(), work, set(Path().iterdir())
 
 
 @pytest.mark.parametrize(("turn", "job", "stop"), ROUNDS, ids=str)
@@ -131,4 +130,4 @@ def test_a_command_stopped_at_a_random_moment(root, turn, job, stop, monkeypatch
 
     type_in(JOBS[job][1])
     xr.testing.assert_equal(results(), new)
-    assert sorted(os.listdir()) == files
+    assert set(Path().iterdir()) == files
