@@ -27,6 +27,7 @@ _HOMES = {
     "cluster": "analysis.clusters.cutting",
     "compare": "analysis.answers.calibration",
     "connect": "fitting.clusters",
+    "crossed": "analysis.answers.crossing",
     "crosstab": "analysis.answers.crossing",
     "diagnose": "analysis.diagnosis.judging",
     "enrich": "analysis.clusters.enrichment",

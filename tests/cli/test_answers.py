@@ -42,11 +42,13 @@ def test_tables_and_projections_are_written():
     assert pd.read_parquet("weights.parquet").calibration_weight.sum() > 1000
     type_in("crosstab placed.zarr gold.zarr --clusters 5 -o pairs.csv")
     assert pd.read_csv("pairs.csv").share_of_first.tolist() == [1] * 5
+    type_in("crosstab placed.zarr gold.zarr -o crossed.zarr")
+    assert (arm.open("crossed.zarr")["second_cell"] == carried["node"]).all()
 
     type_in("outliers placed.zarr -o scored.zarr")
     row = np.nanargmax(arm.open("scored.zarr")["strangeness"].values)
     assert f"\n{row} " in type_in("outliers placed.zarr --count 1").out
-    type_in(f"alike placed.zarr --row {row} --count 4 --columns class -o alike.csv")
+    type_in(f"alike placed.zarr --row id={row + 1} --count 4 --columns cla* -o alike.csv")
     assert list(pd.read_csv("alike.csv")) == ["row_number", "id", "class", "difference"]
 
 

@@ -1,7 +1,14 @@
 """Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
 
 from armillary.analysis.atlas import Atlas
-from armillary.views.answering import coarseness, coverage, distribution, node_statistic, strangest
+from armillary.views.answering import (
+    coarseness,
+    coverage,
+    cross_table,
+    distribution,
+    node_statistic,
+    strangest,
+)
 from armillary.views.clustering import (
     cluster_map,
     cluster_prototypes,
@@ -39,6 +46,7 @@ __all__ = [
     "coarseness",
     "component_planes",
     "coverage",
+    "cross_table",
     "dendrogram",
     "distribution",
     "glyphs",

@@ -7,7 +7,7 @@ import holoviews as hv
 from armillary.analysis.answers.comparison import Comparison
 from armillary.analysis.atlas import Atlas
 from armillary.estimators.checks import check_choice
-from armillary.views import answers, plain
+from armillary.views import answers, crossing, plain
 from armillary.views.judging import charted
 from armillary.views.maps import Map
 from armillary.views.plain import Look
@@ -40,6 +40,16 @@ def coarseness(comparison: Any, *, width: int = 520, height: int = 320) -> hv.Ov
     """Coverage against the count of clusters."""
     return charted(
         answers.Calibration.of_coarseness(_gold(comparison).table.dataset.attrs), width, height
+    )
+
+
+def cross_table(
+    crossed: Any, measure: crossing.Measure = "rows", **look: Unpack[Look]
+) -> hv.Overlay:
+    """The cells of two maps against each other, from what `armillary.crossed` gives."""
+    check_choice("measure", measure, get_args(crossing.Measure))
+    return plain.drawn(
+        crossing.CrossTable(measure), plain.scene_of(crossed, look), look, (560, 520)
     )
 
 

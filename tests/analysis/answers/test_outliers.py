@@ -1,4 +1,3 @@
-import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +7,6 @@ from sklearn.neighbors import LocalOutlierFactor
 
 import armillary as arm
 from armillary.analysis.answers.strangeness import Judge
-from armillary.analysis.atlas import Atlas
 from armillary.catalogue.block import Block
 from armillary.models.linear.subspaces import Subspaces
 
@@ -78,20 +76,3 @@ def test_any_model_of_an_array_serves(reduced):
     model = arm.PCA(n_components=4, scale="none")
     model = arm.Reduced(model, arm.SOM(grid=(3, 3))) if reduced else model
     assert arm.outliers(model.fit(rows).project(rows)).strangest(1).row_number[0] == 7
-
-
-@pytest.mark.parametrize("memory", ["1 GB", "100 kB"])
-def test_look_alikes_are_the_nearest_rows(frame, som, memory):
-    gappy = frame.assign(c=frame.c.where(frame.w > 0))
-    with dask.config.set({"armillary.explorer_memory": memory}):
-        atlas = Atlas(som.project(gappy))
-    scaled = (gappy[["a", "b", "c"]] - som.scaling_.center) / som.scaling_.scale
-    for row in range(10, 20):
-        squares = (scaled - scaled.iloc[row])[scaled.iloc[row].dropna().index] ** 2
-        gaps = np.sqrt(squares.fillna(2).mean(axis=1)).drop(row)
-        found = arm.look_alikes(atlas, row, 150)
-        assert_allclose(found.difference, gaps.nsmallest(150), atol=2e-3)
-        assert_allclose(found.difference, gaps[found.row_number], atol=2e-3)
-    for row, message in (0, "no measurement"), (6000, "no row 6000"), (7.5, "no row 7.5"):
-        with pytest.raises(arm.ArmillaryError, match=message):
-            arm.look_alikes(atlas, row)

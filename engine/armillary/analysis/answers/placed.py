@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from armillary.catalogue import opening
 from armillary.catalogue.block import Block
 from armillary.catalogue.columns import source_name
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
-from armillary.catalogue.features.options import Rules
+from armillary.catalogue.features.options import Names, Rules, listed
+from armillary.catalogue.features.resolving import columns_named
+from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.projection import attach, catalogue_of, model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
@@ -132,6 +135,12 @@ class Placed:
     @cached_property
     def _readable(self) -> xr.Dataset:
         return with_facts(self.dataset, self.model.features_)
+
+
+def expanded(schema: Schema, columns: Names) -> list[str]:
+    """With each glob, or name of a matrix, replaced by its columns."""
+    each = (columns_named(text, schema) or [text] for text in listed(columns))
+    return list(dict.fromkeys(chain.from_iterable(each)))
 
 
 def weights_in(part: Part) -> Floats:

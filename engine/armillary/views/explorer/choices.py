@@ -11,7 +11,7 @@ from armillary.analysis.atlas import Atlas
 from armillary.analysis.diagnosis import meshes
 from armillary.analysis.places import sphere
 from armillary.analysis.places.spaces import MAP_AXES
-from armillary.views import answers, components, curves, layouts, prototypes, scatters
+from armillary.views import answers, components, crossing, curves, layouts, prototypes, scatters
 from armillary.views.explorer.widgets import control, expression, when_changed
 from armillary.views.maps import Map
 from armillary.views.view import View
@@ -58,6 +58,7 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
         **({"Node statistics": _statistics} if atlas.model is not None else {}),
         **({"Outliers": _outliers} if atlas.estimator and atlas.surface != "cloud" else {}),
         **(_calibrations(atlas.table.dataset.attrs.get("comparison", {}))),
+        **({"Cross-table": _cross_table} if "crosstab" in atlas.table.dataset.attrs else {}),
         **(of_model if atlas.model is not None else {}),
         **({"Scree": _scree, "Loadings": _loadings} if components.linear_part(atlas) else {}),
     }
@@ -155,6 +156,11 @@ def _statistics(atlas: Atlas) -> Choice:
 def _outliers(atlas: Atlas) -> Choice:
     menu = _menu("count", ["10", "30", "100", "300"])
     return Choice([menu], lambda: answers.Strangest(count=int(menu.value)))
+
+
+def _cross_table(atlas: Atlas) -> Choice:
+    menu = _menu("measure", [*get_args(crossing.Measure)])
+    return Choice([menu], lambda: crossing.CrossTable(menu.value))
 
 
 def _calibrations(tables: dict[str, Any]) -> dict[str, Callable[..., Choice]]:

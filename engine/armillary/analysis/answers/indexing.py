@@ -1,0 +1,131 @@
+"""The index of look-alikes: a tree for each run of rows, in one Arrow file that is read in place.
+
+Rows are stored in sky order, so those near a given one lie in every block. Hence this sorted copy.
+"""
+
+import json
+import logging
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+from dask.base import tokenize
+from toolz import partition_all
+
+from armillary import progress
+from armillary.analysis.answers.kdtree import Tree
+from armillary.analysis.atlas import Atlas
+from armillary.catalogue.columns import source_name
+from armillary.catalogue.links import origin_of
+from armillary.catalogue.output import check_output, is_store, replacing
+from armillary.catalogue.readers.source import scratch_folder
+from armillary.catalogue.store import store_attrs
+from armillary.errors import ArmillaryError
+
+LAYOUT = "k-d trees 1"
+TREE_VALUES, MOST_TREE_ROWS = 2**24, 2**20
+TREES_AT_ONCE = 4  # they pass through this process
+
+log = logging.getLogger(__name__)
+_building = Lock()  # an explorer's visitors share one index
+_scratch = cache(scratch_folder)
+
+
+def home_of(atlas: Atlas) -> Path | None:
+    """Beside the store, if the atlas holds all the rows of one."""
+    dataset = atlas.table.dataset
+    if not is_store(store := Path(source_name(dataset)).expanduser().resolve()):
+        return None
+    attrs = store_attrs(store)
+    is_whole = (attrs["id"], attrs["layout"]["rows"]) == (dataset.attrs.get("id"), len(dataset.row))
+    return store.with_name(f"{store.name}.alike") if is_whole else None
+
+
+def trees_of(atlas: Atlas, values: Any) -> dict[int, Tree]:
+    """By their first rows. If there is no index of these rows yet, `values()` is read for one."""
+    facts, home = _facts(atlas), home_of(atlas)
+    spare = _scratch() / tokenize(facts)
+    with _building:
+        for path in filter(None, [home, spare]):
+            # A column that has been added since changes no feature.
+            if (known := _facts_in(path)) and known.items() <= facts.items():
+                return _read(path)
+        path = home if home and _is_free(home) else spare
+        log.info(f"Indexing the rows in {path}, so that later searches read few of them.")
+        _write(path, values(), facts)
+        return _read(path)
+
+
+def _facts(atlas: Atlas) -> dict[str, str]:
+    """All that the scaled features depend on."""
+    dataset, vectors = atlas.table.dataset, atlas.vectors
+    facts = {
+        "layout": LAYOUT,
+        "features": json.dumps([vectors.features.to_dict(), dataset.attrs.get("reading")]),
+        "scaling": json.dumps([vectors.scaling.center.tolist(), vectors.scaling.scale.tolist()]),
+    }
+    for name, variable in dataset.variables.items():
+        origin = origin_of(variable)
+        known_by = (origin.link.id, origin.column) if origin else variable.data
+        facts[f"column {name}"] = tokenize(known_by)
+    return facts
+
+
+def _facts_in(path: Path) -> dict[str, str] | None:
+    try:
+        return json.loads(pa.ipc.open_file(pa.memory_map(str(path))).schema.metadata[b"alike"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _is_free(path: Path) -> bool:
+    """Only an outdated index is ever replaced."""
+    try:
+        check_output(path, overwrite=_facts_in(path) is not None)
+    except ArmillaryError:
+        log.warning(f"Cannot keep an index in {path}: it is in use, or its folder is read-only.")
+        return False
+    return True
+
+
+def _write(path: Path, values: da.Array, facts: dict[str, str]) -> None:
+    most_rows = min(TREE_VALUES // values.shape[1], MOST_TREE_ROWS)
+    runs = partition_all(max(most_rows // max(values.chunks[0]), 1), values.to_delayed().ravel())
+    kinds = [(name, pa.int32() if name == "rows" else pa.float32()) for name in Tree._fields]
+    columns = [(name, pa.list_(kind)) for name, kind in kinds]
+    columns += [("shapes", pa.list_(pa.list_(pa.int64()))), ("n_rows", pa.int64())]
+    schema = pa.schema(columns, {"alike": json.dumps(facts)})
+    with (
+        replacing(path, overwrite=True) as draft,
+        pa.ipc.new_file(str(draft), schema) as file,
+        progress.bar("Indexing", len(values)) as bar,
+    ):
+        for tasks in partition_all(TREES_AT_ONCE, map(dask.delayed(_grown), runs)):
+            for line in dask.compute(*tasks):
+                file.write_batch(line.cast(schema))
+                bar.update(line["n_rows"][0].as_py())
+
+
+def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:
+    """A line of the file: one tree, flattened."""
+    values = np.concatenate(blocks)
+    tree = Tree.of(values)
+    line = {
+        name: pa.ListArray.from_arrays([0, part.size], part.ravel())
+        for name, part in tree._asdict().items()
+    }
+    return pa.record_batch(line | {"shapes": [[p.shape for p in tree]], "n_rows": [len(values)]})
+
+
+def _read(path: Path) -> dict[int, Tree]:
+    trees, first_row = {}, 0
+    for line in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
+        shapes = zip(Tree._fields, line["shapes"][0].as_py(), strict=True)
+        trees[first_row] = Tree(*(line[n].values.to_numpy().reshape(shape) for n, shape in shapes))
+        first_row += line["n_rows"][0].as_py()
+    return trees
