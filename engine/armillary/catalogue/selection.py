@@ -55,7 +55,11 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | N
         return dataset
     schema = Schema.of(dataset)
     wanted, dropped = (
-        {match.column for pattern in _patterns(given, schema) for match in schema.matches(pattern)}
+        {
+            match.column
+            for pattern in schema.patterns(listed(given))
+            for match in schema.matches(pattern)
+        }
         for given in (columns, exclude)
     )
     read = {column.name for column in columns_of(parse(where))} if where else set()
@@ -77,7 +81,7 @@ def _matched(table: Table, patterns: Names) -> dict[str, bool]:
     """The fields that the patterns touch, and whether they name all of each one's elements."""
     schema = schema_of(table)
     found: dict[str, set[str]] = {}
-    for pattern in _patterns(patterns, schema):
+    for pattern in schema.patterns(listed(patterns)):
         matches = schema.matches(pattern)
         for match in matches:
             found.setdefault(schema.addresses[match.column].variable, set()).add(match.column)
@@ -86,15 +90,6 @@ def _matched(table: Table, patterns: Names) -> dict[str, bool]:
         elif not matches:
             schema.lacks([pattern])
     return {name: len(found[name]) == len(schema.members.get(name, ())) for name in found}
-
-
-def _patterns(given: Names, schema: Schema) -> list[str]:
-    """A text that is no column's name may list several, with commas between them."""
-    return [
-        pattern.strip()
-        for text in listed(given)
-        for pattern in ([text] if schema.exact(text) else text.split(","))
-    ]
 
 
 def schema_of(table: Table) -> Schema:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -115,6 +115,14 @@ class Schema:
         if name in self.addresses:
             return [Match(name)]
         return [Match(column, (), i) for i, column in enumerate(self.members.get(name, ()))]
+
+    def patterns(self, texts: Iterable[str]) -> list[str]:
+        """A text that is no column's name may list several, with commas between them."""
+        return [
+            pattern.strip()
+            for text in texts
+            for pattern in ([text] if self.exact(text) else text.split(","))
+        ]
 
     def matches(self, pattern: str) -> list[Match]:
         """The columns that an exact name means, or else a glob with `*` and `?`."""

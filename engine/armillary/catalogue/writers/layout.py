@@ -96,6 +96,7 @@ def choose_columns(
     """The results, then `columns` (or all), less `exclude`. `vectors`: the format has them."""
     schema = Schema.of(dataset)
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
+    columns, exclude = schema.patterns(columns), schema.patterns(exclude)
     unwanted = _matching(schema, exclude)
     wanted = _matching(schema, [*results, *(columns or _usual(dataset, schema, unwanted))])
     picked: dict[str, dict[str, Any]] = {}
