@@ -75,13 +75,13 @@ def _command(step: type[Step]) -> Callable[..., None]:
             if outcome := step(**options).run(workers):
                 print(outcome, flush=True)
 
-    parameters = [_parameter(field) for field in _most_particular_first(step)]
+    parameters = [_parameter(field) for field in most_particular_first(step)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in parameters}
     return command
 
 
-def _most_particular_first(step: type[Step]) -> list[Field[Any]]:
+def most_particular_first(step: type[Step]) -> list[Field[Any]]:
     names = [name for parent in step.__mro__ for name in inspect.get_annotations(parent)]
     return sorted(fields(step), key=lambda field: (field.name != "output", names.index(field.name)))
 
