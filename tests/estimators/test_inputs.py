@@ -14,11 +14,12 @@ from astropy.table import MaskedColumn, Table
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from armillary.catalogue.features import FeatureOptions
 from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.store import write_store
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
-from armillary.estimators.reading import read
+from armillary.estimators.survey import survey
 from surveying import catalogue, extracted, joined, reread, surveyed
 
 NAMES = ["a", "b", "c"]
@@ -119,15 +120,15 @@ def test_the_input_is_never_changed():
     assert_array_equal(extracted(given, missing=-99).values, X)
 
 
-def test_blocks_stay_on_their_device():
-    xp, device = array_api_strict, array_api_strict.Device("CPU_DEVICE")
-    given = xp.asarray(X, device=device)
-    for options in ({}, {"features": ["x0 - x1", "x2"], "where": "x0 > 0"}):
-        found, expected = surveyed(given, **options), surveyed(X, **options)
-        for blocks in found.blocks, read(accept(given), found.features):
-            assert all(blocks.reduce(lambda block: [block.values.device == device]))
-        on_host = found.blocks.map(lambda block: block.converted(to_host))
-        assert_allclose(joined(on_host).values, joined(expected.blocks).values, atol=1e-6)
+@pytest.mark.parametrize("options", [{}, {"features": ["x0 - x1", "x2"], "where": "x0 > 0"}])
+def test_only_a_gpus_plain_blocks_stay_on_their_device(options):
+    table, expected = accept(array_api_strict.asarray(X)), joined(surveyed(X, **options).blocks)
+    for for_gpu in (False, True):
+        blocks = survey(table, FeatureOptions(**options), for_gpu=for_gpu).blocks
+        stayed = blocks.reduce(lambda block: [not isinstance(block.values, np.ndarray)])
+        assert set(stayed) == {for_gpu and not options}
+        found = joined(blocks.map(lambda block: block.converted(to_host)))
+        assert_allclose(found.values, expected.values, atol=1e-6)
 
 
 def test_a_sparse_matrix_is_dense_only_a_block_at_a_time():

@@ -1,5 +1,6 @@
 """The GPU path: on array-api-strict everywhere, and on CuPy where there is a device."""
 
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import array_api_strict
 import dask.array as da
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import armillary as arm
 from armillary.fitting import devices
@@ -55,7 +56,32 @@ def test_cupy_input_gives_the_processors_map():
     assert_allclose(on_gpu.transform(cupy.asarray(X)), on_cpu.transform(X), atol=1e-2)
 
 
+@pytest.mark.parametrize("name", ["PCA", "PPCA", "MixturePPCA", "Isomap", "Autoencoder"])
+def test_a_model_for_processors_takes_cupy_input(name):
+    cupy = pytest.importorskip("cupy", reason="needs a GPU, which CI does not have")
+    places = [getattr(arm, name)().fit_transform(rows) for rows in (cupy.asarray(X), X)]
+    assert_allclose(*places, atol=1e-4)
+
+
+def test_the_commands_give_the_same_bits_on_a_worker_with_a_gpu(tmp_path):
+    pytest.importorskip("cupy", reason="needs a GPU, which CI does not have")
+    sky = tmp_path / "sky.zarr"
+    arm.simulate(sky, rows=600_000)
+    for name, *where in (["here"], ["there", "--on", "1"]):
+        model, placed = tmp_path / f"{name}.zarr", tmp_path / f"{name}-placed.zarr"
+        fit = ["fit", "pps", sky, "-o", model, "--algorithm", "batch", "--max-iter", "5"]
+        for command in (fit, ["project", model, sky, "-o", placed]):
+            subprocess.run(
+                [sys.executable, "-m", "armillary", *command, "--gpu", *where], check=True
+            )
+    here, there = (arm.open(tmp_path / f"{name}-placed.zarr") for name in ("here", "there"))
+    assert_array_equal(here.coordinates, there.coordinates)
+    on_cpu = arm.load(tmp_path / "here.zarr").transform(arm.open(sky))
+    assert_allclose(here.coordinates, on_cpu, atol=5e-3)
+
+
 def test_the_lack_of_cupy_is_reported_before_any_reading(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.delitem(sys.modules, "armillary.kernels.cuda.runtime", raising=False)
     with pytest.raises(arm.ArmillaryError, match="needs CuPy"):
         arm.SOM(gpu=True).fit("no such catalogue.zarr")

@@ -46,7 +46,7 @@ class Block:
                 return None
             return np.concatenate(
                 [
-                    np.full((len(block), *like.shape[1:]), default, like.dtype)
+                    np.full_like(like, default, shape=(len(block), *like.shape[1:]))
                     if part is None
                     else part
                     for block, part in zip(blocks, parts, strict=True)

@@ -136,6 +136,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """About how many nodes or components there will be. The sample grows with them."""
         return 1
 
+    def _takes_gpu(self, table: Table) -> bool:
+        return self.gpu or ("gpu" in self._uses and table.is_on_gpu)
+
     def _refuse_unless_used(self, what: str) -> None:
         if what not in self._uses:
             raise ArmillaryError(f"{type(self).__name__} {REFUSALS[what]}")
@@ -162,7 +165,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         n_nodes = self._n_nodes(table.n_rows)
         check_size(n_nodes, n_nodes * self._bytes_per_node(1))
         sample_rows = max(FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
-        data = survey(table, self._options, scale=self.scale, sample_rows=sample_rows, seed=seed)
+        data = survey(
+            table,
+            self._options,
+            scale=self.scale,
+            sample_rows=sample_rows,
+            seed=seed,
+            for_gpu=self._takes_gpu(table),
+        )
         check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
         return data
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
+from array_api_compat import is_cupy_array
 from sklearn.utils import check_array
 
 from armillary.catalogue.features.devices import is_on_device
@@ -47,6 +48,11 @@ class Table:
     @property
     def is_catalogue(self) -> bool:
         return self.catalogue is not None
+
+    @property
+    def is_on_gpu(self) -> bool:
+        arrays = (variable.data for variable in self.schema.variables.values())
+        return any(is_cupy_array(getattr(array, "_meta", array)) for array in arrays)
 
     @property
     def recorded(self) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 from zlib import crc32
@@ -58,13 +58,15 @@ class Looped(Estimator):
             saves = Checkpoint(
                 Path(checkpoint), self._settings(), seed, begun, *_identity(table, data)
             )
-        state, scores = Loop(learner, data, self._plan(data.n_usable, seed), saves).run(scorer)
+        plan = self._plan(data.n_usable, seed)
+        if self._takes_gpu(table):
+            plan = replace(plan, device_bytes=require_gpu())
+        state, scores = Loop(learner, data, plan, saves).run(scorer)
         return Trained(state.parameters, state.history, scores)
 
     def _plan(self, n_rows: int, seed: int) -> Plan:
         minibatch = max(FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
         max_iter = self.max_iter or self._default_max_iter
-        device_bytes = require_gpu() if self.gpu else None
         return Plan(
             self.algorithm,
             max_iter,
@@ -72,8 +74,7 @@ class Looped(Estimator):
             self.n_passes,
             minibatch,
             seed,
-            device_bytes,
-            self._rough_share,
+            rough_share=self._rough_share,
         )
 
 

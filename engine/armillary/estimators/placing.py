@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 import xarray as xr
-from array_api_compat import array_namespace
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions
-from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.projection import attach
 from armillary.errors import ArmillaryError
@@ -23,7 +21,7 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
 from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks
-from armillary.fitting.devices import on_device, on_host, require_gpu
+from armillary.fitting.devices import on_device, require_gpu
 
 
 class Result(NamedTuple):
@@ -160,10 +158,11 @@ class Placer(Stored):
         return self._columns([name], table, self._read(table))[name]
 
     def _columns(self, names: list[str], table: Table, blocks: Blocks[Block]) -> Mapping[str, Any]:
-        if self.gpu:
-            require_gpu()
         # A copy, so that lazy results do not follow a later fit.
         work, model = type(self)._results_for, copy(self)
+        model.gpu = self._takes_gpu(table)
+        if model.gpu:
+            require_gpu()
         like = work(model, names, Block(np.empty((0, len(self.features_)))))
         columns = blocks.per_row(work, model, names, like=like, description="Placing")
         return columns if table.lazy else dask.compute(columns)[0]
@@ -182,9 +181,8 @@ class Placer(Stored):
         if "distance" in results:
             results["distance"] = results["distance"].astype(np.float64) * self._unit
         if {"n_observed", "log_density"} & {*names}:
-            xp = array_namespace(raw.values)
-            present = to_host(~xp.isnan(raw.values))
-            measured = present if raw.limits is None else present & (to_host(raw.limits) == 0)
+            present = ~np.isnan(raw.values)
+            measured = present if raw.limits is None else present & (raw.limits == 0)
             results["n_observed"] = np.count_nonzero(measured, axis=1)
             results["n_limits"] = np.count_nonzero(present, axis=1) - results["n_observed"]
             if "log_density" in names:
@@ -192,10 +190,9 @@ class Placer(Stored):
                 results["log_density"] = results["log_density"] - stretch
         if "selected" in names:
             results["selected"] = (
-                np.ones(len(raw), bool) if raw.weights is None else to_host(raw.weights) > 0
+                np.ones(len(raw), bool) if raw.weights is None else raw.weights > 0
             )
         if "imputed" in names:
-            raw = on_host(raw)
             unknown = np.isnan(raw.values) | (False if raw.limits is None else raw.limits != 0)
             filled = np.where(unknown, self.scaling_.restore(results["imputed"]), raw.values)
             results["imputed"] = self.features_.untransform(filled)
@@ -227,4 +224,4 @@ class Scorer(Placer):
 
 
 def _listed(block: Block) -> list[Block]:
-    return [on_host(block.dense())]
+    return [block.dense()]

@@ -12,7 +12,7 @@ import numpy as np
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.adapting import Translation, adapt, as_values, translate
-from armillary.catalogue.features.devices import returned, to_host
+from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.features.expression import Column
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.features.options import Names, Rules
@@ -98,7 +98,7 @@ def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Pa
         ranges = Moments.of(sources.values)
         findings = screen.scan(arrays, sources, (ranges.low, ranges.high), None)
         screen.judge(findings, partial=True)
-    return returned(extractor.deriver.derive(sources), part.columns.values())
+    return extractor.deriver.derive(sources)
 
 
 def _matched(

@@ -50,10 +50,7 @@ class Scaling:
 
     def restore(self, values: Any) -> Any:
         """Scaled (..., feature) values in their own units, as float64."""
-        if not is_on_device(values):
-            return values * self.scale + self.center
-        scale, center = _beside(values, self.scale, self.center)
-        return array_namespace(values).astype(values, scale.dtype) * scale + center
+        return values * self.scale + self.center
 
 
 def _quartiles(sample: Block) -> Floats:
@@ -70,7 +67,8 @@ def _quartiles(sample: Block) -> Floats:
 
 def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> Any:
     if is_on_device(values):
-        xp, (center, factor) = array_namespace(values), _beside(values, center, factor)
+        xp = array_namespace(values)
+        center, factor = (xp.asarray(vector, device=device(values)) for vector in (center, factor))
         scaled = xp.clip((xp.astype(values, xp.float64) - center) * factor, -LARGEST, LARGEST)
         return xp.astype(scaled, getattr(xp, np.dtype(dtype).name))
     if values.dtype not in (np.float32, np.float64):
@@ -84,10 +82,6 @@ def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> An
         repeated = np.tile((center, factor), run_length(len(center)) // len(center))
         _scale_runs(frozen(values).reshape(-1), repeated[0], repeated[1], out.reshape(-1))
     return out
-
-
-def _beside(values: Any, *vectors: Floats) -> list[Any]:
-    return [array_namespace(values).asarray(vector, device=device(values)) for vector in vectors]
 
 
 @compiled

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.deriving import Deriver
-from armillary.catalogue.features.devices import is_on_device, returned
+from armillary.catalogue.features.devices import is_on_device
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.features.reading import fingerprint
 from armillary.catalogue.features.resolving import check_used, resolve
@@ -81,10 +81,12 @@ def survey(
     scale: str = "standard",
     sample_rows: int = 100_000,
     seed: int = 0,
+    for_gpu: bool = False,
 ) -> Survey:
     """Resolve, check and scale the features in one pass.
 
     A second is needed only for a full sample when the usable rows lie in a few of the blocks.
+    Blocks are made on the host. `for_gpu`, those that need only scaling stay on their device.
     """
     features = resolve(options, table.schema, table.recorded, table.default_columns)
     features, schema = attach(features, table.schema, table.beside)
@@ -122,7 +124,7 @@ def survey(
         counter = Census(features, schema)
     scaling = Scaling.choose(scale, mean, deviation, sample)
     extractor = Extractor(features, schema)
-    prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows)
+    prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
     return Survey(
         features,
         scaling,
@@ -141,16 +143,18 @@ def survey(
     )
 
 
-def _prepared(extractor: Extractor, scaling: Scaling, all_usable: bool, part: Part) -> Block:
+def _prepared(
+    extractor: Extractor, scaling: Scaling, all_usable: bool, for_gpu: bool, part: Part
+) -> Block:
     first, *others = part.columns.values()
-    if all_usable and extractor.only_copies and not others and is_on_device(first):
+    if for_gpu and all_usable and extractor.only_copies and not others and is_on_device(first):
         return scaling.apply(Block(first))
     block = extractor.features(on_host(part.columns))
     if not all_usable:
         block = taken(block, census.usable_rows(block))
         if block.weights is not None and (block.weights == 1).all():
             block = replace(block, weights=None)
-    return returned(scaling.apply(block), part.columns.values())
+    return scaling.apply(block)
 
 
 def _learned(

@@ -77,6 +77,10 @@ class Blocks(ABC, Generic[Item]):
         """Add up `function(*shared, block)`. Workers receive `shared` once, not per block."""
 
     @abstractmethod
+    def joined(self, join: Callable[[list[Item]], Item], count: int) -> "Blocks[Item]":
+        """Longer blocks, each made of `count` consecutive ones."""
+
+    @abstractmethod
     def keep(self, n_bytes: int, budget: int | None = None) -> "Blocks[Item]":
         """Hold the blocks in memory for repeated passes, if they fit with ease or in `budget`."""
 
@@ -118,6 +122,10 @@ class MemoryBlocks(Blocks[Item]):
     ) -> Result:
         results = self._each(function, shared, description)
         return reduce(add, _branches(results, len(self.sizes), _total))
+
+    def joined(self, join: Callable[[list[Item]], Item], count: int) -> Blocks[Item]:
+        stages = partial(map, compose_left(*self.stages)), list, join
+        return MemoryBlocks([*partition_all(count, self.source)], _sums(self.sizes, count), stages)
 
     def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
         if n_bytes > (budget or _local_budget()):
@@ -169,6 +177,11 @@ class LazyBlocks(Blocks[Item]):
         tasks = list(_branches(leaves, len(self.sizes), dask.delayed(_total)))
         rows = list(_branches(self.sizes, len(self.sizes), _total))
         return _total(*progress.compute(tasks, rows, description))
+
+    def joined(self, join: Callable[[list[Item]], Item], count: int) -> Blocks[Item]:
+        runs = partition_all(count, self._each(identity, ()).to_delayed())
+        chunks = [da.from_delayed(dask.delayed(join)(list(run)), (1,), object) for run in runs]
+        return LazyBlocks(da.concatenate(chunks), _sums(self.sizes, count))
 
     def keep(self, n_bytes: int, budget: int | None = None) -> Blocks[Item]:
         if client := progress.current_client():
@@ -249,9 +262,12 @@ def _stored(read: Callable[[Any], Part], sizes: tuple[int, ...]) -> LazyBlocks[P
     singly = _numbers(len(sizes), 1)
     if len(sizes) < FAN_IN * FEWEST_RUNS:
         return LazyBlocks(singly, sizes, (read,))
-    run_sizes = tuple(map(sum, partition_all(FAN_IN, sizes)))
-    runs: Blocks[Any] = LazyBlocks(_numbers(len(sizes), FAN_IN), run_sizes)
+    runs: Blocks[Any] = LazyBlocks(_numbers(len(sizes), FAN_IN), _sums(sizes, FAN_IN))
     return RunBlocks(singly, sizes, (read,), runs=runs)
+
+
+def _sums(sizes: tuple[int, ...], count: int) -> tuple[int, ...]:
+    return tuple(map(sum, partition_all(count, sizes)))
 
 
 def _numbers(count: int, per_chunk: int) -> da.Array:

@@ -7,8 +7,10 @@ from armillary import progress
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.devices import to_host
 from armillary.errors import ArmillaryError
+from armillary.fitting.blocks import Blocks
 
 KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
+LONG_BLOCK_VALUES = 2**26
 
 
 def require_gpu() -> int:
@@ -18,6 +20,12 @@ def require_gpu() -> int:
     # A task waits for a queued worker, where `run` would find none.
     free = client.submit(_free_bytes, pure=False).result()
     return int(KEPT_SHARE * free * len(client.nthreads()))
+
+
+def in_long_blocks(blocks: Blocks[Block], n_features: int) -> Blocks[Block]:
+    """The same rows on the device, which a processor's short blocks would leave idle."""
+    count = max(LONG_BLOCK_VALUES // (max(blocks.sizes) * n_features), 1)
+    return blocks.joined(Block.concatenate, count).map(on_device)
 
 
 def on_device(block: Block) -> Block:
@@ -30,12 +38,13 @@ def on_host(block: Block) -> Block:
 
 def _cupy() -> Any:
     try:
-        return import_module("cupy")
-    except ImportError:
+        import_module("armillary.kernels.cuda.runtime")
+    except ImportError as error:
         raise ArmillaryError(
-            "--gpu (gpu=True) needs CuPy, which is not installed. Install 'armillary[cuda12]' or "
+            f"--gpu (gpu=True) needs CuPy and numba-cuda: {error}. Install 'armillary[cuda12]' or "
             "'armillary[cuda13]', or run without it."
         ) from None
+    return import_module("cupy")
 
 
 def _free_bytes() -> int:

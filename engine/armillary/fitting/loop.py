@@ -15,7 +15,7 @@ from armillary import progress
 from armillary.catalogue.block import Block
 from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.fitting.checkpoint import Checkpoint, State
-from armillary.fitting.devices import on_device
+from armillary.fitting.devices import in_long_blocks, on_device
 from armillary.fitting.learner import SETTLING_SHARE, Learner, Step
 
 log = logging.getLogger("armillary.fitting")
@@ -108,7 +108,9 @@ class Loop:
         plan, data = self._plan, self._data
         if self._all_at_hand and plan.algorithm != "batch":
             return self._split(data.sample)
-        blocks = data.blocks if plan.device_bytes is None else data.blocks.map(on_device)
+        blocks = data.blocks
+        if plan.device_bytes is not None:
+            blocks = in_long_blocks(blocks, data.sample.values.shape[1])
         n_reads = 1 + (plan.max_iter if plan.algorithm == "batch" else plan.n_passes)
         return blocks.keep(data.n_bytes, plan.device_bytes) if n_reads > 2 else blocks
 

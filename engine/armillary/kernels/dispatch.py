@@ -1,28 +1,36 @@
-"""The three kernels. NumPy blocks take the tuned form, and all others the portable one."""
+"""The three kernels, each in the form that suits the place where a block lives."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
 from armillary.catalogue.block import Block
 from armillary.kernels import placing, portable, summing
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 
+MOST_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
+
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
     """Share each row among the nodes by its responsibilities, or if `hard` give it to the best."""
-    return (summing if _tuned(block) else portable).sum_rows(block, mixture, hard)
+    return _form(block, summing).sum_rows(block, mixture, hard)
 
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     """Find each row's best two nodes. The first is exact to the precision of the block."""
-    return (placing if _tuned(block) else portable).nearest(block, mixture)
+    return _form(block, placing).nearest(block, mixture)
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:
     """Find each row's mode, its log-density and its posterior mean of a (node, column) `table`."""
-    return (placing if _tuned(block) else portable).posterior(block, mixture, table, fill)
+    return _form(block, placing).posterior(block, mixture, table, fill)
 
 
-def _tuned(block: Block) -> bool:
-    return isinstance(block.values, np.ndarray) and len(block) > 0
+def _form(block: Block, tuned: Any) -> Any:
+    if len(block) and isinstance(block.values, np.ndarray):
+        return tuned
+    if len(block) and is_cupy_array(block.values) and block.values.shape[1] <= MOST_FUSED_FEATURES:
+        return import_module("armillary.kernels.cuda.fused")
+    return portable

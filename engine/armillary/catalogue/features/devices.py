@@ -1,13 +1,9 @@
 """Arrays that live on an accelerator. Options are applied on the host, one block at a time."""
 
-from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_cupy_array
-
-from armillary.catalogue.block import Block
+from array_api_compat import is_cupy_array
 
 
 def is_on_device(array: Any) -> bool:
@@ -21,14 +17,6 @@ def to_host(array: Any) -> Any:
     if not is_on_device(array):
         return array
     return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
-
-
-def returned(block: Block, origins: Iterable[Any]) -> Block:
-    """A host block, on the device of the arrays that it was made from, if they have one."""
-    like = next(filter(is_on_device, origins), None)
-    if like is None:
-        return block
-    return block.converted(partial(array_namespace(like).asarray, device=device(like)))
 
 
 def type_of(array: Any) -> np.dtype[Any]:

@@ -1,0 +1,1 @@
+"""The fused kernels for NVIDIA GPUs, compiled by numba for CuPy arrays."""

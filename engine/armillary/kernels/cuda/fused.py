@@ -1,0 +1,210 @@
+"""The three kernels for blocks on a GPU: they lay out the work, and launch the threads."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from threading import Semaphore
+from typing import Any, TypeVar
+
+import numpy as np
+
+from armillary.catalogue.block import Block
+from armillary.catalogue.features.devices import to_host
+from armillary.kernels import portable
+from armillary.kernels.cuda import threads
+from armillary.kernels.cuda.runtime import launch, xp
+from armillary.kernels.cuda.threads import WARP, Form
+from armillary.kernels.groups import Noise
+from armillary.kernels.lanes import OCTET
+from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
+
+Result = TypeVar("Result")
+
+MOST_COLUMNS = threads.N_RESULTS - threads.MEAN
+SLICE_BYTES = 2**30
+ADDING_WARPS = 2**13  # enough to fill a large device, whose size must not change the sums' order
+ROWS_TOGETHER = 128
+_EPSILON = float(np.finfo(np.float32).eps)
+# Two slices at once keep a device busy while Python prepares; more would only take its memory.
+_room = Semaphore(2)
+
+
+def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
+    return reduce(add, _each_slice(block, mixture, lambda rows: rows.sums(hard)))
+
+
+def nearest(block: Block, mixture: Mixture) -> Nearest:
+    return Nearest(*_join(_each_slice(block, mixture, _Slice.nearest)))
+
+
+def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
+    if fill or table.shape[1] > MOST_COLUMNS:
+        return portable.posterior(block, mixture, table, fill)
+    return Posterior(*_join(_each_slice(block, mixture, lambda rows: rows.posterior(table))))
+
+
+def _each_slice(block: Block, mixture: Mixture, work: Callable[["_Slice"], Result]) -> list[Result]:
+    n_nodes, n_features = mixture.nodes.shape
+    step = SLICE_BYTES // (8 * n_features + n_nodes // 256 + 100)
+    results = []
+    for first in range(0, len(block), step):
+        with _room:
+            results.append(work(_Slice(block[first : first + step], mixture)))
+    return results
+
+
+def _join(results: list[Any]) -> list[Any]:
+    return results[0] if len(results) == 1 else [*map(np.concatenate, zip(*results, strict=True))]
+
+
+def _lines(table: Any, width: int) -> Any:
+    """A host table as one flat device array, with its last axis padded."""
+    padded = np.zeros((*table.shape[:-1], width), np.float32)
+    padded[..., : table.shape[-1]] = table
+    return xp.asarray(padded.reshape(-1))
+
+
+def _flat(array: Any, kind: type, otherwise: Any) -> Any:
+    return otherwise if array is None else xp.ascontiguousarray(array, kind).reshape(-1)
+
+
+class _Slice:
+    """Some rows as lines, sorted by their nearest patches, beside the map's tables."""
+
+    def __init__(self, block: Block, mixture: Mixture) -> None:
+        self.block, self.mixture = block, mixture
+        noise, patches = Noise.of(mixture), mixture.patches
+        n_rows, n_features = block.values.shape
+        values = _flat(block.values, np.float32, None)
+        has_errors, has_limits = block.errors is not None, block.limits is not None
+        plain = noise.uniform and not (has_errors or has_limits or xp.isnan(values.sum()))
+        oriented = mixture.tangents is not None
+        self.form = form = Form(n_features, plain, has_errors, has_limits, oriented)
+
+        layers = mixture.nodes[:, None]
+        if mixture.tangents is not None:
+            layers = np.concatenate([layers, mixture.tangents], axis=1)
+        self.nodes = _lines(layers[patches.order], form.width)
+        centres = patches.centres.transpose(0, 2, 1).reshape(-1, n_features)
+        self.centres = _lines(centres[: len(patches.radii)], form.width)
+        self.variance = xp.asarray(noise.variance)
+        common = 1 / (noise.across * mixture.variance[0])
+        self.noise = tuple(np.float32([common, noise.excess, noise.shrink, noise.offset]))
+
+        self.rows = xp.empty(n_rows * form.row_layers * form.width, np.float32)
+        self.censored = xp.empty(n_rows if has_limits else 1, np.int64)
+        self.keys = xp.empty(n_rows, np.uint16 if len(patches.radii) <= 256 else np.int32)
+        errors, limits = (
+            _flat(block.errors, np.float32, values),
+            _flat(block.limits, np.int8, values),
+        )
+        launch(
+            threads.preparer(form),
+            n_rows,
+            ROWS_TOGETHER,
+            *(values, errors, limits, self.variance, self.centres),
+            *np.float32([noise.error_gain, noise.across]),
+            *(self.rows, self.censored, self.keys),
+        )
+        self.order = xp.argsort(self.keys)
+
+    def sums(self, hard: bool) -> Sums:
+        n_squads, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
+        n_parts = max(min(ADDING_WARPS // n_squads, n_words // 4), 1)
+        per_part = -(-n_words // n_parts)
+        marks = xp.zeros(n_squads * n_parts * per_part, np.uint32)
+        found = self._search(threads.HARD if hard else threads.SOFT, None, marks, n_parts, per_part)
+
+        weights, unit = xp.minimum(found[threads.N_PRESENT], 1), 1.0
+        if self.block.weights is not None:  # brought near 1, since their products are float32
+            unit = float(self.block.weights.max()) or 1.0
+            weights *= self.block.weights[self.order] / unit
+        n_terms = self.form.sum_layers(hard) * self.form.n_features + 1
+        parts = xp.zeros((n_parts, n_terms, n_squads * WARP), np.float32)
+        launch(
+            threads.adder(self.form, hard),
+            n_squads * n_parts * WARP,
+            WARP,
+            *(self.rows, self.censored, self.order, self.nodes, self.noise),
+            *(marks, per_part, found, weights, parts),
+        )
+        n_values, objective = (
+            xp.multiply(weights, found[column], dtype=np.float64).sum()
+            for column in (threads.N_PRESENT, threads.LEAST if hard else threads.LOG_DENSITY)
+        )
+        terms = to_host(xp.ones(n_parts) @ parts.reshape(n_parts, -1)).reshape(n_terms, -1)
+        by_node = terms.T[self.mixture.patches.order.argsort()]
+        return _unpack(by_node, self.mixture, float(n_values), float(objective)) * unit
+
+    def nearest(self) -> Nearest:
+        found = self._search(threads.NEAREST)
+        node, runner_up = (self._labels(found, i) for i in (threads.NODE, threads.RUNNER_UP))
+        columns = Nearest(node, runner_up, self._floats(found, threads.DISTANCE))
+        # Where float32 cannot tell the two apart, ask again at the block's own precision.
+        length, further = xp.sqrt(xp.maximum(found[[threads.LEAST, threads.NEXT_LEAST]], 0))
+        length = xp.hypot(length, 0.01) if self.form.has_limits else length
+        spread = 2 * xp.sqrt(found[threads.NORM]) + (4 + self.form.n_features**0.5) * length
+        doubtful = (length + 2 * _EPSILON * spread > further) & (found[threads.N_PRESENT] > 0)
+        if len(close := self.order[doubtful]):
+            exact = portable.nearest(self.block[close], self.mixture)
+            for column, mended in zip(columns, exact, strict=True):
+                column[to_host(close)] = mended
+        return columns
+
+    def posterior(self, table: Any) -> Posterior:
+        found = self._search(threads.POSTERIOR, table)
+        columns = threads.DISTANCE, threads.LOG_DENSITY, threads.ENTROPY
+        mean = self._floats(found, slice(threads.MEAN, threads.MEAN + table.shape[1])).T
+        floats = [self._floats(found, column) for column in columns]
+        return Posterior(self._labels(found, threads.NODE), *floats, mean, mean[:, :0])
+
+    def _search(
+        self,
+        purpose: int,
+        table: Any = None,
+        marks: Any = None,
+        n_parts: int = 1,
+        per_part: int = 1,
+    ) -> Any:
+        """(column, row), with the rows in their sorted order."""
+        patches = self.mixture.patches
+        n_columns = threads.N_RESULTS if purpose >= threads.NEAREST else threads.N_PRESENT + 1
+        found = xp.empty((n_columns, len(self.order)), np.float32)
+        launch(
+            threads.searcher(self.form, purpose),
+            len(self.order),
+            ROWS_TOGETHER,
+            *(self.rows, self.censored, self.keys, self.order),
+            *(self.nodes, self.centres, xp.asarray(patches.radii)),
+            self.nodes if table is None else _lines(table[patches.order], MOST_COLUMNS),
+            *(self.variance, np.int32(patches.octets_per_patch * OCTET), self.noise),
+            *(xp.empty(1, np.uint32) if marks is None else marks, n_parts, per_part, found),
+        )
+        return found
+
+    def _labels(self, found: Any, column: int) -> Any:
+        labels = xp.asarray(self.mixture.patches.order, np.int32)[found[column].astype(np.int32)]
+        return self._unsorted(xp.where(found[threads.N_PRESENT] > 0, labels, np.int32(-1)))
+
+    def _floats(self, found: Any, columns: int | slice) -> Any:
+        blank = np.float32(np.nan)
+        return self._unsorted(xp.where(found[threads.N_PRESENT] > 0, found[columns], blank))
+
+    def _unsorted(self, columns: Any) -> Any:
+        out = xp.empty_like(columns)
+        out[..., self.order] = columns
+        return to_host(out)
+
+
+def _unpack(terms: Any, mixture: Mixture, n_values: float, objective: float) -> Sums:
+    """From (node, term) sums of offsets from the nodes to sums of values."""
+    y, hits = mixture.nodes, terms[:, -1:]
+    square, *layers = np.hsplit(terms[:, :-1], (terms.shape[1] - 1) // y.shape[1])
+    gap, weight = [*layers, hits][:2]
+    fine_gap, fine_weight = layers[2:] or (gap, weight)
+    # The errors' share of q t² is q·noise = (p − q)·variance.
+    square = (
+        square + y * (2 * fine_gap + y * fine_weight) - (weight - fine_weight) * mixture.variance
+    )
+    totals = weight, gap + y * weight, fine_weight, fine_gap + y * fine_weight
+    return Sums(hits[:, 0], *totals, square.sum(0), n_values, objective)
