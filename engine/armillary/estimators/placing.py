@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import dask
 import numpy as np
@@ -57,6 +57,8 @@ RESULTS = {
 
 class Placer(Stored):
     """Lazy data gives lazy results. `errors` and `limits` go with arrays, as in `fit`."""
+
+    _slice_values: ClassVar[int] = MOST_BLOCK_VALUES  # the most that `_place` gets at a time
 
     def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """(row, axis) places on the map; NaN for a row that holds nothing."""
@@ -169,7 +171,7 @@ class Placer(Stored):
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
         """In slices, since the float64 copies of a wide block would be large."""
-        step = max(MOST_BLOCK_VALUES // raw.values.shape[1], 1)
+        step = max(self._slice_values // raw.values.shape[1], 1)
         starts = range(0, max(len(raw), 1), step)
         parts = [self._results_of_slice(names, raw[s : min(s + step, len(raw))]) for s in starts]
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
