@@ -22,15 +22,15 @@ class Census(NamedTuple):
 
 def count_values(column: str, values: NDArray[Any]) -> Counter[Any]:
     """How often each value of a block occurs. None stands for a missing one."""
-    codes, found = _factorized(values)
-    _check_few(column, len(found))
+    codes, found = factorized(values)
+    check_few(column, len(found))
     counts: Counter[Any] = Counter()
     for value, count in zip(found, np.bincount(codes, minlength=len(found)).tolist(), strict=True):
         counts[value] += count
     return +counts
 
 
-def _check_few(column: str, n_values: int) -> None:
+def check_few(column: str, n_values: int) -> None:
     if n_values > MOST_CLASSES + 1:
         raise ArmillaryError(
             f"{column!r} has more than {MOST_CLASSES:,} different values, too many for classes. "
@@ -39,19 +39,19 @@ def _check_few(column: str, n_values: int) -> None:
 
 
 def census(column: str, counts: Counter[Any]) -> Census:
-    _check_few(column, len(counts))
+    check_few(column, len(counts))
     values = [*sorted(set(counts) - {None}), *({None} & set(counts))]
     return Census(tuple(map(_label, values)), tuple(counts[value] for value in values))
 
 
 def encode(labels: tuple[str, ...], values: NDArray[Any]) -> NDArray[np.uint16]:
     """Each row's position in `labels`."""
-    codes, found = _factorized(values)
+    codes, found = factorized(values)
     position = {label: index for index, label in enumerate(labels)}
     return np.array([position.get(_label(value), 0) for value in found], np.uint16)[codes]
 
 
-def _factorized(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+def factorized(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[Any]]:
     """Codes into a list of the values, whose first entry is None."""
     codes, found = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
     codes += 1
