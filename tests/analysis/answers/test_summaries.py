@@ -7,11 +7,22 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import armillary as arm
+from armillary.analysis.answers import summaries
 from armillary.analysis.answers.summaries import as_table
-from armillary.analysis.answers.sums import Moments
+from armillary.analysis.answers.sums import Moments, bins_of
 
 
-def test_each_node_and_group_agrees_with_numpy(placed, rows):
+@pytest.fixture(params=["exact", "ranked"])
+def tolerance(request, monkeypatch):
+    """Of a quantile: with every row at hand, and as in a long catalogue, a column a pass."""
+    if request.param == "exact":
+        return 0
+    monkeypatch.setattr(summaries, "MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(summaries, "PASS_SUMS", 2**17)
+    return 0.01
+
+
+def test_each_node_and_group_agrees_with_numpy(placed, rows, tolerance):
     edges = [0, 0.5, 1, 1.5]
     found = arm.summarize(
         placed, ["z + 58000", "z", "kind"], by="field", weights="w", where="b < 0.8", bins=edges
@@ -25,7 +36,7 @@ def test_each_node_and_group_agrees_with_numpy(placed, rows):
         assert_allclose(cell["z_mean"], np.average(z, weights=w))
         assert_allclose(cell["z + 58000_std"], np.cov(z, aweights=w, ddof=0) ** 0.5, atol=1e-9)
         exact = np.quantile(z, [0.16, 0.5, 0.84], weights=w, method="inverted_cdf")
-        assert_allclose(cell["z_quantile"], exact, atol=0.01)
+        assert_allclose(cell["z_quantile"], exact, atol=tolerance)
         assert_allclose(cell["z_histogram"], np.histogram(z, edges, weights=w)[0])
         assert_allclose(cell["kind_fraction"][0], np.average(own.kind == "high", weights=w))
     empty = found["rows"].values == 0
@@ -36,7 +47,7 @@ def test_each_node_and_group_agrees_with_numpy(placed, rows):
     assert table.loc[(node, group), "z_quantile_0.5"] == cell["z_quantile"][1]
 
 
-def test_quantiles_keep_ties_and_ignore_a_far_value(frame, som):
+def test_quantiles_keep_ties_and_ignore_a_far_value(frame, som, tolerance):
     odd = frame.assign(z=np.where(frame.w > 0, 0, frame.z))
     odd.loc[100, "z"] = 1234567.8
     found = arm.summarize(som.project(odd), "z", n_clusters=1, quantiles=[0.5, 0.9, 1])
@@ -66,7 +77,7 @@ def test_clusters_pool_their_nodes(placed, rows, client):
 def test_moments_do_not_depend_on_the_blocks(lines, cut):
     cells, weights, values = np.array(lines, int).reshape(-1, 3).T
     first, second, whole = (
-        Moments.of(cells[part], weights[part], values[part], 3)
+        Moments.of(cells[part].copy(), 1.0 * weights[part], 1.0 * values[part], 3)
         for part in (slice(cut), slice(cut, None), slice(None))
     )
     assert_allclose((first + second).mean, whole.mean, atol=1e-12)
@@ -95,6 +106,8 @@ def test_carried_values_have_honest_uncertainties(frame, som, placed):
         ({"weights": "w - 1"}, "has the weight -"),
         ({"weights": "kind"}, "holds no numbers"),
         ({"columns": "sqrt(-1 - a)"}, "no value in any row"),
+        ({"columns": "q*"}, "no column q"),
+        ({"columns": "1 + 1"}, "names no column"),
         ({"per": "cluster"}, "has no clusters"),
         ({"by": "z"}, "too many for classes"),
         ({"soft": True}, "needs a GTM or PPS"),
@@ -109,7 +122,7 @@ def test_bad_requests(placed, options, message):
 
 def test_a_code_for_unknown_must_be_declared(frame, som):
     placed = som.project(frame.assign(z=frame.z.where(frame.w > 0, -99)))
-    with pytest.raises(arm.ArmillaryError, match="-99"):
+    with pytest.raises(arm.ArmillaryError, match="pass --missing 'z=-99'; if it is a measurement"):
         arm.summarize(placed, "z")
     found = arm.summarize(placed, "z", missing="z=-99", n_clusters=1)
     assert_allclose(found["z_mean"], frame[5:].query("w > 0").z.mean())
@@ -120,3 +133,20 @@ def test_one_quantile_needs_no_list_and_one_edge_makes_no_bin(placed, rows):
     assert_allclose(found["z_quantile"], [[rows.z.median()]], atol=0.01)
     with pytest.raises(arm.ArmillaryError, match="edges must be two or more"):
         arm.summarize(placed, "z", bins=[1])
+
+
+def test_globs_name_columns_and_the_columns_of_a_matrix(frame, placed, rows):
+    wide = placed.assign(flux=(("row", "band"), frame[["z", "w"]].to_numpy()))
+    found = arm.summarize(wide, ["?", "fl*", "a*b"], quantiles=[0, 1])
+    means = rows.eval("ab = a * b").groupby("node").mean(numeric_only=True)
+    for name, same in {"c": "c", "w": "w", "flux[0]": "z", "a*b": "ab"}.items():
+        assert_allclose(found[f"{name}_mean"][means.index], means[same])
+    assert_allclose(found["z_quantile"][means.index], rows.groupby("node").z.agg(["min", "max"]))
+    assert "flux[1]_carried" in arm.carry(wide, "fl*")
+
+
+@given(st.sets(st.integers(-9, 9), min_size=2), st.lists(st.integers(-10, 10) | st.just(np.nan)))
+def test_bins_are_numpys(edges, values):
+    edges = np.array(sorted(edges), float)
+    counts = np.bincount(bins_of(edges, np.array(values)) + 1, minlength=len(edges))
+    assert counts[1:].tolist() == np.histogram(values, edges)[0].tolist()

@@ -20,7 +20,7 @@ from armillary.analysis.answers.comparison import (
     known_weights,
 )
 from armillary.analysis.answers.placed import Floats, Placed, ratio
-from armillary.analysis.answers.sums import Counts, Look, bins_of, edges_of
+from armillary.analysis.answers.sums import SAMPLE_ROWS, Counts, Look, bins_of, edges_of
 from armillary.catalogue.features.options import Rules
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
@@ -145,7 +145,7 @@ def _values(part: Part, weights: Floats) -> Floats:
 def _look(n_nodes: int, n_rows: int, part: Part) -> Several:
     weights, nodes = known_weights(part), np.maximum(part.columns["node"], 0)
     values = _values(part, weights)
-    look = Look.at_numbers(np.where(weights > 0, values, np.nan), part.first_row, n_rows)
+    look = Look.at(values, weights > 0, part.first_row, SAMPLE_ROWS / n_rows)
     weight, total = (np.bincount(nodes, term, n_nodes) for term in (weights, weights * values))
     return Several({"look": look, "weight": weight, "total": total})
 
@@ -153,7 +153,7 @@ def _look(n_nodes: int, n_rows: int, part: Part) -> Several:
 def _count(strata: Strata, part: Part) -> Several:
     (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
     values = part.columns.get("features", np.empty((len(weights), 0)))
-    counts = Counts.of(stratum, weights, 1.0, size)
+    counts = Counts.of(stratum, weights, size)
     return Several({"counts": counts, "features": FeatureSums.of(stratum, weights, values, size)})
 
 

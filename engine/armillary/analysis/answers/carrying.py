@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from armillary.analysis.answers.columns import expanded
 from armillary.analysis.answers.placed import Floats, Placed, ratio
 from armillary.analysis.answers.summaries import summarize
 from armillary.catalogue.features.options import Names, Rules, listed
@@ -38,7 +39,7 @@ def carry(
     source = Placed(known, missing)
     target = source if onto is None else Placed(onto)
     source.share_map(target)
-    if not (names := [*listed(columns), *listed(classes)]):
+    if not (names := expanded(source.schema, [*listed(columns), *listed(classes)])):
         raise ArmillaryError("Name a column to carry.")
     cells = source.cells(per, n_clusters)
     options = {"per": per, "n_clusters": n_clusters, "missing": missing, **counting}

@@ -70,9 +70,7 @@ def nearest(atlas: Atlas, row: int, count: int, once: bool = False) -> Nearest:
 def _values(atlas: Atlas) -> da.Array:
     vectors = atlas.vectors
     like = {"": np.empty((0, len(vectors.names)), np.float32)}
-    return vectors._blocks(atlas.table.dataset, vectors.features).per_row(
-        _scaled, vectors.scaling, like=like
-    )[""]
+    return vectors.blocks().per_row(_scaled, vectors.scaling, like=like)[""]
 
 
 def _scaled(scaling: Scaling, block: Block) -> dict[str, Singles]:

@@ -7,7 +7,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from armillary.analysis.answers.placed import expanded
+from armillary.analysis.answers.columns import expanded
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.features.columns import evaluate

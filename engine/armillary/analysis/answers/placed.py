@@ -1,8 +1,7 @@
 """A projection as the answers read it: checked columns, cells, and results added to its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 
+from armillary.analysis.answers.columns import Columns
 from armillary.analysis.atlas import with_facts
 from armillary.catalogue import opening
 from armillary.catalogue.block import Block
 from armillary.catalogue.columns import source_name
+from armillary.catalogue.features import Features
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
-from armillary.catalogue.features.options import Names, Rules, listed
-from armillary.catalogue.features.resolving import columns_named
+from armillary.catalogue.features.options import Rules
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.projection import attach, catalogue_of, model_of
 from armillary.errors import ArmillaryError
@@ -90,13 +90,18 @@ class Placed:
                 "cannot be compared. Project both catalogues with one model."
             )
 
-    def column(self, expression: str) -> Any:
-        check_sentinels(self._readable, expression, missing=self.missing)
-        return evaluate(self._readable, expression, missing=self.missing).data
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.of(self._readable)
+
+    def columns(self, texts: Iterable[str]) -> Columns:
+        return Columns(self._readable, self.schema, texts, self.missing)
 
     def numbers(self, expression: str) -> Any:
-        if (values := self.column(expression)).dtype.kind not in "fiub":
+        values = evaluate(self._readable, expression, missing=self.missing).data
+        if values.dtype.kind not in "fiub":
             raise ArmillaryError(f"{expression!r} of {self.name} holds no numbers.")
+        check_sentinels(self._readable, expression, missing=self.missing)
         return values
 
     def rows(self, weights: str | None, where: str | None) -> dict[str, Any]:
@@ -134,13 +139,7 @@ class Placed:
 
     @cached_property
     def _readable(self) -> xr.Dataset:
-        return with_facts(self.dataset, self.model.features_)
-
-
-def expanded(schema: Schema, columns: Names) -> list[str]:
-    """With each glob, or name of a matrix, replaced by its columns."""
-    each = (columns_named(text, schema) or [text] for text in listed(columns))
-    return list(dict.fromkeys(chain.from_iterable(each)))
+        return with_facts(self.dataset, Features.from_dict(self.stored.attrs["features"]))
 
 
 def weights_in(part: Part) -> Floats:

@@ -1,30 +1,34 @@
 """Statistics of any column in each node or cluster of a map."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from operator import add
+from operator import or_
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from toolz import partition_all
 
 from armillary.analysis import classes
-from armillary.analysis.answers.placed import Floats, Integers, Placed, block_in, ratio, weights_in
-from armillary.analysis.answers.sums import Counts, Look, Moments, Ranks, bins_of, crossed, edges_of
+from armillary.analysis.answers.adding import ALL, Adder, Classes, Numbers, weight_variables
+from armillary.analysis.answers.columns import Columns, Reading, Screening, expanded
+from armillary.analysis.answers.placed import Floats, Placed, weights_in
+from armillary.analysis.answers.sums import SAMPLE_ROWS, Look, check_sums, edges_of
+from armillary.catalogue.columns import BLOCK_ROWS
 from armillary.catalogue.features.options import Names, Rules, listed
 from armillary.errors import ArmillaryError
 from armillary.estimators.portions import Several
-from armillary.fitting.blocks import Blocks, Part
-from armillary.kernels.dispatch import posterior
+from armillary.fitting.blocks import Blocks, MemoryBlocks, Part
 from armillary.kernels.mixture import Mixture
 from armillary.models.gtm import GTM
 
-GROUPS, ALL = "<groups>", "<all>"
-MOST_SUMS = 2**24  # of cells × groups × bins or classes
+MOST_EXACT_ROWS = 2**18
 RANK_SUMS, FEWEST_RANKS, MOST_RANKS = 2**20, 128, 1024
-MOST_SOFT_NODES, SOFT_VALUES, LEAST_SHARE = 4096, 2**23, 1e-6
+PASS_SUMS = 2**23  # more columns than fit take more passes
+MOST_SOFT_NODES = 4096
+NO_EDGES = np.empty(0)
 
 
 def summarize(
@@ -47,6 +51,7 @@ def summarize(
     Parameters
     ----------
     columns, classes
+        Names, globs or expressions.
         Numbers get a mean, a spread, `quantiles` and, with `bins` (a count, or edges), a histogram.
         Text, conditions, and numbers named under `classes` get the fraction in each class.
     per, n_clusters
@@ -65,41 +70,42 @@ def summarize(
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
     cells, rows = source.cells(per, n_clusters), source.rows(weights, where)
-    given = {name: source.column(name) for name in (*listed(columns), *listed(classes))}
-    labelled = {n for n, v in given.items() if v.dtype.kind not in "fiu" or n in listed(classes)}
-    if by:
-        given[GROUPS] = source.column(by)
-    arrays = rows | {_key(name): values for name, values in given.items()}
     mixture = _mixture(source) if soft else None
+    as_classes = set(expanded(source.schema, classes))
+    names = expanded(source.schema, [*listed(columns), *listed(classes)])
+    given = source.columns([*names, *listed(by)])
+    numbers = [name for name in names if given.holds_numbers(name) and name not in as_classes]
+    is_exact = not soft and len(rows["node"]) <= MOST_EXACT_ROWS
+    is_ranked = len(levels) > 0 and not is_exact
 
-    blocks = Blocks.of(arrays)
-    kinds = {name: name in labelled or name == GROUPS for name in given}
-    looks = blocks.reduce(_look, kinds, blocks.n_rows, by, description="Looking").parts
-    if not looks.pop(ALL):
-        raise ArmillaryError(
-            f"No row of {source.name} is placed, meets the condition and has a weight above 0."
-        )
-    groups = _labels(by, looks.pop(GROUPS), gaps=True) if by else ("",)
+    sampled = numbers if is_ranked or bins is not None else []
+    looks, groups = _looked_at(source, given, rows, sampled, by)
     size = (int(cells.max()) + 1) * len(groups)
-    plans = [
-        _planned(name, look, name in labelled, size, levels, bins) for name, look in looks.items()
-    ]
-    if size * max([1, *(plan.width for plan in plans)]) > MOST_SUMS:
-        raise ArmillaryError(
-            f"{size:,} cells and groups, with their bins or classes, need over {MOST_SUMS:,} sums. "
-            "Choose fewer groups, or summarise by cluster."
-        )
-    blocks = Blocks.of(arrays | source.measurements()) if soft else blocks
-    adder = _Adder(cells, groups, size, plans, mixture)
-    sums = blocks.reduce(_Adder.sums, adder, description="Summarising").parts
+    check_sums(size, 1)
+    n_ranks = int(np.clip(RANK_SUMS // size, FEWEST_RANKS, MOST_RANKS)) * is_ranked
+    plans: dict[str, Classes | Numbers] = {name: Classes(name) for name in names}
+    plans |= {n: _planned(n, looks.get(n), levels, n_ranks, bins, size) for n in numbers}
 
-    flat = xr.Dataset({"rows": ("cell", sums[ALL].rows), **_weights("", sums[ALL])})
-    for plan in plans:
-        flat = flat.merge(plan.results(sums[plan.name].parts, levels))
+    rows |= source.measurements() if soft else {}
+    sums: dict[Any, Any] = {}
+    for some in _batches(plans, size, len(rows["node"]) * is_exact):
+        reading, arrays = given.reading(some)
+        grouping, more = given.reading(listed(by))
+        adder = Adder(cells, groups, size, grouping, reading, some, mixture)
+        found = _long_blocks(rows | arrays | more).reduce(
+            Adder.sums, adder, description="Summarising"
+        )
+        sums[ALL] = found.parts[ALL]
+        for name, plan in some.items():
+            sums[name] = plan.results(found.parts[name].parts)
+
+    counts = sums.pop(ALL)
+    flat = {"rows": (("cell",), counts.rows)} | weight_variables("", counts)
+    for variables in sums.values():
+        flat |= variables
     dimension = "node" if per == "node" and n_clusters is None else "cluster"
-    shaped = flat.coarsen(cell=len(groups)).construct(cell=(dimension, "group"))
-    shaped = shaped.assign_coords({dimension: np.arange(size // len(groups))})
-    return shaped.assign_coords(group=np.array(groups, object)) if by else shaped.isel(group=0)
+    lines = {dimension: np.arange(size // len(groups))}
+    return _shaped(flat, lines | ({"group": np.array(groups, object)} if by else {}))
 
 
 def as_table(summary: xr.Dataset) -> pd.DataFrame:
@@ -117,111 +123,68 @@ def as_table(summary: xr.Dataset) -> pd.DataFrame:
     return pd.concat([index.to_frame(index=False), pd.DataFrame(columns)], axis=1)
 
 
-@dataclass(frozen=True)
-class _Classes:
-    name: str
-    labels: tuple[str, ...]
-
-    @property
-    def width(self) -> int:
-        return len(self.labels)
-
-    def read(self, values: Any) -> Any:
-        codes = classes.encode((classes.MISSING, *self.labels), values)
-        return np.where(codes > 0, codes - 1.0, np.nan)
-
-    def sums(self, cells: Integers, weights: Floats, values: Floats, size: int) -> dict[str, Any]:
-        return {"classes": crossed(cells, values.astype(np.intp), weights, (size, self.width))}
-
-    def results(self, sums: dict[str, Any], levels: Floats) -> xr.Dataset:
-        across, fractions = f"{self.name}_class", ratio(sums["classes"].T, sums["counts"].weight).T
-        found = _weights(f"{self.name}_", sums["counts"])
-        found[f"{self.name}_fraction"] = ("cell", across), fractions
-        return xr.Dataset(found, {across: np.array(self.labels, object)})
+def _looked_at(
+    source: Placed, given: Columns, rows: dict[str, Any], sampled: list[str], by: str | None
+) -> tuple[dict[str, Look], tuple[str, ...]]:
+    """The first pass: it refuses sentinels, samples some columns, and finds the groups."""
+    readers, arrays = zip(
+        given.screening(), given.reading(sampled), given.reading(listed(by)), strict=True
+    )
+    blocks = Blocks.of(rows | reduce(or_, arrays))
+    share = min(SAMPLE_ROWS, PASS_SUMS // max(len(sampled), 1)) / max(blocks.n_rows, 1)
+    found = blocks.reduce(_look, *readers, share, description="Looking").parts
+    readers[0].judge(found["sentinels"])
+    if not found["rows"]:
+        raise ArmillaryError(
+            f"No row of {source.name} is placed, meets the condition and has a weight above 0."
+        )
+    return found["looks"].parts, classes.census(by, found["groups"]).labels if by else ("",)
 
 
-@dataclass(frozen=True)
-class _Numbers:
-    name: str
-    ranks: Floats  # empty if there are no quantiles to find
-    edges: Floats  # empty without a histogram
-
-    @property
-    def width(self) -> int:
-        return max(len(self.ranks), len(self.edges))
-
-    def read(self, values: Any) -> Any:
-        return values.astype(np.float64)
-
-    def sums(self, cells: Integers, weights: Floats, values: Floats, size: int) -> dict[str, Any]:
-        found: dict[str, Any] = {"moments": Moments.of(cells, weights, values, size)}
-        if len(self.ranks):
-            ranks, shape = np.searchsorted(self.ranks[1:], values, "right"), (size, len(self.ranks))
-            terms = weights, weights * values
-            found["ranks"] = Ranks(*(crossed(cells, ranks, term, shape) for term in terms))
-        if len(self.edges):
-            bins = bins_of(self.edges, values)
-            found["histogram"] = crossed(cells, bins, weights, (size, len(self.edges) - 1))
-        return found
-
-    def results(self, sums: dict[str, Any], levels: Floats) -> xr.Dataset:
-        name, moments = self.name, sums["moments"]
-        found = xr.Dataset(_weights(f"{name}_", sums["counts"]))
-        found[f"{name}_mean"] = "cell", np.where(moments.weight > 0, moments.mean, np.nan)
-        found[f"{name}_std"] = "cell", np.sqrt(ratio(moments.scatter, moments.weight))
-        if len(self.ranks):
-            found[f"{name}_quantile"] = ("cell", "quantile"), sums["ranks"].quantiles(levels)
-            found.coords["quantile"] = levels
-        if len(self.edges):
-            found[f"{name}_histogram"] = ("cell", f"{name}_bin"), sums["histogram"]
-            found.coords[f"{name}_bin"] = f"{name}_bin", self.edges[:-1], {"edges": [*self.edges]}
-        return found
+def _look(screening: Screening, sampled: Reading, by: Reading, share: float, part: Part) -> Several:
+    counted = weights_in(part) > 0
+    looks = {n: Look.at(v, counted, part.first_row, share) for n, v in sampled.each(part)}
+    groups = (classes.count_values(name, values[counted]) for name, values in by.each(part))
+    found = {"rows": int(counted.sum()), "looks": Several(looks), "groups": sum(groups, Counter())}
+    return Several(found | {"sentinels": screening.scan(part)})
 
 
-@dataclass(frozen=True)
-class _Adder:
-    cells: Integers  # (node,)
-    groups: tuple[str, ...]
-    size: int
-    plans: list[_Classes | _Numbers]
-    mixture: Mixture | None
-
-    def sums(self, part: Part) -> Several:
-        weights, grouped = weights_in(part), part.columns.get(_key(GROUPS))
-        groups: Integers = np.zeros(len(weights), np.intp)
-        groups = groups if grouped is None else classes.encode(self.groups, grouped)
-        values = [plan.read(part.columns[_key(plan.name)]) for plan in self.plans]
-
-        def of_shares(rows: Integers, nodes: Integers, shares: Floats) -> Several:
-            cells = self.cells[nodes] * len(self.groups) + groups[rows]
-            found: dict[str, Any] = {ALL: Counts.of(cells, weights[rows], shares, self.size)}
-            for plan, column in zip(self.plans, values, strict=True):
-                known = np.flatnonzero(np.isfinite(column[rows]))
-                cell, weight, share = cells[known], weights[rows[known]], shares[known]
-                sums = plan.sums(cell, weight * share, column[rows[known]], self.size)
-                counts = Counts.of(cell, weight, share, self.size)
-                found[plan.name] = Several(sums | {"counts": counts})
-            return Several(found)
-
-        shared = self._shared(part, np.flatnonzero(weights))
-        return reduce(add, (of_shares(*shares) for shares in shared))
-
-    def _shared(self, part: Part, rows: Integers) -> Iterator[tuple[Integers, Integers, Floats]]:
-        """Rows, nodes, and the share that each of those rows gives to that node."""
-        if self.mixture is None or not len(rows):
-            yield rows, part.columns["node"][rows], np.ones(len(rows))
-            return
-        block, identity = block_in(part), np.eye(len(self.cells))
-        for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
-            shares = posterior(block[some], self.mixture, identity).mean
-            row, node = np.nonzero(shares > LEAST_SHARE)
-            kept = shares[row, node].astype(np.float64)
-            yield some[row], node, kept / np.bincount(row, kept)[row]
+def _planned(
+    name: str, look: Look | None, levels: Floats, n_ranks: int, bins: Any, size: int
+) -> Numbers:
+    if look is None or not len(look.sample):
+        return Numbers(name, levels, NO_EDGES, NO_EDGES)
+    ranks = look.ranks(n_ranks) if n_ranks else NO_EDGES
+    edges = NO_EDGES if bins is None else edges_of(bins, look.sample[0], look.sample[-1])
+    check_sums(size, max(len(ranks), len(edges)))
+    return Numbers(name, levels, ranks, edges)
 
 
-def _key(name: str) -> str:
-    """Apart from the names of a pass's own columns."""
-    return f"column {name}"
+def _batches(plans: dict[str, Any], size: int, n_listed: int) -> Iterator[dict[str, Any]]:
+    """As many columns at a time as keep the sums of a block small. There is at least one batch."""
+    most = max((plan.n_sums(size, n_listed) for plan in plans.values()), default=1)
+    return (
+        map(dict, partition_all(max(PASS_SUMS // most, 1), plans.items())) if plans else iter([{}])
+    )
+
+
+def _long_blocks(arrays: dict[str, Any]) -> Blocks[Part]:
+    """Each block fills tables of its own, which the usual short blocks in memory do not repay."""
+    if not isinstance(blocks := Blocks.of(arrays), MemoryBlocks):
+        return blocks
+    starts = range(0, blocks.n_rows, BLOCK_ROWS)
+    parts = [Part(at, {n: a[at : at + BLOCK_ROWS] for n, a in arrays.items()}) for at in starts]
+    return MemoryBlocks(parts, tuple(len(part.columns["node"]) for part in parts))
+
+
+def _shaped(flat: dict[str, Any], lines: dict[str, Any]) -> xr.Dataset:
+    """With the dimension `cell` unfolded into `lines`."""
+    shape, variables = tuple(map(len, lines.values())), {}
+    for name, (dims, values, *attrs) in flat.items():
+        if dims[0] == "cell":
+            dims, values = (*lines, *dims[1:]), values.reshape(shape + values.shape[1:])
+        variables[name] = xr.Variable(dims, values, *attrs)
+    return xr.Dataset(variables, lines)
 
 
 def _mixture(source: Placed) -> Mixture:
@@ -231,44 +194,3 @@ def _mixture(source: Placed) -> Mixture:
             f"nodes. Summarise {source.name} without --soft."
         )
     return source.model.parameters_.mixture
-
-
-def _look(kinds: dict[str, bool], n_rows: int, by: str | None, part: Part) -> Several:
-    counted = weights_in(part) > 0
-    found: dict[str, Any] = {ALL: int(counted.sum())}
-    for name, is_classes in kinds.items():
-        values = part.columns[_key(name)]
-        if is_classes:
-            found[name] = Look.at_classes(str(by) if name == GROUPS else name, values[counted])
-        else:
-            found[name] = Look.at_numbers(np.where(counted, values, np.nan), part.first_row, n_rows)
-    return Several(found)
-
-
-def _labels(name: str, look: Look, gaps: bool) -> tuple[str, ...]:
-    labels = classes.census(name, look.counts).labels
-    return tuple(label for label in labels if gaps or label != classes.MISSING)
-
-
-def _planned(
-    name: str, look: Look, is_classes: bool, size: int, levels: Floats, bins: Any
-) -> _Classes | _Numbers:
-    if is_classes and (labels := _labels(name, look, gaps=False)):
-        return _Classes(name, labels)
-    if is_classes or not len(look.sample):
-        raise ArmillaryError(
-            f"{name!r} has no value in any row that counts. Choose another column."
-        )
-    n_ranks, nothing = int(np.clip(RANK_SUMS // size, FEWEST_RANKS, MOST_RANKS)), np.empty(0)
-    return _Numbers(
-        name,
-        look.ranks(n_ranks) if len(levels) else nothing,
-        nothing if bins is None else edges_of(bins, look.sample[0], look.sample[-1]),
-    )
-
-
-def _weights(prefix: str, counts: Counts) -> dict[str, Any]:
-    return {
-        f"{prefix}weight": ("cell", counts.weight),
-        f"{prefix}effective_rows": ("cell", counts.effective),
-    }
