@@ -25,7 +25,7 @@ def test_local_workers_stay_on_loopback_each_see_one_gpu_and_end(tmp_path, monke
         assert dask.delayed(os.getpid)().compute() in [worker.pid for worker in workers]
         assert listening_hosts([psutil.Process(), *workers]) == {"127.0.0.1"}
         assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["3", "5"]
-        assert all(client.run(os.getenv, "MALLOC_MMAP_THRESHOLD_").values())
+        assert all(client.run(os.getenv, "MALLOC_MMAP_MAX_").values())
         assert list(client.nthreads().values()) == [2, 2]
     assert not alive(workers)
     assert dask.delayed(os.getpid)().compute() == os.getpid()

@@ -15,7 +15,7 @@ from armillary.kernels.compiling import compiled
 
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32
-TILE_ROWS = 64
+TILE_ROWS, TILE_COLUMNS = 128, 4
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> An
     if values.shape[1] != len(center):
         raise ArmillaryError(f"Cannot scale {values.shape[1]} features with {len(center)} scales.")
     out = np.empty(values.shape, dtype)
-    if is_by_column(values):
+    if is_by_column(values) and len(center) >= TILE_COLUMNS:
         _scale_columns(frozen(values.T), frozen(center), frozen(factor), out)
     else:
         repeated = np.tile((center, factor), run_length(len(center)) // len(center))
@@ -96,12 +96,19 @@ def _scale_runs(values: Any, center: Any, factor: Any, out: Any) -> None:
 
 @compiled
 def _scale_columns(columns: Any, center: Any, factor: Any, out: Any) -> None:
+    """The arithmetic runs along a few columns, whose results then go side by side into the rows."""
+    lines = np.empty((TILE_COLUMNS, TILE_ROWS), out.dtype)
     for start in range(0, len(out), TILE_ROWS):
         tile = out[start : start + TILE_ROWS]
-        for feature in range(len(columns)):
-            run = columns[feature, start : start + TILE_ROWS]
-            shift, stretch = center[feature], factor[feature]
-            for row in range(len(run)):
-                scaled = (run[row] - shift) * stretch
-                scaled = LARGEST if scaled > LARGEST else scaled
-                tile[row, feature] = -LARGEST if scaled < -LARGEST else scaled
+        for step in range(0, len(columns), TILE_COLUMNS):
+            first = min(step, len(columns) - TILE_COLUMNS)
+            for number in range(TILE_COLUMNS):
+                run, line = columns[first + number, start : start + TILE_ROWS], lines[number]
+                shift, stretch = center[first + number], factor[first + number]
+                for row in range(len(tile)):
+                    scaled = (run[row] - shift) * stretch
+                    scaled = LARGEST if scaled > LARGEST else scaled
+                    line[row] = -LARGEST if scaled < -LARGEST else scaled
+            for row in range(len(tile)):
+                for number in range(TILE_COLUMNS):
+                    tile[row, np.uint64(first) + np.uint64(number)] = lines[number, row]

@@ -112,7 +112,8 @@ def survey(
     mean, deviation = _moments(features, tally.moments, sample)
     kept, column_notes = soundness.judge_columns(table, options, features, tally.moments)
     notes = census.remarks(features, tally) + column_notes
-    unit = Scaling.choose(scale, mean, deviation, sample).scale if scale == "robust" else deviation
+    scaling = Scaling.choose(scale, mean, deviation, sample)
+    unit = scaling.scale if scale == "robust" else deviation
     notes += soundness.judge_tails(table, features, sample, mean, deviation, unit)
     for note in notes:
         log.warning(note)
@@ -120,9 +121,8 @@ def survey(
     counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
     if not kept.all():
         features, sample = _only(kept, features, sample)
-        mean, deviation, counts = mean[kept], deviation[kept], counts[:, kept]
-        counter = Census(features, schema)
-    scaling = Scaling.choose(scale, mean, deviation, sample)
+        scaling = Scaling.choose(scale, mean[kept], deviation[kept], sample)
+        counter, counts = Census(features, schema), counts[:, kept]
     extractor = Extractor(features, schema)
     prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
     return Survey(

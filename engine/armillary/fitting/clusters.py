@@ -86,7 +86,7 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
             cluster.sync(cluster.__aenter__)
         except (RuntimeError, TypeError) as error:
             raise ArmillaryError(f"Cannot start {file.workers} local workers: {error}") from error
-        yield stack.enter_context(Client(cluster))
+        yield stack.enter_context(Client(cluster, direct_to_workers=True))
 
 
 @contextmanager

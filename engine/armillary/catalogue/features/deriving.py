@@ -44,13 +44,17 @@ class Deriver:
     def derive(self, sources: Block, invalid: NDArray[np.int64] | None = None) -> Block:
         """Adds to `invalid` each feature's count of values that it could not be computed from."""
         sources = Block(sources.values, self._errors(sources), sources.limits, sources.weights)
-        return _tidied(sources if self.changes_nothing else self._computed(sources, invalid))
+        if self.changes_nothing:
+            return _tidied(sources, in_place=False)
+        return _tidied(self._computed(sources, invalid), in_place=True)
 
     def _computed(self, sources: Block, invalid: NDArray[np.int64] | None) -> Block:
         shape = (len(sources), self.width)
+        # Errors are never centred, so they need no more digits; only an expression more range.
+        kind = np.float64 if self.expressions or sources.errors is None else sources.errors.dtype
         features = Block(
             np.empty(shape, np.float64, "F"),
-            None if sources.errors is None else np.empty(shape, np.float64, "F"),
+            None if sources.errors is None else np.empty(shape, kind, "F"),
             None if sources.limits is None else np.empty(shape, np.int8, "F"),
             sources.weights,
         )
@@ -75,7 +79,8 @@ class Deriver:
         if errors is None:
             return None
         if (unusable := np.isnan(errors)).any():
-            errors = np.where(unusable, self.typical_errors.astype(errors.dtype), errors)
+            errors = errors.copy("K")
+            np.copyto(errors, self.typical_errors.astype(errors.dtype), where=unusable)
         if self.floors.any():
             absolute, relative = self.floors
             floors = np.hypot(absolute, relative * sources.values) if relative.any() else absolute
@@ -94,13 +99,16 @@ class Deriver:
         return part._replace(values=function(values), noise=noise)
 
 
-def _tidied(block: Block) -> Block:
+def _tidied(block: Block, *, in_place: bool) -> Block:
     """A value of unbounded error is missing, and a missing one has neither error nor limit."""
     values, errors, limits = block.values, block.errors, block.limits
-    if errors is not None and not (bounded := errors < np.inf).all():
-        values, errors = np.where(bounded, values, np.nan), np.where(bounded, errors, 0)
+    if errors is not None and (unbounded := ~(errors < np.inf)).any():
+        if not in_place:
+            values, errors = values.copy("K"), errors.copy("K")
+        np.copyto(values, np.nan, where=unbounded)
+        np.copyto(errors, 0, where=unbounded)
     if limits is not None:
-        limits = limits * (values == values)
+        limits = limits * (values == values).view(np.int8)
     return Block(values, errors, limits, block.weights)
 
 
