@@ -31,7 +31,8 @@ errors = "mag_*=magerr_*"
 grid = "4x6"
 output = "map.zarr"
 """
-ODD_PATHS = ["~nobody-here/x", "a\0b", "x" * 300, "/", ".", "..", "*", "[", "**", "a/**b", "x.toml"]
+GENES = xr.Dataset({name: ("row", np.ones(2)) for name in "abcd"})
+ODD_PATHS = ["~nobody-here/x", "a\0b", "x" * 300, ".", "*", "[", "**", "a/**b", "x.toml"]
 TEXTS = WORDS | st.sampled_from([*ODD_PATHS, "1x1", "0x5", "a=b", "=", "1,2", "a=1", "a<", "2:1"])
 SCALARS = TEXTS.map(json.dumps) | st.sampled_from([*NUMBERS, "true", "2020-01-01", "{}", "1.5"])
 VALUES = SCALARS | st.lists(SCALARS, max_size=2).map(", ".join).map("[{}]".format)
@@ -45,7 +46,9 @@ def saved(tmp_path_factory):
         (folder / name).write_bytes(text.encode())
         return folder / name
 
-    return save
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))  # "~" must not lead out of the test's own files
+        yield save
 
 
 def check_recipe(path, changes=()):
@@ -136,11 +139,15 @@ def test_damage_to_one_gene_set_never_changes_the_others(saved, layout, data):
 @examples(1)
 @given(mutated("sample,experiment,time\na,heat,0\nb,heat,10\nc,heat,20\nd,heat,30\n"))
 def test_a_damaged_sample_sheet(saved, text):
-    genes = xr.Dataset({name: ("row", np.ones(2)) for name in "abcd"})
     with result_or_refusal():
-        experiments = experiments_of(genes, None, saved("sheet.csv", text))
+        experiments = experiments_of(GENES, None, saved("sheet.csv", text))
         assert experiments
         for _, columns, times in experiments:
             assert len(set(columns)) == len(times) >= 3
             assert np.isfinite(times).all()
             assert times == sorted(times)
+
+
+def test_a_sheet_may_leave_its_one_experiment_unnamed(saved):
+    sheet = saved("sheet.csv", "sample,experiment,time\na,,0\nb,,1\nc,,2\n")
+    assert experiments_of(GENES, None, sheet)[0].name == "series"

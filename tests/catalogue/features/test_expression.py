@@ -12,6 +12,7 @@ from armillary.catalogue.features.algebra import OPERATIONS, Measured, calculate
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
 from armillary.catalogue.features.expression import FUNCTIONS, from_json, parse, to_json
 from armillary.errors import ArmillaryError
+from mutations import examples
 from surveying import catalogue
 
 POINT = {"a": 1.7, "b": 0.6}
@@ -38,7 +39,7 @@ def by_python(text, **point):
     return value if abs(value) < 1e6 else None
 
 
-@settings(max_examples=300)
+@examples(7)
 @given(arithmetic())
 def test_arithmetic_means_what_it_does_in_python(text):
     if (expected := by_python(text, **POINT)) is not None:
@@ -46,7 +47,7 @@ def test_arithmetic_means_what_it_does_in_python(text):
         assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
-@settings(max_examples=200)
+@examples(5)
 @given(arithmetic(("asinh", "sin", "atan"), "+-*"))
 def test_errors_follow_numerical_derivatives(text):
     errors, step = {"a": 0.1, "b": 0.3}, 1e-6

@@ -14,7 +14,7 @@ MAGNITUDES = RANDOM.normal(24, 1.5, 500)
 
 
 def find_sentinels(values):
-    columns = values.reshape(len(values), -1).astype(np.result_type(values, np.float32))
+    columns = np.c_[values].astype(np.result_type(values, np.float32))
     return {suspect.value: suspect.rows for suspect in Extremes.of(columns).suspects()}
 
 

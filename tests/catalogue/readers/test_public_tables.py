@@ -6,6 +6,7 @@ import pytest
 import armillary as arm
 from armillary.catalogue.columns import visible
 from armillary.catalogue.features.columns import evaluate
+from armillary.catalogue.features.schema import Schema
 
 
 def mean(name):
@@ -27,7 +28,8 @@ def first(name):
 def everywhere(test):
     def total(sky):
         numbers = [name for name in visible(sky) if sky[name].dtype.kind in "fi"]
-        return sum(int(test(evaluate(sky, name).values).sum()) for name in numbers)
+        columns = (column for name in numbers for column in Schema.of(sky).members[name])
+        return sum(int(test(evaluate(sky, name).values).sum()) for name in columns)
 
     return total
 

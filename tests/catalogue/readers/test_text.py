@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import armillary as arm
@@ -49,6 +49,7 @@ SAVED_AS = {
     "comments among rows": CLEAN.replace("\n2", "\n# a, b, c, d\n#end\n2"),
     "joined files": CLEAN.replace("\n3", f"\n{HEADER}\n3"),
     "units": f"{HEADER}\n,,mag,[mag]\n{BODY}",
+    "no units": f"{HEADER}\n,,-,-\n{BODY}",
     "spreadsheet gap": CLEAN.replace(",,", ",#N/A,"),
     "blanks": "id name g r\n" + SPACED,
     "blanks under a comment": "# A survey of some stars\n# id name g r\n" + SPACED + "# done\n",
@@ -284,6 +285,7 @@ def test_a_line_without_end_is_refused(read, monkeypatch):
     ),
     delimiter=st.sampled_from(",;\t"),
 )
+@example(rows=[(0, "a;z", 0.0), (0, "a;\n;z", 0.0), (0, "a;\nz", 0.0)], delimiter=",")
 def test_what_the_csv_module_writes_comes_back(rows, delimiter, read, small_blocks):
     csv.writer(written := io.StringIO(), delimiter=delimiter).writerows([("id", "s", "x"), *rows])
     assert list(zip(*contents(read(written.getvalue())).values(), strict=True)) == rows

@@ -134,7 +134,7 @@ def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
         for cell in cells
     ]
     for line in zip(*texts, strict=True):
-        column, experiment, time = (str(cell).strip() for cell in line)
+        column, experiment, time = (str(cell).strip() if cell == cell else "" for cell in line)
         if column not in schema.addresses:
             raise ArmillaryError(
                 f"{name} lists the sample {column!r}, which {schema.name} lacks. "

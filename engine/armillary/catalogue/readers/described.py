@@ -1,6 +1,5 @@
 """Text tables that declare their columns, which astropy reads whole: ECSV, IPAC and CDS."""
 
-import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -56,8 +55,8 @@ def _read_aligned(source: Source, options: ReadOptions, parse: Parser) -> Table:
 
 def _lines(source: Source, options: ReadOptions) -> list[str]:
     """The last is empty if the file ends in a line break."""
-    with source.open() as file:
-        return re.split(r"\r\n?|\n", file.read().decode(options.encoding))
+    with source.open_text(options.encoding) as text:
+        return text.read().split("\n")
 
 
 def _parse(source: Source, lines: list[str], parse: Parser) -> Table:

@@ -219,8 +219,8 @@ class Head:
         words = [
             row.cells[number] for number in self._numeric(row) if row.cells[number] not in GAPS
         ]
-        if not words:
-            return False
+        if not words:  # dashes say "no unit", under an id that is blank
+            return not row.cells[0] and set("".join(row.cells)) == {"-"}
         from astropy.units import Unit, UnrecognizedUnit
 
         with warnings.catch_warnings(action="ignore"):

@@ -81,6 +81,8 @@ def _likely_delimiter(lines: list[str], start: int) -> str:
 
     def merit(delimiter: str) -> tuple[float, float]:
         rows = list(records(lines, delimiter, start))
+        if len(rows) > 2 and "".join(lines[rows[-1].line :]).count('"') % 2:
+            del rows[-1]  # the sample ends within a quoted cell
         width = usual_width(rows)
         even = [row for row in rows if len(row.cells) == width > 1]
         numeric = sum(all(map(is_numeric, row.cells[:50])) for row in even[-20:])

@@ -1,7 +1,6 @@
 """A table whose columns are all of one kind, such as genes × samples, as one labelled matrix."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -105,14 +104,8 @@ def annotations(columns: Mapping[str, Any], options: ReadOptions) -> pd.DataFram
 
 def lines_of(source: Source, options: ReadOptions) -> Iterator[str]:
     """A text file's lines, however they end, without their ends."""
-    with source.open() as file, io.TextIOWrapper(file, options.encoding) as lines:
-        try:
-            yield from (line.removesuffix("\n") for line in lines)
-        except UnicodeError as error:
-            raise ArmillaryError(
-                f"{source} is not {options.encoding.removesuffix('-sig')} text. Name its "
-                "encoding, as in --encoding cp1252 or --encoding utf-16."
-            ) from error
+    with source.open_text(options.encoding) as lines:
+        yield from (line.removesuffix("\n") for line in lines)
 
 
 def cells_of(line: str) -> list[str]:

@@ -1,6 +1,7 @@
 """A file to be read, wherever it lies and however it is compressed, and the options for it."""
 
 import atexit
+import io
 import re
 import shutil
 import tempfile
@@ -184,6 +185,18 @@ class Source:
                 yield _only_member(ZipFile(raw), self)
             else:
                 yield compr[self.compression](raw, mode="rb")
+
+    @contextmanager
+    def open_text(self, encoding: str) -> Iterator[IO[str]]:
+        """The decompressed text, in which every line ends in "\\n"."""
+        with self.open() as file, io.TextIOWrapper(file, encoding) as text:
+            try:
+                yield text
+            except UnicodeError as error:
+                raise ArmillaryError(
+                    f"{self} is not {encoding.removesuffix('-sig')} text. Name its encoding, as "
+                    "in --encoding cp1252 or --encoding utf-16."
+                ) from error
 
     def open_raw(self) -> IO[bytes]:
         if not self.is_remote:

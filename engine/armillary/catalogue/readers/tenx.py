@@ -87,10 +87,8 @@ def _beside(folder: Source, prefix: str, stems: str) -> Source | None:
 
 
 def _listing(source: Source, options: ReadOptions) -> pd.DataFrame:
-    with blaming(source), source.open() as file:
-        return pd.read_csv(
-            file, sep="\t", header=None, dtype=str, na_filter=False, encoding=options.encoding
-        )
+    with blaming(source), source.open_text(options.encoding) as text:
+        return pd.read_csv(text, sep="\t", header=None, dtype=str, na_filter=False)
 
 
 def _market(source: Source, transpose: bool) -> Any:
