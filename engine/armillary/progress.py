@@ -11,6 +11,8 @@ from dask.callbacks import Callback
 from dask.delayed import Delayed
 from tqdm import tqdm
 
+from armillary.errors import ArmillaryError
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -39,7 +41,10 @@ def bar(description: str | None, total: float | None, unit: str = "rows", done: 
 
 def current_client() -> "Client | None":
     """The `distributed` client that Dask would compute on, if any."""
-    return getattr(dask.base.get_scheduler(), "__self__", None)
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if client and client.status == "connecting":  # any request would wait half a minute in vain
+        raise ArmillaryError("The Dask client has lost its scheduler.")
+    return client
 
 
 def without_cluster() -> AbstractContextManager[Any]:
