@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo test stress lint docs benchmark gpu
 
 demo: .venv/installed
 	$(BIN)/armillary demo
@@ -10,11 +10,20 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile
 
+# Many examples for each property, damaged files, and commands and workers killed at random moments.
+stress: export HYPOTHESIS_PROFILE = long
+stress: .venv/installed
+	$(BIN)/pytest -n 2 -m hypothesis
+	$(BIN)/pytest tests/cli/test_kills.py tests/fitting/test_lost_workers.py
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 benchmark: .venv/installed
 	$(INSTALL) --group peers
