@@ -19,13 +19,17 @@ if TYPE_CHECKING:
 QUIET_SECONDS = 0.5
 
 
+def is_watched() -> bool:
+    """Whether this is a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 def bar(description: str | None, total: float | None, unit: str = "rows", done: int = 0) -> tqdm:
     """A bar for a terminal or a notebook. It stays hidden in logs, and for quick work.
 
     Work with no description has no bar. The Dask setting `armillary.progress` forces bars on
     or off.
     """
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
         desc=description,
         total=total,
@@ -35,7 +39,7 @@ def bar(description: str | None, total: float | None, unit: str = "rows", done: 
         unit_scale=total is None or total >= 10_000,
         delay=QUIET_SECONDS,
         dynamic_ncols=True,
-        disable=description is None or not dask.config.get("armillary.progress", watched),
+        disable=description is None or not dask.config.get("armillary.progress", is_watched()),
     )
 
 
