@@ -1,5 +1,6 @@
 """How kernels are compiled: without the GIL, so that threads share the work, and cached on disk."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -8,6 +9,11 @@ from typing import Any
 from zlib import crc32
 
 from numba import njit
+from numba.core import event
+
+from armillary import progress
+
+log = logging.getLogger(__name__)
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
@@ -15,18 +21,19 @@ _OPTIONS = {"nogil": True, "error_model": "numpy"}
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls."""
     kernel = njit(**_OPTIONS, **options)(function)
-    name = function.__qualname__
-    # Numba names its cache by the function, and would miss an edit to a kernel in another file.
-    function.__qualname__ = f"{name}_{_source_digest():08x}"
     with suppress(RuntimeError):  # no folder is writable: compile in each process instead
         kernel.enable_caching()
-    function.__qualname__ = name
     return kernel
 
 
 def lean(function: Callable[..., Any]) -> Any:
     """Compile an entry point that allocates nothing, and so need not count references to views."""
-    return compiled(function, _nrt=False)
+    name = function.__qualname__
+    # Numba names its cache by the function, and would miss an edit to a part in another file.
+    function.__qualname__ = f"{name}_{_source_digest():08x}"
+    kernel = compiled(function, _nrt=False, no_cfunc_wrapper=True)
+    function.__qualname__ = name
+    return kernel
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -44,3 +51,21 @@ def inline(function: Callable[..., Any]) -> Any:
 @cache
 def _source_digest() -> int:
     return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+class _Notice(event.Listener):
+    """Explains the wait, once. Numba tells of a compilation only if its cache has failed."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+            self.given = True
+            level = logging.WARNING if progress.is_watched() else logging.INFO
+            log.log(level, "Compiling the kernels for this processor. Later runs will skip this.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -16,6 +16,7 @@ from armillary.kernels.lanes import (
     minimum,
     sqrt,
     store,
+    turn_square,
     vector,
     where,
 )
@@ -87,7 +88,7 @@ class Group(NamedTuple):
 
     @classmethod
     def allocate(cls, n_features: int) -> "Group":
-        values, noise, present, precision, side = aligned_zeros((5, n_features, LANES), np.float32)
+        values, noise, present, precision, side = lane_buffer(5, n_features)
         rows, censored = np.zeros(LANES, np.int64), np.zeros(n_features, np.int64)
         return cls(rows, values, noise, present, precision, side, censored)
 
@@ -98,7 +99,8 @@ class Loaded(NamedTuple):
     plain: bool  # every value has the same precision
     n_censored: int
     n_present: Lanes
-    most_precision: Lanes
+    most_precision: Lanes  # of any value, times its feature's variance
+    pattern: Lanes  # alike for rows that have the same features measured
 
 
 def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
@@ -109,25 +111,31 @@ def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
     return raw[start : start + size].view(kind).reshape(shape)
 
 
+def lane_buffer(count: int, n_features: int) -> Any:
+    """(count, feature, lane), each with room after it for `transpose` to end on a whole square."""
+    return aligned_zeros((count, n_features + -n_features % LANES, LANES), np.float32)[
+        :, :n_features
+    ]
+
+
 @inner
-def _transpose(table: Any, rows: Any, out: Any) -> None:
-    for lane in range(LANES):
-        line = table[rows[lane]]
-        for d in range(len(line)):
-            out[d, lane] = line[d]
+def transpose(table: Any, rows: Any, out: Any) -> None:
+    """Put a row of `table` in each lane of `out`, which comes from `lane_buffer`."""
+    for first in range(0, table.shape[1], LANES):
+        turn_square(table, rows, first, out)
 
 
 @inner
 def gather(rows: Rows, noise: Noise, group: Group) -> Loaded:
     """Fill `group` with the rows that `group.rows` names."""
-    _transpose(rows.values, group.rows, group.values)
+    transpose(rows.values, group.rows, group.values)
     if len(rows.errors):
-        _transpose(rows.errors, group.rows, group.noise)
+        transpose(rows.errors, group.rows, group.noise)
     if len(rows.limits):
-        _transpose(rows.limits, group.rows, group.side)
+        transpose(rows.limits, group.rows, group.side)
 
     n_features = len(group.values)
-    n_censored, n_present, most_precision = 0, vector(0), vector(0)
+    n_censored, n_present, most_precision, pattern = 0, vector(0), vector(0), vector(0)
     for d in range(n_features):
         value, error = load(group.values[d]), minimum(load(group.noise[d]), FARTHEST)
         present = where(value == value, 1, 0)
@@ -145,7 +153,8 @@ def gather(rows: Rows, noise: Noise, group: Group) -> Loaded:
         store(group.precision[d], precision)
         store(group.side[d], side)
         n_present += present
-        most_precision = maximum(most_precision, precision + side * side)
+        most_precision = maximum(most_precision, (precision + side * side) * noise.variance[d])
+        pattern += where(precision == 0, 1 << d % 16, 0)
     complete = not anywhere(n_present <= n_features - 0.5)
     plain = complete and noise.uniform and n_censored == 0 and len(rows.errors) == 0
-    return Loaded(plain, n_censored, n_present, most_precision)
+    return Loaded(plain, n_censored, n_present, most_precision, pattern)

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from toolz import partition
 
 Lanes: TypeAlias = Any  # inside compiled code, a `LanesType`
 
@@ -24,7 +25,6 @@ OCTET = 8
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _TRUTHS = ir.VectorType(ir.IntType(1), LANES)
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _FUSED = ("contract",)  # a multiply and an add may fuse; NaN and infinity keep their meaning
 
 
@@ -72,19 +72,25 @@ def _unary(emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, a: _elementwise(emit, a))
 
 
-def _binary(emit: Callable[..., Any], truths: bool = False) -> Any:
-    return intrinsic(lambda _, a, b: _elementwise(emit, a, b, truths=truths))
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _elementwise(emit, a, b))
 
 
 def _define(symbols: list[Any], emit: Callable[..., Any], truths: bool = False) -> None:
-    operation = _binary(emit, truths)
-    for symbol in symbols:
+    """Emit operators in place. As overloads, each mix of operands would be compiled by itself."""
 
-        @overload(symbol, jit_options={"forceinline": True}, strict=False)
-        def _(a: Any, b: Any) -> Any:
-            if isinstance(a, LanesType) or isinstance(b, LanesType):
-                return lambda a, b: operation(a, b)
-            return None
+    def typer(a: Any, b: Any) -> Any:
+        if isinstance(a, LanesType) or isinstance(b, LanesType):
+            return _elementwise(emit, a, b, truths=truths)[0].return_type
+        return None
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _elementwise(emit, *signature.args)[1](context, builder, signature, values)
+
+    for symbol in symbols:
+        type_callable(symbol)(lambda _: typer)
+        for kinds in (LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType):
+            lower_builtin(symbol, *kinds)(code)
 
 
 _define([operator.add, operator.iadd], lambda b, x, y: b.fadd(x, y, flags=_FUSED))
@@ -141,7 +147,7 @@ def _across_nodes(emit: Callable[..., Any]) -> Any:
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vectors = cgutils.unpack_tuple(builder, values[0])
         while len(vectors) > 1:  # pairwise, for a short chain of dependencies
-            vectors = [emit(builder, *vectors[i : i + 2]) for i in range(0, len(vectors), 2)]
+            vectors = [emit(builder, *pair) for pair in partition(2, vectors)]
         return cgutils.pack_array(builder, vectors)
 
     return intrinsic(lambda _, nodes: (LanesType(1)(nodes), code))
@@ -149,6 +155,15 @@ def _across_nodes(emit: Callable[..., Any]) -> Any:
 
 least_of_nodes = _across_nodes(_lesser)
 sum_of_nodes = _across_nodes(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def sum_of_lanes(_: Any, lanes: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zero, (value,) = ir.FloatType()(0), cgutils.unpack_tuple(builder, values[0])
+        return _call(builder, "vector.reduce.fadd", zero.type, zero, value, fastmath=("reassoc",))
+
+    return types.float32(lanes), code
 
 
 @intrinsic
@@ -196,10 +211,10 @@ def spread(_: Any, view: Any, start: Any) -> Any:
     return LanesType(OCTET)(view, types.intp), code
 
 
-def _writer(write: Callable[..., Any], step: int) -> Any:
+def _writer(write: Callable[..., Any]) -> Any:
     def typer(_: Any, view: Any, lanes: Any) -> Any:
         def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            starts = _pointers(context, builder, view, values[0], lanes.count, step)
+            starts = _pointers(context, builder, view, values[0], lanes.count, LANES)
             for at, value in zip(starts, cgutils.unpack_tuple(builder, values[1]), strict=True):
                 write(builder, at, value)
 
@@ -213,17 +228,64 @@ def _store(builder: Any, at: Any, value: Any) -> None:
 
 
 def _add_wide(builder: Any, at: Any, value: Any) -> None:
-    at = builder.bitcast(at, _DOUBLES.as_pointer())
-    total = builder.fadd(builder.load(at, align=8), builder.fpext(value, _DOUBLES))
+    doubles = ir.VectorType(ir.DoubleType(), value.type.count)
+    at = builder.bitcast(at, doubles.as_pointer())
+    total = builder.fadd(builder.load(at, align=8), builder.fpext(value, doubles))
     builder.store(total, at, align=8)
 
 
-def _add_row_sum(builder: Any, at: Any, value: Any) -> None:
-    zero = ir.FloatType()(0)
-    rows = _call(builder, "vector.reduce.fadd", zero.type, zero, value, fastmath=("reassoc",))
-    builder.store(builder.fadd(builder.load(at), builder.fpext(rows, ir.DoubleType())), at)
+store = _writer(_store)  # the inverse of `load`
+add_to = _writer(_add_wide)  # onto a float64 array shaped as for `load`
 
 
-store = _writer(_store, LANES)  # the inverse of `load`
-add_to = _writer(_add_wide, LANES)  # onto a float64 array shaped as for `load`
-add_row_sums = _writer(_add_row_sum, 1)  # an octet's sums over lanes, onto a float64 (node,) array
+def _unzip(builder: Any, a: Any, b: Any, width: int = LANES) -> list[Any]:
+    """The even and the odd elements of two vectors, laid end to end."""
+    places = ir.VectorType(ir.IntType(32), width)
+    return [builder.shuffle_vector(a, b, places([*range(odd, 2 * width, 2)])) for odd in (0, 1)]
+
+
+@intrinsic
+def add_row_sums(_: Any, view: Any, lanes: Any) -> Any:
+    """Add an octet's sums over its lanes onto a float64 (node,) array."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, values[1])
+        while len(vectors) > 1:
+            vectors = [builder.fadd(*_unzip(builder, *pair)) for pair in partition(2, vectors)]
+        (sums,) = vectors
+        if LANES > OCTET:
+            sums = builder.fadd(*_unzip(builder, sums, sums, OCTET))
+        _add_wide(builder, *_pointers(context, builder, view, values[0], 1, 1), sums)
+
+    return types.none(view, lanes), code
+
+
+@intrinsic
+def turn_square(_: Any, table: Any, rows: Any, first: Any, out: Any) -> Any:
+    """`out[first + d, lane] = table[rows[lane], first + d]` for `LANES` of d; 0 past the table."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, target = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in ((table, values[0]), (out, values[3]))
+        )
+        start, width = values[2], builder.extract_value(source.shape, 1)
+        left = _splat(builder, builder.sitofp(builder.sub(width, start), ir.FloatType()))
+        inside = builder.fcmp_ordered("<", _FLOATS([*map(float, range(LANES))]), left)
+        line = ir.VectorType(context.get_data_type(table.dtype), LANES)
+        name = f"llvm.masked.load.v{LANES}{line.element.intrinsic_name}.p0"
+        vectors = []
+        for row in _pointers(context, builder, rows, values[1], LANES, 1):
+            offset = builder.add(builder.mul(builder.load(row), width), start)
+            given = builder.gep(source.data, [offset]), ir.IntType(32)(1), inside, line(None)
+            kind = ir.FunctionType(line, [argument.type for argument in given])
+            read = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+            vectors.append(read if line == _FLOATS else builder.sitofp(read, _FLOATS))
+        for _ in range(LANES.bit_length() - 1):
+            halves = [_unzip(builder, *pair) for pair in partition(2, vectors)]
+            vectors = [half[odd] for odd in (0, 1) for half in halves]
+        corner = builder.gep(target.data, [builder.mul(start, start.type(LANES))])
+        for d, value in enumerate(vectors):
+            _store(builder, builder.gep(corner, [start.type(d * LANES)]), value)
+
+    return types.none(table, rows, types.intp, out), code

@@ -43,7 +43,7 @@ class Mixture:
 
     @cached_property
     def patches(self) -> Patches:
-        return arrange(self.nodes, self.tangents)
+        return arrange(self.nodes, self.variance, self.tangents)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,8 @@ class Sums:
 
     def residual(self, nodes: Floats) -> Floats:
         """Σ R q (t − y)² for each feature."""
-        return self.fine_square + (nodes * (self.fine_weight * nodes - 2 * self.fine_total)).sum(0)
+        squares = np.einsum("kd,kd->d", self.fine_weight * nodes, nodes)
+        return self.fine_square + squares - 2 * np.einsum("kd,kd->d", self.fine_total, nodes)
 
 
 class Nearest(NamedTuple):

@@ -1,18 +1,22 @@
 """Nodes laid out for the tuned kernels: in octets, and those in patches that fit in small balls."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.kernels.compiling import lean
-from armillary.kernels.lanes import OCTET
+from armillary.kernels.compiling import inline, lean
+from armillary.kernels.lanes import LANES, OCTET, load, sum_of_lanes
 
 Panel = NDArray[np.float32]  # (octet, column, node in the octet)
+
+_SKETCH_WIDTH = 2 * LANES
 
 
 class Patches(NamedTuple):
     order: NDArray[np.int64]  # (slot,) the node in each slot
+    lines: NDArray[np.float32]  # (node, feature), in the nodes' own order
     labels: Panel  # `order` as floats, for selecting in lanes
     vacancy: Panel  # 0, or infinity for the slots that fill up the last octet
     nodes: Panel
@@ -20,34 +24,46 @@ class Patches(NamedTuple):
     octets_per_patch: int
     centres: Panel  # one per patch
     radii: NDArray[np.float32]
+    noise_radii: NDArray[np.float32]  # with each feature in its own standard deviations
 
 
-def arrange(nodes: NDArray[np.float64], tangents: NDArray[np.float64] | None) -> Patches:
+def arrange(
+    nodes: NDArray[np.float64], variance: NDArray[np.float64], tangents: NDArray[np.float64] | None
+) -> Patches:
     n_nodes, n_features = nodes.shape
     # Every row meets every centre, and a few whole patches: √nodes balances the two.
     octets_per_patch = max(1, round(n_nodes**0.5 / 20))
     size = octets_per_patch * OCTET
-    order = _compact_order(nodes, size)
+    rounded = nodes.astype(np.float32, order="C")
+    order = _compact_order(_sketch(rounded, variance), size)
 
-    members = nodes[_fill(order, size)].reshape(-1, size, n_features)
-    centres = members.mean(1).astype(np.float32)
-    offsets = members.astype(np.float32) - centres[:, None]
-    radii = np.sqrt(np.einsum("pnd,pnd->pn", offsets, offsets).max(1))
+    members = rounded.take(_fill(order, size), 0)
+    laid_out = panel(members[:n_nodes])
+    members = members.reshape(-1, size, n_features)
+    centres = np.full(size, 1 / size, np.float32) @ members
+    members -= centres[:, None]
+    members *= members
+    metrics = np.array([np.ones(n_features), 1 / variance], np.float32)
+    squares = metrics @ members.reshape(-1, n_features).T
+    radii, noise_radii = np.sqrt(squares.reshape(2, -1, size).max(2))
 
-    products = np.empty((n_nodes, 0))
+    products = np.empty((len(laid_out), 0, OCTET), np.float32)
     if tangents is not None:
-        first, second = tangents[order].transpose(1, 0, 2)
+        first, second = (panel(tangents[order, axis]) for axis in (0, 1))
         products = np.stack([first, second, first**2, first * second, second**2], axis=2)
-    slots = np.arange(len(_fill(order, OCTET)))
+    vacancy = np.zeros(len(laid_out) * OCTET)
+    vacancy[n_nodes:] = np.inf
     return Patches(
         order=order,
+        lines=rounded,
         labels=panel(order),
-        vacancy=panel(np.where(slots < n_nodes, 0, np.inf)),
-        nodes=panel(nodes[order]),
-        tangents=panel(products),
+        vacancy=panel(vacancy),
+        nodes=laid_out,
+        tangents=products.reshape(len(laid_out), -1, OCTET),
         octets_per_patch=octets_per_patch,
         centres=panel(centres),
         radii=radii,
+        noise_radii=noise_radii,
     )
 
 
@@ -55,7 +71,7 @@ def panel(table: NDArray[Any]) -> Panel:
     """Lay out a table with one line per slot, so that an octet's entries lie side by side."""
     table = _fill(table, OCTET)
     octets = table.reshape(len(table) // OCTET, OCTET, table[0].size)
-    return np.ascontiguousarray(octets.transpose(0, 2, 1), np.float32)
+    return octets.transpose(0, 2, 1).astype(np.float32, order="C")
 
 
 def _fill(table: NDArray[Any], multiple: int) -> NDArray[Any]:
@@ -63,42 +79,62 @@ def _fill(table: NDArray[Any], multiple: int) -> NDArray[Any]:
     return np.concatenate([table, table[-1:].repeat(spare, 0)]) if spare else table
 
 
-def _compact_order(nodes: NDArray[np.float64], patch_size: int) -> NDArray[np.int64]:
+def _sketch(nodes: NDArray[np.float32], variance: NDArray[np.float64]) -> NDArray[np.float32]:
+    """(node, 2, lane): few columns that roughly keep the nodes' distances against their noise."""
+    weights = np.sqrt(variance.min() / variance).astype(np.float32)
+    return (nodes @ (weights[:, None] * _folding(len(weights)))).reshape(-1, 2, LANES)
+
+
+@cache
+def _folding(n_features: int) -> NDArray[np.float32]:
+    """Each feature goes into one column of the sketch, with a random sign."""
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (n_features, 1))
+    return signs * np.eye(_SKETCH_WIDTH, dtype=np.float32)[np.arange(n_features) % _SKETCH_WIDTH]
+
+
+def _compact_order(sketch: NDArray[np.float32], patch_size: int) -> NDArray[np.int64]:
     """Halve the nodes across their longest direction, again and again, down to octets.
 
     Neighbours on the lattice would not do: a map stretches and tears in data space.
     """
-    nodes = np.array(nodes, np.float32, order="C")
-    order = np.arange(len(nodes))
-    starts = np.array([0, len(nodes)])
-    key = np.empty(len(nodes))
-    while (sizes := np.diff(starts)).max() > OCTET:
-        _rank_within_spans(nodes, order, starts, np.empty((2, nodes.shape[1]), np.float32), key)
+    order, key = np.arange(len(sketch)), np.empty(len(sketch))
+    for starts in _halvings(len(sketch), patch_size):
+        _rank_within_spans(sketch, order, starts, key)
         order = order[key.argsort()]
-        unit = np.where(sizes > patch_size, patch_size, OCTET)
-        middles = starts[:-1] + (sizes + unit - 1) // unit // 2 * unit
-        starts = np.union1d(starts, middles)
     return order
 
 
+@cache
+def _halvings(n_nodes: int, patch_size: int) -> list[NDArray[np.int64]]:
+    """Where the spans start at each level. None cuts across a patch or an octet."""
+    levels = [np.array([0, n_nodes])]
+    while (sizes := np.diff(levels[-1])).max() > OCTET:
+        unit = np.where(sizes > patch_size, patch_size, OCTET)
+        middles = levels[-1][:-1] + (sizes + unit - 1) // unit // 2 * unit
+        levels.append(np.union1d(levels[-1], middles))
+    return levels[:-1]
+
+
+@inline
+def _product(origin: Any, a: Any, b: Any) -> Any:
+    """(a − origin) · (b − origin), of three lines of a sketch."""
+    low, high = load(origin[0]), load(origin[1])
+    return sum_of_lanes(
+        (load(a[0]) - low) * (load(b[0]) - low) + (load(a[1]) - high) * (load(b[1]) - high)
+    )
+
+
 @lean
-def _rank_within_spans(nodes: Any, order: Any, starts: Any, scratch: Any, key: Any) -> None:
+def _rank_within_spans(sketch: Any, order: Any, starts: Any, key: Any) -> None:
     """Set `key` to each span's number, plus a fraction that rises along the span."""
-    origin, axis = scratch[0], scratch[1]
     for span in range(len(starts) - 1):
         far = order[starts[span]]
         for _ in range(2):  # the farthest from any node, and the farthest from that, span the rest
             near, length = far, np.float32(0)
             for slot in range(starts[span], starts[span + 1]):
-                square = np.float32(0)
-                for d in range(nodes.shape[1]):
-                    square += (nodes[order[slot], d] - nodes[near, d]) ** 2
+                square = _product(sketch[near], sketch[order[slot]], sketch[order[slot]])
                 if square > length:
                     far, length = order[slot], square
-        for d in range(nodes.shape[1]):
-            origin[d], axis[d] = nodes[near, d], nodes[far, d] - nodes[near, d]
         for slot in range(starts[span], starts[span + 1]):
-            along = np.float32(0)
-            for d in range(nodes.shape[1]):
-                along += (nodes[order[slot], d] - origin[d]) * axis[d]
+            along = _product(sketch[near], sketch[far], sketch[order[slot]])
             key[slot] = span + (0.5 + 0.25 * along / length if length > 0 else 0.5)

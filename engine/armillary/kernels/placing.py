@@ -9,7 +9,7 @@ from armillary.catalogue.block import Block
 from armillary.kernels import portable
 from armillary.kernels.compiling import inner, lean
 from armillary.kernels.energies import beyond_limit, orientation
-from armillary.kernels.groups import Loaded, aligned_zeros
+from armillary.kernels.groups import Loaded, lane_buffer, transpose
 from armillary.kernels.lanes import (
     LANES,
     Lanes,
@@ -32,7 +32,7 @@ _LIMIT_ROUNDING = 1e-6  # of a limit's energy
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     search, results = _prepare(block, mixture, 4)
-    _find_nearest(search, search.sort()[0], *_scratch(mixture), results)
+    _find_nearest(search, search.sort()[0], _buffer(mixture), results)
     node, runner_up, distance, doubt = results.T
     found = Nearest(_as_labels(node), _as_labels(runner_up), distance.copy())
     # Where float32 cannot tell the two apart, ask again at the block's own precision.
@@ -46,7 +46,7 @@ def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posteri
     n_filled = block.values.shape[1] if fill else 0
     search, results = _prepare(block, mixture, 4 + table.shape[1] + n_filled)
     lines = panel(table[mixture.patches.order])
-    _find_posterior(search, search.sort()[0], *_scratch(mixture), lines, fill, results)
+    _find_posterior(search, search.sort()[0], _buffer(mixture), lines, fill, results)
     node, distance, log_density, entropy = results[:, :4].T
     mean, expected = np.split(results[:, 4:], [table.shape[1]], axis=1)
     return Posterior(_as_labels(node), distance, log_density, entropy, mean, expected)
@@ -57,10 +57,8 @@ def _prepare(block: Block, mixture: Mixture, n_columns: int) -> tuple[Search, An
     return search, np.full((len(block), n_columns), np.nan, np.float32)
 
 
-def _scratch(mixture: Mixture) -> tuple[Any, Any]:
-    """The nodes in their own order, and a (feature, lane) buffer."""
-    buffer = aligned_zeros((mixture.nodes.shape[1], LANES), np.float32)
-    return np.array(mixture.nodes, np.float32, order="C"), buffer
+def _buffer(mixture: Mixture) -> Any:
+    return lane_buffer(1, mixture.nodes.shape[1])[0]
 
 
 def _as_labels(nodes: Any) -> Any:
@@ -75,14 +73,13 @@ def _emit(search: Search, lanes: Lanes, buffer: Any, results: Any, column: int) 
 
 
 @inner
-def _distance(search: Search, node: Lanes, nodes: Any, buffer: Any) -> Lanes:
+def _distance(search: Search, node: Lanes, buffer: Any) -> Lanes:
     """The distance that `Posterior` defines."""
     group = search.group
     store(buffer[0], node)
     for lane in range(LANES):
-        line = nodes[int(buffer[0, lane])]
-        for d in range(len(line)):
-            buffer[d, lane] = line[d]
+        search.winners[lane] = buffer[0, lane]
+    transpose(search.patches.lines, search.winners, buffer)
     square, total = vector(0), vector(0)
     for d in range(len(buffer)):
         gap, side = load(group.values[d]) - load(buffer[d]), load(group.side[d])
@@ -93,7 +90,7 @@ def _distance(search: Search, node: Lanes, nodes: Any, buffer: Any) -> Lanes:
 
 
 @lean
-def _find_nearest(search: Search, order: Any, nodes: Any, buffer: Any, results: Any) -> None:
+def _find_nearest(search: Search, order: Any, buffer: Any, results: Any) -> None:
     group = search.group
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, _LIMIT_ROUNDING, np.bool_(True))
@@ -102,19 +99,19 @@ def _find_nearest(search: Search, order: Any, nodes: Any, buffer: Any, results: 
         next_least, runner_up = winner(search, found, node)
 
         norm = vector(0)
-        for d in range(len(nodes[0])):
+        for d in range(len(buffer)):
             norm += load(group.precision[d]) * load(group.values[d]) * load(group.values[d])
         length = sqrt(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored)
-        rounding = _EPSILON * (2 * sqrt(norm) + (4 + len(nodes[0]) ** 0.5) * length)
+        rounding = _EPSILON * (2 * sqrt(norm) + (4 + len(buffer) ** 0.5) * length)
         doubt = length + rounding - sqrt(maximum(next_least, 0))
-        distance = _distance(search, node, nodes, buffer)
+        distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, runner_up, distance, doubt)):
             _emit(search, lanes, buffer, results, column)
 
 
 @lean
 def _find_posterior(
-    search: Search, order: Any, nodes: Any, buffer: Any, table: Any, fill: bool, results: Any
+    search: Search, order: Any, buffer: Any, table: Any, fill: bool, results: Any
 ) -> None:
     n_columns = table.shape[1]
     for first in range(0, len(order), LANES):
@@ -123,7 +120,7 @@ def _find_posterior(
         _sort(found)  # one order of summing gives a row the same bits in any company
         _, node = winner(search, found, vector(-1))
         total, entropy, log_density = soften(search, loaded, found)
-        distance = _distance(search, node, nodes, buffer)
+        distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, distance, log_density, entropy)):
             _emit(search, lanes, buffer, results, column)
         for column in range(n_columns):

@@ -43,9 +43,11 @@ class Search(NamedTuple):
     noise: Noise
     patches: Patches
     group: Group
-    homes: Any  # (2, row): each row's nearest two patches; −1 for a row that takes no part
+    # (3, row): the nearest patch, or −1 for a row that takes no part; the next; and its pattern
+    homes: Any
     to_centres: Any  # (octet of patches, patch, lane)
     found: Any  # the octets that matter to the group
+    winners: Any  # (lane,)
     energies: Any  # (octet, node, lane); `soften` or `harden` turn them into weights
 
     @classmethod
@@ -56,9 +58,10 @@ class Search(NamedTuple):
             Noise.of(mixture),
             patches,
             Group.allocate(block.values.shape[1]),
-            np.empty((2, len(block)), np.int32),
+            np.empty((3, len(block)), np.int32),
             aligned_zeros((len(patches.centres), OCTET, LANES), np.float32),
             np.empty(len(patches.nodes), np.int64),
+            np.empty(LANES, np.int64),
             aligned_zeros((len(patches.nodes), OCTET, LANES), np.float32),
         )
 
@@ -66,9 +69,9 @@ class Search(NamedTuple):
         """The rows that take part, alike ones together, and whether all groups are plain."""
         plain = _find_homes(self, aligned_zeros((3, LANES), np.float32))
         order = np.flatnonzero(self.homes[0] >= 0)
-        for key in self.homes[::-1]:  # NumPy sorts 16-bit keys by radix, in linear time
-            order = order[key[order].astype(np.uint16).argsort(kind="stable")]
-        return order, plain
+        keys = self.homes[: 2 if plain else 3].take(order, 1)
+        # NumPy sorts 16-bit keys by radix, in linear time.
+        return order[np.lexsort(keys[::-1].astype(np.uint16))], plain
 
 
 @inner
@@ -96,10 +99,12 @@ def _find_homes(search: Search, lanes: Any) -> bool:
             home, least = where(least <= square, home, patch), minimum(least, square)
         store(lanes[0], where(loaded.n_present == 0, -1, home))
         store(lanes[1], next_home)
+        store(lanes[2], loaded.pattern)
         for lane in range(min(LANES, n_rows - first)):
             unused = len(weights) > 0 and weights[first + lane] == 0
             search.homes[0, first + lane] = -1 if unused else lanes[0, lane]
             search.homes[1, first + lane] = lanes[1, lane]
+            search.homes[2, first + lane] = lanes[2, lane]
     return all_plain
 
 
@@ -125,7 +130,7 @@ def explore(
     for step in range(-2 * LANES, len(patches.radii)):
         patch = step if step >= 0 else search.homes[2 + step // LANES, group.rows[step % LANES]]
         to_centre = search.to_centres[patch // OCTET, patch % OCTET]
-        within = reach + stretch * patches.radii[patch]
+        within = reach + stretch * patches.noise_radii[patch]
         if not anywhere(load(to_centre) <= within * within):
             continue
         store(to_centre, vector(np.nan))  # visited

@@ -7,13 +7,14 @@ import numpy as np
 from armillary.catalogue.block import Block
 from armillary.kernels.compiling import inner, lean
 from armillary.kernels.energies import beyond_limit
-from armillary.kernels.groups import Loaded, aligned_zeros
+from armillary.kernels.groups import Loaded, aligned_zeros, transpose
 from armillary.kernels.lanes import (
     LANES,
     OCTET,
     Lanes,
     add_row_sums,
     add_to,
+    anywhere,
     load,
     octet,
     spread,
@@ -25,6 +26,8 @@ from armillary.kernels.lanes import (
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
 
+_TINY = float(np.finfo(np.float32).tiny)
+
 
 class _Totals(NamedTuple):
     """Running sums. A row's *terms* are 1, then per feature p·t, p, q·t and q, as far as needed."""
@@ -32,8 +35,11 @@ class _Totals(NamedTuple):
     n_layers: int  # 1 if p = 1 throughout; 2 if q = p; else 4
     terms: Any  # (term, lane) of the current group, times each row's share
     by_row: Any  # the same as (strip of terms, lane, term in the strip)
-    weights: Any  # (lane,)
-    by_node: Any  # (octet, strip of terms, node, term in the strip) Σ R × term
+    lanes: Any  # 0, 1, 2...
+    spare: Any  # (lane,)
+    # Σ R × term, in the layout that suits the assignment. The other is empty.
+    by_node: Any  # hard: (node, strip of terms, term in the strip)
+    by_octet: Any  # soft: (octet, strip of terms, node, term in the strip)
     of_limits: Any  # (2, octet, feature, node) what limits add to Σ R p t and Σ R q t
     by_lane: Any  # (feature + 2, lane) `fine_square`, `n_values` and `objective`
 
@@ -48,30 +54,35 @@ def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
         n_layers,
         aligned_zeros((n_strips * LANES, LANES), np.float32),
         aligned_zeros((n_strips, LANES, LANES), np.float32),
+        np.arange(LANES),
         aligned_zeros((LANES,), np.float32),
-        aligned_zeros((n_octets, n_strips, OCTET, LANES), np.float64),
+        aligned_zeros((len(mixture.nodes) if hard else 0, n_strips, LANES), np.float64),
+        aligned_zeros((0 if hard else n_octets, n_strips, OCTET, LANES), np.float64),
         np.zeros((2, 0 if block.limits is None else n_octets, n_features, OCTET)),
         aligned_zeros((n_features + 2, LANES), np.float64),
     )
     # Weights are brought near 1, since their products with responsibilities are float32.
     unit = 1.0 if block.weights is None else float(search.rows.weights.max(initial=1e-300))
     _sum_groups(search, order, hard, unit, totals)
-    sums = _unpack(totals, mixture.patches.order.argsort(), n_features)
+    sums = _unpack(totals, mixture.patches.order, n_features)
     return sums if unit == 1 else sums * unit
 
 
-def _unpack(totals: _Totals, slots: Any, n_features: int) -> Sums:
-    octets, places = np.divmod(slots, OCTET)
-    table = totals.by_node[octets, :, places].reshape(len(slots), -1)
+def _unpack(totals: _Totals, order: Any, n_features: int) -> Sums:
+    octets, places = np.divmod(order.argsort(), OCTET)
+    table = totals.by_node if totals.by_node.size else totals.by_octet[octets, :, places]
+    table = table.reshape(len(order), -1)
     hits = table[:, :1]
-    layers = np.split(table[:, 1 : 1 + totals.n_layers * n_features], totals.n_layers, axis=1)
+    layers = [table[:, 1 + n * n_features :][:, :n_features] for n in range(totals.n_layers)]
     if totals.of_limits.size and totals.n_layers > 1:
         for total, extra in zip(layers[::2], totals.of_limits, strict=False):
             total += extra[octets, :, places]
     total, weight = [*layers, hits][:2]
     fine_total, fine_weight = layers[2:] or (total, weight)
     scalars = totals.by_lane.sum(1)
-    return Sums(hits[:, 0], weight, total, fine_weight, fine_total, scalars[:-2], *scalars[-2:])
+    return Sums(
+        hits[:, 0].copy(), weight, total, fine_weight, fine_total, scalars[:-2], *scalars[-2:]
+    )
 
 
 @lean
@@ -82,19 +93,24 @@ def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _To
         found = search.found[:count]
         if hard:
             objective, node = winner(search, found, vector(-1))
-            harden(search, found, node)
+            if loaded.n_censored:
+                harden(search, found, node)
             total = vector(1)
         else:
             total, _, objective = soften(search, loaded, found)
+            node = vector(0)
 
         for lane in range(LANES):
             given = weights[search.group.rows[lane]] / unit if len(weights) else 1.0
-            totals.weights[lane] = given if first + lane < len(order) else 0.0
-        weight = load(totals.weights)
+            totals.spare[lane] = given if first + lane < len(order) else 0.0
+        weight = load(totals.spare)
         add_to(totals.by_lane[-2], weight * loaded.n_present)
         add_to(totals.by_lane[-1], weight * objective)
         _write_terms(search, weight, weight / total, totals)
-        _add_terms(search, found, totals)
+        if hard:
+            _give_terms(node, totals)
+        else:
+            _share_terms(search, found, totals)
         if loaded.n_censored:
             _add_limits(search, loaded, found, weight / total, totals)
 
@@ -124,13 +140,21 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
         if totals.n_layers > 2:
             store(terms[1 + 2 * n_features + d], share * q * value)
             store(terms[1 + 3 * n_features + d], share * q)
-    for term in range(1 + totals.n_layers * n_features):
-        for lane in range(LANES):
-            totals.by_row[term // LANES, lane, term % LANES] = terms[term, lane]
+    for strip in range(len(totals.by_row)):
+        transpose(terms[strip * LANES :], totals.lanes, totals.by_row[strip])
 
 
 @inner
-def _add_terms(search: Search, found: Any, totals: _Totals) -> None:
+def _give_terms(node: Lanes, totals: _Totals) -> None:
+    store(totals.spare, node)
+    for row in range(LANES):
+        sums = totals.by_node[int(totals.spare[row])]
+        for strip in range(len(sums)):
+            add_to(sums[strip], load(totals.by_row[strip, row]))
+
+
+@inner
+def _share_terms(search: Search, found: Any, totals: _Totals) -> None:
     """The product Rᵀ × terms, for the octets found. Here the lanes run over terms."""
     for index in found:
         responsibilities = search.energies[index]
@@ -138,7 +162,7 @@ def _add_terms(search: Search, found: Any, totals: _Totals) -> None:
             total = octet(0)
             for row in range(LANES):
                 total += load(totals.by_row[strip, row]) * spread(responsibilities, row)
-            add_to(totals.by_node[index, strip], total)
+            add_to(totals.by_octet[index, strip], total)
 
 
 @inner
@@ -149,6 +173,8 @@ def _add_limits(search: Search, loaded: Loaded, found: Any, share: Lanes, totals
         for index in found:
             nodes = search.patches.nodes[index]
             weight, y = limited * load(search.energies[index]), spread(nodes[d], 0)
+            if not anywhere(sum_of_nodes(weight) >= _TINY):
+                continue
             shift, square = beyond_limit(search.group, nodes, d)
             add_row_sums(totals.of_limits[0, index, d], weight * p * (y + shift))
             if totals.n_layers == 4:
