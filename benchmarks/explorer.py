@@ -113,9 +113,9 @@ def redraw(options):
     import datashader as ds
 
     print(
-        f"Redrawing {options.rows:,} rows on {WIDTH} × {HEIGHT} pixels, in ms (and as a share of the bare"
+        f"Redrawing {options.rows:,} rows on {WIDTH} × {HEIGHT} pixels, in ms and in bare counts:"
     )
-    print("count): the whole map; then 1% of it, the mean and the slowest of all 100 such parts")
+    print("the whole map; then 1% of it, the mean and the slowest of all 100 such parts")
     for surface in "plane", "sphere":
         atlas = Atlas(survey(options.rows, surface))
         for color in None, "kind":

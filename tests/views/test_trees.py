@@ -49,8 +49,9 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
     canvas = visitor.explorer.cards[0].canvas
 
     def click(x, y):
-        visitor.page.wait_for_timeout(500)  # two quick clicks would count as a double click
-        visitor.redrawing(0, lambda: visitor.page.mouse.click(*visitor.to_screen(0, (x, y))))
+        """So slowly that Bokeh takes it for a press."""
+        pixel = visitor.to_screen(0, (x, y))
+        visitor.redrawing(0, lambda: visitor.page.mouse.click(*pixel, delay=400))
 
     assert {text.text[:4] for text in canvas.picture.texts} >= {"root", "1 · ", "2 · "}
     visitor.press("Box")
@@ -67,8 +68,10 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
 
     visitor.redrawing(0, lambda: visitor.press("up"))
     visitor.redrawing(0, lambda: visitor.press("pick centres"))
-    for _, places in pd.DataFrame(model.transform(clumps)).groupby(clumps["clump"]):
-        click(*places.mean())
+    means = pd.DataFrame(model.transform(clumps)).groupby(clumps["clump"]).mean()
+    for pixel in visitor.to_screen(0, means.to_numpy()):  # none waits for the last to be drawn
+        visitor.page.mouse.click(*pixel)
+    visitor.until(lambda: len(canvas.view.centres) == 3)
     visitor.redrawing(0, lambda: visitor.press("split"))
     assert isinstance(canvas.view, Tree)
     shares = canvas.view.branches.tree.families["root"].shares

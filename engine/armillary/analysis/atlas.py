@@ -1,6 +1,6 @@
 """Everything that views share: a catalogue, its places on a map, and the model behind them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,11 +97,13 @@ class Atlas:
         if self.reader is not None:
             dataset = with_facts(dataset, self.reader.features_)
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
-        table = (Table if hold else Stream)(dataset, extras, self._feature)
+        table = (Table if hold else Stream)(dataset, extras, self._features)
         self.table = table.declaring(missing)
 
-    def _feature(self, name: str) -> Any:
-        return self.derived[name]() if name in self.derived else self.vectors.column(name)
+    def _features(self, names: Sequence[str]) -> list[Any]:
+        if all(name in self.derived for name in names):
+            return [self.derived[name]() for name in names]
+        return self.vectors.columns(names)
 
     @classmethod
     def of(cls, placed: Any, **options: Any) -> "Atlas":

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 
 from armillary.catalogue.block import Block
+from armillary.catalogue.columns import lazy_column, reader_of
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.adapting import Translation, adapt, as_values, translate
 from armillary.catalogue.features.devices import to_host
@@ -45,13 +47,14 @@ def read(
     sparse: bool = False,
     settled: dict[str, Any] | None = None,
     pick: Callable[[Part], Part] | None = None,
+    is_screened: bool = False,
 ) -> Blocks[Block]:
     """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
 
     `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
     With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
     the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows
-    of each block before the work on them.
+    of each block before the work on them. Rows that a model has placed are `is_screened` already.
     """
     model, translation = _matched(table, features, columns, absent)
     recorded = None if table.recorded == settled and not translation else table.recorded
@@ -67,10 +70,9 @@ def read(
     lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
     is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
     stays_lazy = table.lazy and (is_known or not table.is_catalogue)
-    is_screened = False
-    if lacks_errors or not stays_lazy:
+    if lacks_errors or not (stays_lazy or is_screened):
         pilot = _pilot(census.arrays(schema), table.n_rows)
-        is_screened = pilot.n_rows == table.n_rows
+        is_screened |= pilot.n_rows == table.n_rows
         tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
         screen.judge(tally.findings, partial=not is_screened)
         sample = tally.entries.winners()
@@ -138,9 +140,18 @@ def _pilot(arrays: dict[str, Any], n_rows: int) -> Blocks[Part]:
     return Blocks.of({name: _runs(array, starts, length) for name, array in arrays.items()})
 
 
+def _read_run(read: Any, starts: list[int], length: int, first: int, stop: int) -> Any:
+    start = starts[first // length]
+    return read(start, start + length)
+
+
 def _runs(array: Any, starts: list[int], length: int) -> Any:
     if hasattr(array, "toarray"):
         return array[np.add.outer(starts, np.arange(length)).ravel()]
+    if read := reader_of(array):  # slicing thousands of lazy columns would take half a minute
+        chunks = (length,) * len(starts)
+        run = partial(_read_run, read, starts, length)
+        return lazy_column(run, chunks, np.empty((0, *array.shape[1:]), array.dtype), uuid4().hex)
     runs = [array[start : start + length, ...] for start in starts]
     return (
         da.concatenate(runs)

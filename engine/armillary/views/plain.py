@@ -213,7 +213,7 @@ def profile(placed: Any, row: int, **look: Unpack[Look]) -> hv.Overlay:
 def table(placed: Any, *, where: str | Selection | None = None, rows: int = 100) -> hv.Table:
     """The first selected rows, as text, so that long ids stay exact in a browser."""
     scene = scene_of(placed, {"where": where})
-    page = records(scene.atlas, subsets.subset(scene.table, scene.selection), slice(rows))
+    page = records(scene.atlas, scene.selection.first_rows(scene.table, rows))
     # Bokeh would take a heading for HTML.
     names = [hv.Dimension(f"c{at}", label=_as_text(name)) for at, name in enumerate(page.names)]
     return hv.Table([tuple(cells) for cells in page.cells], names).opts(backend="bokeh", width=900)

@@ -4,11 +4,9 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-import xarray as xr
 
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.subsets import ROW_NUMBER
-from armillary.catalogue.features.schema import Schema
 
 MOST_COLUMNS = 100
 
@@ -19,22 +17,24 @@ class Records(NamedTuple):
     cells: list[list[str]]  # (row, column); empty where a value is missing
 
 
-def records(
-    atlas: Atlas, dataset: xr.Dataset, rows: Any, names: list[str] | None = None
-) -> Records:
-    """Some `rows` of a `subset`: by default ids, then text, then the other columns."""
-    schema = Schema.of(dataset.isel(row=rows))
+def records(atlas: Atlas, rows: Any, names: list[str] | None = None) -> Records:
+    """Rows by position: by default their ids, then text, then the other columns."""
+    table, schema, rows = atlas.table, atlas.table.schema, np.asarray(rows, np.int64)
     if names is None:
         text = [name for name in atlas.columns if not schema.is_numeric(name)]
         ordered = [atlas.id_column or ROW_NUMBER, *text, *atlas.measurements, *atlas.columns]
-        names = [name for name in dict.fromkeys(ordered) if name in schema.addresses][:MOST_COLUMNS]
-    wanted = []
-    for name in [ROW_NUMBER, *names]:
-        (data, nulls, *_), index = schema.variable(name), schema.addresses[name].position
-        wanted.append([a if a is None or index is None else a[:, index] for a in (data, nulls)])
-    (numbers, _), *columns = dask.compute(wanted)[0]
-    cells = zip(*(_texts(values, nulls) for values, nulls in columns), strict=True)
-    return Records(names, numbers.tolist(), [list(row) for row in cells])
+        names = list(dict.fromkeys(ordered))[:MOST_COLUMNS]
+    places = [schema.addresses.get(name, (ROW_NUMBER, None)) for name in names]
+    wanted = {
+        name: [a if a is None else table.take(a, rows) for a in schema.variables[name][:2]]
+        for name in {name for name, _ in places} & schema.variables.keys()
+    }
+    taken = {ROW_NUMBER: [rows, None]} | dask.compute(wanted)[0]
+    columns = (
+        _texts(*(a if a is None or index is None else a[:, index] for a in taken[name]))
+        for name, index in places
+    )
+    return Records(names, rows.tolist(), [list(line) for line in zip(*columns, strict=True)])
 
 
 def _texts(values: Any, nulls: Any) -> list[str]:

@@ -29,7 +29,7 @@ class Outline:
 
     def mask(self, table: Table) -> da.Array:
         inside = partial(_inside, self.space, Polygon(*zip(*self.corners, strict=True)))
-        return table.derive(inside, table.several(self.space.columns), bool)
+        return table.per_row(inside, self.space.columns, bool)
 
 
 def _inside(space: Space, polygon: Polygon, *columns: NDArray[Any]) -> NDArray[np.bool_]:
@@ -181,6 +181,11 @@ class Selection:
             return table.n_rows
         return table.fact(("count", self), lambda: table.reduce(_count, [self.mask(table)]))
 
+    def first_rows(self, table: Table, count: int) -> NDArray[np.int64]:
+        if not self:
+            return np.arange(min(count, table.n_rows))
+        return np.array(table.reduce(_first, [self.mask(table)], count)[:count], np.int64)
+
     def _combine(self, table: Table) -> da.Array:
         before = type(self)(self.steps[:-1])
         mask = before.mask(table) if table.holds(before) else None
@@ -196,6 +201,10 @@ def _combined(before: da.Array | None, mode: Mode, chosen: da.Array) -> da.Array
     if before is None or mode == "new":
         return chosen
     return before | chosen if mode == "add" else before & chosen
+
+
+def _first(count: int, first_row: int, mask: NDArray[np.bool_]) -> list[int]:
+    return (first_row + np.flatnonzero(mask)[:count]).tolist()
 
 
 def _count(first_row: int, mask: NDArray[np.bool_]) -> int:

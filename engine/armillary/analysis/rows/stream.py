@@ -45,9 +45,9 @@ class Stream(Table):
         self,
         dataset: xr.Dataset,
         extras: Mapping[str, Any],
-        feature: Callable[[str], Any] | None = None,
+        features: Callable[[Sequence[str]], list[Any]],
     ) -> None:
-        super().__init__(dataset, extras, feature)
+        super().__init__(dataset, extras, features)
         self.chunks, self.memory = self.stored, Memory(0)
         self._found: dict[str, Any] = {}
         self._wanted: dict[str, _Scan] | None = None  # None: a scan is made at once

@@ -20,7 +20,7 @@ from armillary.analysis import classes
 from armillary.analysis.classes import Census
 from armillary.analysis.places.spaces import FEATURE, Bounds
 from armillary.analysis.rows.memory import Facts, Memory, capacity
-from armillary.catalogue.columns import BLOCK_ROWS, even_chunks
+from armillary.catalogue.columns import BLOCK_ROWS, even_chunks, reader_of
 from armillary.catalogue.features.columns import check_sentinels, evaluate, select
 from armillary.catalogue.features.options import FeatureOptions, Rules
 from armillary.catalogue.features.schema import Schema
@@ -34,7 +34,7 @@ TILE_ROWS = 2**15  # so that the steps of a scan meet in the cache
 LEAST_TASK_ROWS, MOST_TASK_ROWS = 2**18, 2**23
 QUANTILE_ROWS = 200_000
 MOST_HELD_TOGETHER = 3
-WHOLE_SHARE, SAMPLE_SHARE = 0.25, 0.04  # of the memory; a long table needs the rest for its map
+SAMPLED_ROWS, SAMPLE_SHARE = 10**6, 0.1  # of the memory; a long table needs the rest for its map
 MOST_NUMBERED_CLASSES = 24
 
 
@@ -63,7 +63,7 @@ class Summary(NamedTuple):
 class Table:
     """Columns, expressions and `extras` (arrays under names of their own), as Dask arrays.
 
-    `feature` gives the values for a name that starts with `feature:`. Arrays come in `chunks`,
+    `features` gives the values for names that start with `feature:`. Arrays come in `chunks`,
     each a run of the catalogue's `stored` blocks.
     """
 
@@ -71,14 +71,14 @@ class Table:
         self,
         dataset: xr.Dataset,
         extras: Mapping[str, Any],
-        feature: Callable[[str], Any] | None = None,
+        features: Callable[[Sequence[str]], list[Any]],
     ) -> None:
         self.n_rows = dataset.sizes["row"]
         self.stored = dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
         is_lazy = all(v.chunks for v in dataset.data_vars.variables.values() if "row" in v.dims)
         self.dataset = dataset if is_lazy else dataset.chunk(row=self.stored)
         self.missing: tuple[str, ...] = ()
-        self._extras, self._feature = extras, feature
+        self._extras, self._features = extras, features
         self.threads, budget = capacity()
         self.chunks = _task_sizes(self.stored, self.threads)
         self.memory, self._facts = Memory(budget), Facts(256)
@@ -104,7 +104,7 @@ class Table:
     def stride(self, row_bytes: int) -> int:
         """Of rows so wide, one in this many can be held."""
         share = self.n_rows * row_bytes / max(self.memory.budget, 1)
-        return 1 if share <= WHOLE_SHARE else math.ceil(share / SAMPLE_SHARE)
+        return max(math.ceil(share / SAMPLE_SHARE), self.n_rows // SAMPLED_ROWS, 1)
 
     def each(self, jobs: Iterable[Callable[[], Result]]) -> list[Result]:
         """The results of jobs that do not depend on one another, and so may share their passes."""
@@ -121,7 +121,7 @@ class Table:
         if name in self._extras:
             held = self.memory.pinned("extras", lambda: [*map(self.aligned, self._extras.values())])
             return held[list(self._extras).index(name)]
-        return self.hold(name, partial(self._read_numbers, name))
+        return self.hold(name, lambda: self.aligned(self._stored_numbers(name)))
 
     def passing(self, name: str) -> da.Array:
         """For a pass or two. A column so long that it would push out others stays in its blocks."""
@@ -131,8 +131,29 @@ class Table:
 
     def several(self, names: Sequence[str]) -> list[da.Array]:
         """Many columns are read as they are needed, lest they push everything else out."""
-        read = self.numbers if len(names) <= MOST_HELD_TOGETHER else self._read_numbers
-        return [read(name) for name in names]
+        if len(names) <= MOST_HELD_TOGETHER:
+            return [*map(self.numbers, names)]
+        return [*map(self.aligned, self._stored_together(names))]
+
+    def per_row(self, function: Callable[..., Any], names: Sequence[str], dtype: Any) -> da.Array:
+        """A lazy column from the blocks of others. Many are never joined into long chunks."""
+        read = self.several if len(names) <= MOST_HELD_TOGETHER else self._stored_together
+        return self.aligned(self.derive(function, read(names), dtype))
+
+    def places_of(self, rows: Any) -> tuple[Any, Any]:
+        """The stored block of each row, and its position in that."""
+        starts = np.cumsum((0, *self.stored))
+        numbers = np.searchsorted(starts, rows, "right") - 1
+        return numbers, rows - starts[numbers]
+
+    def take(self, column: da.Array, rows: NDArray[np.int64]) -> Any:
+        """A few rows of one of the catalogue's arrays; lazily, unless it can be read directly."""
+        if not (len(rows) and (read := reader_of(column))):
+            return column[rows]
+        order = np.argsort(rows)
+        runs = np.split(rows[order], np.flatnonzero(np.diff(self.places_of(rows[order])[0])) + 1)
+        parts = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+        return np.concatenate(parts)[np.argsort(order)]
 
     def label(self, name: str) -> str:
         """A name with its unit, for an axis."""
@@ -226,12 +247,14 @@ class Table:
         self.fact(("checked", name), check)
         return self._evaluated(name)
 
-    def _read_numbers(self, name: str) -> da.Array:
-        return self.aligned(self._stored_numbers(name))
+    def _stored_together(self, names: Sequence[str]) -> list[da.Array]:
+        if all(name.startswith(FEATURE) for name in names):
+            return self._features([name.removeprefix(FEATURE) for name in names])
+        return [*map(self._stored_numbers, names)]
 
     def _stored_numbers(self, name: str) -> da.Array:
-        if name.startswith(FEATURE) and self._feature:
-            values = self._feature(name.removeprefix(FEATURE))
+        if name.startswith(FEATURE):
+            (values,) = self._stored_together([name])
         elif (values := self._checked(name).data).dtype.kind not in "fiub":
             raise ArmillaryError(f"{name!r} holds no numbers, so it cannot be an axis.")
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64

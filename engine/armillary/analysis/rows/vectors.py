@@ -1,13 +1,13 @@
-"""Rows as vectors of features: for curves, tours and the search for like rows."""
+"""Rows as vectors of features: for curves, tours and a row's profile."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.analysis.rows.table import Table, one_in
@@ -20,6 +20,8 @@ from armillary.estimators.reading import read
 from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
 
+FEWEST_DRAWN = 500
+
 
 class Sample(NamedTuple):
     rows: NDArray[np.int64]
@@ -30,7 +32,8 @@ class Sample(NamedTuple):
 class Vectors:
     """Features as the model sees them, held in half precision.
 
-    Of a long table, only one row in `stride` is held.
+    Of a long table, only one row in `stride` is held. A selection that has too few of those is
+    read from the catalogue.
     `reading` is what `project` was told about the catalogue.
     """
 
@@ -41,103 +44,119 @@ class Vectors:
         self.names, self._reading = features.names, {key: v for key, v in reading.items() if v}
         self.stride = table.stride(8 + 2 * len(features))
 
-    def column(self, name: str) -> da.Array:
-        """One feature of all rows, unscaled."""
-        return self.table.fact(("feature", name), partial(self._column, name))
+    def columns(self, names: Sequence[str]) -> list[da.Array]:
+        """Some features of all rows, unscaled. Those asked for together are read together."""
+        if strangers := [name for name in names if name not in self.names]:
+            raise ArmillaryError(f"The map has no feature {strangers[0]!r}.")
 
-    def _column(self, name: str) -> da.Array:
-        items = tuple(item for item in self.features.items if item.name == name)
-        if not items:
-            raise ArmillaryError(f"The map has no feature {name!r}.")
-        by_name = not (self.features.array_width or self._reading)
-        alone = replace(self.features, items=items) if by_name else self.features
-        pick = partial(_pick, alone.names.index(name))
-        return self._blocks(self.table.dataset, alone).per_row(pick, like={"": np.empty(0)})[""]
+        def read_together() -> list[da.Array]:
+            items = tuple(item for item in self.features.items if item.name in names)
+            by_name = not (self.features.array_width or self._reading)
+            some = replace(self.features, items=items) if by_name else self.features
+            pick = partial(_pick, {name: some.names.index(name) for name in names})
+            found = self._blocks(some).per_row(pick, like=dict.fromkeys(names, np.empty(0)))
+            return [found[name] for name in names]
+
+        return self.table.fact(("features", *names), read_together)
 
     def blocks(self) -> Blocks[Block]:
         """All rows, unscaled."""
-        return self._blocks(self.table.dataset, self.features)
+        return self.table.fact("feature blocks", partial(self._blocks, self.features))
 
     def of_row(self, row: int) -> Block:
         """One row, unscaled, with its errors and limits."""
-        blocks = self._blocks(self.table.dataset.isel(row=slice(row, row + 1)), self.features)
-        return blocks.reduce(_listed)[0]
+        return self._at(np.array([row]))[0]
 
     def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> Sample:
         """About `size` of the rows in `mask`, at random, with their colour codes."""
-        parts = self.table.reduce(_draw, [*self.held, mask, codes], size)
-        share = min(size / max(sum(count for count, _ in parts), 1), 1)
-        kept = [[array[: round(share * count)] for array in drawn] for count, drawn in parts]
-        return Sample(*map(np.concatenate, zip(*kept, strict=True)))
+        held = self.table.pinned("vectors", self._thinned)
+        sample = _joined(self.table.reduce(_draw, [*held, mask, codes], size), size)
+        if self.stride == 1 or mask is None or len(sample.rows) >= min(size, FEWEST_DRAWN):
+            return sample
+        rows, _, found = _joined(self.table.reduce(_draw_unread, [mask, codes], size), size)
+        order = np.argsort(rows)
+        values = [self.scaling.apply(block).values for block in self._at(rows[order])]
+        return Sample(rows[order], np.concatenate([sample.values[:0], *values]), found[order])
 
-    @property
-    def held(self) -> list[da.Array]:
-        """Of `lazy`, the rows that are kept in memory."""
-        return self.table.pinned("vectors", lambda: [*map(self._joined, self.lazy(self.stride))])
+    def _at(self, rows: NDArray[np.int64]) -> list[Block]:
+        """Sorted rows, in a Block for each stored one that holds any. No other is read."""
+        blocks = self._blocks(self.features, partial(_picked, partial(_among, rows)))
+        lazy = blocks.per_row(_unnamed, like={"": np.empty(0, object)})[""].to_delayed()
+        return list(dask.compute(*lazy[np.unique(self.table.places_of(rows)[0])]))
 
-    def lazy(self, stride: int = 1) -> list[da.Array]:
-        """Of one row in `stride`, the positions in the catalogue and the values."""
-        like = {"": np.empty((0, len(self.names)), np.float16)}
-        positions = self._thinned(da.arange(self.table.n_rows, chunks=(self.table.stored,)), stride)
-        pick = partial(_thin_part, stride) if stride > 1 else None
-        blocks = replace(
-            self._blocks(self.table.dataset, self.features, pick), sizes=positions.chunks[0]
+    def _thinned(self) -> list[da.Array]:
+        """Of one row in `stride`, the positions in the catalogue and the scaled values."""
+        stored, stride = self.table.stored, self.stride
+        sizes = tuple(-(-size // stride) for size in stored)
+        positions = da.arange(self.table.n_rows, chunks=(stored,)).map_blocks(
+            partial(_thin, stride), chunks=(sizes,), meta=np.empty(0, np.int64)
         )
-        return [positions, blocks.per_row(partial(_halved, self.scaling), like=like)[""]]
+        blocks = (
+            self._blocks(self.features, partial(_picked, partial(one_in, stride)))
+            if stride > 1
+            else self.blocks()
+        )
+        like = {"": np.empty((0, len(self.names)), np.float16)}
+        values = replace(blocks, sizes=sizes).per_row(_halved, self.scaling, like=like)[""]
+        ends, wanted = (np.cumsum([0, *chunks]) for chunks in (stored, self.table.chunks))
+        joined = tuple(np.diff(np.cumsum([0, *sizes])[np.searchsorted(ends, wanted)]).tolist())
+        return [array.rechunk({0: joined}, method="tasks") for array in (positions, values)]
 
-    def _blocks(self, dataset: xr.Dataset, features: Features, pick: Any = None) -> Blocks[Block]:
-        rules = dict(self._reading)
+    def _blocks(self, features: Features, pick: Any = None) -> Blocks[Block]:
+        dataset, rules = self.table.dataset, dict(self._reading)
         names = {key: rules.pop(key, None) for key in ("columns", "absent")}
         overrides = FeatureOptions(**rules) if rules else None
-        if (model := model_of(self.table.dataset)) is not None and "reduction" not in model.attrs:
+        if (model := model_of(dataset)) is not None and "reduction" not in model.attrs:
             # A result, such as `distance`, may have taken the name of a feature's column.
             taken = [name for name in features.sources if PREFIX + name in dataset]
             dataset = dataset.assign({name: dataset[PREFIX + name] for name in taken})
-        return read(accept(dataset), features, force=True, overrides=overrides, pick=pick, **names)
-
-    def thinned(self, array: da.Array) -> da.Array:
-        """A column's values in the rows that are held."""
-        if self.stride == 1:
-            return self.table.aligned(array)
-        return self._joined(self._thinned(array.rechunk((self.table.stored,)), self.stride))
-
-    def _thinned(self, column: da.Array, stride: int) -> da.Array:
-        stored = self.table.stored
-        return da.map_blocks(
-            partial(_thin, stride),
-            da.from_array(np.cumsum([0, *stored[:-1]]), chunks=1),
-            column,
-            chunks=(tuple(-(-size // stride) for size in stored),),
-            meta=column._meta,
+        return read(
+            accept(dataset),
+            features,
+            force=True,
+            overrides=overrides,
+            pick=pick,
+            is_screened=True,
+            **names,
         )
 
-    def _joined(self, thinned: da.Array) -> da.Array:
-        """From a chunk for each stored block, to one for each of the table's."""
-        ends, wanted = (np.cumsum([0, *sizes]) for sizes in (self.table.stored, self.table.chunks))
-        cuts = np.cumsum([0, *thinned.chunks[0]])[np.searchsorted(ends, wanted)]
-        return thinned.rechunk({0: tuple(np.diff(cuts).tolist())}, method="tasks")
+
+def _pick(positions: Mapping[str, int], block: Block) -> dict[str, Any]:
+    return {name: block.values[:, at].astype(np.float64) for name, at in positions.items()}
 
 
-def _pick(index: int, block: Block) -> dict[str, Any]:
-    return {"": block.values[:, index].astype(np.float64)}
-
-
-def _listed(block: Block) -> list[Block]:
-    return [block] if len(block) else []
+def _unnamed(block: Block) -> dict[str, Block]:
+    return {"": block}
 
 
 def _halved(scaling: Scaling, block: Block) -> dict[str, Any]:
     return {"": np.clip(scaling.apply(block).values, -6e4, 6e4).astype(np.float16)}
 
 
-def _thin(stride: int, start: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
-    return values[one_in(stride, int(start[0]), len(values))]
+def _thin(stride: int, positions: NDArray[Any]) -> NDArray[Any]:
+    return positions[one_in(stride, int(positions[0]) if len(positions) else 0, len(positions))]
 
 
-def _thin_part(stride: int, part: Part) -> Part:
+def _picked(choose: Callable[[int, int], NDArray[np.int64]], part: Part) -> Part:
     first_row, columns = part
-    rows = one_in(stride, first_row, next(iter(columns.values())).shape[0])
+    rows = choose(first_row, next(iter(columns.values())).shape[0])
     return Part(first_row, {name: values[rows] for name, values in columns.items()})
+
+
+def _among(rows: NDArray[np.int64], first_row: int, n_rows: int) -> NDArray[np.int64]:
+    return rows[(rows >= first_row) & (rows < first_row + n_rows)] - first_row
+
+
+def _joined(parts: list[tuple[int, Sample]], size: int) -> Sample:
+    """From each part in proportion to the rows that it could have given."""
+    share = min(size / max(sum(count for count, _ in parts), 1), 1)
+    kept = [[array[: round(share * count)] for array in drawn] for count, drawn in parts]
+    return Sample(*map(np.concatenate, zip(*kept, strict=True)))
+
+
+def _draw_unread(size: int, first_row: int, mask: Any, codes: Any) -> list[tuple[int, Sample]]:
+    rows = first_row + np.flatnonzero(mask)
+    return _draw(size, first_row, rows, np.empty((len(rows), 0)), None, codes)
 
 
 def _draw(

@@ -1,6 +1,7 @@
 """A live plot. It redraws its view when the scene, the zoom or its own size changes."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from armillary.views.scene import Scene
 from armillary.views.view import Clicked, View
 
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
+STILL_PIXELS = 5  # a mouse that moves no further has stayed in place
 _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 
@@ -38,6 +40,7 @@ class Canvas:
         self._stale, self._drawing = False, asyncio.Lock()
         self._figures: list[Any] = []
         self._grabbed: Any = None
+        self._pressed = (-np.inf, -np.inf)  # where on the screen the button last went down
 
         self._plot = pn.pane.HoloViews(
             backend="bokeh", sizing_mode="stretch_both", margin=0, linked_axes=False
@@ -159,8 +162,8 @@ class Canvas:
             figure.on_change(side, lambda attr, old, new: self._resized(figure))
         figure.on_event(events.RangesUpdate, self._moved)
         figure.on_event(events.SelectionGeometry, self._outlined)
-        figure.on_event(events.Tap, self._tapped)
-
+        for kind in events.Tap, events.DoubleTap, events.Press, events.PressUp:
+            figure.on_event(kind, self._tapped)
         if _turns(view):
             figure.on_event(events.PanStart, self._grab)
             figure.on_event(events.Pan, self._turn)
@@ -200,8 +203,12 @@ class Canvas:
             self.session.select(lambda scene: view.select(scene, window, corners))
 
     def _tapped(self, event: Any) -> None:
+        """To Bokeh any second click within 0.3 s is a double tap, and a longer one is a press."""
+        before, self._pressed = self._pressed, (event.sx, event.sy)
+        stayed = math.dist(before, self._pressed) <= STILL_PIXELS
+        is_click = {"tap": True, "doubletap": not stayed, "pressup": stayed}.get(event.event_name)
         view, window = self.view, self.picture.window
-        if view is not None and self.picture is not _BLANK:
+        if is_click and view is not None and self.picture is not _BLANK:
             find = partial(view.click, self.session.scene, window, event.x, event.y)
             self.session.attempt(find, self._clicked)
 

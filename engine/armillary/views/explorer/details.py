@@ -1,6 +1,6 @@
 """The panel that opens on a click: one row or one node, and the rows related to it."""
 
-from dataclasses import replace
+import asyncio
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from armillary.analysis.answers.likeness import most_like
 from armillary.analysis.rows.inspection import inspect
 from armillary.analysis.rows.records import Records, records
 from armillary.analysis.rows.selection import Node, Rows, Selection
-from armillary.analysis.rows.subsets import ROW_NUMBER, subset
+from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.views import markup
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.card import STYLE
@@ -34,6 +34,7 @@ class Details:
             "alike": lambda _: session.select(lambda scene: Rows(scene.ringed)),
         }
         self._subject, self._alike, self._body = (Markup(actions, margin=(0, 6)) for _ in range(3))
+        self._searching = asyncio.Lock()  # the first search builds an index: nothing waits for it
         self._canvas = Canvas(session)
         self._canvas.panel.param.update(sizing_mode="stretch_width", height=230)
         self.panel = pn.Column(
@@ -55,36 +56,41 @@ class Details:
         self.panel.visible, self._canvas.panel.visible = subject is not None, is_row
         self._subject.html = self._alike.html = self._body.html = ""
         self._canvas.show(Profile(subject.number) if isinstance(subject, Row) else None)
+        session.ring((subject.number,) if isinstance(subject, Row) else ())
         if isinstance(subject, Row):
-            session.attempt(
-                lambda: _row_heading(session.scene, subject.number), self._put(self._subject)
-            )
-            session.attempt(lambda: _row_body(session.scene, subject.number), self._put(self._body))
-            session.attempt(lambda: _alike(session.scene, subject.number), self._ring)
-            return
-        session.attempt(lambda: ("", ()), self._ring)
-        if subject is not None:
+            self._fill(_row_heading, subject.number, self._put(self._subject))
+            self._fill(_row_body, subject.number, self._put(self._body))
+            self._fill(_alike, subject.number, self._ring, self._searching)
+        elif subject is not None:
             self._subject.html = markup.part("subject", f"Node {subject.node}", "")
-            session.attempt(lambda: _node_body(session.scene, subject.node), self._put(self._body))
+            self._fill(_node_body, subject.node, self._put(self._body))
+
+    def _fill(self, find: Any, number: int, then: Any, queue: asyncio.Lock | None = None) -> None:
+        """Unless the visitor has clicked on something else meanwhile."""
+        session, subject = self.session, self.session.focus
+        session.attempt(
+            lambda: session.focus is subject and find(session.scene, number),
+            lambda found: session.focus is subject and then(found),
+            queue,
+        )
 
     def _put(self, place: Markup) -> Any:
         return lambda html: place.param.update(html=html)
 
     def _ring(self, found: tuple[str, tuple[int, ...]]) -> None:
         self._alike.html, rows = found
-        if rows != self.session.scene.ringed:
-            self.session.scene = replace(self.session.scene, ringed=rows)
+        self.session.ring(rows)
 
 
-def _named(scene: Scene, selection: Selection, rows: Any) -> Records:
+def _named(scene: Scene, rows: Any) -> Records:
     """Ids, and the column of colours."""
     names = [scene.atlas.id_column or ROW_NUMBER]
     names += [scene.color] if scene.color in scene.atlas.columns and scene.color else []
-    return records(scene.atlas, subset(scene.table, selection), rows, names)
+    return records(scene.atlas, rows, names)
 
 
 def _row_heading(scene: Scene, row: int) -> str:
-    found = _named(scene, Selection(), [row])
+    found = _named(scene, [row])
     title, *rest = (
         f"{name} {cell}" for name, cell in zip(found.names, found.cells[0], strict=True)
     )
@@ -120,7 +126,8 @@ def _node_body(scene: Scene, node: int) -> str:
 
 def _members(scene: Scene, node: int, but: int | None = None) -> str:
     members = Selection().then("new", Node(node))
-    count, found = members.count(scene.table), _named(scene, members, slice(LISTED_ROWS))
+    count = members.count(scene.table)
+    found = _named(scene, members.first_rows(scene.table, LISTED_ROWS))
     others = [at for at, row in enumerate(found.rows) if row != but]
     return markup.part(
         "section",
@@ -135,9 +142,8 @@ def _members(scene: Scene, node: int, but: int | None = None) -> str:
 
 
 def _alike(scene: Scene, row: int) -> tuple[str, tuple[int, ...]]:
-    vectors = scene.atlas.vectors
     alike = dict(most_like(scene.atlas, row, LISTED_ROWS))
-    found = _named(scene, Selection(), list(alike))
+    found = _named(scene, list(alike))
     html = markup.part(
         "section",
         "Most like it",
@@ -145,7 +151,6 @@ def _alike(scene: Scene, row: int) -> tuple[str, tuple[int, ...]]:
         [[*cells, f"{gap:.2f}"] for cells, gap in zip(found.cells, alike.values(), strict=True)],
         found.rows,
         act="alike",
-        note=f"Among a sample of one row in {vectors.stride}." * (vectors.stride > 1),
     )
     return html, (row, *alike)
 

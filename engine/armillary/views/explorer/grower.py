@@ -46,7 +46,7 @@ class Grower:
 
     def _follow(self, clicked: Any) -> None:
         if clicked.centres is not None:
-            self._centres = clicked.centres
+            self._centres += clicked.centres[-1:]  # it may not show those picked just before
             self._picking.param.trigger("value")
         elif clicked.name == self._name.value:
             self._below.value = False

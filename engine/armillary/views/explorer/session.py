@@ -53,11 +53,19 @@ class Session(param.Parameterized):
             self.busy -= 1
             self.slow -= len(late)
 
-    def attempt(self, function: Callable[[], Result], then: Callable[[Result], Any]) -> None:
-        """Pass on the result of slow work, after that of earlier work; or else show its problem."""
+    def attempt(
+        self,
+        function: Callable[[], Result],
+        then: Callable[[Result], Any],
+        queue: asyncio.Lock | None = None,
+    ) -> None:
+        """Pass on the result of slow work, or else show its problem.
+
+        It waits for earlier work: the session's, or that of another `queue`.
+        """
 
         async def run() -> None:
-            async with self._in_order:
+            async with queue or self._in_order:
                 try:
                     then(await self.work(function))
                 except ArmillaryError as error:
@@ -94,6 +102,13 @@ class Session(param.Parameterized):
             return prepared(replace(self.scene, selection=selection))
 
         self.attempt(earlier, lambda scene: self.param.update(scene=scene))
+
+    def ring(self, rows: tuple[int, ...]) -> None:
+        def show(_: None) -> None:
+            if rows != self.scene.ringed:
+                self.scene = replace(self.scene, ringed=rows)
+
+        self.attempt(lambda: None, show)  # in its turn, or a change under way would undo it
 
     def look_at(self, subject: Row | Node) -> None:
         if isinstance(subject, Node):

@@ -3,7 +3,6 @@
 from typing import Any
 
 from armillary.analysis.rows.records import records
-from armillary.analysis.rows.subsets import subset
 from armillary.views import markup
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup
@@ -39,6 +38,6 @@ class Sheet:
     def _page(self, pages: int) -> str:
         scene, first = self.session.scene, self._first + pages * PAGE_ROWS
         self._first = first = first if 0 <= first < scene.n_selected else self._first
-        rows = subset(scene.table, scene.selection)
-        page = records(scene.atlas, rows, slice(first, first + PAGE_ROWS))
+        rows = scene.selection.first_rows(scene.table, first + PAGE_ROWS)
+        page = records(scene.atlas, rows[first:])
         return markup.part("rows", page, first, scene.n_selected)
