@@ -175,7 +175,7 @@ class _Slice:
             len(self.order),
             ROWS_TOGETHER,
             *(self.rows, self.censored, self.keys, self.order),
-            *(self.nodes, self.centres, xp.asarray(patches.radii)),
+            *(self.nodes, self.centres, xp.asarray(patches.noise_radii)),
             self.nodes if table is None else _lines(table[patches.order], MOST_COLUMNS),
             *(self.variance, np.int32(patches.octets_per_patch * OCTET), self.noise),
             *(xp.empty(1, np.uint32) if marks is None else marks, n_parts, per_part, found),

@@ -167,9 +167,9 @@ def searcher(form: Form, purpose: int) -> Any:
         row, node = cuda.local.array((4, width), float32), cuda.local.array((3, width), float32)
         fetch(rows, source * line, row, 1 if plain else 2)
         bits = censored[source] if has_limits else 0
-        sharpest = common if plain else ZERO
+        sharpest = common * variance[0] if plain else ZERO
         for d in range(0 if plain else n_features):
-            sharpest = max(sharpest, row[PRECISION, d])
+            sharpest = max(sharpest, row[PRECISION, d] * variance[d])
         sharpest = math.sqrt(sharpest)
 
         best, runner_up, marked = int32(0), int32(0), int32(-1)
