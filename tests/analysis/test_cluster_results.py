@@ -123,6 +123,21 @@ def test_enrichment_is_fishers_exact_test_with_benjamini_and_hochberg(clustered,
     assert list(tests.term[tests.q < 0.05]) == ["blob"]
 
 
+def test_all_sources_are_corrected_as_one_family(clustered, frame):
+    tests = arm.enrich(clustered, {"any": frame.gene_id[::9]}, reference="label")
+    ranks = np.arange(1, len(tests) + 1)
+    assert {*tests.source} == {"sets", "label"}
+    assert_allclose(tests.q, np.minimum.accumulate((len(tests) * tests.p / ranks)[::-1])[::-1])
+
+
+def test_unlike_sets_of_one_name_are_tested_apart(clustered, tmp_path, caplog):
+    lines = ["twin\t\tGene1\tGene2", "twin\t\tGene3", "copy\t\tGene4", "copy\t\tgene4\t"]
+    (tmp_path / "sets.gmt").write_text("\n".join(lines))
+    sizes = arm.enrich(clustered, tmp_path / "sets.gmt").groupby("term")["term_size"].max()
+    assert dict(sizes) == {"twin (line 1)": 2, "twin (line 2)": 1, "copy": 1}
+    assert "unlike sets named twin." in caplog.text
+
+
 def test_probes_of_one_gene_count_once(clustered):
     tests = arm.enrich(clustered, {"one": ["t0"]}, ids="label")
     assert (tests["term_size"] == 1).all()
@@ -133,6 +148,6 @@ def test_sets_that_cannot_be_used(folder, tmp_path):
     (tmp_path / "human.gmt").write_text("cycle\ttext\tTP53\tCDK1\n")
     (tmp_path / "human.txt").write_text("cycle\ttext\tTP53\tCDK1\n")
     line = f"enrich {folder}/clusters.zarr -o {tmp_path}/out.csv --sets {tmp_path}/human"
-    assert "It names TP53, CDK1, and the data GENE" in refusal(f"{line}.gmt")
+    assert "It names CDK1, TP53, and the data GENE" in refusal(f"{line}.gmt")
     assert "human.txt, line 1" in refusal(f"{line}.txt")
     assert not (tmp_path / "out.csv").exists()

@@ -70,6 +70,14 @@ def test_stray_values_hardly_move_the_robust_fit():
     assert misfit(True) < misfit(False) / 2
 
 
+def test_the_robust_fit_keeps_weak_components_of_rows_of_unequal_amplitude():
+    rng = np.random.default_rng(4)
+    rows = rng.normal(size=(1000, 13)) * [0.8, 0.6, *np.linspace(0.35, 0.14, 11)]
+    rows *= rng.lognormal(0, 0.4, (1000, 1))
+    plain, robust = (robust_axes(rows, 6, rng, robust=r).scores(rows).std(0) for r in (False, True))
+    assert (robust > plain / 2).all()
+
+
 def test_shapes_ignore_level_and_amplitude_and_leave_out_the_filtered(genes):
     varied = genes.copy()
     varied.iloc[1] = 7 + 1.5 * genes.iloc[0]

@@ -60,7 +60,7 @@ class Cluster(Writer):
         from armillary.analysis.clusters.agreement import overview
         from armillary.analysis.clusters.cutting import tree_in
 
-        atlas = Atlas(clustered)
+        atlas = Atlas(clustered, hold=False)
         tree, match = tree_in(atlas), self.reference and armillary.agreement(atlas, self.reference)
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
         summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))

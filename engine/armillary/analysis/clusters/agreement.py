@@ -54,7 +54,7 @@ class Agreement:
 
 def agreement(clustered: Any, reference: str) -> Agreement:
     """Compare a projection's clusters with a column. Rows whose label is blank are left out."""
-    atlas = Atlas.of(clustered)
+    atlas = Atlas.of(clustered, hold=False)
     table = contingency(atlas, reference).drop(columns=MISSING, errors="ignore")
     if not table.any(axis=None):
         raise ArmillaryError(f"No row of {atlas.name} has both a cluster and a {reference!r}.")

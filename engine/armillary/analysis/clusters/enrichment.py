@@ -31,7 +31,7 @@ def enrich(
     """A line for each cluster and term, by rising `p`: that of a one-sided Fisher exact test.
 
     The universe is the genes that have a cluster. `q` is Benjamini and Hochberg's correction over
-    all lines of a source, those with no overlap included.
+    all the lines, as one family: every source's, and those with no overlap.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ def enrich(
     reference
         A column of labels, each of which is tested as a term.
     """
-    atlas, sets = Atlas.of(clustered), sets or []
+    atlas, sets = Atlas.of(clustered, hold=False), sets or []
     sources = [sets] if isinstance(sets, str | os.PathLike | Mapping) else list(sets)
     if not (sources or reference):
         raise ArmillaryError("Give gene sets with --sets, or a column of labels with --reference.")
@@ -56,7 +56,9 @@ def enrich(
         name = "sets" if isinstance(source, Mapping) else Path(source).name
         overlaps = _overlaps(genes, memberships(source), name, tree_in(atlas).n_clusters)
         tables.append(tested(*overlaps).assign(source=name))
-    return pd.concat(tables).sort_values("p", kind="stable", ignore_index=True)
+    tests = pd.concat(tables).sort_values("p", kind="stable", ignore_index=True)
+    tests.insert(tests.columns.get_loc("p") + 1, "q", false_discovery_control(tests["p"]))
+    return tests
 
 
 def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
@@ -71,8 +73,7 @@ def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
     columns = {"overlap": overlap, "cluster_size": size, "term_size": annotated}
     columns |= {"expected": size * (annotated / universe), "p": p}
     index = pd.MultiIndex.from_product([sizes.index, overlaps.columns], names=["cluster", "term"])
-    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
-    return table.assign(q=false_discovery_control(table["p"])).reset_index()
+    return pd.DataFrame({name: part.ravel() for name, part in columns.items()}, index).reset_index()
 
 
 def _genes(atlas: Atlas, ids: str | None) -> pd.Series:
@@ -105,8 +106,6 @@ def _overlaps(
         )
     if (n_known := found["name"].nunique()) < len(genes) / 2:
         log.warning("Only %d of the %d genes have a term in %s", n_known, len(genes), source)
-    clusters = range(n_clusters)
     overlaps = found.groupby(["cluster", "term"]).size().unstack(fill_value=0)
-    return overlaps.reindex(clusters, fill_value=0), genes.value_counts().reindex(
-        clusters, fill_value=0
-    )
+    sizes = pd.Series(np.bincount(genes, minlength=n_clusters))
+    return overlaps.reindex(sizes.index, fill_value=0), sizes

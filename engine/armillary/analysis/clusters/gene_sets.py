@@ -1,5 +1,6 @@
 """Annotations as pairs of a term and a gene's name."""
 
+import logging
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import fsspec
 import pandas as pd
 
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 
 ASPECTS = {"P": "process", "F": "function", "C": "component"}
 # A gene at the root of an aspect is one of which nothing is known.
@@ -20,6 +21,8 @@ UNKNOWN = (
     "not_yet_annotated",
 )
 
+log = logging.getLogger(__name__)
+
 
 def memberships(sets: Any) -> pd.DataFrame:
     """`term` and `name`, from a GMT file, SGD's GO-slim mapping, or a mapping of terms to names."""
@@ -28,7 +31,7 @@ def memberships(sets: Any) -> pd.DataFrame:
     else:
         lines = _lines(sets)
         is_gmt = ".gmt" in map(str.lower, Path(sets).suffixes)
-        pairs = list(_of_gmt(lines) if is_gmt else _of_go_slim(lines, sets))
+        pairs = list(_of_gmt(lines, sets) if is_gmt else _of_go_slim(lines, sets))
         if not pairs:
             raise ArmillaryError(f"{sets} holds no gene set. Its columns must be parted by tabs.")
     table = pd.DataFrame(pairs, columns=["term", "name"], dtype=object)
@@ -50,9 +53,18 @@ def _lines(path: Any) -> list[list[str]]:
         raise ArmillaryError(f"Cannot read the gene sets in {path}: {error}") from error
 
 
-def _of_gmt(lines: list[list[str]]) -> Iterator[tuple[str, str]]:
-    """A line is a term, its description, and its genes."""
-    return ((cells[0], name) for cells in lines for name in cells[2:])
+def _of_gmt(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
+    """A line is a term, its description, and its genes. Unlike sets of one name stay apart."""
+    terms: dict[str, dict[frozenset[str], int]] = {}  # the first line of each set
+    for number, (term, *cells) in enumerate(lines, 1):
+        if names := frozenset(name.upper() for name in cells[1:] if name):
+            terms.setdefault(term, {}).setdefault(names, number)
+    if shared := [term for term, sets in terms.items() if len(sets) > 1]:
+        log.warning("%s has unlike sets named %s. Each is tested apart.", path, preview(shared))
+    for term, sets in terms.items():
+        for names, number in sets.items():
+            label = f"{term} (line {number})" if len(sets) > 1 else term
+            yield from ((label, name) for name in sorted(names))
 
 
 def _of_go_slim(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:

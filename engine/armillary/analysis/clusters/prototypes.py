@@ -24,7 +24,7 @@ def prototypes(
     The columns are by default the samples of time courses, or else the map's features. An `Atlas`
     keeps each node's sums, so another `n_clusters` takes no further pass.
     """
-    atlas = Atlas.of(clustered)
+    atlas = Atlas.of(clustered, hold=False)
     labels, names = tree_in(atlas).cut(n_clusters), _names(atlas, columns)
     sums = atlas.table.fact(("node sums", names), lambda: _node_sums(atlas, names))
     count, total, squares = pooled(labels, sums).transpose(2, 0, 1)

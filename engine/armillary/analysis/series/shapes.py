@@ -26,12 +26,15 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.reading import read
-from armillary.fitting.loop import blas
+from armillary.fitting.threads import one_blas_thread
 from armillary.models.geometry import Floats
-from armillary.models.subspace_em import SubspaceLearner, fitted
-from armillary.models.subspaces import Subspaces, infer, sum_rows
+from armillary.models.linear.subspace_em import SubspaceLearner, fitted
+from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 
 BEND = 1.5  # c, in robust standard deviations of the plain fit's residuals
+# Of the plain fit's noise. The loss has no prior on the scores, and at full strength, one would
+# shrink the weaker components to nothing, as their rows' residuals grow and lose weight.
+NOISE_SHARE = 0.5
 FITTING_ROUNDS, SCORING_ROUNDS = 20, 10
 FEWEST_VALUES = 3
 
@@ -92,7 +95,7 @@ def series_features(
                 f"Only {len(rows)} rows have a series in {name}, which needs more than its "
                 f"{len(columns)} samples."
             )
-        with blas().limit(limits=1):
+        with one_blas_thread():
             parts.append((span, robust_axes(rows, count, rng, robust=robust)))
         labels += [f"{name}_pc{number + 1}" for number in range(count)]
     like = {"shape": np.empty((0, len(labels)), np.float32)}
@@ -110,8 +113,9 @@ def robust_axes(rows: Floats, count: int, rng: np.random.Generator, *, robust: b
         return axes
     spread = median_abs_deviation(axes.residuals(block), None, scale="normal", nan_policy="omit")
     bend = BEND * max(float(spread), 1e-9)
+    axes = Axes(replace(axes.subspace, variances=NOISE_SHARE * axes.subspace.variances), bend)
     for _ in range(FITTING_ROUNDS):
-        block = Axes(axes.subspace, bend).reweighted(block)
+        block = axes.reweighted(block)
         moved = learner.update(axes.subspace, sum_rows(axes.subspace, block), 1)
         axes = Axes(replace(moved, variances=axes.subspace.variances), bend)
     return Axes(axes.subspace.orthogonal(), bend)

@@ -8,7 +8,7 @@ Ward's criterion, and between seeds the negentropy is weighted by that criterion
 import heapq
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.cluster import hierarchy
@@ -27,20 +27,26 @@ METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
 MOST_SEEDS = 128
 PLAINLY_APART = 50  # about seven standard deviations, squared
+DOUBT = 0.1  # rows that are taken to lie in a gap, so that a handful is never plainly apart
 # Hyvärinen's (1998) weights of the odd and the even contrast.
 ODD, EVEN = 36 / (8 * math.sqrt(3) - 9), 24 / (16 * math.sqrt(3) - 27)
 
 Merge = tuple[int, int, float]  # a member of each side, and the cost
 
 
-def merges_of(groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool) -> Any:
-    """Every merge of the map's nodes, in order. Empty ones join a neighbour first, at no cost."""
+def merges_of(
+    groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool, labels: Any = None
+) -> list[Merge]:
+    """Every merge of the map's nodes, in order. Empty ones join a neighbour first, at no cost.
+
+    By negentropy, the nodes that share one of the `labels` all merge before any others.
+    """
     used, home = np.flatnonzero(groups.weight > 0), _homes(groups.weight > 0, nodes, edges)
     groups, edges = groups[used], np.searchsorted(used, home)[edges]
     if len(used) == 1:
         merges = []
     elif method == "negentropy":
-        merges = _by_negentropy(groups, edges, connected)
+        merges = _by_negentropy(groups, edges, connected, None if labels is None else labels[used])
     else:
         merges = list(_by_linkage(groups.means, method, edges if connected else None))
     empty = [(at, node, 0.0) for node, at in enumerate(home.tolist()) if at != node]
@@ -60,12 +66,6 @@ def negentropy(shares: Floats, means: Floats, variances: Floats) -> Floats:
     return ODD * np.vecdot(bumps, means / widened) ** 2 + EVEN * (bumps.sum(-1) - 0.5**0.5) ** 2
 
 
-class Cost(Protocol):
-    def __call__(self, group: int, others: Indices) -> Floats: ...
-
-    def absorb(self, group: int, other: int) -> None: ...
-
-
 class Ward:
     """The scatter that a merge adds."""
 
@@ -82,69 +82,92 @@ class Ward:
         self.means[group] += step * self.weight[other] / self.weight[group]
 
 
-class Negentropy(Ward):
-    """That scatter, as a share of all, times the union's negentropy along Fisher's direction."""
+class Stretched(Ward):
+    """That scatter as a share of all, and far more for groups that are plainly apart.
 
-    def __init__(self, seeds: Groups) -> None:
-        super().__init__(seeds)
-        self.seeds, self.owner, self.scatter = seeds, np.arange(len(seeds)), seeds.scatter
-        self.all_scatter = max(np.trace(seeds.whole.scatter), LEAST_VARIANCE)
-        # Every covariance is shrunk to a ball, by as many rows as there are axes.
-        self.n_axes = seeds.total.shape[1]
-        within = max(np.trace(self.scatter.sum(0)) / seeds.weight.sum(), LEAST_VARIANCE)
-        self.prior = within * np.eye(self.n_axes)
-        self.covariances = (self.scatter + self.prior) / (seeds.weight + self.n_axes)[:, None, None]
+    Tight groups add little scatter, however empty the gap between them.
+    """
+
+    def __init__(self, groups: Groups) -> None:
+        super().__init__(groups)
+        self.scatter, self.n_rows = groups.scatter, groups.weight.sum()
+        self.all_scatter = max(np.trace(groups.whole.scatter), LEAST_VARIANCE)
 
     def __call__(self, group: int, others: Indices) -> Floats:
-        within = self.scatter[group] + self.scatter[others] + self.prior
         steps = self.means[others] - self.means[group]
-        directions = np.linalg.solve(within, steps[..., None])[..., 0]
-        weights = self.seeds.weight * ((self.owner == group) | (self.owner == others[:, None]))
-        parts = np.flatnonzero(weights.any(0))
-        unlikeness = negentropy(
-            weights[:, parts] / weights.sum(1, keepdims=True),
-            directions @ self.seeds[parts].means.T,
-            np.vecdot(directions @ self.covariances[parts], directions).T,
-        )
-        added = super().__call__(group, others) / self.all_scatter
-        return (
-            unlikeness * added * np.maximum(self._apartness(group, others) / PLAINLY_APART, 1) ** 2
-        )
+        excess = np.maximum(self.apartness(group, others), 1)
+        # A plain gap counts for no less than the radius of all the data.
+        gaps = np.vecdot(steps, steps) * excess**2 / self.all_scatter
+        gaps += np.minimum(excess - 1, 1) / self.n_rows
+        return gaps / (1 / self.weight[group] + 1 / self.weight[others])
 
-    def _apartness(self, group: int, others: Indices) -> Floats:
-        """The squared gap in the pair's own spread: tight groups add little scatter."""
+    def apartness(self, group: int, others: Indices) -> Floats:
+        """The squared gap in the pair's own spread along it; above 1 if they are plainly apart."""
         steps = self.means[others] - self.means[group]
-        squares = np.vecdot(steps, steps)
+        fourths = np.vecdot(steps, steps) ** 2
         along = np.vecdot(steps, np.matvec(self.scatter[group] + self.scatter[others], steps))
-        along = along / (self.weight[group] + self.weight[others]) + LEAST_VARIANCE * squares
-        return squares**2 / np.maximum(along, np.finfo(float).tiny)
+        along = (along + DOUBT * fourths) / (self.weight[group] + self.weight[others])
+        return fourths / np.maximum(PLAINLY_APART * along, np.finfo(float).tiny)
 
     def absorb(self, group: int, other: int) -> None:
         step = self.means[other] - self.means[group]
         between = np.outer(step, step) / (1 / self.weight[group] + 1 / self.weight[other])
         self.scatter[group] += self.scatter[other] + between
+        super().absorb(group, other)
+
+
+class Negentropy(Stretched):
+    """That, times the union's negentropy along Fisher's direction."""
+
+    def __init__(self, seeds: Groups) -> None:
+        super().__init__(seeds)
+        self.seed_weight, self.seed_means = seeds.weight, seeds.means
+        self.owner, n_axes = np.arange(len(seeds)), seeds.total.shape[1]
+        # Every covariance is shrunk to a ball, by as many rows as there are axes.
+        within = max(np.trace(self.scatter.sum(0)) / self.n_rows, LEAST_VARIANCE)
+        self.prior = within * np.eye(n_axes)
+        self.covariances = (self.scatter + self.prior) / (seeds.weight + n_axes)[:, None, None]
+
+    def __call__(self, group: int, others: Indices) -> Floats:
+        within = self.scatter[group] + self.scatter[others] + self.prior
+        steps = self.means[others] - self.means[group]
+        directions = np.linalg.solve(within, steps[..., None])[..., 0]
+        weights = self.seed_weight * ((self.owner == group) | (self.owner == others[:, None]))
+        parts = np.flatnonzero(weights.any(0))
+        return super().__call__(group, others) * negentropy(
+            weights[:, parts] / weights.sum(1, keepdims=True),
+            directions @ self.seed_means[parts].T,
+            np.vecdot(directions @ self.covariances[parts], directions).T,
+        )
+
+    def absorb(self, group: int, other: int) -> None:
         self.owner[self.owner == other] = group
         super().absorb(group, other)
 
 
-def agglomerate(cost: Cost, n_groups: int, edges: Indices, until: int = 1) -> list[Merge]:
-    """Merge the cheapest pair of neighbours, again and again. The first of a pair lives on."""
+def agglomerate(cost: Ward, edges: Indices, until: int = 1, labels: Any = None) -> list[Merge]:
+    """Merge the cheapest pair of neighbours, again and again. The first of a pair lives on.
+
+    Pairs of unlike `labels` wait until no other is left.
+    """
+    n_groups = len(cost.weight)
+    sides = [0] * n_groups if labels is None else labels.tolist()
     neighbours: list[set[int]] = [set() for _ in range(n_groups)]
     for first, second in edges[edges[:, 0] != edges[:, 1]].tolist():
         neighbours[first].add(second)
         neighbours[second].add(first)
-    offers: list[tuple[float, int, int, int]] = []
+    offers: list[tuple[bool, float, int, int, int]] = []
     merges: list[Merge] = []
     changed = [0] * n_groups  # after how many merges each group last did
 
     def offer(group: int, others: list[int]) -> None:
         for price, other in zip(cost(group, np.array(others, int)).tolist(), others, strict=True):
-            heapq.heappush(offers, (price, group, other, len(merges)))
+            heapq.heappush(offers, (sides[group] != sides[other], price, group, other, len(merges)))
 
     for group, others in enumerate(neighbours):
         offer(group, [other for other in others if other > group])
     while len(merges) < n_groups - until:
-        price, group, other, made = heapq.heappop(offers)
+        _, price, group, other, made = heapq.heappop(offers)
         if made < max(changed[group], changed[other]):
             continue
         merges.append((group, other, price))
@@ -158,22 +181,23 @@ def agglomerate(cost: Cost, n_groups: int, edges: Indices, until: int = 1) -> li
     return merges
 
 
-def _by_negentropy(groups: Groups, edges: Indices, connected: bool) -> list[Merge]:
-    def candidates(groups: Groups, edges: Indices) -> Indices:
-        """Maps fold, so neighbours among the data count too."""
-        if connected:
-            return edges
-        graph = kneighbors_graph(groups.means, min(N_NEIGHBOURS, len(groups) - 1))
-        return np.vstack([edges, np.column_stack(graph.nonzero())])
+def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any) -> list[Merge]:
+    def merged(cost: Ward, edges: Indices, labels: Any, until: int) -> list[Merge]:
+        if not connected:  # maps fold, so neighbours among the data count too
+            graph = kneighbors_graph(cost.means, min(N_NEIGHBOURS, len(cost.means) - 1))
+            edges = np.vstack([edges, np.column_stack(graph.nonzero())])
+        if labels is not None:  # a chain through each label, in case it lies in several pieces
+            order = labels.argsort(kind="stable")
+            edges = np.vstack([edges, np.column_stack([order[:-1], order[1:]])])
+        return agglomerate(cost, edges, until, labels)
 
-    n_seeds = count_seeds(groups)
-    early = agglomerate(Ward(groups), len(groups), candidates(groups, edges), n_seeds)
+    early = merged(Stretched(groups), edges, labels, count_seeds(groups))
     owner = np.arange(len(groups))
     for group, other, _ in reversed(early):
         owner[other] = owner[group]
     heads, seed_of = np.unique(owner, return_inverse=True)
-    seeds = groups.pooled(seed_of)
-    late = agglomerate(Negentropy(seeds), n_seeds, candidates(seeds, seed_of[edges]))
+    cost = Negentropy(groups.pooled(seed_of))
+    late = merged(cost, seed_of[edges], None if labels is None else labels[heads], 1)
     # The two stages' costs have different units: let the first end where the second begins.
     factor = late[0][2] / (max((cost for _, _, cost in early), default=0) or 1)
     return [(first, second, cost * factor) for first, second, cost in early] + [

@@ -26,10 +26,10 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.fitting.blocks import Blocks
 from armillary.fitting.devices import on_device, on_host
-from armillary.fitting.loop import blas
-from armillary.models.clustering.choosing import with_default_cut
+from armillary.fitting.threads import one_blas_thread
+from armillary.models.clustering.choosing import grown
 from armillary.models.clustering.labelling import is_placed_by, labelled, row_labels
-from armillary.models.clustering.merging import CONNECTABLE, METHODS, merges_of
+from armillary.models.clustering.merging import CONNECTABLE, METHODS
 from armillary.models.clustering.moments import Groups, NodeMoments, axes_of, node_moments
 from armillary.models.clustering.tree import Tree, check_cut
 from armillary.models.geometry import Floats
@@ -81,10 +81,8 @@ class NEC(ClusterMixin, BaseEstimator):
         model = copy(model) if _is_fitted(model) else clone(model).fit(table)
         fitted, groups = _map_in(model), moments(model, table)
         edges = fitted.geometry_.edges
-        with blas().limit(limits=1):
-            merges = merges_of(groups, fitted.scaled_nodes_, edges, self.method, self.connected)
-            tree = Tree.of(merges, groups.weight, self.method, bool(self.connected))
-            tree = with_default_cut(tree, groups)
+        with one_blas_thread():
+            tree = grown(groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected))
         self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
         self.__dict__.pop("labels_", None)
         if not (table.lazy or table.is_catalogue):
@@ -164,7 +162,7 @@ def moments(model: Map | Reduced, table: Table) -> Groups:
     if fitted.projection == "triangle":  # the same node, without the search between nodes
         fitted.projection = "node"
     axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
-    with blas().limit(limits=1):
+    with one_blas_thread():
         found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
     if not found.squared_weights:
         raise ArmillaryError(
