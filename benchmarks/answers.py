@@ -1,10 +1,10 @@
 """Calibration against the truth, outliers beside scikit-learn's, and the time of each answer.
 
-python -m benchmarks.answers [calibration dc2 outliers speed] [--rows 10000000]
+python -m benchmarks.answers [speed widths] [--rows 10000000]     the timings, which are the default
+python -m benchmarks.answers calibration dc2 outliers             the accuracies
 """
 
 import argparse
-import os
 import tempfile
 import time
 from functools import partial
@@ -12,33 +12,31 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from benchmarks import datasets
 from sklearn.ensemble import IsolationForest
-from sklearn.neighbors import LocalOutlierFactor
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 import armillary as arm
+from armillary.analysis.answers.likeness import nearest
 from armillary.analysis.atlas import Atlas
-from armillary.catalogue.projection import write_projection
 
 COLOURS = [f"mag_{a} - mag_{b}" for a, b in zip("UBVRIJ", "BVRIJK", strict=True)]
 EDGES = [0.1, 0.5, 0.7, 0.9, 1.2, 2]
 GALAXIES = "class == 'galaxy'"
 SPECTRA = GALAXIES + " and id % 100 < 33 / (1 + 10 ** (0.6 * (mag_I - 23.5)))"
+SPLITS, FOREST_ROWS = 200, 200_000
 
 
-def report(label, found):
+def misses(found):
+    """For each bin, the estimates less the true mean of the gold rows, and their errors."""
     rows = found.gold[["redshift", "gold", "tomographic_bin"]].to_dataframe()
     truth = rows[rows.gold].groupby("tomographic_bin").redshift.mean()
-    lines = {
-        "bias": found.bins["mean"] - truth,
-        "error": found.bins["error"],
-        "unweighted": found.bins["unweighted_mean"] - truth,
-    }
-    print(f"\n{label}: {found.bins.reference_rows.sum():,} spectra, coverage {found.coverage:.2f}")
-    print(pd.DataFrame(lines).T.round(4).to_string(header=False))
+    means = found.bins[["unweighted_mean", "mean", "adjusted_mean"]].sub(truth, axis=0)
+    return means.join(found.bins[["error", "adjusted_error"]])
 
 
 def stored(model, catalogue, path):
-    write_projection(model.project(catalogue), path)
+    arm.write_projection(model.project(catalogue), path)
     return arm.open(path)
 
 
@@ -53,14 +51,15 @@ def calibration(folder, _):
         "and none with 0.9 < z < 1.2": " and abs(redshift - 1.05) > 0.15",
     }
     for label, cut in cuts.items():
-        report(label, compare(reference_where=SPECTRA + cut))
+        found = compare(reference_where=SPECTRA + cut)
+        spectra = found.bins.reference_rows.sum()
+        print(f"\n{label}: {spectra:,} spectra, coverage {found.coverage:.2f}")
+        print(misses(found).T.round(4).to_string(header=False))
 
 
 def dc2(*_):
     """Half of the galaxies stand for the survey, and the brighter of the rest for its spectra."""
-    frame = pd.read_parquet(
-        Path(os.environ["ARMILLARY_DATA"], "formats/parquet/dc2_training_9816.pq")
-    )
+    frame = pd.read_parquet(datasets.public("formats/parquet/dc2_training_9816.pq"))
     colours = [f"mag_{a}_lsst - mag_{b}_lsst" for a, b in zip("ugriz", "grizy", strict=True)]
     som = arm.SOM(
         features=[*colours, "mag_i_lsst"],
@@ -69,10 +68,18 @@ def dc2(*_):
         limit="mag_?_lsst>mag_err_?_lsst",
         n_nodes=100,
     ).fit(frame)
-    halves, lot = np.random.default_rng(0).random((2, len(frame)))
-    has_spectrum = lot < 1 / (1 + 10 ** (0.6 * (frame["mag_i_lsst"] - 24.5)))
-    both = som.project(frame[halves < 0.5]), som.project(frame[(halves >= 0.5) & has_spectrum])
-    report("DC2", arm.compare(*both, "redshift", edges=EDGES))
+    placed, tables, coverages = som.project(frame), [], []
+    for seed in range(SPLITS):
+        halves, lot = np.random.default_rng(seed).random((2, len(frame)))
+        has_spectrum = lot < 1 / (1 + 10 ** (0.6 * (frame["mag_i_lsst"].to_numpy() - 24.5)))
+        both = placed.isel(row=halves < 0.5), placed.isel(row=(halves >= 0.5) & has_spectrum)
+        found = arm.compare(*both, "redshift", edges=EDGES, n_bootstrap=50)
+        tables.append(misses(found))
+        coverages.append(found.coverage)
+    by_bin = pd.concat(tables).groupby(level=0)
+    lines = {"average": by_bin.mean().T, "scatter": by_bin.std().T[:3]}
+    print(f"\nDC2 in {SPLITS} splits, coverage {np.mean(coverages):.2f}")
+    print(pd.concat(lines).round(4).to_string(header=False))
 
 
 def outliers(*_):
@@ -86,50 +93,101 @@ def outliers(*_):
         whole = ~np.isnan(colours).any(1)
         scores = {"armillary": -arm.outliers(som.project(sky)).scored["strangeness"].values}
         for name, rows, used in ("", filled, slice(None)), (" on colours", colours[whole], whole):
-            forest = IsolationForest(random_state=0).fit(rows).score_samples(rows)
-            for peer, found in (
-                ("forest", forest),
-                ("LOF", LocalOutlierFactor().fit(rows).negative_outlier_factor_),
-            ):
+            lof = LocalOutlierFactor().fit(rows).negative_outlier_factor_
+            for peer, found in ("forest", forest(rows)), ("LOF", lof):
                 scores[peer + name] = np.full(len(is_odd), np.inf)
                 scores[peer + name][used] = found
         tops = {name: np.argsort(score)[: is_odd.sum()] for name, score in scores.items()}
         print(", ".join(f"{name} {is_odd[top].mean():.2f}" for name, top in tops.items()))
 
 
-def timed(label, work):
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = work()
-    print(
-        f"{label}: {time.perf_counter() - wall:.3f} s, {time.process_time() - cpu:.3f} s of CPU",
-        flush=True,
-    )
-    return result
+def forest(rows):
+    return IsolationForest(random_state=0).fit(rows).score_samples(rows)
+
+
+def neighbours(rows):
+    return NearestNeighbors(algorithm="brute").fit(rows).kneighbors(rows[:1], 11)
+
+
+def grouped(frame, columns):
+    groups = frame.groupby("node")[columns]
+    return groups.count(), groups.mean(), groups.std(), groups.quantile([0.16, 0.5, 0.84])
+
+
+def race(label, ours, peer=None, repeats=1, peer_factor=1):
+    """The least CPU time of some runs."""
+
+    def seconds(work):
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    own = min(seconds(ours) for _ in range(repeats))
+    theirs = peer and min(seconds(peer) for _ in range(repeats)) * peer_factor
+    beside = f"{theirs:9.3f} {theirs / own:7.1f}×" if peer else ""
+    print(f"{label:52} {own:9.3f} {beside}", flush=True)
 
 
 def speed(folder, n_rows):
+    """Ours read their stores. A peer starts from rows in memory."""
     names = ["id", "class", "redshift", "mag_*", "magerr_*"]
     sky = arm.ingest(arm.simulate(rows=n_rows), folder / "sky.zarr", columns=names)
-    deep = arm.simulate(rows=10**6, seed=1).compute()
+    deep = arm.simulate(rows=min(n_rows, 10**6), seed=1).compute()
     som = arm.SOM(features=[*COLOURS, "mag_I"], n_nodes=1024).fit(deep)
     known = stored(som, arm.ingest(deep, folder / "z.zarr", where=SPECTRA), folder / "known.zarr")
-    placed = timed("project", lambda: stored(som, sky, folder / "placed.zarr"))
-    timed("summarize", lambda: arm.summarize(placed, ["redshift", "class"], bins=50))
+    arm.summarize(known, "redshift", bins=2), arm.outliers(known), arm.compare(known, known)
+    path = folder / "placed.zarr"
+    print(f"\n{f'{n_rows:,} stored rows, 7 features':52} {'CPU s':>9} {'peer':>9}")
+    race("project", lambda: stored(som, sky, path))
+    placed = arm.open(path)
+    frame = placed[["node", "redshift", "class"]].to_dataframe()
+    rows = np.nan_to_num(som.measurements(sky).values).astype(np.float32)
+    summarize = partial(arm.summarize, placed)
+    race("summarize a number", lambda: summarize("redshift"), lambda: grouped(frame, "redshift"))
+    race("summarize text", lambda: summarize("class"), frame.groupby("node")["class"].value_counts)
     compare = partial(arm.compare, placed, known, "redshift", edges=EDGES)
-    found = timed("compare", compare)
-    timed(
-        "its tables, and writing gold", lambda: write_projection(found.gold, folder / "gold.zarr")
-    )
-    timed("compare, tolerance=inf", lambda: compare(tolerance=np.inf))
+    race("compare", lambda: compare().bins)
+    race("compare, and write gold", lambda: arm.write_projection(compare().gold, folder / "g.zarr"))
+    race("compare, tolerance=inf", lambda: compare(tolerance=np.inf).bins)
+    race("crosstab", lambda: arm.crosstab(placed, placed), frame.groupby(["node", "node"]).size)
+    some = rows[:: n_rows // FOREST_ROWS + 1]
+    strangest = lambda: arm.outliers(placed).strangest()  # noqa: E731
+    race("outliers (the peer's, scaled up)", strangest, lambda: forest(some), 1, n_rows / len(some))
+    race("look_alikes, building the index", lambda: arm.look_alikes(path, 0))
+    race("look_alikes, from the path", lambda: arm.look_alikes(path, 1), lambda: neighbours(rows))
     atlas = Atlas(placed)
-    timed("look-alikes, first", lambda: arm.look_alikes(atlas, 0))
-    timed("look-alikes, next", lambda: arm.look_alikes(atlas, 1))
+    counts = [nearest(atlas, row, 11).n_compared for row in range(0, n_rows, n_rows // 50)]
+    print(
+        f"rows compared: median {np.median(counts) / n_rows:.3%}, most {max(counts) / n_rows:.2%}"
+    )
+
+
+def widths(*_):
+    """Of a DataFrame in memory, on both sides."""
+    print(f"\n{'rows × features':52} {'CPU s':>9} {'peer':>9}")
+    for shape in (1000, 4), (1000, 200), (1000, 2000), (200_000, 4), (50_000, 200):
+        rng = np.random.default_rng(0)
+        rows = rng.normal(size=(shape[0], 3)) @ rng.normal(size=(3, shape[1]))
+        frame = pd.DataFrame(rng.normal(rows, 0.3).astype(np.float32)).add_prefix("x")
+        at_width(frame, arm.SOM(grid=(16, 16), max_iter=2).fit(frame[:1000]).project(frame))
+
+
+def at_width(frame, placed):
+    names, size = list(frame), "{:,} × {:,}".format(*frame.shape)
+    table = pd.concat([frame, pd.DataFrame({"node": placed["node"].values})], axis=1)
+    run = partial(race, repeats=2)
+    run(
+        f"{size}: summarize all", lambda: arm.summarize(placed, "x*"), lambda: grouped(table, names)
+    )
+    run(f"{size}: look_alikes", lambda: arm.look_alikes(placed, 0), lambda: neighbours(frame))
+    if len(names) <= 500:
+        run(f"{size}: outliers", lambda: arm.outliers(placed).strangest(), lambda: forest(frame))
 
 
 def main():
-    parts = {part.__name__: part for part in (calibration, dc2, outliers, speed)}
+    parts = {part.__name__: part for part in (calibration, dc2, outliers, speed, widths)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=["speed", "widths"])
     parser.add_argument("--rows", type=int, default=10**7)
     arguments = parser.parse_args()
     for name in arguments.parts:

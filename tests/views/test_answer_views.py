@@ -46,3 +46,19 @@ def test_a_visitor_sees_each_answer(visit, comparison):
     visitor.page.mouse.click(*visitor.to_screen(0, place))
     visitor.until(lambda: visitor.explorer.session.focus)
     assert visitor.explorer.session.focus == Row(row)
+
+
+def test_a_visitor_selects_in_the_cross_table_of_two_maps(visit, maps, tmp_path):
+    both = maps["plane"], maps["sphere"]
+    assert hv.render(views.cross_table(arm.crossed(*both), "share of second")).renderers
+    arm.write_projection(arm.crossed(*both, n_clusters=6), tmp_path / "crossed.zarr")
+    pairs = arm.crosstab(*both, n_clusters=6).set_index(["first", "second"]).weight
+    visitor = visit(tmp_path / "crossed.zarr")
+    visitor.show(1, "Cross-table")
+    shown = {
+        (text.x, text.y): float(text.text.replace(",", "")) for text in visitor.picture(1).texts
+    }
+    assert shown == pairs.to_dict()
+    visitor.outline("Box", visitor.to_screen(1, np.add(pairs.idxmax(), [[-0.3], [0.3]])))
+    assert visitor.explorer.session.scene.n_selected == pairs.max()
+    visitor.until(lambda: visitor.picture(1).note.startswith("1 pair"))

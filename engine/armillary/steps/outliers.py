@@ -29,13 +29,10 @@ class Outliers(Answer):
         return self._to_store
 
     def act(self) -> str:
-        from armillary.fitting.loop import blas
-
         found = armillary.outliers(self.placed, **self.keywords("where", "missing", "seed"))
         if not self.writes_rows:
             return self.show(found.strangest(self.count, self.columns))
-        with blas().limit(limits=1):
-            self.save(found.scored)
+        self.save(found.scored)
         return f"Scored {found.scored.sizes['row']:,} rows in {self.output}"
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from armillary.analysis.answers.columns import expanded
 from armillary.analysis.answers.outliers import outliers
 from armillary.analysis.answers.summaries import summarize
 from armillary.analysis.places.spaces import Window
@@ -58,7 +59,11 @@ class NodeStatistic(Painted):
     statistic: Statistic = "mean"
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        name = self.column
+        name, *more = expanded(scene.table.schema, self.column)
+        if more:
+            raise ArmillaryError(
+                f"{self.column!r} names several columns. Choose one, such as {name}."
+            )
 
         def find() -> xr.Dataset:
             rows = subset(scene.table, scene.selection)

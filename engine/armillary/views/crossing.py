@@ -49,7 +49,7 @@ class CrossTable(View):
         first, second = _about(scene)["maps"]
         order = ", sorted by best match" * (table.shape[1] > MOST_UNSORTED)
         best = table.max(1).sum() / (table.sum() or 1)
-        note = f"{table.nnz:,} pairs; {best:.0%} of the rows lie in their first cell's best match"
+        note = f"{table.nnz:,} pair{'s' * (table.nnz != 1)}; {best:.0%} in best matches"
         picture = Picture(
             window,
             inks.values(_at_pixels(values, steps, window.finer(scene.detail)), scale),

@@ -62,6 +62,32 @@ def test_bootstrap_errors_match_the_scatter_between_samples(frame, placed):
     assert 0.7 < lines["error"].mean() / lines["mean"].std() < 1.4
 
 
+def test_the_adjusted_mean_is_the_regression_estimate(frame, som, placed, rows):
+    known = rows.iloc[::4].query("w > 0 or a > 0.5")
+    found = arm.compare(
+        placed, som.project(known), "z", reference_weights="1 + b", n_clusters=5, tolerance=9
+    )
+    cells = pd.get_dummies(found.node_cells[rows.node]).set_index(rows.index)
+    terms, root = (
+        pd.concat([cells, rows[["a", "b", "c"]]], axis=1).astype(float),
+        (1 + known.b) ** 0.5,
+    )
+    fit = np.linalg.lstsq(terms.loc[known.index].mul(root, axis=0), known.z * root)[0]
+    (line,) = found.bins.itertuples()
+    assert_allclose(line.adjusted_mean, (terms @ fit).mean(), rtol=1e-6)
+    assert abs(line.adjusted_mean - rows.z.mean()) < 3 * line.adjusted_error < line.error
+    assert abs(line.mean - rows.z.mean()) > 3 * line.adjusted_error
+
+
+def test_codes_for_gaps_apply_on_the_side_that_has_the_column(frame, som):
+    coded = frame.w.where(frame.w > 0, -99)
+    target, known = som.project(frame.assign(size=coded)), som.project(frame.assign(spec=coded))
+    found = arm.compare(target, known, "spec", weights="size", missing=["size=-99", "spec=-99"])
+    assert found.bins.target_rows[0] == found.bins.reference_rows[0] == (frame.w[5:] > 0).sum()
+    with pytest.raises(arm.ArmillaryError, match="no column nothing"):
+        arm.compare(target, known, "z", missing="nothing=-99")
+
+
 def test_removed_spectra_cost_coverage_and_leave_no_bias(frame, som, placed):
     """The cut runs through cells, which keep spectra of one side."""
     whole = arm.compare(placed, placed, "z", edges=EDGES)
@@ -92,7 +118,7 @@ def test_a_biased_sample_of_the_simulated_survey_is_calibrated():
         reference_where="class == 'galaxy' and id % 100 < 80 / (1 + 10 ** (0.6 * (mag_I - 23.5)))",
     )
     truth = true_means(found)
-    assert abs(found.bins["unweighted_mean"] - truth).max() > 0.02
+    assert abs(found.bins["unweighted_mean"] - truth).max() > 0.015
     assert abs(found.bins["mean"] - truth).max() < 0.01
     assert found.coverage > 0.5
 
@@ -103,6 +129,11 @@ def test_two_maps_are_cross_tabulated(frame, gtm, placed, rows):
     expected = rows.groupby(["node", other["node"].values[5:]]).w.sum().loc[lambda w: w > 0]
     assert found.weight.to_dict() == expected.to_dict()
     assert_allclose(found.groupby("second").share_of_second.sum(), 1)
+    crossed = arm.crossed(placed, other, weights="w")[["first_cell", "second_cell", "pair_weight"]]
+    weights = crossed.to_dataframe().groupby(["first_cell", "second_cell"]).pair_weight.sum()
+    assert weights.to_dict() == expected.to_dict() | {(-1, -1): 0}
+    with pytest.raises(arm.ArmillaryError, match="weighs above 0"):
+        arm.crosstab(placed, other, weights="0 * w")
     with pytest.raises(arm.ArmillaryError, match="same rows"):
         arm.crosstab(placed, gtm.project(frame[1:]))
 

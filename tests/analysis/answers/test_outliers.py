@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor
 
 import armillary as arm
+from armillary.analysis.answers.residuals import residuals
 from armillary.analysis.answers.strangeness import Judge
 from armillary.catalogue.block import Block
 from armillary.models.linear.subspaces import Subspaces
@@ -58,6 +61,23 @@ def test_pulls_are_those_of_the_conditional_normal():
     sides = np.array([[1, 0, 0, 0, 0], [-1, 0, 0, 0, 0]], np.int8)
     limited = judge.misfit(Block(np.array([row, row]), np.array([errors, errors]), sides))
     assert_allclose(limited.pulls[:, 0], [max(pulls[0], 0), min(pulls[0], 0)])
+
+
+@pytest.mark.parametrize(("width", "size"), [(2, 1), (9, 4), (300, 6)])
+def test_chi_squares_are_those_of_the_likeliest_normal(width, size):
+    rng, shape = np.random.default_rng(width), (35, width)
+    means, loadings = rng.normal(size=(3, width)), rng.normal(size=(3, width, size))
+    subspaces = Subspaces(np.array([0.1, 0.3, 0.6]), means, loadings, np.array([0.6, 0.5, 0.55]))
+    values, errors = rng.normal(size=shape), rng.uniform(size=shape)
+    values[:, 1:][rng.random(shape)[:, 1:] < 0.6] = np.nan
+    squares = residuals(Block(values, errors), subspaces)[0]
+    for row, error, found in zip(values, errors, squares, strict=True):
+        has, costs = ~np.isnan(row), {}
+        for share, mean, axes, variance in zip(*astuple(subspaces), strict=True):
+            covariance = axes[has] @ axes[has].T + np.diag(variance + error[has] ** 2)
+            square = (row - mean)[has] @ np.linalg.solve(covariance, (row - mean)[has])
+            costs[square] = square + np.linalg.slogdet(covariance)[1] - 2 * np.log(share)
+        assert_allclose(found, min(costs, key=costs.get))
 
 
 def test_only_chosen_rows_are_judged(placed, frame, client):

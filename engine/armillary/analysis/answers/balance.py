@@ -9,10 +9,10 @@ from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from armillary.analysis.answers.placed import Floats, Integers, ratio
 from armillary.fitting.learner import Additive
+from armillary.kernels.compiling import compiled
 
 MOST_FEATURES = 32
 FALSE_ALARMS = 0.05  # of the cells that are sampled fairly
@@ -29,16 +29,27 @@ class FeatureSums(Additive):
 
     @classmethod
     def of(cls, strata: Integers, weights: Floats, values: Any, size: int) -> Self:
-        rows = np.flatnonzero(weights)
-        members = sparse.csc_array(
-            (weights[rows], strata[rows], np.arange(len(rows) + 1)), (size, len(rows))
-        )
-        values = values.take(rows, 0).astype(np.float64)
-        present = (values == values).astype(np.float64)
-        values[present == 0] = 0
-        return cls(
-            members @ present, members.power(2) @ present, members @ values, members @ values**2
-        )
+        sums = _feature_sums(strata, weights, np.ascontiguousarray(values, np.float32), size)
+        return cls(*sums.swapaxes(0, 1))
+
+    def filled(self, weight: Floats, stand_ins: Floats) -> Floats:
+        """The totals of rows of this `weight`, with a stand-in at each gap."""
+        return self.total + (weight[:, None] - self.weight) * stand_ins
+
+
+@compiled
+def _feature_sums(strata: Any, weights: Any, values: Any, size: int) -> Any:
+    sums = np.zeros((size, 4, values.shape[1]))
+    for row in np.flatnonzero(weights):
+        stratum, weight = strata[row], weights[row]
+        for feature in range(values.shape[1]):
+            value = values[row, feature]
+            counted, value = (weight, np.float64(value)) if value == value else (0.0, 0.0)
+            sums[stratum, 0, feature] += counted
+            sums[stratum, 1, feature] += counted * weight
+            sums[stratum, 2, feature] += counted * value
+            sums[stratum, 3, feature] += counted * value * value
+    return sums
 
 
 def watched(nodes: Floats) -> Integers:

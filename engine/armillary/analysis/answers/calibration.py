@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
+from armillary.analysis.answers.adjusting import products_of
 from armillary.analysis.answers.balance import FeatureSums, watched
 from armillary.analysis.answers.comparison import (
     BUCKETS,
@@ -21,7 +22,7 @@ from armillary.analysis.answers.comparison import (
 )
 from armillary.analysis.answers.placed import Floats, Placed, ratio
 from armillary.analysis.answers.sums import SAMPLE_ROWS, Counts, Look, bins_of, edges_of
-from armillary.catalogue.features.options import Rules
+from armillary.catalogue.features.options import FeatureOptions, Rules
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.lottery import tickets_of
@@ -70,7 +71,7 @@ def compare(
         by more than chance, and by so many of the cell's standard deviations. `inf` spares that
         test, and the reading of the features.
     missing
-        The reference's codes for gaps, which also apply to `bin_by`.
+        Codes for gaps. Each applies in whichever catalogue has its columns.
     bins
         Of the distribution of `value`: a count, or edges.
     """
@@ -82,8 +83,9 @@ def compare(
         raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MOST_DRAWS:,}.")
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
-    wide, known = Placed(target), Placed(reference, missing)
+    wide, known = Placed(target), Placed(reference)
     wide.share_map(known)
+    _share_codes(missing, wide, known)
     cells = wide.cells(per, n_clusters)
     limits = edges_of([-np.inf, np.inf] if edges is None else edges)
     if wide.n_nodes * len(limits) > MOST_STRATA:
@@ -103,20 +105,36 @@ def compare(
     strata = Strata(limits, bins_of(limits, guesses))
     grid = edges_of(bins, *first["look"].sample[[0, -1]])
 
+    nodes = wide.model.scaled_nodes_
+    tested = watched(nodes)[: None if tolerance < np.inf else 0]
+    stand_ins = nodes[:, tested].repeat(strata.shape[1], 0)
+
     def with_features(source: Placed, columns: dict[str, Any]) -> Blocks[Part]:
-        if tolerance == np.inf:
-            return Blocks.of(columns)
-        values = source.measurements()["values"][:, watched(wide.model.scaled_nodes_)]
-        return Blocks.of(columns | {"features": values})
+        return Blocks.of(columns | ({"features": source.values(tested)} if len(tested) else {}))
 
     counted = with_features(wide, ours).reduce(_count, strata, description="Counting").parts
     _check_some(wide, counted["counts"].weight, " and a bin" * (edges is not None))
-    blocks = with_features(known, theirs)
-    sums = blocks.reduce(_reference_sums, strata, grid, seed, description="Reweighting").parts
+    shared = strata, grid, stand_ins, seed
+    sums = (
+        with_features(known, theirs)
+        .reduce(_reference_sums, *shared, description="Reweighting")
+        .parts
+    )
     draws = np.random.default_rng(seed).multinomial(BUCKETS, [1 / BUCKETS] * BUCKETS, n_bootstrap)
-    sides = Side(wide, ours, **counted), Side(known, theirs, sums["counts"], sums["features"])
-    spread = Spread(value, grid, sums["totals"], sums["histograms"], draws) if value else None
+    sides = (
+        Side(wide, ours, **counted),
+        Side(known, theirs, sums.pop("counts"), sums.pop("features")),
+    )
+    spread = Spread(value, grid, draws, stand_ins, **sums) if value else None
     return Comparison(*sides, strata, cells, min_rows, tolerance, spread)
+
+
+def _share_codes(missing: Rules, *both: Placed) -> None:
+    """A rule whose columns neither has goes to both, to be refused where it is used."""
+    rules = FeatureOptions(missing=missing).rules("missing")
+    holders = [[one for one in both if one.schema.matches(rule.pattern)] or both for rule in rules]
+    for one in both:
+        one.missing = [r.text for r, own in zip(rules, holders, strict=True) if one in own]
 
 
 def _guesses(nodes: Floats, weight: Floats, total: Floats) -> Floats:
@@ -157,19 +175,20 @@ def _count(strata: Strata, part: Part) -> Several:
     return Several({"counts": counts, "features": FeatureSums.of(stratum, weights, values, size)})
 
 
-def _reference_sums(strata: Strata, edges: Floats, seed: int, part: Part) -> Several:
-    (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
+def _reference_sums(
+    strata: Strata, edges: Floats, stand_ins: Floats, seed: int, part: Part
+) -> Several:
+    (stratum, weights), size, n_bins = strata.of(part), len(stand_ins), strata.shape[1]
     rows = np.flatnonzero(weights)
+    tickets = tickets_of(part.first_row, len(weights), seed)[rows]
     stratum, values, weights = stratum[rows], _values(part, weights)[rows], weights[rows]
-    buckets = (tickets_of(part.first_row, len(part.columns["node"]), seed)[rows] % BUCKETS).astype(
-        int
-    )
+    buckets = (tickets % BUCKETS).astype(int)
     columns = buckets * len(edges) + 1 + bins_of(edges, values)
-    return _count(strata, part) + Several(
-        {
-            "totals": sparse.csr_array((weights * values, (stratum, buckets)), (size, BUCKETS)),
-            "histograms": sparse.csr_array(
-                (weights, (stratum, columns)), (size, BUCKETS * len(edges))
-            ),
-        }
-    )
+    features = part.columns["features"][rows] if stand_ins.size else np.empty((len(rows), 0))
+    lines = np.column_stack([np.where(np.isnan(features), stand_ins[stratum], features), values])
+    sums = {
+        "totals": sparse.csr_array((weights * values, (stratum, buckets)), (size, BUCKETS)),
+        "histograms": sparse.csr_array((weights, (stratum, columns)), (size, BUCKETS * len(edges))),
+        "products": products_of(stratum % n_bins, weights, lines, n_bins),
+    }
+    return _count(strata, part) + Several(sums)

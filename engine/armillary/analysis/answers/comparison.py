@@ -4,7 +4,7 @@ A *stratum* is the rows of one cell in one tomographic bin.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from armillary.analysis.answers.adjusting import adjustment
 from armillary.analysis.answers.balance import FeatureSums, is_skewed
 from armillary.analysis.answers.placed import Floats, Integers, Placed, ratio, totals, weights_in
 from armillary.analysis.answers.sums import Counts, bins_of
@@ -63,9 +64,11 @@ class Spread:
 
     name: str
     edges: Floats
+    draws: Integers  # (replica, bucket): how often each is drawn
+    stand_ins: Floats  # (node and bin, feature): the prototype's value, for a row that has none
     totals: Any  # sparse (node and bin, bucket) Σ w z
     histograms: Any  # sparse (node and bin, bucket × (1 + bin of z)) Σ w; outside the edges first
-    draws: Integers  # (replica, bucket): how often each is drawn
+    products: Floats  # for `adjustment`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,10 +125,7 @@ class Comparison:
     @cached_property
     def bins(self) -> pd.DataFrame:
         """Each tomographic bin, with the mean value of its gold rows and its bootstrap error."""
-
-        def by_bin(sums: Floats) -> Floats:
-            return sums.reshape(self.strata.shape).sum(0)
-
+        by_bin = partial(self._by_bin, 1)
         ours, theirs, gains = self.target.counts, self.reference.counts, self._gains
         gold = by_bin(gains * theirs.weight)
         table = {
@@ -143,6 +143,10 @@ class Comparison:
                 by_bin(self.spread.totals.sum(1)), by_bin(theirs.weight)
             )
             table["mean"], table["error"] = self._estimates[0][:, 0], self._estimates[1][:, 0]
+        if self.spread and self.spread.stand_ins.size:
+            shifts, factors = self._adjustments().T
+            table["adjusted_mean"] = table["mean"] + shifts
+            table["adjusted_error"] = table["error"] * factors
         return pd.DataFrame(table)
 
     @property
@@ -233,8 +237,31 @@ class Comparison:
         """For each node and bin, the factor of its reference rows' weights."""
         return self._gains_for(self.reference.counts.weight)
 
-    def _by_bin(self, gains: Floats, sums: Floats) -> Floats:
+    def _by_bin(self, gains: Any, sums: Floats) -> Floats:
         return (gains * sums).reshape(self.strata.shape).sum(0)
+
+    def _adjustments(self) -> Floats:
+        """(bin, 2)."""
+        assert self.spread
+        ours, theirs, gains = self.target, self.reference, self._gains
+        wanted, held = (
+            s.features.filled(s.counts.weight, self.spread.stand_ins) for s in (ours, theirs)
+        )
+        weight, n_bins = self._members @ theirs.counts.weight, self.strata.shape[1]
+        sums = self._members @ np.column_stack([held, self.spread.totals.sum(1)])
+        means, lacking = (
+            ratio(sums, weight[:, None], 0),
+            self._is_gold[:, None] * wanted - gains[:, None] * held,
+        )
+        gold = self._by_bin(gains, theirs.counts.weight)
+        offsets = ratio(lacking.reshape(*self.strata.shape, -1).sum(0), gold[:, None], 0)
+        rows = self._by_bin(1, theirs.counts.rows)
+        return np.array(
+            [
+                adjustment(products, weight[at::n_bins], means[at::n_bins], offsets[at], rows[at])
+                for at, products in enumerate(self.spread.products)
+            ]
+        )
 
     @cached_property
     def _estimates(self) -> tuple[Floats, Floats]:

@@ -37,10 +37,9 @@ def naming(atlas: Atlas, columns: Names) -> list[str]:
 
 def described(atlas: Atlas, lines: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """With the named columns after the row numbers. Only the blocks of these rows are read."""
-    rows = atlas.table.dataset.isel(row=lines[ROW_NUMBER].to_numpy())
-    (found,) = dask.compute(
-        {name: evaluate(rows, name).data for name in names if name not in lines}
-    )
+    dataset, rows = atlas.table.dataset, lines[ROW_NUMBER].to_numpy()
+    wanted = {name: evaluate(dataset, name).data[rows] for name in names if name not in lines}
+    (found,) = dask.compute(wanted)
     return lines.assign(**found)[[ROW_NUMBER, *found, *lines.columns.drop(ROW_NUMBER)]]
 
 

@@ -1,5 +1,6 @@
 """The strangest rows of a projection, with the features to blame."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,7 @@ import xarray as xr
 
 from armillary.analysis.answers.listing import check_length, described, naming
 from armillary.analysis.answers.placed import Placed, block_in
-from armillary.analysis.answers.strangeness import Judge, measured
+from armillary.analysis.answers.strangeness import Judge, Misfit, is_measured
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.block import Block
@@ -19,11 +20,12 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.lottery import HIGHEST, Entries, lowest, taken, tickets_of
 from armillary.fitting.blocks import Blocks, Part
-from armillary.fitting.loop import blas
+from armillary.fitting.threads import one_blas_thread
 
 SAMPLE_ROWS, FEWEST_ROWS = 12_000, 20
 MOST_FEATURES, MOST_LISTED = 500, 10**5
 BLAMED = 3
+PIECE_VALUES = 2**17
 
 
 def outliers(
@@ -44,7 +46,7 @@ def outliers(
             f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
             f"It takes {FEWEST_ROWS} to tell what is usual."
         )
-    with blas().limit(limits=1):  # the matrices are small
+    with one_blas_thread():  # the matrices are small
         return Outliers(source, blocks, Judge.of(sample, seed))
 
 
@@ -64,8 +66,7 @@ class Outliers:
         check_length(count, MOST_LISTED)
         atlas = Atlas(self.source.dataset)
         names = naming(atlas, columns)
-        with blas().limit(limits=1):
-            top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
+        top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
         return described(atlas, top, names)
@@ -75,8 +76,7 @@ class Outliers:
         """The projection with `strangeness`, `blame` and `pull`; lazy if it is."""
         names = np.array([*self.source.model.features_.names, ""], object)
         like = {"strangeness": np.empty(0, "f4"), "blame": names, "pull": np.empty(0, "f4")}
-        with blas().limit(limits=1):
-            found = self.blocks.per_row(_scores, self.judge, names, like=like)
+        found = self.blocks.per_row(_scores, self.judge, names, like=like)
         descriptions = {
             "strangeness": "Misfit among equally well measured rows, in standard deviations",
             "blame": "The feature that fits worst",
@@ -99,8 +99,7 @@ class _Top:
 
 def _judged(part: Part) -> tuple[Any, Block]:
     block = block_in(part)
-    has_values = ~np.isnan(measured(block).values).all(1)
-    return np.flatnonzero(has_values & part.columns.get("chosen", True)), block
+    return np.flatnonzero(is_measured(block).any(1) & part.columns.get("chosen", True)), block
 
 
 def _entries(seed: int, part: Part) -> Entries:
@@ -110,21 +109,36 @@ def _entries(seed: int, part: Part) -> Entries:
     return Entries(SAMPLE_ROWS, HIGHEST + 1, (tickets[best],), (taken(block, rows[best]),))
 
 
-def _top(judge: Judge, count: int, part: Part) -> _Top:
+def _verdicts(judge: Judge, part: Part) -> Iterator[tuple[Any, Misfit]]:
+    """The judged rows and their misfits, in pieces that fit the cache. There is at least one."""
     rows, block = _judged(part)
-    found = judge.misfit(block[rows])
-    best = np.argsort(-found.strangeness, kind="stable")[:count]
-    lines = {ROW_NUMBER: part.first_row + rows[best], "strangeness": found.strangeness[best]}
-    worst = np.argsort(-np.abs(found.pulls[best]), axis=1)[:, :BLAMED]
-    for place, feature in enumerate(worst.T, 1):
-        lines |= {f"blame_{place}": feature, f"pull_{place}": found.pulls[best, feature]}
-    return _Top(count, pd.DataFrame(lines))
+    for some in np.array_split(rows, len(rows) * block.values.shape[1] // PIECE_VALUES + 1):
+        yield some, judge.misfit(taken(block, some))
+
+
+def _top(judge: Judge, count: int, part: Part) -> _Top:
+    kept = []
+    for rows, found in _verdicts(judge, part):
+        best = _highest(found.strangeness, count)
+        worst = np.argsort(-np.abs(found.pulls[best]), axis=1)[:, :BLAMED]
+        kept.append((rows[best], found.strangeness[best], worst, found.pulls[best[:, None], worst]))
+    rows, scores, worst, pulls = map(np.concatenate, zip(*kept, strict=True))
+    lines = {ROW_NUMBER: part.first_row + rows, "strangeness": scores}
+    for at in range(worst.shape[1]):
+        lines |= {f"blame_{at + 1}": worst[:, at], f"pull_{at + 1}": pulls[:, at]}
+    return _Top(count, pd.DataFrame(lines).nlargest(count, "strangeness"))
+
+
+def _highest(scores: Any, count: int) -> Any:
+    """In the order of the rows, and with any ties."""
+    least = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    return np.flatnonzero(scores >= least)
 
 
 def _scores(judge: Judge, names: Any, part: Part) -> dict[str, Any]:
-    rows, block = _judged(part)
-    found = judge.misfit(block[rows])
-    (scores, pulls), worst = np.full((2, len(block)), np.nan, np.float32), np.full(len(block), -1)
-    scores[rows], worst[rows] = found.strangeness, np.abs(found.pulls).argmax(1)
-    pulls[rows] = found.pulls[np.arange(len(rows)), worst[rows]]
+    n_rows = len(part.columns["values"])
+    (scores, pulls), worst = np.full((2, n_rows), np.nan, np.float32), np.full(n_rows, -1)
+    for rows, found in _verdicts(judge, part):
+        scores[rows], worst[rows] = found.strangeness, np.abs(found.pulls).argmax(1)
+        pulls[rows] = found.pulls[np.arange(len(rows)), worst[rows]]
     return {"strangeness": scores, "blame": names[worst], "pull": pulls}

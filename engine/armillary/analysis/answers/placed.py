@@ -1,6 +1,6 @@
 """A projection as the answers read it: checked columns, cells, and results added to its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from armillary.catalogue.projection import attach, catalogue_of, model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.estimators.scaling import Scaling
-from armillary.fitting.blocks import Blocks, Part
+from armillary.fitting.blocks import Part
 from armillary.models.clustering.labelling import is_placed_by
 from armillary.models.clustering.tree import Tree, tree_of
 from armillary.models.loading import maker_of
@@ -119,13 +119,11 @@ class Placed:
 
     def measurements(self) -> dict[str, Any]:
         """The scaled features as columns, which `block_in` makes a block again."""
-        # The features of a map of components are among the results.
-        catalogue = self.dataset if "reduction" in self.stored.attrs else catalogue_of(self.dataset)
-        blocks: Blocks[Block] = self.model.blocks_of(
-            catalogue, **self.dataset.attrs.get("reading", {})
-        )
-        scaled = partial(_scaled, self.model.scaling_)
-        return blocks.per_row(scaled, like=scaled(Block(np.empty((0, len(self.model.features_))))))
+        return self._per_row(partial(_scaled, self.model.scaling_))
+
+    def values(self, features: Integers) -> Any:
+        """Some scaled features, without their errors."""
+        return self._per_row(partial(_picked, self.model.scaling_, features))["values"]
 
     def adding(self, columns: Mapping[str, tuple[Any, str]], **attrs: Any) -> xr.Dataset:
         """The projection with more results, each given with its description."""
@@ -136,6 +134,13 @@ class Placed:
         catalogue = catalogue_of(self.dataset)
         has_columns = "row" in catalogue.dims
         return attach(results.assign_attrs(attrs), catalogue if has_columns else None, self.stored)
+
+    def _per_row(self, function: Callable[[Block], dict[str, Any]]) -> dict[str, Any]:
+        # The features of a map of components are among the results.
+        catalogue = self.dataset if "reduction" in self.stored.attrs else catalogue_of(self.dataset)
+        blocks = self.model.blocks_of(catalogue, **self.dataset.attrs.get("reading", {}))
+        nothing = Block(np.empty((0, len(self.model.features_))))
+        return blocks.per_row(function, like=function(nothing))
 
     @cached_property
     def _readable(self) -> xr.Dataset:
@@ -180,3 +185,8 @@ def _scaled(scaling: Scaling, raw: Block) -> dict[str, Any]:
         "errors": np.zeros(shape, block.values.dtype) if block.errors is None else block.errors,
         "limits": np.zeros(shape, np.int8) if block.limits is None else block.limits,
     }
+
+
+def _picked(scaling: Scaling, features: Integers, raw: Block) -> dict[str, Any]:
+    values = scaling.apply(Block(raw.values).dense()).values
+    return {"values": values if len(features) == values.shape[1] else values.take(features, 1)}

@@ -2,14 +2,15 @@
 
 from dataclasses import astuple, dataclass, replace
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from armillary.analysis.answers.placed import Floats
+from armillary.analysis.answers.residuals import residuals
 from armillary.catalogue.block import Block
 from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces, infer
+from armillary.models.linear.subspaces import Subspaces
 
 MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
 ROWS_PER_COMPONENT = 50  # of a population
@@ -17,7 +18,6 @@ ROUNDS, STEPS = 3, 8
 TRIMMED_SHARE = 0.01
 ROWS_PER_GRADE, MOST_GRADES = 500, 12
 TAIL = 2.0  # standard deviations; the grades agree at the median and here
-TILE_VALUES = 2**18
 
 
 class Misfit(NamedTuple):
@@ -62,10 +62,10 @@ class Judge:
         return found._replace(strangeness=(found.strangeness - median) / spread)
 
 
-def measured(block: Block) -> Block:
-    """Without its limits."""
-    values = block.values if block.limits is None else np.where(block.limits, np.nan, block.values)
-    return Block(values, block.errors)
+def is_measured(block: Block) -> Any:
+    """Neither a gap nor a limit."""
+    present = ~np.isnan(block.values)
+    return present if block.limits is None else present & (block.limits == 0)
 
 
 def _blurred(block: Block, limit_errors: Floats) -> Block:
@@ -80,7 +80,8 @@ def _populations(sample: Block, seed: int) -> Subspaces:
     """Fitted without the strangest rows and the rarest populations, lest it come to expect them."""
     n_components = min(max(sample.values.shape[1] // 2, 1), MOST_COMPONENTS)
     count = np.clip(len(sample) // (ROWS_PER_COMPONENT * (n_components + 1)), 1, MOST_POPULATIONS)
-    learner, rows = SubspaceLearner(int(count), n_components), measured(sample)
+    learner = SubspaceLearner(int(count), n_components)
+    rows = Block(np.where(is_measured(sample), sample.values, np.nan), sample.errors)
     subspaces = learner.start(rows, np.random.default_rng(seed))
     for _ in range(ROUNDS):
         subspaces = _without_rare(subspaces)
@@ -95,52 +96,14 @@ def _without_rare(subspaces: Subspaces) -> Subspaces:
 
 
 def _misfit(block: Block, subspaces: Subspaces) -> Misfit:
-    step = TILE_VALUES // max(block.values.shape[1], MOST_COMPONENTS**2) + 1
-    tiles = (block[start : start + step] for start in range(0, max(len(block), 1), step))
-    parts = [_of_tile(tile, subspaces) for tile in tiles]
-    return Misfit(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _of_tile(block: Block, subspaces: Subspaces) -> Misfit:
     """χ² has as many degrees of freedom as the row has values, and their errors in its variance."""
-    rows = measured(block)
-    best = infer(rows, subspaces).responsibilities.argmax(1)
-    squares, pulls = np.zeros(len(block)), np.zeros(block.values.shape)
-    for number in np.unique(best):
-        own = np.flatnonzero(best == number)
-        squares[own], pulls[own] = _under(block[own], subspaces, number)
-    present, usual = (
-        ~np.isnan(rows.values),
-        subspaces.shares @ subspaces.variances / subspaces.shares.sum(),
-    )
-    information = (present if rows.errors is None else present / (1 + rows.errors**2 / usual)).sum(
-        1
-    )
-    freedom = np.where(present.any(1), present.sum(1), np.nan)
+    squares, pulls = residuals(block, subspaces)
+    present = is_measured(block)
+    usual = float(np.average(subspaces.variances, weights=subspaces.shares))
+    sharpness = present if block.errors is None else present / (1 + block.errors**2 / usual)
+    count = present.sum(1)
+    freedom = np.where(count > 0, count, np.nan)
     # Wilson and Hilferty's cube root is close to normal, and never underflows as a tail would.
     spread = 2 / (9 * freedom)
-    return Misfit((np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread), information, pulls)
-
-
-def _under(block: Block, subspaces: Subspaces, number: int) -> tuple[Floats, Floats]:
-    """χ² and the pulls in one population. A limit adds to them only if it is broken."""
-    loadings = subspaces.loadings[number]
-    sides = np.zeros(block.values.shape, np.int8) if block.limits is None else block.limits
-    present = ~np.isnan(block.values)
-    gaps = np.where(present, block.values - subspaces.means[number], 0)
-    noise = subspaces.variances[number] + (0 if block.errors is None else block.errors**2.0)
-    precisions = (present & (sides == 0)) / noise
-
-    size = loadings.shape[1]
-    products = (loadings[:, :, None] * loadings[:, None]).reshape(-1, size * size)
-    covariances = np.linalg.inv((precisions @ products).reshape(-1, size, size) + np.eye(size))
-    places = np.matvec(covariances, (precisions * gaps) @ loadings)
-    residuals = (gaps - places @ loadings.T) * present
-    doubt = covariances.reshape(-1, size * size) @ products.T  # the variance of each fitted value
-    # A measured value draws the fit towards itself, and a limit does not.
-    pulls = residuals / np.sqrt(
-        np.where(sides, noise + doubt, np.maximum(noise - doubt, noise * 1e-9))
-    )
-    pulls[sides * pulls < 0] = 0
-    squares = (precisions * residuals**2 + np.abs(sides) * pulls**2).sum(1)
-    return squares + np.vecdot(places, places), pulls
+    scores = (np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread)
+    return Misfit(scores, sharpness.sum(1), pulls)
