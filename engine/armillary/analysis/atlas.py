@@ -29,7 +29,7 @@ from armillary.models.loading import maker_of
 from armillary.models.maps import Map
 
 MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
-ID_ENDINGS = ("id", "name", "names", "barcode", "orf")
+ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
 ID_TRIAL_ROWS, LEAST_DISTINCT_IDS = 10_000, 0.75
 
 
