@@ -21,6 +21,7 @@ from armillary.catalogue import columns
 from armillary.catalogue.features import FeatureOptions
 from armillary.estimators.inputs import accept
 from armillary.estimators.survey import survey
+from armillary.fitting.allocator import keep_freed_memory
 from armillary.fitting.blocks import FAN_IN
 from armillary.fitting.clusters import connect
 
@@ -70,9 +71,9 @@ def one_pass(blocks, work, **settings):
     return job
 
 
-def from_disk(data, works, repeats):
+def from_disk(data, works, repeats, manner):
     held = data.blocks.keep(0)
-    print("\nTwo threads, M rows/s   in memory  from Zarr  share")
+    print(f"\nTwo threads, {manner}\n{'M rows/s':22}  in memory  from Zarr  share")
     for name, work in works.items():
         jobs = [one_pass(blocks, work, num_workers=2) for blocks in (held, data.blocks)]
         memory, zarr = data.n_usable / least_seconds(jobs, repeats) / 1e6
@@ -134,7 +135,9 @@ def main():
         rows = np.concatenate([sheet(columns.BLOCK_ROWS, seed=n) for n in range(options.blocks)])
         data = stored(rows, folder / "sheet.zarr")
         works = {name: work_of(model, data) for name, model in MODELS.items()}
-        from_disk(data, works, options.repeats)
+        from_disk(data, works, options.repeats, "in Python")
+        keep_freed_memory()
+        from_disk(data, works, options.repeats, "with the allocator as the commands set it")
         rates = on_workers(data, works, options.repeats)
         project(works, rates, overheads(folder))
 

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Sequence
 
 from armillary.cli.terminal import plain_endings
+from armillary.fitting.allocator import keep_freed_memory
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
         _spare_the_collector()
+        if "--on" not in arguments:  # the blocks will pass through this process
+            keep_freed_memory()
     with plain_endings():
         from armillary.cli.application import application  # here, an early Ctrl-C is caught too
 

@@ -15,9 +15,6 @@ from armillary.errors import ArmillaryError
 LOOPBACK = "127.0.0.1"
 MOST_WORKERS = 10_000
 MOST_LOCAL_WORKERS = 1_024
-# Dask has glibc hand back all memory at once, so that each block's arrays are paged in anew. So
-# does glibc itself with large arrays, and with any that a thread other than the first allocates.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**29, "MALLOC_MMAP_MAX_": 0, "MALLOC_ARENA_MAX": 1}
 
 
 class ClusterFile(BaseModel):

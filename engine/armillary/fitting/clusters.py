@@ -14,7 +14,8 @@ from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
 
 from armillary.errors import ArmillaryError
-from armillary.fitting.cluster_files import ALLOCATOR, LOOPBACK, ClusterFile, resolve
+from armillary.fitting.allocator import WORKER_ENVIRONMENT
+from armillary.fitting.cluster_files import LOOPBACK, ClusterFile, resolve
 
 
 @contextmanager
@@ -67,7 +68,8 @@ def _reach(target: str | Path) -> Iterator[Client]:
 def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     # Dask's default shares memory by cores, which strands most of it when workers are few.
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
-    variables = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in ALLOCATOR.items()}
+    setting = "distributed.nanny.pre-spawn-environ"
+    variables = {f"{setting}.{name}": value for name, value in WORKER_ENVIRONMENT.items()}
     with dask.config.set(variables), ExitStack() as stack:
         try:
             with _deaf_to_ctrl_c():

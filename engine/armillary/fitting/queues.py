@@ -20,7 +20,8 @@ from dask_jobqueue.slurm import SLURMJob
 from distributed import Client, Status
 
 from armillary.errors import ArmillaryError
-from armillary.fitting.cluster_files import ALLOCATOR, LOOPBACK, ClusterFile
+from armillary.fitting.allocator import WORKER_ENVIRONMENT
+from armillary.fitting.cluster_files import LOOPBACK, ClusterFile
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
     retire = ["--lifetime", f"{0.9 * walltime:.0f}s", "--lifetime-stagger", f"{walltime // 25}s"]
     private = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     prologue = [f"cd {shlex.quote(str(Path.cwd()))}"]
-    prologue += [f"export {name}={size}" for name, size in ALLOCATOR.items()]
+    prologue += [f"export {name}={size}" for name, size in WORKER_ENVIRONMENT.items()]
     return {
         "job_cls": JOBS[file.kind],
         "job_name": "armillary",
