@@ -59,7 +59,8 @@ class _Notice(event.Listener):
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+        module = str(started.data["dispatcher"].__module__)  # generated functions have none
+        if not self.given and module.startswith("armillary.kernels."):
             self.given = True
             level = logging.WARNING if progress.is_watched() else logging.INFO
             log.log(level, "Compiling the kernels for this processor. Later runs will skip this.")

@@ -1,5 +1,6 @@
 """Rows laid out for the tuned kernels: a group holds one row in each SIMD lane."""
 
+import ctypes
 import math
 from typing import Any, NamedTuple
 
@@ -107,8 +108,8 @@ def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     size = math.prod(shape) * np.dtype(kind).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(kind).reshape(shape)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64  # far quicker than `raw.ctypes`
+    return np.ndarray(shape, kind, raw, start)
 
 
 def lane_buffer(count: int, n_features: int) -> Any:
