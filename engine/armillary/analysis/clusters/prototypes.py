@@ -1,5 +1,6 @@
 """Each cluster's mean and spread in the measured columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,16 @@ def prototypes(
     keeps each node's sums, so another `n_clusters` takes no further pass.
     """
     atlas = Atlas.of(clustered, hold=False)
-    labels, names = tree_in(atlas).cut(n_clusters), _names(atlas, columns)
+    return _pooled(atlas, tree_in(atlas).cut(n_clusters), _names(atlas, columns))
+
+
+def prototype_of(atlas: Atlas, nodes: Sequence[int]) -> pd.DataFrame:
+    """The same by column, for the rows of some nodes."""
+    is_member = np.isin(np.arange(len(atlas.mesh)), nodes)
+    return _pooled(atlas, is_member.astype(int), _names(atlas, None)).loc[1]
+
+
+def _pooled(atlas: Atlas, labels: Any, names: tuple[str, ...]) -> pd.DataFrame:
     sums = atlas.table.fact(("node sums", names), lambda: _node_sums(atlas, names))
     count, total, squares = pooled(labels, sums).transpose(2, 0, 1)
     with np.errstate(invalid="ignore", divide="ignore"):

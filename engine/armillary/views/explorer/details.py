@@ -1,4 +1,4 @@
-"""The panel that opens on a click: one row or one node, and the rows related to it."""
+"""The panel that opens on a click: one row, node or cluster, and the rows related to it."""
 
 import asyncio
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 import panel as pn
 
 from armillary.analysis.answers.likeness import most_like
+from armillary.analysis.clusters.prototypes import prototype_of
 from armillary.analysis.rows.inspection import inspect
 from armillary.analysis.rows.records import Records, records
-from armillary.analysis.rows.selection import Node, Rows, Selection
+from armillary.analysis.rows.selection import Cluster, Node, Rows, Selection
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.views import markup
 from armillary.views.explorer.canvas import Canvas
@@ -61,15 +62,19 @@ class Details:
             self._fill(_row_heading, subject.number, self._put(self._subject))
             self._fill(_row_body, subject.number, self._put(self._body))
             self._fill(_alike, subject.number, self._ring, self._searching)
+        elif isinstance(subject, Cluster):
+            self._subject.html = markup.part("subject", f"Cluster {subject.cluster}", "")
+            self._fill(_cluster_members, subject, self._put(self._alike))
+            self._fill(_cluster_prototype, subject, self._put(self._body))
         elif subject is not None:
             self._subject.html = markup.part("subject", f"Node {subject.node}", "")
             self._fill(_node_body, subject.node, self._put(self._body))
 
-    def _fill(self, find: Any, number: int, then: Any, queue: asyncio.Lock | None = None) -> None:
+    def _fill(self, find: Any, what: Any, then: Any, queue: asyncio.Lock | None = None) -> None:
         """Unless the visitor has clicked on something else meanwhile."""
         session, subject = self.session, self.session.focus
         session.attempt(
-            lambda: session.focus is subject and find(session.scene, number),
+            lambda: session.focus is subject and find(session.scene, what),
             lambda found: session.focus is subject and then(found),
             queue,
         )
@@ -122,6 +127,23 @@ def _node_body(scene: Scene, node: int) -> str:
     typical = (f"{value:.5g}" for value in scene.atlas.fitted.nodes_[node])
     cells = list(zip(_labels(scene), typical, strict=True))[:MOST_FEATURES]
     return _members(scene, node) + markup.part("section", "Prototype", ["", ""], cells)
+
+
+def _cluster_members(scene: Scene, cluster: Cluster) -> str:
+    members, n_nodes = Selection().then("new", cluster), len(cluster.nodes)
+    count = members.count(scene.table)
+    found = _named(scene, members.first_rows(scene.table, LISTED_ROWS))
+    title = f"{count:,} row{'s' * (count != 1)} on {n_nodes:,} node{'s' * (n_nodes != 1)}"
+    return markup.part("section", title, found.names, found.cells, found.rows)
+
+
+def _cluster_prototype(scene: Scene, cluster: Cluster) -> str:
+    table = prototype_of(scene.atlas, cluster.nodes)[["mean", "deviation"]].head(MOST_FEATURES)
+    cells = [
+        [name, *("" if np.isnan(value) else f"{value:.4g}" for value in values)]
+        for name, *values in table.itertuples()
+    ]
+    return markup.part("section", "Prototype", ["", *table.columns], cells)
 
 
 def _members(scene: Scene, node: int, but: int | None = None) -> str:
