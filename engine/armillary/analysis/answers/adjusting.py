@@ -22,16 +22,17 @@ def products_of(bins: Integers, weights: Floats, lines: Floats, n_bins: int) -> 
 
 def adjustment(
     products: Floats, weight: Floats, means: Floats, offset: Floats, n_rows: Any
-) -> tuple[float, float]:
-    """For one bin: what to add to its mean, and the factor of its error.
+) -> tuple[float, float, float]:
+    """What to add to one bin's mean; the variance within its cells; and the share of that left.
 
     The reference has a `weight` and (cell, term) `means` in each cell, and its features lie
     `offset` below the target's.
     """
     within = products - (means.T * weight) @ means
     freedom = n_rows - np.count_nonzero(weight)
+    variance = float(ratio(max(within[-1, -1], 0) * n_rows, weight.sum() * freedom, 0))
     if freedom < ROWS_PER_SLOPE * len(offset):
-        return 0, 1
+        return 0, variance, 1
     slopes = np.linalg.lstsq(within[:-1, :-1], within[:-1, -1], rcond=1e-6)[0]
-    unexplained = 1 - ratio(slopes @ within[:-1, -1], within[-1, -1], 0)
-    return slopes @ offset, np.sqrt(max(unexplained, 0) * freedom / (freedom - len(offset)))
+    left = max(1 - float(ratio(slopes @ within[:-1, -1], within[-1, -1], 0)), 0)
+    return slopes @ offset, variance, left * freedom / (freedom - len(offset))

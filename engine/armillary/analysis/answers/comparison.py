@@ -144,9 +144,11 @@ class Comparison:
             )
             table["mean"], table["error"] = self._estimates[0][:, 0], self._estimates[1][:, 0]
         if self.spread and self.spread.stand_ins.size:
-            shifts, factors = self._adjustments().T
+            shifts, variances, shares = self._adjustments().T
             table["adjusted_mean"] = table["mean"] + shifts
-            table["adjusted_error"] = table["error"] * factors
+            # The gold rows, too, are only so many draws from their cells.
+            own = variances * ratio(by_bin(ours.squares * self._is_gold), gold**2)
+            table["adjusted_error"] = np.sqrt((table["error"] ** 2 + own) * shares)
         return pd.DataFrame(table)
 
     @property
@@ -241,7 +243,7 @@ class Comparison:
         return (gains * sums).reshape(self.strata.shape).sum(0)
 
     def _adjustments(self) -> Floats:
-        """(bin, 2)."""
+        """The `adjustment` of each bin."""
         assert self.spread
         ours, theirs, gains = self.target, self.reference, self._gains
         wanted, held = (
@@ -249,10 +251,8 @@ class Comparison:
         )
         weight, n_bins = self._members @ theirs.counts.weight, self.strata.shape[1]
         sums = self._members @ np.column_stack([held, self.spread.totals.sum(1)])
-        means, lacking = (
-            ratio(sums, weight[:, None], 0),
-            self._is_gold[:, None] * wanted - gains[:, None] * held,
-        )
+        means = ratio(sums, weight[:, None], 0)
+        lacking = self._is_gold[:, None] * wanted - gains[:, None] * held
         gold = self._by_bin(gains, theirs.counts.weight)
         offsets = ratio(lacking.reshape(*self.strata.shape, -1).sum(0), gold[:, None], 0)
         rows = self._by_bin(1, theirs.counts.rows)
