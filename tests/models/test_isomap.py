@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.models.isomap.isomap import Isomap
+from armillary.models.isomap.searching import Balls
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
 
@@ -185,3 +186,18 @@ def test_the_command(tmp_path, monkeypatch):
     assert "oneway.csv is not symmetric" in refusal(
         "fit isomap oneway.csv -o x --metric precomputed"
     )
+
+
+@pytest.mark.parametrize("n_anchors", [1, 64, 65, 700])
+@pytest.mark.parametrize("n_features", [1, 6, 21])
+def test_the_search_is_exact(n_anchors, n_features):
+    rng = np.random.default_rng(0)
+    clumps = 5 * rng.normal(size=(6, n_features))
+    points = (clumps[rng.integers(6, size=800)] + rng.normal(size=(800, n_features))).round(1)
+    anchors, rows = points[:n_anchors], points[-150:]
+    distances = cdist(rows, anchors)
+    for count in {min(10, n_anchors), n_anchors}:
+        found, which = Balls.of(anchors).nearest(rows, count)
+        assert_allclose(found, np.sort(distances)[:, :count], atol=1e-5)
+        assert_allclose(found, np.take_along_axis(distances, which, 1), atol=1e-5)
+        assert all(len(set(row)) == count for row in which)

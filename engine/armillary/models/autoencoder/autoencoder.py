@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 from sklearn.utils.extmath import svd_flip
-from threadpoolctl import threadpool_limits
 
 from armillary import progress
 from armillary.catalogue.block import Block
@@ -20,6 +19,7 @@ from armillary.estimators.decoding import Decoder
 from armillary.estimators.inputs import accept
 from armillary.estimators.placing import Scorer
 from armillary.fitting.learner import Step
+from armillary.fitting.threads import one_blas_thread
 from armillary.models.autoencoder.network import Adam, Batch, Network
 from armillary.models.geometry import Floats
 
@@ -104,7 +104,7 @@ class Autoencoder(Decoder, Scorer):
         trial = math.ceil(TRIAL_SHARE * self.max_iter)
         total = self.max_iter + trial * (self.n_init - 1)
         # Products this small are fastest on one thread, which also fixes their last bits.
-        with threadpool_limits(1, "blas"), progress.bar("Fitting", total, "rounds") as bar:
+        with one_blas_thread(), progress.bar("Fitting", total, "rounds") as bar:
             for run in runs:
                 run.advance(trial, bar)
             run = min(runs, key=lambda run: run.least)

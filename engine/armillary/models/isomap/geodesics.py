@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
-from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
 from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.models.geometry import Floats
+from armillary.models.isomap.searching import Balls
 
-MOST_TREE_FEATURES = 40  # beyond these a tree prunes too little to beat matrix products
+MOST_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
 MOST_EDGES = 2**24
 MOST_BRIDGED = 100
 PATHS_AT_ONCE = 2**22
@@ -48,20 +48,17 @@ class Euclidean:
 
     def near(self, rows: Floats, count: int) -> Near:
         count = min(count, len(self.points))
-        if self.points.shape[1] > MOST_TREE_FEATURES:
+        if self.points.shape[1] > MOST_SEARCHED_FEATURES:
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self.points)
             return Near(*search.kneighbors(rows))
-        axes, tree = self._tree
-        return Near(*tree.query(rows @ axes, range(1, count + 1)))
+        return Near(*self._balls.nearest(rows, count))
 
     def only(self, chosen: Indices) -> "Euclidean":
         return Euclidean(self.points[chosen])
 
     @cached_property
-    def _tree(self) -> tuple[Floats, KDTree]:
-        """Its boxes fit a sheet of rows far better along their principal axes."""
-        axes = np.linalg.eigh(self.points.T @ self.points).eigenvectors[:, ::-1].copy()
-        return axes, KDTree(self.points @ axes, leafsize=32, balanced_tree=False)
+    def _balls(self) -> Balls:
+        return Balls.of(self.points)
 
 
 @dataclass(frozen=True)

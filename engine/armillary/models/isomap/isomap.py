@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
-from threadpoolctl import threadpool_limits
 
 from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
@@ -19,6 +18,7 @@ from armillary.estimators.inputs import Table, accept
 from armillary.estimators.placing import Placer
 from armillary.estimators.survey import Survey
 from armillary.fitting.blocks import Blocks
+from armillary.fitting.threads import one_blas_thread
 from armillary.models.geometry import Floats
 from armillary.models.isomap import distances, geodesics
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated
@@ -30,7 +30,6 @@ USUAL_NEIGHBOURS = 10
 MOST_PATHS = 10**8
 JUDGED_AXES = 10
 MOST_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
-TILE_VALUES = 2**19
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +83,7 @@ class Isomap(Placer):
     scale: str = "none"
 
     _uses: ClassVar = frozenset({"errors", "limits"})
+    _slice_values: ClassVar = 2**18
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -133,7 +133,7 @@ class Isomap(Placer):
         unit = job.data.scaling.scale[0] if self.scale == "none" else 1.0
         own = self.radius or self.n_neighbors or USUAL_NEIGHBOURS
         lines = []
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             space, weights, completion = self._anchors(job)
             for size in [*sorted({*self.compare} - {own}), own]:
                 found = self._unroll(space, weights, size, unit, job.seed)
@@ -205,10 +205,9 @@ class Isomap(Placer):
         places = np.full((len(block), self._n_features_out), np.nan)
         nearest = np.full(len(block), np.nan)
         rows = np.flatnonzero(~np.isnan(block.values).all(axis=1))
-        step = max(TILE_VALUES // len(triangulation.squares), 1)
-        for some in (rows[start : start + step] for start in range(0, len(rows), step)):
-            near = self._near(block[some])
-            places[some], nearest[some] = triangulation.place(near), near.distances[:, 0]
+        if len(rows):
+            near = self._near(block if len(rows) == len(block) else block[rows])
+            places[rows], nearest[rows] = triangulation.place(near), near.distances[:, 0]
         return {"coordinates": self._unit * places, "distance": nearest}
 
     def _near(self, block: Block) -> Near:

@@ -1,6 +1,7 @@
 """Classical scaling of landmarks, and any row's place among them (de Silva & Tenenbaum 2003)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -47,10 +48,10 @@ class Triangulation:
     def place(self, near: Near) -> Floats:
         """Paths lead through a row's neighbours. It is unplaced if the nearest is not embedded."""
         placed = np.isfinite(near.distances[:, 0] + self.geodesics[near.anchors[:, 0], 0])
-        distances = near.distances[placed].astype(np.float32)
-        excess = _excess(distances, near.anchors[placed], self.geodesics, self.squares)
+        distances, anchors = near.distances[placed].astype(np.float32), near.anchors[placed]
         places = np.full((len(placed), self.projector.shape[1]), np.nan)
-        places[placed] = excess @ self.projector
+        axes = self.projector.T.copy()
+        places[placed] = _triangulate(distances, anchors, self.geodesics, self.squares, axes)
         return places
 
     def residual_variance(self, members: Indices, landmarks: Indices, weights: Floats) -> Floats:
@@ -83,9 +84,9 @@ def _leading(kernel: Floats, count: int) -> tuple[Floats, Floats]:
     return values[::-1], vectors[:, ::-1]
 
 
-@compiled
-def _excess(distances: Any, anchors: Any, geodesics: Any, squares: Any) -> Any:
-    excess, paths = np.empty((len(anchors), len(squares))), np.empty(len(squares), np.float32)
+@partial(compiled, fastmath={"reassoc", "contract"})
+def _triangulate(distances: Any, anchors: Any, geodesics: Any, squares: Any, axes: Any) -> Any:
+    places, paths = np.empty((len(anchors), len(axes))), np.empty(len(squares), np.float32)
     for row in range(len(anchors)):
         paths[:] = np.inf
         for neighbour in range(anchors.shape[1]):
@@ -93,6 +94,10 @@ def _excess(distances: Any, anchors: Any, geodesics: Any, squares: Any) -> Any:
             for landmark in range(len(paths)):
                 length = first + onward[landmark]
                 paths[landmark] = length if length < paths[landmark] else paths[landmark]
-        for landmark in range(len(paths)):
-            excess[row, landmark] = np.float64(paths[landmark]) ** 2 - squares[landmark]
-    return excess
+        for axis in range(len(axes)):
+            total = 0.0
+            for landmark in range(len(paths)):
+                excess = np.float64(paths[landmark]) ** 2 - squares[landmark]
+                total += excess * axes[axis, landmark]
+            places[row, axis] = total
+    return places
