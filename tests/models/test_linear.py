@@ -6,12 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal, norm
 from sklearn import decomposition
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
+from armillary.catalogue.block import Block
 from armillary.estimators import base
+from armillary.models.linear.covariance import Gaussian
 from armillary.models.linear.subspaces import Subspaces
 from sheets import sheet, with_gaps
 
@@ -41,6 +43,7 @@ def test_pca_agrees_with_scikit_learn(offset, container):
     theirs = decomposition.PCA(3, svd_solver="full").fit(rows)
     for name in ("components_", "explained_variance_", "explained_variance_ratio_", "mean_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6, atol=1e-7)
+    assert_allclose(ours.singular_values_, theirs.singular_values_, rtol=1e-6)
     places = theirs.transform(rows)
     assert_allclose(ours.transform(container(rows)), places, atol=1e-5)
     assert_allclose(ours.inverse_transform(places), theirs.inverse_transform(places), atol=1e-5)
@@ -74,7 +77,7 @@ def test_gaps_and_errors_leave_the_true_model_to_be_found():
     rng = np.random.default_rng(0)
     errors = rng.uniform(0.1, 1.5, rows.shape)
     noisy = with_gaps(rows + errors * rng.standard_normal(rows.shape), 0.3)
-    model = arm.PCA().fit(noisy, errors=errors)
+    model = arm.PPCA(scale="none").fit(noisy, errors=errors)
     signal = truth.loadings[0] @ truth.loadings[0].T
     assert_allclose(model.loadings_ @ model.loadings_.T, signal, atol=0.06 * signal.max())
     assert model.noise_variance_ == pytest.approx(0.09, rel=0.1)
@@ -197,3 +200,55 @@ def test_gaps_among_features_that_are_sums_of_others():
     expected = norm(model.mean_, np.linalg.norm(model.loadings_, axis=1) * model.scaling_.scale)
     densities = np.nansum(expected.logpdf(rows[lone]), axis=1)
     assert_allclose(model.score_samples(rows)[lone], densities, atol=1e-3)
+
+
+def test_gaps_do_not_bias_features_of_very_unequal_spread(tmp_path):
+    rows = load_breast_cancer().data
+    holed, truth = with_gaps(rows), decomposition.PCA(2).fit(rows)
+    arm.PCA().fit(holed).save(tmp_path / "pca.zarr")
+    model = arm.load(tmp_path / "pca.zarr")
+    assert_allclose(model.explained_variance_, truth.explained_variance_, rtol=0.15)
+    for fitted in model, arm.PCA().fit(rows):
+        misses = fitted.transform(holed) - truth.transform(rows)
+        assert (misses.var(0) < 0.15 * truth.explained_variance_).all()
+
+
+def test_the_variances_of_many_rows_with_gaps_and_errors_are_the_true_ones():
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(6, 6)) * [300, 100, 10, 1, 1, 0.1]
+    errors = rng.uniform(0, 0.5, (25_000, 6)) * np.linalg.norm(mixing, axis=0)
+    rows = rng.normal(size=errors.shape) @ mixing + errors * rng.normal(size=errors.shape)
+    model = arm.PCA(3).fit(with_gaps(rows), errors=errors)
+    assert_allclose(model.explained_variance_, np.linalg.svdvals(mixing)[:3] ** 2, rtol=0.05)
+
+
+def test_a_full_gaussian_conditions_as_the_textbook_does():
+    rng = np.random.default_rng(0)
+    mixing, mean = rng.normal(size=(5, 5)), rng.normal(size=5)
+    errors = rng.uniform(size=(30, 5)) * rng.integers(2, size=(30, 5))
+    rows, covariance = with_gaps(rng.normal(size=(30, 5))), mixing.T @ mixing
+    filled, doubt = Gaussian(mean, covariance).fill(Block(rows, errors)), np.zeros((5, 5))
+    for at, seen in enumerate(~np.isnan(rows)):
+        noisy = (covariance + np.diag(errors[at] ** 2))[seen][:, seen]
+        gain = covariance[:, seen] @ np.linalg.inv(noisy)
+        doubt += covariance - gain @ covariance[seen]
+        assert_allclose(filled.offsets[at], gain @ (rows[at] - mean)[seen], atol=1e-8)
+        expected = multivariate_normal(mean[seen], noisy).logpdf(rows[at, seen])
+        assert filled.log_density[at] == pytest.approx(expected)
+    assert_allclose(filled.doubt, doubt, atol=1e-8)
+
+
+def test_wide_rows_whose_few_large_features_have_gaps_are_refused():
+    rows = np.random.default_rng(0).normal(size=(200, 150)) * np.r_[100, 50, np.ones(148)]
+    with pytest.raises(arm.ArmillaryError, match="--scale standard"):
+        arm.PCA().fit(with_gaps(rows))
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_few_components_of_hundreds_of_features_are_as_good_as_exact(signal):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 500)) + signal * rng.normal(size=(300, 4)) @ rng.random((4, 500))
+    ours, theirs = arm.PCA().fit(rows), decomposition.PCA(2, svd_solver="full").fit(rows)
+    assert (ours.n_iter_ > 1) == bool(signal)  # noise does not settle, so it is done exactly
+    assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-6)
+    assert_allclose(ours.components_, theirs.components_, atol=1e-5)

@@ -49,9 +49,11 @@ class Decoder(Imputer):
 
     def _values_at(self, places: Any) -> Floats:
         places = np.asarray(places, np.float64)
+        if np.isfinite(places).all():
+            return self._in_input_units(self._scaled_at(self._settled(places)))
         values = np.full((len(places), len(self.features_)), np.nan)
         placed = np.isfinite(places).all(1)
-        values[placed] = self._in_input_units(self._scaled_at(self._settled(places[placed])))
+        values[placed] = self._values_at(places[placed])
         return values
 
     def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:

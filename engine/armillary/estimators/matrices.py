@@ -17,7 +17,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.census import Census
 from armillary.estimators.counts import Counts
 from armillary.estimators.inputs import Table
-from armillary.estimators.moments import Floats
+from armillary.estimators.moments import Floats, Moments
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.survey import Survey, found_in
 from armillary.fitting.blocks import Blocks, Part
@@ -41,6 +41,10 @@ class Totals(Additive):
     @classmethod
     def of(cls, block: Block) -> Self:
         weights = weights_of(block)
+        if not issparse(block.values) and len(block):
+            found = Moments.of(block.values, block.weights)
+            total = found.weight * found.mean
+            return cls(len(block), weights.sum(), total, found.squares + total * found.mean)
         values = block.values.astype(np.float64)
         return cls(len(block), weights.sum(), weights @ values, weights @ values**2)
 

@@ -31,6 +31,7 @@ class Linear(Looped, Imputer, Scorer):
 
     _default_max_iter = 200
     _uses = frozenset({"errors"})
+    _slice_values = 2**17
 
     @property
     @abstractmethod

@@ -2,26 +2,36 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.sparse import issparse
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.base import Job, Trained
+from armillary.estimators.census import has_values
 from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.counts import Counts
 from armillary.estimators.decoding import Decoder
 from armillary.estimators.inputs import Table
 from armillary.estimators.matrices import MatrixSurvey, scaled_columns, survey_matrix
-from armillary.estimators.moments import Floats
+from armillary.estimators.moments import Floats, Moments
 from armillary.estimators.reading import read
 from armillary.estimators.survey import Survey
 from armillary.fitting.blocks import Blocks
 from armillary.models.linear.base import Linear
+from armillary.models.linear.covariance import (
+    Gaussian,
+    GaussianLearner,
+    is_called_for,
+    refuse_if_dominated,
+)
+from armillary.models.linear.products import MOST_AXES, along
 from armillary.models.linear.spectrum import Spectrum, decompose
-from armillary.models.linear.subspaces import Subspaces, infer
+from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+
+MOST_GAUSSIAN_SAMPLE_ROWS = 20_000
 
 
 class Components(NamedTuple):
@@ -29,11 +39,12 @@ class Components(NamedTuple):
     n_rows: float  # counting whole weights as repeats
     counts: Counts
     kept: Any  # (feature,) whether each passed the gene filter
+    gaussian: Gaussian | None = None  # it fills the gaps of features with unequal spreads
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PCA(Linear, Decoder):
-    """Principal component analysis of dense or sparse rows. Gaps and errors are met as by PPCA.
+    """Principal component analysis of dense or sparse rows, with any gaps and errors.
 
     Parameters
     ----------
@@ -47,6 +58,7 @@ class PCA(Linear, Decoder):
     ----------
     components_ : (component, feature), orthonormal, among the scaled features.
     explained_variance_, explained_variance_ratio_ : along each, and as a share of the whole.
+    singular_values_ : of the centred rows, as in scikit-learn.
     mean_, loadings_, noise_variance_ : μ, W and v of the density N(μ, W Wᵀ + v I).
     kept_, library_size_ : whether each feature passed the gene filter, and each row's total.
     log_likelihood_ : the mean over the training rows, in scaled units.
@@ -61,6 +73,8 @@ class PCA(Linear, Decoder):
     min_counts: float | None = None
     min_cells: int | None = None
 
+    _has_one_noise: ClassVar[bool] = False  # even where gaps are filled
+
     @property
     def components_(self) -> Floats:
         return self._spectrum.axes
@@ -74,6 +88,10 @@ class PCA(Linear, Decoder):
     @property
     def explained_variance_ratio_(self) -> Floats:
         return self.scree()[: self._n_features_out]
+
+    @property
+    def singular_values_(self) -> Floats:
+        return np.sqrt((self.parameters_.n_rows - 1) * self.explained_variance_)
 
     @property
     def mean_(self) -> Floats:
@@ -133,19 +151,46 @@ class PCA(Linear, Decoder):
         counts, kept = Counts(), np.ones(len(data.features), bool)
         if isinstance(data, MatrixSurvey):
             counts, kept = data.preparation, data.kept
-        if data.sample.errors is None and (data.counts[0] == data.n_usable).all():
-            self._check_components(n_kept := int(kept.sum()), data.n_usable)
-            spectrum, history = decompose(
-                data, int(self.n_components), n_kept, self.max_iter, self.tol, job.seed
-            )
-            if isinstance(data, MatrixSurvey):  # its blocks were not centred
-                spectrum = replace(spectrum, mean=0 * spectrum.mean)
-            trained = Trained(spectrum, history, spectrum.log_likelihood)
-        else:
-            one, steps, sums = super()._train(job)
-            trained = Trained(Spectrum.of(one), steps, sums.log_likelihood)
+        self._check_components(int(kept.sum()), data.n_usable)
         n_rows = max(data.total_weight, data.n_usable)
-        return trained._replace(parameters=Components(trained.parameters, n_rows, counts, kept))
+        if data.sample.errors is None and (data.counts[0] == data.n_usable).all():
+            trained, covariance = self._of_complete_rows(job, int(kept.sum()))
+        else:
+            trained, covariance = self._of_incomplete_rows(job, n_rows)
+        spectrum, gaussian = trained.parameters, None
+        if covariance is not None:
+            gaussian = Gaussian.steadied(spectrum.mean, covariance, n_rows)
+        return trained._replace(parameters=Components(spectrum, n_rows, counts, kept, gaussian))
+
+    def _of_complete_rows(self, job: Job, n_kept: int) -> tuple[Trained, Floats | None]:
+        """With the covariance, if later rows will need it for their gaps."""
+        spectrum, history, covariance = decompose(
+            job.data, int(self.n_components), n_kept, self.max_iter, self.tol, job.seed
+        )
+        if isinstance(job.data, MatrixSurvey):  # its blocks were not centred
+            spectrum, covariance = replace(spectrum, mean=0 * spectrum.mean), None
+        if covariance is not None and not self._needs_covariance(covariance.diagonal()):
+            covariance = None
+        return Trained(spectrum, history, spectrum.log_likelihood), covariance
+
+    def _of_incomplete_rows(self, job: Job, n_rows: float) -> tuple[Trained, Floats | None]:
+        data, gap_shares = job.data, 1 - job.data.counts[0] / job.data.n_usable
+        variances = Moments.of(data.sample.values, data.sample.weights).deviation ** 2
+        if not (gap_shares.any() and self._needs_covariance(variances)):
+            if not self._has_one_noise:
+                refuse_if_dominated(variances, gap_shares)
+            one, history, sums = super()._train(job)
+            return Trained(Spectrum.of(one), history, sums.log_likelihood), None
+        learner, sample = GaussianLearner(n_rows), data.sample[:MOST_GAUSSIAN_SAMPLE_ROWS]
+        job = job._replace(data=replace(data, sample=sample))
+        gaussian, history, expected = self._loop(learner, learner.statistics, job)
+        mean, covariance = expected.moments(gaussian)
+        spectrum = Spectrum.exact(mean, covariance, int(self.n_components), len(mean))
+        sums = data.blocks.reduce(sum_rows, spectrum.subspaces, description="Scoring")
+        return Trained(spectrum, history, sums.log_likelihood), covariance
+
+    def _needs_covariance(self, variances: Floats) -> bool:
+        return not self._has_one_noise and is_called_for(variances)
 
     def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
         counts, kept = self.parameters_.counts, self.kept_
@@ -158,52 +203,78 @@ class PCA(Linear, Decoder):
         return ["coordinates", "residual", "log_density", *filtered]
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
-        if not issparse(raw.values) or "imputed" in names:
+        """Complete rows need no scaled copy, and sparse ones no dense copy."""
+        found = None if {"imputed", "n_limits"} & {*names} else self._scores_of_complete(raw)
+        if found is None:
             return super()._results_for(names, raw.dense())
-        spectrum, scaling, kept = self._spectrum, self.scaling_, self.kept_
-        factors, rows = kept / scaling.scale, raw.values.astype(np.float64)
-        rows, mean = scaled_columns(factors, Block(rows)).values, factors * self.mean_
-        scores = rows @ spectrum.axes.T - spectrum.axes @ mean
-        results = self._of_scores(scores, (rows**2).sum(1) - 2 * rows @ mean + mean @ mean)
-        results["log_density"] -= np.log(scaling.scale[kept]).sum()
-        results["n_observed"] = np.full(len(raw), spectrum.n_features)
-        results["selected"] = np.ones(len(raw), bool) if raw.weights is None else raw.weights > 0
+        results = self._of_scores(*found, names)
+        if "log_density" in results:
+            results["log_density"] -= np.log(self.scaling_.scale[self.kept_]).sum()
+        if "n_observed" in names:
+            results["n_observed"] = np.full(len(raw), self._spectrum.n_features)
+        if "selected" in names:
+            results["selected"] = weights_of(raw) > 0
         return {name: results[name] for name in names}
+
+    def _scores_of_complete(self, raw: Block) -> tuple[Floats, Floats] | None:
+        """Scaled distances along the axes, and squared distances from the mean."""
+        axes, factors = self._spectrum.axes, self.kept_ / self.scaling_.scale
+        if issparse(raw.values):
+            rows = scaled_columns(factors, Block(raw.values.astype(np.float64))).values
+            mean = factors * self.mean_
+            return rows @ axes.T - axes @ mean, (rows**2).sum(1) - 2 * rows @ mean + mean @ mean
+        is_plain = raw.errors is None and raw.limits is None and raw.values.itemsize in (4, 8)
+        if not is_plain or len(axes) > MOST_AXES:
+            return None
+        scores, lengths = along(raw.values, self.mean_, factors, axes)
+        return (scores, lengths) if np.isfinite(lengths.sum()) else None
 
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         """A row with gaps or errors lies where its likely true values do."""
-        spectrum, missing = self._spectrum, np.isnan(block.values)
-        values, exact = block.values, {}
-        if block.errors is not None or missing.any():
-            inferred = infer(block, spectrum.subspaces, fill=True)
-            values, exact = inferred.filled, {"log_density": inferred.log_density}
+        spectrum, values, exact = self._spectrum, block.values, {}
+        if block.errors is not None or np.isnan(values).any():
+            gaussian = self.parameters_.gaussian
+            inferred = infer(block, spectrum.subspaces, fill=gaussian is None)
+            values = gaussian.mean + gaussian.fill(block).offsets if gaussian else inferred.filled
+            exact = {"log_density": inferred.log_density}
         if wanted == ["imputed"]:
             return {"imputed": values}
         offsets = values - spectrum.mean
-        results = self._of_scores(offsets @ spectrum.axes.T, np.vecdot(offsets, offsets)) | exact
-        for column in results.values() if exact else ():
-            column[missing.all(1)] = np.nan
+        results = self._of_scores(offsets @ spectrum.axes.T, np.vecdot(offsets, offsets), wanted)
+        results |= exact
+        if exact:
+            empty = ~has_values(block)
+            for column in results.values():
+                column[empty] = np.nan
         return results
 
-    def _of_scores(self, scores: Floats, squared_lengths: Floats) -> dict[str, Any]:
-        left = (squared_lengths - np.vecdot(scores, scores)).clip(0)
+    def _of_scores(
+        self, scores: Floats, squared_lengths: Floats, wanted: list[str]
+    ) -> dict[str, Any]:
+        places = scores @ np.diag(self._to_places)  # broadcasting along so short an axis is slow
+        if wanted == ["coordinates"]:
+            return {"coordinates": places}
+        left = (squared_lengths - np.einsum("nc,nc->n", scores, scores)).clip(0)
         return {
-            "coordinates": scores * self._to_places,
+            "coordinates": places,
             "residual": self._unit * np.sqrt(left),
             "log_density": self._spectrum.log_density(scores**2, left),
         }
 
     def _scaled_at(self, places: Floats) -> Floats:
-        return self._spectrum.mean + (places * self._from_places) @ self._spectrum.axes
+        table = np.vstack([self._from_places[:, None] * self._spectrum.axes, self._spectrum.mean])
+        return np.c_[places, np.ones(len(places))] @ table
 
     def _own_dataset(self) -> xr.Dataset:
-        spectrum, n_rows, counts, kept = self.parameters_
-        variables = {
+        spectrum, n_rows, counts, kept, gaussian = self.parameters_
+        variables: dict[str, Any] = {
             "components": (("component", "feature"), spectrum.axes),
             "scaled_mean": ("feature", spectrum.mean),
             "scaled_variances": ("rank", spectrum.variances),
             "kept": ("feature", kept),
         }
+        if gaussian is not None:
+            variables["scaled_covariance"] = ("feature", "other_feature"), gaussian.covariance
         attrs = {
             "total_variance": spectrum.total,
             "rows": float(n_rows),
@@ -216,7 +287,10 @@ class PCA(Linear, Decoder):
         names = "scaled_mean", "components", "scaled_variances", "kept"
         mean, axes, variances, kept = (dataset[name].values for name in names)
         spectrum = Spectrum(mean, axes, variances, dataset.attrs["total_variance"], kept.sum())
-        return Components(spectrum, dataset.attrs["rows"], Counts(**dataset.attrs["counts"]), kept)
+        stored = dataset.get("scaled_covariance")
+        gaussian = None if stored is None else Gaussian(mean, stored.values)
+        counts = Counts(**dataset.attrs["counts"])
+        return Components(spectrum, dataset.attrs["rows"], counts, kept, gaussian)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -228,6 +302,8 @@ class PPCA(PCA):
     """
 
     scale: str = "standard"
+
+    _has_one_noise = True
 
     @property
     def _to_places(self) -> Floats:

@@ -2,8 +2,8 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -14,14 +14,17 @@ from armillary.estimators.matrices import Totals
 from armillary.estimators.moments import Floats
 from armillary.estimators.survey import Survey
 from armillary.fitting.learner import Additive, Step
-from armillary.fitting.loop import blas
+from armillary.fitting.threads import one_blas_thread
+from armillary.models.linear.products import MOST_GRAM_FEATURES, gram
 from armillary.models.linear.subspace_em import LEAST_LONE_VARIANCE
 from armillary.models.linear.subspaces import Subspaces, signed
 
 MOST_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
+FEWEST_PASSES_SPARED = 10  # the exact covariance must cost so many passes, for those to be tried
+MOST_REREAD_BYTES = 10**9
 MOST_PASSES = 20
-SETTLED = 1e-3  # the relative gain of each variance in the last pass
+SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
 TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
 
 log = logging.getLogger("armillary.fitting")
@@ -43,6 +46,12 @@ class Spectrum:
         noise = float(one.variances[0])
         total = float(lengths @ lengths) + noise * len(axes)
         return cls(one.means[0], signed(axes.T), lengths**2 + noise, total, len(axes))
+
+    @classmethod
+    def exact(cls, mean: Floats, covariance: Floats, n_components: int, n_features: int) -> Self:
+        variances, vectors = np.linalg.eigh(covariance)
+        axes, variances = signed(vectors.T[::-1][:n_components]), variances[::-1].clip(0)
+        return cls(mean, axes, variances[:n_features], float(variances.sum()), n_features)
 
     @cached_property
     def noise(self) -> float:
@@ -74,31 +83,47 @@ class Spectrum:
         return float(self.log_density(leading, max(self.total - leading.sum(), 0)))
 
 
+class Decomposed(NamedTuple):
+    spectrum: Spectrum
+    history: list[Step]  # a step for each pass
+    covariance: Floats | None = None  # if it was formed
+
+
 def decompose(
     data: Survey, n_components: int, n_features: int, max_iter: int | None, tol: float, seed: int
-) -> tuple[Spectrum, list[Step]]:
-    """The spectrum of complete rows, and a step for each pass."""
+) -> Decomposed:
+    """The spectrum of complete rows."""
     n_columns, width = len(data.features), n_components + SPARE_VECTORS
-    is_exact = n_columns <= max(MOST_EXACT_FEATURES, MOST_PASSES * width)
+    can_be_exact = n_columns <= max(MOST_EXACT_FEATURES, MOST_PASSES * width)
     n_passes = min(max_iter or MOST_PASSES, n_columns // width)
-    n_held = 8 * n_columns if is_exact else (n_passes + 16) * width
+    n_held = 8 * n_columns if can_be_exact else (n_passes + 16) * width
     check_memory(8 * n_columns * n_held, f"{n_components:,} components", "components")
-    with blas().limit(limits=1):
-        if not is_exact:
-            first = np.random.default_rng(seed).standard_normal((n_columns, width))
-            return _lanczos(data, first, n_features, n_passes, tol)
+    first = partial(np.random.default_rng(seed).standard_normal, (n_columns, width))
+    with one_blas_thread():
+        if not can_be_exact:
+            found = _lanczos(data, first(), n_features, n_passes, SETTLED if tol else -np.inf)
+            if (gain := found.history[-1].movement) >= SETTLED:
+                log.warning(
+                    f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
+                    "Raise --max-iter to go on."
+                )
+            return found
+        n_spared = n_columns // (4 * width)
+        if tol and n_spared >= FEWEST_PASSES_SPARED and data.n_bytes <= MOST_REREAD_BYTES:
+            found = _lanczos(data, first(), n_features, n_spared, AS_IF_EXACT)
+            if found.history[-1].movement < AS_IF_EXACT:
+                return found
         scatter = data.blocks.reduce(_scatter, description="Fitting")
         mean = scatter.total / scatter.weight
         covariance = scatter.product / scatter.weight - np.outer(mean, mean)
-        variances, vectors = np.linalg.eigh(covariance)
-    axes, variances = signed(vectors.T[::-1][:n_components]), variances[::-1].clip(0)
-    spectrum = Spectrum(mean, axes, variances[:n_features], float(variances.sum()), n_features)
-    return spectrum, [Step("pass", data.n_usable, spectrum.log_likelihood, 0.0)]
+        spectrum = Spectrum.exact(mean, covariance, n_components, n_features)
+    step = Step("pass", data.n_usable, spectrum.log_likelihood, 0.0)
+    return Decomposed(spectrum, [step], covariance)
 
 
 def _lanczos(
-    data: Survey, fresh: Floats, n_features: int, n_passes: int, tol: float
-) -> tuple[Spectrum, list[Step]]:
+    data: Survey, fresh: Floats, n_features: int, n_passes: int, least_gain: float
+) -> Decomposed:
     """Each pass adds the covariance's image of the last vectors to the span that is searched.
 
     That takes far fewer passes than repeated multiplication when the variances lie close.
@@ -126,14 +151,10 @@ def _lanczos(
         gains = (variances - spectrum.variances) / (variances + 1e-4 * variances[0])
         spectrum = replace(spectrum, variances=variances)
         steps.append(Step("pass", data.n_usable, spectrum.log_likelihood, float(gains.max())))
-        if tol and gains.max() < SETTLED:
+        if gains.max() < least_gain:
             break
-    if gains.max() >= SETTLED:
-        log.warning(
-            f"After {n_passes} passes a component's variance still grew by {gains.max():.2%}. "
-            "Raise --max-iter to go on."
-        )
-    return replace(spectrum, axes=signed(vectors.T[::-1][:count] @ span[:stop])), steps
+    axes = signed(vectors.T[::-1][:count] @ span[:stop])
+    return Decomposed(replace(spectrum, axes=axes), steps)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +167,9 @@ class _Scatter(Additive):
 def _scatter(block: Block) -> _Scatter:
     n_columns = block.values.shape[1]
     roots = np.ones(len(block)) if block.weights is None else np.sqrt(block.weights)
+    if n_columns <= MOST_GRAM_FEATURES and not issparse(block.values):
+        sums = gram(block.values, roots)
+        return _Scatter(sums[-1, -1], sums[-1, :-1], sums[:-1, :-1])
     total, product = np.zeros(n_columns), np.zeros((n_columns, n_columns))
     step = max(TILE_VALUES // n_columns, FEWEST_TILE_ROWS)
     for start in range(0, len(block), step):

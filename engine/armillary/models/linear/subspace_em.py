@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
-from sklearn.metrics import pairwise_distances_argmin
 
 from armillary.catalogue.block import Block, weights_of
-from armillary.estimators.moments import Floats, Moments
+from armillary.estimators.moments import Moments
 from armillary.fitting.learner import Step
 from armillary.kernels.mixture import LEAST_VARIANCE
 from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
@@ -28,7 +28,6 @@ RIDGE = 1e-12  # keeps what no row informs as it was
 class SubspaceLearner:
     n_subspaces: int
     n_components: int
-    centres: Floats | None = None  # (subspace, feature) to start from; by default k-means++
 
     def start(self, sample: Block, rng: np.random.Generator) -> Subspaces:
         """Of several ways to share out the rows, the likeliest after a few steps."""
@@ -37,15 +36,13 @@ class SubspaceLearner:
         sample = sample[: max(FEWEST_START_ROWS, START_ROWS_PER_SUBSPACE * self.n_subspaces)]
         mean = Moments.of(sample.values, sample.weights).mean
         filled = np.where(np.isnan(sample.values), mean, sample.values)
-        if self.centres is not None:
-            return self._of_groups(sample, pairwise_distances_argmin(filled, self.centres))
         # Distinct rows in order, so that a weight of two draws as a repeated row does.
         points, point_of = np.unique(filled.astype(np.float32), axis=0, return_inverse=True)
         weights, count = np.bincount(point_of, sample.weights), min(self.n_subspaces, len(points))
         trials = []
         for seed in rng.integers(2**31, size=N_STARTS):
             centres, _ = kmeans_plusplus(points, count, sample_weight=weights, random_state=seed)
-            trial = self._of_groups(sample, pairwise_distances_argmin(points, centres)[point_of])
+            trial = self._of_groups(sample, cdist(points, centres).argmin(1)[point_of])
             trials.append(self.run(trial, sample, STEPS_PER_START, 0))
         return max(trials, key=lambda trial: round(trial[1], 6))[0]
 
