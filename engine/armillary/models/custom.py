@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from inspect import iscode, unwrap
 from pathlib import Path
 from types import CodeType
@@ -15,13 +16,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from armillary import progress
 from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
+from armillary.estimators.inputs import Table
 from armillary.estimators.looping import Looped
 from armillary.estimators.placing import RESULTS, Placer, Result
 from armillary.estimators.storing import plain
 from armillary.estimators.survey import Survey
+from armillary.fitting.blocks import Blocks
 from armillary.fitting.learner import Step
 
 PREFIX = "parameter_"
@@ -91,6 +95,20 @@ class Model(Looped, Placer):
                 f"The settings of {type(self).__name__} could not be saved: {error}. Use numbers, "
                 "text and lists."
             ) from error
+        self._check_workers()
+
+    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+        self._check_workers()
+        return super()._read(table, **reading)
+
+    def _check_workers(self) -> None:
+        """Dask stops a worker that cannot import its task, and then waits for another."""
+        package, client = type(self).__module__.partition(".")[0], progress.current_client()
+        if client and package != "__main__" and not all(client.run(_can_import, package).values()):
+            raise ArmillaryError(
+                f"The workers cannot import {package}, which holds {type(self).__name__}. Install "
+                "it there, send it with Client.upload_file, or define the class in your script."
+            )
 
     def _learner(self, data: Survey, previous: Any) -> "_Learner":
         return _Learner(replace(self))
@@ -200,6 +218,10 @@ class _Learner:
                     "finite numbers. Allow for gaps, which are NaN, and for sums of no rows."
                 )
         return arrays
+
+
+def _can_import(package: str) -> bool:
+    return find_spec(package) is not None
 
 
 def _plainly(block: Block) -> Block:
