@@ -39,7 +39,7 @@ LINES = {
     "drift": "placed.zarr clusters.zarr",
     "diagnose": "placed.zarr -o judged.zarr",
     "classify": f"sky.zarr {MAGNITUDES} --label class -o labelled.zarr",
-    "series filter": "table.zarr --sheet sheet.csv --period 3:6 -o periodic.zarr",
+    "series filter": "table.zarr --sheet sheet.csv --period 1:2 -o periodic.zarr",
     "series features": "table.zarr --sheet sheet.csv --components 2 -o shapes.zarr",
     "report": "placed.zarr --color class -o report.html",
     "explore": "placed.zarr --no-browser",
@@ -56,13 +56,14 @@ SMALL_ONLY = ("demo",)
 
 
 def measure(command: list[str], folder: Path, patience: float) -> tuple[float, float, str]:
-    """Wall and CPU seconds until it ends or serves a page, and its last words if it failed."""
+    """Wall and CPU seconds until it ends or serves a page, and its message if it failed."""
     start, said = time.perf_counter(), ""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
         (timer := threading.Timer(patience, process.kill)).start()
-        for said in process.stdout:
-            if said.startswith("Exploring at"):
+        for line in process.stdout:
+            said = said if said.startswith("error") else line
+            if line.startswith("Exploring at"):
                 process.kill()
         timer.cancel()
         _, status, usage = os.wait4(process.pid, 0)

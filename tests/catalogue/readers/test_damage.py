@@ -132,6 +132,12 @@ def test_damage_to_fits(cards, length):
         assert all(ingested("sky.fits", content[:length]).values())
 
 
+@pytest.mark.parametrize("text", [",", ",,\n,,\n"])
+def test_delimiters_alone_are_no_table(text):
+    with pytest.raises(arm.ArmillaryError, match="only delimiters"):
+        ingested("empty.csv", text.encode())
+
+
 MARKET = "%%MatrixMarket matrix {} real general\n"
 VAST = {
     "digits.csv": "id,x\n1," + "1" * 200_000 + "x\n",

@@ -71,6 +71,8 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
                 TEXT if is_text else likely_type(sample[:JUDGED_ROWS], marks, gaps.get(name, GAPS))
             )
             fields[name] = Field(name, likely, attrs=head.attrs.get(number, {}))
+    if not fields:
+        raise ArmillaryError(f"{origin} has neither names nor values, only delimiters.")
     header = None if head.header_line is None else lines[head.header_line]
     line_bytes = sum(len(lines[row.line]) for row in body) // max(len(body), 1) + 1
     return Layout(delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, header)
