@@ -20,7 +20,7 @@ from armillary.catalogue.columns import source_name
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.expression import names_of
 from armillary.catalogue.features.options import Names, Rules, listed
-from armillary.catalogue.features.schema import glob_matcher
+from armillary.catalogue.features.schema import Schema, glob_matcher
 from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
@@ -242,14 +242,18 @@ class Atlas:
 
     @cached_property
     def id_column(self) -> str | None:
-        """The first column that is named like an identifier, is exact, and seldom repeats."""
-        for name, variable in self.table.schema.variables.items():
-            exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
-            if exact and name.lower().endswith(ID_ENDINGS):
-                first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
-                if len(set(first)) > LEAST_DISTINCT_IDS * len(first):
-                    return name
-        return None
+        return id_column_of(self.table.schema)
+
+
+def id_column_of(schema: Schema) -> str | None:
+    """The first column that is named like an identifier, is exact, and seldom repeats."""
+    for name, variable in schema.variables.items():
+        exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
+        if exact and name.lower().endswith(ID_ENDINGS):
+            first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
+            if len(set(first)) > LEAST_DISTINCT_IDS * len(first):
+                return name
+    return None
 
 
 def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
