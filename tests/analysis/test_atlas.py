@@ -113,6 +113,12 @@ def test_answers_do_not_depend_on_where_columns_are_held(where, request):
     np.testing.assert_allclose(np.bincount(sample.codes), 300, rtol=0.2)
     np.testing.assert_allclose(sample.values, drawn[list("abc")], atol=0.02)
 
+    few = atlas.vectors.sample(Where("a > 3.5").mask(table), table.codes("kind"), 900)
+    drawn = frame.iloc[few.rows]
+    assert sorted(few.rows) == frame.index[frame.a > 3.5].tolist()
+    assert np.array(["p", "q", "r"])[few.codes].tolist() == drawn.kind.tolist()
+    np.testing.assert_allclose(few.values, drawn[list("abc")], atol=0.03)
+
 
 def test_an_embedding_comes_in_many_forms(tmp_path):
     FRAME[["x", "y", "id"]].to_csv(tmp_path / "umap.csv", index=False)

@@ -59,16 +59,17 @@ def test_pixels_hold_what_datashader_puts_there():
 def test_the_index_misses_no_row(space, monkeypatch):
     places, rng = unit_vectors(600_000), np.random.default_rng(1)
     table = table_of(*((places[:, :2], "plane") if space == Plane() else (places, "sphere")))
-    looked_up = 0
+    paint = raster.Paint(table.codes("kind"), np.array([(1, k, 0, 0) for k in range(3)], np.uint8))
+    mask, looked_up = Selection().then("new", Where("kind > 0")).mask(table), 0
     for _ in range(40):
         corner = rng.uniform(-1, 1, 2) * ((2.8, 1.4) if space == AllSky() else 1.1)
         x, y = np.column_stack([corner, corner + rng.uniform(0.01, 0.3, 2)]).tolist()
         window = Window(tuple(x), tuple(y), 20, 20)
         monkeypatch.setattr(index, "FEWEST_ROWS", 10**9)
-        scanned = raster.by_pixel(table, space, window, None, None)
+        scanned = raster.by_pixel(table, space, window, paint, mask)
         monkeypatch.setattr(index, "FEWEST_ROWS", 0)
         looked_up += index.near(table, space, window) is not None
-        np.testing.assert_array_equal(raster.by_pixel(table, space, window, None, None), scanned)
+        np.testing.assert_array_equal(raster.by_pixel(table, space, window, paint, mask), scanned)
     assert looked_up > 10
 
 

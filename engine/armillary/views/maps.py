@@ -1,6 +1,7 @@
 """The map itself: a plane, a torus, a globe, or the whole sphere at once."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -133,9 +134,7 @@ class Map(Dots):
         rim = Line(np.column_stack([np.cos(turn), np.sin(turn)]) * reach, palettes.MUTED, 0.8)
         if not graticule:
             return [rim]
-        lines = sphere.graticule()
-        points = np.column_stack(space.project(*lines.reshape(-1, 3).T))
-        return [Line.strokes(points.reshape(len(lines), -1, 2), palettes.MUTED, 0.6, 0.3), rim]
+        return [_graticule(space), rim]
 
     def _shows_dots(self, scene: Scene) -> bool:
         return self.rows and not scene.atlas.on_nodes
@@ -165,3 +164,10 @@ class Map(Dots):
         if self.nodes:
             parts.append(Marks(np.column_stack(space.project(*scene.atlas.mesh.points.T)), size=3))
         return parts
+
+
+@lru_cache(8)
+def _graticule(space: MapSpace) -> Line:
+    lines = sphere.graticule()
+    points = np.column_stack(space.project(*lines.reshape(-1, 3).T))
+    return Line.strokes(points.reshape(len(lines), -1, 2), palettes.MUTED, 0.6, 0.3)

@@ -1,6 +1,5 @@
 """Rows listed by where they lie on the map, so that a close-up need not visit the rest."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from armillary.analysis.rows.table import Table
 from armillary.kernels.compiling import compiled
 
 FEWEST_ROWS = 10**6  # fewer are scanned in no time
-MOST_SHARE = 0.2  # of the cells, or half that of the rows: more are faster to scan
+MOST_SHARE = 0.2  # of the cells or of the rows: more are faster to scan
 _SIDES = {2: 128, 3: 48}  # cells along each axis
 _PROBES = 16
 
@@ -22,7 +21,7 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     """Runs of cells (run, start and stop) that cover a window, and the index; or None to scan."""
     n_axes = len(space.columns)
     on_map = space.columns == MAP_AXES[:n_axes] and isinstance(space, Plane | Globe | AllSky)
-    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 40
+    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 64
     if not (repays and on_map):
         return None
     low, high = np.array([table.summary(axis).bounds(0) for axis in space.columns]).T
@@ -36,10 +35,12 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     runs = starts[:, None] + [first[-1], last[-1] + 1]
 
     def build() -> da.Array:
-        sizes = tuple(side**n_axes + 2 + size for size in table.chunks)
+        sizes = tuple(side**n_axes + 1 + size for size in table.chunks)
         columns = table.several(space.columns)
         sort = partial(_index, low, per_unit, side)
-        return da.map_blocks(sort, *columns, chunks=(sizes,), meta=np.empty(0, np.int32))
+        return da.map_blocks(
+            sort, *columns, chunks=(sizes, 1 + n_axes), new_axis=1, meta=np.empty((0, 0), np.int32)
+        )
 
     return runs, table.memory.get(("index", n_axes), build)
 
@@ -58,45 +59,60 @@ def _box(space: Any, window: Window) -> NDArray[np.float64]:
 
 
 def _index(low: Any, per_unit: Any, side: int, *columns: NDArray[Any]) -> NDArray[np.int32]:
-    return _sorted(tuple(map(np.ascontiguousarray, columns)), low, per_unit, side)
+    cells = np.zeros(len(columns[0]), np.int32)
+    for column, least, scale in zip(columns, low, per_unit, strict=True):
+        _refine(cells, column, least, scale, side)
+    bits = tuple(np.ascontiguousarray(column).view(np.int32) for column in columns)
+    return _sorted(cells, side ** len(columns), bits)
 
 
 @compiled
-def _sorted(columns: Any, low: Any, per_unit: Any, side: int) -> Any:
-    """A counting sort: where each cell's rows start, and then the rows. The unplaced come last."""
-    n_rows, count = len(columns[0]), side ** len(columns)
-    cells, index = np.zeros(n_rows, np.int32), np.zeros(count + 2 + n_rows, np.int32)
-    for axis, column in enumerate(columns):
-        for row in range(n_rows):
-            along = min(max((column[row] - low[axis]) * per_unit[axis], 0), side - 1)
-            cells[row] = (
-                min(cells[row] * side + int(along), count) if np.isfinite(column[row]) else count
-            )
-    for row in range(n_rows):
-        index[cells[row] + 1] += 1
-    index[0] = count + 2
-    for cell in range(count + 1):
-        index[cell + 1] += index[cell]
-    free = index[: count + 1].copy()
-    for row in range(n_rows):
-        index[free[cells[row]]] = row
-        free[cells[row]] += 1
+def _refine(cells: Any, column: Any, least: float, scale: float, side: int) -> None:
+    """By one more axis. An unplaced row may go in any cell, since it is never drawn."""
+    for row in range(len(cells)):
+        along = (column[row] - least) * scale
+        cells[row] = cells[row] * side + np.int32(min(along, side - 1.0) if along > 0 else 0.0)
+
+
+@compiled
+def _sorted(cells: Any, count: int, columns: Any) -> Any:
+    """A counting sort. The first lines say where each cell starts; then comes a line for each row.
+
+    It holds the row's number and the bits of its place, since fetching scattered places would take
+    longer than the rest of a redraw.
+    """
+    starts = np.zeros(count + 1, np.int32)
+    for cell in cells:
+        starts[cell + 1] += 1
+    starts = count + 1 + np.cumsum(starts)
+    index = np.zeros((count + 1 + len(cells), 1 + len(columns)), np.int32)
+    index[: count + 1, 0] = starts
+    for row, cell in enumerate(cells):
+        line = starts[cell]
+        starts[cell] += 1
+        index[line, 0] = row
+        for axis in range(len(columns)):
+            index[line, 1 + axis] = columns[axis][row]
     return index
 
 
-def narrowed(runs: NDArray[Any], index: NDArray[np.int32], blocks: Sequence[Any]) -> Sequence[Any]:
-    """Blocks of columns, cut down to the rows in these cells if that repays."""
-    spans = index[runs]
-    if (count := int(np.diff(spans).sum())) > MOST_SHARE / 2 * len(blocks[-1]):
-        return blocks
-    return [block if block is None else _take(block, index, spans, count) for block in blocks]
+def listed(runs: NDArray[Any], index: NDArray[np.int32]) -> tuple[NDArray[Any], Any] | None:
+    """The rows in these cells, and their places (axis, row); or None if a scan is faster."""
+    spans = index[runs, 0]
+    if (count := int(np.diff(spans).sum())) > MOST_SHARE * len(index):
+        return None
+    lines = _take(index, spans, count)
+    return lines[0], lines[1:].view(np.float32)
 
 
 @compiled
-def _take(values: Any, index: Any, spans: Any, count: int) -> Any:
-    taken, filled = np.empty(count, values.dtype), 0
+def _take(index: Any, spans: Any, count: int) -> Any:
+    taken, filled = np.empty((index.shape[1], count), np.int32), 0
     for span in range(len(spans)):
-        for row in index[spans[span, 0] : spans[span, 1]]:
-            taken[filled] = values[np.uint32(row)]
-            filled += 1
+        lines = index[spans[span, 0] : spans[span, 1]]
+        for column in range(index.shape[1]):
+            into = taken[column, filled : filled + len(lines)]
+            for line in range(len(lines)):
+                into[line] = lines[line, column]
+        filled += len(lines)
     return taken

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.drawing.index import narrowed, near
+from armillary.analysis.drawing.index import listed, near
 from armillary.analysis.places.spaces import NODE, Bounds, Space, Window
 from armillary.analysis.rows.table import Table, tiles
 from armillary.kernels.compiling import compiled
@@ -45,7 +45,7 @@ def of_points(x: NDArray[Any], y: NDArray[Any], window: Window, paint: Paint | N
 
 def by_node(table: Table, n_nodes: int, paint: Paint | None, mask: da.Array | None) -> NDArray[Any]:
     """Totals (node, 4 or 1)."""
-    return _totals(table, _Nodes(n_nodes), [table.numbers(NODE)], paint, mask)
+    return _totals(table, _Numbered(n_nodes), [table.numbers(NODE)], paint, mask)
 
 
 def histogram(
@@ -101,7 +101,7 @@ class _Pixels(NamedTuple):
         return locate(x, y, self.window)
 
 
-class _Nodes(NamedTuple):
+class _Numbered(NamedTuple):
     size: int
 
     def of(self, *values: NDArray[Any]) -> NDArray[np.int32]:
@@ -110,7 +110,7 @@ class _Nodes(NamedTuple):
 
 def _totals(
     table: Table,
-    bins: _Pixels | _Nodes,
+    bins: _Pixels | _Numbered,
     columns: list[da.Array],
     paint: Paint | None,
     mask: da.Array | None,
@@ -128,11 +128,21 @@ def _totals(
 def _add_listed(
     runs: Any, bins: Any, amounts: Any, dtype: type, first_row: int, index: Any, *blocks: Any
 ) -> NDArray[Any]:
-    return _add_block(bins, amounts, dtype, first_row, *narrowed(runs, index, blocks))
+    if (found := listed(runs, index)) is None:
+        return _add_block(bins, amounts, dtype, first_row, *blocks)
+    rows, columns = found
+    pixels = np.concatenate([bins.of(*columns[:, tile]) for tile in tiles(len(rows) or 1)])
+    in_view = _chosen(pixels, None)
+    codes, mask = (
+        None if block is None else block.take(rows.take(in_view)) for block in blocks[:2]
+    )
+    return _add_block(
+        _Numbered(bins.size), amounts, dtype, first_row, codes, mask, pixels.take(in_view)
+    )
 
 
 def _add_block(
-    bins: _Pixels | _Nodes,
+    bins: _Pixels | _Numbered,
     amounts: Any,
     dtype: type,
     first_row: int,

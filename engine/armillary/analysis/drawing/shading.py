@@ -73,10 +73,11 @@ def _spread(totals: Any, disc: Any) -> Any:
 
 def busiest(totals: NDArray[Any]) -> float:
     """The count that tops a scale. A few crowded pixels must not wash out the rest."""
-    counts = totals[..., 0].ravel()
-    counts = counts[:: len(counts) // 20_000 | 1]
+    pixels = totals.reshape(-1, totals.shape[-1])
+    counts = pixels[:: len(pixels) // 20_000 | 1, 0]
     counts = counts[counts > 0]
-    return max(float(np.quantile(counts, 0.98)) if len(counts) else 0, 2.0)
+    rank = round(0.98 * (len(counts) - 1))
+    return max(float(np.partition(counts, rank)[rank]) if len(counts) else 0, 2.0)
 
 
 def by_count(

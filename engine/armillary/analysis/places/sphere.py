@@ -1,5 +1,6 @@
 """Geometry of the unit sphere: turning it, and Hammer's equal-area map of it."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,7 @@ def from_hammer(across: NDArray[Any], up: NDArray[Any]) -> NDArray[np.float64]:
     return np.stack([(cosine**2 - sine**2) / radius, 2 * cosine * sine / radius, root * up], -1)
 
 
+@cache
 def graticule(step: int = 30) -> NDArray[np.float64]:
     """Meridians and parallels, (line, point, 3)."""
     along = np.linspace(-1, 1, 91) * (1 - 1e-6)  # stops short of the seam
