@@ -1,18 +1,26 @@
-"""Rows per second in one batch iteration, beside the peers, at two threads each.
+"""Rows per second in one batch iteration and in a projection, beside the peers, at two threads each.
 
 Our time is that of the whole `fit`, with its checks, start and scoring pass, over its iterations.
 """
 
 import time
+from functools import partial
 
 import dask
+import numpy as np
 import torch
 from benchmarks import datasets, peers
+from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
 import armillary as arm
+from armillary.catalogue.block import Block
+from armillary.fitting.blocks import MemoryBlocks
+from armillary.kernels import dispatch
+from armillary.kernels.mixture import Mixture
 
 THREADS = 2
+PEER_ROWS = 30_000  # of a projection
 BATCH = {"algorithm": "batch", "tol": 0, "scale": "none"}
 MODELS = {
     "SOM 32x32": arm.SOM(grid=(32, 32), max_iter=10, **BATCH),
@@ -59,6 +67,51 @@ def peer_rates(rows):
     }
 
 
+def compare_projections(title, rows):
+    """Exactness is judged in float64, on the rows that the peers get."""
+    som = arm.SOM(grid=(75, 150), scale="none").fit(rows[:100_000])
+    some, nodes = rows[:PEER_ROWS], som.nodes_.astype(rows.dtype)
+    ours = len(rows) / seconds(som.predict, rows)
+    searches = {"faiss": peers.faiss_search, "scikit-learn": pairwise_distances_argmin}
+    theirs = {name: len(some) / seconds(search, some, nodes) for name, search in searches.items()}
+    truth = pairwise_distances_argmin(some.astype(float), som.nodes_)
+    wrong = [
+        (found != truth).sum() for found in (som.predict(some), searches["faiss"](some, nodes))
+    ]
+    print(f"  {title:24} {with_ratios(ours, theirs)}; wrong: ours {wrong[0]}, faiss {wrong[1]}")
+
+
+def compare_with_products():
+    """Rows and nodes from one wide Gaussian, and noise so wide that every node takes a share.
+
+    The work is counted as the plain formula's matrix products would do it.
+    """
+    square = datasets.noise(2000, 2000)
+    peak = 2 * 2000**3 / seconds(np.matmul, square, square, repeats=3)
+    print(f"Dense kernels at 1,024 nodes, as shares of sgemm's {peak / 1e9:.0f} GFLOP/s")
+    for n_features in (21, 200, 2000):
+        rows = datasets.noise(4_000_000 // n_features, n_features)
+        blocks = MemoryBlocks([Block(part) for part in np.array_split(rows, THREADS)], ())
+        nodes = datasets.noise(1024, n_features, seed=1).astype(float)
+        mixture = Mixture(nodes, np.full(n_features, n_features**0.5))
+        kernels = {  # with their counts of (row, node, feature) products
+            "nearest": (1, partial(dispatch.nearest, mixture=mixture)),
+            "SOM sums": (1, partial(dispatch.sum_rows, mixture=mixture, hard=True)),
+            "posterior": (1, partial(dispatch.posterior, mixture=mixture, table=nodes[:, :2])),
+            "GTM sums": (2, partial(dispatch.sum_rows, mixture=mixture)),
+        }
+        shares = (
+            f"{name} {2 * count * rows.size * 1024 / seconds(blocks.reduce, kernel) / peak:.2f}"
+            for name, (count, kernel) in kernels.items()
+        )
+        print(f"  {n_features:5,} features: {', '.join(shares)}", flush=True)
+
+
+def with_ratios(ours, theirs):
+    ratios = (f"{ours / rate:.1f}x {peer} ({rate / 1e3:,.0f}k)" for peer, rate in theirs.items())
+    return f"{ours / 1e6:5.2f}M rows/s: {', '.join(ratios)}"
+
+
 def main():
     share_threads()
     inputs = {
@@ -71,10 +124,12 @@ def main():
         print(f"{title}, {len(rows):,} rows")
         for name, theirs in peer_rates(rows).items():
             ours = our_rate(MODELS[name], rows)
-            ratios = (
-                f"{ours / rate:.0f}x {peer} ({rate / 1e3:,.0f}k)" for peer, rate in theirs.items()
-            )
-            print(f"  {name:12} {ours / 1e6:5.2f}M rows/s: {', '.join(ratios)}", flush=True)
+            print(f"  {name:12} {with_ratios(ours, theirs)}", flush=True)
+
+    print("Projection onto 75x150 nodes")
+    for title, rows in inputs.items():
+        compare_projections(title, rows)
+    compare_with_products()
 
     print("Share of the complete-data rate, on the sheet of 21 columns")
     rows = inputs["sheet, 21 columns"]

@@ -49,3 +49,22 @@ def som_errors(rows, nodes, columns):
     distances = cdist(rows, nodes)
     first, second = (np.array(np.divmod(n, columns)) for n in distances.argpartition(1)[:, :2].T)
     return distances.min(1).mean(), (np.abs(first - second).max(0) > 1).mean()
+
+
+def faiss_search(rows, nodes):
+    import faiss
+
+    index = faiss.IndexFlatL2(nodes.shape[1])
+    index.add(nodes)
+    return index.search(rows, 1)[1][:, 0]
+
+
+def gaussian_mixture(nodes, variance):
+    """A GTM's density as scikit-learn holds it."""
+    from sklearn.mixture import GaussianMixture
+
+    mixture = GaussianMixture(len(nodes), covariance_type="spherical")
+    mixture.means_, mixture.weights_ = nodes, np.full(len(nodes), 1 / len(nodes))
+    mixture.covariances_ = np.full(len(nodes), variance)
+    mixture.precisions_cholesky_ = mixture.covariances_**-0.5
+    return mixture

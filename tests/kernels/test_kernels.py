@@ -150,6 +150,8 @@ def test_the_nearest_node_is_exact_where_float32_sees_a_tie():
 )
 def test_pruning_loses_nothing_at_any_size(kind, alpha, n_rows, n_nodes, n_features, seed):
     block, mixture = make_case(kind, alpha, n_rows, n_nodes, n_features, seed)
+    if alpha == 1 and seed % 2:  # as a SOM's features with unlike errors
+        mixture = replace(mixture, variance=np.geomspace(0.02, 2, n_features))
     dense = portable.sum_rows(block, mixture, hard=False)
     assert_same_sums(dispatch.sum_rows(block, mixture), dense, 2e-4)
     if alpha == 1:

@@ -43,7 +43,7 @@ def test_edges_join_exactly_the_nodes_one_step_apart(grid):
 def test_smoothing_is_the_dense_gaussian_neighbourhood(grid):
     table = np.random.default_rng(0).normal(size=(grid[0] * grid[1], 3))
     dense = np.exp(-(lattice_distances(*grid) ** 2) / (2 * 1.3**2))
-    assert_allclose(smooth(make(*grid), 1.3, table), dense @ table, atol=1e-12)
+    assert_allclose(smooth(make(*grid), 1.3, table)[0], dense @ table, atol=1e-12)
 
 
 @given(grids)

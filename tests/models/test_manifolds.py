@@ -67,9 +67,17 @@ def test_a_step_is_the_textbook_step(kind):
 
 @pytest.mark.parametrize("rows", [X, with_gaps(X)], ids=["complete", "gaps"])
 def test_the_penalised_likelihood_of_a_gtm_never_falls(rows):
-    gtm = arm.GTM(grid=(12, 12), max_iter=30, tol=0).fit(rows)
-    assert gtm.n_iter_ == 30
+    gtm = arm.GTM(grid=(12, 12), max_iter=80, tol=0).fit(rows)
+    assert gtm.n_iter_ == 80
     assert np.diff(gtm.history_.objective).min() > -1e-5
+
+
+def test_longer_strides_reach_the_map_of_plain_em_sooner(monkeypatch):
+    quick = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999).fit(X)
+    monkeypatch.setattr("armillary.models.gtm.STRIDE", 1.0)
+    plain = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999).fit(X)
+    assert quick.n_iter_ < 0.85 * plain.n_iter_
+    assert quick.log_likelihood_ > plain.log_likelihood_ - 1e-3
 
 
 @MODELS

@@ -34,6 +34,14 @@ def test_an_epoch_is_kohonens_rule_with_gaps_errors_and_weights():
     assert_allclose(epoch(geometry, nodes, block, 1.0, floors), expected, atol=1e-5)
 
 
+def test_the_short_default_schedule_fits_as_well_as_forty_plain_epochs():
+    held_out = sheet(3000)[0][1500:]
+    quick, plain = (arm.SOM(algorithm=algorithm).fit(X) for algorithm in ("auto", "batch"))
+    assert quick.n_iter_ < plain.n_iter_ / 2
+    assert quick.quantization_error(held_out) < 1.01 * plain.quantization_error(held_out)
+    assert quick.topographic_error(held_out) < plain.topographic_error(held_out) + 0.02
+
+
 def test_a_vanishing_radius_gives_a_k_means_step():
     nodes = np.vstack([X[:11], np.full(6, 50.0)])
     best = cdist(X, nodes).argmin(1)

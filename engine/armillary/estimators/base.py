@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features import FeatureOptions, Features
-from armillary.catalogue.features.options import Names, Rules
+from armillary.catalogue.features.options import FeatureSettings
 from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_size
@@ -52,21 +52,11 @@ class Trained(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+class Estimator(
+    FeatureSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
+):
     """A model of a table's rows. The manual lists these settings."""
 
-    features: Names = None
-    exclude: Names = None
-    errors: Rules = None
-    ivar: Rules = None
-    error_floor: Rules = None
-    missing: Rules = None
-    undetected: Rules = None
-    limit_flags: Rules = None
-    limit: Rules = None
-    transforms: Rules = None
-    weights: str | None = None
-    where: str | None = None
     scale: str = "standard"
 
     random_state: Any = 0
@@ -96,10 +86,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         fitter.check_settings()
         if self.gpu:
             require_gpu()
-        table, seed = (
-            accept(X, sample_weight=sample_weight, errors=errors, limits=limits),
-            self._seed(),
-        )
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        seed = self._seed()
         if start_from is not None:
             table = replace(table, lent_record=start_from._recorded)
         data = fitter._survey(table, seed)

@@ -64,12 +64,14 @@ class Looped(Estimator):
         state, scores = Loop(learner, data, plan, saves).run(scorer)
         return Trained(state.parameters, state.history, scores)
 
+    def _usual_steps(self, n_rows: int) -> int:
+        return self._default_max_iter
+
     def _plan(self, n_rows: int, seed: int) -> Plan:
         minibatch = max(FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
-        max_iter = self.max_iter or self._default_max_iter
         return Plan(
             self.algorithm,
-            max_iter,
+            self.max_iter or self._usual_steps(n_rows),
             self.tol,
             self.n_passes,
             minibatch,

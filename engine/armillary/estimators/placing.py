@@ -20,7 +20,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
-from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks
+from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks, MemoryBlocks
 from armillary.fitting.devices import on_device, require_gpu
 
 
@@ -165,7 +165,9 @@ class Placer(Stored):
         model.gpu = self._takes_gpu(table)
         if model.gpu:
             require_gpu()
-        like = work(model, names, Block(np.empty((0, len(self.features_)))))
+        like = dict.fromkeys(names)
+        if not isinstance(blocks, MemoryBlocks):  # Dask must know the types beforehand
+            like = work(model, names, Block(np.empty((0, len(self.features_)))))
         columns = blocks.per_row(work, model, names, like=like, description="Placing")
         return columns if table.lazy else dask.compute(columns)[0]
 

@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from armillary.catalogue.block import Block, weights_of
+from armillary.catalogue.block import Block
 from armillary.estimators.checks import check_choice
 from armillary.estimators.looping import Looped
-from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.fitting.learner import Learner
-from armillary.fitting.loop import Loop
+from armillary.fitting.loop import AtHand, Loop
 
 
 @dataclass(frozen=True)
@@ -39,28 +36,5 @@ class Composite(Looped):
 
     def _converged_on(self, rows: Block, learner: Learner[Any], seed: int) -> Any:
         """The parameters that a learner reaches on these rows alone."""
-        loop = Loop(learner, _AtHand(rows), self._plan(len(rows), seed), None)
+        loop = Loop(learner, AtHand(rows), self._plan(len(rows), seed), None)
         return loop.run(lambda _: len)[0].parameters
-
-
-@dataclass(frozen=True)
-class _AtHand:
-    """Scaled rows in memory, as all the data of a fit."""
-
-    sample: Block
-    n_bytes = 0  # keeping them takes no more
-
-    @property
-    def blocks(self) -> Blocks[Block]:
-        return MemoryBlocks.split(self.sample)
-
-    @property
-    def n_usable(self) -> int:
-        return len(self.sample)
-
-    @property
-    def total_weight(self) -> float:
-        return float(weights_of(self.sample).sum())
-
-    def draw(self, n: int, seed: int) -> Block:
-        return self.sample[np.random.default_rng(seed).permutation(self.n_usable)[:n]]

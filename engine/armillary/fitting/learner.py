@@ -22,6 +22,12 @@ class Step(NamedTuple):
     movement: float  # of the nodes, in standard deviations of the noise
 
 
+def moved(before: Any, after: Any, variance: Any) -> float:
+    """A step's movement, from (node, feature) positions and the noise's variance."""
+    steps = after - before
+    return float(np.mean(np.einsum("kd,kd->d", steps, steps) / variance) / len(steps)) ** 0.5
+
+
 @dataclass(frozen=True, slots=True)
 class Additive:
     """Statistics that add and scale field by field."""

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from armillary import progress
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, weights_of
 from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.fitting.checkpoint import Checkpoint, State
 from armillary.fitting.devices import in_long_blocks, on_device
@@ -39,6 +39,29 @@ class Data(Protocol):
     @property
     def n_bytes(self) -> int: ...
     def draw(self, n: int, seed: int) -> Block: ...
+
+
+@dataclass(frozen=True)
+class AtHand:
+    """Scaled rows in memory, as all the data of a fit."""
+
+    sample: Block
+    n_bytes = 0  # keeping them takes no more
+
+    @property
+    def blocks(self) -> Blocks[Block]:
+        return MemoryBlocks.split(self.sample)
+
+    @property
+    def n_usable(self) -> int:
+        return len(self.sample)
+
+    @property
+    def total_weight(self) -> float:
+        return float(weights_of(self.sample).sum())
+
+    def draw(self, n: int, seed: int) -> Block:
+        return self.sample[np.random.default_rng(seed).permutation(self.n_usable)[:n]]
 
 
 @dataclass(frozen=True)
@@ -141,10 +164,8 @@ class Loop:
                 while len(steps) < until and not self._has_converged(steps, n_rows):
                     title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
                     with self._logged(title):
-                        statistics, elapsed = (
-                            self._sum(blocks, title) * gain,
-                            plan.elapsed(len(steps)),
-                        )
+                        statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))
+                        statistics = statistics if gain == 1 else statistics * gain
                         steps.append(self._advance(stage, n_rows, statistics, elapsed))
                     bar.update()
             bar.total = bar.n  # converging early is not stopping short
@@ -174,7 +195,7 @@ class Loop:
         state.average = None
 
     def _minibatches(self, first: int) -> Iterator[tuple[int, Block]]:
-        plan, data = self._plan, self._data
+        plan, data = self._plan, AtHand(self._data.sample) if self._all_at_hand else self._data
         most = min(data.n_usable, max(MOST_POOL_VALUES // data.sample.values.shape[1], 2))
         size = min(plan.minibatch_rows, most)
         per_pool = min(most // size, plan.max_iter)
@@ -182,10 +203,7 @@ class Loop:
             number, place = divmod(step, per_pool)
             if place == 0 or step == first:
                 seed = int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0])
-                if self._all_at_hand:
-                    pool = data.sample[np.random.default_rng(seed).permutation(data.n_usable)]
-                else:
-                    pool = data.draw(per_pool * size, seed)
+                pool = data.draw(per_pool * size, seed)
             yield step, pool[place * size : (place + 1) * size]
 
     def _sum(self, blocks: Blocks[Block], title: str | None) -> Any:

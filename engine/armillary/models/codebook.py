@@ -9,11 +9,10 @@ import numpy as np
 
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.devices import to_host
-from armillary.fitting.learner import Step
+from armillary.fitting.learner import Step, moved
 from armillary.kernels.dispatch import nearest, sum_rows
 from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Nearest, Sums
 from armillary.models.geometry import Floats, Geometry, shortest
-from armillary.models.principal import principal
 
 FAINTEST_PULL = 1e-100  # so that the product of two stays clear of slow subnormals
 
@@ -38,15 +37,14 @@ class KohonenRule:
     floors: Floats
     sigma_start: float
     sigma_end: float
-    first_nodes: Floats | None = None
+    first_nodes: Floats | None = None  # by default, random rows
+    stride: float = 1.0  # of a step while the radius shrinks, against Kohonen's own
 
     def start(self, sample: Block, rng: np.random.Generator) -> Codebook:
         geometry, nodes = self.geometry, self.first_nodes
-        if nodes is None and geometry.surface == "torus":  # no plane would close up
+        if nodes is None:
             rows = sample.values[rng.integers(len(sample), size=geometry.n_nodes)]
             nodes = np.nan_to_num(rows.astype(np.float64))
-        elif nodes is None:
-            nodes = principal(sample).spanned(geometry.points)
         return Codebook(geometry, nodes, self.floors, float(np.mean(self.floors**-2)))
 
     def statistics(self, parameters: Codebook) -> Callable[[Block], Sums]:
@@ -59,29 +57,34 @@ class KohonenRule:
         """
         sigma = self.sigma_start * (self.sigma_end / self.sigma_start) ** elapsed
         # Smoothing after the sum costs nothing per row.
-        smoothed = smooth(self.geometry, sigma, np.hstack([statistics.total, statistics.weight]))
-        total, weight = np.hsplit(smoothed, [len(self.floors)])
-        nodes = np.divide(total, weight, out=parameters.nodes.copy(), where=weight > 0)
+        total, weight = smooth(self.geometry, sigma, statistics.total, statistics.weight)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            nodes = np.divide(total, weight, out=total)
+        if not weight.all():
+            np.copyto(nodes, parameters.nodes, where=weight == 0)
+        if self.stride != 1 and 0 < elapsed < 1:
+            nodes -= parameters.nodes
+            nodes *= self.stride
+            nodes += parameters.nodes
         misfit = (statistics.residual(nodes) / self.floors**2).sum() / statistics.n_values
         return replace(parameters, nodes=nodes, misfit=max(float(misfit), LEAST_VARIANCE))
 
     def assess(self, before: Codebook, statistics: Sums, after: Codebook) -> tuple[float, float]:
         """The objective is the mean weighted square of a value's distance from its best node."""
-        movement = np.mean((after.nodes - before.nodes) ** 2 / after.mixture.variance) ** 0.5
-        return float(statistics.objective * before.misfit / statistics.n_values), float(movement)
+        movement = moved(before.nodes, after.nodes, after.mixture.variance)
+        return float(statistics.objective * before.misfit / statistics.n_values), movement
 
     def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
         return elapsed == 1 and steps[-1].movement ** 2 < tol
 
 
-def smooth(geometry: Geometry, sigma: float, table: Floats) -> Floats:
-    """Σₗ exp(−distance(k, l)² / 2σ²) × table[l] for each node k.
+def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
+    """Σₗ exp(−distance(k, l)² / 2σ²) × table[l] for each table and each node k.
 
     A Gaussian is the product of one along the rows and one along the columns, so no (node, node)
     array is needed. The odd and even rows of a hexagonal grid are two rectangular grids.
     """
     assert geometry.shape
-    table = table.reshape(*geometry.shape, -1)
     points = geometry.points.reshape(*geometry.shape, 2)
     periods = (None, None) if geometry.period is None else geometry.period
 
@@ -91,12 +94,22 @@ def smooth(geometry: Geometry, sigma: float, table: Floats) -> Floats:
         return np.where(weights > FAINTEST_PULL, weights, 0)
 
     n_grids = min(1 + geometry.hexagonal, len(points))
-    smoothed = np.zeros_like(table)
-    for target, source in np.ndindex(n_grids, n_grids):
-        along_rows = pull(points[target], points[source], 0) @ table[source::n_grids]
-        across = pull(points[target::n_grids, 0], points[source::n_grids, 0], 1)
-        smoothed[target::n_grids] += np.tensordot(across, along_rows, 1)
-    return smoothed.reshape(geometry.n_nodes, -1)
+    across = pull(points[:, 0], points[:, 0], 1)
+    along = [[pull(to, by, 0) for by in points[:n_grids]] for to in points[:n_grids]]
+
+    def smoothed(table: Floats) -> Floats:
+        by_row = table.reshape(len(points), -1)
+        result = np.empty((*points.shape[:2], table.shape[1]))
+        for target, source in np.ndindex(n_grids, n_grids):
+            part = result[target::n_grids]
+            pooled = across[target::n_grids, source::n_grids] @ by_row[source::n_grids]
+            if source:
+                part += along[target][source] @ pooled.reshape(part.shape)
+            else:
+                np.matmul(along[target][source], pooled.reshape(part.shape), out=part)
+        return result.reshape(table.shape)
+
+    return [smoothed(table) for table in tables]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ DEFAULT_NODES = 1024
 FEWEST_DEFAULT_BASIS, MOST_DEFAULT_BASIS = 64, 100
 MOST_BASIS = 4096
 FEWEST_ROWS = 5
+STRIDE = 1.8  # where EM creeps, each step goes this much further
+TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
 
 
@@ -53,7 +55,7 @@ class GTM(Map):
     regularization: float = 0.1
     projection: str = "mean"
 
-    _default_max_iter = 200
+    _default_max_iter = 140
     _scores = ("log_likelihood",)
     _shortest_side = 2
     _projections: ClassVar[tuple[str, ...]] = ("mean", "mode")
@@ -79,12 +81,21 @@ class GTM(Map):
         rng = np.random.default_rng(self._seed() if random_state is None else random_state)
         mixture = self.parameters_.mixture
         node = rng.integers(len(mixture.nodes), size=n_samples)
-        noise = rng.standard_normal((n_samples, len(self.features_)))
-        offsets = math.sqrt(mixture.across) * noise
-        for tangent in () if mixture.tangents is None else mixture.tangents.swapaxes(0, 1):
-            along = np.vecdot(noise, tangent[node])[:, None] * tangent[node]
-            offsets += (math.sqrt(mixture.alpha) - math.sqrt(mixture.across)) * along
-        return self._in_input_units(mixture.nodes[node] + np.sqrt(mixture.variance) * offsets), node
+        values = rng.standard_normal((n_samples, len(self.features_)))
+        n_tiles = 1 + values.size // TILE_VALUES
+        for tile, homes in zip(*(np.array_split(a, n_tiles) for a in (values, node)), strict=True):
+            if mixture.tangents is not None:
+                frames, gain = (
+                    mixture.tangents[homes],
+                    math.sqrt(mixture.alpha / mixture.across) - 1,
+                )
+                tile += np.einsum(
+                    "na,nad->nd", gain * np.einsum("nad,nd->na", frames, tile), frames
+                )
+            tile *= math.sqrt(mixture.across * mixture.variance[0])
+            tile += mixture.nodes.take(homes, 0)
+            tile[:] = self._in_input_units(tile)
+        return values, node
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -145,7 +156,8 @@ class GTM(Map):
         values, prior = data.sample.values, self.regularization * data.prior_weight
         constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
         idle = tuple(constant.tolist()) if len(constant) < len(data.features) else ()
-        return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle)
+        stride = 1.0 if self.algorithm == "online" else STRIDE  # it would magnify a sample's noise
+        return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle, stride)
 
     @staticmethod
     def _scorer(parameters: Manifold) -> Callable[[Block], Sums]:
@@ -178,7 +190,9 @@ class GTM(Map):
         }
 
     def _scaled_at(self, places: Floats) -> Floats:
-        return self.parameters_.basis.at(places) @ self.parameters_.weights
+        basis, weights = self.parameters_.basis, self.parameters_.weights
+        tiles = np.array_split(places, 1 + len(places) * len(weights) // TILE_VALUES)
+        return np.concatenate([basis.at(tile) @ weights for tile in tiles])
 
     def _own_dataset(self) -> xr.Dataset:
         manifold = self.parameters_

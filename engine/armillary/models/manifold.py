@@ -10,9 +10,10 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg.lapack import dposv
+from scipy.spatial.distance import cdist
 
 from armillary.catalogue.block import Block
-from armillary.fitting.learner import Step
+from armillary.fitting.learner import Step, moved
 from armillary.kernels.dispatch import sum_rows
 from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
@@ -20,6 +21,7 @@ from armillary.models.principal import principal
 
 # Exponents are floored here, which keeps the products of basis functions clear of subnormals.
 FAINTEST = -150.0
+CREEPING = 0.05  # a movement. Lengthening steps that are longer than this folds the map
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class Basis:
 
     def at(self, places: Floats) -> Floats:
         """Φ: (place, function)."""
-        return np.hstack([self._bells(places)[0], places, np.ones((len(places), 1))])
+        return np.hstack([self._bells(places), places, np.ones((len(places), 1))])
 
     def slopes_at(self, places: Floats) -> Floats:
         """(place, 2, function): the derivatives of Φ along the surface."""
-        bells, offsets = self._bells(places)
+        bells, offsets = self._bells(places), (places[:, None] - self.centres) / self.widths
         frames = self.geometry.frames(places)
         of_bells = -bells[:, None] * (frames @ (offsets / self.widths).transpose(0, 2, 1))
         return np.concatenate([of_bells, frames, np.zeros((len(places), 2, 1))], axis=2)
@@ -49,9 +51,9 @@ class Basis:
     def slopes(self) -> Floats:
         return self.slopes_at(self.geometry.points)
 
-    def _bells(self, places: Floats) -> tuple[Floats, Floats]:
-        offsets = (places[:, None] - self.centres) / self.widths
-        return np.exp(np.maximum(-0.5 * np.vecdot(offsets, offsets), FAINTEST)), offsets
+    def _bells(self, places: Floats) -> Floats:
+        exponents = -0.5 * cdist(places / self.widths, self.centres / self.widths, "sqeuclidean")
+        return np.exp(np.maximum(exponents, FAINTEST, out=exponents), out=exponents)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class ExpectationMaximization:
     has_errors: bool
     first: tuple[Floats, float] | None = None  # nodes and variance to start from
     idle: tuple[int, ...] = ()  # constant features, which must not dilute the variance
+    stride: float = 1.0  # of a step, against EM's own. The last steps of a schedule take 1
 
     def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
         if self.first:
@@ -122,6 +125,9 @@ class ExpectationMaximization:
             weighted = weight[:, None] * design
             solutions.append(_solve(weighted.T @ weighted + prior, target))
         weights = np.hstack(solutions)
+        if elapsed < 1 and moved(parameters.nodes, design @ weights, before) < CREEPING:
+            # EM's bound is a parabola in W, so a stride up to 2 cannot lower the likelihood.
+            weights += (self.stride - 1) * (weights - parameters.weights)
 
         counts = np.broadcast_to(statistics.fine_weight, statistics.fine_total.shape)
         totals = np.stack([statistics.residual(design @ weights), counts.sum(0)])
@@ -133,8 +139,8 @@ class ExpectationMaximization:
     def assess(self, before: Manifold, statistics: Sums, after: Manifold) -> tuple[float, float]:
         """The objective is the penalised log-likelihood per row, in scaled units."""
         penalty = self._precisions @ np.vecdot(before.weights, before.weights) / 2
-        movement = (np.mean((after.nodes - before.nodes) ** 2) / after.variance) ** 0.5
-        return float((statistics.objective - penalty) / statistics.hits.sum()), float(movement)
+        movement = moved(before.nodes, after.nodes, after.variance)
+        return float((statistics.objective - penalty) / statistics.hits.sum()), movement
 
     def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
         if self.alpha != 1:

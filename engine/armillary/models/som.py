@@ -22,13 +22,15 @@ from armillary.kernels.triangles import closest_on_faces
 from armillary.models.codebook import Codebook, KohonenRule, Tally, tally, torn
 from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
-from armillary.models.principal import principal
+from armillary.models.principal import Principal, principal
 
 USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
 LEAST_FLOOR = 1e-4  # of a scaled feature's error
 LEAST_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
+STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with it in half the time
+FEWEST_STEPS, MOST_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the rows that a node has
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -98,7 +100,7 @@ class SOM(Map):
             raise ArmillaryError("The codebook has gaps. Every node needs all of its values.")
 
         data = som._survey(accept(codebook if X is None else X), som._seed())
-        parameters = Codebook(som._geometry(data), scaled(nodes, data), _floors(data))
+        parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), _floors(data))
         som._adopt(data.features, data.scaling, parameters, [], som._settings())
         unscored = Tally(np.zeros(len(nodes)), math.nan, math.nan)
         som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
@@ -145,28 +147,40 @@ class SOM(Map):
         roomy = min(2 * n_rows, USUAL_NODES)  # few rows are told apart better with a node each
         return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MOST_DEFAULT_NODES)
 
-    def _geometry(self, data: Survey) -> Geometry:
-        hexagonal, shape = self.lattice == "hexagonal", self.grid
-        if shape is None:
-            first, second = np.sqrt(principal(data.sample).variances[:2])
-            ratio = first / max(second, first / LONGEST_DEFAULT_RATIO) if first else 1.0
-            ratio = max(ratio * (ROW_HEIGHT if hexagonal else 1), 1)
-            shape = shape_for(self._n_nodes(data.n_usable), ratio, 1 + self._needs_even_rows)
-        return Geometry.grid(shape, "torus" if self.toroidal else "plane", hexagonal=hexagonal)
+    def _shape_like(self, axes: Principal, n_rows: int) -> tuple[int, int]:
+        first, second = np.sqrt(axes.variances[:2])
+        ratio = first / max(second, first / LONGEST_DEFAULT_RATIO) if first else 1.0
+        ratio = max(ratio * (ROW_HEIGHT if self.lattice == "hexagonal" else 1), 1)
+        return shape_for(self._n_nodes(n_rows), ratio, 1 + self._needs_even_rows)
+
+    def _geometry(self, shape: tuple[int, int]) -> Geometry:
+        surface = "torus" if self.toroidal else "plane"
+        return Geometry.grid(shape, surface, hexagonal=self.lattice == "hexagonal")
 
     def _inheritance(self, previous: Any) -> dict[str, Any]:
         # A wide neighbourhood would forget the map that it starts from.
         return super()._inheritance(previous) | {"sigma_start": self.sigma_start}
 
     def _learner(self, data: Survey, previous: Any) -> KohonenRule:
-        geometry = self._geometry(data)
-        nodes = None if previous is None else self._nodes_from(previous, geometry, data)
-        widest = max(geometry.shape or ()) / 4
-        if previous is not None:
+        axes = principal(data.sample)
+        shape = self._shape_like(axes, data.n_usable) if self.grid is None else self.grid
+        geometry = self._geometry(shape)
+        if previous is None:
+            nodes = None if self.toroidal else axes.spanned(geometry.points)  # no plane closes up
+            widest = max(shape) / 4
+        else:
+            nodes = self._nodes_from(previous, geometry, data)
             widest = 0 if previous.geometry_ == geometry else SIGMA_OF_REGRIDDING
         last = self.sigma_end or max(LEAST_DEFAULT_SIGMA, math.sqrt(geometry.n_nodes) / 32)
         first = self.sigma_start or max(widest, last)
-        return KohonenRule(geometry, _floors(data), first, last, nodes)
+        stride = STRIDE if self.algorithm == "auto" else 1.0
+        return KohonenRule(geometry, _floors(data), first, last, nodes, stride)
+
+    def _usual_steps(self, n_rows: int) -> int:
+        if self.algorithm != "auto":
+            return super()._usual_steps(n_rows)
+        doublings = math.log2(max(n_rows / self._n_nodes(n_rows), 1))
+        return min(FEWEST_STEPS + round(STEPS_PER_DOUBLING * doublings), MOST_STEPS)
 
     @staticmethod
     def _scorer(parameters: Codebook) -> Callable[[Block], Tally]:

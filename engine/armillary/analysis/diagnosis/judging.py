@@ -125,7 +125,7 @@ def _reader(
                 f"{table.name} was placed by normalised counts, which its columns are not. Choose "
                 "the features, or export its components and give it as their --layout."
             )
-        settings = {key: own[key] for key in ("scale", *FeatureOptions.__annotations__)}
+        settings = {key: own[key] for key in ("scale", *(f.name for f in fields(FeatureOptions)))}
         if not (settings["features"] or table.recorded):
             settings["features"] = names
     if table.is_frame and not options.get("features"):

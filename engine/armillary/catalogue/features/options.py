@@ -15,8 +15,8 @@ TRANSFORMS = ("asinh", "log", "log10", "log1p", NONE)
 SIDES = ("<>", "><", "<", ">")
 
 
-@dataclass(frozen=True)
-class FeatureOptions:
+@dataclass(kw_only=True, eq=False, repr=False)
+class FeatureSettings:
     """Which columns to use, and how to read them.
 
     Rules are given as on the command line (`"mag_*=magerr_*"`), as a list of such, or as a dict
@@ -35,6 +35,11 @@ class FeatureOptions:
     transforms: Rules = None
     weights: str | None = None
     where: str | None = None
+
+
+@dataclass(kw_only=True)
+class FeatureOptions(FeatureSettings):
+    """The settings once they are checked. An estimator may hold wrong ones until it fits."""
 
     def __post_init__(self) -> None:
         wrong = [

@@ -1,0 +1,130 @@
+"""Every method of the default maps of 1,024 nodes, on small, large, wide and awkward tables.
+
+A cell holds our seconds, then the peer's and the ratio. A SOM's peer is fastersom. That of a GTM or
+PPS is ugtm, with as many iterations as we took, and for the density scikit-learn's
+`GaussianMixture`. A peer gets only so many rows as it can hold, and its time is scaled up to all.
+The peers take no gaps, so they get zeros.
+Name some cases, or parts of their names, to run only those.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from benchmarks import datasets, peers
+from benchmarks.passes import seconds, share_threads
+from ugtm import ugtm_gtm
+
+import armillary as arm
+
+SOM_PEER_VALUES, GTM_PEER_ROWS = 2_000_000, 1000
+FEW_VALUES = 300_000  # a run on fewer is repeated, and the best counts
+
+
+def yeast():
+    table = pd.read_csv(datasets.public("expression/spellman_cell_cycle.tsv"), sep="\t")
+    return table.iloc[:, 1:].dropna(how="all").to_numpy(np.float32)
+
+
+def cells():
+    table = pd.read_csv(datasets.public("expression/pbmc3k_pca50.csv"))
+    return table.filter(like="PC_").to_numpy()
+
+
+def long_sheet():
+    return np.concatenate([datasets.sheet(1_000_000, seed=seed) for seed in range(10)])
+
+
+CASES = {
+    **{f"small sheet {n}": partial(datasets.sheet, 1000, n) for n in (4, 21, 200, 2000)},
+    **{f"small noise {n}": partial(datasets.noise, 1000, n) for n in (21, 2000)},
+    "real quasars": datasets.quasars,
+    "real yeast": yeast,
+    "real cells": cells,
+    "wide sheet 200": partial(datasets.sheet, 50_000, 200),
+    "wide noise 200": partial(datasets.noise, 20_000, 200),
+    "wide sheet 2000": partial(datasets.sheet, 5000, 2000),
+    "large sheet 4": partial(datasets.sheet, 1_000_000, 4),
+    "large float64": lambda: datasets.sheet(1_000_000).astype(float),
+    "large noise 21": partial(datasets.noise, 1_000_000),
+    "huge sheet 21": long_sheet,
+}
+
+
+def best(work, rows, *arguments, **options):
+    return seconds(work, *arguments, repeats=3 if rows.size < FEW_VALUES else 1, **options)
+
+
+def our_times(model, rows):
+    times = {"fit": best(model.fit, rows, rows)}
+    for name in ("transform", "predict", "score_samples", "project"):
+        times[name] = best(getattr(model, name), rows, rows)
+    # These give float64 tables, for which a million rows will do.
+    some, gain = rows[:1_000_000], max(len(rows) / 1_000_000, 1)
+    times["impute"] = gain * best(model.impute, rows, datasets.with_gaps(some, 0.1))
+    times["inverse_transform"] = gain * best(model.inverse_transform, rows, model.transform(some))
+    if hasattr(model, "sample"):
+        times["sample"] = gain * best(model.sample, rows, len(some))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "map.zarr")
+        times["save"] = seconds(model.save, path, overwrite=True, repeats=1)
+        times["load"] = seconds(arm.load, path, repeats=1)
+    return times
+
+
+def som_peer_times(rows):
+    some = np.nan_to_num(rows[: min(SOM_PEER_VALUES // rows.shape[1], 100_000)])
+    fitted = []
+    fit = best(lambda: fitted.append(peers.fastersom(some, 32)), some)
+    search = best(fitted[0].predict, some, some, return_distance=True)
+    times = dict.fromkeys(("transform", "predict", "score_samples", "project"), search)
+    return {name: took * len(rows) / len(some) for name, took in (times | {"fit": fit}).items()}
+
+
+def gtm_peer_times(rows):
+    """The fit is that of one iteration."""
+    few = np.nan_to_num(rows[:GTM_PEER_ROWS].astype(float))
+    start = peers.ugtm_start(few)
+    fitted = peers.ugtm(few, start, 1)
+    mixture = peers.gaussian_mixture(fitted.matY.T, fitted.betaInv)
+    placing = seconds(ugtm_gtm.projection, fitted, few, repeats=1)
+    times = {
+        "fit": seconds(peers.ugtm, few, start, 2, repeats=1) / 3,  # it has a last E-step
+        "transform": placing,
+        "project": placing,
+        "predict": seconds(mixture.predict, few),
+        "score_samples": seconds(mixture.score_samples, few),
+    }
+    times = {name: took * len(rows) / len(few) for name, took in times.items()}
+    some = min(len(rows), SOM_PEER_VALUES // rows.shape[1])
+    return times | {"sample": seconds(mixture.sample, some) * len(rows) / some}
+
+
+def cell(ours, theirs):
+    return f"{ours:.2g}" if theirs is None else f"{ours:.2g} | {theirs:.2g} = {theirs / ours:.1f}x"
+
+
+def main():
+    share_threads()
+    for model in (arm.SOM(), arm.GTM(max_iter=2)):
+        our_times(model, datasets.sheet(100))  # load the compiled kernels
+    for title, make in CASES.items():
+        if sys.argv[1:] and not any(word in title for word in sys.argv[1:]):
+            continue
+        rows, table = make(), {}
+        of_som, of_gtm = som_peer_times(rows), gtm_peer_times(rows)
+        for model in (arm.SOM(grid=(32, 32)), arm.GTM(), arm.PPS()):
+            ours = our_times(model, rows)
+            is_som = isinstance(model, arm.SOM)
+            theirs = of_som if is_som else of_gtm | {"fit": of_gtm["fit"] * model.n_iter_}
+            cells = {name: cell(took, theirs.get(name)) for name, took in ours.items()}
+            table[type(model).__name__] = cells
+        print(f"\n{title}: {len(rows):,} x {rows.shape[1]:,} {rows.dtype}")
+        print(pd.DataFrame(table).fillna("").to_string(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
