@@ -1,4 +1,4 @@
-"""Rows per second in one batch iteration and in a projection, beside the peers, at two threads each.
+"""Rows per second in a batch iteration and in a projection, beside the peers, at two threads each.
 
 Our time is that of the whole `fit`, with its checks, start and scoring pass, over its iterations.
 """
