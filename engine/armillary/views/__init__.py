@@ -12,6 +12,7 @@ from armillary.views.answering import (
 from armillary.views.clustering import (
     cluster_map,
     cluster_prototypes,
+    contingency,
     dendrogram,
     noise_against_signal,
     plateaus,
@@ -45,6 +46,7 @@ __all__ = [
     "cluster_prototypes",
     "coarseness",
     "component_planes",
+    "contingency",
     "coverage",
     "cross_table",
     "dendrogram",

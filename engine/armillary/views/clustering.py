@@ -46,6 +46,11 @@ def cluster_prototypes(
     return _drawn(clusters.Prototypes(bars), placed, n_clusters, look, (980, 720))
 
 
+def contingency(placed: Any, n_clusters: int | None = None, **look: Unpack[Look]) -> hv.Overlay:
+    """The rows of each cluster in each class of the `color` column."""
+    return _drawn(clusters.Contingency(), placed, n_clusters, look, (560, 420))
+
+
 def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overlay:
     """The two measures of `periodicity`, with the rows that have a `reference` label in colour."""
     atlas = Atlas.of(placed)

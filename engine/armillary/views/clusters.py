@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from armillary.analysis.clusters.agreement import Agreement, agreement
 from armillary.analysis.clusters.cutting import tree_in
 from armillary.analysis.clusters.prototypes import prototypes
 from armillary.analysis.places.spaces import Window
@@ -13,7 +15,7 @@ from armillary.analysis.rows.selection import Cluster, Selection
 from armillary.analysis.series.design import recorded_in, spans_of
 from armillary.errors import ArmillaryError
 from armillary.models.clustering.tree import Tree
-from armillary.views import palettes
+from armillary.views import inks, palettes
 from armillary.views.maps import Map
 from armillary.views.picture import Line, Marks, Picture, Text, number
 from armillary.views.prototypes import feature_labels
@@ -22,10 +24,12 @@ from armillary.views.view import Cell, Clicked, Montage, View, grid, padded
 
 MOST_NUMBERED, MOST_PROTOTYPES = 60, 36
 FEWEST_LEAVES, MOST_LEAVES = 24, 200
+MOST_CLASSES = 30
 MARKED_PLATEAUS = 3
 THRESHOLD_AXIS = "log₁₀ threshold"
 HELD, EMPTY = 170, 70  # the opacity of a node with rows, and of one without
 HEADING, MARGIN = 20, 34  # pixels above a prototype, and to its left
+FOOTING = 64  # pixels for the classes' names
 NAMED_AREA = 30_000  # pixels that a prototype needs to have room for the names
 GRID = "#e6e9ec"
 
@@ -228,6 +232,53 @@ class Prototypes(Montage):
         note = f"mean ± standard {self.bars}"
         note += f"; the first {MOST_PROTOTYPES} of {count:,} clusters" * (count > MOST_PROTOTYPES)
         return replace(super().draw(scene, window), note=note)
+
+
+@dataclass(frozen=True)
+class Contingency(View):
+    """Clusters against the classes of the colour column, shaded by their share of the cluster."""
+
+    zooms = False
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        n_lines, n_classes = self._shown(self._agreement(scene)).shape
+        size = max(width - MARGIN - 6, 1), max(height - FOOTING - 6, 1)
+        inner = Window((-0.5, n_classes - 0.5), (0.5 - n_lines, 0.5), *size)
+        return padded(inner, width, height, MARGIN, FOOTING)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        match, (across, up) = self._agreement(scene), window.pixel
+        table = self._shown(match)
+        shares = table.div(match.table.sum(axis=1).clip(1), axis=0).iloc[: len(table)].to_numpy()
+        x, y = window.finer(scene.detail).centres()
+        line, column = np.broadcast_arrays(np.rint(-y).astype(int), np.rint(x).astype(int))
+        inside = (line >= 0) & (line < len(table)) & (column >= 0) & (column < table.shape[1])
+        image = np.zeros((*line.shape, 4), np.uint8)
+        image[..., :3] = palettes.as_bytes(palettes.for_classes(1))[0]
+        image[inside, 3] = HELD * shares[line[inside], column[inside]]
+        fits = 1 / up > 11 and 1 / across > 7 * len(f"{table.max(axis=None):,}")
+        note = f"adjusted Rand index {match.adjusted_rand:.3f} against {scene.color}"
+        note += "; only the first clusters and largest classes" * (table.shape != match.table.shape)
+        return Picture(window, image, note=note).adding(
+            *(Text(-0.5 - 6 * across, -at, str(at), "right") for at in table.index),
+            *(Text(c, -r, f"{n:,}") for (r, c), n in np.ndenumerate(table) if n and fits),
+            *feature_labels([*map(str, table.columns)], 0.5 - len(table), window),
+        )
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        is_on = 0 <= round(-y) < len(self._shown(self._agreement(scene)))
+        return _cluster(scene, round(-y)) if is_on else None
+
+    @staticmethod
+    def _agreement(scene: Scene) -> Agreement:
+        if scene.color is None or not isinstance(scene.ink, inks.ByClass):
+            raise ArmillaryError("Colour by a column of classes, to compare the clusters with it.")
+        return agreement(scene.atlas, scene.color, scene.n_clusters)
+
+    @staticmethod
+    def _shown(match: Agreement) -> pd.DataFrame:
+        largest = match.table.sum().nlargest(MOST_CLASSES).index
+        return match.table.loc[:, match.table.columns.isin(largest)].head(MOST_PROTOTYPES)
 
 
 def _cut_of(scene: Scene) -> tuple[Tree, int]:

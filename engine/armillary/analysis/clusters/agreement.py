@@ -52,10 +52,10 @@ class Agreement:
         )
 
 
-def agreement(clustered: Any, reference: str) -> Agreement:
+def agreement(clustered: Any, reference: str, n_clusters: int | None = None) -> Agreement:
     """Compare a projection's clusters with a column. Rows whose label is blank are left out."""
     atlas = Atlas.of(clustered, hold=False)
-    table = contingency(atlas, reference).drop(columns=MISSING, errors="ignore")
+    table = contingency(atlas, reference, n_clusters).drop(columns=MISSING, errors="ignore")
     if not table.any(axis=None):
         raise ArmillaryError(f"No row of {atlas.name} has both a cluster and a {reference!r}.")
     return Agreement(table)
@@ -68,12 +68,17 @@ def overview(atlas: Atlas, match: Agreement | None = None) -> pd.DataFrame:
     return (table.join(match.matches) if match else table).reset_index(names="cluster")
 
 
-def contingency(atlas: Atlas, reference: str) -> pd.DataFrame:
+def contingency(atlas: Atlas, reference: str, n_clusters: int | None = None) -> pd.DataFrame:
     """The rows of each cluster under each label, the missing one included."""
     table, column = atlas.table, own_column(atlas, reference)
     labels = table.classes(column).labels
-    shape = tree_in(atlas).n_clusters, len(labels)
-    counts = table.reduce(count_pairs, [clusters_of_rows(atlas), table.codes(column)], shape)
+    shape = tree_in(atlas).count(n_clusters), len(labels)
+
+    def count() -> Any:
+        arrays = [clusters_of_rows(atlas, n_clusters), table.codes(column)]
+        return table.reduce(count_pairs, arrays, shape)
+
+    counts = table.fact(("contingency", column, shape), count)
     return pd.DataFrame(counts, columns=list(labels)).rename_axis(index="cluster")
 
 

@@ -57,8 +57,8 @@ def tree_in(atlas: Atlas) -> Tree:
     return atlas.table.fact("cluster tree", find)
 
 
-def clusters_of_rows(atlas: Atlas) -> da.Array:
-    return row_labels(atlas.table.numbers(NODE), tree_in(atlas).cut())
+def clusters_of_rows(atlas: Atlas, n_clusters: int | None = None) -> da.Array:
+    return row_labels(atlas.table.numbers(NODE), tree_in(atlas).cut(n_clusters))
 
 
 def own_column(atlas: Atlas, name: str) -> str:

@@ -27,6 +27,7 @@ def cluster_choices(session: Session) -> dict[str, Callable[[], Choice]]:
         "Dendrogram": partial(_sliding, session, clusters.Dendrogram),
         "Plateaus": partial(_sliding, session, clusters.Plateaus),
         "Cluster prototypes": partial(_prototypes, session),
+        "Clusters against classes": partial(_sliding, session, clusters.Contingency),
     }
 
 
