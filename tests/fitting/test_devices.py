@@ -82,6 +82,5 @@ def test_the_commands_give_the_same_bits_on_a_worker_with_a_gpu(tmp_path):
 
 def test_the_lack_of_cupy_is_reported_before_any_reading(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.delitem(sys.modules, "armillary.kernels.cuda.runtime", raising=False)
     with pytest.raises(arm.ArmillaryError, match="needs CuPy"):
         arm.SOM(gpu=True).fit("no such catalogue.zarr")

@@ -3,7 +3,6 @@
 import sys
 from dataclasses import replace
 from importlib import import_module
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,10 +21,11 @@ PACKAGE = "armillary.kernels.cuda"
 class PlainPython:
     """Stands in for `cuda.runtime`. No thread waits for another, so they can run in turn."""
 
-    xp, exp, erfcx = np, staticmethod(np.exp), staticmethod(erfcx)
-    kernel = inline = staticmethod(lambda function: function)
-    local = SimpleNamespace(array=lambda shape, kind: np.full(shape, np.nan, kind))
-    cuda = atomic = property(lambda self: self)
+    xp, exp, log, erfcx, quotient = np, np.exp, np.log, erfcx, np.divide
+    jit = property(lambda self: self)
+
+    def rawkernel(self, device=False):
+        return lambda function: function
 
     def launch(self, kernel, n_threads, together, *arguments):
         with np.errstate(all="ignore"):
@@ -35,17 +35,23 @@ class PlainPython:
     def grid(self, _):
         return self.thread
 
-    def ffs(self, bits):
-        return (int(bits) & -int(bits)).bit_length()
+    def range(self, *bounds, unroll):
+        return range(*bounds)
 
-    def load_four(self, flat, index):
+    def registers(self, *shape):
+        return np.full(shape, np.nan, np.float32)
+
+    def lowest_bit(self, bits):
+        return (int(bits) & -int(bits)).bit_length() - 1
+
+    def load_four(self, layer, d, flat, index):
         assert index % 4 == 0
-        return tuple(flat[index : index + 4])
+        layer[d : d + 4] = flat[index : index + 4]
 
-    def store_four(self, flat, index, four):
-        flat[index : index + 4] = four
+    def store_four(self, layer, d, flat, index):
+        flat[index : index + 4] = layer[d : d + 4]
 
-    def or_(self, words, index, bits):
+    def atomic_or(self, words, index, bits):
         words[index] |= bits
 
 

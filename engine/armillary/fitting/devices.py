@@ -38,13 +38,12 @@ def on_host(block: Block) -> Block:
 
 def _cupy() -> Any:
     try:
-        import_module("armillary.kernels.cuda.runtime")
-    except ImportError as error:
+        return import_module("cupy")
+    except ImportError:
         raise ArmillaryError(
-            f"--gpu (gpu=True) needs CuPy and numba-cuda: {error}. Install 'armillary[cuda12]' or "
+            "--gpu (gpu=True) needs CuPy, which is not installed. Install 'armillary[cuda12]' or "
             "'armillary[cuda13]', or run without it."
         ) from None
-    return import_module("cupy")
 
 
 def _free_bytes() -> int:

@@ -1,1 +1,1 @@
-"""The fused kernels for NVIDIA GPUs, compiled by numba for CuPy arrays."""
+"""The fused kernels for GPUs, in the subset of Python that CuPy compiles."""

@@ -1,81 +1,116 @@
 """The energy of one row at one node, in one GPU thread.
 
-A row or a node is a *line* of layers, each padded with zeros to a multiple of four floats. A thread
-holds the layers that it needs as a (layer, feature) array, which unrolling turns into registers.
+A row or a node is a *line* of layers, each padded with zeros to a multiple of four floats.
 """
 
 import math
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from numpy import float32
+from armillary.kernels.cuda.runtime import erfcx, exp, jit, load_four, log, lowest_bit, quotient, xp
 
-from armillary.kernels.cuda.runtime import cuda, erfcx, exp, inline, load_four
-
-# A row's layers. Complete rows with equal noise are *plain*, and have only the first.
-VALUE, PRECISION, RELATIVE, SIDE = range(4)  # as in `groups.Group`; RELATIVE is the p of `Sums`
+# A row's layers, as in `groups.Group`. RELATIVE is the p of `Sums`.
+VALUE, PRECISION, RELATIVE, SIDE = range(4)
 # A node's layers are its position, and then any two tangents.
 
-ZERO, HALF, ONE, TWO = float32([0, 0.5, 1, 2])
-_ROOT_HALF, _PEAK = float32([math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)])
+_ROOT_HALF, _PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
 
 
-@inline
-def fetch(lines: Any, start: int, held: Any, n_layers: int) -> None:
-    width = held.shape[1]
-    for layer in range(n_layers):
-        for d in range(0, width, 4):
-            four = load_four(lines, start + layer * width + d)
-            held[layer, d], held[layer, d + 1], held[layer, d + 2], held[layer, d + 3] = four
+class Form(NamedTuple):
+    """What a kernel is compiled for, since registers cannot be indexed at run time."""
+
+    n_features: int
+    plain: bool  # all values have one `common` precision, so a row's line is only its values
+    has_errors: bool
+    has_limits: bool
+    oriented: bool
+
+    @property
+    def width(self) -> int:
+        return -(-self.n_features // 4) * 4
+
+    @property
+    def row_layers(self) -> int:
+        return 1 if self.plain else 3 + self.has_limits
+
+    @property
+    def node_layers(self) -> int:
+        return 3 if self.oriented else 1
+
+    def sum_layers(self, hard: bool) -> int:
+        return 2 if self.plain else 3 if hard or not self.has_errors else 5
 
 
-@inline
-def distance(row: Any, node: Any, n_features: int, plain: bool, common: float) -> Any:
-    """Σ precision × (t − y)². `common` is the precision of a plain row's values."""
-    total = ZERO
-    for d in range(n_features):
-        gap = row[VALUE, d] - node[0, d]
-        total += gap * gap if plain else row[PRECISION, d] * gap * gap
-    return total * common if plain else total
+@cache
+def fetcher(width: int, n_stored: int, n_layers: int) -> Any:
+    @jit.rawkernel(device=True)
+    def fetch(held: Any, lines: Any, index: int) -> None:
+        """Layers that are not stored get constants, which the compiler folds away."""
+        for layer in jit.range(n_stored, unroll=True):
+            for d in jit.range(0, width, 4, unroll=True):
+                load_four(held[layer], d, lines, (index * n_stored + layer) * width + d)
+        for layer in jit.range(n_stored, n_layers, unroll=True):
+            for d in jit.range(width, unroll=True):
+                held[layer][d] = 0.0 if layer == SIDE else 1.0
+
+    return fetch
 
 
-@inline
-def orientation(
-    row: Any, node: Any, n_features: int, plain: bool, common: float, excess: float
-) -> Any:
-    """What stretched noise adds to the energy: see `energies.orientation` for processors."""
-    u1 = u2 = c11 = c12 = c22 = ZERO
-    for d in range(n_features):
-        gap, e1, e2 = row[VALUE, d] - node[0, d], node[1, d], node[2, d]
-        pull1, pull2 = (e1, e2) if plain else (row[PRECISION, d] * e1, row[PRECISION, d] * e2)
-        u1, u2 = u1 + pull1 * gap, u2 + pull2 * gap
-        c11, c12, c22 = c11 + pull1 * e1, c12 + pull1 * e2, c22 + pull2 * e2
-    if plain:
-        u1, u2, c11, c12, c22 = common * u1, common * u2, common, ZERO, common
-    c11, c12, c22 = ONE + excess * c11, excess * c12, ONE + excess * c22
-    determinant = c11 * c22 - c12 * c12
-    along = (c22 * u1 - c12 * u2) * u1 + (c11 * u2 - c12 * u1) * u2
-    return math.log(determinant) - excess / determinant * along
+@cache
+def measurer(n_features: int) -> Any:
+    @jit.rawkernel(device=True)
+    def distance(row: Any, node: Any) -> Any:
+        """Σ precision × (t − y)²."""
+        total = 0.0
+        for d in jit.range(n_features, unroll=True):
+            gap = row[VALUE][d] - node[0][d]
+            total += row[PRECISION][d] * gap * gap
+        return total
+
+    return distance
 
 
-@inline
-def limit(rows: Any, start: int, width: int, position: float) -> tuple[Any, Any, Any]:
-    """For the limit at `start`: −2 log Φ(z), and the mean of t − y and of (t − y)² beyond it."""
-    side = rows[start + SIDE * width]
-    z = (position - rows[start]) * side
-    tail = HALF * erfcx(_ROOT_HALF * abs(z))  # Φ(−|z|) exp(z²/2), which cannot underflow
-    bell = exp(-HALF * z * z) if z > ZERO else ONE
-    mass = ONE - bell * tail if z > ZERO else tail
-    breach, hazard, sigma = min(z, ZERO), _PEAK * bell / mass, ONE / side
-    energy = breach * breach - TWO * math.log(mass)
-    return energy, sigma * hazard, sigma * sigma * (ONE - z * hazard)
+@cache
+def orienter(n_features: int, plain: bool) -> Any:
+    @jit.rawkernel(device=True)
+    def orientation(row: Any, node: Any, common: float, excess: float) -> Any:
+        """What stretched noise adds to the energy: see the processors' `energies.orientation`."""
+        u1, u2, c11, c12, c22 = 0.0, 0.0, 0.0, 0.0, 0.0
+        for d in jit.range(n_features, unroll=True):
+            gap = row[VALUE][d] - node[0][d]
+            pull1 = row[PRECISION][d] * node[1][d]
+            pull2 = row[PRECISION][d] * node[2][d]
+            u1 += pull1 * gap
+            u2 += pull2 * gap
+            c11 += pull1 * node[1][d]
+            c12 += pull1 * node[2][d]
+            c22 += pull2 * node[2][d]
+        if plain:  # the tangents stay orthonormal
+            u1, u2, c11, c12, c22 = common * u1, common * u2, common, 0.0, common
+        c11, c12, c22 = 1.0 + excess * c11, excess * c12, 1.0 + excess * c22
+        determinant = c11 * c22 - c12 * c12
+        along = (c22 * u1 - c12 * u2) * u1 + (c11 * u2 - c12 * u1) * u2
+        return log(determinant) - quotient(excess, determinant) * along
+
+    return orientation
 
 
-@inline
+@jit.rawkernel(device=True)
+def normal_cdf(z: float) -> Any:
+    """Φ(z) and Φ'(z), both divided by exp(−z²/2) below zero, so that they cannot underflow."""
+    tail = 0.5 * erfcx(_ROOT_HALF * xp.abs(z))
+    bell = exp(-0.5 * z * z) if z > 0.0 else 1.0
+    return 1.0 - bell * tail if z > 0.0 else tail, _PEAK * bell
+
+
+@jit.rawkernel(device=True)
 def censoring(rows: Any, row: int, nodes: Any, node: int, width: int, censored: int) -> Any:
-    """The energy of a row's limits. `row` and `node` start lines; `censored` is a bit a feature."""
-    energy = ZERO
+    """−2 Σ log Φ(z) over the limits. `row` and `node` start lines; `censored` is a bit a feature."""
+    energy = 0.0
     while censored:
-        d = cuda.ffs(censored) - 1
+        d = lowest_bit(censored)
         censored &= censored - 1
-        energy += limit(rows, row + d, width, nodes[node + d])[0]
+        z = (nodes[node + d] - rows[row + d]) * rows[row + SIDE * width + d]
+        breach = xp.fmin(z, 0.0)
+        energy += breach * breach - 2.0 * log(normal_cdf(z)[0])
     return energy

@@ -11,16 +11,16 @@ import numpy as np
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.devices import to_host
 from armillary.kernels import portable
-from armillary.kernels.cuda import threads
+from armillary.kernels.cuda import searching
+from armillary.kernels.cuda.adding import WARP, adder
+from armillary.kernels.cuda.energies import Form
 from armillary.kernels.cuda.runtime import launch, xp
-from armillary.kernels.cuda.threads import WARP, Form
 from armillary.kernels.groups import Noise
 from armillary.kernels.lanes import OCTET
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 
 Result = TypeVar("Result")
 
-MOST_COLUMNS = threads.N_RESULTS - threads.MEAN
 SLICE_BYTES = 2**30
 ADDING_WARPS = 2**13  # enough to fill a large device, whose size must not change the sums' order
 ROWS_TOGETHER = 128
@@ -38,7 +38,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
-    if fill or table.shape[1] > MOST_COLUMNS:
+    if fill or table.shape[1] > searching.TABLE_COLUMNS:
         return portable.posterior(block, mixture, table, fill)
     return Posterior(*_join(_each_slice(block, mixture, lambda rows: rows.posterior(table))))
 
@@ -73,7 +73,8 @@ class _Slice:
 
     def __init__(self, block: Block, mixture: Mixture) -> None:
         self.block, self.mixture = block, mixture
-        noise, patches = Noise.of(mixture), mixture.patches
+        self.noise = noise = Noise.of(mixture)
+        patches = mixture.patches
         n_rows, n_features = block.values.shape
         values = _flat(block.values, np.float32, None)
         has_errors, has_limits = block.errors is not None, block.limits is not None
@@ -87,9 +88,7 @@ class _Slice:
         self.nodes = _lines(layers[patches.order], form.width)
         centres = patches.centres.transpose(0, 2, 1).reshape(-1, n_features)
         self.centres = _lines(centres[: len(patches.radii)], form.width)
-        self.variance = xp.asarray(noise.variance)
-        common = 1 / (noise.across * mixture.variance[0])
-        self.noise = tuple(np.float32([common, noise.excess, noise.shrink, noise.offset]))
+        self.variance, self.radii = xp.asarray(noise.variance), xp.asarray(patches.noise_radii)
 
         self.rows = xp.empty(n_rows * form.row_layers * form.width, np.float32)
         self.censored = xp.empty(n_rows if has_limits else 1, np.int64)
@@ -99,52 +98,52 @@ class _Slice:
             _flat(block.limits, np.int8, values),
         )
         launch(
-            threads.preparer(form),
+            searching.preparer(form),
             n_rows,
             ROWS_TOGETHER,
-            *(values, errors, limits, self.variance, self.centres),
-            *np.float32([noise.error_gain, noise.across]),
-            *(self.rows, self.censored, self.keys),
+            *(values, errors, limits, self.variance, noise.error_gain, noise.across),
+            *(self.centres, len(patches.radii), self.rows, self.censored, self.keys),
         )
         self.order = xp.argsort(self.keys)
+        common = 1 / float(noise.across * mixture.variance[0]) if plain else 1.0
+        self.pairs = self.rows, self.censored, self.order, self.nodes, common, noise.excess
 
     def sums(self, hard: bool) -> Sums:
         n_squads, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
         n_parts = max(min(ADDING_WARPS // n_squads, n_words // 4), 1)
-        per_part = -(-n_words // n_parts)
-        marks = xp.zeros(n_squads * n_parts * per_part, np.uint32)
-        found = self._search(threads.HARD if hard else threads.SOFT, None, marks, n_parts, per_part)
+        marks = xp.zeros((n_squads, n_parts, -(-n_words // n_parts)), np.uint32)
+        found = self._search(searching.HARD if hard else searching.SOFT, marks=marks)
 
-        weights, unit = xp.minimum(found[threads.N_PRESENT], 1), 1.0
+        weights, unit = xp.minimum(found[searching.N_PRESENT], 1), 1.0
         if self.block.weights is not None:  # brought near 1, since their products are float32
             unit = float(self.block.weights.max()) or 1.0
             weights *= self.block.weights[self.order] / unit
         n_terms = self.form.sum_layers(hard) * self.form.n_features + 1
         parts = xp.zeros((n_parts, n_terms, n_squads * WARP), np.float32)
         launch(
-            threads.adder(self.form, hard),
+            adder(self.form, hard),
             n_squads * n_parts * WARP,
             WARP,
-            *(self.rows, self.censored, self.order, self.nodes, self.noise),
-            *(marks, per_part, found, weights, parts),
+            *self.pairs,
+            *(marks, found, weights, parts),
         )
         n_values, objective = (
             xp.multiply(weights, found[column], dtype=np.float64).sum()
-            for column in (threads.N_PRESENT, threads.LEAST if hard else threads.LOG_DENSITY)
+            for column in (searching.N_PRESENT, searching.LEAST if hard else searching.LOG_DENSITY)
         )
         terms = to_host(xp.ones(n_parts) @ parts.reshape(n_parts, -1)).reshape(n_terms, -1)
         by_node = terms.T[self.mixture.patches.order.argsort()]
         return _unpack(by_node, self.mixture, float(n_values), float(objective)) * unit
 
     def nearest(self) -> Nearest:
-        found = self._search(threads.NEAREST)
-        node, runner_up = (self._labels(found, i) for i in (threads.NODE, threads.RUNNER_UP))
-        columns = Nearest(node, runner_up, self._floats(found, threads.DISTANCE))
+        found = self._search(searching.NEAREST)
+        node, runner_up = (self._labels(found, i) for i in (searching.NODE, searching.RUNNER_UP))
+        columns = Nearest(node, runner_up, self._floats(found, searching.DISTANCE))
         # Where float32 cannot tell the two apart, ask again at the block's own precision.
-        length, further = xp.sqrt(xp.maximum(found[[threads.LEAST, threads.NEXT_LEAST]], 0))
+        length, further = xp.sqrt(xp.maximum(found[[searching.LEAST, searching.NEXT_LEAST]], 0))
         length = xp.hypot(length, 0.01) if self.form.has_limits else length
-        spread = 2 * xp.sqrt(found[threads.NORM]) + (4 + self.form.n_features**0.5) * length
-        doubtful = (length + 2 * _EPSILON * spread > further) & (found[threads.N_PRESENT] > 0)
+        spread = 2 * xp.sqrt(found[searching.NORM]) + (4 + self.form.n_features**0.5) * length
+        doubtful = (length + 2 * _EPSILON * spread > further) & (found[searching.N_PRESENT] > 0)
         if len(close := self.order[doubtful]):
             exact = portable.nearest(self.block[close], self.mixture)
             for column, mended in zip(columns, exact, strict=True):
@@ -152,43 +151,37 @@ class _Slice:
         return columns
 
     def posterior(self, table: Any) -> Posterior:
-        found = self._search(threads.POSTERIOR, table)
-        columns = threads.DISTANCE, threads.LOG_DENSITY, threads.ENTROPY
-        mean = self._floats(found, slice(threads.MEAN, threads.MEAN + table.shape[1])).T
+        found = self._search(searching.POSTERIOR, table)
+        columns = searching.DISTANCE, searching.LOG_DENSITY, searching.ENTROPY
+        mean = self._floats(found, slice(searching.MEAN, searching.MEAN + table.shape[1])).T
         floats = [self._floats(found, column) for column in columns]
-        return Posterior(self._labels(found, threads.NODE), *floats, mean, mean[:, :0])
+        return Posterior(self._labels(found, searching.NODE), *floats, mean, mean[:, :0])
 
-    def _search(
-        self,
-        purpose: int,
-        table: Any = None,
-        marks: Any = None,
-        n_parts: int = 1,
-        per_part: int = 1,
-    ) -> Any:
+    def _search(self, purpose: int, table: Any = None, marks: Any = None) -> Any:
         """(column, row), with the rows in their sorted order."""
-        patches = self.mixture.patches
-        n_columns = threads.N_RESULTS if purpose >= threads.NEAREST else threads.N_PRESENT + 1
+        patches, noise, width = self.mixture.patches, self.noise, searching.TABLE_COLUMNS
+        n_columns = searching.MEAN + width if marks is None else searching.N_PRESENT + 1
         found = xp.empty((n_columns, len(self.order)), np.float32)
         launch(
-            threads.searcher(self.form, purpose),
+            searching.searcher(self.form, purpose),
             len(self.order),
             ROWS_TOGETHER,
-            *(self.rows, self.censored, self.keys, self.order),
-            *(self.nodes, self.centres, xp.asarray(patches.noise_radii)),
-            self.nodes if table is None else _lines(table[patches.order], MOST_COLUMNS),
-            *(self.variance, np.int32(patches.octets_per_patch * OCTET), self.noise),
-            *(xp.empty(1, np.uint32) if marks is None else marks, n_parts, per_part, found),
+            *self.pairs,
+            *(self.keys, self.centres, self.radii, patches.octets_per_patch * OCTET),
+            *(self.variance, noise.shrink, noise.offset),
+            self.nodes if table is None else _lines(table[patches.order], width),
+            xp.empty((0, 0, 0), np.uint32) if marks is None else marks,
+            found,
         )
         return found
 
     def _labels(self, found: Any, column: int) -> Any:
         labels = xp.asarray(self.mixture.patches.order, np.int32)[found[column].astype(np.int32)]
-        return self._unsorted(xp.where(found[threads.N_PRESENT] > 0, labels, np.int32(-1)))
+        return self._unsorted(xp.where(found[searching.N_PRESENT] > 0, labels, np.int32(-1)))
 
     def _floats(self, found: Any, columns: int | slice) -> Any:
         blank = np.float32(np.nan)
-        return self._unsorted(xp.where(found[threads.N_PRESENT] > 0, found[columns], blank))
+        return self._unsorted(xp.where(found[searching.N_PRESENT] > 0, found[columns], blank))
 
     def _unsorted(self, columns: Any) -> Any:
         out = xp.empty_like(columns)

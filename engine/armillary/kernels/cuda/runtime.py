@@ -1,66 +1,61 @@
-"""All that the fused kernels ask of CUDA. Without a device, the tests put plain Python here."""
+"""All that the fused kernels ask of CUDA. Without a device, the tests put plain Python here.
+
+CuPy's compiler lacks local arrays and a few instructions. They are added as it defines its own.
+"""
 
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import cupy as xp
-from llvmlite import ir
-from numba import cuda
-from numba.cuda import types
-from numba.cuda.extending import intrinsic
-from numba.cuda.libdevice import erfcxf as erfcx
-from numba.cuda.libdevice import fast_expf as exp
+from cupyx import jit
+from cupyx.jit._cuda_types import ArrayBase, Ptr, Scalar, void
+from cupyx.jit._internal_types import BuiltinFunc, Data
 
-__all__ = ["cuda", "erfcx", "exp", "inline", "kernel", "launch", "load_four", "store_four", "xp"]
+__all__ = ["jit", "xp"]
 
-_FOUR = ir.VectorType(ir.FloatType(), 4)
+_FLOAT, _INT = Scalar(xp.float32), Scalar(xp.int32)
 
-# A few rows cannot fill a device, and that is no fault of the user's.
-warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under")
+warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental", FutureWarning)
 
 
-def kernel(function: Callable[..., None]) -> Any:
-    compiled = cuda.jit(function, fastmath=True)
-    with suppress(RuntimeError):  # no folder is writable: compile in each process instead
-        compiled.enable_caching()
-    return compiled
+class _Instruction(BuiltinFunc):
+    def __init__(self, template: str, result: Any = _FLOAT) -> None:
+        self._template, self._result = template, result
+
+    def call(self, env: Any, *arguments: Any) -> Any:
+        codes = (Data.init(argument, env).code for argument in arguments)
+        return Data(self._template.format(*codes), self._result)
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """A part of a kernel. Its constant arguments fold, so that its arrays stay in registers."""
-    return cuda.jit(function, device=True, forceinline=True, fastmath=True)
+class _Registers(ArrayBase):
+    def __init__(self, n_layers: int, width: int) -> None:
+        super().__init__(Ptr(_FLOAT), 1)
+        self._shape = f"[{n_layers}][{width}]"
+
+    def __str__(self) -> str:
+        return f"float{self._shape}"
+
+    def declvar(self, name: str, value: Any) -> str:
+        alignment = "" if value is None else "__align__(16) "  # a parameter takes none
+        return f"{alignment}float {name}{self._shape}"
 
 
-def launch(compiled: Any, n_threads: int, together: int, *arguments: Any) -> None:
-    compiled[-(-n_threads // together), together](*arguments)
+class _Declaration(BuiltinFunc):
+    def call_const(self, env: Any, n_layers: int, width: int) -> Any:
+        return Data("", _Registers(n_layers, width))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _FOUR.as_pointer())
+# A thread's own (layer, feature) floats. They stay in registers if every loop over them unrolls.
+registers: Any = _Declaration()
+# Four floats between a layer and an array at once: single loads would starve the arithmetic.
+load_four: Any = _Instruction("*(float4*)&{0}[{1}] = __ldg((const float4*)&{2}[{3}])", void)
+store_four: Any = _Instruction("*(float4*)&{2}[{3}] = *(float4*)&{0}[{1}]", void)
+lowest_bit: Any = _Instruction("(__ffsll({}) - 1)", _INT)
+erfcx: Any = _Instruction("erfcxf({})")
+exp: Any = _Instruction("__expf({})")
+log: Any = _Instruction("__logf({})")
+quotient: Any = _Instruction("__fdividef({}, {})")
 
 
-@intrinsic
-def load_four(_: Any, flat: Any, index: Any) -> Any:
-    """Four floats in one instruction: single loads would starve the arithmetic."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        four = builder.load(_address(context, builder, flat, *values), align=16)
-        floats = [builder.extract_element(four, ir.IntType(32)(place)) for place in range(4)]
-        return context.make_tuple(builder, signature.return_type, floats)
-
-    return types.UniTuple(types.float32, 4)(flat, types.int64), generate
-
-
-@intrinsic
-def store_four(_: Any, flat: Any, index: Any, floats: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        four = ir.Constant(_FOUR, ir.Undefined)
-        for place in range(4):
-            one = builder.extract_value(values[2], place)
-            four = builder.insert_element(four, one, ir.IntType(32)(place))
-        builder.store(four, _address(context, builder, flat, *values[:2]), align=16)
-
-    return types.void(flat, types.int64, types.UniTuple(types.float32, 4)), generate
+def launch(kernel: Any, n_threads: int, together: int, *arguments: Any) -> None:
+    kernel[-(-n_threads // together), together](*arguments)
