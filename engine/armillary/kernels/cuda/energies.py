@@ -105,7 +105,7 @@ def normal_cdf(z: float) -> Any:
 
 @jit.rawkernel(device=True)
 def censoring(rows: Any, row: int, nodes: Any, node: int, width: int, censored: int) -> Any:
-    """−2 Σ log Φ(z) over the limits. `row` and `node` start lines; `censored` is a bit a feature."""
+    """−2 Σ log Φ(z) over the limits. `row` and `node` start lines; `censored` has their bits."""
     energy = 0.0
     while censored:
         d = lowest_bit(censored)
