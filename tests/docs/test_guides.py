@@ -1,0 +1,86 @@
+"""Each guide, done to the letter on the file that it names, and what it promises."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import anndata
+import nbformat
+import numpy as np
+import pandas as pd
+from astropy.table import Table
+from nbclient import NotebookClient
+from sklearn.metrics import adjusted_rand_score
+
+from docs.pages import Reader, examples
+from processes import ROOT, private_slurm, until
+
+
+def test_finding_quasars(data, desk):
+    shutil.copy(data / "survey/sdss_dr14_star_galaxy_qso.csv", "sdss.csv")
+    pd.read_csv("sdss.csv")[["ra", "dec", *"ugriz"]].to_csv("photometry.csv", index=False)
+    reader = Reader()
+    reader.follow("docs/guides/quasars.md")
+
+    found, sure = Table.read("quasars.fits"), pd.read_csv("sure.csv")
+    purity = np.mean(found["class"] == "QSO")
+    assert abs(len(found) - 850) < 25
+    assert (sure["class"] == "QSO").mean() > purity > 0.9
+    assert list(Table.read("candidates.fits")["ra"]) == list(found["ra"])
+    printed = "".join(reader.printed)
+    for share in re.search(r"(?s)\nQSO [^\n]* (0\.\d+)\n.*\npure +\S+ +(\S+)", printed).groups():
+        assert abs(float(share) - 0.92) < 0.015
+
+
+class AtLoginNode(Reader):
+    def armillary(self, words):
+        cluster = Path("slurm.toml")
+        if cluster.exists():  # this site's network is loopback
+            cluster.write_text(
+                cluster.read_text().replace('# interface = "ib0"', 'interface = "lo"')
+            )
+        super().armillary(words)
+
+    def other(self, words):
+        subprocess.run(words, check=True)
+        until(lambda: not subprocess.check_output(["squeue", "--noheader"]), 600, pause=0.5)
+
+
+def test_calibrating_redshifts_on_slurm(data, desk, require, tmp_path_factory, monkeypatch):
+    require(shutil.which("slurmctld") and os.geteuid() == 0, "SLURM and root")
+    shutil.copy(data / "formats/parquet/dc2_training_9816.pq", "dc2.parquet")
+    Path("cluster-config").symlink_to(ROOT / "cluster-config")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    with private_slurm(tmp_path_factory.mktemp("slurm")) as conf:
+        monkeypatch.setenv("SLURM_CONF", str(conf))
+        AtLoginNode().follow("docs/guides/redshifts.md")
+
+    (log,) = Path().glob("armillary-*.log")
+    assert re.search(r"(?s)Submitted 1 slurm job.*coverage", log.read_text())
+    gold = pd.read_parquet("gold.parquet").merge(pd.read_parquet("dc2.parquet"), on="id")
+    truth = gold.groupby("tomographic_bin")["redshift"].mean()
+    assert len(gold) > 9000
+    for number, nz in pd.read_csv("nz.csv").groupby("bin"):
+        assert abs(np.average((nz.low + nz.high) / 2, weights=nz.density) - truth[number]) < 0.03
+
+
+def test_clustering_cells_in_a_notebook(data, desk):
+    shutil.copy(data / "formats/h5ad/pbmc68k_reduced.h5ad", "pbmc.h5ad")
+    notebook = nbformat.v4.new_notebook()
+    for language, text in examples("docs/guides/expression.md"):
+        if language == "python":
+            notebook.cells.append(nbformat.v4.new_code_cell(text))
+        else:
+            Reader().shell(text)
+    NotebookClient(notebook, timeout=600).execute()
+
+    for cell in notebook.cells:
+        if re.search(r"^(arm\.explore|views\.dendrogram)", cell.source, re.MULTILINE):
+            assert "application/vnd.holoviews_exec.v0+json" in cell.outputs[-1].data
+    cells = anndata.read_h5ad("clustered.h5ad")
+    assert adjusted_rand_score(cells.obs["bulk_labels"], cells.obs["map_cluster"]) > 0.45
+    assert cells.obsm["X_map"].shape == (700, 2)
+    assert Path("clusters.png").stat().st_size > 10_000
