@@ -96,7 +96,9 @@ def test_carried_values_have_honest_uncertainties(frame, som, placed):
     assert 0.85 < ((found["z"] - found["z_carried"]) / found["z_uncertainty"]).std() < 1.15
     right = (found["kind"] == found["kind_carried"]).mean()
     assert right > 0.9
-    assert abs(right - found["kind_probability"].mean()) < 0.05
+    assert abs(right - found["kind_probability"].mean()) < 0.03
+    by_chance = arm.carry(known, "field", onto=placed)["field_probability"]
+    assert abs(by_chance.mean() - 0.5) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -71,9 +71,17 @@ def _of_numbers(summary: xr.Dataset, name: str, rows: Floats) -> Tables:
 
 
 def _of_classes(summary: xr.Dataset, name: str, rows: Floats) -> Tables:
-    """One more row, shared among all classes, keeps a single known row from meaning certainty."""
+    """Each cell borrows rows from all cells, so that a single known row does not mean certainty.
+
+    It borrows few if two rows of one cell disagree far less often than any two do: this is the
+    strength of a Dirichlet prior, by the method of moments.
+    """
     fractions = np.nan_to_num(summary[f"{name}_fraction"].values)
-    chance = (rows * fractions.max(1) + 1 / fractions.shape[1]) / (rows + 1)
+    overall = rows @ fractions / rows.sum()
+    anywhere = 1 - overall @ overall
+    within = (rows @ (1 - (fractions**2).sum(1)) + anywhere / 2) / ((rows - 1).clip(0).sum() + 1)
+    borrowed = min(float(ratio(within, anywhere - within, np.inf)), rows.sum())
+    chance = (rows * fractions.max(1) + borrowed * overall[fractions.argmax(1)]) / (rows + borrowed)
     labels = summary[f"{name}_class"].values[fractions.argmax(1)]
     return {
         "carried": (labels, "", f"The cell's commonest {name}"),

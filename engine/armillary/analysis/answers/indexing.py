@@ -14,6 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pyarrow as pa
+import xarray as xr
 from dask.base import tokenize
 from toolz import partition_all
 
@@ -36,19 +37,21 @@ _building = Lock()  # an explorer's visitors share one index
 _scratch = cache(scratch_folder)
 
 
-def home_of(atlas: Atlas) -> Path | None:
-    """Beside the store, if the atlas holds all the rows of one."""
-    dataset = atlas.table.dataset
+def home_of(dataset: xr.Dataset) -> Path | None:
+    """Beside the store, if these are all the rows of one."""
     if not is_store(store := Path(source_name(dataset)).expanduser().resolve()):
         return None
     attrs = store_attrs(store)
-    is_whole = (attrs["id"], attrs["layout"]["rows"]) == (dataset.attrs.get("id"), len(dataset.row))
+    is_whole = (attrs["id"], attrs["layout"]["rows"]) == (
+        dataset.attrs.get("id"),
+        dataset.sizes.get("row"),
+    )
     return store.with_name(f"{store.name}.alike") if is_whole else None
 
 
 def trees_of(atlas: Atlas, values: Any) -> dict[int, Tree]:
     """By their first rows. If there is no index of these rows yet, `values()` is read for one."""
-    facts, home = _facts(atlas), home_of(atlas)
+    facts, home = _facts(atlas), home_of(atlas.table.dataset)
     spare = _scratch() / tokenize(facts)
     with _building:
         for path in filter(None, [home, spare]):

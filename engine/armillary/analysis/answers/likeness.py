@@ -7,15 +7,18 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from armillary.analysis.answers.indexing import home_of, trees_of
 from armillary.analysis.answers.kdtree import Nearest, Singles
-from armillary.analysis.answers.listing import check_length, described, naming, position_of
+from armillary.analysis.answers.listing import Listing, check_length
+from armillary.analysis.answers.placed import Placed
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.inspection import check_row
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.options import Names
+from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
@@ -33,38 +36,56 @@ def look_alikes(
     `row` is a position from 0; or else an id or a name, which `"COLUMN=VALUE"` makes explicit.
     The first search of a large store leaves an index beside it, and later ones read little.
     """
-    atlas = Atlas.of(placed)
     check_length(count, MOST_ALIKE)
-    names, position = naming(atlas, columns), position_of(atlas, row)
-    if not (found := most_like(atlas, position, count, once=atlas is not placed)):
+    if _serves_once(placed):
+        source = Placed(placed)
+        listing = Listing(source.readable, source.schema, columns)
+        search = partial(_scanned, source)
+    else:
+        atlas = Atlas.of(placed)
+        listing = Listing(atlas.table.dataset, atlas.table.schema, columns)
+        search = partial(nearest, atlas)
+    position = listing.position_of(row)
+    if not (found := _others(search(position, count + 1), position)):
         raise ArmillaryError(f"Row {row} has no measurement to share with another. Choose another.")
-    table = described(atlas, pd.DataFrame(found, columns=[ROW_NUMBER, "difference"]), names)
+    table = listing.described(pd.DataFrame(found, columns=[ROW_NUMBER, "difference"]))
     table.attrs["like_row"] = position
     return table
 
 
-def most_like(atlas: Atlas, row: int, count: int, once: bool = False) -> list[tuple[int, float]]:
-    """Positions and differences. `once` spares an index that no later search could find."""
+def most_like(atlas: Atlas, row: int, count: int) -> list[tuple[int, float]]:
+    """Positions and differences."""
     check_row(atlas.table, row)
-    found = nearest(atlas, row, count + 1, once)
-    differences = np.sqrt(found.sums / max(found.has.sum(), 1)).tolist()
-    pairs = zip(found.rows.tolist(), differences, strict=True)
-    return [pair for pair in pairs if pair[0] != row][:count]
+    return _others(nearest(atlas, row, count + 1), row)
 
 
-def nearest(atlas: Atlas, row: int, count: int, once: bool = False) -> Nearest:
-    table, vectors = atlas.table, atlas.vectors
-    if table.n_rows * len(vectors.names) <= MOST_HELD_VALUES:
+def nearest(atlas: Atlas, row: int, count: int) -> Nearest:
+    table = atlas.table
+    if table.n_rows * len(atlas.vectors.names) <= MOST_HELD_VALUES:
         values = table.fact("scaled rows", lambda: np.asarray(_values(atlas)))
         return Nearest(values[row], count).scan(0, values)
-    if once and home_of(atlas) is None:
-        target = _scaled(vectors.scaling, vectors.of_row(row))[""][0]
-        blocks = Blocks.of({"values": _values(atlas)})
-        return blocks.reduce(_scan, target, count, description="Searching")
     trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas)))
     starts = list(trees)
     start = starts[bisect(starts, row) - 1]
     return Nearest(trees[start].values_of(row - start), count).search(trees)
+
+
+def _serves_once(placed: Any) -> bool:
+    """Whether it is a map's Dataset in no store, for which an index would not be found again."""
+    is_map = isinstance(placed, xr.Dataset) and "nodes" in (model_of(placed) or ())
+    return is_map and home_of(placed) is None
+
+
+def _scanned(source: Placed, row: int, count: int) -> Nearest:
+    values = source.values(slice(None)).clip(-FARTHEST, FARTHEST)
+    blocks = Blocks.of({"values": values})
+    return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
+
+
+def _others(found: Nearest, row: int) -> list[tuple[int, float]]:
+    differences = np.sqrt(found.sums / max(found.has.sum(), 1)).tolist()
+    pairs = zip(found.rows.tolist(), differences, strict=True)
+    return [pair for pair in pairs if pair[0] != row][: found.count - 1]
 
 
 def _values(atlas: Atlas) -> da.Array:

@@ -6,13 +6,14 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from armillary.analysis.answers.columns import expanded
-from armillary.analysis.atlas import Atlas
+from armillary.analysis.atlas import id_column_of
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.features.columns import evaluate
-from armillary.catalogue.features.options import Names
-from armillary.catalogue.features.schema import Variable
+from armillary.catalogue.features.options import Names, listed
+from armillary.catalogue.features.schema import Schema, Variable
 from armillary.errors import ArmillaryError, preview
 from armillary.fitting.blocks import Blocks, Part
 
@@ -25,50 +26,50 @@ def check_length(count: int, most: int) -> None:
         raise ArmillaryError(f"Cannot list {count:,} rows. Choose 1 to {most:,}.")
 
 
-def naming(atlas: Atlas, columns: Names) -> list[str]:
-    """Any id, and the columns, globs or expressions, once they are known to exist."""
-    names = list(
-        dict.fromkeys(filter(None, [atlas.id_column, *expanded(atlas.table.schema, columns)]))
-    )
-    for name in names:
-        atlas.table.schema.tree(name)
-    return names
+class Listing:
+    """Any id, and the `columns`, globs or expressions, which are checked at once."""
 
+    def __init__(self, dataset: xr.Dataset, schema: Schema, columns: Names) -> None:
+        self.dataset, self.schema = dataset, schema
+        self.ids = listed(id_column_of(schema))
+        self.names = list(dict.fromkeys([*self.ids, *expanded(schema, columns)]))
+        for name in self.names:
+            schema.tree(name)
 
-def described(atlas: Atlas, lines: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """With the named columns after the row numbers. Only the blocks of these rows are read."""
-    dataset, rows = atlas.table.dataset, lines[ROW_NUMBER].to_numpy()
-    wanted = {name: evaluate(dataset, name).data[rows] for name in names if name not in lines}
-    (found,) = dask.compute(wanted)
-    return lines.assign(**found)[[ROW_NUMBER, *found, *lines.columns.drop(ROW_NUMBER)]]
+    def described(self, lines: pd.DataFrame) -> pd.DataFrame:
+        """With the columns after the row numbers. Only the blocks of these rows are read."""
+        rows, names = lines[ROW_NUMBER].to_numpy(), [n for n in self.names if n not in lines]
+        (found,) = dask.compute({n: evaluate(self.dataset, n).data[rows] for n in names})
+        return pd.concat(
+            [lines[ROW_NUMBER], pd.DataFrame(found, lines.index), lines.drop(columns=ROW_NUMBER)],
+            axis=1,
+        )
 
-
-def position_of(atlas: Atlas, row: int | str) -> int:
-    """Of a row given by its position; or else by its id, by any text, or as `COLUMN=VALUE`."""
-    text, table = str(row).strip(), atlas.table
-    if _WHOLE.fullmatch(text) and 0 <= int(text) < table.n_rows:
-        return int(text)
-    variables = {name: v for name, v in table.schema.variables.items() if v.data.ndim == 1}
-    column, equals, value = map(str.strip, text.partition("="))
-    if equals and column in variables:
-        names = [column]
-    else:
-        texts = [name for name, one in variables.items() if one.data.dtype.kind in "OUT"]
-        names, value = list(dict.fromkeys(filter(None, [atlas.id_column, *texts]))), text
-    for name in names:
-        found = _holding(variables[name], value)
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise ArmillaryError(
-                f"Several rows of {atlas.name} have the {name} {value}, such as "
-                f"{preview(found[:MOST_NAMESAKES])}. Give one of these positions."
-            )
-    searched = f", and nothing in {preview(names)} is {value!r}" * bool(names)
-    raise ArmillaryError(
-        f"There is no row {row} in {atlas.name}. "
-        f"Positions run from 0 to {table.n_rows - 1:,}{searched}."
-    )
+    def position_of(self, row: int | str) -> int:
+        """Of a row given by its position; or else by its id, by any text, or as `COLUMN=VALUE`."""
+        text, n_rows, table = str(row).strip(), self.dataset.sizes["row"], self.schema.name
+        if _WHOLE.fullmatch(text) and 0 <= int(text) < n_rows:
+            return int(text)
+        variables = {name: v for name, v in self.schema.variables.items() if v.data.ndim == 1}
+        column, equals, value = map(str.strip, text.partition("="))
+        if equals and column in variables:
+            names = [column]
+        else:
+            texts = [name for name, one in variables.items() if one.data.dtype.kind in "OUT"]
+            names, value = list(dict.fromkeys([*self.ids, *texts])), text
+        for name in names:
+            found = _holding(variables[name], value)
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise ArmillaryError(
+                    f"Several rows of {table} have the {name} {value}, such as "
+                    f"{preview(found[:MOST_NAMESAKES])}. Give one of these positions."
+                )
+        searched = f", and nothing in {preview(names)} is {value!r}" * bool(names)
+        raise ArmillaryError(
+            f"There is no row {row} in {table}. Positions run from 0 to {n_rows - 1:,}{searched}."
+        )
 
 
 def _holding(variable: Variable, text: str) -> list[int]:

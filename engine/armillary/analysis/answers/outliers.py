@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from armillary.analysis.answers.listing import check_length, described, naming
+from armillary.analysis.answers.listing import Listing, check_length
 from armillary.analysis.answers.placed import Placed, block_in
 from armillary.analysis.answers.strangeness import Judge, Misfit, is_measured
-from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.options import Names, Rules
@@ -64,12 +63,11 @@ class Outliers:
         A pull says by how many standard deviations a feature lies above what the others predict.
         """
         check_length(count, MOST_LISTED)
-        atlas = Atlas(self.source.dataset)
-        names = naming(atlas, columns)
+        listing = Listing(self.source.readable, self.source.schema, columns)
         top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
-        return described(atlas, top, names)
+        return listing.described(top)
 
     @cached_property
     def scored(self) -> xr.Dataset:

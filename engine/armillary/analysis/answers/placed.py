@@ -92,16 +92,16 @@ class Placed:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema.of(self._readable)
+        return Schema.of(self.readable)
 
     def columns(self, texts: Iterable[str]) -> Columns:
-        return Columns(self._readable, self.schema, texts, self.missing)
+        return Columns(self.readable, self.schema, texts, self.missing)
 
     def numbers(self, expression: str) -> Any:
-        values = evaluate(self._readable, expression, missing=self.missing).data
+        values = evaluate(self.readable, expression, missing=self.missing).data
         if values.dtype.kind not in "fiub":
             raise ArmillaryError(f"{expression!r} of {self.name} holds no numbers.")
-        check_sentinels(self._readable, expression, missing=self.missing)
+        check_sentinels(self.readable, expression, missing=self.missing)
         return values
 
     def rows(self, weights: str | None, where: str | None) -> dict[str, Any]:
@@ -114,15 +114,15 @@ class Placed:
     def chosen(self, where: str | None) -> dict[str, Any]:
         if not where:
             return {}
-        check_sentinels(self._readable, where, missing=self.missing)
-        return {"chosen": select(self._readable, where, missing=self.missing).data}
+        check_sentinels(self.readable, where, missing=self.missing)
+        return {"chosen": select(self.readable, where, missing=self.missing).data}
 
     def measurements(self) -> dict[str, Any]:
         """The scaled features as columns, which `block_in` makes a block again."""
         return self._per_row(partial(_scaled, self.model.scaling_))
 
-    def values(self, features: Integers) -> Any:
-        """Some scaled features, without their errors."""
+    def values(self, features: Integers | slice) -> Any:
+        """Scaled features, without their errors."""
         return self._per_row(partial(_picked, self.model.scaling_, features))["values"]
 
     def adding(self, columns: Mapping[str, tuple[Any, str]], **attrs: Any) -> xr.Dataset:
@@ -143,7 +143,8 @@ class Placed:
         return blocks.per_row(function, like=function(nothing))
 
     @cached_property
-    def _readable(self) -> xr.Dataset:
+    def readable(self) -> xr.Dataset:
+        """With the codes and limits that the model knows."""
         return with_facts(self.dataset, Features.from_dict(self.stored.attrs["features"]))
 
 
@@ -187,6 +188,5 @@ def _scaled(scaling: Scaling, raw: Block) -> dict[str, Any]:
     }
 
 
-def _picked(scaling: Scaling, features: Integers, raw: Block) -> dict[str, Any]:
-    values = scaling.apply(Block(raw.values).dense()).values
-    return {"values": values if len(features) == values.shape[1] else values.take(features, 1)}
+def _picked(scaling: Scaling, features: Integers | slice, raw: Block) -> dict[str, Any]:
+    return {"values": scaling.apply(Block(raw.values).dense()).values[:, features]}
