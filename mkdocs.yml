@@ -24,7 +24,7 @@ theme:
   palette:
     primary: blue grey
     accent: deep orange
-  features: [content.code.copy, navigation.tabs, navigation.footer, search.highlight, toc.follow]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.follow]
 extra_css: [site/style.css]
 
 markdown_extensions:

@@ -21,7 +21,9 @@ def commands():
 
 def _command(step):
     specs, names, lines = step.options(), [], []
-    for field in most_particular_first(step):
+    for field in sorted(
+        most_particular_first(step), key=lambda one: not specs[one.name].positional
+    ):
         spec, kinds = specs[field.name], (field.type, *get_args(field.type))
         choices = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
         if spec.positional:
