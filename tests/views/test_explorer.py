@@ -69,6 +69,11 @@ def test_turn_lasso_zoom_and_export_on_a_sphere(visit, maps, survey):
     assert_enclosed(visitor.exported()["id"].values, ids, visitor.to_screen(1, hammer), outline)
     visitor.press("reset zoom", visitor.card(1))
     assert np.ptp(visitor.frame(1)[2:, 0]) == pytest.approx(whole)
+    # The close-up touched the plot's edges, and may leave no trace there.
+    (left, low), (right, high) = visitor.frame(1)[:2]
+    edges = {"x": left - 2, "y": high - 2, "width": right - left, "height": low - high}
+    pixels = np.array(Image.open(io.BytesIO(visitor.page.screenshot(clip=edges))))
+    assert pixels[1:5].min() == pixels[:, :5].min() == 255
 
 
 def test_selections_combine_undo_and_are_kept(visit, maps, survey, tmp_path):

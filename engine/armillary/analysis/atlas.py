@@ -185,7 +185,7 @@ class Atlas:
 
     @cached_property
     def vectors(self) -> Vectors:
-        dataset = self.table.dataset
+        dataset = self.table.given
         if self.reader is not None:
             reading = dataset.attrs.get("reading", {})
             return Vectors(self.table, self.reader.features_, self.reader.scaling_, reading)
@@ -217,23 +217,21 @@ class Atlas:
     @cached_property
     def columns(self) -> list[str]:
         schema = self.table.schema
-        drawn = (
-            schema.members.get("coordinates", ()) if "results" in self.table.dataset.attrs else ()
-        )
+        drawn = schema.members.get("coordinates", ()) if "results" in self.table.given.attrs else ()
         hidden = drawn if len(drawn) <= len(self.axis_names) else ()
         return [name for name in schema.addresses if name not in hidden]
 
     @cached_property
     def measurements(self) -> list[str]:
         """The columns most worth an axis, best first."""
-        schema, results = self.table.schema, self.table.dataset.attrs.get("results", ())
+        schema, results = self.table.schema, self.table.given.attrs.get("results", ())
         skipped = {*results, *self.axis_names, self.id_column}
         names = [name for name in self.columns if name not in skipped and schema.is_numeric(name)]
         if self.reader is not None:
             items = self.reader.features_.items
             own = [item.name for item in items if set(names_of(item.tree)) <= set(schema.addresses)]
             return list(dict.fromkeys([*own, *names]))
-        recorded = listed((self.table.dataset.attrs.get("features") or {}).get("features"))
+        recorded = listed((self.table.given.attrs.get("features") or {}).get("features"))
         first = [
             m.column for text in self._wanted_features or recorded for m in schema.matches(text)
         ]

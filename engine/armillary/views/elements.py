@@ -9,8 +9,9 @@ import holoviews as hv
 import holoviews.plotting.bokeh
 import numpy as np
 from bokeh.core.properties import field
-from bokeh.models import PlainText
-from matplotlib.colors import to_hex
+from bokeh.models import BasicTickFormatter, PlainText
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_hex
 from matplotlib.ticker import LogFormatter
 from toolz import groupby
 
@@ -134,7 +135,7 @@ def finished(picture: Picture) -> hv.Overlay:
         backend="matplotlib",
         aspect=window.width / window.height,
         fig_inches=(window.width / PIXELS_PER_INCH, window.height / PIXELS_PER_INCH),
-        hooks=[partial(_place_legend, legend, len(picture.keys) > 1)],
+        hooks=[partial(_place_keys, picture.keys)],
     )
 
 
@@ -153,18 +154,30 @@ def calm(plot: Any, element: Any) -> None:
             major_tick_line_color=palettes.RULE,
             major_tick_in=0,
             minor_tick_line_color=None,
+            formatter=BasicTickFormatter(power_limit_high=7),
         )
     if figure.title:
         figure.title.update(text_font_style="normal", text_font_size="11px")
         figure.title.text_color = palettes.MUTED
 
 
-def _place_legend(title: str | None, beside_bar: bool, plot: Any, element: Any) -> None:
-    if title is not None:
-        place = {"loc": "upper left", "bbox_to_anchor": (1.01 + 0.18 * beside_bar, 1)}
-        plot.handles["axis"].legend(
-            title=title, frameon=False, handletextpad=0, alignment="left", **place
-        )
+def _place_keys(keys: Sequence[Legend | Scale], plot: Any, element: Any) -> None:
+    """On paper. HoloViews would place a colour bar before the frame has its final shape."""
+    axes, left = plot.handles["axis"], 1.015
+    for earlier in list(axes.child_axes):  # of a tour's last frame
+        earlier.remove()
+    for key in sorted(keys, key=lambda key: isinstance(key, Legend)):
+        if isinstance(key, Legend):
+            place = {"loc": "upper left", "bbox_to_anchor": (left, 1)}
+            axes.legend(title=key.title, frameon=False, handletextpad=0, alignment="left", **place)
+            continue
+        norm = (LogNorm if key.log else Normalize)(key.low, key.high)
+        colors = ScalarMappable(norm, ListedColormap(key.palette))
+        bar = axes.figure.colorbar(colors, axes.inset_axes((left, 0, 0.022, 1)), label=key.title)
+        if key.log:  # Matplotlib would write it in TeX, which `save` does not read
+            bar.ax.yaxis.set_major_formatter(lambda value, _: number(value))
+            bar.ax.yaxis.set_minor_formatter(LogFormatter())
+        left += 0.18
 
 
 def _styled(layer: Any, backend: str) -> Any:
@@ -183,7 +196,6 @@ def _pixels(picture: Picture) -> Any:
 
 def _image(picture: Picture) -> hv.RGB:
     (left, right), (low, high) = picture.window.x, picture.window.y
-
     # Stated ranges spare HoloViews a pass over each channel.
     channels = [hv.Dimension(name, range=(0, 255)) for name in "RGBA"]
     return hv.RGB(_pixels(picture)[::-1], bounds=(left, low, right, high), vdims=channels, rtol=1)
@@ -237,22 +249,15 @@ def _color_bar(scale: Scale) -> hv.Points:
         f"value of {scale.title}": [scale.low, scale.high],
     }
     carrier = hv.Points(ends, vdims=list(ends)[2:])
-    both: dict[str, Any] = {
-        "color": list(ends)[2],
-        "cmap": list(scale.palette),
-        "clim": (scale.low, scale.high),
-    }
-    both |= {"colorbar": True, "clabel": scale.title, "cnorm": "log" if scale.log else "linear"}
-    bar = {"width": 10, "title_text_font_style": "normal"}
-    carrier.opts(backend="bokeh", **both, colorbar_opts=bar, show_legend=False)
+    carrier.opts(backend="matplotlib", show_legend=False)
     return carrier.opts(
-        backend="matplotlib", **both, show_legend=False, cbar_width=0.025, hooks=[_plain_ticks]
+        backend="bokeh",
+        color=list(ends)[2],
+        cmap=list(scale.palette),
+        clim=(scale.low, scale.high),
+        cnorm="log" if scale.log else "linear",
+        colorbar=True,
+        clabel=scale.title,
+        colorbar_opts={"width": 10, "title_text_font_style": "normal"},
+        show_legend=False,
     )
-
-
-def _plain_ticks(plot: Any, element: Any) -> None:
-    """Matplotlib would write a logarithmic scale in TeX, which `save` does not read."""
-    ticks = plot.handles["cbar"].ax.yaxis
-    if ticks.get_scale() == "log":
-        ticks.set_major_formatter(lambda value, _: number(value))
-        ticks.set_minor_formatter(LogFormatter())

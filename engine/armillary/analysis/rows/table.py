@@ -75,8 +75,7 @@ class Table:
     ) -> None:
         self.n_rows = dataset.sizes["row"]
         self.stored = dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
-        is_lazy = all(v.chunks for v in dataset.data_vars.variables.values() if "row" in v.dims)
-        self.dataset = dataset if is_lazy else dataset.chunk(row=self.stored)
+        self.given = dataset
         self.missing: tuple[str, ...] = ()
         self._extras, self._features = extras, features
         self.threads, budget = capacity()
@@ -91,8 +90,14 @@ class Table:
         return table
 
     @cached_property
+    def dataset(self) -> xr.Dataset:
+        """As `given`, but with every column lazy, which is slow to arrange for thousands."""
+        columns = (v for v in self.given.data_vars.variables.values() if "row" in v.dims)
+        return self.given if all(v.chunks for v in columns) else self.given.chunk(row=self.stored)
+
+    @cached_property
     def schema(self) -> Schema:
-        return Schema.of(self.dataset)
+        return Schema.of(self.given)
 
     def hold(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
         return self.memory.get((self.missing, key), make)
@@ -146,7 +151,7 @@ class Table:
         numbers = np.searchsorted(starts, rows, "right") - 1
         return numbers, rows - starts[numbers]
 
-    def take(self, column: da.Array, rows: NDArray[np.int64]) -> Any:
+    def take(self, column: Any, rows: NDArray[np.int64]) -> Any:
         """A few rows of one of the catalogue's arrays; lazily, unless it can be read directly."""
         if not (len(rows) and (read := reader_of(column))):
             return column[rows]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.analysis.rows.table import Table, one_in
@@ -61,7 +62,9 @@ class Vectors:
 
     def blocks(self) -> Blocks[Block]:
         """All rows, unscaled."""
-        return self.table.fact("feature blocks", partial(self._blocks, self.features))
+        return self.table.fact(
+            "feature blocks", partial(self._read, self.table.given, self.features)
+        )
 
     def of_row(self, row: int) -> Block:
         """One row, unscaled, with its errors and limits."""
@@ -91,11 +94,8 @@ class Vectors:
         positions = da.arange(self.table.n_rows, chunks=(stored,)).map_blocks(
             partial(_thin, stride), chunks=(sizes,), meta=np.empty(0, np.int64)
         )
-        blocks = (
-            self._blocks(self.features, partial(_picked, partial(one_in, stride)))
-            if stride > 1
-            else self.blocks()
-        )
+        pick = partial(_picked, partial(one_in, stride)) if stride > 1 else None
+        blocks = self._blocks(self.features, pick)
         like = {"": np.empty((0, len(self.names)), np.float16)}
         values = replace(blocks, sizes=sizes).per_row(_halved, self.scaling, like=like)[""]
         ends, wanted = (np.cumsum([0, *chunks]) for chunks in (stored, self.table.chunks))
@@ -103,7 +103,11 @@ class Vectors:
         return [array.rechunk({0: joined}, method="tasks") for array in (positions, values)]
 
     def _blocks(self, features: Features, pick: Any = None) -> Blocks[Block]:
-        dataset, rules = self.table.dataset, dict(self._reading)
+        """One for each stored block."""
+        return self._read(self.table.dataset, features, pick)
+
+    def _read(self, dataset: xr.Dataset, features: Features, pick: Any = None) -> Blocks[Block]:
+        rules = dict(self._reading)
         names = {key: rules.pop(key, None) for key in ("columns", "absent")}
         overrides = FeatureOptions(**rules) if rules else None
         if (model := model_of(dataset)) is not None and "reduction" not in model.attrs:

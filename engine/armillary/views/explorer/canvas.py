@@ -111,11 +111,11 @@ class Canvas:
         pn.io.push_notebook(self._plot)
 
     def _paint(self, figure: Any) -> None:
-        elements.repaint(figure, self.picture)
         if self._zoom is None or self._reframed:
             window = self._zoom or self.picture.window
             figure.x_range.update(start=window.x[0], end=window.x[1])
             figure.y_range.update(start=window.y[0], end=window.y[1])
+        elements.repaint(figure, self.picture)
 
     def _empty_plot(self, view: View) -> hv.Overlay:
         return elements.blank(partial(self._connect, view)).opts(
@@ -129,7 +129,7 @@ class Canvas:
             min_height=LEAST_PIXELS,
             shared_axes=False,
             toolbar="disable",
-            border=0,
+            border=1,  # Bokeh clears only half of the top and left pixels, so none may be painted
         )
 
     def _connect(self, view: View, figure: Any) -> None:
