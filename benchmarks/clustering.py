@@ -1,4 +1,7 @@
-"""NEC's adjusted Rand index beside its peers, and its speed."""
+"""NEC's adjusted Rand index beside its peers, its steadiness on yeast, and its speed.
+
+Arguments choose among the parts: quality, yeast, speed.
+"""
 
 import sys
 import tempfile
@@ -10,7 +13,8 @@ import numpy as np
 import pandas as pd
 from benchmarks import datasets
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 from sklearn.preprocessing import scale
 
 import armillary as arm
@@ -24,6 +28,8 @@ PEERS = {
     "k-means": lambda count: KMeans(count, n_init=10, random_state=0),
     "Ward": AgglomerativeClustering,
 }
+YEAST_SERIES = ["alpha*", "cdc15_*", "cdc28_*", "elu*"]
+YEAST_PERIODS = ["alpha=50:80", "cdc15=90:130", "cdc28=70:100"]
 
 
 def labelled_sets():
@@ -35,6 +41,18 @@ def labelled_sets():
     yield "oil flow", scale(oil.drop(columns="class")), oil["class"]
     yield "PBMC3k", small.filter(like="PC_").to_numpy()[:, :9], small["cluster"]
     yield "PBMC68k", large.filter(like="PC_").to_numpy(), large["cell_type"]
+    # These had no part in the choice of NEC's method and settings.
+    digits, tumours = load_digits(), load_breast_cancer()
+    atlas = pd.read_parquet(datasets.public("survey/vst_atlas_wise_classes.parquet"))
+    atlas = atlas.sample(2000, random_state=0)
+    files = sorted(datasets.public("survey/sdss_dr10_star_galaxy").glob("*.csv"))
+    sdss = pd.concat(pd.read_csv(file, skiprows=[1], na_values=-9999) for file in files)
+    sdss = sdss.dropna().sample(2000, random_state=0)
+    yield "digits", digits.data, pd.Series(digits.target)
+    yield "tumours", scale(tumours.data), pd.Series(tumours.target)
+    yield "ATLAS", atlas.drop(columns="class").to_numpy(), atlas["class"]
+    shapes = sdss.loc[:, "psfMag_r":"mRrCc_r"].drop(columns=["type", "type_r"], errors="ignore")
+    yield "SDSS", scale(shapes), sdss["#class"]
 
 
 def scores(rows, truth):
@@ -43,14 +61,14 @@ def scores(rows, truth):
     def cell(labels):
         return f"{adjusted_rand_score(truth, labels):.2f} ({labels.max() + 1})"
 
-    count = truth.nunique()
+    count, gaps = truth.nunique(), pairwise_distances(rows)
     for kind in MAPS:
         nec = arm.NEC(kind(scale="none")).fit(rows)
         yield ("no count", f"NEC, {kind.__name__}"), cell(nec.predict(rows))
         yield ("true count", f"NEC, {kind.__name__}"), cell(nec.cut(count).predict(rows))
     for name, peer in PEERS.items():
         trials = {k: peer(k).fit_predict(rows) for k in range(2, 21)}
-        best = max(trials.values(), key=lambda labels: silhouette_score(rows, labels))
+        best = max(trials.values(), key=partial(silhouette_score, gaps, metric="precomputed"))
         yield ("no count", name), cell(best)
         yield ("true count", name), cell(trials[count])
     yield ("no count", "HDBSCAN"), cell(HDBSCAN(copy=True).fit_predict(rows))
@@ -59,6 +77,39 @@ def scores(rows, truth):
 def quality():
     table = pd.DataFrame({name: dict(scores(rows, truth)) for name, rows, truth in labelled_sets()})
     print(table.sort_index().to_string())
+
+
+def yeast():
+    """The default cut on spheres of several sizes, and with the ratios changed in the 6th digit."""
+    genes = pd.read_csv(datasets.public("expression/spellman_cell_cycle.tsv"), sep="\t")
+    known = pd.read_csv(datasets.public("expression/spellman_800_phase.tsv"), sep="\t")
+    known = known.set_index("orf").reindex(genes.pop("row.names"))
+    is_histone, lines = known["cluster_order"].between(788, 796).to_numpy(), []
+    for seed, sizes in enumerate([(1024, 128, 256, 512, 2048), (1024,), (1024,)]):
+        jitter = 1e-6 * bool(seed) * np.random.default_rng(seed).normal(size=genes.shape)
+        rows = (genes * (1 + jitter)).assign(peak=known["peak"].fillna("").to_numpy())
+        scored = arm.periodicity(rows, series=YEAST_SERIES, period=YEAST_PERIODS)
+        shapes = arm.series_features(scored, where="periodic", random_state=seed).compute()
+        for size in sizes:
+            model = arm.PPS(n_nodes=size, scale="none", random_state=seed)
+            clustered = arm.NEC(model).fit(shapes).project(shapes).compute()
+            labels = clustered["cluster"].values
+            counts, tests = (
+                np.bincount(labels[labels >= 0]),
+                arm.enrich(clustered, reference="peak"),
+            )
+            lines.append(
+                {
+                    "seed": seed,
+                    "nodes": size,
+                    "clusters": len(counts),
+                    "largest": counts.max() / counts.sum(),
+                    "histones' clusters": len({*labels[is_histone]}),
+                    "weakest phase's q": tests.groupby("term")["q"].min().max(),
+                    "index": arm.agreement(clustered, "peak").adjusted_rand,
+                }
+            )
+    print(pd.DataFrame(lines).to_string(index=False, float_format="{:.2g}".format))
 
 
 def timed(work, *arguments):
@@ -84,8 +135,8 @@ def speed(n_rows=10_000_000):
 
 
 def main():
-    for part in sys.argv[1:] or ["quality", "speed"]:
-        {"quality": quality, "speed": speed}[part]()
+    for part in sys.argv[1:] or ["quality", "yeast", "speed"]:
+        {"quality": quality, "yeast": yeast, "speed": speed}[part]()
 
 
 if __name__ == "__main__":

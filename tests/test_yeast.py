@@ -41,7 +41,7 @@ def test_every_phase_and_the_known_functions_are_enriched(study):
 
 
 def test_shuffled_genes_give_discoveries_only_at_the_chosen_rate(study):
-    """At q ≤ 0.05, each of the two sources may err in one shuffle of twenty."""
+    """At q ≤ 0.05, at most one shuffle in twenty may give any, from both sources together."""
     clustered, rng = arm.open(study / "clusters.zarr").compute(), np.random.default_rng(0)
     least = []
     for _ in range(10):
@@ -51,7 +51,7 @@ def test_shuffled_genes_give_discoveries_only_at_the_chosen_rate(study):
         tests = arm.enrich(clustered, study.parent / "sgd_go_slim_mapping.tab", reference="peak")
         assert len(tests) > 500
         least.append(tests["q"].min())
-    assert np.count_nonzero(np.array(least) <= 0.05) <= 3
+    assert np.count_nonzero(np.array(least) <= 0.05) <= 2
 
 
 def test_the_notebook(data, tmp_path):

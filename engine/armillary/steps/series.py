@@ -21,10 +21,8 @@ class ReadsSeries(ReadsTables, Writer):
 
     def write(self, catalogue: Any) -> None:
         from armillary.catalogue.store import write_store
-        from armillary.fitting.loop import blas
 
-        with blas().limit(limits=1):
-            write_store(catalogue, self.output, kind="catalogue", overwrite=self.overwrite)
+        write_store(catalogue, self.output, kind="catalogue", overwrite=self.overwrite)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -114,10 +114,8 @@ def _by_name(schema: Schema, patterns: Names) -> Iterator[tuple[str, str, float]
 
 def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
     table = opening.open(sheet)
-    name, headings = (
-        source_name(table),
-        {str(key).strip().lower(): str(key) for key in table.variables},
-    )
+    name = source_name(table)
+    headings = {str(key).strip().lower(): str(key) for key in table.variables}
     if lacking := [heading for heading in SHEET_HEADINGS if heading not in headings]:
         raise ArmillaryError(
             f"The sample sheet {name} lacks the column(s) {preview(lacking)}. "

@@ -14,9 +14,9 @@ import numpy as np
 
 from armillary.kernels.mixture import LEAST_VARIANCE
 from armillary.models.clustering.evidence import evidence
-from armillary.models.clustering.merging import Stretched, Ward, agglomerate, count_seeds, merges_of
+from armillary.models.clustering.merging import Stretched, Ward, agglomerate, merges_of
 from armillary.models.clustering.moments import Groups, pooled
-from armillary.models.clustering.tree import Tree
+from armillary.models.clustering.tree import Tree, count_seeds
 from armillary.models.geometry import Floats, Indices
 
 # Both are shares of the most evidence that any cut gains over one cluster.
@@ -70,8 +70,7 @@ class Pieces:
 
     def __init__(self, tree: Tree, groups: Groups) -> None:
         self.tree, self.of_node = tree, tree.cut(min(tree.most_clusters, MOST_PIECES))
-        self.groups = groups.pooled(self.of_node)
-        self.n_seeds = count_seeds(self.groups)
+        self.groups, self.n_seeds = groups.pooled(self.of_node), count_seeds(groups.weight)
         self.members = np.unique(self.of_node, return_index=True)[1]
         self.seeds = self.groups.pooled(self._labels(self.n_seeds))
         within = self.seeds.scatter.sum(0) / self.seeds.weight.sum()

@@ -20,12 +20,12 @@ from sklearn.neighbors import kneighbors_graph
 from armillary.estimators.checks import check_memory
 from armillary.kernels.mixture import LEAST_VARIANCE
 from armillary.models.clustering.moments import Groups
+from armillary.models.clustering.tree import count_seeds
 from armillary.models.geometry import Floats, Indices
 
 CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
 METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
-MOST_SEEDS = 128
 PLAINLY_APART = 50  # about seven standard deviations, squared
 DOUBT = 0.1  # rows that are taken to lie in a gap, so that a handful is never plainly apart
 # Hyvärinen's (1998) weights of the odd and the even contrast.
@@ -51,10 +51,6 @@ def merges_of(
         merges = list(_by_linkage(groups.means, method, edges if connected else None))
     empty = [(at, node, 0.0) for node, at in enumerate(home.tolist()) if at != node]
     return empty + [(used[first], used[second], cost) for first, second, cost in merges]
-
-
-def count_seeds(groups: Groups) -> int:
-    return min(len(groups), MOST_SEEDS, max(round(groups.weight.sum() ** 0.5), 2))
 
 
 def negentropy(shares: Floats, means: Floats, variances: Floats) -> Floats:
@@ -191,7 +187,7 @@ def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any)
             edges = np.vstack([edges, np.column_stack([order[:-1], order[1:]])])
         return agglomerate(cost, edges, until, labels)
 
-    early = merged(Stretched(groups), edges, labels, count_seeds(groups))
+    early = merged(Stretched(groups), edges, labels, count_seeds(groups.weight))
     owner = np.arange(len(groups))
     for group, other, _ in reversed(early):
         owner[other] = owner[group]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
 
 from armillary.catalogue.block import Block, weights_of
 from armillary.fitting.learner import Additive
@@ -74,7 +75,8 @@ def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
         return None
     weights = hits + hits.mean() / 100 if hits.any() else np.ones(len(nodes))
     centred = nodes - np.average(nodes, axis=0, weights=weights)
-    return np.linalg.svd(centred * np.sqrt(weights)[:, None], full_matrices=False)[2][:MOST_AXES].T
+    weighted = centred * np.sqrt(weights)[:, None]
+    return randomized_svd(weighted, MOST_AXES, n_oversamples=MOST_AXES, random_state=0)[2].T
 
 
 def node_moments(

@@ -161,9 +161,9 @@ def moments(model: Map | Reduced, table: Table) -> Groups:
     fitted = copy(_map_in(model))
     if fitted.projection == "triangle":  # the same node, without the search between nodes
         fitted.projection = "node"
-    axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
     with one_blas_thread():
-        found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
+        axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
+    found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
     if not found.squared_weights:
         raise ArmillaryError(
             f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
@@ -197,7 +197,8 @@ def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
     if factors:
         table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
     overrides = FeatureOptions(**reading) if reading else None
-    return read(table, _map_in(model).features_, force=is_own, overrides=overrides, **names)
+    features = _map_in(model).features_
+    return read(table, features, force=is_own, is_screened=is_own, overrides=overrides, **names)
 
 
 def _weights(model: Map | Reduced, table: Table) -> list[Any]:

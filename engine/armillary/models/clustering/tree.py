@@ -16,6 +16,8 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_number
 from armillary.models.geometry import Floats, Indices
 
+MOST_SEEDS = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:
@@ -98,8 +100,8 @@ class Tree:
     @property
     def plateaus(self) -> pd.DataFrame:
         """The ranges of thresholds over which a count holds, by falling `ratio` of their ends."""
-        low, high = self.thresholds[1:], self.thresholds[:-1]
-        counts = np.arange(2, self.most_clusters + 1)
+        counts = np.arange(2, count_seeds(self.weight) + 1)
+        low, high = self.thresholds[counts - 1], self.thresholds[counts - 2]
         table = pd.DataFrame({"clusters": counts, "low": low, "high": high})
         table = table.assign(
             ratio=table.high / table.low, supported=np.isin(counts, self.supported)
@@ -114,6 +116,11 @@ class Tree:
             cluster_weight=("node", self.weight),
             linkage=(("merge", "merge_field"), self.linkage),
         ).assign_attrs(clustering=facts | {"supported": list(self.supported)})
+
+
+def count_seeds(weight: Floats) -> int:
+    """The most groups that can each have enough rows to show a shape."""
+    return min(int(np.count_nonzero(weight)), MOST_SEEDS, max(round(weight.sum() ** 0.5), 2))
 
 
 def tree_of(dataset: xr.Dataset) -> Tree | None:

@@ -8,8 +8,7 @@ from typing import Any
 import panel as pn
 
 from armillary.analysis.clusters.cutting import tree_in
-from armillary.models.clustering.merging import MOST_SEEDS
-from armillary.models.clustering.tree import Tree
+from armillary.models.clustering.tree import MOST_SEEDS, Tree
 from armillary.views import clusters
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
