@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import armillary as arm
 
 CLOCK = time.process_time if "--cpu" in sys.argv else time.perf_counter
-LEAST_SECONDS = 0.4  # quicker work is repeated, and the best run counts
+LEAST_SECONDS = 0.25  # quicker work is repeated, and the best run counts
 
 
 def tiled(make, n_rows, n_features):
@@ -56,7 +56,7 @@ CASES = {
 
 def seconds(work, rows):
     times = []
-    while sum(times) < LEAST_SECONDS and len(times) < 20:
+    while sum(times) < LEAST_SECONDS and len(times) < 10:
         began = CLOCK()
         work(rows)
         times.append(CLOCK() - began)
@@ -190,6 +190,7 @@ def main():
         if model.__name__ not in chosen:
             continue
         print(f"{model.__name__}: {model.__doc__}")
+        list(model(sheet(200, 21)))  # it compiles the kernels
         for case, make in CASES.items():
             if any(word in case for word in words or usual):
                 print(f"  {case:22}", " | ".join(model(make())), flush=True)

@@ -17,6 +17,8 @@ from armillary.estimators.moments import Floats
 from armillary.estimators.placing import Placer
 from armillary.fitting.blocks import Blocks, Part
 
+TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 32  # so that the temporaries stay in the cache
+
 
 class Imputer(Placer):
     """Its `_place` also gives "imputed"."""
@@ -49,11 +51,14 @@ class Decoder(Imputer):
 
     def _values_at(self, places: Any) -> Floats:
         places = np.asarray(places, np.float64)
-        if np.isfinite(places).all():
-            return self._in_input_units(self._scaled_at(self._settled(places)))
-        values = np.full((len(places), len(self.features_)), np.nan)
-        placed = np.isfinite(places).all(1)
-        values[placed] = self._values_at(places[placed])
+        values = np.empty((len(places), len(self.features_)))
+        step = max(TILE_VALUES // values.shape[1], FEWEST_TILE_ROWS)
+        for start in range(0, len(places), step):
+            some, tile = places[start : start + step], values[start : start + step]
+            placed: Any = slice(None)
+            if not np.isfinite(some).all():
+                tile[:], placed = np.nan, np.isfinite(some).all(1)
+            tile[placed] = self._in_input_units(self._scaled_at(self._settled(some[placed])))
         return values
 
     def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:

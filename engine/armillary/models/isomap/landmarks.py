@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
-from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import svd_flip
 
 from armillary.kernels.compiling import compiled
@@ -61,17 +60,11 @@ class Triangulation:
         """
         rows, ends = members[:MOST_JUDGED], landmarks[:MOST_JUDGED]
         ours, theirs = (self.place(Near(np.zeros((len(a), 1)), a[:, None])) for a in (rows, ends))
-        shares = np.outer(weights[rows], weights[ends]).ravel()
-        shares /= shares.sum()
-        along = self.geodesics[rows, : len(ends)].ravel().astype(np.float64)
-        along -= shares @ along
-        weighed, squares, found = shares * along, np.zeros(len(shares)), []
-        for axis in range(self.projector.shape[1]):
-            squares += cdist(ours[:, [axis]], theirs[:, [axis]], "sqeuclidean").ravel()
-            straight = np.sqrt(squares)
-            variance = shares @ squares - (shares @ straight) ** 2
-            found.append(1 - (weighed @ straight) ** 2 / (variance * (weighed @ along)))
-        return np.clip(found, 0, 1)
+        own, other = (weights[some] / weights[some].sum() for some in (rows, ends))
+        along = self.geodesics[rows, : len(ends)].astype(np.float64)
+        along -= own @ along @ other
+        mean, square, product = _straight_moments(ours, theirs.T.copy(), along, own, other)
+        return np.clip(1 - product**2 / ((square - mean**2) * (own @ along**2 @ other)), 0, 1)
 
 
 def _leading(kernel: Floats, count: int) -> tuple[Floats, Floats]:
@@ -82,6 +75,27 @@ def _leading(kernel: Floats, count: int) -> tuple[Floats, Floats]:
         start = np.random.default_rng(0).normal(size=size)
         values, vectors = eigsh(kernel, count, which="LA", v0=start)
     return values[::-1], vectors[:, ::-1]
+
+
+@partial(compiled, fastmath={"reassoc", "contract"})
+def _straight_moments(rows: Any, ends: Any, along: Any, own: Any, other: Any) -> Any:
+    """(3, axis): the weighted means of d, d² and d × `along`, where d uses the axes so far."""
+    moments, squares = np.zeros((3, len(ends))), np.empty(len(other))
+    for row in range(len(rows)):
+        squares[:] = 0
+        for axis in range(len(ends)):
+            place, mean, square, product = rows[row, axis], 0.0, 0.0, 0.0
+            for end in range(len(squares)):
+                squares[end] += (ends[axis, end] - place) ** 2
+            for end in range(len(squares)):
+                weighed = other[end] * np.sqrt(squares[end])
+                mean += weighed
+                square += other[end] * squares[end]
+                product += weighed * along[row, end]
+            moments[0, axis] += own[row] * mean
+            moments[1, axis] += own[row] * square
+            moments[2, axis] += own[row] * product
+    return moments
 
 
 @partial(compiled, fastmath={"reassoc", "contract"})
