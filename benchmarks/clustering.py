@@ -45,14 +45,13 @@ def labelled_sets():
     digits, tumours = load_digits(), load_breast_cancer()
     atlas = pd.read_parquet(datasets.public("survey/vst_atlas_wise_classes.parquet"))
     atlas = atlas.sample(2000, random_state=0)
-    files = sorted(datasets.public("survey/sdss_dr10_star_galaxy").glob("*.csv"))
+    files = sorted(datasets.public("survey/sdss_dr10_star_galaxy").iterdir())
     sdss = pd.concat(pd.read_csv(file, skiprows=[1], na_values=-9999) for file in files)
     sdss = sdss.dropna().sample(2000, random_state=0)
     yield "digits", digits.data, pd.Series(digits.target)
     yield "tumours", scale(tumours.data), pd.Series(tumours.target)
     yield "ATLAS", atlas.drop(columns="class").to_numpy(), atlas["class"]
-    shapes = sdss.loc[:, "psfMag_r":"mRrCc_r"].drop(columns=["type", "type_r"], errors="ignore")
-    yield "SDSS", scale(shapes), sdss["#class"]
+    yield "SDSS", scale(sdss.loc[:, "psfMag_r":"mRrCc_r"]), sdss["#class"]
 
 
 def scores(rows, truth):
@@ -94,10 +93,8 @@ def yeast():
             model = arm.PPS(n_nodes=size, scale="none", random_state=seed)
             clustered = arm.NEC(model).fit(shapes).project(shapes).compute()
             labels = clustered["cluster"].values
-            counts, tests = (
-                np.bincount(labels[labels >= 0]),
-                arm.enrich(clustered, reference="peak"),
-            )
+            counts = np.bincount(labels[labels >= 0])
+            tests = arm.enrich(clustered, reference="peak")
             lines.append(
                 {
                     "seed": seed,
