@@ -129,7 +129,7 @@ def race(label, ours, peer=None, repeats=1, peer_factor=1):
 
 
 def speed(folder, n_rows):
-    """Ours read their stores. A peer starts from rows in memory."""
+    """Pandas reads its columns from the same store. scikit-learn starts from rows in memory."""
     names = ["id", "class", "redshift", "mag_*", "magerr_*"]
     sky = arm.ingest(arm.simulate(rows=n_rows), folder / "sky.zarr", columns=names)
     deep = arm.simulate(rows=min(n_rows, 10**6), seed=1).compute()
@@ -140,16 +140,27 @@ def speed(folder, n_rows):
     print(f"\n{f'{n_rows:,} stored rows, 7 features':52} {'CPU s':>9} {'peer':>9}")
     race("project", lambda: stored(som, sky, path))
     placed = arm.open(path)
-    frame = placed[["node", "redshift", "class"]].to_dataframe()
+
+    def read(*names):
+        return placed[["node", *names]].to_dataframe()
+
     rows = np.nan_to_num(som.measurements(sky).values).astype(np.float32)
     summarize = partial(arm.summarize, placed)
-    race("summarize a number", lambda: summarize("redshift"), lambda: grouped(frame, "redshift"))
-    race("summarize text", lambda: summarize("class"), frame.groupby("node")["class"].value_counts)
+    race(
+        "summarize a number",
+        lambda: summarize("redshift"),
+        lambda: grouped(read("redshift"), "redshift"),
+    )
+    race("summarize text", lambda: summarize("class"), lambda: read("class").value_counts())
     compare = partial(arm.compare, placed, known, "redshift", edges=EDGES)
     race("compare", lambda: compare().bins)
     race("compare, and write gold", lambda: arm.write_projection(compare().gold, folder / "g.zarr"))
     race("compare, tolerance=inf", lambda: compare(tolerance=np.inf).bins)
-    race("crosstab", lambda: arm.crosstab(placed, placed), frame.groupby(["node", "node"]).size)
+    race(
+        "crosstab",
+        lambda: arm.crosstab(placed, placed),
+        lambda: read().groupby(["node", "node"]).size(),
+    )
     some = rows[:: n_rows // FOREST_ROWS + 1]
     strangest = lambda: arm.outliers(placed).strangest()  # noqa: E731
     race("outliers (the peer's, scaled up)", strangest, lambda: forest(some), 1, n_rows / len(some))

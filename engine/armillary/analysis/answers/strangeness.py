@@ -14,6 +14,7 @@ from armillary.models.linear.subspaces import Subspaces
 
 MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
 ROWS_PER_COMPONENT = 50  # of a population
+TAUGHT_VALUES, FEWEST_TAUGHT_ROWS = 2**18, 3000  # wide rows tell more each, so fewer will do
 ROUNDS, STEPS = 3, 8
 TRIMMED_SHARE = 0.01
 ROWS_PER_GRADE, MOST_GRADES = 500, 12
@@ -42,7 +43,8 @@ class Judge:
         errors = np.zeros_like(sample.values) if sample.errors is None else sample.errors
         limit_errors = np.quantile(errors, 1 - TRIMMED_SHARE, axis=0)
         sample = _blurred(sample, limit_errors)
-        subspaces = _populations(sample, seed)
+        n_taught = max(TAUGHT_VALUES // sample.values.shape[1], FEWEST_TAUGHT_ROWS)
+        subspaces = _populations(sample[:n_taught], seed)
         scores, information, _ = _misfit(sample, subspaces)
         order = np.argsort(information, kind="stable")
         grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MOST_GRADES))

@@ -200,22 +200,26 @@ class Listed:
 
     def quantiles(self, levels: Floats, weight: Floats) -> Floats:
         """(cell, level): the least value at which the cumulative weight reaches each level."""
-        cells, weights, values = map(np.concatenate, zip(*self.parts, strict=True))
+        cells, weights, values = self.parts[0]
+        if len(self.parts) > 1:
+            cells, weights, values = map(np.concatenate, zip(*self.parts, strict=True))
         # With NaN among them, NumPy would not sort the values in vectors.
-        order = np.fmin(values, np.inf).argsort()
-        return _reached(order, cells, weights, values, np.outer(weight, levels * _REACHED))
+        order, rising = np.fmin(values, np.inf).argsort(), levels.argsort()
+        wanted = np.outer(weight, levels[rising] * _REACHED)
+        return _reached(order, cells, weights, values, wanted)[:, rising.argsort()]
 
 
 @compiled
 def _reached(order: Any, cells: Any, weights: Any, values: Any, wanted: Any) -> Any:
-    found, below = np.full(wanted.shape, np.nan), np.zeros(len(wanted))
+    found, n_found = np.full(wanted.shape, np.nan), np.zeros(len(wanted), np.intp)
+    below, due = np.zeros(len(wanted)), wanted[:, 0].copy()
     for row in order:
-        cell, value = cells[row], values[row]
-        if weights[row] > 0 and value == value:
-            for level in range(wanted.shape[1]):
-                if below[cell] < wanted[cell, level] or not below[cell]:
-                    found[cell, level] = value
-            below[cell] += weights[row]
+        cell = np.uintp(cells[row])
+        below[cell] += weights[row]
+        while below[cell] >= due[cell] and weights[row] > 0:
+            found[cell, n_found[cell]] = values[row]
+            n_found[cell] += 1
+            due[cell] = wanted[cell, n_found[cell]] if n_found[cell] < wanted.shape[1] else np.inf
     return found
 
 
