@@ -132,6 +132,13 @@ def test_damage_to_fits(cards, length):
         assert all(ingested("sky.fits", content[:length]).values())
 
 
+def test_broken_rows_do_not_make_the_spaces_in_names_a_delimiter():
+    lines = lines_of("plain.csv")
+    lines[4] = '4,"a b"\n14.25, ,\n'
+    with pytest.raises(arm.ArmillaryError, match=r"Line 5 .* has 2 cells"):
+        ingested("plain.csv", "".join(lines).encode())
+
+
 @pytest.mark.parametrize("text", [",", ",,\n,,\n"])
 def test_delimiters_alone_are_no_table(text):
     with pytest.raises(arm.ArmillaryError, match="only delimiters"):

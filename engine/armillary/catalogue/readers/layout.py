@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -78,17 +79,23 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
     return Layout(delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, header)
 
 
+class _Merit(NamedTuple):
+    share: float  # of the lines that have the usual number of cells
+    numeric: int
+    fits_top: bool  # the first line is among them
+
+
 def _likely_delimiter(lines: list[str], start: int) -> str:
     """The one that cuts most lines into equally many cells, and then most into numbers."""
 
-    def merit(delimiter: str) -> tuple[float, float]:
+    def merit(delimiter: str) -> _Merit:
         rows = list(records(lines, delimiter, start))
         if len(rows) > 2 and "".join(lines[rows[-1].line :]).count('"') % 2:
             del rows[-1]  # the sample ends within a quoted cell
         width = usual_width(rows)
         even = [row for row in rows if len(row.cells) == width > 1]
         numeric = sum(all(map(is_numeric, row.cells[:50])) for row in even[-20:])
-        return len(even) / max(len(rows), 1), numeric
+        return _Merit(len(even) / max(len(rows), 1), numeric, even[:1] == rows[:1])
 
     shown = [line for line in lines[start:] if not line.startswith("#")] or lines[-1:]
     present = [d for d in DELIMITERS if any(d in line for line in shown)]
@@ -96,7 +103,10 @@ def _likely_delimiter(lines: list[str], start: int) -> str:
         present.append(BLANKS)
     merits = {delimiter: merit(delimiter) for delimiter in present}
     best = max(merits, key=merits.__getitem__, default=",")
-    if best == BLANKS and merits[best][0] <= 0.5 and shown != lines[-1:]:
+    if best == BLANKS and not merits[best].fits_top:
+        # Names with a space in them can look more even than a table with a few broken rows.
+        best = next((d for d in present if merits[d].fits_top and merits[d].share > 0.5), best)
+    if best == BLANKS and merits[best].share <= 0.5 and shown != lines[-1:]:
         words = " ".join(shown).split()
         if 4 * sum(map(is_numeric, words)) < 3 * len(words):
             return ","  # one column of names, some with spaces in them
