@@ -21,7 +21,7 @@ def test_a_projection_needs_no_class_and_a_model_only_its_import(visit, monkeypa
     assert_array_equal(arm.open("placed.parquet")["centre"], placed["centre"])
     visitor = visit("placed.zarr", color="centre")
     assert "embedding by KMeans" in visitor.page.get_by_text("embedding by").inner_text()
-    assert len(visitor.picture(0).legend.entries) == 6
+    assert visitor.picture(0).keys[0].title == "centre"
     message = refusal("project kmeans.zarr placed.parquet -o again.zarr")
     assert "'KMeans' from the module '__main__'" in message
 
