@@ -76,7 +76,7 @@ class Expected(Additive):
     def of(cls, gaussian: Gaussian, block: Block) -> Self:
         (offsets, doubt, log_density), weights = gaussian.fill(block), weights_of(block)
         product = (offsets.T * weights) @ offsets + doubt
-        return cls(weights.sum(), weights @ offsets, product, weights @ log_density)
+        return cls(weights.sum(), weights @ offsets, product, float(weights @ log_density))
 
     def moments(self, about: Gaussian) -> tuple[Floats, Floats]:
         shift, square = self.total / self.weight, self.product / self.weight

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -98,10 +98,9 @@ def decompose(
     n_passes = min(max_iter or MOST_PASSES, n_columns // width)
     n_held = 8 * n_columns if can_be_exact else (n_passes + 16) * width
     check_memory(8 * n_columns * n_held, f"{n_components:,} components", "components")
-    first = partial(np.random.default_rng(seed).standard_normal, (n_columns, width))
     with one_blas_thread():
         if not can_be_exact:
-            found = _lanczos(data, first(), n_features, n_passes, SETTLED if tol else -np.inf)
+            found = _lanczos(data, width, seed, n_features, n_passes, SETTLED if tol else -np.inf)
             if (gain := found.history[-1].movement) >= SETTLED:
                 log.warning(
                     f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
@@ -110,7 +109,7 @@ def decompose(
             return found
         n_spared = n_columns // (4 * width)
         if tol and n_spared >= FEWEST_PASSES_SPARED and data.n_bytes <= MOST_REREAD_BYTES:
-            found = _lanczos(data, first(), n_features, n_spared, AS_IF_EXACT)
+            found = _lanczos(data, width, seed, n_features, n_spared, AS_IF_EXACT)
             if found.history[-1].movement < AS_IF_EXACT:
                 return found
         scatter = data.blocks.reduce(_scatter, description="Fitting")
@@ -122,7 +121,7 @@ def decompose(
 
 
 def _lanczos(
-    data: Survey, fresh: Floats, n_features: int, n_passes: int, least_gain: float
+    data: Survey, width: int, seed: int, n_features: int, n_passes: int, least_gain: float
 ) -> Decomposed:
     """Each pass adds the covariance's image of the last vectors to the span that is searched.
 
@@ -131,7 +130,7 @@ def _lanczos(
     blocks = data.blocks.keep(data.n_bytes)
     totals = blocks.reduce(Totals.of, description="Centring")
     steps: list[Step] = []
-    width = fresh.shape[1]
+    fresh = np.random.default_rng(seed).standard_normal((len(data.features), width))
     count = width - SPARE_VECTORS
     spectrum = Spectrum(
         totals.mean, fresh.T[:count], np.zeros(count), float(totals.variances.sum()), n_features
