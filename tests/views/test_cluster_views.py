@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+from playwright.sync_api import expect
+from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
 from blobs import blobs
@@ -7,10 +9,10 @@ from visitor import MARKUP
 
 
 def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
-    rows, _ = blobs()
+    rows, truth = blobs()
     frame = pd.DataFrame(rows, columns=[MARKUP, *"bcdef"])
-    placed = arm.GTM(grid=(12, 12), max_iter=15).fit(frame).project(frame)
-    visitor = visit(placed)
+    placed = arm.GTM(grid=(12, 12), max_iter=15).fit(frame).project(frame.assign(kind=truth))
+    visitor = visit(placed, color="kind")
     for card, name in enumerate(["Clusters", "Dendrogram", "Cluster prototypes"]):
         visitor.show(card, name)
     assert visitor.picture(0).note.startswith("5 clusters")
@@ -26,5 +28,15 @@ def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
     (number,) = (text for text in visitor.picture(0).texts if text.text == "1")
     visitor.changing(lambda: visitor.page.mouse.click(*visitor.to_screen(0, number[:2])))
     assert list(visitor.explorer.selected["row_number"].values) == list(np.flatnonzero(labels == 1))
+    details = visitor.page.locator(".details")
+    expect(details.get_by_text("Cluster 1", exact=True)).to_be_visible()
+    expect(details.get_by_text(f"{(labels == 1).sum():,} rows on")).to_be_visible()
+    expect(details.get_by_text(f"{frame['b'][labels == 1].mean():.4g}")).to_be_visible()
     visitor.show(1, "Plateaus")
     assert "5" in [text.text for text in visitor.picture(1).texts]
+
+    visitor.show(1, "Clusters against classes")
+    assert f"{adjusted_rand_score(truth, labels):.3f} against kind" in visitor.picture(1).note
+    cells = {(-text.y, text.x): text.text for text in visitor.picture(1).texts}
+    for place, count in pd.Series(zip(labels, truth, strict=True)).value_counts().items():
+        assert cells[place] == f"{count:,}"
