@@ -3,6 +3,7 @@
 import argparse
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -61,6 +62,13 @@ def measure(command, folder):
     return Cost(seconds, sum(busy.values()), peaks.pop(driver.pid), list(peaks.values()))
 
 
+def warm_up(folder, steps):
+    """Compile the kernels, which would otherwise add to the first size's time and memory."""
+    lines = [STEPS[name].format(rows=5000, fit="--max-iter 2").split() for name in steps]
+    script = f"from armillary.cli import main\nfor line in {lines}: main(line)"
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, stdout=subprocess.PIPE)
+
+
 def run(rows, folder, steps, fit):
     (folder / "workers.toml").write_text(CLUSTER)
     print(f"\n{rows:>13,} rows  seconds  processor  driver, MB  workers, MB", flush=True)
@@ -100,6 +108,8 @@ def main():
     needed, free = max(sizes) * DISK_BYTES_PER_ROW, shutil.disk_usage(home).free
     if needed > free:
         sys.exit(f"{home} has {free / 1e9:.0f} GB free, and the outputs take {needed / 1e9:.0f}.")
+    with tempfile.TemporaryDirectory(dir=home) as folder:
+        warm_up(folder, options.steps)
     costs = []
     for rows in sizes:
         with tempfile.TemporaryDirectory(dir=home) as folder:

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
+from threadpoolctl import ThreadpoolController
 
 from armillary.catalogue import columns
 from armillary.catalogue.store import read_store, write_store
 from armillary.fitting.blocks import Blocks
+from armillary.fitting.threads import one_blas_thread
 
 VALUES = np.arange(60_000.0).reshape(20_000, 3)
 LAYOUTS = {
@@ -73,3 +75,17 @@ def test_runs_of_blocks_take_fewer_tasks_and_give_the_same_bits(tmp_path, monkey
     assert_array_equal(kept.per_row(lambda x: {"x": x}, like={"x": VALUES})["x"], np.sin(VALUES))
     with dask.config.set(scheduler="threads"):
         assert runs.keep(1).reduce(np.sum) == expected
+
+
+@pytest.mark.parametrize("layout", ["memory", "split columns"])
+def test_blocks_are_worked_on_one_blas_thread_and_the_rest_keeps_its_own(layout):
+    with one_blas_thread():
+        pools = ThreadpoolController().select(user_api="blas").lib_controllers
+    before = [pool.num_threads for pool in pools]
+
+    def threads(part):
+        return {"n": np.full(len(part.columns["x"]), max(pool.num_threads for pool in pools))}
+
+    found = Blocks.of({"x": LAYOUTS[layout]}).per_row(threads, like={"n": np.empty(0)})
+    assert set(np.asarray(found["n"])) == {1}
+    assert [pool.num_threads for pool in pools] == before

@@ -5,11 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from armillary import progress
 from armillary.catalogue.block import Block, weights_of
@@ -17,6 +15,7 @@ from armillary.fitting.blocks import Blocks, MemoryBlocks
 from armillary.fitting.checkpoint import Checkpoint, State
 from armillary.fitting.devices import in_long_blocks, on_device
 from armillary.fitting.learner import SETTLING_SHARE, Learner, Step
+from armillary.fitting.threads import one_blas_thread
 
 log = logging.getLogger("armillary.fitting")
 
@@ -102,8 +101,7 @@ class Loop:
     def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[State, Any]:
         """Fit, and then add up `score(parameters)` over all rows, so that it is the result's."""
         plan, data = self._plan, self._data
-        # One thread gives the same bits on any machine size, and leaves the cores to the blocks.
-        with blas().limit(limits=1):
+        with one_blas_thread():
             self._state = self._first_state()
             whole = self._whole()
             if plan.algorithm == "online":
@@ -236,9 +234,3 @@ class Loop:
 
 def _call(function: Callable[[Block], Any], block: Block) -> Any:
     return function(block)
-
-
-@cache
-def blas() -> ThreadpoolController:
-    """Finding the libraries takes milliseconds, which a small fit would notice."""
-    return ThreadpoolController().select(user_api="blas")
