@@ -140,6 +140,16 @@ def test_the_nearest_node_is_exact_where_float32_sees_a_tie():
     assert_array_equal(found.node, cdist(values, nodes).argmin(1))
 
 
+def test_the_nearest_node_is_exact_among_many_that_float32_cannot_tell_apart():
+    rng = np.random.default_rng(0)
+    directions = rng.normal(size=(900, 6))
+    nodes = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    nodes[::2] *= rng.uniform(1, 9, (450, 1))  # the other half lie on a sphere about the rows
+    values = rng.normal(0, 1e-8, (200, 6))
+    found = dispatch.nearest(Block(values), Mixture(nodes, np.ones(6)))
+    assert_array_equal(np.c_[found.node, found.runner_up], cdist(values, nodes).argsort(1)[:, :2])
+
+
 @given(
     kind=st.sampled_from(KINDS),
     alpha=st.sampled_from([1, 0.3, 1.4]),
@@ -158,6 +168,17 @@ def test_pruning_loses_nothing_at_any_size(kind, alpha, n_rows, n_nodes, n_featu
         assert_array_equal(
             dispatch.nearest(block, mixture).node, portable.nearest(block, mixture).node
         )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_map_large_enough_for_balls_within_balls_loses_nothing(kind):
+    block, mixture = make_case(kind, n_rows=300, n_nodes=3203, n_features=7)
+    mixture = replace(mixture, variance=np.geomspace(0.004, 0.1, 7))
+    assert len(mixture.patches.inner_radii)
+    assert_same_sums(
+        dispatch.sum_rows(block, mixture), portable.sum_rows(block, mixture, False), 2e-4
+    )
+    assert_array_equal(dispatch.nearest(block, mixture).node, portable.nearest(block, mixture).node)
 
 
 @given(kind=st.sampled_from(KINDS), cuts=st.lists(st.integers(0, 45), max_size=5).map(sorted))

@@ -12,6 +12,7 @@ from armillary.kernels.lanes import LANES, OCTET, load, sum_of_lanes
 Panel = NDArray[np.float32]  # (octet, column, node in the octet)
 
 _SKETCH_WIDTH = 2 * LANES
+_LARGE = 3000  # nodes, from which balls within balls pay
 
 
 class Patches(NamedTuple):
@@ -25,6 +26,9 @@ class Patches(NamedTuple):
     centres: Panel  # one per patch
     radii: NDArray[np.float32]
     noise_radii: NDArray[np.float32]  # with each feature in its own standard deviations
+    # A large map also has a ball about each octet: one octet of centres for each patch.
+    inner_centres: Panel
+    inner_radii: NDArray[np.float32]  # (octet,), measured as `noise_radii`
 
 
 def arrange(
@@ -32,20 +36,17 @@ def arrange(
 ) -> Patches:
     n_nodes, n_features = nodes.shape
     # Every row meets every centre, and a few whole patches: √nodes balances the two.
-    octets_per_patch = max(1, round(n_nodes**0.5 / 20))
+    octets_per_patch = OCTET if n_nodes >= _LARGE else max(1, round(n_nodes**0.5 / 20))
     size = octets_per_patch * OCTET
     rounded = nodes.astype(np.float32, order="C")
     order = _compact_order(_sketch(rounded, variance), size)
 
     members = rounded.take(_fill(order, size), 0)
     laid_out = panel(members[:n_nodes])
-    members = members.reshape(-1, size, n_features)
-    centres = np.full(size, 1 / size, np.float32) @ members
-    members -= centres[:, None]
-    members *= members
-    metrics = np.array([np.ones(n_features), 1 / variance], np.float32)
-    squares = metrics @ members.reshape(-1, n_features).T
-    radii, noise_radii = np.sqrt(squares.reshape(2, -1, size).max(2))
+    centres, (radii, noise_radii) = _balls(members, size, variance)
+    inner_centres, inner_radii = np.empty((0, n_features, OCTET), np.float32), radii[:0]
+    if octets_per_patch == OCTET:
+        inner_centres, (_, inner_radii) = _balls(members, OCTET, variance)
 
     products = np.empty((len(laid_out), 0, OCTET), np.float32)
     if tangents is not None:
@@ -61,10 +62,22 @@ def arrange(
         nodes=laid_out,
         tangents=products.reshape(len(laid_out), -1, OCTET),
         octets_per_patch=octets_per_patch,
-        centres=panel(centres),
+        centres=centres,
         radii=radii,
         noise_radii=noise_radii,
+        inner_centres=inner_centres,
+        inner_radii=inner_radii,
     )
+
+
+def _balls(nodes: NDArray[np.float32], size: int, variance: Any) -> tuple[Panel, Any]:
+    """The centre of each run of `size` nodes, and its radius: plain, and against the noise."""
+    runs = nodes.reshape(-1, size, len(variance))
+    centres = np.full(size, 1 / size, np.float32) @ runs
+    squares = (runs - centres[:, None]).reshape(nodes.shape)
+    squares *= squares
+    metrics = np.array([np.ones(len(variance)), 1 / variance], np.float32)
+    return panel(centres), np.sqrt((metrics @ squares.T).reshape(2, -1, size).max(2))
 
 
 def panel(table: NDArray[Any]) -> Panel:

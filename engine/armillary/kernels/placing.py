@@ -12,12 +12,16 @@ from armillary.kernels.energies import beyond_limit, orientation
 from armillary.kernels.groups import Loaded, lane_buffer, transpose
 from armillary.kernels.lanes import (
     LANES,
+    OCTET,
     Lanes,
+    anywhere,
+    least_of_nodes,
     load,
     maximum,
     spread,
     sqrt,
     store,
+    sum_of_lanes,
     sum_of_nodes,
     vector,
     where,
@@ -32,13 +36,18 @@ _LIMIT_ROUNDING = 1e-6  # of a limit's energy
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     search, results = _prepare(block, mixture, 4)
-    _find_nearest(search, search.sort()[0], _buffer(mixture), results)
+    patches = mixture.patches
+    suspects = np.zeros(len(patches.nodes), np.bool_)
+    _find_nearest(search, search.sort()[0], _buffer(mixture), results, suspects)
     node, runner_up, distance, doubt = results.T
     found = Nearest(_as_labels(node), _as_labels(runner_up), distance.copy())
-    # Where float32 cannot tell the two apart, ask again at the block's own precision.
+    # Where float32 cannot tell the best nodes apart, ask again at the block's own precision.
     if len(close := np.flatnonzero(doubt > 0)):
-        for column, exact in zip(found, portable.nearest(block[close], mixture), strict=True):
-            column[close] = exact
+        few = np.sort(patches.order[suspects.repeat(OCTET)[: len(patches.order)]])
+        tangents = None if mixture.tangents is None else mixture.tangents[few]
+        among = replace(mixture, nodes=mixture.nodes[few], tangents=tangents)
+        node, runner_up, found.distance[close] = portable.nearest(block[close], among)
+        found.node[close], found.runner_up[close] = few[node], few[runner_up]
     return found
 
 
@@ -90,7 +99,8 @@ def _distance(search: Search, node: Lanes, buffer: Any) -> Lanes:
 
 
 @lean
-def _find_nearest(search: Search, order: Any, buffer: Any, results: Any) -> None:
+def _find_nearest(search: Search, order: Any, buffer: Any, results: Any, suspects: Any) -> None:
+    """`suspects` marks the octets that may hold the winner of a row in doubt."""
     group = search.group
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, _LIMIT_ROUNDING, np.bool_(True))
@@ -103,10 +113,18 @@ def _find_nearest(search: Search, order: Any, buffer: Any, results: Any) -> None
             norm += load(group.precision[d]) * load(group.values[d]) * load(group.values[d])
         length = sqrt(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored)
         rounding = _EPSILON * (2 * sqrt(norm) + (4 + len(buffer) ** 0.5) * length)
-        doubt = length + rounding - sqrt(maximum(next_least, 0))
+        bound = (length + rounding) * (length + rounding)
+        doubt = bound - next_least
         distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, runner_up, distance, doubt)):
             _emit(search, lanes, buffer, results, column)
+
+        if anywhere(doubt >= 0):
+            margin = 2.0 * sum_of_lanes(where(doubt >= 0, bound - least, 0))
+            _, count = explore(search, order, first, margin, np.bool_(True))
+            for index in search.found[:count]:
+                lowest = least_of_nodes(load(search.energies[index]))
+                suspects[index] |= anywhere(where(doubt >= 0, lowest, np.inf) <= bound)
 
 
 @lean

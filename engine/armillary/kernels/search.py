@@ -34,6 +34,7 @@ from armillary.kernels.special import exp, log
 
 NEGLIGIBLE = 28.0  # energy above a row's best at which a responsibility falls below 10⁻⁶
 ROUNDING = 1 + 1e-4  # widens every bound, so that float32 cannot prune a winner
+_DEEP = 0.7  # of the squared reach: a patch whose centre is so near has few octets to skip
 
 
 class Search(NamedTuple):
@@ -46,6 +47,7 @@ class Search(NamedTuple):
     # (3, row): the nearest patch, or −1 for a row that takes no part; the next; and its pattern
     homes: Any
     to_centres: Any  # (octet of patches, patch, lane)
+    to_inner: Any  # (octet in the patch, lane)
     found: Any  # the octets that matter to the group
     winners: Any  # (lane,)
     energies: Any  # (octet, node, lane); `soften` or `harden` turn them into weights
@@ -60,6 +62,7 @@ class Search(NamedTuple):
             Group.allocate(block.values.shape[1]),
             np.empty((3, len(block)), np.int32),
             aligned_zeros((len(patches.centres), OCTET, LANES), np.float32),
+            aligned_zeros((OCTET, LANES), np.float32),
             np.empty(len(patches.nodes), np.int64),
             np.empty(LANES, np.int64),
             aligned_zeros((len(patches.nodes), OCTET, LANES), np.float32),
@@ -133,10 +136,19 @@ def explore(
         within = reach + stretch * patches.noise_radii[patch]
         if not anywhere(load(to_centre) <= within * within):
             continue
+        sifts = len(patches.inner_radii) > 0 and not anywhere(
+            load(to_centre) <= _DEEP * reach * reach
+        )
+        if sifts:
+            store(search.to_inner, distances(group, loaded, patches.inner_centres[patch]))
         store(to_centre, vector(np.nan))  # visited
 
         start = patch * patches.octets_per_patch
         for index in range(start, min(start + patches.octets_per_patch, len(patches.nodes))):
+            if sifts:
+                within = reach + stretch * patches.inner_radii[index]
+                if not anywhere(load(search.to_inner[index - start]) <= within * within):
+                    continue
             nodes = patches.nodes[index]
             energy = distances(group, loaded, nodes) + spread(patches.vacancy[index, 0], 0)
             if not anywhere(least_of_nodes(energy) <= reach * reach):
