@@ -54,12 +54,13 @@ def test_a_search_opens_few_leaves():
     assert found.n_compared < len(values) / 10
 
 
-@pytest.mark.parametrize("way", ["held", "scanned", "indexed"])
+@pytest.mark.parametrize("way", ["held", "scanned", "indexed", "indexed from memory"])
 def test_look_alikes_are_the_nearest_rows(frame, som, way, request):
     if way != "held":
         request.getfixturevalue("large")
     gappy = frame.assign(c=frame.c.where(frame.w > 0))
-    placed = som.project(gappy).chunk(row=900)
+    placed = som.project(gappy)
+    placed = placed if "memory" in way else placed.chunk(row=900)
     placed = placed if way == "scanned" else Atlas(placed)
     scaled = (gappy[["a", "b", "c"]].to_numpy() - som.scaling_.center) / som.scaling_.scale
     for row in 10, gappy.c.isna()[100:].idxmax(), 5999:

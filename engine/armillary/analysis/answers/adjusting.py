@@ -35,4 +35,4 @@ def adjustment(
         return 0, variance, 1
     slopes = np.linalg.lstsq(within[:-1, :-1], within[:-1, -1], rcond=1e-6)[0]
     left = max(1 - float(ratio(slopes @ within[:-1, -1], within[-1, -1], 0)), 0)
-    return slopes @ offset, variance, left * freedom / (freedom - len(offset))
+    return float(slopes @ offset), variance, left * freedom / (freedom - len(offset))

@@ -5,6 +5,7 @@ Rows are stored in sky order, so those near a given one lie in every block. Henc
 
 import json
 import logging
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -21,7 +22,7 @@ from toolz import partition_all
 from armillary import progress
 from armillary.analysis.answers.kdtree import Tree
 from armillary.analysis.atlas import Atlas
-from armillary.catalogue.columns import source_name
+from armillary.catalogue.columns import block_rows, source_name
 from armillary.catalogue.links import origin_of
 from armillary.catalogue.output import check_output, is_store, replacing
 from armillary.catalogue.readers.source import scratch_folder
@@ -49,9 +50,9 @@ def home_of(dataset: xr.Dataset) -> Path | None:
     return store.with_name(f"{store.name}.alike") if is_whole else None
 
 
-def trees_of(atlas: Atlas, values: Any) -> dict[int, Tree]:
+def trees_of(atlas: Atlas, values: Callable[[], Any]) -> dict[int, Tree]:
     """By their first rows. If there is no index of these rows yet, `values()` is read for one."""
-    facts, home = _facts(atlas), home_of(atlas.table.dataset)
+    facts, home = _facts(atlas), home_of(atlas.table.given)
     spare = _scratch() / tokenize(facts)
     with _building:
         for path in filter(None, [home, spare]):
@@ -66,7 +67,7 @@ def trees_of(atlas: Atlas, values: Any) -> dict[int, Tree]:
 
 def _facts(atlas: Atlas) -> dict[str, str]:
     """All that the scaled features depend on."""
-    dataset, vectors = atlas.table.dataset, atlas.vectors
+    dataset, vectors = atlas.table.given, atlas.vectors
     facts = {
         "layout": LAYOUT,
         "features": json.dumps([vectors.features.to_dict(), dataset.attrs.get("reading")]),
@@ -96,7 +97,9 @@ def _is_free(path: Path) -> bool:
     return True
 
 
-def _write(path: Path, values: da.Array, facts: dict[str, str]) -> None:
+def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
+    if not isinstance(values, da.Array):
+        values = da.from_array(values, (block_rows([values]), -1), name=False)
     most_rows = min(TREE_VALUES // values.shape[1], MOST_TREE_ROWS)
     runs = partition_all(max(most_rows // max(values.chunks[0]), 1), values.to_delayed().ravel())
     kinds = [(name, pa.int32() if name == "rows" else pa.float32()) for name in Tree._fields]

@@ -4,7 +4,6 @@ from bisect import bisect
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -43,7 +42,7 @@ def look_alikes(
         search = partial(_scanned, source)
     else:
         atlas = Atlas.of(placed)
-        listing = Listing(atlas.table.dataset, atlas.table.schema, columns)
+        listing = Listing(atlas.table.given, atlas.table.schema, columns)
         search = partial(nearest, atlas)
     position = listing.position_of(row)
     if not (found := _others(search(position, count + 1), position)):
@@ -88,7 +87,7 @@ def _others(found: Nearest, row: int) -> list[tuple[int, float]]:
     return [pair for pair in pairs if pair[0] != row][: found.count - 1]
 
 
-def _values(atlas: Atlas) -> da.Array:
+def _values(atlas: Atlas) -> Any:
     vectors = atlas.vectors
     like = {"": np.empty((0, len(vectors.names)), np.float32)}
     return vectors.blocks().per_row(_scaled, vectors.scaling, like=like)[""]

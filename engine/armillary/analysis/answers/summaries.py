@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import or_
 from typing import Any, Literal
 
 import numpy as np
@@ -127,13 +125,12 @@ def _looked_at(
     source: Placed, given: Columns, rows: dict[str, Any], sampled: list[str], by: str | None
 ) -> tuple[dict[str, Look], tuple[str, ...]]:
     """The first pass: it refuses sentinels, samples some columns, and finds the groups."""
-    readers, arrays = zip(
-        given.screening(), given.reading(sampled), given.reading(listed(by)), strict=True
-    )
-    blocks = Blocks.of(rows | reduce(or_, arrays))
+    screening, screened = given.screening()
+    (sampling, numbers), (grouping, labels) = given.reading(sampled), given.reading(listed(by))
+    blocks = Blocks.of(rows | screened | numbers | labels)
     share = min(SAMPLE_ROWS, PASS_SUMS // max(len(sampled), 1)) / max(blocks.n_rows, 1)
-    found = blocks.reduce(_look, *readers, share, description="Looking").parts
-    readers[0].judge(found["sentinels"])
+    found = blocks.reduce(_look, screening, sampling, grouping, share, description="Looking").parts
+    screening.judge(found["sentinels"])
     if not found["rows"]:
         raise ArmillaryError(
             f"No row of {source.name} is placed, meets the condition and has a weight above 0."
