@@ -69,7 +69,7 @@ def cell(name, ours, theirs, rows, most=None):
     if theirs is None:
         return f"{name} {mine:.3g}"
     peer = seconds(theirs, rows[:most]) / share
-    return f"{name} {mine:.3g} / {'~' * (share < 1)}{peer:.3g} = {peer / mine:.2g}x"
+    return f"{name} {mine:.3g} / {'~' * (share < 1)}{peer:.3g} = {peer / mine:.3g}x"
 
 
 def both(model, peer, rows, *methods, most=None):

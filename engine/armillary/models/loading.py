@@ -95,7 +95,7 @@ def _class_of(dataset: xr.Dataset) -> type[Stored] | None:
     return namesakes.get(str(module)) or namesakes.get("__main__")
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type[Stored]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
