@@ -59,8 +59,9 @@ def test_pictures_equal_those_of_held_columns(where, stored, request):
         assert found.note == held.note
 
 
-def test_a_report_reads_each_block_at_most_twice(stored, monkeypatch, tmp_path):
-    atlas, reads, read = Atlas(stored, hold=False, **OPTIONS), Counter(), ShardedArray.read
+def test_a_report_makes_two_passes(stored, monkeypatch, tmp_path):
+    atlas = Atlas(stored, hold=False, missing="mag=99", **OPTIONS)
+    reads, read = Counter(), ShardedArray.read
     _ = atlas.vectors  # an embedding has no model, so a pass of its own finds the scaling
 
     def counting(array, start, *rest):

@@ -71,7 +71,7 @@ class Vectors:
         return self._at(np.array([row]))[0]
 
     def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> Sample:
-        """About `size` of the rows in `mask`, at random, with their colour codes."""
+        """Up to `size` of the rows in `mask`, at random, with their colour codes."""
         held = self.table.pinned("vectors", self._thinned)
         sample = _joined(self.table.reduce(_draw, [*held, mask, codes], size), size)
         if self.stride == 1 or mask is None or len(sample.rows) >= min(size, FEWEST_DRAWN):
@@ -153,8 +153,9 @@ def _among(rows: NDArray[np.int64], first_row: int, n_rows: int) -> NDArray[np.i
 
 def _joined(parts: list[tuple[int, Sample]], size: int) -> Sample:
     """From each part in proportion to the rows that it could have given."""
-    share = min(size / max(sum(count for count, _ in parts), 1), 1)
-    kept = [[array[: round(share * count)] for array in drawn] for count, drawn in parts]
+    ends = np.cumsum([0, *(count for count, _ in parts)])
+    quotas = np.diff(ends * min(size, ends[-1]) // max(ends[-1], 1))
+    kept = [[a[:quota] for a in drawn] for quota, (_, drawn) in zip(quotas, parts, strict=True)]
     return Sample(*map(np.concatenate, zip(*kept, strict=True)))
 
 
