@@ -91,6 +91,13 @@ def test_touching_blobs_get_the_borders_of_fishers_discriminant():
     assert hierarchy.is_monotonic(nec.tree_.linkage)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_threshold_can_give_the_default_cut_of_a_continuum(seed):
+    rows = np.random.default_rng(seed).lognormal(0, 0.6, (1500, 4))
+    tree = arm.NEC(arm.SOM(grid=(12, 12))).fit(rows).tree_
+    assert tree.count(threshold=tree.thresholds[tree.n_clusters - 1]) == tree.n_clusters > 1
+
+
 def test_errors_and_limits_make_no_clusters():
     rng = np.random.default_rng(3)
     errors = np.where(rng.random(ROWS.shape) < 0.1, 30, 0.1)

@@ -4,6 +4,8 @@ from playwright.sync_api import expect
 from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
+from armillary.views import palettes
+from armillary.views.inks import ByClass
 from blobs import blobs
 from visitor import MARKUP
 
@@ -40,3 +42,12 @@ def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
     cells = {(-text.y, text.x): text.text for text in visitor.picture(1).texts}
     for place, count in pd.Series(zip(labels, truth, strict=True)).value_counts().items():
         assert cells[place] == f"{count:,}"
+
+
+def test_rows_have_the_colours_of_their_clusters_in_the_tree():
+    rows, _ = blobs()
+    rows[0] = np.nan
+    clustered = arm.NEC(arm.SOM(grid=(12, 12)), 8).fit(rows).project(rows)
+    ink = ByClass(arm.views.Atlas(clustered).table, "cluster", {})
+    assert (np.diff([entry.rows for entry in ink.legend.entries[1:]]) > 0).any()
+    assert ink.colors == [palettes.MISSING, *palettes.for_classes(8)]

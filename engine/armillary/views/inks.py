@@ -14,6 +14,8 @@ from armillary.analysis.drawing.raster import Paint
 from armillary.analysis.drawing.shading import LEVELS
 from armillary.analysis.rows.table import Table
 from armillary.errors import ArmillaryError, preview
+from armillary.models.clustering.labelling import CLUSTER
+from armillary.models.clustering.tree import tree_of
 from armillary.views import palettes
 from armillary.views.picture import Entry, Legend, Scale
 
@@ -50,6 +52,8 @@ class ByClass:
         # The commonest classes get the colours that differ most.
         known = [labels[at] for at in np.argsort(np.negative(counts), kind="stable")]
         known = [label for label in known if label != classes.MISSING]
+        if column == CLUSTER and tree_of(table.dataset):  # as in the views of the tree
+            known = [*map(str, range(max(map(int, known)) + 1))]
         colors = dict(zip(known, palettes.for_classes(len(known)), strict=True)) | dict(chosen)
         self.colors = [colors.get(label, palettes.MISSING) for label in labels]
         self.legend = Legend(column, tuple(map(Entry, labels, self.colors, counts)))

@@ -28,6 +28,7 @@ METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
 PLAINLY_APART = 50  # about seven standard deviations, squared
 DOUBT = 0.1  # rows that are taken to lie in a gap, so that a handful is never plainly apart
+LEAST_STEP = 0.9  # from the dearest merge within labels to the first between them
 # Hyvärinen's (1998) weights of the odd and the even contrast.
 ODD, EVEN = 36 / (8 * math.sqrt(3) - 9), 24 / (16 * math.sqrt(3) - 27)
 
@@ -194,11 +195,22 @@ def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any)
     heads, seed_of = np.unique(owner, return_inverse=True)
     cost = Negentropy(groups.pooled(seed_of))
     late = merged(cost, seed_of[edges], None if labels is None else labels[heads], 1)
+    late = [(heads[first], heads[second], cost) for first, second, cost in late]
+    # A cost that has waited may be lower than those before it, which would flatten the tree's top.
+    if labels is not None and 0 < (n_within := len(heads) - len(np.unique(labels))) < len(late):
+        ceiling = min(LEAST_STEP * late[n_within][2], _dearest(late[:n_within]))
+        late[:n_within] = _rescaled(late[:n_within], ceiling)
     # The two stages' costs have different units: let the first end where the second begins.
-    factor = late[0][2] / (max((cost for _, _, cost in early), default=0) or 1)
-    return [(first, second, cost * factor) for first, second, cost in early] + [
-        (heads[first], heads[second], cost) for first, second, cost in late
-    ]
+    return _rescaled(early, late[0][2]) + late
+
+
+def _dearest(merges: list[Merge]) -> float:
+    return max((cost for _, _, cost in merges), default=0)
+
+
+def _rescaled(merges: list[Merge], dearest: float) -> list[Merge]:
+    factor = dearest / (_dearest(merges) or 1)
+    return [(first, second, cost * factor) for first, second, cost in merges]
 
 
 def _by_linkage(means: Floats, method: str, edges: Indices | None) -> Iterator[Merge]:
