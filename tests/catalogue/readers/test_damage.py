@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 from astropy.table import Table
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import armillary as arm
@@ -124,6 +124,7 @@ VALUES = ["0", "-1", "3", "1.5", "T", "''", "'0D'", "'9X'", "'PE'", "'(0,2)'", "
     st.dictionaries(st.sampled_from(CARDS), st.sampled_from(VALUES), min_size=1, max_size=2),
     st.none() | st.integers(0, len(FITS)),
 )
+@example({FITS.index(b"TFIELDS"): "9" * 18}, None)
 def test_damage_to_fits(cards, length):
     content = bytearray(FITS)
     for at, value in cards.items():

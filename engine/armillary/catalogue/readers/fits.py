@@ -18,6 +18,7 @@ from armillary.catalogue.stacking import stack
 from armillary.catalogue.table import TEXT, Field, Piece, Table, by_name, described
 from armillary.errors import ArmillaryError
 
+MOST_COLUMNS = 999  # by the standard
 PIECE_BYTES = 2**28
 TILE_BYTES = 2**19  # rows are split into columns while they are still in the cache
 
@@ -34,6 +35,8 @@ def read(source: Source, options: ReadOptions) -> Table:
 
 
 def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
+    if hdu.header.get("TFIELDS") not in range(MOST_COLUMNS + 1):  # astropy would make them all
+        raise ArmillaryError(f"{source} is damaged: TFIELDS should be from 0 to {MOST_COLUMNS}.")
     if isinstance(hdu, fits.TableHDU):
         from astropy.table import Table as AstropyTable
 
