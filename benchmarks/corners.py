@@ -1,9 +1,10 @@
-"""Every method of the default maps of 1,024 nodes, on small, large, wide and awkward tables.
+"""Every method of maps of 1,024 nodes, on small, large, wide and awkward tables.
 
-A cell holds our seconds, then the peer's and the ratio. A SOM's peer is fastersom. That of a GTM or
-PPS is ugtm, with as many iterations as we took, and for the density scikit-learn's
-`GaussianMixture`. A peer gets only so many rows as it can hold, and its time is scaled up to all.
-The peers take no gaps, so they get zeros.
+A cell holds our seconds, then the peer's and the ratio. A SOM and its peer, fastersom, run their
+default schedule. A GTM or PPS and its peer, ugtm, run 20 iterations; the peer for the density is
+scikit-learn's `GaussianMixture`. A peer gets only so many rows as it can hold, and its time is
+scaled up to all. The peers take no gaps, so they get zeros.
+
 Name some cases, or parts of their names, to run only those.
 """
 
@@ -20,7 +21,7 @@ from ugtm import ugtm_gtm
 
 import armillary as arm
 
-SOM_PEER_VALUES, GTM_PEER_ROWS = 2_000_000, 1000
+SOM_PEER_VALUES, GTM_PEER_ROWS, GTM_PEER_VALUES = 2_000_000, 1000, 400_000
 FEW_VALUES = 300_000  # a run on fewer is repeated, and the best counts
 
 
@@ -86,7 +87,7 @@ def som_peer_times(rows):
 
 def gtm_peer_times(rows):
     """The fit is that of one iteration."""
-    few = np.nan_to_num(rows[:GTM_PEER_ROWS].astype(float))
+    few = np.nan_to_num(rows[: min(GTM_PEER_ROWS, GTM_PEER_VALUES // rows.shape[1])].astype(float))
     start = peers.ugtm_start(few)
     fitted = peers.ugtm(few, start, 1)
     mixture = peers.gaussian_mixture(fitted.matY.T, fitted.betaInv)
@@ -95,12 +96,15 @@ def gtm_peer_times(rows):
         "fit": seconds(peers.ugtm, few, start, 2, repeats=1) / 3,  # it has a last E-step
         "transform": placing,
         "project": placing,
-        "predict": seconds(mixture.predict, few),
-        "score_samples": seconds(mixture.score_samples, few),
     }
-    times = {name: took * len(rows) / len(few) for name, took in times.items()}
-    some = min(len(rows), SOM_PEER_VALUES // rows.shape[1])
-    return times | {"sample": seconds(mixture.sample, some) * len(rows) / some}
+    some = np.nan_to_num(rows[: 5 * GTM_PEER_ROWS].astype(float))
+    n_drawn = min(len(rows), SOM_PEER_VALUES // rows.shape[1])
+    return {
+        **{name: took * len(rows) / len(few) for name, took in times.items()},
+        "predict": seconds(mixture.predict, some) * len(rows) / len(some),
+        "score_samples": seconds(mixture.score_samples, some) * len(rows) / len(some),
+        "sample": seconds(mixture.sample, n_drawn) * len(rows) / n_drawn,
+    }
 
 
 def cell(ours, theirs):
@@ -116,7 +120,7 @@ def main():
             continue
         rows, table = make(), {}
         of_som, of_gtm = som_peer_times(rows), gtm_peer_times(rows)
-        for model in (arm.SOM(grid=(32, 32)), arm.GTM(), arm.PPS()):
+        for model in (arm.SOM(grid=(32, 32)), arm.GTM(max_iter=20), arm.PPS(max_iter=20)):
             ours = our_times(model, rows)
             is_som = isinstance(model, arm.SOM)
             theirs = of_som if is_som else of_gtm | {"fit": of_gtm["fit"] * model.n_iter_}

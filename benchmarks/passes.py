@@ -20,7 +20,7 @@ from armillary.kernels import dispatch
 from armillary.kernels.mixture import Mixture
 
 THREADS = 2
-PEER_ROWS = 30_000  # of a projection
+PEER_ROWS = 30_000  # of a projection; below 128,000 values, faiss would take a far slower route
 BATCH = {"algorithm": "batch", "tol": 0, "scale": "none"}
 MODELS = {
     "SOM 32x32": arm.SOM(grid=(32, 32), max_iter=10, **BATCH),
@@ -78,7 +78,9 @@ def compare_projections(title, rows):
     wrong = [
         (found != truth).sum() for found in (som.predict(some), searches["faiss"](some, nodes))
     ]
-    print(f"  {title:24} {with_ratios(ours, theirs)}; wrong: ours {wrong[0]}, faiss {wrong[1]}")
+    print(
+        f"  {title:24} {len(rows):9,} rows {with_ratios(ours, theirs)}; wrong: ours {wrong[0]}, faiss {wrong[1]}"
+    )
 
 
 def compare_with_products():
@@ -87,8 +89,9 @@ def compare_with_products():
     The work is counted as the plain formula's matrix products would do it.
     """
     square = datasets.noise(2000, 2000)
-    peak = 2 * 2000**3 / seconds(np.matmul, square, square, repeats=3)
-    print(f"Dense kernels at 1,024 nodes, as shares of sgemm's {peak / 1e9:.0f} GFLOP/s")
+    products = partial(np.matmul, square, square), partial(torch.mm, *[torch.tensor(square)] * 2)
+    peak = 2 * 2000**3 / min(seconds(product, repeats=3) for product in products)
+    print(f"Dense kernels at 1,024 nodes, as shares of the faster sgemm's {peak / 1e9:.0f} GFLOP/s")
     for n_features in (21, 200, 2000):
         rows = datasets.noise(4_000_000 // n_features, n_features)
         blocks = MemoryBlocks([Block(part) for part in np.array_split(rows, THREADS)], ())
@@ -127,7 +130,8 @@ def main():
             print(f"  {name:12} {with_ratios(ours, theirs)}", flush=True)
 
     print("Projection onto 75x150 nodes")
-    for title, rows in inputs.items():
+    long = {f"sheet, {n} columns": datasets.sheet(2_000_000, n) for n in (21, 7)}
+    for title, rows in (inputs | long).items():
         compare_projections(title, rows)
     compare_with_products()
 
