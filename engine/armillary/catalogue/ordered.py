@@ -36,8 +36,7 @@ def in_runs(
 
     Where it can, the task makes each block as it is wanted, so memory does not grow with a run.
     """
-    keys = blocks.__dask_keys__()
-    graph = dict(optimize_blockwise(blocks.dask, keys).cull(set(keys)))
+    graph, keys = _expanded(blocks)
     runs = list(partition_all(length, keys))
     whole = _self_contained(graph, keys) if has_runs_for_all(len(runs)) else None
     name = f"run-{uuid4().hex}"
@@ -50,6 +49,12 @@ def in_runs(
     graph = cull(graph, [(name, number) for number in range(len(runs))])[0]
     layer = HighLevelGraph.from_collections(name, graph)
     return [Delayed((name, number), layer, layer=name) for number in range(len(runs))]
+
+
+def _expanded(blocks: da.Array) -> tuple[dict[Any, Any], list[Any]]:
+    """All the tasks at once: computing `blocks[i]` would walk the whole graph for every block."""
+    keys = list(dask.core.flatten(blocks.__dask_keys__()))
+    return dict(optimize_blockwise(blocks.dask, keys).cull(set(keys))), keys
 
 
 def _self_contained(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, Task] | None:
@@ -85,9 +90,8 @@ def in_order(blocks: da.Array, sizes: tuple[int, ...], description: str) -> Iter
 def _one_wave_ahead(blocks: da.Array) -> Iterator[Any]:
     """The next blocks are computed while the caller writes these."""
     run: Any = dask.base.get_scheduler(collections=[blocks])
-    # Expanded once: computing `blocks[i]` would walk the whole graph for every block.
-    graph = dict(blocks.__dask_graph__())
-    keys = dask.core.flatten(blocks.__dask_keys__())
+    graph, keys = _expanded(blocks)
+    graph |= _self_contained(graph, keys) or {}
     ready: list[Any] = []
     with ThreadPoolExecutor(1) as background:
         for wave in map(list, partition_all(min(CPU_COUNT, MOST_BLOCKS_AT_ONCE), keys)):

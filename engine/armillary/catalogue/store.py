@@ -15,15 +15,13 @@ import xarray as xr
 from toolz import partition_all
 
 from armillary import __version__, progress
-from armillary.catalogue.columns import BLOCK_ROWS, block_rows, even_chunks, per_block
+from armillary.catalogue.columns import block_rows, even_chunks, per_block
 from armillary.catalogue.groups import create_group, group_metadata, read_group, sparse_folder
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.ordered import in_runs
 from armillary.catalogue.output import PathLike, is_store, replacing
 from armillary.catalogue.shards import ShardedArray, write_shard
 from armillary.errors import ArmillaryError
-
-__all__ = ["BLOCK_ROWS", "FORMAT_VERSION", "read_store", "write_store"]
 
 FORMAT_VERSION = 1
 KINDS = ("catalogue", "model", "projection")
