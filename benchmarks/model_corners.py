@@ -102,9 +102,8 @@ def ppca(rows):
 
 
 def mppca(rows):
-    """8 subspaces. scikit-learn's GaussianMixture, with diagonal covariances beyond 50 features."""
-    shape = "full" if rows.shape[1] <= 50 else "diag"
-    peer = mixture.GaussianMixture(8, covariance_type=shape, tol=1e-4, random_state=0)
+    """8 subspaces. scikit-learn's GaussianMixture of 8 full covariances."""
+    peer = mixture.GaussianMixture(8, tol=1e-4, random_state=0)
     yield from both(arm.MixturePPCA(n_subspaces=8), peer, rows, "fit", "predict", most=20_000)
 
 
@@ -166,7 +165,7 @@ FEW = ("1k x 21", "quasars", "large 1M")
 MODELS = {
     pca: ("",),
     ppca: ("1k x 4", "1k x 2", "real", "large"),
-    mppca: (*FEW, "1k x 200"),
+    mppca: (*FEW, "1k x 200 "),
     reduced: ("20k x 2000",),
     isomap: (*FEW, "1k x 4", "1k x 200", "cells"),
     autoencoder: (*FEW, "1k x 4", "cells"),
@@ -192,7 +191,7 @@ def main():
         print(f"{model.__name__}: {model.__doc__}")
         list(model(sheet(200, 21)))  # it compiles the kernels
         for case, make in CASES.items():
-            if any(word in case for word in words or usual):
+            if any(word in f"{case} " for word in words or usual):
                 print(f"  {case:22}", " | ".join(model(make())), flush=True)
 
 

@@ -30,6 +30,7 @@ USUAL_NEIGHBOURS = 10
 MOST_PATHS = 10**8
 JUDGED_AXES = 10
 MOST_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
+TILE_ROWS = 4096
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,6 @@ class Isomap(Placer):
     scale: str = "none"
 
     _uses: ClassVar = frozenset({"errors", "limits"})
-    _slice_values: ClassVar = 2**18
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -205,9 +205,9 @@ class Isomap(Placer):
         places = np.full((len(block), self._n_features_out), np.nan)
         nearest = np.full(len(block), np.nan)
         rows = np.flatnonzero(~np.isnan(block.values).all(axis=1))
-        if len(rows):
-            near = self._near(block if len(rows) == len(block) else block[rows])
-            places[rows], nearest[rows] = triangulation.place(near), near.distances[:, 0]
+        for some in (rows[start : start + TILE_ROWS] for start in range(0, len(rows), TILE_ROWS)):
+            near = self._near(block[some])
+            places[some], nearest[some] = triangulation.place(near), near.distances[:, 0]
         return {"coordinates": self._unit * places, "distance": nearest}
 
     def _near(self, block: Block) -> Near:
