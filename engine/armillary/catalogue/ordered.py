@@ -57,7 +57,7 @@ def _expanded(blocks: da.Array) -> tuple[dict[Any, Any], list[Any]]:
     return dict(optimize_blockwise(blocks.dask, keys).cull(set(keys))), keys
 
 
-def _self_contained(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, Task] | None:
+def _self_contained(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, Any] | None:
     """Each block with all that only it needs, as one task; None unless they share the rest."""
     if not all(isinstance(graph[key], Task) for key in keys):
         return None
