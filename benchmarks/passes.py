@@ -75,12 +75,9 @@ def compare_projections(title, rows):
     searches = {"faiss": peers.faiss_search, "scikit-learn": pairwise_distances_argmin}
     theirs = {name: len(some) / seconds(search, some, nodes) for name, search in searches.items()}
     truth = pairwise_distances_argmin(some.astype(float), som.nodes_)
-    wrong = [
-        (found != truth).sum() for found in (som.predict(some), searches["faiss"](some, nodes))
-    ]
-    print(
-        f"  {title:24} {len(rows):9,} rows {with_ratios(ours, theirs)}; wrong: ours {wrong[0]}, faiss {wrong[1]}"
-    )
+    found = som.predict(some), peers.faiss_search(some, nodes)
+    wrong = "wrong nodes: ours {}, faiss {}".format(*((one != truth).sum() for one in found))
+    print(f"  {title}, {len(rows):,} rows: {with_ratios(ours, theirs)}; {wrong}", flush=True)
 
 
 def compare_with_products():
