@@ -108,7 +108,7 @@ def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     size = math.prod(shape) * np.dtype(kind).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64  # far quicker than `raw.ctypes`
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64  # `raw.ctypes` is slow
     return np.ndarray(shape, kind, raw, start)
 
 

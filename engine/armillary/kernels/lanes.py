@@ -255,7 +255,7 @@ def add_row_sums(_: Any, view: Any, lanes: Any) -> Any:
         (sums,) = vectors
         if LANES > OCTET:
             sums = builder.fadd(*_unzip(builder, sums, sums, OCTET))
-        _add_wide(builder, *_pointers(context, builder, view, values[0], 1, 1), sums)
+        _add_wide(builder, _pointers(context, builder, view, values[0], 1, 1)[0], sums)
 
     return types.none(view, lanes), code
 

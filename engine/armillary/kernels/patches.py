@@ -24,11 +24,10 @@ class Patches(NamedTuple):
     tangents: Panel  # each feature's e₁, e₂, e₁², e₁e₂, e₂²; empty for round noise
     octets_per_patch: int
     centres: Panel  # one per patch
-    radii: NDArray[np.float32]
-    noise_radii: NDArray[np.float32]  # with each feature in its own standard deviations
+    radii: NDArray[np.float32]  # with each feature in its own standard deviations
     # A large map also has a ball about each octet: one octet of centres for each patch.
     inner_centres: Panel
-    inner_radii: NDArray[np.float32]  # (octet,), measured as `noise_radii`
+    inner_radii: NDArray[np.float32]  # (octet,)
 
 
 def arrange(
@@ -43,10 +42,10 @@ def arrange(
 
     members = rounded.take(_fill(order, size), 0)
     laid_out = panel(members[:n_nodes])
-    centres, (radii, noise_radii) = _balls(members, size, variance)
+    centres, radii = _balls(members, size, variance)
     inner_centres, inner_radii = np.empty((0, n_features, OCTET), np.float32), radii[:0]
     if octets_per_patch == OCTET:
-        inner_centres, (_, inner_radii) = _balls(members, OCTET, variance)
+        inner_centres, inner_radii = _balls(members, OCTET, variance)
 
     products = np.empty((len(laid_out), 0, OCTET), np.float32)
     if tangents is not None:
@@ -64,20 +63,19 @@ def arrange(
         octets_per_patch=octets_per_patch,
         centres=centres,
         radii=radii,
-        noise_radii=noise_radii,
         inner_centres=inner_centres,
         inner_radii=inner_radii,
     )
 
 
 def _balls(nodes: NDArray[np.float32], size: int, variance: Any) -> tuple[Panel, Any]:
-    """The centre of each run of `size` nodes, and its radius: plain, and against the noise."""
+    """The centre of each run of `size` nodes, and its radius against the noise."""
     runs = nodes.reshape(-1, size, len(variance))
     centres = np.full(size, 1 / size, np.float32) @ runs
     squares = (runs - centres[:, None]).reshape(nodes.shape)
     squares *= squares
-    metrics = np.array([np.ones(len(variance)), 1 / variance], np.float32)
-    return panel(centres), np.sqrt((metrics @ squares.T).reshape(2, -1, size).max(2))
+    energies = squares @ (1 / variance).astype(np.float32)
+    return panel(centres), np.sqrt(energies.reshape(-1, size).max(1))
 
 
 def panel(table: NDArray[Any]) -> Panel:

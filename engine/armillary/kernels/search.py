@@ -133,7 +133,7 @@ def explore(
     for step in range(-2 * LANES, len(patches.radii)):
         patch = step if step >= 0 else search.homes[2 + step // LANES, group.rows[step % LANES]]
         to_centre = search.to_centres[patch // OCTET, patch % OCTET]
-        within = reach + stretch * patches.noise_radii[patch]
+        within = reach + stretch * patches.radii[patch]
         if not anywhere(load(to_centre) <= within * within):
             continue
         sifts = len(patches.inner_radii) > 0 and not anywhere(

@@ -88,7 +88,7 @@ class _Slice:
         self.nodes = _lines(layers[patches.order], form.width)
         centres = patches.centres.transpose(0, 2, 1).reshape(-1, n_features)
         self.centres = _lines(centres[: len(patches.radii)], form.width)
-        self.variance, self.radii = xp.asarray(noise.variance), xp.asarray(patches.noise_radii)
+        self.variance, self.radii = xp.asarray(noise.variance), xp.asarray(patches.radii)
 
         self.rows = xp.empty(n_rows * form.row_layers * form.width, np.float32)
         self.censored = xp.empty(n_rows if has_limits else 1, np.int64)
