@@ -1,6 +1,6 @@
 """A table that holds nothing per row, and does the scans of many jobs in a few shared passes."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
+from toolz import partition_all
 
 from armillary import progress
 from armillary.analysis.rows.memory import Memory
@@ -23,6 +25,7 @@ from armillary.errors import ArmillaryError
 SAMPLED_ROWS = 10_000
 MOST_SHARED_PASSES = 4
 MOST_REPEATED_WORK = 4
+PLANNED_BLOCKS = 32  # at a time: a graph is slow to cut up, and bulky when spelled out
 
 
 class _PostponedError(Exception):
@@ -178,8 +181,14 @@ def _stands_alone(graph: HighLevelGraph, keys: list[Any], n_blocks: int) -> bool
 
 def _in_turn(on_block: Callable[..., _Results], graph: Any, steps: list[Any]) -> _Results:
     """As one task, since a scheduler may keep any number of blocks and canvases waiting."""
-    blocks = ((start, dask.get(graph.cull(keys), keys)) for start, keys in steps)
-    return reduce(iadd, (on_block(start, *values) for start, values in blocks))
+
+    def results() -> Iterator[_Results]:
+        for some in partition_all(PLANNED_BLOCKS, steps):
+            tasks = dict(graph.cull([keys for _, keys in some]))
+            for start, keys in some:
+                yield on_block(start, *dask.get(cull(tasks, keys)[0], keys))
+
+    return reduce(iadd, results())
 
 
 def _on_block(plan: list[Any], names: tuple[str, ...], first_row: int, *blocks: Any) -> _Results:
