@@ -128,9 +128,8 @@ class Atlas:
     def extent(self) -> tuple[Bounds, Bounds]:
         """Of a flat map. On a torus, one period."""
         if self.model is None:
-            return self.table.summary(MAP_AXES[0]).bounds(0), self.table.summary(
-                MAP_AXES[1]
-            ).bounds(0)
+            across, up = (self.table.summary(axis).bounds(0) for axis in MAP_AXES[:2])
+            return across, up
         (left, right), (low, high) = self.fitted.geometry_.extent.tolist()
         return (left, right), (low, high)
 
@@ -168,9 +167,9 @@ class Atlas:
         return ["hits", "U-matrix", "magnification", "density"]
 
     def layer(self, name: str) -> NDArray[np.float64]:
-        if self.fitted and name not in self.layers:
-            raise ArmillaryError(f"There is no layer {name!r}. Choose from {preview(self.layers)}.")
         model = self.fitted
+        if name not in self.layers:
+            raise ArmillaryError(f"There is no layer {name!r}. Choose from {preview(self.layers)}.")
         find = {
             "U-matrix": model.u_matrix,
             "magnification": model.magnification,

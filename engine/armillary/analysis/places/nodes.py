@@ -44,7 +44,6 @@ class Mesh:
     def blend(self, values: NDArray[Any], places: NDArray[Any]) -> NDArray[np.float64]:
         """Node values at any places (..., axis), weighted smoothly by distance. NaN off the map."""
         flat = places.reshape(-1, places.shape[-1])
-
         blended = _blend(flat, self.nearest(flat), self._around, self.points, values, self._reach)
         return blended.reshape(places.shape[:-1])
 

@@ -122,7 +122,7 @@ class Stream(Table):
         on_block = partial(_on_block, plan, tuple(lazy))
         graph = HighLevelGraph.merge(*(array.dask for array in lazy.values()))
         starts = np.cumsum((0, *self.chunks[:-1])).tolist()
-        steps = [
+        steps: list[Any] = [
             (start, [(name, at, *[0] * (array.ndim - 1)) for name, array in lazy.items()])
             for at, start in enumerate(starts)
         ]

@@ -247,9 +247,8 @@ class Table:
         return self.fact(("lazy", name), lambda: evaluate(self.dataset, name, missing=self.missing))
 
     def _checked(self, name: str) -> xr.DataArray:
-        options = {"missing": self.missing, "total": self._over_blocks}
-        check = partial(check_sentinels, self.dataset, name, **options)
-        self.fact(("checked", name), check)
+        check = partial(check_sentinels, missing=self.missing, total=self._over_blocks)
+        self.fact(("checked", name), lambda: check(self.dataset, name))
         return self._evaluated(name)
 
     def _stored_together(self, names: Sequence[str]) -> list[da.Array]:
