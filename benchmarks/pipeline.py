@@ -14,7 +14,7 @@ from typing import NamedTuple
 import psutil
 
 CLUSTER = 'kind = "local"\nworkers = 2\n[options]\nmemory_limit = "2 GB"\n'
-DISK_BYTES_PER_ROW = 480
+DISK_BYTES_PER_ROW = 500
 STEPS = {
     "simulate": "simulate --rows {rows} -o sky.zarr",
     "fit som": "fit som sky.zarr -o som.zarr {fit}",

@@ -148,6 +148,7 @@ def write_shard(
             # Starting afresh lets another worker repeat the task of a lost one.
             with array.shard_path(shard).open("ab" if lengths[name] else "wb") as file:
                 lengths[name].append(file.write(block[name]))
+        del block  # before the next is made
     for name, array in arrays.items():
         sizes = lengths[name]
         index = np.full((array.shard_chunks, 2), _ABSENT, _INDEX)
