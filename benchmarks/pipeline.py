@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
+ARMILLARY = (sys.executable, "-m", "armillary")
 CLUSTER = 'kind = "local"\nworkers = 2\n[options]\nmemory_limit = "2 GB"\n'
 DISK_BYTES_PER_ROW = 500
 STEPS = {
@@ -42,7 +43,7 @@ def peak_bytes(process):
 
 def measure(command, folder):
     """The step's cost, or None if it failed."""
-    line = [sys.executable, "-m", "armillary", *command.split(), "--on", "workers.toml"]
+    line = [*ARMILLARY, *command.split(), "--on", "workers.toml"]
     began, peaks, busy = time.perf_counter(), {}, {}
     with (folder / "log.txt").open("w") as log:
         driver = psutil.Popen(line, cwd=folder, stdout=log, stderr=log)
@@ -64,9 +65,9 @@ def measure(command, folder):
 
 def warm_up(folder, steps):
     """Compile the kernels, which would otherwise add to the first size's time and memory."""
-    lines = [STEPS[name].format(rows=5000, fit="--max-iter 2").split() for name in steps]
-    script = f"from armillary.cli import main\nfor line in {lines}: main(line)"
-    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, stdout=subprocess.PIPE)
+    for name in steps:
+        line = [*ARMILLARY, *STEPS[name].format(rows=5000, fit="--max-iter 2").split()]
+        subprocess.run(line, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
 def run(rows, folder, steps, fit):

@@ -128,8 +128,9 @@ def _settle(target: Path, work: Path) -> None:
     if (work / "old").exists() and not target.exists():
         draft = work / "new" / target.name
         (draft if draft.exists() else work / "old").rename(target)
-    with suppress(OSError):  # out of the reach of any task that is still writing
-        (work / "new").rename(work / "discarded")
+    if (work / "new" / target.name).is_dir():
+        with suppress(OSError):  # out of the reach of any task that is still writing
+            (work / "new").rename(work / "discarded")
     shutil.rmtree(work, ignore_errors=True)
 
 
