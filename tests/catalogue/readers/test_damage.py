@@ -147,6 +147,21 @@ def test_delimiters_alone_are_no_table(text):
 
 
 MARKET = "%%MatrixMarket matrix {} real general\n"
+
+
+@pytest.mark.parametrize("end", ["2 x", "2\0\n", "2,5\n"])
+@pytest.mark.parametrize("top", ["array\n2 1\n1\n", "coordinate\n2 2 2\n1 1 1\n2 2 "])
+def test_a_stray_sign_in_a_market_file_is_named(top, end):
+    layout, rest = top.split("\n", 1)
+    with pytest.raises(arm.ArmillaryError, match="line 4 has"):
+        ingested("a.mtx", (MARKET.format(layout) + rest + end).encode())
+
+
+def test_a_symmetric_market_file_holds_a_triangle():
+    banner = MARKET.format("array").replace("general", "symmetric")
+    assert ingested("a.mtx", f"{banner}2 2\n1\n2\n3".encode())["X"] == [[1, 2], [2, 3]]
+
+
 VAST = {
     "digits.csv": "id,x\n1," + "1" * 200_000 + "x\n",
     "quotes.csv": "id,x\n" + "1,2\n" * 200 + '1,2"\n' * 200_000 + "1\n",

@@ -20,6 +20,7 @@ from armillary.errors import ArmillaryError
 
 PIECE_BYTES = 2**25
 MOST_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
+NUMERALS = b"0123456789+-.eE \t\r\nnaifNAIFtyTY"  # with the letters of nan and infinity
 MATRIX_FILE = r"(.*)matrix\.mtx(\.\w+)?"
 GENE_NOTES = ("gene_id", "gene_symbol", "feature_type", "chromosome", "start", "end")
 # Their places in the HDF5 of Cell Ranger 3 and later, and of Cell Ranger 2.
@@ -100,9 +101,10 @@ def _market(source: Source, transpose: bool) -> Any:
             raise ValueError("it holds complex numbers")
         if b"coordinate" not in banner.lower():
             n_rows, n_columns = _sizes(sizes, n_lines, "rows", "columns")
-            body = file.read()
-            _check_filled(n_rows, n_columns, n_rows * n_columns <= 2 * len(body))
-            dense = mmread(io.BytesIO(banner + sizes + body))
+            _check_numerals(entries := file.read().rstrip(), n_lines)
+            count = _dense_count(banner.lower(), n_rows, n_columns)
+            _check_filled(n_rows, n_columns, count == entries.count(b"\n") + 1)
+            dense = mmread(io.BytesIO(b"%b%b%b\n" % (banner, sizes, entries)))
             return dense.T if transpose else dense
         n_rows, n_columns, n_values = _sizes(sizes, n_lines, "rows", "columns", "values")
         _check_filled(n_rows, n_columns, max(n_rows, n_columns) <= n_values + MOST_EMPTY)
@@ -119,6 +121,22 @@ def _sizes(line: bytes, number: int, *names: str) -> list[int]:
     return list(map(int, words))
 
 
+def _dense_count(banner: bytes, n_rows: int, n_columns: int) -> int | None:
+    """Of a symmetric matrix, which must be square, only a triangle is written."""
+    if b"general" in banner:
+        return n_rows * n_columns
+    return (
+        n_rows * (n_rows + (-1 if b"skew" in banner else 1)) // 2 if n_rows == n_columns else None
+    )
+
+
+def _check_numerals(entries: bytes, n_lines: int) -> None:
+    """SciPy reads 1,5 as 1, and crashes the process at a null byte."""
+    if stray := entries.translate(None, NUMERALS)[:1]:
+        number = n_lines + entries.count(b"\n", 0, entries.index(stray)) + 1
+        raise ValueError(f"line {number:,} has {repr(stray)[1:]}, which is no part of a number")
+
+
 def _check_filled(n_rows: int, n_columns: int, has_enough: bool) -> None:
     """Memory is set aside for the size that a file declares, before any value is read."""
     if not (has_enough and n_rows and n_columns):
@@ -133,6 +151,7 @@ def _pieces(file: IO[bytes], head: bytes, n_lines: int, n_values: int) -> Iterat
         more = len(text) == PIECE_BYTES
         text += file.readline()
         entries = text.rstrip()
+        _check_numerals(entries, n_lines)
         count = entries.count(b"\n") + bool(entries)
         try:
             piece = mmread(io.BytesIO(b"%b%d\n%b\n" % (head, count, entries)), spmatrix=False)
