@@ -154,8 +154,9 @@ class _Slice:
         found = self._search(searching.POSTERIOR, table)
         columns = searching.DISTANCE, searching.LOG_DENSITY, searching.ENTROPY
         mean = self._floats(found, slice(searching.MEAN, searching.MEAN + table.shape[1])).T
-        floats = [self._floats(found, column) for column in columns]
-        return Posterior(self._labels(found, searching.NODE), *floats, mean, mean[:, :0])
+        distance, log_density, entropy = (self._floats(found, column) for column in columns)
+        node = self._labels(found, searching.NODE)
+        return Posterior(node, distance, log_density, entropy, mean, mean[:, :0])
 
     def _search(self, purpose: int, table: Any = None, marks: Any = None) -> Any:
         """(column, row), with the rows in their sorted order."""
