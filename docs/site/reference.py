@@ -47,17 +47,13 @@ def _command(step):
 
 
 def recipe_keys():
-    def keys(step, positional):
-        specs = step.options()
-        names = [field.name for field in most_particular_first(step)]
-        chosen = [name for name in names if specs[name].positional == positional]
-        return " ".join(f"`{flag(name)[2:]}`" for name in chosen if name != "dry_run")
-
-    lines = [
-        [f"[`{name}`](commands.md#{name.replace(' ', '-')})", keys(step, True), keys(step, False)]
-        for name, step in reading.COMMANDS.items()
-    ]
-    return "## Every key\n\n" + _table(["`command`", "inputs", "other keys"], lines)
+    lines = []
+    for name, step in reading.COMMANDS.items():
+        options = [key for key, spec in step.options().items() if not spec.positional]
+        keys = sorted(flag(key).removeprefix("--") for key in options if key != "dry_run")
+        link = f"[`{name}`](commands.md#{name.replace(' ', '-')})"
+        lines.append([link, " ".join(f"`{key}`" for key in keys)])
+    return "## Every key\n\n" + _table(["`command`", "keys, beside its inputs"], lines)
 
 
 def api():

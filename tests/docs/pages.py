@@ -25,7 +25,7 @@ MOST_ROWS = 2000
 # The last plain argument of these is a path that they write.
 WRITERS = ("export", "ingest", "save", "simulate", "write_projection")
 # Programs that would leave this machine or change it.
-OUTSIDE = ("cd", "git", "jupyter", "source", "ssh", ".")
+OUTSIDE = ("jupyter", "source", "ssh")
 
 
 class Example(NamedTuple):
@@ -112,7 +112,7 @@ class Reader:
         exec(compile(ast.Module([statement], []), ast.unparse(statement), "exec"), self.names)
 
 
-class Browser(Reader):
+class Skimmer(Reader):
     """Takes each example by itself: finds what it names on a shelf, and runs it on few rows."""
 
     def __init__(self, shelf):
@@ -160,10 +160,8 @@ class Browser(Reader):
         super().toml(text)
 
     def prepare(self, mentioned, outputs):
-        for output in outputs:
-            if isinstance(output, str) and Path(output).is_dir():
-                shutil.rmtree(output)
-            elif isinstance(output, str):
-                Path(output).unlink(missing_ok=True)
+        for output in (Path(name) for name in outputs if isinstance(name, str)):
+            assert Path.cwd() in output.resolve().parents, f"{output} lies outside the folder"
+            shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
         for name in set(mentioned) - set(outputs):
             self.shelf.lend(name)

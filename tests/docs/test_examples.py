@@ -2,7 +2,7 @@
 
 import pytest
 
-from docs.pages import Browser, examples, parse
+from docs.pages import Skimmer, examples, parse
 from docs.shelf import Shelf
 from processes import ROOT
 
@@ -21,7 +21,7 @@ def shelf(data, tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page(page, shelf, desk):
-    Browser(shelf).follow(page)
+    Skimmer(shelf).follow(page)
 
 
 def test_a_command_that_is_only_parsed_must_still_be_real():
