@@ -1,7 +1,7 @@
 """NumPy's .npy and .npz. Arrays of Python objects are refused, since loading one runs code."""
 
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,13 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     path = source.local
     with loading(source, ".npy"):
         array = open_memmap(path, "r")
+    # Workers do not parse the header again, which Python 3.11.7 cannot do in two threads at once.
+    order = "F" if np.isfortran(array) else "C"
+    mapped = partial(np.memmap, path, array.dtype, "r", array.offset, array.shape, order)
     arrays = {}
     for field in array.dtype.names or [None]:
         view = _view(array, field, options.transpose)
-        rows = partial(_rows, path, field, options.transpose)
+        rows = partial(_rows, mapped, field, options.transpose)
         arrays[field or "x0"] = Rows(rows, view.shape, native_type(view.dtype, str(source)))
     return table_catalogue(arrays, source, options)
 
@@ -57,6 +60,8 @@ def _view(array: NDArray[Any], field: str | None, transpose: bool) -> NDArray[An
     return view.T if transpose else view
 
 
-def _rows(path: Path, field: str | None, transpose: bool, start: int, stop: int) -> NDArray[Any]:
+def _rows(
+    mapped: Callable[[], NDArray[Any]], field: str | None, transpose: bool, start: int, stop: int
+) -> NDArray[Any]:
     # Mapped for each block, so that the pages of earlier ones are let go.
-    return native(np.array(_view(open_memmap(path, "r"), field, transpose)[start:stop]))
+    return native(np.array(_view(mapped(), field, transpose)[start:stop]))

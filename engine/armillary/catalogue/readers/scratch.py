@@ -27,6 +27,7 @@ class _Piece(NamedTuple):
     stem: Path
     start: int
     stop: int
+    types: list[np.dtype[Any]]  # of the parts. Python 3.11.7 cannot parse .npy headers in threads
 
 
 def gathered(pieces: Iterator[coo_array], shape: tuple[int, int]) -> Rows | csr_array:
@@ -63,8 +64,8 @@ def _store(piece: coo_array, stem: Path) -> _Piece:
     entries = piece.data, (piece.row - start, piece.col)
     rows = csr_array(entries, shape=(stop - start, piece.shape[1]))
     for part in PARTS:
-        np.save(f"{stem}-{part}", getattr(rows, part))
-    return _Piece(stem, start, stop)
+        getattr(rows, part).tofile(f"{stem}-{part}")
+    return _Piece(stem, start, stop, [getattr(rows, part).dtype for part in PARTS])
 
 
 def _sparse_rows(
@@ -75,7 +76,10 @@ def _sparse_rows(
     for piece in pieces:
         low, high = max(start, piece.start), min(stop, piece.stop)
         if low < high:
-            parts = [np.load(f"{piece.stem}-{part}.npy", mmap_mode="r") for part in PARTS]
+            parts = [
+                np.memmap(f"{piece.stem}-{part}", held_as, "r")
+                for part, held_as in zip(PARTS, piece.types, strict=True)
+            ]
             held = rows_of(parts, n_columns, low - piece.start, high - piece.start).tocoo(copy=True)
             entries.append((held.data, held.row + (low - start), held.col))
     values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
