@@ -169,6 +169,7 @@ def test_formulas_stay_text_in_a_spreadsheet(tmp_path):
 
 def test_a_lone_column_keeps_its_empty_rows(exported):
     assert exported(catalogue(), "csv", columns="mag") == {"mag": [20.5, None, 0.1, 1e-29, 24]}
+    assert list(exported(catalogue(), "csv", columns="mag, id")) == ["mag", "id"]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
