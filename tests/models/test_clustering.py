@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.metrics import adjusted_rand_score, homogeneity_score
+from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
@@ -175,9 +175,14 @@ def test_every_method_labels_every_node_and_finds_the_blobs(som, method):
     assert (som.hits_ == 0).any()
     assert nec.tree_.shares(nec.tree_.most_clusters).all()
     assert {*nec.node_labels_} == {*range(nec.n_clusters_)}
-    # Ward ignores the nodes' rows, and halves the widest blob before it frees the smallest.
-    score = homogeneity_score if method == "ward" else adjusted_rand_score
-    assert score(TRUTH, nec.predict(ROWS)) > 0.9
+    assert adjusted_rand_score(TRUTH, nec.predict(ROWS)) > 0.9
+
+
+@pytest.mark.parametrize("seed", [1, 2, 6])
+def test_wards_default_cut_leaves_the_widest_blob_whole(seed):
+    rows, truth = blobs(seed=seed)
+    labels = arm.NEC(arm.SOM(grid=(20, 20)), method="ward").fit_predict(rows)
+    assert adjusted_rand_score(truth, labels) > 0.9
 
 
 @pytest.mark.parametrize("method", ["negentropy", "average"])

@@ -50,10 +50,13 @@ def grown(groups: Groups, nodes: Floats, edges: Indices, method: str, connected:
     cuts = _promising(map(pieces.cut, range(1, pieces.n_seeds + 1)), PATIENCE, _likeliest)
     tree = replace(tree, supported=_supported(pieces, cuts))
     clear = tree.plateaus.query(f"supported and ratio >= {CLEAR_RATIO}")["clusters"]
+    # A linkage is blind to spread: its finer cuts slice a wide cluster to free a tight one.
+    if method != "negentropy":
+        return tree.choosing(int(max(clear, default=tree.supported[0])))
     # The finest of them, lest one far blob hide the near ones.
     own = pieces.cut(int(clear.max())) if len(clear) else _worthiest(cuts)
-    # Moving nodes would break what a linkage or a connected tree promises.
-    if method != "negentropy" or connected or pieces.n_seeds == 1:
+    # Moving nodes would break what a connected tree promises.
+    if connected or pieces.n_seeds == 1:
         return tree.choosing(own.n_clusters)
     if len(clear):
         chosen = _likeliest([own, pieces.settled(own.labels)])
