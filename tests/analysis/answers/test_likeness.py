@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,7 @@ import armillary as arm
 from armillary.analysis.answers import indexing, likeness
 from armillary.analysis.answers.kdtree import Nearest, Tree
 from armillary.analysis.atlas import Atlas
+from armillary.catalogue.output import locked
 
 
 def differences(values, row):
@@ -94,6 +98,26 @@ def test_the_index_is_kept_until_its_rows_change(frame, som, tmp_path, large, cl
     index.write_text("Someone's notes")
     assert arm.look_alikes(store, 10).equals(expected)
     assert index.read_text() == "Someone's notes"
+
+
+@pytest.mark.parametrize("obstacle", ["little room", "another writer"])
+def test_without_a_place_for_the_index_rows_are_scanned(
+    frame, som, tmp_path, large, monkeypatch, caplog, obstacle
+):
+    store, index = tmp_path / "placed.zarr", tmp_path / "placed.zarr.alike"
+    arm.write_projection(som.project(frame), store)
+    expected = arm.look_alikes(som.project(frame), 10)
+    with monkeypatch.context() as patch, ExitStack() as stack:
+        if obstacle == "little room":
+            patch.setattr(indexing, "disk_usage", lambda _: SimpleNamespace(free=200_000))
+        else:
+            stack.enter_context(locked(index, "writing"))
+        assert arm.look_alikes(store, 10).equals(expected)
+    assert "without an index" in caplog.text
+    assert "Writing an index" not in caplog.text
+    assert not index.exists()
+    assert arm.look_alikes(store, 10).equals(expected)
+    assert f"kiB to {index}" in caplog.text
 
 
 def test_a_row_is_known_by_its_id_or_its_name(frame, som):

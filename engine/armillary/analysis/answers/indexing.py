@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from shutil import disk_usage
 from threading import Lock
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 import xarray as xr
 from dask.base import tokenize
+from dask.utils import format_bytes
 from toolz import partition_all
 
 from armillary import progress
@@ -24,13 +26,15 @@ from armillary.analysis.answers.kdtree import Tree
 from armillary.analysis.atlas import Atlas
 from armillary.catalogue.columns import block_rows, source_name
 from armillary.catalogue.links import origin_of
-from armillary.catalogue.output import check_output, is_store, replacing
+from armillary.catalogue.output import is_store, replacing
 from armillary.catalogue.readers.source import scratch_folder
 from armillary.catalogue.store import store_attrs
 from armillary.errors import ArmillaryError
 
 LAYOUT = "k-d trees 1"
 TREE_VALUES, MOST_TREE_ROWS = 2**24, 2**20
+VALUE_BYTES, ROW_BYTES = 4.3, 4
+MOST_OF_DISK = 0.25  # of what is free
 TREES_AT_ONCE = 4  # they pass through this process
 
 log = logging.getLogger(__name__)
@@ -38,7 +42,7 @@ _building = Lock()  # an explorer's visitors share one index
 _scratch = cache(scratch_folder)
 
 
-def home_of(dataset: xr.Dataset) -> Path | None:
+def _home_of(dataset: xr.Dataset) -> Path | None:
     """Beside the store, if these are all the rows of one."""
     if not is_store(store := Path(source_name(dataset)).expanduser().resolve()):
         return None
@@ -50,19 +54,28 @@ def home_of(dataset: xr.Dataset) -> Path | None:
     return store.with_name(f"{store.name}.alike") if is_whole else None
 
 
-def trees_of(atlas: Atlas, values: Callable[[], Any]) -> dict[int, Tree]:
-    """By their first rows. If there is no index of these rows yet, `values()` is read for one."""
-    facts, home = _facts(atlas), home_of(atlas.table.given)
-    spare = _scratch() / tokenize(facts)
+def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int, Tree] | None:
+    """By their first rows, or None if an index has no place. `values()` is read for a new one.
+
+    One that lasts only for this process would not repay a search that `is_once`.
+    """
+    if (home := _home_of(atlas.table.given)) is None and is_once:
+        return None
+    facts, paths = _facts(atlas), [home] if home else []
+    paths += [] if is_once else [_scratch() / tokenize(facts)]
     with _building:
-        for path in filter(None, [home, spare]):
+        for path in paths:
             # A column that has been added since changes no feature.
             if (known := _facts_in(path)) and known.items() <= facts.items():
                 return _read(path)
-        path = home if home and _is_free(home) else spare
-        log.info(f"Indexing the rows in {path}, so that later searches read few of them.")
-        _write(path, values(), facts)
-        return _read(path)
+        for path in paths:
+            try:
+                _write(path, values(), facts)
+            except ArmillaryError as error:
+                log.warning(f"Searching without an index in {path}. {error}")
+            else:
+                return _read(path)
+    return None
 
 
 def _facts(atlas: Atlas) -> dict[str, str]:
@@ -87,14 +100,17 @@ def _facts_in(path: Path) -> dict[str, str] | None:
         return None
 
 
-def _is_free(path: Path) -> bool:
-    """Only an outdated index is ever replaced."""
-    try:
-        check_output(path, overwrite=_facts_in(path) is not None)
-    except ArmillaryError:
-        log.warning(f"Cannot keep an index in {path}: it is in use, or its folder is read-only.")
-        return False
-    return True
+def _claim_room(path: Path, n_rows: int, width: int) -> None:
+    """Nobody asked for this file, so it is announced, and leaves most of the disk to others."""
+    size, free = round(n_rows * (VALUE_BYTES * width + ROW_BYTES)), disk_usage(path.parent).free
+    if size > free * MOST_OF_DISK:
+        raise ArmillaryError(
+            f"It would take {format_bytes(size)}, of only {format_bytes(free)} that are free."
+        )
+    log.warning(
+        f"Writing an index of {format_bytes(size)} to {path}, so that later searches read few "
+        "rows. You may delete it."
+    )
 
 
 def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
@@ -106,15 +122,18 @@ def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
     columns = [(name, pa.list_(kind)) for name, kind in kinds]
     columns += [("shapes", pa.list_(pa.list_(pa.int64()))), ("n_rows", pa.int64())]
     schema = pa.schema(columns, {"alike": json.dumps(facts)})
-    with (
-        replacing(path, overwrite=True) as draft,
-        pa.ipc.new_file(str(draft), schema) as file,
-        progress.bar("Indexing", len(values)) as bar,
-    ):
-        for tasks in partition_all(TREES_AT_ONCE, map(dask.delayed(_grown), runs)):
-            for line in dask.compute(*tasks):
-                file.write_batch(line.cast(schema))
-                bar.update(line["n_rows"][0].as_py())
+    if path.exists() and _facts_in(path) is None:
+        raise ArmillaryError("That is another file, or a damaged index. Move or delete it.")
+    with replacing(path, overwrite=True) as draft:
+        _claim_room(path, *values.shape)
+        with (
+            pa.ipc.new_file(str(draft), schema) as file,
+            progress.bar("Indexing", len(values)) as bar,
+        ):
+            for tasks in partition_all(TREES_AT_ONCE, map(dask.delayed(_grown), runs)):
+                for line in dask.compute(*tasks):
+                    file.write_batch(line.cast(schema))
+                    bar.update(line["n_rows"][0].as_py())
 
 
 def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from armillary.analysis.answers.indexing import home_of, trees_of
+from armillary.analysis.answers.indexing import trees_of
 from armillary.analysis.answers.kdtree import Nearest, Singles
 from armillary.analysis.answers.listing import Listing, check_length
-from armillary.analysis.answers.placed import Placed
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.inspection import check_row
 from armillary.analysis.rows.subsets import ROW_NUMBER
 from armillary.catalogue.block import Block
 from armillary.catalogue.features.options import Names
-from armillary.catalogue.projection import model_of
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.fitting.blocks import Blocks, Part
@@ -33,19 +30,14 @@ def look_alikes(
     """The rows of least root-mean-square `difference` over the scaled features that `row` has.
 
     `row` is a position from 0; or else an id or a name, which `"COLUMN=VALUE"` makes explicit.
-    The first search of a large store leaves an index beside it, and later ones read little.
+    The first search of a large store leaves an index beside it if there is room, for later ones.
     """
     check_length(count, MOST_ALIKE)
-    if _serves_once(placed):
-        source = Placed(placed)
-        listing = Listing(source.readable, source.schema, columns)
-        search = partial(_scanned, source)
-    else:
-        atlas = Atlas.of(placed)
-        listing = Listing(atlas.table.given, atlas.table.schema, columns)
-        search = partial(nearest, atlas)
+    atlas = Atlas.of(placed)
+    listing = Listing(atlas.table.given, atlas.table.schema, columns)
     position = listing.position_of(row)
-    if not (found := _others(search(position, count + 1), position)):
+    found = _others(nearest(atlas, position, count + 1, is_once=atlas is not placed), position)
+    if not found:
         raise ArmillaryError(f"Row {row} has no measurement to share with another. Choose another.")
     table = listing.described(pd.DataFrame(found, columns=[ROW_NUMBER, "difference"]))
     table.attrs["like_row"] = position
@@ -58,27 +50,19 @@ def most_like(atlas: Atlas, row: int, count: int) -> list[tuple[int, float]]:
     return _others(nearest(atlas, row, count + 1), row)
 
 
-def nearest(atlas: Atlas, row: int, count: int) -> Nearest:
+def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> Nearest:
     table = atlas.table
     if table.n_rows * len(atlas.vectors.names) <= MOST_HELD_VALUES:
         values = table.fact("scaled rows", lambda: np.asarray(_values(atlas)))
         return Nearest(values[row], count).scan(0, values)
-    trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas)))
+    trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas), is_once))
+    if trees is None:
+        values = _values(atlas)
+        blocks = Blocks.of({"values": values})
+        return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
     starts = list(trees)
     start = starts[bisect(starts, row) - 1]
     return Nearest(trees[start].values_of(row - start), count).search(trees)
-
-
-def _serves_once(placed: Any) -> bool:
-    """Whether it is a map's Dataset in no store, for which an index would not be found again."""
-    is_map = isinstance(placed, xr.Dataset) and "nodes" in (model_of(placed) or ())
-    return is_map and home_of(placed) is None
-
-
-def _scanned(source: Placed, row: int, count: int) -> Nearest:
-    values = source.values(slice(None)).clip(-FARTHEST, FARTHEST)
-    blocks = Blocks.of({"values": values})
-    return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
 
 
 def _others(found: Nearest, row: int) -> list[tuple[int, float]]:

@@ -66,7 +66,7 @@ class Listing:
                     f"Several rows of {table} have the {name} {value}, such as "
                     f"{preview(found[:MOST_NAMESAKES])}. Give one of these positions."
                 )
-        searched = f", and nothing in {preview(names)} is {value!r}" * bool(names)
+        searched = f", and nothing in {preview(names)} equals {value!r}" * bool(names)
         raise ArmillaryError(
             f"There is no row {row} in {table}. Positions run from 0 to {n_rows - 1:,}{searched}."
         )
