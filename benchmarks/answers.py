@@ -8,6 +8,7 @@ import argparse
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,9 @@ from armillary.analysis.atlas import Atlas
 COLOURS = [f"mag_{a} - mag_{b}" for a, b in zip("UBVRIJ", "BVRIJK", strict=True)]
 EDGES = [0.1, 0.5, 0.7, 0.9, 1.2, 2]
 GALAXIES = "class == 'galaxy'"
-SPECTRA = GALAXIES + " and id % 100 < 33 / (1 + 10 ** (0.6 * (mag_I - 23.5)))"
+BRIGHT = "{lot} < 33 / (1 + 10 ** (0.6 * (mag_I - 23.5)))"
+SPECTRA = f"{GALAXIES} and {BRIGHT.format(lot='id % 100')}"
+COLUMNS = ["id", "class", "redshift", "mag_*", "magerr_*"]
 SPLITS, FOREST_ROWS = 200, 200_000
 
 
@@ -41,20 +44,42 @@ def stored(model, catalogue, path):
 
 
 def calibration(folder, _):
-    wide, deep = (arm.simulate(folder / f"{seed}.zarr", rows=10**6, seed=seed) for seed in (0, 1))
-    som = arm.SOM(features=[*COLOURS, "mag_I"], where=GALAXIES, n_nodes=2500).fit(wide)
-    both = stored(som, wide, folder / "wide.zarr"), stored(som, deep, folder / "deep.zarr")
-    compare = partial(arm.compare, *both, "redshift", edges=EDGES, where=GALAXIES)
-    cuts = {
-        "biased to the bright": "",
-        "and none with 1 < V − I < 1.5": " and abs(mag_V - mag_I - 1.25) > 0.25",
-        "and none with 0.9 < z < 1.2": " and abs(redshift - 1.05) > 0.15",
+    """Three pairs of fields, and from each, three samples of spectra that share no galaxy."""
+    samples = {
+        "drawn fairly": "{lot} < 12",
+        "mostly bright": BRIGHT,
+        "and none with 1 < V − I < 1.5": BRIGHT + " and abs(mag_V - mag_I - 1.25) > 0.25",
+        "and none with 0.9 < z < 1.2": BRIGHT + " and abs(redshift - 1.05) > 0.15",
     }
-    for label, cut in cuts.items():
-        found = compare(reference_where=SPECTRA + cut)
-        spectra = found.bins.reference_rows.sum()
-        print(f"\n{label}: {spectra:,} spectra, coverage {found.coverage:.2f}")
-        print(misses(found).T.round(4).to_string(header=False))
+    runs = {label: [] for label in samples}
+    for seed in 0, 2, 4:
+        skies = [arm.simulate(rows=10**6, seed=seed + field) for field in (0, 1)]
+        wide, deep = (
+            arm.ingest(sky, folder / f"{seed}-{field}.zarr", columns=COLUMNS, where=GALAXIES)
+            for field, sky in enumerate(skies)
+        )
+        som = arm.SOM(features=[*COLOURS, "mag_I"], n_nodes=2500).fit(wide)
+        both = [som.project(galaxies).compute() for galaxies in (wide, deep)]
+        for (label, condition), shift in product(samples.items(), (0, 33, 66)):
+            spectra = condition.format(lot=f"(id + {shift}) % 100")
+            found = arm.compare(*both, "redshift", edges=EDGES, reference_where=spectra)
+            runs[label].append((misses(found), found.coverage, found.bins.reference_rows.sum()))
+    for label, lines in runs.items():
+        tables, coverages, counts = zip(*lines, strict=True)
+        print(f"\n{label}: {np.mean(counts):,.0f} spectra, coverage {np.mean(coverages):.2f}")
+        print_misses(tables)
+
+
+def print_misses(tables):
+    table = pd.concat(tables)
+    means = table[["unweighted_mean", "mean", "adjusted_mean"]]
+    lines = {
+        "average": table.groupby(level=0).mean().T,
+        "scatter": means.groupby(level=0).std().T,
+        "worst": means.abs().groupby(level=0).max().T,
+    }
+    print(pd.concat(lines).round(4).to_string(header=False))
+    print(f"Misses over 0.01, of {len(means)}:", (means.abs() > 0.01).sum().to_dict())
 
 
 def dc2(*_):
@@ -76,10 +101,8 @@ def dc2(*_):
         found = arm.compare(*both, "redshift", edges=EDGES, n_bootstrap=50)
         tables.append(misses(found))
         coverages.append(found.coverage)
-    by_bin = pd.concat(tables).groupby(level=0)
-    lines = {"average": by_bin.mean().T, "scatter": by_bin.std().T[:3]}
     print(f"\nDC2 in {SPLITS} splits, coverage {np.mean(coverages):.2f}")
-    print(pd.concat(lines).round(4).to_string(header=False))
+    print_misses(tables)
 
 
 def outliers(*_):
@@ -130,8 +153,7 @@ def race(label, ours, peer=None, repeats=1, peer_factor=1):
 
 def speed(folder, n_rows):
     """Pandas reads its columns from the same store. scikit-learn starts from rows in memory."""
-    names = ["id", "class", "redshift", "mag_*", "magerr_*"]
-    sky = arm.ingest(arm.simulate(rows=n_rows), folder / "sky.zarr", columns=names)
+    sky = arm.ingest(arm.simulate(rows=n_rows), folder / "sky.zarr", columns=COLUMNS)
     deep = arm.simulate(rows=min(n_rows, 10**6), seed=1).compute()
     som = arm.SOM(features=[*COLOURS, "mag_I"], n_nodes=1024).fit(deep)
     known = stored(som, arm.ingest(deep, folder / "z.zarr", where=SPECTRA), folder / "known.zarr")

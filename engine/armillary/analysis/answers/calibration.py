@@ -98,7 +98,7 @@ def compare(
         ours["by"], theirs["by"] = wide.numbers(bin_by), known.numbers(bin_by)
     blocks = Blocks.of(theirs)
     first = blocks.reduce(_look, wide.n_nodes, blocks.n_rows, description="Looking").parts
-    _check_some(known, first["weight"], f", a value of {value}" if value else "")
+    _check_some(known, first["weight"], f", and has a value of {value}" if value else "")
     guesses = np.zeros(wide.n_nodes)
     if edges is not None and not bin_by:
         guesses = _guesses(wide.model.scaled_nodes_, first["weight"], first["total"])
@@ -113,7 +113,8 @@ def compare(
         return Blocks.of(columns | ({"features": source.values(tested)} if len(tested) else {}))
 
     counted = with_features(wide, ours).reduce(_count, strata, description="Counting").parts
-    _check_some(wide, counted["counts"].weight, " and a bin" * (edges is not None))
+    within = f", and lies within the edges of {bin_by or value}" * (edges is not None)
+    _check_some(wide, counted["counts"].weight, within)
     shared = strata, grid, stand_ins, seed
     sums = (
         with_features(known, theirs)
@@ -152,7 +153,7 @@ def _guesses(nodes: Floats, weight: Floats, total: Floats) -> Floats:
 def _check_some(source: Placed, weight: Floats, more: str) -> None:
     if not weight.any():
         raise ArmillaryError(
-            f"No row of {source.name} that meets the condition has a node, a weight above 0{more}."
+            f"No chosen row of {source.name} is placed with a weight above 0{more}."
         )
 
 
