@@ -213,8 +213,7 @@ def at_width(frame, placed):
         f"{size}: summarize all", lambda: arm.summarize(placed, "x*"), lambda: grouped(table, names)
     )
     run(f"{size}: look_alikes", lambda: arm.look_alikes(placed, 0), lambda: neighbours(frame))
-    if len(names) <= 500:
-        run(f"{size}: outliers", lambda: arm.outliers(placed).strangest(), lambda: forest(frame))
+    run(f"{size}: outliers", lambda: arm.outliers(placed).strangest(), lambda: forest(frame))
 
 
 def main():

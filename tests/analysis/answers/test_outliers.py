@@ -50,6 +50,17 @@ def test_gaps_and_errors_neither_win_nor_lose():
     assert scored["blame"].values[[1, 300]].tolist() == ["", "x3"]
 
 
+def test_a_clump_of_like_oddities_is_found_among_a_thousand_features():
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.normal(size=(3, 1000))[np.arange(1500) % 3])
+    odd = np.arange(7, 1500, 150)
+    values[odd, :30] += 4
+    placed = arm.SOM(grid=(3, 3), max_iter=2).fit(values).project(values)
+    top = arm.outliers(placed).strangest(len(odd))
+    assert {*top.row_number} == {*odd}
+    assert {*top.blame_1} <= {f"x{number}" for number in range(30)}
+
+
 def test_pulls_are_those_of_the_conditional_normal():
     rng = np.random.default_rng(0)
     loadings, (row, errors) = rng.normal(size=(5, 2)), rng.uniform(size=(2, 5))

@@ -21,8 +21,8 @@ from armillary.estimators.lottery import HIGHEST, Entries, lowest, taken, ticket
 from armillary.fitting.blocks import Blocks, Part
 from armillary.fitting.threads import one_blas_thread
 
-SAMPLE_ROWS, FEWEST_ROWS = 12_000, 20
-MOST_FEATURES, MOST_LISTED = 500, 10**5
+SAMPLE_ROWS, SAMPLE_VALUES, FEWEST_ROWS = 12_000, 2**24, 20
+MOST_FEATURES, MOST_LISTED = 5000, 10**5
 BLAMED = 3
 PIECE_VALUES = 2**17
 
@@ -36,7 +36,7 @@ def outliers(
     if not 2 <= (n_features := len(source.model.features_)) <= MOST_FEATURES:
         raise ArmillaryError(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
-            f"{MOST_FEATURES}. Fit a map of wider rows with --reduce."
+            f"{MOST_FEATURES:,}. Fit a map of wider rows with --reduce."
         )
     blocks = Blocks.of(source.measurements() | source.chosen(where))
     sample = blocks.reduce(_entries, seed, description="Sampling").winners()
@@ -103,8 +103,9 @@ def _judged(part: Part) -> tuple[Any, Block]:
 def _entries(seed: int, part: Part) -> Entries:
     rows, block = _judged(part)
     tickets = tickets_of(part.first_row, len(block), seed)[rows]
-    best = lowest(tickets, SAMPLE_ROWS)[0]
-    return Entries(SAMPLE_ROWS, HIGHEST + 1, (tickets[best],), (taken(block, rows[best]),))
+    size = min(SAMPLE_ROWS, SAMPLE_VALUES // block.values.shape[1])
+    best = lowest(tickets, size)[0]
+    return Entries(size, HIGHEST + 1, (tickets[best],), (taken(block, rows[best]),))
 
 
 def _verdicts(judge: Judge, part: Part) -> Iterator[tuple[Any, Misfit]]:

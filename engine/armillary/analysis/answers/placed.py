@@ -138,7 +138,8 @@ class Placed:
     def _per_row(self, function: Callable[[Block], dict[str, Any]]) -> dict[str, Any]:
         # The features of a map of components are among the results.
         catalogue = self.dataset if "reduction" in self.stored.attrs else catalogue_of(self.dataset)
-        blocks = self.model.blocks_of(catalogue, **self.dataset.attrs.get("reading", {}))
+        reading = self.dataset.attrs.get("reading", {})
+        blocks = self.model.blocks_of(catalogue, is_screened=True, **reading)
         nothing = Block(np.empty((0, len(self.model.features_))))
         return blocks.per_row(function, like=function(nothing))
 

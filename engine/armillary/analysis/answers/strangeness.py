@@ -9,13 +9,15 @@ import numpy as np
 from armillary.analysis.answers.placed import Floats
 from armillary.analysis.answers.residuals import residuals
 from armillary.catalogue.block import Block
+from armillary.estimators.moments import Moments
 from armillary.models.linear.subspace_em import SubspaceLearner
 from armillary.models.linear.subspaces import Subspaces
 
 MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
 ROWS_PER_COMPONENT = 50  # of a population
 TAUGHT_VALUES, FEWEST_TAUGHT_ROWS = 2**18, 3000  # wide rows tell more each, so fewer will do
-ROUNDS, STEPS = 3, 8
+STARTS, ROUNDS, STEPS = 2, 3, 8
+LEAST_GAIN = 1e-3  # of a step, in log-likelihood for each value
 TRIMMED_SHARE = 0.01
 ROWS_PER_GRADE, MOST_GRADES = 500, 12
 TAIL = 2.0  # standard deviations; the grades agree at the median and here
@@ -80,17 +82,26 @@ def _blurred(block: Block, limit_errors: Floats) -> Block:
 
 def _populations(sample: Block, seed: int) -> Subspaces:
     """Fitted without the strangest rows and the rarest populations, lest it come to expect them."""
-    n_components = min(max(sample.values.shape[1] // 2, 1), MOST_COMPONENTS)
-    count = np.clip(len(sample) // (ROWS_PER_COMPONENT * (n_components + 1)), 1, MOST_POPULATIONS)
-    learner = SubspaceLearner(int(count), n_components)
+    width = sample.values.shape[1]
+    n_components = min(max(width // 2, 1), MOST_COMPONENTS)
+    # Taught rows fit better than others, by √(2 width) / rows of a σ. This keeps it under a half.
+    rows_each = max(ROWS_PER_COMPONENT, 3 * width**0.5) * (n_components + 1)
+    count = np.clip(len(sample) // rows_each, 1, MOST_POPULATIONS)
+    learner = SubspaceLearner(int(count), n_components, STARTS)
     rows = Block(np.where(is_measured(sample), sample.values, np.nan), sample.errors)
-    subspaces = learner.start(rows, np.random.default_rng(seed))
+    # A component that once points at a far clump makes it look usual, so that it is never trimmed.
+    offsets = rows.values - Moments.of(rows.values).mean
+    central = _untrimmed(np.nanmean(offsets**2, axis=1))
+    subspaces = learner.start(rows[central], np.random.default_rng(seed))
     for _ in range(ROUNDS):
         subspaces = _without_rare(subspaces)
-        scores = _misfit(sample, subspaces).strangeness
-        usual = scores <= np.quantile(scores, 1 - TRIMMED_SHARE, method="higher")
-        subspaces = learner.run(subspaces, rows[usual], STEPS, 0)[0]
+        usual = _untrimmed(_misfit(sample, subspaces).strangeness)
+        subspaces = learner.run(subspaces, rows[usual], STEPS, LEAST_GAIN * width)[0]
     return _without_rare(subspaces)
+
+
+def _untrimmed(scores: Floats) -> Any:
+    return scores <= np.quantile(scores, 1 - TRIMMED_SHARE, method="higher")
 
 
 def _without_rare(subspaces: Subspaces) -> Subspaces:

@@ -110,9 +110,9 @@ class Vectors:
         rules = dict(self._reading)
         names = {key: rules.pop(key, None) for key in ("columns", "absent")}
         overrides = FeatureOptions(**rules) if rules else None
-        if (model := model_of(dataset)) is not None and "reduction" not in model.attrs:
-            # A result, such as `distance`, may have taken the name of a feature's column.
-            taken = [name for name in features.sources if PREFIX + name in dataset]
+        # A result, such as `distance`, may have taken the name of a feature's column.
+        taken = [name for name in features.sources if PREFIX + name in dataset]
+        if taken and (model := model_of(dataset)) is not None and "reduction" not in model.attrs:
             dataset = dataset.assign({name: dataset[PREFIX + name] for name in taken})
         return read(
             accept(dataset),

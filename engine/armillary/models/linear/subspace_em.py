@@ -28,6 +28,7 @@ RIDGE = 1e-12  # keeps what no row informs as it was
 class SubspaceLearner:
     n_subspaces: int
     n_components: int
+    n_starts: int = N_STARTS
 
     def start(self, sample: Block, rng: np.random.Generator) -> Subspaces:
         """Of several ways to share out the rows, the likeliest after a few steps."""
@@ -40,7 +41,7 @@ class SubspaceLearner:
         points, point_of = np.unique(filled.astype(np.float32), axis=0, return_inverse=True)
         weights, count = np.bincount(point_of, sample.weights), min(self.n_subspaces, len(points))
         trials = []
-        for seed in rng.integers(2**31, size=N_STARTS):
+        for seed in rng.integers(2**31, size=self.n_starts):
             centres, _ = kmeans_plusplus(points, count, sample_weight=weights, random_state=seed)
             trial = self._of_groups(sample, cdist(points, centres).argmin(1)[point_of])
             trials.append(self.run(trial, sample, STEPS_PER_START, 0))
