@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import manifold
 from sklearn.datasets import make_swiss_roll
@@ -12,6 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
+from armillary.models.isomap import geodesics
 from armillary.models.isomap.isomap import Isomap
 from armillary.models.isomap.searching import Balls
 from command_line import refusal, type_in
@@ -47,6 +49,14 @@ def test_it_is_scikit_learns_isomap(graph):
     straight = squareform(pdist(theirs.embedding_[:, :2]))
     left = 1 - np.corrcoef(theirs.dist_matrix_.ravel(), straight.ravel())[0, 1] ** 2
     assert ours.residual_variance_.residual_variance[1] == pytest.approx(left, rel=1e-3)
+
+
+@pytest.mark.parametrize("rows", [ROLL, APART])
+def test_paths_are_dijkstras(rows):
+    graph = geodesics.neighbour_graph(geodesics.Euclidean(rows.astype(float)), 5, None)
+    sources = np.random.default_rng(0).permutation(len(rows))[:150]
+    expected = dijkstra(graph, indices=sources).T.astype(np.float32)
+    assert_array_equal(geodesics.shortest_paths(graph, sources), expected)
 
 
 def test_many_features_give_the_same_map():

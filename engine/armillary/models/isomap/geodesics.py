@@ -7,18 +7,19 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from sklearn.neighbors import NearestNeighbors
 
 from armillary import progress
 from armillary.errors import ArmillaryError
+from armillary.kernels.compiling import compiled
 from armillary.models.geometry import Floats
 from armillary.models.isomap.searching import Balls
 
 MOST_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
 MOST_EDGES = 2**24
 MOST_BRIDGED = 100
-PATHS_AT_ONCE = 2**22
+SOURCES_AT_ONCE = 128
 SHORTEST = 1e-30  # of edges, since sparse matrices forget zeros
 
 Indices = NDArray[np.intp]
@@ -134,13 +135,38 @@ def bridged(graph: csr_array, space: Space) -> csr_array:
 def shortest_paths(graph: csr_array, sources: Indices) -> NDArray[np.float32]:
     """(anchor, source); infinite between components."""
     lengths = np.empty((graph.shape[0], len(sources)), np.float32)
-    step = max(PATHS_AT_ONCE // graph.shape[0], 1)
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
     with progress.bar("Finding paths", len(sources), "landmarks") as bar:
-        for start in range(0, len(sources), step):
-            some = sources[start : start + step]
-            lengths[:, start : start + step] = dijkstra(graph, indices=some).T
+        for start in range(0, len(sources), SOURCES_AT_ONCE):
+            some = sources[start : start + SOURCES_AT_ONCE]
+            paths = np.full((len(order), len(some)), np.inf)
+            paths[some, np.arange(len(some))] = 0
+            _shorten(paths, graph.indptr, graph.indices, graph.data, order)
+            lengths[:, start : start + len(some)] = paths
             bar.update(len(some))
     return lengths
+
+
+@compiled
+def _shorten(paths: Any, firsts: Any, ends: Any, lengths: Any, order: Any) -> None:
+    """Bellman–Ford, which unlike Dijkstra's method serves many sources with each vector operation.
+
+    Sweeps go to and fro across the graph, so that one of them carries a path over many edges.
+    """
+    has_news = np.ones(len(order), np.bool_)
+    while has_news.any():
+        for anchor in order:
+            if not has_news[anchor]:
+                continue
+            has_news[anchor], here = False, paths[anchor]
+            for edge in range(firsts[anchor], firsts[anchor + 1]):
+                there, length, is_shorter = paths[ends[edge]], lengths[edge], False
+                for source in range(len(here)):
+                    path = here[source] + length
+                    is_shorter |= path < there[source]
+                    there[source] = path if path < there[source] else there[source]
+                has_news[ends[edge]] |= is_shorter
+        order = order[::-1].copy()
 
 
 def _undirected(n_anchors: int, lengths: Floats, starts: Indices, ends: Indices) -> csr_array:
