@@ -120,7 +120,8 @@ def refuse_if_dominated(variances: Floats, gap_shares: Floats) -> None:
     if len(shares) > MOST_FEATURES and is_dominated and shares @ gap_shares > MOST_VARIANCE_IN_GAPS:
         raise ArmillaryError(
             f"A few of the {len(shares):,} features hold most of the variance, and their gaps "
-            f"would bias the components. Pass --scale standard, or up to {MOST_FEATURES} of them."
+            "would bias the components. Pass --scale standard, or --transform log for raw "
+            f"intensities, or choose up to {MOST_FEATURES} features."
         )
 
 
