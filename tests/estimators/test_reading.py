@@ -203,6 +203,24 @@ def test_a_long_sparse_table_is_checked_in_places(monkeypatch, wrap):
         reading.read(accept(wrap(np.where(X == 2, -99, X))), surveyed(X).features)
 
 
+@pytest.mark.parametrize("row", [0, 200])  # where the first look falls, and where it does not
+@pytest.mark.parametrize("bad", [np.inf, -99])
+def test_every_array_is_checked_although_their_plan_is_kept(monkeypatch, row, bad):
+    monkeypatch.setattr(reading, "PILOT_VALUES", 400)
+    X = RANDOM.normal(size=(5000, 3))
+    fitted = surveyed(X)
+    for same in X.astype(np.float32), X, np.asfortranarray(X), X[:10]:
+        assert_array_equal(reread(same, fitted).values, same)
+    with pytest.raises(ArmillaryError, match="X has 2 features"):
+        reread(X[:, :2], fitted)
+    X[row, 1] = bad
+    with pytest.raises(ArmillaryError, match=f"x1 in X holds {bad} in at least 1 row"):
+        reread(X, fitted)
+    with pytest.raises(ArmillaryError, match=f"x1 in X holds {bad} in 1 row"):
+        reread(X[:201], fitted)
+    assert np.isnan(reread(X, surveyed(X, missing=f"x1={bad}")).values[row, 1])
+
+
 def test_lazy_arrays_and_the_fits_own_catalogue_are_not_read_early(sky):
     def refuse(*_, **__):
         raise AssertionError("computed")

@@ -136,7 +136,7 @@ def _free_names(catalogue: xr.Dataset, results: xr.Dataset) -> dict[Hashable, st
 
 
 def _renamed(catalogue: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
-    renamed = catalogue.rename(names).copy()
+    renamed = (catalogue.rename(names) if names else catalogue).copy()
     for variable in renamed.variables.values():
         if variable.attrs.get("mask") in names:
             variable.attrs = variable.attrs | {"mask": names[variable.attrs["mask"]]}

@@ -44,7 +44,8 @@ class Decoder(Imputer):
         return self._map_rows(type(self)._values_at, places)
 
     @abstractmethod
-    def _scaled_at(self, places: Floats) -> Floats: ...
+    def _decoded(self, places: Floats) -> Floats:
+        """(row, feature) values in the input's units."""
 
     def _settled(self, places: Floats) -> Floats:
         return places
@@ -58,7 +59,7 @@ class Decoder(Imputer):
             placed: Any = slice(None)
             if not np.isfinite(some).all():
                 tile[:], placed = np.nan, np.isfinite(some).all(1)
-            tile[placed] = self._in_input_units(self._scaled_at(self._settled(some[placed])))
+            tile[placed] = self._decoded(self._settled(some[placed]))
         return values
 
     def _map_rows(self, function: Callable[..., Any], array: Any) -> Any:

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -46,6 +46,14 @@ class Table:
         return self.schema.is_positional
 
     @property
+    def plain_array(self) -> Any:
+        """The NumPy array that is all there is to the table, or else None."""
+        whole = self.schema.variables.get(UNNAMED) if self.is_array else None
+        if whole is None or whole.nulls is not None or whole.unit or self.beside or self.recorded:
+            return None
+        return whole.data if type(whole.data) is np.ndarray else None
+
+    @property
     def is_catalogue(self) -> bool:
         return self.catalogue is not None
 
@@ -76,7 +84,8 @@ class Table:
 
         if self.catalogue is not None:
             return self.catalogue
-        dataset = xr.Dataset()
+        columns: dict[str, Any] = {}
+        coords = {}
         variables = self.schema.variables
         if self.is_frame and UNNAMED in variables:
             whole = variables[UNNAMED]
@@ -86,15 +95,16 @@ class Table:
         for name, (data, nulls, _, labels) in (self.index | dict(variables)).items():
             name, dims = name or "X", ("row", "column")[: data.ndim]
             if hasattr(data, "toarray"):
-                dataset[name] = in_memory(data, even_chunks(self.n_rows, block_rows([data])), dims)
+                column = in_memory(data, even_chunks(self.n_rows, block_rows([data])), dims)
             else:
-                dataset[name] = dims, data
+                column = xr.Variable(dims, data)
+            columns[name] = column
             if labels:
-                dataset.coords["column"] = list(labels)
+                coords["column"] = list(labels)
             if nulls is not None:
-                dataset[mask_name(name)] = dims, nulls
-                dataset[name].attrs["mask"] = mask_name(name)
-        return dataset
+                columns[mask_name(name)] = dims, nulls
+                column.attrs["mask"] = mask_name(name)
+        return xr.Dataset(columns, coords)
 
 
 def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any = None) -> Table:
@@ -170,10 +180,15 @@ def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str =
         X = _sized(X)
     elif not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
-    names = labels or [f"x{index}" for index in range(X.shape[1])]
-    _require_distinct(names, name)
+    _require_distinct(labels or [], name)
+    names = labels or _positions(X.shape[1])
     schema = Schema(name, {UNNAMED: Variable(X, nulls, unit, names)}, not labels)
     return Table(schema, X.shape[0], isinstance(X, da.Array), is_frame=bool(labels))
+
+
+@lru_cache(maxsize=8)
+def _positions(width: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(width))
 
 
 def _labelled(X: "xr.DataArray") -> Table:

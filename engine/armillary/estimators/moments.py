@@ -27,15 +27,7 @@ class Moments:
 
     @classmethod
     def of(cls, values: NDArray[Any], weights: Floats | None = None) -> Self:
-        n_rows, width = values.shape
-        out = np.empty((6, width))
-        if weights is not None:
-            _accumulate(frozen(values).reshape(1, -1), width, width, frozen(weights), out)
-        elif is_by_column(values):
-            _accumulate(frozen(values.T), 1, min(RUN_LENGTH, n_rows), _UNWEIGHTED, out)
-        else:
-            _accumulate(frozen(values).reshape(1, -1), width, run_length(width), _UNWEIGHTED, out)
-        return cls(*out)
+        return cls(*_measured(values, weights, sums=True))
 
     @np.errstate(all="ignore")
     def __add__(self, other: Self) -> Self:
@@ -57,6 +49,24 @@ class Moments:
         return np.sqrt(np.divide(self.squares, self.weight, np.zeros(len(varies)), where=varies))
 
 
+def bounds_of(values: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The `low` and `high` of `Moments`, in a fraction of the time."""
+    low, high = _measured(values, None, sums=False)[-2:]
+    return low, high
+
+
+def _measured(values: NDArray[Any], weights: Floats | None, *, sums: bool) -> Floats:
+    n_rows, width = values.shape
+    out = np.empty((6, width))
+    if weights is not None:
+        _accumulate(frozen(values).reshape(1, -1), width, width, frozen(weights), sums, out)
+    elif is_by_column(values):
+        _accumulate(frozen(values.T), 1, min(RUN_LENGTH, n_rows), _UNWEIGHTED, sums, out)
+    else:
+        _accumulate(frozen(values).reshape(1, -1), width, run_length(width), _UNWEIGHTED, sums, out)
+    return out
+
+
 def run_length(width: int) -> int:
     return width if width >= RUN_LENGTH else 16 * width * max(RUN_LENGTH // (16 * width), 1)
 
@@ -67,7 +77,8 @@ def is_by_column(values: NDArray[Any]) -> bool:
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Contiguous and read-only: the one form for which a kernel is compiled."""
-    view = np.require(np.asarray(array), requirements=["C", "A"]).view()
+    view = np.asarray(array, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
 
@@ -89,7 +100,7 @@ _UNWEIGHTED = frozen(np.empty(0))
 
 
 @compiled
-def _accumulate(lines: Any, width: int, length: int, weights: Any, out: Any) -> None:
+def _accumulate(lines: Any, width: int, length: int, weights: Any, sums: bool, out: Any) -> None:
     """Each line holds `width` columns, interleaved, and is read `length` values at a time."""
     for number in range(len(lines)):
         line = lines[number]
@@ -108,7 +119,7 @@ def _accumulate(lines: Any, width: int, length: int, weights: Any, out: Any) -> 
         for step in range((len(line) + length - 1) // length):
             run = line[step * length : (step + 1) * length]
             weight = weights[step] if len(weights) else 1.0
-            for lane in range(len(run)):
+            for lane in range(len(run) if sums else 0):
                 value = run[lane]
                 present = 1.0 if value == value else 0.0
                 gap = value - origin[lane] if value == value else 0.0
@@ -129,8 +140,8 @@ def _accumulate(lines: Any, width: int, length: int, weights: Any, out: Any) -> 
             second[column] += second[lane]
             low[column], high[column] = min(low[column], low[lane]), max(high[column], high[lane])
         for column in range(width):
-            seen, at = count[column] > 0, number * width + column
-            shift = first[column] / total[column] if seen else 0.0
+            seen, at = low[column] <= high[column], number * width + column
+            shift = first[column] / total[column] if count[column] else 0.0
             out[0, at], out[1, at], out[2, at] = (
                 count[column],
                 total[column],

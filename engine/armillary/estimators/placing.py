@@ -110,7 +110,7 @@ class Placer(Stored):
         variables = {
             name: xr.Variable(
                 ("row", self._about(name).across)[: column.ndim],
-                column.astype(self._kind_of(name) or column.dtype),
+                column.astype(self._kind_of(name) or column.dtype, copy=False),
                 {"description": self._about(name).description},
             )
             for name, column in self._columns(names, table, blocks).items()
@@ -165,11 +165,11 @@ class Placer(Stored):
         model.gpu = self._takes_gpu(table)
         if model.gpu:
             require_gpu()
-        like = dict.fromkeys(names)
-        if not isinstance(blocks, MemoryBlocks):  # Dask must know the types beforehand
+        like, is_eager = dict.fromkeys(names), isinstance(blocks, MemoryBlocks)
+        if not is_eager:  # Dask must know the types beforehand
             like = work(model, names, Block(np.empty((0, len(self.features_)))))
         columns = blocks.per_row(work, model, names, like=like, description="Placing")
-        return columns if table.lazy else dask.compute(columns)[0]
+        return columns if table.lazy or is_eager else dask.compute(columns)[0]
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
         """In slices, since the float64 copies of a wide block would be large."""

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask.array as da
@@ -18,15 +18,16 @@ from armillary.catalogue.features.devices import to_host
 from armillary.catalogue.features.expression import Column
 from armillary.catalogue.features.extracting import Extractor, attach, on_host
 from armillary.catalogue.features.options import Names, Rules
-from armillary.catalogue.features.reading import fingerprint
+from armillary.catalogue.features.reading import Arrays, fingerprint
 from armillary.catalogue.features.resolving import resolve
-from armillary.catalogue.features.screening import Screen
+from armillary.catalogue.features.schema import Schema
+from armillary.catalogue.features.screening import Findings, Screen
 from armillary.errors import ArmillaryError
 from armillary.estimators import agreement
 from armillary.estimators.census import Census, remarks, screen_unpaired_zeros, with_typical_errors
-from armillary.estimators.inputs import Table
-from armillary.estimators.moments import Moments
-from armillary.fitting.blocks import Blocks, Part
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.moments import bounds_of
+from armillary.fitting.blocks import Blocks, MemoryBlocks, Part
 
 # A long table is checked at once in a few places, and everywhere else as it is read.
 PILOT_PLACES = 8
@@ -56,21 +57,24 @@ def read(
     the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows
     of each block before the work on them. Rows that a model has placed are `is_screened` already.
     """
-    model, translation = _matched(table, features, columns, absent)
-    recorded = None if table.recorded == settled and not translation else table.recorded
-    adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
-    adapted, schema = attach(adapted, table.schema, table.beside)
     compares = not (force or table.is_array)
-    if compares:
-        agreement.check_units(model, translation, schema)
-
-    census = Census(adapted, schema, weighs=False)
-    extractor, screen = Extractor(adapted, schema), census.screen
+    plain = table.plain_array
+    if plain is not None and features.array_width and not (columns or absent or overrides):
+        plan = _plan_for_arrays(_Same(features, id(features)), plain.shape[1], plain.dtype)
+        schema = table.schema
+    else:
+        plan, schema = _plan(table, features, columns, absent, overrides, settled, compares)
+    model, translation, adapted, census, extractor, lacks_errors = plan
+    screen = census.screen
     arrays = extractor.arrays(schema) | screen.arrays(schema)
-    lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
     is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
     stays_lazy = table.lazy and (is_known or not table.is_catalogue)
-    if lacks_errors or not (stays_lazy or is_screened):
+    if plain is not None and extractor.only_copies and not is_screened:  # nothing to remark on
+        pilot = _pilot(arrays, table.n_rows)
+        is_screened = pilot.n_rows == table.n_rows
+        findings = pilot.reduce(_findings, extractor, screen)
+        screen.judge(findings, partial=not is_screened)
+    elif lacks_errors or not (stays_lazy or is_screened):
         pilot = _pilot(census.arrays(schema), table.n_rows)
         is_screened |= pilot.n_rows == table.n_rows
         tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
@@ -91,15 +95,66 @@ def read(
     return (blocks.map(pick) if pick else blocks).map(extract)
 
 
+class _Plan(NamedTuple):
+    """What follows from a table's columns, whatever its rows."""
+
+    model: Features
+    translation: Translation
+    adapted: Features
+    census: Census
+    extractor: Extractor
+    lacks_errors: bool  # typical ones, for which a sample is needed
+
+
+def _plan(
+    table: Table,
+    features: Features,
+    columns: Rules = None,
+    absent: Names = None,
+    overrides: FeatureOptions | None = None,
+    settled: dict[str, Any] | None = None,
+    compares: bool = False,
+) -> tuple[_Plan, Schema]:
+    model, translation = _matched(table, features, columns, absent)
+    recorded = None if table.recorded == settled and not translation else table.recorded
+    adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
+    adapted, schema = attach(adapted, table.schema, table.beside)
+    if compares:
+        agreement.check_units(model, translation, schema)
+    census, extractor = Census(adapted, schema, weighs=False), Extractor(adapted, schema)
+    lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
+    return _Plan(model, translation, adapted, census, extractor, lacks_errors), schema
+
+
+@dataclass(frozen=True)
+class _Same:
+    """A key for a cache, since comparing thousands of features is slow."""
+
+    features: Features = field(compare=False)
+    identity: int
+
+
+@lru_cache(maxsize=8)
+def _plan_for_arrays(key: _Same, width: int, dtype: Any) -> _Plan:
+    """Planning takes longer than placing a thousand rows."""
+    return _plan(accept(np.empty((1, width), dtype)), key.features)[0]
+
+
+def _findings(extractor: Extractor, screen: Screen, part: Part) -> Findings:
+    return _scan(screen, part.columns, extractor.sources(part.columns))
+
+
+def _scan(screen: Screen, arrays: Arrays, sources: Block) -> Findings:
+    return screen.scan(arrays, sources, bounds_of(sources.values), None)
+
+
 def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Part) -> Block:
     arrays = on_host(part.columns)
     if sparse and (block := extractor.sparse_features(arrays)) is not None:
         return block
     sources = extractor.sources(arrays)
     if screen is not None:
-        ranges = Moments.of(sources.values)
-        findings = screen.scan(arrays, sources, (ranges.low, ranges.high), None)
-        screen.judge(findings, partial=True)
+        screen.judge(_scan(screen, arrays, sources), partial=True)
     return extractor.deriver.derive(sources)
 
 
@@ -137,6 +192,9 @@ def _pilot(arrays: dict[str, Any], n_rows: int) -> Blocks[Part]:
     if n_rows <= 2 * length * PILOT_PLACES:
         return Blocks.of(arrays)
     starts = np.linspace(0, n_rows - length, PILOT_PLACES).astype(int).tolist()
+    if all(isinstance(array, np.ndarray) for array in arrays.values()):  # these need no copy
+        parts = [Part(s, {name: a[s : s + length] for name, a in arrays.items()}) for s in starts]
+        return MemoryBlocks(parts, (length,) * len(starts))
     return Blocks.of({name: _runs(array, starts, length) for name, array in arrays.items()})
 
 

@@ -26,24 +26,30 @@ class Stored(Estimator):
     def to_dataset(self) -> xr.Dataset:
         """The parameters, the features with their scaling, the settings and the history."""
         check_is_fitted(self)
-        own, history = self._own_dataset(), self.history_
-        steps = {name: ("step", history[name].to_numpy(kind)) for name, kind in _STEP_KINDS.items()}
-        scaling = {name: ("feature", getattr(self.scaling_, name)) for name in ("center", "scale")}
-        dataset = own.assign(scaling | steps).assign_coords(
-            feature=np.array(self.features_.names, object),
-            units=("feature", np.array(self.features_.units, object)),
-        )
+        own = self._own_dataset()
+        variables: dict[Any, Any] = {name: own.variables[name] for name in own.data_vars}
+        for name in ("center", "scale"):
+            variables[name] = "feature", getattr(self.scaling_, name)
+        for name, kind in _STEP_KINDS.items():
+            variables[name] = "step", np.array([getattr(s, name) for s in self._history], kind)
+        coords = {name: own.variables[name] for name in own.coords} | {
+            "feature": np.array(self.features_.names, object),
+            "units": ("feature", np.array(self.features_.units, object)),
+        }
         # Only the projection can be changed without a new fit.
         settings = self.settings_ | {k: v for k, v in self._settings().items() if k == "projection"}
         module = type(self).__module__
-        return dataset.assign_attrs(
-            self._stamp | ({} if module.startswith("armillary.") else {"defined_in": module}),
-            kind="model",
-            model=type(self).__name__,
-            settings=json.loads(json.dumps(settings, default=plain)),
-            features=self.features_.to_dict(),
-            recorded=self._recorded or {},
-        )
+        attrs = {
+            **own.attrs,
+            **self._stamp,
+            **({} if module.startswith("armillary.") else {"defined_in": module}),
+            "kind": "model",
+            "model": type(self).__name__,
+            "settings": json.loads(json.dumps(settings, default=plain)),
+            "features": self.features_.to_dict(),
+            "recorded": self._recorded or {},
+        }
+        return xr.Dataset(variables, coords, attrs)  # at once, since each merge is slow
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> Self:

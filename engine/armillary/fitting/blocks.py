@@ -139,8 +139,18 @@ class MemoryBlocks(Blocks[Item]):
         like: Mapping[str, Any],
         description: str | None = None,
     ) -> dict[str, Any]:
-        results = list(self._each(function, shared, description))
-        return {name: np.concatenate([result[name] for result in results]) for name in like}
+        # Each block's results are freed as they come, since fresh memory costs more than a copy.
+        joined: dict[str, Any] = {}
+        stop = 0
+        for results in self._each(function, shared, description):
+            start = stop
+            for name in like:
+                part = results[name]
+                if name not in joined:
+                    joined[name] = np.empty((self.n_rows, *part.shape[1:]), part.dtype)
+                joined[name] = joined[name].astype(np.result_type(joined[name], part), copy=False)
+                joined[name][start : (stop := start + len(part))] = part
+        return {name: column[:stop] for name, column in joined.items()}
 
     def _each(
         self, function: Callable[..., Result], shared: tuple[Any, ...], description: str | None
@@ -149,7 +159,7 @@ class MemoryBlocks(Blocks[Item]):
         threads = dask.config.get("num_workers", None) or CPU_COUNT
         run = map if min(threads, len(self.source)) == 1 else _pool(threads, os.getpid()).map
         results = run(work, self.source)
-        if description is None:
+        if description is None or len(self.source) == 1:
             yield from results
             return
         with progress.bar(description, self.n_rows) as bar:

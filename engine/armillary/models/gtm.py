@@ -189,10 +189,10 @@ class GTM(Map):
             "coordinates": mean if self.projection == "mean" else self._at_nodes(node)
         }
 
-    def _scaled_at(self, places: Floats) -> Floats:
+    def _decoded(self, places: Floats) -> Floats:
         basis, weights = self.parameters_.basis, self.parameters_.weights
         tiles = np.array_split(places, 1 + len(places) * len(weights) // TILE_VALUES)
-        return np.concatenate([basis.at(tile) @ weights for tile in tiles])
+        return self._in_input_units(np.concatenate([basis.at(tile) @ weights for tile in tiles]))
 
     def _own_dataset(self) -> xr.Dataset:
         manifold = self.parameters_

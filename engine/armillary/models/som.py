@@ -208,7 +208,7 @@ class SOM(Map):
             )
         return results
 
-    def _scaled_at(self, places: Floats) -> Floats:
+    def _decoded(self, places: Floats) -> Floats:
         """Prototypes, interpolated over the faces of the grid."""
         geometry = self.geometry_
         corner = np.asarray(geometry.extent)[:, 0]
@@ -218,7 +218,8 @@ class SOM(Map):
         sides = [geometry.offsets(home[:, None], fans[..., i]) for i in (0, 1)]
         face, *shares = closest_on_faces(np, gaps[:, None], 1.0, *sides)
         ends = zip(shares, fans[np.arange(len(home)), face].T, strict=True)
-        return nodes[home] + sum(share[:, None] * (nodes[end] - nodes[home]) for share, end in ends)
+        shifts = sum(share[:, None] * (nodes[end] - nodes[home]) for share, end in ends)
+        return self._in_input_units(nodes[home] + shifts)
 
     def _own_dataset(self) -> xr.Dataset:
         codebook = self.parameters_

@@ -104,7 +104,13 @@ class Features:
         return any(source.has_limits for source in self.inputs)
 
     def under(self, transform: str) -> list[int]:
+        if transform not in self._transforms:
+            return []
         return [index for index, item in enumerate(self.items) if item.transform == transform]
+
+    @cached_property
+    def _transforms(self) -> set[str]:
+        return {item.transform for item in self.items}
 
     def without(self, transform: str) -> Self:
         if not self.under(transform):

@@ -178,8 +178,8 @@ class Autoencoder(Decoder, Scorer):
             results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - gaps)
         return results
 
-    def _scaled_at(self, places: Floats) -> Floats:
-        return self.parameters_.decode(places)
+    def _decoded(self, places: Floats) -> Floats:
+        return self._in_input_units(self.parameters_.decode(places))
 
     def _own_dataset(self) -> xr.Dataset:
         network = self.parameters_

@@ -261,9 +261,12 @@ class PCA(Linear, Decoder):
             "log_density": self._spectrum.log_density(scores**2, left),
         }
 
-    def _scaled_at(self, places: Floats) -> Floats:
-        table = np.vstack([self._from_places[:, None] * self._spectrum.axes, self._spectrum.mean])
-        return np.c_[places, np.ones(len(places))] @ table
+    def _decoded(self, places: Floats) -> Floats:
+        """One product also scales and shifts, which takes longer along short rows."""
+        steps = np.outer(self._from_places, self.scaling_.scale) * self._spectrum.axes
+        extended = np.ones((len(places), len(steps) + 1))
+        extended[:, :-1] = places
+        return self.features_.untransform(extended @ np.vstack([steps, self.mean_]))
 
     def _own_dataset(self) -> xr.Dataset:
         spectrum, n_rows, counts, kept, gaussian = self.parameters_

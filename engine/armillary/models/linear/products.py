@@ -54,16 +54,18 @@ def _gram(values: Any, roots: Any) -> Any:
 
 @_summing
 def _along(values: Any, centre: Any, factor: Any, axes: Any) -> Any:
-    """Two axes at a time, since most of the work is in the reading."""
+    """Three axes at a time, since most of the work is in the reading."""
     scores, lengths = np.empty((len(values), len(axes))), np.empty(len(values))
-    for row in range(len(values)):
-        for axis in range(0, len(axes), 2):
-            other = min(axis + 1, len(axes) - 1)
-            first = second = length = 0.0
+    for i in range(0, len(axes), 3):
+        j, k = min(i + 1, len(axes) - 1), min(i + 2, len(axes) - 1)
+        first, second, third = axes[i], axes[j], axes[k]
+        for row in range(len(values)):
+            x = y = z = length = 0.0
             for feature in range(len(centre)):
                 offset = (values[row, feature] - centre[feature]) * factor[feature]
-                first += offset * axes[axis, feature]
-                second += offset * axes[other, feature]
+                x += offset * first[feature]
+                y += offset * second[feature]
+                z += offset * third[feature]
                 length += offset * offset
-            scores[row, axis], scores[row, other], lengths[row] = first, second, length
+            scores[row, i], scores[row, j], scores[row, k], lengths[row] = x, y, z, length
     return scores, lengths
