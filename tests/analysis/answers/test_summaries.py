@@ -9,7 +9,7 @@ from scipy.special import softmax
 import armillary as arm
 from armillary.analysis.answers import summaries
 from armillary.analysis.answers.summaries import as_table
-from armillary.analysis.answers.sums import Moments, bins_of
+from armillary.analysis.answers.sums import Listed, Moments, bins_of
 
 
 @pytest.fixture(params=["exact", "ranked"])
@@ -45,6 +45,20 @@ def test_each_node_and_group_agrees_with_numpy(placed, rows, tolerance):
     assert np.isnan(found["z_mean"].values[empty]).all()
     table = as_table(found).set_index(["node", "group"])
     assert table.loc[(node, group), "z_quantile_0.5"] == cell["z_quantile"][1]
+
+
+@given(st.integers(0, 2**31), st.integers(1, 400), st.integers(0, 3))
+def test_selection_finds_numpys_weighted_quantiles(seed, n_rows, decimals):
+    rng = np.random.default_rng(seed)
+    cells, weights = rng.integers(4, size=n_rows), rng.random(n_rows) * (rng.random(n_rows) < 0.8)
+    values = np.where(rng.random(n_rows) < 0.9, rng.normal(size=n_rows).round(decimals), np.nan)
+    levels, counted = np.array([1, *rng.random(3), 1e-9]), weights * np.isfinite(values)
+    found = Listed(((cells, weights, values),)).quantiles(levels, np.bincount(cells, counted, 5))
+    for cell, line in enumerate(found):
+        own, exact = (cells == cell) & (counted > 0), np.nan
+        if own.any():
+            exact = np.quantile(values[own], levels, weights=weights[own], method="inverted_cdf")
+        assert_allclose(line, exact, rtol=0)
 
 
 def test_quantiles_keep_ties_and_ignore_a_far_value(frame, som, tolerance):

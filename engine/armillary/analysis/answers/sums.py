@@ -12,6 +12,7 @@ import numpy as np
 
 from armillary.analysis import classes
 from armillary.analysis.answers.placed import Floats, Integers, ratio, totals
+from armillary.analysis.answers.selecting import selected
 from armillary.analysis.rows.table import one_in
 from armillary.errors import ArmillaryError
 from armillary.estimators.portions import Several
@@ -203,24 +204,9 @@ class Listed:
         cells, weights, values = self.parts[0]
         if len(self.parts) > 1:
             cells, weights, values = map(np.concatenate, zip(*self.parts, strict=True))
-        # With NaN among them, NumPy would not sort the values in vectors.
-        order, rising = np.fmin(values, np.inf).argsort(), levels.argsort()
+        rising = levels.argsort()
         wanted = np.outer(weight, levels[rising] * _REACHED)
-        return _reached(order, cells, weights, values, wanted)[:, rising.argsort()]
-
-
-@compiled
-def _reached(order: Any, cells: Any, weights: Any, values: Any, wanted: Any) -> Any:
-    found, n_found = np.full(wanted.shape, np.nan), np.zeros(len(wanted), np.intp)
-    below, due = np.zeros(len(wanted)), wanted[:, 0].copy()
-    for row in order:
-        cell = np.uintp(cells[row])
-        below[cell] += weights[row]
-        while below[cell] >= due[cell] and weights[row] > 0:
-            found[cell, n_found[cell]] = values[row]
-            n_found[cell] += 1
-            due[cell] = wanted[cell, n_found[cell]] if n_found[cell] < wanted.shape[1] else np.inf
-    return found
+        return selected(cells, weights, values, wanted)[:, rising.argsort()]
 
 
 @dataclass(frozen=True, slots=True)
