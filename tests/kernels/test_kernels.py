@@ -138,6 +138,7 @@ def test_the_nearest_node_is_exact_where_float32_sees_a_tie():
     values = nodes[pairs].mean(1) + rng.normal(0, 1e-9, (3000, 6))
     found = dispatch.nearest(Block(values), Mixture(nodes, np.ones(6)))
     assert_array_equal(found.node, cdist(values, nodes).argmin(1))
+    assert_array_equal(dispatch.place(Block(values), Mixture(nodes, np.ones(6)))[0], found.node)
 
 
 def test_the_nearest_node_is_exact_among_many_that_float32_cannot_tell_apart():
@@ -148,6 +149,41 @@ def test_the_nearest_node_is_exact_among_many_that_float32_cannot_tell_apart():
     values = rng.normal(0, 1e-8, (200, 6))
     found = dispatch.nearest(Block(values), Mixture(nodes, np.ones(6)))
     assert_array_equal(np.c_[found.node, found.runner_up], cdist(values, nodes).argsort(1)[:, :2])
+    assert_array_equal(dispatch.place(Block(values), Mixture(nodes, np.ones(6)))[0], found.node)
+
+
+@FORMS
+@pytest.mark.parametrize("kind", KINDS)
+def test_placing_agrees_with_the_nearest_two(form, kind):
+    block, mixture = make_case(kind)
+    block.values[0] = 1e30
+    node, distance = dispatch.place(form(block), mixture)
+    found = dispatch.nearest(form(block), mixture)
+    assert_array_equal(node, found.node)
+    assert_allclose(distance, found.distance, rtol=1e-5)
+
+
+@given(
+    n_rows=st.integers(1, 200),
+    n_nodes=st.integers(1, 200) | st.integers(4000, 5000),
+    n_features=st.integers(1, 40),
+    decimals=st.sampled_from([0, 12]),  # whole numbers tie, and the first node must win
+    offset=st.sampled_from([0, 1e6]),  # there, float32 keeps one decimal
+    dtype=st.sampled_from([np.float32, np.float64]),
+    seed=st.integers(0, 2**31),
+)
+def test_boxes_lose_nothing(n_rows, n_nodes, n_features, decimals, offset, dtype, seed):
+    rng = np.random.default_rng(seed)
+    spreads = 3 * rng.random(n_features) ** 4
+    points = rng.normal(offset, spreads, (n_rows + n_nodes, n_features)).round(decimals)
+    block, nodes = Block(points[:n_rows].astype(dtype)), points[n_rows:]
+    mixture, distances = Mixture(nodes, np.ones(n_features)), cdist(block.values, nodes)
+    node, distance = dispatch.place(block, mixture)
+    assert_array_equal(node, distances.argmin(1))
+    assert_allclose(distance, distances.min(1), atol=1e-5 + 5e-7 * offset)
+    if dtype == np.float32:
+        hits = dispatch.sum_rows(block, mixture, hard=True).hits
+        assert_array_equal(hits, np.bincount(node, minlength=n_nodes))
 
 
 @given(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+import numpy as np
 from numba import njit
 from numba.core import event
 
@@ -46,6 +47,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return njit(
         **_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
     )(function)
+
+
+def plain_array(array: Any, kind: type) -> Any:
+    """Contiguous and writable, since a kernel is compiled again for any other sort of array."""
+    return np.require(array, kind, ("C", "W", "E"))
 
 
 @cache

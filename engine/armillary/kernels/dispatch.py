@@ -1,4 +1,4 @@
-"""The three kernels, each in the form that suits the place where a block lives."""
+"""The kernels, each in the form that suits the place where a block lives."""
 
 from importlib import import_module
 from typing import Any
@@ -21,6 +21,13 @@ def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     """Find each row's best two nodes. The first is exact to the precision of the block."""
     return _form(block, placing).nearest(block, mixture)
+
+
+def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
+    """Find each row's best node and its distance, as `nearest` does but sooner."""
+    if _form(block, placing) is placing:
+        return placing.place(block, mixture)
+    return nearest(block, mixture)[::2]
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:

@@ -5,11 +5,14 @@ Differences are taken directly, never through |t|² − 2t·y + |y|², which can
 
 from typing import Any
 
+import numpy as np
+
 from armillary.kernels.compiling import inline, inner
 from armillary.kernels.groups import Group, Loaded, Noise
-from armillary.kernels.lanes import Lanes, load, maximum, octet, spread, where
+from armillary.kernels.lanes import Lanes, load, maximum, octet, spread, sqrt, where
 from armillary.kernels.special import log, normal_cdf
 
+_EPSILON = float(np.finfo(np.float32).eps)
 _SATISFIED = 20.0  # a z at which Φ is 1: it switches off the lanes that hold no limit
 _FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow
 
@@ -30,6 +33,14 @@ def distances(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
         breach = maximum((load(group.values[d]) - spread(nodes[d], 0)) * load(group.side[d]), 0)
         total += breach * breach
     return total
+
+
+@inline
+def rivalry(least: Lanes, norm: Lanes, n_features: int) -> Lanes:
+    """The energy up to which a node may beat the `least` but for rounding; `norm` is that at 0."""
+    length = sqrt(least)
+    length += _EPSILON * (2 * sqrt(norm) + (4 + n_features**0.5) * length)
+    return length * length
 
 
 @inline

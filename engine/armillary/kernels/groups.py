@@ -1,16 +1,16 @@
 """Rows laid out for the tuned kernels: a group holds one row in each SIMD lane."""
 
-import ctypes
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from armillary.catalogue.block import Block
-from armillary.kernels.compiling import inner
+from armillary.kernels.compiling import inner, plain_array
 from armillary.kernels.lanes import (
     LANES,
     Lanes,
+    aligned_zeros,
     anywhere,
     load,
     maximum,
@@ -37,11 +37,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, block: Block) -> "Rows":
         def bare(array: Any, kind: type, ndim: int) -> Any:
-            return (
-                np.empty((0,) * ndim, kind)
-                if array is None
-                else np.require(array, kind, ("C", "W", "E"))
-            )
+            return np.empty((0,) * ndim, kind) if array is None else plain_array(array, kind)
 
         return cls(
             bare(block.values, np.float32, 2),
@@ -102,14 +98,6 @@ class Loaded(NamedTuple):
     n_present: Lanes
     most_precision: Lanes  # of any value, times its feature's variance
     pattern: Lanes  # alike for rows that have the same features measured
-
-
-def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
-    """An array that starts on a cache line, so that no vector in it straddles two."""
-    size = math.prod(shape) * np.dtype(kind).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64  # `raw.ctypes` is slow
-    return np.ndarray(shape, kind, raw, start)
 
 
 def lane_buffer(count: int, n_features: int) -> Any:

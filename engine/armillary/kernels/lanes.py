@@ -1,15 +1,19 @@
 """SIMD vectors for numba.
 
 A value is one float32 vector of `LANES` rows, or an *octet*: eight such vectors, one per node.
+Where the lanes run over nodes instead, four vectors make a *quartet*.
 Scalars, vectors and octets broadcast against each other, so a kernel reads like its formula while
 its operands stay in registers. LLVM lowers the vectors to whatever the processor has.
 """
 
+import ctypes
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
@@ -20,12 +24,20 @@ Lanes: TypeAlias = Any  # inside compiled code, a `LanesType`
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
-OCTET = 8
+OCTET, QUARTET = 8, 4
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _TRUTHS = ir.VectorType(ir.IntType(1), LANES)
 _FUSED = ("contract",)  # a multiply and an add may fuse; NaN and infinity keep their meaning
+
+
+def aligned_zeros(shape: tuple[int, ...], kind: type) -> Any:
+    """An array that starts on a cache line, so that no vector in it straddles two."""
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64  # `raw.ctypes` is slow
+    return np.ndarray(shape, kind, raw, start)
 
 
 class LanesType(types.Type):
@@ -97,6 +109,7 @@ _define([operator.add, operator.iadd], lambda b, x, y: b.fadd(x, y, flags=_FUSED
 _define([operator.sub, operator.isub], lambda b, x, y: b.fsub(x, y, flags=_FUSED))
 _define([operator.mul, operator.imul], lambda b, x, y: b.fmul(x, y, flags=_FUSED))
 _define([operator.truediv], lambda b, x, y: b.fdiv(x, y))
+_define([operator.lt], lambda b, x, y: b.fcmp_ordered("<", x, y), truths=True)
 _define([operator.le], lambda b, x, y: b.fcmp_ordered("<=", x, y), truths=True)
 _define([operator.ge], lambda b, x, y: b.fcmp_ordered(">=", x, y), truths=True)
 _define([operator.eq], lambda b, x, y: b.fcmp_ordered("==", x, y), truths=True)
@@ -131,16 +144,31 @@ def where(_: Any, truths: Any, a: Any, b: Any) -> Any:
     return _elementwise(ir.IRBuilder.select, truths, a, b)
 
 
+def _filler(count: int) -> Any:
+    def typer(_: Any, scalar: Any) -> Any:
+        _, one = _elementwise(lambda b, x: x, scalar)
+
+        def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vectors = cgutils.unpack_tuple(builder, one(context, builder, signature, values))
+            return cgutils.pack_array(builder, vectors * count)
+
+        return LanesType(count)(scalar), code
+
+    return intrinsic(typer)
+
+
+octet, quartet = _filler(OCTET), _filler(QUARTET)  # that holds one number throughout
+
+
 @intrinsic
-def octet(_: Any, scalar: Any) -> Any:
-    """An octet that holds one number throughout."""
-    _, one = _elementwise(lambda b, x: x, scalar)
+def apart(_: Any, lanes: Any) -> Any:
+    """The vectors of an octet or a quartet, as a tuple."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = cgutils.unpack_tuple(builder, one(context, builder, signature, values))
-        return cgutils.pack_array(builder, vectors * OCTET)
+        vectors = cgutils.unpack_tuple(builder, values[0])
+        return cgutils.pack_array(builder, [cgutils.pack_array(builder, [v]) for v in vectors])
 
-    return LanesType(OCTET)(scalar), code
+    return types.UniTuple(LanesType(1), lanes.count)(lanes), code
 
 
 def _across_nodes(emit: Callable[..., Any]) -> Any:
@@ -167,6 +195,17 @@ def sum_of_lanes(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def as_bits(_: Any, truths: Any) -> Any:
+    """One vector of truths as a number, with the first lane in its lowest bit."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (value,) = cgutils.unpack_tuple(builder, values[0])
+        return builder.zext(builder.bitcast(value, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(truths), code
+
+
+@intrinsic
 def anywhere(_: Any, truths: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         either = reduce(builder.or_, cgutils.unpack_tuple(builder, values[0]))
@@ -186,16 +225,20 @@ def _count(view: Any) -> int:
     return 1 if view.ndim == 1 else OCTET
 
 
-@intrinsic
-def load(_: Any, view: Any) -> Any:
-    """Read a (lane,) array as a vector, or a (node, lane) array as an octet."""
+def _reader(count: Callable[[Any], int]) -> Any:
+    def typer(_: Any, view: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            starts = _pointers(context, builder, view, values[0], count(view), LANES)
+            pointers = [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
+            return cgutils.pack_array(builder, [builder.load(at, align=4) for at in pointers])
 
-    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        starts = _pointers(context, builder, view, values[0], _count(view), LANES)
-        pointers = [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
-        return cgutils.pack_array(builder, [builder.load(at, align=4) for at in pointers])
+        return LanesType(count(view))(view), code
 
-    return LanesType(_count(view))(view), code
+    return intrinsic(typer)
+
+
+load = _reader(_count)  # a (lane,) array as a vector, or a (node, lane) array as an octet
+load_quartet = _reader(lambda _: QUARTET)  # from a (vector, lane) array
 
 
 @intrinsic

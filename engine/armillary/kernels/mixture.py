@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.kernels.patches import Patches, arrange
+from armillary.kernels.tiles import Tiles, arrange_tiles
 
 Floats = NDArray[np.float64]
 
@@ -44,6 +45,10 @@ class Mixture:
     @cached_property
     def patches(self) -> Patches:
         return arrange(self.nodes, self.variance, self.tangents)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        return arrange_tiles(self.nodes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ def arrange(
     rounded = nodes.astype(np.float32, order="C")
     order = _compact_order(_sketch(rounded, variance), size)
 
-    members = rounded.take(_fill(order, size), 0)
+    members = rounded.take(fill_up(order, size), 0)
     laid_out = panel(members[:n_nodes])
     centres, radii = _balls(members, size, variance)
     inner_centres, inner_radii = np.empty((0, n_features, OCTET), np.float32), radii[:0]
@@ -80,12 +80,12 @@ def _balls(nodes: NDArray[np.float32], size: int, variance: Any) -> tuple[Panel,
 
 def panel(table: NDArray[Any]) -> Panel:
     """Lay out a table with one line per slot, so that an octet's entries lie side by side."""
-    table = _fill(table, OCTET)
+    table = fill_up(table, OCTET)
     octets = table.reshape(len(table) // OCTET, OCTET, table[0].size)
     return octets.transpose(0, 2, 1).astype(np.float32, order="C")
 
 
-def _fill(table: NDArray[Any], multiple: int) -> NDArray[Any]:
+def fill_up(table: NDArray[Any], multiple: int) -> NDArray[Any]:
     spare = -len(table) % multiple
     return np.concatenate([table, table[-1:].repeat(spare, 0)]) if spare else table
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from armillary.catalogue.block import Block
-from armillary.kernels import portable
+from armillary.kernels import euclidean, portable
 from armillary.kernels.compiling import inner, lean
-from armillary.kernels.energies import beyond_limit, orientation
+from armillary.kernels.energies import beyond_limit, orientation, rivalry
 from armillary.kernels.groups import Loaded, lane_buffer, transpose
 from armillary.kernels.lanes import (
     LANES,
@@ -30,7 +30,6 @@ from armillary.kernels.mixture import Mixture, Nearest, Posterior
 from armillary.kernels.patches import panel
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, soften, winner
 
-_EPSILON = float(np.finfo(np.float32).eps)
 _LIMIT_ROUNDING = 1e-6  # of a limit's energy
 
 
@@ -49,6 +48,18 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
         node, runner_up, found.distance[close] = portable.nearest(block[close], among)
         found.node[close], found.runner_up[close] = few[node], few[runner_up]
     return found
+
+
+def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
+    """As `nearest`, less the runner-up, which lets most rows take a shorter way."""
+    if not euclidean.suits(block, mixture):
+        return nearest(block, mixture)[::2]
+    node, distance = euclidean.nearest(block.values, mixture.tiles)
+    if block.limits is not None:
+        node[block.limits.any(1)] = -1
+    if len(rest := np.flatnonzero(node < 0)):
+        node[rest], _, distance[rest] = nearest(block[rest], mixture)
+    return node, distance
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
@@ -111,9 +122,7 @@ def _find_nearest(search: Search, order: Any, buffer: Any, results: Any, suspect
         norm = vector(0)
         for d in range(len(buffer)):
             norm += load(group.precision[d]) * load(group.values[d]) * load(group.values[d])
-        length = sqrt(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored)
-        rounding = _EPSILON * (2 * sqrt(norm) + (4 + len(buffer) ** 0.5) * length)
-        bound = (length + rounding) * (length + rounding)
+        bound = rivalry(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored, norm, len(buffer))
         doubt = bound - next_least
         distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, runner_up, distance, doubt)):

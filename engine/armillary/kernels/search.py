@@ -11,11 +11,12 @@ import numpy as np
 
 from armillary.kernels.compiling import inline, inner, lean
 from armillary.kernels.energies import censoring, distances, orientation
-from armillary.kernels.groups import Group, Loaded, Noise, Rows, aligned_zeros, gather
+from armillary.kernels.groups import Group, Loaded, Noise, Rows, gather
 from armillary.kernels.lanes import (
     LANES,
     OCTET,
     Lanes,
+    aligned_zeros,
     anywhere,
     least_of_nodes,
     load,

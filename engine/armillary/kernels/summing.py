@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armillary.catalogue.block import Block
+from armillary.kernels import euclidean
 from armillary.kernels.compiling import inner, lean
 from armillary.kernels.energies import beyond_limit
-from armillary.kernels.groups import Loaded, aligned_zeros, transpose
+from armillary.kernels.groups import FARTHEST, Loaded, Rows, transpose
 from armillary.kernels.lanes import (
     LANES,
     OCTET,
     Lanes,
     add_row_sums,
     add_to,
+    aligned_zeros,
     anywhere,
     load,
     octet,
@@ -45,6 +47,8 @@ class _Totals(NamedTuple):
 
 
 def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
+    if hard and euclidean.suits(block, mixture) and _is_complete(block):
+        return _sum_complete(Rows.of(block), mixture)
     search = Search.of(block, mixture)
     order, plain = search.sort()
     n_octets, n_features, _ = mixture.patches.nodes.shape
@@ -66,6 +70,31 @@ def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
     _sum_groups(search, order, hard, unit, totals)
     sums = _unpack(totals, mixture.patches.order, n_features)
     return sums if unit == 1 else sums * unit
+
+
+def _is_complete(block: Block) -> bool:
+    """Whether it holds no limit, gap or wild value."""
+    reach = FARTHEST / (2 * block.values.shape[1]) ** 0.5
+    return block.limits is None and -reach < block.values.min() and block.values.max() < reach
+
+
+def _sum_complete(rows: Rows, mixture: Mixture) -> Sums:
+    node, distance = euclidean.nearest(rows.values, mixture.tiles)
+    weights = rows.weights if len(rows.weights) else np.ones(len(node))
+    total, square = np.zeros(mixture.nodes.shape), np.zeros(len(mixture.variance))
+    _give_rows(rows.values, weights, node, total, square)
+    hits = np.bincount(node, weights, len(total))
+    objective, weight = weights @ distance**2 / mixture.variance[0], hits[:, None]
+    return Sums(hits, weight, total, weight, total, square, hits.sum() * len(square), objective)
+
+
+@lean
+def _give_rows(values: Any, weights: Any, nodes: Any, total: Any, square: Any) -> None:
+    for row in range(len(values)):
+        line, sums, weight = values[row], total[nodes[row]], weights[row]
+        for d in range(len(line)):
+            sums[d] += weight * line[d]
+            square[d] += weight * line[d] * line[d]
 
 
 def _unpack(totals: _Totals, order: Any, n_features: int) -> Sums:

@@ -17,7 +17,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept
 from armillary.estimators.survey import Survey
-from armillary.kernels.dispatch import nearest
+from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.triangles import closest_on_faces
 from armillary.models.codebook import Codebook, KohonenRule, Tally, tally, torn
 from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
@@ -197,14 +197,15 @@ class SOM(Map):
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         if wanted == ["imputed"]:
             return self._imputed(block)
-        found = nearest(block, self.parameters_.mixture)
-        results = {"node": found.node, "distance": found.distance}
-        if "torn" in wanted:
-            results["torn"] = np.where(found.node < 0, np.nan, torn(self.geometry_, found))
+        if wanted == ["torn"]:
+            found = nearest(block, self.parameters_.mixture)
+            return {"torn": np.where(found.node < 0, np.nan, torn(self.geometry_, found))}
+        node, distance = place(block, self.parameters_.mixture)
+        results = {"node": node, "distance": distance}
         if "coordinates" in wanted:
             between = self.projection == "triangle"
             results["coordinates"] = (
-                self._in_triangles(block, found.node) if between else self._at_nodes(found.node)
+                self._in_triangles(block, node) if between else self._at_nodes(node)
             )
         return results
 

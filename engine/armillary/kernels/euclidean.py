@@ -1,0 +1,265 @@
+"""The nearest node of rows whose values are all measured, and all equally well.
+
+Here the lanes run over nodes, so a row meets only the few tiles that it needs itself: first its
+*home*, which has the nearest centre, and then those whose boxes lie nearer than its best node
+there. Rows are sorted by their homes, so that a group's tiles stay in the cache.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from armillary.catalogue.block import Block
+from armillary.kernels.compiling import inline, inner, lean, plain_array
+from armillary.kernels.energies import rivalry
+from armillary.kernels.groups import FARTHEST, lane_buffer, transpose
+from armillary.kernels.lanes import (
+    LANES,
+    OCTET,
+    Lanes,
+    aligned_zeros,
+    anywhere,
+    apart,
+    as_bits,
+    load,
+    load_quartet,
+    maximum,
+    minimum,
+    octet,
+    quartet,
+    spread,
+    store,
+    vector,
+    where,
+)
+from armillary.kernels.mixture import Mixture
+from armillary.kernels.tiles import Tiles
+
+_Best: TypeAlias = tuple[Lanes, Lanes, Lanes]  # the least square, its node, and the next least
+
+_ROOM_FOR_FOUR = LANES == 16  # AVX-512 has the registers for four rows at a tile
+_NOBODY = 1 << LANES  # the bit of a spare row, which partners the odd one out
+
+
+class _Buffers(NamedTuple):
+    """A block in float32, and room for a group of `LANES` of its rows."""
+
+    values: Any
+    exact: Any  # the block in float64, or empty if it came in float32
+    rows: Any  # (row,) their positions in the block
+    columns: Any  # (feature, row)
+    to_outer: Any  # (octet of outer boxes, box, row)
+    best: Any  # (3, row, lane) the `_Best` of the nodes that each lane has held
+    turned: Any  # (3, lane, row)
+    visits: Any  # (visit, 2) a tile, and a bit for each row that needs it
+    lanes: Any  # 0, 1, 2...
+    spare: Any  # (4, row)
+
+
+def suits(block: Block, mixture: Mixture) -> bool:
+    """Whether the energy of a row without gaps or limits is a multiple of its squared distance."""
+    return block.errors is None and mixture.tangents is None and not np.ptp(mixture.variance)
+
+
+def nearest(values: Any, tiles: Tiles) -> tuple[Any, Any]:
+    """Each row's node, exact in float64, and its distance. A gap or a wild value gives node −1."""
+    n_rows, n_features = values.shape
+    buffers = _Buffers(
+        plain_array(values, np.float32),
+        plain_array(values[:0] if values.dtype == np.float32 else values, np.float64),
+        np.zeros(LANES + 1, np.int64),
+        lane_buffer(1, n_features)[0],
+        aligned_zeros((len(tiles.outer_boxes[0]), OCTET, LANES), np.float32),
+        aligned_zeros((3, LANES + 1, LANES), np.float32),
+        aligned_zeros((3, LANES, LANES), np.float32),
+        np.empty((len(tiles.nodes) + 1, 2), np.int64),
+        np.arange(LANES),
+        aligned_zeros((4, LANES), np.float32),
+    )
+    nodes, squares = np.empty(n_rows, np.int32), np.empty(n_rows, np.float32)
+    _find_homes(np.arange(n_rows), tiles, buffers, nodes)
+    order = nodes.astype(np.uint16).argsort(kind="stable")  # by radix, in linear time
+    _place(order, tiles, buffers, nodes, squares)
+    return nodes, np.sqrt(squares)
+
+
+@inner
+def _gather(rows: Any, buffers: _Buffers) -> None:
+    for lane in range(len(rows)):
+        buffers.rows[lane] = rows[lane]
+    transpose(buffers.values, buffers.rows, buffers.columns)
+
+
+@lean
+def _find_homes(order: Any, tiles: Tiles, buffers: _Buffers, homes: Any) -> None:
+    """By dot products: their rounding does no harm, since any home gives the same result."""
+    for first in range(0, len(order), LANES):
+        rows = order[first : first + LANES]
+        _gather(rows, buffers)
+        least, home = vector(np.inf), vector(0)
+        for index in range(len(tiles.centres)):
+            scores = spread(tiles.centres[index, 0], 0)
+            for d in range(len(buffers.columns)):
+                scores -= load(buffers.columns[d]) * spread(tiles.centres[index, d + 1], 0)
+            for place, score in enumerate(apart(scores)):
+                home = where(score < least, vector(index * OCTET) + place, home)
+                least = minimum(score, least)
+        store(buffers.spare[0], home)
+        for lane in range(len(rows)):
+            homes[rows[lane]] = buffers.spare[0, lane]
+
+
+@lean
+def _place(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any) -> None:
+    """Replace each row's home, in `nodes`, by its node."""
+    n_features, spare = len(buffers.columns), buffers.spare
+    for first in range(0, len(order), LANES):
+        rows = order[first : first + LANES]
+        _gather(rows, buffers)
+        norm = vector(0)
+        for d in range(n_features):
+            norm += load(buffers.columns[d]) * load(buffers.columns[d])
+        spare[0] = -1
+        for lane in range(len(rows)):
+            spare[0, lane] = nodes[rows[lane]]
+        home = where(norm <= FARTHEST**2, load(spare[0]), -1)
+
+        buffers.best[:] = np.inf
+        least = _visit(tiles, buffers, _plan_homes(buffers, home))[0]
+        ceiling = where(home < 0, -1, rivalry(least, norm, n_features))
+        least, node, next_least = _visit(tiles, buffers, _plan_rest(tiles, buffers, home, ceiling))
+
+        store(spare[0], where(home < 0, -1, node))
+        store(spare[1], least)
+        store(spare[2], next_least)
+        store(spare[3], where(home < 0, -1, rivalry(least, norm, n_features)))
+        for lane in range(len(rows)):
+            row = rows[lane]
+            nodes[row], squares[row] = spare[0, lane], spare[1, lane]
+            if spare[2, lane] <= spare[3, lane]:
+                nodes[row] = _settle(tiles, buffers, lane, spare[3, lane])
+
+
+@inline
+def _plan_homes(buffers: _Buffers, home: Lanes) -> int:
+    count, waiting = 0, as_bits(home >= 0)
+    while waiting:
+        tile = int(buffers.spare[0, trailing_zeros(waiting)])
+        buffers.visits[count, 0], buffers.visits[count, 1] = tile, as_bits(home == tile)
+        waiting &= ~as_bits(home == tile)
+        count += 1
+    return count
+
+
+@inline
+def _plan_rest(tiles: Tiles, buffers: _Buffers, home: Lanes, ceiling: Lanes) -> int:
+    """List the other tiles whose boxes lie within a row's `ceiling`, and count them."""
+    for index in range(len(buffers.to_outer)):
+        store(buffers.to_outer[index], _to_boxes(buffers.columns, tiles.outer_boxes, index))
+    count = 0
+    for outer in range(len(tiles.centres)):
+        if anywhere(load(buffers.to_outer[outer // OCTET, outer % OCTET]) <= ceiling):
+            for place, square in enumerate(apart(_to_boxes(buffers.columns, tiles.boxes, outer))):
+                tile = outer * OCTET + place
+                needy = as_bits(square <= ceiling) & ~as_bits(home == tile)
+                buffers.visits[count, 0], buffers.visits[count, 1] = tile, needy
+                count += (needy != 0) & (tile < len(tiles.nodes))  # a branch would be a coin toss
+    return count
+
+
+@inline
+def _to_boxes(columns: Any, boxes: Any, index: int) -> Lanes:
+    """Rounded as `_squares` is, so that no node seems nearer than its box."""
+    total, lows, highs = octet(0), boxes[0][index], boxes[1][index]
+    for d in range(len(columns)):
+        value = load(columns[d])
+        gap = value - minimum(maximum(value, spread(lows[d], 0)), spread(highs[d], 0))
+        total += gap * gap
+    return total
+
+
+@inner
+def _visit(tiles: Tiles, buffers: _Buffers, count: int) -> _Best:
+    """Let the rows meet the planned tiles, and give each row's best so far."""
+    for index in range(count):
+        tile, waiting = buffers.visits[index, 0], buffers.visits[index, 1]
+        nodes, labels = tiles.nodes[tile], tiles.labels[tile]
+        while waiting:
+            a, b, waiting = _take_two(waiting)
+            if _ROOM_FOR_FOUR and waiting:
+                c, d, waiting = _take_two(waiting)
+                squares = _squares(nodes, buffers, a, b, c, d)
+                _note(buffers.best, c, squares[2], labels)
+                _note(buffers.best, d, squares[3], labels)
+            else:
+                squares = _squares(nodes, buffers, a, b, a, b)
+            _note(buffers.best, a, squares[0], labels)
+            _note(buffers.best, b, squares[1], labels)
+
+    turned = buffers.turned
+    for layer in range(3):
+        transpose(buffers.best[layer], buffers.lanes, turned[layer])
+    least, node, next_least = vector(np.inf), vector(0), vector(np.inf)
+    for lane in range(LANES):
+        best = least, node, minimum(next_least, load(turned[2, lane]))
+        least, node, next_least = _better(best, load(turned[0, lane]), load(turned[1, lane]))
+    return least, node, next_least
+
+
+@inline
+def _take_two(waiting: int) -> tuple[int, int, int]:
+    rest = waiting & waiting - 1
+    return trailing_zeros(waiting), trailing_zeros(rest | _NOBODY), rest & rest - 1
+
+
+@inline
+def _squares(tile: Any, buffers: _Buffers, a: int, b: int, c: int, d: int) -> Any:
+    """Four rows' squared distances from a tile's nodes. Those that go unused cost nothing."""
+    values, rows = buffers.values, buffers.rows
+    w, x, y, z = values[rows[a]], values[rows[b]], values[rows[c]], values[rows[d]]
+    of_w = of_x = of_y = of_z = quartet(0)
+    for i in range(len(tile)):
+        nodes = load_quartet(tile[i])
+        of_w += (nodes - w[i]) * (nodes - w[i])
+        of_x += (nodes - x[i]) * (nodes - x[i])
+        of_y += (nodes - y[i]) * (nodes - y[i])
+        of_z += (nodes - z[i]) * (nodes - z[i])
+    return of_w, of_x, of_y, of_z
+
+
+@inline
+def _note(bests: Any, row: int, squares: Lanes, labels: Any) -> None:
+    best = load(bests[0, row]), load(bests[1, row]), load(bests[2, row])
+    for place, square in enumerate(apart(squares)):
+        best = _better(best, square, load(labels[place]))
+    for layer, lanes in enumerate(best):
+        store(bests[layer, row], lanes)
+
+
+@inline
+def _better(best: _Best, square: Lanes, label: Lanes) -> _Best:
+    least, node, next_least = best
+    next_least = minimum(next_least, maximum(least, square))
+    return minimum(square, least), where(square < least, label, node), next_least
+
+
+@inner
+def _settle(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> int:
+    """The best in float64 of the nodes that float32 cannot tell apart. Ties go to the first."""
+    least, best, at = np.inf, -1, buffers.rows[row]
+    for tile in range(len(tiles.nodes)):
+        if buffers.to_outer[tile // OCTET**2, tile // OCTET % OCTET, row] > ceiling:
+            continue
+        of_tile = _squares(tiles.nodes[tile], buffers, row, row, row, row)[0]
+        for place, squares in enumerate(apart(of_tile)):
+            rivals = as_bits(squares <= ceiling)
+            while rivals:
+                node, square = int(tiles.labels[tile, place, trailing_zeros(rivals)]), 0.0
+                rivals &= rivals - 1
+                for d in range(len(buffers.columns)):
+                    value = buffers.exact[at, d] if len(buffers.exact) else buffers.values[at, d]
+                    square += (value - tiles.exact[node, d]) ** 2
+                if square < least or (square == least and node < best):
+                    least, best = square, node
+    return best
