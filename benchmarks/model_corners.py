@@ -4,7 +4,8 @@ python -m benchmarks.model_corners [--cpu] [MODEL...] [WORD OF A CASE...]
 
 A cell holds our seconds, the peer's, and how many times faster we are. A peer that cannot hold a
 table gets its first rows, and its time is scaled up in proportion, which flatters it; such a cell
-is marked ~. With --cpu, all runs on one thread and is timed by the processor's clock.
+is marked ~. Only PCA meets every table unless cases are named, as in `isomap huge`.
+With --cpu, all runs on one thread and is timed by the processor's clock.
 """
 
 import logging
@@ -24,7 +25,7 @@ from threadpoolctl import threadpool_limits
 import armillary as arm
 
 CLOCK = time.process_time if "--cpu" in sys.argv else time.perf_counter
-LEAST_SECONDS = 0.25  # quicker work is repeated, and the best run counts
+LEAST_SECONDS = 0.1  # quicker work is repeated, and the best run counts
 
 
 def tiled(make, n_rows, n_features):
@@ -46,6 +47,7 @@ CASES = {
     "real cells": cells,
     "wide 200k x 200": partial(sheet, 200_000, 200),
     "wide 20k x 2000": partial(sheet, 20_000, 2000),
+    "long 100k x 21": partial(sheet, 100_000, 21),
     "large 1M x 21": partial(sheet, 1_000_000, 21),
     "large noise 1M x 21": partial(noise, 1_000_000, 21),
     "huge 10M x 4": partial(sheet, 10_000_000, 4),
@@ -161,18 +163,18 @@ def diagnose(rows):
     yield cell("all", lambda x: arm.diagnose(x, x[:, :2]), trustworthiness, rows)
 
 
-FEW = ("1k x 21", "quasars", "large 1M")
+FEW = ("1k x 21", "quasars", "long")
 MODELS = {
     pca: ("",),
-    ppca: ("1k x 4", "1k x 2", "real", "large"),
+    ppca: ("1k x 4", "1k x 2", "real", "large 1M"),
     mppca: (*FEW, "1k x 200 "),
     reduced: ("20k x 2000",),
     isomap: (*FEW, "1k x 4", "1k x 200", "cells"),
     autoencoder: (*FEW, "1k x 4", "cells"),
     classifier: (*FEW, "cells"),
-    committee: ("1k x 21", "large 1M"),
-    hierarchy: ("1k x 21", "large 1M"),
-    diagnose: ("1k x 21", "cells", "large 1M"),
+    committee: ("1k x 21", "cells"),
+    hierarchy: ("1k x 21", "cells"),
+    diagnose: ("1k x 21", "cells", "long"),
 }
 
 

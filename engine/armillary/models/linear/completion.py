@@ -1,6 +1,7 @@
 """Whole rows for a model that needs them, from a probabilistic PCA."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from armillary.models.linear.subspace_em import fitted
 from armillary.models.linear.subspaces import Subspaces, infer
 
 MOST_ROWS, MOST_COMPONENTS = 5000, 10
+STEPS_FOR_WHOLE_ROWS = 3  # they start on their principal axes, which are all but the answer
 
 _DIMENSIONS = {
     "shares": ("subspace",),
@@ -30,7 +32,9 @@ class Completion:
         """Limits stand at their bounds here, since leaving them out would hide a whole tail."""
         rows = Block(sample.values, sample.errors, None, sample.weights)[:MOST_ROWS]
         size = min(rows.values.shape[1] - 1, len(rows) // 4, MOST_COMPONENTS)
-        return cls(fitted(rows, 1, max(size, 1), rng))
+        fit = partial(fitted, rows, 1, max(size, 1), rng)
+        is_whole = rows.errors is None and not np.isnan(rows.values).any()
+        return cls(fit(max_iter=STEPS_FOR_WHOLE_ROWS) if is_whole else fit())
 
     def rows(self, block: Block) -> Floats:
         """Each value's posterior mean, free of its error, and on the right side of any limit."""

@@ -125,10 +125,12 @@ class SubspaceLearner:
         return Subspaces(shares, means, loadings, variances.clip(self._least_variance))
 
 
-def fitted(rows: Block, n_subspaces: int, n_components: int, rng: np.random.Generator) -> Subspaces:
+def fitted(
+    rows: Block, n_subspaces: int, n_components: int, rng: np.random.Generator, max_iter: int = 200
+) -> Subspaces:
     """A whole fit to rows in memory."""
     learner = SubspaceLearner(n_subspaces, n_components)
-    return learner.run(learner.start(rows, rng), rows, 200, 1e-4)[0].orthogonal()
+    return learner.run(learner.start(rows, rng), rows, max_iter, 1e-4)[0].orthogonal()
 
 
 def starved(sums: Sums) -> np.ndarray:
