@@ -128,7 +128,7 @@ class Keeper:
         jobs = list(self.cluster.workers.values())
         if not (accepted := sum(not job.refusal for job in jobs)):
             raise ArmillaryError(f"{self.file.kind} refused the jobs: {jobs[0].refusal}")
-        log.info("Submitted %d %s jobs; waiting for the first", accepted, self.file.kind)
+        log.info("Submitted %d %s job(s); waiting for a worker", accepted, self.file.kind)
         last_look = time.monotonic()
         while not self.cluster.observed:
             time.sleep(0.1)

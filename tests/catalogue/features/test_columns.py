@@ -104,6 +104,8 @@ def test_a_sentinel_stops_only_what_it_would_change(sky):
         ("kinds > 1", "no column kinds. The closest: kind"),
         ("kind > 1", r"cannot take kind \(text\) and 1"),
         ("day > kind", "cannot take"),
+        ("kind == r", "Put text in quotes"),
+        ("r > 1, r < 2", "one expression at a time"),
         ("day > 'soon'", "no date"),
         ("FLUX > 1", r"from FLUX\[0\] to FLUX\[2\]"),
         ("r[0] > 1", "no vector"),

@@ -240,7 +240,9 @@ class _Parser:
 
     def _fail(self, expected: str) -> NoReturn:
         place = repr(self.text[self.tokens[-1].start() :][:20]) if self.tokens else "the end"
+        remedy = "Put backticks around a column name that holds spaces or signs."
+        if self._sign() == ",":
+            remedy = f"Give one expression at a time: repeat the option, or use a list. {remedy}"
         raise ArmillaryError(
-            f"Cannot read {self.text[:200]!r}: expected {expected} at {place}. "
-            "Put backticks around a column name that holds spaces or signs."
+            f"Cannot read {self.text[:200]!r}: expected {expected} at {place}. {remedy}"
         )

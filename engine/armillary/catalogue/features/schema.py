@@ -193,6 +193,8 @@ class Schema:
                 for operand, kind in zip(node.operands, kinds, strict=True)
             )
             hint = " To test bits, write bitand(flags, 4) == 0." * (node.operator == "and")
+            if set(kinds) == {"text", "number"} and node.operator in ("==", "!="):
+                hint = " Put text in quotes, as in class == 'star'."
             raise ArmillaryError(
                 f"In {text!r} on {self.name}, '{node.operator}' cannot take {operands}.{hint}"
             )
