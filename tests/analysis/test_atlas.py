@@ -1,5 +1,6 @@
 """Opening, selecting and sampling, against pandas."""
 
+import anndata
 import dask
 import numpy as np
 import pandas as pd
@@ -71,6 +72,27 @@ def test_selections_combine_as_sets_do_and_survive_a_file(atlas, steps):
     assert chosen["id"].values.tolist() == FRAME.id[expected].tolist()
     assert chosen["row_number"].values.tolist() == FRAME.index[expected].tolist()
     assert selection.count(atlas.table) == expected.sum()
+
+
+@pytest.mark.parametrize("most_listed", [0, 1000])
+def test_selected_rows_of_a_store_are_read_across_its_blocks(most_listed, tmp_path, monkeypatch):
+    monkeypatch.setattr(subsets, "MOST_LISTED_ROWS", most_listed)
+    frame = frame_of(600_000)
+    table = Atlas(arm.ingest(frame, tmp_path / "rows.zarr"), embedding=["x", "y"]).table
+    rows = (0, 5, table.stored[0] - 1, 599_998, 599_999)
+    chosen = subsets.subset(table, Selection().then("new", Rows(rows)))
+    arm.export(chosen, tmp_path / "chosen.parquet")
+    for found in chosen.to_dataframe(), pd.read_parquet(tmp_path / "chosen.parquet"):
+        assert found[list(frame)].equals(
+            frame.iloc[list(rows)].reset_index(drop=True).astype(found.dtypes[list(frame)])
+        )
+        assert tuple(found.row_number) == rows
+
+
+def test_what_is_in_memory_has_a_title():
+    assert atlas_of(FRAME, 400).title == "Untitled map"
+    cells = anndata.AnnData(np.eye(4), obsm={"X_umap": np.eye(4)[:, :2]})
+    assert Atlas(cells, embedding="X_umap").title == "the AnnData"
 
 
 def test_files_of_selections_are_checked(atlas):

@@ -14,6 +14,7 @@ from PIL import Image
 import armillary as arm
 from armillary import views
 from armillary.analysis.rows.table import Table
+from armillary.views.scene import Scene
 from visitor import MARKUP
 
 STAR = [(0.3, 0.3), (0.52, 0.42), (0.72, 0.28), (0.66, 0.72), (0.5, 0.55), (0.33, 0.7)]
@@ -91,7 +92,11 @@ def test_selections_combine_undo_and_are_kept(visit, maps, survey, tmp_path):
 
     visitor.press("Add")
     visitor.changing(visitor.page.get_by_title("Select star").click)
-    assert selected() == (both := boxed | set(rows.id[rows["class"] == "star"]))
+    both = boxed | set(rows.id[rows["class"] == "star"])
+    assert selected() == both
+    for label, ids in rows.groupby("class").id:
+        caught = f"{ids.isin(both).sum():,} of {len(ids):,}"
+        assert visitor.page.get_by_title(f"Select {label}").locator(".note").inner_text() == caught
     visitor.press("Subtract")
     visitor.changing(lambda: visitor.type("where", "redshift > 1"))
     assert selected() == (fewer := both - set(rows.id[rows.redshift > 1]))
@@ -255,6 +260,18 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     second.changing(lambda: second.type("color", "x"))
     assert second.explorer.session.scene.color == "x"
     assert len(second.exported()) == awkward["mag"].between(22, 98).sum()
+
+
+def test_a_card_says_that_its_picture_is_out_of_date(visit, awkward, monkeypatch):
+    visitor, done = visit(awkward, embedding=["x", "y"]), threading.Event()
+    signs, rows = visitor.page.get_by_text("Drawing…"), Scene.rows
+    assert signs.count() == 0
+    monkeypatch.setattr(Scene, "rows", lambda *given: done.wait(60) and rows(*given))
+    visitor.type("where", "x > 0")
+    visitor.card(0).get_by_text("Drawing…").wait_for()
+    done.set()
+    visitor.until(lambda: signs.count() == 0)
+    assert "selected" in visitor.picture(0).note
 
 
 def test_slow_work_shows_a_sign_and_holds_up_no_other_visitor(visit, awkward, monkeypatch):

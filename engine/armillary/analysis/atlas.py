@@ -16,7 +16,7 @@ from armillary.analysis.rows.stream import Stream
 from armillary.analysis.rows.table import Table
 from armillary.analysis.rows.vectors import Vectors
 from armillary.catalogue import opening
-from armillary.catalogue.columns import source_name
+from armillary.catalogue.columns import NAMELESS, source_name
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.expression import names_of
 from armillary.catalogue.features.options import Names, Rules, listed
@@ -64,6 +64,7 @@ class Atlas:
     ) -> None:
         dataset = opening.open(placed)
         self.name = Path(source_name(dataset)).name
+        self.title = "Untitled map" if self.name == NAMELESS else self.name
         if not dataset.sizes.get("row"):
             raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
         own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)

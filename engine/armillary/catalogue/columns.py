@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 from numpy.typing import NDArray
 
+NAMELESS = "the data"
 BLOCK_ROWS = 2**18
 MOST_BLOCK_BYTES = 2**27
 TEXT_BYTES = 64  # a short string in memory
@@ -34,7 +35,7 @@ def visible(dataset: xr.Dataset) -> list[str]:
 
 def source_name(dataset: xr.Dataset) -> str:
     """What to call a dataset in a message."""
-    return str(dataset.encoding.get("source", "the data"))
+    return str(dataset.encoding.get("source", NAMELESS))
 
 
 def mask_name(column: str) -> str:

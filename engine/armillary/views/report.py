@@ -60,7 +60,7 @@ def report(
             jobs += [lambda: list(cluster_report.listings(atlas, sets, ids, reference))]
         jobs += [partial(_attempt, *figure) for figure in _figures(atlas, color)]
         facts, *parts = atlas.table.each([lambda: dict(_facts(atlas)), *jobs])
-        values = {"name": atlas.name, "facts": facts, "version": __version__}
+        values = {"name": atlas.title, "facts": facts, "version": __version__}
         draft.write_text(markup.page("report.html", parts=[*chain(*parts)], **values), "utf-8")
 
 

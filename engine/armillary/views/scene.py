@@ -49,6 +49,13 @@ class Scene:
     def n_selected(self) -> int:
         return self.selection.count(self.table)
 
+    @cached_property
+    def selected_by_class(self) -> list[int]:
+        """The selected rows in each class of the legend; empty without a selection or classes."""
+        if not (self.selection and isinstance(self.ink, inks.ByClass)):
+            return []
+        return self.selection.count_by_class(self.table, self.ink.column)
+
     def remembered(self, key: Hashable, find: Callable[[], Any]) -> Any:
         """A raster or a sample that outlives a change of selection."""
         return self.table.rasters.get((self.table.missing, key), find)

@@ -181,6 +181,16 @@ class Selection:
             return table.n_rows
         return table.fact(("count", self), lambda: table.reduce(_count, [self.mask(table)]))
 
+    def count_by_class(self, table: Table, column: str) -> list[int]:
+        def add_up() -> list[int]:
+            arrays, n_classes = (
+                [self.mask(table), table.codes(column)],
+                len(table.classes(column).labels),
+            )
+            return table.reduce(_count_codes, arrays, n_classes).tolist()
+
+        return table.fact(("count", self, column), add_up)
+
     def first_rows(self, table: Table, count: int) -> NDArray[np.int64]:
         if not self:
             return np.arange(min(count, table.n_rows))
@@ -209,3 +219,12 @@ def _first(count: int, first_row: int, mask: NDArray[np.bool_]) -> list[int]:
 
 def _count(first_row: int, mask: NDArray[np.bool_]) -> int:
     return int(np.count_nonzero(mask))
+
+
+def _count_codes(
+    n_classes: int, first_row: int, mask: NDArray[np.bool_], codes: NDArray[np.uint16]
+) -> NDArray[np.int64]:
+    counts = np.zeros(n_classes, np.int64)
+    for tile in tiles(len(mask)):
+        counts += np.bincount(codes[tile].compress(mask[tile]), minlength=n_classes)
+    return counts

@@ -1,8 +1,10 @@
 """Selections put to use: their rows as a lazy Dataset, and files that hold them by name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -12,11 +14,13 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from armillary.analysis.rows.selection import Selection
-from armillary.analysis.rows.table import Table
+from armillary.analysis.rows.table import Table, read_rows
+from armillary.catalogue.columns import lazy_column, reader_of
 from armillary.errors import ArmillaryError
 
 ROW_NUMBER = "row_number"
 MOST_FILE_BYTES = 2**24
+MOST_LISTED_ROWS = 2**18  # the list goes with every task
 
 
 def subset(table: Table, selection: Selection) -> xr.Dataset:
@@ -34,27 +38,36 @@ def subset(table: Table, selection: Selection) -> xr.Dataset:
     mask = mask.rechunk((table.stored,), method="tasks")
     counts = np.array(dask.compute(*map(dask.delayed(np.count_nonzero), mask.to_delayed())))
     used = np.flatnonzero(counts).tolist() or [0]
+    sizes, is_small = tuple(counts[used].tolist()), 0 < counts.sum() <= MOST_LISTED_ROWS
+    listed = selection.first_rows(table, MOST_LISTED_ROWS) if is_small else None
+
+    def compressed(variable: xr.Variable) -> da.Array:
+        # A writer reads such columns itself, which spares Dask three tasks for each block of each.
+        if listed is not None and (read := reader_of(variable.data)):
+            like = np.empty((0, *variable.shape[1:]), variable.dtype)
+            return lazy_column(partial(_take, read, table.stored, listed), sizes, like, uuid4().hex)
+        values = variable.chunk({"row": table.stored}).data.blocks[used]
+        axes = tuple(range(values.ndim))
+        inputs = (values, axes, mask.blocks[used], (0,))
+        return da.blockwise(_compress, axes, *inputs, adjust_chunks={0: sizes}, meta=values._meta)
 
     def cut(variable: xr.Variable) -> xr.Variable:
         if "row" not in variable.dims:
             return variable
         variable = variable.transpose("row", ...)
-        values = variable.chunk({"row": table.stored}).data.blocks[used]
-        axes = tuple(range(values.ndim))
-        rows = da.blockwise(
-            _compress,
-            axes,
-            *(values, axes, mask.blocks[used], (0,)),
-            adjust_chunks={0: tuple(counts[used].tolist())},
-            meta=values._meta,
-        )
         attrs = {key: value for key, value in variable.attrs.items() if key != "sparse"}
-        return xr.Variable(variable.dims, rows, attrs)
+        return xr.Variable(variable.dims, compressed(variable), attrs)
 
     attrs = {key: value for key, value in dataset.attrs.items() if key != "id"}
     chosen = xr.Dataset({name: cut(v) for name, v in dataset.variables.items()}, attrs=attrs)
     chosen.encoding = dict(dataset.encoding)
     return chosen.set_coords(list(dataset.coords))
+
+
+def _take(
+    read: Callable[[int, int], Any], stored: tuple[int, ...], rows: NDArray[np.int64], *span: int
+) -> Any:
+    return read_rows(read, stored, rows[slice(*span)])
 
 
 def _compress(values: Any, mask: NDArray[np.bool_]) -> Any:

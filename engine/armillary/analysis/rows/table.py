@@ -156,9 +156,7 @@ class Table:
         if not (len(rows) and (read := reader_of(column))):
             return column[rows]
         order = np.argsort(rows)
-        runs = np.split(rows[order], np.flatnonzero(np.diff(self.places_of(rows[order])[0])) + 1)
-        parts = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
-        return np.concatenate(parts)[np.argsort(order)]
+        return read_rows(read, self.stored, rows[order])[np.argsort(order)]
 
     def label(self, name: str) -> str:
         """A name with its unit, for an axis."""
@@ -271,6 +269,15 @@ def added(tasks: Iterable[Any]) -> Any:
     while len(tasks) > 4:
         tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
     return _total(*dask.compute(*tasks, optimize_graph=False))
+
+
+def read_rows(
+    read: Callable[[int, int], Any], stored: Sequence[int], rows: NDArray[np.int64]
+) -> Any:
+    """Rows in rising order, with one stored block in memory at a time."""
+    runs = (run for run in np.split(rows, np.searchsorted(rows, np.cumsum(stored))) if len(run))
+    parts = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+    return np.concatenate(parts) if parts else read(0, 0)
 
 
 def tiles(n_rows: int) -> Iterator[slice]:

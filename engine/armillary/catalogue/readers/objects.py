@@ -44,7 +44,9 @@ def read(given: Any, options: ReadOptions) -> Table | xr.Dataset:
         if hasattr(given, "obsm"):
             from armillary.catalogue.readers.h5ad import from_anndata
 
-            return from_anndata(given, options)
+            cells = from_anndata(given, options)
+            cells.encoding["source"] = name
+            return cells
         if hasattr(given, "colnames"):
             return from_astropy(given, name)
         if hasattr(given, "npartitions") and hasattr(given, "columns"):

@@ -24,6 +24,15 @@ from armillary.views.view import Clicked, View
 
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
 STILL_PIXELS = 5  # a mouse that moves no further has stayed in place
+PATIENT_SECONDS = 0.5  # after which a plot says that it is being drawn
+_CENTRED = {
+    "position": "absolute",
+    "top": "50%",
+    "left": "50%",
+    "translate": "-50% -50%",
+    "z-index": "20",
+    "pointer-events": "none",
+}
 _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 
@@ -48,7 +57,10 @@ class Canvas:
         self._caption = Markup(margin=(2, 4), min_height=18)
         self.home = button("reset zoom", lambda: self.show(self.view), visible=False)
         self.home.styles = {"position": "absolute", "top": "0", "right": "0", "z-index": "20"}
-        self.panel = pn.Column(self._plot, self._caption, self.home, sizing_mode="stretch_both")
+        self._sign = Markup(sizing_mode="fixed", width=110, height=36, styles=_CENTRED)
+        self.panel = pn.Column(
+            self._plot, self._caption, self.home, self._sign, sizing_mode="stretch_both"
+        )
         session.param.watch(lambda _: self.refresh(), "scene")
         session.param.watch(lambda _: _with_lock(self._use_tool), "tool")
 
@@ -60,6 +72,7 @@ class Canvas:
         elif before is None or _manner(view) != _manner(before):
             self._size, self._figures, self.picture = None, [], _BLANK
             self._plot.object = self._empty_plot(view)
+            self._show_sign()
         self.refresh()
 
     def resize(self, width: int, height: int) -> None:
@@ -84,12 +97,14 @@ class Canvas:
             while self._stale and self.view is not None and self._size is not None:
                 self._stale, problem = False, ""
                 view, scene, figures = self.view, self.session.scene, self._figures
+                sign = asyncio.get_running_loop().call_later(PATIENT_SECONDS, self._show_sign)
                 try:
                     picture = await self.session.work(
                         partial(_draw, view, scene, self._zoom, self._size)
                     )
                 except ArmillaryError as error:
                     picture, problem = _BLANK, str(error)
+                sign.cancel()
                 _with_lock(
                     partial(self._present, figures, picture, _caption(picture, scene, problem))
                 )
@@ -101,10 +116,13 @@ class Canvas:
         scene = replace(self.session.scene, detail=2)
         return elements.finished(self.view.draw(scene, self.picture.window))
 
+    def _show_sign(self) -> None:
+        self._sign.html = markup.part("drawing")
+
     def _present(self, figures: list[Any], picture: Picture, caption: str) -> None:
         if figures is not self._figures:  # it was drawn for a plot that has since been replaced
             return
-        self.picture, self._caption.html = picture, caption
+        self.picture, self._caption.html, self._sign.html = picture, caption, ""
         for figure in self._figures:
             self._paint(figure)
         self._reframed = False

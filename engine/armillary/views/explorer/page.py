@@ -5,6 +5,8 @@ from typing import Any
 
 import panel as pn
 import xarray as xr
+from bokeh.models import UIElement
+from panel.io.notebook import patch_inline_stylesheets
 
 from armillary.analysis.rows.selection import Mode, Selection, Where
 from armillary.analysis.rows.subsets import subset
@@ -62,6 +64,13 @@ class Explorer(pn.viewable.Viewer):
     def __panel__(self) -> pn.Column:
         return self._layout
 
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        shown = super()._repr_mimebundle_(include, exclude)
+        # Panel inlines the stylesheets of what it first shows, but themes later parts from its CDN.
+        if _inline_stylesheets not in self._layout._hooks:
+            self._layout._hooks.append(_inline_stylesheets)
+        return shown
+
     @property
     def selection(self) -> Selection:
         """The predicate on rows. Any view takes it as `where`."""
@@ -91,6 +100,11 @@ class Explorer(pn.viewable.Viewer):
             card.panel.visible = card is chosen or not large
 
 
+def _inline_stylesheets(layout: Any, root: Any) -> None:
+    for model in root.select({"type": UIElement}):
+        patch_inline_stylesheets(model)
+
+
 def _share(weight: float) -> dict[str, Any]:
     styles = {"flex": f"{weight} 1 0", "min-width": "0", "min-height": "0"}
     return {"sizing_mode": "stretch_both", "styles": styles}
@@ -98,7 +112,7 @@ def _share(weight: float) -> dict[str, Any]:
 
 def _header(session: Session) -> pn.Row:
     atlas = session.scene.atlas
-    name = markup.part("heading", atlas.name, atlas.table.n_rows, atlas.description)
+    name = markup.part("heading", atlas.title, atlas.table.n_rows, atlas.description)
     activity = Markup(
         html=markup.part("activity", False),
         sizing_mode="fixed",

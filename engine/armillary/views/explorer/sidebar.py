@@ -93,10 +93,10 @@ def _coloring(session: Session) -> list[Any]:
     legend = Markup({"class": select_class, "recolor": paint_class}, margin=(4, 3))
 
     def show(*_: Any) -> None:
-        ink = session.scene.ink
-        legend.html = (
-            markup.part("classes", ink.legend.entries) if isinstance(ink, inks.ByClass) else ""
-        )
+        scene, legend_html = session.scene, ""
+        if isinstance(scene.ink, inks.ByClass):
+            legend_html = markup.part("classes", scene.ink.legend.entries, scene.selected_by_class)
+        legend.html = legend_html
 
     def show_codes(event: Any) -> None:
         """Restored selections bring their own codes, which a change of colour must keep."""
