@@ -83,7 +83,7 @@ def _sum_complete(rows: Rows, mixture: Mixture) -> Sums:
     weights = rows.weights if len(rows.weights) else np.ones(len(node))
     total, square = np.zeros(mixture.nodes.shape), np.zeros(len(mixture.variance))
     _give_rows(rows.values, weights, node, total, square)
-    hits = np.bincount(node, weights, len(total))
+    hits = np.bincount(node, weights, len(total)).astype(np.float64)
     objective, weight = weights @ distance**2 / mixture.variance[0], hits[:, None]
     return Sums(hits, weight, total, weight, total, square, hits.sum() * len(square), objective)
 

@@ -10,7 +10,7 @@ from armillary.kernels.lanes import LANES, QUARTET, aligned_zeros
 from armillary.kernels.patches import Panel, fill_up, panel
 
 _SIZE = QUARTET * LANES
-_JUDGES = 32  # nodes enough to choose the feature for a cut
+_JUDGES = 64  # nodes enough to choose the feature for a cut
 
 
 class Tiles(NamedTuple):
@@ -49,7 +49,7 @@ def _tree_order(nodes: NDArray[np.float64]) -> NDArray[np.int64]:
     while (half := half // 2) >= _SIZE:
         for cut in range(half, len(nodes), 2 * half):
             run = order[cut - half : cut + half]
-            judges = nodes[run[:: len(run) // _JUDGES]]
+            judges = nodes[run[:: len(run) // _JUDGES or 1]]
             judges -= judges.sum(0) / len(judges)  # `var` takes thrice as long
             feature = np.einsum("nd,nd->d", judges, judges).argmax()
             run[:] = run[nodes[run, feature].argsort()]

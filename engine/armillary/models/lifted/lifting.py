@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.kernels.compiling import compiled
-from armillary.kernels.dispatch import nearest
+from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
 from armillary.models.lifted.honeycomb import Honeycomb
@@ -114,7 +114,7 @@ class Lifted:
 
     def nearest(self, block: Block) -> NDArray[Any]:
         """Each row's nearest vertex among the data; −1 if it holds nothing."""
-        return nearest(block, self.mixture).node
+        return place(block, self.mixture)[0]
 
     def own(self, places: Floats) -> NDArray[np.intp]:
         """The vertex of each place's bin; −1 if it has none."""
