@@ -25,6 +25,7 @@ from armillary.views.view import Clicked, View
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
 STILL_PIXELS = 5  # a mouse that moves no further has stayed in place
 PATIENT_SECONDS = 0.5  # after which a plot says that it is being drawn
+ASKING_SECONDS = 0.4
 _CENTRED = {
     "position": "absolute",
     "top": "50%",
@@ -73,6 +74,8 @@ class Canvas:
             self._size, self._figures, self.picture = None, [], _BLANK
             self._plot.object = self._empty_plot(view)
             self._show_sign()
+            if any(f.document and not f.document.session_context for f in self._figures):
+                pn.state.execute(self._ask_size)
         self.refresh()
 
     def resize(self, width: int, height: int) -> None:
@@ -115,6 +118,18 @@ class Canvas:
             raise ArmillaryError("There is no picture to save.")
         scene = replace(self.session.scene, detail=2)
         return elements.finished(self.view.draw(scene, self.picture.window))
+
+    async def _ask_size(self) -> None:
+        """A notebook loses a new plot's first report of its size. New borders get another."""
+        figures = self._figures
+        for step in (1, -1) * 20:
+            await asyncio.sleep(ASKING_SECONDS)
+            if self._size is not None or figures is not self._figures:
+                return
+            for figure in figures:
+                for side in "min_border_top", "min_border_right":
+                    setattr(figure, side, (getattr(figure, side) or 1) + step)
+            pn.io.push_notebook(self._plot)
 
     def _show_sign(self) -> None:
         self._sign.html = markup.part("drawing")

@@ -49,7 +49,8 @@ class Card:
         self.large = control(pn.widgets.Toggle, "quiet", "enlarge", label="enlarge")
         self._playing = control(pn.widgets.Toggle, "play", label="play", width=52)
         self._player = [self._playing, button("step", self._step_once, "step")]
-        self._controls = pn.FlexBox(sizing_mode="stretch_width", styles={"flex": "1 1 0"})
+        wrapping = {"flex": "1 1 0", "flex-wrap": "wrap", "min-width": "0"}
+        self._controls = pn.Row(sizing_mode="stretch_width", styles=wrapping)
         self._png = Download("PNG", session, self._figure, "quiet")
         bar = pn.Row(self._controls, self._png, self.large, sizing_mode="stretch_width")
         self.panel = pn.Column(
