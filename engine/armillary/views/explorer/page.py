@@ -5,7 +5,7 @@ from typing import Any
 
 import panel as pn
 import xarray as xr
-from bokeh.models import UIElement
+from bokeh.models.ui.ui_element import UIElement
 from panel.io.notebook import patch_inline_stylesheets
 
 from armillary.analysis.rows.selection import Mode, Selection, Where
