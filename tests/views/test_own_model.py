@@ -14,6 +14,7 @@ EXAMPLES = ROOT / "docs/examples"
 
 
 def test_a_projection_needs_no_class_and_a_model_only_its_import(visit, monkeypatch):
+    monkeypatch.delitem(sys.modules, "new_model", raising=False)  # other tests import it
     subprocess.run([sys.executable, EXAMPLES / "new_model.py"], check=True, timeout=600)
     placed = arm.open("placed.zarr")
 
