@@ -146,6 +146,8 @@ def test_a_click_shows_a_row_its_node_and_its_like(visit, maps, survey):
     members = placed["id"].values[placed["node"].values == one["node"].item()]
     prototype = arm.load(placed).nodes_[one["node"].item()]
     assert details.locator(".subject b").inner_text() == f"id {one['id'].item()}"
+    details.get_by_text("Measurements").wait_for()
+    details.get_by_text("Most like it").wait_for()
     lines = details.locator("tr").all_inner_texts()
     assert f"mag_U [mag]\t> {one['magerr_U'].item():.5g}\t{prototype[0]:.5g}" in lines
     flux = f"flux_I [uJy]\t{one['flux_I'].item():.5g} ± {one['fluxerr_I'].item():.2g}\t"
@@ -285,6 +287,7 @@ def test_slow_work_shows_a_sign_and_holds_up_no_other_visitor(visit, awkward, mo
     first.type("where", "x > 0")
     first.page.get_by_label("Working").wait_for()
     second.changing(lambda: second.type("color", "label"))
+    assert first.explorer.session.busy
     done.set()
     assert "The disk has gone" in first.page.get_by_role("alert").inner_text()
     first.page.get_by_label("Ready").wait_for()

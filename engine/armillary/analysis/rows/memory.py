@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from threading import Lock, RLock
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import dask
 import dask.array as da
@@ -38,40 +39,54 @@ class Memory:
         self._room: float = budget
         self._pinned: dict[Hashable, list[da.Array]] = {}
         self._recent: OrderedDict[Hashable, da.Array] = OrderedDict()
-        self._lock = RLock()
+        self._lock = Lock()
+        self._key_locks: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._recent
 
     def pinned(self, key: Hashable, make: Callable[[], list[da.Array]]) -> list[da.Array]:
         """Arrays that are computed together, and never dropped for others."""
-        with self._lock:
+        with self._lock_of(key):
             if key not in self._pinned:
                 arrays = make()
-                if (n_bytes := sum(array.nbytes for array in arrays)) <= self._room:
-                    self._make_room(n_bytes)
-                    arrays = list(dask.persist(*arrays))
-                    self._room -= n_bytes
-                self._pinned[key] = arrays
+                n_bytes = sum(array.nbytes for array in arrays)
+                with self._lock:
+                    fits = self._make_room(n_bytes)
+                    self._room -= n_bytes * fits
+                self._pinned[key] = list(dask.persist(*arrays)) if fits else arrays
             return self._pinned[key]
 
     def get(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
-        with self._lock:
-            if key in self._recent:
-                self._recent.move_to_end(key)
-                return self._recent[key]
+        with self._lock_of(key):
+            with self._lock:
+                if key in self._recent:
+                    self._recent.move_to_end(key)
+                    return self._recent[key]
             array = make()
-            if array.nbytes > self._room:
-                return array
-            self._make_room(array.nbytes)
-            kept = self._recent[key] = array.persist()
+            with self._lock:
+                if not self._make_room(array.nbytes):
+                    return array
+                self._recent[key] = array  # holds its room meanwhile
+            kept = array.persist()
+            with self._lock:
+                if key in self._recent:
+                    self._recent[key] = kept
             return kept
 
-    def _make_room(self, n_bytes: float) -> None:
+    def _lock_of(self, key: Hashable) -> Any:
+        """An array is made once, and holds up only the visitors who want the same one."""
+        with self._lock:
+            return self._key_locks.setdefault(key, RLock())
+
+    def _make_room(self, n_bytes: float) -> bool:
+        if n_bytes > self._room:
+            return False
         while len(self._recent) >= MOST_ARRAYS or (
             sum(array.nbytes for array in self._recent.values()) + n_bytes > self._room
         ):
             self._recent.popitem(last=False)
+        return True
 
 
 class Facts:
