@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -96,7 +96,8 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
     } | options
 
 
-def _cluster(file: ClusterFile) -> JobQueueCluster:
+@contextmanager
+def _cluster(file: ClusterFile) -> Iterator[JobQueueCluster]:
     if not shutil.which(command := JOBS[file.kind].submit_command):
         raise ArmillaryError(
             f"A {file.kind} cluster needs the command `{command}`, which this machine lacks. "
@@ -104,10 +105,15 @@ def _cluster(file: ClusterFile) -> JobQueueCluster:
         )
     Path(file.logs).mkdir(parents=True, exist_ok=True)
     try:
-        return JobQueueCluster(**cluster_keywords(file))
+        cluster = JobQueueCluster(**cluster_keywords(file))
     except (ValueError, TypeError, RuntimeError) as error:
         reason = str(error).partition(" Very likely")[0]
         raise ArmillaryError(f"The cluster file's options are wrong: {reason}") from error
+    with ExitStack() as stack:
+        # dask-jobqueue leaves the deleting of its TLS files to the garbage collector.
+        for name in {"_job_key", "_job_cert", "_job_ca_file"} & vars(cluster).keys():
+            stack.enter_context(getattr(cluster, name))
+        yield stack.enter_context(cluster)
 
 
 class Keeper:
