@@ -34,7 +34,7 @@ CUDA ?= 12
 gpu: .venv/installed
 	$(INSTALL) --editable '.[cuda$(CUDA)]' --group peers xpysom
 	$(BIN)/python -c 'from armillary.fitting.devices import require_gpu; require_gpu()'
-	$(BIN)/pytest tests/fitting/test_devices.py
+	$(BIN)/pytest tests/kernels/test_cuda.py tests/fitting/test_devices.py
 	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml
