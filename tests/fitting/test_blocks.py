@@ -28,6 +28,9 @@ def check_passes(values):
     doubled = blocks.map(lambda part: 2 * part.columns["x"])
     for source in (doubled, doubled.keep(1), doubled.keep(10**15)):
         assert_array_equal(source.reduce(lambda k, x: k * x.sum(0), 3), 6 * VALUES.sum(0))
+    longer = doubled.joined(np.concatenate, 3)
+    assert longer.reduce(lambda x: (len(x),)) == longer.sizes
+    assert_array_equal(np.concatenate(longer.keep(1).reduce(lambda x: [x])), 2 * VALUES)
     like = {"x": np.empty((0, 3)), "first": np.empty(0)}
     results = doubled.per_row(lambda k, x: {"x": x + k, "first": x[:, 0]}, 1, like=like)
     assert isinstance(results["x"], type(values))
