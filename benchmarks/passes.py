@@ -20,7 +20,7 @@ from armillary.kernels import dispatch
 from armillary.kernels.mixture import Mixture
 
 THREADS = 2
-PEER_ROWS = 30_000  # of a projection; below 128,000 values, faiss would take a far slower route
+PEER_ROWS = 60_000  # of a projection; below 128,000 values, faiss would take a far slower route
 BATCH = {"algorithm": "batch", "tol": 0, "scale": "none"}
 MODELS = {
     "SOM 32x32": arm.SOM(grid=(32, 32), max_iter=10, **BATCH),
@@ -72,10 +72,11 @@ def compare_projections(title, rows):
     som = arm.SOM(grid=(75, 150), scale="none").fit(rows[:100_000])
     some, nodes = rows[:PEER_ROWS], som.nodes_.astype(rows.dtype)
     ours = len(rows) / seconds(som.predict, rows)
-    searches = {"faiss": peers.faiss_search, "scikit-learn": pairwise_distances_argmin}
+    faiss = partial(peers.faiss_search, threads=THREADS)
+    searches = {"faiss": faiss, "scikit-learn": pairwise_distances_argmin}
     theirs = {name: len(some) / seconds(search, some, nodes) for name, search in searches.items()}
     truth = pairwise_distances_argmin(some.astype(float), som.nodes_)
-    found = som.predict(some), peers.faiss_search(some, nodes)
+    found = som.predict(some), faiss(some, nodes)
     wrong = "wrong nodes: ours {}, faiss {}".format(*((one != truth).sum() for one in found))
     print(f"  {title}, {len(rows):,} rows: {with_ratios(ours, theirs)}; {wrong}", flush=True)
 

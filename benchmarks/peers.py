@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -51,12 +52,18 @@ def som_errors(rows, nodes, columns):
     return distances.min(1).mean(), (np.abs(first - second).max(0) > 1).mean()
 
 
-def faiss_search(rows, nodes):
+def faiss_search(rows, nodes, threads):
+    """With threads of its own, faiss is several times slower than with one, so it gets ours."""
     import faiss
+
+    def search(part):
+        faiss.omp_set_num_threads(1)
+        return index.search(part, 1)[1][:, 0]
 
     index = faiss.IndexFlatL2(nodes.shape[1])
     index.add(nodes)
-    return index.search(rows, 1)[1][:, 0]
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(search, np.array_split(rows, threads))))
 
 
 def gaussian_mixture(nodes, variance):
