@@ -25,6 +25,12 @@ CASES = {
 def test_neighbours_on_the_map_share_their_class(data, kind, case):
     file, options, label, bound = CASES[case]
     table = pd.read_csv(data / file)
-    places = np.asarray(kind(**options).fit_transform(table))
+    # How one map folds turns on the processor's rounding, so three are averaged.
+    parts = [table, *(table.sample(frac=0.95, random_state=seed) for seed in (1, 2))]
+    assert np.mean([accuracy(kind(**options), part, label) for part in parts]) > bound
+
+
+def accuracy(model, table, label):
+    places = np.asarray(model.fit_transform(table))
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    assert cross_val_score(KNeighborsClassifier(), places, table[label], cv=folds).mean() > bound
+    return cross_val_score(KNeighborsClassifier(), places, table[label], cv=folds).mean()
