@@ -101,7 +101,7 @@ def stacked(variables: Sequence[xr.Variable]) -> xr.Variable:
 def write(variable: xr.Variable, folder: Path) -> None:
     """Store a matrix as a new subgroup."""
     folder.mkdir()
-    types = variable.dtype, np.dtype(np.int32), np.dtype(np.int64)
+    types: list[np.dtype[Any]] = [variable.dtype, np.dtype(np.int32), np.dtype(np.int64)]
     data, indices, indptr = (_Growing(folder / n, t) for n, t in zip(PARTS, types, strict=True))
     indptr.extend(np.zeros(1, np.int64))
     blocks = csr_blocks(variable)
