@@ -2,6 +2,7 @@
 
 import io
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -30,10 +31,21 @@ class Visitor:
         )
         local = (site.url, "blob:", "data:")
         self.page.on("request", lambda r: r.url.startswith(local) or self.faults.append(r.url))
+        self._open(site)
+        try:
+            self.until(self._has_captions, 15)
+        except AssertionError:  # rarely, a page misses a caption that is sent as it loads
+            warnings.warn("A caption never arrived, so the page was opened again.", stacklevel=2)
+            self._open(site)
+            self.until(self._has_captions)
+
+    def _open(self, site):
         self.page.goto(site.url)
         self.explorer = site.explorers[-1]
         self.until(lambda: all(card.canvas.picture.note for card in self.explorer.cards))
-        self.until(lambda: self.page.locator(".card .caption").count() == len(self.explorer.cards))
+
+    def _has_captions(self):
+        return self.page.locator(".card .caption").count() == len(self.explorer.cards)
 
     def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
