@@ -25,7 +25,7 @@ from armillary.estimators.checks import check_choice
 from armillary.estimators.inputs import Table, accept
 from armillary.estimators.reading import read
 from armillary.fitting.blocks import Blocks
-from armillary.fitting.devices import on_device, on_host
+from armillary.fitting.devices import on_device
 from armillary.fitting.threads import one_blas_thread
 from armillary.models.clustering.choosing import grown
 from armillary.models.clustering.labelling import is_placed_by, labelled, row_labels
@@ -176,7 +176,7 @@ def _moments_of(fitted: Map, axes: Floats | None, raw: Block) -> NodeMoments:
         rows = on_device(block) if fitted.gpu and len(block) else block
         return fitted._place(rows, ["node"])["node"]
 
-    block = on_host(fitted.scaling_.apply(raw))
+    block = fitted.scaling_.apply(raw)
     return node_moments(block, locate, fitted.parameters_.mixture, axes)
 
 
