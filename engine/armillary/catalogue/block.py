@@ -58,3 +58,9 @@ class Block:
 
 def weights_of(block: Block) -> NDArray[np.float64]:
     return np.ones(len(block)) if block.weights is None else block.weights
+
+
+def is_measured(block: Block) -> Any:
+    """Neither a gap nor a limit."""
+    present = ~np.isnan(block.values)
+    return present if block.limits is None else present & (block.limits == 0)

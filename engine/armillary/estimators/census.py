@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, is_measured
 from armillary.catalogue.features import Features
 from armillary.catalogue.features.definition import Feature
 from armillary.catalogue.features.expression import Column
@@ -146,10 +146,7 @@ def median_errors(block: Block) -> NDArray[np.float64]:
     """Each column's median error among its measurements; 0 if it has none."""
     if block.errors is None:
         return np.zeros(block.values.shape[1])
-    measured = block.values == block.values
-    if block.limits is not None:
-        measured &= block.limits == 0
-    errors = np.where(measured, block.errors, np.nan)
+    errors = np.where(is_measured(block), block.errors, np.nan)
     for code in Extremes.of(errors).suspects():  # an error of 99 mutes its value, and is no size
         errors[errors[:, code.column] == code.value, code.column] = np.nan
     return median_sizes(errors)

@@ -11,9 +11,9 @@ import xarray as xr
 
 from armillary.analysis.answers.listing import Listing, check_length
 from armillary.analysis.answers.placed import Placed, block_in
-from armillary.analysis.answers.strangeness import Judge, Misfit, is_measured
+from armillary.analysis.answers.strangeness import Judge, Misfit
 from armillary.analysis.rows.subsets import ROW_NUMBER
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, is_measured
 from armillary.catalogue.features.options import Names, Rules
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count

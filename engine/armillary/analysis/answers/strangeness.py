@@ -8,7 +8,7 @@ import numpy as np
 
 from armillary.analysis.answers.placed import Floats
 from armillary.analysis.answers.residuals import residuals
-from armillary.catalogue.block import Block
+from armillary.catalogue.block import Block, is_measured
 from armillary.estimators.moments import Moments
 from armillary.models.linear.subspace_em import SubspaceLearner
 from armillary.models.linear.subspaces import Subspaces
@@ -64,12 +64,6 @@ class Judge:
             for line in (self.medians, self.spreads)
         )
         return found._replace(strangeness=(found.strangeness - median) / spread)
-
-
-def is_measured(block: Block) -> Any:
-    """Neither a gap nor a limit."""
-    present = ~np.isnan(block.values)
-    return present if block.limits is None else present & (block.limits == 0)
 
 
 def _blurred(block: Block, limit_errors: Floats) -> Block:
