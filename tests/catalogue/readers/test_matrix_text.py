@@ -120,7 +120,7 @@ def test_a_matrix_of_many_blocks(saved, monkeypatch, transpose):
         ("old.gct", "3|2\n", "three\n", "Line 2 of"),
         ("old.gct", NAMED_BODY, "", "no rows"),
         ("new.txt", "3|na\n", "3|4|5\n", "Line 4 of .* annotates 3 columns"),
-        ("full.txt", "-2", "#DIV/0!", "'GSM1' .* '#DIV/0!' in line 5 of"),
+        ("full.txt", "-2", "failed", "'GSM1' .* 'failed' in line 5 of"),
         ("series.txt", "!series_matrix_table_end\n", "", "cut short"),
         ("series.txt", "-2|4", "-2|4|5", "Line 7 of"),
         ("series.txt", BODY, "", "is empty"),
@@ -139,8 +139,8 @@ def test_faults_name_the_file_the_line_and_the_cause(saved, name, old, new, mess
 
 
 def test_a_word_for_gaps_can_be_named(saved, tmp_path):
-    path = saved("old.gct", SAMPLES["old.gct"].replace("|NA", "|#DIV/0!"))
-    assert_array_equal(arm.ingest(path, tmp_path / "out.zarr", missing="#DIV/0!")["X"], VALUES)
+    path = saved("old.gct", SAMPLES["old.gct"].replace("|NA", "|failed"))
+    assert_array_equal(arm.ingest(path, tmp_path / "out.zarr", missing="failed")["X"], VALUES)
 
 
 def test_som_pak_data(saved):

@@ -51,6 +51,12 @@ SAVED_AS = {
     "units": f"{HEADER}\n,,mag,[mag]\n{BODY}",
     "no units": f"{HEADER}\n,,-,-\n{BODY}",
     "spreadsheet gap": CLEAN.replace(",,", ",#N/A,"),
+    "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
+    "french thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "swiss thousands": CLEAN.replace("1234", "1'234"),
+    "row commented out": CLEAN.replace("\n2", "\n# 9,Vega,1.5,2.5\n2"),
+    "title as wide as the table": "TABLE NO. 1 (stars)\nid name g r\n" + SPACED,
+    "titles of any width": "Run 7, night 2, 2020, final\nBy me\n" + CLEAN,
     "blanks": "id name g r\n" + SPACED,
     "blanks under a comment": "# A survey of some stars\n# id name g r\n" + SPACED + "# done\n",
     "numbered list": "# 1 id\n# 2 name\n# 3 g Green [mag]\n# 4 r\n" + SPACED.replace('"M 31"', "M"),
@@ -131,6 +137,9 @@ def test_vizier_units_and_descriptions(read):
         (["-00", "12"], ["-00", "12"]),
         (["+5", "-3"], [5, -3]),
         (["0x1F", "0x20"], ["0x1F", "0x20"]),
+        (["2310009E13", "4930403E08"], ["2310009E13", "4930403E08"]),
+        (["1e5", "25E3", "12345e-3"], [1e5, 25e3, 12.345]),
+        (["1\u00a0200", "7", "#VALUE!"], [1200, 7, None]),
         (["true", "", "False"], [True, None, False]),
         (["1", "2.5", "inf"], [1.0, 2.5, np.inf]),
         (["#ff0000", "#00ff00"], ["#ff0000", "#00ff00"]),
@@ -193,6 +202,16 @@ def test_long_ids_are_never_rounded_to_suit_early_fractions(read):
         ),
         ("word,x\nsum,1\nSUM1,2\n", {}, {"word": ["sum", "SUM1"], "x": [1, 2]}),
         ('a,b\n1,"x\nSum, y"\n', {}, {"a": [1], "b": ["x\nSum, y"]}),
+        ("#,x\n1,5\n2,6\n", {}, {"col1": [1, 2], "x": [5, 6]}),
+        ("x,y\n#DIV/0!,1\n2,3\n", {}, {"x": [None, 2], "y": [1, 3]}),
+        ('what,n\n"# of stars",4\nb,5\n', {}, {"what": ["# of stars", "b"], "n": [4, 5]}),
+        ("Table 1\nu g\n1.5 2\n3.5 4\n", {}, {"u": [1.5, 3.5], "g": [2, 4]}),
+        ("t,x\ns,m\n1,2\n3,4\n", {}, {"t": [1, 3], "x": [2, 4]}),
+        ("n\tkind\nc1\t5\tT\nc2\t6\tB\n", {}, {"col1": ["c1", "c2"], "n": [5, 6], "kind": [*"TB"]}),
+        ("name,x\nVega,1\nM 31,\n", {}, {"name": ["Vega", "M 31"], "x": [1, None]}),
+        ("name,x\na b c,1\nd e f,\n", {}, {"name": ["a b c", "d e f"], "x": [1, None]}),
+        ("name,x\nMYC,1\nMAX,2\n", {}, {"name": ["MYC", "MAX"], "x": [1, 2]}),
+        ("kind,x\nambiguous,1\nstar,2\n", {}, {"kind": ["ambiguous", "star"], "x": [1, 2]}),
         ("row,x\n5,1\n", {}, {"row_": [5], "x": [1]}),
     ],
 )
@@ -207,6 +226,10 @@ def test_other_layouts(content, options, expected, read):
         "Total,9,9\nAverage,1,1",
         ',,\n"SUM:",9,9\r\nMean,1,1\r\n\n',
         "__no_feature,9,9\n__ambiguous,1,1\n",
+        "no_feature,9,9\nambiguous,1,1\n",
+        "Mean,1,2\nStd. dev.,0,0\n",
+        "Source: survey 2020,,\n",
+        'Total,9,9\n\n"Made by hand, in May",,\nNote:,rounded,\nEnd of report',
     ],
 )
 def test_totals_below_a_table_or_a_matrix_are_no_rows(name, end, read, small_blocks):
@@ -215,6 +238,17 @@ def test_totals_below_a_table_or_a_matrix_are_no_rows(name, end, read, small_blo
         content = f"{heading},a,b\n" + "".join(f"{n},1,2\n" for n in range(300)) + end
         with pytest.warns(UserWarning, match="left out as a summary"):
             assert contents(read(pack(content.encode()), name))[heading] == list(range(300))
+
+
+@pytest.mark.parametrize("place", [0, 150])
+@pytest.mark.parametrize("label", ["N_{}", '"N_{}"'])
+def test_the_summary_rows_of_star_are_no_genes(place, label, read, small_blocks):
+    rows = [f"g{n}\t1\t2\n" for n in range(300)]
+    counters = "unmapped", "multimapping", "noFeature", "ambiguous"
+    rows[place:place] = [label.format(name) + "\t900\t900\n" for name in counters]
+    with pytest.warns(UserWarning, match="N_unmapped.*left out"):
+        genes = read("gene\ta\tb\n" + "".join(rows))
+    assert genes["X"].values.tolist() == [[1, 2]] * 300
 
 
 def test_made_up_names_are_announced(read):
@@ -247,6 +281,13 @@ def test_made_up_names_are_announced(read):
         ("a\tb\n1,2\t19.474\n", "'19.474' in line 2 .* fraction or thousands"),
         ("10,20\n.5,.5\n", "Line 1 .* header or its first row"),
         ("# my star list\n# id ra dec\n1 2 3\n", "Lines 1, 2 .* --skip 1"),
+        ("My star list\nid ra dec\n1 2 3\n", "Lines 1 and 2 .* --skip 1"),
+        ("Deep photometry\nu g\n1.5 2.5\n", "Lines 1 and 2 .* --skip 1"),
+        ("name,x,y\na,1,2,\nb,3,4,check this\n", "Line 1 .* 3 names, but the rows have 4"),
+        ("star,x,y\na,1,2,fine\nb,3,4,check\n", "Line 1 .* 3 names, but the rows have 4"),
+        ("name\tx\na\t1\t2\nb\t3\t4\n", "Line 1 .* 2 names, but the rows have 3"),
+        ("what,n\n# of stars,4\nb,5\n", "Line 2 .* a comment or a row"),
+        ("what,n\n" + "a,5\n" * 300 + "# of stars,4\n", "Line 302 .* a comment or a row"),
         ("<!DOCTYPE html>\n<html>Not found</html>\n", "web page"),
         (b"PK\x03\x04\x14\0", "workbook or an archive"),
         (gzip.compress(CLEAN.encode(), mtime=0), "Add .gz"),

@@ -12,12 +12,24 @@ from armillary.catalogue.table import TEXT
 # Among numbers these are gaps. In a column of words, such as gene names, "NA" stays a word.
 GAPS = (
     *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "null", "NULL", "Null", "None"),
-    *("<NA>", "#N/A", "\\N", "INDEF", "-", "--", "---", "...", ".", "?", "–", "—"),
+    *("<NA>", "\\N", "INDEF", "-", "--", "---", "...", ".", "?", "–", "—"),
+    # A spreadsheet's formula that gave no value, in English, German, French and Spanish.
+    *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!"),
+    *("#ERROR!", "#NV", "#WERT!", "#ZAHL!", "#BEZUG!", "#VALEUR!", "#NOMBRE!", "#NOM?"),
+    *("#N/D", "#¡DIV/0!", "#¡VALOR!", "#¡NUM!", "#¡REF!", "#¿NOMBRE?"),
 )
 TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
 WHOLE = r"[-+−]?[0-9]+"
 PADDED = r"[-+]?0[0-9]+"
-NUMBER = r"[-+−]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)([eEdD][-+−]?[0-9]+)?|(?i:inf|infinity))"
+# These group thousands whatever the decimal mark: no-break and thin spaces, and apostrophes.
+SPACERS = "\u00a0\u202f\u2009'’"
+NUMBER = (
+    r"[-+−]?(([0-9]+\.[0-9]*|\.[0-9]+)([eEdD][-+−]?[0-9]+)?"
+    r"|[0-9]+([eEdD][-+−][0-9]+)?"
+    r"|[0-9]{1,3}[eEdD][0-9]+"  # with more digits it is an id, such as the clone 2310009E13
+    rf"|[1-9][0-9]{{0,2}}([{SPACERS}][0-9]{{3}})+(\.[0-9]*)?"
+    r"|(?i:inf|infinity))"
+)
 GROUPED = r"[-+−]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
 TOO_LONG_FOR_FLOATS = r"[-+]?[0-9]{17,}|[-+]?9[0-9]{15}"
 # A table's `marks` are its decimal mark, after any that groups thousands: "." "," ",." or ".,".
@@ -25,6 +37,7 @@ _PLAIN = {
     marks: str.maketrans({".": "?", ",": "?", marks[0]: ",", marks[-1]: ".", "−": "-"})
     for marks in (".", ",", ",.", ".,")
 }
+_UNGROUPED = str.maketrans("", "", f",{SPACERS}")
 _is_whole, _is_padded = re.compile(WHOLE).fullmatch, re.compile(PADDED).fullmatch
 _is_number = re.compile(f"{NUMBER}|{GROUPED}").fullmatch
 _is_long = re.compile(rf"({TOO_LONG_FOR_FLOATS})(\.0*)?").fullmatch
@@ -56,8 +69,8 @@ def likely_type(sample: Sequence[str], marks: str, gaps: Sequence[str] = GAPS) -
     if numbers != filled and sum((c in numbers) - (c in filled) / 2 for c in sample) <= 0:
         return TEXT
     if marks != ".":
-        numbers = {cell.translate(_PLAIN[marks]).replace(",", "") for cell in numbers}
-    if all(map(_is_whole, numbers)):
+        numbers = {cell.translate(_PLAIN[marks]).translate(_UNGROUPED) for cell in numbers}
+    if all(_is_whole(cell.translate(_UNGROUPED)) for cell in numbers):
         return TEXT if any(map(_is_padded, numbers)) else pa.int64()
     # Integers are read with more care than floats, and what looks like an id needs that.
     return pa.int64() if any(_is_long(c) for c in numbers if len(c) > 15) else pa.float64()
@@ -81,7 +94,9 @@ def typed(cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = GAP
             numbers = pc.replace_substring(numbers, old, new)
     if stray := _first(numbers, NUMBER + f"|{GROUPED}" * (len(marks) > 1), False, values):
         return Typed(text, stray if likely != pa.null() else None)
-    numbers = pc.replace_substring(pc.replace_substring(numbers, "−", "-"), ",", "")
+    numbers = pc.replace_substring_regex(
+        pc.replace_substring(numbers, "−", "-"), f"[,{SPACERS}]", ""
+    )
     if likely != pa.float64() or _would_round(numbers):
         if _first(numbers, WHOLE, False) is None:
             return _integers(numbers, text)

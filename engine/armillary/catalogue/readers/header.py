@@ -30,7 +30,7 @@ class Head:
         if self.header_line is not None and self.delimiter != BLANKS:
             for number in range(self.header_line + 1, first):  # a row may start "#12" or "#N/A"
                 cells = self.lines[number].split(self.delimiter)
-                is_full = len(cells) == len(self.names) and re.match(r"#\S", cells[0])
+                is_full = len(cells) == len(self.names) and cells[0].startswith("#")
                 if is_full and any(is_numeric(cell.strip()) for cell in cells):
                     return number
         return first
@@ -53,11 +53,7 @@ class Head:
         self.names, self.header_line = header.cells, line + header.line
         self.rows = [row for row in self.rows if row.line > self.header_line]
         if len(self.names) == self.width - 1 and self.rows:
-            # Either each row ends in a delimiter, or R has left the row names without a heading.
-            ends_bare = not any(row.cells[-1] for row in self.rows)
-            self.names.insert(len(self.names) if ends_bare else 0, "")
-            if not ends_bare and not self._has_row_names():
-                del self.names[0]
+            self._place_unnamed_column(self.header_line)
         elif len(self.names) > self.width and self.rows and not any(self.names[self.width :]):
             del self.names[self.width :]
         self._take_units()
@@ -90,20 +86,39 @@ class Head:
         )
 
     def _drop_titles(self) -> None:
-        """A title fills few cells and is followed by a fuller line of words."""
-        number = next((n for n, row in enumerate(self.rows) if not self._is_title(row)), None)
-        if number is None:
+        """A title fills few cells, or has fewer words than the line of names below it."""
+        full = [row for row in self.rows if not self._is_title(row)]
+        if not full:
             return
-        row = self.rows[number]
-        words = [r for r in self.rows[number : number + 3] if not any(map(is_numeric, r.cells))]
-        if len(words) > 1 and words[0] is row and words[1] is self.rows[number + 1]:
-            later = words[1]
-            if later.filled > row.filled and self._is_header(later, False) and self._numeric(later):
-                row, number = later, number + 1
-        if number and (row is self.rows[-1] or self._is_header(row, False)):
-            del self.rows[:number]
-        elif number:
-            del self.rows[: next(n for n, r in enumerate(self.rows) if r.filled or n == number)]
+        top = full[0]
+        for below in full[1:]:
+            if not self._could_be_names(below, top):
+                break
+            if len(_words(below)) == len(_words(top)):
+                raise ArmillaryError(
+                    f"Lines {top.line + 1} and {below.line + 1} of {self.origin} could each be its "
+                    f"header. Pass --skip {below.line} for the second, or --skip {top.line} for "
+                    "the first."
+                )
+            top = below
+        if top is not self.rows[-1] and not self._is_header(top, False):
+            top = next(row for row in self.rows if row.filled or row is top)
+        del self.rows[: self.rows.index(top)]
+
+    def _could_be_names(self, row: Record, above: Record) -> bool:
+        """Whether it has words over the columns of numbers, and no fewer than the line above."""
+        if any(map(is_numeric, row.cells)) or len(_words(row)) < len(_words(above)):
+            return False
+        if len(row.cells) != self.width or row.cells == above.cells:
+            return False
+        names = [row.cells[n] for n in self._numeric(row) if row.cells[n] not in GAPS]
+        if not names or (len(names) == 1 and row.filled <= above.filled):
+            return False  # one stray word in the first row
+        # The bands u and g are also the symbols of units.
+        could_be_bands = max(map(len, names)) == 1 and (
+            self.delimiter == BLANKS or row.filled > above.filled
+        )
+        return could_be_bands or not self._holds_units(row)
 
     def _is_title(self, row: Record) -> bool:
         is_short = len(row.cells) < self.width - 1 or row.filled <= (self.width > 2)
@@ -154,9 +169,10 @@ class Head:
             if not line.lstrip().startswith("#"):
                 continue
             found = next(records([line.lstrip().lstrip("#")], self.delimiter), None)
-            names = [name for name in found.cells if name] if found else []
+            cells = found.cells if found else [""]
+            names = [name for name in (cells[0] or "#", *cells[1:]) if name]  # "#" may be a name
             is_distinct = len(set(names)) == len(names) == self.width
-            if is_distinct and not any(is_numeric(n) or n[0] in "[(-" for n in names):
+            if found and is_distinct and not any(is_numeric(n) or n[0] in "[(-" for n in names):
                 run = run if run and run[-1].line == number - 1 else []
                 run.append(Record(number, names))
         return run
@@ -190,10 +206,29 @@ class Head:
         self.attrs = {n: described(c.unit, c.description) for n, c in enumerate(table.itercols())}
         return True
 
+    def _place_unnamed_column(self, line: int) -> None:
+        """Either each row ends in a delimiter, or R has left the row names without a heading."""
+        if not any(row.cells[-1] for row in self.rows):
+            self.names.append("")
+        elif self._has_row_names():
+            self.names.insert(0, "")
+        elif all(len(row.cells) == self.width for row in self.rows):
+            raise ArmillaryError(
+                f"Line {line + 1} of {self.origin} has {len(self.names):,} names, but the rows "
+                f"have {self.width:,} cells, so the first or the last column lacks a name. Add it "
+                f"to that line, or pass --skip {line + 1} and --names."
+            )
+
     def _has_row_names(self) -> bool:
-        firsts = [row.cells[0] for row in self.rows]
-        quoted = self.lines[self.first_line].startswith('"')
-        return len(set(firsts)) == len(firsts) and (quoted or not any(map(is_numeric, firsts)))
+        """R fills every cell. Its unquoted tables have tabs, or are matrices of numbers."""
+        firsts, lasts = ([row.cells[end] for row in self.rows] for end in (0, -1))
+        if len(set(firsts)) < len(firsts) or not all(lasts):
+            return False
+        if self.lines[self.first_line].startswith('"'):
+            return True
+        if ID_HEADING.fullmatch(self.names[0]) or any(map(is_numeric, firsts)):
+            return False
+        return self.delimiter == "\t" or all(cell in GAPS or is_numeric(cell) for cell in lasts)
 
     def _take_units(self) -> None:
         """A line of units under the names, and VizieR's rule of dashes under that."""
@@ -226,3 +261,7 @@ class Head:
         with warnings.catch_warnings(action="ignore"):
             units = [w[0] in "[(" or Unit(w, parse_strict="silent") for w in words]
         return 2 * sum(isinstance(unit, UnrecognizedUnit) for unit in units) < len(units)
+
+
+def _words(row: Record) -> set[str]:
+    return {cell for cell in row.cells if cell not in GAPS and not is_numeric(cell)}

@@ -145,7 +145,7 @@ def embedded_table(
                 copy.write("\n" * (number - n_written) + line + "\n")
                 n_written, header = number + 1, number if header is None else header
         plain = replace(options, skip=header, delimiter="\t", encoding="utf-8", names=None)
-        yield text.read(_Copy(str(path), original=str(origin)), plain, may_end_in_totals=False)
+        yield text.read(_Copy(str(path), original=str(origin)), plain, may_have_summaries=False)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from armillary.catalogue.readers.cells import GAPS, is_number, may_be_rounded, t
 from armillary.catalogue.readers.layout import Layout, layout_of
 from armillary.catalogue.readers.records import BLANKS, records
 from armillary.catalogue.readers.source import ReadOptions, Source
-from armillary.catalogue.readers.tidying import tidy, without_summaries
+from armillary.catalogue.readers.tidying import tidy, without_counters, without_footer
 from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError, preview
 
@@ -29,6 +29,7 @@ SCAN_BYTES = 2**20
 MOST_LINE_BYTES = 2**26
 SAMPLE_LINES = (12, 100)  # at least, and at most
 SAMPLE_BYTES = 2**17
+_NUMBERS = (pa.int64(), pa.float64())
 _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
 
 
@@ -38,7 +39,7 @@ class Block(NamedTuple):
     is_last: bool = False
 
 
-def read(source: Source, options: ReadOptions, may_end_in_totals: bool = True) -> Table:
+def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) -> Table:
     if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ArmillaryError(f"{source} is a workbook or an archive. Save its table as CSV.")
     with _utf8(source, options.encoding) as file:
@@ -47,22 +48,22 @@ def read(source: Source, options: ReadOptions, may_end_in_totals: bool = True) -
     piece = partial(
         _Lines, str(source), frozenset(layout.fields), None, source, options.encoding, layout
     )
-    last = partial(piece, may_end_in_totals=may_end_in_totals)
+    piece = partial(piece, may_have_summaries=may_have_summaries)
     start, line = ends[layout.first_line], layout.first_line
     if source.compression or source.is_remote or not _is_utf8(options.encoding):
-        return Table(str(source), layout.fields, [last(start, None, line)])
+        return Table(str(source), layout.fields, [piece(start, None, line)])
     if source.info["size"] <= BLOCK_BYTES:
-        return Table(str(source), layout.fields, [last(start, source.info["size"] - start, line)])
+        return Table(str(source), layout.fields, [piece(start, source.info["size"] - start, line)])
     pieces, length = [], 0
     with source.open() as file:
         file.seek(start)
         # Only a pass from the top can tell whether a line's end lies within quotation marks.
         for block in _blocks(file, line, source, min(SCAN_BYTES, BLOCK_BYTES)):
             if length >= BLOCK_BYTES:
-                pieces.append(piece(start, length, line))
+                pieces.append(piece(start, length, line, is_last=False))
                 start, length, line = start + length, 0, block.line
             length += len(block.data)
-    return Table(str(source), layout.fields, [*pieces, last(start, length, line)])
+    return Table(str(source), layout.fields, [*pieces, piece(start, length, line)])
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class _Lines(Piece):
     offset: int
     length: int | None  # None: to the end of a stream
     line: int
-    may_end_in_totals: bool = False
+    is_last: bool = True
+    may_have_summaries: bool = True
 
     @property
     def likely_rows(self) -> int:
@@ -90,23 +92,48 @@ class _Lines(Piece):
                 blocks = _blocks(file, self.line, self.source, BLOCK_BYTES)
             else:
                 file.seek(self.offset)
-                blocks = iter([Block(self.line, file.read(self.length), is_last=True)])
+                blocks = iter([Block(self.line, file.read(self.length), self.is_last)])
             for block in blocks:
+                if b"#" in block.data and self.layout.delimiter != BLANKS:
+                    self._refuse_commented_rows(block)
                 data = tidy(block.data, self.layout)
-                if self.may_end_in_totals and block.is_last:
-                    data = self._without_totals(data)
+                if self.may_have_summaries:
+                    data = self._without_summaries(data, block.is_last)
                 if data:
                     yield self._parse(block, data, fields)
 
-    def _without_totals(self, data: bytes) -> bytes:
-        data, labels = without_summaries(data, self.layout)
+    def _without_summaries(self, data: bytes, is_last: bool) -> bytes:
+        data, labels = without_counters(data, self.layout)
+        if is_last:
+            data, footer = without_footer(data, self.layout)
+            labels += footer
         if labels:
             warnings.warn(
-                f"{self.source} ends in {preview(map(repr, labels))}, which is left out as a "
-                "summary of the rows. To keep such a row, rename it.",
+                f"In {self.source}, {preview(map(repr, labels))} is left out as a summary of the "
+                "rows or a note on them. To keep such a row, rename it.",
                 stacklevel=2,
             )
         return data
+
+    def _refuse_commented_rows(self, block: Block) -> None:
+        """A line like `# of stars,4` could be a row, or one that has been commented out."""
+        layout = self.layout
+        for found in re.finditer(rb"(?<![^\r\n])# [^\r\n]*", block.data):
+            line = found[0].decode(errors="replace")
+            row = next(records(["_" + line], layout.delimiter))
+            if line == layout.header or len(row.cells) != len(layout.columns) or row.filled < 2:
+                continue
+            fits = (
+                cell in GAPS or is_number(cell, layout.marks)
+                for name, cell in zip(layout.columns, row.cells, strict=True)
+                if name in layout.fields and layout.fields[name].type in _NUMBERS
+            )
+            if all(fits) and not block.data.count(b'"', 0, found.start()) % 2:
+                number = block.line + len(block.data[: found.end()].splitlines())
+                raise ArmillaryError(
+                    f"Line {number:,} of {self.source} could be a comment or a row: {line!r:.80}. "
+                    "To keep it, put its first cell in quotation marks. Otherwise delete it."
+                )
 
     def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
         layout = self.layout
@@ -202,7 +229,7 @@ def _is_row(line: bytes, layout: Layout) -> bool:
     numbers = [
         is_number(cell.strip(), layout.marks)
         for name, cell in zip(layout.columns, cells, strict=True)
-        if name in layout.fields and layout.fields[name].type in (pa.int64(), pa.float64())
+        if name in layout.fields and layout.fields[name].type in _NUMBERS
     ]
     return 2 * sum(numbers) > len(numbers) if numbers else layout.delimiter == "\t"
 

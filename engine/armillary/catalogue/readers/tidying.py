@@ -1,4 +1,4 @@
-"""A block of a text table without its comments, repeated headers and padding."""
+"""A block of a text table without its comments, repeated headers, padding and summaries."""
 
 import re
 from codecs import BOM_UTF8
@@ -7,13 +7,18 @@ from collections.abc import Callable
 import numpy as np
 
 from armillary.catalogue.readers.layout import Layout
-from armillary.catalogue.readers.records import BLANKS, REMARK
+from armillary.catalogue.readers.records import BLANKS, REMARK, records
 
 TILE_BYTES = 2**20
-# What a spreadsheet or HTSeq calls a row below the last object.
-SUMMARY = (
-    rb"(?i:(?:grand )?totals?|sum|mean|average):?"
-    rb"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+# What a spreadsheet calls the rows below the last object. Other statistics may follow a total.
+TOTAL = r"(?i:(?:grand )?totals?|sum|mean|average|sources?(?=:)|notes?(?=:)):?"
+STATISTIC = r"(?i:median|min(imum)?|max(imum)?|count|n|sd|se|sem|st(an)?d(ard)?\.? ?(dev.*|err.*)?)"
+# The reads that STAR and HTSeq could give to no gene. HTSeq's first versions wrote no "__".
+HTSEQ = (b"no_feature", b"too_low_aQual", b"not_aligned", b"alignment_not_unique")
+COUNTERS = (
+    *(b"N_unmapped", b"N_multimapping", b"N_noFeature", b"N_ambiguous"),
+    *(b"__" + name for name in (*HTSEQ, b"ambiguous")),
+    *HTSEQ,
 )
 
 
@@ -43,21 +48,47 @@ def tidy(data: bytes, layout: Layout) -> bytes:
     return data if re.search(rb"[^\r\n]", data) else b""
 
 
-def without_summaries(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
-    """A table's last tidy block without the totals that end it, and their labels."""
+def without_counters(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
+    """A tidy block without a read counter's summary rows, wherever they are, and their labels."""
+    begins = _line_test(data)
+    names = [name for name in COUNTERS if begins(name, b'"' + name)]
+    if not names:
+        return data, []
+    names += [b"ambiguous"] * (HTSEQ[0] in names)  # by itself, it may be a class
+    label = rb'"?(%b)"? *%b' % (b"|".join(names), re.escape(layout.delimiter.encode()))
+    labels = [name.decode() for name in re.findall(b"(?m)^" + label, data)]
+    return _without(label + rb"[^\n]*", data), labels
+
+
+def without_footer(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
+    """A table's last tidy block without the totals and notes that end it, and their labels."""
     mark = re.escape(layout.delimiter.encode())
-    starts = rb'(?m)^[ %b]*"?(%%b)"? *%b' % (mark, mark)
+    sign = rb"[^\n%b]" % mark
+    prose = rb"%b*?: |(?:%b*? ++(?=\S)){2}" % (sign, sign)  # a colon, or three words
     labels: list[str] = []
-    end = len(data)
-    while True:
+    kept, n_left_out, end = len(data), 0, len(data)
+    while len(layout.columns) > 1:
         while data.endswith((b"\n", b"\r"), 0, end):
             end -= 1
-        last = data.rfind(b"\n", 0, end) + 1
-        found = re.compile(starts % SUMMARY).match(data, last, end)
-        is_lone = found and not re.compile(starts % found[1]).search(data, 0, last)  # not a class
-        if not (found and is_lone) or data.count(b'"', last, end) % 2:
-            return (data[:end], labels) if labels else (data, [])
-        labels, end = [found[1].decode(), *labels], last
+        start = data.rfind(b"\n", 0, end) + 1
+        line = data[start:end].decode(errors="replace")
+        row = next(records([line], layout.delimiter), None)
+        if not (start and row and row.filled) or line.count('"') % 2:
+            break
+        label = next(filter(None, row.cells))
+        is_footer = bool(re.fullmatch(TOTAL, label))
+        if is_footer or re.fullmatch(STATISTIC, label):
+            like = re.escape(label.encode()) + b'"? *' + mark
+        elif row.filled == 1 and re.match(prose, label.encode()):
+            is_footer, like = True, rb"(?=%b)%b*+%b+[^\s%b]" % (prose, sign, mark, mark)
+        else:
+            break
+        if re.compile(rb'(?m)^[ %b]*"?%b' % (mark, like)).search(data, 0, start):
+            break  # rows with values have such labels too
+        labels, end = [label, *labels], start
+        if is_footer:
+            kept, n_left_out = start, len(labels)
+    return data[:kept], labels[:n_left_out]
 
 
 def _line_test(data: bytes) -> Callable[..., bool]:
@@ -68,9 +99,12 @@ def _line_test(data: bytes) -> Callable[..., bool]:
         start + np.flatnonzero(octets[start : start + TILE_BYTES] == ord("\n")) for start in tiles
     ]
     starts = np.concatenate([[-1], *ends]) + 1
+    starts = starts[starts < len(octets)]
+    firsts = octets[starts]
 
     def begins(prefix: bytes) -> bool:
-        left = starts[starts + len(prefix) <= len(octets)]
+        left = starts[firsts == prefix[0]]
+        left = left[left + len(prefix) <= len(octets)]
         for offset, octet in enumerate(prefix[:8]):
             left = left[octets[left + offset] == octet]
         return len(left) > 0
