@@ -31,6 +31,25 @@ def plain_type(given: pa.DataType) -> pa.DataType | None:
     return given if is_plain and not types.is_time(given) else TEXT
 
 
+def decimal_type(least: Any, most: Any) -> pa.DataType:
+    """The type that keeps whole decimals of this range exact. Databases store long ids so."""
+    if least is None or -(2**63) <= least <= most < 2**63:
+        return pa.int64()
+    return pa.uint64() if least >= 0 and most < 2**64 else TEXT
+
+
+def is_long_decimal(given: pa.DataType) -> bool:
+    """Whether it holds whole numbers that int64 may not."""
+    return types.is_decimal(given) and given.scale <= 0 and given.precision - given.scale > 18
+
+
+def without_records(table: pa.Table) -> pa.Table:
+    """Each field of a record as a column of its own, named like `position.ra`."""
+    while any(map(types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
 def is_list(given: pa.DataType) -> bool:
     return types.is_list(given) or types.is_large_list(given) or types.is_fixed_size_list(given)
 

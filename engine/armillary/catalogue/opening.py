@@ -6,8 +6,8 @@ from typing import Any
 
 import xarray as xr
 
+from armillary.catalogue import output
 from armillary.catalogue.links import Link, mark
-from armillary.catalogue.output import recover
 from armillary.catalogue.projection import read_projection
 from armillary.catalogue.store import read_store, store_attrs
 
@@ -29,9 +29,9 @@ def open(source: Any, **options: Any) -> xr.Dataset:
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
-    """Whether a store lies there, once what a killed run had moved aside is back."""
-    recover(path)
-    return (Path(path).expanduser() / "zarr.json").exists()
+    """Whether an Armillary store lies there, once what a killed run had moved aside is back."""
+    output.recover(path)
+    return output.is_store(Path(path).expanduser())
 
 
 def _open_store(path: Path) -> xr.Dataset:

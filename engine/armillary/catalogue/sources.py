@@ -1,29 +1,30 @@
 """From paths, globs, folders, URLs and Python objects to the files and tables behind them."""
 
+import glob
 import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 import xarray as xr
 from dask.system import CPU_COUNT
 
 from armillary.catalogue import readers
-from armillary.catalogue.readers import objects
+from armillary.catalogue.output import is_store
+from armillary.catalogue.readers import objects, partitions
+from armillary.catalogue.readers.folders import is_zarr, tables_in, walk
 from armillary.catalogue.readers.source import HEAD_BYTES, ReadOptions, Source, blaming
-from armillary.catalogue.table import Field, Held, Piece, Table, Wrapped
+from armillary.catalogue.table import Field, Held, Piece, Table
 from armillary.errors import ArmillaryError, NoFilesError
 
 MOST_HASHED_BYTES = 2**22
 MOST_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
-_NO_TABLES = re.compile(r"(?i)readme|licen[cs]e|(md5|sha\d+)sum")
 
 
 class Identity(NamedTuple):
@@ -40,11 +41,15 @@ def is_path(given: Any) -> bool:
 
 def expand(sources: Any) -> list[Any]:
     """Each file as a Source, once and in natural order. Python objects pass through."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    # A shell turns 'field=*/*.parquet' into paths, whose folders still stand for a column.
+    paths = [os.fspath(given) for given in listed if is_path(given)]
+    varying = partitions.distinguishing(paths)
     found: dict[object, Any] = {}
-    for given in sources if isinstance(sources, list | tuple) else [sources]:
+    for given in listed:
         if is_path(given):
-            with blaming(source := Source(os.fspath(given))):
-                found |= {file.absolute: file for file in _files(source)}
+            for file in _files(Source(path := os.fspath(given))):
+                found[file.absolute] = partitions.with_partitions(file, varying[path])
         else:
             found[len(found)] = given
     if not found:
@@ -92,86 +97,99 @@ def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
 
 def read_all(sources: Sequence[Any], options: ReadOptions) -> list[Table | xr.Dataset]:
     """The layout of each source. Rows are read later, wherever a format allows it."""
+    types = partitions.partition_types([s for s in sources if isinstance(s, Source)], options)
 
     def read(source: Any) -> Table | xr.Dataset:
-        table = _read(source, options)
+        table = _read(source, options, types)
         is_large = isinstance(source, Source) and (source.info["size"] or 0) > MOST_HELD_BYTES
         if len(sources) > 1 and is_large and isinstance(table, Table) and _is_held(table):
-            again = _Again(table.name, frozenset(table.fields), None, source, options)
+            again = _Again(table.name, frozenset(table.fields), None, source, options, types)
             return replace(table, pieces=[again])
         return table
 
     return side_by_side(read, sources)
 
 
-def _read(source: Any, options: ReadOptions) -> Table | xr.Dataset:
+def _read(
+    source: Any, options: ReadOptions, types: Mapping[str, pa.DataType]
+) -> Table | xr.Dataset:
     if not isinstance(source, Source):
         return objects.read(source, options)
     with blaming(source):
-        if "zarr.json" in source.children:
-            return _stored(source)
+        if is_zarr(source) and source.is_remote:
+            raise ArmillaryError(f"{source} is a store, and stores are read from a mounted disk.")
+        if _is_own_store(source):
+            from armillary.catalogue import opening
+
+            return opening.open(source.url)
         if source.info["size"] == 0 and not source.is_folder:
             raise ArmillaryError(f"{source} is empty.")
-        if source.head.startswith(b"\x1f\x8b"):
-            raise ArmillaryError(f"{source} is compressed with gzip. Add .gz to its name.")
         table = readers.read(source, options)
     if isinstance(table, xr.Dataset):
         table.encoding["source"] = str(source)
-        return table
-    return _with_constants(table, source.constants) if source.constants else table
+    return partitions.with_partition_columns(table, source, types) if source.constants else table
 
 
-def _stored(source: Source) -> xr.Dataset:
-    from armillary.catalogue import opening
-
-    if source.is_remote:
-        raise ArmillaryError(f"{source} is a store, and stores are read from a mounted disk.")
-    return opening.open(source.url)
+def _is_own_store(source: Source) -> bool:
+    return source.is_folder and is_store(Path(source.absolute))
 
 
 def _files(source: Source) -> list[Source]:
-    system, path = source.location
-    if re.search(r"\*" if source.is_on_web else r"[*?[]", path) and not system.exists(path):
-        matches = [
-            Source(system.unstrip_protocol(match) if source.is_remote else match)
-            for match in system.glob(path)
-            if "/." in path or "/." not in match[len(re.split(r"[^/]*[*?[]", path)[0]) - 1 :]
-        ]
-        if not matches:
-            raise NoFilesError(f"No file matches {source}.")
-        return [file for match in _in_order(matches) for file in _files(match)]
-    if not source.is_folder:
-        if not (source.is_remote or Path(source.absolute).is_file()):
-            raise ArmillaryError(f"{source} is not a regular file. Save the table in one first.")
-        return [source]
-    if "zarr.json" in source.children:
-        return [source]
-    if (kind := readers.format_of(source)) == "hats":
-        from armillary.catalogue.readers.parquet import hats_partitions
+    """The files that a path, glob or URL stands for."""
+    with blaming(source):
+        system, path = source.location
+        if re.search(r"\*" if source.is_on_web else r"[*?[]", path) and not system.exists(path):
+            start = len(re.split(r"[^/]*[*?[]", path)[0])
+            return _within_partitions(_matches(source, start), lambda f: f.location[1][start:])
+        if not source.is_folder:
+            if not (source.is_remote or Path(source.absolute).is_file()):
+                raise ArmillaryError(
+                    f"{source} is not a regular file. Save the table in one first."
+                )
+            return [source]
+        if (kind := readers.format_of(source)) == "hats":
+            from armillary.catalogue.readers.parquet import hats_partitions
 
-        files = hats_partitions(source)
-    else:
-        files = [source] if kind else _tables_in(source)
+            files = hats_partitions(source)
+        elif kind:
+            files = [source]
+        else:
+            files = _within_partitions(tables_in(source), lambda f: f.url[len(source.url) :])
     if not files:
         raise NoFilesError(f"{source} holds no table files.")
     return files
 
 
-def _tables_in(folder: Source) -> list[Source]:
-    files = [file for file in folder.files() if not _NO_TABLES.match(PurePosixPath(file.url).name)]
-    suffixes = {suffix for known in readers.FORMATS.values() for suffix in known.suffixes}
-    tables = [file for file in files if file.suffix in suffixes] or files
-    # Folders named "class=STAR" stand for a column, as Spark, Dask and Arrow write them.
+def _matches(pattern: Source, start: int) -> list[Source]:
+    """What a glob matches, as in a shell. Its first wildcard lies after character `start`."""
+    system, path = pattern.location
+    if pattern.is_remote:
+        found = [m for m in system.glob(path) if "/." in path or "/." not in m[start - 1 :]]
+        found = [system.unstrip_protocol(match) for match in found]
+    else:  # fsspec's glob would not enter a linked folder
+        found = glob.glob(path, recursive=True)  # noqa: PTH207
+    if not found:
+        raise NoFilesError(f"No file matches {pattern}.")
+    return [Source(match) for match in found]
+
+
+def _within_partitions(found: list[Source], relative: Callable[[Source], str]) -> list[Source]:
+    """Their files in order, each with the partitions that its `relative` path names."""
     return [
-        Source(file.url, tuple(re.findall(r"([^/=]+)=([^/]*)(?=/)", file.url[len(folder.url) :])))
-        for file in _in_order(tables)
+        partitions.with_partitions(file, partitions.partitions_of(relative(file)))
+        for one in _in_order(found)
+        for file in _files(one)
     ]
 
 
 def _within(source: Source) -> list[Source]:
-    if "zarr.json" in source.children:
+    """The files whose content stands for a source's."""
+    if not source.is_folder:
+        return [source]
+    if _is_own_store(source):
         return [source / "zarr.json"]
-    return source.files() if source.is_folder else [source]
+    # Zarr 2 keeps its metadata in hidden files.
+    return [f for f in walk(source) if is_zarr(source) or "/." not in f.url[len(source.url) - 1 :]]
 
 
 def _in_order(files: Iterable[Source]) -> list[Source]:
@@ -189,39 +207,8 @@ class _Again(Piece):
 
     source: Source
     options: ReadOptions
+    types: Mapping[str, pa.DataType]
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        for piece in _read(self.source, self.options).pieces:
+        for piece in _read(self.source, self.options, self.types).pieces:
             yield from piece.batches(fields)
-
-
-def _with_constants(table: Table, constants: Iterable[tuple[str, str]]) -> Table:
-    values = {
-        unquote(name): pa.scalar(_constant(text))
-        for name, text in constants
-        if unquote(name) not in table.fields
-    }
-    fields = table.fields | {n: Field(n, v.type, (), not v.is_valid) for n, v in values.items()}
-    pieces = [_Constants(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
-    return replace(table, fields=fields, pieces=pieces)
-
-
-def _constant(text: str) -> int | str | None:
-    if text == "__HIVE_DEFAULT_PARTITION__":
-        return None
-    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else unquote(text)
-
-
-@dataclass(frozen=True)
-class _Constants(Wrapped):
-    values: dict[str, pa.Scalar]
-
-    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        own = [field for field in fields if field.name not in self.values]
-        for batch in self.inner.batches(own or [Field(min(self.inner.names), pa.null())], start):
-            for name, value in self.values.items():
-                batch = batch.append_column(name, pa.repeat(value, len(batch)))
-            yield batch.select([field.name for field in fields])
-
-    def bounds(self, name: str) -> tuple[Any, Any] | None:
-        return (self.values[name].as_py(),) * 2 if name in self.values else self.inner.bounds(name)

@@ -77,6 +77,7 @@ def test_a_cut_within_a_number_or_a_header_is_noticed(kind, last, tmp_path):
             "</BINARY></DATA></TABLE>",
             "links are not followed",
         ),
+        ('<RESOURCE><INFO name="QUERY_STATUS" value="ERROR">Late</INFO></RESOURCE>', "Late"),
         ("", "holds no table"),
     ],
 )
@@ -100,3 +101,15 @@ def test_a_vizier_folder_is_read_by_its_readme(tmp_path):
     sky = arm.open(tmp_path)
     assert contents(sky) == {"Name": ["M 31", "Vega"], "Vmag": [12.25, None]}
     assert sky["Vmag"].attrs["units"] == "mag"
+
+
+def test_a_query_that_was_cut_at_its_row_limit_is_not_taken_for_whole(tmp_path):
+    (path := tmp_path / "t.vot").write_text(
+        '<VOTABLE version="1.4"><RESOURCE type="results"><INFO name="QUERY_STATUS" value="OK"/>'
+        '<TABLE><FIELD name="x" datatype="int"/><DATA><TABLEDATA><TR><TD>1</TD></TR></TABLEDATA>'
+        '</DATA></TABLE><INFO name="QUERY_STATUS" value="OVERFLOW"/></RESOURCE></VOTABLE>'
+    )
+    with pytest.raises(arm.ArmillaryError, match=r"t\.vot is incomplete.*MAXREC"):
+        arm.open(path)
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert contents(arm.open(path, format="votable")) == {"x": [1]}

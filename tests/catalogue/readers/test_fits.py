@@ -118,3 +118,33 @@ def test_damage_is_named(spoil, name, message, tmp_path):
     with pytest.raises(arm.ArmillaryError, match=f"{name}.*{message}"):
         arm.ingest(tmp_path / name, tmp_path / "t.zarr")
     assert not (tmp_path / "t.zarr").exists()
+
+
+def test_text_ends_at_a_nul(tmp_path):
+    names = np.array([b"M 31 \0old", b"\0stale", b"NGC 12345"])
+    path = tmp_path / "t.fits"
+    hdu = fits.BinTableHDU(Table({"name": [b"#" * 9] * 3, "pair": [[b"#" * 9, b"b"]] * 3}))
+    content = write(path, hdu).read_bytes()
+    for name in np.repeat(names, 2):
+        content = content.replace(b"#" * 9, name.ljust(9, b"\0"), 1)
+    path.write_bytes(content)
+    wanted = ["M 31", "", "NGC 12345"]
+    assert contents(arm.open(path)) == {"name": wanted, "pair": [[name, "b"] for name in wanted]}
+
+
+@pytest.mark.parametrize(
+    ("card", "message"),
+    [
+        ("TTYPE2  = 'x'", "Column 2 of .* is named 'x', as column 1 is"),
+        ("COMMENT", "Column 2 of .* has no name"),
+        ("ZTABLE  =                    T", "compressed by fpack"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(card, message, tmp_path):
+    content = write(tmp_path / "t.fits", fits.BinTableHDU(Table({"x": [1], "y": [2]}))).read_bytes()
+    start = content.index(b"TTYPE2")
+    (tmp_path / "t.fz").write_bytes(
+        content[:start] + card.ljust(80).encode() + content[start + 80 :]
+    )
+    with pytest.raises(arm.ArmillaryError, match=message):
+        arm.open(tmp_path / "t.fz")

@@ -53,7 +53,7 @@ def test_every_kind_of_column(tmp_path):
         "record": [{"a": 1}, {"a": 2}],
     }
     pq.write_table(pa.table(table), tmp_path / "t.parquet")
-    with pytest.warns(UserWarning, match="left out curve, record"):
+    with pytest.warns(UserWarning, match="left out curve\\."):
         sky = arm.ingest(tmp_path / "t.parquet", tmp_path / "t.zarr")
     assert contents(sky) == {
         "id": [2**60 + 1, None],
@@ -67,7 +67,42 @@ def test_every_kind_of_column(tmp_path):
         "flux": [[1, None], [None, None]],
         "stamp": table["stamp"],
         "nothing": [None, None],
+        "record.a": [1, 2],
     }
+
+
+def test_the_fields_of_records_are_columns(tmp_path):
+    places = [{"ra": 1.5, "pixel": {"id": 2**60 + 1}}, None, {"ra": 3.5, "pixel": {"id": 4}}]
+    table = pa.table({"at": places, "g.r": [1, 2, 3]})
+    pq.write_table(table, tmp_path / "t.parquet", 2)
+    wanted = {"at.ra": [1.5, None, 3.5], "at.pixel.id": [2**60 + 1, None, 4], "g.r": [1, 2, 3]}
+    for source in table, tmp_path / "t.parquet":
+        assert contents(arm.open(source)) == wanted
+        kept = arm.ingest(
+            source,
+            tmp_path / "t.zarr",
+            columns="g.r, at.pixel.id",
+            where="at.ra > 2",
+            overwrite=True,
+        )
+        assert contents(kept) == {"at.pixel.id": [4], "g.r": [3]}
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+@pytest.mark.parametrize(
+    ("ids", "wanted"),
+    [
+        ([-1, None, 2**63 - 1], [-1, None, 2**63 - 1]),
+        ([1, None, 2**64 - 1], [1, None, 2**64 - 1]),
+        ([1, None, 10**20 - 1], ["1", "", "9" * 20]),
+    ],
+)
+def test_decimal_ids_stay_exact(ids, wanted, statistics, tmp_path):
+    table = pa.table({"id": pa.array(ids, pa.decimal128(20, 0))})
+    pq.write_table(table, path := tmp_path / "t.parquet", 1, write_statistics=statistics)
+    for sky in arm.open(table), arm.open(path), arm.ingest(path, tmp_path / "t.zarr", sample=3):
+        assert contents(sky) == {"id": wanted}
+    assert contents(arm.open(path, text="id"))["id"][2] == str(ids[2])
 
 
 def test_a_list_that_grows_late_is_named(tmp_path):

@@ -55,11 +55,13 @@ def ingested(tmp_path, small_pieces):
     return lambda source, **more: arm.ingest(source, tmp_path / "out.zarr", overwrite=True, **more)
 
 
-@pytest.mark.parametrize("form", ["object", "file", "backed"])
+@pytest.mark.parametrize("form", ["object", "file", "backed", "zarr"])
 @pytest.mark.parametrize("container", [np.array, csr_matrix, csc_matrix])
 def test_anndata(tmp_path, ingested, container, form):
     source = cells(container)
-    if form != "object":
+    if form == "zarr":
+        source.write_zarr(source := tmp_path / "cells.zarr")
+    elif form != "object":
         source.write_h5ad(path := tmp_path / "cells.h5ad")
         source = path if form == "file" else anndata.read_h5ad(path, backed="r")
     table = ingested(source).compute()

@@ -55,6 +55,7 @@ SOM_PAK = (
 )
 # Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
 FORMATS = {
+    "zarr": Format("zarr_tables:read", (), holds("zarr.json", ".zgroup", ".zarray")),
     "hats": Format(
         "parquet:read", (), holds("hats.properties", "collection.properties", "properties")
     ),
@@ -72,13 +73,28 @@ FORMATS = {
     "som_pak": Format("som_pak:read", (".cod",), begins(SOM_PAK)),
     "matrix": Format("matrix:read"),
     "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
-    "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac"), begins(b"SIMPLE  =")),
+    "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac", ".fz"), begins(b"SIMPLE  =")),
     "votable": Format("votable:read", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")),
     "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
     "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
     "cds": Format("described:read_cds", (), has_readme),
     "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
     "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
+}
+# What people may take for a table file, by its first bytes, and the way to one.
+UNREAD = {
+    rb"[XAB]\n\x00\x00\x00[\x02\x03]|RD[XAB][23]\n": "R data. Write it as CSV or .h5ad",
+    rb"ARROW1|FEA1": "an Arrow or Feather file. Convert it to Parquet",
+    rb"SQLite format 3": "an SQLite database. Export its table as CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle, which could run code if loaded. Save it as Parquet",
+    rb"CDF[\x01\x02\x05]": "classic netCDF. Pass it to armillary.ingest as an xarray Dataset",
+    rb"FCS\d\.\d    ": "an FCS file. Export its events as CSV",
+    rb"%PDF-": "a PDF document. Find its table as CSV or FITS",
+    rb".{257}ustar": "a tar archive. Unpack it",
+    rb"\x1f\x8b": "compressed with gzip. Add .gz to its name",
+    rb"BZh\d1AY&SY": "compressed with bzip2. Add .bz2 to its name",
+    rb"\xfd7zXZ\x00": "compressed with xz. Add .xz to its name",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
 }
 
 
@@ -96,6 +112,7 @@ def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
     name = options.format or format_of(source)
     if name not in FORMATS:
         raise ArmillaryError(f"There is no format {name!r}. Choose from: {preview(FORMATS, 99)}.")
+    _refuse_unread(source, name, options)
     module, function = FORMATS[name].reader.split(":")
     found = getattr(import_module(f"{__name__}.{module}"), function)(source, options)
     if not hasattr(found, "pieces"):
@@ -104,3 +121,21 @@ def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
 
     is_matrix = name == "text" and not options.format and matrix.is_matrix(found)
     return matrix.matrix_of(found, options) if is_matrix or options.transpose else found
+
+
+def _refuse_unread(source: Source, name: str, options: ReadOptions) -> None:
+    """Say what a file is, if no format has recognised its content and it is not text."""
+    if source.is_folder or FORMATS[name].recognises(source):
+        return
+    for pattern, kind in UNREAD.items():
+        if begins(pattern)(source):
+            raise ArmillaryError(f"{source} is {kind}.")
+    # UTF-16 text has zero bytes too, and the text reader knows a workbook when it sees one.
+    is_known = source.head.startswith((b"\xff\xfe", b"\xfe\xff", b"PK\x03\x04", b"\xd0\xcf"))
+    top = source.head[:1024]
+    is_guess = name == "text" and not options.format and options.encoding == ReadOptions.encoding
+    if is_guess and not is_known and b"\0" in top and re.search(rb"[\x01-\x08]", top):
+        raise ArmillaryError(
+            f"{source} is a binary file in no format that Armillary recognises. Convert it to "
+            "Parquet, FITS or CSV, or name its --format."
+        )

@@ -134,14 +134,14 @@ def loading(source: object, kind: str) -> Iterator[None]:
 
 def native(values: NDArray[Any]) -> NDArray[Any]:
     """Numbers in this machine's byte order, and text as Python strings."""
-    if values.dtype.kind in "SU":
+    if values.dtype.kind in "SUT":
         return values.astype("T").astype(object)
     return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
 
 def native_type(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
     """The type that `native` gives. `what` names the array, in case it cannot be a column."""
-    if dtype.kind not in "biufMmSU":
+    if dtype.kind not in "biufMmSUT":
         held = "complex numbers" if dtype.kind == "c" else "nested or variable-length values"
         raise ArmillaryError(f"{what} holds {held}, which a catalogue cannot.")
     return native(np.empty(0, dtype)).dtype

@@ -37,6 +37,9 @@ def read(source: Source, options: ReadOptions) -> Table:
 def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
     if hdu.header.get("TFIELDS") not in range(MOST_COLUMNS + 1):  # astropy would make them all
         raise ArmillaryError(f"{source} is damaged: TFIELDS should be from 0 to {MOST_COLUMNS}.")
+    if hdu.header.get("ZTABLE"):
+        raise ArmillaryError(f"{source} holds a table compressed by fpack. Unpack it with funpack.")
+    _check_names(hdu.header, source)
     if isinstance(hdu, fits.TableHDU):
         from astropy.table import Table as AstropyTable
 
@@ -70,6 +73,20 @@ def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
     return Table(str(source), by_name(fields, source), pieces)
 
 
+def _check_names(header: fits.Header, source: Source) -> None:
+    """The standard allows columns without a name, and repeated names, but astropy does not."""
+    numbers: dict[str, int] = {}
+    for number in range(1, header["TFIELDS"] + 1):
+        name = header.get(f"TTYPE{number}")
+        if not name or name in numbers:
+            fault = f"is named {name!r}, as column {numbers[name]} is" if name else "has no name"
+            raise ArmillaryError(
+                f"Column {number} of {source} {fault}. Give it a name of its own in the header's "
+                f"TTYPE{number}, for example with astropy.io.fits.setval."
+            )
+        numbers[name] = number
+
+
 class _Column(NamedTuple):
     """How to get from the stored bytes to the values."""
 
@@ -93,7 +110,7 @@ class _Column(NamedTuple):
 
     def decode(self, raw: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         if self.code == "A":
-            return np.strings.rstrip(raw, b" "), None
+            return np.strings.rstrip(_up_to_nul(raw), b" "), None
         if self.code == "L":
             return raw == ord("T"), raw == 0
         if self.code == "X":
@@ -142,6 +159,14 @@ class _Rows(Piece):
             for name, column in columns.items():
                 column[first : first + len(rows)] = rows[name]
         return columns
+
+
+def _up_to_nul(text: NDArray[np.bytes_]) -> NDArray[np.bytes_]:
+    """A NUL ends a FITS string. What follows is whatever the writer's buffer held."""
+    octets = text[..., None].view(np.uint8)
+    if np.count_nonzero(octets) == np.strings.str_len(text).sum():
+        return text
+    return (octets * np.logical_and.accumulate(octets != 0, axis=-1)).view(text.dtype)[..., 0]
 
 
 def _to_arrow(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> pa.Array:

@@ -1,4 +1,4 @@
-"""AnnData, in memory or as .h5ad. Cells are the rows, unless `transpose` makes them the genes."""
+"""AnnData, in memory, .h5ad or Zarr. Cells are the rows, or with `transpose` genes."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import anndata
+import dask.array as da
 import h5py
 import pandas as pd
 import xarray as xr
+import zarr
 from anndata.io import read_elem
 
 from armillary.catalogue.readers.arrays import MATRIX, chosen, matrix_catalogue
@@ -30,6 +32,14 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     return from_anndata(read_whole(source.local), options, source)
 
 
+def from_zarr(group: zarr.Group, options: ReadOptions, source: Source) -> xr.Dataset:
+    """Read the annotations now, and the matrices a block at a time."""
+    if is_current(group):
+        return _catalogue(group.get, _in_file, source, options)
+    with warnings.catch_warnings(action="ignore"):  # anndata reports each part that it updates
+        return from_anndata(anndata.read_zarr(group), options, source)
+
+
 def from_anndata(
     adata: anndata.AnnData, options: ReadOptions, source: object = "The AnnData"
 ) -> xr.Dataset:
@@ -42,7 +52,7 @@ def from_anndata(
     return _catalogue(element, _in_memory, source, options)
 
 
-def is_current(file: h5py.File) -> bool:
+def is_current(file: h5py.File | zarr.Group) -> bool:
     """Whether the layout is that of anndata 0.8 or later, whose elements can be read one by one."""
     return file.attrs.get("encoding-type") == "anndata"
 
@@ -59,7 +69,7 @@ def _catalogue(
     options: ReadOptions,
 ) -> xr.Dataset:
     """`element` finds a part by its path in a file; `prepared` makes an array or frame of it."""
-    matrices = {MATRIX: element("X"), RAW: element(f"{RAW}/X"), **(element("layers") or {})}
+    matrices = {MATRIX: element("X"), RAW: element(f"{RAW}/X"), **_members(element("layers"))}
     held = {name: matrix for name, matrix in matrices.items() if matrix is not None}
     wanted = MATRIX if options.table is None and MATRIX in held else options.table
     values = chosen(held, wanted, source, "matrix")
@@ -69,12 +79,20 @@ def _catalogue(
     if 0 in (len(cells), len(genes)):
         raise ArmillaryError(f"{source} is empty: {len(cells):,} cells × {len(genes):,} genes.")
     rows, columns = (genes, cells) if options.transpose else (cells, genes)
-    further = element(f"{folder}varm" if options.transpose else "obsm") or {}
+    further = _members(element(f"{folder}varm" if options.transpose else "obsm"))
     beside = _arrays({name: prepared(item, False) for name, item in further.items()})
     return matrix_catalogue(prepared(values, options.transpose), rows, columns, beside)
 
 
-def _in_file(item: h5py.Group | h5py.Dataset, transpose: bool) -> Any:
+def _members(group: Any) -> dict[str, Any]:
+    """The entries of `layers` or `obsm`. Newer anndata also lists X there, under the key None."""
+    names = () if group is None else [name for name in group if name is not None]
+    return {name: group[name] for name in names}
+
+
+def _in_file(item: Any, transpose: bool) -> Any:
+    if isinstance(item, zarr.Array):
+        return da.from_zarr(item).T if transpose else da.from_zarr(item)
     if isinstance(item, h5py.Dataset):
         return rows_in(item, transpose)
     encoding = item.attrs.get("encoding-type")

@@ -1,9 +1,11 @@
-"""Sparse matrices in HDF5, as AnnData and Cell Ranger store them: data, indices and indptr."""
+"""Sparse matrices in HDF5 or Zarr, as AnnData and Cell Ranger store them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -17,24 +19,33 @@ from armillary.errors import ArmillaryError
 
 
 def compressed_rows(
-    group: h5py.Group, shape: tuple[int, int], transpose: bool, names: Sequence[str] = PARTS
+    group: Any, shape: tuple[int, int], transpose: bool, names: Sequence[str] = PARTS
 ) -> Rows | csr_array:
     """The matrix that the named arrays make when taken as CSR of this shape, or its transpose."""
-    path, (values, indices, bounds) = Path(group.file.filename), (group[name] for name in names)
-    if len(bounds) != shape[0] + 1 or bounds[-1] > min(len(values), len(indices)):
+    is_hdf5 = isinstance(group, h5py.Group)
+    path = Path(group.file.filename if is_hdf5 else group.store.root)
+    values, indices, bounds = parts = [group[name] for name in names]
+    if bounds.shape[0] != shape[0] + 1 or bounds[-1] > min(values.shape[0], indices.shape[0]):
         raise ArmillaryError(
             f"{path} is damaged: the arrays of {group.name} do not make a matrix of "
             f"{shape[0]:,} × {shape[1]:,}."
         )
-    rows = Rows(partial(_rows, path, group.name, names, shape[1]), shape, values.dtype, True)
+    # An open HDF5 file cannot be sent to a worker, but Zarr's arrays can.
+    opened = partial(_in_hdf5, path, group.name, names) if is_hdf5 else partial(nullcontext, parts)
+    read = partial(_rows, opened, f"{group.name} in {path}", shape[1])
+    rows = Rows(read, shape, values.dtype, True)
     return scratch.gathered(_turned(rows, bounds[:]), shape[::-1]) if transpose else rows
 
 
-def _rows(
-    path: Path, key: str, names: Sequence[str], n_columns: int, start: int, stop: int
-) -> csr_array:
-    with blaming(f"{key} in {path}, from row {start + 1:,} on"), h5py.File(path) as file:
-        return rows_of([file[key][name] for name in names], n_columns, start, stop)
+@contextmanager
+def _in_hdf5(path: Path, key: str, names: Sequence[str]) -> Iterator[list[h5py.Dataset]]:
+    with h5py.File(path) as file:
+        yield [file[key][name] for name in names]
+
+
+def _rows(opened: Any, origin: str, n_columns: int, start: int, stop: int) -> csr_array:
+    with blaming(f"{origin}, from row {start + 1:,} on"), opened() as parts:
+        return rows_of(parts, n_columns, start, stop)
 
 
 def _turned(rows: Rows, bounds: np.ndarray) -> Iterator[coo_array]:

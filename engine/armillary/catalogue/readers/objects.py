@@ -17,7 +17,15 @@ import pyarrow.compute as pc
 import xarray as xr
 from scipy.sparse import issparse
 
-from armillary.catalogue.arrow import from_numpy, has_nulls, is_list, plain_type
+from armillary.catalogue.arrow import (
+    decimal_type,
+    from_numpy,
+    has_nulls,
+    is_list,
+    is_long_decimal,
+    plain_type,
+    without_records,
+)
 from armillary.catalogue.columns import source_name, visible
 from armillary.catalogue.readers.source import ReadOptions, blaming
 from armillary.catalogue.table import (
@@ -99,13 +107,18 @@ def fields_of(schema: pa.Schema, first_row: Callable[[str], Any], origin: object
 def leave_out(names: Sequence[str], origin: object) -> None:
     if names:
         warnings.warn(
-            f"{origin}: left out {preview(names)}. A catalogue holds no records, complex numbers "
-            "or lists of varying length.",
+            f"{origin}: left out {preview(names)}. A catalogue holds no complex numbers, lists "
+            "of varying length or lists of records.",
             stacklevel=2,
         )
 
 
 def from_arrow(values: pa.Table, name: str) -> Table:
+    values = without_records(values)
+    for number, column in enumerate(values.schema):
+        if is_long_decimal(column.type):
+            exact = decimal_type(*pc.min_max(values[number]).as_py().values())
+            values = values.set_column(number, column.with_type(exact), values[number].cast(exact))
     fields = by_name(fields_of(values.schema, values.column, name), name)
     for key, field in fields.items():
         fields[key] = field._replace(nullable=has_nulls(values[key]))
@@ -210,7 +223,7 @@ def _from_dask(frame: Any, name: str) -> Table:
 
 
 def _partition(name: str, frame: pd.DataFrame) -> Piece:
-    values = _frame_to_arrow(frame)
+    values = without_records(_frame_to_arrow(frame))
     return Held(name, frozenset(values.column_names), len(values), values)
 
 

@@ -10,11 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from armillary.catalogue.arrow import decimal_type, is_long_decimal, without_records
+from armillary.catalogue.columns import BLOCK_ROWS
+from armillary.catalogue.features.schema import glob_matcher
+from armillary.catalogue.readers.folders import walk
 from armillary.catalogue.readers.objects import fields_of
 from armillary.catalogue.readers.source import ReadOptions, Source
-from armillary.catalogue.table import Field, Piece, Table, batch_rows, by_name, described
+from armillary.catalogue.table import TEXT, Field, Piece, Table, batch_rows, by_name, described
 from armillary.errors import ArmillaryError
 
 BUFFER_BYTES = 2**20
@@ -27,12 +32,18 @@ def read(source: Source, options: ReadOptions) -> Table:
     with _opened(source) as raw:
         file = pq.ParquetFile(raw, metadata=footer.metadata)
         schema = file.schema_arrow
+        has_records = any(map(pa.types.is_struct, schema.types))
+        flat = without_records(schema.empty_table()).schema if has_records else schema
 
         def first_rows(name: str) -> Any:
-            batch = next(file.iter_batches(SAMPLE_ROWS, columns=[name]), None)
-            return pa.nulls(0, schema.field(name).type) if batch is None else batch[name]
+            batch = next(_batches(file, [name], SAMPLE_ROWS), None)
+            return pa.nulls(0, flat.field(name).type) if batch is None else batch[name]
 
-        fields = by_name(fields_of(schema, first_rows, source), source)
+        fields = by_name(fields_of(flat, first_rows, source), source)
+        for name in (column.name for column in flat if is_long_decimal(column.type)):
+            is_text = any(glob_matcher(pattern)(name) for pattern in options.text)
+            exact = TEXT if is_text else decimal_type(*_extremes(file, name, footer.leaves[name]))
+            fields[name] = fields[name]._replace(type=exact)
     if pa.types.is_integer(getattr(fields.get("__index_level_0__"), "type", pa.null())):
         del fields["__index_level_0__"]  # the row numbers of a filtered DataFrame
     index = _named_range(schema, footer.metadata.num_rows)
@@ -66,8 +77,9 @@ def hats_partitions(folder: Source) -> list[Source]:
             raise ArmillaryError(f"{folder}/collection.properties names no primary table.")
         return hats_partitions(folder / primary[1].decode().rstrip("/").rpartition("/")[2])
     pixels = {}
-    for path in folder.files():
-        if found := re.search(r"Norder=(\d+)/Dir=\d+/Npix=(\d+)", path.url):
+    for path in walk(folder):
+        found = re.search(r"Norder=(\d+)/Dir=\d+/Npix=(\d+)(?!.*/[._])", path.url)
+        if found:
             order, pixel = map(int, found.groups())
             pixels[path] = (pixel << 2 * (29 - order), path.url)
     if "partition_info.csv" in folder.children:
@@ -101,13 +113,17 @@ class _RowGroup(Piece):
             file = pq.ParquetFile(
                 raw, metadata=metadata, buffer_size=BUFFER_BYTES, pre_buffer=False
             )
-            for batch in file.iter_batches(batch_rows(fields), [self.number], stored, False):
+            for batch in _batches(file, stored, batch_rows(fields), [self.number]):
+                for number, column in enumerate(batch.schema):
+                    if is_long_decimal(column.type):
+                        exact = batch[number].cast(fields[names.index(column.name)].stored)
+                        batch = batch.set_column(number, column.name, exact)
                 for name, ids in self.index.items():
                     if name in names:
                         numbers = ids.start + ids.step * np.arange(done, done + len(batch))
                         batch = batch.add_column(names.index(name), name, pa.array(numbers))
                 if start < done + len(batch):
-                    yield pa.Table.from_batches([batch.slice(max(start - done, 0))])
+                    yield batch.slice(max(start - done, 0))
                 done += len(batch)
 
     def bounds(self, name: str) -> tuple[Any, Any] | None:
@@ -118,9 +134,31 @@ class _RowGroup(Piece):
         return (known.min, known.max) if known and known.has_min_max else None
 
 
+def _batches(
+    file: pq.ParquetFile, names: list[str], size: int, groups: list[int] | None = None
+) -> Iterator[pa.Table]:
+    """These columns, which may be fields of records, in this order."""
+    for batch in file.iter_batches(size, groups, names, use_threads=False):
+        table = without_records(pa.Table.from_batches([batch]))
+        yield table if table.column_names == names else table.select(names)
+
+
+def _extremes(file: pq.ParquetFile, name: str, leaf: int) -> tuple[Any, Any]:
+    """A column's least and greatest value, from the file's statistics if it has any."""
+    ends = []
+    for number in range(file.num_row_groups):
+        known = file.metadata.row_group(number).column(leaf).statistics
+        if known and known.has_min_max:
+            ends += [known.min, known.max]
+        else:
+            for batch in _batches(file, [name], BLOCK_ROWS, [number]):
+                ends += [end for end in pc.min_max(batch[name]).as_py().values() if end is not None]
+    return min(ends, default=None), max(ends, default=None)
+
+
 class _Footer(NamedTuple):
     metadata: pq.FileMetaData
-    leaves: dict[str, int]  # the position of each column that is not nested
+    leaves: dict[str, int]  # the position of each column that is no list
 
 
 def _footer(source: Source, version: tuple[Any, ...]) -> _Footer:

@@ -163,12 +163,6 @@ class Source:
         listed = system.ls(path, detail=False) if self.is_folder else []
         return sorted(PurePosixPath(child).name for child in listed)
 
-    def files(self) -> list["Source"]:
-        """All the files below a folder, but for hidden ones and those that start with "_"."""
-        system, root = self.location
-        paths = (path[len(root) :].lstrip("/") for path in system.find(root))
-        return [self / path for path in paths if not re.search(r"(^|/)[._]", path)]
-
     @cached_property
     def head(self) -> bytes:
         """The first bytes, decompressed. A folder has none."""
