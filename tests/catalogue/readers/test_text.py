@@ -105,11 +105,19 @@ def test_an_archive_of_several_files_is_not_read_in_part(read):
         read(zipped(CLEAN, CLEAN), "t.zip")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_other_encodings_are_named_not_guessed(encoding, read):
     with pytest.raises(arm.ArmillaryError, match=r"Line [13] of .* --encoding"):
         read(CLEAN.encode(encoding))
     assert contents(read(CLEAN.encode(encoding), encoding=encoding)) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_the_unicode_text_of_excel_is_known_by_its_mark(encoding, read):
+    saved = "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n")
+    assert contents(read(saved.encode(encoding))) == ROWS
+    matrix = "\ufeffUID\tGWEIGHT\ta\tb\nEWEIGHT\t\t1\t1\ng\t1\t2\t3\n"
+    assert read(matrix.encode(encoding))["X"].values.tolist() == [[2, 3]]
 
 
 def test_vizier_units_and_descriptions(read):
@@ -206,6 +214,7 @@ def test_long_ids_are_never_rounded_to_suit_early_fractions(read):
         ("x,y\n#DIV/0!,1\n2,3\n", {}, {"x": [None, 2], "y": [1, 3]}),
         ('what,n\n"# of stars",4\nb,5\n', {}, {"what": ["# of stars", "b"], "n": [4, 5]}),
         ("Table 1\nu g\n1.5 2\n3.5 4\n", {}, {"u": [1.5, 3.5], "g": [2, 4]}),
+        ("about,sets,\nname,s1,s2\na,1,2\n", {}, {"name": ["a"], "s1": [1], "s2": [2]}),
         ("t,x\ns,m\n1,2\n3,4\n", {}, {"t": [1, 3], "x": [2, 4]}),
         ("n\tkind\nc1\t5\tT\nc2\t6\tB\n", {}, {"col1": ["c1", "c2"], "n": [5, 6], "kind": [*"TB"]}),
         ("name,x\nVega,1\nM 31,\n", {}, {"name": ["Vega", "M 31"], "x": [1, None]}),

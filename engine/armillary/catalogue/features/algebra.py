@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from armillary.catalogue.features import dates
 from armillary.catalogue.features.expression import Call, Column, Node
 
 
@@ -79,6 +80,9 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
     """The value of a tree, given each column by name. A lone column keeps its type."""
     if isinstance(node, Column):
         return lookup(node.name)
+    if isinstance(node, Call) and node.operator in dates.ORDERS:
+        text = calculate(node.operands[0], lookup)
+        return text._replace(values=dates.readings([text.values], [node.operator])[0][0])
     if isinstance(node, Call):
         return operate(node.operator, *(calculate(part, lookup) for part in node.operands))
     return Measured(node)

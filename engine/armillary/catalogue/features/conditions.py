@@ -2,13 +2,15 @@
 
 import operator
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from armillary.catalogue.features import dates
 from armillary.catalogue.features.algebra import Lookup, Measured, calculate, either, operate
-from armillary.catalogue.features.expression import Call, Node, is_condition
+from armillary.catalogue.features.expression import Call, Node, is_condition, names_of
 from armillary.errors import ArmillaryError
 
 # In this order, "and" is a minimum, "or" a maximum and "not" a negation.
@@ -41,11 +43,13 @@ def _truth(node: Node, lookup: Lookup) -> Any:
         values = operands[0].values
         blank = values == "" if np.asarray(values).dtype.kind in "OUT" else None
         return np.where(either(_unknown(operands[0]), blank), TRUE, FALSE)
+    if _are_dates(node.operator, *(operand.values for operand in operands)):
+        return _compare_dates(node, *operands)
     return _compare(node.operator, *operands)
 
 
 def _compare(sign: str, left: Measured, right: Measured) -> Any:
-    a, b = _comparable(left.values, right.values), _comparable(right.values, left.values)
+    a, b = left.values, right.values
     unknown = either(_unknown(left), _unknown(right))
     if left.limits is not None or right.limits is not None:
         # A limit settles a comparison only if the truth lies further out on the same side.
@@ -55,13 +59,38 @@ def _compare(sign: str, left: Measured, right: Measured) -> Any:
     return np.where(unknown, UNKNOWN, np.where(COMPARE[sign](a, b), TRUE, FALSE))
 
 
-def _comparable(values: Any, other: Any) -> Any:
-    if not (isinstance(values, str) and np.asarray(other).dtype.kind == "M"):
-        return values
-    try:
-        return np.datetime64(values)
-    except ValueError:
-        raise ArmillaryError(f"{values!r} is no date. Write it as '2024-01-31T12:00'.") from None
+def _are_dates(sign: str, *operands: Any) -> bool:
+    """Whether text in a comparison stands for dates, and so must not be put in letter order."""
+    kinds = {np.asarray(operand).dtype.kind for operand in operands}
+    if kinds.isdisjoint("OUT") or "M" in kinds:
+        return not kinds.isdisjoint("OUT")
+    quoted = [operand for operand in operands if isinstance(operand, str)]
+    cells = (cell for operand in operands for cell in np.ravel(operand).tolist())
+    if sign in ("==", "!="):
+        return any(map(dates.is_valid, quoted or cells))
+    return all(map(dates.has_digit, quoted)) and any(map(dates.is_date, chain(quoted, cells)))
+
+
+def _compare_dates(node: Call, left: Measured, right: Measured) -> Any:
+    """The answer under each order of day and month that fits the cells, if it is the same."""
+    sign, sides = node.operator, [left.values, right.values]
+    # A column of labels may hold dates among other things, which are simply not equal to them.
+    are_labels = sign in ("==", "!=") and all(np.asarray(side).dtype.kind != "M" for side in sides)
+    answers = []
+    for a, b in dates.readings(sides, strict=not are_labels):
+        answer = _compare(sign, left._replace(values=a), right._replace(values=b))
+        if are_labels:
+            answer = np.where(answer == UNKNOWN, _compare(sign, left, right), answer)
+        answers.append(answer)
+    if len(differing := np.flatnonzero(answers[0] != answers[-1])):
+        cells = (np.broadcast_to(side, answers[0].shape).flat[differing[0]] for side in sides)
+        cell = next(str(cell) for cell in cells if dates.is_ambiguous(cell))
+        name = repr(cell) if cell in node.operands else names_of(node)[0]
+        raise ArmillaryError(
+            f"{cell!r} could have the day or the month first. "
+            f"Write dmy({name}) for the day first, or mdy({name}) for the month."
+        )
+    return answers[0]
 
 
 def _unknown(measured: Measured) -> Any:

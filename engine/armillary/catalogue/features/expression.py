@@ -14,7 +14,7 @@ MOST_OPERANDS = 200_000
 
 FUNCTIONS = {
     **dict.fromkeys(["abs", "sqrt", "exp", "log", "log2", "log10", "log1p", "asinh"], 1),
-    **dict.fromkeys(["sin", "cos", "tan", "atan", "radians", "isnull"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "atan", "radians", "isnull", "dmy", "mdy"], 1),
     "bitand": 2,
 }
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

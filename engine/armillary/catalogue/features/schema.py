@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
+from armillary.catalogue.features import dates
 from armillary.catalogue.features.devices import type_of
 from armillary.catalogue.features.expression import (
     COMPARISONS,
@@ -185,6 +186,8 @@ class Schema:
             fits |= quoted and set(kinds) == {"date", "text"}
         elif is_condition(node):
             fits = all(map(self._is_truth, node.operands))
+        elif node.operator in dates.ORDERS:
+            fits = kinds in (["text"], ["date"])
         else:
             fits = set(kinds) == {"number"}
         if not fits:
@@ -198,6 +201,8 @@ class Schema:
             raise ArmillaryError(
                 f"In {text!r} on {self.name}, '{node.operator}' cannot take {operands}.{hint}"
             )
+        if node.operator in dates.ORDERS:
+            return "date"
         return "condition" if is_condition(node) else "number"
 
     def condition(self, text: str) -> Node:

@@ -4,8 +4,10 @@ A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It giv
 pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices and annotations.
 """
 
+import codecs
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,7 +29,17 @@ class Format(NamedTuple):
 
 def begins(pattern: bytes) -> Callable[[Source], object]:
     """Recognise a file by a regular expression that its first bytes match."""
-    return lambda source: re.match(pattern, source.head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL)
+
+    def recognises(source: Source) -> object:
+        head = source.head.decode("utf-16", "ignore").encode() if _is_utf16(source) else source.head
+        return re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL)
+
+    return recognises
+
+
+def _is_utf16(source: Source) -> bool:
+    """Whether it begins with the mark that Excel's "Unicode text" has."""
+    return source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def holds(*names: str) -> Callable[[Source], object]:
@@ -79,6 +91,9 @@ FORMATS = {
     "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
     "cds": Format("described:read_cds", (), has_readme),
     "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
+    "workbook": Format(
+        "workbook:read", (".xlsx", ".xlsm", ".xlsb", ".ods"), begins(b"\xd0\xcf\x11\xe0")
+    ),
     "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
 }
 # What people may take for a table file, by its first bytes, and the way to one.
@@ -113,13 +128,15 @@ def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
     if name not in FORMATS:
         raise ArmillaryError(f"There is no format {name!r}. Choose from: {preview(FORMATS, 99)}.")
     _refuse_unread(source, name, options)
+    if _is_utf16(source):
+        options = replace(options, encoding="utf-16")
     module, function = FORMATS[name].reader.split(":")
     found = getattr(import_module(f"{__name__}.{module}"), function)(source, options)
     if not hasattr(found, "pieces"):
         return found
     from armillary.catalogue.readers import matrix
 
-    is_matrix = name == "text" and not options.format and matrix.is_matrix(found)
+    is_matrix = name in ("text", "workbook") and not options.format and matrix.is_matrix(found)
     return matrix.matrix_of(found, options) if is_matrix or options.transpose else found
 
 

@@ -114,11 +114,12 @@ class Head:
         names = [row.cells[n] for n in self._numeric(row) if row.cells[n] not in GAPS]
         if not names or (len(names) == 1 and row.filled <= above.filled):
             return False  # one stray word in the first row
-        # The bands u and g are also the symbols of units.
-        could_be_bands = max(map(len, names)) == 1 and (
-            self.delimiter == BLANKS or row.filled > above.filled
-        )
-        return could_be_bands or not self._holds_units(row)
+        if row.filled > above.filled and not all(above.cells[1:]):
+            return True  # headings of groups, for a unit never stands under an empty name
+        # Names such as the band g or the sample s1 are also the symbols of units.
+        are_symbols = all(re.fullmatch(r"[^\W\d]\d*", name) for name in names)
+        is_doubtful = are_symbols and (self.delimiter == BLANKS or row.filled > above.filled)
+        return is_doubtful or not self._holds_units(row)
 
     def _is_title(self, row: Record) -> bool:
         is_short = len(row.cells) < self.width - 1 or row.filled <= (self.width > 2)

@@ -40,8 +40,8 @@ class Block(NamedTuple):
 
 
 def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) -> Table:
-    if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ArmillaryError(f"{source} is a workbook or an archive. Save its table as CSV.")
+    if source.head.startswith(b"PK\x03\x04"):
+        raise ArmillaryError(f"{source} is a workbook or an archive. Name it *.xlsx or *.zip.")
     with _utf8(source, options.encoding) as file:
         lines, ends = _first_lines(file, source, options.skip or 0)
     layout = layout_of(lines, options, source)

@@ -10,15 +10,18 @@ from armillary.catalogue.readers.layout import Layout
 from armillary.catalogue.readers.records import BLANKS, REMARK, records
 
 TILE_BYTES = 2**20
-# What a spreadsheet calls the rows below the last object. Other statistics may follow a total.
-TOTAL = r"(?i:(?:grand )?totals?|sum|mean|average|sources?(?=:)|notes?(?=:)):?"
-STATISTIC = r"(?i:median|min(imum)?|max(imum)?|count|n|sd|se|sem|st(an)?d(ard)?\.? ?(dev.*|err.*)?)"
-# The reads that STAR and HTSeq could give to no gene. HTSeq's first versions wrote no "__".
-HTSEQ = (b"no_feature", b"too_low_aQual", b"not_aligned", b"alignment_not_unique")
+# Labels with which a footer begins: a spreadsheet's, and those of HTSeq's first versions.
+FOOTER = r"(?i:((grand )?totals?|sum|mean|average):?|(sources?|notes?):|no_feature)"
+# These may be names, as the gene MAX is, so they count only further down in a footer.
+IN_FOOTER = (
+    r"(?i:median|min(imum)?|max(imum)?|count|n|sd|sem?|st(an)?d(ard)?\.? ?(dev.*|err.*)?"
+    r"|ambiguous|too_low_aQual|not_aligned|alignment_not_unique):?"
+)
+# The reads that STAR and HTSeq could give to no gene.
 COUNTERS = (
     *(b"N_unmapped", b"N_multimapping", b"N_noFeature", b"N_ambiguous"),
-    *(b"__" + name for name in (*HTSEQ, b"ambiguous")),
-    *HTSEQ,
+    *(b"__no_feature", b"__ambiguous", b"__too_low_aQual", b"__not_aligned"),
+    b"__alignment_not_unique",
 )
 
 
@@ -54,7 +57,6 @@ def without_counters(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
     names = [name for name in COUNTERS if begins(name, b'"' + name)]
     if not names:
         return data, []
-    names += [b"ambiguous"] * (HTSEQ[0] in names)  # by itself, it may be a class
     label = rb'"?(%b)"? *%b' % (b"|".join(names), re.escape(layout.delimiter.encode()))
     labels = [name.decode() for name in re.findall(b"(?m)^" + label, data)]
     return _without(label + rb"[^\n]*", data), labels
@@ -76,10 +78,10 @@ def without_footer(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
         if not (start and row and row.filled) or line.count('"') % 2:
             break
         label = next(filter(None, row.cells))
-        is_footer = bool(re.fullmatch(TOTAL, label))
-        if is_footer or re.fullmatch(STATISTIC, label):
+        is_footer = bool(re.fullmatch(FOOTER, label))
+        if is_footer or re.fullmatch(IN_FOOTER, label):
             like = re.escape(label.encode()) + b'"? *' + mark
-        elif row.filled == 1 and re.match(prose, label.encode()):
+        elif row.filled == 1 and re.match(prose, label.encode()):  # a note
             is_footer, like = True, rb"(?=%b)%b*+%b+[^\s%b]" % (prose, sign, mark, mark)
         else:
             break

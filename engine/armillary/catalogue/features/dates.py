@@ -1,0 +1,113 @@
+"""Dates that are held as text: year first, day first, month first, or with the month's name."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from armillary.errors import ArmillaryError
+
+ORDERS = ("dmy", "mdy")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    rf"(?:\d\d?[-/. ]+{_NAME}|{_NAME}[-/. ]+\d\d?)[-/., ]+(?:\d\d){{1,2}}",
+    rf"\d{{4}}[-/ ]{_NAME}[-/ ]\d\d?",
+    r"\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d",  # recognised so as to be refused: they lack a century
+)
+_TIME = r"(?P<hour>\d\d?)(?P<rest>(?::[\d.]+)*)\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|[-+][\d:]+)?"
+_DATE = re.compile(rf"(?i)\s*(?P<day>{'|'.join(_DAYS)})(?:[T, ]+{_TIME})?\s*")
+_DIGIT = re.compile(r"\d")
+
+
+def is_date(cell: object) -> bool:
+    """Whether a cell has the form of a date, be it a valid one or not."""
+    return isinstance(cell, str) and bool(_DATE.fullmatch(cell))
+
+
+def is_valid(cell: object) -> bool:
+    return any(_moment(cell, order) for order in ORDERS)
+
+
+def is_ambiguous(cell: object) -> bool:
+    return len({_moment(cell, order) for order in ORDERS}) > 1
+
+
+def has_digit(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_DIGIT.search(cell))
+
+
+def readings(
+    operands: Sequence[Any], orders: Iterable[str] = ORDERS, strict: bool = True
+) -> list[list[Any]]:
+    """The operands as datetime64, once for each order of day and month that fits all their cells.
+
+    Words and blanks become NaT. So does any other text that is no date, unless `strict`.
+    """
+    found, faults = [], []
+    for order in orders:
+        try:
+            found.append([_as_dates(operand, order, strict) for operand in operands])
+        except _NoDateError as fault:
+            faults.append(str(fault))
+    if found:
+        return found
+    if len(set(faults)) > 1 and all(map(is_valid, faults)):
+        raise ArmillaryError(
+            f"The dates {faults[0]!r} and {faults[1]!r} have day and month in different orders. "
+            "Write them as '2024-01-31'."
+        )
+    cell = next((cell for cell in faults if not is_valid(cell)), None)
+    raise ArmillaryError(
+        f"{cell!r:.60} is no date. Write it with the whole year, as '2024-01-31T12:00'."
+        if cell is not None
+        else f"{faults[0]!r} has its day and month in the other order. Exchange dmy and mdy."
+    )
+
+
+class _NoDateError(Exception):
+    """Its text is the cell."""
+
+
+def _as_dates(operand: Any, order: str, strict: bool) -> Any:
+    values = np.asarray(operand)
+    if values.dtype.kind == "M":
+        return values
+    is_quoted = isinstance(operand, str)
+    if is_quoted and re.fullmatch(r"\d{4}(-(0[1-9]|1[0-2]))?", operand):  # a year or a month
+        return np.datetime64(operand, "us")
+    cells = values.ravel().tolist()
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    moments = [_moment(cell, order) for cell in places]
+    for cell, moment in zip(places, moments, strict=True):
+        if moment is None and (is_quoted or (has_digit if strict else is_date)(cell)):
+            raise _NoDateError(cell)
+    return np.array(moments, "M8[us]")[[places[cell] for cell in cells]].reshape(values.shape)
+
+
+def _moment(cell: object, order: str) -> datetime | None:
+    """The time in UTC, or None if the cell is no date in this order."""
+    if not (isinstance(cell, str) and (found := _DATE.fullmatch(cell))):
+        return None
+    parts = re.findall(r"\d+|[a-z]+", found["day"].lower())
+    is_name = [part.isalpha() for part in parts]
+    if len(parts[0]) == 4 and not is_name[0]:
+        year, month, day = parts
+    elif is_name[0] or (order == "mdy" and not is_name[1]):
+        month, day, year = parts
+    else:
+        day, month, year = parts
+    number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+    hour = int(found["hour"] or 0)
+    if found["half"]:
+        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
+    time = f"{hour:02}{found['rest'] or ''}{(found['zone'] or 'Z').upper().replace('UTC', 'Z')}"
+    try:
+        moment = datetime.fromisoformat(f"{year}-{number:02}-{day:0>2}T{time}")
+        return moment.astimezone(UTC).replace(tzinfo=None) if len(year) == 4 else None
+    except (ValueError, OverflowError):
+        return None
