@@ -167,6 +167,14 @@ def test_formulas_stay_text_in_a_spreadsheet(tmp_path):
     assert read_back(tmp_path / "out.parquet") == {"=name": risky + harmless}
 
 
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_text_that_was_marked_for_spreadsheets_reads_back_as_it_was(suffix, tmp_path):
+    table = {"-log10(p)": [1.5, 2, 3, 4], "'=note": ["-/-", "'=A1", "'quoted'", "@home"]}
+    arm.export(table, tmp_path / f"out.{suffix}")
+    found = arm.open(tmp_path / f"out.{suffix}")
+    assert {name: column.values.tolist() for name, column in found.items()} == table
+
+
 def test_a_lone_column_keeps_its_empty_rows(exported):
     assert exported(catalogue(), "csv", columns="mag") == {"mag": [20.5, None, 0.1, 1e-29, 24]}
     assert list(exported(catalogue(), "csv", columns="mag, id")) == ["mag", "id"]

@@ -1,5 +1,6 @@
 """Many tables as one. Columns are matched by name, and must agree on what they hold."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -11,7 +12,7 @@ import pyarrow as pa
 import xarray as xr
 
 from armillary.catalogue.arrow import wider
-from armillary.catalogue.readers.objects import from_dataset
+from armillary.catalogue.readers.objects import from_dataset, row_name
 from armillary.catalogue.sparse import stacked
 from armillary.catalogue.table import TEXT, Field, Piece, Table, Wrapped
 from armillary.errors import ArmillaryError, preview
@@ -23,9 +24,7 @@ def as_table(read: Table | xr.Dataset) -> Table:
         raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
     if "row" not in table.fields:
         return table
-    name = "row_"  # since "row" is the catalogue's dimension
-    while name in table.fields:
-        name += "_"
+    name = row_name(table.fields)
     fields = [f._replace(name=name) if f.name == "row" else f for f in table.fields.values()]
     pieces = [
         _Renamed.of(piece, name)
@@ -142,6 +141,17 @@ def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
         theirs = table.frame.variables
         frame = frame.drop_vars(
             [n for n, v in frame.variables.items() if not v.equals(theirs.get(n))]
+        )
+    lost = [
+        name
+        for name, variable in tables[0].frame.variables.items()
+        if name not in frame.variables and dims.intersection(variable.dims)
+    ]
+    if lost:
+        warnings.warn(
+            f"{_name(tables)}: left out {preview(lost)}. These annotations of the matrix's "
+            "columns are not the same in every table.",
+            stacklevel=2,
         )
     return frame
 

@@ -43,6 +43,12 @@ def test_a_link_to_a_table_that_is_gone_stops_the_run():
         arm.open("in")
 
 
+def test_a_delta_lake_table_is_not_read_with_its_deleted_rows():
+    write("in/old.csv", "in/new.csv", "in/_delta_log/0.json")
+    with pytest.raises(arm.ArmillaryError, match="Delta Lake"):
+        arm.open("in")
+
+
 @pytest.mark.parametrize(
     "source",
     ["in", "in/*", "in/*/*.csv", "in/**/*.csv", "in/field=*/a.csv", "in/field=*", "paths", "dirs"],

@@ -82,6 +82,23 @@ def test_anndata(tmp_path, ingested, container, form):
         ingested(source, table="counts")
 
 
+def test_no_annotation_of_the_cells_is_lost(ingested):
+    adata = cells()
+    adata.obs["obs_names"] = "other"
+    adata.obsm["tcr"] = pd.DataFrame({"chain": "TRB", "id": adata.obs["clone"]}, BARCODES)
+    table = ingested(adata).compute()
+    assert table["obs_names"].values.tolist() == BARCODES
+    assert (table["obs_names-1"][0], table["tcr_chain"][0]) == ("other", "TRB")
+    assert table["tcr_id"][0] == 2**60 + 1
+
+
+def test_annotations_of_genes_that_differ_between_batches_are_named(ingested):
+    other = cells()
+    other.var["total"] += 1
+    with pytest.warns(UserWarning, match="left out column_total"):
+        ingested([cells(), other])
+
+
 def test_views_and_dask_arrays(ingested):
     assert_array_equal(ingested(cells()[::2, 1:])["X"], COUNTS[::2, 1:])
     lazy = da.from_array(COUNTS, (3, 2)).map_blocks(csr_matrix, meta=csr_matrix((0, 0), dtype="i4"))
@@ -155,6 +172,18 @@ def test_cell_ranger(tmp_path_factory, ingested, save):
     assert table["column"].values.tolist() == UNIQUE
     assert table["gene_id"].values.tolist() == ["E0", "E1", "E2", "E3"]
     assert_array_equal(ingested(source, transpose=True)["X"], COUNTS.T)
+
+
+def test_antibodies_are_kept_but_are_features_only_when_named(tmp_path_factory, ingested):
+    folder = save_market(tmp_path_factory.mktemp("ranger")).parent
+    kinds = ["Antibody Capture", *["Gene Expression"] * 3]
+    rows = [f"E{n}\t{SYMBOLS[n]}\t{kind}\n" for n, kind in enumerate(kinds)]
+    (folder / "features.tsv").write_text("".join(rows))
+    table = ingested(folder)
+    assert_array_equal(table["X"], COUNTS)
+    assert list(arm.PCA(2).fit(table).features_.names) == UNIQUE[1:]
+    assert list(arm.PCA(2, features="X").fit(table).features_.names) == UNIQUE
+    assert list(arm.PCA(2).fit(ingested(folder, exclude="CD3")).features_.names) == UNIQUE[1:]
 
 
 @pytest.mark.parametrize("matrix", [COUNTS / 2, coo_array(COUNTS.T @ COUNTS), coo_array((3, 2))])

@@ -48,7 +48,8 @@ def resolve(
         trees = {k: tree for text in wanted for k, tree in _select(str(text), schema, skipped)}
     else:
         trees = {name: Column(name) for name in default if name not in skipped}
-    trees = _exclude(trees, [*listed(base.exclude), *listed(options.exclude)], schema)
+    unwanted = [t for t in listed(base.exclude) if _named(t, trees, schema)]
+    trees = _exclude(trees, [*unwanted, *listed(options.exclude)], schema)
     if not trees:
         numeric = [
             k for k, columns in schema.members.items() if any(map(schema.is_numeric, columns))

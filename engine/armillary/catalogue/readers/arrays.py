@@ -1,6 +1,7 @@
 """Named arrays as a catalogue: a column each, or one matrix with its annotations."""
 
 import re
+import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -83,6 +84,12 @@ def table_catalogue(arrays: Mapping[str, Any], source: object, options: ReadOpti
             f"The arrays of {source} differ in length: "
             f"{preview((f'{name} has {n:,} rows' for n, name in lengths.items()), 4)}. "
             "Choose one with --table."
+        )
+    if labels := [name for name in arrays if name not in columns]:
+        warnings.warn(
+            f"{source}: left out {preview(labels)}, with a value for each column of a matrix "
+            "and not for each row.",
+            stacklevel=2,
         )
     return lazy_catalogue(columns)
 

@@ -7,11 +7,11 @@ from pathlib import PurePosixPath
 
 from armillary.catalogue.readers import FORMATS
 from armillary.catalogue.readers.source import Source, blaming
-from armillary.errors import preview
+from armillary.errors import ArmillaryError, preview
 
 # Hidden files, what other programs keep beside their output, and the notes of a data release.
 NOT_DATA = re.compile(
-    r"\..*|~\$.*|_SUCCESS|_(common_|spark_)?metadata|_temporary|_delta_log|__MACOSX|lost\+found"
+    r"\..*|~\$.*|_SUCCESS|_(common_|spark_)?metadata|_temporary|__MACOSX|lost\+found"
     r"|_?(readme.*|(licen[cs]e|citation|disclaimer|(md5|sha\d+)sums?)(\.txt|\.md)?)",
     re.IGNORECASE,
 )
@@ -34,6 +34,11 @@ def walk(folder: Source, enters: Callable[[Source], object] = bool) -> Iterator[
 
 def tables_in(folder: Source) -> list[Source]:
     """The files with a table's suffix, or all of them if none has one. The rest are reported."""
+    if "_delta_log" in folder.children:
+        raise ArmillaryError(
+            f"{folder} is a Delta Lake table, whose files also hold rows that were since changed "
+            "or deleted. Export it as plain Parquet."
+        )
     found = list(walk(folder, lambda child: _is_data(child) and not is_zarr(child)))
     data = [file for file in found if _is_data(file)]
     suffixes = {suffix for known in FORMATS.values() for suffix in known.suffixes}

@@ -1,7 +1,7 @@
 """AnnData, in memory, .h5ad or Zarr. Cells are the rows, or with `transpose` genes."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from anndata.io import read_elem
 from armillary.catalogue.readers.arrays import MATRIX, chosen, matrix_catalogue
 from armillary.catalogue.readers.hdf5 import rows_in
 from armillary.catalogue.readers.hdf5_sparse import compressed_rows
+from armillary.catalogue.readers.objects import leave_out
 from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.errors import ArmillaryError
 
@@ -80,7 +81,14 @@ def _catalogue(
         raise ArmillaryError(f"{source} is empty: {len(cells):,} cells × {len(genes):,} genes.")
     rows, columns = (genes, cells) if options.transpose else (cells, genes)
     further = _members(element(f"{folder}varm" if options.transpose else "obsm"))
-    beside = _arrays({name: prepared(item, False) for name, item in further.items()})
+    items = {name: prepared(item, False) for name, item in further.items()}
+    frames = {name: item for name, item in items.items() if isinstance(item, pd.DataFrame)}
+    notes = [frame.add_prefix(f"{name}_").reset_index(drop=True) for name, frame in frames.items()]
+    others = {name: item for name, item in items.items() if name not in frames}
+    arrays = {name: item for name, item in others.items() if hasattr(item, "dtype")}
+    leave_out([name for name in others if name not in arrays], source)
+    beside = {f"{name}_obsm" if name == MATRIX else name: item for name, item in arrays.items()}
+    rows = pd.concat([rows, *notes], axis=1)
     return matrix_catalogue(prepared(values, options.transpose), rows, columns, beside)
 
 
@@ -111,17 +119,8 @@ def _in_memory(item: Any, transpose: bool) -> Any:
 
 
 def _with_names(annotations: pd.DataFrame, name: str) -> pd.DataFrame:
-    others = annotations.drop(columns=name, errors="ignore")
-    return others.rename_axis(name).reset_index()
-
-
-def _arrays(further: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of `obsm` that can be vector columns. A frame gives one for each column."""
-    arrays: dict[str, Any] = {}
-    for name, item in further.items():
-        if isinstance(item, pd.DataFrame):
-            numbers = item.select_dtypes("number")
-            arrays |= {f"{name}_{key}": column.to_numpy() for key, column in numbers.items()}
-        elif hasattr(item, "dtype"):
-            arrays[name if name != MATRIX else f"{name}_obsm"] = item
-    return arrays
+    """The annotations, after a column of their index. One of that name stays if it differs."""
+    names = annotations.index.to_series(name=name)
+    is_repeat = name in annotations and annotations[name].tolist() == names.tolist()
+    others = annotations.drop(columns=name) if is_repeat else annotations
+    return pd.concat([part.reset_index(drop=True) for part in (names, others)], axis=1)

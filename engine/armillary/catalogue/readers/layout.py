@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from armillary.catalogue.features.schema import glob_matcher
 from armillary.catalogue.readers.cells import GAPS, is_number, is_numeric, likely_type
+from armillary.catalogue.readers.formulas import unescaped
 from armillary.catalogue.readers.header import Head
 from armillary.catalogue.readers.records import BLANKS, Record, records, usual_width
 from armillary.catalogue.readers.source import ReadOptions
@@ -56,7 +57,7 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
     else:
         head.find_header()
 
-    columns = _distinct(head.names, origin)
+    columns = _distinct(unescaped(pa.array(head.names, TEXT)).to_pylist(), origin)
     body = [row for row in head.rows if len(row.cells) == len(columns)]
     marks = MARKS[options.decimal] if options.decimal else _likely_marks(body, origin)
     as_text = [glob_matcher(pattern) for pattern in options.text]

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -144,12 +144,23 @@ def from_astropy(table: Any, name: str) -> Table:
     return _from_arrays(columns, name, attrs)
 
 
+def row_name(taken: Container[Any]) -> str:
+    """What to call a column named `row`, which is the name of a catalogue's dimension."""
+    name = "row_"
+    while name in taken:
+        name += "_"
+    return name
+
+
 def from_dataset(dataset: xr.Dataset) -> Table:
     name = source_name(dataset)
     if "row" not in dataset.dims:
         raise ArmillaryError(
             f"{name} has no dimension 'row'. Rename one of {preview(dataset.dims)} to that."
         )
+    ids = dataset.variables.get("row")
+    if ids is not None and not np.array_equal(ids, np.arange(len(ids))):
+        dataset = dataset.assign_coords({row_name(dataset.variables): ids.to_base_variable()})
     dataset = dataset.transpose("row", ...).drop_vars("row", errors="ignore")
     fields, sparse = {}, {}
     for key in visible(dataset):

@@ -79,7 +79,15 @@ def _catalogue(
     counts: Any, cells: pd.DataFrame, genes: pd.DataFrame, options: ReadOptions
 ) -> xr.Dataset:
     genes.insert(0, "var_names", unique_names(genes.get("gene_symbol", genes["gene_id"])))
-    return matrix_catalogue(counts, *((genes, cells) if options.transpose else (cells, genes)))
+    if options.transpose:
+        return matrix_catalogue(counts, genes, cells)
+    catalogue = matrix_catalogue(counts, cells, genes)
+    # Antibodies, sample tags and peaks are counted on other scales, and would govern the map.
+    if "feature_type" in genes:
+        is_gene = genes["feature_type"] == "Gene Expression"
+        if is_gene.any() and not is_gene.all():
+            catalogue.attrs["features"]["exclude"] = genes["var_names"][~is_gene].tolist()
+    return catalogue
 
 
 def _beside(folder: Source, prefix: str, stems: str) -> Source | None:

@@ -99,8 +99,6 @@ def _labelled(source: Source, group: str) -> xr.Dataset:
             stored[variable.attrs["mask"]] = (nulls.dims, nulls.data)
     dataset = xr.decode_cf(stored)
     dataset.encoding["source"] = str(source)
-    if "row" in dataset.coords:  # the labels of the rows, which are to be a column
-        return dataset.rename(row="row_").swap_dims(row_="row")
     firsts = Counter(v.dims[0] for v in dataset.data_vars.values() if v.ndim)
     if "row" in dataset.dims or not firsts:
         return dataset

@@ -4,13 +4,10 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
+from armillary.catalogue.readers.formulas import escaped
 from armillary.catalogue.writers.stream import Stream
-
-# A spreadsheet runs a cell that starts so, quoted or not. Signed numbers and angles are harmless.
-FORMULA = r"^(\s*[=@]|[\t\r]|\s*[+-].*[^0-9.: ])"
 
 
 def write(stream: Stream, path: Path) -> int:
@@ -30,8 +27,8 @@ def _encode(
     delimiter: str, gzipped: bool, batch: pa.RecordBatch, header: bool = False
 ) -> tuple[int, pa.Buffer]:
     """A batch's row count and its text. Gzipped pieces, laid end to end, are one gzip file."""
-    columns = [_defuse(c) if pa.types.is_string(c.type) else c for c in batch.columns]
-    names = _defuse(pa.array(batch.schema.names)).to_pylist()
+    columns = [escaped(c) if pa.types.is_string(c.type) else c for c in batch.columns]
+    names = escaped(pa.array(batch.schema.names)).to_pylist()
     if len(columns) == 1 and columns[0].null_count:
         # A lone empty cell would be a blank line, which readers skip. Text is written in quotes.
         columns = [columns[0].cast(pa.string()).fill_null("")]
@@ -40,9 +37,3 @@ def _encode(
     csv.write_csv(pa.record_batch(columns, names), text, options)
     plain = text.getvalue()
     return batch.num_rows, pa.Codec("gzip", 1).compress(plain) if gzipped else plain
-
-
-def _defuse(text: pa.Array) -> pa.Array:
-    """Put an apostrophe, a spreadsheet's mark of text, before what it would take for a formula."""
-    is_formula = pc.match_substring_regex(text, f"(?s){FORMULA}")
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
