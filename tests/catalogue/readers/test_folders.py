@@ -43,6 +43,11 @@ def test_a_link_to_a_table_that_is_gone_stops_the_run():
         arm.open("in")
 
 
+def test_text_that_begins_like_a_binary_format_is_text():
+    Path("t.csv").write_text("FEA1,name\n" + "1," + "x" * 244 + "mustard\n")
+    assert contents(arm.open("t.csv"))["FEA1"] == [1]
+
+
 def test_a_delta_lake_table_is_not_read_with_its_deleted_rows():
     write("in/old.csv", "in/new.csv", "in/_delta_log/0.json")
     with pytest.raises(arm.ArmillaryError, match="Delta Lake"):

@@ -110,3 +110,9 @@ def test_what_is_no_catalogue_is_refused(given, message, tmp_path):
 def test_a_dict_keeps_long_ids_beside_gaps(ids):
     found = contents(arm.open({"id": ids, "name": ["a", np.nan], "huge": [2**63 + 1, 1]}))
     assert found == {"id": [2**60 + 1, None], "name": ["a", ""], "huge": [str(2**63 + 1), "1"]}
+
+
+def test_labels_on_a_datasets_rows_are_kept_unless_they_only_count(tmp_path):
+    for number, (labels, kept) in enumerate([([7, 3], {"row_": [7, 3]}), ([0, 1], {})]):
+        dataset = xr.Dataset({"x": ("row", [1, 2])}, {"row": labels})
+        assert contents(arm.ingest(dataset, tmp_path / f"{number}.zarr")) == {"x": [1, 2], **kept}

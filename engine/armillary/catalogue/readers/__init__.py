@@ -98,14 +98,14 @@ FORMATS = {
 }
 # What people may take for a table file, by its first bytes, and the way to one.
 UNREAD = {
-    rb"[XAB]\n\x00\x00\x00[\x02\x03]|RD[XAB][23]\n": "R data. Write it as CSV or .h5ad",
-    rb"ARROW1|FEA1": "an Arrow or Feather file. Convert it to Parquet",
+    rb"[XB]\n\x00\x00\x00[\x02\x03]|RD[XB][23]\n[XB]\n": "R data. Write it as CSV or .h5ad",
+    rb"(ARROW1|FEA1)\x00": "an Arrow or Feather file. Convert it to Parquet",
     rb"SQLite format 3": "an SQLite database. Export its table as CSV",
     rb"\x80[\x02-\x05]": "a Python pickle, which could run code if loaded. Save it as Parquet",
     rb"CDF[\x01\x02\x05]": "classic netCDF. Pass it to armillary.ingest as an xarray Dataset",
     rb"FCS\d\.\d    ": "an FCS file. Export its events as CSV",
     rb"%PDF-": "a PDF document. Find its table as CSV or FITS",
-    rb".{257}ustar": "a tar archive. Unpack it",
+    rb".{257}ustar *\x00": "a tar archive. Unpack it",
     rb"\x1f\x8b": "compressed with gzip. Add .gz to its name",
     rb"BZh\d1AY&SY": "compressed with bzip2. Add .bz2 to its name",
     rb"\xfd7zXZ\x00": "compressed with xz. Add .xz to its name",
@@ -147,8 +147,8 @@ def _refuse_unread(source: Source, name: str, options: ReadOptions) -> None:
     for pattern, kind in UNREAD.items():
         if begins(pattern)(source):
             raise ArmillaryError(f"{source} is {kind}.")
-    # UTF-16 text has zero bytes too, and the text reader knows a workbook when it sees one.
-    is_known = source.head.startswith((b"\xff\xfe", b"\xfe\xff", b"PK\x03\x04", b"\xd0\xcf"))
+    # UTF-16 text has zero bytes too, and the text reader has advice for a zip archive.
+    is_known = _is_utf16(source) or source.head.startswith(b"PK\x03\x04")
     top = source.head[:1024]
     is_guess = name == "text" and not options.format and options.encoding == ReadOptions.encoding
     if is_guess and not is_known and b"\0" in top and re.search(rb"[\x01-\x08]", top):

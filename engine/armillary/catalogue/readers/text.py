@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from armillary.catalogue.readers.cells import GAPS, is_number, may_be_rounded, typed
+from armillary.catalogue.readers.formulas import unescaped
 from armillary.catalogue.readers.layout import Layout, layout_of
 from armillary.catalogue.readers.records import BLANKS, records
 from armillary.catalogue.readers.source import ReadOptions, Source
@@ -170,7 +171,7 @@ class _Lines(Piece):
                     notes[name] = (
                         f"{stray!r:.60} in line {_line_of(stray, block):,} of {self.source}"
                     )
-            columns.append(column)
+            columns.append(unescaped(column) if column.type == TEXT else column)
         return pa.table(columns, list(likely), metadata=notes)
 
     def _cells(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table:
