@@ -12,7 +12,7 @@ import xarray as xr
 import armillary as arm
 from armillary.analysis.atlas import Atlas
 from armillary.analysis.rows.records import records
-from armillary.catalogue.shards import ShardedArray
+from armillary.catalogue.arrays import StoredArray
 from armillary.catalogue.store import write_store
 from armillary.views import report
 from armillary.views.curves import Parallel
@@ -61,14 +61,14 @@ def test_pictures_equal_those_of_held_columns(where, stored, request):
 
 def test_a_report_makes_two_passes(stored, monkeypatch, tmp_path):
     atlas = Atlas(stored, hold=False, missing="mag=99", **OPTIONS)
-    reads, read = Counter(), ShardedArray.read
+    reads, read = Counter(), StoredArray.read
     _ = atlas.vectors  # an embedding has no model, so a pass of its own finds the scaling
 
     def counting(array, start, *rest):
-        reads[array.folder.name, start] += 1
+        reads[array.key, start] += 1
         return read(array, start, *rest)
 
-    monkeypatch.setattr(ShardedArray, "read", counting)
+    monkeypatch.setattr(StoredArray, "read", counting)
     report.report(atlas, tmp_path / "report.html", color="kind")
     assert reads["kind", CHUNK] == reads["x", CHUNK] == 2
     assert max(reads.values()) <= 3  # and the features once more, for their sample

@@ -1,12 +1,10 @@
-import weakref
-
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 
 from armillary.catalogue.columns import even_chunks, lazy_column, per_block
-from armillary.catalogue.ordered import in_runs
+from armillary.catalogue.ordered import block_tasks
 
 SIZES = even_chunks(1001, 10)
 NUMBERS = lazy_column(np.arange, SIZES, np.empty(0, int), "numbers")
@@ -20,27 +18,12 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("kind", COLUMNS)
-def test_runs_hold_every_block_once_and_in_order(kind, client):
-    def listed(number, run):
-        return number, [value for block in run for value in block.tolist()]
-
+def test_tasks_give_every_block_once_and_in_order(kind, client):
     blocks = per_block(lambda _, block: block["x"], {"x": COLUMNS[kind]}, SIZES)
-    found = dask.compute(*in_runs(listed, blocks, 8))
-    assert found == tuple((n, list(range(80 * n, min(80 * n + 80, 1001)))) for n in range(13))
+    assert np.concatenate(dask.compute(*block_tasks(blocks))).tolist() == list(range(1001))
 
 
-def test_a_run_is_one_task_whose_memory_does_not_grow_with_its_length():
-    alive = weakref.WeakValueDictionary()
-
-    def make(first_row, block):
-        made = alive[first_row] = block["pairs"].copy()
-        return made
-
-    def most_alive(number, run):
-        return max(len(alive) for _ in run)
-
+def test_a_block_is_one_task_with_all_that_only_it_needs():
     pairs = NUMBERS.map_blocks(np.outer, [1, 1], new_axis=1, chunks=(SIZES, 2), dtype=int)
-    with dask.config.set(scheduler="synchronous"):
-        tasks = in_runs(most_alive, per_block(make, {"pairs": pairs + SHIFT}, SIZES), 8)
-        assert dask.compute(*tasks) == (1,) * 13
-    assert len(tasks[0].dask) == 13 + len(SHIFT.dask)
+    tasks = block_tasks(per_block(lambda _, block: block, {"pairs": pairs + SHIFT}, SIZES))
+    assert len(tasks[0].dask) == len(SIZES) + len(SHIFT.dask)

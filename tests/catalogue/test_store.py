@@ -6,12 +6,13 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import armillary as arm
-from armillary.catalogue import columns, store
+from armillary.catalogue import columns
 from armillary.catalogue.columns import visible
 from armillary.catalogue.features.columns import evaluate
 from armillary.catalogue.store import write_store
@@ -40,7 +41,6 @@ def sky(n=1000):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(columns, "BLOCK_ROWS", 16)
-    monkeypatch.setattr(store, "FEWEST_SHARDS", 4)
 
 
 @pytest.mark.parametrize("n", [0, 1, 1000])
@@ -108,14 +108,108 @@ def test_an_open_store_does_not_read_its_replacement(tmp_path):
         stale["mag"].compute()
 
 
+def zero_some_bytes(path):
+    content = path.read_bytes()
+    middle = len(content) // 2
+    path.write_bytes(content[:middle] + bytes(32) + content[middle + 32 :])
+
+
+@pytest.mark.parametrize("column", ["mag", "name", "seen"])
 @pytest.mark.parametrize(
-    "harm", [lambda p: p.unlink(), lambda p: p.write_bytes(p.read_bytes()[:99])]
+    "harm", [lambda p: p.unlink(), lambda p: p.write_bytes(p.read_bytes()[:99]), zero_some_bytes]
 )
-def test_a_lost_or_cut_shard_is_not_read_as_zeros(tmp_path, harm):
+def test_a_lost_cut_or_altered_chunk_is_an_error_even_for_one_row(tmp_path, harm, column):
     write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
-    harm(tmp_path / "a.zarr/mag/c.0")
+    harm(tmp_path / f"a.zarr/{column}/c.0")
+    with pytest.raises(arm.ArmillaryError, match=rf"{column} in .*a.zarr.*damaged.*Copy the store"):
+        arm.open(tmp_path / "a.zarr")[column][3].compute()
+
+
+@pytest.mark.parametrize("value", [0, 1, np.nan, False, True, "", np.datetime64("NaT", "s")])
+def test_a_chunk_of_one_value_is_stored(tmp_path, small_blocks, value):
+    table = xr.Dataset({"a": ("row", np.full(32, value))})
+    write_store(table, tmp_path / "a.zarr", kind="catalogue")
+    xr.testing.assert_equal(arm.open(tmp_path / "a.zarr"), table)
+
+
+def test_the_settings_of_zarr_neither_change_nor_switch_off_checksums(tmp_path):
+    before = zarr.config.to_dict()
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
+    arm.open(tmp_path / "a.zarr").load()
+    assert zarr.config.to_dict() == before
+    zero_some_bytes(tmp_path / "a.zarr/mag/c.0")
+    unchecked = zarr.config.set({"codec_pipeline.validate_checksums": False})
+    with unchecked, pytest.raises(arm.ArmillaryError, match="checksum"):
+        arm.open(tmp_path / "a.zarr").load()
+
+
+@pytest.fixture
+def sharded(tmp_path, small_blocks):
+    """A store as 0.2.0 wrote a large one: several chunks in a file, and no checksums."""
+    path = tmp_path / "old.zarr"
+    write_store(sky(100)[["mag", "name", "seen"]], path, kind="catalogue")
+    root = json.loads((path / "zarr.json").read_text())
+    root["attributes"]["format_version"] = 1
+    for name in "mag", "name", "seen":
+        before = zarr.open_array(path / name)
+        values, (serializer, blosc, _) = before[:], before.metadata.codecs
+        shards = zarr.codecs.ShardingCodec(
+            chunk_shape=(16,), codecs=[serializer, blosc], index_codecs=[zarr.codecs.BytesCodec()]
+        )
+        zarr.create_array(
+            path / name,
+            data=values,
+            chunks=(64,),
+            serializer=shards,
+            compressors=None,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            dimension_names=["row"],
+            overwrite=True,
+        )
+        metadata = json.loads((path / name / "zarr.json").read_text())
+        root["consolidated_metadata"]["metadata"][name] = metadata
+    (path / "zarr.json").write_text(json.dumps(root))
+    return path
+
+
+@pytest.mark.parametrize("column", ["mag", "name"])
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda p: p.unlink(),
+        lambda p: p.write_bytes(p.read_bytes()[:99]),
+        lambda p: p.write_bytes(p.read_bytes()[:-64] + b"\xff" * 64),
+        lambda p: p.write_bytes(p.read_bytes()[:-64] + bytes(64)),
+    ],
+)
+def test_a_lost_or_cut_shard_of_an_old_store_is_an_error(sharded, harm, column):
+    harm(sharded / column / "c.1")
     with pytest.raises(arm.ArmillaryError, match="missing or damaged"):
-        arm.open(tmp_path / "a.zarr")["mag"].compute()
+        arm.open(sharded)[column].compute()
+
+
+def test_an_old_store_is_read_and_gains_checksums_when_appended_to(sharded):
+    rows = sky(100)[["mag", "name", "seen"]]
+    xr.testing.assert_equal(arm.open(sharded), rows)
+    grown = arm.ingest(rows, sharded, append=True)
+    xr.testing.assert_equal(grown, xr.concat([rows, rows], "row"))
+    assert zarr.open_array(sharded / "mag").metadata.codecs[-1] == zarr.codecs.Crc32cCodec()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("how", ["xarray", "xarray, unconsolidated", "zarr"])
+def test_rows_appended_elsewhere_are_refused_and_the_advice_keeps_them(tmp_path, how):
+    path = tmp_path / "a.zarr"
+    write_store(xr.Dataset({"a": ("row", [1.0, 2.0])}), path, kind="catalogue")
+    if how == "zarr":
+        zarr.open_array(path / "a").append(np.array([3.0]))
+    else:
+        more = xr.Dataset({"a": ("row", [3.0])}, attrs=xr.open_zarr(path).attrs)
+        more.to_zarr(path, append_dim="row", consolidated=how == "xarray")
+    with pytest.raises(arm.ArmillaryError, match=r"another program.*consolidated=False"):
+        arm.open(path)
+    converted = arm.ingest(xr.open_zarr(path, consolidated=False), tmp_path / "new.zarr")
+    assert converted["a"].values.tolist() == [1, 2, 3]
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -18,11 +18,11 @@ import pyarrow as pa
 import xarray as xr
 
 from armillary import progress
+from armillary.catalogue.arrays import StoredArray
 from armillary.catalogue.arrow import elements, read_batches, to_numpy
 from armillary.catalogue.columns import block_rows, even_chunks, mask_name
 from armillary.catalogue.groups import create_group
-from armillary.catalogue.shards import ShardedArray, write_shard
-from armillary.catalogue.store import shard_layout, write_sparse
+from armillary.catalogue.store import chunk_rows, write_sparse
 from armillary.catalogue.table import TEXT, Field, Piece, Table
 from armillary.errors import ArmillaryError
 
@@ -66,29 +66,26 @@ def write_table(
     table: Table,
     template: xr.Dataset,
     folder: Path,
-    earlier: Mapping[str, ShardedArray | None] = {},
+    earlier: Mapping[str, StoredArray] = {},
 ) -> None:
     """Make a group like `template` of the table's rows, which may start with `earlier` ones."""
     starts = _starts(table)
-    size, shard_blocks = shard_layout(template, starts[-1])
-    old = next(filter(None, map(earlier.get, table.fields)), None)
-    if old and old.chunk_rows == size:
-        shard_blocks = old.shard_chunks
-    arrays = create_group(template, folder, starts[-1], size, shard_blocks)
+    size = chunk_rows(template, starts[-1])
+    arrays = create_group(template, folder, starts[-1], size)
     write_sparse(xr.Dataset(table.sparse), folder)
     fields = [field for name, field in table.fields.items() if name not in table.sparse]
-    shard_rows = size * shard_blocks
-    n_linked = old.shape[0] // shard_rows if old else 0
+    old = next(filter(None, map(earlier.get, table.fields)), None)
+    n_linked = old.layout.shape[0] // size if old else 0
     changed = [field for field in fields if not _link(field, earlier, arrays, n_linked)]
     tasks, counts = [], []
     for wanted, start, stop in (
-        (changed, 0, n_linked * shard_rows),
-        (fields, n_linked * shard_rows, starts[-1]),
+        (changed, 0, n_linked * size),
+        (fields, n_linked * size, starts[-1]),
     ):
-        for first, last in pairwise(_runs(table, starts, range(start, stop, shard_rows), stop)):
+        for first, last in pairwise(_runs(table, starts, range(start, stop, size), stop)):
             if wanted and last > first:
                 span = _span(table, starts, first, last)
-                write = partial(_write_run, span, wanted, arrays, first // shard_rows)
+                write = partial(_write_run, span, wanted, arrays, first // size)
                 tasks.append(dask.delayed(write, name=f"write-{uuid4().hex}", traverse=False)())
                 counts.append(span.rows)
     progress.compute(tasks, counts, "Writing")
@@ -134,20 +131,13 @@ def _read_column(field: Field, part: int, span: Span) -> Any:
 
 
 def _write_run(
-    span: Span, fields: Sequence[Field], arrays: Mapping[str, ShardedArray], first_shard: int
+    span: Span, fields: Sequence[Field], arrays: Mapping[str, StoredArray], first_chunk: int
 ) -> None:
-    arrays = {name: arrays[name] for field in fields for name in _array_names(field)}
-    layout = next(iter(arrays.values()))
-    blocks = (
-        {
-            name: arrays[name].encode(values)
-            for field, column in zip(fields, block, strict=True)
-            for name, values in zip(_array_names(field), _to_store(column, field), strict=False)
-        }
-        for block in span.blocks(fields, layout.chunk_rows)
-    )
-    for shard in range(-(-span.rows // (layout.chunk_rows * layout.shard_chunks))):
-        write_shard(arrays, first_shard + shard, islice(blocks, layout.shard_chunks))
+    size = arrays[fields[0].name].layout.chunk[0]
+    for number, block in enumerate(span.blocks(fields, size), first_chunk):
+        for field, column in zip(fields, block, strict=True):
+            for name, values in zip(_array_names(field), _to_store(column, field), strict=False):
+                arrays[name].write(number, values)
 
 
 def _to_store(column: pa.ChunkedArray, field: Field) -> Sequence[Any]:
@@ -161,20 +151,22 @@ def _array_names(field: Field) -> list[str]:
 
 def _link(
     field: Field,
-    earlier: Mapping[str, ShardedArray | None],
-    arrays: Mapping[str, ShardedArray],
-    n_shards: int,
+    earlier: Mapping[str, StoredArray],
+    arrays: Mapping[str, StoredArray],
+    n_chunks: int,
 ) -> bool:
-    """Reuse a column's first shards, if they are laid out as they now must be."""
+    """Reuse a column's first chunks, if they are laid out as they now must be."""
     pairs = [(old, arrays[name]) for name in _array_names(field) if (old := earlier.get(name))]
-    if len(pairs) < len(_array_names(field)) or any(old.layout != new.layout for old, new in pairs):
+    if len(pairs) < len(_array_names(field)) or not all(
+        old.can_share_with(new) for old, new in pairs
+    ):
         return False
     for old, new in pairs:
-        for shard in range(n_shards):
+        for number in range(n_chunks):
             try:
-                os.link(old.shard_path(shard), new.shard_path(shard))
+                os.link(old.path(number), new.path(number))
             except OSError:  # a file system without hard links
-                shutil.copyfile(old.shard_path(shard), new.shard_path(shard))
+                shutil.copyfile(old.path(number), new.path(number))
     return True
 
 
@@ -187,10 +179,10 @@ def _span(table: Table, starts: Sequence[int], first: int, last: int) -> Span:
     return Span(table.pieces[low:high], first - starts[low], last - first)
 
 
-def _runs(table: Table, starts: Sequence[int], shards: range, stop: int) -> list[int]:
-    """Where tasks begin: at each shard, unless reaching it would mean much reading in vain."""
-    cuts = [shards.start]
-    for row in shards[1:]:
+def _runs(table: Table, starts: Sequence[int], chunks: range, stop: int) -> list[int]:
+    """Where tasks begin: at each chunk, unless reaching it would mean much reading in vain."""
+    cuts = [chunks.start]
+    for row in chunks[1:]:
         number = bisect_right(starts, row) - 1
         if table.pieces[number].seeks or 4 * (row - starts[number]) <= row - cuts[-1]:
             cuts.append(row)

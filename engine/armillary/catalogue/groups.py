@@ -2,18 +2,22 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from armillary.catalogue.arrays import StoredArray, new_layout
 from armillary.catalogue.columns import block_rows, even_chunks, lazy_column
-from armillary.catalogue.shards import ShardedArray, write_shard
+from armillary.catalogue.output import PathLike
+from armillary.catalogue.readers.source import Source, blaming
 from armillary.errors import ArmillaryError
 
 LONGEST_KEY = 120
@@ -21,8 +25,8 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]|^\.|^_(?=_)|\.$|\.(?=json$)")
 
 
 def create_group(
-    dataset: xr.Dataset, folder: Path, n_rows: int, chunk_rows: int, shard_chunks: int
-) -> dict[str, ShardedArray]:
+    dataset: xr.Dataset, folder: Path, n_rows: int, chunk_rows: int
+) -> dict[str, StoredArray]:
     """Write all but the values on `row`, and return the arrays that await those.
 
     Matrices marked `sparse` are left to their own subgroups, which `sparse_folder` names.
@@ -35,19 +39,17 @@ def create_group(
             sparse[name] = keys[name]
             continue
         place, dtype = folder / keys[name], _stored_type(variable)
-        place.mkdir()
         if variable.dims[:1] == ("row",):
-            array = ShardedArray(
-                place, (n_rows, *variable.shape[1:]), dtype, chunk_rows, shard_chunks
-            )
+            shape = n_rows, *variable.shape[1:]
+            array = StoredArray.create(place, new_layout(shape, dtype, chunk_rows))
             awaiting[str(name)] = array
         else:
             array = _write_whole(place, variable.values, dtype)
-        members[keys[name]] = array.metadata() | {
+        members[keys[name]] = json.loads(array.layout.metadata) | {
             "dimension_names": [keys[dim] for dim in variable.dims],
             "attributes": variable.attrs,
         }
-        _write_json(place, members[keys[name]])
+        write_metadata(place, members[keys[name]])
     layout = {
         "names": {key: name for name, key in keys.items() if key != name},
         "sparse": sparse,
@@ -59,7 +61,7 @@ def create_group(
         attrs["coordinates"] = " ".join(labels)
     consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
     group = {"zarr_format": 3, "node_type": "group", "attributes": attrs}
-    _write_json(folder, group | {"consolidated_metadata": consolidated})
+    write_metadata(folder, group | {"consolidated_metadata": consolidated})
     return awaiting
 
 
@@ -68,61 +70,101 @@ def sparse_folder(folder: Path, name: str) -> Path:
 
 
 def read_group(
-    folder: Path, chunks: tuple[int, ...] | None = None, guard: Path | None = None
+    folder: PathLike, chunks: tuple[int, ...] | None = None, guard: PathLike | None = None
 ) -> xr.Dataset:
-    """Open a group: lazily on `row`, and in memory otherwise.
+    """Open a group at an absolute path or a URL: lazily on `row`, and in memory otherwise.
 
     `chunks` may cover only the first rows. Reading fails once the store `guard` is replaced.
     """
+    folder, guard = str(folder), str(guard or folder)
     group = group_metadata(folder)
     attrs = json.loads(json.dumps(group["attributes"]))  # a copy, as the metadata is shared
     layout, labels = attrs.pop("layout"), attrs.pop("coordinates", "").split()
-    names, guard = layout["names"], guard or folder
+    names = layout["names"]
+    _check_rows(folder, group)
     chunks = chunks or even_chunks(layout["rows"], layout["block_rows"])
     store_id = group_metadata(guard)["attributes"].get("id")
-    token = hashlib.sha256(repr((str(folder), store_id, chunks)).encode()).hexdigest()[:32]
+    token = hashlib.sha256(repr((folder, store_id, chunks)).encode()).hexdigest()[:32]
     variables = {}
-    for key, metadata in group["consolidated_metadata"]["metadata"].items():
-        if metadata["node_type"] != "array":
-            continue
+    for key, metadata in _array_metadata(group).items():
         dims = [names.get(dim, dim) for dim in metadata.get("dimension_names") or ()]
-        array = ShardedArray.described(folder / key, metadata) or _Foreign(folder / key)
+        array = StoredArray.described(folder, key, metadata)
+        shape = array.layout.shape
         if dims[:1] == ["row"]:
-            like = np.empty((0, *array.shape[1:]), array.dtype)
-            read = partial(_read_guarded, array, guard, store_id)
+            like = np.empty((0, *shape[1:]), array.layout.dtype)
+            read = partial(read_guarded, array.read, guard, store_id)
             values: Any = lazy_column(read, chunks, like, f"{key}-{token}")
         else:
-            values = array.read(0, array.shape[0] if array.shape else 1).reshape(array.shape)
+            values = array.read(0, shape[0] if shape else 1).reshape(shape)
         variables[names.get(key, key)] = xr.Variable(dims, values, metadata.get("attributes"))
     for name, key in layout["sparse"].items():
         from armillary.catalogue import sparse
 
-        variables[name] = sparse.read(folder / key, chunks)
+        variables[name] = sparse.read(f"{folder}/{key}", chunks)
     dataset = xr.Dataset(variables, attrs=attrs)
     return dataset.set_coords([names.get(key, key) for key in labels])
 
 
-def stored_arrays(folder: Path) -> dict[str, ShardedArray | None]:
+def _check_rows(folder: str, group: Mapping[str, Any]) -> None:
+    """Refuse rows that another program appended, since projections of the store lack them."""
+    n_rows = group["attributes"]["layout"]["rows"]
+    lengths = {
+        key: metadata["shape"][0]
+        for key, metadata in _array_metadata(group).items()
+        if (metadata.get("dimension_names") or [""])[0] == "row"
+    }
+    if first := next(iter(lengths), None):  # zarr itself leaves the group's copy out of date
+        with blaming(Source(f"{folder}/{first}/zarr.json")):
+            lengths[first] = group_metadata(f"{folder}/{first}")["shape"][0]
+    for key, length in lengths.items():
+        if length != n_rows:
+            raise changed_elsewhere(folder, f"{key} has {length:,} rows instead of {n_rows:,}")
+
+
+def changed_elsewhere(folder: PathLike, evidence: str) -> ArmillaryError:
+    name = str(Source(str(folder)))
+    return ArmillaryError(
+        f"{name} was written or changed by another program: {evidence}. Convert it in Python: "
+        f"armillary.ingest(xarray.open_zarr({name!r}, consolidated=False), 'new.zarr')."
+    )
+
+
+def stored_arrays(folder: Path) -> dict[str, StoredArray]:
     """The arrays of a group, by the names that users see."""
     group = group_metadata(folder)
     names = group["attributes"]["layout"]["names"]
     return {
-        names.get(key, key): ShardedArray.described(folder / key, metadata)
-        for key, metadata in group["consolidated_metadata"]["metadata"].items()
+        names.get(key, key): StoredArray.described(str(folder), key, metadata)
+        for key, metadata in _array_metadata(group).items()
     }
 
 
-def group_metadata(folder: Path) -> dict[str, Any]:
-    status = (folder / "zarr.json").stat()
-    return _load_json(folder, status.st_ino, status.st_mtime_ns, status.st_size)
+def _array_metadata(group: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the group itself, without the arrays of its subgroups."""
+    members = group["consolidated_metadata"]["metadata"].items()
+    return {key: one for key, one in members if one["node_type"] == "array" and "/" not in key}
+
+
+def group_metadata(folder: PathLike) -> dict[str, Any]:
+    """The zarr.json at an absolute path or a URL. It is parsed again only once it has changed."""
+    address = f"{folder}/zarr.json"
+    if "://" in address:
+        system, path = fsspec.url_to_fs(address)
+        system.invalidate_cache(path)
+        return _load_json(address, repr(system.info(path)))
+    status = os.stat(address)  # noqa: PTH116 (every read of a column comes here)
+    return _load_json(address, status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=16)
-def _load_json(folder: Path, *version: int) -> dict[str, Any]:
-    return json.loads((folder / "zarr.json").read_bytes())
+def _load_json(address: str, *version: object) -> dict[str, Any]:
+    if "://" not in address:
+        return json.loads(Path(address).read_bytes())
+    system, path = fsspec.url_to_fs(address)
+    return json.loads(system.cat_file(path))
 
 
-def _write_json(folder: Path, content: Mapping[str, Any]) -> None:
+def write_metadata(folder: Path, content: Mapping[str, Any]) -> None:
     text = json.dumps(
         content,
         default=lambda value: (
@@ -132,34 +174,31 @@ def _write_json(folder: Path, content: Mapping[str, Any]) -> None:
     (folder / "zarr.json").write_text(text)
 
 
-def _read_guarded(array: Any, store: Path, store_id: str, start: int, stop: int) -> NDArray[Any]:
+def read_guarded(
+    read: Callable[[int, int], Any], group: str, group_id: str, start: int, stop: int
+) -> Any:
+    """`read(start, stop)`, unless the group is no longer the one that was opened."""
     try:
-        return array.read(start, stop)
+        return read(start, stop)
     finally:
-        if not store.exists() or group_metadata(store)["attributes"].get("id") != store_id:
-            raise ArmillaryError(f"{store} was replaced or removed while open. Open it again.")
+        try:
+            found = group_metadata(group)["attributes"].get("id")
+        except FileNotFoundError:
+            found = None
+        except OSError as error:
+            raise ArmillaryError(f"Cannot read {Source(group)}: {error}.") from error
+        if found != group_id:
+            raise ArmillaryError(
+                f"{Source(group)} was replaced or removed while open. Open it again."
+            )
 
 
-class _Foreign:
-    """An array that another program added to the store."""
-
-    def __init__(self, folder: Path) -> None:
-        import zarr
-
-        self.array = zarr.open_array(folder, mode="r")
-        self.shape = self.array.shape
-        self.dtype = np.dtype(object) if self.array.dtype.kind in "TU" else self.array.dtype
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.asarray(self.array[slice(start, stop) if self.shape else ()], self.dtype)
-
-
-def _write_whole(folder: Path, values: NDArray[Any], dtype: np.dtype[Any]) -> ShardedArray:
+def _write_whole(folder: Path, values: NDArray[Any], dtype: np.dtype[Any]) -> StoredArray:
     rows = np.atleast_1d(values)
     size = max(min(len(rows), block_rows([rows])), 1)
-    array = ShardedArray(folder, values.shape, dtype, size)
-    for shard, start in enumerate(range(0, len(rows) if rows.size else 0, size)):
-        write_shard({"": array}, shard, [{"": array.encode(rows[start : start + size])}])
+    array = StoredArray.create(folder, new_layout(values.shape, dtype, size))
+    for number, start in enumerate(range(0, len(rows) if rows.size else 0, size)):
+        array.write(number, rows[start : start + size])
     return array
 
 

@@ -1,11 +1,9 @@
 """The blocks of a Dask array one after another, for files that only one process can write."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -14,7 +12,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.system import CPU_COUNT
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import Task
 from toolz import partition_all
 
 from armillary import progress
@@ -29,26 +27,12 @@ def has_runs_for_all(n_runs: int) -> bool:
     return n_runs >= FEWEST_RUNS_PER_THREAD * (sum(client.nthreads().values()) if client else 1)
 
 
-def in_runs(
-    consume: Callable[[int, Iterable[Any]], Any], blocks: da.Array, length: int
-) -> list[Delayed]:
-    """A task `consume(number, run)` for each run of so many blocks.
-
-    Where it can, the task makes each block as it is wanted, so memory does not grow with a run.
-    """
+def block_tasks(blocks: da.Array) -> list[Delayed]:
+    """A task for each block. `to_delayed` would spend long on fusing a wide table's columns."""
     graph, keys = _expanded(blocks)
-    runs = list(partition_all(length, keys))
-    whole = _self_contained(graph, keys) if has_runs_for_all(len(runs)) else None
-    name = f"run-{uuid4().hex}"
-    for number, run in enumerate(runs):
-        work, needed = consume, run
-        if whole:
-            needed = tuple(whole[run[0]].dependencies)
-            work = partial(_in_turn, consume, [whole[key] for key in run], needed)
-        graph[name, number] = Task((name, number), work, number, List(*map(TaskRef, needed)))
-    graph = cull(graph, [(name, number) for number in range(len(runs))])[0]
-    layer = HighLevelGraph.from_collections(name, graph)
-    return [Delayed((name, number), layer, layer=name) for number in range(len(runs))]
+    graph |= _self_contained(graph, keys) or {}
+    layer = HighLevelGraph.from_collections(blocks.name, cull(graph, keys)[0])
+    return [Delayed(key, layer, layer=blocks.name) for key in keys]
 
 
 def _expanded(blocks: da.Array) -> tuple[dict[Any, Any], list[Any]]:
@@ -71,12 +55,6 @@ def _self_contained(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, 
             own += [need for need in last if isinstance(graph[need], Task)]
         whole[key] = Task.fuse(*(graph[step] for step in own), key=key)
     return whole if len({task.dependencies for task in whole.values()}) == 1 else None
-
-
-def _in_turn(
-    consume: Callable[..., Any], tasks: Sequence[Task], keys: Any, number: int, values: Any
-) -> Any:
-    return consume(number, (task(dict(zip(keys, values, strict=True))) for task in tasks))
 
 
 def in_order(blocks: da.Array, sizes: tuple[int, ...], description: str) -> Iterator[Any]:

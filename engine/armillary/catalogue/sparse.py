@@ -5,7 +5,6 @@ The subgroup has AnnData's layout, so `anndata.io.read_elem` reads it too.
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from operator import getitem, itemgetter, methodcaller
@@ -19,11 +18,11 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from armillary.catalogue.arrays import StoredArray, new_layout
 from armillary.catalogue.columns import lazy_column
-from armillary.catalogue.groups import group_metadata
+from armillary.catalogue.groups import group_metadata, read_guarded, write_metadata
 from armillary.catalogue.ordered import in_order
-from armillary.catalogue.shards import ShardedArray, write_shard
-from armillary.errors import ArmillaryError
+from armillary.catalogue.readers.source import Source, blaming
 
 CHUNK_VALUES = 2**20
 PARTS = ("data", "indices", "indptr")
@@ -120,15 +119,16 @@ def write(variable: xr.Variable, folder: Path) -> None:
         "id": uuid4().hex,
     }
     group = {"zarr_format": 3, "node_type": "group", "attributes": attrs}
-    (folder / "zarr.json").write_text(json.dumps(group))
+    write_metadata(folder, group)
 
 
-def read(folder: Path, chunks: tuple[int, ...]) -> xr.Variable:
+def read(folder: str, chunks: tuple[int, ...]) -> xr.Variable:
     """Open a stored matrix lazily. `chunks` may cover only its first rows."""
-    attrs = group_metadata(folder)["attributes"]
-    parts = [_Stored(folder / name) for name in PARTS]
-    like = np.empty((0, attrs["shape"][1]), parts[0].array.dtype)
-    read_rows = partial(_stored_rows, folder, attrs["id"], parts, like.shape[1])
+    with blaming(Source(folder)):
+        attrs = group_metadata(folder)["attributes"]
+        parts = [_Stored(folder, name) for name in PARTS]
+    like = np.empty((0, attrs["shape"][1]), parts[0].array.layout.dtype)
+    read_rows = partial(read_guarded, partial(rows_of, parts, like.shape[1]), folder, attrs["id"])
     token = f"{attrs['id']}-{hash(chunks)}"
     variable = on_demand(read_rows, chunks, like, tuple(attrs["dims"]), token)
     variable.attrs |= attrs["attrs"]
@@ -148,19 +148,9 @@ def _like(variable: xr.Variable, blocks: da.Array) -> xr.Variable:
     return result
 
 
-def _stored_rows(
-    folder: Path, own_id: str, parts: Sequence[Any], n_columns: int, start: int, stop: int
-) -> csr_array:
-    try:
-        return rows_of(parts, n_columns, start, stop)
-    finally:
-        if not folder.exists() or group_metadata(folder)["attributes"]["id"] != own_id:
-            raise ArmillaryError(f"{folder.parent} was replaced while open. Open it again.")
-
-
 class _Stored:
-    def __init__(self, folder: Path) -> None:
-        self.array: Any = ShardedArray.described(folder, group_metadata(folder))
+    def __init__(self, folder: str, name: str) -> None:
+        self.array = StoredArray.described(folder, name, group_metadata(f"{folder}/{name}"))
 
     def __getitem__(self, span: slice) -> NDArray[Any]:
         return self.array.read(span.start, span.stop)
@@ -170,8 +160,8 @@ class _Growing:
     """An array whose length is known only once it is written."""
 
     def __init__(self, folder: Path, dtype: np.dtype[Any]) -> None:
-        folder.mkdir()
-        self.array = ShardedArray(folder, (0,), dtype, CHUNK_VALUES)
+        self.folder = folder
+        self.array = StoredArray.create(folder, new_layout((0,), dtype, CHUNK_VALUES))
         self.pending = np.empty(0, dtype)
         self.length = 0
 
@@ -184,11 +174,11 @@ class _Growing:
     def close(self) -> None:
         if len(self.pending):
             self._write_chunk()
-        metadata = replace(self.array, shape=(self.length,)).metadata()
+        metadata = json.loads(self.array.layout.metadata) | {"shape": [self.length]}
         metadata["attributes"] = {"encoding-type": "array", "encoding-version": "0.2.0"}
-        (self.array.folder / "zarr.json").write_text(json.dumps(metadata))
+        write_metadata(self.folder, metadata)
 
     def _write_chunk(self) -> None:
         number = (self.length - len(self.pending)) // CHUNK_VALUES
         chunk, self.pending = np.split(self.pending, [CHUNK_VALUES])
-        write_shard({"": self.array}, number, [{"": self.array.encode(chunk)}])
+        self.array.write(number, chunk)

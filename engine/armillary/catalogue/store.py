@@ -1,6 +1,7 @@
 """Catalogues, models and projections as Zarr stores."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -10,24 +11,26 @@ from typing import Any
 from uuid import uuid4
 
 import dask
-import numpy as np
 import xarray as xr
-from toolz import partition_all
 
 from armillary import __version__, progress
+from armillary.catalogue.arrays import StoredArray
 from armillary.catalogue.columns import block_rows, even_chunks, per_block
-from armillary.catalogue.groups import create_group, group_metadata, read_group, sparse_folder
+from armillary.catalogue.groups import (
+    changed_elsewhere,
+    create_group,
+    group_metadata,
+    read_group,
+    sparse_folder,
+)
 from armillary.catalogue.links import linked_paths
-from armillary.catalogue.ordered import in_runs
-from armillary.catalogue.output import PathLike, is_store, replacing
-from armillary.catalogue.shards import ShardedArray, write_shard
+from armillary.catalogue.ordered import block_tasks
+from armillary.catalogue.output import PathLike, replacing
+from armillary.catalogue.readers.source import Source
 from armillary.errors import ArmillaryError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 had shards, and no checksums
 KINDS = ("catalogue", "model", "projection")
-# Shards save files, but only one task can write each. Small stores do without.
-FEWEST_SHARDS = 64
-MOST_SHARD_BLOCKS = 8
 
 
 def write_store(dataset: xr.Dataset, path: PathLike, *, kind: str, overwrite: bool = False) -> None:
@@ -62,27 +65,28 @@ def write_group(dataset: xr.Dataset, folder: Path) -> None:
         dataset = dataset.transpose("row", ...)
     on_rows = {str(name): v for name, v in dataset.variables.items() if "row" in v.dims}
     n_rows = dataset.sizes.get("row", 0)
-    size, shard_blocks = shard_layout(dataset, n_rows)
-    arrays = create_group(dataset, folder, n_rows, size, shard_blocks)
+    size = chunk_rows(dataset, n_rows)
+    arrays = create_group(dataset, folder, n_rows, size)
     write_sparse(dataset, folder)
     if arrays and n_rows:
         sizes = even_chunks(n_rows, size)
-        blocks = per_block(partial(_encode, arrays), {n: on_rows[n] for n in arrays}, sizes)
-        tasks = in_runs(partial(write_shard, arrays), blocks, shard_blocks)
-        progress.compute(tasks, [*map(sum, partition_all(shard_blocks, sizes))], "Writing")
+        blocks = per_block(
+            partial(_write_block, arrays, size), {n: on_rows[n] for n in arrays}, sizes
+        )
+        progress.compute(block_tasks(blocks), sizes, "Writing")
 
 
-def _encode(
-    arrays: Mapping[str, ShardedArray], first_row: int, block: Mapping[str, Any]
-) -> dict[str, bytes]:
-    return {name: array.encode(block[name]) for name, array in arrays.items()}
+def _write_block(
+    arrays: Mapping[str, StoredArray], size: int, first_row: int, block: Mapping[str, Any]
+) -> None:
+    for name, array in arrays.items():
+        array.write(first_row // size, block[name])
 
 
-def shard_layout(dataset: xr.Dataset, n_rows: int) -> tuple[int, int]:
-    """The rows in a block, and the blocks in a shard."""
+def chunk_rows(dataset: xr.Dataset, n_rows: int) -> int:
+    """The rows in each stored chunk of a dataset with these columns."""
     on_rows = (variable for variable in dataset.variables.values() if "row" in variable.dims)
-    size = max(min(block_rows(on_rows), n_rows), 1)
-    return size, int(np.clip(n_rows // size // FEWEST_SHARDS, 1, MOST_SHARD_BLOCKS))
+    return max(min(block_rows(on_rows), n_rows), 1)
 
 
 def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
@@ -94,25 +98,50 @@ def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
             sparse.write(variable, sparse_folder(folder, str(name)))
 
 
-def read_store(path: Path, chunks: tuple[int, ...] | None = None) -> xr.Dataset:
+def address_of(path: PathLike) -> str:
+    """A store's absolute path or URL, which also holds in a process with another working folder."""
+    return Source(os.fspath(path)).absolute.rstrip("/")
+
+
+def has_store(path: PathLike) -> bool:
+    """Whether a folder or URL holds a Zarr 3 group, of Armillary's or of another program's."""
+    source = Source(os.fspath(path))
+    if not source.is_remote:
+        return (Path(path).expanduser() / "zarr.json").exists()
+    try:
+        return "attributes" in group_metadata(address_of(path))
+    except ImportError as error:
+        extra = "'armillary[s3]'" if source.url.startswith("s3") else "the package that it needs"
+        raise ArmillaryError(
+            f"Cannot read {source}: {error}. Use pip to install {extra}."
+        ) from error
+    except (OSError, ValueError, TypeError):  # a server may answer for any name, or refuse it
+        return False
+
+
+def read_store(path: PathLike, chunks: tuple[int, ...] | None = None) -> xr.Dataset:
     """Open what a store holds itself. With `chunks`, only the rows that those cover."""
     store_attrs(path)
-    return read_group(path.resolve(), chunks)
+    return read_group(address_of(path), chunks)
 
 
-def store_attrs(path: Path) -> dict[str, Any]:
+def store_attrs(path: PathLike) -> dict[str, Any]:
     """A store's attributes, once it is known that this version can read it."""
-    if not is_store(path):
-        raise ArmillaryError(f"{path} is not an Armillary store, or its zarr.json is damaged.")
-    attrs = group_metadata(path.resolve())["attributes"]
-    if attrs["format_version"] != FORMAT_VERSION or attrs["kind"] not in KINDS:
+    name = Source(os.fspath(path))
+    try:
+        group = group_metadata(address_of(path))
+        attrs = group["attributes"]
+        kind, version, _ = attrs["kind"], attrs["format_version"], attrs["id"]
+    except (OSError, ValueError, KeyError, TypeError):
         raise ArmillaryError(
-            f"{path} is a {attrs['kind']} of format version {attrs['format_version']}, and "
-            f"Armillary {__version__} reads version {FORMAT_VERSION}. Upgrade Armillary."
-        )
-    if "layout" not in attrs:
+            f"{name} is not an Armillary store, or its zarr.json is damaged. If xarray has "
+            "rewritten it, convert it: armillary.ingest(xarray.open_zarr(...), 'new.zarr')."
+        ) from None
+    if version not in range(1, FORMAT_VERSION + 1) or kind not in KINDS:
         raise ArmillaryError(
-            f"{path} was written by another program. Convert it in Python: "
-            f"armillary.ingest(xarray.open_zarr({str(path)!r}), 'new.zarr')."
+            f"{name} is a {kind} of format version {version}, and Armillary {__version__} "
+            f"reads up to version {FORMAT_VERSION}. Upgrade Armillary."
         )
+    if "layout" not in attrs or not group.get("consolidated_metadata"):
+        raise changed_elsewhere(path, "it lacks the list of its columns")
     return attrs
