@@ -215,6 +215,9 @@ def test_long_ids_are_never_rounded_to_suit_early_fractions(read):
         ('what,n\n"# of stars",4\nb,5\n', {}, {"what": ["# of stars", "b"], "n": [4, 5]}),
         ("Table 1\nu g\n1.5 2\n3.5 4\n", {}, {"u": [1.5, 3.5], "g": [2, 4]}),
         ("about,sets,\nname,s1,s2\na,1,2\n", {}, {"name": ["a"], "s1": [1], "s2": [2]}),
+        ("a b\n#N/A 1\n2 3\n#N/A 4\n", {}, {"a": [None, 2, None], "b": [1, 3, 4]}),
+        ("#NVSS,x\n1,2\n", {}, {"NVSS": [1], "x": [2]}),
+        ("Table 1\nid sex\na m\nb f\n", {}, {"id": ["a", "b"], "sex": ["m", "f"]}),
         ("t,x\ns,m\n1,2\n3,4\n", {}, {"t": [1, 3], "x": [2, 4]}),
         ("n\tkind\nc1\t5\tT\nc2\t6\tB\n", {}, {"col1": ["c1", "c2"], "n": [5, 6], "kind": [*"TB"]}),
         ("name,x\nVega,1\nM 31,\n", {}, {"name": ["Vega", "M 31"], "x": [1, None]}),
@@ -236,6 +239,7 @@ def test_other_layouts(content, options, expected, read):
         ',,\n"SUM:",9,9\r\nMean,1,1\r\n\n',
         "__no_feature,9,9\n__ambiguous,1,1\n",
         "no_feature,9,9\nambiguous,1,1\n",
+        "Total (300 genes),300,600\n",
         "Mean,1,2\nStd. dev.,0,0\n",
         "Source: survey 2020,,\n",
         'Total,9,9\n\n"Made by hand, in May",,\nNote:,rounded,\nEnd of report',
@@ -258,6 +262,11 @@ def test_the_summary_rows_of_star_are_no_genes(place, label, read, small_blocks)
     with pytest.warns(UserWarning, match="N_unmapped.*left out"):
         genes = read("gene\ta\tb\n" + "".join(rows))
     assert genes["X"].values.tolist() == [[1, 2]] * 300
+
+
+def test_limits_in_the_first_row_are_no_header(read):
+    with pytest.warns(UserWarning, match="kept as text"):
+        assert list(read("name,x,y\na,<1,<2\nb,1,2\nc,3,4\n")) == ["name", "x", "y"]
 
 
 def test_made_up_names_are_announced(read):
@@ -297,6 +306,8 @@ def test_made_up_names_are_announced(read):
         ("name\tx\na\t1\t2\nb\t3\t4\n", "Line 1 .* 2 names, but the rows have 3"),
         ("what,n\n# of stars,4\nb,5\n", "Line 2 .* a comment or a row"),
         ("what,n\n" + "a,5\n" * 300 + "# of stars,4\n", "Line 302 .* a comment or a row"),
+        ("Star list\nname mag\na 1\nb 2\n", "Lines 1 and 2 .* --skip 1"),
+        ("what,kind\n# of stars,many\nb,few\n", "Line 2 .* a comment or a row"),
         ("<!DOCTYPE html>\n<html>Not found</html>\n", "web page"),
         (b"PK\x03\x04\x14\0", "workbook or an archive"),
         (gzip.compress(CLEAN.encode(), mtime=0), "Add .gz"),

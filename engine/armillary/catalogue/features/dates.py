@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -81,12 +82,25 @@ def _as_dates(operand: Any, order: str, strict: bool) -> Any:
     if is_quoted and re.fullmatch(r"\d{4}(-(0[1-9]|1[0-2]))?", operand):  # a year or a month
         return np.datetime64(operand, "us")
     cells = values.ravel().tolist()
+    if (plain := _from_iso(cells)) is not None:
+        return plain.reshape(values.shape)
     places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     moments = [_moment(cell, order) for cell in places]
     for cell, moment in zip(places, moments, strict=True):
         if moment is None and (is_quoted or (has_digit if strict else is_date)(cell)):
             raise _NoDateError(cell)
     return np.array(moments, "M8[us]")[[places[cell] for cell in cells]].reshape(values.shape)
+
+
+def _from_iso(cells: list[Any]) -> Any:
+    """The cells as datetime64 if all are ISO 8601 or blank, which Arrow parses far faster."""
+    import pyarrow as pa
+
+    for zone in None, "UTC":
+        with suppress(pa.ArrowException):
+            text = pa.array([cell or None for cell in cells], pa.string(), from_pandas=True)
+            return text.cast(pa.timestamp("us", zone)).to_numpy(zero_copy_only=False)
+    return None
 
 
 def _moment(cell: object, order: str) -> datetime | None:

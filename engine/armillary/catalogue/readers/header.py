@@ -28,10 +28,11 @@ class Head:
     def first_line(self) -> int:
         first = self.rows[0].line if self.rows else len(self.lines)
         if self.header_line is not None and self.delimiter != BLANKS:
-            for number in range(self.header_line + 1, first):  # a row may start "#12" or "#N/A"
+            for number in range(self.header_line + 1, first):  # a row may start "#12" or "# of"
                 cells = self.lines[number].split(self.delimiter)
                 is_full = len(cells) == len(self.names) and cells[0].startswith("#")
-                if is_full and any(is_numeric(cell.strip()) for cell in cells):
+                has_numbers = any(is_numeric(cell.strip()) for cell in cells)
+                if is_full and (has_numbers or cells[0].startswith("# ")):
                     return number
         return first
 
@@ -111,7 +112,10 @@ class Head:
             return False
         if len(row.cells) != self.width or row.cells == above.cells:
             return False
-        names = [row.cells[n] for n in self._numeric(row) if row.cells[n] not in GAPS]
+        if self.delimiter == BLANKS and ID_HEADING.fullmatch(row.cells[0]):
+            return True
+        cells = [row.cells[n] for n in self._numeric(row)]
+        names = [cell for cell in cells if cell not in GAPS and cell[0] not in "<>"]  # no limits
         if not names or (len(names) == 1 and row.filled <= above.filled):
             return False  # one stray word in the first row
         if row.filled > above.filled and not all(above.cells[1:]):

@@ -6,8 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from armillary.catalogue.readers.cells import GAPS
+
 BLANKS = " "  # as a delimiter, any run of spaces and tabs
 REMARK = r'(?m)^([^"#\n]*[^"#\s][ \t]+)#[ \t][^\n]*'  # after a row between blanks
+# A spreadsheet's error, such as #N/A, may begin a row.
+_ERRORS = "|".join(re.escape(gap[1:]) for gap in GAPS if gap.startswith("#"))
+COMMENT = rf"[ \t]*#(?!(?:{_ERRORS})(?![^\s,;|]))"
 
 
 class Record(NamedTuple):
@@ -28,7 +33,7 @@ def records(lines: Sequence[str], delimiter: str, first: int = 0) -> Iterator[Re
     number = first
     while number < len(lines):
         line = lines[number]
-        if (not line.strip() and delimiter not in line) or line.lstrip().startswith("#"):
+        if (not line.strip() and delimiter not in line) or re.match(COMMENT, line):
             number += 1
             continue
         if '"' not in line:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from armillary.catalogue.readers.layout import Layout
-from armillary.catalogue.readers.records import BLANKS, REMARK, records
+from armillary.catalogue.readers.records import BLANKS, COMMENT, REMARK, records
 
 TILE_BYTES = 2**20
 # Labels with which a footer begins: a spreadsheet's, and those of HTSeq's first versions.
-FOOTER = r"(?i:((grand )?totals?|sum|mean|average):?|(sources?|notes?):|no_feature)"
+FOOTER = r"(?i:((grand )?totals?( \(.*\))?|sum|mean|average):?|(sources?|notes?):|no_feature)"
 # These may be names, as the gene MAX is, so they count only further down in a footer.
 IN_FOOTER = (
     r"(?i:median|min(imum)?|max(imum)?|count|n|sd|sem?|st(an)?d(ard)?\.? ?(dev.*|err.*)?"
@@ -36,9 +36,9 @@ def tidy(data: bytes, layout: Layout) -> bytes:
     if header and n_marks and begins(header, BOM_UTF8):
         data = _without(rb"(?:%b)?%b" % (BOM_UTF8, re.escape(header)), data)
     if b"#" in data:
-        # A cell may start with "#", as "#N/A" does, so a full row is a comment only after "# ".
+        # A cell may start with "#", as "#12" does, so a full row is a comment only after "# ".
         full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (mark, mark, n_marks)
-        data = _without(rb"[ \t]*#%b[^\n]*" % (b"" if delimiter == b" " else full), data)
+        data = _without(rb"%b%b[^\n]*" % (COMMENT.encode(), full * (delimiter != b" ")), data)
     if layout.delimiter == BLANKS:
         data = re.sub(REMARK.encode(), rb"\1", data) if b"#" in data else data
         data = _single_spaced(data)
