@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 from anndata import AnnData
+from astropy.io import fits
 
 import armillary as arm
 from armillary.catalogue import columns
@@ -36,7 +38,8 @@ def test_each_file_is_added_once_even_under_another_name():
     night(1)
     grown = append()
     shutil.copy("night0.csv", "night7.csv")
-    assert append().attrs["id"] == grown.attrs["id"]
+    with pytest.warns(UserWarning, match=r"night7\.csv \(a copy of .*night0\.csv"):
+        assert append().attrs["id"] == grown.attrs["id"]
     assert contents(grown)["id"] == list(range(40))
 
 
@@ -162,3 +165,67 @@ def test_the_columns_of_matrices_are_matched_by_name(layout):
     assert grown["X"].values.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
     unlike = [cells("abx", [1, 2, 0]), cells("yba", [0, 4, 3])]
     assert arm.ingest(unlike, "t.zarr", columns=["a", "b"])["X"].values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_the_decimal_mark_holds_for_later_batches():
+    Path("night0.csv").write_text("id;x\n1;1.234\n")
+    append(decimal=",")
+    Path("night1.csv").write_text("id;x\n2;3.456\n")
+    assert contents(append())["x"] == [1234, 3456]
+    with pytest.raises(arm.ArmillaryError, match="with --decimal ','"):
+        append(decimal=".")
+    Path("night2.csv").write_text("id;x\n3;0.5\n")
+    assert contents(append("night2.csv", decimal="."))["x"] == [1234, 3456, 0.5]
+
+
+@pytest.mark.parametrize("read", [append, arm.open])
+def test_the_files_of_one_run_have_one_decimal_mark(read):
+    Path("night0.csv").write_text("id;x\n1;0,5\n")
+    Path("night1.csv").write_text("id;x\n2;1.234\n")
+    with pytest.raises(arm.ArmillaryError, match=r"night0\.csv has decimal commas, but .*night1"):
+        read("night*.csv")
+    assert contents(read("night*.csv", decimal=","))["x"] == [0.5, 1234]
+
+
+def test_a_decimal_comma_that_was_recognised_holds_too():
+    Path("night0.csv").write_text("id;x\n1;0,5\n")
+    append()
+    Path("night1.csv").write_text("id;x\n2;1.234\n")
+    assert contents(append())["x"] == [0.5, 1234]
+
+
+def test_another_table_of_a_held_file_is_added_once():
+    tables = [fits.BinTableHDU(np.array([(x,)], [("x", "i4")]), name=f"T{x}") for x in (1, 2)]
+    fits.HDUList([fits.PrimaryHDU(), *tables]).writeto("both.fits")
+    for table in ("T1", "T2", "t2", "T1"):
+        grown = append("both.fits", table=table)
+    assert contents(grown)["x"] == [1, 2]
+    with pytest.raises(arm.ArmillaryError, match="with --table T1"):
+        append("both.fits", table=2)
+
+
+def test_a_new_partition_is_added_although_its_bytes_are_held():
+    for number in (1, 2):
+        Path(f"lake/night={number}").mkdir(parents=True)
+        Path(f"lake/night={number}/part.csv").write_text("x\n5\n")
+        append("lake")
+    assert contents(append("lake")) == {"x": [5, 5], "night": [1, 2]}
+
+
+def test_large_files_are_told_apart_by_their_middles():
+    values = np.zeros((600_000, 1))
+    for name in ("a.npy", "b.npy"):
+        values[300_000] += 1
+        np.save(name, values)
+        os.utime(name, (1e9, 1e9))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(columns, "BLOCK_ROWS", 2**18)
+        append("a.npy")
+        Path("a.npy").touch()
+        assert append("*.npy").sizes["row"] == 1_200_000
+
+
+def test_overwrite_remakes_a_store_that_is_to_be_read_in_another_way():
+    night(0)
+    append()
+    assert contents(append(text="n", overwrite=True))["n"] == ["1"] * 20

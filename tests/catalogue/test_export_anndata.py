@@ -60,12 +60,13 @@ def test_other_cells_and_taken_keys_are_refused():
     assert adata.obsm["X_pca"][3, 0] == 3
 
 
-@pytest.mark.parametrize("name", ["mapped.h5ad", "cells.h5ad"])
-def test_a_file_gains_results_and_loses_nothing(tmp_path, name):
+def test_a_file_gains_results_and_loses_nothing(tmp_path):
     original = tmp_path / "cells.h5ad"
     cells().write_h5ad(original)
-    arm.export(placed(original), tmp_path / name, into=original, where="node > 0", overwrite=True)
-    mapped = anndata.read_h5ad(tmp_path / name)
+    with pytest.raises(arm.ArmillaryError, match="would destroy the input"):
+        arm.export(placed(original), original, into=original, overwrite=True)
+    arm.export(placed(original), tmp_path / "mapped.h5ad", into=original, where="node > 0")
+    mapped = anndata.read_h5ad(tmp_path / "mapped.h5ad")
     assert mapped.obs.to_dict("list") == {"kind": list("abab"), "map_node": [None, 1, 2, 3]}
     assert sorted(mapped.obsm) == ["X_map", "X_pca"]
     assert_array_equal(mapped.X.toarray(), np.eye(4, 3))

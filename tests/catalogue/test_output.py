@@ -1,8 +1,14 @@
 """Outputs appear whole or not at all, whatever happens to the process that writes them."""
 
+import errno
+import fcntl
+import os
+import shutil
 import signal
 import subprocess
 import sys
+import warnings
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +29,15 @@ def dying(move):
         return move(self, target)
     return moved
 pathlib.Path.rename, pathlib.Path.replace = map(dying, (pathlib.Path.rename, pathlib.Path.replace))
+"""
+KILLED_WITHOUT_FLOCK = """
+import errno, fcntl, os, signal
+def unsupported(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+fcntl.flock = unsupported
+from armillary.catalogue.output import replacing
+with replacing("sky.zarr", overwrite=True):
+    os.kill(os.getpid(), signal.SIGKILL)
 """
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))\n"
 
@@ -79,3 +94,42 @@ def test_what_must_not_be_replaced(output, overwrite, message, tmp_path):
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.ingest("notes/a.csv", output, overwrite=overwrite)
     assert (tmp_path / "notes/a.csv").read_text() == "x\n5\n"
+
+
+def test_other_files_in_a_store_outlast_it():
+    notes = [Path("sky.zarr", name) for name in ("NOTES.txt", "x/why.txt", "plots/c.0")]
+    for note in notes:
+        note.parent.mkdir(exist_ok=True)
+        note.write_text("mine")
+    shutil.move(arm.ingest({"z": [7]}, "guest.zarr").encoding["source"], "sky.zarr")
+    arm.ingest({"x": [2]}, "sky.zarr", append=True)
+    assert contents(arm.ingest({"y": [3]}, "sky.zarr", overwrite=True)) == {"y": [3]}
+    assert [note.read_text() for note in notes] == ["mine"] * 3
+    assert os.listdir("sky.zarr/x") == ["why.txt"]
+    assert contents(arm.open("sky.zarr/guest.zarr")) == {"z": [7]}
+
+
+def test_every_file_and_folder_is_synced_before_it_is_published(monkeypatch):
+    synced = {}
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.update({os.fstat(file).st_ino: Path("new.zarr").exists()})
+    )
+    arm.ingest({f"x{number}": [1] for number in range(9)}, "new.zarr")
+    made = [Path("new.zarr"), *Path("new.zarr").rglob("*")]
+    assert synced == {path.stat().st_ino: False for path in made} | {Path().stat().st_ino: True}
+
+
+def test_without_flock_a_lock_is_named_and_dies_with_its_run(monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with warnings.catch_warnings(action="ignore"):
+        named = pytest.raises(arm.ArmillaryError, match=r"its lock, .*/\.sky\.zarr\.writing\.lock")
+        with replacing("sky.zarr", overwrite=True) as draft:
+            draft.write_text("x\n2\n")
+            with named:
+                arm.ingest({"x": [3]}, "sky.zarr", overwrite=True)
+        assert run(KILLED_WITHOUT_FLOCK).returncode == -signal.SIGKILL
+        assert Path(".sky.zarr.writing.lock").exists()
+        assert contents(arm.ingest({"x": [3]}, "sky.zarr", overwrite=True)) == {"x": [3]}

@@ -1,10 +1,13 @@
+import os
 import shutil
 
 import numpy as np
 import pytest
 import xarray as xr
+from astropy.table import Table
 
 import armillary as arm
+from armillary.catalogue import fingerprints
 from armillary.catalogue.projection import attach, model_of, write_projection
 from armillary.catalogue.store import write_store
 
@@ -92,3 +95,56 @@ def test_a_projection_never_replaces_its_catalogue(sky, tmp_path):
         write_projection(
             attach(results(10), sky, MODEL), tmp_path / "here/sky.zarr", overwrite=True
         )
+
+
+def test_results_that_lack_their_catalogue_are_written_only_on_request(stored, tmp_path):
+    shutil.rmtree(tmp_path / "here/sky.zarr")
+    with pytest.warns(UserWarning, match="is not there"):
+        placed = arm.open(stored)
+    for write, name in [(arm.export, "out.csv"), (write_projection, "out.zarr")]:
+        with pytest.raises(arm.ArmillaryError, match=r"lacks its catalogue.*sky\.zarr"):
+            write(placed, tmp_path / name)
+    assert arm.export(placed, tmp_path / "out.csv", columns="node") == 10
+
+
+def test_a_projection_of_a_glob_finds_its_catalogue_after_a_move(tmp_path):
+    (tmp_path / "here").mkdir()
+    for number in (1, 2):
+        (tmp_path / f"here/{number}.csv").write_text(f"id\n{number}\n")
+    parts = arm.open(tmp_path / "here/*.csv")
+    write_projection(attach(results(2), parts, MODEL), tmp_path / "here/placed.zarr")
+    shutil.move(tmp_path / "here", tmp_path / "there")
+    assert arm.open(tmp_path / "there/placed.zarr")["id"].values.tolist() == [1, 2]
+
+
+def copy_of_a_large_table(folder):
+    """Its projection, once both are copied as by `cp -r` and the originals are gone."""
+    (folder / "here").mkdir()
+    Table({"id": np.arange(600_000)}).write(folder / "here/sky.fits")
+    os.utime(folder / "here/sky.fits", (1e9, 1e9))
+    placed = attach(results(600_000), arm.open(folder / "here/sky.fits"), MODEL)
+    write_projection(placed, folder / "here/placed.zarr")
+    shutil.copytree(folder / "here", folder / "there", copy_function=shutil.copyfile)
+    shutil.rmtree(folder / "here")
+    return folder / "there/placed.zarr"
+
+
+def test_a_large_table_is_known_by_its_bytes_and_not_by_its_time(tmp_path):
+    copy = copy_of_a_large_table(tmp_path)
+    assert arm.open(copy)["id"][300_000] == 300_000
+    with copy.with_name("sky.fits").open("r+b") as file:
+        file.seek(2_000_000)
+        file.write(b"edit")
+    os.utime(file.name, (1e9, 1e9))
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(copy)
+
+
+def test_a_copy_that_is_too_large_to_compare_opens_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "MAX_HASHED_BYTES", 0)
+    copy = copy_of_a_large_table(tmp_path)
+    with pytest.warns(UserWarning, match="is taken for a copy"):
+        assert arm.open(copy)["id"][300_000] == 300_000
+    shutil.move(tmp_path / "there", tmp_path / "here")
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(tmp_path / "here/placed.zarr")

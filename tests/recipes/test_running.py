@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -8,6 +9,7 @@ import pytest
 from astropy.io import fits
 
 import armillary as arm
+from armillary.catalogue import fingerprints
 from armillary.catalogue.output import locked
 from armillary.steps import provenance
 from command_line import refusal, type_in
@@ -93,9 +95,41 @@ def test_only_what_changed_runs_again(folder, monkeypatch):
     assert steps_run() == ["sky", "map", "placed", "table"]
 
 
-def test_a_moved_folder_is_still_up_to_date(folder, tmp_path_factory):
-    moved = shutil.copytree(folder, tmp_path_factory.mktemp("moved") / "survey")
+def test_a_copied_folder_is_still_up_to_date(folder, tmp_path_factory):
+    moved = tmp_path_factory.mktemp("moved") / "survey"
+    shutil.copytree(folder, moved, copy_function=shutil.copyfile)
     assert steps_run(f"run {moved}/recipe.toml") == []
+
+
+@pytest.mark.parametrize("hashed_bytes", [2**28, 0])
+def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path, monkeypatch, hashed_bytes):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fingerprints, "MAX_HASHED_BYTES", hashed_bytes)
+    recipe = 'steps.sky = {command = "ingest", sources = "sky.npy", output = "sky.zarr"}'
+    (tmp_path / "recipe.toml").write_text(recipe)
+    values = np.zeros((600_000, 1))
+    for _ in range(2):
+        values[300_000] += 1
+        np.save("sky.npy", values)
+        os.utime("sky.npy", (1e9, 1e9))
+        assert steps_run() == ["sky"]
+    assert steps_run() == []
+
+
+def test_a_damaged_store_is_not_up_to_date(folder):
+    (folder / "sky.zarr/NOTES.txt").write_text("mine")
+    assert steps_run() == []
+    chunk = next((folder / "sky.zarr/a").glob("c*"))
+    chunk.write_bytes(bytes(chunk.stat().st_size))
+    assert "sky.zarr is damaged" in refusal("run recipe.toml")
+    assert steps_run("run recipe.toml --overwrite") == ["sky", "map", "placed", "table"]
+
+
+def test_a_file_that_an_earlier_version_recorded_is_still_the_recipes(folder):
+    path, status = folder / "placed.csv.provenance.json", (folder / "placed.csv").stat()
+    former = fingerprints.digest_of([("placed.csv", status.st_size, str(status.st_mtime))])
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"output": former, "code": "0.2.0"}))
+    assert steps_run() == ["table"]
 
 
 def test_a_dry_run_says_which_and_why_and_changes_nothing(folder):

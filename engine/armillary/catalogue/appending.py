@@ -1,24 +1,43 @@
 """What a store remembers of its ingest, so that a later batch is added once and in the same way."""
 
+import re
 import warnings
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import xarray as xr
 
 from armillary.catalogue import opening
 from armillary.catalogue.features.options import FeatureOptions, listed
+from armillary.catalogue.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.catalogue.gathering import Request
 from armillary.catalogue.groups import stored_arrays
 from armillary.catalogue.joining import keys_of
 from armillary.catalogue.output import PathLike
-from armillary.catalogue.readers.source import Source
+from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.catalogue.shards import ShardedArray
-from armillary.catalogue.sources import Identity, digest_of, expand, identify
-from armillary.errors import ArmillaryError
+from armillary.catalogue.sources import expand
+from armillary.errors import ArmillaryError, preview
+
+
+class HeldFile(NamedTuple):
+    """A file that went into a store, with the options on which its rows depend."""
+
+    fingerprint: Fingerprint
+    table: str | int | None
+    decimal: str | None
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Self:
+        known = Fingerprint(*(record.get(key, "") for key in Fingerprint._fields))
+        return cls(known, record.get("table"), record.get("decimal"))
+
+    def record(self) -> dict[str, Any]:
+        return self.fingerprint._asdict() | {"table": self.table, "decimal": self.decimal}
 
 
 @dataclass(frozen=True)
@@ -28,10 +47,11 @@ class Holdings:
     name: str
     catalogue: xr.Dataset | None
     arrays: dict[str, ShardedArray | None]
-    files: list[Identity]
+    files: list[HeldFile]
     options: dict[str, Any] | None  # None, unless `ingest` made it
     is_all_files: bool = True  # none of its rows came from Python or from another command
     joined: str | None = None  # identifies the second table of the last batch
+    reading: str | None = None  # identifies the last batch's options for reading
 
     @classmethod
     def of(cls, path: PathLike | None) -> Self:
@@ -42,7 +62,9 @@ class Holdings:
         if catalogue is None or catalogue.attrs["kind"] != "catalogue":
             raise ArmillaryError(f"{path} is no catalogue store, so nothing can be appended to it.")
         record = catalogue.attrs.get("ingested", {})
-        files = [Identity(**file) for file in record.get("files", ())]
+        # Up to version 0.2, only the record of the last command said how files were read.
+        settings = catalogue.attrs.get("provenance", {}).get("step", {}).get("settings", {})
+        files = [HeldFile.of(settings | file) for file in record.get("files", ())]
         return cls(
             str(path),
             catalogue,
@@ -51,22 +73,41 @@ class Holdings:
             record.get("options"),
             record.get("is_all_files", False),
             record.get("joined"),
+            record.get("reading"),
         )
 
-    def has(self, file: Identity) -> bool:
-        return file.digest in self._by_digest
+    def lacking(self, options: ReadOptions, files: Mapping[Source, Fingerprint]) -> set[Source]:
+        """The files whose rows it does not hold yet."""
+        table = _spelling(self.completed_reading(options).table)
+        lacking, copies = set(), []
+        for source, file in files.items():
+            twins = [twin for twin in self._twins(file) if _spelling(twin.table) == table]
+            paths = [twin.fingerprint.path for twin in twins]
+            if not twins:
+                lacking.add(source)
+            elif file.path not in paths and any(Path(path).exists() for path in paths):
+                copies.append(f"{source} (a copy of {paths[0]})")
+        if copies:
+            warnings.warn(
+                f"Left out, since {self.name} holds the same rows already: {preview(copies)}.",
+                stacklevel=3,
+            )
+        return lacking
 
-    def is_among(self, files: Iterable[Identity]) -> bool:
+    def is_among(self, files: Iterable[Fingerprint]) -> bool:
         """Whether these files could make all of it afresh."""
         paths = {file.path for file in files}
-        return self.is_all_files and paths.issuperset(file.path for file in self.files)
+        return self.is_all_files and paths.issuperset(file.fingerprint.path for file in self.files)
 
-    def is_current(self, request: Request, files: Collection[Identity]) -> bool:
+    def is_current(
+        self, request: Request, options: ReadOptions, files: Collection[Fingerprint]
+    ) -> bool:
         is_alike = self.options == _lasting(request) and not self._joins_anew(request)
-        return is_alike and not self._conflict(request, files)
+        is_read_alike = self.reading in (None, digest_of(asdict(options)))
+        return is_alike and is_read_alike and not self._conflict(request, options, files)
 
-    def check(self, request: Request, files: Iterable[Identity]) -> None:
-        if conflict := self._conflict(request, files):
+    def check(self, request: Request, options: ReadOptions, files: Iterable[Fingerprint]) -> None:
+        if conflict := self._conflict(request, options, files):
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
         if self.catalogue is not None and self._joins_anew(request):
             warnings.warn(
@@ -78,18 +119,18 @@ class Holdings:
     def _joins_anew(self, request: Request) -> bool:
         return request.join is not None and (not self.joined or self.joined != _joined(request))
 
-    def _conflict(self, request: Request, files: Iterable[Identity]) -> str | None:
+    def _conflict(
+        self, request: Request, options: ReadOptions, files: Iterable[Fingerprint]
+    ) -> str | None:
         """Why these files and options cannot simply be added."""
-        by_path = {file.path: file for file in self.files}
+        paths = {file.fingerprint.path for file in self.files}
+        table = self.completed_reading(options).table
         for file in files:
-            twin = self._by_digest.get(file.digest)
-            if twin is None and file.path in by_path:
+            twins = self._twins(file)
+            if not twins and file.path in paths:
                 return f"{file.path} has changed since it went into {self.name}."
-            if twin and twin.modified != file.modified:  # only its ends were compared
-                return (
-                    f"{file.path} looks like {twin.path} as {self.name} holds it, but has another "
-                    "time of modification. If it is the same, leave it out."
-                )
+            if twins and (doubt := self._doubt(file, twins, table, options.decimal)):
+                return doubt
         for option, value in _lasting(request).items():
             if self.options is None or value == (before := self.options.get(option)):
                 continue
@@ -100,18 +141,55 @@ class Holdings:
                     return f"{self.name} was made with {was}, and its new rows must be too."
         return None
 
+    def _doubt(
+        self, file: Fingerprint, twins: list[HeldFile], table: str | int | None, decimal: str | None
+    ) -> str | None:
+        """Why it is not certain whether the store holds the rows that this file would give."""
+        twin = next((one for one in twins if _spelling(one.table) == _spelling(table)), twins[0])
+        known = twin.fingerprint
+        is_exact = file.is_exact and known.is_exact
+        is_namesake = Path(known.path).name == Path(file.path).name
+        if not (file.matches(known) and (is_exact or is_namesake)):
+            return (
+                f"{file.path} has the size and both ends of {known.path} as {self.name} holds it, "
+                "but another name or time of modification. If it is the same, leave it out."
+            )
+        if _kind(twin.table) != _kind(table):  # a name and a number may mean one table
+            was = "no --table" if twin.table is None else f"--table {twin.table}"
+            return f"{file.path} went into {self.name} with {was}. Choose its tables in that way."
+        if decimal and twin.decimal not in (None, decimal):
+            return (
+                f"{file.path} went into {self.name} with --decimal {twin.decimal!r}. "
+                "Name only the new files."
+            )
+        return None
+
     def completed(self, request: Request) -> Request:
         """The request, with the store's options for those that it leaves open."""
         given = _lasting(request)
         return replace(request, **{k: v for k, v in (self.options or {}).items() if not given[k]})
 
-    def attrs(self, request: Request, added: Sequence[Identity | None]) -> dict[str, Any]:
+    def completed_reading(self, options: ReadOptions) -> ReadOptions:
+        """The options, with the table and decimal mark of the earlier files if none are given.
+
+        To forget any other option stops the run, but to forget these would give other values.
+        """
+        for name in ("table", "decimal"):
+            used = {getattr(file, name) for file in self.files} - {None}
+            if getattr(options, name) is None and len(used) == 1:
+                options = replace(options, **{name: used.pop()})
+        return options
+
+    def attrs(
+        self, request: Request, options: ReadOptions, added: Sequence[HeldFile | None]
+    ) -> dict[str, Any]:
         """The record of the store once these are added. None stands for a Python table."""
         record = {
-            "files": [file._asdict() for file in (*self.files, *added) if file],
+            "files": [file.record() for file in (*self.files, *added) if file],
             "options": _lasting(request),
             "is_all_files": self.is_all_files and all(added),
             "joined": _joined(request),
+            "reading": digest_of(asdict(options)),
         }
         attrs: dict[str, Any] = {"ingested": record}
         if self.catalogue is not None:
@@ -119,9 +197,35 @@ class Holdings:
             attrs["grew_from"] = [*before.get("grew_from", ()), before["id"]]
         return attrs
 
+    def _twins(self, file: Fingerprint) -> list[HeldFile]:
+        """The held files that are, as far as was read, this one in the same partition."""
+        return [
+            held
+            for held in self._by_digest.get(file.digest, ())
+            if _partition(held.fingerprint) == _partition(file)
+            and (file.matches(held.fingerprint) or not (file.content and held.fingerprint.content))
+        ]
+
     @cached_property
-    def _by_digest(self) -> dict[str, Identity]:
-        return {file.digest: file for file in self.files}
+    def _by_digest(self) -> dict[str, list[HeldFile]]:
+        by_digest = defaultdict(list)
+        for file in self.files:
+            by_digest[file.fingerprint.digest].append(file)
+        return by_digest
+
+
+def _partition(file: Fingerprint) -> list[str]:
+    """The folders such as "night=2" above a file, which stand for columns."""
+    return re.findall(r"[^/]+=[^/]*(?=/)", file.path)
+
+
+def _spelling(table: str | int | None) -> str:
+    return "" if table is None else str(table).lower()
+
+
+def _kind(table: str | int | None) -> tuple[bool, bool]:
+    """Whether a table is chosen at all, and whether by number."""
+    return table is None, str(table).isdecimal()
 
 
 def _lasting(request: Request) -> dict[str, Any]:
@@ -141,4 +245,4 @@ def _joined(request: Request) -> str | None:
     given = [] if request.join is None else expand(request.join)
     if not given or not all(isinstance(one, Source) for one in given):
         return None
-    return digest_of([(file.digest, file.modified) for file in map(identify, given)])
+    return digest_of([(file.digest, file.content or file.modified) for file in fingerprints(given)])

@@ -1,5 +1,6 @@
 """Tables that are used as catalogues without being ingested."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,10 +12,11 @@ import xarray as xr
 
 from armillary.catalogue.columns import row_chunks
 from armillary.catalogue.filling import in_memory, in_place, write_table
-from armillary.catalogue.gathering import Request, assemble, is_small
-from armillary.catalogue.links import Link, mark
+from armillary.catalogue.fingerprints import digest_of, fingerprints
+from armillary.catalogue.gathering import Request, assemble, is_small, read_alike
+from armillary.catalogue.links import Link, mark, mark_read
 from armillary.catalogue.readers.source import ReadOptions, Source, scratch_folder
-from armillary.catalogue.sources import digest_of, expand, identify, is_path, read_all, side_by_side
+from armillary.catalogue.sources import expand, is_path
 from armillary.catalogue.store import read_store, stamped
 from armillary.catalogue.table import Held, Table
 from armillary.errors import ArmillaryError
@@ -24,9 +26,8 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     """Parquet and FITS are read where they lie. Other tables are parsed once, and kept."""
     options, sources = ReadOptions.of(reading), expand(source)
     is_on_disk = all(isinstance(one, Source) for one in sources)
-    facts = [known[1:] for known in side_by_side(identify, sources)] if is_on_disk else uuid4()
-    own_id = digest_of((facts, options))
-    read = read_all(sources, options)
+    own_id, former_id = _ids(sources, options) if is_on_disk else (uuid4().hex, None)
+    read, _ = read_alike(sources, options)
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
         dataset = read[0]
     else:
@@ -35,10 +36,24 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
         )
     dataset = _lazy(dataset, own_id)
     dataset.attrs |= {"kind": "catalogue", "id": own_id}
-    if is_path(source):
+    dataset.encoding["former_id"] = former_id
+    if isinstance(source, list | tuple):
+        mark_read(dataset, tuple(Source(str(one)).public for one in source if is_path(one)))
+    elif is_path(source):
         dataset.encoding["source"] = str(named := Source(str(source)))
         mark(dataset, Link(named.public, own_id, dataset.sizes["row"], reading))
     return dataset
+
+
+def _ids(sources: list[Source], options: ReadOptions) -> tuple[str, str]:
+    """The table's id, and the one by which projections of version 0.2 and earlier know it."""
+    known = fingerprints(sources)
+    constants = [source.constants for source in sources]
+    given = {f.name: v for f in fields(options) if (v := getattr(options, f.name)) != f.default}
+    own_id = digest_of(([(one.digest, one.content) for one in known], constants, given))
+    if times := [one.modified for one in known if not one.is_exact]:
+        own_id += f"@{digest_of(times)}"
+    return own_id, digest_of(([(one.digest, one.modified) for one in known], options))
 
 
 def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:

@@ -17,6 +17,7 @@ from armillary.catalogue.features.columns import check_sentinels, select
 from armillary.catalogue.features.options import Names, Rules, listed
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, replacing
+from armillary.catalogue.projection import require_catalogue
 from armillary.catalogue.sources import is_path
 from armillary.catalogue.writers.layout import choose_columns, flattened, node_table
 from armillary.catalogue.writers.stream import Stream
@@ -74,6 +75,8 @@ def export(
     writer = writer_of(output, into)
     opened = source.to_dataset() if hasattr(source, "fit") else opening.open(source)
     wants_nodes = nodes or opened.attrs.get("kind") == "model"
+    if not (wants_nodes or (columns and writer != "h5ad")):
+        require_catalogue(opened, ", or name the results to write with --columns")
     dataset = flattened(node_table(opened) if wants_nodes else opened, prefix)
     module = import_module(f"armillary.catalogue.writers.{writer}")
     chosen = listed(columns)
@@ -86,13 +89,10 @@ def export(
     )
     if not is_path(output):
         return module.annotate(output, dataset, stream, prefix, overwrite)
-    inputs = {*linked_paths(opened), *([Path(source)] if is_path(source) else [])}
-    if into is None:
-        with replacing(output, overwrite, inputs) as draft:
+    with replacing(output, overwrite, linked_paths(source, opened, into)) as draft:
+        if into is None:
             return module.write(stream, draft)
-    # The copy holds all that the original does, so it may take its place.
-    original = Path(into).expanduser().resolve()
-    with replacing(output, overwrite, inputs - {original}) as draft:
+        original = Path(into).expanduser().resolve()
         return module.write(original, draft, dataset, stream, prefix, overwrite)
 
 

@@ -22,12 +22,12 @@ from armillary.catalogue.selection import (
 from armillary.catalogue.sources import expand, read_all
 from armillary.catalogue.stacking import as_table, in_order_of, overview, stack
 from armillary.catalogue.staging import Sieve, stage
-from armillary.catalogue.table import TEXT, Table
+from armillary.catalogue.table import TEXT, Table, Wrapped
 from armillary.errors import ArmillaryError
 
 SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
 # What says which store a Dataset is, and so must not pass to one that is made from it.
-IDENTITY = ("id", "grew_from", "ingested", "catalogue", "results")
+IDENTITY = ("id", "grew_from", "ingested", "catalogue", "lost_catalogue", "results")
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,45 @@ def gather(
     request: Request,
     scratch: Path | None,
     earlier: xr.Dataset | None = None,
-) -> Table:
-    """The rows of the sources, below those of an `earlier` catalogue."""
+) -> tuple[Table, str | None]:
+    """The rows of the sources, below those of an `earlier` catalogue, and their decimal mark."""
     options = replace(options, blanks=missing_words(request.missing))
     old = None if earlier is None else _extensible(earlier)
     if old:
         options = replace(
             options, text=[*options.text, *(n for n, f in old.fields.items() if f.type == TEXT)]
         )
-    read = read_all(sources, options)
+    read, decimal = read_alike(sources, options)
     read = [in_order_of(read[0] if earlier is None else earlier, one) for one in read]
-    return assemble(read, options, request, None if is_small(sources) else scratch, old)
+    return assemble(read, options, request, None if is_small(sources) else scratch, old), decimal
+
+
+def read_alike(sources: Sequence[Any], options: ReadOptions) -> tuple[list[Any], str | None]:
+    """The layout of each source, and the one decimal mark of them all, if any shows one."""
+    read = read_all(sources, options)
+    if options.decimal:
+        return read, options.decimal
+    marks = [_decimal_mark(one) for one in read]
+    if "," in marks and "." in marks:
+        raise ArmillaryError(
+            f"{sources[marks.index(',')]} has decimal commas, but {sources[marks.index('.')]} has "
+            "points in its numbers. If those points group thousands, pass --decimal ','. "
+            "Otherwise, --append each kind of file with its own --decimal."
+        )
+    if "," in marks and None in marks:  # their first rows show no mark, but later ones may
+        return read_all(sources, replace(options, decimal=",")), ","
+    return read, next(filter(None, marks), None)
+
+
+def _decimal_mark(table: Table | xr.Dataset) -> str | None:
+    """The mark that the first rows of a text table show."""
+    piece = table.pieces[0] if isinstance(table, Table) and table.pieces else None
+    while isinstance(piece, Wrapped):
+        piece = piece.inner
+    if (layout := getattr(piece, "layout", None)) is None or not hasattr(layout, "marks"):
+        return None
+    has_fractions = any(field.type == pa.float64() for field in layout.fields.values())
+    return layout.marks[-1] if has_fractions or layout.marks != "." else None
 
 
 def assemble(

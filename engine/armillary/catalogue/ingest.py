@@ -6,14 +6,15 @@ from typing import Any
 import xarray as xr
 
 from armillary.catalogue import opening
-from armillary.catalogue.appending import Holdings
+from armillary.catalogue.appending import HeldFile, Holdings
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.filling import write_table
+from armillary.catalogue.fingerprints import fingerprints
 from armillary.catalogue.gathering import Request, gather
 from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import PathLike, Unchanged, replacing
 from armillary.catalogue.readers.source import ReadOptions, Source
-from armillary.catalogue.sources import expand, identify, side_by_side
+from armillary.catalogue.sources import expand
 from armillary.catalogue.store import stamped
 
 
@@ -59,31 +60,25 @@ def ingest(
     options = ReadOptions.of(reading)
     request = Request(columns, exclude, where, sample, seed, missing, join, join_on)
     given = expand(sources)
-    inputs = [
-        path
-        for one in [*given, *(expand(join) if join is not None else ())]
-        for path in _paths(one)
-    ]
-    with replacing(output, overwrite or append, inputs) as draft:
+    with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = Holdings.of(output if append else None)
         files = [source for source in given if isinstance(source, Source)]
-        known = dict(zip(files, side_by_side(identify, files), strict=True))
+        known = dict(zip(files, fingerprints(files), strict=True))
         if overwrite and held.is_among(known.values()):
-            held = held if held.is_current(request, known.values()) else Holdings.of(None)
-        held.check(request, known.values())
-        request = held.completed(request)
-        new = [one for one in given if not (isinstance(one, Source) and held.has(known[one]))]
+            is_current = held.is_current(request, options, known.values())
+            held = held if is_current else Holdings.of(None)
+        held.check(request, options, known.values())
+        lacking = held.lacking(options, known)
+        new = [one for one in given if not isinstance(one, Source) or one in lacking]
         if not new:
             raise Unchanged
-        table = gather(new, options, request, draft.parent, held.catalogue)
+        request, completed = held.completed(request), held.completed_reading(options)
+        table, decimal = gather(new, completed, request, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
-        added = [known[one] if isinstance(one, Source) else None for one in new]
-        template.attrs |= held.attrs(request, added)
+        added = [
+            HeldFile(known[one], completed.table, decimal) if isinstance(one, Source) else None
+            for one in new
+        ]
+        template.attrs |= held.attrs(request, options, added)
         write_table(table, template, draft, held.arrays)
     return opening.open(output)
-
-
-def _paths(source: Any) -> list[Any]:
-    if isinstance(source, xr.Dataset):
-        return list(linked_paths(source))
-    return [source.absolute] if isinstance(source, Source) and not source.is_remote else []

@@ -1,9 +1,17 @@
-"""Which columns of a Dataset are still what a file holds, so that a link can stand for them."""
+"""The files that columns came from: a link can stand for them, and no output may replace them."""
 
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from glob import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xarray as xr
+
+from armillary.catalogue.output import is_store
+from armillary.errors import ArmillaryError
 
 
 class Link(NamedTuple):
@@ -28,13 +36,73 @@ def mark(dataset: xr.Dataset, link: Link) -> None:
             variable.encoding["origin"] = Origin(link, str(name), variable.data.name)
 
 
+def mark_read(dataset: xr.Dataset, paths: tuple[str, ...]) -> None:
+    """Note the files behind columns that no link can stand for, so that no output replaces them."""
+    for variable in dataset.variables.values():
+        variable.encoding["sources"] = paths
+
+
 def origin_of(variable: xr.Variable) -> Origin | None:
     """Where a column came from, unless it has since been changed, filtered or loaded."""
     origin = variable.encoding.get("origin")
     return origin if origin and variable.chunks and variable.data.name == origin.dask_name else None
 
 
-def linked_paths(dataset: xr.Dataset) -> set[Path]:
-    """The files that columns came from, changed or not."""
-    origins = [variable.encoding.get("origin") for variable in dataset.variables.values()]
-    return set(map(Path, {origin.link.path for origin in origins if origin}))
+def linked_paths(*sources: Any) -> Iterator[Path]:
+    """The local files and folders behind these paths, globs and Datasets, and behind their links.
+
+    These are what an output must never replace. Nothing is looked up until the first is asked for.
+    """
+    waiting, seen = list(sources), set()
+    while waiting:
+        source = waiting.pop()
+        if isinstance(source, list | tuple):
+            waiting += source
+        elif isinstance(source, xr.Dataset):
+            encodings = [variable.encoding for variable in source.variables.values()]
+            waiting += {one["origin"].link.path for one in encodings if "origin" in one}
+            waiting += {path for one in encodings for path in one.get("sources", ())}
+        elif isinstance(source, str | os.PathLike):
+            for path in set(_local_files(os.fspath(source))) - seen:
+                seen.add(path)
+                yield path
+                waiting += places_of_catalogue(path)
+
+
+def places_of_catalogue(store: Path) -> list[str]:
+    """Where a projection's catalogue may be: moved along with it, or where it was."""
+    attrs = json.loads((store / "zarr.json").read_bytes())["attributes"] if is_store(store) else {}
+    if attrs.get("kind") != "projection" or not (link := attrs.get("catalogue")):
+        return []
+    if "://" in link["path"]:
+        return [link["path"]]
+    near = os.path.normpath(store.resolve() / link["path"])
+    return list(dict.fromkeys([near, link["absolute_path"]]))
+
+
+def is_present(place: str) -> bool:
+    """Whether a path or a glob stands for anything. A URL is not asked."""
+    return "://" in place or Path(place).exists() or bool(_local_files(place))
+
+
+def _local_files(source: str) -> list[Path]:
+    from armillary.catalogue.sources import expand
+
+    if "://" in source and not source.startswith("file://"):
+        return []
+    if is_store(path := Path(source).expanduser()):
+        return [path.resolve()]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # whatever reads them will warn
+            files = [Path(file.location[1]) for file in expand(source)]
+    except ArmillaryError:
+        return []
+    return [part.resolve() for file in files for part in (file, *_companions(file))]
+
+
+def _companions(file: Path) -> list[Path]:
+    """The files that a reader takes from beside this one: a description, or a matrix's labels."""
+    prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
+    stems = ("barcodes", "features", "genes") if is_matrix else ()
+    labels = [one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*")]
+    return [file.with_name("ReadMe"), *labels]

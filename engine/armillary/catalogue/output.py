@@ -1,9 +1,12 @@
 """Outputs that appear whole or not at all, and never at the cost of other data."""
 
+import errno
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from filelock import FileLock, Timeout
 from armillary.errors import ArmillaryError
 
 PathLike = str | os.PathLike[str]
+SYNCS_AT_ONCE = 16  # a journal commits syncs that wait together in one write
 
 
 class Unchanged(Exception):
@@ -41,6 +45,19 @@ def is_store(path: Path) -> bool:
         return False
 
 
+def store_files(store: Path) -> set[str]:
+    """The metadata and chunks of a store, as relative paths. What else lies in it is the user's."""
+    files = _files_in(store)
+    nodes = {name.removesuffix("zarr.json") for name in files if Path(name).name == "zarr.json"}
+    guests = tuple(node for node in nodes if _is_guest(store, node))
+    splits = (re.fullmatch(r"(|.*?/)(zarr\.json|c([./]\d+)*)", name) for name in files)
+    return {
+        split[0]
+        for split in splits
+        if split and split[1] in nodes and not split[0].startswith(guests)
+    }
+
+
 def check_output(path: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse, before the long work, an output that could not be written or must not be replaced."""
     with _claimed(path) as (target, _):
@@ -53,7 +70,8 @@ def replacing(
 ) -> Iterator[Path]:
     """Give a place at which to make a file or a folder, and on success move that to `path`.
 
-    The place has the name of `path`. Its parent is free for scratch files.
+    The place has the name of `path`. Its parent is free for scratch files. `inputs` are the files
+    and folders that are being read, as `links.linked_paths` finds them.
     """
     with _claimed(path) as (target, work):
         _check_replaceable(path, target, overwrite, inputs)
@@ -63,9 +81,14 @@ def replacing(
             yield draft
         except Unchanged:
             return
+        if target.is_dir():
+            _keep_other_files(path, target, draft)
+        _sync_all(draft)
         if target.is_dir() or (draft.is_dir() and target.exists()):
             target.rename(work / "old")  # a rename cannot replace a folder
         draft.replace(target)
+        with suppress(OSError):  # it is published, even if its folder cannot be read
+            _sync(target.parent)
 
 
 def recover(path: PathLike) -> None:
@@ -80,7 +103,11 @@ def recover(path: PathLike) -> None:
 
 @contextmanager
 def locked(path: PathLike, purpose: str) -> Iterator[Path]:
-    """Hold an output against other runs. The system frees the lock of a run that dies."""
+    """Hold an output against other runs.
+
+    The system frees the lock of a run that dies. On a disk without `flock`, the lock is a file with
+    its owner's host and process, which filelock breaks once it sees that process gone.
+    """
     if "://" in str(path):
         raise ArmillaryError(f"Cannot write {path}: outputs go to a local or mounted disk.")
     target = local_path(path).resolve()
@@ -92,7 +119,8 @@ def locked(path: PathLike, purpose: str) -> Iterator[Path]:
         lock.acquire()
     except Timeout:
         raise ArmillaryError(
-            f"Another run is writing {path}. Wait for it, or choose another output."
+            f"Another run is writing {path}. Wait for it, or choose another output. "
+            f"If that run has died, delete its lock, {lock.lock_file}."
         ) from None
     except OSError as error:
         raise ArmillaryError(f"Cannot write {path}: {error.strerror}.") from error
@@ -137,13 +165,16 @@ def _settle(target: Path, work: Path) -> None:
 def _check_replaceable(
     path: PathLike, target: Path, overwrite: bool, inputs: Iterable[PathLike]
 ) -> None:
-    if (target.parent / "zarr.json").exists():
+    if (target.parent / "zarr.json").exists() or any(map(is_store, target.parents)):
         raise ArmillaryError(f"{path} lies inside a store. Choose another output.")
     if not target.exists():
         return
     for source in inputs:
-        if Path(source).expanduser().resolve().is_relative_to(target):
-            raise ArmillaryError(f"Writing {path} would destroy the input {source}.")
+        read = Path(source).expanduser().resolve()
+        if read.exists() and (_lies_in(read, target) or _lies_in(target, read)):
+            raise ArmillaryError(
+                f"Writing {path} would destroy the input {source}. Choose another output."
+            )
     if target.is_dir() and not is_store(target) and any(target.iterdir()):
         raise ArmillaryError(
             f"{path} is a folder that Armillary did not write, so it is never replaced. "
@@ -153,3 +184,48 @@ def _check_replaceable(
         raise ArmillaryError(f"{path} is not a regular file. Choose another output.")
     if not overwrite:
         raise ArmillaryError(f"{path} exists. Pass --overwrite (overwrite=True) to replace it.")
+
+
+def _lies_in(path: Path, place: Path) -> bool:
+    """By inode, which sees through hard links, bind mounts and disks that ignore case."""
+    return any(map(place.samefile, (path, *path.parents) if place.is_dir() else [path]))
+
+
+def _is_guest(store: Path, node: str) -> bool:
+    """Whether this folder is another store, which someone has put into this one."""
+    return node != "" and node.split("/")[0] != "model" and is_store(store / node)
+
+
+def _files_in(folder: Path) -> set[str]:
+    """Relative paths. A symbolic link counts as a file, and is not followed."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix() for path in paths}
+
+
+def _keep_other_files(path: PathLike, store: Path, draft: Path) -> None:
+    """Copy what Armillary did not write, such as notes, into the store's successor."""
+    for name in _files_in(store) - store_files(store):
+        if draft.is_file() or os.path.lexists(draft / name):
+            raise ArmillaryError(f"Replacing {path} would delete {store / name}. Move that first.")
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(store / name, draft / name, follow_symlinks=False)
+
+
+def _sync_all(draft: Path) -> None:
+    """Otherwise a power cut could keep the rename and lose the data."""
+    paths = [path for path in (draft, *draft.rglob("*")) if path.is_file() or path.is_dir()]
+    paths = [path for path in paths if not path.is_symlink()]
+    with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
+        shares = (paths[first::SYNCS_AT_ONCE] for first in range(min(len(paths), SYNCS_AT_ONCE)))
+        list(pool.map(lambda share: list(map(_sync, share)), shares))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system that cannot sync
+            raise
+    finally:
+        os.close(descriptor)

@@ -10,7 +10,14 @@ import xarray as xr
 
 from armillary.catalogue.columns import row_chunks, source_name
 from armillary.catalogue.groups import read_group
-from armillary.catalogue.links import Link, linked_paths, origin_of
+from armillary.catalogue.links import (
+    Link,
+    is_present,
+    linked_paths,
+    mark_read,
+    origin_of,
+    places_of_catalogue,
+)
 from armillary.catalogue.output import PathLike, replacing
 from armillary.catalogue.store import read_store, stamped, store_attrs, write_group
 from armillary.errors import ArmillaryError
@@ -51,6 +58,7 @@ def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
 
 def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
     """Store the results and the model. Columns that a file still holds unchanged are linked."""
+    require_catalogue(placed)
     link, columns = _linkable(placed)
     own = stamped(placed.drop_vars(columns), "projection")
     with replacing(path, overwrite, linked_paths(placed)) as draft:
@@ -69,32 +77,41 @@ def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = Fa
             write_group(model if "id" in model.attrs else stamped(model, "model"), draft / "model")
 
 
+def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
+    """Refuse to pass on results that have lost their rows' ids."""
+    if place := placed.attrs.get("lost_catalogue"):
+        raise ArmillaryError(
+            f"{source_name(placed)} lacks its catalogue, so its rows would have no ids. "
+            f"Put the catalogue back at {place}{advice}."
+        )
+
+
 def read_projection(path: Path, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
     """Open a projection, checking that its catalogue is the one that was placed."""
     link = store_attrs(path).get("catalogue")
-    columns = _linked_columns(path, link, open_linked) if link else None
-    if columns is None:
-        placed = read_store(path)
-    else:
-        placed = _merged(read_store(path, row_chunks(columns)), columns)
+    places = places_of_catalogue(path)
+    found = list(filter(is_present, places))
+    columns = _linked_columns(path, link, found, open_linked) if link and found else None
+    placed = read_store(path, None if columns is None else row_chunks(columns))
+    mark_read(placed, (str(path.resolve()),))
+    if columns is not None:
+        placed = _merged(placed, columns)
+    elif link:
+        placed.attrs["lost_catalogue"] = places[0]
+        warnings.warn(
+            f"{path} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=3
+        )
     if (path / "model").is_dir():
         placed.encoding["model"] = read_group(path.resolve() / "model", guard=path.resolve())
     return placed
 
 
 def _linked_columns(
-    path: Path, link: Mapping[str, Any], open_linked: Callable[..., xr.Dataset]
-) -> xr.Dataset | None:
-    places = [os.path.normpath(path.resolve() / link["path"]), link["absolute_path"]]
-    found = [place for place in dict.fromkeys(places) if "://" in place or Path(place).exists()]
-    if not found:
-        warnings.warn(
-            f"{path} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=4
-        )
-        return None
+    path: Path, link: Mapping[str, Any], found: list[str], open_linked: Callable[..., xr.Dataset]
+) -> xr.Dataset:
     for place in found:
         catalogue = open_linked(place, **link["options"])
-        if link["id"] in (catalogue.attrs["id"], *catalogue.attrs.get("grew_from", ())):
+        if _is_linked(catalogue, link, place):
             # A catalogue that has grown may have gained masks, too.
             names = {theirs: ours for ours, theirs in link["columns"].items()}
             kept = catalogue[list(names)].isel(row=slice(link["rows"]))
@@ -106,6 +123,22 @@ def _linked_columns(
         f"{path} was made from {found[0]}, which has since been replaced, so their rows may "
         "not match. Run `armillary project` again."
     )
+
+
+def _is_linked(catalogue: xr.Dataset, link: Mapping[str, Any], place: str) -> bool:
+    """Whether the catalogue's first rows are those that were placed."""
+    own_id, grew_from = catalogue.attrs["id"], catalogue.attrs.get("grew_from", ())
+    if link["id"] in (own_id, *grew_from, catalogue.encoding.get("former_id")):
+        return True
+    # The id of a table that is too large to read whole ends in its time, which copying changes.
+    is_copy = place != link["absolute_path"] and own_id.split("@")[0] == link["id"].split("@")[0]
+    if is_copy:
+        warnings.warn(
+            f"{place} is taken for a copy of {link['absolute_path']}: its size and both ends are "
+            "the same, but its time of modification is not. `cp -a` keeps that.",
+            stacklevel=5,
+        )
+    return is_copy
 
 
 def _linkable(placed: xr.Dataset) -> tuple[Link | None, dict[str, str]]:

@@ -2,7 +2,10 @@
 
 import hashlib
 import logging
+import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +71,19 @@ class Checkpoint:
                 f"Cannot write a checkpoint in {draft.parent}: {error.strerror}."
             ) from error
         self._due = began + (time.monotonic() - began) / MOST_SHARE_OF_TIME
+
+
+@contextmanager
+def checkpoints_for(output: str) -> Iterator[Path]:
+    """Give the folder for an output's checkpoints, and on success remove them, but nothing else."""
+    folder = Path(f"{Path(output).expanduser()}.partial")
+    yield folder
+    for file in list(folder.rglob("checkpoint-*")):
+        if re.fullmatch(r"checkpoint-[0-9a-f]{32}\.(npz|draft)", file.name):
+            with suppress(OSError):  # a folder that holds anything else stays
+                file.unlink()
+                for parent in file.relative_to(folder).parents:
+                    (folder / parent).rmdir()
 
 
 def _numbers(record: Any, key: str) -> dict[str, Any]:

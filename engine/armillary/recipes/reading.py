@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from armillary import settings
+from armillary.catalogue.fingerprints import fingerprint_of
 from armillary.catalogue.output import local_path
 from armillary.errors import ArmillaryError
 from armillary.fitting import cluster_files
 from armillary.recipes.records import record_path, stocked
 from armillary.steps import STEPS
-from armillary.steps.provenance import fingerprint
 from armillary.steps.step import OptionError, Writer
 
 COMMANDS = {step.command: step for step in STEPS if issubclass(step, Writer)}
@@ -178,7 +178,7 @@ def _loose_ends(steps: dict[str, Writer]) -> list[str]:
                 )
             elif not makers:
                 try:
-                    fingerprint(source)
+                    fingerprint_of(source)
                 except ArmillaryError as error:
                     faults.append(f"{place}: {error}")
     return faults

@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from armillary.catalogue.output import recover, replacing
+from armillary.catalogue.fingerprints import digest_of, fingerprint_of, store_digest
+from armillary.catalogue.output import is_store, recover, replacing
 from armillary.catalogue.readers.source import Source
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.settings import key_of
 from armillary.steps.ingest import Ingest
-from armillary.steps.provenance import fingerprint, record_of
+from armillary.steps.provenance import record_of
 from armillary.steps.step import Writer
 
 
@@ -44,13 +45,24 @@ def recording(step: Writer) -> Iterator[None]:
         unchanged = (left := _output(step)) == found
         _write(step, earlier if unchanged else record | {"failed": _now(), "output": left})
         raise
-    _write(step, record | {"finished": _now(), "output": _output(step)})
+    _write(step, record | {"finished": _now(), "output": _output(step), "files": _files(step)})
 
 
 def is_foreign(step: Writer) -> bool:
     """Whether something lies at the output that no recipe put there."""
     record, found = _read(step), _output(step)
-    return found is not None and (not record or record.get("output", found) != found)
+    if found is None or (record and record.get("output", found) == found):
+        return False
+    # Up to version 0.2, a file was recorded by its name, size and time.
+    former = digest_of([(Path(step.output).name, *Source(step.output).version)])
+    return record.get("output") != former
+
+
+def is_damaged(step: Writer) -> bool:
+    """Whether the output is the store that the recipe wrote, but its files have changed since."""
+    record = _read(step)
+    is_ours = record.get("files") and record.get("output") == _output(step)
+    return bool(is_ours) and record["files"] != _files(step)
 
 
 def staleness(step: Writer) -> str | None:
@@ -60,6 +72,8 @@ def staleness(step: Writer) -> str | None:
         return f"{step.output} does not exist"
     if is_foreign(step):
         return f"{step.output} is not what the recipe wrote"
+    if is_damaged(step):
+        return f"{step.output} is damaged, or has been edited"
     if isinstance(step := stocked(step), Ingest) and not step.sources:
         return None
     if "finished" not in before:
@@ -82,7 +96,7 @@ def changed_settings(step: Writer) -> str:
 def _is_emptied(source: str) -> bool:
     """Not so if its folder is gone as well, as on a disk that is not mounted."""
     try:
-        fingerprint(source)
+        fingerprint_of(source)
     except NoFilesError:
         return "://" in source or Path(re.split(r"[^/]*[*?[]", source)[0]).is_dir()
     except ArmillaryError:
@@ -98,7 +112,11 @@ def _output(step: Writer) -> str | None:
     """The fingerprint of what lies at the output."""
     recover(step.output)
     path = Path(step.output)
-    return fingerprint(step.output) if path.is_file() or any(path.glob("*")) else None
+    return fingerprint_of(step.output) if path.is_file() or any(path.glob("*")) else None
+
+
+def _files(step: Writer) -> str | None:
+    return store_digest(path) if is_store(path := Path(step.output)) else None
 
 
 def _read(step: Writer) -> dict[str, Any]:

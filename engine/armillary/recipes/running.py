@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from armillary.catalogue.links import linked_paths
 from armillary.catalogue.output import check_output, locked
 from armillary.errors import ArmillaryError
 from armillary.recipes import records
@@ -20,6 +21,7 @@ def plan(steps: Mapping[str, Writer]) -> dict[str, str | None]:
     reasons: dict[str, str | None] = {}
     makers = Makers(steps)
     for name, step in steps.items():
+        _check_intact(name, step)
         if not step.overwrite:
             _check_ownership(name, step)
         feeding = dict.fromkeys(maker for source in step.inputs for maker in makers.of(source))
@@ -35,10 +37,24 @@ def run_steps(steps: Mapping[str, Writer]) -> None:
             stack.enter_context(locked(step.output, "recipe"))
         for name, reason in plan(steps).items():
             if reason:
-                check_output(steps[name].output, overwrite=True)
+                check_output(steps[name].output, True, linked_paths(steps[name].inputs))
         workers = stack.enter_context(Workers())
         count = sum(_refresh(name, step, workers) for name, step in steps.items())
     log.info("Done: %d of %d steps ran", count, len(steps))
+
+
+def _check_intact(name: str, step: Writer) -> None:
+    """A changed store may hold someone's edits, and a growing one would keep its damage."""
+    if (step.overwrite and not step.extends_output) or not records.is_damaged(step):
+        return
+    remedy = (
+        "Restore it, or delete it to start again from the present files"
+        if step.extends_output
+        else "Pass --overwrite to make it again"
+    )
+    raise ArmillaryError(
+        f"steps.{name}.output: {step.output} is damaged, or has been edited. {remedy}."
+    )
 
 
 def _check_ownership(name: str, step: Writer) -> None:

@@ -1,6 +1,4 @@
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import armillary
@@ -54,6 +52,7 @@ class Classify(FitInLoop):
 
     def act(self) -> str:
         from armillary.catalogue.projection import write_projection
+        from armillary.fitting.checkpoint import checkpoints_for
         from armillary.models.classifiers.confusion import as_text
 
         if self.dry_run:
@@ -62,10 +61,9 @@ class Classify(FitInLoop):
         target = self.open(self.apply) if self.apply else catalogue
         if self.apply:
             self._unfitted().check_readable(target, after=catalogue)
-        checkpoint = Path(f"{Path(self.output).expanduser()}.partial")
-        model = self._unfitted().fit(catalogue, self.label, checkpoint=checkpoint)
-        write_projection(model.project(target), self.output, overwrite=self.overwrite)
-        shutil.rmtree(checkpoint, ignore_errors=True)
+        with checkpoints_for(self.output) as checkpoint:
+            model = self._unfitted().fit(catalogue, self.label, checkpoint=checkpoint)
+            write_projection(model.project(target), self.output, overwrite=self.overwrite)
         n_rows, n_odd = target.sizes["row"], int(armillary.open(self.output)["unlike_any"].sum())
         outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
         if model.confusion_ is None:

@@ -1,7 +1,6 @@
 """`fit`: the options of every model, and then those of each."""
 
 import re
-import shutil
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -61,13 +60,14 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
         self._unfitted().check_settings()
 
     def act(self) -> str:
+        from armillary.fitting.checkpoint import checkpoints_for
+
         catalogue = self.open(self.catalogue)
         if self.dry_run:
             return self._unfitted().describe(catalogue)
-        checkpoint = Path(f"{Path(self.output).expanduser()}.partial")
-        estimator = self.fitted(catalogue, checkpoint)
-        estimator.save(self.output, overwrite=self.overwrite)
-        shutil.rmtree(checkpoint, ignore_errors=True)
+        with checkpoints_for(self.output) as checkpoint:
+            estimator = self.fitted(catalogue, checkpoint)
+            estimator.save(self.output, overwrite=self.overwrite)
         steps = f" in {estimator.n_iter_:,} iterations" if estimator.n_iter_ > 1 else ""
         return (
             f"Fitted {self.parts(estimator)} to {len(estimator.features_):,} features{steps}, "

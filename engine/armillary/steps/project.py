@@ -119,6 +119,7 @@ def _continued(earlier: "xr.Dataset", fresh: "xr.Dataset", catalogue: "xr.Datase
     from armillary.catalogue.projection import attach
 
     names = fresh.attrs["results"]
-    results = xr.concat([earlier[names], fresh[names]], "row")
+    # Without their encoding, the earlier rows no longer protect the output that they continue.
+    results = xr.concat([earlier[names], fresh[names]], "row").drop_encoding()
     results.attrs = fresh.attrs
     return attach(results, catalogue, fresh.encoding["model"])

@@ -112,10 +112,10 @@ class Step(ABC):
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Make sure of the files."""
-        from armillary.steps.provenance import fingerprint
+        from armillary.catalogue.fingerprints import fingerprint_of
 
         for path in self.inputs:
-            fingerprint(path)
+            fingerprint_of(path)
         yield
 
     @classmethod
@@ -186,6 +186,7 @@ class Writer(Step):
         """Keep other runs off the output and its checkpoint, and tell stores how they were made."""
         import dask
 
+        from armillary.catalogue.links import linked_paths
         from armillary.catalogue.output import check_output, locked
         from armillary.steps.provenance import record_of
 
@@ -193,7 +194,8 @@ class Writer(Step):
         with ExitStack() as stack:
             if not self.only_prints:
                 stack.enter_context(locked(self.output, "running"))
-                check_output(self.output, self.overwrite or self.extends_output, self.inputs)
+                read = linked_paths(self.inputs, self.on)
+                check_output(self.output, self.overwrite or self.extends_output, read)
             # As text, since Dask rewrites the keys of a nested setting.
             stack.enter_context(dask.config.set({"armillary.step": json.dumps(record)}))
             yield

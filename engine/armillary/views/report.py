@@ -53,7 +53,8 @@ def report(
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
     atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, hold=False)
-    with replacing(output, overwrite, linked_paths(atlas.table.dataset)) as draft:
+    inputs = linked_paths(placed, atlas.table.dataset, embedding, sets)
+    with replacing(output, overwrite, inputs) as draft:
         jobs: list[Callable[[], Any]] = [partial(_map, atlas, color)]
         if sets or reference or tree_of(atlas.table.dataset):
             jobs += [partial(_attempt, *one) for one in cluster_report.figures(atlas, reference)]
