@@ -105,7 +105,7 @@ def test_other_files_in_a_store_outlast_it():
     arm.ingest({"x": [2]}, "sky.zarr", append=True)
     assert contents(arm.ingest({"y": [3]}, "sky.zarr", overwrite=True)) == {"y": [3]}
     assert [note.read_text() for note in notes] == ["mine"] * 3
-    assert os.listdir("sky.zarr/x") == ["why.txt"]
+    assert list(Path("sky.zarr/x").iterdir()) == [notes[1]]
     assert contents(arm.open("sky.zarr/guest.zarr")) == {"z": [7]}
 
 

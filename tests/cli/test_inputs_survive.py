@@ -9,12 +9,17 @@ import pandas as pd
 import pytest
 
 import armillary as arm
-from armillary import views
 from armillary.steps import STEPS
 from armillary.steps.step import Writer
+from armillary.views.report import report
 from command_line import refusal, type_in
 
-NEEDED_OPTIONS = {"classify": "--label a", "alike": "--row 0", "enrich": "--reference a"}
+NEEDED_OPTIONS = {
+    "classify": "--label a",
+    "alike": "--row 0",
+    "enrich": "--reference a",
+    "series filter": "--period 5:8",
+}
 READERS = [step for step in STEPS if issubclass(step, Writer) and step.command != "simulate"]
 
 
@@ -27,7 +32,9 @@ def original(tmp_path_factory):
         rows = pd.DataFrame(np.random.default_rng(seed).normal(size=(40, 3)), columns=list("abc"))
         rows.to_csv(folder / f"parts/{name}.csv", index=False)
     table = arm.open(folder / "parts/*.csv")
-    arm.write_projection(arm.PCA(n_components=2).fit(table).project(table), folder / "p.zarr")
+    arm.write_projection(
+        arm.PCA(n_components=2, features="*").fit(table).project(table), folder / "p.zarr"
+    )
     return folder
 
 
@@ -60,7 +67,7 @@ def test_no_command_writes_over_what_it_reads(step, source):
         lambda: arm.ingest("p.zarr", "parts/a.csv", overwrite=True),
         lambda: arm.ingest(arm.open("p.zarr"), "p.zarr", overwrite=True),
         lambda: arm.write_projection(arm.open("p.zarr"), "parts/a.csv", overwrite=True),
-        lambda: views.report("p.zarr", "soft.html", overwrite=True),
+        lambda: report("p.zarr", "soft.html", overwrite=True),
     ],
 )
 def test_no_function_writes_over_what_it_reads(write):
@@ -81,4 +88,7 @@ def test_a_fit_removes_only_its_checkpoints():
     Path("m.zarr.partial/drafts").mkdir(parents=True)
     Path("m.zarr.partial/checkpoint-notes.npz").write_text("mine")
     type_in("fit som parts --features * --grid 3x4 -o m.zarr")
-    assert sorted(os.listdir("m.zarr.partial")) == ["checkpoint-notes.npz", "drafts"]
+    assert {one.name for one in Path("m.zarr.partial").iterdir()} == {
+        "checkpoint-notes.npz",
+        "drafts",
+    }

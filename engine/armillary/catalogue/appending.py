@@ -1,10 +1,9 @@
 """What a store remembers of its ingest, so that a later batch is added once and in the same way."""
 
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,10 +17,13 @@ from armillary.catalogue.gathering import Request
 from armillary.catalogue.groups import stored_arrays
 from armillary.catalogue.joining import keys_of
 from armillary.catalogue.output import PathLike
+from armillary.catalogue.readers.partitions import partitions_of
 from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.catalogue.shards import ShardedArray
 from armillary.catalogue.sources import expand
 from armillary.errors import ArmillaryError, preview
+
+UNKNOWN_TABLE = "*"  # of a file that an earlier version took in from Python
 
 
 class HeldFile(NamedTuple):
@@ -33,7 +35,7 @@ class HeldFile(NamedTuple):
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
-        known = Fingerprint(*(record.get(key, "") for key in Fingerprint._fields))
+        known = Fingerprint(**{key: record[key] for key in Fingerprint._fields if key in record})
         return cls(known, record.get("table"), record.get("decimal"))
 
     def record(self) -> dict[str, Any]:
@@ -63,7 +65,8 @@ class Holdings:
             raise ArmillaryError(f"{path} is no catalogue store, so nothing can be appended to it.")
         record = catalogue.attrs.get("ingested", {})
         # Up to version 0.2, only the record of the last command said how files were read.
-        settings = catalogue.attrs.get("provenance", {}).get("step", {}).get("settings", {})
+        step = catalogue.attrs.get("provenance", {}).get("step", {})
+        settings = step.get("settings", {"table": UNKNOWN_TABLE})
         files = [HeldFile.of(settings | file) for file in record.get("files", ())]
         return cls(
             str(path),
@@ -78,10 +81,10 @@ class Holdings:
 
     def lacking(self, options: ReadOptions, files: Mapping[Source, Fingerprint]) -> set[Source]:
         """The files whose rows it does not hold yet."""
-        table = _spelling(self.completed_reading(options).table)
+        tables = self._tables_meant(options)
         lacking, copies = set(), []
         for source, file in files.items():
-            twins = [twin for twin in self._twins(file) if _spelling(twin.table) == table]
+            twins = [twin for twin in self._twins(file) if _spelling(twin.table) in tables]
             paths = [twin.fingerprint.path for twin in twins]
             if not twins:
                 lacking.add(source)
@@ -103,7 +106,7 @@ class Holdings:
         self, request: Request, options: ReadOptions, files: Collection[Fingerprint]
     ) -> bool:
         is_alike = self.options == _lasting(request) and not self._joins_anew(request)
-        is_read_alike = self.reading in (None, digest_of(asdict(options)))
+        is_read_alike = self.reading in (None, _reading(options))
         return is_alike and is_read_alike and not self._conflict(request, options, files)
 
     def check(self, request: Request, options: ReadOptions, files: Iterable[Fingerprint]) -> None:
@@ -124,12 +127,12 @@ class Holdings:
     ) -> str | None:
         """Why these files and options cannot simply be added."""
         paths = {file.fingerprint.path for file in self.files}
-        table = self.completed_reading(options).table
+        tables = self._tables_meant(options)
         for file in files:
             twins = self._twins(file)
             if not twins and file.path in paths:
                 return f"{file.path} has changed since it went into {self.name}."
-            if twins and (doubt := self._doubt(file, twins, table, options.decimal)):
+            if twins and (doubt := self._doubt(file, twins, tables, options)):
                 return doubt
         for option, value in _lasting(request).items():
             if self.options is None or value == (before := self.options.get(option)):
@@ -142,10 +145,10 @@ class Holdings:
         return None
 
     def _doubt(
-        self, file: Fingerprint, twins: list[HeldFile], table: str | int | None, decimal: str | None
+        self, file: Fingerprint, twins: list[HeldFile], tables: set[str], options: ReadOptions
     ) -> str | None:
         """Why it is not certain whether the store holds the rows that this file would give."""
-        twin = next((one for one in twins if _spelling(one.table) == _spelling(table)), twins[0])
+        twin = next((one for one in twins if _spelling(one.table) in tables), twins[0])
         known = twin.fingerprint
         is_exact = file.is_exact and known.is_exact
         is_namesake = Path(known.path).name == Path(file.path).name
@@ -154,10 +157,11 @@ class Holdings:
                 f"{file.path} has the size and both ends of {known.path} as {self.name} holds it, "
                 "but another name or time of modification. If it is the same, leave it out."
             )
-        if _kind(twin.table) != _kind(table):  # a name and a number may mean one table
+        # A name, a number and no choice at all may mean the same table.
+        if _spelling(twin.table) not in tables and _kind(twin.table) != _kind(options.table):
             was = "no --table" if twin.table is None else f"--table {twin.table}"
             return f"{file.path} went into {self.name} with {was}. Choose its tables in that way."
-        if decimal and twin.decimal not in (None, decimal):
+        if options.decimal and twin.decimal not in (None, options.decimal):
             return (
                 f"{file.path} went into {self.name} with --decimal {twin.decimal!r}. "
                 "Name only the new files."
@@ -175,7 +179,7 @@ class Holdings:
         To forget any other option stops the run, but to forget these would give other values.
         """
         for name in ("table", "decimal"):
-            used = {getattr(file, name) for file in self.files} - {None}
+            used = {getattr(file, name) for file in self.files} - {None, UNKNOWN_TABLE}
             if getattr(options, name) is None and len(used) == 1:
                 options = replace(options, **{name: used.pop()})
         return options
@@ -189,7 +193,7 @@ class Holdings:
             "options": _lasting(request),
             "is_all_files": self.is_all_files and all(added),
             "joined": _joined(request),
-            "reading": digest_of(asdict(options)),
+            "reading": _reading(options),
         }
         attrs: dict[str, Any] = {"ingested": record}
         if self.catalogue is not None:
@@ -197,12 +201,17 @@ class Holdings:
             attrs["grew_from"] = [*before.get("grew_from", ()), before["id"]]
         return attrs
 
+    def _tables_meant(self, options: ReadOptions) -> set[str]:
+        """The ways in which the record may name the table that these options choose."""
+        tables = (options.table, self.completed_reading(options).table, UNKNOWN_TABLE)
+        return set(map(_spelling, tables))
+
     def _twins(self, file: Fingerprint) -> list[HeldFile]:
         """The held files that are, as far as was read, this one in the same partition."""
         return [
             held
             for held in self._by_digest.get(file.digest, ())
-            if _partition(held.fingerprint) == _partition(file)
+            if not _is_other_partition(file, held.fingerprint)
             and (file.matches(held.fingerprint) or not (file.content and held.fingerprint.content))
         ]
 
@@ -214,9 +223,16 @@ class Holdings:
         return by_digest
 
 
-def _partition(file: Fingerprint) -> list[str]:
-    """The folders such as "night=2" above a file, which stand for columns."""
-    return re.findall(r"[^/]+=[^/]*(?=/)", file.path)
+def _is_other_partition(file: Fingerprint, held: Fingerprint) -> bool:
+    """Whether they lie in folders such as "night=2" and "night=1", whatever their bytes."""
+    ours = partitions_of(f"{Path(file.path).parent.name}/") | dict(file.constants)
+    theirs = partitions_of(held.path) | dict(held.constants)
+    return any(theirs.get(name, value) != value for name, value in ours.items())
+
+
+def _reading(options: ReadOptions) -> str:
+    """A digest of the options for reading, but for those that are recorded with each file."""
+    return digest_of(replace(options, table=None, decimal=None))
 
 
 def _spelling(table: str | int | None) -> str:

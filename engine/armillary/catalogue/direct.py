@@ -48,9 +48,8 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
 def _ids(sources: list[Source], options: ReadOptions) -> tuple[str, str]:
     """The table's id, and the one by which projections of version 0.2 and earlier know it."""
     known = fingerprints(sources)
-    constants = [source.constants for source in sources]
     given = {f.name: v for f in fields(options) if (v := getattr(options, f.name)) != f.default}
-    own_id = digest_of(([(one.digest, one.content) for one in known], constants, given))
+    own_id = digest_of(([(one.digest, one.content, one.constants) for one in known], given))
     if times := [one.modified for one in known if not one.is_exact]:
         own_id += f"@{digest_of(times)}"
     return own_id, digest_of(([(one.digest, one.modified) for one in known], options))

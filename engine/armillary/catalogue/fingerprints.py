@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from armillary.catalogue.output import is_store, recover, store_files
+from armillary.catalogue.readers.folders import is_zarr, walk
 from armillary.catalogue.readers.source import HEAD_BYTES, Source, blaming
 from armillary.catalogue.sources import expand, side_by_side
 
@@ -21,6 +22,7 @@ class Fingerprint(NamedTuple):
     digest: str  # of the size and the content; of only both ends, if `modified` is set
     modified: str
     content: str = ""  # of the bytes that `digest` leaves out, if they were read
+    constants: tuple[tuple[str, str], ...] = ()  # columns that its folders' names stand for
 
     @property
     def is_exact(self) -> bool:
@@ -57,7 +59,7 @@ def fingerprint_of(path: str, *, strict: bool = False) -> str:
     sources = expand(path)
     facts: list[object] = []
     for source, known in zip(sources, fingerprints(sources), strict=True):
-        facts.append((PurePosixPath(known.path).name, source.constants, known.digest))
+        facts.append((PurePosixPath(known.path).name, known.constants, known.digest))
         if known.is_exact:
             facts.append(known.content)
         else:
@@ -91,15 +93,19 @@ def _fingerprint(source: Source, files: list[Source], reads_all: bool) -> Finger
     is_whole = all(map(_is_small, files))
     modified = "" if is_whole else max(file.modified for file in files) or "unknown"
     rest = digest_of(contents) if contents else ""
-    return Fingerprint(source.public, digest.hexdigest()[:32], modified, rest)
+    return Fingerprint(source.public, digest.hexdigest()[:32], modified, rest, source.constants)
 
 
 def _parts(source: Source) -> list[Source]:
     with blaming(source):
         if not source.is_folder:
             return [source]
-        is_ours = not source.is_remote and is_store(Path(source.absolute))
-        return [source / "zarr.json"] if is_ours else source.files()
+        if is_store(Path(source.absolute)):
+            return [source / "zarr.json"]
+        has_hidden_metadata, start = is_zarr(source), len(source.url) - 1
+        return [
+            file for file in walk(source) if has_hidden_metadata or "/." not in file.url[start:]
+        ]
 
 
 def _is_small(file: Source) -> bool:

@@ -64,6 +64,7 @@ def ingest(
         held = Holdings.of(output if append else None)
         files = [source for source in given if isinstance(source, Source)]
         known = dict(zip(files, fingerprints(files), strict=True))
+        completed = held.completed_reading(options)
         if overwrite and held.is_among(known.values()):
             is_current = held.is_current(request, options, known.values())
             held = held if is_current else Holdings.of(None)
@@ -72,7 +73,7 @@ def ingest(
         new = [one for one in given if not isinstance(one, Source) or one in lacking]
         if not new:
             raise Unchanged
-        request, completed = held.completed(request), held.completed_reading(options)
+        request = held.completed(request)
         table, decimal = gather(new, completed, request, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
         added = [

@@ -1,15 +1,14 @@
 """From paths, globs, folders, URLs and Python objects to the files and tables behind them."""
 
 import glob
-import hashlib
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import xarray as xr
@@ -18,21 +17,12 @@ from dask.system import CPU_COUNT
 from armillary.catalogue import readers
 from armillary.catalogue.output import is_store
 from armillary.catalogue.readers import objects, partitions
-from armillary.catalogue.readers.folders import is_zarr, tables_in, walk
-from armillary.catalogue.readers.source import HEAD_BYTES, ReadOptions, Source, blaming
+from armillary.catalogue.readers.folders import is_zarr, tables_in
+from armillary.catalogue.readers.source import ReadOptions, Source, blaming
 from armillary.catalogue.table import Field, Held, Piece, Table
 from armillary.errors import ArmillaryError, NoFilesError
 
-MOST_HASHED_BYTES = 2**22
 MOST_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
-
-
-class Identity(NamedTuple):
-    """What a store remembers of a file that it holds."""
-
-    path: str
-    digest: str  # of the size and the content; of only both ends, if `modified` is set
-    modified: str
 
 
 def is_path(given: Any) -> bool:
@@ -55,34 +45,6 @@ def expand(sources: Any) -> list[Any]:
     if not found:
         raise ArmillaryError("Name at least one file to read.")
     return list(found.values())
-
-
-def fingerprint(source: str) -> str:
-    """A digest of the names, sizes and times of the files that a path, glob or URL stands for."""
-    files = [file for found in expand(source) for file in _within(found)]
-    return digest_of([(PurePosixPath(f.url).name, *f.version) for f in files])
-
-
-def identify(source: Source) -> Identity:
-    digest, is_whole, files = hashlib.sha256(), True, _within(source)
-    for file in files:
-        size = file.info["size"]
-        digest.update(f"{size}".encode())
-        with blaming(file), file.open_raw() as content:
-            if size is not None and size <= MOST_HASHED_BYTES:
-                digest.update(content.read())
-                continue
-            is_whole = False
-            digest.update(content.read(HEAD_BYTES))
-            if not file.is_remote:
-                content.seek(size - HEAD_BYTES)
-                digest.update(content.read())
-    modified = "" if is_whole else max(file.modified for file in files) or "unknown"
-    return Identity(source.public, digest.hexdigest()[:32], modified)
-
-
-def digest_of(facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
@@ -180,16 +142,6 @@ def _within_partitions(found: list[Source], relative: Callable[[Source], str]) -
         for one in _in_order(found)
         for file in _files(one)
     ]
-
-
-def _within(source: Source) -> list[Source]:
-    """The files whose content stands for a source's."""
-    if not source.is_folder:
-        return [source]
-    if _is_own_store(source):
-        return [source / "zarr.json"]
-    # Zarr 2 keeps its metadata in hidden files.
-    return [f for f in walk(source) if is_zarr(source) or "/." not in f.url[len(source.url) - 1 :]]
 
 
 def _in_order(files: Iterable[Source]) -> list[Source]:
