@@ -99,7 +99,8 @@ def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = Fals
 def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> None:
     raise ArmillaryError(
         f"Column {name!r} is {held} in {origin}, but not in {other}. Leave it out with --exclude, "
-        f"or name a stray word with --missing. If it holds ids, ingest all with --text {name!r}."
+        f"or name a stray word with --missing. If it holds ids, ingest all with --text {name!r}, "
+        "which applies to text tables, partitions and Parquet's decimals."
     )
 
 
