@@ -2,8 +2,13 @@
 
 import io
 import json
+import pathlib
 import socket
 import threading
+import webbrowser
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
@@ -301,3 +306,40 @@ def test_it_listens_on_loopback_and_names_a_port_in_use(awkward):
         assert (address, listening.family) == ("127.0.0.1", socket.AF_INET)
         with pytest.raises(arm.ArmillaryError, match=f"port {port}.*another --port"):
             arm.explore(awkward, port=port, **options)
+
+
+def status_of(url, path, **headers):
+    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("GET", path, headers=headers)
+        return connection.getresponse().status
+
+
+def test_nothing_is_served_without_the_secret(visit, awkward):
+    visitor = visit(awkward, embedding=["x", "y"])
+    url, secret = visit.site.url, urlsplit(visit.site.url).path
+    script = "static/js/bokeh.min.js"
+    assert status_of(url, secret + script) == 200
+    wrong = f"/{'0' * (len(secret) - 2)}/"
+    for start in ("/", wrong, secret[:-2] + "/"):
+        for path in ("", script, "favicon.ico", "metadata", "autoload.js"):
+            assert status_of(url, start + path) == 403
+        assert status_of(url, start + "ws", Upgrade="websocket", Connection="Upgrade") == 403
+    assert visit.site.explorers == [visitor.explorer]
+    assert not visitor.page.context.cookies()
+
+
+def test_the_browser_gets_the_secret_from_a_private_file(browser, awkward, monkeypatch):
+    opened = []
+    monkeypatch.setattr(webbrowser, "open", opened.append)
+    with (
+        arm.explore(awkward, embedding=["x", "y"], block=False) as site,
+        browser.new_page() as page,
+    ):
+        (argument,) = opened
+        assert urlsplit(site.url).path.strip("/") not in argument
+        folder = pathlib.Path(urlsplit(argument).path).parent
+        assert not folder.stat().st_mode & 0o077
+        page.goto(argument, wait_until="commit")
+        page.wait_for_url(site.url)
+        assert page.title() == "Armillary"
+    assert not folder.exists()

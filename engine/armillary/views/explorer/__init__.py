@@ -1,7 +1,6 @@
 """The explorer: every view linked by one selection, in a notebook or on a local web page."""
 
 import sys
-import webbrowser
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +31,8 @@ def explore(
     """Explore a projection, or a catalogue beside an embedding of your own.
 
     In a notebook this returns an `Explorer`, which shows itself. Elsewhere, or given a `port`, it
-    serves a page, of which each visitor has a copy.
+    serves a page, of which each visitor has a copy. The page's address holds a random secret:
+    whoever has it can read the catalogue, and write exports in your name.
 
     Parameters
     ----------
@@ -45,7 +45,7 @@ def explore(
     port
         By default, any free one.
     address
-        Where to listen, instead of on loopback. Whoever reaches it can read the catalogue.
+        Where to listen, instead of on loopback. The traffic is not encrypted.
     browser
         Open the page in a web browser.
     block
@@ -62,7 +62,7 @@ def explore(
     site = Site(scene, port, address)
     print(f"Exploring at {site.url}", flush=True)
     if browser:
-        webbrowser.open(site.url)
+        site.open_browser()
     if block is False or (block is None and in_notebook):
         return site
     with site, suppress(KeyboardInterrupt):
