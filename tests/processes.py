@@ -65,12 +65,33 @@ def alive(processes):
 
 
 def listening_hosts(processes):
+    return {address.ip for address in listening_addresses(processes)}
+
+
+def listening_addresses(processes):
     return {
-        connection.laddr.ip
+        connection.laddr
         for process in alive(processes)
         for connection in process.net_connections("tcp")
         if connection.status == psutil.CONN_LISTEN
     }
+
+
+def assert_only_tls_ports(client, before):
+    """Beyond the addresses `before`, the cluster listens only where it asks for its key."""
+    workers = client.scheduler_info()["workers"]
+    addresses = [client.scheduler.address, *workers, *(w["nanny"] for w in workers.values())]
+    processes = list(map(psutil.Process, client.run(os.getpid).values()))
+    processes += [psutil.Process(), *(process.parent() for process in processes)]
+    opened = listening_addresses(processes) - before
+    assert {f"tls://{host}:{port}" for host, port in opened} == set(addresses)
+    assert {host for host, _ in opened} == {"127.0.0.1"}
+
+
+def scratch_folder(client):
+    """The folder that holds Dask's own scratch folder for the first worker."""
+    folders = client.run(lambda dask_worker: dask_worker.local_directory)
+    return Path(next(iter(folders.values()))).parents[1]
 
 
 def free_port():

@@ -1,33 +1,75 @@
 import json
 import os
+import socket
+import ssl
 import subprocess
+from unittest.mock import Mock
+from urllib.parse import urlsplit
 
 import dask
+import numpy as np
 import psutil
 import pytest
+from dask.sizeof import sizeof
 from dask_jobqueue import JobQueueCluster
+from scipy import sparse
 
 from armillary import ArmillaryError
+from armillary.catalogue.block import Block
+from armillary.fitting import clusters, devices
 from armillary.fitting.cluster_files import resolve
 from armillary.fitting.clusters import connect, worker_environments
 from armillary.fitting.queues import cluster_keywords
-from processes import ROOT, alive, free_port, listening_hosts
+from processes import (
+    ROOT,
+    alive,
+    assert_only_tls_ports,
+    free_port,
+    listening_addresses,
+    scratch_folder,
+    until,
+)
 
 CONFIG = ROOT / "cluster-config"
 
 
-def test_local_workers_stay_on_loopback_each_see_one_gpu_and_end(tmp_path, monkeypatch):
+def turns_away_a_stranger(address):
+    """Dask greets whoever it admits."""
+    keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+    with socket.create_connection(("127.0.0.1", urlsplit(address).port)) as plain:
+        try:
+            with keyless.wrap_socket(plain) as stranger:
+                return not stranger.recv(1)
+        except OSError:
+            return True
+
+
+def test_local_workers_are_private_each_see_one_gpu_and_end(tmp_path, monkeypatch):
+    def pretend_that_only_device_3_exists():
+        cupy = devices._cupy = Mock()
+        exists = os.environ["CUDA_VISIBLE_DEVICES"] == "3"
+        cupy().cuda.runtime.memGetInfo.side_effect = [(9, 9)] * 2 if exists else RuntimeError
+
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     file = tmp_path / "here.toml"
     file.write_text((CONFIG / "workstation.toml").read_text().replace("workers = 4", "workers = 2"))
+    before = listening_addresses([psutil.Process()])
     with connect(file, gpu=True) as client:
         workers = list(map(psutil.Process, client.run(os.getpid).values()))
         assert dask.delayed(os.getpid)().compute() in [worker.pid for worker in workers]
-        assert listening_hosts([psutil.Process(), *workers]) == {"127.0.0.1"}
+        assert_only_tls_ports(client, before)
+        assert all(map(turns_away_a_stranger, [client.scheduler.address, *client.nthreads()]))
+        scratch = scratch_folder(client)
+        assert not scratch.stat().st_mode & 0o077
+        client.run(pretend_that_only_device_3_exists)
+        with pytest.raises(ArmillaryError, match="1 of 2 workers cannot use a GPU"):
+            devices.require_gpu()
         assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["3", "5"]
         assert all(client.run(os.getenv, "MALLOC_MMAP_MAX_").values())
         assert list(client.nthreads().values()) == [2, 2]
     assert not alive(workers)
+    assert not scratch.exists()
     assert dask.delayed(os.getpid)().compute() == os.getpid()
 
 
@@ -67,6 +109,52 @@ def test_a_task_that_kills_every_worker_suggests_memory():
         connect(1),
     ):
         dask.delayed(os._exit)(1).compute()
+
+
+def one_worker(folder, memory):
+    file = folder / "small.toml"
+    file.write_text(f'kind = "local"\nworkers = 1\n[options]\nmemory_limit = "{memory}"')
+    return file
+
+
+def test_a_worker_that_is_short_of_memory_finishes_its_work(tmp_path):
+    def fill(share):
+        return np.ones(int(share * 500e6) - psutil.Process().memory_info().rss, np.uint8)
+
+    def has_paused(dask_worker):
+        return dask_worker.status.name == "paused"
+
+    def used():
+        return psutil.Process().memory_info().rss / 500e6
+
+    with connect(one_worker(tmp_path, "500 MB")) as client:
+        client.submit(lambda: fill(0.87).size).result()
+        until(lambda: client.submit(used, pure=False).result(60) < 0.6)  # freed, so given back
+
+        client.run(lambda dask_worker: setattr(dask_worker, "held", fill(0.87)))
+        until(lambda: all(client.run(has_paused).values()))
+        assert client.submit(used, pure=False).result(60) > 0.8
+
+
+def test_workers_with_too_little_memory_to_start_are_refused(tmp_path):
+    with (
+        pytest.raises(ArmillaryError, match="would have 60 MB"),
+        connect(one_worker(tmp_path, "60 MB")),
+    ):
+        pass
+
+
+def test_the_loss_of_all_local_workers_ends_the_wait(monkeypatch):
+    monkeypatch.setattr(clusters, "RESTART_SECONDS", 0)
+    with pytest.raises(ArmillaryError, match="All local workers have died"), connect(1) as client:
+        client.retire_workers(list(client.nthreads()), close_workers=True)
+        dask.delayed(abs)(-1).compute()
+
+
+def test_dask_knows_the_size_of_a_block():
+    values = np.ones((1000, 20), np.float32)
+    assert sizeof(Block(values, values + 1, weights=np.ones(1000))) == pytest.approx(168_000, 0.01)
+    assert sizeof(Block(sparse.csr_array(values))) == pytest.approx(164_000, 0.01)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,18 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from armillary import ArmillaryError
+from armillary.fitting import queues
+from armillary.fitting.cluster_files import ClusterFile, resolve
 from armillary.fitting.clusters import connect
-from processes import ROOT, after_each_pass, listening_hosts, private_slurm, until
+from processes import (
+    ROOT,
+    after_each_pass,
+    assert_only_tls_ports,
+    listening_addresses,
+    private_slurm,
+    scratch_folder,
+    until,
+)
 from surveys import long_catalogue, patient_som
 
 
@@ -68,14 +78,15 @@ def test_a_fit_over_tls_outlives_a_walltime_and_a_cancelled_job(slurm):
         if number == 4:
             subprocess.run(["scancel", *jobs()], check=True)
 
+    before = listening_addresses([psutil.Process()])
     with connect(slurm('workers = 1\nwalltime = "01:00:00"')) as client:
-        ((address, worker),) = client.run(os.getpid).items()
-        assert address.startswith("tls://127.0.0.1:")
-        processes = [psutil.Process(), psutil.Process(worker), psutil.Process(worker).parent()]
-        assert listening_hosts(processes) == {"127.0.0.1"}
+        assert_only_tls_ports(client, before)
+        scratch, (key,) = scratch_folder(client), Path().rglob("*.key.*")
+        assert not (scratch.stat().st_mode | key.stat().st_mode) & 0o077
         with after_each_pass(disturb):
             assert_array_equal(patient_som().fit(sky).nodes_, undisturbed.nodes_)
     assert len(used) == 3
+    assert not scratch.exists()
     assert not jobs()
 
 
@@ -99,6 +110,30 @@ def test_a_driver_job_that_is_cancelled_takes_its_workers_along(slurm, monkeypat
     assert not list(Path().rglob("*.key.*"))
 
 
+def test_the_users_own_filters_hide_no_job_from_listing_or_cancelling(slurm, monkeypatch):
+    file = resolve(slurm(options='job_extra_directives = ["--hold"]'))
+    with monkeypatch.context() as patch:
+        for name in ("SQUEUE_PARTITION", "SCANCEL_PARTITION"):
+            patch.setenv(name, "other")
+        patch.setenv("SQUEUE_STATES", "running")
+        with queues._cluster(file) as cluster:
+            keeper = queues.Keeper(cluster, file)
+            keeper.replace_ended_jobs()
+            (job,) = cluster.workers.values()
+            assert keeper._queued() == {job.job_id}
+    assert not jobs()
+
+
+@pytest.mark.parametrize("kind", ["slurm", "pbs"])
+def test_a_queue_that_hangs_counts_as_not_answering(kind, tmp_path, monkeypatch):
+    command = tmp_path / queues.JOBS[kind].list_command.split()[0]
+    command.write_text("#!/bin/sh\nexec sleep 1000\n")
+    command.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(queues, "LISTING_SECONDS", 0.1)
+    assert queues.Keeper(None, ClusterFile(kind=kind, workers=1))._queued() is None
+
+
 def test_jobs_that_die_at_once_end_the_wait_and_name_their_logs(slurm):
     with (
         pytest.raises(ArmillaryError, match=r"ended before their workers .* in .*armillary-jobs"),
@@ -112,6 +147,7 @@ def test_jobs_that_die_at_once_end_the_wait_and_name_their_logs(slurm):
     ("options", "message"),
     [
         ('queue = "absent"', "(?i)refused the jobs.*partition"),
+        ("processes = 20", "Each worker would have 100 MB"),
         ("corse = 2", "options are wrong.*corse"),
     ],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
+from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
 
@@ -26,6 +27,11 @@ class Block:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         return self.converted(lambda part: part[rows, ...])
+
+    def __sizeof__(self) -> int:
+        """The bytes of host memory, by which Dask decides what to spill and what to move."""
+        parts = (getattr(self, field.name) for field in fields(self))
+        return sum(sizeof(part) for part in parts if not hasattr(part, "__cuda_array_interface__"))
 
     def converted(self, convert: Callable[[Any], Any]) -> Self:
         """The block with `convert` applied to each array that it has."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import cache
 
 KEPT_BYTES = 2**29
 HEAP_BYTES = 2**26  # each thread allocates from heaps of this size
@@ -16,10 +17,21 @@ WORKER_ENVIRONMENT = {
 
 def keep_freed_memory() -> None:
     """For the threads of a process that is ours alone: it cannot be undone."""
-    if platform.libc_ver()[0] != "glibc":
+    if not (glibc := _glibc()):
         return
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt = glibc.mallopt
     # An old glibc refuses so high a threshold, without which the other two do harm.
     if mallopt(_M_MMAP_THRESHOLD, HEAP_BYTES):
         mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
         mallopt(_M_TOP_PAD, HEAP_BYTES)
+
+
+def release_freed_memory() -> None:
+    """Give the system back the freed memory that has been kept so far."""
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

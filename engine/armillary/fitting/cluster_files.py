@@ -13,6 +13,7 @@ from armillary.catalogue.output import local_path
 from armillary.errors import ArmillaryError
 
 LOOPBACK = "127.0.0.1"
+NO_HTTP = "armillary.fitting.no_http"
 MOST_WORKERS = 10_000
 MOST_LOCAL_WORKERS = 1_024
 
@@ -25,7 +26,7 @@ class ClusterFile(BaseModel):
     kind: Literal["local", "slurm", "pbs"]
     workers: int = Field(ge=1, le=MOST_WORKERS)  # processes; a queue rounds up to whole jobs
     walltime: str = Field("04:00:00", pattern=r"^\d{1,4}:[0-5]\d:[0-5]\d$")  # of each job
-    tls: bool | None = None  # default: on for a queue, off on loopback
+    tls: bool = True
     dashboard: int = Field(0, ge=0, le=65_535)  # its port on loopback; 0 for none
     # Job scripts name this folder unquoted.
     logs: str = Field("armillary-jobs", pattern=r"^[\w./][\w./-]*$")
@@ -34,9 +35,10 @@ class ClusterFile(BaseModel):
 
     @property
     def status_pages(self) -> dict[str, Any]:
-        """Even with no dashboard a scheduler serves some: on every interface, unless told where."""
-        address = f"{LOOPBACK}:{self.dashboard}"
-        return {"dashboard": bool(self.dashboard), "dashboard_address": address}
+        """The scheduler's keywords for a dashboard on loopback, or else for no HTTP port."""
+        pages: dict[str, Any]
+        pages = {"dashboard": True} if self.dashboard else {"dashboard": False, "preload": NO_HTTP}
+        return pages | {"dashboard_address": f"{LOOPBACK}:{self.dashboard}"}
 
 
 def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:

@@ -3,19 +3,27 @@
 import logging
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import silence_logging_cmgr
+from distributed.worker_memory import parse_memory_limit
 
 from armillary.errors import ArmillaryError
 from armillary.fitting.allocator import WORKER_ENVIRONMENT
-from armillary.fitting.cluster_files import LOOPBACK, ClusterFile, resolve
+from armillary.fitting.cluster_files import LOOPBACK, NO_HTTP, ClusterFile, resolve
+from armillary.fitting.watchdog import watchdog
+from armillary.fitting.worker_memory import MemoryGuard, require_memory
+
+log = logging.getLogger(__name__)
+
+RESTART_SECONDS = 120
 
 
 @contextmanager
@@ -26,6 +34,7 @@ def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[
     """
     target = resolve(on)
     with ExitStack() as stack:
+        stack.enter_context(_private_scratch())
         if not isinstance(target, ClusterFile):
             client = stack.enter_context(_reach(target))
         elif target.kind == "local":
@@ -34,6 +43,7 @@ def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[
             from armillary.fitting.queues import submit
 
             client = stack.enter_context(submit(_one_worker_a_job(target) if gpu else target))
+        client.register_plugin(MemoryGuard())
         try:
             yield client
         except KilledWorker as error:
@@ -41,6 +51,18 @@ def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[
                 f"{error.allowed_failures + 1} workers in a row died on the same block, most "
                 "likely for want of memory. Give each worker more memory or fewer threads."
             ) from error
+
+
+@contextmanager
+def _private_scratch() -> Iterator[None]:
+    """Dask imports from its scratch folder, whose usual name another user may have taken first."""
+    if parent := dask.config.get("temporary-directory", None):
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    with (
+        TemporaryDirectory(prefix="armillary-", dir=parent, ignore_cleanup_errors=True) as folder,
+        dask.config.set({"temporary-directory": folder}),
+    ):
+        yield
 
 
 @contextmanager
@@ -52,7 +74,7 @@ def _reach(target: str | Path) -> Iterator[Client]:
     with silence_logging_cmgr(logging.CRITICAL), client:
         try:
             if not client.nthreads():
-                logging.getLogger(__name__).info("Waiting for a worker to join %s", target)
+                log.info("Waiting for a worker to join %s", target)
                 client.wait_for_workers(1)
             yield client
         except Exception as error:
@@ -68,10 +90,14 @@ def _reach(target: str | Path) -> Iterator[Client]:
 def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     # Dask's default shares memory by cores, which strands most of it when workers are few.
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
+    preload = options.get("preload", [])
+    options["preload"] = [NO_HTTP, *([preload] if isinstance(preload, str) else preload)]
     setting = "distributed.nanny.pre-spawn-environ"
     variables = {f"{setting}.{name}": value for name, value in WORKER_ENVIRONMENT.items()}
     with dask.config.set(variables), ExitStack() as stack:
         try:
+            limit, threads = options["memory_limit"], options["threads_per_worker"]
+            require_memory(parse_memory_limit(limit, threads, logger=log))
             with _deaf_to_ctrl_c():
                 cluster = LocalCluster(
                     n_workers=0,
@@ -86,9 +112,27 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
             for number, env in enumerate(worker_environments(file.workers, gpu)):
                 cluster.worker_spec[number] = spec | {"options": spec["options"] | {"env": env}}
             cluster.sync(cluster.__aenter__)
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             raise ArmillaryError(f"Cannot start {file.workers} local workers: {error}") from error
-        yield stack.enter_context(Client(cluster, direct_to_workers=True))
+        client = stack.enter_context(Client(cluster, direct_to_workers=True))
+        with watchdog(client, _restart_check(cluster), seconds=1):
+            yield client
+
+
+def _restart_check(cluster: LocalCluster) -> Callable[[], None]:
+    """Dask restarts a worker that dies, but gives up in silence if it dies again while starting."""
+    checks_alone = 0  # counted, not timed, so that a suspended command may go on
+
+    def check() -> None:
+        nonlocal checks_alone
+        checks_alone = 0 if cluster.scheduler.workers else checks_alone + 1
+        if checks_alone > RESTART_SECONDS:
+            raise ArmillaryError(
+                "All local workers have died and none has started again, most likely for want of "
+                "memory. Ask for fewer workers, or give each more memory."
+            )
+
+    return check
 
 
 @contextmanager

@@ -18,8 +18,16 @@ def require_gpu() -> int:
     if not (client := progress.current_client()):
         return int(KEPT_SHARE * _free_bytes())
     # A task waits for a queued worker, where `run` would find none.
-    free = client.submit(_free_bytes, pure=False).result()
-    return int(KEPT_SHARE * free * len(client.nthreads()))
+    client.submit(int, pure=False).result()
+    answers = client.run(_free_bytes, on_error="return").values()
+    if faults := [answer for answer in answers if isinstance(answer, ArmillaryError)]:
+        raise ArmillaryError(
+            f"{len(faults)} of {len(answers)} workers cannot use a GPU, and each needs its own. "
+            f"{faults[0]}"
+        )
+    # Blocks are shared out evenly, so the fullest device sets the limit. A lost worker has no say.
+    free = [answer for answer in answers if isinstance(answer, int)]
+    return int(KEPT_SHARE * min(free, default=0) * len(free))
 
 
 def in_long_blocks(blocks: Blocks[Block], n_features: int) -> Blocks[Block]:
@@ -51,4 +59,7 @@ def _free_bytes() -> int:
     try:
         return runtime.memGetInfo()[0]
     except RuntimeError as error:
-        raise ArmillaryError(f"--gpu (gpu=True) found no usable device: {error}") from None
+        raise ArmillaryError(
+            f"--gpu (gpu=True) found no usable device ({error}). Ask for no more workers than "
+            "there are GPUs, or run without it."
+        ) from None

@@ -2,6 +2,7 @@
 
 import getpass
 import logging
+import os
 import shlex
 import shutil
 import subprocess
@@ -10,9 +11,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Event, Thread
 from typing import Any
 
+from dask.utils import parse_bytes
 from dask_jobqueue import JobQueueCluster
 from dask_jobqueue.core import Job
 from dask_jobqueue.pbs import PBSJob
@@ -21,9 +22,19 @@ from distributed import Client, Status
 
 from armillary.errors import ArmillaryError
 from armillary.fitting.allocator import WORKER_ENVIRONMENT
-from armillary.fitting.cluster_files import LOOPBACK, ClusterFile
+from armillary.fitting.cluster_files import LOOPBACK, NO_HTTP, ClusterFile
+from armillary.fitting.watchdog import watchdog
+from armillary.fitting.worker_memory import require_memory
 
 log = logging.getLogger(__name__)
+
+LISTING_SECONDS = 30
+# Dask imports from its scratch folder, whose usual name another user may have taken first.
+PRIVATE_SCRATCH = [
+    'armillary_scratch="$(mktemp -d)"',
+    """trap 'rm -rf "$armillary_scratch"' EXIT""",
+    'export DASK_TEMPORARY_DIRECTORY="$armillary_scratch"',
+]
 
 
 class QueuedJob(Job):
@@ -44,6 +55,16 @@ class QueuedJob(Job):
         await super().close()
         self.status = Status.closed
 
+    @staticmethod
+    async def _call(cmd: list[str], **keywords: Any) -> str:
+        return await Job._call(cmd, env=_without_filters(), **keywords)
+
+
+def _without_filters() -> dict[str, str]:
+    """The environment, less defaults such as SQUEUE_STATES that would hide some of our jobs."""
+    filters = ("SQUEUE_", "SCANCEL_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
+
 
 class Slurm(QueuedJob, SLURMJob):
     list_command = "squeue --noheader --all --format=%i --user"
@@ -61,14 +82,9 @@ def submit(file: ClusterFile) -> Iterator[Client]:
     """A client, once the first worker has come through the queue."""
     with _cluster(file) as cluster, Client(cluster) as client:
         keeper = Keeper(cluster, file)
-        try:
-            keeper.wait_for_first_worker()
-            with keeper.watching(client):
-                yield client
-        except Exception:
-            if keeper.fault is None:
-                raise
-            raise keeper.fault from None
+        keeper.wait_for_first_worker()
+        with watchdog(client, keeper.replace_ended_jobs, file.poll):
+            yield client
 
 
 def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
@@ -78,15 +94,15 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
     walltime = 3600 * hours + 60 * minutes + seconds
     # A worker that retires before the walltime hands its blocks on; one that is killed cannot.
     retire = ["--lifetime", f"{0.9 * walltime:.0f}s", "--lifetime-stagger", f"{walltime // 25}s"]
-    private = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-    prologue = [f"cd {shlex.quote(str(Path.cwd()))}"]
+    private = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0", "--preload", NO_HTTP]
+    prologue = [f"cd {shlex.quote(str(Path.cwd()))}", *PRIVATE_SCRATCH]
     prologue += [f"export {name}={size}" for name, size in WORKER_ENVIRONMENT.items()]
     return {
         "job_cls": JOBS[file.kind],
         "job_name": "armillary",
         "python": shlex.quote(sys.executable),
         "walltime": file.walltime,
-        "security": None if file.tls is False else True,
+        "security": file.tls or None,
         "log_directory": file.logs,
         "shared_temp_directory": file.logs,
         "silence_logs": "critical",
@@ -113,7 +129,9 @@ def _cluster(file: ClusterFile) -> Iterator[JobQueueCluster]:
         # dask-jobqueue leaves the deleting of its TLS files to the garbage collector.
         for name in {"_job_key", "_job_cert", "_job_ca_file"} & vars(cluster).keys():
             stack.enter_context(getattr(cluster, name))
-        yield stack.enter_context(cluster)
+        stack.enter_context(cluster)
+        require_memory(parse_bytes(cluster._dummy_job.worker_process_memory))
+        yield cluster
 
 
 class Keeper:
@@ -125,7 +143,6 @@ class Keeper:
 
     def __init__(self, cluster: JobQueueCluster, file: ClusterFile) -> None:
         self.cluster, self.file = cluster, file
-        self.fault: ArmillaryError | None = None
         self._worked: set[str] = set()
         self._failures = 0  # in a row
 
@@ -139,31 +156,11 @@ class Keeper:
         while not self.cluster.observed:
             time.sleep(0.1)
             if time.monotonic() - last_look > self.file.poll:
-                self._replace_ended_jobs()
+                self.replace_ended_jobs()
                 last_look = time.monotonic()
         self._idle_jobs()
 
-    @contextmanager
-    def watching(self, client: Client) -> Iterator[None]:
-        finished = Event()
-
-        def watch() -> None:
-            try:
-                while not finished.wait(self.file.poll):
-                    self._replace_ended_jobs()
-            except ArmillaryError as fault:
-                self.fault = fault
-                client.close()  # wakes the computation that would otherwise wait for ever
-
-        thread = Thread(target=watch, name="armillary-keeper", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            thread.join()
-
-    def _replace_ended_jobs(self) -> None:
+    def replace_ended_jobs(self) -> None:
         idle = self._idle_jobs()
         if (queued := self._queued() if idle else set()) is None:
             return
@@ -193,8 +190,17 @@ class Keeper:
     def _queued(self) -> set[str] | None:
         """The user's unfinished jobs; None while the queue does not answer."""
         command = [*JOBS[self.file.kind].list_command.split(), getpass.getuser()]
-        listed = subprocess.run(command, capture_output=True, text=True)
-        return None if listed.returncode else {job.split(".")[0] for job in listed.stdout.split()}
+        try:
+            listed = subprocess.check_output(
+                command,
+                env=_without_filters(),
+                stderr=subprocess.DEVNULL,
+                text=True,
+                timeout=LISTING_SECONDS,
+            )
+        except subprocess.SubprocessError:
+            return None
+        return {job.split(".")[0] for job in listed.split()}
 
     def _fill(self) -> None:
         async def scale() -> None:
