@@ -1,14 +1,40 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+UV := $(BIN)/uv --quiet
+INSTALL := $(UV) pip install --python $(BIN)/python
+# What runs on other versions too: the main job, the explorer's page, workers and the readers.
+CORE_TESTS := \
+	tests/cli/test_commands.py::test_the_main_job_separates_stars_galaxies_and_quasars \
+	tests/views/test_explorer.py::test_nothing_is_served_without_the_secret \
+	tests/fitting/test_clusters.py::test_local_workers_are_private_each_see_one_gpu_and_end \
+	tests/catalogue/readers
 
-.PHONY: demo test stress lint docs benchmark gpu
+.PHONY: demo test test-lowest test-newest constraints stress lint docs benchmark gpu
 
 demo: .venv/installed
 	$(BIN)/armillary demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The lowest versions that pyproject.toml allows.
+test-lowest: .venv/installed
+	$(UV) venv --clear --python $(BIN)/python build/lowest
+	$(UV) pip install --python build/lowest --resolution lowest-direct --editable .
+	$(UV) pip install --python build/lowest --group test
+	build/lowest/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)
+
+# The newest versions, on a newer Python.
+NEWEST_PYTHON ?= python3.13
+test-newest: .venv/installed
+	$(UV) venv --clear --python $(NEWEST_PYTHON) build/newest
+	$(UV) pip install --python build/newest --editable . --group test
+	build/newest/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)
+
+# Pin the newest versions for Python 3.11. Run the tests before you commit them.
+constraints: .venv/installed
+	$(UV) pip compile pyproject.toml --group dev --python-version 3.11 --upgrade \
+		--no-header --no-annotate --output-file constraints.txt
 
 # Many examples for each property, damaged files, and commands and workers killed at random moments.
 stress: export HYPOTHESIS_PROFILE = long
@@ -37,8 +63,8 @@ gpu: .venv/installed
 	$(BIN)/pytest tests/kernels/test_cuda.py tests/fitting/test_devices.py
 	$(BIN)/python -m benchmarks.gpu
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
-	$(INSTALL) --editable . --group dev
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --constraint constraints.txt --editable . --group dev
 	touch $@
