@@ -54,6 +54,44 @@ def test_one_gaussian_is_one_cluster(kind, gaps):
     assert arm.NEC(MAPS[kind]).fit(rows).n_clusters_ == 1
 
 
+@pytest.mark.parametrize("kind", ["SOM", "GTM", "PPS", "reduced"])
+@pytest.mark.parametrize("shape", [(15, 40), (40, 30), (100, 500)])
+def test_noise_with_few_rows_for_its_features_is_one_cluster(kind, shape):
+    rng = np.random.default_rng(shape)
+    rows = rng.normal(size=shape) * rng.lognormal(0, 0.5, shape[1])
+    model = MAPS.get(kind) or arm.Reduced(arm.PCA(min(shape) - 2), arm.SOM())
+    assert arm.NEC(model).fit(rows).n_clusters_ == 1
+
+
+def test_a_handful_of_noisy_rows_is_one_cluster():
+    tables = np.random.default_rng(7).normal(size=(12, 10, 3))
+    assert {arm.NEC(arm.SOM(grid=(5, 5))).fit(rows).n_clusters_ for rows in tables} == {1}
+
+
+@pytest.mark.parametrize("shape", [(100, 300), (600, 50)])
+def test_gaps_and_errors_make_no_clusters_in_wide_noise(shape):
+    rng = np.random.default_rng(8)
+    rows = rng.normal(size=shape)
+    assert arm.NEC(MAPS["GTM"]).fit(rows, errors=np.full(shape, 0.9)).n_clusters_ == 1
+    rows[rng.random(shape) < 0.5] = np.nan
+    assert arm.NEC(arm.SOM()).fit(rows).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("n_rows", [15, 120])
+@pytest.mark.parametrize("most_gaps", [0, 0.4])
+def test_three_groups_in_a_wide_table_are_three(n_rows, most_gaps):
+    rng, truth = np.random.default_rng(9), np.arange(n_rows) % 3
+    rows = rng.normal(size=(n_rows, 1000)) + 0.7 * rng.normal(size=(3, 1000))[truth]
+    rows[rng.random(rows.shape) < rng.uniform(0, most_gaps, (n_rows, 1))] = np.nan
+    assert adjusted_rand_score(truth, arm.NEC(arm.SOM()).fit_predict(rows)) == 1
+
+
+def test_copies_of_one_wide_row_are_one_cluster():
+    rows = np.random.default_rng(10).normal(size=(20, 900))
+    model = arm.SOM(grid=(4, 4)).fit(rows)
+    assert [arm.NEC(model).fit(rows[[0] * n]).n_clusters_ for n in (1, 4)] == [1, 1]
+
+
 def test_parallel_cigars_stay_whole_and_a_far_blob_hides_nothing():
     rng = np.random.default_rng(2)
     truth = rng.choice(4, 3000)

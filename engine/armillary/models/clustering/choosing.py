@@ -22,6 +22,7 @@ from armillary.models.geometry import Floats, Indices
 # Both are shares of the most evidence that any cut gains over one cluster.
 ENOUGH = 0.9  # for a plateau to count
 PRICE = 0.02  # of each cluster
+LEAST_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
 CLEAR_RATIO = 4.0  # between the ends of a plateau
 PATIENCE, SETTLING_PATIENCE = 30, 8  # counts to try beyond the best so far
 MOST_PIECES = 1024
@@ -119,7 +120,8 @@ class Pieces:
         return self.tree.cut(count)[self.members]
 
     def _scored(self, labels: Indices) -> Cut:
-        return Cut(labels, evidence(self.groups, labels, self.ridge) - self.of_one)
+        gain = evidence(self.groups, labels, self.ridge) - self.of_one
+        return Cut(labels, gain if gain >= LEAST_GAIN else min(gain, 0))
 
 
 def _supported(pieces: Pieces, cuts: list[Cut]) -> tuple[int, ...]:

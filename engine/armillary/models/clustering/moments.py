@@ -1,4 +1,4 @@
-"""The one pass that clustering needs: the first two moments of each node's rows."""
+"""All that clustering needs from the rows: the first two moments of each node's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,16 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
-from armillary.catalogue.block import Block, weights_of
+from armillary.catalogue.block import Block, is_measured, weights_of
+from armillary.fitting.blocks import Blocks
 from armillary.fitting.learner import Additive
-from armillary.kernels.mixture import Mixture
+from armillary.kernels.mixture import LEAST_VARIANCE
 from armillary.models.geometry import Floats
+from armillary.models.linear.spectrum import Spectrum, rough_spectrum
+from armillary.models.linear.subspaces import infer
 
-MOST_AXES = 32  # wider rows are seen along the nodes' principal axes
+MOST_AXES = 32  # wider rows are seen along principal axes
+ROWS_PER_AXIS = 10  # with fewer, the directions that separate groups are fitted to noise
 TRIAL_ROWS = 1000
 
 Locate = Callable[[Block], Any]  # each row's node
@@ -56,11 +60,21 @@ class Groups(Additive):
 class NodeMoments(Additive):
     groups: Groups
     squared_weights: float
+    guessed: float  # the weight of the values that nodes supplied: gaps, limits and noisy values
 
     @property
     def in_rows(self) -> Groups:
         """Weights as effective rows, which add up to (Σw)² / Σw² whatever their unit."""
         return self.groups * (self.groups.weight.sum() / self.squared_weights)
+
+    def has_rows_for(self, n_features: int) -> bool:
+        """Whether the rows are so many that a map fitted to them has not learnt their noise.
+
+        A direction has a coefficient for each feature, and so has the guess at each gap in a row.
+        """
+        weight = self.groups.weight.sum()
+        n_coefficients = n_features * (1 + self.guessed / weight)
+        return bool(weight**2 / self.squared_weights >= ROWS_PER_AXIS * n_coefficients)
 
 
 def pooled(labels: Any, values: Floats) -> Floats:
@@ -79,66 +93,93 @@ def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
     return randomized_svd(weighted, MOST_AXES, n_oversamples=MOST_AXES, random_state=0)[2].T
 
 
-def node_moments(
-    block: Block, locate: Locate, mixture: Mixture, axes: Floats | None
-) -> NodeMoments:
+def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spectrum:
+    """As many principal axes as so few rows can judge, found without the map.
+
+    In a wide table each node lies towards its own rows, so that along the nodes' axes even noise
+    falls into tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
+    """
+    n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MOST_AXES, n_features)
+    return rough_spectrum(blocks.map(_directions), n_features, n_axes)
+
+
+def _directions(block: Block) -> Block:
+    """Complete rows of equal length, since otherwise each noisy row takes an axis for itself."""
+    values = np.nan_to_num(block.values).astype(np.float64)
+    if block.errors is not None:
+        values /= 1 + block.errors**2
+    lengths = np.sqrt(np.mean(values**2, axis=1, keepdims=True))
+    return Block(values / np.where(lengths > 0, lengths, 1), weights=block.weights)
+
+
+def score_moments(block: Block, locate: Locate, nodes: Floats, spectrum: Spectrum) -> NodeMoments:
+    """`node_moments` along the axes of `spectrum`, which also fills gaps and removes errors."""
+    node, values, axes = locate(block), block.values, spectrum.axes.T
+    if block.errors is not None or np.isnan(values).any():
+        values = infer(block, spectrum.subspaces, fill=True).filled
+    scores = Block(values @ axes, weights=block.weights)
+    return node_moments(scores, lambda _: node, nodes @ axes, None)
+
+
+def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | None) -> NodeMoments:
     """Each row counts at its own node, the one whose label it will carry."""
     node = locate(block)
     weights = weights_of(block)
     used = np.flatnonzero((node >= 0) & (weights > 0))
     # NumPy sorts 16-bit keys by radix, in linear time.
-    order = used[node[used].astype(np.min_scalar_type(len(mixture.nodes))).argsort(kind="stable")]
-    n_nodes, n_axes = len(mixture.nodes), (block.values if axes is None else axes).shape[1]
+    order = used[node[used].astype(np.min_scalar_type(len(nodes))).argsort(kind="stable")]
+    n_nodes, n_axes = len(nodes), (block.values if axes is None else axes).shape[1]
     block, bounds = block[order], np.searchsorted(node[order], np.arange(n_nodes + 1))
-    has_gaps = np.isnan(block.values).any()
-    is_exact = block.errors is None and block.limits is None and not has_gaps
-    surprise = _guessing_error(block, locate, mixture) if has_gaps else 0.0
+    is_exact = block.errors is None and block.limits is None and not np.isnan(block.values).any()
+    miss = np.zeros(1) if is_exact or not len(block) else _guessing_error(block, locate, nodes)
     sums = np.zeros((n_nodes, n_axes + 1, n_axes + 1))
-    doubts = np.zeros(mixture.nodes.shape)
+    guessed = np.zeros(nodes.shape)
     rows = np.ones((np.diff(bounds).max(), n_axes + 1))
     for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
         if start == stop:
             continue
         values, own = block.values[start:stop], rows[: stop - start]
         if not is_exact:
-            values, doubts[number] = _expected(block[start:stop], mixture, number, surprise)
+            values, guessed[number] = _expected(block[start:stop], nodes[number], miss)
         own[:, 1:] = values if axes is None else values @ axes
         weighted = own if block.weights is None else own * block.weights[start:stop, None]
         np.matmul(weighted.T, own, out=sums[number])
-    diagonal = np.arange(1, n_axes + 1)
+    # Without the variance of the guesses, rows that share a gap would pass for a very thin cluster.
+    diagonal, doubts = np.arange(1, n_axes + 1), miss * guessed
     sums[:, diagonal, diagonal] += doubts if axes is None else doubts @ axes**2
     groups = Groups(sums[:, 0, 0], sums[:, 0, 1:], sums[:, 1:, 1:])
-    return NodeMoments(groups, float((weights[used] ** 2).sum()))
+    return NodeMoments(groups, float((weights[used] ** 2).sum()), float(guessed.sum()))
 
 
-def _guessing_error(block: Block, locate: Locate, mixture: Mixture) -> float:
-    """The mean square by which a node misses a hidden value: far more than one that chose it."""
+def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
+    """For each feature, the mean square by which a node misses a hidden value.
+
+    That is far more than for a value that chose the node, and no less than the usual error.
+    """
     rng = np.random.default_rng(0)
     rows = block[rng.integers(len(block), size=TRIAL_ROWS)]
-    measured = ~np.isnan(rows.values) & (True if rows.limits is None else rows.limits == 0)
+    measured, noise = is_measured(rows), np.zeros(nodes.shape[1])
+    if rows.errors is not None:  # an unusually noisy value is no test
+        noise = np.median(rows.errors**2, axis=0)
+        measured &= rows.errors**2 <= noise
     feature = (measured * rng.random(measured.shape)).argmax(1)
     hidden = np.arange(TRIAL_ROWS), feature
     truth = rows.values[hidden]
     rows.values[hidden] = np.nan
     node = locate(rows)
-    squares = (truth - mixture.nodes[node, feature]) ** 2
-    if rows.errors is not None:  # a value that is mostly noise is no test
-        measured &= mixture.error_gain * rows.errors**2 <= mixture.variance
-    counted = measured[hidden] & (node >= 0)
-    return float(squares[counted].mean()) if counted.any() else 1.0
+    squares = (truth - nodes[node, feature])[measured[hidden] & (node >= 0)] ** 2
+    return np.maximum(max(squares.mean(), LEAST_VARIANCE) if len(squares) else 1.0, noise)
 
 
-def _expected(rows: Block, mixture: Mixture, node: int, surprise: float) -> tuple[Floats, Floats]:
-    """True values as the node expects them, and the weighted sum of their variances.
+def _expected(rows: Block, centre: Floats, miss: Floats) -> tuple[Floats, Floats]:
+    """The values, drawn to their node as far as it knows better, and how many that replaces.
 
-    Without the variances, rows that share a gap would pass for a very thin cluster.
+    Values of the usual precision stay as they are, since drawing them in would make every node a
+    tight clump.
     """
-    centre, variance = mixture.nodes[node], mixture.variance
     offsets, trust = np.nan_to_num(rows.values - centre), 1.0 * ~np.isnan(rows.values)
     if rows.errors is not None:
-        trust *= variance / (variance + mixture.error_gain * rows.errors**2)
+        trust *= miss / np.maximum(rows.errors**2, miss)
     if rows.limits is not None:  # a limit says something only if the node lies on its wrong side
         trust *= rows.limits * offsets >= 0
-    weights = weights_of(rows)
-    gaps = (weights @ np.isnan(rows.values)) * np.maximum(surprise - variance, 0)
-    return centre + trust * offsets, variance * (weights @ (1 - trust)) + gaps
+    return centre + trust * offsets, weights_of(rows) @ (1 - trust)

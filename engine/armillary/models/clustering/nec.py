@@ -4,6 +4,7 @@ import logging
 import math
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,10 +31,18 @@ from armillary.fitting.threads import one_blas_thread
 from armillary.models.clustering.choosing import grown
 from armillary.models.clustering.labelling import is_placed_by, labelled, row_labels
 from armillary.models.clustering.merging import CONNECTABLE, METHODS
-from armillary.models.clustering.moments import Groups, NodeMoments, axes_of, node_moments
+from armillary.models.clustering.moments import (
+    Groups,
+    NodeMoments,
+    axes_of,
+    node_moments,
+    row_spectrum,
+    score_moments,
+)
 from armillary.models.clustering.tree import Tree, check_cut
 from armillary.models.geometry import Floats
 from armillary.models.linear.reduced import Reduced
+from armillary.models.linear.spectrum import Spectrum
 from armillary.models.maps import Map
 from armillary.models.som import SOM
 
@@ -74,7 +83,7 @@ class NEC(ClusterMixin, BaseEstimator):
         errors: Any = None,
         limits: Any = None,
     ) -> Self:
-        """One pass over whatever a map can be fitted to, or over a projection."""
+        """Cluster whatever a map can be fitted to, or a projection."""
         self.check_settings()
         table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
         model = SOM() if self.model is None else self.model
@@ -163,21 +172,29 @@ def moments(model: Map | Reduced, table: Table) -> Groups:
         fitted.projection = "node"
     with one_blas_thread():
         axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
-    found = _blocks(model, table).reduce(_moments_of, fitted, axes, description="Moments")
+    blocks = _blocks(model, table).map(fitted.scaling_.apply)
+    found = blocks.reduce(_moments_of, fitted, axes, description="Moments")
     if not found.squared_weights:
         raise ArmillaryError(
             f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
         )
+    if not found.has_rows_for(n_features := fitted.scaled_nodes_.shape[1]):
+        spectrum = row_spectrum(blocks, n_features, found.in_rows.weight.sum())
+        found = blocks.reduce(_score_moments_of, fitted, spectrum, description="Moments")
     return found.in_rows
 
 
-def _moments_of(fitted: Map, axes: Floats | None, raw: Block) -> NodeMoments:
-    def locate(block: Block) -> Any:
-        rows = on_device(block) if fitted.gpu and len(block) else block
-        return fitted._place(rows, ["node"])["node"]
+def _moments_of(fitted: Map, axes: Floats | None, block: Block) -> NodeMoments:
+    return node_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, axes)
 
-    block = fitted.scaling_.apply(raw)
-    return node_moments(block, locate, fitted.parameters_.mixture, axes)
+
+def _score_moments_of(fitted: Map, spectrum: Spectrum, block: Block) -> NodeMoments:
+    return score_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, spectrum)
+
+
+def _nodes_of(fitted: Map, block: Block) -> Any:
+    rows = on_device(block) if fitted.gpu and len(block) else block
+    return fitted._place(rows, ["node"])["node"]
 
 
 def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:

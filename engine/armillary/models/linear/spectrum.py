@@ -13,6 +13,7 @@ from armillary.estimators.checks import check_memory
 from armillary.estimators.matrices import Totals
 from armillary.estimators.moments import Floats
 from armillary.estimators.survey import Survey
+from armillary.fitting.blocks import Blocks
 from armillary.fitting.learner import Additive, Step
 from armillary.fitting.threads import one_blas_thread
 from armillary.models.linear.products import MOST_GRAM_FEATURES, gram
@@ -23,7 +24,7 @@ MOST_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
 FEWEST_PASSES_SPARED = 10  # the exact covariance must cost so many passes, for those to be tried
 MOST_REREAD_BYTES = 10**9
-MOST_PASSES = 20
+MOST_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
 TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
 
@@ -98,9 +99,14 @@ def decompose(
     n_passes = min(max_iter or MOST_PASSES, n_columns // width)
     n_held = 8 * n_columns if can_be_exact else (n_passes + 16) * width
     check_memory(8 * n_columns * n_held, f"{n_components:,} components", "components")
+
+    def lanczos(n_passes: int, least_gain: float) -> Decomposed:
+        blocks = data.blocks.keep(data.n_bytes)
+        return _lanczos(blocks, data.n_usable, width, seed, n_features, n_passes, least_gain)
+
     with one_blas_thread():
         if not can_be_exact:
-            found = _lanczos(data, width, seed, n_features, n_passes, SETTLED if tol else -np.inf)
+            found = lanczos(n_passes, SETTLED if tol else -np.inf)
             if (gain := found.history[-1].movement) >= SETTLED:
                 log.warning(
                     f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
@@ -109,28 +115,46 @@ def decompose(
             return found
         n_spared = n_columns // (4 * width)
         if tol and n_spared >= FEWEST_PASSES_SPARED and data.n_bytes <= MOST_REREAD_BYTES:
-            found = _lanczos(data, width, seed, n_features, n_spared, AS_IF_EXACT)
+            found = lanczos(n_spared, AS_IF_EXACT)
             if found.history[-1].movement < AS_IF_EXACT:
                 return found
-        scatter = data.blocks.reduce(_scatter, description="Fitting")
-        mean = scatter.total / scatter.weight
-        covariance = scatter.product / scatter.weight - np.outer(mean, mean)
+        mean, covariance = _mean_and_covariance(data.blocks)
         spectrum = Spectrum.exact(mean, covariance, n_components, n_features)
     step = Step("pass", data.n_usable, spectrum.log_likelihood, 0.0)
     return Decomposed(spectrum, [step], covariance)
 
 
+def rough_spectrum(blocks: Blocks[Block], n_features: int, n_components: int) -> Spectrum:
+    """The spectrum of complete rows in a few passes at most: approximate if they are very wide."""
+    width = n_components + SPARE_VECTORS
+    with one_blas_thread():
+        if n_features <= MOST_PASSES * width:
+            return Spectrum.exact(*_mean_and_covariance(blocks), n_components, n_features)
+        return _lanczos(blocks, blocks.n_rows, width, 0, n_features, ROUGH_PASSES, SETTLED).spectrum
+
+
+def _mean_and_covariance(blocks: Blocks[Block]) -> tuple[Floats, Floats]:
+    scatter = blocks.reduce(_scatter, description="Fitting")
+    mean = scatter.total / scatter.weight
+    return mean, scatter.product / scatter.weight - np.outer(mean, mean)
+
+
 def _lanczos(
-    data: Survey, width: int, seed: int, n_features: int, n_passes: int, least_gain: float
+    blocks: Blocks[Block],
+    n_rows: int,
+    width: int,
+    seed: int,
+    n_features: int,
+    n_passes: int,
+    least_gain: float,
 ) -> Decomposed:
     """Each pass adds the covariance's image of the last vectors to the span that is searched.
 
     That takes far fewer passes than repeated multiplication when the variances lie close.
     """
-    blocks = data.blocks.keep(data.n_bytes)
     totals = blocks.reduce(Totals.of, description="Centring")
     steps: list[Step] = []
-    fresh = np.random.default_rng(seed).standard_normal((len(data.features), width))
+    fresh = np.random.default_rng(seed).standard_normal((len(totals.mean), width))
     count = width - SPARE_VECTORS
     spectrum = Spectrum(
         totals.mean, fresh.T[:count], np.zeros(count), float(totals.variances.sum()), n_features
@@ -147,9 +171,9 @@ def _lanczos(
         projected[start:stop, :stop] = (span[:stop] @ fresh).T
         variances, vectors = np.linalg.eigh(projected[:stop, :stop], "L")
         variances = variances[::-1][:count].clip(0)
-        gains = (variances - spectrum.variances) / (variances + 1e-4 * variances[0])
+        gains = (variances - spectrum.variances) / (variances + (1e-4 * variances[0] or 1))
         spectrum = replace(spectrum, variances=variances)
-        steps.append(Step("pass", data.n_usable, spectrum.log_likelihood, float(gains.max())))
+        steps.append(Step("pass", n_rows, spectrum.log_likelihood, float(gains.max())))
         if gains.max() < least_gain:
             break
     axes = signed(vectors.T[::-1][:count] @ span[:stop])
