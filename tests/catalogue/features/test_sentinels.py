@@ -72,6 +72,46 @@ def test_one_gene_may_peak_at_99_but_no_gene_at_minus_99():
     assert find_sentinels(counts) == {-99: 1}
 
 
+def intensities(seed, decimals=0):
+    """Like 38 samples on an Affymetrix array: skewed, rounded, and often below zero."""
+    rng = np.random.default_rng(seed)
+    levels, spreads = rng.lognormal(5, 1.5, 7129) - 150, rng.lognormal(4, 0.8, 7129)
+    return (levels + spreads * rng.standard_t(4, (38, 7129))).round(decimals)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("decimals", [0, 1])
+def test_among_thousands_of_genes_some_end_on_a_code_by_chance(decimals, dtype):
+    for seed in range(5):
+        values = intensities(seed, decimals)
+        values[:, 0] = np.append(-99, np.arange(37))
+        assert find_sentinels(values.astype(dtype)) == {}
+
+
+def test_a_code_that_is_commoner_than_chance_is_found_among_thousands_of_genes():
+    values = intensities(0)
+    values[np.random.default_rng(1).random(values.shape) < 0.002] = -99
+    assert set(find_sentinels(values)) == {-99}
+    values = intensities(0)
+    values[:, 0] = np.append([-99] * 3, np.arange(35))
+    assert find_sentinels(values) == {-99: 3}
+
+
+def test_unrounded_values_never_end_on_a_code_by_chance():
+    values = intensities(0, decimals=8)
+    values[:, 0] = np.append(-99, np.arange(37) / 3)
+    assert find_sentinels(values) == {-99: 1}
+
+
+def test_minus_nine_is_found_in_wide_tables_and_where_nothing_else_is_negative():
+    ratios = np.random.default_rng(2).normal(size=(50, 200))
+    ratios[:4, 9] = -9.99
+    assert find_sentinels(ratios) == {-9.99: 4}
+    assert find_sentinels(np.append(np.arange(6.0).repeat(9), [-9, -9])) == {-9: 2}
+    assert find_sentinels(np.append(np.linspace(0.01, 3.5, 99), -9)) == {-9: 1}
+    assert find_sentinels(np.arange(-9.0, 10).repeat(3)) == {}
+
+
 @given(
     st.lists(st.sampled_from([20.5, 25.1, 70.2, 0, -1, 99, -99, 999, np.nan, np.inf]), max_size=30),
     st.lists(st.integers(0, 30), max_size=5).map(sorted),

@@ -16,13 +16,16 @@ _INTEGER_ENDS = [2**15 - 1, 2**15, 2**31, 2**63]
 _LARGE = [
     sign * code for code in (*_NINES, *_FILLS, *_INTEGER_ENDS, 999.25, np.inf) for sign in (1, -1)
 ]
-# These are also everyday values, so they are suspected only among continuous measurements.
-_SMALL = [0, -1, -9, -9.9, -9.99, -9.999, -9.9999]
-LARGE_CODES, ALL_CODES = (
-    np.union1d(codes, np.array(codes, np.float32)) for codes in (_LARGE, _LARGE + _SMALL)
+_SMALL = [-9, -9.9, -9.99, -9.999, -9.9999]
+# Counts and their logarithms often rest on these, so they are never suspected in a wide table.
+_FLOORS = [0, -1]
+WIDE_CODES, ALL_CODES = (
+    np.union1d(codes, np.array(codes, np.float32))
+    for codes in (_LARGE + _SMALL, _LARGE + _SMALL + _FLOORS)
 )
 # From this many columns on, a table is taken for counts or expression values.
 WIDE = 100
+LEAST_CHANCE = 1e-3  # a coincidence that is less likely than this is taken for a code
 
 
 class Suspect(NamedTuple):
@@ -49,7 +52,7 @@ class Extremes:
         They are counted only in the `chosen` rows, if a mask is given.
         """
         low, high = (np.array(ends, np.float64) for ends in bounds or _bounds(values))
-        customary = LARGE_CODES if len(low) >= WIDE else ALL_CODES
+        customary = WIDE_CODES if len(low) >= WIDE else ALL_CODES
         codes: Counter[tuple[int, float]] = Counter()
         for column in np.flatnonzero(_among(low, customary) | _among(high, customary)):
             rest = np.ascontiguousarray(values[:, column])
@@ -79,15 +82,36 @@ class Extremes:
             low, high = float(self.low[column]), float(self.high[column])
             if np.isinf(value):
                 found.append(Suspect(column, value, rows, "which no fit can use"))
-            elif _is_far(value, rows, low, high) and not self._is_chance(value, rows, high):
+            elif _is_far(value, rows, low, high):
                 others = f"far outside its other values ({low:.6g} to {high:.6g})"
                 found.append(Suspect(column, value, rows, others if low == low else "and no other"))
-        return found
+        if len(self.low) < WIDE:
+            return found
+        values = {suspect.value for suspect in found if np.isfinite(suspect.value)}
+        by_chance = {v for v in values if self._is_chance([s for s in found if s.value == v])}
+        return [s for s in found if s.value not in by_chance or s.rows > 2]
 
-    def _is_chance(self, value: float, rows: int, high: float) -> bool:
-        """Among thousands of genes, some count's lone peak will be exactly 99."""
-        is_count = len(self.high) >= WIDE and value > 0 and not high % 1 > 0
-        return is_count and rows <= 2 and int(np.count_nonzero(self.high > value / 2)) >= 2
+    def _is_chance(self, alike: list[Suspect]) -> bool:
+        """Whether so many rows could hold one value by coincidence, as among thousands of genes.
+
+        The columns that end within a factor of two of it show how often that is to be expected.
+        """
+        from scipy.special import gammainc  # slow to import, and seldom needed
+
+        value, ends = alike[0].value, np.array([self.low, self.high])
+        near = ends[(ends / value > 0.5) & (ends / value < 2)]
+        step = _rounding_step(np.append(near, ends[:, [suspect.column for suspect in alike]]))
+        expected = len(near) * step / (abs(value) * np.log(4))
+        poisson_tail = gammainc(sum(suspect.rows for suspect in alike), expected)
+        return bool(poisson_tail > LEAST_CHANCE)
+
+
+def _rounding_step(values: NDArray[np.float64]) -> float:
+    """1 for whole numbers, 0.1 or 0.01 for rounded ones, and otherwise 0."""
+    for decimals in range(3):
+        if np.allclose(values, values.round(decimals), rtol=2e-7, atol=0, equal_nan=True):
+            return 10.0**-decimals
+    return 0.0
 
 
 def _is_far(value: float, rows: int, low: float, high: float) -> bool:
@@ -97,6 +121,8 @@ def _is_far(value: float, rows: int, low: float, high: float) -> bool:
     gap = max(low - value, value - high)
     is_continuous = low < high and not (low.is_integer() and high.is_integer())
     if is_small:
+        if value < -1 and 0 <= low < high and (is_continuous or rows > 1):
+            return True  # -9 is the only negative value
         if not is_continuous:
             return False
         if rows < 2:
