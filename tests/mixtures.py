@@ -38,3 +38,13 @@ def assert_same_sums(actual, expected, tolerance=2e-5):
     for field in fields(Sums):
         a, b = np.broadcast_arrays(getattr(actual, field.name), getattr(expected, field.name))
         assert_allclose(a, b, atol=tolerance * max(np.abs(b).max(), 1), err_msg=field.name)
+
+
+def distant_case(size, kind="complete"):
+    """A case whose first rows each have one distant value, and the nodes farthest out that way."""
+    block, mixture = make_case(kind, n_rows=20)
+    features, signs = np.repeat(range(5), 2), np.tile([1, -1], 5)
+    block.values[range(10), features] = signs * size
+    if block.limits is not None:
+        block.limits[range(10), features] = 0
+    return block, mixture, (mixture.nodes[:, features] * signs).argmax(0)

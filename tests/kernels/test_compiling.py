@@ -1,6 +1,15 @@
 import os
+import pickle
 import subprocess
 import sys
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
+
+from armillary.catalogue.block import Block
+from armillary.kernels.dispatch import place
+from armillary.kernels.lanes import LANES
 
 SCRIPT = """
 import logging, numpy as np
@@ -10,8 +19,31 @@ logging.basicConfig(level=logging.INFO)
 Mixture(np.eye(20), np.ones(20)).patches
 """
 
+# It runs no machine code, so it may claim a wider processor than the real one.
+SENDER = """
+import pickle, sys, numpy as np
+from armillary.kernels.mixture import Mixture
 
-def test_only_the_first_process_compiles_and_it_says_so(tmp_path):
-    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}
-    runs = [subprocess.run([sys.executable, "-c", SCRIPT], check=True, **options) for _ in range(2)]
-    assert [run.stderr.count(b"Compiling the kernels") for run in runs] == [1, 0]
+mixture = Mixture(np.random.default_rng(0).normal(size=(300, 4)), np.ones(4))
+pickle.dump((mixture.tiles.labels.shape[-1], mixture), sys.stdout.buffer)
+"""
+
+
+def run(script, **variables):
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, check=True, env=os.environ | variables, capture_output=True)
+
+
+def test_each_kind_of_processor_compiles_once_into_its_own_files_and_says_so(tmp_path):
+    processors = [{}, {"NUMBA_CPU_NAME": "generic"}, {}]
+    runs = [run(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path), **processor) for processor in processors]
+    assert [each.stderr.count(b"Compiling the kernels") for each in runs] == [1, 1, 0]
+    assert len(list(tmp_path.rglob("*.nbi"))) == 2
+
+
+def test_a_map_from_a_processor_of_another_width_finds_the_nearest_nodes():
+    features = "" if LANES == 16 else "+avx512f"
+    width, mixture = pickle.loads(run(SENDER, NUMBA_CPU_FEATURES=features).stdout)
+    assert width != LANES
+    rows = np.random.default_rng(1).normal(size=(500, 4))
+    assert_array_equal(place(Block(rows), mixture)[0], cdist(rows, mixture.nodes).argmin(1))

@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import erfcx
 
 from armillary.catalogue.block import Block
-from armillary.kernels import portable
+from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture
-from mixtures import KINDS, assert_same_sums, make_case
+from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
 PACKAGE = "armillary.kernels.cuda"
 
@@ -138,3 +138,14 @@ def test_a_wild_value_spoils_no_other_row(gpu):
     after = fused.posterior(block.converted(move), mixture, mixture.nodes[:, :2], False)
     assert np.isfinite(after.mean).all()
     assert_array_equal(after.mean[1:], before.mean[1:])
+
+
+@pytest.mark.parametrize("size", [1e8, 1e30])
+def test_a_distant_row_lies_at_its_nearest_node(gpu, size, monkeypatch):
+    fused, move, _ = gpu
+    monkeypatch.setattr(dispatch, "_form", lambda block, tuned: fused)
+    block, mixture, nodes = distant_case(size)
+    found = dispatch.posterior(block.converted(move), mixture, mixture.nodes[:, :2])
+    assert_array_equal(found.node[:10], nodes)
+    assert_allclose(found.mean[:10], mixture.nodes[nodes, :2], atol=1e-6)
+    assert_array_equal(dispatch.nearest(block.converted(move), mixture).node[:10], nodes)

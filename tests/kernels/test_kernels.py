@@ -17,7 +17,7 @@ from scipy.stats import entropy, norm, truncnorm
 from armillary.catalogue.block import Block
 from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture, Sums
-from mixtures import KINDS, assert_same_sums, make_case
+from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
 
 def on_strict_arrays(block):
@@ -248,3 +248,27 @@ def test_a_wild_value_spoils_no_other_row():
     after = dispatch.posterior(block, mixture, mixture.nodes)
     assert np.isfinite(after.mean).all()
     assert_allclose(after.mean[1:], before.mean[1:], atol=1e-4)
+
+
+@FORMS
+@pytest.mark.parametrize("kind", ["complete", KINDS[-1]])
+@pytest.mark.parametrize("size", [1e8, 5e11, 1e30])
+def test_a_distant_row_lies_at_its_nearest_node(form, kind, size):
+    block, mixture, nodes = distant_case(size, kind)
+    found = dispatch.posterior(form(block), mixture, mixture.nodes, fill=True)
+    assert_array_equal(found.node[:10], nodes)
+    assert_allclose(found.mean[:10], mixture.nodes[nodes], atol=1e-6)
+    assert_allclose(found.entropy[:10], 0, atol=1e-6)
+    assert np.isfinite(found.log_density[:10]).all()
+    assert_array_equal(dispatch.place(form(block), mixture)[0][:10], nodes)
+
+
+@FORMS
+def test_a_distant_limit_is_filled_with_its_bound(form):
+    block, mixture, nodes = distant_case(1e8)
+    limits = (np.sign(block.values) * (abs(block.values) == 1e8)).astype(np.int8)
+    found = dispatch.posterior(
+        form(replace(block, limits=limits)), mixture, mixture.nodes, fill=True
+    )
+    assert_array_equal(found.node[:10], nodes)
+    assert_allclose(found.expected[limits != 0], block.values[limits != 0], rtol=1e-6)

@@ -19,22 +19,25 @@ log = logging.getLogger(__name__)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function that Python calls."""
+def compiled(function: Callable[..., Any], source_digest: int = 0, **options: Any) -> Any:
+    """Compile a function that Python calls, and cache it under a name for this kind of processor.
+
+    Numba numbers a function's cache files without a lock. Two unlike processors that shared a name
+    could take the same number, and one would then load the other's machine code.
+    """
     kernel = njit(**_OPTIONS, **options)(function)
+    name, processor = function.__qualname__, kernel.targetctx.codegen().magic_tuple()
+    function.__qualname__ = f"{name}_{crc32(repr(processor).encode(), source_digest):08x}"
     with suppress(RuntimeError):  # no folder is writable: compile in each process instead
         kernel.enable_caching()
+    function.__qualname__ = name
     return kernel
 
 
 def lean(function: Callable[..., Any]) -> Any:
     """Compile an entry point that allocates nothing, and so need not count references to views."""
-    name = function.__qualname__
-    # Numba names its cache by the function, and would miss an edit to a part in another file.
-    function.__qualname__ = f"{name}_{_source_digest():08x}"
-    kernel = compiled(function, _nrt=False, no_cfunc_wrapper=True)
-    function.__qualname__ = name
-    return kernel
+    # Numba's cache would miss an edit to a part of the kernel that lies in another file.
+    return compiled(function, _source_digest(), _nrt=False, no_cfunc_wrapper=True)
 
 
 def inner(function: Callable[..., Any]) -> Any:

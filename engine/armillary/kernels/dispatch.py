@@ -11,6 +11,8 @@ from armillary.kernels import placing, portable, summing
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 
 MOST_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
+# Below this log-density, float32 rounds a row's responsibilities by more than about 1%.
+LEAST_FLOAT32_LOG_DENSITY = -1e5
 
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
@@ -32,7 +34,16 @@ def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
 
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:
     """Find each row's mode, its log-density and its posterior mean of a (node, column) `table`."""
-    return _form(block, placing).posterior(block, mixture, table, fill)
+    form = _form(block, placing)
+    found: Posterior = form.posterior(block, mixture, table, fill)
+    # In float32 all nodes are equally far from a distant row, so it is projected again in float64.
+    far = np.flatnonzero(found.log_density < LEAST_FLOAT32_LOG_DENSITY)
+    if len(far) and form is not portable:
+        exact = portable.posterior(block[far], mixture, table, fill)
+        exact = exact._replace(log_density=found.log_density[far])  # it stays safe to sum
+        for column, corrected in zip(found, exact, strict=True):
+            column[far] = corrected
+    return found
 
 
 def _form(block: Block, tuned: Any) -> Any:

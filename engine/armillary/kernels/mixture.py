@@ -50,6 +50,10 @@ class Mixture:
     def tiles(self) -> Tiles:
         return arrange_tiles(self.nodes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached layouts, which depend on this processor's SIMD width."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
 
 @dataclass(frozen=True, slots=True)
 class Sums:

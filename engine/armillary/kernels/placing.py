@@ -31,6 +31,7 @@ from armillary.kernels.patches import panel
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, soften, winner
 
 _LIMIT_ROUNDING = 1e-6  # of a limit's energy
+_DISTANT = 1e6  # beyond this distance, even float64 squares blur the differences between nodes
 
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
@@ -57,7 +58,7 @@ def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
     node, distance = euclidean.nearest(block.values, mixture.tiles)
     if block.limits is not None:
         node[block.limits.any(1)] = -1
-    if len(rest := np.flatnonzero(node < 0)):
+    if len(rest := np.flatnonzero((node < 0) | (distance > _DISTANT))):
         node[rest], _, distance[rest] = nearest(block[rest], mixture)
     return node, distance
 

@@ -19,6 +19,7 @@ from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 
 # Rows × nodes in a tile: a processor's cache, or enough to keep a GPU busy.
 _HOST_TILE, _DEVICE_TILE = 2**17, 2**25
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
@@ -66,7 +67,11 @@ def _tiles(block: Block, mixture: Mixture) -> Iterator["_Tile"]:
 
 
 class _Tile:
-    """A few rows, and their (row, node) energies."""
+    """A few rows, and their (row, node) energies.
+
+    The part that all nodes share, a row's `norm`, is kept apart. For a distant row it would round
+    away the differences between the nodes.
+    """
 
     def __init__(self, block: Block, nodes: _Nodes) -> None:
         xp, mixture = nodes.xp, nodes.mixture
@@ -88,6 +93,7 @@ class _Tile:
         self.spread = mixture.across * nodes.variance + self.noise
         self.censored = [] if block.limits is None else self._censored_features()
         self.along: list[Any] = []
+        self.norm = xp.sum(self.measured * self.values**2 / self.spread, axis=1)
         self.energy = self._energy()
 
     def _censored_features(self) -> list[int]:
@@ -97,9 +103,7 @@ class _Tile:
         xp, y = self.xp, self.nodes.positions
         precision = self.measured / self.spread
         pull = precision * self.values
-        energy = xp.sum(pull * self.values, axis=1, keepdims=True) + (
-            xp.concat([pull, precision], axis=1) @ xp.concat([-2 * y, y * y], axis=1).T
-        )
+        energy = xp.concat([pull, precision], axis=1) @ xp.concat([-2 * y, y * y], axis=1).T
         if self.nodes.tangents:  # Woodbury's identity, as in `energies.orientation`
             (e1, e2), g = self.nodes.tangents, self.nodes.mixture.excess
             u1, u2 = (pull @ e.T - precision @ (e * y).T for e in (e1, e2))
@@ -111,20 +115,23 @@ class _Tile:
             ]
             energy = energy + xp.log(determinant) - self.along[0] * u1 - self.along[1] * u2
         for d in self.censored:
-            energy = energy - 2 * xp.abs(self.side[:, d, None]) * self._limit(d)[1]
+            log_mass = self._special("log_ndtr", self._clearance(d))
+            energy = energy - 2 * xp.abs(self.side[:, d, None]) * log_mass
         return energy
 
-    def _limit(self, d: int) -> tuple[Any, Any]:
-        """z, by how many σ each node satisfies each limit on feature `d`, and log Φ(z)."""
+    def _clearance(self, d: int) -> Any:
+        """By how many σ each node satisfies each limit on feature `d`."""
         gap = self.nodes.positions[:, d] - self.values[:, d, None]
-        z = self.side[:, d, None] * gap / self.xp.sqrt(self.variance[:, d, None])
+        return self.side[:, d, None] * gap / self.xp.sqrt(self.variance[:, d, None])
+
+    def _special(self, name: str, z: Any) -> Any:
         special = import_module("cupyx.scipy.special" if is_cupy_array(z) else "scipy.special")
-        return z, self.nodes.floats(special.log_ndtr(z))
+        return self.nodes.floats(getattr(special, name)(z))
 
     def _beyond_limit(self, d: int) -> tuple[Any, Any]:
         """The mean of t − y and of (t − y)² given a limit; 0 for other rows."""
-        z, log_mass = self._limit(d)
-        hazard = self.xp.exp(-0.5 * z * z - log_mass) / math.sqrt(2 * math.pi)
+        z = self._clearance(d)
+        hazard = math.sqrt(2 / math.pi) / self._special("erfcx", -z / math.sqrt(2))  # Φ'(z) / Φ(z)
         sigma = self.side[:, d, None] * self.xp.sqrt(self.variance[:, d, None])
         return sigma * hazard, sigma * sigma * (1 - z * hazard)
 
@@ -133,7 +140,7 @@ class _Tile:
         least = xp.min(self.energy, axis=1, keepdims=True)
         weight = xp.exp(xp.clip(0.5 * (least - self.energy), min=-300.0))
         total = xp.sum(weight, axis=1, keepdims=True)
-        normaliser = xp.sum(self.measured * xp.log(2 * math.pi * self.spread), axis=1)
+        normaliser = self.norm + xp.sum(self.measured * xp.log(2 * math.pi * self.spread), axis=1)
         log_density = (xp.log(total / weight.shape[1]) - 0.5 * least)[:, 0] - 0.5 * normaliser
         return weight / total, log_density
 
@@ -141,7 +148,7 @@ class _Tile:
         xp = self.xp
         if hard:
             winners = xp.argmin(self.energy, axis=1, keepdims=True) == self.nodes.labels
-            shares, objective = self.nodes.floats(winners), xp.min(self.energy, axis=1)
+            shares, objective = self.nodes.floats(winners), self.norm + xp.min(self.energy, axis=1)
         else:
             shares, objective = self._responsibilities()
         weights = self.weights[:, None]
@@ -205,4 +212,5 @@ class _Tile:
 
     def _floats(self, column: Any) -> Any:
         placed = self.placed if column.ndim == 1 else self.placed[:, None]
+        column = self.xp.clip(column, -_LARGEST, _LARGEST)
         return self.xp.astype(self.xp.where(placed, column, math.nan), self.xp.float32)
