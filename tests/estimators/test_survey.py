@@ -79,9 +79,9 @@ def test_a_lazy_table_is_read_once():
 
     columns = {name: da.from_array(RANDOM.normal(9, 1, 400_000), 50_000) for name in ("f", "e")}
     sky = catalogue().assign(
-        f=("row", columns["f"].map_blocks(counted, meta=np.empty(0))), e=("row", columns["e"])
+        f=("row", columns["f"].map_blocks(counted, meta=np.empty(0))), e=("row", columns["e"] / 90)
     )
-    options = {"errors": "f=e", "transforms": "asinh", "scale": "robust", "where": "e > 9"}
+    options = {"errors": "f=e", "transforms": "asinh", "scale": "robust", "where": "e > 0.1"}
     found = surveyed(sky, features="f", sample_rows=1000, **options)
     assert sum(reads) == 400_000
     assert len(found.sample) == 1000
@@ -115,8 +115,8 @@ def test_the_simulation_needs_no_options_and_its_definition_survives_json():
     assert found.n_bytes == block.values.nbytes + block.errors.nbytes + block.limits.nbytes
     assert block.limits[:, 0].sum() == (sky.mag_U == 99).sum() > 0
     assert np.isfinite(block.errors).all()
-    typical = sky.magerr_I.median() / sky.mag_I.std()
-    assert_allclose(found.median_errors[found.features.names.index("mag_I")], typical, rtol=1e-4)
+    typical = np.median(block.errors[:, found.features.names.index("mag_I")])
+    assert_allclose(typical, sky.magerr_I.median() / sky.mag_I.std(), rtol=1e-4)
     stored = json.dumps(found.features.to_dict(), allow_nan=False)
     assert Features.from_dict(json.loads(stored)) == found.features
 

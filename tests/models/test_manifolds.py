@@ -198,3 +198,47 @@ def test_a_sphere_wraps_a_spherical_shell():
         misses[projection] = np.linalg.norm(pps.inverse_transform(places) - rows, axis=1).mean()
     assert_allclose(misses["node"], cdist(rows, pps.nodes_).min(1).mean())
     assert misses["triangle"] < misses["mean"] < misses["node"]
+
+
+@MODELS
+def test_errors_in_the_wrong_units_stop_the_fit(make):
+    with pytest.raises(arm.ArmillaryError, match=r"20 times the spread.*same units"):
+        make().fit(X, errors=20 * X.std(0) * np.ones(X.shape))
+
+
+def test_one_feature_with_errors_in_the_wrong_units_is_named(caplog):
+    errors = X.std(0) * np.where(np.arange(6) == 2, 20, 0.1) * np.ones(X.shape)
+    model = arm.GTM(grid=(6, 6), max_iter=5).fit(X, errors=errors)
+    (message,) = caplog.messages
+    assert message.startswith(f"Most errors of {model.features_.names[2]} in")
+
+
+def test_a_map_that_shrinks_to_a_point_says_so(caplog):
+    rows = np.random.default_rng(0).normal(size=(1000, 4))
+    arm.GTM(grid=(6, 6)).fit(rows, errors=np.full(rows.shape, 0.5))
+    assert not caplog.messages
+    arm.GTM(grid=(6, 6)).fit(rows, errors=np.full(rows.shape, 1.5))
+    assert "almost to a point" in caplog.text
+
+
+@pytest.mark.parametrize("n_rows", [300, 600_000])  # the heavy row need not be in the sample
+def test_an_overwhelming_weight_stops_the_fit(n_rows):
+    rows, weights = np.resize(X[:, :2], (n_rows, 2)), np.r_[1e12, np.ones(n_rows - 1)]
+    with pytest.raises(arm.ArmillaryError, match="hold over 99% of its weight"):
+        arm.GTM(grid=(6, 6)).fit(rows, sample_weight=weights)
+
+
+def test_weights_may_pick_out_a_rare_class():
+    weights = np.where(np.arange(len(X)) < 25, 1, 1e-12)
+    model = arm.GTM(grid=(6, 6), max_iter=5).fit(X, sample_weight=weights)
+    assert_allclose(model.hits_.sum(), 25, rtol=1e-4)
+
+
+@MODELS
+def test_a_row_with_a_distant_value_lies_at_its_most_probable_node(make):
+    model, rows = make(scale="none").fit(X), X[:6] + np.diag(np.full(6, 1e8))
+    gaps = rows[:, None] - model.nodes_
+    covariance = covariances(model)
+    nodes = np.einsum("nkd,kde,nke->nk", gaps, np.linalg.inv(covariance), gaps).argmin(1)
+    assert_array_equal(model.predict(rows), nodes)
+    assert_allclose(model.transform(rows), model.latent_[nodes], atol=1e-6)

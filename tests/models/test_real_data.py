@@ -34,3 +34,14 @@ def accuracy(model, table, label):
     places = np.asarray(model.fit_transform(table))
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     return cross_val_score(KNeighborsClassifier(), places, table[label], cv=folds).mean()
+
+
+def test_a_som_with_errors_maps_every_feature_of_the_quasars(data):
+    table = pd.read_csv(data / "survey/sdss_dr5_quasars.tab.gz", sep=r"\s+")
+    table = table[(table.filter(regex="^._mag") > 0).all(axis=1)]
+    bands, errors = (table.filter(regex=start).to_numpy() for start in ("^._mag", "^sig_"))
+    rows = np.c_[-np.diff(bands), bands[:, 3]]
+    errors = np.c_[np.hypot(errors[:, 1:], errors[:, :-1]), errors[:, 3]]
+    som = arm.SOM().fit(rows, errors=errors)
+    residuals = rows - som.nodes_[som.predict(rows, errors=errors)]
+    assert (residuals.var(0) < 0.2 * rows.var(0)).all()  # a GTM leaves as much of u − g

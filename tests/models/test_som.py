@@ -111,6 +111,27 @@ def test_equal_errors_give_the_euclidean_map():
     assert_allclose(som.fit(X, errors=np.full(X.shape, 0.2)).nodes_, plain.nodes_, atol=1e-3)
 
 
+def test_errors_far_below_the_spread_change_nothing_however_they_differ():
+    som = arm.SOM(grid=(8, 8))
+    plain = replace(som).fit(X)
+    errors = X.std(0) * np.geomspace(1e-6, 1e-3, 6) * np.ones(X.shape)
+    assert_allclose(som.fit(X, errors=errors).nodes_, plain.nodes_, atol=1e-3)
+    assert_array_equal(som.predict(X, errors=errors), plain.predict(X))
+
+
+@pytest.mark.parametrize("level", [0.1, 0.5])
+def test_true_errors_bring_rows_closer_to_the_truth(level):
+    rng, clean = np.random.default_rng(0), sheet(2000)[1]
+    errors = level * np.geomspace(0.02, 2, 6) * rng.lognormal(0, 0.7, clean.shape)
+    rows = rng.normal(clean, errors)
+
+    def miss(**arrays):
+        som = arm.SOM(grid=(12, 12)).fit(rows, **arrays)
+        return np.mean((som.nodes_[som.predict(rows, **arrays)] - clean) ** 2)
+
+    assert miss(errors=errors) < miss()
+
+
 def test_the_default_grid_is_shaped_like_the_data():
     rows = np.random.default_rng(0).normal(size=(5000, 3)) * [1, 2, 0.1]
     som = arm.SOM(n_nodes=200, scale="none").fit(rows)

@@ -143,7 +143,6 @@ def survey_matrix(
         nothing,
         totals.n_rows,
         float(totals.weight),
-        None,
         np.outer([totals.n_rows, 0, 0], np.ones(len(features), np.int64)),
         notes,
         Census(features, schema),

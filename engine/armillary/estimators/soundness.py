@@ -6,14 +6,14 @@ from os.path import commonprefix
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block, weights_of
+from armillary.catalogue.block import Block, is_measured, weights_of
 from armillary.catalogue.features import FeatureOptions, Features
 from armillary.catalogue.features.options import listed
 from armillary.catalogue.features.sentinels import WIDE
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.census import Tally
 from armillary.estimators.inputs import Table
-from armillary.estimators.moments import Floats, Moments
+from armillary.estimators.moments import Floats, Moments, quantiles
 
 FEW = 0.01  # of the rows
 # The shares of the variance that they may hold before a map is poor, and before it is useless.
@@ -23,6 +23,8 @@ SWAMPING = 100  # a scaled variance at which even a bare array stops
 FEWEST_JUDGED_ROWS = 100
 FEWEST_JUDGED_MEASUREMENTS = 10
 MOST_JUDGED_VALUES = 2**19
+MAX_ERROR_RATIO = 2.0  # to a feature's spread, which already includes any true errors
+HEAVY_ROWS, MAX_HEAVY_SHARE = 10, 0.99  # so few rows may not hold more of the total weight
 
 
 def require_rows(table: Table, features: Features, tally: Tally) -> None:
@@ -37,6 +39,49 @@ def require_rows(table: Table, features: Features, tally: Tally) -> None:
         raise ArmillaryError(f"No row of {table.name} has a value of {preview(features.names)}.")
     if tally.n_usable == 1:
         raise ArmillaryError(f"{table.name} has only one usable row (n_samples=1).")
+
+
+def judge_weights(table: Table, tally: Tally, sample: Block) -> None:
+    """Stop if a few rows hold nearly all the weight, since a model would describe only them.
+
+    The other rows are measured against the total weight, so the few need not be in the sample.
+    """
+    if sample.weights is None:
+        return
+    ordinary = np.sort(sample.weights)[: -min(HEAVY_ROWS, len(sample) // 2)]
+    if ordinary.mean() * tally.n_usable < (1 - MAX_HEAVY_SHARE) * tally.weight:
+        raise ArmillaryError(
+            f"A few rows of {table.name} hold over {MAX_HEAVY_SHARE:.0%} of its weight, so a model "
+            f"would describe only them. The weights add up to {tally.weight:.3g}, and their median "
+            f"is {np.median(sample.weights):.3g}. Correct the largest weights, or leave out their "
+            "rows with --where."
+        )
+
+
+def judge_errors(table: Table, features: Features, sample: Block, deviation: Floats) -> list[str]:
+    """Stop if every feature's errors lie far above its spread, as errors in other units do.
+
+    If only some features' do, they get a note: a narrow selection in one has the same effect.
+    """
+    if sample.errors is None:
+        return []
+    # The best tenth is judged, since a huge error is also a way to mark a single bad value.
+    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS)]
+    errors = quantiles(np.where(is_measured(sample), sample.errors, np.nan), 0.1)[0]
+    varies = deviation > 0
+    swamped = varies & (errors > MAX_ERROR_RATIO * deviation)
+    if not swamped.any():
+        return []
+    names = preview(np.array(features.names)[swamped], 6)
+    ratio = np.median(errors[swamped] / deviation[swamped])
+    problem = (
+        f"Most errors of {names} in {table.name} are at least {ratio:.3g} times the spread of "
+        "the values"
+    )
+    remedy = "Check that the errors are standard deviations, in the same units as the values."
+    if swamped[varies].all():
+        raise ArmillaryError(f"{problem}, so a model would see only noise. {remedy}")
+    return [f"{problem}, so those values will hardly shape the model. {remedy}"]
 
 
 def judge_limits(table: Table, features: Features, sources: Block) -> None:

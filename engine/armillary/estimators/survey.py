@@ -44,7 +44,6 @@ class Survey:
     sample: Block  # scaled and shuffled
     n_usable: int
     total_weight: float
-    median_errors: Floats | None  # (feature,), scaled
     counts: NDArray[np.int64]  # (3, feature): values that are present, limits, invalid
     notes: list[str]
     census: Census
@@ -105,6 +104,7 @@ def survey(
     if len(sources) < min(size, tally.n_usable):
         sources = counter.draw(parts, size, tally.n_usable, seed)
     census.screen_unpaired_zeros(features, schema, sources)
+    soundness.judge_weights(table, tally, sources)
     soundness.judge_limits(table, features, sources)
 
     features = _learned(features, table, tally, sources, fingerprint(arrays))
@@ -115,6 +115,7 @@ def survey(
     scaling = Scaling.choose(scale, mean, deviation, sample)
     unit = scaling.scale if scale == "robust" else deviation
     notes += soundness.judge_tails(table, features, sample, mean, deviation, unit)
+    notes += soundness.judge_errors(table, features, sample, deviation)
     for note in notes:
         log.warning(note)
 
@@ -134,7 +135,6 @@ def survey(
         scaling.apply(sample[:sample_rows]),
         tally.n_usable,
         float(tally.weight),
-        census.median_errors(sample) / scaling.scale if features.has_errors else None,
         counts,
         notes,
         counter,

@@ -23,7 +23,7 @@ class Codebook:
 
     geometry: Geometry
     nodes: Floats  # (node, feature)
-    floors: Floats  # (feature,); 1 if there are no errors
+    floors: Floats  # (feature,); all equal, except in stores from 0.2.0 and earlier
     misfit: float = 1.0  # the mean weighted square of a residual: it says how sharp a limit is
 
     @cached_property

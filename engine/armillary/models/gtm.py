@@ -1,5 +1,6 @@
 """The generative topographic map as an estimator."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +29,9 @@ FEWEST_ROWS = 5
 STRIDE = 1.8  # where EM creeps, each step goes this much further
 TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
+MIN_NODE_SPREAD = 0.25  # in scaled units; nodes that follow the data spread by about 1 or more
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -165,6 +169,11 @@ class GTM(Map):
 
     def _keep_scores(self, scores: Sums) -> None:
         self.hits_, self.log_likelihood_ = scores.hits, float(scores.objective / scores.hits.sum())
+        if np.linalg.norm(self.parameters_.nodes.std(0)) < MIN_NODE_SPREAD:
+            log.warning(
+                "The map has shrunk almost to a point, so its coordinates mean little. Check "
+                "whether the errors are overstated or the regularization is too strong."
+            )
 
     def _results(self) -> list[str]:
         on_sphere = ["confidence"] if self.geometry_.surface == "sphere" else []

@@ -26,7 +26,7 @@ from armillary.models.principal import Principal, principal
 
 USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
-LEAST_FLOOR = 1e-4  # of a scaled feature's error
+ERROR_FLOOR = 0.5  # in scaled units: a value with this error has half the weight of an exact one
 LEAST_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
 STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with it in half the time
@@ -236,11 +236,5 @@ class SOM(Map):
 
 
 def _floors(data: Survey) -> Floats:
-    """Each feature's median error, or a few precise rows would own every node.
-
-    A feature without errors weighs as much as a typical one with them.
-    """
-    errors = data.median_errors
-    if errors is None or not (errors > 0).any():
-        return np.ones(len(data.features))
-    return np.maximum(np.where(errors > 0, errors, np.median(errors[errors > 0])), LEAST_FLOOR)
+    """All features share one floor. With one each, the most precise would own the map."""
+    return np.full(len(data.features), ERROR_FLOOR if data.features.has_errors else 1.0)
