@@ -101,6 +101,31 @@ def test_removed_spectra_cost_coverage_and_leave_no_bias(frame, som, placed):
     assert not found.gold["gold"].values[frame.a > 0.8].any()
 
 
+@pytest.fixture(scope="module")
+def gaussian_map():
+    return arm.SOM(n_nodes=400, max_iter=10).fit(np.random.default_rng(0).normal(size=(8000, 6)))
+
+
+@pytest.mark.parametrize(
+    ("n_target", "n_reference"),
+    [(400, 20_000), (2000, 20_000), (12_000, 12_000), (30_000, 30_000), (100_000, 12_000)],
+)
+def test_a_fair_sample_loses_little_at_any_ratio_of_sizes(gaussian_map, n_target, n_reference):
+    rng = np.random.default_rng(1)
+    both = (gaussian_map.project(rng.normal(size=(n, 6))) for n in (n_target, n_reference))
+    assert arm.compare(*both).coverage > 0.95
+
+
+@pytest.mark.parametrize("bin_by", [None, "z"])
+def test_cells_outside_the_bins_keep_their_rows(placed, rows, bin_by):
+    cells = arm.compare(placed, placed, "z", edges=[0, 0.5, 1], bin_by=bin_by).cells
+    expected = rows.groupby("node").z.agg(["size", "mean"])
+    cells = cells.loc[expected.index]
+    assert cells.reference_rows.tolist() == cells.target_rows.tolist() == expected["size"].tolist()
+    assert_allclose(cells["mean"], expected["mean"])
+    assert cells.coverage[expected["mean"] > 1.5].isna().all()
+
+
 def test_a_biased_sample_of_the_simulated_survey_is_calibrated():
     sky = arm.simulate(rows=250_000).rename(redshift="z")
     features = [f"mag_{a} - mag_{b}" for a, b in zip("UBVRIJ", "BVRIJK", strict=True)]

@@ -15,7 +15,9 @@ from armillary.fitting.learner import Additive
 from armillary.kernels.compiling import compiled
 
 MOST_FEATURES = 32
-FALSE_ALARMS = 0.05  # of the cells that are sampled fairly
+# The share of fairly sampled cells that fail by chance. It leaves room below the promised 5% for
+# cells whose values are far from Gaussian.
+FALSE_ALARMS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,13 @@ class FeatureSums(Additive):
     def of(cls, strata: Integers, weights: Floats, values: Any, size: int) -> Self:
         sums = _feature_sums(strata, weights, np.ascontiguousarray(values, np.float32), size)
         return cls(*sums.swapaxes(0, 1))
+
+    def moments(self, pooled: Callable[[Any], Any]) -> tuple[Floats, Floats, Floats]:
+        """The effective rows, mean and variance in each pooled stratum; NaN if it is empty."""
+        weight = pooled(self.weight)
+        mean = ratio(pooled(self.total), weight)
+        variance = ratio(pooled(self.square), weight) - mean**2
+        return ratio(weight**2, pooled(self.squared_weight)), mean, variance
 
     def filled(self, weight: Floats, stand_ins: Floats) -> Floats:
         """The totals of rows of this `weight`, with a stand-in at each gap."""
@@ -60,12 +69,17 @@ def watched(nodes: Floats) -> Integers:
 def is_skewed(
     target: FeatureSums, reference: FeatureSums, pooled: Callable[[Any], Any], tolerance: float
 ) -> Any:
-    """Whether a mean differs by more than chance, and by `tolerance` of the target's spread."""
-    weight, held = pooled(target.weight), pooled(reference.weight)
-    mean = ratio(pooled(target.total), weight)
+    """Whether a mean differs by more than chance, and by `tolerance` of the cell's spread.
+
+    Both means are noisy. In a fair cell both sides have one distribution, so its variance comes
+    from all their rows together, as in a permutation test. That holds however few either has.
+    """
+    n_target, target_mean, target_variance = target.moments(pooled)
+    n_reference, reference_mean, reference_variance = reference.moments(pooled)
+    shift, n_rows = np.abs(reference_mean - target_mean), n_target + n_reference
+    by_chance = 1 / n_target + 1 / n_reference  # the variance of the shift, in units of a row's
+    scatter = n_target * target_variance + n_reference * reference_variance + shift**2 / by_chance
     # The floor keeps rounding from counting as a shift where all values are equal.
-    variance = np.maximum(ratio(pooled(target.square), weight) - mean**2, 1e-8)
-    shift = np.abs(ratio(pooled(reference.total), held) - mean) / np.sqrt(variance)
-    by_chance = np.sqrt(ratio(pooled(reference.squared_weight), held**2))
-    sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / max(mean.shape[1], 1))
-    return (shift > np.maximum(sigmas * by_chance, tolerance)).any(1)
+    spread = np.sqrt(np.maximum(scatter / (n_rows - 1), 1e-8))
+    sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / max(shift.shape[1], 1))
+    return (shift > spread * np.maximum(sigmas * np.sqrt(by_chance), tolerance)).any(1)

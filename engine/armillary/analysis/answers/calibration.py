@@ -124,9 +124,9 @@ def compare(
     draws = np.random.default_rng(seed).multinomial(BUCKETS, [1 / BUCKETS] * BUCKETS, n_bootstrap)
     sides = (
         Side(wide, ours, **counted),
-        Side(known, theirs, sums.pop("counts"), sums.pop("features")),
+        Side(known, theirs, sums.pop("counts"), sums.pop("features"), sums.pop("node_counts")),
     )
-    spread = Spread(value, grid, draws, stand_ins, **sums) if value else None
+    spread = Spread(value, grid, draws, first["total"], stand_ins, **sums) if value else None
     return Comparison(*sides, strata, cells, min_rows, tolerance, spread)
 
 
@@ -172,8 +172,13 @@ def _look(n_nodes: int, n_rows: int, part: Part) -> Several:
 def _count(strata: Strata, part: Part) -> Several:
     (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
     values = part.columns.get("features", np.empty((len(weights), 0)))
-    counts = Counts.of(stratum, weights, size)
-    return Several({"counts": counts, "features": FeatureSums.of(stratum, weights, values, size)})
+    nodes = np.maximum(part.columns["node"], 0).astype(np.intp)
+    sums = {
+        "counts": Counts.of(stratum, weights, size),
+        "features": FeatureSums.of(stratum, weights, values, size),
+        "node_counts": Counts.of(nodes, known_weights(part), strata.shape[0]),
+    }
+    return Several(sums)
 
 
 def _reference_sums(

@@ -56,6 +56,7 @@ class Side:
     columns: dict[str, Any]
     counts: Counts  # by node and bin
     features: FeatureSums
+    node_counts: Counts  # by node, with the rows that lie outside every bin
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Spread:
     name: str
     edges: Floats
     draws: Integers  # (replica, bucket): how often each is drawn
+    node_totals: Floats  # (node,) Σ w z, with the rows that lie outside every bin
     stand_ins: Floats  # (node and bin, feature): the prototype's value, for a row that has none
     totals: Any  # sparse (node and bin, bucket) Σ w z
     histograms: Any  # sparse (node and bin, bucket × (1 + bin of z)) Σ w; outside the edges first
@@ -104,22 +106,23 @@ class Comparison:
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """Each cell's rows on both sides. One that lacks spectra has a coverage below 1."""
+        """All of each cell's rows on both sides, and the coverage of those within the bins."""
 
         def by_cell(sums: Floats) -> Floats:
-            return totals(self.node_cells, sums.reshape(self.strata.shape).sum(1))
+            return totals(self.node_cells, sums.reshape(len(self.node_cells), -1).sum(1))
 
-        ours, theirs = self.target.counts, self.reference.counts
+        ours, theirs = self.target.node_counts, self.reference.node_counts
+        binned = self.target.counts.weight
         table = {
             "cell": np.arange(self.node_cells.max() + 1),
             "target_rows": by_cell(ours.rows).astype(int),
             "target_weight": by_cell(ours.weight),
             "reference_rows": by_cell(theirs.rows).astype(int),
             "reference_weight": by_cell(theirs.weight),
-            "coverage": ratio(by_cell(ours.weight * self._is_gold), by_cell(ours.weight)),
+            "coverage": ratio(by_cell(binned * self._is_gold), by_cell(binned)),
         }
         if self.spread:
-            table["mean"] = ratio(by_cell(self.spread.totals.sum(1)), table["reference_weight"])
+            table["mean"] = ratio(by_cell(self.spread.node_totals), table["reference_weight"])
         return pd.DataFrame(table)
 
     @cached_property
