@@ -224,8 +224,10 @@ def test_a_layout_whose_index_is_in_another_order_is_refused():
     for rows in X, frame, frame[::-1]:
         with pytest.raises(arm.ArmillaryError, match="in another order"):
             arm.diagnose(rows, layout.iloc[order])
+    with pytest.raises(arm.ArmillaryError, match="in another order"):
+        arm.diagnose(frame.iloc[order], layout)
     expected = arm.diagnose(X, PLACES, sweep=[5]).errors
-    for places in layout.iloc[order], pd.DataFrame(PLACES[order]), PLACES[order].tolist():
+    for places in layout.iloc[order], PLACES[order].tolist():
         found = arm.diagnose(frame.iloc[order], places, sweep=[5]).errors
         assert_allclose(found[SCORES], expected[SCORES], rtol=1e-5)
 

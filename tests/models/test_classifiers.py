@@ -42,6 +42,28 @@ def committee():
     return arm.PPSCommittee(n_members=3, folds=3, **SMALL).fit(X, Y)
 
 
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_training_rows_are_labelled_out_of_fold(is_sampled, monkeypatch):
+    """The labels are noise, which only a classifier that has seen a row can get right."""
+    if is_sampled:
+        monkeypatch.setattr(labels, "SAMPLE_ROWS", 100)
+        monkeypatch.setattr(labels, "FEWEST_SAMPLE_ROWS", 100)
+    rng = np.random.default_rng(0)
+    rows, truth = rng.normal(size=(450, 12)), rng.choice(["a", "b"], 450).astype(object)
+    truth[::9] = ""
+    known = truth != ""
+    model = arm.PPSClassifier(folds=3, max_iter=8)
+    found = model.fit_project(da.from_array(rows, (130, 12)), truth).compute()
+    assert_array_equal(found["held_out"], known)
+    assert_allclose(found["probabilities"][~known], model.predict_proba(rows[~known]), atol=1e-5)
+    assert_array_equal(found["predicted"], model.classes_[found["probabilities"].values.argmax(1)])
+    predicted = found["predicted"].values[known]
+    # Over seeds, the accuracy out of fold is 0.5 ± 0.04, and in sample 0.71 ± 0.02.
+    assert (predicted == truth[known]).mean() < 0.62 < model.score(rows[known], truth[known])
+    if not is_sampled:
+        assert_allclose(pd.crosstab(truth[known], predicted), model.confusion_)
+
+
 @pytest.mark.parametrize("model", [arm.PPSClassifier(), arm.PPSCommittee(n_members=2)], ids=repr)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks(model):

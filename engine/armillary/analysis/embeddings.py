@@ -1,19 +1,18 @@
 """A layout made elsewhere, by UMAP or t-SNE say, set beside its catalogue."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from armillary.catalogue import opening
-from armillary.catalogue.columns import source_name, visible
+from armillary.catalogue.columns import source_name
 from armillary.catalogue.features.columns import evaluate
 from armillary.catalogue.features.options import listed
 from armillary.catalogue.features.schema import Schema
+from armillary.catalogue.pairing import check_index, check_rows
 from armillary.errors import ArmillaryError, preview
 
 
@@ -22,7 +21,7 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
     if isinstance(embedding, list | tuple) and any(map(np.ndim, embedding[:1])):
         embedding = np.asarray(embedding)
     if isinstance(embedding, pd.DataFrame):
-        _check_order(catalogue, embedding.index)
+        check_index(catalogue, embedding.index, "the embedding", source_name(catalogue))
     if hasattr(embedding, "shape") and not hasattr(embedding, "columns"):
         array = (
             getattr(embedding, "data", None) if isinstance(embedding, xr.DataArray) else embedding
@@ -36,7 +35,11 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
         raise ArmillaryError(
             f"An embedding has 2 or 3 axes, and this one has {len(axes)}: {preview(axes)}."
         )
-    _check_length(catalogue, len(next(iter(axes.values()))), "It")
+    if (n_rows := len(next(iter(axes.values())))) != catalogue.sizes["row"]:
+        raise ArmillaryError(
+            f"The embedding has {n_rows:,} rows, and {source_name(catalogue)} has "
+            f"{catalogue.sizes['row']:,}. It needs one for each, in the same order."
+        )
     return axes
 
 
@@ -66,7 +69,7 @@ def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
     """Its columns of floats, or the rows that an Isomap result from MATLAB embeds."""
     if "isomap" in table.attrs:
         return _columns_of(_scattered(catalogue, table))
-    check_rows(catalogue, table)
+    check_rows(table, catalogue)
     schema = Schema.of(table)
     names = [name for name in schema.addresses if schema.variable(name).data.dtype.kind == "f"]
     if not names:
@@ -75,39 +78,6 @@ def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
             "Write the places with decimals."
         )
     return {name: evaluate(table, name).data for name in names}
-
-
-def _check_order(catalogue: xr.Dataset, index: pd.Index) -> None:
-    """An index of row numbers becomes no column, yet it tells if a frame was sorted or shuffled."""
-    counting = pd.RangeIndex(catalogue.sizes["row"])
-    if index.dtype.kind not in "iu" or index.name is not None or index.equals(counting):
-        return
-    theirs = pd.Index(catalogue["index"].values) if "index" in catalogue else counting
-    if len(index) == len(theirs) and not index.equals(theirs) and index.isin(theirs).all():
-        raise ArmillaryError(
-            f"The embedding's index has the rows of {source_name(catalogue)} in another order. "
-            "Put it in the same order, or pass its .to_numpy() if the rows do match by position."
-        )
-
-
-def check_rows(catalogue: xr.Dataset, table: xr.Dataset, own: Collection[str] = ()) -> None:
-    """Both must be as long, and agree in the exact columns that they share, but for its `own`."""
-    _check_length(catalogue, table.sizes["row"], source_name(table))
-    for name in sorted(set(visible(table)) & set(visible(catalogue)) - set(own)):
-        ours, theirs = table[name].data, catalogue[name].data
-        if ours.dtype.kind != "f" and not np.asarray((da.asarray(ours) == theirs).all()):
-            raise ArmillaryError(
-                f"{source_name(table)} and {source_name(catalogue)} differ in {name!r}, so "
-                "their rows do not match. Join them with `armillary ingest --join`."
-            )
-
-
-def _check_length(catalogue: xr.Dataset, n_rows: int, name: str) -> None:
-    if n_rows != catalogue.sizes["row"]:
-        raise ArmillaryError(
-            f"The embedding has {n_rows:,} rows, and {source_name(catalogue)} has "
-            f"{catalogue.sizes['row']:,}. {name} needs one for each, in the same order."
-        )
 
 
 def _scattered(catalogue: xr.Dataset, result: xr.Dataset) -> Any:

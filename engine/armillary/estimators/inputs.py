@@ -33,6 +33,7 @@ class Table:
     is_frame: bool = False
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
     index: dict[str, Variable] = field(default_factory=dict)  # a frame's, if it says anything
+    row_labels: "pd.Index | None" = None  # the index that it came with, which others must share
     lent_record: dict[str, Any] | None = None  # stands in if the table records no features
     withheld: Collection[str] = ()  # columns that are features only if chosen: those of a label
 
@@ -124,13 +125,34 @@ def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any
     return replace(table, beside=table.beside | beside, lazy=lazy)
 
 
+def check_paired(X: Any, given: Any, name: str) -> None:
+    """Refuse weights, labels, errors or the like whose index contradicts the rows of `X`."""
+    if (index := _row_labels(given)) is None:
+        return
+    from armillary.catalogue.pairing import check_index
+
+    table = _table(X)
+    if (own := table.catalogue if table.row_labels is None else table.row_labels) is not None:
+        check_index(own, index, name, table.name)
+
+
+def _row_labels(given: Any) -> "pd.Index | None":
+    if _is(given, "xarray", "DataArray") and given.ndim:
+        return given.indexes.get("row" if "row" in given.dims else given.dims[0])
+    return given.index if _is_pandas(given) else None
+
+
+def _is_pandas(given: Any) -> bool:
+    return _is(given, "pandas", "DataFrame") or _is(given, "pandas", "Series")
+
+
 def _table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     if _is(X, "pandas", "DataFrame"):
-        return replace(_frame(X), index=_index(X))
+        return replace(_frame(X), index=_index(X), row_labels=X.index)
     if _is(X, "xarray", "DataArray"):
-        return _labelled(X)
+        return replace(_labelled(X), row_labels=_row_labels(X))
     if _is(X, "dask.dataframe", "DataFrame"):
         if any(isinstance(name, str) for name in X.columns):
             return replace(_catalogue(X, "the frame"), is_frame=True)
@@ -254,8 +276,11 @@ def _beside(given: Any, name: str, table: Table) -> Any:
         )
     if name != "sample_weight" and np.isscalar(given):
         given = np.full(len(columns), given)
-    if _is(given, "pandas", "DataFrame") and columns.keys() >= {*given.columns}:
-        given = given.reindex(columns=list(columns), fill_value=0)
+    ndim = 1 if name == "sample_weight" else 2
+    if getattr(given, "ndim", None) == ndim:
+        check_paired(table, given, name)
+    if ndim == 2:
+        given = _in_order_of(list(columns), given)
     if _is(given, "xarray", "DataArray"):
         given = given.data
     elif hasattr(given, "to_dask_array"):
@@ -271,13 +296,24 @@ def _beside(given: Any, name: str, table: Table) -> Any:
                 f"limits holds {array[odd][0]}. It takes only sides: +1, -1, or 0 for a "
                 "measurement. The limits themselves stand in X."
             )
-    ndim = 1 if name == "sample_weight" else 2
     if array.ndim == ndim - 1:  # the same for every row
         array = np.broadcast_to(array, (n_rows, *array.shape))
     if array.ndim != ndim or array.shape[0] != n_rows:
         expected = f"({n_rows},)" if ndim == 1 else f"({n_rows}, n_features)"
         raise ArmillaryError(f"{name}.shape == {array.shape}, expected {expected}.")
     return array
+
+
+def _in_order_of(columns: list[str], given: Any) -> Any:
+    """Errors or limits that are labelled with the table's column names are matched by name."""
+    if _is(given, "xarray", "DataArray") and given.ndim:
+        given = given.transpose("row", ...) if "row" in given.dims else given
+        across = given.dims[-1]
+        if across in given.indexes and {*columns} >= {*given.indexes[across]}:
+            return given.reindex({across: columns}, fill_value=0)
+    elif _is_pandas(given) and {*columns} >= {*given.axes[-1]}:
+        return given.reindex(columns, axis=given.ndim - 1, fill_value=0)
+    return given
 
 
 def _sized(array: Any) -> Any:

@@ -16,7 +16,7 @@ from armillary.catalogue.features.extracting import Extractor, on_host
 from armillary.catalogue.features.options import Rules
 from armillary.errors import ArmillaryError
 from armillary.estimators.census import usable_rows
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Table, check_paired
 from armillary.estimators.lottery import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
 from armillary.estimators.moments import Floats
 from armillary.estimators.portions import Several
@@ -37,6 +37,16 @@ class Labelled(Block):
     keys: Any = None  # (row,) uint64, hashed from the seed and the row's position
 
 
+class LabelledRows(NamedTuple):
+    """A whole unscaled block, and those of its rows that are usable and have a label."""
+
+    block: Block
+    positions: NDArray[np.intp]
+    codes: NDArray[np.intp]  # for each position, its label's place among the `names`
+    names: list[Any]  # the labels of this block
+    keys: Tickets  # for each position
+
+
 class Classes(NamedTuple):
     """`data` holds the labelled rows. The weights of a class add up to its count of rows."""
 
@@ -44,6 +54,7 @@ class Classes(NamedTuple):
     counts: NDArray[np.int64]
     totals: Floats  # of the weights as they were given
     data: Survey
+    rows: Blocks[LabelledRows]  # the whole table
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ def labels_for(table: Table, y: Any, missing: Rules) -> Any:
         raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
     if isinstance(y, str):
         return evaluate(table.dataset, y, missing=missing).data
+    check_paired(table, y, "y")
     if isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype):
         y = y.to_numpy(object, na_value=None)
     y = y.to_dask_array(lengths=True) if hasattr(y, "to_dask_array") else y
@@ -79,9 +91,10 @@ def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
     """One pass. Rows with a blank label take no part."""
     extractor = Extractor(data.features, data.schema)
     parts = Blocks.of(extractor.arrays(data.schema) | {LABELS: labels})
-    read = partial(_read, extractor, data.scaling, seed)
+    table = parts.map(partial(_read, extractor, seed))
+    scaled = table.map(partial(_scaled, data.scaling))
     size = int(np.clip(MOST_SAMPLE_VALUES // len(data.features), FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
-    found = parts.map(read).reduce(_by_class, size, description="Finding classes").parts
+    found = scaled.reduce(_by_class, size, description="Finding classes").parts
     _check_labels(list(found))
     if len(found) < 2:
         raise ArmillaryError(
@@ -100,14 +113,13 @@ def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
     labelled = replace(
         data,
         features=replace(data.features, origin=None),  # a checkpoint must go by the labels too
-        blocks=parts.map(read).map(partial(_numbered, names, counts / totals)),
+        blocks=scaled.map(partial(_numbered, names, counts / totals)),
         sample=taken(sample, np.argsort(sample.keys * np.uint64(2**32 + 1))),
         n_usable=int(counts.sum()),
         total_weight=float(counts.sum()),
     )
-    return Classes(
-        np.array(names, object if isinstance(names[0], str) else None), counts, totals, labelled
-    )
+    kind = object if isinstance(names[0], str) else None
+    return Classes(np.array(names, kind), counts, totals, labelled, table)
 
 
 def uniform(keys: Tickets, stream: int) -> Floats:
@@ -116,10 +128,7 @@ def uniform(keys: Tickets, stream: int) -> Floats:
     return (keys * multiplier >> np.uint64(11)) / 2.0**53
 
 
-def _read(
-    extractor: Extractor, scaling: Scaling, seed: int, part: Part
-) -> tuple[Labelled, list[Any]]:
-    """The usable rows, with classes that are positions in the list of this block's labels."""
+def _read(extractor: Extractor, seed: int, part: Part) -> LabelledRows:
     columns = dict(part.columns)
     labels = np.asarray(columns.pop(LABELS))
     codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "TU" else labels)
@@ -127,10 +136,15 @@ def _read(
     block = extractor.features(on_host(columns))
     rows = usable_rows(block)
     rows = rows[np.array([*(name != "" for name in names), False])[codes[rows]]]
-    block = scaling.apply(taken(block, rows))
-    weights = weights_of(block)
     keys = tickets_of(part.first_row, len(labels), seed + 1)[rows]
-    return Labelled(block.values, block.errors, block.limits, weights, codes[rows], keys), names
+    return LabelledRows(block, rows, codes[rows], names, keys)
+
+
+def _scaled(scaling: Scaling, rows: LabelledRows) -> tuple[Labelled, list[Any]]:
+    """The labelled rows, with classes that are positions in the list of this block's labels."""
+    block = scaling.apply(taken(rows.block, rows.positions))
+    arrays = block.values, block.errors, block.limits, weights_of(block)
+    return Labelled(*arrays, rows.codes, rows.keys), rows.names
 
 
 def _plain(label: Any) -> Any:

@@ -17,7 +17,7 @@ from armillary.catalogue.features import FeatureOptions
 from armillary.catalogue.features.options import Names, Rules
 from armillary.catalogue.projection import attach
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import Table, accept
+from armillary.estimators.inputs import Table, accept, check_paired
 from armillary.estimators.reading import read
 from armillary.estimators.storing import Stored
 from armillary.fitting.blocks import MOST_BLOCK_VALUES, Blocks, MemoryBlocks
@@ -46,6 +46,7 @@ RESULTS = {
     "probabilities": Result(np.float32, "Probability of each class", "candidate"),
     "novelty": Result(np.float32, "Misfit to the closest class; above 1 it is unlike any"),
     "unlike_any": Result(np.bool_, "Whether the row lies beyond the reach of every class"),
+    "held_out": Result(np.bool_, "Whether it is a training row, with out-of-fold results"),
     "leaf": Result(object, "The last map on the row's most probable path; blank if unplaced"),
     "leaf_responsibility": Result(np.float32, "Probability that the row belongs to that map"),
     "leaf_coordinates": Result(np.float32, "Place on that map"),
@@ -102,10 +103,14 @@ class Placer(Stored):
         table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
         options = FeatureOptions(**overrides) if overrides else None
         blocks = self._read(table, columns=columns, absent=absent, force=force, overrides=options)
+        return self._projection(table, blocks, {"columns": columns, "absent": absent, **overrides})
+
+    def _projection(self, table: Table, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
+        """The results for the table's `blocks`, which were read with the options in `reading`."""
         names = [*self._results(), "n_observed"]
-        if self.features_.has_limits or limits is not None or overrides.get("limit"):
+        if self.features_.has_limits or "limits" in table.beside or reading.get("limit"):
             names.append("n_limits")
-        if self.features_.where or overrides.get("where"):
+        if self.features_.where or reading.get("where"):
             names.append("selected")
         variables = {
             name: xr.Variable(
@@ -115,7 +120,6 @@ class Placer(Stored):
             )
             for name, column in self._columns(names, table, blocks).items()
         }
-        reading = {"columns": columns, "absent": absent, **overrides}
         attrs = self._surface_attrs() | {"reading": json.loads(json.dumps(reading, default=list))}
         return attach(xr.Dataset(variables, attrs=attrs), table.dataset, self.to_dataset())
 
@@ -214,6 +218,7 @@ class Scorer(Placer):
         limits: Any = None,
     ) -> float:
         """The mean of `score_samples` over the rows that can be placed."""
+        check_paired(X, sample_weight, "sample_weight")
         return self._mean(self.score_samples(X, errors=errors, limits=limits), sample_weight)
 
     @abstractmethod

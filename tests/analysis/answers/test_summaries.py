@@ -115,6 +115,29 @@ def test_carried_values_have_honest_uncertainties(frame, som, placed):
     assert abs(by_chance.mean() - 0.5) < 0.05
 
 
+@pytest.mark.parametrize("soft", [False, True])
+def test_a_known_row_is_left_out_of_what_is_carried_onto_it(frame, gtm, soft):
+    few = frame[:120].assign(z=frame.z.where(frame.index % 7 > 0))
+    placed, options = gtm.project(few), {"weights": "w", "soft": soft, "min_rows": 0.5}
+    found = arm.carry(placed, ["z", "field"], onto=gtm.project(few), **options)
+    assert not found["z_supported"][5:].all() or soft
+    for row in range(5, 30):
+        others = placed.isel(row=few.index != row)
+        expected = arm.carry(others, ["z", "field"], onto=placed, **options).isel(row=row)
+        assert_allclose(found["z_carried"][row], expected["z_carried"], rtol=1e-5)
+        for name in "z_supported", "field_supported", "field_carried":
+            assert found[name][row] == expected[name]
+
+
+def test_carried_noise_scores_no_better_than_chance_on_its_own_rows(frame, som):
+    rng = np.random.default_rng(2)
+    few = frame[5:305].assign(noise=rng.normal(size=300), coin=rng.choice(["a", "b"], 300))
+    found = arm.carry(som.project(few), ["noise", "coin"])
+    found = found.isel(row=found["coin_supported"].values)
+    assert abs((found["coin"] == found["coin_carried"]).mean() - 0.5) < 0.1
+    assert ((found["noise"] - found["noise_carried"]) / found["noise_uncertainty"]).std() > 0.85
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

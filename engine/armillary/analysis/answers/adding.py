@@ -130,21 +130,24 @@ class Adder:
                 found[name] = Several(self.plans[name].sums(at, values))
             return Several(found)
 
-        return reduce(add, (of_shares(*shares) for shares in self._shared(part, weights)))
+        return reduce(add, (of_shares(*shares) for shares in shared(self.mixture, part, weights)))
 
-    def _shared(self, part: Part, weights: Floats) -> Iterator[tuple[Any, Integers, Floats]]:
-        """Rows, nodes, and the share that each of those rows gives to that node."""
-        rows = np.flatnonzero(weights)
-        if self.mixture is None or not len(rows):
-            chosen = slice(None) if len(rows) == len(weights) else rows
-            yield chosen, part.columns["node"][chosen], np.ones(len(rows))
-            return
-        block, identity = block_in(part), np.eye(len(self.cells))
-        for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
-            shares = posterior(block[some], self.mixture, identity).mean
-            row, node = np.nonzero(shares > LEAST_SHARE)
-            kept = shares[row, node].astype(np.float64)
-            yield some[row], node, kept / np.bincount(row, kept)[row]
+
+def shared(
+    mixture: Mixture | None, part: Part, weights: Floats
+) -> Iterator[tuple[Any, Integers, Floats]]:
+    """Rows, nodes, and the share that each of those rows gives to that node."""
+    rows = np.flatnonzero(weights)
+    if mixture is None or not len(rows):
+        chosen = slice(None) if len(rows) == len(weights) else rows
+        yield chosen, part.columns["node"][chosen], np.ones(len(rows))
+        return
+    block, identity = block_in(part), np.eye(len(mixture.nodes))
+    for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
+        shares = posterior(block[some], mixture, identity).mean
+        row, node = np.nonzero(shares > LEAST_SHARE)
+        kept = shares[row, node].astype(np.float64)
+        yield some[row], node, kept / np.bincount(row, kept)[row]
 
 
 def weight_variables(prefix: str, counts: Counts) -> Variables:

@@ -17,7 +17,7 @@ from armillary.kernels.compiling import compiled
 MOST_FEATURES = 32
 # The share of fairly sampled cells that fail by chance. It leaves room below the promised 5% for
 # cells whose values are far from Gaussian.
-FALSE_ALARMS = 0.02
+FALSE_ALARMS = 0.01
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from armillary.analysis.answers.placed import Floats, Integers, Placed, weights_in
 from armillary.catalogue.features.options import Rules
+from armillary.catalogue.pairing import check_rows
 from armillary.errors import ArmillaryError
 from armillary.fitting.blocks import Blocks, Part
 
@@ -83,13 +84,14 @@ class _Pair:
         missing: Rules = None,
     ) -> None:
         self.one, self.other = both = Placed(first, missing), Placed(second)
-        sizes = {one.dataset.sizes["row"] for one in both}
         catalogues = {one.dataset.attrs.get("catalogue", {}).get("id") for one in both} - {None}
-        if len(sizes) > 1 or len(catalogues) > 1:
+        if len(catalogues) > 1:
             raise ArmillaryError(
                 f"{self.one.name} and {self.other.name} do not hold the same rows. "
                 "Project one catalogue with both models."
             )
+        results = [name for one in both for name in one.dataset.attrs["results"]]
+        check_rows(self.one.dataset, self.other.dataset, results)
         self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
         other = {"other": self.other.dataset["node"].data}
         self.blocks = Blocks.of(self.one.rows(weights, where) | other)

@@ -68,7 +68,7 @@ def summarize(
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
     cells, rows = source.cells(per, n_clusters), source.rows(weights, where)
-    mixture = _mixture(source) if soft else None
+    mixture = mixture_of(source) if soft else None
     as_classes = set(expanded(source.schema, classes))
     names = expanded(source.schema, [*listed(columns), *listed(classes)])
     given = source.columns([*names, *listed(by)])
@@ -184,7 +184,7 @@ def _shaped(flat: dict[str, Any], lines: dict[str, Any]) -> xr.Dataset:
     return xr.Dataset(variables, lines)
 
 
-def _mixture(source: Placed) -> Mixture:
+def mixture_of(source: Placed) -> Mixture:
     if not isinstance(source.model, GTM) or source.n_nodes > MOST_SOFT_NODES:
         raise ArmillaryError(
             f"Sharing rows by responsibility needs a GTM or PPS of up to {MOST_SOFT_NODES:,} "

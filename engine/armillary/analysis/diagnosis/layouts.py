@@ -11,6 +11,7 @@ from armillary.analysis import embeddings
 from armillary.analysis.places import sphere
 from armillary.catalogue import opening
 from armillary.catalogue.columns import source_name
+from armillary.catalogue.pairing import check_rows
 from armillary.errors import ArmillaryError, preview
 from armillary.models.geometry import Floats
 
@@ -63,7 +64,7 @@ def _layout(catalogue: xr.Dataset, name: str, given: Any) -> Layout:
         if len(axes) != 2:
             raise ArmillaryError(f"The layout {name} has the axes {preview(axes)}. Give two.")
         return Layout(name, list(axes.values()), columns=tuple(axes))
-    embeddings.check_rows(catalogue, given, given.attrs["results"])
+    check_rows(given, catalogue, given.attrs["results"])
     return _own(given, name)
 
 

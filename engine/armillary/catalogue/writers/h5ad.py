@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.catalogue.columns import source_name
+from armillary.catalogue.pairing import check_index
 from armillary.catalogue.readers.h5ad import is_current, read_whole
 from armillary.catalogue.readers.source import blaming
 from armillary.catalogue.writers.stream import Stream, elements
@@ -86,6 +87,11 @@ def _additions(
             f"{source_name(dataset)} has no column of cell names ({preview(NAME_COLUMNS)}), so "
             f"only all {len(names):,} cells of the AnnData, in its order, can be matched."
         )
+    if named_by is None:
+        # An AnnData without names of its own has the row numbers as text.
+        counting = pd.RangeIndex(len(names))
+        index = counting if names.equals(counting.astype(str)) else names
+        check_index(dataset, index, "the AnnData", source_name(dataset))
     table = pa.Table.from_batches(stream.batches("Exporting"), stream.schema)
     n_rows = table.num_rows
     if named_by:

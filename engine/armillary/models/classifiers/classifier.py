@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,10 +17,11 @@ from armillary.catalogue.block import Block
 from armillary.catalogue.features.expression import names_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.inputs import accept
+from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.labels import Classes, find_classes, labels_for
 from armillary.estimators.placing import Placer
 from armillary.estimators.reading import read
+from armillary.models.classifiers.folds import NO_FOLD, CrossValidation, FoldedBlock
 from armillary.models.classifiers.storing import Fitted, beside, fitted_in
 from armillary.models.classifiers.training import ROWS_PER_FUNCTION, Trainer
 from armillary.models.geometry import Floats
@@ -43,7 +45,8 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         more closely, and a stronger prior steadies them.
     priors : "equal", or a share for each class, as a mapping or in order. By default, the
         classes' shares of the weight of the training rows.
-    folds : with 2 or more, `fit` also cross-validates.
+    folds : with 2 or more, `fit` also cross-validates, and `fit_project` gives the training rows
+        their out-of-fold results.
     scale : "robust" by default, since a few outliers would flatten the gaps between classes.
 
     Attributes
@@ -53,15 +56,46 @@ class Classifier(ClassifierMixin, Trainer, Placer):
     map_ : a PPS of all labelled rows, on which `transform` and `project` place rows.
     """
 
+    _fold_juries = ()  # only the copy that `fit_project` makes has any
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """`y` is an array of labels, or a column's name or a condition. Blank labels are skipped.
 
         The other arguments are those of a map's `fit`.
         """
-        if isinstance(y, str):
-            X = accept(X)
-            X = replace(X, withheld=names_of(X.schema.tree(y)))
-        return super().fit(X, y, sample_weight, **options)
+        self._fit(X, y, sample_weight, **options)
+        return self
+
+    def fit_project(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+        **options: Any,
+    ) -> xr.Dataset:
+        """Fit, and label the same table. The arguments are those of `fit`.
+
+        With `folds`, each training row is labelled by the fold that did not learn from it, and is
+        marked `held_out`. Its results are then as good as a new row's, and agree with `confusion_`.
+        `fit(X).project(X)` would flatter them. Other rows are labelled by the whole classifier.
+        """
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        validation = self._fit(table, y, **options)
+        if validation is None:
+            return self.project(table)
+        placer: Any = copy(self)
+        reach = self.parameters_.jury.reach
+        placer._fold_juries = [replace(jury, reach=reach) for jury in validation.juries]
+        return placer._projection(table, validation.blocks, {"columns": None, "absent": None})
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose predicted class is `y`."""
+        check_paired(X, y, "y")
+        check_paired(X, sample_weight, "sample_weight")
+        return super().score(X, y, sample_weight)
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """Each row's most probable class."""
@@ -74,10 +108,6 @@ class Classifier(ClassifierMixin, Trainer, Placer):
     def novelty(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """Each row's misfit to the class that it fits best. Above 1, it is unlike any class."""
         return self._column("novelty", accept(X, errors=errors, limits=limits))
-
-    def project(self, X: Any, **options: Any) -> xr.Dataset:
-        """Each row's class, probabilities, novelty and place, beside the catalogue's columns."""
-        return super().project(X, **options).assign_coords(candidate=_texts(self.classes_))
 
     def check_readable(self, other: Any, *, after: Any) -> None:
         """Before any training, refuse a table that could not be labelled `after` a fit to this."""
@@ -98,6 +128,16 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         labels = pd.Index(self.classes_)
         return pd.DataFrame(counts, labels.rename("true"), labels.rename("predicted"))
 
+    def _fit(self, X: Any, y: Any, *arguments: Any, **options: Any) -> CrossValidation | None:
+        if isinstance(y, str):
+            X = accept(X)
+            X = replace(X, withheld=names_of(X.schema.tree(y)))
+        try:
+            super().fit(X, y, *arguments, **options)
+            return self._validation
+        finally:  # it refers to the training table, which a fitted model must not hold on to
+            self.__dict__.pop("_validation", None)
+
     def _train(self, job: Job) -> Trained:
         if isinstance(job.y, str) and job.y in job.data.features.names:
             raise ArmillaryError(
@@ -108,7 +148,9 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         for name, count in zip(classes.names, classes.counts, strict=True):
             if count < ROWS_PER_FUNCTION:
                 log.warning("The class %r has only %d rows, so it is a rough guess", name, count)
-        confusion = self._cross_validated(classes, priors, job.seed) if self.folds else None
+        confusion, self._validation = (
+            self._cross_validated(classes, priors, job.seed) if self.folds else (None, None)
+        )
         trained = super()._train(job)
         *surfaces, overview = trained.parameters.weighted()
         jury = self._jury(surfaces, job.data.sample, priors, job.seed)
@@ -153,7 +195,24 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         return self.map_._surface_attrs()
 
     def _results(self) -> list[str]:
-        return [*VERDICTS, "log_density", "coordinates", "node"]
+        held_out = ["held_out"] if self._fold_juries else []
+        return [*VERDICTS, *held_out, "log_density", "coordinates", "node"]
+
+    def _projection(self, *arguments: Any) -> xr.Dataset:
+        return super()._projection(*arguments).assign_coords(candidate=_texts(self.classes_))
+
+    def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
+        if not isinstance(raw, FoldedBlock):
+            return super()._results_for(names, raw)
+        results, positions = [], []
+        for fold, jury in enumerate([self.parameters_.jury, *self._fold_juries], NO_FOLD):
+            model = copy(self)
+            model.parameters_ = self.parameters_._replace(jury=jury)
+            positions.append(np.flatnonzero(raw.folds == fold))
+            results.append(Placer._results_for(model, names, raw[positions[-1]]))
+        order = np.argsort(np.concatenate(positions))
+        merged = {name: np.concatenate([one[name] for one in results])[order] for name in names}
+        return merged | {"held_out": raw.folds != NO_FOLD}
 
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         results = self.map_._place(block, wanted) if "coordinates" in wanted else {}
@@ -170,6 +229,7 @@ class Classifier(ClassifierMixin, Trainer, Placer):
             "probabilities": probabilities,
             "novelty": novelty,
             "unlike_any": novelty > 1,
+            "held_out": np.zeros(len(block), bool),
             "log_density": np.where(np.isnan(novelty), np.nan, log_density),
         }
 

@@ -2,14 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-
-
-def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Deal shuffled rows out in turn, class by class, so that each fold has its share of each."""
-    folds = np.empty(len(classes), np.intp)
-    folds[np.argsort(classes, kind="stable")] = np.arange(len(classes)) % n_folds
-    return folds
 
 
 def as_text(confusion: pd.DataFrame) -> str:

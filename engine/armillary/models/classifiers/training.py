@@ -17,7 +17,7 @@ from armillary.estimators.moments import Moments
 from armillary.estimators.portions import Composite
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import sum_rows
-from armillary.models.classifiers.confusion import folds_of
+from armillary.models.classifiers.folds import CrossValidation, folded_blocks, folds_of
 from armillary.models.classifiers.members import Diet, Member, Surfaces, Team, rows_of
 from armillary.models.classifiers.verdicts import Jury, Surface, opinion
 from armillary.models.geometry import Floats, Geometry
@@ -148,7 +148,10 @@ class Trainer(Composite):
         team = Team.on(sample, self._members(sample))
         return _even_jury(self._converged_on(sample, team, seed).weighted(), priors)
 
-    def _cross_validated(self, classes: Classes, priors: Floats, seed: int) -> Floats:
+    def _cross_validated(
+        self, classes: Classes, priors: Floats, seed: int
+    ) -> tuple[Floats, CrossValidation]:
+        """The confusion matrix, and what is needed to label the training rows likewise."""
         if (lone := classes.counts < 2).any():
             raise ArmillaryError(
                 f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
@@ -156,13 +159,15 @@ class Trainer(Composite):
             )
         sample: Any = classes.data.sample
         folds = folds_of(sample.classes, self.folds)
-        confusion = np.zeros((len(priors), len(priors)))
+        confusion, juries = np.zeros((len(priors), len(priors))), []
         for fold in np.unique(folds):
             log.info("Cross-validating: fold %d of %d", fold + 1, self.folds)
             jury, rows = self._rehearsed(sample[folds != fold], priors, seed), sample[folds == fold]
             predicted = self._probabilities(jury, rows, jury.hear(rows)).argmax(1)
             np.add.at(confusion, (rows.classes, predicted), rows.weights)
-        return confusion * (classes.totals / classes.counts)[:, None]
+            juries.append(jury)
+        confusion *= (classes.totals / classes.counts)[:, None]
+        return confusion, CrossValidation(juries, folded_blocks(classes, folds))
 
 
 def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:

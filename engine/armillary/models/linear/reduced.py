@@ -16,7 +16,7 @@ from armillary.catalogue.output import PathLike
 from armillary.catalogue.projection import attach
 from armillary.catalogue.store import write_store
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import accept
+from armillary.estimators.inputs import accept, check_paired
 from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
 
@@ -82,6 +82,7 @@ class Reduced(TransformerMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
         """The map's score of the components."""
+        check_paired(X, sample_weight, "sample_weight")
         components = self._components(X, **arrays)
         return self.map_.score(components, sample_weight=sample_weight)
 
