@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import armillary as arm
 from command_line import refusal, type_in
@@ -31,8 +31,12 @@ def test_it_validates_labels_and_labels_again(sky):
     assert (labelled["predicted"] == labelled["group"]).mean() > 0.8
     assert f"{int(labelled['unlike_any'].sum())} are unlike any class" in report
 
+    assert labelled["held_out"].all()
+    assert_allclose(pd.crosstab(labelled["group"].values, labelled["predicted"].values), confusion)
+
     type_in("project out.zarr sky.zarr -o again.zarr")
-    assert_array_equal(arm.open("again.zarr")["probabilities"], labelled["probabilities"])
+    whole = arm.PPSCommittee(n_members=2, n_nodes=60, basis=16, max_iter=6).fit(sky, "group")
+    assert_allclose(arm.open("again.zarr")["probabilities"], whole.predict_proba(sky), atol=1e-6)
     type_in("export out.zarr -o out.csv")
     assert_array_equal(pd.read_csv("out.csv")["predicted"], labelled["predicted"])
     assert "PPSCommittee" in type_in("info out.zarr").out

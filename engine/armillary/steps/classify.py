@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from os.path import realpath
 from typing import Any, Literal
 
 import armillary
@@ -10,6 +11,7 @@ from armillary.steps.step import OptionError, argument, option
 class Classify(FitInLoop):
     """Learn classes from labelled rows, cross-validate, and label every row.
 
+    Training rows get their out-of-fold results, which agree with the printed table.
     The output holds the classifier too, so `armillary project` labels further catalogues with it.
     """
 
@@ -31,7 +33,12 @@ class Classify(FitInLoop):
         "A class's share of the rows to label, 'QSO=0.01', for each class; or equal.",
         metavar="CLASS=SHARE",
     )
-    folds: int = option("For cross-validation; 0 skips it.", 5, metavar="N", least=0)
+    folds: int = option(
+        "Cross-validation folds. With 0, training rows are labelled in-sample.",
+        5,
+        metavar="N",
+        least=0,
+    )
     nodes: int | None = option("The most nodes of a surface.", metavar="N")
     basis: int | None = option("The most basis functions of a surface.", metavar="N")
     algorithm: Literal["auto", "batch"] | None = option(
@@ -61,9 +68,13 @@ class Classify(FitInLoop):
         target = self.open(self.apply) if self.apply else catalogue
         if self.apply:
             self._unfitted().check_readable(target, after=catalogue)
+        model = self._unfitted()
         with checkpoints_for(self.output) as checkpoint:
-            model = self._unfitted().fit(catalogue, self.label, checkpoint=checkpoint)
-            write_projection(model.project(target), self.output, overwrite=self.overwrite)
+            if self.apply and realpath(self.apply) != realpath(self.catalogue):
+                labelled = model.fit(catalogue, self.label, checkpoint=checkpoint).project(target)
+            else:
+                labelled = model.fit_project(catalogue, self.label, checkpoint=checkpoint)
+            write_projection(labelled, self.output, overwrite=self.overwrite)
         n_rows, n_odd = target.sizes["row"], int(armillary.open(self.output)["unlike_any"].sum())
         outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
         if model.confusion_ is None:
