@@ -148,3 +148,15 @@ def test_a_copy_that_is_too_large_to_compare_opens_with_a_warning(tmp_path, monk
     shutil.move(tmp_path / "there", tmp_path / "here")
     with pytest.raises(arm.ArmillaryError, match="since been replaced"):
         arm.open(tmp_path / "here/placed.zarr")
+
+
+def test_a_matrix_whose_labels_changed_lends_no_ids(tmp_path):
+    matrix = tmp_path / "matrix.mtx"
+    matrix.write_text("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 5\n")
+    (tmp_path / "barcodes.tsv").write_text("AAC\n")
+    (tmp_path / "genes.tsv").write_text("G1\tg\n")
+    write_projection(attach(results(1), arm.open(matrix), MODEL), tmp_path / "placed.zarr")
+    assert arm.open(tmp_path / "placed.zarr")["barcode"].values.tolist() == ["AAC"]
+    (tmp_path / "barcodes.tsv").write_text("TTG\n")
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(tmp_path / "placed.zarr")

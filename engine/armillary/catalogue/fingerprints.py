@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from armillary.catalogue.links import labels_beside
 from armillary.catalogue.output import is_store, recover, store_files
 from armillary.catalogue.readers.folders import is_zarr, walk
 from armillary.catalogue.readers.source import HEAD_BYTES, Source, blaming
@@ -91,6 +92,8 @@ def _fingerprint(source: Source, files: list[Source], reads_all: bool) -> Finger
                 if reads_all:
                     contents.append(_remembered_hash(file.absolute, _version(file.absolute)))
     is_whole = all(map(_is_small, files))
+    if (is_whole or reads_all) and not source.is_remote:
+        contents += [_hash(str(one)) for one in labels_beside(Path(source.url).expanduser())]
     modified = "" if is_whole else max(file.modified for file in files) or "unknown"
     rest = digest_of(contents) if contents else ""
     return Fingerprint(source.public, digest.hexdigest()[:32], modified, rest, source.constants)

@@ -85,6 +85,13 @@ def is_present(place: str) -> bool:
     return "://" in place or Path(place).exists() or bool(_local_files(place))
 
 
+def labels_beside(file: Path) -> list[Path]:
+    """The lists of cells and genes that are read with a Matrix Market file."""
+    prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
+    stems = ("barcodes", "features", "genes") if is_matrix else ()
+    return sorted(one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*"))
+
+
 def _local_files(source: str) -> list[Path]:
     from armillary.catalogue.sources import expand
 
@@ -97,12 +104,5 @@ def _local_files(source: str) -> list[Path]:
             files = [Path(file.location[1]) for file in expand(source)]
     except ArmillaryError:
         return []
-    return [part.resolve() for file in files for part in (file, *_companions(file))]
-
-
-def _companions(file: Path) -> list[Path]:
-    """The files that a reader takes from beside this one: a description, or a matrix's labels."""
-    prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
-    stems = ("barcodes", "features", "genes") if is_matrix else ()
-    labels = [one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*")]
-    return [file.with_name("ReadMe"), *labels]
+    beside = [part for file in files for part in (file.with_name("ReadMe"), *labels_beside(file))]
+    return [file.resolve() for file in (*files, *beside)]
