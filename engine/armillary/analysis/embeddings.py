@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from armillary.catalogue import opening
@@ -14,14 +13,15 @@ from armillary.catalogue.features.options import listed
 from armillary.catalogue.features.schema import Schema
 from armillary.catalogue.pairing import check_index, check_rows
 from armillary.errors import ArmillaryError, preview
+from armillary.estimators.inputs import index_of
 
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
     """The named axes of an embedding: an array, a table or its file, or the catalogue's columns."""
     if isinstance(embedding, list | tuple) and any(map(np.ndim, embedding[:1])):
         embedding = np.asarray(embedding)
-    if isinstance(embedding, pd.DataFrame):
-        check_index(catalogue, embedding.index, "the embedding", source_name(catalogue))
+    if (index := index_of(embedding)) is not None:
+        check_index(catalogue, index, "the embedding", source_name(catalogue))
     if hasattr(embedding, "shape") and not hasattr(embedding, "columns"):
         array = (
             getattr(embedding, "data", None) if isinstance(embedding, xr.DataArray) else embedding

@@ -127,7 +127,7 @@ def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any
 
 def check_paired(X: Any, given: Any, name: str) -> None:
     """Refuse weights, labels, errors or the like whose index contradicts the rows of `X`."""
-    if (index := _row_labels(given)) is None:
+    if (index := index_of(given)) is None:
         return
     from armillary.catalogue.pairing import check_index
 
@@ -136,7 +136,8 @@ def check_paired(X: Any, given: Any, name: str) -> None:
         check_index(own, index, name, table.name)
 
 
-def _row_labels(given: Any) -> "pd.Index | None":
+def index_of(given: Any) -> "pd.Index | None":
+    """The row labels of a frame, a Series or a DataArray."""
     if _is(given, "xarray", "DataArray") and given.ndim:
         return given.indexes.get("row" if "row" in given.dims else given.dims[0])
     return given.index if _is_pandas(given) else None
@@ -152,7 +153,7 @@ def _table(X: Any) -> Table:
     if _is(X, "pandas", "DataFrame"):
         return replace(_frame(X), index=_index(X), row_labels=X.index)
     if _is(X, "xarray", "DataArray"):
-        return replace(_labelled(X), row_labels=_row_labels(X))
+        return replace(_labelled(X), row_labels=index_of(X))
     if _is(X, "dask.dataframe", "DataFrame"):
         if any(isinstance(name, str) for name in X.columns):
             return replace(_catalogue(X, "the frame"), is_frame=True)

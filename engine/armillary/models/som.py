@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_number
-from armillary.estimators.inputs import accept
+from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.survey import Survey
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.triangles import closest_on_faces
@@ -116,6 +116,7 @@ class SOM(Map):
 
     def topographic_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
         """The share of rows whose two nearest nodes do not touch. Diagonal neighbours touch."""
+        check_paired(X, sample_weight, "sample_weight")
         return self._mean(self._column("torn", accept(X, **arrays)), sample_weight)
 
     def magnification(self) -> Floats:
