@@ -40,6 +40,7 @@ constraints: .venv/installed
 
 # Many examples for each property, damaged files, and commands and workers killed at random moments.
 stress: export HYPOTHESIS_PROFILE = long
+stress: export PYTEST_TIMEOUT = 7200
 stress: .venv/installed
 	$(BIN)/pytest -n 2 -m hypothesis
 	$(BIN)/pytest tests/cli/test_kills.py tests/fitting/test_lost_workers.py
