@@ -10,6 +10,7 @@ import xarray as xr
 
 from armillary.catalogue.features.options import Names, Rules, listed
 from armillary.catalogue.joining import Join, keys_of
+from armillary.catalogue.readers.layout import Layout
 from armillary.catalogue.readers.source import ReadOptions, Source
 from armillary.catalogue.selection import (
     Codes,
@@ -94,7 +95,7 @@ def _decimal_mark(table: Table | xr.Dataset) -> str | None:
     piece = table.pieces[0] if isinstance(table, Table) and table.pieces else None
     while isinstance(piece, Wrapped):
         piece = piece.inner
-    if (layout := getattr(piece, "layout", None)) is None or not hasattr(layout, "marks"):
+    if not isinstance(layout := getattr(piece, "layout", None), Layout):
         return None
     has_fractions = any(field.type == pa.float64() for field in layout.fields.values())
     return layout.marks[-1] if has_fractions or layout.marks != "." else None
