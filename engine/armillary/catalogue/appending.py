@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import xarray as xr
 
 from armillary.catalogue import opening
+from armillary.catalogue.arrays import StoredArray
 from armillary.catalogue.features.options import FeatureOptions, listed
 from armillary.catalogue.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.catalogue.gathering import Request
@@ -19,7 +20,6 @@ from armillary.catalogue.joining import keys_of
 from armillary.catalogue.output import PathLike
 from armillary.catalogue.readers.partitions import partitions_of
 from armillary.catalogue.readers.source import ReadOptions, Source
-from armillary.catalogue.shards import ShardedArray
 from armillary.catalogue.sources import expand
 from armillary.errors import ArmillaryError, preview
 
@@ -48,7 +48,7 @@ class Holdings:
 
     name: str
     catalogue: xr.Dataset | None
-    arrays: dict[str, ShardedArray | None]
+    arrays: dict[str, StoredArray]
     files: list[HeldFile]
     options: dict[str, Any] | None  # None, unless `ingest` made it
     is_all_files: bool = True  # none of its rows came from Python or from another command

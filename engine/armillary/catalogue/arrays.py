@@ -27,7 +27,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore
 from zarrs._internal import ChunkItem, CodecPipelineImpl
 
-from armillary.catalogue.readers.source import _without_secrets
+from armillary.catalogue.readers.source import without_secrets
 from armillary.errors import ArmillaryError
 
 # Other programs separate with "/", and leave out chunks that hold only the fill value.
@@ -128,7 +128,7 @@ class StoredArray:
                 f"Cannot read {self.key} in {self.group}: its chunk {number} is missing or "
                 f"damaged ({cause}). Copy the store again, or make it again from its source."
             )
-            raise ArmillaryError(_without_secrets(message)) from error
+            raise ArmillaryError(without_secrets(message)) from error
 
     def _check_shard_index(self, number: int) -> None:
         """An old index has no checksum. A wrong entry can give fill values, or crash Blosc."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from armillary.catalogue.arrays import StoredArray, new_layout
 from armillary.catalogue.columns import block_rows, even_chunks, lazy_column
-from armillary.catalogue.output import PathLike
+from armillary.catalogue.output import PathLike, is_store
 from armillary.catalogue.readers.source import Source, blaming
 from armillary.errors import ArmillaryError
 
@@ -143,6 +143,29 @@ def _array_metadata(group: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the group itself, without the arrays of its subgroups."""
     members = group["consolidated_metadata"]["metadata"].items()
     return {key: one for key, one in members if one["node_type"] == "array" and "/" not in key}
+
+
+def address_of(path: PathLike) -> str:
+    """A store's absolute path or URL, which also holds in a process with another working folder."""
+    return Source(os.fspath(path)).absolute.rstrip("/")
+
+
+def has_store(path: PathLike) -> bool:
+    """Whether a store that Armillary wrote lies at this path or URL."""
+    source = Source(os.fspath(path))
+    if not source.is_remote:
+        return is_store(Path(path).expanduser())
+    if "?" in source.url:  # a query or a glob
+        return False
+    try:
+        return {"format_version", "kind", "id"} <= set(
+            group_metadata(address_of(path))["attributes"]
+        )
+    except ImportError as error:
+        advice = "pip install 'armillary[s3]'" if source.url.startswith("s3") else error
+        raise ArmillaryError(f"Reading {source} needs another package: {advice}.") from error
+    except Exception:  # if the server is at fault, reading the URL as a table will say so
+        return False
 
 
 def group_metadata(folder: PathLike) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import xarray as xr
 
 from armillary.catalogue.columns import row_chunks, source_name
-from armillary.catalogue.groups import read_group
+from armillary.catalogue.groups import address_of, has_store, read_group
 from armillary.catalogue.links import (
     Link,
     is_present,
@@ -19,6 +19,7 @@ from armillary.catalogue.links import (
     places_of_catalogue,
 )
 from armillary.catalogue.output import PathLike, replacing
+from armillary.catalogue.readers.source import Source
 from armillary.catalogue.store import read_store, stamped, store_attrs, write_group
 from armillary.errors import ArmillaryError
 
@@ -86,28 +87,29 @@ def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
         )
 
 
-def read_projection(path: Path, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
+def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
     """Open a projection, checking that its catalogue is the one that was placed."""
     link = store_attrs(path).get("catalogue")
-    places = places_of_catalogue(path)
+    address, name = address_of(path), Source(os.fspath(path))
+    places = places_of_catalogue(address)
     found = list(filter(is_present, places))
-    columns = _linked_columns(path, link, found, open_linked) if link and found else None
+    columns = _linked_columns(name, link, found, open_linked) if link and found else None
     placed = read_store(path, None if columns is None else row_chunks(columns))
-    mark_read(placed, (str(path.resolve()),))
+    mark_read(placed, (address,))
     if columns is not None:
         placed = _merged(placed, columns)
     elif link:
         placed.attrs["lost_catalogue"] = places[0]
         warnings.warn(
-            f"{path} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=3
+            f"{name} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=3
         )
-    if (path / "model").is_dir():
-        placed.encoding["model"] = read_group(path.resolve() / "model", guard=path.resolve())
+    if Path(address, "model").is_dir() or has_store(f"{address}/model"):
+        placed.encoding["model"] = read_group(f"{address}/model", guard=address)
     return placed
 
 
 def _linked_columns(
-    path: Path, link: Mapping[str, Any], found: list[str], open_linked: Callable[..., xr.Dataset]
+    name: Source, link: Mapping[str, Any], found: list[str], open_linked: Callable[..., xr.Dataset]
 ) -> xr.Dataset:
     for place in found:
         catalogue = open_linked(place, **link["options"])
@@ -120,7 +122,7 @@ def _linked_columns(
                     variable.attrs = {k: v for k, v in variable.attrs.items() if k != "mask"}
             return _renamed(kept, {old: new for old, new in names.items() if old != new})
     raise ArmillaryError(
-        f"{path} was made from {found[0]}, which has since been replaced, so their rows may "
+        f"{name} was made from {found[0]}, which has since been replaced, so their rows may "
         "not match. Run `armillary project` again."
     )
 

@@ -15,9 +15,9 @@ import xarray as xr
 from dask.system import CPU_COUNT
 
 from armillary.catalogue import readers
-from armillary.catalogue.output import is_store
+from armillary.catalogue.groups import has_store
 from armillary.catalogue.readers import objects, partitions
-from armillary.catalogue.readers.folders import is_zarr, tables_in
+from armillary.catalogue.readers.folders import tables_in
 from armillary.catalogue.readers.source import ReadOptions, Source, blaming
 from armillary.catalogue.table import Field, Held, Piece, Table
 from armillary.errors import ArmillaryError, NoFilesError
@@ -78,9 +78,7 @@ def _read(
     if not isinstance(source, Source):
         return objects.read(source, options)
     with blaming(source):
-        if is_zarr(source) and source.is_remote:
-            raise ArmillaryError(f"{source} is a store, and stores are read from a mounted disk.")
-        if _is_own_store(source):
+        if is_own_store(source):
             from armillary.catalogue import opening
 
             return opening.open(source.url)
@@ -92,8 +90,9 @@ def _read(
     return partitions.with_partition_columns(table, source, types) if source.constants else table
 
 
-def _is_own_store(source: Source) -> bool:
-    return source.is_folder and is_store(Path(source.absolute))
+def is_own_store(source: Source) -> bool:
+    """Whether Armillary wrote it. A web server cannot say which of its URLs are folders."""
+    return (source.is_on_web or source.is_folder) and has_store(source.url)
 
 
 def _files(source: Source) -> list[Source]:
@@ -103,6 +102,8 @@ def _files(source: Source) -> list[Source]:
         if re.search(r"\*" if source.is_on_web else r"[*?[]", path) and not system.exists(path):
             start = len(re.split(r"[^/]*[*?[]", path)[0])
             return _within_partitions(_matches(source, start), lambda f: f.location[1][start:])
+        if is_own_store(source):
+            return [source]
         if not source.is_folder:
             if not (source.is_remote or Path(source.absolute).is_file()):
                 raise ArmillaryError(

@@ -17,6 +17,7 @@ from armillary import __version__, progress
 from armillary.catalogue.arrays import StoredArray
 from armillary.catalogue.columns import block_rows, even_chunks, per_block
 from armillary.catalogue.groups import (
+    address_of,
     changed_elsewhere,
     create_group,
     group_metadata,
@@ -96,27 +97,6 @@ def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
             from armillary.catalogue import sparse
 
             sparse.write(variable, sparse_folder(folder, str(name)))
-
-
-def address_of(path: PathLike) -> str:
-    """A store's absolute path or URL, which also holds in a process with another working folder."""
-    return Source(os.fspath(path)).absolute.rstrip("/")
-
-
-def has_store(path: PathLike) -> bool:
-    """Whether a folder or URL holds a Zarr 3 group, of Armillary's or of another program's."""
-    source = Source(os.fspath(path))
-    if not source.is_remote:
-        return (Path(path).expanduser() / "zarr.json").exists()
-    try:
-        return "attributes" in group_metadata(address_of(path))
-    except ImportError as error:
-        extra = "'armillary[s3]'" if source.url.startswith("s3") else "the package that it needs"
-        raise ArmillaryError(
-            f"Cannot read {source}: {error}. Use pip to install {extra}."
-        ) from error
-    except (OSError, ValueError, TypeError):  # a server may answer for any name, or refuse it
-        return False
 
 
 def read_store(path: PathLike, chunks: tuple[int, ...] | None = None) -> xr.Dataset:

@@ -61,7 +61,7 @@ def blaming(origin: object) -> Iterator[None]:
         raise ArmillaryError(f"{origin} does not exist.") from error
     except Exception as error:  # each parser has its own kinds
         cause = (
-            " ".join(_without_secrets(str(error)).split())[:300].rstrip(".") or type(error).__name__
+            " ".join(without_secrets(str(error)).split())[:300].rstrip(".") or type(error).__name__
         )
         raise ArmillaryError(f"Cannot read {origin}: {cause}.") from error
 
@@ -87,7 +87,7 @@ class Source:
     constants: tuple[tuple[str, str], ...] = ()  # columns that its folders' names stand for
 
     def __str__(self) -> str:
-        return _without_secrets(self.url)
+        return without_secrets(self.url)
 
     def __truediv__(self, name: str) -> "Source":
         return Source(f"{self.url.rstrip('/')}/{name}")
@@ -105,7 +105,7 @@ class Source:
     @property
     def public(self) -> str:
         """The address to record in a store."""
-        return _without_secrets(self.absolute)
+        return without_secrets(self.absolute)
 
     @property
     def is_remote(self) -> bool:
@@ -243,7 +243,7 @@ def _only_member(archive: ZipFile, source: Source) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _without_secrets(text: str) -> str:
+def without_secrets(text: str) -> str:
     """A password or a signed query belongs in no message and no store."""
     text = re.sub(r"(?<=://)[^/\s]*:[^/\s]*@", "", text)
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", text)
