@@ -212,6 +212,17 @@ def test_rows_appended_elsewhere_are_refused_and_the_advice_keeps_them(tmp_path,
     assert converted["a"].values.tolist() == [1, 2, 3]
 
 
+def test_a_pickled_column_is_never_loaded(tmp_path):
+    write_store(sky(), tmp_path / "a.zarr", kind="catalogue")
+    root = tmp_path / "a.zarr/zarr.json"
+    metadata = json.loads(root.read_text())
+    codecs = metadata["consolidated_metadata"]["metadata"]["name"]["codecs"]
+    codecs[0] = {"name": "numcodecs.pickle", "configuration": {}}
+    root.write_text(json.dumps(metadata))
+    with pytest.raises(arm.ArmillaryError, match=r"a\.zarr: an array is pickled"):
+        arm.open(tmp_path / "a.zarr")
+
+
 def test_a_newer_format_is_refused(tmp_path):
     write_store(sky(), tmp_path / "a.zarr", kind="model")
     root = tmp_path / "a.zarr/zarr.json"

@@ -192,6 +192,8 @@ def _layout_of(metadata: Mapping[str, Any]) -> Layout:
 @lru_cache(maxsize=256)
 def _parse_layout(metadata: str) -> Layout:
     fields = json.loads(metadata)
+    if fields["zarr_format"] != 3 or "pickle" in metadata:  # zarr would run what a chunk holds
+        raise ValueError("an array is pickled, or not in Zarr 3")
     is_ours = fields["chunk_key_encoding"] == _OUR_KEYS
     array = zarr.Array.from_dict(StorePath(MemoryStore()), fields)
     dtype = np.dtype(object) if array.dtype.kind in "TU" else array.dtype

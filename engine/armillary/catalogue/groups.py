@@ -85,10 +85,11 @@ def read_group(
     chunks = chunks or even_chunks(layout["rows"], layout["block_rows"])
     store_id = group_metadata(guard)["attributes"].get("id")
     token = hashlib.sha256(repr((folder, store_id, chunks)).encode()).hexdigest()[:32]
-    variables = {}
+    variables, source = {}, Source(folder)
     for key, metadata in _array_metadata(group).items():
         dims = [names.get(dim, dim) for dim in metadata.get("dimension_names") or ()]
-        array = StoredArray.described(folder, key, metadata)
+        with blaming(source):
+            array = StoredArray.described(folder, key, metadata)
         shape = array.layout.shape
         if dims[:1] == ["row"]:
             like = np.empty((0, *shape[1:]), array.layout.dtype)

@@ -82,6 +82,11 @@ def _read(
             from armillary.catalogue import opening
 
             return opening.open(source.url)
+        if is_zarr(source) and source.is_remote:
+            raise ArmillaryError(
+                f"{source} is not an Armillary store, and other Zarr is read only from a local "
+                "or mounted disk. Download it first."
+            )
         if source.info["size"] == 0 and not source.is_folder:
             raise ArmillaryError(f"{source} is empty.")
         table = readers.read(source, options)
