@@ -61,7 +61,7 @@ def local(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(columns, "BLOCK_ROWS", 64)
         arm.ingest(FRAME, folder / "sky.zarr")
-    type_in(f"fit pca {folder}/sky.zarr --features a,b -o {folder}/model.zarr")
+    type_in(f"fit pca {folder}/sky.zarr --features a --features b -o {folder}/model.zarr")
     type_in(f"project {folder}/model.zarr {folder}/sky.zarr -o {folder}/placed.zarr")
     return folder
 
@@ -105,7 +105,7 @@ def test_commands_read_urls_and_link_to_them(local, remote, tmp_path):
     assert pd.read_csv(tmp_path / "rows.csv")["name"].tolist() == FRAME["name"].tolist()
     type_in(f"ingest {remote}/sky.zarr -o {tmp_path}/copy.zarr")
     xr.testing.assert_equal(arm.open(tmp_path / "copy.zarr"), arm.open(local / "sky.zarr"))
-    assert "100 rows" in type_in(f"info {remote}/placed.zarr").out
+    assert "[Fe/H]" in type_in(f"info {remote}/placed.zarr").out
 
 
 def test_a_sparse_matrix_is_read(s3, tmp_path):

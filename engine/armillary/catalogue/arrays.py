@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote, unquote
 
 import fsspec
 import numpy as np
@@ -125,7 +126,7 @@ class StoredArray:
         except Exception as error:  # each codec and file system has its own kinds
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
             message = (
-                f"Cannot read {self.key} in {self.group}: its chunk {number} is missing or "
+                f"Cannot read {unquote(self.key)} in {self.group}: its chunk {number} is missing or "
                 f"damaged ({cause}). Copy the store again, or make it again from its source."
             )
             raise ArmillaryError(without_secrets(message)) from error
@@ -157,14 +158,20 @@ class StoredArray:
 
     def _chunk_from_zarr(self, number: int) -> NDArray[Any]:
         layout, store = self.layout, _zarr_store(self.group)
-        place = StorePath(_Complete(store) if layout.is_ours else store, self.key)
+        key = spelled_for(self.group, self.key)
+        place = StorePath(_Complete(store) if layout.is_ours else store, key)
         array = zarr.Array.from_dict(place, json.loads(layout.metadata))
         rows = tuple(slice(number * size, (number + 1) * size) for size in layout.chunk[:1])
         return np.atleast_1d(np.asarray(array[rows], layout.dtype))
 
     def _file_key(self, number: int) -> str:
-        axes = len(self.layout.shape)
-        return f"{self.key}/c.{number}{'.0' * (axes - 1)}" if axes else f"{self.key}/c"
+        axes, folder = len(self.layout.shape), spelled_for(self.group, self.key)
+        return f"{folder}/c.{number}{'.0' * (axes - 1)}" if axes else f"{folder}/c"
+
+
+def spelled_for(group: str, key: str) -> str:
+    """A member's name as its address has it. A web server would decode the `%` in our names."""
+    return quote(key) if group.startswith(("http://", "https://")) else key
 
 
 @lru_cache(maxsize=256)

@@ -6,11 +6,12 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from armillary.catalogue.groups import has_store
 from armillary.catalogue.links import labels_beside
-from armillary.catalogue.output import is_store, recover, store_files
+from armillary.catalogue.output import recover, store_files
 from armillary.catalogue.readers.folders import is_zarr, walk
 from armillary.catalogue.readers.source import HEAD_BYTES, Source, blaming
-from armillary.catalogue.sources import expand, side_by_side
+from armillary.catalogue.sources import expand, is_own_store, side_by_side
 
 SMALL_BYTES = 2**22  # such a file is always read whole
 MAX_HASHED_BYTES = 2**28  # of larger files together. Beyond it, hashing would rival the real work
@@ -55,8 +56,8 @@ def fingerprint_of(path: str, *, strict: bool = False) -> str:
     from armillary.catalogue.store import store_attrs
 
     recover(path)
-    if is_store(local := Path(path).expanduser()):
-        return store_attrs(local)["id"]
+    if has_store(path):
+        return store_attrs(path)["id"]
     sources = expand(path)
     facts: list[object] = []
     for source, known in zip(sources, fingerprints(sources), strict=True):
@@ -101,10 +102,10 @@ def _fingerprint(source: Source, files: list[Source], reads_all: bool) -> Finger
 
 def _parts(source: Source) -> list[Source]:
     with blaming(source):
+        if is_own_store(source):
+            return [source / "zarr.json"]
         if not source.is_folder:
             return [source]
-        if is_store(Path(source.absolute)):
-            return [source / "zarr.json"]
         has_hidden_metadata, start = is_zarr(source), len(source.url) - 1
         return [
             file for file in walk(source) if has_hidden_metadata or "/." not in file.url[start:]

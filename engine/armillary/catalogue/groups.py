@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.catalogue.arrays import StoredArray, new_layout
+from armillary.catalogue.arrays import StoredArray, new_layout, spelled_for
 from armillary.catalogue.columns import block_rows, even_chunks, lazy_column
 from armillary.catalogue.output import PathLike, is_store
 from armillary.catalogue.readers.source import Source, blaming
@@ -101,7 +101,7 @@ def read_group(
     for name, key in layout["sparse"].items():
         from armillary.catalogue import sparse
 
-        variables[name] = sparse.read(f"{folder}/{key}", chunks)
+        variables[name] = sparse.read(f"{folder}/{spelled_for(folder, key)}", chunks)
     dataset = xr.Dataset(variables, attrs=attrs)
     return dataset.set_coords([names.get(key, key) for key in labels])
 
@@ -116,7 +116,7 @@ def _check_rows(folder: str, group: Mapping[str, Any]) -> None:
     }
     if first := next(iter(lengths), None):  # zarr itself leaves the group's copy out of date
         with blaming(Source(f"{folder}/{first}/zarr.json")):
-            lengths[first] = group_metadata(f"{folder}/{first}")["shape"][0]
+            lengths[first] = group_metadata(f"{folder}/{spelled_for(folder, first)}")["shape"][0]
     for key, length in lengths.items():
         if length != n_rows:
             raise changed_elsewhere(folder, f"{key} has {length:,} rows instead of {n_rows:,}")

@@ -1,16 +1,17 @@
 """The files that columns came from: a link can stand for them, and no output may replace them."""
 
-import json
 import os
 import warnings
 from collections.abc import Iterator
-from glob import escape
+from glob import escape, has_magic
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xarray as xr
 
-from armillary.catalogue.output import is_store
+from armillary.catalogue.groups import address_of, group_metadata, has_store
+from armillary.catalogue.output import PathLike, is_store
+from armillary.catalogue.readers.source import Source, blaming
 from armillary.errors import ArmillaryError
 
 
@@ -69,20 +70,26 @@ def linked_paths(*sources: Any) -> Iterator[Path]:
                 waiting += places_of_catalogue(path)
 
 
-def places_of_catalogue(store: Path) -> list[str]:
+def places_of_catalogue(store: PathLike) -> list[str]:
     """Where a projection's catalogue may be: moved along with it, or where it was."""
-    attrs = json.loads((store / "zarr.json").read_bytes())["attributes"] if is_store(store) else {}
+    address = address_of(store)
+    attrs = group_metadata(address)["attributes"] if has_store(address) else {}
     if attrs.get("kind") != "projection" or not (link := attrs.get("catalogue")):
         return []
     if "://" in link["path"]:
         return [link["path"]]
-    near = os.path.normpath(store.resolve() / link["path"])
+    protocol, mark, folder = address.rpartition("://")
+    near = protocol + mark + os.path.normpath(f"{folder}/{link['path']}")
     return list(dict.fromkeys([near, link["absolute_path"]]))
 
 
 def is_present(place: str) -> bool:
-    """Whether a path or a glob stands for anything. A URL is not asked."""
-    return "://" in place or Path(place).exists() or bool(_local_files(place))
+    """Whether a path, a glob or a URL stands for anything. A remote glob is not expanded."""
+    if "://" not in place:
+        return Path(place).exists() or bool(_local_files(place))
+    with blaming(source := Source(place)):
+        system, path = source.location
+        return has_magic(path) or has_store(place) or system.exists(path)
 
 
 def labels_beside(file: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from dask.system import CPU_COUNT
 from armillary.catalogue import readers
 from armillary.catalogue.groups import has_store
 from armillary.catalogue.readers import objects, partitions
-from armillary.catalogue.readers.folders import tables_in
+from armillary.catalogue.readers.folders import is_zarr, tables_in
 from armillary.catalogue.readers.source import ReadOptions, Source, blaming
 from armillary.catalogue.table import Field, Held, Piece, Table
 from armillary.errors import ArmillaryError, NoFilesError
