@@ -126,8 +126,8 @@ class StoredArray:
         except Exception as error:  # each codec and file system has its own kinds
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
             message = (
-                f"Cannot read {unquote(self.key)} in {self.group}: its chunk {number} is missing or "
-                f"damaged ({cause}). Copy the store again, or make it again from its source."
+                f"Cannot read {unquote(self.key)} in {self.group}: its chunk {number} is missing "
+                f"or damaged ({cause}). Copy the store again, or make it again from its source."
             )
             raise ArmillaryError(without_secrets(message)) from error
 

@@ -57,7 +57,7 @@ def name_of(layout: Any) -> str:
 
 
 def _layout(catalogue: xr.Dataset, name: str, given: Any) -> Layout:
-    if isinstance(given, str | Path) and (Path(given).expanduser() / "zarr.json").exists():
+    if isinstance(given, str | Path) and opening.is_store(given):
         given = opening.open(given)
     if not is_projection(given) or "isomap" in given.attrs:
         axes = embeddings.axes_of(catalogue, given)
