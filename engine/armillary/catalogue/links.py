@@ -54,7 +54,7 @@ def linked_paths(*sources: Any) -> Iterator[Path]:
 
     These are what an output must never replace. Nothing is looked up until the first is asked for.
     """
-    waiting, seen = list(sources), set()
+    waiting, seen = list(sources), set[Path]()
     while waiting:
         source = waiting.pop()
         if isinstance(source, list | tuple):
