@@ -52,7 +52,7 @@ class Census:
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
         self.extractor = Extractor(features.without("asinh"), schema, weighs=weighs)
-        self.screen = Screen(features, schema)
+        self.screen = Screen(features, schema, weighs=weighs)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
         return self.extractor.arrays(schema) | self.screen.arrays(schema)

@@ -131,3 +131,12 @@ def test_a_code_among_limits_is_blamed_on_the_column_that_holds_it(code):
     with pytest.raises(arm.ArmillaryError, match=f"^e in .* holds {code} in 4 rows"):
         arm.GTM(**options).describe(sky)
     assert arm.GTM(**options, missing=f"e={code}").describe(sky)
+
+
+def test_a_code_among_weights_stops_a_fit_unless_it_is_real_or_not_selected():
+    weights = np.append([9999] * 5, np.linspace(0.5, 2, 495))
+    sky = arm.open({"m": MAGNITUDES, "w": weights, "n": np.arange(500)})
+    with pytest.raises(arm.ArmillaryError, match=r"^w in .* holds 9999 in 5 rows"):
+        arm.GTM(features="m", weights="w").describe(sky)
+    for remedy in {"missing": "w=none"}, {"where": "w < 9999"}, {"where": "n >= 5"}:
+        assert arm.GTM(features="m", weights="w", **remedy).describe(sky)

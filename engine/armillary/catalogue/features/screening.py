@@ -35,6 +35,7 @@ class Findings:
     blank_limits: NDArray[np.int64]  # non-detections whose limit is missing
     coded_limits: Counter[tuple[int, float]]  # how many of the extremes' codes are limits
     selectors: Extremes | None  # of the columns in the condition
+    weights: Extremes | None  # of the columns in the weights
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -45,6 +46,7 @@ class Findings:
             self.blank_limits + other.blank_limits,
             self.coded_limits + other.coded_limits,
             self.selectors and other.selectors and self.selectors + other.selectors,
+            self.weights and other.weights and self.weights + other.weights,
         )
 
 
@@ -59,12 +61,12 @@ class ExpressionScreen:
         self.lookups = Lookups(names_of(tree), schema, sources)
         self.names = [n for n in names_of(tree) if schema.is_numeric(n) and not sources[n].trusted]
 
-    def scan(self, arrays: Arrays) -> Extremes:
+    def scan(self, arrays: Arrays, chosen: Chosen = None) -> Extremes:
         if not self.names:
             return Extremes(np.empty(0), np.empty(0))
         lookup = self.lookups.on(arrays)
         values = np.array([plain_values(Column(name), lookup) for name in self.names], np.float64)
-        chosen = holds(self.tree, lookup) if is_condition(self.tree) else None
+        chosen = holds(self.tree, lookup) if is_condition(self.tree) else chosen
         return Extremes.of(values.T, None, chosen)
 
     def judge(self, extremes: Extremes, *, partial: bool = False) -> None:
@@ -76,10 +78,13 @@ class ExpressionScreen:
 class Screen:
     """Scans blocks and judges the findings. It holds no data, so it can travel to workers."""
 
-    def __init__(self, features: Features, schema: Schema) -> None:
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool) -> None:
+        """If it `weighs`, as a fit does, the columns of the weights are checked too."""
         self.table, self.inputs = schema.name, features.inputs
         self.unused_flags = flags.unused_flags(self.inputs, schema)
-        self.where = None
+        self.where = self.weights = None
+        if weighs and features.weights is not None:
+            self.weights = ExpressionScreen(features.weights, schema, features.sources)
         if features.condition is not None:
             self.where = ExpressionScreen(features.condition, schema, features.sources)
 
@@ -97,7 +102,8 @@ class Screen:
         extremes = Extremes.of(sources.values, bounds, chosen)
         selectors = self.where.scan(arrays) if self.where else None
         coded = _coded_limits(sources, extremes, chosen)
-        return Findings(extremes, good, bad, zeros, limits, coded, selectors)
+        weights = self.weights.scan(arrays, chosen) if self.weights else None
+        return Findings(extremes, good, bad, zeros, limits, coded, selectors, weights)
 
     def judge(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
@@ -124,6 +130,8 @@ class Screen:
             refuse(numbered, names, self.table, partial)
         if self.where and findings.selectors:
             self.where.judge(findings.selectors, partial=partial)
+        if self.weights and findings.weights:
+            self.weights.judge(findings.weights, partial=partial)
 
     def _holder(self, suspect: Suspect, findings: Findings) -> str:
         """The column in which a code stands, which may be that of the source's limits."""
