@@ -70,7 +70,8 @@ def _is_shuffled(index: pd.Index) -> bool:
 def _disagreement(first: xr.Dataset, second: xr.Dataset, skipped: Collection[str]) -> str | None:
     if (n_rows := first.sizes["row"]) != second.sizes["row"]:
         return f"differ in length (one has {n_rows:,} rows, the other {second.sizes['row']:,})"
-    exact, measured = {}, {}
+    exact: dict[str, Any] = {}
+    measured: dict[str, Any] = {}  # one such column is enough to show another order
     for name in sorted({*visible(first)} & {*visible(second)} - {*skipped}):
         ours, theirs = first.variables[name], second.variables[name]
         origin, other = origin_of(ours), origin_of(theirs)

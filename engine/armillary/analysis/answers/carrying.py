@@ -206,7 +206,7 @@ def _left_out(
     for name, column in reading.each(part):
         values = carriers[name].statistics.encode(column)
         known = np.flatnonzero((shares > 0) & ~np.isnan(values))
-        own = (array[known] for array in (cells, weights, shares, values))
+        own = cells[known], weights[known], shares[known], values[known]
         for result, estimates in carriers[name].without(*own).items():
             found[result][known] = estimates
     return found

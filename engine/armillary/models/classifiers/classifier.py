@@ -134,7 +134,7 @@ class Classifier(ClassifierMixin, Trainer, Placer):
             X = replace(X, withheld=names_of(X.schema.tree(y)))
         try:
             super().fit(X, y, *arguments, **options)
-            return self._validation
+            return getattr(self, "_validation", None)
         finally:  # it refers to the training table, which a fitted model must not hold on to
             self.__dict__.pop("_validation", None)
 
@@ -148,9 +148,9 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         for name, count in zip(classes.names, classes.counts, strict=True):
             if count < ROWS_PER_FUNCTION:
                 log.warning("The class %r has only %d rows, so it is a rough guess", name, count)
-        confusion, self._validation = (
-            self._cross_validated(classes, priors, job.seed) if self.folds else (None, None)
-        )
+        confusion = None
+        if self.folds:
+            confusion, self._validation = self._cross_validated(classes, priors, job.seed)
         trained = super()._train(job)
         *surfaces, overview = trained.parameters.weighted()
         jury = self._jury(surfaces, job.data.sample, priors, job.seed)
@@ -195,7 +195,7 @@ class Classifier(ClassifierMixin, Trainer, Placer):
         return self.map_._surface_attrs()
 
     def _results(self) -> list[str]:
-        held_out = ["held_out"] if self._fold_juries else []
+        held_out: list[str] = ["held_out"] if self._fold_juries else []
         return [*VERDICTS, *held_out, "log_density", "coordinates", "node"]
 
     def _projection(self, *arguments: Any) -> xr.Dataset:
