@@ -42,6 +42,6 @@ def test_a_som_with_errors_maps_every_feature_of_the_quasars(data):
     bands, errors = (table.filter(regex=start).to_numpy() for start in ("^._mag", "^sig_"))
     rows = np.c_[-np.diff(bands), bands[:, 3]]
     errors = np.c_[np.hypot(errors[:, 1:], errors[:, :-1]), errors[:, 3]]
-    som = arm.SOM().fit(rows, errors=errors)
+    som = arm.SOM(n_nodes=400).fit(rows, errors=errors)
     residuals = rows - som.nodes_[som.predict(rows, errors=errors)]
     assert (residuals.var(0) < 0.2 * rows.var(0)).all()  # a GTM leaves as much of u − g

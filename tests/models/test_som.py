@@ -14,9 +14,8 @@ from sheets import sheet, with_gaps
 X = sheet(1500)[0]
 
 
-def epoch(geometry, nodes, block, sigma, floors=None):
-    floors = np.ones(nodes.shape[1]) if floors is None else floors
-    rule = KohonenRule(geometry, floors, sigma, sigma, nodes)
+def epoch(geometry, nodes, block, sigma):
+    rule = KohonenRule(geometry, sigma, sigma, nodes)
     codebook = rule.start(block, None)
     return rule.update(codebook, rule.statistics(codebook)(block), 1.0).nodes
 
@@ -24,14 +23,14 @@ def epoch(geometry, nodes, block, sigma, floors=None):
 def test_an_epoch_is_kohonens_rule_with_gaps_errors_and_weights():
     rng, geometry = np.random.default_rng(0), Geometry.grid((5, 7), hexagonal=True)
     values, errors = with_gaps(X), rng.uniform(0, 0.4, X.shape)
-    weights, floors, nodes = rng.uniform(0, 2, len(X)), rng.uniform(0.1, 0.3, 6), X[:35]
+    weights, nodes = rng.uniform(0, 2, len(X)), X[:35]
 
-    precision, filled = ~np.isnan(values) / (errors**2 + floors**2), np.nan_to_num(values)
+    precision, filled = ~np.isnan(values) / (errors**2 + 1), np.nan_to_num(values)
     best = (precision[:, None] * (filled[:, None] - nodes) ** 2).sum(2).argmin(1)
     pull = np.exp(-cdist(geometry.points, geometry.points[best], "sqeuclidean") / 2) * weights
     expected = pull @ (precision * filled) / (pull @ precision)
     block = Block(values, errors, weights=weights)
-    assert_allclose(epoch(geometry, nodes, block, 1.0, floors), expected, atol=1e-5)
+    assert_allclose(epoch(geometry, nodes, block, 1.0), expected, atol=1e-5)
 
 
 def test_the_short_default_schedule_fits_as_well_as_forty_plain_epochs():
@@ -130,6 +129,16 @@ def test_true_errors_bring_rows_closer_to_the_truth(level):
         return np.mean((som.nodes_[som.predict(rows, **arrays)] - clean) ** 2)
 
     assert miss(errors=errors) < miss()
+
+
+def test_a_stored_map_keeps_the_unequal_error_floors_of_earlier_releases(tmp_path):
+    rng, som = np.random.default_rng(0), arm.SOM(grid=(6, 6), max_iter=3).fit(X)
+    errors, floors = rng.uniform(0, 0.2, X.shape), np.geomspace(0.01, 0.3, 6)
+    som.parameters_ = replace(som.parameters_, floors=floors)
+    som.save(tmp_path / "map.zarr")
+    variances = errors**2 + (floors * som.scaling_.scale) ** 2
+    best = ((X[:, None] - som.nodes_) ** 2 / variances[:, None]).sum(2).argmin(1)
+    assert_array_equal(arm.load(tmp_path / "map.zarr").predict(X, errors=errors), best)
 
 
 def test_the_default_grid_is_shaped_like_the_data():

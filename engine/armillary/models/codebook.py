@@ -23,7 +23,9 @@ class Codebook:
 
     geometry: Geometry
     nodes: Floats  # (node, feature)
-    floors: Floats  # (feature,); all equal, except in stores from 0.2.0 and earlier
+    # (feature,). Fits use 1, the scaled spread: with unequal floors, the feature with the lowest
+    # decides every row's node. Stores from 0.2.0 and earlier may hold other values.
+    floors: Floats
     misfit: float = 1.0  # the mean weighted square of a residual: it says how sharp a limit is
 
     @cached_property
@@ -34,7 +36,6 @@ class Codebook:
 @dataclass(frozen=True)
 class KohonenRule:
     geometry: Geometry
-    floors: Floats
     sigma_start: float
     sigma_end: float
     first_nodes: Floats | None = None  # by default, random rows
@@ -45,7 +46,7 @@ class KohonenRule:
         if nodes is None:
             rows = sample.values[rng.integers(len(sample), size=geometry.n_nodes)]
             nodes = np.nan_to_num(rows.astype(np.float64))
-        return Codebook(geometry, nodes, self.floors, float(np.mean(self.floors**-2)))
+        return Codebook(geometry, nodes, np.ones(nodes.shape[1]))
 
     def statistics(self, parameters: Codebook) -> Callable[[Block], Sums]:
         return partial(sum_rows, mixture=parameters.mixture, hard=True)
@@ -66,7 +67,7 @@ class KohonenRule:
             nodes -= parameters.nodes
             nodes *= self.stride
             nodes += parameters.nodes
-        misfit = (statistics.residual(nodes) / self.floors**2).sum() / statistics.n_values
+        misfit = statistics.residual(nodes).sum() / statistics.n_values
         return replace(parameters, nodes=nodes, misfit=max(float(misfit), LEAST_VARIANCE))
 
     def assess(self, before: Codebook, statistics: Sums, after: Codebook) -> tuple[float, float]:

@@ -26,7 +26,6 @@ from armillary.models.principal import Principal, principal
 
 USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
-ERROR_FLOOR = 0.5  # in scaled units: a value with this error has half the weight of an exact one
 LEAST_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
 STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with it in half the time
@@ -100,7 +99,7 @@ class SOM(Map):
             raise ArmillaryError("The codebook has gaps. Every node needs all of its values.")
 
         data = som._survey(accept(codebook if X is None else X), som._seed())
-        parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), _floors(data))
+        parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
         som._adopt(data.features, data.scaling, parameters, [], som._settings())
         unscored = Tally(np.zeros(len(nodes)), math.nan, math.nan)
         som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
@@ -175,7 +174,7 @@ class SOM(Map):
         last = self.sigma_end or max(LEAST_DEFAULT_SIGMA, math.sqrt(geometry.n_nodes) / 32)
         first = self.sigma_start or max(widest, last)
         stride = STRIDE if self.algorithm == "auto" else 1.0
-        return KohonenRule(geometry, _floors(data), first, last, nodes, stride)
+        return KohonenRule(geometry, first, last, nodes, stride)
 
     def _usual_steps(self, n_rows: int) -> int:
         if self.algorithm != "auto":
@@ -234,8 +233,3 @@ class SOM(Map):
     def _parameters_in(cls, dataset: xr.Dataset) -> Codebook:
         nodes, floors = dataset["codebook"].values, dataset["floors"].values
         return Codebook(geometry_in(dataset), nodes, floors, dataset.attrs["misfit"])
-
-
-def _floors(data: Survey) -> Floats:
-    """All features share one floor. With one each, the most precise would own the map."""
-    return np.full(len(data.features), ERROR_FLOOR if data.features.has_errors else 1.0)
