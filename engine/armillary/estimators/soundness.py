@@ -63,10 +63,10 @@ def judge_errors(table: Table, features: Features, sample: Block, deviation: Flo
 
     If only some features' do, they get a note: a narrow selection in one has the same effect.
     """
+    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS)]
     if sample.errors is None:
         return []
     # The best tenth is judged, since a huge error is also a way to mark a single bad value.
-    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS)]
     errors = quantiles(np.where(is_measured(sample), sample.errors, np.nan), 0.1)[0]
     varies = deviation > 0
     swamped = varies & (errors > MAX_ERROR_RATIO * deviation)
