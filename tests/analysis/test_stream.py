@@ -61,16 +61,16 @@ def test_pictures_equal_those_of_held_columns(where, stored, request):
 
 def test_a_report_makes_two_passes(stored, monkeypatch, tmp_path):
     atlas = Atlas(stored, hold=False, missing="mag=99", **OPTIONS)
-    reads, read = Counter(), StoredArray.read
+    reads, read = Counter(), StoredArray._chunk
     _ = atlas.vectors  # an embedding has no model, so a pass of its own finds the scaling
 
-    def counting(array, start, *rest):
-        reads[array.key, start] += 1
-        return read(array, start, *rest)
+    def counting(array, number):
+        reads[array.key, number] += 1
+        return read(array, number)
 
-    monkeypatch.setattr(StoredArray, "read", counting)
+    monkeypatch.setattr(StoredArray, "_chunk", counting)
     report.report(atlas, tmp_path / "report.html", color="kind")
-    assert reads["kind", CHUNK] == reads["x", CHUNK] == 2
+    assert reads["kind", 1] == reads["x", 1] == 2
     assert max(reads.values()) <= 3  # and the features once more, for their sample
     assert "Not drawn" not in (tmp_path / "report.html").read_text()
 
