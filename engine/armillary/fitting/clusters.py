@@ -90,7 +90,7 @@ def _reach(target: str | Path) -> Iterator[Client]:
 def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     # Dask's default shares memory by cores, which strands most of it when workers are few.
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
-    preload = options.get("preload", [])
+    preload = file.options.get("preload", [])
     options["preload"] = [NO_HTTP, *([preload] if isinstance(preload, str) else preload)]
     setting = "distributed.nanny.pre-spawn-environ"
     variables = {f"{setting}.{name}": value for name, value in WORKER_ENVIRONMENT.items()}
