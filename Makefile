@@ -4,10 +4,10 @@ UV := $(BIN)/uv --quiet
 INSTALL := $(UV) pip install --python $(BIN)/python
 # What runs on other versions too: the main job, the explorer's page, workers and the readers.
 CORE_TESTS := \
-	tests/cli/test_commands.py::test_the_main_job_separates_stars_galaxies_and_quasars \
+	tests/commands/test_commands.py::test_the_main_job_separates_stars_galaxies_and_quasars \
 	tests/views/test_explorer.py::test_nothing_is_served_without_the_secret \
-	tests/fitting/test_clusters.py::test_local_workers_are_private_each_see_one_gpu_and_end \
-	tests/catalogue/readers
+	tests/parallel/test_clusters.py::test_local_workers_are_private_each_see_one_gpu_and_end \
+	tests/io/readers
 
 .PHONY: demo test test-lowest test-newest constraints stress lint docs benchmark gpu
 
@@ -43,7 +43,7 @@ stress: export HYPOTHESIS_PROFILE = long
 stress: export PYTEST_TIMEOUT = 7200
 stress: .venv/installed
 	$(BIN)/pytest -n 2 -m hypothesis
-	$(BIN)/pytest tests/cli/test_kills.py tests/fitting/test_lost_workers.py
+	$(BIN)/pytest tests/commands/test_kills.py tests/parallel/test_lost_workers.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -62,8 +62,8 @@ benchmark: .venv/installed
 CUDA ?= 12
 gpu: .venv/installed
 	$(INSTALL) --editable '.[cuda$(CUDA)]' --group peers xpysom
-	$(BIN)/python -c 'from armillary.fitting.devices import require_gpu; require_gpu()'
-	$(BIN)/pytest tests/kernels/test_cuda.py tests/fitting/test_devices.py
+	$(BIN)/python -c 'from armillary.parallel.gpu import require_gpu; require_gpu()'
+	$(BIN)/pytest tests/kernels/test_cuda.py tests/parallel/test_devices.py
 	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt

@@ -18,8 +18,8 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 import armillary as arm
-from armillary.analysis.answers.likeness import nearest
-from armillary.analysis.atlas import Atlas
+from armillary.analysis.similarity import nearest
+from armillary.views.data.atlas import Atlas
 
 COLOURS = [f"mag_{a} - mag_{b}" for a, b in zip("UBVRIJ", "BVRIJK", strict=True)]
 EDGES = [0.1, 0.5, 0.7, 0.9, 1.2, 2]

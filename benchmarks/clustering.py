@@ -19,9 +19,9 @@ from sklearn.preprocessing import scale
 
 import armillary as arm
 from armillary.estimators.inputs import accept
-from armillary.estimators.reading import read
+from armillary.estimators.new_data import read
 from armillary.kernels.dispatch import sum_rows
-from armillary.models.clustering.nec import moments
+from armillary.models.nec.nec import moments
 
 MAPS = arm.SOM, arm.GTM, arm.PPS
 PEERS = {

@@ -18,16 +18,16 @@ import xarray as xr
 from bokeh.document import Document
 
 import armillary as arm
-from armillary.analysis.atlas import Atlas
-from armillary.analysis.rows.selection import Classes, Node, Selection, Where
-from armillary.analysis.rows.subsets import to_json
-from armillary.catalogue.columns import BLOCK_ROWS
-from armillary.catalogue.export import export
-from armillary.catalogue.projection import write_projection
-from armillary.catalogue.store import write_store
+from armillary.io.export import export
+from armillary.io.projections import write_projection
+from armillary.store.columns import BLOCK_ROWS
+from armillary.store.stores import write_store
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.selection import Classes, Node, Selection, Where
+from armillary.views.data.subsets import to_json
 from armillary.views.explorer import Explorer
-from armillary.views.scene import Scene
-from armillary.views.view import Row
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Row
 
 WIDE_ROWS = 10_000
 WIDTH, HEIGHT = 800, 600

@@ -14,8 +14,8 @@ from astropy.table import Table
 from benchmarks.ingest import BATCH_ROWS, measure, objects
 from pyarrow import csv
 
-from armillary.catalogue.export import export
-from armillary.catalogue.ingest import ingest
+from armillary.io.export import export
+from armillary.io.ingest import ingest
 
 PEERS = {
     "parquet": pq.write_table,

@@ -24,8 +24,8 @@ from astropy.io import fits
 from astropy.table import Table
 from pyarrow import csv
 
-from armillary.catalogue.columns import per_block, row_chunks
-from armillary.catalogue.ingest import ingest
+from armillary.io.ingest import ingest
+from armillary.store.columns import per_block, row_chunks
 
 BANDS = [f"band{number}" for number in range(21)]
 BATCH_ROWS = 500_000

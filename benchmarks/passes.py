@@ -14,10 +14,10 @@ from sklearn.metrics import pairwise_distances_argmin
 from threadpoolctl import threadpool_limits
 
 import armillary as arm
-from armillary.catalogue.block import Block
-from armillary.fitting.blocks import MemoryBlocks
 from armillary.kernels import dispatch
 from armillary.kernels.mixture import Mixture
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import MemoryBlocks
 
 THREADS = 2
 PEER_ROWS = 60_000  # of a projection; below 128,000 values, faiss would take a far slower route

@@ -17,13 +17,13 @@ from benchmarks.datasets import sheet
 from threadpoolctl import threadpool_limits
 
 import armillary as arm
-from armillary.catalogue import columns
-from armillary.catalogue.features import FeatureOptions
 from armillary.estimators.inputs import accept
-from armillary.estimators.survey import survey
-from armillary.fitting.allocator import keep_freed_memory
-from armillary.fitting.blocks import FAN_IN
-from armillary.fitting.clusters import connect
+from armillary.estimators.training_data import survey
+from armillary.features import FeatureOptions
+from armillary.parallel.allocator import keep_freed_memory
+from armillary.parallel.blocks import FAN_IN
+from armillary.parallel.clusters import connect
+from armillary.store import columns
 
 MODELS = {"SOM": arm.SOM(grid=(32, 32)), "GTM": arm.GTM(grid=(32, 32), basis=(8, 8))}
 TINY_ROWS, TINY_BLOCKS = 16, 2_048

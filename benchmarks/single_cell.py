@@ -18,7 +18,7 @@ from pyarrow import csv
 from scipy.sparse import csr_matrix, vstack
 
 import armillary as arm
-from armillary.catalogue.ingest import ingest
+from armillary.io.ingest import ingest
 
 GENES = 20_000
 DETECTED = 200  # genes in each cell

@@ -8,9 +8,9 @@ import pandas as pd
 from benchmarks.datasets import sheet, with_gaps
 
 import armillary as arm
-from armillary.catalogue.features import FeatureOptions
 from armillary.estimators.inputs import accept
-from armillary.estimators.survey import survey
+from armillary.estimators.training_data import survey
+from armillary.features import FeatureOptions
 
 
 def measure(name, X, **options):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from armillary.cli import main
+from armillary.commands.cli import main
 
 
 class Ending(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import fields, replace
 import numpy as np
 from numpy.testing import assert_allclose
 
-from armillary.catalogue.block import Block
 from armillary.kernels.mixture import Mixture, Sums
+from armillary.parallel.block import Block
 
 KINDS = ["complete", "gaps", "errors", "limits", "gaps errors limits weights"]
 

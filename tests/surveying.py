@@ -5,11 +5,11 @@ from dataclasses import fields
 import numpy as np
 import xarray as xr
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features import FeatureOptions
 from armillary.estimators.inputs import accept
-from armillary.estimators.reading import read
-from armillary.estimators.survey import survey
+from armillary.estimators.new_data import read
+from armillary.estimators.training_data import survey
+from armillary.features import FeatureOptions
+from armillary.parallel.block import Block
 
 
 def catalogue(**columns):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armillary.catalogue.columns import visible
+from armillary.store.columns import visible
 
 
 def contents(dataset):

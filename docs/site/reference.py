@@ -8,9 +8,9 @@ from typing import Literal, get_args, get_origin
 
 import armillary
 from armillary import views
-from armillary.cli.application import COMMANDS, most_particular_first
-from armillary.recipes import reading
-from armillary.steps.step import flag
+from armillary.commands.base import flag
+from armillary.commands.cli import COMMANDS, most_particular_first
+from armillary.commands.recipes import recipe
 
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 
@@ -48,7 +48,7 @@ def _command(step):
 
 def recipe_keys():
     lines = []
-    for name, step in reading.COMMANDS.items():
+    for name, step in recipe.COMMANDS.items():
         options = [key for key, spec in step.options().items() if not spec.positional]
         keys = sorted(flag(key).removeprefix("--") for key in options if key != "dry_run")
         link = f"[`{name}`](commands.md#{name.replace(' ', '-')})"

@@ -1,4 +1,4 @@
-from armillary.cli import main
+from armillary.commands.cli import main
 
 if __name__ == "__main__":
     main()

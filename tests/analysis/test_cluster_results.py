@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact
 from sklearn import metrics
 
 import armillary as arm
-from armillary.catalogue.projection import write_projection
+from armillary.io.projections import write_projection
 from blobs import blobs
 from command_line import refusal, type_in
 

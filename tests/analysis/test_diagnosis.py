@@ -11,11 +11,11 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.manifold import trustworthiness
 
 import armillary as arm
-from armillary.analysis.diagnosis import neighbourhoods
-from armillary.catalogue.block import Block
-from armillary.catalogue.projection import write_projection
-from armillary.models.lifted.honeycomb import Honeycomb
-from armillary.models.lifted.lifting import Values
+from armillary.analysis.diagnostics import neighborhoods
+from armillary.io.projections import write_projection
+from armillary.models.hexagons import Honeycomb
+from armillary.models.mesh import Values
+from armillary.parallel.block import Block
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
 
@@ -87,12 +87,12 @@ def test_neighbourhood_scores_are_scikit_learns():
 def test_a_torus_wraps():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (500, 2))
     rows = Values.of(Block(np.c_[np.cos(angles), np.sin(angles)]))
-    assert neighbourhoods.scores(rows, angles, 10, np.full(2, 2 * np.pi)).min() > 0.9999
-    assert neighbourhoods.scores(rows, angles, 10)[1] < 0.97
+    assert neighborhoods.scores(rows, angles, 10, np.full(2, 2 * np.pi)).min() > 0.9999
+    assert neighborhoods.scores(rows, angles, 10)[1] < 0.97
 
 
 def test_large_tables_are_scored_in_samples(monkeypatch):
-    monkeypatch.setattr("armillary.analysis.diagnosis.neighbourhoods.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("armillary.analysis.diagnostics.neighborhoods.SAMPLE_ROWS", 100)
     noise = np.random.default_rng(5).random((600, 2))
     found = arm.diagnose(X, {"noise": noise}, sweep=[]).neighbourhoods.iloc[0]
     assert (found.samples, found.sample_rows) == (5, 100)

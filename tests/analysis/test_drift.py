@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from armillary import ArmillaryError
 from armillary.analysis.drift import drift
-from armillary.catalogue.projection import attach
+from armillary.io.projections import attach
 
 
 def projection(nodes, distances=None, n_nodes=100):

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from armillary.analysis.clusters.gene_sets import memberships
+from armillary.analysis.enrichment import memberships
 from armillary.errors import ArmillaryError
 
 TEXT = "cycle\té\tCLN1\tCLN2\n"

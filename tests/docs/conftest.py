@@ -2,7 +2,7 @@ import webbrowser
 
 import pytest
 
-from armillary.views.explorer.serving import Site
+from armillary.views.explorer.server import Site
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 
 import armillary
 from armillary import views
-from armillary.cli.application import COMMANDS
-from armillary.steps.step import flag
+from armillary.commands.base import flag
+from armillary.commands.cli import COMMANDS
 from processes import ROOT
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.catalogue.projection import write_projection
+from armillary.io.projections import write_projection
 from sheets import sheet, with_gaps
 
 X = sheet(1200)[0]

@@ -14,12 +14,12 @@ from astropy.table import MaskedColumn, Table
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from armillary.catalogue.features import FeatureOptions
-from armillary.catalogue.features.devices import to_host
-from armillary.catalogue.store import write_store
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
-from armillary.estimators.survey import survey
+from armillary.estimators.training_data import survey
+from armillary.features import FeatureOptions
+from armillary.parallel.gpu import to_host
+from armillary.store.stores import write_store
 from surveying import catalogue, extracted, joined, reread, surveyed
 
 NAMES = ["a", "b", "c"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from armillary.errors import ArmillaryError
-from armillary.estimators import reading
+from armillary.estimators import new_data
 from armillary.estimators.inputs import accept
 from surveying import catalogue, joined, reread, surveyed
 
@@ -185,28 +185,28 @@ def test_fluxes_are_not_magnitudes_but_a_deeper_survey_is_welcome(sky, fitted):
 
 
 def test_a_sentinel_that_the_first_look_misses_stops_its_block(monkeypatch):
-    monkeypatch.setattr(reading, "PILOT_VALUES", 400)
+    monkeypatch.setattr(new_data, "PILOT_VALUES", 400)
     sky = catalogue(m=RANDOM.normal(23, 1, 5000))
     fitted = surveyed(sky, features="m")
     sky["m"][200] = 99
-    blocks = reading.read(accept(sky.chunk(row=500)), fitted.features)
+    blocks = new_data.read(accept(sky.chunk(row=500)), fitted.features)
     with pytest.raises(ArmillaryError, match="holds 99 in at least 1 row"):
         joined(blocks)
 
 
 @pytest.mark.parametrize("wrap", [sparse.csr_array, lambda X: AnnData(sparse.csr_matrix(X))])
 def test_a_long_sparse_table_is_checked_in_places(monkeypatch, wrap):
-    monkeypatch.setattr(reading, "PILOT_VALUES", 400)
+    monkeypatch.setattr(new_data, "PILOT_VALUES", 400)
     X = RANDOM.poisson(0.5, (3000, 4)).astype(float)
     assert_array_equal(reread(wrap(X), surveyed(X)).values, X)
     with pytest.raises(ArmillaryError, match="holds -99 in at least"):
-        reading.read(accept(wrap(np.where(X == 2, -99, X))), surveyed(X).features)
+        new_data.read(accept(wrap(np.where(X == 2, -99, X))), surveyed(X).features)
 
 
 @pytest.mark.parametrize("row", [0, 200])  # where the first look falls, and where it does not
 @pytest.mark.parametrize("bad", [np.inf, -99])
 def test_every_array_is_checked_although_their_plan_is_kept(monkeypatch, row, bad):
-    monkeypatch.setattr(reading, "PILOT_VALUES", 400)
+    monkeypatch.setattr(new_data, "PILOT_VALUES", 400)
     X = RANDOM.normal(size=(5000, 3))
     fitted = surveyed(X)
     for same in X.astype(np.float32), X, np.asfortranarray(X), X[:10]:
@@ -228,7 +228,7 @@ def test_lazy_arrays_and_the_fits_own_catalogue_are_not_read_early(sky):
     for table, names in (sky.chunk(row=100), ["mag_r"]), (da.random.normal(size=(50, 2)), None):
         features = surveyed(table, features=names).features
         with dask.config.set(scheduler=refuse):
-            blocks = reading.read(accept(table), features)
+            blocks = new_data.read(accept(table), features)
         assert len(joined(blocks)) == accept(table).n_rows
 
 

@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from armillary.catalogue.block import Block
-from armillary.estimators.moments import Moments, quantiles
 from armillary.estimators.scaling import Scaling
+from armillary.parallel.block import Block
+from armillary.stats.moments import Moments, quantiles
 from surveying import joined, surveyed
 
 TABLES = arrays(

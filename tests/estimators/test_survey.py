@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from armillary.catalogue.features import Features
-from armillary.catalogue.simulate import simulate
+from armillary.datasets import simulate
 from armillary.errors import ArmillaryError
+from armillary.features import Features
 from surveying import catalogue, joined, surveyed
 
 RANDOM = np.random.default_rng(0)

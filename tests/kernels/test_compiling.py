@@ -7,9 +7,9 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
-from armillary.catalogue.block import Block
 from armillary.kernels.dispatch import place
-from armillary.kernels.lanes import LANES
+from armillary.kernels.simd import LANES
+from armillary.parallel.block import Block
 
 SCRIPT = """
 import logging, numpy as np

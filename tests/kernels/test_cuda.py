@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.special import erfcx
 
-from armillary.catalogue.block import Block
 from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture
+from armillary.parallel.block import Block
 from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
 PACKAGE = "armillary.kernels.cuda"

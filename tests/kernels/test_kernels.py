@@ -14,9 +14,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import entropy, norm, truncnorm
 
-from armillary.catalogue.block import Block
 from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture, Sums
+from armillary.parallel.block import Block
 from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
 

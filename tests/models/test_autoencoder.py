@@ -11,9 +11,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.catalogue.block import Block
-from armillary.models.autoencoder.autoencoder import Autoencoder
-from armillary.models.autoencoder.network import Batch, Network
+from armillary.models.autoencoder import Autoencoder
+from armillary.models.network import Batch, Network
+from armillary.parallel.block import Block
 from command_line import type_in
 from sheets import sheet, with_gaps
 

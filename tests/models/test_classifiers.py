@@ -14,10 +14,9 @@ from scipy.stats import multivariate_normal
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.estimators import labels
-from armillary.estimators.lottery import tickets_of
-from armillary.fitting import checkpoint
-from armillary.models.classifiers.members import Diet, Team, stacking_shares
+from armillary.estimators import checkpoint, labels
+from armillary.models.classifiers.ensemble import Diet, Team, stacking_shares
+from armillary.stats.sampling import tickets_of
 
 SMALL = {"n_nodes": 48, "basis": 12, "max_iter": 8}
 NAMES = np.array(["arc", "ball", "rod"], object)

@@ -13,10 +13,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators.inputs import accept
-from armillary.models.clustering.merging import METHODS, Negentropy, Ward, agglomerate, negentropy
-from armillary.models.clustering.moments import Groups
-from armillary.models.clustering.nec import moments
-from armillary.models.clustering.tree import Tree
+from armillary.models.nec.linkage import METHODS, Negentropy, Ward, agglomerate, negentropy
+from armillary.models.nec.nec import moments
+from armillary.models.nec.node_moments import Groups
+from armillary.models.nec.tree import Tree
 from blobs import blobs
 
 MAPS = {

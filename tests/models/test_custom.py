@@ -13,7 +13,7 @@ from sklearn import cluster as peer
 from sklearn.datasets import make_blobs
 
 import armillary as arm
-from armillary.fitting import checkpoint
+from armillary.estimators import checkpoint
 from processes import ROOT, after_each_pass
 
 EXAMPLE = ROOT / "docs/examples/new_model.py"

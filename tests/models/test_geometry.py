@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from armillary.catalogue.block import Block
 from armillary.kernels.mixture import Mixture
-from armillary.kernels.triangles import closest_in_fans
-from armillary.models.codebook import smooth
+from armillary.kernels.portable import closest_in_fans
 from armillary.models.geometry import Geometry
+from armillary.models.kohonen import smooth
 from armillary.models.maps import shape_for
+from armillary.parallel.block import Block
 
 
 def lattice_distances(rows, columns, hexagonal, toroidal):

@@ -13,9 +13,9 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
+from armillary.kernels.neighbors import Balls
 from armillary.models.isomap import geodesics
 from armillary.models.isomap.isomap import Isomap
-from armillary.models.isomap.searching import Balls
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
 

@@ -11,10 +11,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.catalogue.block import Block
 from armillary.estimators import base
 from armillary.models.linear.covariance import Gaussian
 from armillary.models.linear.subspaces import Subspaces
+from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 
 X = sheet(1200)[0] * [1, 2, 3, 1, 5, 1]

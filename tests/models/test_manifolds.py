@@ -8,8 +8,8 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import armillary as arm
-from armillary.catalogue.block import Block
 from armillary.models.manifold import ExpectationMaximization
+from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 
 X, CLEAN = sheet(3000)

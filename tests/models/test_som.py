@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import armillary as arm
-from armillary.catalogue.block import Block
-from armillary.models.codebook import KohonenRule
 from armillary.models.geometry import Geometry
+from armillary.models.kohonen import KohonenRule
+from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 
 X = sheet(1500)[0]

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from armillary.catalogue.block import Block
 from armillary.models.linear import subspaces as inference
 from armillary.models.linear.subspace_em import SubspaceLearner, starved
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 
 RNG = np.random.default_rng(0)

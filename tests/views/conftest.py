@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import armillary as arm
-from armillary.catalogue.projection import write_projection
+from armillary.io.projections import write_projection
 from visitor import MARKUP, Visitor
 
 

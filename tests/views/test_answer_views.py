@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import armillary as arm
 from armillary import views
-from armillary.views.view import Row
+from armillary.views.render.view import Row
 
 
 @pytest.fixture(scope="module")

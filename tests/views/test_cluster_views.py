@@ -4,8 +4,8 @@ from playwright.sync_api import expect
 from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
-from armillary.views import palettes
-from armillary.views.inks import ByClass
+from armillary.views.render import palettes
+from armillary.views.render.color_mapping import ByClass
 from blobs import blobs
 from visitor import MARKUP
 

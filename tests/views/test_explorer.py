@@ -18,8 +18,8 @@ from PIL import Image
 
 import armillary as arm
 from armillary import views
-from armillary.analysis.rows.table import Table
-from armillary.views.scene import Scene
+from armillary.views.data.table import Table
+from armillary.views.render.scene import Scene
 from visitor import MARKUP
 
 STAR = [(0.3, 0.3), (0.52, 0.42), (0.72, 0.28), (0.66, 0.72), (0.5, 0.55), (0.33, 0.7)]

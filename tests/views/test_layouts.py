@@ -9,8 +9,8 @@ from sklearn.datasets import make_swiss_roll
 
 import armillary as arm
 from armillary import views
-from armillary.analysis.diagnosis import meshes
-from armillary.views import palettes
+from armillary.views.data import meshes
+from armillary.views.render import palettes
 
 ROLL, ALONG = make_swiss_roll(600, random_state=0)
 ROWS = pd.DataFrame(ROLL, columns=list("xyz"))

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 import armillary as arm
 from armillary import views
-from armillary.analysis.drawing.branches import FAINTEST, Branches
-from armillary.analysis.places.spaces import Window
-from armillary.views.trees import Branch, Tree
+from armillary.views.data.branches import FAINTEST, Branches
+from armillary.views.data.spaces import Window
+from armillary.views.plots.hierarchy import Branch, Tree
 
 SMALL = {"n_nodes": 64, "basis": 9, "max_iter": 10}
 

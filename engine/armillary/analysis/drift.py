@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.answers.placed import Placed
-from armillary.catalogue.columns import source_name
+from armillary.analysis.projection import Placed
 from armillary.errors import ArmillaryError
-from armillary.fitting.blocks import Blocks, Part
+from armillary.parallel.blocks import Blocks, Part
+from armillary.store.columns import source_name
 
 CHANCE_DRAWS = 32
 MOST_NODES_SHOWN = 5

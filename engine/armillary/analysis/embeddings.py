@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from armillary.catalogue import opening
-from armillary.catalogue.columns import source_name
-from armillary.catalogue.features.columns import evaluate
-from armillary.catalogue.features.options import listed
-from armillary.catalogue.features.schema import Schema
-from armillary.catalogue.pairing import check_index, check_rows
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import index_of
+from armillary.features.options import listed
+from armillary.features.reader import evaluate
+from armillary.features.schema import Schema
+from armillary.io import opener
+from armillary.io.pairing import check_index, check_rows
+from armillary.store.columns import source_name
 
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
         )
         axes = _columns_of(array)
     elif hasattr(embedding, "columns") or isinstance(embedding, xr.Dataset | Path):
-        axes = _from_table(catalogue, opening.open(embedding))
+        axes = _from_table(catalogue, opener.open(embedding))
     else:
         axes = _from_names(catalogue, list(map(str, listed(embedding))))
     if len(axes) not in (2, 3):
@@ -47,7 +47,7 @@ def attrs_of(embedding: Any) -> dict[str, Any]:
     """What an embedding says of itself. Only a result from MATLAB says anything."""
     first = embedding[0] if isinstance(embedding, list | tuple) else embedding
     is_matlab = isinstance(first, str | Path) and Path(first).suffix.lower() == ".mat"
-    return opening.open(first).attrs if is_matlab or isinstance(first, xr.Dataset) else {}
+    return opener.open(first).attrs if is_matlab or isinstance(first, xr.Dataset) else {}
 
 
 def _columns_of(array: Any) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def _from_names(catalogue: xr.Dataset, names: list[str]) -> dict[str, Any]:
         if matches := Schema.of(catalogue).matches(names[0]):
             names = [match.column for match in matches]
         else:
-            return _from_table(catalogue, opening.open(names[0]))
+            return _from_table(catalogue, opener.open(names[0]))
     return {name: evaluate(catalogue, name).data for name in names}
 
 

@@ -11,17 +11,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features import FeatureOptions, Features
-from armillary.catalogue.features.options import FeatureSettings
-from armillary.catalogue.output import PathLike
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_size
 from armillary.estimators.inputs import Table, accept
+from armillary.estimators.learner import Step
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.survey import Survey, survey
-from armillary.fitting.devices import require_gpu
-from armillary.fitting.learner import Step
+from armillary.estimators.training_data import Survey, survey
+from armillary.features import FeatureOptions, Features
+from armillary.features.options import FeatureSettings
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import require_gpu
+from armillary.store.atomic import PathLike
 
 FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
 # These say how to run, so a refit does not take them from the model that it starts from.

@@ -13,9 +13,9 @@ import numpy as np
 from array_api_compat import is_cupy_array
 from sklearn.utils import check_array
 
-from armillary.catalogue.features.devices import is_on_device
-from armillary.catalogue.features.schema import UNNAMED, Schema, Variable, labels_of
 from armillary.errors import ArmillaryError, preview
+from armillary.features.schema import UNNAMED, Schema, Variable, labels_of
+from armillary.parallel.gpu import is_on_device
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,8 +80,8 @@ class Table:
         """The table as a catalogue on `row`."""
         import xarray as xr
 
-        from armillary.catalogue.columns import block_rows, even_chunks, mask_name
-        from armillary.catalogue.sparse import in_memory
+        from armillary.store.columns import block_rows, even_chunks, mask_name
+        from armillary.store.sparse import in_memory
 
         if self.catalogue is not None:
             return self.catalogue
@@ -129,7 +129,7 @@ def check_paired(X: Any, given: Any, name: str) -> None:
     """Refuse weights, labels, errors or the like whose index contradicts the rows of `X`."""
     if (index := index_of(given)) is None:
         return
-    from armillary.catalogue.pairing import check_index
+    from armillary.io.pairing import check_index
 
     table = _table(X)
     if (own := table.catalogue if table.row_labels is None else table.row_labels) is not None:
@@ -173,9 +173,10 @@ def _is(X: Any, module: str, kind: str) -> bool:
 
 
 def _catalogue(source: Any, name: str | None = None) -> Table:
-    from armillary.catalogue import opening, sparse
+    from armillary.io import opener
+    from armillary.store import sparse
 
-    dataset = opening.open(source)
+    dataset = opener.open(source)
     if "row" not in dataset.dims:
         first = {array.dims[0] for array in dataset.data_vars.values() if array.dims}
         if len(first) != 1 or dataset.attrs.get("kind") == "model":

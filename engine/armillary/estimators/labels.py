@@ -10,19 +10,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from armillary.catalogue.block import Block, weights_of
-from armillary.catalogue.features.columns import evaluate
-from armillary.catalogue.features.extracting import Extractor, on_host
-from armillary.catalogue.features.options import Rules
 from armillary.errors import ArmillaryError
-from armillary.estimators.census import usable_rows
 from armillary.estimators.inputs import Table, check_paired
-from armillary.estimators.lottery import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
-from armillary.estimators.moments import Floats
-from armillary.estimators.portions import Several
+from armillary.estimators.iterative import Several
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks, Part
+from armillary.estimators.scan import usable_rows
+from armillary.estimators.training_data import Survey
+from armillary.features.extractor import Extractor, on_host
+from armillary.features.options import Rules
+from armillary.features.reader import evaluate
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.moments import Floats
+from armillary.stats.sampling import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
 
 LABELS = "<labels>"
 MOST_CLASSES = 100

@@ -7,11 +7,11 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import DTypeLike
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.devices import is_on_device
 from armillary.errors import ArmillaryError
-from armillary.estimators.moments import Floats, frozen, is_by_column, quantiles, run_length
-from armillary.kernels.compiling import compiled
+from armillary.kernels.compiler import compiled
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import is_on_device
+from armillary.stats.moments import Floats, frozen, is_by_column, quantiles, run_length
 
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array
 
-from armillary.catalogue.block import Block
-from armillary.kernels import placing, portable, summing
+from armillary.kernels import portable, projection, sums
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
+from armillary.parallel.block import Block
 
 MOST_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
 # Below this log-density, float32 rounds a row's responsibilities by more than about 1%.
@@ -17,24 +17,24 @@ LEAST_FLOAT32_LOG_DENSITY = -1e5
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
     """Share each row among the nodes by its responsibilities, or if `hard` give it to the best."""
-    return _form(block, summing).sum_rows(block, mixture, hard)
+    return _form(block, sums).sum_rows(block, mixture, hard)
 
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     """Find each row's best two nodes. The first is exact to the precision of the block."""
-    return _form(block, placing).nearest(block, mixture)
+    return _form(block, projection).nearest(block, mixture)
 
 
 def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
     """Find each row's best node and its distance, as `nearest` does but sooner."""
-    if _form(block, placing) is placing:
-        return placing.place(block, mixture)
+    if _form(block, projection) is projection:
+        return projection.place(block, mixture)
     return nearest(block, mixture)[::2]
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:
     """Find each row's mode, its log-density and its posterior mean of a (node, column) `table`."""
-    form = _form(block, placing)
+    form = _form(block, projection)
     found: Posterior = form.posterior(block, mixture, table, fill)
     # In float32 all nodes are equally far from a distant row, so it is projected again in float64.
     far = np.flatnonzero(found.log_density < LEAST_FLOAT32_LOG_DENSITY)

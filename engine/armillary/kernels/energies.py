@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from armillary.kernels.compiling import inline, inner
-from armillary.kernels.groups import Group, Loaded, Noise
-from armillary.kernels.lanes import Lanes, load, maximum, octet, spread, sqrt, where
+from armillary.kernels.compiler import inline, inner
+from armillary.kernels.row_groups import Group, Loaded, Noise
+from armillary.kernels.simd import Lanes, load, maximum, octet, spread, sqrt, where
 from armillary.kernels.special import log, normal_cdf
 
 _EPSILON = float(np.finfo(np.float32).eps)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from armillary.catalogue.block import Block
-from armillary.kernels.compiling import inline, inner, lean, plain_array
+from armillary.kernels.compiler import inline, inner, lean, plain_array
 from armillary.kernels.energies import rivalry
-from armillary.kernels.groups import FARTHEST, lane_buffer, transpose
-from armillary.kernels.lanes import (
+from armillary.kernels.mixture import Mixture
+from armillary.kernels.node_layout import Tiles
+from armillary.kernels.row_groups import FARTHEST, lane_buffer, transpose
+from armillary.kernels.simd import (
     LANES,
     OCTET,
     Lanes,
@@ -33,8 +34,7 @@ from armillary.kernels.lanes import (
     vector,
     where,
 )
-from armillary.kernels.mixture import Mixture
-from armillary.kernels.tiles import Tiles
+from armillary.parallel.block import Block
 
 _Best: TypeAlias = tuple[Lanes, Lanes, Lanes]  # the least square, its node, and the next least
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.kernels.patches import Patches, arrange
-from armillary.kernels.tiles import Tiles, arrange_tiles
+from armillary.kernels.node_layout import Patches, Tiles, arrange, arrange_tiles
 
 Floats = NDArray[np.float64]
 

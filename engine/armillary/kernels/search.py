@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armillary.kernels.compiling import inline, inner, lean
+from armillary.kernels.compiler import inline, inner, lean
 from armillary.kernels.energies import censoring, distances, orientation
-from armillary.kernels.groups import Group, Loaded, Noise, Rows, gather
-from armillary.kernels.lanes import (
+from armillary.kernels.mixture import Mixture
+from armillary.kernels.node_layout import Patches
+from armillary.kernels.row_groups import Group, Loaded, Noise, Rows, gather
+from armillary.kernels.simd import (
     LANES,
     OCTET,
     Lanes,
@@ -29,8 +31,6 @@ from armillary.kernels.lanes import (
     vector,
     where,
 )
-from armillary.kernels.mixture import Mixture
-from armillary.kernels.patches import Patches
 from armillary.kernels.special import exp, log
 
 NEGLIGIBLE = 28.0  # energy above a row's best at which a responsibility falls below 10⁻⁶

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
-from armillary.kernels.compiling import inline
-from armillary.kernels.lanes import (
+from armillary.kernels.compiler import inline
+from armillary.kernels.simd import (
     Lanes,
     absolute,
     maximum,

@@ -17,16 +17,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary import progress
-from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import Table
-from armillary.estimators.looping import Looped
-from armillary.estimators.placing import RESULTS, Placer, Result
-from armillary.estimators.storing import plain
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks
-from armillary.fitting.learner import Step
+from armillary.estimators.iterative import Looped
+from armillary.estimators.learner import Step
+from armillary.estimators.projector import RESULTS, Placer, Result
+from armillary.estimators.storage import plain
+from armillary.estimators.training_data import Survey
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks
 
 PREFIX = "parameter_"
 

@@ -11,16 +11,16 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number, check_shape
 from armillary.estimators.inputs import accept
-from armillary.estimators.survey import Survey
+from armillary.estimators.training_data import Survey
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
+from armillary.parallel.block import Block
 
 DEFAULT_NODES = 1024
 FEWEST_DEFAULT_BASIS, MOST_DEFAULT_BASIS = 64, 100

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.spatial.distance import cdist
 
-from armillary.catalogue.block import Block
-from armillary.fitting.learner import Step, moved
+from armillary.estimators.learner import Step, moved
 from armillary.kernels.dispatch import sum_rows
 from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.principal import principal
+from armillary.parallel.block import Block
 
 # Exponents are floored here, which keeps the products of basis functions clear of subnormals.
 FAINTEST = -150.0

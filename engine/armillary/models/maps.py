@@ -9,19 +9,19 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.adapting import as_values
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_shape
-from armillary.estimators.decoding import Decoder
 from armillary.estimators.inputs import accept
-from armillary.estimators.looping import Looped
-from armillary.estimators.placing import Scorer
-from armillary.estimators.reading import read
-from armillary.estimators.survey import Survey
+from armillary.estimators.iterative import Looped
+from armillary.estimators.mixins import Decoder
+from armillary.estimators.new_data import read
+from armillary.estimators.projector import Scorer
+from armillary.estimators.training_data import Survey
+from armillary.features.adapt import as_values
 from armillary.kernels.dispatch import posterior
-from armillary.kernels.triangles import closest_in_fans
+from armillary.kernels.portable import closest_in_fans
 from armillary.models.geometry import Floats, Geometry
+from armillary.parallel.block import Block
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

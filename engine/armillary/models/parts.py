@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from armillary.estimators.storing import Stored
+from armillary.estimators.storage import Stored
 
 SHARED_DIMENSIONS = {"feature", "axis"}
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block, weights_of
+from armillary.parallel.block import Block, weights_of
 
 N_AXES = 4
 MOST_VALUES = 2**19  # a start need not be exact

@@ -12,17 +12,17 @@ import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
-from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept, check_paired
-from armillary.estimators.survey import Survey
+from armillary.estimators.training_data import Survey
 from armillary.kernels.dispatch import nearest, place
-from armillary.kernels.triangles import closest_on_faces
-from armillary.models.codebook import Codebook, KohonenRule, Tally, tally, torn
+from armillary.kernels.portable import closest_on_faces
 from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
+from armillary.models.kohonen import Codebook, KohonenRule, Tally, tally, torn
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
+from armillary.parallel.block import Block
 
 USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
@@ -73,7 +73,7 @@ class SOM(Map):
         given. With `X`, the features are read from it, and its rows give the hits and scores.
         """
         if isinstance(codebook, str | os.PathLike):
-            from armillary.catalogue.readers.som_pak import read_codebook
+            from armillary.io.readers.som_pak import read_codebook
 
             found = read_codebook(codebook)
             lattice = "hexagonal" if found.hexagonal else "rectangular"

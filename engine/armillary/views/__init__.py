@@ -1,7 +1,7 @@
 """Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
 
-from armillary.analysis.atlas import Atlas
-from armillary.views.answering import (
+from armillary.views.data.atlas import Atlas
+from armillary.views.plots.answering import (
     coarseness,
     coverage,
     cross_table,
@@ -9,7 +9,7 @@ from armillary.views.answering import (
     node_statistic,
     strangest,
 )
-from armillary.views.clustering import (
+from armillary.views.plots.clustering import (
     cluster_map,
     cluster_prototypes,
     contingency,
@@ -17,8 +17,8 @@ from armillary.views.clustering import (
     noise_against_signal,
     plateaus,
 )
-from armillary.views.judging import layout_errors, layout_mesh, lifted_tour, residual_variance
-from armillary.views.plain import (
+from armillary.views.plots.judging import layout_errors, layout_mesh, lifted_tour, residual_variance
+from armillary.views.plots.plain import (
     andrews_curves,
     component_planes,
     glyphs,
@@ -37,7 +37,7 @@ from armillary.views.plain import (
     table,
     tour,
 )
-from armillary.views.saving import save
+from armillary.views.render.files import save
 
 __all__ = [
     "Atlas",

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from armillary.catalogue import opening
-from armillary.catalogue.columns import source_name
-from armillary.catalogue.features import FeatureOptions
-from armillary.catalogue.features.options import Names, Rules, listed
-from armillary.catalogue.features.schema import Schema, glob_matcher
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
-from armillary.estimators.survey import Survey, survey
+from armillary.estimators.training_data import Survey, survey
+from armillary.features import FeatureOptions
+from armillary.features.options import Names, Rules, listed
+from armillary.features.schema import Schema, glob_matcher
+from armillary.io import opener
+from armillary.store.columns import source_name
 
 DESIGN = "experiments"  # the attribute that carries a design with the columns made from it
 FEWEST_TIMES = 3
@@ -113,7 +113,7 @@ def _by_name(schema: Schema, patterns: Names) -> Iterator[tuple[str, str, float]
 
 
 def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
-    table = opening.open(sheet)
+    table = opener.open(sheet)
     name = source_name(table)
     headings = {str(key).strip().lower(): str(key) for key in table.variables}
     if lacking := [heading for heading in SHEET_HEADINGS if heading not in headings]:

@@ -17,13 +17,13 @@ from armillary.analysis.series.design import (
     surveyed,
     with_columns,
 )
-from armillary.catalogue import opening
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.options import Names, Rules, listed
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
-from armillary.estimators.reading import read
+from armillary.estimators.new_data import read
+from armillary.features.options import Names, Rules, listed
+from armillary.io import opener
 from armillary.models.geometry import Floats
+from armillary.parallel.block import Block
 
 N_LAGS = 31
 FEWEST_PAIRS = 5
@@ -67,7 +67,7 @@ def periodicity(
     """
     if not 0 < keep <= 1:
         raise ArmillaryError(f"keep is {keep}. Give a share above 0 and at most 1.")
-    dataset = opening.open(catalogue)
+    dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
     ranges = _long_enough(experiments, _ranges(experiments, period))
     blocks = read(accept(dataset), surveyed(dataset, experiments, missing).features)

@@ -19,17 +19,17 @@ from armillary.analysis.series.design import (
     surveyed,
     with_columns,
 )
-from armillary.catalogue import opening
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.options import Names, Rules
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
-from armillary.estimators.reading import read
-from armillary.fitting.threads import one_blas_thread
+from armillary.estimators.new_data import read
+from armillary.features.options import Names, Rules
+from armillary.io import opener
 from armillary.models.geometry import Floats
 from armillary.models.linear.subspace_em import SubspaceLearner, fitted
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.parallel.block import Block
+from armillary.parallel.threads import one_blas_thread
 
 BEND = 1.5  # c, in robust standard deviations of the plain fit's residuals
 # Of the plain fit's noise. The loss has no prior on the scores, and at full strength, one would
@@ -82,7 +82,7 @@ def series_features(
     whose result needs neither.
     """
     check_count("n_components", n_components, 1)
-    dataset = opening.open(catalogue)
+    dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
     data = surveyed(dataset, experiments, missing, where, random_state)
     sample, rng = data.scaling.restore(data.sample.values), np.random.default_rng(random_state)

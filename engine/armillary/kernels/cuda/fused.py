@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.devices import to_host
 from armillary.kernels import portable
-from armillary.kernels.cuda import searching
-from armillary.kernels.cuda.adding import WARP, adder
+from armillary.kernels.cuda import search
 from armillary.kernels.cuda.energies import Form
 from armillary.kernels.cuda.runtime import launch, xp
-from armillary.kernels.groups import Noise
-from armillary.kernels.lanes import OCTET
+from armillary.kernels.cuda.sums import WARP, adder
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
+from armillary.kernels.row_groups import Noise
+from armillary.kernels.simd import OCTET
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import to_host
 
 Result = TypeVar("Result")
 
@@ -38,7 +38,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
-    if fill or table.shape[1] > searching.TABLE_COLUMNS:
+    if fill or table.shape[1] > search.TABLE_COLUMNS:
         return portable.posterior(block, mixture, table, fill)
     return Posterior(*_join(_each_slice(block, mixture, lambda rows: rows.posterior(table))))
 
@@ -98,7 +98,7 @@ class _Slice:
             _flat(block.limits, np.int8, values),
         )
         launch(
-            searching.preparer(form),
+            search.preparer(form),
             n_rows,
             ROWS_TOGETHER,
             *(values, errors, limits, self.variance, noise.error_gain, noise.across),
@@ -112,9 +112,9 @@ class _Slice:
         n_squads, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
         n_parts = max(min(ADDING_WARPS // n_squads, n_words // 4), 1)
         marks = xp.zeros((n_squads, n_parts, -(-n_words // n_parts)), np.uint32)
-        found = self._search(searching.HARD if hard else searching.SOFT, marks=marks)
+        found = self._search(search.HARD if hard else search.SOFT, marks=marks)
 
-        weights, unit = xp.minimum(found[searching.N_PRESENT], 1), 1.0
+        weights, unit = xp.minimum(found[search.N_PRESENT], 1), 1.0
         if self.block.weights is not None:  # brought near 1, since their products are float32
             unit = float(self.block.weights.max()) or 1.0
             weights *= self.block.weights[self.order] / unit
@@ -129,21 +129,21 @@ class _Slice:
         )
         n_values, objective = (
             xp.multiply(weights, found[column], dtype=np.float64).sum()
-            for column in (searching.N_PRESENT, searching.LEAST if hard else searching.LOG_DENSITY)
+            for column in (search.N_PRESENT, search.LEAST if hard else search.LOG_DENSITY)
         )
         terms = to_host(xp.ones(n_parts) @ parts.reshape(n_parts, -1)).reshape(n_terms, -1)
         by_node = terms.T[self.mixture.patches.order.argsort()]
         return _unpack(by_node, self.mixture, float(n_values), float(objective)) * unit
 
     def nearest(self) -> Nearest:
-        found = self._search(searching.NEAREST)
-        node, runner_up = (self._labels(found, i) for i in (searching.NODE, searching.RUNNER_UP))
-        columns = Nearest(node, runner_up, self._floats(found, searching.DISTANCE))
+        found = self._search(search.NEAREST)
+        node, runner_up = (self._labels(found, i) for i in (search.NODE, search.RUNNER_UP))
+        columns = Nearest(node, runner_up, self._floats(found, search.DISTANCE))
         # Where float32 cannot tell the two apart, ask again at the block's own precision.
-        length, further = xp.sqrt(xp.maximum(found[[searching.LEAST, searching.NEXT_LEAST]], 0))
+        length, further = xp.sqrt(xp.maximum(found[[search.LEAST, search.NEXT_LEAST]], 0))
         length = xp.hypot(length, 0.01) if self.form.has_limits else length
-        spread = 2 * xp.sqrt(found[searching.NORM]) + (4 + self.form.n_features**0.5) * length
-        doubtful = (length + 2 * _EPSILON * spread > further) & (found[searching.N_PRESENT] > 0)
+        spread = 2 * xp.sqrt(found[search.NORM]) + (4 + self.form.n_features**0.5) * length
+        doubtful = (length + 2 * _EPSILON * spread > further) & (found[search.N_PRESENT] > 0)
         if len(close := self.order[doubtful]):
             exact = portable.nearest(self.block[close], self.mixture)
             for column, mended in zip(columns, exact, strict=True):
@@ -151,20 +151,20 @@ class _Slice:
         return columns
 
     def posterior(self, table: Any) -> Posterior:
-        found = self._search(searching.POSTERIOR, table)
-        columns = searching.DISTANCE, searching.LOG_DENSITY, searching.ENTROPY
-        mean = self._floats(found, slice(searching.MEAN, searching.MEAN + table.shape[1])).T
+        found = self._search(search.POSTERIOR, table)
+        columns = search.DISTANCE, search.LOG_DENSITY, search.ENTROPY
+        mean = self._floats(found, slice(search.MEAN, search.MEAN + table.shape[1])).T
         distance, log_density, entropy = (self._floats(found, column) for column in columns)
-        node = self._labels(found, searching.NODE)
+        node = self._labels(found, search.NODE)
         return Posterior(node, distance, log_density, entropy, mean, mean[:, :0])
 
     def _search(self, purpose: int, table: Any = None, marks: Any = None) -> Any:
         """(column, row), with the rows in their sorted order."""
-        patches, noise, width = self.mixture.patches, self.noise, searching.TABLE_COLUMNS
-        n_columns = searching.MEAN + width if marks is None else searching.N_PRESENT + 1
+        patches, noise, width = self.mixture.patches, self.noise, search.TABLE_COLUMNS
+        n_columns = search.MEAN + width if marks is None else search.N_PRESENT + 1
         found = xp.empty((n_columns, len(self.order)), np.float32)
         launch(
-            searching.searcher(self.form, purpose),
+            search.searcher(self.form, purpose),
             len(self.order),
             ROWS_TOGETHER,
             *self.pairs,
@@ -178,11 +178,11 @@ class _Slice:
 
     def _labels(self, found: Any, column: int) -> Any:
         labels = xp.asarray(self.mixture.patches.order, np.int32)[found[column].astype(np.int32)]
-        return self._unsorted(xp.where(found[searching.N_PRESENT] > 0, labels, np.int32(-1)))
+        return self._unsorted(xp.where(found[search.N_PRESENT] > 0, labels, np.int32(-1)))
 
     def _floats(self, found: Any, columns: int | slice) -> Any:
         blank = np.float32(np.nan)
-        return self._unsorted(xp.where(found[searching.N_PRESENT] > 0, found[columns], blank))
+        return self._unsorted(xp.where(found[search.N_PRESENT] > 0, found[columns], blank))
 
     def _unsorted(self, columns: Any) -> Any:
         out = xp.empty_like(columns)

@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.features.expression import names_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.labels import Classes, find_classes, labels_for
-from armillary.estimators.placing import Placer
-from armillary.estimators.reading import read
+from armillary.estimators.new_data import read
+from armillary.estimators.projector import Placer
+from armillary.features.expression import names_of
 from armillary.models.classifiers.folds import NO_FOLD, CrossValidation, FoldedBlock
-from armillary.models.classifiers.storing import Fitted, beside, fitted_in
-from armillary.models.classifiers.training import ROWS_PER_FUNCTION, Trainer
+from armillary.models.classifiers.storage import Fitted, beside, fitted_in
+from armillary.models.classifiers.trainer import ROWS_PER_FUNCTION, Trainer
 from armillary.models.geometry import Floats
 from armillary.models.parts import adopted
 from armillary.models.pps import PPS
+from armillary.parallel.block import Block
 
 VERDICTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
 

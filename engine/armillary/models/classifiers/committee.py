@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.classifiers.classifier import Classifier
-from armillary.models.classifiers.members import N_FOLDS, Diet, stacking_shares
-from armillary.models.classifiers.verdicts import Jury
+from armillary.models.classifiers.ensemble import N_FOLDS, Diet, Jury, stacking_shares
 from armillary.models.geometry import Floats
+from armillary.parallel.block import Block
 
 MOST_MEMBERS = 100
 MOST_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members

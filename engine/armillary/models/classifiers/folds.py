@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.catalogue.block import Block
 from armillary.estimators.labels import Classes, LabelledRows
-from armillary.estimators.lottery import Tickets
-from armillary.fitting.blocks import Blocks
-from armillary.models.classifiers.verdicts import Jury
+from armillary.models.classifiers.ensemble import Jury
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks
+from armillary.stats.sampling import Tickets
 
 NO_FOLD = -1
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from armillary.catalogue.block import Block
-from armillary.catalogue.sparse import csr_blocks
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Table
-from armillary.estimators.survey import Survey
+from armillary.estimators.training_data import Survey
+from armillary.parallel.block import Block
+from armillary.store.sparse import csr_blocks
 
 MOST_ROWS = 10_000
 TOLERANCE = 1e-5  # of the greatest distance

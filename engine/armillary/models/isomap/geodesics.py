@@ -12,9 +12,9 @@ from sklearn.neighbors import NearestNeighbors
 
 from armillary import progress
 from armillary.errors import ArmillaryError
-from armillary.kernels.compiling import compiled
+from armillary.kernels.compiler import compiled
+from armillary.kernels.neighbors import Balls
 from armillary.models.geometry import Floats
-from armillary.models.isomap.searching import Balls
 
 MOST_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
 MOST_EDGES = 2**24

@@ -10,20 +10,20 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
 
-from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import FEWEST_SAMPLE_ROWS, Job, Trained
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.estimators.inputs import Table, accept
-from armillary.estimators.placing import Placer
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks
-from armillary.fitting.threads import one_blas_thread
+from armillary.estimators.projector import Placer
+from armillary.estimators.training_data import Survey
 from armillary.models.geometry import Floats
 from armillary.models.isomap import distances, geodesics
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated
 from armillary.models.isomap.landmarks import Triangulation
 from armillary.models.linear.completion import Completion
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks
+from armillary.parallel.threads import one_blas_thread
 
 MOST_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
 USUAL_NEIGHBOURS = 10

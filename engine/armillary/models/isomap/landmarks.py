@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 from sklearn.utils.extmath import svd_flip
 
-from armillary.kernels.compiling import compiled
+from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Floats
 from armillary.models.isomap.geodesics import Indices, Near
 

@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_memory
-from armillary.estimators.decoding import Imputer
 from armillary.estimators.inputs import accept
-from armillary.estimators.looping import Looped
-from armillary.estimators.moments import Floats
-from armillary.estimators.placing import Scorer
-from armillary.estimators.survey import Survey
+from armillary.estimators.iterative import Looped
+from armillary.estimators.mixins import Imputer
+from armillary.estimators.projector import Scorer
+from armillary.estimators.training_data import Survey
 from armillary.models.linear.subspace_em import SubspaceLearner
 from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
+from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from armillary.catalogue.block import Block
 from armillary.models.geometry import Floats
 from armillary.models.linear.subspace_em import fitted
 from armillary.models.linear.subspaces import Subspaces, infer
+from armillary.parallel.block import Block
 
 MOST_ROWS, MOST_COMPONENTS = 5000, 10
 STEPS_FOR_WHOLE_ROWS = 3  # they start on their principal axes, which are all but the answer

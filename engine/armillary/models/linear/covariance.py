@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from armillary.catalogue.block import Block, weights_of
 from armillary.errors import ArmillaryError
-from armillary.estimators.moments import Floats, Moments
-from armillary.fitting.learner import Additive, Step
-from armillary.kernels.compiling import compiled
+from armillary.estimators.learner import Additive, Step
+from armillary.kernels.compiler import compiled
+from armillary.parallel.block import Block, weights_of
+from armillary.stats.moments import Floats, Moments
 
 MOST_FEATURES = 128
 UNEQUAL = 10  # the ratio of two features' variances

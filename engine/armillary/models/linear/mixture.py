@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from armillary.catalogue.block import Block
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
-from armillary.estimators.moments import Floats
 from armillary.models.linear.base import Linear
 from armillary.models.linear.subspace_em import starved
 from armillary.models.linear.subspaces import Subspaces, infer
+from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 DIMENSIONS = ("subspace", "feature", "component")
 
-log = logging.getLogger("armillary.fitting")
+log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

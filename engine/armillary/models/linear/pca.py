@@ -8,18 +8,14 @@ import numpy as np
 import xarray as xr
 from scipy.sparse import issparse
 
-from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.census import has_values
 from armillary.estimators.checks import check_count, check_number
-from armillary.estimators.counts import Counts
-from armillary.estimators.decoding import Decoder
+from armillary.estimators.count_data import Counts, MatrixSurvey, scaled_columns, survey_matrix
 from armillary.estimators.inputs import Table
-from armillary.estimators.matrices import MatrixSurvey, scaled_columns, survey_matrix
-from armillary.estimators.moments import Floats, Moments
-from armillary.estimators.reading import read
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks
+from armillary.estimators.mixins import Decoder
+from armillary.estimators.new_data import read
+from armillary.estimators.scan import has_values
+from armillary.estimators.training_data import Survey
 from armillary.models.linear.base import Linear
 from armillary.models.linear.covariance import (
     Gaussian,
@@ -30,6 +26,9 @@ from armillary.models.linear.covariance import (
 from armillary.models.linear.products import MOST_AXES, along
 from armillary.models.linear.spectrum import Spectrum, decompose
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks
+from armillary.stats.moments import Floats, Moments
 
 MOST_GAUSSIAN_SAMPLE_ROWS = 20_000
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from armillary.estimators.moments import Floats, frozen
-from armillary.kernels.compiling import compiled
+from armillary.kernels.compiler import compiled
+from armillary.stats.moments import Floats, frozen
 
 MOST_GRAM_FEATURES, MOST_AXES = 32, 8
 TILE_ROWS = 144  # no power of two, whose lines would share a few sets of the cache

@@ -10,15 +10,15 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from armillary.catalogue.features import FeatureOptions, Features
-from armillary.catalogue.features.columns import evaluate
-from armillary.catalogue.output import PathLike
-from armillary.catalogue.projection import attach
-from armillary.catalogue.store import write_store
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept, check_paired
+from armillary.features import FeatureOptions, Features
+from armillary.features.reader import evaluate
+from armillary.io.projections import attach
 from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
+from armillary.store.atomic import PathLike
+from armillary.store.stores import write_store
 
 PREFIX = "reduction_"
 # Components keep their variances, since the last ones are mostly noise. They hold no codes.

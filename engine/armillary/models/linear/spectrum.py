@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
-from armillary.catalogue.block import Block, weights_of
 from armillary.estimators.checks import check_memory
-from armillary.estimators.matrices import Totals
-from armillary.estimators.moments import Floats
-from armillary.estimators.survey import Survey
-from armillary.fitting.blocks import Blocks
-from armillary.fitting.learner import Additive, Step
-from armillary.fitting.threads import one_blas_thread
+from armillary.estimators.count_data import Totals
+from armillary.estimators.learner import Additive, Step
+from armillary.estimators.training_data import Survey
 from armillary.models.linear.products import MOST_GRAM_FEATURES, gram
 from armillary.models.linear.subspace_em import LEAST_LONE_VARIANCE
 from armillary.models.linear.subspaces import Subspaces, signed
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks
+from armillary.parallel.threads import one_blas_thread
+from armillary.stats.moments import Floats
 
 MOST_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
@@ -28,7 +28,7 @@ MOST_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
 TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
 
-log = logging.getLogger("armillary.fitting")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

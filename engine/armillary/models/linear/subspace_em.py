@@ -8,12 +8,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
-from armillary.catalogue.block import Block, weights_of
-from armillary.estimators.moments import Moments
-from armillary.fitting.learner import Step
+from armillary.estimators.learner import Step
 from armillary.kernels.mixture import LEAST_VARIANCE
 from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
 from armillary.models.principal import principal
+from armillary.parallel.block import Block, weights_of
+from armillary.stats.moments import Moments
 
 # A lone subspace cannot collapse onto a few rows, so its noise may be far smaller than a mixture's.
 LEAST_LONE_VARIANCE = 1e-10

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armillary.catalogue.block import Block, weights_of
-from armillary.estimators.moments import Floats
-from armillary.fitting.learner import Additive
+from armillary.estimators.learner import Additive
+from armillary.parallel.block import Block, weights_of
+from armillary.stats.moments import Floats
 
 TILE_VALUES = 2**17  # per subspace: within the cache, yet long enough to leave the GIL to others
 FEWEST_TILE_ROWS = 64

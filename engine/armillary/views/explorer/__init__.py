@@ -6,12 +6,12 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.atlas import Atlas
-from armillary.catalogue.features.options import Names, Rules
+from armillary.features.options import Names, Rules
+from armillary.views.data.atlas import Atlas
 from armillary.views.explorer.page import Explorer
-from armillary.views.explorer.serving import Site
+from armillary.views.explorer.server import Site
 from armillary.views.explorer.session import prepared
-from armillary.views.scene import Scene
+from armillary.views.render.scene import Scene
 
 __all__ = ["Explorer", "Site", "explore"]
 

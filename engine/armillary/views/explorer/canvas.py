@@ -13,14 +13,14 @@ import panel as pn
 from bokeh import events, models
 from bokeh.core.property.descriptors import UnsetValueError
 
-from armillary.analysis.places.spaces import Window
 from armillary.errors import ArmillaryError
-from armillary.views import elements, inks, markup, palettes
+from armillary.views.data.spaces import Window
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup, button
-from armillary.views.picture import Legend, Picture, Scale
-from armillary.views.scene import Scene
-from armillary.views.view import Clicked, View
+from armillary.views.render import color_mapping, elements, markup, palettes
+from armillary.views.render.picture import Legend, Picture, Scale
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Clicked, View
 
 LEAST_PIXELS, MOST_PIXELS = 80, 4000
 STILL_PIXELS = 5  # a mouse that moves no further has stayed in place
@@ -280,7 +280,7 @@ def _manner(view: View) -> tuple[bool, ...]:
 
 
 def _caption(picture: Picture, scene: Scene, problem: str) -> str:
-    in_sidebar = scene.ink.legend if isinstance(scene.ink, inks.ByClass) else None
+    in_sidebar = scene.ink.legend if isinstance(scene.ink, color_mapping.ByClass) else None
     scales = [key for key in picture.keys if isinstance(key, Scale)]
     legends = [key for key in picture.keys if isinstance(key, Legend) and key != in_sidebar]
     return markup.part("caption", picture.note, scales, legends, problem)

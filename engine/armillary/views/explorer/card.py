@@ -7,10 +7,8 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.drawing.branches import Branches
 from armillary.errors import ArmillaryError
-from armillary.views import saving
-from armillary.views.curves import touring
+from armillary.views.data.branches import Branches
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
 from armillary.views.explorer.cluster_choices import cluster_choices
@@ -18,9 +16,11 @@ from armillary.views.explorer.grower import HIERARCHY, Grower
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sheet import Sheet
 from armillary.views.explorer.widgets import Download, button, control, when_changed
-from armillary.views.maps import Map
-from armillary.views.scatters import Scatter
-from armillary.views.view import View
+from armillary.views.plots.curves import touring
+from armillary.views.plots.maps import Map
+from armillary.views.plots.scatters import Scatter
+from armillary.views.render import files
+from armillary.views.render.view import View
 
 FRAME_SECONDS, ORDER_SECONDS = 0.08, 1.2
 STYLE = {
@@ -149,4 +149,4 @@ class Card:
 
     def _figure(self) -> tuple[str, bytes]:
         name = self.menu.value.lower().replace(" ", "-")
-        return f"{name}.png", saving.rendered(self.canvas.for_paper())
+        return f"{name}.png", files.rendered(self.canvas.for_paper())

@@ -7,17 +7,24 @@ from typing import Any, NamedTuple, get_args
 
 import panel as pn
 
-from armillary.analysis.atlas import Atlas
-from armillary.analysis.diagnosis import meshes
-from armillary.analysis.places import sphere
-from armillary.analysis.places.spaces import MAP_AXES
-from armillary.views import answers, components, crossing, curves, layouts, prototypes, scatters
+from armillary.views.data import meshes, spaces
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.spaces import MAP_AXES
 from armillary.views.explorer.widgets import control, expression, when_changed
-from armillary.views.maps import Map
-from armillary.views.view import View
+from armillary.views.plots import (
+    answers,
+    components,
+    crosstab,
+    curves,
+    layouts,
+    prototypes,
+    scatters,
+)
+from armillary.views.plots.maps import Map
+from armillary.views.render.view import View
 
 TABLE = "Rows"
-FRONT = sphere.facing(0, 20)
+FRONT = spaces.facing(0, 20)
 
 _BINS = {"usual bins": None, **{f"{count} across": count for count in (5, 10, 15, 20, 30, 45, 70)}}
 _TOURS = {
@@ -65,7 +72,7 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
     return {name: partial(make, atlas) for name, make in makers.items()}
 
 
-def _map(atlas: Atlas, rotation: sphere.Rotation | None = None) -> Choice:
+def _map(atlas: Atlas, rotation: spaces.Rotation | None = None) -> Choice:
     if atlas.model is None:
         return Choice([], lambda: Map(rotation))
     shown = control(
@@ -159,8 +166,8 @@ def _outliers(atlas: Atlas) -> Choice:
 
 
 def _cross_table(atlas: Atlas) -> Choice:
-    menu = _menu("measure", [*get_args(crossing.Measure)])
-    return Choice([menu], lambda: crossing.CrossTable(menu.value))
+    menu = _menu("measure", [*get_args(crosstab.Measure)])
+    return Choice([menu], lambda: crosstab.CrossTable(menu.value))
 
 
 def _calibrations(tables: dict[str, Any]) -> dict[str, Callable[..., Choice]]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.clusters.cutting import tree_in
-from armillary.models.clustering.tree import MOST_SEEDS, Tree
-from armillary.views import clusters
+from armillary.analysis.clusters import tree_in
+from armillary.models.nec.tree import MOST_SEEDS, Tree
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import control, when_changed
-from armillary.views.view import View
+from armillary.views.plots import clusters
+from armillary.views.render.view import View
 
 USUAL_MOST = 40
 

@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 import panel as pn
 
-from armillary.analysis.answers.likeness import most_like
-from armillary.analysis.clusters.prototypes import prototype_of
-from armillary.analysis.rows.inspection import inspect
-from armillary.analysis.rows.records import Records, records
-from armillary.analysis.rows.selection import Cluster, Node, Rows, Selection
-from armillary.analysis.rows.subsets import ROW_NUMBER
-from armillary.views import markup
+from armillary.analysis.clusters import prototype_of
+from armillary.analysis.similarity import most_like
+from armillary.views.data.records import Records, inspect, records
+from armillary.views.data.selection import Cluster, Node, Rows, Selection
+from armillary.views.data.subsets import ROW_NUMBER
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.card import STYLE
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup
-from armillary.views.prototypes import Profile
-from armillary.views.scene import Scene
-from armillary.views.view import Row
+from armillary.views.plots.prototypes import Profile
+from armillary.views.render import markup
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Row
 
 LISTED_ROWS = 8
 MOST_FEATURES = 100

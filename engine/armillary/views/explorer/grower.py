@@ -4,13 +4,13 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.drawing.branches import Branches
-from armillary.models.hierarchies.tree import lineage_of, parent_of
+from armillary.models.hierarchy.tree import lineage_of, parent_of
+from armillary.views.data.branches import Branches
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import button, control
-from armillary.views.trees import Branch, Place, Tree
-from armillary.views.view import View
+from armillary.views.plots.hierarchy import Branch, Place, Tree
+from armillary.views.render.view import View
 
 HIERARCHY = "Hierarchy"
 

@@ -8,15 +8,15 @@ import xarray as xr
 from bokeh.models.ui.ui_element import UIElement
 from panel.io.notebook import patch_inline_stylesheets
 
-from armillary.analysis.rows.selection import Mode, Selection, Where
-from armillary.analysis.rows.subsets import subset
-from armillary.views import markup
+from armillary.views.data.selection import Mode, Selection, Where
+from armillary.views.data.subsets import subset
 from armillary.views.explorer.card import Card
 from armillary.views.explorer.details import Details
 from armillary.views.explorer.session import Session, prepared
 from armillary.views.explorer.sidebar import sidebar
 from armillary.views.explorer.widgets import Markup, control
-from armillary.views.scene import Scene
+from armillary.views.render import markup
+from armillary.views.render.scene import Scene
 
 NOTEBOOK_HEIGHT = 780
 

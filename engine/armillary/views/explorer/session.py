@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import panel as pn
 import param
 
-from armillary.analysis.rows.selection import Node, Predicate, Selection
 from armillary.errors import ArmillaryError
-from armillary.views.scene import Scene
-from armillary.views.view import Row
+from armillary.views.data.selection import Node, Predicate, Selection
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Row
 
 Result = TypeVar("Result")
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from armillary.analysis.rows.records import records
-from armillary.views import markup
+from armillary.views.data.records import records
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup
-from armillary.views.view import Row
+from armillary.views.render import markup
+from armillary.views.render.view import Row
 
 PAGE_ROWS = 40
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import panel as pn
 
-from armillary.analysis.rows import subsets
-from armillary.analysis.rows.selection import Classes, Selection, Where
-from armillary.catalogue.export import export
 from armillary.errors import ArmillaryError
-from armillary.views import inks, markup
+from armillary.io.export import export
+from armillary.views.data import subsets
+from armillary.views.data.selection import Classes, Selection, Where
 from armillary.views.explorer.session import Session, prepared
 from armillary.views.explorer.widgets import (
     Download,
@@ -22,7 +21,8 @@ from armillary.views.explorer.widgets import (
     expression,
     when_changed,
 )
-from armillary.views.scene import Scene
+from armillary.views.render import color_mapping, markup
+from armillary.views.render.scene import Scene
 
 MOST_DOWNLOADED_ROWS = 100_000
 _WIDE = {"sizing_mode": "stretch_width"}
@@ -94,7 +94,7 @@ def _coloring(session: Session) -> list[Any]:
 
     def show(*_: Any) -> None:
         scene, legend_html = session.scene, ""
-        if isinstance(scene.ink, inks.ByClass):
+        if isinstance(scene.ink, color_mapping.ByClass):
             legend_html = markup.part("classes", scene.ink.legend.entries, scene.selected_by_class)
         legend.html = legend_html
 

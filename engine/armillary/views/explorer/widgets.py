@@ -9,8 +9,8 @@ import panel as pn
 import param
 from panel.custom import JSComponent
 
-from armillary.views import markup
 from armillary.views.explorer.session import Session
+from armillary.views.render import markup
 
 stylesheet = cache(markup.page)
 

@@ -1,1 +1,0 @@
-"""What maps are made for: statistics by node, calibration by a reference sample, and outliers."""

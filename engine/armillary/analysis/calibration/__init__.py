@@ -1,0 +1,1 @@
+"""Calibration of a target sample by a reference sample with known values."""

@@ -1,1 +1,0 @@
-"""The clusters of a projection: their prototypes, their likeness to labels, and their gene sets."""

@@ -1,0 +1,108 @@
+"""Two maps of the same rows, cell against cell."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from armillary.analysis.projection import Floats, Integers, Placed, weights_in
+from armillary.errors import ArmillaryError
+from armillary.features.options import Rules
+from armillary.io.pairing import check_rows
+from armillary.parallel.blocks import Blocks, Part
+
+COLUMNS = {
+    "first_cell": "The row's cell on this map; -1 if it is not in the cross-table",
+    "second_cell": "Its cell on the other map",
+    "pair_weight": "Its weight in the cross-table",
+}
+
+
+def crosstab(
+    first: Any,
+    second: Any,
+    *,
+    per: Literal["node", "cluster"] = "node",
+    n_clusters: int | None = None,
+    weights: str | None = None,
+    where: str | None = None,
+    missing: Rules = None,
+) -> pd.DataFrame:
+    """A line for each pair of cells that share rows, with their weight and its share of each cell.
+
+    `weights` and `where` are read from the first. Only rows that both maps place count.
+    """
+    pair = _Pair(first, second, per, n_clusters, weights, where, missing)
+    table = pair.blocks.reduce(_count, *pair.cells, description="Counting").tocoo()
+    if not table.nnz:
+        raise ArmillaryError(
+            f"No row of {pair.one.name} is on both maps, meets the condition and weighs above 0."
+        )
+    return pd.DataFrame(
+        {
+            "first": table.row,
+            "second": table.col,
+            "weight": table.data,
+            "share_of_first": table.data / table.sum(1)[table.row],
+            "share_of_second": table.data / table.sum(0)[table.col],
+        }
+    )
+
+
+def crossed(first: Any, second: Any, **options: Any) -> xr.Dataset:
+    """The first projection with `first_cell`, `second_cell` and `pair_weight`, for the explorer.
+
+    The options are those of `crosstab`.
+    """
+    pair = _Pair(first, second, **options)
+    like = dict(zip(COLUMNS, (np.empty(0, kind) for kind in ("i4", "i4", "f8")), strict=True))
+    found = pair.blocks.per_row(_paired, *pair.cells, like=like)
+    about = {
+        "maps": [Path(one.name).name for one in (pair.one, pair.other)],
+        "shape": [int(cells.max()) + 1 for cells in pair.cells],
+    }
+    return pair.one.adding({name: (found[name], COLUMNS[name]) for name in like}, crosstab=about)
+
+
+def counted(shape: Any, first: Integers, second: Integers, weights: Floats) -> sparse.csr_array:
+    rows = np.flatnonzero(weights)
+    return sparse.csr_array((weights[rows], (first[rows], second[rows])), tuple(shape))
+
+
+class _Pair:
+    def __init__(
+        self,
+        first: Any,
+        second: Any,
+        per: str = "node",
+        n_clusters: int | None = None,
+        weights: str | None = None,
+        where: str | None = None,
+        missing: Rules = None,
+    ) -> None:
+        self.one, self.other = both = Placed(first, missing), Placed(second)
+        catalogues = {one.dataset.attrs.get("catalogue", {}).get("id") for one in both} - {None}
+        if len(catalogues) > 1:
+            raise ArmillaryError(
+                f"{self.one.name} and {self.other.name} do not hold the same rows. "
+                "Project one catalogue with both models."
+            )
+        results = [name for one in both for name in one.dataset.attrs["results"]]
+        check_rows(self.one.dataset, self.other.dataset, results)
+        self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
+        other = {"other": self.other.dataset["node"].data}
+        self.blocks = Blocks.of(self.one.rows(weights, where) | other)
+
+
+def _paired(down: Integers, across: Integers, part: Part) -> dict[str, Any]:
+    weights = weights_in(part) * (part.columns["other"] >= 0)
+    both = down.take(part.columns["node"]), across.take(part.columns["other"])
+    columns = [*(np.where(weights > 0, cells, -1) for cells in both), weights]
+    return dict(zip(COLUMNS, columns, strict=True))
+
+
+def _count(down: Integers, across: Integers, part: Part) -> sparse.csr_array:
+    return counted((down.max() + 1, across.max() + 1), *_paired(down, across, part).values())

@@ -1,1 +1,0 @@
-"""How well 2-D layouts fit their data."""

@@ -1,0 +1,1 @@
+"""How well a 2-D layout fits its data."""

@@ -1,0 +1,269 @@
+"""How well 2-D layouts fit their data: every layout and every grid in the same passes."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from armillary.analysis.diagnostics import neighborhoods
+from armillary.analysis.diagnostics.layouts import (
+    Layout,
+    Rows,
+    extents_of,
+    flat,
+    is_projection,
+    layouts_of,
+    placed_blocks,
+)
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.inputs import Table, accept
+from armillary.features import FeatureOptions
+from armillary.io.projections import model_of, write_projection
+from armillary.models.geometry import Floats
+from armillary.models.hexagons import BUFFER, Honeycomb, Pair
+from armillary.models.mesh import BinSums, Lifted, LiftedMesh, Pruning, Values
+from armillary.parallel.blocks import Blocks
+from armillary.store.atomic import PathLike
+
+COARSEST, USUAL, FINEST, N_GRIDS = 5, 30, 200, 12
+
+
+@dataclass(frozen=True)
+class Binning:
+    bins: int | None = None
+    sweep: Sequence[int] | None = None
+    buffer: float = BUFFER
+    shift: Pair = (0, 0)
+    centroids: str = "center"
+    min_rows: int | None = None
+    min_density: float = 0
+    max_edge: float | None = None
+
+    def __post_init__(self) -> None:
+        for count in self.bins, *([] if self.sweep is None else self.sweep):
+            check_count("The number of bins across", count, 2)
+        check_count("min_rows", self.min_rows, 1)
+        check_choice("centroids", self.centroids, ("center", "mean"))
+        check_number("buffer", self.buffer, positive=False)
+        check_number("min_density", self.min_density, positive=False)
+        check_number("max_edge", self.max_edge)
+        if not 0.05 <= self.buffer <= 0.2:
+            raise ArmillaryError(f"buffer is {self.buffer}. Give a share from 0.05 to 0.2.")
+        if np.shape(self.shift) != (2,) or not all(0 <= share < 1 for share in self.shift):
+            raise ArmillaryError(f"shift is {self.shift}. Give two shares of a bin, from 0 to 1.")
+
+    def counts(self, extent: Floats, n_rows: int) -> tuple[int, list[int]]:
+        """Bins across, for the mesh and for the sweep. The finest grid has about a bin a row."""
+        width, height = extent[1] - extent[0]
+        n_bins = min(n_rows, FINEST**2 * max(height / width, 1) ** 0.5)
+        finest = np.clip(math.sqrt(n_bins * width / max(height, width / FINEST)), COARSEST, FINEST)
+        sweep = np.geomspace(COARSEST, int(finest), N_GRIDS) if self.sweep is None else self.sweep
+        usual = int(np.clip(round(finest / 2), COARSEST, USUAL))
+        return self.bins or usual, sorted({round(count) for count in sweep})
+
+    def grid(self, extent: Floats, columns: int) -> Honeycomb:
+        low, high = extent.tolist()
+        return Honeycomb.over(low, high, int(columns), self.buffer, self.shift)
+
+    def lift(self, grid: Honeycomb, sums: BinSums, min_rows: int) -> Lifted:
+        pruning = Pruning(self.min_rows or min_rows, self.min_density, self.max_edge)
+        return Lifted.of(grid, sums, pruning, self.centroids == "mean")
+
+
+MOST_VERTEX_VALUES = 2**26
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    errors: pd.DataFrame  # a line for each layout and grid
+    neighborhoods: pd.DataFrame  # a line for each layout
+    mesh: LiftedMesh  # of the first layout
+    placed: xr.Dataset  # a projection: that layout, with each row's bins and residual
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a projection, which also serves as a model for new rows."""
+        write_projection(self.placed, path, overwrite=overwrite)
+
+
+class Trial(NamedTuple):
+    layout: int
+    columns: int
+    grid: Honeycomb
+
+
+class Each(list[Any]):
+    """Results side by side, which add one by one."""
+
+    def __add__(self, other: Any) -> "Each":
+        return Each(ours + theirs for ours, theirs in zip(self, other, strict=True))
+
+
+def diagnose(
+    X: Any,
+    layout: Any = None,
+    *,
+    n_neighbors: int = 10,
+    sample_weight: Any = None,
+    random_state: int = 0,
+    **options: Any,
+) -> Diagnosis:
+    """Judge a projection's own map, and any other layouts of the same rows.
+
+    `layout` is a (row, 2) array, a table or projection or their path, the names of two columns,
+    or a mapping of such by name. `options` are the fields of `Binning`, `scale` and the feature
+    options. A projection is read as its model reads it, and other data is not rescaled.
+    """
+    binning = Binning(**{f.name: options.pop(f.name) for f in fields(Binning) if f.name in options})
+    check_count("n_neighbors", n_neighbors, 1)
+    table = accept(X, sample_weight=sample_weight)
+    layouts = layouts_of(table.dataset, layout)
+    mesh, table = _reader(table, layouts, options | {"random_state": random_state})
+    data = mesh.surveyed(table)
+    blocks = placed_blocks(table, data, layouts)
+    extents, n_rows = extents_of(blocks, layouts, data)
+
+    trials = [
+        Trial(number, columns, binning.grid(extent, columns))
+        for number, extent in enumerate(extents)
+        for columns in binning.counts(extent, n_rows)[1]
+    ]
+    columns = binning.counts(extents[0], n_rows)[0]
+    trials.append(Trial(0, columns, binning.grid(extents[0], columns)))
+    _check_grids(trials, extents, layouts, n_rows, len(data.features))
+    share = neighborhoods.share_needed(n_rows)
+    samples, *sums = blocks.reduce(_sum, trials, share, mesh._seed(), description="Lifting")
+    mesh = mesh.holding(data, binning.lift(trials[-1].grid, sums[-1], 1))
+
+    errors = pd.DataFrame(_errors(blocks, trials[:-1], sums[:-1], binning, layouts, mesh._unit))
+    scores = pd.DataFrame(neighborhoods.table(samples, layouts, n_neighbors, mesh._seed()))
+    tables = {"errors": errors, "neighbourhoods": scores}
+    report = {
+        name: json.loads(lines.to_json(orient="records", double_precision=15))
+        for name, lines in tables.items()
+    }
+    placed = _placed(table, mesh, layouts[0]).assign_attrs(diagnosis=report)
+    return Diagnosis(errors, scores, mesh, placed)
+
+
+def _reader(
+    table: Table, layouts: list[Layout], options: dict[str, Any]
+) -> tuple[LiftedMesh, Table]:
+    """The settings by which to read the rows, and the table less a projection's results."""
+    settings: dict[str, Any] = {"scale": "none"}
+    model = model_of(dataset := table.dataset)
+    if is_projection(dataset):
+        # A map of principal components has its features among the results.
+        names = [] if model is None else model["feature"].values.tolist()
+        rest = dataset.drop_vars({*dataset.attrs["results"]} - {*names})
+        record = None if model is None else model.attrs["recorded"]
+        table = replace(accept(rest), beside=table.beside, lent_record=record)
+    if is_projection(dataset) and model is not None and not options.get("features"):
+        own = model.attrs["settings"] | dataset.attrs.get("reading", {})
+        if own.get("library_size"):
+            raise ArmillaryError(
+                f"{table.name} was placed by normalised counts, which its columns are not. Choose "
+                "the features, or export its components and give it as their --layout."
+            )
+        settings = {key: own[key] for key in ("scale", *(f.name for f in fields(FeatureOptions)))}
+        if not (settings["features"] or table.recorded):
+            settings["features"] = names
+    if table.is_frame and not options.get("features"):
+        drawn = {name for layout in layouts for name in layout.columns}
+        settings["features"] = [name for name in table.default_columns if name not in drawn]
+    return LiftedMesh(**settings | options), table
+
+
+def _check_grids(
+    trials: list[Trial], extents: list[Floats], layouts: list[Layout], n_rows: int, width: int
+) -> None:
+    n_vertices = sum(min(len(trial.grid), n_rows) for trial in trials)
+    if n_vertices * width > MOST_VERTEX_VALUES:
+        raise ArmillaryError(
+            f"These grids have up to {n_vertices:,} vertices of {width:,} features, and "
+            f"{MOST_VERTEX_VALUES:,} values are the most. Choose coarser ones with --sweep."
+        )
+    for number, (layout, extent) in enumerate(zip(layouts, extents, strict=True)):
+        if short := {
+            t.columns for t in trials if t.layout == number and t.grid.right < extent[1, 0]
+        }:
+            log.warning(
+                f"{layout.name} is so flat that the grids of {preview(sorted(short))} bins across "
+                "stop short of its right end. The rows beyond join the last bins."
+            )
+
+
+def _sum(trials: list[Trial], share: float, seed: int, rows: Rows) -> Each:
+    drawn = np.random.default_rng([seed, rows.first_row]).random(len(rows.block)) < share
+    sample = Rows(0, rows.block[drawn], [points[drawn] for points in rows.places])
+    values, places = Values.of(rows.block), list(map(flat, rows.places))
+    return Each([[sample], *(BinSums.of(t.grid, places[t.layout], values) for t in trials)])
+
+
+def _errors(
+    blocks: Blocks[Rows],
+    trials: list[Trial],
+    sums: list[BinSums],
+    binning: Binning,
+    layouts: list[Layout],
+    unit: float,
+) -> Iterator[dict[str, Any]]:
+    # A lone row is its own vertex, which would flatter a fine grid.
+    meshes = [
+        (trial, Lifted.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
+        for trial, found in zip(trials, sums, strict=True)
+        if found.sums[:, 0].max() >= (binning.min_rows or 2)
+    ]
+    totals: Any = blocks.reduce(_misfits, meshes, description="Judging") if meshes else []
+    for (trial, whole, pruned), (weight, absolute, near, own) in zip(meshes, totals, strict=True):
+        yield {
+            "layout": layouts[trial.layout].name,
+            "across": trial.columns,
+            "up": trial.grid.rows,
+            "occupied": len(whole.bins),
+            "kept": len(pruned.bins),
+            "error": unit * absolute,
+            "hbe": unit * math.sqrt(near / weight),
+            "own_bin_rmse": unit * math.sqrt(own / weight),
+        }
+
+
+def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: Rows) -> Floats:
+    values, places = Values.of(rows.block), list(map(flat, rows.places))
+    totals = np.zeros((len(meshes), 4))
+    for line, (trial, whole, pruned) in zip(totals, meshes, strict=True):
+        near = pruned.misfit(values, pruned.nearest(rows.block))
+        own = whole.misfit(values, whole.own(places[trial.layout]))
+        line[:] = (
+            values.weights.sum(),
+            *np.einsum("n,nc->c", values.weights, np.c_[near, own[:, 1]]),
+        )
+    return totals
+
+
+def _placed(table: Table, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:
+    """What `project` gives, with the layout's own places and bins beside those it predicts."""
+    placed = mesh.project(table)
+    points = da.stack([da.asarray(axis) for axis in layout.axes], axis=1).rechunk({1: -1})
+    points = points.astype(np.float64).map_blocks(flat, chunks=(points.chunks[0], 2), dtype=float)
+    bins = points.map_blocks(mesh.parameters_.grid.locate, drop_axis=1, meta=np.empty(0, int))
+    own = {"coordinates": points.astype(np.float32), "bin": bins.astype(np.int32)}
+    if not table.lazy:
+        own = dask.compute(own)[0]
+    predicted = {f"predicted_{name}": placed[name].variable for name in own}
+    results = [*placed.attrs["results"], *predicted]
+    given = {
+        name: xr.Variable(placed[name].dims, values, placed[name].attrs)
+        for name, values in own.items()
+    }
+    return placed.assign(given | predicted).unify_chunks().assign_attrs(results=results)

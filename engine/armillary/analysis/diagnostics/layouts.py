@@ -1,0 +1,149 @@
+"""The layouts to be judged, and blocks of features beside their places on each."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from armillary.analysis import embeddings
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.inputs import Table
+from armillary.estimators.scaling import Scaling
+from armillary.estimators.scan import usable_rows
+from armillary.estimators.training_data import Survey
+from armillary.features.extractor import Extractor, attach, on_host
+from armillary.io import opener
+from armillary.io.pairing import check_rows
+from armillary.models.geometry import Floats
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks, Part
+from armillary.store.columns import source_name
+from armillary.views.data import spaces
+
+
+class Layout(NamedTuple):
+    name: str
+    axes: list[Any]  # arrays on `row`: two, or three on a sphere
+    period: Floats | None = None  # of a torus
+    columns: tuple[str, ...] = ()  # the axes' names
+
+
+def flat(points: Floats) -> Floats:
+    """(row, axis) places on a plane. A sphere is opened out with its areas kept."""
+    if points.shape[1] == 2:
+        return points
+    singles = np.ascontiguousarray(points.T, np.float32)
+    return np.column_stack(spaces.hammer(*singles)).astype(np.float64)
+
+
+def is_projection(dataset: Any) -> bool:
+    return isinstance(dataset, xr.Dataset) and "coordinates" in dataset.attrs.get("results", ())
+
+
+def layouts_of(catalogue: xr.Dataset, given: Any) -> list[Layout]:
+    """A projection's own, and then one layout or a mapping of them by name."""
+    named = given if isinstance(given, Mapping) and not isinstance(given, xr.Dataset) else None
+    if named is None:
+        named = {} if given is None else {name_of(given): given}
+    layouts = [_layout(catalogue, str(name), layout) for name, layout in named.items()]
+    if is_projection(catalogue):
+        own = _own(catalogue, name_of(source_name(catalogue)))
+        layouts.insert(0, own._replace(name=own.name + " (own)" * (own.name in named)))
+    if not layouts:
+        raise ArmillaryError(
+            f"{source_name(catalogue)} is not a projection, so it has no layout of its own. Give "
+            "a file with --layout, or columns with --embedding."
+        )
+    return layouts
+
+
+def name_of(layout: Any) -> str:
+    return Path(layout).stem if isinstance(layout, str | Path) else "layout"
+
+
+def _layout(catalogue: xr.Dataset, name: str, given: Any) -> Layout:
+    if isinstance(given, str | Path) and opener.is_store(given):
+        given = opener.open(given)
+    if not is_projection(given) or "isomap" in given.attrs:
+        axes = embeddings.axes_of(catalogue, given)
+        if len(axes) != 2:
+            raise ArmillaryError(f"The layout {name} has the axes {preview(axes)}. Give two.")
+        return Layout(name, list(axes.values()), columns=tuple(axes))
+    check_rows(given, catalogue, given.attrs["results"])
+    return _own(given, name)
+
+
+def _own(placed: xr.Dataset, name: str) -> Layout:
+    points, surface = placed["coordinates"].data, placed.attrs.get("surface")
+    if points.shape[1] < 2:
+        raise ArmillaryError(f"The layout {name} has one axis. Fit it with two components.")
+    axes = [points[:, axis] for axis in range(3 if surface == "sphere" else 2)]
+    return Layout(name, axes, np.ptp(placed.attrs["extent"], 1) if surface == "torus" else None)
+
+
+MOST_FEATURES = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Rows(NamedTuple):
+    """The rows of a block that count, scaled, with their (row, axis) places on each layout."""
+
+    first_row: int
+    block: Block
+    places: list[Floats]
+
+
+def placed_blocks(table: Table, data: Survey, layouts: list[Layout]) -> Blocks[Rows]:
+    if len(data.features) > MOST_FEATURES:
+        raise ArmillaryError(
+            f"A diagnosis takes at most {MOST_FEATURES:,} features, not {len(data.features):,}. "
+            "Judge the layout against the principal components that it was made from."
+        )
+    features, schema = attach(data.features, table.schema, table.beside)
+    extractor = Extractor(features, schema)
+    keys = [[f"<layout {at}.{i}>" for i in range(len(one.axes))] for at, one in enumerate(layouts)]
+    arrays = extractor.arrays(schema)
+    for names, layout in zip(keys, layouts, strict=True):
+        arrays |= zip(names, layout.axes, strict=True)
+    return Blocks.of(arrays).map(partial(_rows, extractor, data.scaling, keys))
+
+
+def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: Part) -> Rows:
+    """Layouts are compared on the rows that all of them place."""
+    columns = on_host(part.columns)
+    block = extractor.features(columns)
+    places = [np.stack([columns[key] for key in axes], 1, dtype=np.float64) for axes in keys]
+    kept = usable_rows(block)
+    kept = kept[np.isfinite(sum(points.sum(axis=1) for points in places)[kept])]  # type: ignore[index]
+    block = block if len(kept) == len(block) else block[kept]
+    return Rows(part.first_row, scaling.apply(block, np.float64), [p[kept] for p in places])
+
+
+def extents_of(
+    blocks: Blocks[Rows], layouts: list[Layout], data: Survey
+) -> tuple[list[Floats], int]:
+    """Each layout's lower and upper corner, and the number of rows."""
+    found = blocks.reduce(_corners, description="Measuring")
+    n_rows = sum(count for count, _ in found)
+    if n_rows < 3:
+        raise ArmillaryError(f"Only {n_rows} rows have values and a place on every layout.")
+    if n_rows < data.n_usable:
+        log.warning(f"{data.n_usable - n_rows:,} rows lack a place on a layout, and are left out.")
+    corners = np.concatenate([ends for _, ends in found], axis=1)
+    extents = [np.array([ends.min(axis=0), ends.max(axis=0)]) for ends in corners]
+    for layout, (low, high) in zip(layouts, extents, strict=True):
+        if low[0] == high[0]:
+            raise ArmillaryError(f"The first axis of {layout.name} is {low[0]:g} in every row.")
+    return extents, n_rows
+
+
+def _corners(rows: Rows) -> list[tuple[int, Floats]]:
+    if not len(rows.block):
+        return []
+    ends = [(points.min(axis=0), points.max(axis=0)) for points in map(flat, rows.places)]
+    return [(len(rows.block), np.array(ends))]

@@ -1,1 +1,0 @@
-"""From rows to pixels, and from pixels to colours."""

@@ -1,1 +1,0 @@
-"""A catalogue's rows, ready for quick passes: held columns, selections, and single rows."""

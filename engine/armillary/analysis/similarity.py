@@ -1,0 +1,231 @@
+"""The rows most like a given one, and the stored index that finds them.
+
+Rows are stored in sky order, so those near a given one lie in every block. Hence this sorted copy.
+"""
+
+import json
+import logging
+from bisect import bisect
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from shutil import disk_usage
+from threading import Lock
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+from dask.base import tokenize
+from dask.utils import format_bytes
+from toolz import partition_all
+
+from armillary import progress
+from armillary.analysis.row_list import Listing, check_length
+from armillary.errors import ArmillaryError
+from armillary.estimators.scaling import Scaling
+from armillary.features.options import Names
+from armillary.io.readers.source import scratch_folder
+from armillary.kernels.neighbors import Nearest, Singles, Tree
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks, Part
+from armillary.store.atomic import is_store, replacing
+from armillary.store.columns import block_rows, source_name
+from armillary.store.links import origin_of
+from armillary.store.stores import store_attrs
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.records import check_row
+from armillary.views.data.subsets import ROW_NUMBER
+
+LAYOUT = "k-d trees 1"
+TREE_VALUES, MOST_TREE_ROWS = 2**24, 2**20
+VALUE_BYTES, ROW_BYTES = 4.3, 4
+MOST_OF_DISK = 0.25  # of what is free
+TREES_AT_ONCE = 4  # they pass through this process
+
+log = logging.getLogger(__name__)
+_building = Lock()  # an explorer's visitors share one index
+_scratch = cache(scratch_folder)
+
+
+def _home_of(dataset: xr.Dataset) -> Path | None:
+    """Beside the store, if these are all the rows of one."""
+    if not is_store(store := Path(source_name(dataset)).expanduser().resolve()):
+        return None
+    attrs = store_attrs(store)
+    is_whole = (attrs["id"], attrs["layout"]["rows"]) == (
+        dataset.attrs.get("id"),
+        dataset.sizes.get("row"),
+    )
+    return store.with_name(f"{store.name}.alike") if is_whole else None
+
+
+def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int, Tree] | None:
+    """By their first rows, or None if an index has no place. `values()` is read for a new one.
+
+    One that lasts only for this process would not repay a search that `is_once`.
+    """
+    if (home := _home_of(atlas.table.given)) is None and is_once:
+        return None
+    facts, paths = _facts(atlas), [home] if home else []
+    paths += [] if is_once else [_scratch() / tokenize(facts)]
+    with _building:
+        for path in paths:
+            # A column that has been added since changes no feature.
+            if (known := _facts_in(path)) and known.items() <= facts.items():
+                return _read(path)
+        for path in paths:
+            try:
+                _write(path, values(), facts)
+            except ArmillaryError as error:
+                log.warning(f"Searching without an index in {path}. {error}")
+            else:
+                return _read(path)
+    return None
+
+
+def _facts(atlas: Atlas) -> dict[str, str]:
+    """All that the scaled features depend on."""
+    dataset, vectors = atlas.table.given, atlas.vectors
+    facts = {
+        "layout": LAYOUT,
+        "features": json.dumps([vectors.features.to_dict(), dataset.attrs.get("reading")]),
+        "scaling": json.dumps([vectors.scaling.center.tolist(), vectors.scaling.scale.tolist()]),
+    }
+    for name, variable in dataset.variables.items():
+        origin = origin_of(variable)
+        known_by = (origin.link.id, origin.column) if origin else variable.data
+        facts[f"column {name}"] = tokenize(known_by)
+    return facts
+
+
+def _facts_in(path: Path) -> dict[str, str] | None:
+    try:
+        return json.loads(pa.ipc.open_file(pa.memory_map(str(path))).schema.metadata[b"alike"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _claim_room(path: Path, n_rows: int, width: int) -> None:
+    """Nobody asked for this file, so it is announced, and leaves most of the disk to others."""
+    size, free = round(n_rows * (VALUE_BYTES * width + ROW_BYTES)), disk_usage(path.parent).free
+    if size > free * MOST_OF_DISK:
+        raise ArmillaryError(
+            f"It would take {format_bytes(size)}, of only {format_bytes(free)} that are free."
+        )
+    log.warning(
+        f"Writing an index of {format_bytes(size)} to {path}, so that later searches read few "
+        "rows. You may delete it."
+    )
+
+
+def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
+    if not isinstance(values, da.Array):
+        values = da.from_array(values, (block_rows([values]), -1), name=False)
+    most_rows = min(TREE_VALUES // values.shape[1], MOST_TREE_ROWS)
+    runs = partition_all(max(most_rows // max(values.chunks[0]), 1), values.to_delayed().ravel())
+    kinds = [(name, pa.int32() if name == "rows" else pa.float32()) for name in Tree._fields]
+    columns = [(name, pa.list_(kind)) for name, kind in kinds]
+    columns += [("shapes", pa.list_(pa.list_(pa.int64()))), ("n_rows", pa.int64())]
+    schema = pa.schema(columns, {"alike": json.dumps(facts)})
+    if path.exists() and _facts_in(path) is None:
+        raise ArmillaryError("That is another file, or a damaged index. Move or delete it.")
+    with replacing(path, overwrite=True) as draft:
+        _claim_room(path, *values.shape)
+        with (
+            pa.ipc.new_file(str(draft), schema) as file,
+            progress.bar("Indexing", len(values)) as bar,
+        ):
+            for tasks in partition_all(TREES_AT_ONCE, map(dask.delayed(_grown), runs)):
+                for line in dask.compute(*tasks):
+                    file.write_batch(line.cast(schema))
+                    bar.update(line["n_rows"][0].as_py())
+
+
+def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:
+    """A line of the file: one tree, flattened."""
+    values = np.concatenate(blocks)
+    tree = Tree.of(values)
+    line = {
+        name: pa.ListArray.from_arrays([0, part.size], part.ravel())
+        for name, part in tree._asdict().items()
+    }
+    return pa.record_batch(line | {"shapes": [[p.shape for p in tree]], "n_rows": [len(values)]})
+
+
+def _read(path: Path) -> dict[int, Tree]:
+    trees, first_row = {}, 0
+    for line in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
+        shapes = zip(Tree._fields, line["shapes"][0].as_py(), strict=True)
+        trees[first_row] = Tree(*(line[n].values.to_numpy().reshape(shape) for n, shape in shapes))
+        first_row += line["n_rows"][0].as_py()
+    return trees
+
+
+MOST_ALIKE = 10_000
+MOST_HELD_VALUES = 2**22  # so few are scanned in milliseconds, and need no index
+FARTHEST = 1e15  # whose square is still a float32
+
+
+def look_alikes(
+    placed: Any, row: int | str, count: int = 10, columns: Names = None
+) -> pd.DataFrame:
+    """The rows of least root-mean-square `difference` over the scaled features that `row` has.
+
+    `row` is a position from 0; or else an id or a name, which `"COLUMN=VALUE"` makes explicit.
+    The first search of a large store leaves an index beside it if there is room, for later ones.
+    """
+    check_length(count, MOST_ALIKE)
+    atlas = Atlas.of(placed)
+    listing = Listing(atlas.table.given, atlas.table.schema, columns)
+    position = listing.position_of(row)
+    found = _others(nearest(atlas, position, count + 1, is_once=atlas is not placed), position)
+    if not found:
+        raise ArmillaryError(f"Row {row} has no measurement to share with another. Choose another.")
+    table = listing.described(pd.DataFrame(found, columns=[ROW_NUMBER, "difference"]))
+    table.attrs["like_row"] = position
+    return table
+
+
+def most_like(atlas: Atlas, row: int, count: int) -> list[tuple[int, float]]:
+    """Positions and differences."""
+    check_row(atlas.table, row)
+    return _others(nearest(atlas, row, count + 1), row)
+
+
+def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> Nearest:
+    table = atlas.table
+    if table.n_rows * len(atlas.vectors.names) <= MOST_HELD_VALUES:
+        values = table.fact("scaled rows", lambda: np.asarray(_values(atlas)))
+        return Nearest(values[row], count).scan(0, values)
+    trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas), is_once))
+    if trees is None:
+        values = _values(atlas)
+        blocks = Blocks.of({"values": values})
+        return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
+    starts = list(trees)
+    start = starts[bisect(starts, row) - 1]
+    return Nearest(trees[start].values_of(row - start), count).search(trees)
+
+
+def _others(found: Nearest, row: int) -> list[tuple[int, float]]:
+    differences = np.sqrt(found.sums / max(found.has.sum(), 1)).tolist()
+    pairs = zip(found.rows.tolist(), differences, strict=True)
+    return [pair for pair in pairs if pair[0] != row][: found.count - 1]
+
+
+def _values(atlas: Atlas) -> Any:
+    vectors = atlas.vectors
+    like = {"": np.empty((0, len(vectors.names)), np.float32)}
+    return vectors.blocks().per_row(_scaled, vectors.scaling, like=like)[""]
+
+
+def _scaled(scaling: Scaling, block: Block) -> dict[str, Singles]:
+    return {"": scaling.apply(Block(block.values)).values.clip(-FARTHEST, FARTHEST)}
+
+
+def _scan(target: Singles, count: int, part: Part) -> Nearest:
+    return Nearest(target, count).scan(part.first_row, part.columns["values"])

@@ -1,0 +1,102 @@
+"""A simulated deep survey of any size, with its truth beside the measurements."""
+
+from copy import deepcopy
+from functools import partial
+from operator import itemgetter
+from os import PathLike
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from armillary.datasets.survey import THRESHOLD, UNDETECTED, observe
+from armillary.errors import ArmillaryError
+from armillary.store.columns import even_chunks
+
+# Part of what a seed means: each run of this many rows has its own random stream.
+STREAM_ROWS = 2**18
+MOST_ROWS = 10**11
+
+FEATURES = {
+    "features": ["mag_*", "flux_*", "kron_*"],
+    "errors": ["mag_*=magerr_*", "flux_*=fluxerr_*", "kron_*=kronerr_*"],
+    "undetected": [f"mag_*={UNDETECTED}"],
+    "limit": ["mag_*>magerr_*"],
+    "transforms": ["flux_*=asinh"],
+}
+
+_MEANINGS = {
+    "id": ("", "Running number"),
+    "ra": ("deg", "Right ascension"),
+    "dec": ("deg", "Declination"),
+    "mag": ("mag", f"AB magnitude in {{}}; {UNDETECTED} if not detected"),
+    "magerr": ("mag", f"Error of mag_{{}}, or the {THRESHOLD}-sigma limit if not detected"),
+    "flux": ("uJy", "Forced flux in {}"),
+    "fluxerr": ("uJy", "Error of flux_{}"),
+    "kron": ("arcsec", "Kron radius in {}; missing if not detected"),
+    "kronerr": ("arcsec", "Error of kron_{}"),
+    "true_mag": ("mag", "True AB magnitude in {}"),
+    "redshift": ("", "True redshift"),
+    "class": ("", "True class: galaxy, star or quasar"),
+    "group": ("", "Star or galaxy (with the quasars); a drop-out if undetected in any band"),
+    "oddity": ("", "The kind of planted oddity, or none"),
+}
+
+
+def simulate(
+    output: str | PathLike[str] | None = None, *, rows: int, seed: int = 0, overwrite: bool = False
+) -> xr.Dataset:
+    """Galaxies, stars and quasars in UBVRIJK, in sky order: stored at `output`, or else lazy.
+
+    `rows` and `seed` fix every value. The catalogue records its 21 features with their errors and
+    limits, so a fit needs no options.
+    """
+    if not 1 <= rows <= MOST_ROWS:
+        raise ArmillaryError(f"Cannot simulate {rows:,} rows. Choose from 1 to {MOST_ROWS:,}.")
+    if seed < 0:
+        raise ArmillaryError(f"The seed is {seed}. Choose 0 or more.")
+    survey = _lazy_survey(rows, seed)
+    if output is None:
+        return survey
+
+    from armillary.io import opener
+    from armillary.store import stores
+
+    stores.write_store(survey, output, kind="catalogue", overwrite=overwrite)
+    return opener.open(output)
+
+
+def _lazy_survey(rows: int, seed: int) -> xr.Dataset:
+    sizes = even_chunks(rows, STREAM_ROWS)
+    blocks = da.map_blocks(
+        partial(_observe_block, rows, seed),
+        name=f"survey-{rows}-{seed}",
+        chunks=((1,) * len(sizes),),
+        meta=np.empty(0, object),
+    )
+    columns = {
+        name: (
+            "row",
+            blocks.map_blocks(itemgetter(name), chunks=(sizes,), meta=example[:0]),
+            _attributes(name),
+        )
+        for name, example in observe(range(1), rows, seed).items()
+    }
+    attrs = {
+        "kind": "catalogue",
+        "features": deepcopy(FEATURES),
+        "simulation": {"rows": rows, "seed": seed},
+    }
+    return xr.Dataset(columns, attrs=attrs)
+
+
+def _observe_block(rows: int, seed: int, block_id: tuple[int]) -> dict[str, Any]:
+    start = block_id[0] * STREAM_ROWS
+    return observe(range(start, min(start + STREAM_ROWS, rows)), rows, seed)
+
+
+def _attributes(name: str) -> dict[str, str]:
+    quantity, _, band = name.rpartition("_")
+    units, description = _MEANINGS[quantity or name]
+    return {"description": description.format(band)} | ({"units": units} if units else {})

@@ -1,0 +1,128 @@
+"""The base of the models that the one loop fits."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from zlib import crc32
+
+import numpy as np
+
+from armillary.estimators.base import Estimator, Job, Trained
+from armillary.estimators.checkpoint import Checkpoint
+from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.inputs import Table
+from armillary.estimators.learner import Learner
+from armillary.estimators.loop import ALGORITHMS, AtHand, Loop, Plan
+from armillary.estimators.training_data import Survey
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import on_host, require_gpu
+
+FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Looped(Estimator):
+    algorithm: str = "auto"
+    max_iter: int | None = None
+    tol: float = 1e-4
+    n_passes: int = 2
+
+    _default_max_iter: ClassVar[int]
+    _rough_share: ClassVar[float] = 0.0
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_count("max_iter", self.max_iter, 1)
+        check_count("n_passes", self.n_passes, 0)
+        check_number("tol", self.tol, positive=False)
+
+    @abstractmethod
+    def _learner(self, data: Survey, previous: Any) -> Learner[Any]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _scorer(parameters: Any) -> Callable[[Block], Any]:
+        """What the last pass adds up."""
+
+    def _train(self, job: Job) -> Trained:
+        return self._loop(self._learner(job.data, job.previous), self._scorer, job)
+
+    def _loop(self, learner: Learner[Any], scorer: Callable[[Any], Any], job: Job) -> Trained:
+        table, data, seed, previous, checkpoint, _ = job
+        saves = None
+        if checkpoint is not None:
+            begun = None if previous is None else previous.nodes_
+            saves = Checkpoint(
+                Path(checkpoint), self._settings(), seed, begun, *_identity(table, data)
+            )
+        plan = self._plan(data.n_usable, seed)
+        if self._takes_gpu(table):
+            plan = replace(plan, device_bytes=require_gpu())
+        state, scores = Loop(learner, data, plan, saves).run(scorer)
+        return Trained(state.parameters, state.history, scores)
+
+    def _usual_steps(self, n_rows: int) -> int:
+        return self._default_max_iter
+
+    def _plan(self, n_rows: int, seed: int) -> Plan:
+        minibatch = max(FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
+        return Plan(
+            self.algorithm,
+            self.max_iter or self._usual_steps(n_rows),
+            self.tol,
+            self.n_passes,
+            minibatch,
+            seed,
+            rough_share=self._rough_share,
+        )
+
+
+def _identity(table: Table, data: Survey) -> list[Any]:
+    """A catalogue's lazy columns are known by their origin, and other data by their contents."""
+    is_known = table.is_catalogue and data.features.origin
+    contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
+    return [
+        data.features.to_dict(),
+        data.blocks.sizes,
+        data.scaling.center,
+        data.scaling.scale,
+        contents,
+    ]
+
+
+def _checksums(block: Block) -> list[int]:
+    parts = (getattr(on_host(block), field.name) for field in fields(block))
+    return [0 if part is None else crc32(np.ascontiguousarray(part).data) for part in parts]
+
+
+@dataclass(frozen=True)
+class Several:
+    """The statistics of several models or classes, by key. One that had no rows is left out."""
+
+    parts: dict[Any, Any]
+
+    def __add__(self, other: Self) -> Self:
+        both = {key: self.parts[key] + other.parts[key] for key in self.parts.keys() & other.parts}
+        return type(self)(self.parts | other.parts | both)
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)({key: part * factor for key, part in self.parts.items()})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Composite(Looped):
+    """A minibatch could miss a small part altogether, so there is no online fit."""
+
+    _uses = frozenset({"errors", "limits"})
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("algorithm", self.algorithm, ("auto", "batch"))
+
+    def _converged_on(self, rows: Block, learner: Learner[Any], seed: int) -> Any:
+        """The parameters that a learner reaches on these rows alone."""
+        loop = Loop(learner, AtHand(rows), self._plan(len(rows), seed), None)
+        return loop.run(lambda _: len)[0].parameters

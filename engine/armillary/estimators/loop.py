@@ -1,0 +1,236 @@
+"""The one loop: a learner's steps on a sample, on minibatches and on full passes."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from armillary import progress
+from armillary.estimators.checkpoint import Checkpoint, State
+from armillary.estimators.learner import SETTLING_SHARE, Learner, Step
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks, MemoryBlocks
+from armillary.parallel.gpu import in_long_blocks, on_device
+from armillary.parallel.threads import one_blas_thread
+
+log = logging.getLogger(__name__)
+
+ALGORITHMS = ("auto", "batch", "online")
+MOST_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs one pass to draw
+FORGETTING = 0.6  # the exponent of stepwise EM's step size
+
+
+class Data(Protocol):
+    """The usable rows, scaled."""
+
+    @property
+    def blocks(self) -> Blocks[Block]: ...
+    @property
+    def sample(self) -> Block: ...
+    @property
+    def n_usable(self) -> int: ...
+    @property
+    def total_weight(self) -> float: ...
+    @property
+    def n_bytes(self) -> int: ...
+    def draw(self, n: int, seed: int) -> Block: ...
+
+
+@dataclass(frozen=True)
+class AtHand:
+    """Scaled rows in memory, as all the data of a fit."""
+
+    sample: Block
+    n_bytes = 0  # keeping them takes no more
+
+    @property
+    def blocks(self) -> Blocks[Block]:
+        return MemoryBlocks.split(self.sample)
+
+    @property
+    def n_usable(self) -> int:
+        return len(self.sample)
+
+    @property
+    def total_weight(self) -> float:
+        return float(weights_of(self.sample).sum())
+
+    def draw(self, n: int, seed: int) -> Block:
+        return self.sample[np.random.default_rng(seed).permutation(self.n_usable)[:n]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: str
+    max_iter: int
+    tol: float
+    n_passes: int
+    minibatch_rows: int
+    seed: int
+    device_bytes: int | None = None  # what the GPUs can keep; None to work on CPUs
+    rough_share: float = 0.0  # of the steps on a large sample, for which a part of it will do
+
+    def elapsed(self, step: int) -> float:
+        """How far a schedule has run: 1 for the last steps, which settle."""
+        moving = self.max_iter - 1 - int(SETTLING_SHARE * self.max_iter)
+        return min(step / moving, 1.0) if moving else 1.0
+
+
+class _Level(NamedTuple):
+    """Rows to iterate on, until they converge or the stage has taken so many steps."""
+
+    blocks: Blocks[Block]
+    n_rows: int
+    gain: float
+    until: int
+
+
+class Loop:
+    """One fit. Every step depends only on the state and its own number, so any can be resumed."""
+
+    def __init__(
+        self, learner: Learner[Any], data: Data, plan: Plan, checkpoint: Checkpoint | None
+    ) -> None:
+        self._learner, self._data, self._plan, self._checkpoint = learner, data, plan, checkpoint
+        self._all_at_hand = len(data.sample) == data.n_usable
+
+    def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[State, Any]:
+        """Fit, and then add up `score(parameters)` over all rows, so that it is the result's."""
+        plan, data = self._plan, self._data
+        with one_blas_thread():
+            self._state = self._first_state()
+            whole = self._whole()
+            if plan.algorithm == "online":
+                self._step_through_minibatches()
+            elif plan.algorithm == "batch":
+                self._converge("pass", [_Level(whole, data.n_usable, 1.0, plan.max_iter)])
+            else:
+                self._converge("sample", self._levels_of_sample(whole))
+            if plan.algorithm == "online" or (plan.algorithm == "auto" and not self._all_at_hand):
+                for number in range(len(self._steps("pass")), plan.n_passes):
+                    title = f"Pass {number + 1} of {plan.n_passes}"
+                    with self._logged(title):
+                        self._advance("pass", data.n_usable, self._sum(whole, title), 1.0)
+            scores = whole.reduce(_call, score(self._state.parameters), description="Scoring")
+        return self._state, scores
+
+    def _first_state(self) -> State:
+        start = self._learner.start(self._data.sample, np.random.default_rng(self._plan.seed))
+        if self._checkpoint is None:
+            return State(start)
+        example = self._learner.statistics(start)(self._data.sample[:1])
+        return self._checkpoint.restore(start, example)
+
+    def _whole(self) -> Blocks[Block]:
+        plan, data = self._plan, self._data
+        if self._all_at_hand and plan.algorithm != "batch":
+            return self._split(data.sample)
+        blocks = data.blocks
+        if plan.device_bytes is not None:
+            blocks = in_long_blocks(blocks, data.sample.values.shape[1])
+        n_reads = 1 + (plan.max_iter if plan.algorithm == "batch" else plan.n_passes)
+        return blocks.keep(data.n_bytes, plan.device_bytes) if n_reads > 2 else blocks
+
+    def _split(self, rows: Block) -> Blocks[Block]:
+        # The driver of a cluster may well have no GPU.
+        if self._plan.device_bytes is None or progress.current_client():
+            return MemoryBlocks.split(rows)
+        return MemoryBlocks([on_device(rows)], (len(rows),))
+
+    def _gain(self, rows: Block) -> float:
+        """The factor that makes these rows weigh as much as all, against a prior."""
+        return self._data.total_weight / (len(rows) if rows.weights is None else rows.weights.sum())
+
+    def _levels_of_sample(self, whole: Blocks[Block]) -> list[_Level]:
+        plan, sample = self._plan, self._data.sample
+        blocks = whole if self._all_at_hand else self._split(sample)
+        levels = [_Level(blocks, len(sample), self._gain(sample), plan.max_iter)]
+        if len(sample) >= 2 * plan.minibatch_rows and plan.rough_share:
+            part, until = sample[: plan.minibatch_rows], int(plan.rough_share * plan.max_iter)
+            levels.insert(0, _Level(self._split(part), len(part), self._gain(part), until))
+        return levels
+
+    def _converge(self, stage: str, levels: list[_Level]) -> None:
+        plan, steps = self._plan, self._steps(stage)
+        long = stage == "pass" and not self._all_at_hand
+        with progress.bar("Fitting", plan.max_iter, "steps", len(steps)) as bar:
+            for blocks, n_rows, gain, until in levels:
+                while len(steps) < until and not self._has_converged(steps, n_rows):
+                    title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
+                    with self._logged(title):
+                        statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))
+                        statistics = statistics if gain == 1 else statistics * gain
+                        steps.append(self._advance(stage, n_rows, statistics, elapsed))
+                    bar.update()
+            bar.total = bar.n  # converging early is not stopping short
+
+    def _has_converged(self, steps: list[Step], n_rows: int) -> bool:
+        if steps and steps[-1].rows > n_rows:  # resumed at a later level
+            return True
+        own, tol = [step for step in steps if step.rows == n_rows], self._plan.tol
+        return bool(own and tol) and self._learner.converged(
+            own, self._plan.elapsed(len(steps) - 1), tol
+        )
+
+    def _step_through_minibatches(self) -> None:
+        """Stepwise EM: forget all but the last minibatch at first, and average as it settles."""
+        plan, state = self._plan, self._state
+        first = len(self._steps("minibatch"))
+        settling = next(step for step in range(plan.max_iter) if plan.elapsed(step) == 1)
+        with progress.bar("Fitting", plan.max_iter, "minibatches", first) as bar:
+            for step, rows in self._minibatches(first):
+                fresh = self._sum(self._split(rows), None) * self._gain(rows)
+                if step > settling and len(rows) < self._data.n_usable:
+                    size = (step - settling + 1) ** -FORGETTING
+                    fresh = state.average * (1 - size) + fresh * size
+                state.average = fresh
+                self._advance("minibatch", len(rows), fresh, plan.elapsed(step))
+                bar.update()
+        state.average = None
+
+    def _minibatches(self, first: int) -> Iterator[tuple[int, Block]]:
+        plan, data = self._plan, AtHand(self._data.sample) if self._all_at_hand else self._data
+        most = min(data.n_usable, max(MOST_POOL_VALUES // data.sample.values.shape[1], 2))
+        size = min(plan.minibatch_rows, most)
+        per_pool = min(most // size, plan.max_iter)
+        for step in range(first, plan.max_iter):
+            number, place = divmod(step, per_pool)
+            if place == 0 or step == first:
+                seed = int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0])
+                pool = data.draw(per_pool * size, seed)
+            yield step, pool[place * size : (place + 1) * size]
+
+    def _sum(self, blocks: Blocks[Block], title: str | None) -> Any:
+        statistics = self._learner.statistics(self._state.parameters)
+        return blocks.reduce(_call, statistics, description=title)
+
+    def _advance(self, stage: str, n_rows: int, statistics: Any, elapsed: float) -> Step:
+        state, before = self._state, self._state.parameters
+        state.parameters = self._learner.update(before, statistics, elapsed)
+        step = Step(stage, n_rows, *self._learner.assess(before, statistics, state.parameters))
+        state.history.append(step)
+        if self._checkpoint:
+            self._checkpoint.save(state)
+        return step
+
+    def _steps(self, stage: str) -> list[Step]:
+        return [step for step in self._state.history if step.stage == stage]
+
+    @contextmanager
+    def _logged(self, title: str | None) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        if title:
+            _, rows, objective, movement = self._state.history[-1]
+            figures = f"objective {objective:.6g}, movement {movement:.2g}"
+            log.info(
+                "%s: %s rows in %.1f s, %s", title, f"{rows:,}", time.monotonic() - began, figures
+            )
+
+
+def _call(function: Callable[[Block], Any], block: Block) -> Any:
+    return function(block)

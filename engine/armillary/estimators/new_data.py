@@ -1,0 +1,218 @@
+"""Any table's rows as a fitted model's features, checked against what the model was fitted on."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+
+from armillary.errors import ArmillaryError
+from armillary.estimators import validation
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.scan import Census, remarks, screen_unpaired_zeros, with_typical_errors
+from armillary.features import FeatureOptions, Features
+from armillary.features.adapt import Translation, adapt, as_values, translate
+from armillary.features.expression import Column
+from armillary.features.extractor import Extractor, attach, on_host
+from armillary.features.options import Names, Rules
+from armillary.features.resolve import resolve
+from armillary.features.schema import Schema
+from armillary.features.sources import Arrays, fingerprint
+from armillary.features.validation import Findings, Screen
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
+from armillary.parallel.gpu import to_host
+from armillary.stats.moments import bounds_of
+from armillary.store.columns import lazy_column, reader_of
+
+# A long table is checked at once in a few places, and everywhere else as it is read.
+PILOT_PLACES = 8
+PILOT_VALUES = 2**23
+PILOT_SAMPLE = 2048
+
+log = logging.getLogger(__name__)
+
+
+def read(
+    table: Table,
+    features: Features,
+    *,
+    columns: Rules = None,
+    absent: Names = None,
+    force: bool = False,
+    overrides: FeatureOptions | None = None,
+    sparse: bool = False,
+    settled: dict[str, Any] | None = None,
+    pick: Callable[[Part], Part] | None = None,
+    is_screened: bool = False,
+) -> Blocks[Block]:
+    """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
+
+    `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
+    With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
+    the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows
+    of each block before the work on them. Rows that a model has placed are `is_screened` already.
+    """
+    compares = not (force or table.is_array)
+    plain = table.plain_array
+    if plain is not None and features.array_width and not (columns or absent or overrides):
+        plan = _plan_for_arrays(_Same(features, id(features)), plain.shape[1], plain.dtype)
+        schema = table.schema
+    else:
+        plan, schema = _plan(table, features, columns, absent, overrides, settled, compares)
+    model, translation, adapted, census, extractor, lacks_errors = plan
+    screen = census.screen
+    arrays = extractor.arrays(schema) | screen.arrays(schema)
+    is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
+    stays_lazy = table.lazy and (is_known or not table.is_catalogue)
+    if plain is not None and extractor.only_copies and not is_screened:  # nothing to remark on
+        pilot = _pilot(arrays, table.n_rows)
+        is_screened = pilot.n_rows == table.n_rows
+        findings = pilot.reduce(_findings, extractor, screen)
+        screen.judge(findings, partial=not is_screened)
+    elif lacks_errors or not (stays_lazy or is_screened):
+        pilot = _pilot(census.arrays(schema), table.n_rows)
+        is_screened |= pilot.n_rows == table.n_rows
+        tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
+        screen.judge(tally.findings, partial=not is_screened)
+        sample = tally.entries.winners()
+        screen_unpaired_zeros(replace(adapted, condition=None), schema, sample)
+        if compares:
+            validation.check_ranges(model, translation, adapted, sample, table.name)
+        if lacks_errors:
+            adapted = with_typical_errors(adapted, sample)
+            extractor = Extractor(adapted, schema)
+        for note in remarks(adapted, tally):
+            log.warning(
+                note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}"
+            )
+    extract = partial(_extract, extractor, None if is_screened else screen, sparse)
+    blocks = Blocks.of(arrays)
+    return (blocks.map(pick) if pick else blocks).map(extract)
+
+
+class _Plan(NamedTuple):
+    """What follows from a table's columns, whatever its rows."""
+
+    model: Features
+    translation: Translation
+    adapted: Features
+    census: Census
+    extractor: Extractor
+    lacks_errors: bool  # typical ones, for which a sample is needed
+
+
+def _plan(
+    table: Table,
+    features: Features,
+    columns: Rules = None,
+    absent: Names = None,
+    overrides: FeatureOptions | None = None,
+    settled: dict[str, Any] | None = None,
+    compares: bool = False,
+) -> tuple[_Plan, Schema]:
+    model, translation = _matched(table, features, columns, absent)
+    recorded = None if table.recorded == settled and not translation else table.recorded
+    adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
+    adapted, schema = attach(adapted, table.schema, table.beside)
+    if compares:
+        validation.check_units(model, translation, schema)
+    census, extractor = Census(adapted, schema, weighs=False), Extractor(adapted, schema)
+    lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
+    return _Plan(model, translation, adapted, census, extractor, lacks_errors), schema
+
+
+@dataclass(frozen=True)
+class _Same:
+    """A key for a cache, since comparing thousands of features is slow."""
+
+    features: Features = field(compare=False)
+    identity: int
+
+
+@lru_cache(maxsize=8)
+def _plan_for_arrays(key: _Same, width: int, dtype: Any) -> _Plan:
+    """Planning takes longer than placing a thousand rows."""
+    return _plan(accept(np.empty((1, width), dtype)), key.features)[0]
+
+
+def _findings(extractor: Extractor, screen: Screen, part: Part) -> Findings:
+    return _scan(screen, part.columns, extractor.sources(part.columns))
+
+
+def _scan(screen: Screen, arrays: Arrays, sources: Block) -> Findings:
+    return screen.scan(arrays, sources, bounds_of(sources.values), None)
+
+
+def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Part) -> Block:
+    arrays = on_host(part.columns)
+    if sparse and (block := extractor.sparse_features(arrays)) is not None:
+        return block
+    sources = extractor.sources(arrays)
+    if screen is not None:
+        screen.judge(_scan(screen, arrays, sources), partial=True)
+    return extractor.deriver.derive(sources)
+
+
+def _matched(
+    table: Table, features: Features, columns: Rules, absent: Names
+) -> tuple[Features, Translation]:
+    """Columns go by name where both sides have names, and otherwise by position."""
+    translation = translate(features, table.schema, columns, absent)
+    if columns or not (table.is_array or features.array_width):
+        return features, translation
+    given = table.default_columns
+    if not table.is_array and all(s.name in table.schema.addresses for s in features.inputs):
+        return features, translation
+    if not given and table.recorded:
+        given = resolve(FeatureOptions(), table.schema, table.recorded).names
+    if not given:
+        return features, translation
+
+    fitted = features.frame_columns or [f"x{i}" for i in range(features.array_width or 0)]
+    if len(given) != len(fitted):
+        if len(given) != len(features):
+            raise ArmillaryError(
+                f"X has {len(given)} features, but Armillary is expecting "
+                f"{features.n_features_in} features as input, as in the fit."
+            )
+        features, fitted = as_values(features), features.names
+    pairs = zip(fitted, given, strict=True)
+    return features, {old: Column(new) for old, new in pairs if old != new} | dict(translation)
+
+
+def _pilot(arrays: dict[str, Any], n_rows: int) -> Blocks[Part]:
+    """All the rows if they are few, and otherwise runs from evenly spaced places."""
+    width = sum(int(np.prod(array.shape[1:])) for array in arrays.values())
+    length = max(PILOT_VALUES // width // PILOT_PLACES, 1)
+    if n_rows <= 2 * length * PILOT_PLACES:
+        return Blocks.of(arrays)
+    starts = np.linspace(0, n_rows - length, PILOT_PLACES).astype(int).tolist()
+    if all(isinstance(array, np.ndarray) for array in arrays.values()):  # these need no copy
+        parts = [Part(s, {name: a[s : s + length] for name, a in arrays.items()}) for s in starts]
+        return MemoryBlocks(parts, (length,) * len(starts))
+    return Blocks.of({name: _runs(array, starts, length) for name, array in arrays.items()})
+
+
+def _read_run(read: Any, starts: list[int], length: int, first: int, stop: int) -> Any:
+    start = starts[first // length]
+    return read(start, start + length)
+
+
+def _runs(array: Any, starts: list[int], length: int) -> Any:
+    if hasattr(array, "toarray"):
+        return array[np.add.outer(starts, np.arange(length)).ravel()]
+    if read := reader_of(array):  # slicing thousands of lazy columns would take half a minute
+        chunks = (length,) * len(starts)
+        run = partial(_read_run, read, starts, length)
+        return lazy_column(run, chunks, np.empty((0, *array.shape[1:]), array.dtype), uuid4().hex)
+    runs = [array[start : start + length, ...] for start in starts]
+    return (
+        da.concatenate(runs)
+        if isinstance(array, da.Array)
+        else np.concatenate([*map(to_host, runs)])
+    )

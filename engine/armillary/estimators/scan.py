@@ -1,0 +1,188 @@
+"""One pass over a table that counts, measures and screens its rows, and draws a sample of them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import preview
+from armillary.features import Features
+from armillary.features.definition import Feature
+from armillary.features.expression import Column
+from armillary.features.extractor import Extractor, on_host
+from armillary.features.schema import Schema
+from armillary.features.validation import Findings, Screen, count_columns, with_likely_errors
+from armillary.parallel.block import Block, is_measured
+from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.moments import Moments, quantiles
+from armillary.stats.sampling import Entries, cutoff_for, lowest, taken, tickets_of
+from armillary.stats.sentinels import Extremes
+
+# Each block enters this many times its share of the sample, in case others have fewer usable rows.
+SURPLUS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What a census finds. Blocks add."""
+
+    n_selected: int  # meeting the condition, with a weight above zero
+    n_usable: int  # and with something observed
+    weight: float
+    moments: Moments  # of the features, before any asinh, whose softening is not yet known
+    limits: NDArray[np.int64]  # (feature,) counts
+    invalid: NDArray[np.int64]
+    findings: Findings
+    entries: Entries  # sources, not features
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+class Census:
+    """It holds no data, so it can travel to workers."""
+
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
+        self.extractor = Extractor(features.without("asinh"), schema, weighs=weighs)
+        self.screen = Screen(features, schema, weighs=weighs)
+
+    def arrays(self, schema: Schema) -> dict[str, Any]:
+        return self.extractor.arrays(schema) | self.screen.arrays(schema)
+
+    def take(self, parts: Blocks[Part], size: int, seed: int) -> Tally:
+        """Go through all the rows, and enter enough of them for a sample of this size."""
+        count = partial(self._count, size, SURPLUS * size / max(parts.n_rows, 1), seed)
+        return parts.reduce(count, description="Surveying")
+
+    def draw(self, parts: Blocks[Part], size: int, n_usable: int, seed: int) -> Block:
+        """The sources of a sample of usable rows, by a pass that works on no others."""
+        enter = partial(self._enter, size, cutoff_for(size, n_usable), seed)
+        return parts.reduce(enter, description="Sampling").winners()
+
+    def _count(self, size: int, rate: float, seed: int, part: Part) -> Tally:
+        arrays = on_host(part.columns)
+        everything = sources = self.extractor.sources(arrays)
+        chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
+        rows = np.arange(len(sources)) if chosen is None else np.flatnonzero(chosen)
+        if chosen is not None:
+            sources = taken(sources, rows)
+
+        invalid = np.zeros(self.extractor.deriver.width, np.int64)
+        block = self.extractor.deriver.derive(replace(sources, errors=None), invalid)
+        moments = Moments.of(block.values, block.weights)
+        ranges = moments if block.values is everything.values else Moments.of(everything.values)
+        findings = self.screen.scan(arrays, everything, (ranges.low, ranges.high), chosen)
+
+        usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
+        weights = everything.weights
+        expected = rate * len(everything)
+        tickets = tickets_of(part.first_row, len(everything) if size else 0, seed)
+        tickets = tickets if len(usable) == len(tickets) or not size else tickets[usable]
+        best, cutoff = lowest(tickets, min(size, math.ceil(expected + 4 * expected**0.5 + 12)))
+        return Tally(
+            len(rows),
+            len(usable),
+            len(usable) if weights is None else weights[usable].sum(),
+            moments,
+            0 * invalid if block.limits is None else count_columns(block.limits),
+            invalid,
+            findings,
+            Entries(size, cutoff, (tickets[best],), (taken(everything, usable[best]),)),
+        )
+
+    def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> Entries:
+        arrays = on_host(part.columns)
+        tickets = tickets_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
+        rows = np.flatnonzero(tickets <= np.uint64(cutoff))
+        sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
+        usable = usable_rows(self.extractor.deriver.derive(replace(sources, errors=None)))
+        return Entries(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
+
+
+def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:
+    """Zeros with zero errors are a sentinel even if the fit is not to use those errors.
+
+    The errors are read only if a sample of the sources holds repeated zeros.
+    """
+    if len(schema.variables) == 1:
+        return
+    zeros = zip(features.inputs, count_columns(sample.values == 0), strict=True)
+    doubtful = [s for s, count in zeros if count > 1 and s.error is None and not s.trusted]
+    if paired := doubtful and with_likely_errors(doubtful, schema):
+        items = tuple(Feature(source.name, Column(source.name)) for source in paired)
+        census = Census(replace(features.with_sources(paired), items=items), schema)
+        census.screen.judge(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
+
+
+def has_values(block: Block) -> NDArray[np.bool_]:
+    """A reduction along short rows is slow, so a few whole columns settle most rows first."""
+    empty = np.isnan(block.values[:, 0])
+    for column in block.values.T[1:4]:
+        empty &= np.isnan(column)
+    doubtful = np.flatnonzero(empty)
+    empty[doubtful] = np.isnan(block.values[doubtful]).all(axis=1)
+    return ~empty
+
+
+def usable_rows(block: Block) -> NDArray[np.intp]:
+    usable = has_values(block)
+    return np.flatnonzero(usable if block.weights is None else usable & (block.weights > 0))
+
+
+def median_sizes(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Each column's median magnitude, apart from zeros; 0 if it has nothing else."""
+    return np.nan_to_num(quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.5)[0])
+
+
+def median_errors(block: Block) -> NDArray[np.float64]:
+    """Each column's median error among its measurements; 0 if it has none."""
+    if block.errors is None:
+        return np.zeros(block.values.shape[1])
+    errors = np.where(is_measured(block), block.errors, np.nan)
+    for code in Extremes.of(errors).suspects():  # an error of 99 mutes its value, and is no size
+        errors[errors[:, code.column] == code.value, code.column] = np.nan
+    return median_sizes(errors)
+
+
+def with_typical_errors(features: Features, sample: Block) -> Features:
+    """Give sources that have no typical error yet the median of a sample of them."""
+    if sample.errors is None:
+        return features
+    typical = zip(features.inputs, median_errors(sample).tolist(), strict=True)
+    return features.with_sources(s._replace(typical_error=s.typical_error or e) for s, e in typical)
+
+
+def remarks(features: Features, tally: Tally) -> list[str]:
+    """What was done to some values without being asked for."""
+    findings, notes = tally.findings, []
+    if tally.invalid.any():
+        notes.append(
+            "Values that cannot be computed, such as the log of a negative flux, count as "
+            f"missing: {_counted(features.names, tally.invalid)}."
+        )
+    names = [source.name for source in features.inputs]
+    if findings.blank_limits.any():
+        notes.append(
+            "Non-detections whose limit is blank count as not observed: "
+            f"{_counted(names, findings.blank_limits)}."
+        )
+    if findings.bad_errors.any():
+        known = np.array([source.typical_error > 0 for source in features.inputs])
+        if (replaced := findings.bad_errors * known).any():
+            notes.append(
+                "Errors that are zero, negative or blank count as their column's median error: "
+                f"{_counted(names, replaced)}."
+            )
+        if (dropped := findings.bad_errors * ~known).any():
+            notes.append(
+                "All errors are zero, negative or blank, and so are not used: "
+                f"{_counted(names, dropped)}."
+            )
+    return notes
+
+
+def _counted(names: list[str], counts: NDArray[np.int64]) -> str:
+    return preview((f"{counts[i]:,} in {names[i]}" for i in np.flatnonzero(counts)), 8)

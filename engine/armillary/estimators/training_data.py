@@ -1,0 +1,268 @@
+"""All that a fit must know before it starts: its features, their scaling and a sample."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators import scan, validation
+from armillary.estimators.inputs import Table
+from armillary.estimators.scaling import Scaling
+from armillary.estimators.scan import Census, Tally
+from armillary.features import FeatureOptions
+from armillary.features.definition import Feature, Features, Source
+from armillary.features.expression import names_of
+from armillary.features.extractor import Deriver, Extractor, attach, on_host
+from armillary.features.resolve import check_used, resolve
+from armillary.features.schema import Schema
+from armillary.features.sources import fingerprint
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks, Part
+from armillary.parallel.gpu import is_on_device
+from armillary.stats.moments import Floats, Moments
+from armillary.stats.sampling import taken
+
+MOST_SAMPLE_VALUES = 2**26
+# Medians and quartiles come from at least this many rows, however small a sample is asked for.
+MEDIAN_ROWS = 2**16
+# Sizes only serve to tell one unit from another.
+SIZE_ROWS = 256
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A table made ready for a fit. Usable rows are selected, weigh something and hold a value."""
+
+    features: Features
+    scaling: Scaling
+    blocks: Blocks[Block]  # scaled; only the usable rows, so they may be shorter than `sizes`
+    sample: Block  # scaled and shuffled
+    n_usable: int
+    total_weight: float
+    counts: NDArray[np.int64]  # (3, feature): values that are present, limits, invalid
+    notes: list[str]
+    scan: Census
+    parts: Blocks[Part]
+    schema: Schema  # with any arrays that were given beside the table
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of all the blocks."""
+        parts = self.sample.values, self.sample.errors, self.sample.limits, self.sample.weights
+        return self.n_usable * sum(part[:1].nbytes for part in parts if part is not None)
+
+    @property
+    def prior_weight(self) -> float:
+        """Against a prior, a row counts as its weight, unless the weights are mere proportions."""
+        return min(self.total_weight / self.n_usable, 1.0)
+
+    def draw(self, n: int, seed: int) -> Block:
+        """Another uniform sample of usable rows, or all of them if there are fewer: one pass."""
+        sources = self.census.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
+        return self.scaling.apply(Deriver(self.features).derive(sources))
+
+    def report(self) -> str:
+        """The features as they were resolved, with counts."""
+
+        return describe(self)
+
+
+def survey(
+    table: Table,
+    options: FeatureOptions,
+    *,
+    scale: str = "standard",
+    sample_rows: int = 100_000,
+    seed: int = 0,
+    for_gpu: bool = False,
+) -> Survey:
+    """Resolve, check and scale the features in one pass.
+
+    A second is needed only for a full sample when the usable rows lie in a few of the blocks.
+    Blocks are made on the host. `for_gpu`, those that need only scaling stay on their device.
+    """
+    features = resolve(options, table.schema, table.recorded, table.default_columns)
+    features, schema = attach(features, table.schema, table.beside)
+    check_used(options, features)
+    counter = Census(features, schema)
+    arrays = counter.arrays(schema)
+    parts = Blocks.of(arrays)
+
+    needs_medians = scale == "robust" or features.has_errors or bool(features.under("asinh"))
+    most = max(MOST_SAMPLE_VALUES // len(features.inputs), 1)
+    size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), most)
+    tally = counter.take(parts, size, seed)
+    counter.screen.judge(tally.findings)
+    validation.require_rows(table, features, tally)
+    sources = tally.entries.winners()
+    if len(sources) < min(size, tally.n_usable):
+        sources = counter.draw(parts, size, tally.n_usable, seed)
+    scan.screen_unpaired_zeros(features, schema, sources)
+    validation.judge_weights(table, tally, sources)
+    validation.judge_limits(table, features, sources)
+
+    features = _learned(features, table, tally, sources, fingerprint(arrays))
+    sample = Deriver(features).derive(sources)
+    mean, deviation = _moments(features, tally.moments, sample)
+    kept, column_notes = validation.judge_columns(table, options, features, tally.moments)
+    notes = scan.remarks(features, tally) + column_notes
+    scaling = Scaling.choose(scale, mean, deviation, sample)
+    unit = scaling.scale if scale == "robust" else deviation
+    notes += validation.judge_tails(table, features, sample, mean, deviation, unit)
+    notes += validation.judge_errors(table, features, sample, deviation)
+    for note in notes:
+        log.warning(note)
+
+    counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
+    if not kept.all():
+        features, sample = _only(kept, features, sample)
+        scaling = Scaling.choose(scale, mean[kept], deviation[kept], sample)
+        counter, counts = Census(features, schema), counts[:, kept]
+    extractor = Extractor(features, schema)
+    prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
+    return Survey(
+        features,
+        scaling,
+        (Blocks.of(extractor.arrays(schema)) if counter.screen.unused_flags else parts).map(
+            prepare
+        ),
+        scaling.apply(sample[:sample_rows]),
+        tally.n_usable,
+        float(tally.weight),
+        counts,
+        notes,
+        counter,
+        parts,
+        schema,
+    )
+
+
+def _prepared(
+    extractor: Extractor, scaling: Scaling, all_usable: bool, for_gpu: bool, part: Part
+) -> Block:
+    first, *others = part.columns.values()
+    if for_gpu and all_usable and extractor.only_copies and not others and is_on_device(first):
+        return scaling.apply(Block(first))
+    block = extractor.features(on_host(part.columns))
+    if not all_usable:
+        block = taken(block, scan.usable_rows(block))
+        if block.weights is not None and (block.weights == 1).all():
+            block = replace(block, weights=None)
+    return scaling.apply(block)
+
+
+def _learned(
+    features: Features, table: Table, tally: Tally, sample: Block, origin: str | None
+) -> Features:
+    """The features with what the data tells of them, which a projection must use unchanged."""
+    low, high = tally.findings.extremes.whole_range()
+    sizes = 0 * low if table.is_array else scan.median_sizes(sample.values[:SIZE_ROWS])
+    seen = zip(features.inputs, low.tolist(), high.tolist(), sizes.tolist(), strict=True)
+    features = features.with_sources(
+        source._replace(seen=(least, most, size) if least <= most else None)
+        for source, least, most, size in seen
+    )
+    features = scan.with_typical_errors(features, sample)
+    items = list(features.items)
+    if softened := features.under("asinh"):
+        raw = _columns(Deriver(features.without("asinh")).derive(sample), softened)
+        widths = scan.median_errors(raw)
+        if not widths.all():
+            widths = np.where(widths > 0, widths, scan.median_sizes(raw.values))
+        for index, width in zip(softened, widths.tolist(), strict=True):
+            items[index] = items[index]._replace(softening=width or 1.0)
+    return found_in(table, replace(features, items=tuple(items)), origin)
+
+
+def found_in(table: Table, features: Features, origin: str | None) -> Features:
+    """The features with the shape of their table, by which other tables are matched to them."""
+    return replace(
+        features,
+        array_width=len(table.schema.addresses) if table.is_array else None,
+        frame_columns=tuple(table.schema.addresses) if table.is_frame else None,
+        origin=origin,
+    )
+
+
+def _moments(features: Features, whole: Moments, sample: Block) -> tuple[Floats, Floats]:
+    """Mean and deviation of all rows; under asinh, whose tails are tame, those of the sample."""
+    mean, deviation = whole.mean.copy(), whole.deviation
+    if softened := features.under("asinh"):
+        some = Moments.of(sample.values[:, softened], sample.weights)
+        mean[softened], deviation[softened] = some.mean, some.deviation
+    extreme = ~np.isfinite(mean + deviation) | ((deviation == 0) & (whole.low < whole.high))
+    extreme[softened] = ~np.isfinite(mean + deviation)[softened]
+    if extreme.any():
+        raise ArmillaryError(
+            f"The values of {preview(np.array(features.names)[extreme])} are too large or too "
+            "small to square. Multiply them by a constant, or pass --transform with log or asinh."
+        )
+    return mean, deviation
+
+
+def _only(kept: NDArray[np.bool_], features: Features, sample: Block) -> tuple[Features, Block]:
+    items = tuple(item for item, keep in zip(features.items, kept, strict=True) if keep)
+    return replace(features, items=items), _columns(sample, kept)
+
+
+def _columns(block: Block, which: Any) -> Block:
+    tables = (block.values, block.errors, block.limits)
+    values, errors, limits = (part if part is None else part[:, which] for part in tables)
+    return Block(values, errors, limits, block.weights)  # type: ignore[arg-type]
+
+
+MOST_LINES = 200
+HEADINGS = ("feature", "measured", "limits", "missing", "invalid", "center", "scale", "read with")
+
+
+def describe(survey: "Survey") -> str:
+    features, scaling = survey.features, survey.scaling
+    rows: list[tuple[str, ...]] = [HEADINGS]
+    for index, item in enumerate(features.items[:MOST_LINES]):
+        present, limits, invalid = survey.counts[:, index]
+        counts = (present - limits, limits, survey.n_usable - present, invalid)
+        numbers = (f"{scaling.center[index]:.6g}", f"{scaling.scale[index]:.4g}")
+        rows.append((item.name, *(f"{n:,}" for n in counts), *numbers, _manner(item, features)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), manner]).rstrip()
+        for name, *cells, manner in rows
+    ]
+    if len(features) > MOST_LINES:
+        lines.append(f"and {len(features) - MOST_LINES:,} more")
+
+    title = (
+        f"{len(features):,} feature{'s' * (len(features) > 1)} of {survey.census.screen.table}: "
+        f"{survey.n_usable:,} usable rows of {survey.parts.n_rows:,}"
+    )
+    title += f", where {features.where}" * bool(features.where)
+    title += f", weighing {survey.total_weight:,.6g}" * (survey.total_weight != survey.n_usable)
+    return "\n".join([title, *lines, *survey.notes])
+
+
+def _manner(item: Feature, features: Features) -> str:
+    parts = [part for name in names_of(item.tree) for part in _rules(features.sources[name])]
+    if item.transform == "asinh":
+        parts.append(f"asinh(x / {item.softening:.4g})")
+    elif item.transform not in ("", "none"):
+        parts.append(item.transform)
+    return "; ".join(dict.fromkeys(parts))
+
+
+def _rules(source: Source) -> list[str]:
+    parts = []
+    if source.error is not None:
+        parts.append(f"{'ivar' if source.is_ivar else 'error'} {source.error}")
+    if source.missing:
+        parts.append(f"missing {', '.join(source.missing)}")
+    if source.has_limits:
+        marks = " or ".join([*source.undetected, *filter(None, [source.flag])])
+        bound = source.name if source.limit is None else source.limit
+        parts.append(f"{marks} means {source.side} {bound}")
+    return parts

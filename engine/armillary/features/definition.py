@@ -1,0 +1,182 @@
+"""What a model remembers of its features, so that it can read them from any catalogue."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from armillary.features.expression import Column, Node, from_json, names_of, to_json
+
+# Each transform, and what undoes it.
+INVERSES: dict[str, Any] = {
+    "asinh": np.sinh,
+    "log": np.exp,
+    "log10": partial(np.power, 10.0),
+    "log1p": np.expm1,
+}
+
+
+class Source(NamedTuple):
+    """A column, and how to read it. Its partners are columns' names or numbers."""
+
+    name: str
+    unit: str = ""
+    missing: tuple[str, ...] = ()  # codes as text, which keeps "inf" and long integers exact
+    undetected: tuple[str, ...] = ()
+    trusted: bool = False  # holds no sentinels, whatever it looks like
+    error: str | float | None = None
+    is_ivar: bool = False
+    floor: float = 0.0
+    relative_floor: float = 0.0
+    flag: str | None = None
+    ignores_flag: bool = False
+    side: str = ""  # of the truth: "<", ">", as the flag says ("<>"), or its opposite ("><")
+    limit: str | float | None = None  # None: the column itself holds it
+    absent: bool = False
+    typical_error: float = 0.0  # stands in for an error that is zero, negative or blank
+    seen: tuple[float, float, float] | None = None  # in the fit: least, greatest, median size
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.side and (self.undetected or self.flag))
+
+    @property
+    def partners(self) -> list[str]:
+        return [name for name in (self.error, self.flag, self.limit) if isinstance(name, str)]
+
+
+class Feature(NamedTuple):
+    name: str
+    tree: Node
+    transform: str = ""  # "none" also vouches for the feature's tails
+    softening: float = 1.0  # of asinh
+
+
+@dataclass(frozen=True)
+class Features:
+    """Features, the columns that they are made from, and the rows that count."""
+
+    items: tuple[Feature, ...]
+    sources: dict[str, Source]  # also those of the condition and of the weights
+    where: str | None = None
+    condition: Node | None = None
+    weights: Node | None = None
+    array_width: int | None = None  # if fitted on an array, whose columns go by position
+    frame_columns: tuple[str, ...] | None = None  # if fitted on a frame, all its columns
+    origin: str | None = field(default=None, compare=False)  # identifies the lazy arrays of the fit
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.items]
+
+    @cached_property
+    def inputs(self) -> list[Source]:
+        """The sources of the features, in order of first use."""
+        names = dict.fromkeys(name for feature in self.items for name in names_of(feature.tree))
+        return [self.sources[name] for name in names]
+
+    @property
+    def n_features_in(self) -> int:
+        return self.array_width or len(self.frame_columns or self.items)
+
+    @property
+    def feature_names_in(self) -> list[str] | None:
+        return None if self.array_width else list(self.frame_columns or self.names)
+
+    @property
+    def units(self) -> list[str]:
+        return [
+            "" if feature.transform not in ("", "none") else self._unit(feature.tree)
+            for feature in self.items
+        ]
+
+    @property
+    def has_errors(self) -> bool:
+        return any(source.error is not None for source in self.inputs)
+
+    @property
+    def has_limits(self) -> bool:
+        return any(source.has_limits for source in self.inputs)
+
+    def under(self, transform: str) -> list[int]:
+        if transform not in self._transforms:
+            return []
+        return [index for index, item in enumerate(self.items) if item.transform == transform]
+
+    @cached_property
+    def _transforms(self) -> set[str]:
+        return {item.transform for item in self.items}
+
+    def without(self, transform: str) -> Self:
+        if not self.under(transform):
+            return self
+        items = (Feature(i.name, i.tree) if i.transform == transform else i for i in self.items)
+        return replace(self, items=tuple(items))
+
+    def with_sources(self, changed: Iterable[Source]) -> Self:
+        return replace(self, sources=self.sources | {source.name: source for source in changed})
+
+    @np.errstate(all="ignore")
+    def untransform(self, values: Any) -> Any:
+        """(..., feature) values as they were before their transforms."""
+        for transform, inverse in INVERSES.items():
+            if places := self.under(transform):
+                softening = np.array([item.softening for item in self.items])
+                chosen = np.isin(np.arange(len(self)), places)
+                values = np.where(chosen, inverse(values) * softening, values)
+        return values
+
+    def _unit(self, tree: Any) -> str:
+        if isinstance(tree, Column):
+            return self.sources[tree.name].unit
+        if getattr(tree, "operator", None) in ("+", "-", "negative", "abs"):
+            units = {self._unit(part) for part in tree.operands if names_of(part)}
+            return units.pop() if len(units) == 1 else ""
+        return ""
+
+    def to_dict(self) -> dict[str, Any]:
+        trees = {"condition": self.condition, "weights": self.weights}
+        return {
+            "items": [_changed(item._replace(tree=to_json(item.tree))) for item in self.items],
+            "sources": [_changed(source) for source in self.sources.values()],
+            "where": self.where,
+            **{name: None if tree is None else to_json(tree) for name, tree in trees.items()},
+            "array_width": self.array_width,
+            "frame_columns": self.frame_columns and list(self.frame_columns),
+            "origin": self.origin,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        items = (Feature(**item | {"tree": from_json(item["tree"])}) for item in stored["items"])
+        sources = (Source(**_with_tuples(source)) for source in stored["sources"])
+        return cls(
+            tuple(items),
+            {source.name: source for source in sources},
+            stored["where"],
+            from_json(stored["condition"]),
+            from_json(stored["weights"]),
+            stored["array_width"],
+            stored["frame_columns"] and tuple(stored["frame_columns"]),
+            stored["origin"],
+        )
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in record.items()
+    }
+
+
+def _changed(record: Source | Feature) -> dict[str, Any]:
+    defaults = record._field_defaults
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in record._asdict().items()
+        if key not in defaults or value != defaults[key]
+    }

@@ -1,0 +1,248 @@
+"""From the raw arrays of a block to its features and row weights."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError
+from armillary.features.algebra import OPERATIONS, Measured, calculate, either, holds, plain_values
+from armillary.features.definition import Features
+from armillary.features.expression import Column, names_of
+from armillary.features.schema import Schema, Variable
+from armillary.features.sources import Arrays, Lookups, Reader, arrays_of, as_index
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import to_host
+
+
+class Deriver:
+    """Features that are columns move and transform in bulk; only expressions take a step each."""
+
+    def __init__(self, features: Features) -> None:
+        inputs, items = features.inputs, features.items
+        position = {source.name: index for index, source in enumerate(inputs)}
+        self.width = len(items)
+        self.typical_errors = np.array([source.typical_error for source in inputs])
+        self.floors = np.array([(s.floor, s.relative_floor) for s in inputs]).T
+        self.floors *= [source.error is not None for source in inputs]
+        self.softening = np.array([item.softening for item in items])
+
+        plain = defaultdict(list)
+        self.expressions = []
+        for index, (_, tree, transform, _) in enumerate(items):
+            transform = transform if transform in OPERATIONS else ""
+            if isinstance(tree, Column):
+                plain[transform].append((index, position[tree.name]))
+            else:
+                used = {name: position[name] for name in names_of(tree)}
+                self.expressions.append((slice(index, index + 1), tree, used, transform))
+        self.columns = [
+            (transform, *map(as_index, zip(*pairs, strict=True)))
+            for transform, pairs in plain.items()
+        ]
+        self.changes_nothing = plain[""] == [(index, index) for index in range(self.width)]
+
+    @np.errstate(all="ignore")
+    def derive(self, sources: Block, invalid: NDArray[np.int64] | None = None) -> Block:
+        """Adds to `invalid` each feature's count of values that it could not be computed from."""
+        sources = Block(sources.values, self._errors(sources), sources.limits, sources.weights)
+        if self.changes_nothing:
+            return _tidied(sources, in_place=False)
+        return _tidied(self._computed(sources, invalid), in_place=True)
+
+    def _computed(self, sources: Block, invalid: NDArray[np.int64] | None) -> Block:
+        shape = (len(sources), self.width)
+        # Errors are never centred, so they need no more digits; only an expression more range.
+        kind = np.float64 if self.expressions or sources.errors is None else sources.errors.dtype
+        features = Block(
+            np.empty(shape, np.float64, "F"),
+            None if sources.errors is None else np.empty(shape, kind, "F"),
+            None if sources.limits is None else np.empty(shape, np.int8, "F"),
+            sources.weights,
+        )
+        for transform, targets, origins in self.columns:
+            part = _columns(sources, origins, "")
+            present = part.values == part.values if transform and invalid is not None else None
+            part = self._transform(part, transform, targets)
+            _store(
+                features, targets, _valid(part, present, invalid, targets) if transform else part
+            )
+        for target, tree, used, transform in self.expressions:
+            operands = {name: _columns(sources, slice(i, i + 1), name) for name, i in used.items()}
+            part = self._transform(calculate(tree, operands.__getitem__), transform, target)
+            present = None
+            if invalid is not None:
+                present = ~either(part.unknown, *(np.isnan(m.values) for m in operands.values()))
+            _store(features, target, _valid(part, present, invalid, target))
+        return features
+
+    def _errors(self, sources: Block) -> NDArray[Any] | None:
+        errors = sources.errors
+        if errors is None:
+            return None
+        if (unusable := np.isnan(errors)).any():
+            errors = errors.copy("K")
+            np.copyto(errors, self.typical_errors.astype(errors.dtype), where=unusable)
+        if self.floors.any():
+            absolute, relative = self.floors
+            floors = np.hypot(absolute, relative * sources.values) if relative.any() else absolute
+            errors = np.sqrt(np.square(errors, dtype=np.float64) + floors**2)
+        return errors
+
+    def _transform(self, part: Measured, transform: str, targets: Any) -> Measured:
+        """All transforms rise, so a limit stays a limit on the same side."""
+        if not transform:
+            return part
+        function, (slope_at,), _ = OPERATIONS[transform]
+        softening = self.softening[targets]
+        values = part.values / softening
+        slope = slope_at(values) / softening if part.noise else None
+        noise = {name: shift * slope for name, shift in part.noise.items()}
+        return part._replace(values=function(values), noise=noise)
+
+
+def _tidied(block: Block, *, in_place: bool) -> Block:
+    """A value of unbounded error is missing, and a missing one has neither error nor limit."""
+    values, errors, limits = block.values, block.errors, block.limits
+    if errors is not None and (unbounded := ~(errors < np.inf)).any():
+        if not in_place:
+            values, errors = values.copy("K"), errors.copy("K")
+        np.copyto(values, np.nan, where=unbounded)
+        np.copyto(errors, 0, where=unbounded)
+    if limits is not None:
+        limits = limits * (values == values).view(np.int8)
+    return Block(values, errors, limits, block.weights)
+
+
+def _columns(block: Block, index: Any, name: str) -> Measured:
+    return Measured(
+        block.values[:, index],
+        {} if block.errors is None else {name: block.errors[:, index]},
+        None if block.limits is None else block.limits[:, index],
+    )
+
+
+def _valid(part: Measured, present: Any, invalid: Any, targets: Any) -> Measured:
+    """Mark as missing what came out infinite, undefined or limited on both sides."""
+    failed = ~np.isfinite(part.values)
+    if invalid is not None:
+        invalid[targets] += np.count_nonzero(failed & present, axis=0)
+    values = part.values.astype(np.float64, copy=False)
+    np.copyto(values, np.nan, where=either(failed, part.unknown))
+    return part._replace(values=values)
+
+
+def _store(features: Block, targets: Any, part: Measured) -> None:
+    features.values[:, targets] = part.values
+    if features.errors is not None:
+        shifts = list(part.noise.values())
+        features.errors[:, targets] = np.abs(shifts[0]) if len(shifts) == 1 else part.errors
+    if features.limits is not None:
+        features.limits[:, targets] = part.limits
+
+
+# The keys of arrays that were given beside a table. No column has such a name.
+SAMPLE_WEIGHT, ERRORS, LIMITS = "<sample_weight>", "<errors>", "<limits>"
+
+
+def attach(
+    features: Features, schema: Schema, beside: Mapping[str, Any]
+) -> tuple[Features, Schema]:
+    """Pair the features' columns with arrays of errors and limits, by position.
+
+    Such an array has a column for each of the table's, or else for each that the features use.
+    """
+    if not beside:
+        return features, schema
+    inputs, places = features.inputs, {}
+    for name in beside.keys() - {"sample_weight"}:
+        width, used = beside[name].shape[1], [source.name for source in inputs]
+        if width == len(schema.addresses) and schema.addresses.keys() >= {*used}:
+            used = list(schema.addresses)
+        places[name] = {column: index for index, column in enumerate(used)}
+        if width != len(used):
+            raise ArmillaryError(
+                f"{name} has {beside[name].shape[1]} columns, but the features use {len(inputs)}."
+            )
+    sources = dict(features.sources)
+    for source in inputs:
+        if "errors" in beside:
+            index = places["errors"][source.name]
+            source = source._replace(error=f"{ERRORS}[{index}]", is_ivar=False)
+        if "limits" in beside:
+            index = places["limits"][source.name]
+            source = source._replace(flag=f"{LIMITS}[{index}]", side="<>", limit=None)
+        sources[source.name] = source
+    variables = {f"<{name}>": Variable(array) for name, array in beside.items()}
+    return replace(features, sources=sources), replace(
+        schema, variables={**schema.variables, **variables}
+    )
+
+
+class Extractor:
+    """It holds no data, so it can travel to workers."""
+
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
+        """Unless it `weighs`, every row counts once, whatever its weight or the condition."""
+        self.table = schema.name
+        self.condition = features.condition if weighs else None
+        self.weights = features.weights if weighs else None
+        self.reader = Reader(features.inputs, schema, features.sources)
+        self.deriver = Deriver(features)
+        selectors = [*names_of(self.condition), *names_of(self.weights)]
+        self.lookups = Lookups(selectors, schema, features.sources)
+        self.variables = [*self.reader.variables, *self.lookups.variables]
+        if weighs and SAMPLE_WEIGHT in schema.variables:
+            self.variables.append(SAMPLE_WEIGHT)
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether the features are one whole array, as it is."""
+        return self.reader.only_copies and self.deriver.changes_nothing and len(self.variables) == 1
+
+    def arrays(self, schema: Schema) -> dict[str, Any]:
+        return arrays_of(self.variables, schema)
+
+    def sources(self, arrays: Arrays) -> Block:
+        """The columns that the features are made from. Rows outside the condition weigh 0."""
+        block = self.reader.read(arrays)
+        weights = self._weights(arrays)
+        return Block(block.values, block.errors, block.limits, weights)
+
+    def features(self, arrays: Arrays) -> Block:
+        return self.deriver.derive(self.sources(arrays))
+
+    def sparse_features(self, arrays: Arrays) -> Block | None:
+        """The features with CSR values, if they are plain columns of a finite sparse matrix."""
+        if self.reader.is_one_piece and self.deriver.changes_nothing:
+            group = self.reader.groups[0]
+            if group.is_plain and hasattr(matrix := arrays[group.values.variable], "toarray"):
+                values = matrix.tocsr()[:, group.values.columns].astype(self.reader.dtype)
+                if np.isfinite(values.data).all():
+                    return Block(values, weights=self._weights(arrays))
+        return None
+
+    def _weights(self, arrays: Arrays) -> NDArray[np.float64] | None:
+        lookup, factors = self.lookups.on(arrays), {}
+        if SAMPLE_WEIGHT in self.variables:
+            factors["sample_weight"] = arrays[SAMPLE_WEIGHT]
+        if self.weights is not None:
+            factors[f"--weights in {self.table}"] = plain_values(self.weights, lookup)
+        chosen = None if self.condition is None else holds(self.condition, lookup)
+        weights = None if chosen is None else chosen.astype(np.float64)
+        for name, factor in factors.items():
+            factor = np.asarray(factor if chosen is None else np.where(chosen, factor, 0), float)
+            if (bad := ~((factor >= 0) & (factor < np.inf))).any():
+                raise ArmillaryError(
+                    f"Negative values, NaN and infinity cannot be weights, but {name} gives "
+                    f"{factor[bad][0]}. Mend such rows, or leave them out with --where."
+                )
+            weights = factor if weights is None else weights * factor
+        return weights
+
+
+def on_host(arrays: Arrays) -> Arrays:
+    return {name: to_host(array) for name, array in arrays.items()}

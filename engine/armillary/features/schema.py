@@ -1,0 +1,254 @@
+"""The names of a table's columns, and where each one's values are."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+
+import numpy as np
+
+from armillary.errors import ArmillaryError, preview
+from armillary.features import dates
+from armillary.features.expression import (
+    COMPARISONS,
+    Call,
+    Column,
+    Node,
+    is_condition,
+    parse,
+    substitute,
+)
+from armillary.parallel.gpu import type_of
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+
+UNNAMED = ""  # the key of a matrix that is the whole table
+
+
+class Variable(NamedTuple):
+    """A column, or a matrix of columns: dense, sparse or lazy."""
+
+    data: Any
+    nulls: Any = None  # a mask of the same shape
+    unit: str = ""
+    labels: Sequence[str] | None = None  # of a matrix's columns; without them, NAME[0], NAME[1]...
+
+
+class Address(NamedTuple):
+    variable: str
+    position: int | None
+
+
+class Match(NamedTuple):
+    """A column that a pattern names."""
+
+    column: str
+    wildcards: tuple[str, ...] = ()
+    position: int | None = None  # in its matrix, if the pattern named all of that
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    variables: Mapping[str, Variable]
+    is_positional: bool = False  # an array's, whose names are made up
+
+    @classmethod
+    def of(cls, dataset: "Dataset") -> Self:
+        from armillary.store.columns import source_name, visible
+
+        variables = {}
+        for name in visible(dataset):
+            array = dataset.variables[name]
+            if array.dims[:1] == ("row",) and array.ndim <= 2:
+                mask = array.attrs.get("mask")
+                variables[name] = Variable(
+                    array.data,
+                    dataset.variables[mask].data if mask else None,
+                    str(array.attrs.get("units") or ""),
+                    labels_of(dataset.indexes.get(array.dims[1])) if array.ndim == 2 else None,
+                )
+        return cls(source_name(dataset), variables)
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """Each variable's columns. A label names a column unless something else has that name."""
+        taken = Counter(self.variables.keys())
+        for variable in self.variables.values():
+            taken.update(variable.labels or ())
+        members = {}
+        for name, (data, _, _, labels) in self.variables.items():
+            if data.ndim == 1:
+                members[name] = [name]
+            else:
+                members[name] = [
+                    labels[i] if labels and taken[labels[i]] == 1 else f"{name}[{i}]"
+                    for i in range(data.shape[1])
+                ]
+        return members
+
+    @cached_property
+    def addresses(self) -> dict[str, Address]:
+        return {
+            column: Address(name, None if self.variables[name].data.ndim == 1 else index)
+            for name, columns in self.members.items()
+            for index, column in enumerate(columns)
+        }
+
+    @property
+    def listing(self) -> list[str]:
+        """The names to offer in a message: a matrix by its own name, if it has one."""
+        return [*self.members.get(UNNAMED, ()), *filter(None, self.variables)]
+
+    def variable(self, column: str) -> Variable:
+        return self.variables[self.addresses[column].variable]
+
+    def is_numeric(self, column: str) -> bool:
+        return kind_of(self.variable(column).data) == "number"
+
+    def exact(self, name: str) -> list[Match]:
+        """The column of this name, or all the columns of the matrix of this name."""
+        if name in self.addresses:
+            return [Match(name)]
+        return [Match(column, (), i) for i, column in enumerate(self.members.get(name, ()))]
+
+    def patterns(self, texts: Iterable[str]) -> list[str]:
+        """A text that is no column's name may list several, with commas between them."""
+        return [
+            pattern.strip()
+            for text in texts
+            for pattern in ([text] if self.exact(text) else text.split(","))
+        ]
+
+    def matches(self, pattern: str) -> list[Match]:
+        """The columns that an exact name means, or else a glob with `*` and `?`."""
+        return self.exact(pattern) or self.exact(pattern.strip("`")) or list(self._glob(pattern))
+
+    def partner(self, match: Match, template: str) -> str | None:
+        """The column that `template` names, with the wildcards of a match filled in."""
+        names = self.exact(template) or self.exact(fill(template, match.wildcards))
+        if len(names) == 1:
+            return names[0].column
+        position = len(names) if match.position is None else match.position
+        return names[position].column if position < len(names) else None
+
+    def _glob(self, pattern: str) -> Iterator[Match]:
+        if not is_glob(pattern):
+            return
+        fits = glob_matcher(pattern)
+        for name, columns in self.members.items():
+            if name != UNNAMED and (found := fits(name)):
+                yield from (m._replace(wildcards=found.groups()) for m in self.exact(name))
+            elif columns != [name]:
+                yield from (Match(c, found.groups()) for c in columns if (found := fits(c)))
+
+    def tree(self, text: str) -> Node:
+        """A column's name or an expression, checked, with each column under its plain name."""
+        if text in self.addresses:
+            return Column(text)
+        tree = substitute(parse(text), self._locate)
+        self.check_types(tree, text)
+        return tree
+
+    def _locate(self, column: Column) -> Column:
+        if str(column) in self.addresses:
+            return Column(str(column))
+        if column.name not in self.variables:
+            self.lacks([column.name])
+        data, _, _, labels = self.variables[column.name]
+        members, element = self.members[column.name], column.element
+        if data.ndim == 1:
+            raise ArmillaryError(f"{column.name} in {self.name} is no vector: drop [{element}].")
+        if labels and element in labels:
+            element = labels.index(element)
+        if not isinstance(element, int) or not -len(members) <= element < len(members):
+            raise ArmillaryError(
+                f"{column.name} in {self.name} has {len(members):,} elements. "
+                f"Name one, from {column.name}[0] to {column.name}[{len(members) - 1}]."
+            )
+        return Column(members[element])
+
+    def check_types(self, node: Node, text: str) -> str:
+        """Refuse sums of text and the like. Returns "condition" or a `kind_of`."""
+        if isinstance(node, Column):
+            return kind_of(self.variable(node.name).data)
+        if not isinstance(node, Call):
+            return "text" if isinstance(node, str) else "number"
+        kinds = [self.check_types(operand, text) for operand in node.operands]
+        if node.operator in (*COMPARISONS, "isnull"):
+            quoted = any(isinstance(operand, str) for operand in node.operands)
+            fits = set(kinds) in ({"number"}, {"text"}, {"date"})
+            fits |= quoted and set(kinds) == {"date", "text"}
+        elif is_condition(node):
+            fits = all(map(self._is_truth, node.operands))
+        elif node.operator in dates.ORDERS:
+            fits = kinds in (["text"], ["date"])
+        else:
+            fits = set(kinds) == {"number"}
+        if not fits:
+            operands = " and ".join(
+                f"{operand} ({kind})" if not isinstance(operand, Call) else f"a {kind}"
+                for operand, kind in zip(node.operands, kinds, strict=True)
+            )
+            hint = " To test bits, write bitand(flags, 4) == 0." * (node.operator == "and")
+            if set(kinds) == {"text", "number"} and node.operator in ("==", "!="):
+                hint = " Put text in quotes, as in class == 'star'."
+            raise ArmillaryError(
+                f"In {text!r} on {self.name}, '{node.operator}' cannot take {operands}.{hint}"
+            )
+        if node.operator in dates.ORDERS:
+            return "date"
+        return "condition" if is_condition(node) else "number"
+
+    def condition(self, text: str) -> Node:
+        tree = self.tree(text)
+        if not self._is_truth(tree):
+            raise ArmillaryError(f"--where {text!r} is no condition, such as 'mag_i < 25'.")
+        return tree
+
+    def _is_truth(self, node: Node) -> bool:
+        return is_condition(node) or (isinstance(node, Column) and self.is_numeric(node.name))
+
+    def lacks(self, names: Sequence[str], remedy: str = "") -> NoReturn:
+        known = {name.lower(): name for name in (*self.variables, *self.addresses)}
+        close = [known[name] for name in get_close_matches(names[0].lower(), known, 3, 0.7)]
+        hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.listing)}"
+        raise ArmillaryError(f"{self.name} has no column {preview(names)}. {hint}.{remedy}")
+
+
+def kind_of(data: Any) -> str:
+    """What a column holds, as a message names it."""
+    others = {"M": "date", "m": "duration", "c": "complex number"}
+    kind = type_of(data).kind
+    return "number" if kind in "fiub" else others.get(kind, "text")
+
+
+def labels_of(index: Any) -> list[str] | None:
+    """The names in a matrix's coordinate, unless it only counts."""
+    if index is None or np.array_equal(index, np.arange(len(index))):
+        return None
+    return [str(label) for label in index]
+
+
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def glob_matcher(pattern: str) -> Any:
+    """Like fnmatch, but it captures the wildcards, and brackets are letters, as in `FLUX[2]`."""
+    first, *rest = (re.escape(run).replace(r"\?", "(.)") for run in re.split(r"\*+", pattern))
+    # Only the last star may backtrack; otherwise the time would grow exponentially with the stars.
+    middle = "".join(f"(?>(.*?){run})" for run in rest[:-1])
+    return re.compile(first + middle + (f"(.*){rest[-1]}" if rest else ""), re.DOTALL).fullmatch
+
+
+def fill(template: str, wildcards: Sequence[str]) -> str:
+    """Put what a glob matched into a template, in which a star between spaces is arithmetic."""
+    remaining = iter(wildcards)
+    signs = r"(\s\*\*?\s)|[*?]"
+    return re.sub(signs, lambda sign: sign[1] or next(remaining, sign[0]), template)

@@ -1,0 +1,205 @@
+"""The checks that keep sentinels and unflagged limits out of fits and projections."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.features.algebra import holds, plain_values
+from armillary.features.definition import Features, Source
+from armillary.features.expression import Column, Node, is_condition, names_of, numbers_of
+from armillary.features.schema import Schema
+from armillary.features.sources import (
+    Arrays,
+    Lookups,
+    Place,
+    arrays_of,
+    refuse_if_flagged,
+    unused_flags,
+)
+from armillary.parallel.block import Block
+from armillary.stats.sentinels import Extremes, Suspect, refuse
+
+_ERROR_MARK = re.compile(r"^e[_.]|error|err|sigma|sig|unc|ivar", re.IGNORECASE)
+
+Chosen = NDArray[np.bool_] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What the rows hold, for each of the features' source columns. Blocks add."""
+
+    extremes: Extremes
+    good_errors: NDArray[np.int64]  # measurements with an error that can be used
+    bad_errors: NDArray[np.int64]  # those whose error is zero, negative or blank
+    blank_zeros: NDArray[np.int64]  # those of the latter that are 0
+    blank_limits: NDArray[np.int64]  # non-detections whose limit is missing
+    coded_limits: Counter[tuple[int, float]]  # how many of the extremes' codes are limits
+    selectors: Extremes | None  # of the columns in the condition
+    weights: Extremes | None  # of the columns in the weights
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.extremes + other.extremes,
+            self.good_errors + other.good_errors,
+            self.bad_errors + other.bad_errors,
+            self.blank_zeros + other.blank_zeros,
+            self.blank_limits + other.blank_limits,
+            self.coded_limits + other.coded_limits,
+            self.selectors and other.selectors and self.selectors + other.selectors,
+            self.weights and other.weights and self.weights + other.weights,
+        )
+
+
+class ExpressionScreen:
+    """Looks for sentinels in the columns of an expression, or in the rows that a condition selects.
+
+    So `mag < 90` is a way to avoid 99, and `mag == 99`, which spells it out, a way to find it.
+    """
+
+    def __init__(self, tree: Node, schema: Schema, sources: Mapping[str, Source]) -> None:
+        self.tree, self.table = tree, schema.name
+        self.lookups = Lookups(names_of(tree), schema, sources)
+        self.names = [n for n in names_of(tree) if schema.is_numeric(n) and not sources[n].trusted]
+
+    def scan(self, arrays: Arrays, chosen: Chosen = None) -> Extremes:
+        if not self.names:
+            return Extremes(np.empty(0), np.empty(0))
+        lookup = self.lookups.on(arrays)
+        values = np.array([plain_values(Column(name), lookup) for name in self.names], np.float64)
+        chosen = holds(self.tree, lookup) if is_condition(self.tree) else chosen
+        return Extremes.of(values.T, None, chosen)
+
+    def judge(self, extremes: Extremes, *, partial: bool = False) -> None:
+        spelled = numbers_of(self.tree) if is_condition(self.tree) else []
+        suspects = [suspect for suspect in extremes.suspects() if suspect.value not in spelled]
+        refuse(suspects, self.names, self.table, partial, limits=False)
+
+
+class Screen:
+    """Scans blocks and judges the findings. It holds no data, so it can travel to workers."""
+
+    def __init__(self, features: Features, schema: Schema, *, weighs: bool) -> None:
+        """If it `weighs`, as a fit does, the columns of the weights are checked too."""
+        self.table, self.inputs = schema.name, features.inputs
+        self.unused_flags = unused_flags(self.inputs, schema)
+        self.where = self.weights = None
+        if weighs and features.weights is not None:
+            self.weights = ExpressionScreen(features.weights, schema, features.sources)
+        if features.condition is not None:
+            self.where = ExpressionScreen(features.condition, schema, features.sources)
+
+    def arrays(self, schema: Schema) -> dict[str, Any]:
+        selectors = self.where.lookups.variables if self.where else []
+        return arrays_of([*self.unused_flags, *selectors], schema)
+
+    def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
+        """`bounds` are the least and greatest of each source. Only `chosen` rows can offend."""
+        for flag, name in self.unused_flags.items():
+            marks = Place(flag, slice(None)).flags(arrays)
+            marks = marks if chosen is None else marks[chosen]
+            refuse_if_flagged(marks, flag, name, self.table)
+        good, bad, zeros, limits = _count(sources, chosen)
+        extremes = Extremes.of(sources.values, bounds, chosen)
+        selectors = self.where.scan(arrays) if self.where else None
+        coded = _coded_limits(sources, extremes, chosen)
+        weights = self.weights.scan(arrays, chosen) if self.weights else None
+        return Findings(extremes, good, bad, zeros, limits, coded, selectors, weights)
+
+    def judge(self, findings: Findings, *, partial: bool = False) -> None:
+        """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
+        suspects = []
+        if findings.extremes.codes:
+            unseen = (np.nan, np.nan)
+            seen = np.array([(source.seen or unseen)[:2] for source in self.inputs]).T
+            suspects = (findings.extremes + Extremes(*seen)).suspects()
+        for column in np.flatnonzero(
+            (findings.blank_zeros > 1) & (findings.good_errors > 0)
+        ).tolist():
+            zeros = Suspect(
+                column, 0.0, int(findings.blank_zeros[column]), "with no error beside it"
+            )
+            suspects = [s for s in suspects if (s.column, s.value) != (column, 0)] + [zeros]
+        suspects = [
+            suspect
+            for suspect in sorted(suspects)
+            if np.isinf(suspect.value) or not self.inputs[suspect.column].trusted
+        ]
+        if suspects:
+            names = [self._holder(suspect, findings) for suspect in suspects]
+            numbered = [suspect._replace(column=n) for n, suspect in enumerate(suspects)]
+            refuse(numbered, names, self.table, partial)
+        if self.where and findings.selectors:
+            self.where.judge(findings.selectors, partial=partial)
+        if self.weights and findings.weights:
+            self.weights.judge(findings.weights, partial=partial)
+
+    def _holder(self, suspect: Suspect, findings: Findings) -> str:
+        """The column in which a code stands, which may be that of the source's limits."""
+        source = self.inputs[suspect.column]
+        are_limits = findings.coded_limits[suspect.column, suspect.value] == suspect.rows
+        return source.limit if are_limits and isinstance(source.limit, str) else source.name
+
+
+def with_likely_errors(sources: list[Source], schema: Schema) -> list[Source]:
+    """Those of the sources beside which stands a column named like their errors, paired with it."""
+    errors = likely_errors((source.name for source in sources), schema)
+    return [s._replace(error=errors[s.name]) for s in sources if s.name in errors]
+
+
+def likely_errors(names: Iterable[str], schema: Schema) -> dict[str, str]:
+    """For those of these columns that have one, the column that is named like their errors."""
+
+    def letters(name: str) -> str:
+        return name.lower().replace("_", "")
+
+    scalars = (name for name, variable in schema.variables.items() if variable.data.ndim == 1)
+    named = (name for name in scalars if _ERROR_MARK.search(name) and schema.is_numeric(name))
+    errors = {letters(_ERROR_MARK.sub("", name)): name for name in named}
+    return {
+        name: errors[letters(name)] for name in names if errors.get(letters(name), name) != name
+    }
+
+
+@np.errstate(over="ignore")
+def _coded_limits(sources: Block, extremes: Extremes, chosen: Chosen) -> Counter[tuple[int, float]]:
+    counts: Counter[tuple[int, float]] = Counter()
+    if sources.limits is not None:
+        for column, code in extremes.codes:
+            limited = (sources.limits[:, column] != 0) & (True if chosen is None else chosen)
+            limits = sources.values[limited, column].astype(np.float32)  # as a code may have been
+            counts[column, code] = int(np.count_nonzero(limits == np.float32(code)))
+    return counts
+
+
+def _count(sources: Block, chosen: Chosen) -> NDArray[np.int64]:
+    """The four counts of `Findings`."""
+
+    def count(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return count_columns(mask if chosen is None else mask & chosen[:, None])
+
+    counts = np.zeros((4, sources.values.shape[1]), np.int64)
+    if sources.errors is not None:
+        present = sources.values == sources.values
+        counts[0] = count(present & (sources.errors > 0))
+        if (bad := present & np.isnan(sources.errors)).any():
+            counts[1:3] = count(bad), count(bad & (sources.values == 0))
+    if sources.limits is not None:
+        counts[3] = count((sources.limits != 0) & np.isnan(sources.values))
+    return counts
+
+
+def count_columns(mask: NDArray[Any]) -> NDArray[np.int64]:
+    """`np.count_nonzero(mask, axis=0)`, which is many times slower than this on long columns."""
+    n_rows, width = mask.shape
+    if n_rows < 1000 or width > 1000:
+        return np.count_nonzero(mask, axis=0)
+    if mask.flags.f_contiguous:
+        return np.array([np.count_nonzero(column) for column in mask.T], np.int64)
+    whole = n_rows - n_rows % 255  # as many rows as a byte can count
+    folded = (mask[:whole] != 0).view(np.uint8).reshape(255, -1).sum(axis=0, dtype=np.uint8)
+    return folded.reshape(-1, width).sum(axis=0, dtype=np.int64) + count_columns(mask[whole:])

@@ -1,1 +1,0 @@
-"""One pass over blocks of rows, and the loop that repeats it."""

@@ -1,0 +1,1 @@
+"""Files in and out: opening, ingesting, filtering, joining and exporting tables."""

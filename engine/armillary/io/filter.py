@@ -1,0 +1,249 @@
+"""Which columns and rows `ingest` keeps, and which values it takes for nulls."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError
+from armillary.features.algebra import COMPARE
+from armillary.features.expression import Call, Column, Node, columns_of, names_of, parse
+from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
+from armillary.features.reader import select, sources_of
+from armillary.features.resolve import matches_of
+from armillary.features.schema import Schema
+from armillary.features.sources import arrays_of
+from armillary.features.validation import ExpressionScreen
+from armillary.io.arrow import as_found, elements, from_elements, to_numpy
+from armillary.io.table import TEXT, Field, Piece, Table
+from armillary.stats.sentinels import Extremes
+from armillary.store.sparse import columns_at
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
+
+
+def chosen_columns(table: Table, columns: Names, exclude: Names) -> list[str]:
+    """The names that `columns` matches, in its order, less those that `exclude` matches.
+
+    A vector is kept whole if any of its elements is wanted.
+    """
+    if not (listed(columns) or listed(exclude)):
+        return list(table.fields)
+    names = list(_matched(table, columns) if listed(columns) else table.fields)
+    if "*" in listed(columns):
+        names += [name for name in table.fields if len(table.fields[name].shape) > 1]
+    dropped = _matched(table, exclude)
+    if not (kept := [name for name in names if not dropped.get(name)]):
+        raise ArmillaryError(f"--exclude leaves no column of {table.name}.")
+    return kept
+
+
+def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | None) -> xr.Dataset:
+    """A catalogue whose labelled matrices have only the chosen of their columns.
+
+    Any other that `where` reads is set beside its matrix.
+    """
+    if not (listed(columns) or listed(exclude)):
+        return dataset
+    schema = Schema.of(dataset)
+    wanted, dropped = (
+        {
+            match.column
+            for pattern in schema.patterns(listed(given))
+            for match in schema.matches(pattern)
+        }
+        for given in (columns, exclude)
+    )
+    read = {column.name for column in columns_of(parse(where))} if where else set()
+    for name, members in schema.members.items():
+        kept = [
+            i for i, m in enumerate(members) if m not in dropped and (m in wanted or not wanted)
+        ]
+        if schema.variables[name].labels and 0 < len(kept) < len(members):
+            whole = dataset.variables[name]
+            dataset = dataset.isel({whole.dims[1]: kept})
+            if whole.attrs.get("sparse"):
+                dataset[name] = columns_at(whole, kept)
+            for label in read.intersection(members).difference(members[i] for i in kept):
+                dataset[label] = "row", whole.data[:, members.index(label)]
+    return dataset
+
+
+def _matched(table: Table, patterns: Names) -> dict[str, bool]:
+    """The fields that the patterns touch, and whether they name all of each one's elements."""
+    schema = schema_of(table)
+    found: dict[str, set[str]] = {}
+    for pattern in schema.patterns(listed(patterns)):
+        matches = schema.matches(pattern)
+        for match in matches:
+            found.setdefault(schema.addresses[match.column].variable, set()).add(match.column)
+        if pattern in table.fields:
+            found.setdefault(pattern, set())
+        elif not matches:
+            schema.lacks([pattern])
+    return {name: len(found[name]) == len(schema.members.get(name, ())) for name in found}
+
+
+def schema_of(table: Table) -> Schema:
+    return Schema.of(table.dataset())
+
+
+def missing_words(missing: Rules) -> list[tuple[str, str]]:
+    """The codes that are no numbers, which a text reader must know before it judges types."""
+    return [
+        (rule.pattern, word)
+        for rule in FeatureOptions(missing=missing).rules("missing")
+        for word in map(str.strip, rule.value.split(","))
+        if number_in(word) is None and not rule.is_none
+    ]
+
+
+@dataclass(frozen=True)
+class Codes:
+    """The values to store as nulls: for each column, its elements (None for all) and a code."""
+
+    by_column: dict[str, list[tuple[int | None, str]]]
+    trusted: frozenset[str]
+
+    @classmethod
+    def of(cls, table: Table, missing: Rules) -> Self:
+        codes: dict[str, list[tuple[int | None, str]]] = {}
+        trusted = set()
+        rules = FeatureOptions(missing=missing).rules("missing")
+        schema = schema_of(table) if rules else Schema(table.name, {})
+        for rule in rules:
+            matches = matches_of(rule, schema)
+            addresses = [schema.addresses[match.column] for match in matches]
+            if rule.is_none:
+                trusted |= {match.column for match in matches}
+                continue
+            for match, (name, index) in zip(matches, addresses, strict=True):
+                if table.fields[name].attrs.get("sparse"):
+                    raise ArmillaryError(f"{rule} cannot apply to {name}, which is sparse.")
+                if not match.position:  # a whole matrix is named once
+                    element = index if match.position is None else None
+                    found = [(element, code.strip()) for code in rule.value.split(",")]
+                    codes.setdefault(name, []).extend(found)
+        return cls(codes, frozenset(trusted))
+
+    def blank(self, batch: pa.Table, fields: Iterable[Field], origin: str) -> pa.Table:
+        columns = dict(zip(batch.column_names, batch.columns, strict=True))
+        for field in fields:
+            if field.name in self.by_column and field.name in columns:
+                values = elements(batch, as_found(field, batch), origin)
+                width = math.prod(field.shape)
+                hits = np.zeros((len(batch), width), bool)
+                for element, code in self.by_column[field.name]:
+                    where = slice(None) if element is None else element
+                    hits[:, where] |= _equals(values, code).reshape(hits.shape)[:, where]
+                values = pc.if_else(hits.ravel(), None, values)
+                columns[field.name] = from_elements(values, field)
+        return pa.table(columns, metadata=batch.schema.metadata)
+
+
+def _equals(values: pa.ChunkedArray, code: str) -> NDArray[np.bool_]:
+    wanted: Any = code
+    if values.type != TEXT:
+        number, kind = number_in(code), np.dtype(values.type.to_pandas_dtype())
+        if number is not None and kind.kind == "f":
+            with np.errstate(over="ignore"):
+                wanted = kind.type(number)  # -99.9 in single precision is not -99.9
+        elif number is not None and kind.kind in "iu" and number.is_integer():
+            wanted = int(code) if code.lstrip("+-").isdigit() else int(number)
+            wanted = wanted if np.iinfo(kind).min <= wanted <= np.iinfo(kind).max else None
+        else:
+            wanted = None
+    equal = pc.equal(values, pa.scalar(wanted, values.type))
+    return equal.fill_null(False).to_numpy()
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A condition on rows, tested a batch at a time."""
+
+    where: str
+    tree: Node
+    table: Table  # of the columns that it reads, without rows
+    trusted: frozenset[str]  # the columns in which not to look for sentinels
+
+    @classmethod
+    def of(cls, table: Table, where: str, trusted: frozenset[str]) -> Self:
+        schema = schema_of(table)
+        tree = schema.condition(where)
+        if not (names := names_of(tree)):
+            raise ArmillaryError(f"--where {where!r} names no column of {table.name}.")
+        needed = table.only(dict.fromkeys(schema.addresses[name].variable for name in names))
+        return cls(where, tree, Table(table.name, needed.fields, [], table.frame), trusted)
+
+    def may_hold(self, piece: Piece) -> bool:
+        """False if the bounds that a piece records rule out all its rows."""
+        return self._is_possible(self.tree, piece)
+
+    def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], Extremes | None]:
+        """Which rows meet the condition, and the extremes of its columns among those."""
+        fields = {name: as_found(field, batch) for name, field in self.table.fields.items()}
+        for name, field in fields.items():
+            stray = (batch.schema.metadata or {}).get(name.encode())
+            if stray and field.type != self.table.fields[name].type:
+                raise ArmillaryError(
+                    f"--where needs numbers in {name}, which holds {stray.decode()}. "
+                    "Mend that cell, or name its word with --missing."
+                )
+        columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
+        dataset = Table(origin, fields, [], self.table.frame).dataset(columns)
+        chosen = select(dataset, self.where).values
+        if not chosen.any():
+            return chosen, None
+        schema = Schema.of(dataset)
+        return chosen, self._screen(dataset).scan(arrays_of(fields, schema))
+
+    def refuse_sentinels(self, extremes: Sequence[Extremes]) -> None:
+        if extremes:
+            self._screen(self.table.dataset()).judge(reduce(add, extremes))
+
+    def _screen(self, dataset: xr.Dataset) -> ExpressionScreen:
+        schema = Schema.of(dataset)
+        vouched = dict.fromkeys(self.trusted.intersection(schema.addresses), "none")
+        return ExpressionScreen(self.tree, schema, sources_of(self.tree, dataset, schema, vouched))
+
+    def _is_possible(self, node: Node, piece: Piece) -> bool:
+        match node:
+            case Call("and", operands):
+                return all(self._is_possible(part, piece) for part in operands)
+            case Call("or", operands):
+                return any(self._is_possible(part, piece) for part in operands)
+            case Call(sign, (int() | float() as number, Column() as column)) if sign in _MIRRORED:
+                return self._is_possible(Call(_MIRRORED[sign], (column, number)), piece)
+            case Call(sign, (Column(name), int() | float() as number)) if sign in _MIRRORED:
+                field, bounds = self.table.fields.get(name), piece.bounds(name)
+                if field and bounds and all(type(end) in (int, float) for end in bounds):
+                    low, high = np.array(bounds, field.dtype)  # compared as the rows would be
+                    if sign == "==":
+                        return not (number < low or number > high)
+                    return bool(COMPARE[sign](low if "<" in sign else high, number))
+        return True
+
+
+def check_sample(sample: float | None) -> None:
+    if sample is not None and not (0 < sample < 1 or (sample >= 1 and float(sample).is_integer())):
+        raise ArmillaryError(f"--sample takes a share below 1 or a count of rows, not {sample}.")
+
+
+def allot(count: int, sizes: Sequence[int], seed: int) -> list[int]:
+    """How many rows each piece gives to a uniform sample of `count`, without a list of all rows."""
+    rng, rows = np.random.default_rng(seed), np.array(sizes, np.int64)
+    if count >= rows.sum():
+        return list(sizes)
+    taken = rng.binomial(rows, count / rows.sum())
+    while short := count - int(taken.sum()):
+        pool = rows - taken if short > 0 else taken
+        taken += np.sign(short) * np.minimum(rng.multinomial(abs(short), pool / pool.sum()), pool)
+    return taken.tolist()

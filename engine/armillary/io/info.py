@@ -1,0 +1,194 @@
+"""What a store or a table holds, as plain values: the report of `armillary info`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary import progress
+from armillary.features.schema import Schema
+from armillary.features.validation import likely_errors
+from armillary.io.projections import model_of
+from armillary.stats.sentinels import Extremes, Suspect, as_text
+from armillary.store.columns import per_block, row_chunks, source_name, visible
+
+MOST_LEVELS = 12  # a column of text with no more values than this has them counted
+
+
+def overview(dataset: xr.Dataset) -> dict[str, Any]:
+    """Facts about a catalogue, a projection or a model. Columns are read once, in parallel."""
+    attrs = dataset.attrs
+    summary = {"source": source_name(dataset), "kind": attrs.get("kind", "catalogue")}
+    summary |= {"id": attrs.get("id"), "created": attrs.get("provenance", {}).get("created")}
+    if summary["kind"] == "model":
+        return summary | _model(dataset)
+    names = visible(dataset)
+    summary["rows"] = dataset.sizes.get("row", 0)
+    if summary["kind"] == "projection":
+        model = model_of(dataset)
+        summary["model"] = None if model is None else model.attrs.get("model")
+        summary["surface"] = attrs.get("surface")
+        summary["catalogue"] = attrs.get("catalogue", {}).get("absolute_path")
+    summary["files"] = [file["path"] for file in attrs.get("ingested", {}).get("files", ())]
+    summary["features"] = attrs.get("features") if summary["kind"] == "catalogue" else None
+    tallies = _tallies(dataset, names)
+    summary["columns"] = [_column(name, dataset.variables[name], tallies[name]) for name in names]
+    return summary
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Of one column's values. Blocks add."""
+
+    gaps: int
+    ends: tuple[Any, ...] = ()  # the least and the greatest, exactly
+    extremes: Extremes | None = None
+    levels: Counter[str] | None = None
+    blank_zeros: int = 0  # with no usable error beside them
+    has_errors: bool = False
+
+    @classmethod
+    def of(cls, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Self:
+        if values.dtype.kind in "OUT":
+            levels = Counter(values.ravel().tolist())
+            return cls(levels.pop("", 0), levels=_few(levels))
+        absent = values != values if nulls is None else nulls
+        gaps = int(np.count_nonzero(absent))
+        present = values[~absent] if gaps else values
+        ends = (present.min(), present.max()) if present.size else ()
+        if values.dtype.kind not in "fiu":
+            return cls(gaps, ends)
+        numbers = values if values.dtype.kind == "f" else np.where(absent, np.nan, values)
+        return cls(
+            gaps,
+            ends,
+            Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
+        )
+
+    def beside(self, values: NDArray[Any], nulls: Any, errors: NDArray[Any]) -> Self:
+        usable = errors > 0
+        zeros = (values == 0) & ~usable & (True if nulls is None else ~nulls)
+        return replace(
+            self, blank_zeros=int(np.count_nonzero(zeros)), has_errors=bool(usable.any())
+        )
+
+    def suspects(self) -> list[Suspect]:
+        found = self.extremes.suspects() if self.extremes else []
+        if self.blank_zeros > 1 and self.has_errors and all(s.value for s in found):
+            found.append(Suspect(0, 0.0, self.blank_zeros, ""))
+        return found
+
+    def __add__(self, other: Self) -> Self:
+        ends = self.ends + other.ends
+        is_counted = self.levels is not None and other.levels is not None
+        return type(self)(
+            self.gaps + other.gaps,
+            ends and (min(ends), max(ends)),
+            self.extremes and other.extremes and self.extremes + other.extremes,
+            _few(self.levels + other.levels) if is_counted else None,  # type: ignore[operator]
+            self.blank_zeros + other.blank_zeros,
+            self.has_errors or other.has_errors,
+        )
+
+
+def _few(levels: Counter[str]) -> Counter[str] | None:
+    return levels if len(levels) <= MOST_LEVELS else None
+
+
+def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
+    masks = {name: dataset.variables[name].attrs.get("mask") for name in names}
+    needed = [*names, *filter(None, masks.values())]
+    variables = {name: dataset.variables[name].transpose("row", ...) for name in needed}
+    if not variables:
+        return {}
+    sizes = row_chunks(dataset)
+    scalars = (n for n in names if variables[n].ndim == 1 and variables[n].dtype.kind in "fiu")
+    errors = likely_errors(scalars, Schema.of(dataset))
+    blocks = per_block(partial(_tally_block, masks, errors), variables, sizes).to_delayed()
+    tallies = progress.compute(list(blocks), sizes, "Reading")
+    return {name: reduce(add, (block[name] for block in tallies)) for name in names}
+
+
+def _tally_block(
+    masks: Mapping[str, Any], errors: Mapping[str, str], first_row: int, block: Mapping[str, Any]
+) -> dict[str, _Tally]:
+    tallies = {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
+    for name, error in errors.items():
+        tallies[name] = tallies[name].beside(block[name], block.get(masks[name]), block[error])
+    return tallies
+
+
+def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
+    suspects = tally.suspects()
+    sentinels: Counter[str] = Counter()
+    for suspect in suspects:
+        sentinels[as_text(suspect.value)] += suspect.rows
+    low, high = tally.ends or (None, None)
+    if sentinels and tally.extremes:  # the range is that of the measurements
+        low, high = _range(tally.extremes, suspects)
+    kind = "text" if variable.dtype.kind in "OUT" else str(variable.dtype)
+    widths = [size for dim, size in variable.sizes.items() if dim != "row"]
+    stray = variable.attrs.get("stray")
+    return {
+        "name": name,
+        "type": kind + "".join(f"[{width}]" for width in widths),
+        "unit": variable.attrs.get("units"),
+        "gaps": tally.gaps,
+        "min": _plain(low),
+        "max": _plain(high),
+        "sentinels": dict(sentinels),
+        "values": dict(tally.levels.most_common()) if tally.levels else {},
+        "description": variable.attrs.get("description"),
+        "note": stray and f"text because of {stray}",
+    }
+
+
+def _range(extremes: Extremes, suspects: list[Suspect]) -> tuple[Any, Any]:
+    """The least and greatest value that is no suspect."""
+    codes = {(suspect.column, suspect.value) for suspect in suspects}
+    real = [value for column, value in extremes.codes if (column, value) not in codes]
+    values = np.concatenate([extremes.low, extremes.high, real])
+    return np.fmin.reduce(values), np.fmax.reduce(values)
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON can hold."""
+    if value is None or value != value:
+        return None
+    if value.dtype.kind == "f":
+        return float(str(value)) if np.isfinite(value) else str(value)
+    return str(value) if value.dtype.kind in "Mm" else value.item()
+
+
+def _model(model: xr.Dataset) -> dict[str, Any]:
+    attrs, columns = (
+        model.attrs,
+        {"feature": "name", "units": "unit", "center": "center", "scale": "scale"},
+    )
+    listed = {
+        label: model[name].values.tolist() for name, label in columns.items() if name in model
+    }
+    scores = {
+        key: value
+        for key, value in attrs.items()
+        if isinstance(value, str | int | float) and key not in ("kind", "id", "format_version")
+    }
+    return scores | {
+        "nodes": model.sizes.get("node"),
+        "steps": model.sizes.get("step"),
+        "where": attrs.get("features", {}).get("where"),
+        "features": [
+            dict(zip(listed, row, strict=True)) for row in zip(*listed.values(), strict=True)
+        ],
+        "settings": [
+            {"setting": name, "value": value}
+            for name, value in attrs.get("settings", {}).items()
+            if value is not None
+        ],
+    }

@@ -1,0 +1,120 @@
+"""Columns from a second table, added by id. That table is held in memory; the first streams."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from armillary.errors import ArmillaryError
+from armillary.io.arrow import elements, from_elements, read_batches
+from armillary.io.filter import schema_of
+from armillary.io.table import TEXT, Field, Table
+
+SUFFIX = "_joined"
+
+
+def keys_of(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
+    """The id's name in the catalogue and in the second table."""
+    if not join_on:
+        raise ArmillaryError("--join needs the id to join by: --join-on ID or OURS=THEIRS.")
+    if isinstance(join_on, Mapping):
+        return next(iter(join_on.items()))
+    ours, _, theirs = join_on.partition("=")
+    return ours.strip(), (theirs or ours).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    name: str
+    key: str  # in the catalogue
+    ids: pa.ChunkedArray
+    values: pa.Table
+    fields: dict[str, Field]
+
+    @classmethod
+    def of(cls, ours: Table, theirs: Table, keys: tuple[str, str]) -> Self:
+        for table, key in zip((ours, theirs), keys, strict=True):
+            if key not in table.fields or table.fields[key].shape:
+                schema_of(table).lacks([key], " Check --join-on.")
+        fields = list(theirs.fields.values())
+        batches = [
+            pa.table({f.name: from_elements(elements(batch, f, piece.origin), f) for f in fields})
+            for piece in theirs.pieces
+            for batch in read_batches(piece, fields)
+        ]
+        if not batches:
+            raise ArmillaryError(f"{theirs.name} has no rows to join.")
+        values = pa.concat_tables(batches).combine_chunks()
+        ids = _exact(values[keys[1]], keys[1], theirs.name)
+        values, ids = values.filter(ids.is_valid()), ids.drop_null()
+        if len(repeated := (counts := ids.value_counts()).filter(pc.greater(counts.field(1), 1))):
+            raise ArmillaryError(
+                f"{keys[1]} in {theirs.name} repeats {len(repeated):,} ids, such as "
+                f"{repeated.field(0)[0]}, so a row would have several matches. Keep one of each."
+            )
+        added = {}
+        for field in fields:
+            name = field.name
+            while name in ours.fields or name in added:
+                name += SUFFIX
+            if field.name != keys[1]:
+                added[name] = field._replace(name=name, nullable=True, dims=())
+        return cls(
+            theirs.name,
+            keys[0],
+            ids,
+            values.drop_columns(keys[1]).rename_columns(list(added)),
+            added,
+        )
+
+    def extend(self, batch: pa.Table, origin: str) -> tuple[pa.Table, int]:
+        """The batch with the second table's columns, and how many of its rows found a match."""
+        ids = _exact(batch[self.key], self.key, origin)
+        if pa.types.is_integer(ids.type) and pa.types.is_integer(self.ids.type):
+            places = self._by_number.get_indexer(ids.fill_null(0).to_numpy())
+        else:
+            places = self._by_text.get_indexer(ids.cast(TEXT).to_numpy())
+        unmatched = (places < 0) | ids.is_null().to_numpy()
+        found = self.values.take(pa.array(places, mask=unmatched))
+        for name in self.fields:
+            batch = batch.append_column(name, found[name])
+        return batch, len(batch) - int(np.count_nonzero(unmatched))
+
+    @cached_property
+    def _by_number(self) -> pd.Index:
+        return _ready(pd.Index(self.ids.to_numpy()))
+
+    @cached_property
+    def _by_text(self) -> pd.Index:
+        return _ready(pd.Index(self.ids.cast(TEXT).to_numpy()))
+
+
+def _ready(index: pd.Index) -> pd.Index:
+    """pandas builds an index's hash table on first use, which two threads must not do at once."""
+    index.get_indexer(index[:1])
+    return index
+
+
+def _exact(ids: Any, name: str, origin: str) -> pa.ChunkedArray:
+    """Ids as integers or text, with null for those that are blank."""
+    if pa.types.is_floating(ids.type):
+        ids = pc.if_else(pc.is_nan(ids), None, ids)
+        largest = 2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1)
+        inexact = pc.or_(
+            pc.greater_equal(pc.abs(ids), float(largest)), pc.not_equal(pc.floor(ids), ids)
+        )
+        if pc.any(inexact).as_py():
+            raise ArmillaryError(
+                f"{name} in {origin} holds {ids.filter(inexact)[0]}, a rounded number, so it "
+                "cannot serve as an id. Join on a column of integers or text."
+            )
+        return ids.cast(pa.int64())
+    if pa.types.is_integer(ids.type):
+        return ids
+    text = pc.utf8_trim_whitespace(ids.cast(TEXT))
+    return pc.if_else(pc.equal(text, ""), None, text)

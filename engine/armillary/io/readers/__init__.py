@@ -1,0 +1,158 @@
+"""The formats, and how each is recognised. A reader's module is imported only when it is needed.
+
+A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It gives a `Table` of
+pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices and annotations.
+"""
+
+import codecs
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatch
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from armillary.errors import ArmillaryError, preview
+from armillary.io.readers.source import ReadOptions, Source
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from armillary.io.table import Table
+
+
+class Format(NamedTuple):
+    reader: str  # "module:function" in this package
+    suffixes: tuple[str, ...] = ()
+    recognises: Callable[[Source], object] = lambda source: False
+
+
+def begins(pattern: bytes) -> Callable[[Source], object]:
+    """Recognise a file by a regular expression that its first bytes match."""
+
+    def recognises(source: Source) -> object:
+        head = source.head.decode("utf-16", "ignore").encode() if _is_utf16(source) else source.head
+        return re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL)
+
+    return recognises
+
+
+def _is_utf16(source: Source) -> bool:
+    """Whether it begins with the mark that Excel's "Unicode text" has."""
+    return source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def holds(*names: str) -> Callable[[Source], object]:
+    """Recognise a folder by any of these names in it."""
+    return lambda source: any(name in source.children for name in names)
+
+
+def has_readme(source: Source) -> bool:
+    """Whether a CDS ReadMe beside a file lays out its columns."""
+    if source.suffix != ".dat":
+        return False
+    readme = source.beside("ReadMe")
+    if not readme.location[0].exists(readme.location[1]):
+        return False
+    with readme.open() as file:
+        lists = re.findall(rb"(?i)Byte-by-byte Description of file:(.*)", file.read())
+    names = b" ".join(lists).decode(errors="replace").replace(",", " ").split()
+    return any(fnmatch(source.plain_name, name) for name in names)
+
+
+# The dimension, alone or before a topology, and then a line of several numbers.
+SOM_PAK = (
+    rb"(\s|#[^\r\n]*)*+[1-9]\d*([ \t]+(rect|hexa)\b[^\r\n]*)?[ \t]*[\r\n]"
+    rb"(\s|#[^\r\n]*)*+[-+.\deEx]+[ \t]+[-+.\dx]"
+)
+# Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
+FORMATS = {
+    "zarr": Format("zarr_tables:read", (), holds("zarr.json", ".zgroup", ".zarray")),
+    "hats": Format(
+        "parquet:read", (), holds("hats.properties", "collection.properties", "properties")
+    ),
+    "10x": Format("tenx:read_folder", (), lambda s: any("matrix.mtx" in n for n in s.children)),
+    "mtx": Format("tenx:read_market", (".mtx",), begins(b"%%MatrixMarket")),
+    "mat": Format("matlab:read", (".mat",), begins(rb"MATLAB \d\.\d MAT-file")),
+    "hdf5": Format("hdf5:read", (".h5", ".hdf5", ".hdf"), begins(b"\x89HDF")),
+    "h5ad": Format("anndata:read", (".h5ad",)),
+    "npy": Format("npy:read", (".npy",), begins(b"\x93NUMPY")),
+    "npz": Format("npy:read_archive", (".npz",)),
+    "gct": Format("gct:read", (".gct",), begins(rb"#1\.[23]\s+\d+\s+\d")),
+    "geo": Format("geo:read_series_matrix", (), begins(rb'\s*"?!(Series|Sample)_\w+"?\t')),
+    "soft": Format("geo:read_soft", (".soft",), begins(rb"\s*\^[A-Z]+ = ")),
+    "pcl": Format("pcl:read", (".pcl", ".cdt"), begins(rb'[^\r\n]*\t"?GWEIGHT"?\t')),
+    "som_pak": Format("som_pak:read", (".cod",), begins(SOM_PAK)),
+    "matrix": Format("matrix:read"),
+    "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
+    "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac", ".fz"), begins(b"SIMPLE  =")),
+    "votable": Format("votable:read", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")),
+    "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
+    "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
+    "cds": Format("described:read_cds", (), has_readme),
+    "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
+    "workbook": Format(
+        "workbook:read", (".xlsx", ".xlsm", ".xlsb", ".ods"), begins(b"\xd0\xcf\x11\xe0")
+    ),
+    "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
+}
+# What people may take for a table file, by its first bytes, and the way to one.
+UNREAD = {
+    rb"[XB]\n\x00\x00\x00[\x02\x03]|RD[XB][23]\n[XB]\n": "R data. Write it as CSV or .h5ad",
+    rb"(ARROW1|FEA1)\x00": "an Arrow or Feather file. Convert it to Parquet",
+    rb"SQLite format 3": "an SQLite database. Export its table as CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle, which could run code if loaded. Save it as Parquet",
+    rb"CDF[\x01\x02\x05]": "classic netCDF. Pass it to armillary.ingest as an xarray Dataset",
+    rb"FCS\d\.\d    ": "an FCS file. Export its events as CSV",
+    rb"%PDF-": "a PDF document. Find its table as CSV or FITS",
+    rb".{257}ustar *\x00": "a tar archive. Unpack it",
+    rb"\x1f\x8b": "compressed with gzip. Add .gz to its name",
+    rb"BZh\d1AY&SY": "compressed with bzip2. Add .bz2 to its name",
+    rb"\xfd7zXZ\x00": "compressed with xz. Add .xz to its name",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
+}
+
+
+def format_of(source: Source) -> str | None:
+    """The name of a file's format. None for a mere folder of files."""
+    by_content = (name for name, known in FORMATS.items() if known.recognises(source))
+    if source.is_folder:
+        return next(by_content, None)
+    by_suffix = (name for name, known in FORMATS.items() if source.suffix in known.suffixes)
+    return next(by_content, None) or next(by_suffix, "text")
+
+
+def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
+    """Read a file in whichever format it has."""
+    name = options.format or format_of(source)
+    if name not in FORMATS:
+        raise ArmillaryError(f"There is no format {name!r}. Choose from: {preview(FORMATS, 99)}.")
+    _refuse_unread(source, name, options)
+    if _is_utf16(source):
+        options = replace(options, encoding="utf-16")
+    module, function = FORMATS[name].reader.split(":")
+    found = getattr(import_module(f"{__name__}.{module}"), function)(source, options)
+    if not hasattr(found, "pieces"):
+        return found
+    from armillary.io.readers import matrix
+
+    is_matrix = name in ("text", "workbook") and not options.format and matrix.is_matrix(found)
+    return matrix.matrix_of(found, options) if is_matrix or options.transpose else found
+
+
+def _refuse_unread(source: Source, name: str, options: ReadOptions) -> None:
+    """Say what a file is, if no format has recognised its content and it is not text."""
+    if source.is_folder or FORMATS[name].recognises(source):
+        return
+    for pattern, kind in UNREAD.items():
+        if begins(pattern)(source):
+            raise ArmillaryError(f"{source} is {kind}.")
+    # UTF-16 text has zero bytes too, and the text reader has advice for a zip archive.
+    is_known = _is_utf16(source) or source.head.startswith(b"PK\x03\x04")
+    top = source.head[:1024]
+    is_guess = name == "text" and not options.format and options.encoding == ReadOptions.encoding
+    if is_guess and not is_known and b"\0" in top and re.search(rb"[\x01-\x08]", top):
+        raise ArmillaryError(
+            f"{source} is a binary file in no format that Armillary recognises. Convert it to "
+            "Parquet, FITS or CSV, or name its --format."
+        )

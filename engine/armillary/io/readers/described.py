@@ -1,0 +1,66 @@
+"""Text tables that declare their columns, which astropy reads whole: ECSV, IPAC and CDS."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from astropy.io import ascii
+from astropy.units import UnitsWarning
+
+from armillary.errors import ArmillaryError
+from armillary.io.readers.objects import from_astropy
+from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.table import Table
+
+Parser = Callable[[list[str]], Any]
+
+
+def read_ecsv(source: Source, options: ReadOptions) -> Table:
+    # Gaia's bulk files spell a gap "null".
+    parse = partial(ascii.read, guess=False, format="ecsv", fill_values=[("", "0"), ("null", "0")])
+    lines = _lines(source, options)
+    if all(line.startswith("#") for line in lines if line):
+        raise ArmillaryError(f"{source} is cut short: it ends inside its header.")
+    return _parse(source, lines, parse)
+
+
+def read_ipac(source: Source, options: ReadOptions) -> Table:
+    return _read_aligned(source, options, partial(ascii.read, guess=False, format="ipac"))
+
+
+def read_mrt(source: Source, options: ReadOptions) -> Table:
+    return _read_aligned(source, options, partial(ascii.read, guess=False, format="cds"))
+
+
+def read_cds(source: Source, options: ReadOptions) -> Table:
+    """A VizieR catalogue as it is downloaded: bare rows, which the ReadMe beside them describes."""
+    reader = ascii.Cds(readme=str(source.beside("ReadMe").local))
+    reader.data.table_name = source.plain_name
+    return _read_aligned(source, options, reader.read)
+
+
+def _read_aligned(source: Source, options: ReadOptions, parse: Parser) -> Table:
+    """Columns of fixed width, in which a cut line would pass for one that ends in gaps."""
+    lines = _lines(source, options)
+    table = _parse(source, lines, parse)
+    rows = lines[-max(sum(table.sizes or ()), 1) :]
+    if lines[-1] and len(lines[-1]) < max(len(row.rstrip()) for row in rows):
+        raise ArmillaryError(
+            f"{source} is cut short: line {len(lines):,} stops before its last column. "
+            "If that row is whole, end it with a line break."
+        )
+    return table
+
+
+def _lines(source: Source, options: ReadOptions) -> list[str]:
+    """The last is empty if the file ends in a line break."""
+    with source.open_text(options.encoding) as text:
+        return text.read().split("\n")
+
+
+def _parse(source: Source, lines: list[str], parse: Parser) -> Table:
+    end = max((number for number, line in enumerate(lines, 1) if line), default=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnitsWarning)  # units are kept as they are written
+        return from_astropy(parse(lines[:end]), str(source))

@@ -1,0 +1,117 @@
+"""HDF5: a group with a dataset per column, a dataset of records, or one matrix."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError
+from armillary.io.readers.arrays import Rows, chosen, native, native_type, table_catalogue
+from armillary.io.readers.objects import from_astropy
+from armillary.io.readers.source import ReadOptions, Source, blaming
+from armillary.io.table import Table
+
+ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
+NOTES = {"unit": "units", "units": "units", "description": "description"}
+
+
+def read(source: Source, options: ReadOptions) -> xr.Dataset | Table:
+    """Read any HDF5 file, AnnData's and Cell Ranger's among them."""
+    with h5py.File(source.local) as file:
+        if {"obs", "var"} <= set(file):
+            from armillary.io.readers import anndata
+
+            return anndata.read(source, options)
+        if any(isinstance(item, h5py.Group) and _is_10x(item) for item in file.values()):
+            from armillary.io.readers import tenx
+
+            return tenx.read_hdf5(source, options)
+        table = _table(file, source, options)
+        if "pandas_type" in table.attrs or "pandas_type" in table.parent.attrs:
+            raise ArmillaryError(
+                f"{source} is a pandas store, whose pickled parts could run code. If you trust "
+                "it, use armillary.ingest(pandas.read_hdf(...), ...) in Python."
+            )
+        if f"{table.name}{ASTROPY_HEADER}" in file:
+            from astropy.io.misc.hdf5 import read_table_hdf5
+
+            return from_astropy(
+                read_table_hdf5(file, table.name, character_as_bytes=False), str(source)
+            )
+        if isinstance(table, h5py.Dataset) and table.dtype.names:
+            fields = {name: rows_in(table, field=name) for name in table.dtype.names}
+            return table_catalogue(fields, source, options)
+        datasets = _columns(table) if isinstance(table, h5py.Group) else {_name(table): table}
+        arrays = {name: rows_in(dataset, options.transpose) for name, dataset in datasets.items()}
+        catalogue = table_catalogue(arrays, source, options)
+        for name in set(datasets) & set(catalogue.variables):
+            catalogue.variables[name].attrs |= _notes(datasets[name].attrs)
+        return catalogue
+
+
+def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = None) -> Rows:
+    """A dataset, or one field of its records, to be read a block at a time."""
+    stored = dataset.dtype[field] if field else dataset.dtype
+    shape = (*dataset.shape, *stored.shape)
+    is_text = h5py.check_string_dtype(stored.base)
+    what = f"{field or dataset.name} in {dataset.file.filename}"
+    dtype = np.dtype(object) if is_text else native_type(stored.base, what)
+    read_rows = partial(_rows, Path(dataset.file.filename), dataset.name, field, transpose)
+    return Rows(read_rows, shape[::-1] if transpose else shape, dtype)
+
+
+def _rows(
+    path: Path, key: str, field: str | None, transpose: bool, start: int, stop: int
+) -> NDArray[Any]:
+    with blaming(f"{key} in {path}, from row {start + 1:,} on"), h5py.File(path) as file:
+        dataset = file[key].fields(field) if field else file[key]
+        values = dataset[..., start:stop].T if transpose else dataset[start:stop]
+        return native(values.astype(bytes) if values.dtype == object else values)
+
+
+def _is_10x(group: h5py.Group) -> bool:
+    return {"barcodes", "indptr"} <= set(group)
+
+
+def _table(file: h5py.File, source: Source, options: ReadOptions) -> h5py.Group | h5py.Dataset:
+    """The group or dataset that --table names, or the only one that could be a table."""
+    if options.table is not None and str(options.table) in file:
+        return file[str(options.table)]
+    items = {"/": file}
+    file.visititems(items.__setitem__)
+    tables = {
+        name: item
+        for name, item in items.items()
+        if (
+            _columns(item) if isinstance(item, h5py.Group) else _is_array(item) and item.dtype.names
+        )
+    }
+    return chosen(tables, options.table, source, "table")
+
+
+def _columns(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    return {
+        name: item
+        for name, item in group.items()
+        if _is_array(item) and not item.dtype.names and not name.endswith(ASTROPY_HEADER)
+    }
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and item.ndim > 0
+
+
+def _name(dataset: h5py.Dataset) -> str:
+    return dataset.name.rpartition("/")[2]
+
+
+def _notes(attrs: Mapping[str, Any]) -> dict[str, str]:
+    held = {NOTES[key.lower()]: attrs[key] for key in attrs if key.lower() in NOTES}
+    return {
+        key: text.decode() if isinstance(text, bytes) else str(text) for key, text in held.items()
+    }

@@ -1,0 +1,349 @@
+"""CSV, TSV and columns between blanks, parsed by Arrow a block of lines at a time."""
+
+import codecs
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import IO, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from armillary.errors import ArmillaryError, preview
+from armillary.io.readers.formulas import unescaped
+from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.text_cells import GAPS, is_number, may_be_rounded, typed
+from armillary.io.readers.text_cleanup import tidy, without_counters, without_footer
+from armillary.io.readers.text_layout import Layout, layout_of
+from armillary.io.readers.text_records import BLANKS, records
+from armillary.io.table import TEXT, Field, Piece, Table
+
+BLOCK_BYTES = 2**24  # malloc reuses this much; anything larger it maps afresh
+PARSE_BYTES = 2**20
+SCAN_BYTES = 2**20
+MOST_LINE_BYTES = 2**26
+SAMPLE_LINES = (12, 100)  # at least, and at most
+SAMPLE_BYTES = 2**17
+_NUMBERS = (pa.int64(), pa.float64())
+_SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
+
+
+class Block(NamedTuple):
+    line: int  # of its start, from 0
+    data: bytes
+    is_last: bool = False
+
+
+def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) -> Table:
+    if source.head.startswith(b"PK\x03\x04"):
+        raise ArmillaryError(f"{source} is a workbook or an archive. Name it *.xlsx or *.zip.")
+    with _utf8(source, options.encoding) as file:
+        lines, ends = _first_lines(file, source, options.skip or 0)
+    layout = layout_of(lines, options, source)
+    piece = partial(
+        _Lines, str(source), frozenset(layout.fields), None, source, options.encoding, layout
+    )
+    piece = partial(piece, may_have_summaries=may_have_summaries)
+    start, line = ends[layout.first_line], layout.first_line
+    if source.compression or source.is_remote or not _is_utf8(options.encoding):
+        return Table(str(source), layout.fields, [piece(start, None, line)])
+    if source.info["size"] <= BLOCK_BYTES:
+        return Table(str(source), layout.fields, [piece(start, source.info["size"] - start, line)])
+    pieces, length = [], 0
+    with source.open() as file:
+        file.seek(start)
+        # Only a pass from the top can tell whether a line's end lies within quotation marks.
+        for block in _blocks(file, line, source, min(SCAN_BYTES, BLOCK_BYTES)):
+            if length >= BLOCK_BYTES:
+                pieces.append(piece(start, length, line, is_last=False))
+                start, length, line = start + length, 0, block.line
+            length += len(block.data)
+    return Table(str(source), layout.fields, [*pieces, piece(start, length, line)])
+
+
+@dataclass(frozen=True)
+class _Lines(Piece):
+    source: Source
+    encoding: str
+    layout: Layout
+    offset: int
+    length: int | None  # None: to the end of a stream
+    line: int
+    is_last: bool = True
+    may_have_summaries: bool = True
+
+    @property
+    def likely_rows(self) -> int:
+        return (self.length or self.source.info["size"] or 0) // self.layout.line_bytes + 1
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        with _utf8(self.source, self.encoding) as file:
+            if self.length is None:
+                file.read(self.offset)
+                blocks = _blocks(file, self.line, self.source, BLOCK_BYTES)
+            else:
+                file.seek(self.offset)
+                blocks = iter([Block(self.line, file.read(self.length), self.is_last)])
+            for block in blocks:
+                if b"#" in block.data and self.layout.delimiter != BLANKS:
+                    self._refuse_commented_rows(block)
+                data = tidy(block.data, self.layout)
+                if self.may_have_summaries:
+                    data = self._without_summaries(data, block.is_last)
+                if data:
+                    yield self._parse(block, data, fields)
+
+    def _without_summaries(self, data: bytes, is_last: bool) -> bytes:
+        data, labels = without_counters(data, self.layout)
+        if is_last:
+            data, footer = without_footer(data, self.layout)
+            labels += footer
+        if labels:
+            warnings.warn(
+                f"In {self.source}, {preview(map(repr, labels))} is left out as a summary of the "
+                "rows or a note on them. To keep such a row, rename it.",
+                stacklevel=2,
+            )
+        return data
+
+    def _refuse_commented_rows(self, block: Block) -> None:
+        """A line like `# of stars,4` could be a row, or one that has been commented out."""
+        layout = self.layout
+        for found in re.finditer(rb"(?<![^\r\n])# [^\r\n]*", block.data):
+            line = found[0].decode(errors="replace")
+            row = next(records(["_" + line], layout.delimiter))
+            if line == layout.header or len(row.cells) != len(layout.columns) or row.filled < 2:
+                continue
+            fits = (
+                cell in GAPS or is_number(cell, layout.marks)
+                for name, cell in zip(layout.columns, row.cells, strict=True)
+                if name in layout.fields and layout.fields[name].type in _NUMBERS
+            )
+            if all(fits) and not block.data.count(b'"', 0, found.start()) % 2:
+                number = block.line + len(block.data[: found.end()].splitlines())
+                raise ArmillaryError(
+                    f"Line {number:,} of {self.source} could be a comment or a row: {line!r:.80}. "
+                    "To keep it, put its first cell in quotation marks. Otherwise delete it."
+                )
+
+    def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
+        layout = self.layout
+        likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
+        floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
+        unnamed = dict.fromkeys(set(layout.columns).difference(layout.fields), TEXT)
+        types = {name: likely[name] if name in floats else TEXT for name in likely} | unnamed
+        try:
+            cells = self._cells(data, types)
+            if doubtful := [name for name in floats if may_be_rounded(cells[name])]:
+                cells = self._cells(data, types | dict.fromkeys(doubtful, TEXT))
+        except pa.ArrowInvalid:
+            try:
+                cells = self._cells(data, dict.fromkeys(likely, TEXT) | unnamed)
+            except pa.ArrowInvalid as error:
+                self._explain(block, error)
+        if _count(b'"', data, len(data)) % 2 and re.search(_open_quote(layout), data):
+            self._explain(block, "a quotation mark is never closed")
+        if b'"' in data and len(cells) < _count(b"\n", data, len(data) - 1) + 1:
+            self._refuse_swallowed_rows(block)
+        for name in unnamed:
+            if cell := pc.max(pc.utf8_trim_whitespace(cells[name])).as_py():
+                raise ArmillaryError(
+                    f"Line {_line_of(cell, block):,} of {self.source} has {cell!r:.60} in a column "
+                    f"without a name ({name}). Give it one in the header."
+                )
+        columns, notes = [], {}
+        for name, column in zip(likely, cells.columns, strict=False):
+            if column.type == TEXT:
+                column, stray = typed(
+                    column, likely[name], layout.marks, layout.gaps.get(name, GAPS)
+                )
+                if stray is not None:
+                    notes[name] = (
+                        f"{stray!r:.60} in line {_line_of(stray, block):,} of {self.source}"
+                    )
+            columns.append(unescaped(column) if column.type == TEXT else column)
+        return pa.table(columns, list(likely), metadata=notes)
+
+    def _cells(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table:
+        layout = self.layout
+        reading = csv.ReadOptions(
+            column_names=layout.columns,
+            use_threads=self.length is None,  # a stream is one task
+            block_size=max(PARSE_BYTES, 4096 * len(layout.columns)),
+        )
+        parsing = csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in data)
+        converting = csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=[*GAPS, *_SPACES],
+            decimal_point=layout.marks[-1],
+        )
+        return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
+
+    def _refuse_swallowed_rows(self, block: Block) -> None:
+        """Two stray quotation marks would make one cell of all the rows between them."""
+        layout, lines = self.layout, block.data.splitlines()
+        opens = re.compile(_open_quote(layout)).search
+        for number, pair in enumerate(pairwise(lines), block.line + 1):
+            if b'"' in pair[0] and opens(pair[0]) and all(_is_row(one, layout) for one in pair):
+                raise ArmillaryError(
+                    f"Line {number:,} of {self.source} opens a quotation that would take in the "
+                    'rows below it. Remove the mark, or write the cell as """like this".'
+                )
+
+    def _explain(self, block: Block, fault: object) -> NoReturn:
+        lines = _decoded(block.data.splitlines(), block.line, self.source)
+        width = len(self.layout.columns)
+        last = max((number for number, line in enumerate(lines) if '"' in line), default=None)
+        if last is not None and lines[last].count('"') % 2:
+            raise ArmillaryError(
+                f"Line {block.line + last + 1:,} of {self.source} opens a quotation that is "
+                "never closed. The file may be cut short."
+            )
+        for number, cells in records(lines, self.layout.delimiter):
+            if len(cells) != width and any(cells):
+                is_cut = number == len(lines) - 1 and len(cells) < width
+                raise ArmillaryError(
+                    f"Line {block.line + number + 1:,} of {self.source} has {len(cells):,} "
+                    f"cell{'s' * (len(cells) != 1)}, where the table has {width:,} columns: "
+                    f"{lines[number]!r:.80}. "
+                    + ("The file may be cut short." if is_cut else "Mend it, or give --delimiter.")
+                )
+        raise ArmillaryError(f"Cannot read {self.source} from line {block.line + 1:,} on: {fault}.")
+
+
+def _is_row(line: bytes, layout: Layout) -> bool:
+    """Whether it would be a whole row, if quotation marks meant nothing."""
+    cells = line.decode(errors="replace").split(layout.delimiter.strip(BLANKS) or None)
+    if len(cells) != len(layout.columns):
+        return False
+    numbers = [
+        is_number(cell.strip(), layout.marks)
+        for name, cell in zip(layout.columns, cells, strict=True)
+        if name in layout.fields and layout.fields[name].type in _NUMBERS
+    ]
+    return 2 * sum(numbers) > len(numbers) if numbers else layout.delimiter == "\t"
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith("utf-8")
+
+
+@contextmanager
+def _utf8(source: Source, encoding: str) -> Iterator[IO[bytes]]:
+    with source.open() as file:
+        if _is_utf8(encoding):
+            yield file
+        else:
+            yield pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+
+
+def _first_lines(file: IO[bytes], source: Source, skip: int) -> tuple[list[str], list[int]]:
+    """Enough lines to judge the layout by, and the offset at which each starts."""
+    data, size = b"", SAMPLE_BYTES
+    while True:
+        more = file.read(size)
+        data += more
+        lines = data.splitlines(keepends=True)[: None if len(more) < size else -1]
+        rows = [n for n, line in enumerate(lines) if n >= skip and line.strip()[:1] not in b"#"]
+        if len(more) < size or len(rows) >= SAMPLE_LINES[0] or len(data) >= MOST_LINE_BYTES:
+            break
+        size *= 2
+    if not data.removeprefix(codecs.BOM_UTF8).strip():
+        raise ArmillaryError(f"{source} is empty.")
+    if not lines:
+        _refuse_long_line(source, 0)
+    lines = lines[: rows[SAMPLE_LINES[1]]] if len(rows) > SAMPLE_LINES[1] else lines
+    texts = _decoded([line.rstrip(b"\r\n") for line in lines], 0, source)
+    if re.match(r"(?i)\s*(<!doctype|<html|<\?xml|\{\s*(\"|$)|\[\s*(\{|$))", texts[0]):
+        raise ArmillaryError(f"{source} is a web page, XML or JSON, not a table: {texts[0]!r:.60}.")
+    return texts, np.cumsum([0, *map(len, lines)]).tolist()
+
+
+def _decoded(lines: list[bytes], first: int, source: Source) -> list[str]:
+    texts = []
+    for number, line in enumerate(lines, first + 1):
+        try:
+            texts.append(line.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            texts.append("\0")
+        if "\0" in texts[-1]:
+            raise ArmillaryError(
+                f"Line {number:,} of {source} is not UTF-8 text. If it is a text table, name its "
+                "encoding, as in --encoding cp1252 or --encoding utf-16; if not, its --format."
+            )
+    return texts
+
+
+def _blocks(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
+    """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
+    held: list[Block] = []
+    for block in _cut(file, line, source, size):
+        held.append(block)
+        if len(block.data) > size // 2:
+            yield from held[:-1]
+            del held[:-1]
+    if held:
+        yield Block(held[0].line, b"".join(block.data for block in held), is_last=True)
+
+
+def _cut(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
+    rest = b""
+    while more := file.read(size):
+        data = rest + more
+        newline = b"\n" if b"\n" in data else b"\r"
+        end = _last_record_end(data, newline)
+        if end:
+            yield Block(line, data[:end])
+            line += _count(newline, data, end)
+        elif len(data) > MOST_LINE_BYTES:
+            _refuse_long_line(source, line)
+        rest = data[end:]
+    if rest:
+        yield Block(line, rest)
+
+
+def _last_record_end(data: bytes, newline: bytes) -> int:
+    """Just past the last line end that lies outside quotation marks."""
+    last = end = data.rfind(newline) + 1
+    quotes = _count(b'"', data, end)
+    while quotes % 2 and end > max(last - PARSE_BYTES, 0):
+        earlier = data.rfind(newline, 0, data.rfind(b'"', 0, end)) + 1
+        quotes -= data.count(b'"', earlier, end)
+        end = earlier
+    return end if end and not quotes % 2 else last  # a lone mark, as in 5", quotes nothing
+
+
+def _count(sign: bytes, data: bytes, end: int) -> int:
+    """Ten times as fast as `bytes.count`."""
+    octets = np.frombuffer(data, np.uint8, end if sign in data else 0)
+    tiles = (octets[start : start + SCAN_BYTES] for start in range(0, len(octets), SCAN_BYTES))
+    return sum(int(np.count_nonzero(tile == ord(sign))) for tile in tiles)
+
+
+def _open_quote(layout: Layout) -> bytes:
+    """A cell that opens with a quotation mark and runs on to the end."""
+    return rb'(?:\A|[\n%b])"(?:[^"]++|"")*+\Z' % re.escape(layout.delimiter.encode())
+
+
+def _refuse_long_line(source: Source, line: int) -> NoReturn:
+    raise ArmillaryError(
+        f"Line {line + 1:,} of {source} is longer than {MOST_LINE_BYTES >> 20} MiB: "
+        "is this a text table?"
+    )
+
+
+def _line_of(cell: str, block: Block) -> int:
+    alone = rb'(?<![^\s,;|"])%b(?![^\s,;|"])' % re.escape(cell.encode())
+    found = re.compile(alone).search(block.data, max(block.data.find(cell.encode()), 0))
+    return block.line + len((block.data[: found.start() if found else 0] + b".").splitlines())

@@ -1,0 +1,161 @@
+"""Many tables as one. Columns are matched by name, and must agree on what they hold."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import dask
+import numpy as np
+import pyarrow as pa
+import xarray as xr
+
+from armillary.errors import ArmillaryError, preview
+from armillary.io.arrow import wider
+from armillary.io.readers.objects import from_dataset, row_name
+from armillary.io.table import TEXT, Field, Piece, Table, Wrapped
+from armillary.store.sparse import stacked
+
+
+def as_table(read: Table | xr.Dataset) -> Table:
+    table = from_dataset(read) if isinstance(read, xr.Dataset) else read
+    if not table.fields:
+        raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
+    if "row" not in table.fields:
+        return table
+    name = row_name(table.fields)
+    fields = [f._replace(name=name) if f.name == "row" else f for f in table.fields.values()]
+    pieces = [
+        _Renamed.of(piece, name)
+        if isinstance(piece, Piece)
+        else dask.delayed(_Renamed.of)(piece, name)
+        for piece in table.pieces
+    ]
+    return replace(table, fields={field.name: field for field in fields}, pieces=pieces)
+
+
+@dataclass(frozen=True)
+class _Renamed(Wrapped):
+    name: str
+
+    @classmethod
+    def of(cls, piece: Piece, name: str) -> Self:
+        return cls(piece.origin, piece.names - {"row"} | {name}, piece.rows, piece, name)
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        own = [f._replace(name="row") if f.name == self.name else f for f in fields]
+        for batch in self.inner.batches(own, start):
+            renamed = batch.rename_columns([field.name for field in fields])
+            yield renamed.replace_schema_metadata(batch.schema.metadata)
+
+
+def in_order_of(first: Table | xr.Dataset, read: Table | xr.Dataset) -> Table | xr.Dataset:
+    """A matrix with the columns that it shares with the first in the first's order."""
+    if not (isinstance(first, xr.Dataset) and isinstance(read, xr.Dataset)):
+        return read
+    for dim in (first.indexes.keys() & read.indexes.keys() & set(read.dims)) - {"row"}:
+        if not (ours := first.indexes[dim]).is_unique:
+            continue
+        ranks = ours.get_indexer(read.indexes[dim])
+        if (np.diff(ranks[ranks >= 0]) < 0).any():
+            order = np.argsort(np.where(ranks < 0, len(ours), ranks), kind="stable")
+            read = read.isel({dim: order})
+    return read
+
+
+def overview(tables: Sequence[Table]) -> Table:
+    """Every column of any table, unchecked and without rows: enough to choose among them."""
+    fields: dict[str, Field] = {}
+    for table in tables:
+        fields |= {name: field for name, field in table.fields.items() if name not in fields}
+    return replace(tables[0], name=_name(tables), fields=fields, pieces=[])
+
+
+def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = False) -> Table:
+    """These columns of all the tables, one below the other."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first.only(names)
+    for table in tables:
+        absent = [name for name in names if name not in table.fields]
+        if absent and not (allow_gaps and len(absent) < len(names) and not first.sparse):
+            holder = next(other.name for other in tables if absent[0] in other.fields)
+            raise ArmillaryError(
+                f"{table.name} lacks {preview(absent)}, which {holder} has. Leave out what is "
+                "not shared with --exclude, or keep it with gaps by naming --columns ('*' for all)."
+            )
+    fields = {name: _agreed(name, tables) for name in names}
+    sparse = {}
+    for name in fields.keys() & first.sparse.keys():
+        if dense := [table.name for table in tables if name not in table.sparse]:
+            raise ArmillaryError(f"{name} is sparse in {first.name}, but not in {dense[0]}.")
+        sparse[name] = stacked([table.sparse[name] for table in tables])
+    pieces = [piece for table in tables for piece in table.pieces]
+    frame = _shared_frame(tables, {dim for field in fields.values() for dim in field.dims})
+    return Table(_name(tables), fields, pieces, frame, first.labels, sparse)
+
+
+def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> None:
+    raise ArmillaryError(
+        f"Column {name!r} is {held} in {origin}, but not in {other}. Leave it out with --exclude, "
+        f"or name a stray word with --missing. If it holds ids, ingest all with --text {name!r}, "
+        "which applies to text tables, partitions and Parquet's decimals."
+    )
+
+
+def _agreed(name: str, tables: Sequence[Table]) -> Field:
+    having = [(table, table.fields[name]) for table in tables if name in table.fields]
+    home, first = having[0]
+    common = reduce(wider, {field.type: None for _, field in having})
+    attrs = dict(first.attrs)
+    for table, field in having:
+        if field.shape != first.shape:
+            raise ArmillaryError(
+                f"Column {name!r} has shape {first.shape} in {home.name}, but {field.shape} in "
+                f"{table.name}. Leave it out with --exclude."
+            )
+        attrs = {**field.attrs, **attrs}
+        if field.attrs.get("units", attrs.get("units")) != attrs.get("units"):
+            raise ArmillaryError(
+                f"Column {name!r} is in {attrs['units']} elsewhere, but in {field.attrs['units']} "
+                f"in {table.name}. Convert one, or leave it out with --exclude."
+            )
+        is_lost = common == TEXT and field.type not in (TEXT, pa.null())
+        if is_lost and not all(getattr(piece, "is_text", False) is True for piece in table.pieces):
+            other = next(t.name for t, f in having if wider(f.type, field.type) == TEXT)
+            refuse_as_text(name, field.type, table.name, other)
+    nullable = len(having) < len(tables) or any(f.nullable for _, f in having)
+    return first._replace(type=common, nullable=nullable, attrs=attrs)
+
+
+def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
+    """The labels of matrices, which must be the same, and the annotations that are."""
+    frame = tables[0].frame
+    for table in tables[1:]:
+        for dim in dims & set(frame.indexes):
+            if not frame.indexes[dim].equals(table.frame.indexes.get(dim)):
+                raise ArmillaryError(
+                    f"The matrices of {tables[0].name} and {table.name} do not have the same "
+                    "columns. Choose those that they share with --columns, or try --transpose."
+                )
+        theirs = table.frame.variables
+        frame = frame.drop_vars(
+            [n for n, v in frame.variables.items() if not v.equals(theirs.get(n))]
+        )
+    lost = [
+        name
+        for name, variable in tables[0].frame.variables.items()
+        if name not in frame.variables and dims.intersection(variable.dims)
+    ]
+    if lost:
+        warnings.warn(
+            f"{_name(tables)}: left out {preview(lost)}. These annotations of the matrix's "
+            "columns are not the same in every table.",
+            stacklevel=2,
+        )
+    return frame
+
+
+def _name(tables: Sequence[Table]) -> str:
+    return tables[0].name + (f" and {len(tables) - 1:,} more" if len(tables) > 1 else "")

@@ -1,0 +1,201 @@
+"""The autoencoder: a network trained to pass each row through a narrow bottleneck."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+from sklearn.utils.extmath import svd_flip
+
+from armillary import progress
+from armillary.errors import ArmillaryError
+from armillary.estimators.base import Job, Trained
+from armillary.estimators.checks import check_count, check_number
+from armillary.estimators.inputs import accept
+from armillary.estimators.learner import Step
+from armillary.estimators.mixins import Decoder
+from armillary.estimators.projector import Scorer
+from armillary.models.geometry import Floats
+from armillary.models.network import Adam, Batch, Network
+from armillary.parallel.block import Block
+from armillary.parallel.threads import one_blas_thread
+
+FEWEST_UNITS, MOST_USUAL_UNITS, MOST_WEIGHTS = 16, 256, 2**26
+ROUND_BATCHES = 100
+TRIAL_SHARE = 0.1  # of the rounds, after which only the best start goes on
+HELD_OUT_SHARE, FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT = 0.1, 1000, 2000
+PATIENCE = 30  # rounds
+TILE_ROWS, AXES_ROWS = 1024, 20_000
+
+
+@dataclass
+class Run:
+    """One start, as far as it has come."""
+
+    rounds: Iterator[tuple[Network, Step]]
+    history: list[Step] = field(default_factory=list)
+    least: float = math.inf
+    best: Any = None
+
+    def advance(self, count: int, bar: Any) -> None:
+        for network, step in islice(self.rounds, count):
+            self.history.append(step)
+            if step.objective < self.least:
+                self.least, self.best = step.objective, network
+            bar.update()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Autoencoder(Decoder, Scorer):
+    """A five-layer auto-associative network, whose bottleneck is the map.
+
+    Parameters
+    ----------
+    n_components
+        The width of the bottleneck.
+    n_hidden
+        The width of each tanh layer. By default twice the features, within 16 to 256.
+    max_iter
+        The most rounds, each of 100 batches of `batch_size` rows from the sample.
+    learning_rate
+        Adam's first, which falls to nothing over `max_iter` rounds.
+    dropout
+        The share of inputs that training hides, which teaches the network to take gaps.
+    n_init
+        Starts to try for a tenth of the rounds. The best goes on.
+    """
+
+    n_components: int = 2
+    n_hidden: int | None = None
+    max_iter: int = 100
+    batch_size: int = 256
+    learning_rate: float = 0.01
+    dropout: float = 0.1
+    n_init: int = 3
+
+    _uses: ClassVar = frozenset({"errors", "limits"})
+
+    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Minus each row's distance from its reconstruction."""
+        return -self._column("distance", accept(X, errors=errors, limits=limits))
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("n_components", self.n_components or 0, 1)
+        for name in "n_hidden", "max_iter", "batch_size", "n_init":
+            check_count(name, getattr(self, name), 1)
+        check_number("learning_rate", self.learning_rate)
+        check_number("dropout", self.dropout, positive=False)
+        if self.dropout >= 1:
+            raise ArmillaryError(f"dropout is {self.dropout}. Give a share below 1.")
+
+    @np.errstate(over="ignore", invalid="ignore")  # a start that diverges is never the best
+    def _train(self, job: Job) -> Trained:
+        sample, widths = job.data.sample, self._widths(len(job.data.features))
+        n_held = min(round(HELD_OUT_SHARE * len(sample)), MOST_HELD_OUT)
+        rows = held_out = Batch.of(sample)
+        if len(sample) >= FEWEST_ROWS_TO_HOLD_OUT:
+            rows, held_out = rows.between(n_held, None), rows.between(0, n_held)
+        generators = np.random.default_rng(job.seed).spawn(self.n_init)
+        runs = [Run(self._rounds(widths, rows, held_out, rng)) for rng in generators]
+        trial = math.ceil(TRIAL_SHARE * self.max_iter)
+        total = self.max_iter + trial * (self.n_init - 1)
+        # Products this small are fastest on one thread, which also fixes their last bits.
+        with one_blas_thread(), progress.bar("Fitting", total, "rounds") as bar:
+            for run in runs:
+                run.advance(trial, bar)
+            run = min(runs, key=lambda run: run.least)
+            run.advance(self.max_iter, bar)
+            if run.best is None:
+                raise ArmillaryError("The network diverged. Lower the learning rate.")
+            return Trained(_on_principal_axes(run.best, sample[:AXES_ROWS]), run.history)
+
+    def _widths(self, n_features: int) -> tuple[int, int, int]:
+        units = self.n_hidden or min(max(2 * n_features, FEWEST_UNITS), MOST_USUAL_UNITS)
+        if self.n_components > n_features:
+            raise ArmillaryError(
+                f"n_components is {self.n_components}, but n_features = {n_features}. Choose fewer."
+            )
+        if (size := units * (3 * n_features + 2 * self.n_components)) > MOST_WEIGHTS:
+            raise ArmillaryError(
+                f"This network has {size:,} weights, and {MOST_WEIGHTS:,} are the most. "
+                "Choose fewer hidden units or features."
+            )
+        return n_features, int(units), int(self.n_components)
+
+    def _rounds(
+        self, widths: tuple[int, int, int], rows: Batch, held_out: Batch, rng: np.random.Generator
+    ) -> Iterator[tuple[Network, Step]]:
+        adam, size = Adam(Network.start(widths, rng)), min(self.batch_size, len(rows.inputs))
+        batches, losses = self._batches(rows, size, rng), []
+        for number in range(self.max_iter):
+            before = adam.network.copy()
+            for step in range(ROUND_BATCHES):
+                elapsed = (number + step / ROUND_BATCHES) / self.max_iter
+                adam.step(next(batches), self.learning_rate * (1 - elapsed))
+            network = adam.network.copy()
+            losses.append(network.loss(held_out))
+            moved = float(np.sqrt(np.mean((network.flat - before.flat) ** 2)))
+            yield network, Step("sample", size * ROUND_BATCHES, losses[-1], moved)
+            if number - np.argmin(losses) >= PATIENCE:
+                return
+
+    def _batches(self, rows: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Without end, and each row once before any twice. Several are prepared at a time."""
+        n_rows, order = len(rows.inputs), np.empty(0, int)
+        length = size * max(2**17 // rows.inputs[:size].size, 1)
+        while True:
+            while len(order) < length:
+                order = np.concatenate([order, rng.permutation(n_rows)])
+            several, order = rows.take(order[:length]), order[length:]
+            several.hide(self.dropout, rng)
+            yield from (several.between(at, at + size) for at in range(0, length, size))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.parameters_.widths[2]
+
+    def _results(self) -> list[str]:
+        return ["coordinates", "distance"]
+
+    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        starts = range(0, max(len(block), 1), TILE_ROWS)
+        tiles = [self._place_tile(block[at : at + TILE_ROWS], wanted) for at in starts]
+        return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
+
+    def _place_tile(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        batch = Batch.of(block, np.float64)
+        codes, weight = self.parameters_.encode(batch.inputs), batch.weights.mean(axis=1)
+        weight[weight == 0] = np.nan
+        results = {"coordinates": codes + 0 * weight[:, None]}
+        if {"distance", "imputed"} & {*wanted}:
+            gaps = batch.gaps(outputs := self.parameters_.decode(codes))
+            results["distance"] = np.sqrt((batch.weights * gaps**2).sum(axis=1) / weight)
+        if "imputed" in wanted:  # never on the wrong side of a limit
+            results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - gaps)
+        return results
+
+    def _decoded(self, places: Floats) -> Floats:
+        return self._in_input_units(self.parameters_.decode(places))
+
+    def _own_dataset(self) -> xr.Dataset:
+        network = self.parameters_
+        return xr.Dataset(
+            {"network": ("weight", network.flat)}, attrs={"widths": [*network.widths]}
+        )
+
+    @classmethod
+    def _parameters_in(cls, dataset: xr.Dataset) -> Network:
+        return Network(tuple(dataset.attrs["widths"]), dataset["network"].values)
+
+
+def _on_principal_axes(network: Network, sample: Block) -> Network:
+    """The bottleneck's axes are arbitrary, so centre the codes and put the widest first."""
+    codes = network.encode(Batch.of(sample).inputs).astype(np.float64)
+    centre = np.average(codes, axis=0, weights=sample.weights)
+    spread = np.atleast_2d(np.cov(codes.T, aweights=sample.weights, bias=True))
+    rotation, _ = svd_flip(np.linalg.eigh(spread).eigenvectors[:, ::-1], None)
+    return network.recoded(centre, rotation)

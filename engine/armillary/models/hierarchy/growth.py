@@ -1,0 +1,263 @@
+"""How a tree of maps grows: which maps are split, into how many, and from where."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_array
+
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.base import Job, Trained
+from armillary.estimators.checks import check_choice, check_count
+from armillary.estimators.iterative import Composite
+from armillary.estimators.learner import Learner
+from armillary.estimators.training_data import Survey
+from armillary.models.geometry import Floats
+from armillary.models.gtm import DEFAULT_NODES, GTM, MOST_DEFAULT_BASIS
+from armillary.models.hierarchy.tree import (
+    ROOT,
+    Family,
+    Sheet,
+    Siblings,
+    Tree,
+    cells_of,
+    likely_centres,
+    lineage_of,
+    mean_log_density,
+    sum_each,
+    values_at,
+)
+from armillary.models.linear.mixture import MixturePPCA
+from armillary.models.linear.subspace_em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces
+from armillary.models.manifold import Basis, ExpectationMaximization
+from armillary.models.pps import PPS
+from armillary.parallel.block import Block, weights_of
+
+KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
+MOST_DEPTH, MOST_CHILDREN = 5, 12
+FEWEST_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
+FEWEST_ROWS, FEWEST_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
+TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
+LEAST_GAIN = 0.02  # in held-out nats a row, that each further child must bring
+CHILDS_REGULARIZATION = 2.0  # fewer rows need a stronger prior than the root's
+
+log = logging.getLogger(__name__)
+
+
+class _Parent(NamedTuple):
+    """A map that may get children, with a shuffled sample of its rows."""
+
+    name: str
+    sheet: Sheet
+    rows: Block
+    gain: float = 1.0  # rows of the table for each in the sample
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Grower(Composite):
+    """A hierarchy's settings, which `Hierarchy` describes, and its fit."""
+
+    kind: str = "gtm"
+    depth: int = 2
+    n_children: int | None = None
+    centres: Mapping[str, Any] | None = None
+    n_nodes: int = DEFAULT_NODES
+    basis: int = MOST_DEFAULT_BASIS
+
+    _default_max_iter = 100
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("kind", self.kind, list(KINDS))
+        check_count("depth", self.depth or 0, 1)
+        check_count("n_children", self.n_children, 1)
+        check_count("n_nodes", self.n_nodes or 0, FEWEST_FUNCTIONS)
+        check_count("basis", self.basis or 0, 4)
+        KINDS["gtm"](basis=self.basis).check_settings()
+        if self.depth > MOST_DEPTH or (self.n_children or 0) > MOST_CHILDREN:
+            raise ArmillaryError(
+                f"A hierarchy has at most {MOST_DEPTH} levels, and {MOST_CHILDREN} children a map."
+            )
+        if not isinstance(self.centres, Mapping | None):
+            raise ArmillaryError("Give centres by map, as in {'root': [(-0.5, 0), (0.5, 0)]}.")
+        for name, places in (self.centres or {}).items():
+            self._places(name, places)
+
+    def regrown(self, tree: Tree, name: str, places: Any, rows: Block) -> Tree:
+        """A tree like this one's with new children for one map, fitted to some scaled rows."""
+        parent = _Parent(name, tree.sheet(name), tree.rows_of(name, rows))
+        siblings = self._at_places(parent, self._places(name, places))
+        return tree.grafted(name, _upright(self._converged_on(parent.rows, siblings, 0)))
+
+    def _places(self, name: Any, places: Any) -> Floats:
+        if not (isinstance(name, str) and re.fullmatch(r"root|[1-9]\d?(\.[1-9]\d?){0,2}", name)):
+            raise ArmillaryError(
+                f"No map called {name!r} can be split. Names are 'root', '1', '1.2' and so on, "
+                f"and there are at most {MOST_DEPTH} levels."
+            )
+        n_axes = 3 if self.kind == "pps" else 2
+        try:
+            array = check_array(listed_places(places), dtype=np.float64)
+        except ValueError:
+            array = np.empty((0, 0))
+        has_direction = n_axes == 2 or array.any(1).all()
+        if array.shape[1] != n_axes or len(array) > MOST_CHILDREN or not has_direction:
+            raise ArmillaryError(
+                f"The centres on map {name} must be 1 to {MOST_CHILDREN} places on it, "
+                f"with {n_axes} coordinates each."
+            )
+        return array
+
+    def _n_nodes(self, n_rows: int) -> int:
+        return self.n_nodes
+
+    def _check_usable(self, block: Block) -> None:
+        KINDS[self.kind]()._check_usable(block)
+
+    def _learner(self, data: Survey, previous: Any) -> Siblings:
+        if data.n_usable < FEWEST_ROWS:
+            raise ArmillaryError(
+                f"A hierarchy needs at least {FEWEST_ROWS} rows, and n_samples={data.n_usable}."
+            )
+        if len(data.features) < 2:
+            raise ArmillaryError(
+                "A hierarchy needs at least 2 features, and there is 1 feature(s)."
+            )
+        learner = self._learner_for(
+            data.n_usable, data.sample, GTM.regularization * data.prior_weight
+        )
+        return Siblings([learner], np.zeros((1, len(data.features))))
+
+    def _learner_for(self, n_rows: float, sample: Block, regularization: float) -> Learner[Any]:
+        if self.kind == "ppca":
+            return SubspaceLearner(1, 2)
+        n_functions = min(max(int(2 * n_rows**0.5), FEWEST_FUNCTIONS), self.basis)
+        n_nodes = min(round((NODES_PER_FUNCTION * n_functions) ** 0.5) ** 2, self.n_nodes)
+        model = KINDS[self.kind](n_nodes=n_nodes, basis=min(n_functions, n_nodes))
+        geometry, centres = model._layouts(int(n_rows))
+        return ExpectationMaximization(
+            Basis(geometry, centres.points, centres.spacing),
+            model._alpha(sample.values.shape[1]),
+            regularization,
+            sample.errors is not None,
+        )
+
+    @staticmethod
+    def _scorer(parameters: Family) -> Any:
+        return partial(sum_each, parameters)
+
+    def _train(self, job: Job) -> Trained:
+        """Level by level. A map stays as it is while its children learn."""
+        family, history, sums = self._loop(self._learner(job.data, None), self._scorer, job)
+        tree, scores = Tree(_upright(family).sheets[0], {}), {ROOT: sums.parts[0]}
+        waiting, gain = [ROOT], job.data.n_usable / len(job.data.sample)
+        for name in waiting:
+            if len(lineage_of(name)) >= self.depth and name not in (self.centres or {}):
+                continue
+            parent = _Parent(name, tree.sheet(name), tree.rows_of(name, job.data.sample), gain)
+            if (siblings := self._children_of(parent, job.seed)) is None:
+                continue
+            log.info("Splitting map %s into %d", name, len(siblings.learners))
+            below = _narrowed(job, tree, parent, float(scores[name].hits.sum()))
+            family, _, sums = self._loop(siblings, self._scorer, below)
+            kept = sorted(sums.parts.keys() & range(len(family.sheets)))
+            shares = family.shares[kept] / family.shares[kept].sum()
+            family = Family(shares, tuple(family.sheets[at] for at in kept))
+            tree = tree.grafted(name, _upright(family))
+            scores |= zip(tree.children(name), map(sums.parts.get, kept), strict=True)
+            waiting += tree.children(name)
+        if strangers := set(self.centres or ()) - set(waiting):
+            raise ArmillaryError(
+                f"There are centres for {preview(sorted(strangers))}, but the maps are "
+                f"{preview(waiting)}. Give centres for its parent too."
+            )
+        return Trained(tree, history, scores)
+
+    def _children_of(self, parent: _Parent, seed: int) -> Siblings | None:
+        if self.centres and parent.name in self.centres:
+            return self._at_places(parent, self._places(parent.name, self.centres[parent.name]))
+        if _count(parent.rows) < 2 * FEWEST_ROWS:
+            return None
+        counts = TRIAL_CHILDREN if self.n_children is None else [self.n_children]
+        fewest = FEWEST_ROWS_UNASKED if self.n_children is None else FEWEST_ROWS
+        some = parent.rows[:TRIAL_ROWS]
+        choices = [likely_centres(parent.sheet, some, count, seed) for count in counts]
+        choices = [centres for centres in choices if _counts(some, centres).min() >= fewest]
+        if choices and self.n_children is None:
+            choices = self._favoured(choices, some, seed)
+        if not choices:
+            log.info("Map %s has too few rows for children, or gains nothing by them", parent.name)
+            return None
+        return self._siblings(parent.rows, choices[0], parent.gain)
+
+    def _favoured(self, choices: list[Floats], rows: Block, seed: int) -> list[Floats]:
+        """The centres that held-out rows favour after a short fit, unless one map does as well."""
+        held_out = np.arange(len(rows)) % TRIAL_HOLDS_OUT == 0
+        shown, brief = rows[~held_out], replace(self, max_iter=TRIAL_STEPS)
+        # An only child stands in for the parent, which has seen the held-out rows.
+        trials = [choices[0][:1], *(one for one in choices if _counts(shown, one).all())]
+        families = (brief._converged_on(shown, self._siblings(shown, one), seed) for one in trials)
+        scores = np.array([mean_log_density(family, rows[held_out]) for family in families])
+        best = int(np.argmax(scores - LEAST_GAIN * np.array([len(one) for one in trials])))
+        return [trials[best]] if best else []
+
+    def _at_places(self, parent: _Parent, places: Floats) -> Siblings:
+        centres = values_at(parent.sheet, places)
+        counts = _counts(parent.rows, centres)
+        if counts.min() < FEWEST_ROWS:
+            raise ArmillaryError(
+                f"Centre {counts.argmin() + 1} on map {parent.name} is the nearest to only "
+                f"{counts.min():.0f} sampled rows, and a map needs {FEWEST_ROWS}. Move it."
+            )
+        return self._siblings(parent.rows, centres, parent.gain)
+
+    def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> Siblings:
+        counts, weights = gain * _counts(rows, centres), weights_of(rows)
+        # Weights may be mere proportions. Rows that mostly belong elsewhere must not count here.
+        usual = float(np.quantile(weights, 0.5, weights=weights, method="inverted_cdf"))
+        regularization = CHILDS_REGULARIZATION * min(usual, 1.0)
+        return Siblings([self._learner_for(n, rows, regularization) for n in counts], centres)
+
+
+def listed_places(places: Any) -> Any:
+    """Text such as "-0.5,0; 0.5,0" as lists of coordinates."""
+    if not isinstance(places, str):
+        return places
+    return [list(map(float, place.split(","))) for place in places.split(";") if place.strip()]
+
+
+def _narrowed(job: Job, tree: Tree, parent: _Parent, weight: float) -> Job:
+    """The job of fitting a map's children: its rows, weighted by its responsibility."""
+    data = replace(
+        job.data,
+        blocks=job.data.blocks.map(partial(tree.rows_of, parent.name)),
+        sample=parent.rows,
+        n_usable=int(np.ceil(parent.gain * len(parent.rows))),
+        total_weight=weight,
+    )
+    checkpoint = job.checkpoint and Path(job.checkpoint) / parent.name
+    return job._replace(data=data, checkpoint=checkpoint)
+
+
+def _count(rows: Block) -> float:
+    """As many rows of equal weight as would tell as much (Kish)."""
+    weights = weights_of(rows)
+    return float(weights.sum() ** 2 / (weights @ weights)) if len(rows) else 0.0
+
+
+def _counts(rows: Block, centres: Floats) -> Floats:
+    """How the `_count` of the rows falls to each centre."""
+    weights = np.bincount(cells_of(rows, centres), weights_of(rows), len(centres))
+    return _count(rows) * weights / (weights.sum() or 1)
+
+
+def _upright(family: Family) -> Family:
+    """Planes with their longest axis first."""
+    sheets = (s.orthogonal() if isinstance(s, Subspaces) else s for s in family.sheets)
+    return replace(family, sheets=tuple(sheets))

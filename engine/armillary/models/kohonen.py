@@ -1,0 +1,141 @@
+"""The batch self-organising map's maths (Kohonen 1995)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from armillary.estimators.learner import Step, moved
+from armillary.kernels.dispatch import nearest, sum_rows
+from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Nearest, Sums
+from armillary.models.geometry import Floats, Geometry, shortest
+from armillary.parallel.block import Block
+from armillary.parallel.gpu import to_host
+
+FAINTEST_PULL = 1e-100  # so that the product of two stays clear of slow subnormals
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Prototypes, and a metric in which a value with error s weighs 1 / (floor² + s²)."""
+
+    geometry: Geometry
+    nodes: Floats  # (node, feature)
+    # (feature,). Fits use 1, the scaled spread: with unequal floors, the feature with the lowest
+    # decides every row's node. Stores from 0.2.0 and earlier may hold other values.
+    floors: Floats
+    misfit: float = 1.0  # the mean weighted square of a residual: it says how sharp a limit is
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.nodes, self.misfit * self.floors**2, error_gain=self.misfit)
+
+
+@dataclass(frozen=True)
+class KohonenRule:
+    geometry: Geometry
+    sigma_start: float
+    sigma_end: float
+    first_nodes: Floats | None = None  # by default, random rows
+    stride: float = 1.0  # of a step while the radius shrinks, against Kohonen's own
+
+    def start(self, sample: Block, rng: np.random.Generator) -> Codebook:
+        geometry, nodes = self.geometry, self.first_nodes
+        if nodes is None:
+            rows = sample.values[rng.integers(len(sample), size=geometry.n_nodes)]
+            nodes = np.nan_to_num(rows.astype(np.float64))
+        return Codebook(geometry, nodes, np.ones(nodes.shape[1]))
+
+    def statistics(self, parameters: Codebook) -> Callable[[Block], Sums]:
+        return partial(sum_rows, mixture=parameters.mixture, hard=True)
+
+    def update(self, parameters: Codebook, statistics: Sums, elapsed: float) -> Codebook:
+        """Move each node to the weighted mean of its neighbourhood's rows.
+
+        A value that no row informs stays where it was.
+        """
+        sigma = self.sigma_start * (self.sigma_end / self.sigma_start) ** elapsed
+        # Smoothing after the sum costs nothing per row.
+        total, weight = smooth(self.geometry, sigma, statistics.total, statistics.weight)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            nodes = np.divide(total, weight, out=total)
+        if not weight.all():
+            np.copyto(nodes, parameters.nodes, where=weight == 0)
+        if self.stride != 1 and 0 < elapsed < 1:
+            nodes -= parameters.nodes
+            nodes *= self.stride
+            nodes += parameters.nodes
+        misfit = statistics.residual(nodes).sum() / statistics.n_values
+        return replace(parameters, nodes=nodes, misfit=max(float(misfit), LEAST_VARIANCE))
+
+    def assess(self, before: Codebook, statistics: Sums, after: Codebook) -> tuple[float, float]:
+        """The objective is the mean weighted square of a value's distance from its best node."""
+        movement = moved(before.nodes, after.nodes, after.mixture.variance)
+        return float(statistics.objective * before.misfit / statistics.n_values), movement
+
+    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+        return elapsed == 1 and steps[-1].movement ** 2 < tol
+
+
+def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
+    """Σₗ exp(−distance(k, l)² / 2σ²) × table[l] for each table and each node k.
+
+    A Gaussian is the product of one along the rows and one along the columns, so no (node, node)
+    array is needed. The odd and even rows of a hexagonal grid are two rectangular grids.
+    """
+    assert geometry.shape
+    points = geometry.points.reshape(*geometry.shape, 2)
+    periods = (None, None) if geometry.period is None else geometry.period
+
+    def pull(targets: Floats, sources: Floats, axis: int) -> Floats:
+        steps = shortest(targets[:, None, axis] - sources[:, axis], periods[axis])
+        weights = np.exp(-0.5 * (steps / sigma) ** 2)
+        return np.where(weights > FAINTEST_PULL, weights, 0)
+
+    n_grids = min(1 + geometry.hexagonal, len(points))
+    across = pull(points[:, 0], points[:, 0], 1)
+    along = [[pull(to, by, 0) for by in points[:n_grids]] for to in points[:n_grids]]
+
+    def smoothed(table: Floats) -> Floats:
+        by_row = table.reshape(len(points), -1)
+        result = np.empty((*points.shape[:2], table.shape[1]))
+        for target, source in np.ndindex(n_grids, n_grids):
+            part = result[target::n_grids]
+            pooled = across[target::n_grids, source::n_grids] @ by_row[source::n_grids]
+            if source:
+                part += along[target][source] @ pooled.reshape(part.shape)
+            else:
+                np.matmul(along[target][source], pooled.reshape(part.shape), out=part)
+        return result.reshape(table.shape)
+
+    return [smoothed(table) for table in tables]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Weighted sums that say how well a codebook fits. Those of two blocks add."""
+
+    hits: Floats
+    distance: float
+    torn: float
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.hits + other.hits, self.distance + other.distance, self.torn + other.torn
+        )
+
+
+def tally(codebook: Codebook, block: Block) -> Tally:
+    found = nearest(block, codebook.mixture)
+    weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
+    hits = np.bincount(found.node, weights, len(codebook.nodes)).astype(np.float64)
+    return Tally(
+        hits, float(weights @ found.distance), float(weights @ torn(codebook.geometry, found))
+    )
+
+
+def torn(geometry: Geometry, found: Nearest) -> Any:
+    """Whether a row's two nearest nodes lie apart on the map."""
+    return ~geometry.adjacent(found.node, found.runner_up)

@@ -1,1 +1,0 @@
-"""A 2-D layout's hexagons, lifted among the data."""

@@ -1,0 +1,1 @@
+"""Negentropy clustering (NEC) of a map's nodes."""

@@ -1,0 +1,238 @@
+"""Negentropy clustering as an estimator."""
+
+import logging
+import math
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClusterMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
+from armillary.estimators.inputs import Table, accept
+from armillary.estimators.new_data import read
+from armillary.features import FeatureOptions
+from armillary.features.expression import names_of
+from armillary.features.reader import evaluate
+from armillary.io.projections import catalogue_of
+from armillary.models.geometry import Floats
+from armillary.models.linear.reduced import Reduced
+from armillary.models.linear.spectrum import Spectrum
+from armillary.models.maps import Map
+from armillary.models.nec.cut import grown
+from armillary.models.nec.linkage import CONNECTABLE, METHODS
+from armillary.models.nec.node_moments import (
+    Groups,
+    NodeMoments,
+    axes_of,
+    node_moments,
+    row_spectrum,
+    score_moments,
+)
+from armillary.models.nec.tree import Tree, check_cut, is_placed_by, labelled, row_labels
+from armillary.models.som import SOM
+from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks
+from armillary.parallel.gpu import on_device
+from armillary.parallel.threads import one_blas_thread
+from armillary.store.atomic import PathLike
+from armillary.store.stores import write_store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, repr=False)
+class NEC(ClusterMixin, BaseEstimator):
+    """Clusters of a map's nodes, merged by negentropy along Fisher's direction.
+
+    Parameters
+    ----------
+    model : a SOM (the default), GTM or PPS. One that is fitted is used as it is, and else cloned.
+    n_clusters, threshold : where to cut the tree. With neither, the data decide.
+    method : "negentropy", or the name of a SciPy linkage, which sees the nodes' means.
+    connected : whether each cluster must be one piece of the map.
+
+    Attributes
+    ----------
+    model_ : the fitted model.
+    tree_ : all the merges; `tree_.cut` gives any other clustering at once.
+    node_labels_, n_clusters_ : each node's cluster, and their count.
+    labels_ : each row's cluster, after a fit to an array or a frame in memory.
+    """
+
+    model: Map | Reduced | None = None
+    n_clusters: int | None = None
+    threshold: float | None = None
+    method: str = "negentropy"
+    connected: bool = False
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+    ) -> Self:
+        """Cluster whatever a map can be fitted to, or a projection."""
+        self.check_settings()
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        model = SOM() if self.model is None else self.model
+        model = copy(model) if _is_fitted(model) else clone(model).fit(table)
+        fitted, groups = _map_in(model), moments(model, table)
+        edges = fitted.geometry_.edges
+        with one_blas_thread():
+            tree = grown(groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected))
+        self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
+        self.__dict__.pop("labels_", None)
+        if not (table.lazy or table.is_catalogue):
+            self.labels_ = self.predict(table)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
+        self.fit(X, y, sample_weight, **arrays)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X, **arrays)
+
+    @property
+    def map_(self) -> Map:
+        return _map_in(self.model_)
+
+    @property
+    def node_labels_(self) -> NDArray[np.int32]:
+        return self.tree_.cut()
+
+    @property
+    def n_clusters_(self) -> int:
+        return self.tree_.n_clusters
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.model_.features_.n_features_in
+
+    def predict(self, X: Any, **arrays: Any) -> Any:
+        """Each row's cluster; −1 for a row that holds nothing."""
+        check_is_fitted(self)
+        return row_labels(self.model_.predict(X, **arrays), self.node_labels_)
+
+    def project(self, X: Any, **reading: Any) -> xr.Dataset:
+        """The model's projection, with each row's `cluster` and the tree."""
+        check_is_fitted(self)
+        return labelled(self.model_.project(X, **reading), self.tree_)
+
+    def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> Self:
+        """A fitted copy that is cut elsewhere. It needs no data."""
+        check_is_fitted(self)
+        other = replace(self, n_clusters=n_clusters, threshold=threshold)
+        other.model_, other.tree_ = self.model_, self.tree_.choosing(n_clusters, threshold)
+        return other
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model and the tree, for `armillary.load`."""
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        check_is_fitted(self)
+        return self.tree_.stored_in(self.model_.to_dataset())
+
+    @classmethod
+    def around(cls, model: Map | Reduced, tree: Tree) -> Self:
+        """Fitted, from a model and its stored tree."""
+        nec = cls(model, tree.n_clusters, method=tree.method, connected=tree.connected)
+        nec.model_, nec.tree_ = model, tree
+        return nec
+
+    def check_settings(self) -> None:
+        check_cut(self.n_clusters, self.threshold)
+        check_choice("method", self.method, CONNECTABLE if self.connected else METHODS)
+        if not isinstance(self.model, Map | Reduced | None):
+            raise ArmillaryError(
+                f"Clustering merges the nodes of a SOM, GTM or PPS, and a "
+                f"{type(self.model).__name__} is none of these."
+            )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def moments(model: Map | Reduced, table: Table) -> Groups:
+    """Of each node's rows, as the fit selected and weighted them."""
+    fitted = copy(_map_in(model))
+    if fitted.projection == "triangle":  # the same node, without the search between nodes
+        fitted.projection = "node"
+    with one_blas_thread():
+        axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
+    blocks = _blocks(model, table).map(fitted.scaling_.apply)
+    found = blocks.reduce(_moments_of, fitted, axes, description="Moments")
+    if not found.squared_weights:
+        raise ArmillaryError(
+            f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
+        )
+    if not found.has_rows_for(n_features := fitted.scaled_nodes_.shape[1]):
+        spectrum = row_spectrum(blocks, n_features, found.in_rows.weight.sum())
+        found = blocks.reduce(_score_moments_of, fitted, spectrum, description="Moments")
+    return found.in_rows
+
+
+def _moments_of(fitted: Map, axes: Floats | None, block: Block) -> NodeMoments:
+    return node_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, axes)
+
+
+def _score_moments_of(fitted: Map, spectrum: Spectrum, block: Block) -> NodeMoments:
+    return score_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, spectrum)
+
+
+def _nodes_of(fitted: Map, block: Block) -> Any:
+    rows = on_device(block) if fitted.gpu and len(block) else block
+    return fitted._place(rows, ["node"])["node"]
+
+
+def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
+    placed = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
+    is_own = placed is not None and is_placed_by(placed, model.to_dataset())
+    if placed is not None:
+        if "row" not in (catalogue := catalogue_of(placed)).dims:
+            raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
+        table = accept(catalogue, **table.beside)
+    factors = _weights(model, table)
+    if isinstance(model, Reduced):
+        placed = placed if placed is not None and is_own else model.project(table)
+        factors += [placed["selected"].data] if "selected" in placed.attrs["results"] else []
+        table, is_own = accept(placed[placed.attrs["results"]]), False
+    reading = dict(placed.attrs["reading"]) if placed is not None and is_own else {}
+    names = {key: reading.pop(key, None) for key in ("columns", "absent")}
+    if factors:
+        table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
+    overrides = FeatureOptions(**reading) if reading else None
+    features = _map_in(model).features_
+    return read(table, features, force=is_own, is_screened=is_own, overrides=overrides, **names)
+
+
+def _weights(model: Map | Reduced, table: Table) -> list[Any]:
+    """Those given, and those of the column that the fit used."""
+    given = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
+    reader = model.reduction_ if isinstance(model, Reduced) else model
+    column = reader.settings_["weights"] or (reader._recorded or {}).get("weights")
+    if not column:
+        return given
+    if not set(names_of(model.features_.weights)) <= set(table.schema.addresses):
+        log.warning("%s lacks the model's --weights, so all rows count alike.", table.name)
+        return given
+    return [*given, np.nan_to_num(evaluate(table.dataset, column).data)]
+
+
+def _map_in(model: Map | Reduced) -> Map:
+    return model.map_ if isinstance(model, Reduced) else model
+
+
+def _is_fitted(model: Map | Reduced) -> bool:
+    return hasattr(model, "map_" if isinstance(model, Reduced) else "parameters_")

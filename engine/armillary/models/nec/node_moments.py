@@ -1,0 +1,185 @@
+"""All that clustering needs from the rows: the first two moments of each node's rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
+
+from armillary.estimators.learner import Additive
+from armillary.kernels.mixture import LEAST_VARIANCE
+from armillary.models.geometry import Floats
+from armillary.models.linear.spectrum import Spectrum, rough_spectrum
+from armillary.models.linear.subspaces import infer
+from armillary.parallel.block import Block, is_measured, weights_of
+from armillary.parallel.blocks import Blocks
+
+MOST_AXES = 32  # wider rows are seen along principal axes
+ROWS_PER_AXIS = 10  # with fewer, the directions that separate groups are fitted to noise
+TRIAL_ROWS = 1000
+
+Locate = Callable[[Block], Any]  # each row's node
+
+
+@dataclass(frozen=True, slots=True)
+class Groups(Additive):
+    """Weighted sums over the rows of some groups: nodes, or clusters of them."""
+
+    weight: Floats  # (group,)
+    total: Floats  # (group, axis)
+    products: Floats  # (group, axis, axis)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, chosen: Any) -> Self:
+        return type(self)(self.weight[chosen], self.total[chosen], self.products[chosen])
+
+    @property
+    def means(self) -> Floats:
+        return self.total / self.weight[..., None]
+
+    @property
+    def scatter(self) -> Floats:
+        """The sums of products about each group's own mean."""
+        return self.products - self.total[..., None] * self.means[..., None, :]
+
+    @property
+    def whole(self) -> Self:
+        return type(self)(self.weight.sum(0), self.total.sum(0), self.products.sum(0))
+
+    def pooled(self, labels: Any) -> Self:
+        parts = self.weight, self.total, self.products
+        return type(self)(*(pooled(labels, part) for part in parts))
+
+
+@dataclass(frozen=True, slots=True)
+class NodeMoments(Additive):
+    groups: Groups
+    squared_weights: float
+    guessed: float  # the weight of the values that nodes supplied: gaps, limits and noisy values
+
+    @property
+    def in_rows(self) -> Groups:
+        """Weights as effective rows, which add up to (Σw)² / Σw² whatever their unit."""
+        return self.groups * (self.groups.weight.sum() / self.squared_weights)
+
+    def has_rows_for(self, n_features: int) -> bool:
+        """Whether the rows are so many that a map fitted to them has not learnt their noise.
+
+        A direction has a coefficient for each feature, and so has the guess at each gap in a row.
+        """
+        weight = self.groups.weight.sum()
+        n_coefficients = n_features * (1 + self.guessed / weight)
+        return bool(weight**2 / self.squared_weights >= ROWS_PER_AXIS * n_coefficients)
+
+
+def pooled(labels: Any, values: Floats) -> Floats:
+    """The sums of the lines of `values` that share a label."""
+    members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+    return (members @ values.reshape(len(labels), -1)).reshape(-1, *values.shape[1:])
+
+
+def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
+    """(feature, axis) directions in which the nodes differ most, if the features are too many."""
+    if nodes.shape[1] <= MOST_AXES:
+        return None
+    weights = hits + hits.mean() / 100 if hits.any() else np.ones(len(nodes))
+    centred = nodes - np.average(nodes, axis=0, weights=weights)
+    weighted = centred * np.sqrt(weights)[:, None]
+    return randomized_svd(weighted, MOST_AXES, n_oversamples=MOST_AXES, random_state=0)[2].T
+
+
+def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spectrum:
+    """As many principal axes as so few rows can judge, found without the map.
+
+    In a wide table each node lies towards its own rows, so that along the nodes' axes even noise
+    falls into tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
+    """
+    n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MOST_AXES, n_features)
+    return rough_spectrum(blocks.map(_directions), n_features, n_axes)
+
+
+def _directions(block: Block) -> Block:
+    """Complete rows of equal length, since otherwise each noisy row takes an axis for itself."""
+    values = np.nan_to_num(block.values).astype(np.float64)
+    if block.errors is not None:
+        values /= 1 + block.errors**2
+    lengths = np.sqrt(np.mean(values**2, axis=1, keepdims=True))
+    return Block(values / np.where(lengths > 0, lengths, 1), weights=block.weights)
+
+
+def score_moments(block: Block, locate: Locate, nodes: Floats, spectrum: Spectrum) -> NodeMoments:
+    """`node_moments` along the axes of `spectrum`, which also fills gaps and removes errors."""
+    node, values, axes = locate(block), block.values, spectrum.axes.T
+    if block.errors is not None or np.isnan(values).any():
+        values = infer(block, spectrum.subspaces, fill=True).filled
+    scores = Block(values @ axes, weights=block.weights)
+    return node_moments(scores, lambda _: node, nodes @ axes, None)
+
+
+def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | None) -> NodeMoments:
+    """Each row counts at its own node, the one whose label it will carry."""
+    node = locate(block)
+    weights = weights_of(block)
+    used = np.flatnonzero((node >= 0) & (weights > 0))
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    order = used[node[used].astype(np.min_scalar_type(len(nodes))).argsort(kind="stable")]
+    n_nodes, n_axes = len(nodes), (block.values if axes is None else axes).shape[1]
+    block, bounds = block[order], np.searchsorted(node[order], np.arange(n_nodes + 1))
+    is_exact = block.errors is None and block.limits is None and not np.isnan(block.values).any()
+    miss = np.zeros(1) if is_exact or not len(block) else _guessing_error(block, locate, nodes)
+    sums = np.zeros((n_nodes, n_axes + 1, n_axes + 1))
+    guessed = np.zeros(nodes.shape)
+    rows = np.ones((np.diff(bounds).max(), n_axes + 1))
+    for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
+        if start == stop:
+            continue
+        values, own = block.values[start:stop], rows[: stop - start]
+        if not is_exact:
+            values, guessed[number] = _expected(block[start:stop], nodes[number], miss)
+        own[:, 1:] = values if axes is None else values @ axes
+        weighted = own if block.weights is None else own * block.weights[start:stop, None]
+        np.matmul(weighted.T, own, out=sums[number])
+    # Without the variance of the guesses, rows that share a gap would pass for a very thin cluster.
+    diagonal, doubts = np.arange(1, n_axes + 1), miss * guessed
+    sums[:, diagonal, diagonal] += doubts if axes is None else doubts @ axes**2
+    groups = Groups(sums[:, 0, 0], sums[:, 0, 1:], sums[:, 1:, 1:])
+    return NodeMoments(groups, float((weights[used] ** 2).sum()), float(guessed.sum()))
+
+
+def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
+    """For each feature, the mean square by which a node misses a hidden value.
+
+    That is far more than for a value that chose the node, and no less than the usual error.
+    """
+    rng = np.random.default_rng(0)
+    rows = block[rng.integers(len(block), size=TRIAL_ROWS)]
+    measured, noise = is_measured(rows), np.zeros(nodes.shape[1])
+    if rows.errors is not None:  # an unusually noisy value is no test
+        noise = np.median(rows.errors**2, axis=0)
+        measured &= rows.errors**2 <= noise
+    feature = (measured * rng.random(measured.shape)).argmax(1)
+    hidden = np.arange(TRIAL_ROWS), feature
+    truth = rows.values[hidden]
+    rows.values[hidden] = np.nan
+    node = locate(rows)
+    squares = (truth - nodes[node, feature])[measured[hidden] & (node >= 0)] ** 2
+    return np.maximum(max(squares.mean(), LEAST_VARIANCE) if len(squares) else 1.0, noise)
+
+
+def _expected(rows: Block, centre: Floats, miss: Floats) -> tuple[Floats, Floats]:
+    """The values, drawn to their node as far as it knows better, and how many that replaces.
+
+    Values of the usual precision stay as they are, since drawing them in would make every node a
+    tight clump.
+    """
+    offsets, trust = np.nan_to_num(rows.values - centre), 1.0 * ~np.isnan(rows.values)
+    if rows.errors is not None:
+        trust *= miss / np.maximum(rows.errors**2, miss)
+    if rows.limits is not None:  # a limit says something only if the node lies on its wrong side
+        trust *= rows.limits * offsets >= 0
+    return centre + trust * offsets, weights_of(rows) @ (1 - trust)

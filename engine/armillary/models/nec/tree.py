@@ -1,0 +1,166 @@
+"""A hierarchy of a map's nodes, which can be cut anywhere without the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+
+from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_count, check_number
+from armillary.io.projections import attach, catalogue_of, model_of
+from armillary.models.geometry import Floats, Indices
+
+MOST_SEEDS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Clusters are numbered as they split off, so one keeps its number in every finer cut."""
+
+    linkage: Floats  # (merge, 4) in SciPy's form, with the nodes as leaves
+    weight: Floats  # (node,) of its rows
+    method: str
+    connected: bool
+    n_clusters: int = 1  # of the chosen cut
+    supported: tuple[int, ...] = (1,)  # the counts that the data bear out
+
+    @classmethod
+    def of(cls, merges: Sequence[tuple[int, int, float]], weight: Floats, *manner: Any) -> Self:
+        """Costs can fall from one merge to the next, so a height is the greatest so far."""
+        sets, branch, lines = DisjointSet(range(len(weight))), list(range(len(weight))), []
+        for number, (first, second, cost) in enumerate(merges, len(weight)):
+            sides = branch[sets[first]], branch[sets[second]]
+            sets.merge(first, second)
+            branch[sets[first]] = number
+            lines.append((*sides, cost, sets.subset_size(first)))
+        linkage = np.array(lines, np.float64)
+        linkage[:, 2] = np.maximum.accumulate(linkage[:, 2])
+        return cls(linkage, weight, *manner)
+
+    @property
+    def most_clusters(self) -> int:
+        return int(np.count_nonzero(self.weight))
+
+    @property
+    def thresholds(self) -> Floats:
+        """The least thresholds that leave 1, 2, … `most_clusters` clusters."""
+        return np.append(self.linkage[::-1, 2], 0)[: self.most_clusters]
+
+    def count(self, n_clusters: int | None = None, threshold: float | None = None) -> int:
+        """The clusters of a cut by either; with neither, of the chosen cut."""
+        check_cut(n_clusters, threshold)
+        if threshold is not None:
+            return 1 + int(np.count_nonzero(self.thresholds > threshold))
+        if n_clusters is not None and n_clusters > self.most_clusters:
+            raise ArmillaryError(
+                f"Only {self.most_clusters:,} nodes hold rows, so there cannot be "
+                f"{n_clusters:,} clusters. Ask for fewer."
+            )
+        return int(n_clusters or self.n_clusters)
+
+    def choosing(self, n_clusters: int | None = None, threshold: float | None = None) -> Self:
+        return replace(self, n_clusters=self.count(n_clusters, threshold))
+
+    def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> NDArray[Any]:
+        """Each node's cluster. A threshold keeps the merges up to that height."""
+        finest, parents = self.lineage
+        numbers = np.arange(len(parents), dtype=np.int32)
+        into = np.where(numbers < self.count(n_clusters, threshold), numbers, parents)
+        while not np.array_equal(further := into[into], into):
+            into = further
+        return into[finest].astype(np.int32)
+
+    def shares(self, n_clusters: int | None = None) -> Floats:
+        """Each cluster's part of the rows' weight."""
+        return np.bincount(self.cut(n_clusters), self.weight) / self.weight.sum()
+
+    @cached_property
+    def lineage(self) -> tuple[Indices, Indices]:
+        """Each node's number when all stand alone, and for each number, the one it split from.
+
+        The heavier side of a split keeps the number.
+        """
+        n_nodes, sides = len(self.weight), self.linkage[:, :2].astype(int).tolist()
+        weight = self.weight.tolist()
+        for first, second in sides:
+            weight.append(weight[first] + weight[second])
+        numbers, parents = [0] * len(weight), [0] * n_nodes
+        for fresh, pair in enumerate(reversed(sides), 1):
+            lighter, heavier = sorted(pair, key=weight.__getitem__)
+            numbers[heavier] = parents[fresh] = numbers[-fresh]
+            numbers[lighter] = fresh
+        return np.array(numbers[:n_nodes]), np.array(parents)
+
+    @property
+    def plateaus(self) -> pd.DataFrame:
+        """The ranges of thresholds over which a count holds, by falling `ratio` of their ends."""
+        counts = np.arange(2, count_seeds(self.weight) + 1)
+        low, high = self.thresholds[counts - 1], self.thresholds[counts - 2]
+        table = pd.DataFrame({"clusters": counts, "low": low, "high": high})
+        table = table.assign(
+            ratio=table.high / table.low, supported=np.isin(counts, self.supported)
+        )
+        table = table[(table.ratio > 1) & (table.low > 0)]
+        return table.sort_values("ratio", ascending=False, kind="stable", ignore_index=True)
+
+    def stored_in(self, model: xr.Dataset) -> xr.Dataset:
+        facts = {"method": self.method, "connected": self.connected, "n_clusters": self.n_clusters}
+        return model.assign(
+            cluster=("node", self.cut()),
+            cluster_weight=("node", self.weight),
+            linkage=(("merge", "merge_field"), self.linkage),
+        ).assign_attrs(clustering=facts | {"supported": list(self.supported)})
+
+
+def count_seeds(weight: Floats) -> int:
+    """The most groups that can each have enough rows to show a shape."""
+    return min(int(np.count_nonzero(weight)), MOST_SEEDS, max(round(weight.sum() ** 0.5), 2))
+
+
+def tree_of(dataset: xr.Dataset) -> Tree | None:
+    """The tree that a projection or a model holds."""
+    model = dataset if dataset.attrs.get("kind") == "model" else model_of(dataset)
+    if model is None or "clustering" not in model.attrs:
+        return None
+    facts = model.attrs["clustering"]
+    arrays = model["linkage"].values, model["cluster_weight"].values
+    return Tree(*arrays, **facts | {"supported": tuple(facts["supported"])})
+
+
+def check_cut(n_clusters: int | None, threshold: float | None) -> None:
+    check_count("n_clusters", n_clusters, 1)
+    check_number("threshold", threshold, positive=False)
+    if n_clusters is not None and threshold is not None:
+        raise ArmillaryError("Cut by a count of clusters or by a threshold, not both.")
+
+
+CLUSTER = "cluster"
+
+
+def labelled(placed: xr.Dataset, tree: Tree) -> xr.Dataset:
+    """With each row's `cluster` under the tree's chosen cut, and the tree in its model."""
+    model = model_of(placed)
+    assert model is not None
+    description = {"description": "The row's cluster; -1 if unplaced"}
+    column = xr.Variable("row", row_labels(placed["node"].data, tree.cut()), description)
+    results = placed[placed.attrs["results"]].assign({CLUSTER: column})
+    catalogue = catalogue_of(placed)
+    return attach(results, catalogue if "row" in catalogue.dims else None, tree.stored_in(model))
+
+
+def row_labels(nodes: Any, node_labels: Any) -> Any:
+    """Lazy if the rows' `nodes` are."""
+    lookup = np.append(node_labels, -1).astype(np.int32).take
+    return nodes.map_blocks(lookup, dtype=np.int32) if hasattr(nodes, "dask") else lookup(nodes)
+
+
+def is_placed_by(placed: xr.Dataset, model: xr.Dataset) -> bool:
+    """Whether the projection's nodes are this model's."""
+    own = model_of(placed)
+    return own is not None and "nodes" in own and np.array_equal(own["nodes"], model["nodes"])

@@ -1,0 +1,78 @@
+"""What `--on` can mean, checked without starting anything."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from armillary import config
+from armillary.errors import ArmillaryError
+from armillary.store.atomic import local_path
+
+LOOPBACK = "127.0.0.1"
+NO_HTTP = "armillary.parallel.no_http"
+MOST_WORKERS = 10_000
+MOST_LOCAL_WORKERS = 1_024
+
+
+class ClusterFile(BaseModel):
+    """A cluster for us to start. See `cluster-config/` for examples."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: Literal["local", "slurm", "pbs"]
+    workers: int = Field(ge=1, le=MOST_WORKERS)  # processes; a queue rounds up to whole jobs
+    walltime: str = Field("04:00:00", pattern=r"^\d{1,4}:[0-5]\d:[0-5]\d$")  # of each job
+    tls: bool = True
+    dashboard: int = Field(0, ge=0, le=65_535)  # its port on loopback; 0 for none
+    # Job scripts name this folder unquoted.
+    logs: str = Field("armillary-jobs", pattern=r"^[\w./][\w./-]*$")
+    poll: float = Field(30, gt=0)  # seconds between looks at the queue
+    options: dict[str, Any] = {}  # keywords of Dask's cluster class
+
+    @property
+    def status_pages(self) -> dict[str, Any]:
+        """The scheduler's keywords for a dashboard on loopback, or else for no HTTP port."""
+        pages: dict[str, Any]
+        pages = {"dashboard": True} if self.dashboard else {"dashboard": False, "preload": NO_HTTP}
+        return pages | {"dashboard_address": f"{LOOPBACK}:{self.dashboard}"}
+
+
+def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
+    """A cluster to start, a running scheduler's file, or its address."""
+    text = str(on)
+    if re.fullmatch(r"\d{1,9}", text):
+        target = ClusterFile.model_construct(kind="local", workers=int(text))
+    elif re.fullmatch(r"(\w+://)?[^/]+:\d+", text):
+        return text
+    elif not (path := local_path(text)).is_file():
+        raise ArmillaryError(
+            f"--on {text} is not a number of workers, an address (tcp://HOST:PORT), or an "
+            "existing scheduler file or cluster file (.toml)."
+        )
+    elif path.suffix.lower() == ".toml":
+        target = config.validate(ClusterFile, config.read(path), path)
+    else:
+        return _scheduler_file(path)
+    if target.kind == "local" and not 1 <= target.workers <= MOST_LOCAL_WORKERS:
+        raise ArmillaryError(f"--on {text}: choose from 1 to {MOST_LOCAL_WORKERS:,} local workers.")
+    return target
+
+
+def is_here(on: str | None) -> bool:
+    """Whether the work stays on this machine."""
+    return on is None or getattr(resolve(on), "kind", None) == "local"
+
+
+def _scheduler_file(path: Path) -> Path:
+    try:
+        json.loads(path.read_bytes())["address"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ArmillaryError(
+            f"--on {path} is neither a cluster file (.toml) nor the JSON that "
+            "`dask scheduler --scheduler-file` writes."
+        ) from None
+    return path

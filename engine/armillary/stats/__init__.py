@@ -1,0 +1,1 @@
+"""Statistics that are computed block by block, and then added."""

@@ -1,0 +1,1 @@
+"""Zarr stores, and outputs that appear whole or not at all."""

@@ -1,0 +1,1 @@
+"""The rows behind the views: cached columns, selections and screen coordinates."""

@@ -1,0 +1,285 @@
+"""Everything that views share: a catalogue, its places on a map, and the model behind them."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from armillary.analysis import embeddings
+from armillary.errors import ArmillaryError, preview
+from armillary.estimators.inputs import accept
+from armillary.estimators.training_data import survey
+from armillary.features import FeatureOptions, Features
+from armillary.features.expression import names_of
+from armillary.features.options import Names, Rules, listed
+from armillary.features.schema import Schema, glob_matcher
+from armillary.io import opener
+from armillary.io.projections import model_of
+from armillary.models.maps import Map
+from armillary.models.registry import maker_of
+from armillary.store.columns import NAMELESS, source_name
+from armillary.views.data.nodes import Mesh
+from armillary.views.data.spaces import MAP_AXES, NODE, Bounds
+from armillary.views.data.stream import Stream
+from armillary.views.data.table import Table
+from armillary.views.data.vectors import Vectors
+
+MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
+ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
+ID_TRIAL_ROWS, LEAST_DISTINCT_IDS = 10_000, 0.75
+
+
+class Atlas:
+    """A projection, or a catalogue with an `embedding`, opened once for any number of views.
+
+    Columns are read when a view first needs them, and then kept. Visitors only read an atlas.
+
+    Parameters
+    ----------
+    placed
+        A projection or a catalogue, as a Dataset or a path.
+    embedding
+        For a catalogue, its places in 2 or 3 dimensions: an array, the names of its columns, or
+        another table of as many rows.
+    features
+        For a catalogue, the columns to draw as curves and to compare rows by.
+    missing
+        Codes for values that were not observed, as `[COLUMNS=]VALUE`, beside the model's own.
+    hold
+        If False, nothing per row is kept, and each view reads its columns afresh.
+    """
+
+    def __init__(
+        self,
+        placed: Any,
+        *,
+        embedding: Any = None,
+        features: Names = None,
+        missing: Rules = None,
+        hold: bool = True,
+    ) -> None:
+        dataset = opener.open(placed)
+        self.name = Path(source_name(dataset)).name
+        self.title = "Untitled map" if self.name == NAMELESS else self.name
+        if not dataset.sizes.get("row"):
+            raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
+        own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)
+        self.estimator = maker_of(dataset) if own and model_of(dataset) is not None else None
+        self._maker = getattr(model_of(dataset), "attrs", {}).get("model")
+        # The estimator if it is a map, or else any map that it holds.
+        inner: Any = getattr(self.estimator, "map_", self.estimator)
+        self.model = inner if isinstance(inner, Map) else None
+        axes = _own_axes(dataset) if own else embeddings.axes_of(dataset, embedding)
+        self.layout_attrs = dataset.attrs if own else embeddings.attrs_of(embedding)
+        self.axis_names = tuple(axes)
+        self.surface = dataset.attrs.get("surface", "plane") if own else "plane"
+        if len(axes) == 3 and self.surface != "sphere":
+            self.surface = "cloud"
+        self._wanted_features = listed(features)
+        # Whose features the views show: a map's, or else any model's unless they are too many.
+        n_features = len(getattr(self.estimator, "features_", ()))
+        # Normalised counts are not what the catalogue's columns hold.
+        differs = self._wanted_features or getattr(self.estimator, "library_size_", None)
+        lends = 0 < n_features <= MOST_MODEL_FEATURES and not differs
+        self.reader: Any = self.model or (self.estimator if lends else None)
+        if n_features and self.reader is None:
+            self._wanted_features = self._wanted_features or ["coordinates"]
+
+        extras = {
+            name: axis.astype(np.float32)
+            for name, axis in zip(MAP_AXES, axes.values(), strict=False)
+        }
+        if self.model is not None:
+            extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
+        if self.reader is not None:
+            dataset = with_facts(dataset, self.reader.features_)
+        self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
+        table = (Table if hold else Stream)(dataset, extras, self._features)
+        self.table = table.declaring(missing)
+
+    def _features(self, names: Sequence[str]) -> list[Any]:
+        if all(name in self.derived for name in names):
+            return [self.derived[name]() for name in names]
+        return self.vectors.columns(names)
+
+    @classmethod
+    def of(cls, placed: Any, **options: Any) -> "Atlas":
+        return placed if isinstance(placed, cls) else cls(placed, **options)
+
+    @property
+    def description(self) -> str:
+        if self.model is None:
+            is_made = self.estimator is not None and "diagnosis" not in self.layout_attrs
+            maker = f" by {self._maker}" * is_made
+            return f"{len(self.axis_names)}-D embedding{maker}"
+        return f"{type(self.model).__name__} of {len(self.mesh):,} nodes on a {self.surface}"
+
+    @cached_property
+    def identity(self) -> str:
+        """What a saved selection must share with the atlas that restores it."""
+        ends = (self.table.summary(axis) for axis in MAP_AXES[: len(self.axis_names)])
+        sums = ", ".join(f"{end.least:.6g} to {end.most:.6g}" for end in ends)
+        return f"{self.table.n_rows} rows on a {self.surface}, {sums}"
+
+    @cached_property
+    def extent(self) -> tuple[Bounds, Bounds]:
+        """Of a flat map. On a torus, one period."""
+        if self.model is None:
+            across, up = (self.table.summary(axis).bounds(0) for axis in MAP_AXES[:2])
+            return across, up
+        (left, right), (low, high) = self.fitted.geometry_.extent.tolist()
+        return (left, right), (low, high)
+
+    @property
+    def aspect(self) -> float:
+        """The width to height of the whole map, within reason."""
+        if self.surface == "sphere":
+            return 2.0
+        width, height = np.ptp(self.extent, axis=1)
+        return 1.0 if self.surface == "cloud" else float(np.clip(width / height, 0.5, 2.5))
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(self.fitted.geometry_)
+
+    @property
+    def fitted(self) -> Any:
+        if self.model is None:
+            raise ArmillaryError(f"{self.name} has no nodes. This view needs a SOM, GTM or PPS.")
+        return self.model
+
+    @property
+    def on_nodes(self) -> bool:
+        """Whether every row lies exactly on a node, so that points would hide one another."""
+        return self.model is not None and getattr(self.model, "projection", "node") in (
+            "node",
+            "mode",
+        )
+
+    @property
+    def layers(self) -> list[str]:
+        """The quantities that the model has for each node."""
+        if self.model is None:
+            return []
+        return ["hits", "U-matrix", "magnification", "density"]
+
+    def layer(self, name: str) -> NDArray[np.float64]:
+        model = self.fitted
+        if name not in self.layers:
+            raise ArmillaryError(f"There is no layer {name!r}. Choose from {preview(self.layers)}.")
+        find = {
+            "U-matrix": model.u_matrix,
+            "magnification": model.magnification,
+            "density": model.node_density,
+        }
+        return model.hits_ if name == "hits" else self.table.fact(("layer", name), find[name])
+
+    @cached_property
+    def prototypes(self) -> NDArray[np.float64]:
+        """(node, feature), in the scaled units of `vectors`."""
+        return self.fitted.scaled_nodes_
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        dataset = self.table.given
+        if self.reader is not None:
+            reading = dataset.attrs.get("reading", {})
+            return Vectors(self.table, self.reader.features_, self.reader.scaling_, reading)
+        guessed = [] if "features" in dataset.attrs else self.measurements[:MOST_GUESSED_FEATURES]
+        options = FeatureOptions(
+            features=self._wanted_features or guessed,
+            missing=self.table.missing,
+            transforms="none" if guessed or self._wanted_features else None,
+        )
+        found = survey(accept(dataset), options, sample_rows=1000)
+        return Vectors(self.table, found.features, found.scaling, {})
+
+    def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
+        """The features that names or globs mean; by default all, or the `most` that vary most."""
+        names = self.vectors.names
+        chosen: list[int] = []
+        for pattern in listed(wanted):
+            fits = glob_matcher(pattern)
+            found = [at for at, name in enumerate(names) if fits(name)]
+            if not found:
+                raise ArmillaryError(
+                    f"The map has no feature {pattern!r}. It has {preview(names)}."
+                )
+            chosen += [names.index(pattern)] if pattern in names else found
+        if chosen or self.model is None:
+            return np.array(list(dict.fromkeys(chosen or range(len(names))))[:most])
+        return np.sort(np.argsort(-self.prototypes.std(axis=0), kind="stable")[:most])
+
+    @cached_property
+    def columns(self) -> list[str]:
+        schema = self.table.schema
+        drawn = schema.members.get("coordinates", ()) if "results" in self.table.given.attrs else ()
+        hidden = drawn if len(drawn) <= len(self.axis_names) else ()
+        return [name for name in schema.addresses if name not in hidden]
+
+    @cached_property
+    def measurements(self) -> list[str]:
+        """The columns most worth an axis, best first."""
+        schema, results = self.table.schema, self.table.given.attrs.get("results", ())
+        skipped = {*results, *self.axis_names, self.id_column}
+        names = [name for name in self.columns if name not in skipped and schema.is_numeric(name)]
+        if self.reader is not None:
+            items = self.reader.features_.items
+            own = [item.name for item in items if set(names_of(item.tree)) <= set(schema.addresses)]
+            return list(dict.fromkeys([*own, *names]))
+        recorded = listed((self.table.given.attrs.get("features") or {}).get("features"))
+        first = [
+            m.column for text in self._wanted_features or recorded for m in schema.matches(text)
+        ]
+        floats = [name for name in names if schema.variable(name).data.dtype.kind == "f"]
+        return list(dict.fromkeys([*first, *(floats if len(floats) > 1 else names)]))
+
+    @cached_property
+    def id_column(self) -> str | None:
+        return id_column_of(self.table.schema)
+
+
+def id_column_of(schema: Schema) -> str | None:
+    """The first column that is named like an identifier, is exact, and seldom repeats."""
+    for name, variable in schema.variables.items():
+        exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
+        if exact and name.lower().endswith(ID_ENDINGS):
+            first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
+            if len(set(first)) > LEAST_DISTINCT_IDS * len(first):
+                return name
+    return None
+
+
+def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
+    if "coordinates" not in dataset.attrs.get("results", ()):
+        raise ArmillaryError(
+            f"{source_name(dataset)} is not a projection. Make one with `armillary project`, or "
+            "name a layout of your own with --embedding (embedding=)."
+        )
+    coordinates = dataset["coordinates"].data
+    if coordinates.shape[1] < 2:
+        raise ArmillaryError(f"{source_name(dataset)} has one axis, and a map needs 2 or 3.")
+    return {
+        f"axis {axis + 1}": coordinates[:, axis] for axis in range(min(coordinates.shape[1], 3))
+    }
+
+
+def with_facts(dataset: xr.Dataset, features: Features) -> xr.Dataset:
+    """Read the columns as the fit did: with its codes for gaps, and its limits."""
+    facts: dict[str, list[str]] = {"missing": [], "undetected": [], "limit_flags": [], "limit": []}
+    reading = dataset.attrs.get("reading", {})
+    for name, source in ({} if reading.get("columns") else features.sources).items():
+        facts["missing"] += [
+            f"{name}={code}" for code in ["none"] * source.trusted + [*source.missing]
+        ]
+        facts["undetected"] += [f"{name}={code}" for code in source.undetected]
+        facts["limit_flags"] += [f"{name}={source.flag}"] * bool(source.flag)
+        limit = name if source.limit is None else source.limit
+        facts["limit"] += [f"{name}{source.side}{limit}"] * bool(source.side)
+    later = FeatureOptions(**{key: reading.get(key) for key in facts})
+    merged = {key: [*facts[key], *(rule.text for rule in later.rules(key))] for key in facts}
+    return dataset.assign_attrs(features=merged)

@@ -1,0 +1,108 @@
+"""Selections put to use: their rows as a lazy Dataset, and files that hold them by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
+
+from armillary.errors import ArmillaryError
+from armillary.store.columns import lazy_column, reader_of
+from armillary.views.data.selection import Selection
+from armillary.views.data.table import Table, read_rows
+
+ROW_NUMBER = "row_number"
+MOST_FILE_BYTES = 2**24
+MOST_LISTED_ROWS = 2**18  # the list goes with every task
+
+
+def subset(table: Table, selection: Selection) -> xr.Dataset:
+    """The selected rows, with their positions in the catalogue as `row_number`.
+
+    Stored blocks that hold none of them are never read.
+    """
+    dataset = table.dataset.drop_vars("row", errors="ignore")
+    if ROW_NUMBER not in dataset.variables:
+        numbers = da.arange(table.n_rows, chunks=(table.stored,))
+        about = {"description": "Position in the catalogue, from 0"}
+        dataset = dataset.assign({ROW_NUMBER: ("row", numbers, about)})
+    if (mask := selection.mask(table)) is None:
+        return dataset
+    mask = mask.rechunk((table.stored,), method="tasks")
+    counts = np.array(dask.compute(*map(dask.delayed(np.count_nonzero), mask.to_delayed())))
+    used = np.flatnonzero(counts).tolist() or [0]
+    sizes, is_small = tuple(counts[used].tolist()), 0 < counts.sum() <= MOST_LISTED_ROWS
+    listed = selection.first_rows(table, MOST_LISTED_ROWS) if is_small else None
+
+    def compressed(variable: xr.Variable) -> da.Array:
+        # A writer reads such columns itself, which spares Dask three tasks for each block of each.
+        if listed is not None and (read := reader_of(variable.data)):
+            like = np.empty((0, *variable.shape[1:]), variable.dtype)
+            return lazy_column(partial(_take, read, table.stored, listed), sizes, like, uuid4().hex)
+        values = variable.chunk({"row": table.stored}).data.blocks[used]
+        axes = tuple(range(values.ndim))
+        inputs = (values, axes, mask.blocks[used], (0,))
+        return da.blockwise(_compress, axes, *inputs, adjust_chunks={0: sizes}, meta=values._meta)
+
+    def cut(variable: xr.Variable) -> xr.Variable:
+        if "row" not in variable.dims:
+            return variable
+        variable = variable.transpose("row", ...)
+        attrs = {key: value for key, value in variable.attrs.items() if key != "sparse"}
+        return xr.Variable(variable.dims, compressed(variable), attrs)
+
+    attrs = {key: value for key, value in dataset.attrs.items() if key != "id"}
+    chosen = xr.Dataset({name: cut(v) for name, v in dataset.variables.items()}, attrs=attrs)
+    chosen.encoding = dict(dataset.encoding)
+    return chosen.set_coords(list(dataset.coords))
+
+
+def _take(
+    read: Callable[[int, int], Any], stored: tuple[int, ...], rows: NDArray[np.int64], *span: int
+) -> Any:
+    return read_rows(read, stored, rows[slice(*span)])
+
+
+def _compress(values: Any, mask: NDArray[np.bool_]) -> Any:
+    return values[mask]
+
+
+@dataclass(frozen=True)
+class _File:
+    made_on: str
+    missing: tuple[str, ...]
+    selections: dict[str, Selection]
+
+
+def to_json(selections: Mapping[str, Selection], table: Table, identity: str) -> bytes:
+    return TypeAdapter(_File).dump_json(_File(identity, table.missing, dict(selections)))
+
+
+def from_json(
+    text: bytes, source: str, table: Table, identity: str
+) -> tuple[dict[str, Selection], Table]:
+    """The selections, and the table with the missing codes under which they were made."""
+    if len(text) > MOST_FILE_BYTES:
+        raise ArmillaryError(f"{source} is over 16 MiB, which no file of selections is.")
+    try:
+        saved = TypeAdapter(_File).validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ArmillaryError(
+            f"{source} is not a file of selections: {first['msg']} {place}".strip() + "."
+        ) from None
+    if saved.made_on != identity:
+        raise ArmillaryError(
+            f"{source} was saved on another map or catalogue, where its outlines, nodes and row "
+            "numbers mean other rows. Open the projection that it was made on."
+        )
+    new = [rule for rule in saved.missing if rule not in table.missing]
+    return saved.selections, table.declaring(new)

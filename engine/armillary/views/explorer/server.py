@@ -1,0 +1,136 @@
+"""The explorer as a web page, served only to those who know its secret address."""
+
+import asyncio
+import html
+import secrets
+import socket
+import webbrowser
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+from typing import Any, Self
+
+import panel as pn
+from panel.io.server import get_server
+from tornado.httputil import HTTPServerRequest
+from tornado.ioloop import IOLoop
+from tornado.routing import Matcher, Rule
+from tornado.web import RedirectHandler, RequestHandler
+
+from armillary.errors import ArmillaryError
+from armillary.views.explorer.page import Explorer
+from armillary.views.render.scene import Scene
+
+LOOPBACK = "127.0.0.1"
+_EVERYWHERE = ("0.0.0.0", "::")
+_ICON = "static/extensions/panel/images/favicon.ico"
+
+
+class _LacksSecret(Matcher):
+    """Matches every request whose path does not start with the secret."""
+
+    def __init__(self, secret: str) -> None:
+        self._start = f"/{secret}/".encode()
+
+    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
+        start = request.path.encode()[: len(self._start)]
+        return None if secrets.compare_digest(start, self._start) else {}
+
+
+class _Refusal(RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(403)
+        self.finish("This explorer is private. Open the whole address that Armillary printed.")
+
+    def _log(self) -> None:
+        """A refusal is no fault, and strangers should not write to the owner's terminal."""
+
+
+class Site:
+    """A server in a thread of its own. `explorers` has one for each open page.
+
+    `url` holds a random secret, and nothing is served without it.
+    """
+
+    def __init__(self, scene: Scene, port: int | None = None, address: str | None = None) -> None:
+        self.explorers: list[Explorer] = []
+        self._scene, address = scene, address or LOOPBACK
+        # It goes in the path, since a browser would send a cookie to every port of the host.
+        self._secret = secrets.token_hex(24)
+        self._files = ExitStack()
+        started: Future[Any] = Future()
+        serving = self._serve(address, port or 0, started)
+        self._thread = Thread(target=asyncio.run, args=(serving,), daemon=True)
+        self._thread.start()
+        try:
+            self._server = started.result()
+        except (OSError, OverflowError) as error:
+            raise ArmillaryError(
+                f"Cannot listen on {address}, port {port or 0}: {error}. "
+                "Choose another --port, or leave it out."
+            ) from None
+        host = socket.gethostname() if address in _EVERYWHERE else address
+        host = f"[{host}]" if ":" in host else host
+        self.url = f"http://{host}:{self._server.port}/{self._secret}/"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def open_browser(self) -> None:
+        """Open the page through a private file: every user can read a browser's command line."""
+        page = Path(self._files.enter_context(TemporaryDirectory()), "armillary.html")
+        page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(self.url)}">')
+        webbrowser.open(page.as_uri())
+
+    def wait(self) -> None:
+        self._thread.join()
+
+    def stop(self) -> None:
+        self._server.io_loop.add_callback(self._stopping.set)
+        self._thread.join(timeout=5)
+        self._files.close()
+
+    async def _serve(self, address: str, port: int, started: Future[Any]) -> None:
+        self._stopping = asyncio.Event()
+        try:
+            server = get_server(
+                {"/": self._visit},
+                port=port,
+                address=address,
+                loop=IOLoop.current(),
+                title="Armillary",
+                location=False,
+                prefix=self._secret,
+                # The page asks for its icon beside itself, and Bokeh serves it only at the root.
+                extra_patterns=[("/favicon.ico", RedirectHandler, {"url": _ICON})],
+            )
+            server._tornado.add_handlers(".*", [Rule(_LacksSecret(self._secret), _Refusal)])
+            # Only pages from this server may open its socket, whatever port it was given.
+            names = {"localhost", LOOPBACK, address}
+            names |= {socket.gethostname(), socket.getfqdn()} if address in _EVERYWHERE else set()
+            server._tornado.websocket_origins.update(f"{name}:{server.port}" for name in names)
+            server.start()
+        except Exception as error:
+            started.set_exception(error)
+            return
+        started.set_result(server)
+        await self._stopping.wait()
+        for explorer in self.explorers:
+            explorer.close()
+        server.unlisten()
+
+    def _visit(self) -> Explorer:
+        explorer = Explorer(self._scene, height=None)
+        self.explorers.append(explorer)
+
+        def leave(_: Any) -> None:
+            explorer.close()
+            self.explorers.remove(explorer)
+
+        pn.state.on_session_destroyed(leave)
+        return explorer

@@ -1,0 +1,1 @@
+"""The views, in a file for each topic."""

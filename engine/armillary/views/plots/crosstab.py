@@ -1,0 +1,130 @@
+"""The cross-table of two maps of the same rows, as a heat map."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.analysis.crosstab import COLUMNS, counted
+from armillary.analysis.projection import ratio
+from armillary.errors import ArmillaryError
+from armillary.views.data.selection import Classes, InClass, Predicate, Range, Selection
+from armillary.views.data.spaces import Window
+from armillary.views.render import color_mapping, palettes
+from armillary.views.render.picture import Picture, Scale, Text, number
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import View
+
+Measure = Literal["rows", "share of first", "share of second"]
+MOST_UNSORTED = 40
+LEAST_PIXELS, NUMBER_PIXELS = 3, (44, 15)  # of a square that is drawn; and that holds its value
+
+
+@dataclass(frozen=True)
+class CrossTable(View):
+    """Of the selected rows. Cells too small to see are pooled with their neighbours."""
+
+    measure: Measure = "rows"
+    has_axes = True
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        across, up = _about(scene)["shape"]
+        return Window((-0.5, across - 0.5), (-0.5, up - 0.5), width, height)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        table = _table(scene, scene.selection)[:, _order(scene)].tocoo()
+        steps = np.ceil(LEAST_PIXELS * np.array(window.pixel)).astype(int)
+        shape = -(-np.array(table.shape) // steps)
+        pooled = counted(shape, table.row // steps[0], table.col // steps[1], table.data)
+        values = pooled.tocoo()
+        if self.measure == "rows":
+            low, high = (values.data.min(), values.data.max()) if values.nnz else (1, 1)
+            scale = Scale("rows in both", low, max(high, 2 * low), palettes.VALUES, log=True)
+        else:
+            side = int(self.measure == "share of second")
+            values.data = ratio(values.data, pooled.sum(1 - side)[values.coords[side]])
+            scale = Scale(self.measure, 0, 1, palettes.VALUES)
+
+        first, second = _about(scene)["maps"]
+        order = ", sorted by best match" * (table.shape[1] > MOST_UNSORTED)
+        best = table.max(1).sum() / (table.sum() or 1)
+        note = f"{table.nnz:,} pair{'s' * (table.nnz != 1)}; {best:.0%} in best matches"
+        picture = Picture(
+            window,
+            color_mapping.values(_at_pixels(values, steps, window.finer(scene.detail)), scale),
+            axes=(f"first: cells of {first}", f"second: cells of {second}{order}"),
+            keys=(scale,),
+            note=note,
+        )
+        if (np.array(window.pixel) * NUMBER_PIXELS > 1).any():
+            return picture
+        return picture.adding(*_numbers(values, scale, window))
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
+        """The pairs that the outline's bounding box touches."""
+        (left, low), (right, high) = np.round([corners.min(0), corners.max(0)]).astype(int).tolist()
+        cells = sorted(_order(scene)[max(low, 0) : max(high + 1, 0)].tolist())
+        seconds = Classes("second_cell", tuple(map(str, cells)))
+        return InClass(seconds, Range("first_cell", left, right)) if cells else None
+
+
+def _about(scene: Scene) -> dict[str, Any]:
+    if "crosstab" not in (attrs := scene.table.dataset.attrs):
+        raise ArmillaryError(
+            f"{scene.atlas.name} knows no second map. Run `armillary crosstab` with a .zarr output."
+        )
+    return attrs["crosstab"]
+
+
+def _table(scene: Scene, selection: Selection) -> Any:
+    def count() -> Any:
+        columns = [*table.several([*COLUMNS]), selection.mask(table)]
+        return table.reduce(_count, columns, shape)
+
+    table, shape = scene.table, _about(scene)["shape"]
+    return table.fact(("cross-table", selection), count)
+
+
+def _count(shape: Any, first_row: int, first: Any, second: Any, weights: Any, mask: Any) -> Any:
+    chosen = weights if mask is None else weights * mask
+    return counted(shape, first.astype(np.int32), second.astype(np.int32), chosen)
+
+
+def _order(scene: Scene) -> NDArray[np.intp]:
+    """The second map's cells from the bottom up, so that two like maps give a diagonal."""
+    whole = _table(scene, Selection())
+    if whole.shape[1] <= MOST_UNSORTED:
+        return np.arange(whole.shape[1])
+    matches = np.where(whole.sum(0) > 0, whole.argmax(0), whole.shape[0])
+    return matches.argsort(kind="stable")
+
+
+def _at_pixels(values: Any, steps: Any, window: Window) -> NDArray[np.float64]:
+    """(line, column), with NaN where there is no row."""
+    picks = []
+    sides = zip((window.x, window.y), (window.width, window.height), strict=True)
+    for (ends, count), step, size in zip(sides, steps, values.shape, strict=True):
+        centres = np.linspace(*ends, 2 * count + 1)[1::2]
+        places = np.floor((centres + 0.5) / step).astype(int)
+        picks.append(np.where((places >= 0) & (places < size), places, size))
+    padded = values.tocsr(copy=True)
+    padded.resize(np.add(values.shape, 1))
+    image = padded[picks[0]][:, picks[1]].T.toarray()
+    return np.where(image > 0, image, np.nan)
+
+
+def _numbers(values: Any, scale: Scale, window: Window) -> list[Text]:
+    is_light = color_mapping.values(values.data, scale)[:, :3] @ [0.3, 0.6, 0.1] > 140
+    return [
+        Text(
+            x,
+            y,
+            number(value) if scale.log else f"{value:.0%}",
+            color=palettes.INK if light else "white",
+        )
+        for x, y, value, light in zip(
+            *np.array(values.coords).tolist(), values.data, is_light, strict=True
+        )
+        if window.x[0] < x < window.x[1] and window.y[0] < y < window.y[1]
+    ]

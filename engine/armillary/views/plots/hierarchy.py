@@ -1,0 +1,126 @@
+"""A hierarchy: its whole tree, and each of its maps with rows shaded by responsibility."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.models.hierarchy.tree import ROOT, lineage_of
+from armillary.views.data.branches import Branches
+from armillary.views.data.selection import Selection
+from armillary.views.data.spaces import Space, Window
+from armillary.views.render import palettes
+from armillary.views.render.picture import Line, Marks, Picture, Text
+from armillary.views.render.raster import Paint
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
+
+LABEL_PIXELS, GAP_PIXELS, LEAST_PIXELS = 34, 6, 24
+Place = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Branch(Dots):
+    """One map. While `centres` are being picked, a click adds one."""
+
+    branches: Branches
+    name: str = ROOT
+    centres: tuple[Place, ...] | None = None
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        return Window.around(*self.branches.extent(self.name), width, height, 0.01)
+
+    def space(self, scene: Scene, window: Window) -> Space:
+        return self.branches.space(self.name)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
+            mask = selection.mask(scene.table)
+            return self.branches.totals(self.name, window.finer(scene.detail), paint, mask)
+
+        space = self.space(scene, window)
+        picture, count = scene.shaded(totals, window, space, dots=True)
+        note = f"Map {self.name}: {count:,} rows in view, each counted by its responsibility"
+        return replace(picture, note=note).adding(self._rim(), *self._marks(), *scene.rings(space))
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        if self.centres is None:
+            return super().click(scene, window, x, y)
+        place = self.branches.place_at(x, y).round(3)
+        return None if np.isnan(place).any() else replace(self, centres=(*self.centres, (*place,)))
+
+    def _rim(self) -> Line:
+        x, y = np.array(self.branches.extent(self.name))
+        points = np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]])
+        if self.branches.on_spheres:
+            turn = np.linspace(0, 2 * np.pi, 121)
+            points = np.column_stack([x[1] * np.cos(turn), y[1] * np.sin(turn)])
+        return Line(points, palettes.MUTED, 0.8)
+
+    def _marks(self) -> list[Marks | Text]:
+        """The centres that have been picked, or else the children, by number."""
+        if self.centres is not None:
+            points = self.branches.drawn(self.centres)
+        elif self.name in self.branches.tree.families:
+            points = self.branches.marks(self.name)
+        else:
+            return []
+        numbers = [Text(x, y, str(at + 1)) for at, (x, y) in enumerate(points)]
+        return [Marks(points, "white", 16), Marks(points, palettes.INK, 16, hollow=True), *numbers]
+
+
+@dataclass(frozen=True)
+class Tree(Montage):
+    """A map and those below it, level by level. A click opens one."""
+
+    branches: Branches
+    top: str = ROOT
+
+    def cells(self, scene: Scene, window: Window) -> list[Cell]:
+        """Each map lies above its own leaves."""
+        tree, first = self.branches.tree, len(lineage_of(self.top))
+        names = [name for name in tree.names if self.top in lineage_of(name)]
+        leaves = sorted(
+            set(names) & {*tree.leaves}, key=lambda n: [*map(tree.names.index, lineage_of(n))]
+        )
+        pitch = window.height / (len(lineage_of(names[-1])) - first + 1)
+        aspect, cells = 2 if self.branches.on_spheres else 1, []
+        for name in names:
+            own = [at for at, leaf in enumerate(leaves) if name in lineage_of(leaf)]
+            room = window.width / len(leaves) * len(own) - GAP_PIXELS
+            height = int(max(min(pitch - LABEL_PIXELS, room / aspect), 2))
+            left = window.width / len(leaves) * (np.mean(own) + 0.5) - aspect * height / 2
+            top = window.height - pitch * (len(lineage_of(name)) - first) - LABEL_PIXELS
+            view = Branch(self.branches, name)
+            cells.append(
+                Cell(view, max(int(left), 0), max(int(top) - height, 0), aspect * height, height)
+            )
+        return cells
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        tree = self.branches.tree
+        cells: dict[str, Cell] = {}
+        parts: list[Line | Text] = []
+        for cell in self.cells(scene, window):
+            assert isinstance(cell.view, Branch)
+            name, middle, top = (
+                cell.view.name,
+                cell.left + cell.width / 2,
+                cell.bottom + cell.height,
+            )
+            cells[name] = cell
+            if cell.width >= LEAST_PIXELS:
+                share = f" · {tree.share(name):.0%}" * (cell.width >= 3 * LEAST_PIXELS)
+                parts.append(Text(middle, top + 9, name + share))
+            if name != self.top:
+                above = cells[lineage_of(name)[-2]]
+                stem, bar = above.left + above.width / 2, top + LABEL_PIXELS - 8
+                elbow = [(stem, above.bottom), (stem, bar), (middle, bar), (middle, top + 18)]
+                parts.append(Line(np.array(elbow), palettes.MUTED))
+        note = "Rows are shaded by each map's responsibility."
+        return replace(super().draw(scene, window), note=note).adding(*parts)
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> View | None:
+        cell = self.cell_at(scene, window, x, y)
+        return cell.view if cell else None

@@ -1,0 +1,173 @@
+"""The map itself: a plane, a torus, a globe, or the whole sphere at once."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.views.data import spaces
+from armillary.views.data.selection import Node, Selection
+from armillary.views.data.spaces import AllSky, Globe, MapSpace, Plane, Rotation, Torus, Window
+from armillary.views.render import color_mapping, palettes, shade
+from armillary.views.render.picture import Line, Marks, Picture, Scale
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Clicked, Dots
+
+NODE_PIXELS = 5
+FADED = 0.15
+EMPTY_CELL = (244, 245, 247, 255)
+
+_TITLES = {
+    "hits": "hits: rows of the fit per node",
+    "U-matrix": "U-matrix: distance to neighbours",
+    "magnification": "magnification factor",
+    "density": "probability density",
+}
+
+
+@dataclass(frozen=True)
+class Map(Dots):
+    """With a `rotation`, a sphere is a globe. A `layer` of the model lies under the rows."""
+
+    rotation: Rotation | None = None
+    layer: str | None = None
+    rows: bool = True
+    nodes: bool = False
+    mesh: bool = False
+
+    def turned(self, right: float, up: float) -> Self:
+        return replace(self, rotation=self.rotation and spaces.turned(self.rotation, right, up))
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        if scene.atlas.surface != "sphere":
+            return Window.around(*scene.atlas.extent, width, height, 0.01)
+        across, up = Globe.reach if self.rotation else AllSky.reach
+        return Window.around((-across, across), (-up, up), width, height, 0.01)
+
+    def space(self, scene: Scene, window: Window) -> MapSpace:
+        if scene.atlas.surface == "sphere":
+            return Globe(self.rotation) if self.rotation else AllSky()
+        if scene.atlas.surface == "torus":
+            (left, right), (low, high) = scene.atlas.extent
+            return Torus((sum(window.x) / 2, sum(window.y) / 2), (right - left, high - low))
+        return Plane()
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        space = self.space(scene, window)
+        picture = Picture(window)
+        if self.layer:
+            picture = self._layer(scene, window, self.layer)
+        if self._shows_dots(scene):
+            rows = scene.rows(space, window)
+            if picture.image is not None and rows.image is not None:
+                image = shade.over(rows.image, picture.image)
+                rows = replace(rows, image=image, keys=(*rows.keys, *picture.keys))
+            picture = rows
+        elif self.rows and not self.layer:
+            picture = self.filled(scene, window)
+        return picture.adding(*self.outline(scene, space), *self._model(scene, space))
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        dots = self._shows_dots(scene)
+        if (self.nodes or not dots) and (node := self.node_at(scene, window, x, y)):
+            place = scene.atlas.mesh.points[[node.node]].T
+            across, up = self.space(scene, window).project(*place)
+            if not dots or np.hypot(across[0] - x, up[0] - y) <= NODE_PIXELS * window.pixel[0]:
+                return node
+        return super().click(scene, window, x, y) if dots else None
+
+    def node_at(self, scene: Scene, window: Window, x: float, y: float) -> Node | None:
+        place = self.space(scene, window).unproject(np.array([x]), np.array([y]))
+        node = int(scene.atlas.mesh.nearest(place)[0])
+        return Node(node) if node >= 0 else None
+
+    def cells(self, scene: Scene, window: Window, detail: int) -> NDArray[np.int32]:
+        """Each pixel's node, or −1."""
+        space, fine = self.space(scene, window), window.finer(detail)
+        return scene.remembered(("cells", space, fine), lambda: scene.atlas.mesh.cells(space, fine))
+
+    def filled(self, scene: Scene, window: Window) -> Picture:
+        """Each node's cell in the colour of its rows."""
+        totals = scene.by_node(scene.selection, painted=True)[None]
+        top = shade.busiest(totals)
+        colors = scene.ink.shade(totals, top, solid=True)
+        if scene.selection:
+            colors = shade.over(colors, color_mapping.unselected(scene.by_node(Selection())[None]))
+        colors[colors[..., 3] == 0] = EMPTY_CELL
+        image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
+            self.cells(scene, window, scene.detail)
+        ]
+        note = scene.tally(int(totals[..., 0].sum()))
+        picture = Picture(window, image, keys=(scene.ink.key(top, "rows per node"),), note=note)
+        return picture.adding(*scene.rings(self.space(scene, window)))
+
+    def field(
+        self, scene: Scene, window: Window, values: NDArray[Any], scale: Scale, smooth: bool = False
+    ) -> color_mapping.Image:
+        """A value for each node, over its cell or blended with its neighbours'."""
+        if smooth:
+            places = self.space(scene, window).unproject(*window.finer(scene.detail).centres())
+            return color_mapping.values(scene.atlas.mesh.blend(values, places), scale)
+        colors = color_mapping.values(np.append(values, np.nan), scale)
+        return colors[self.cells(scene, window, scene.detail)]
+
+    def faded(
+        self, scene: Scene, window: Window, image: color_mapping.Image
+    ) -> color_mapping.Image:
+        """Pale over the nodes that hold no selected row."""
+        if scene.selection:
+            empty = np.append(scene.by_node(scene.selection)[:, 0] == 0, False)
+            alpha = image[..., 3]
+            alpha[empty[self.cells(scene, window, scene.detail)]] = 255 * FADED
+        return image
+
+    def outline(self, scene: Scene, space: MapSpace, graticule: bool = True) -> list[Line]:
+        if scene.atlas.surface != "sphere":
+            if scene.atlas.model is None or scene.atlas.on_nodes or isinstance(space, Torus):
+                return []
+            x, y = np.array(scene.atlas.extent)
+            return [Line(np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]]), width=0.8)]
+        turn = np.linspace(0, 2 * np.pi, 241)
+        reach = Globe.reach if self.rotation else AllSky.reach
+        rim = Line(np.column_stack([np.cos(turn), np.sin(turn)]) * reach, palettes.MUTED, 0.8)
+        if not graticule:
+            return [rim]
+        return [_graticule(space), rim]
+
+    def _shows_dots(self, scene: Scene) -> bool:
+        return self.rows and not scene.atlas.on_nodes
+
+    def _layer(self, scene: Scene, window: Window, name: str) -> Picture:
+        values, under_rows = scene.atlas.layer(name), self._shows_dots(scene)
+        positive = values[values > 0]
+        low, high = np.quantile(positive, [0.01, 0.995]) if len(positive) else (1, 1)
+        palette = palettes.GREYS if under_rows else palettes.VALUES
+        scale = Scale(
+            _TITLES[name],
+            low,
+            max(high, low * 1.01),
+            palette,
+            log=bool(high > 10 * np.median(values) > 0),
+        )
+        smooth = name in ("density", "magnification") and scene.atlas.surface != "torus"
+        image = self.field(scene, window, values, scale, smooth)
+        return Picture(
+            window, image if under_rows else self.faded(scene, window, image), keys=(scale,)
+        )
+
+    def _model(self, scene: Scene, space: MapSpace) -> list[Line | Marks]:
+        parts: list[Line | Marks] = []
+        if self.mesh:
+            parts.append(Line.strokes(scene.atlas.mesh.segments(space), palettes.INK, 0.6, 0.4))
+        if self.nodes:
+            parts.append(Marks(np.column_stack(space.project(*scene.atlas.mesh.points.T)), size=3))
+        return parts
+
+
+@lru_cache(8)
+def _graticule(space: MapSpace) -> Line:
+    lines = spaces.graticule()
+    points = np.column_stack(space.project(*lines.reshape(-1, 3).T))
+    return Line.strokes(points.reshape(len(lines), -1, 2), palettes.MUTED, 0.6, 0.3)

@@ -1,0 +1,250 @@
+"""Views of a catalogue's own columns: scatter plots, histograms, and a matrix of both."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError
+from armillary.views.data import spaces
+from armillary.views.data.selection import Predicate, Range, Selection
+from armillary.views.data.spaces import MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
+from armillary.views.render import color_mapping, palettes, raster
+from armillary.views.render.picture import Line, Picture, Text, number
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
+
+MOST_MATRIX_COLUMNS = 8
+OBLIQUE = spaces.facing(-60, 20)  # across the diagonal, along which correlated columns lie
+
+
+@dataclass(frozen=True)
+class Scatter(Dots):
+    x: str
+    y: str
+    has_axes = True
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        return Window(_bounds(scene, self.x), _bounds(scene, self.y), width, height)
+
+    def space(self, scene: Scene, window: Window) -> Plane:
+        return Plane((self.x, self.y))
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        picture = scene.rows(self.space(scene, window), window)
+        picture = replace(picture, axes=(scene.table.label(self.x), scene.table.label(self.y)))
+        return _unless_empty(picture, scene, self.x, self.y)
+
+
+@dataclass(frozen=True)
+class Scatter3D(Dots):
+    """Three columns in a box that turns. Those of an embedding share one scale."""
+
+    x: str
+    y: str
+    z: str
+    rotation: Rotation = OBLIQUE
+
+    def turned(self, right: float, up: float) -> Self:
+        return replace(self, rotation=spaces.turned(self.rotation, right, up))
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        return Window.around((-1.7, 1.7), (-1.6, 1.6), width, height)
+
+    def space(self, scene: Scene, window: Window) -> Shadow:
+        bounds = self._box(scene)
+        across, up = (np.array(self.rotation[:2]) / (np.ptp(bounds, axis=1) / 2)).tolist()
+        centre = tuple(bounds.mean(axis=1).tolist())
+        return Shadow((self.x, self.y, self.z), centre, (tuple(across), tuple(up)))
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        corners = np.array(list(product((-1, 1), repeat=3)))
+        edges = np.array(
+            [pair for pair in combinations(corners, 2) if abs(np.subtract(*pair)).sum() == 2]
+        )
+        drawn = edges @ np.array(self.rotation[:2]).T
+        names = dict(zip(MAP_AXES, scene.atlas.axis_names, strict=False))
+        picture = scene.rows(self.space(scene, window), window)
+        picture = picture.adding(Line.strokes(drawn, palettes.MUTED, 0.8, 0.5))
+        for axis, (name, ends) in enumerate(
+            zip((self.x, self.y, self.z), self._box(scene), strict=True)
+        ):
+            along = drawn[edges[:, 0, axis] != edges[:, 1, axis]]
+            normal = (along[0, 1] - along[0, 0])[::-1] * (1, -1)
+            outward = normal * -np.sign(normal @ (0.3, 1))  # downwards, or else to the left
+            edge = along[np.argmax(along.mean(axis=1) @ outward)]
+            label = names.get(name) or scene.table.label(name)
+            picture = picture.adding(*_edge_labels(edge, label, ends, window))
+        return _unless_empty(picture, scene, self.x, self.y, self.z)
+
+    def _box(self, scene: Scene) -> NDArray[np.float64]:
+        bounds = np.array([_bounds(scene, name) for name in (self.x, self.y, self.z)])
+        if (self.x, self.y, self.z) != MAP_AXES:
+            return bounds
+        return bounds.mean(axis=1, keepdims=True) + np.ptp(bounds, axis=1).max() * np.array(
+            [-0.5, 0.5]
+        )
+
+
+def _edge_labels(edge: NDArray[Any], label: str, ends: Any, window: Window) -> list[Text]:
+    """A name and a range, written along the outside of an edge."""
+    direction, middle = edge[1] - edge[0], edge.mean(axis=0)
+    if np.hypot(*direction) < 0.5:
+        return []
+    normal = direction[::-1] * (1, -1) / np.hypot(*direction)
+    away = np.copysign(11 * window.pixel[0], normal @ middle) * normal
+    angle = (np.degrees(np.arctan2(*direction[::-1])) + 89) % 180 - 89
+    words = [(0.5, label)]
+    if np.hypot(*direction) / window.pixel[0] > 7 * len(label) + 90:
+        words += [
+            (share, number(end, np.ptp(ends))) for share, end in zip((0.1, 0.9), ends, strict=True)
+        ]
+    return [
+        Text(x, y, word, "center", palettes.INK if word == label else palettes.MUTED, angle)
+        for share, word in words
+        for x, y in [edge[0] + share * direction + away]
+    ]
+
+
+@dataclass(frozen=True)
+class Histogram(View):
+    """Classes are stacked. A selection stands before the rest, which are scaled down to match."""
+
+    x: str
+    log: bool = False
+    has_axes = True
+    zooms = False
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        ends, _ = self._bins(scene)
+        tallest = self._heights(self._counts(scene, scene.selection).sum(axis=0)).max()
+        return Window(ends, (0, 1.06 * max(float(tallest), 1)), width, height)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        fine, counts = window.finer(scene.detail), self._counts(scene, scene.selection)
+        colors = (
+            scene.ink.colors
+            if isinstance(scene.ink, color_mapping.ByClass)
+            else palettes.for_classes(1)
+        )
+        tops = self._heights(counts.cumsum(axis=0))
+        note = scene.tally(int(counts.sum()))
+        if scene.selection:
+            rest = self._heights(self._counts(scene, Selection()).sum(axis=0))
+            shrink = window.y[1] / 1.06 / max(rest.max(), 1)
+            tops, colors = (
+                np.vstack([tops, np.maximum(rest * shrink, tops[-1])]),
+                [*colors, "#e1e4e8"],
+            )
+            note += f"; grey is scaled by {shrink:.2g}" if shrink < 1 else ""
+        shades = np.insert(palettes.as_bytes(colors), 3, 255, axis=1)
+        levels = fine.centres()[1][:, 0]
+        stacks = np.column_stack([np.searchsorted(column, levels) for column in tops.T])
+        bins = np.arange(fine.width) * counts.shape[1] // fine.width
+        picture = Picture(
+            window,
+            np.insert(shades, len(shades), 0, axis=0)[stacks[:, bins]],
+            axes=(scene.table.label(self.x), "log₁₀ (1 + rows)" if self.log else "rows"),
+            keys=(scene.ink.legend,) if isinstance(scene.ink, color_mapping.ByClass) else (),
+            note=note,
+        )
+        return _unless_empty(picture, scene, self.x)
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
+        return Range(self.x, float(corners[:, 0].min()), float(corners[:, 0].max()))
+
+    def _heights(self, counts: NDArray[Any]) -> NDArray[Any]:
+        return np.log10(1 + counts) if self.log else counts.astype(np.float64)
+
+    def _bins(self, scene: Scene) -> tuple[Bounds, int]:
+        summary = scene.table.summary(self.x)
+        low, high = summary.bounds()
+        count = int(np.clip(3 * summary.n_values ** (1 / 3), 10, 120))
+        if summary.n_values and not (summary.sample % 1).any():
+            # Each bin must hold as many whole numbers as the next.
+            low, step = np.floor(low) - 0.5, np.ceil((high - low + 1) / count)
+            count = int(np.ceil((high - low) / step))
+            high = low + count * step
+        return (float(low), float(high)), count
+
+    def _counts(self, scene: Scene, selection: Selection) -> NDArray[Any]:
+        classes = scene.color if isinstance(scene.ink, color_mapping.ByClass) else None
+
+        def count() -> NDArray[Any]:
+            mask = selection.mask(scene.table)
+            return raster.histogram(scene.table, self.x, *self._bins(scene), mask, classes)
+
+        return scene.table.fact(("histogram", self.x, selection, classes), count)
+
+
+@dataclass(frozen=True)
+class Matrix(Montage):
+    """Every pair of some columns, with histograms on the diagonal. A click enlarges a cell."""
+
+    columns: tuple[str, ...]
+
+    def cells(self, scene: Scene, window: Window) -> list[Cell]:
+        names, count = self.columns, len(self.columns)
+        if not 2 <= count <= MOST_MATRIX_COLUMNS:
+            raise ArmillaryError(f"Choose 2 to {MOST_MATRIX_COLUMNS} columns, not {count}.")
+        left, bottom, gap = 58, 38, 5
+        across, up = (window.width - left) // count, (window.height - bottom) // count
+        return [
+            Cell(
+                Histogram(x) if row == column else Scatter(x, names[row]),
+                *(left + column * across, bottom + (count - 1 - row) * up),
+                *(max(across - gap, 1), max(up - gap, 1)),
+            )
+            for column, x in enumerate(names)
+            for row in range(column, count)
+        ]
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        cells = self.cells(scene, window)
+        picture = super().draw(scene, window)
+        for cell in cells:
+            inner, box = cell.window(scene), np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
+            frame = box * (cell.width, cell.height) + (cell.left, cell.bottom)
+            picture = picture.adding(Line(frame, width=0.8))
+            if cell.bottom == cells[-1].bottom:
+                picture = picture.adding(*_axis(cell, inner, 0, scene))
+            if cell.left == cells[0].left and cell is not cells[0]:
+                picture = picture.adding(*_axis(cell, inner, 1, scene))
+        keys = Scatter(*self.columns[:2]).draw(scene, cells[1].window(scene)).keys
+        return replace(picture, keys=() if scene.color is None else keys)
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        cell = self.cell_at(scene, window, x, y)
+        return cell.view if cell else None
+
+
+def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:
+    """Ticks and a name, below (0) or to the left (1) of a cell of the matrix."""
+    low, high = (inner.x, inner.y)[axis]
+    length = (cell.width, cell.height)[axis]
+    ticks = MaxNLocator(max(length // (40, 30)[axis], 2), steps=[1, 2, 5]).tick_values(low, high)
+    shares = [((tick - low) / (high - low), f"{tick + 0:.10g}".replace("-", "−")) for tick in ticks]
+    marks = [(share * length, word) for share, word in shares if 0.06 < share < 0.94]
+    name = scene.table.label(getattr(cell.view, "xy"[axis]))
+    if axis:
+        return [
+            *(Text(cell.left - 4, cell.bottom + at, w, "right", palettes.MUTED) for at, w in marks),
+            Text(8, cell.bottom + length / 2, name, angle=90),
+        ]
+    return [
+        *(Text(cell.left + at, cell.bottom - 10, w, color=palettes.MUTED) for at, w in marks),
+        Text(cell.left + length / 2, 10, name),
+    ]
+
+
+def _bounds(scene: Scene, name: str) -> Bounds:
+    low, high = scene.table.summary(name).bounds()
+    return low - (high - low) / 40, high + (high - low) / 40
+
+
+def _unless_empty(picture: Picture, scene: Scene, *names: str) -> Picture:
+    empty = [name for name in names if not scene.table.summary(name).n_values]
+    return picture.saying(f"{empty[0]} has no values") if empty else picture

@@ -1,0 +1,1 @@
+"""From rows to pictures: aggregation, colours and HoloViews elements."""

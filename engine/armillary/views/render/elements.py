@@ -1,0 +1,263 @@
+"""Pictures as HoloViews objects, styled for Bokeh (screens) and for Matplotlib (paper)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import holoviews as hv
+import holoviews.plotting.bokeh
+import numpy as np
+from bokeh.core.properties import field
+from bokeh.models import BasicTickFormatter, PlainText
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_hex
+from matplotlib.ticker import LogFormatter
+from toolz import groupby
+
+from armillary.views.data.spaces import Window
+from armillary.views.render import palettes
+from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
+
+MOST_LEGEND_ENTRIES = 24
+PIXELS_PER_INCH = 100
+POINT = 72 / PIXELS_PER_INCH  # printer's points in a pixel
+FONT_PIXELS = 11
+
+_NOWHERE = np.full((1, 2), np.nan)
+
+# Bokeh's columns take the names of the styles that they set.
+_ON_SCREEN: dict[str, dict[str, Any]] = {
+    "RGB": {"tools": []},
+    "Points": {
+        **{name: name for name in ("line_color", "fill_color", "size", "line_width")},
+        "show_legend": False,
+    },
+    "Labels": {
+        **{name: name for name in ("text_color", "text_align", "angle")},
+        "text_font_size": f"{FONT_PIXELS}px",
+    },
+}
+_ON_PAPER: dict[str, dict[str, Any]] = {
+    "RGB": {"interpolation": "antialiased"},
+    "Points": {
+        "edgecolors": "line_color",
+        "facecolors": "fill_color",
+        "s": (hv.dim("size") * POINT) ** 2,
+        "linewidth": hv.dim("line_width") * POINT,
+        "show_legend": False,
+    },
+    "Labels": {
+        "color": "text_color",
+        "horizontalalignment": "text_align",
+        "rotation": "angle",
+        "size": FONT_PIXELS * POINT,
+    },
+}
+
+
+def blank(connect: Callable[[Any], None]) -> hv.Overlay:
+    """A layer for each part of a picture, for `repaint` to fill. `connect` gets its figure."""
+
+    def bind(plot: Any, element: Any) -> None:
+        calm(plot, element)
+        _, lines, marks, texts = plot.state.renderers
+        repaint(plot.state, nothing)
+        for renderer in lines, marks, texts:
+            renderer.glyph.update(**{name: field(name) for name in renderer.data_source.data})
+        connect(plot.state)
+
+    nothing = Picture(Window((0, 1), (0, 1), 1, 1))
+    image, *rest = (
+        _styled(layer, "bokeh") for layer in (_image(nothing), *_points_and_labels(nothing))
+    )
+    return hv.Overlay([image, hv.Path([_NOWHERE]), *rest]).opts(backend="bokeh", hooks=[bind])
+
+
+def repaint(figure: Any, picture: Picture) -> None:
+    """Put a picture into the Bokeh figure of a `blank` overlay.
+
+    This takes a millisecond. Sending HoloViews a new overlay takes longer than drawing ten million
+    rows, which a globe that turns under the hand cannot afford.
+    """
+    image, lines, marks, texts = (renderer.data_source for renderer in figure.renderers)
+    (left, right), (low, high) = picture.window.x, picture.window.y
+    pixels = np.ascontiguousarray(_pixels(picture)).view(np.uint32)[..., 0]
+    image.data = {
+        "image": [pixels],
+        "x": [left],
+        "y": [low],
+        "dw": [right - left],
+        "dh": [high - low],
+    }
+    lines.data = {
+        "xs": [line.points[:, 0].copy() for line in picture.lines],
+        "ys": [line.points[:, 1].copy() for line in picture.lines],
+        "line_color": [to_hex((line.color, line.alpha), True) for line in picture.lines],
+        "line_width": [line.width for line in picture.lines],
+    }
+    marks.data = _mark_columns(picture)
+    words = _text_columns(picture)
+    texts.data = words | {"angle": np.radians(words["angle"])}
+    if picture.axes:
+        figure.xaxis.axis_label, figure.yaxis.axis_label = (PlainText(text=x) for x in picture.axes)
+
+
+def finished(picture: Picture) -> hv.Overlay:
+    """With its size, axes, keys and note, for either backend."""
+    import_module("holoviews.plotting.mpl")  # slow to load, and screens do without it
+
+    image, *rest = (
+        _styled(_styled(layer, "bokeh"), "matplotlib")
+        for layer in (_image(picture), *_points_and_labels(picture))
+    )
+    layers = [image, *_paths(picture.lines), *rest]
+    for key in picture.keys:
+        layers += _legend(key) if isinstance(key, Legend) else [_color_bar(key)]
+    window, (xlabel, ylabel) = picture.window, picture.axes or ("", "")
+    legend = next((key.title for key in picture.keys if isinstance(key, Legend)), None)
+    both: dict[str, Any] = {"xlim": window.x, "ylim": window.y, "xlabel": xlabel, "ylabel": ylabel}
+    both |= {"title": picture.note.replace("{", "{{").replace("}", "}}")}
+    both |= {"show_legend": legend is not None, "show_frame": picture.axes is not None}
+    bare = {} if picture.axes else {"xaxis": None, "yaxis": None}
+    overlay = hv.Overlay(layers).opts(
+        **both | bare,
+        backend="bokeh",
+        frame_width=window.width,
+        frame_height=window.height,
+        shared_axes=False,
+        legend_position="right",
+        legend_opts={"title": legend, "border_line_color": None},
+        hooks=[calm],
+    )
+    return overlay.opts(
+        **both | bare,
+        backend="matplotlib",
+        aspect=window.width / window.height,
+        fig_inches=(window.width / PIXELS_PER_INCH, window.height / PIXELS_PER_INCH),
+        hooks=[partial(_place_keys, picture.keys)],
+    )
+
+
+def calm(plot: Any, element: Any) -> None:
+    """Quiet axes and plain labels."""
+    figure = plot.state
+    figure.output_backend = "canvas"  # WebGL gains nothing on one image
+    figure.toolbar.logo, figure.toolbar.autohide = None, True
+    for axis in figure.axis:
+        axis.update(
+            axis_label_text_font_style="normal",
+            axis_label_text_font_size="12px",
+            axis_label_text_color=palettes.INK,
+            major_label_text_color=palettes.MUTED,
+            axis_line_color=palettes.RULE,
+            major_tick_line_color=palettes.RULE,
+            major_tick_in=0,
+            minor_tick_line_color=None,
+            formatter=BasicTickFormatter(power_limit_high=7),
+        )
+    if figure.title:
+        figure.title.update(text_font_style="normal", text_font_size="11px")
+        figure.title.text_color = palettes.MUTED
+
+
+def _place_keys(keys: Sequence[Legend | Scale], plot: Any, element: Any) -> None:
+    """On paper. HoloViews would place a colour bar before the frame has its final shape."""
+    axes, left = plot.handles["axis"], 1.015
+    for earlier in list(axes.child_axes):  # of a tour's last frame
+        earlier.remove()
+    for key in sorted(keys, key=lambda key: isinstance(key, Legend)):
+        if isinstance(key, Legend):
+            place = {"loc": "upper left", "bbox_to_anchor": (left, 1)}
+            axes.legend(title=key.title, frameon=False, handletextpad=0, alignment="left", **place)
+            continue
+        norm = (LogNorm if key.log else Normalize)(key.low, key.high)
+        colors = ScalarMappable(norm, ListedColormap(key.palette))
+        bar = axes.figure.colorbar(colors, axes.inset_axes((left, 0, 0.022, 1)), label=key.title)
+        if key.log:  # Matplotlib would write it in TeX, which `save` does not read
+            bar.ax.yaxis.set_major_formatter(lambda value, _: number(value))
+            bar.ax.yaxis.set_minor_formatter(LogFormatter())
+        left += 0.18
+
+
+def _styled(layer: Any, backend: str) -> Any:
+    styles = _ON_SCREEN if backend == "bokeh" else _ON_PAPER
+    return layer.opts(backend=backend, **styles[type(layer).__name__])
+
+
+def _points_and_labels(picture: Picture) -> list[Any]:
+    marks, texts = _mark_columns(picture), _text_columns(picture)
+    return [hv.Points(marks, vdims=list(marks)[2:]), hv.Labels(texts, ["x", "y"], list(texts)[2:])]
+
+
+def _pixels(picture: Picture) -> Any:
+    return np.zeros((2, 2, 4), np.uint8) if picture.image is None else picture.image
+
+
+def _image(picture: Picture) -> hv.RGB:
+    (left, right), (low, high) = picture.window.x, picture.window.y
+    # Stated ranges spare HoloViews a pass over each channel.
+    channels = [hv.Dimension(name, range=(0, 255)) for name in "RGBA"]
+    return hv.RGB(_pixels(picture)[::-1], bounds=(left, low, right, high), vdims=channels, rtol=1)
+
+
+def _paths(lines: Sequence[Line]) -> Iterator[hv.Path]:
+    """One for each style."""
+    for (color, width, alpha), alike in groupby(lambda line: line[1:], lines).items():
+        path = hv.Path([line.points for line in alike if len(line.points)])
+        both = {"color": color, "alpha": alpha, "show_legend": False}
+        path.opts(backend="bokeh", **both, line_width=width)
+        yield path.opts(backend="matplotlib", **both, linewidth=width * POINT)
+
+
+def _mark_columns(picture: Picture) -> dict[str, Any]:
+    marks = picture.marks or [Marks(_NOWHERE)]
+    styles: dict[str, Any] = {
+        "line_color": [some.color for some in marks],
+        "fill_color": ["#00000000" if some.hollow else some.color for some in marks],
+        "size": [float(some.size) for some in marks],
+        "line_width": [1.5 * some.hollow for some in marks],
+    }
+    counts = [len(some.points) for some in marks]
+    x, y = np.concatenate([some.points for some in marks]).T.copy()
+    return {"x": x, "y": y} | {name: np.repeat(values, counts) for name, values in styles.items()}
+
+
+def _text_columns(picture: Picture) -> dict[str, Any]:
+    texts = picture.texts or [Text(picture.window.x[0], picture.window.y[0], "")]
+    names = ("x", "y", "text", "text_align", "text_color", "angle")
+    return dict(zip(names, map(np.array, zip(*texts, strict=True)), strict=True))
+
+
+def _legend(legend: Legend) -> Iterator[hv.Points]:
+    entries = list(legend.entries)
+    if len(entries) > MOST_LEGEND_ENTRIES:
+        entries.sort(key=lambda entry: -(entry.rows or 0))
+        rest = Entry(f"and {len(entries) - MOST_LEGEND_ENTRIES + 1:,} more", "#ffffff")
+        entries = [*entries[: MOST_LEGEND_ENTRIES - 1], rest]
+    for label, color, _ in entries:
+        # The space keeps Matplotlib from hiding a label that starts with an underscore.
+        swatch = hv.Points(_NOWHERE, label=f" {label}")
+        swatch.opts(backend="bokeh", color=color, size=9, marker="square")
+        yield swatch.opts(backend="matplotlib", color=color, s=30, marker="s")
+
+
+def _color_bar(scale: Scale) -> hv.Points:
+    ends = {
+        "x": [np.nan] * 2,
+        "y": [np.nan] * 2,
+        f"value of {scale.title}": [scale.low, scale.high],
+    }
+    carrier = hv.Points(ends, vdims=list(ends)[2:])
+    carrier.opts(backend="matplotlib", show_legend=False)
+    return carrier.opts(
+        backend="bokeh",
+        color=list(ends)[2],
+        cmap=list(scale.palette),
+        clim=(scale.low, scale.high),
+        cnorm="log" if scale.log else "linear",
+        colorbar=True,
+        clabel=scale.title,
+        colorbar_opts={"width": 10, "title_text_font_style": "normal"},
+        show_legend=False,
+    )

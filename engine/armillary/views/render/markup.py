@@ -1,0 +1,30 @@
+"""HTML from templates. Whatever is put into them stays text."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from armillary.views.render.picture import number
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("armillary.views"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "thousands": "{:,}".format}
+    return environment
+
+
+def part(macro: str, *values: Any, **named: Any) -> str:
+    """One of the macros in parts.html."""
+    return str(getattr(_templates().get_template("parts.html").module, macro)(*values, **named))
+
+
+def page(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)

@@ -1,0 +1,156 @@
+"""What every view can do. A view is a small value: turning or stepping it gives another."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.views.data.selection import Node, Outline, Predicate
+from armillary.views.data.spaces import Space, Window
+from armillary.views.render import raster
+from armillary.views.render.picture import Line, Marks, Picture, Text
+from armillary.views.render.scene import Scene
+
+
+class Row(NamedTuple):
+    number: int
+
+
+Clicked: TypeAlias = "Row | Node | View | None"
+
+
+class View(ABC):
+    has_axes: ClassVar[bool] = False
+    zooms: ClassVar[bool] = True
+
+    @abstractmethod
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        """The window that shows everything."""
+
+    @abstractmethod
+    def draw(self, scene: Scene, window: Window) -> Picture: ...
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
+        """The rows that an outline (corner, 2) means."""
+        return None
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        return None
+
+
+class Dots(View):
+    """A view that has a place for each row."""
+
+    @abstractmethod
+    def space(self, scene: Scene, window: Window) -> Space: ...
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
+        return Outline(self.space(scene, window), tuple((x, y) for x, y in corners.tolist()))
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        row = raster.row_at(scene.table, self.space(scene, window), window, x, y)
+        return None if row is None else Row(row)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A view's place among others, in pixels from the lower left."""
+
+    view: View
+    left: int
+    bottom: int
+    width: int
+    height: int
+
+    def window(self, scene: Scene) -> Window:
+        return self.view.home(scene, self.width, self.height)
+
+    def draw(self, scene: Scene) -> Picture:
+        return self.view.draw(scene, self.window(scene))
+
+    def holds(self, x: float, y: float) -> bool:
+        return 0 <= x - self.left < self.width and 0 <= y - self.bottom < self.height
+
+    def inward(self, window: Window, points: Any) -> NDArray[Any]:
+        corner = (self.left, self.bottom)
+        return (np.asarray(points) - corner) * window.pixel + (window.x[0], window.y[0])
+
+    def outward(self, window: Window, points: Any) -> NDArray[Any]:
+        corner = (self.left, self.bottom)
+        return (np.asarray(points) - (window.x[0], window.y[0])) / window.pixel + corner
+
+
+class Montage(View):
+    """Several views side by side. Outlines and clicks go to the one that they land in."""
+
+    zooms = False
+
+    @abstractmethod
+    def cells(self, scene: Scene, window: Window) -> list[Cell]: ...
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        return Window((0, width), (0, height), width, height)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        size = scene.detail
+        whole = Picture(window, np.zeros((window.height * size, window.width * size, 4), np.uint8))
+        cells = self.cells(scene, window)
+        parts = scene.table.each(partial(cell.draw, scene) for cell in cells)
+        for cell, part in zip(cells, parts, strict=True):
+            if part.image is not None and whole.image is not None:
+                corner = whole.image[cell.bottom * size :, cell.left * size :]
+                corner[: cell.height * size, : cell.width * size] = part.image
+            whole = replace(whole, keys=part.keys or whole.keys).adding(*_moved(part, cell))
+        return whole
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
+        if cell := self.cell_at(scene, window, *corners.mean(axis=0)):
+            inner = cell.window(scene)
+            return cell.view.select(scene, inner, cell.inward(inner, corners))
+        return None
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        if cell := self.cell_at(scene, window, x, y):
+            inner = cell.window(scene)
+            return cell.view.click(scene, inner, *cell.inward(inner, (x, y)))
+        return None
+
+    def cell_at(self, scene: Scene, window: Window, x: float, y: float) -> Cell | None:
+        return next((cell for cell in self.cells(scene, window) if cell.holds(x, y)), None)
+
+
+def grid(views: list[View], window: Window, aspect: float, labels: int = 0) -> list[Cell]:
+    """Equal cells in reading order, for views of this width to height, plus pixels of labels."""
+
+    def size(columns: int) -> float:
+        return min(
+            window.width / columns / aspect, window.height / -(-len(views) // columns) - labels
+        )
+
+    columns = max(range(1, len(views) + 1), key=size)
+    width, height = window.width // columns, window.height // -(-len(views) // columns)
+    return [
+        Cell(
+            view, at % columns * width, window.height - (at // columns + 1) * height, width, height
+        )
+        for at, view in enumerate(views)
+    ]
+
+
+def padded(window: Window, width: int, height: int, *margins: int) -> Window:
+    """A window of this size, with `window` inside margins of pixels: left, bottom."""
+    (left, bottom), (across, up) = margins, window.pixel
+    x, y = window.x[0] - left * across, window.y[0] - bottom * up
+    return Window((x, x + width * across), (y, y + height * up), width, height)
+
+
+def _moved(part: Picture, cell: Cell) -> list[Line | Marks | Text]:
+    drawn: list[Line | Marks] = [*part.lines, *part.marks]
+    places = [cell.outward(part.window, (text.x, text.y)) for text in part.texts]
+    return [
+        *(item._replace(points=cell.outward(part.window, item.points)) for item in drawn),
+        *(text._replace(x=x, y=y) for text, (x, y) in zip(part.texts, places, strict=True)),
+    ]

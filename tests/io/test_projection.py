@@ -1,0 +1,162 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+from astropy.table import Table
+
+import armillary as arm
+from armillary.io import fingerprints
+from armillary.io.projections import attach, model_of, write_projection
+from armillary.store.stores import write_store
+
+MODEL = xr.Dataset({"nodes": (("node", "feature"), np.eye(2))}, attrs={"model": "SOM"})
+
+
+def results(n):
+    return xr.Dataset(
+        {"coordinates": (("row", "axis"), np.ones((n, 2), "f4")), "node": ("row", np.arange(n))},
+        attrs={"surface": "plane"},
+    )
+
+
+def table():
+    return xr.Dataset(
+        {
+            "id": ("row", 2**60 + np.arange(10)),
+            "node": ("row", -np.arange(10), {"mask": "node__null"}),
+            "node__null": ("row", np.arange(10) > 7),
+            "axis": ("row", np.arange(10.0)),
+            "flux": (("row", "band"), np.ones((10, 2))),
+        },
+        coords={"band": ["g", "r"]},
+    )
+
+
+@pytest.fixture
+def sky(tmp_path):
+    write_store(table(), tmp_path / "here/sky.zarr", kind="catalogue")
+    return arm.open(tmp_path / "here/sky.zarr")
+
+
+@pytest.fixture
+def stored(sky, tmp_path):
+    write_projection(attach(results(10), sky, MODEL), tmp_path / "here/placed.zarr")
+    return tmp_path / "here/placed.zarr"
+
+
+def test_columns_are_linked_and_come_back(sky, stored):
+    placed = arm.open(stored)
+    xr.testing.assert_equal(placed, attach(results(10), sky, MODEL))
+    assert placed["catalogue_node"].values.tolist() == (-np.arange(10)).tolist()
+    assert placed.attrs["surface"] == "plane"
+    assert set(xr.open_zarr(stored)) == {"coordinates", "node"}
+    xr.testing.assert_equal(model_of(placed), MODEL)
+    xr.testing.assert_equal(xr.open_zarr(stored / "model"), MODEL)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda sky: sky.isel(row=slice(None, None, -1)),
+        lambda sky: sky.isel(row=slice(2, 6)),
+        lambda sky: sky.assign(id=sky["id"] + 1),
+        lambda sky: sky.rename(id="name"),
+        lambda sky: sky.compute(),
+    ],
+)
+def test_changed_columns_are_stored(sky, tmp_path, change):
+    changed = change(sky)
+    placed = attach(results(changed.sizes["row"]), changed, MODEL)
+    write_projection(placed, tmp_path / "placed.zarr")
+    xr.testing.assert_equal(arm.open(tmp_path / "placed.zarr"), placed)
+
+
+def test_the_link_survives_a_move_of_both(stored, tmp_path):
+    shutil.move(tmp_path / "here", tmp_path / "there")
+    assert arm.open(tmp_path / "there/placed.zarr")["id"][1] == 2**60 + 1
+
+
+def test_a_replaced_catalogue_lends_no_ids(stored, tmp_path):
+    write_store(table(), tmp_path / "here/sky.zarr", kind="catalogue", overwrite=True)
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(stored)
+
+
+def test_results_open_without_their_catalogue(stored, tmp_path):
+    shutil.rmtree(tmp_path / "here/sky.zarr")
+    with pytest.warns(UserWarning, match="is not there"):
+        assert set(arm.open(stored)) == {"coordinates", "node"}
+
+
+def test_a_projection_never_replaces_its_catalogue(sky, tmp_path):
+    with pytest.raises(arm.ArmillaryError, match="destroy the input"):
+        write_projection(
+            attach(results(10), sky, MODEL), tmp_path / "here/sky.zarr", overwrite=True
+        )
+
+
+def test_results_that_lack_their_catalogue_are_written_only_on_request(stored, tmp_path):
+    shutil.rmtree(tmp_path / "here/sky.zarr")
+    with pytest.warns(UserWarning, match="is not there"):
+        placed = arm.open(stored)
+    for write, name in [(arm.export, "out.csv"), (write_projection, "out.zarr")]:
+        with pytest.raises(arm.ArmillaryError, match=r"lacks its catalogue.*sky\.zarr"):
+            write(placed, tmp_path / name)
+    assert arm.export(placed, tmp_path / "out.csv", columns="node") == 10
+
+
+def test_a_projection_of_a_glob_finds_its_catalogue_after_a_move(tmp_path):
+    (tmp_path / "here").mkdir()
+    for number in (1, 2):
+        (tmp_path / f"here/{number}.csv").write_text(f"id\n{number}\n")
+    parts = arm.open(tmp_path / "here/*.csv")
+    write_projection(attach(results(2), parts, MODEL), tmp_path / "here/placed.zarr")
+    shutil.move(tmp_path / "here", tmp_path / "there")
+    assert arm.open(tmp_path / "there/placed.zarr")["id"].values.tolist() == [1, 2]
+
+
+def copy_of_a_large_table(folder):
+    """Its projection, once both are copied as by `cp -r` and the originals are gone."""
+    (folder / "here").mkdir()
+    Table({"id": np.arange(600_000)}).write(folder / "here/sky.fits")
+    os.utime(folder / "here/sky.fits", (1e9, 1e9))
+    placed = attach(results(600_000), arm.open(folder / "here/sky.fits"), MODEL)
+    write_projection(placed, folder / "here/placed.zarr")
+    shutil.copytree(folder / "here", folder / "there", copy_function=shutil.copyfile)
+    shutil.rmtree(folder / "here")
+    return folder / "there/placed.zarr"
+
+
+def test_a_large_table_is_known_by_its_bytes_and_not_by_its_time(tmp_path):
+    copy = copy_of_a_large_table(tmp_path)
+    assert arm.open(copy)["id"][300_000] == 300_000
+    with copy.with_name("sky.fits").open("r+b") as file:
+        file.seek(2_000_000)
+        file.write(b"edit")
+    os.utime(file.name, (1e9, 1e9))
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(copy)
+
+
+def test_a_copy_that_is_too_large_to_compare_opens_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "MAX_HASHED_BYTES", 0)
+    copy = copy_of_a_large_table(tmp_path)
+    with pytest.warns(UserWarning, match="is taken for a copy"):
+        assert arm.open(copy)["id"][300_000] == 300_000
+    shutil.move(tmp_path / "there", tmp_path / "here")
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(tmp_path / "here/placed.zarr")
+
+
+def test_a_matrix_whose_labels_changed_lends_no_ids(tmp_path):
+    matrix = tmp_path / "matrix.mtx"
+    matrix.write_text("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 5\n")
+    (tmp_path / "barcodes.tsv").write_text("AAC\n")
+    (tmp_path / "genes.tsv").write_text("G1\tg\n")
+    write_projection(attach(results(1), arm.open(matrix), MODEL), tmp_path / "placed.zarr")
+    assert arm.open(tmp_path / "placed.zarr")["barcode"].values.tolist() == ["AAC"]
+    (tmp_path / "barcodes.tsv").write_text("TTG\n")
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(tmp_path / "placed.zarr")
