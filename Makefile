@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
-INSTALL := $(UV) pip install --python $(BIN)/python
+INSTALL := $(UV) pip install --compile-bytecode --python $(BIN)/python
 # What runs on other versions too: the main job, the explorer's page, workers and the readers.
 CORE_TESTS := \
 	tests/commands/test_commands.py::test_the_main_job_separates_stars_galaxies_and_quasars \

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import armillary as arm
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import survey
+from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions
 from armillary.parallel.allocator import keep_freed_memory
 from armillary.parallel.blocks import FAN_IN
@@ -41,7 +41,7 @@ class Work(NamedTuple):
 
 def stored(rows, path):
     frame = pd.DataFrame(rows).add_prefix("x")
-    return survey(accept(arm.ingest(frame, path)), FeatureOptions(features="*"))
+    return prepare_data(accept(arm.ingest(frame, path)), FeatureOptions(features="*"))
 
 
 def work_of(model, data):

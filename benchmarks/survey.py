@@ -9,13 +9,13 @@ from benchmarks.datasets import sheet, with_gaps
 
 import armillary as arm
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import survey
+from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions
 
 
 def measure(name, X, **options):
     def surveyed():
-        return survey(accept(X), FeatureOptions(**options))
+        return prepare_data(accept(X), FeatureOptions(**options))
 
     found = surveyed()
     seconds = [

@@ -1,4 +1,4 @@
-"""Tables through `survey` and `read`, with the results as single blocks."""
+"""Tables through `prepare_data` and `read`, with the results as single blocks."""
 
 from dataclasses import fields
 
@@ -7,7 +7,7 @@ import xarray as xr
 
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
-from armillary.estimators.training_data import survey
+from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions
 from armillary.parallel.block import Block
 
@@ -23,7 +23,7 @@ def joined(blocks):
 
 def surveyed(X, beside=None, **keywords):
     options = _feature_options(keywords)
-    return survey(accept(X, **beside or {}), options, **keywords)
+    return prepare_data(accept(X, **beside or {}), options, **keywords)
 
 
 def reread(X, fitted, beside=None, **keywords):

@@ -12,14 +12,14 @@ from armillary.errors import ArmillaryError, preview
 
 Settings = TypeVar("Settings")
 
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 
 
 def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise ArmillaryError(f"There is no file {path}.")
-    if path.stat().st_size > MOST_BYTES:
-        raise ArmillaryError(f"{path} is over {MOST_BYTES:,} bytes: too large for settings.")
+    if path.stat().st_size > MAX_BYTES:
+        raise ArmillaryError(f"{path} is over {MAX_BYTES:,} bytes: too large for settings.")
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import armillary as arm
 from armillary.analysis import similarity
-from armillary.kernels.neighbors import Nearest, Tree
+from armillary.kernels.neighbors import KdTree, NearestRows
 from armillary.store.atomic import locked
 from armillary.views.data.atlas import Atlas
 
@@ -42,9 +42,9 @@ def test_trees_find_what_a_plain_scan_finds(seed, sizes, width, gaps, count):
     values = rng.normal(size=(sum(sizes), width)).round(rng.integers(3)).astype(np.float32)
     values[rng.random(values.shape) < gaps] = np.nan
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
-    trees = {at: Tree.of(values[at : at + size]) for at, size in zip(starts, sizes, strict=True)}
+    trees = {at: KdTree.of(values[at : at + size]) for at, size in zip(starts, sizes, strict=True)}
     row = rng.integers(sizes[0])
-    found = Nearest(trees[0].values_of(row), count).search(trees)
+    found = NearestRows(trees[0].values_of(row), count).search(trees)
     exact = differences(values, row)
     assert len(set(found.rows)) == len(found.rows)
     assert_allclose(exact[found.rows], np.sort(exact[np.isfinite(exact)])[:count], atol=1e-5)
@@ -52,7 +52,7 @@ def test_trees_find_what_a_plain_scan_finds(seed, sizes, width, gaps, count):
 
 def test_a_search_opens_few_leaves():
     values = np.random.default_rng(0).normal(size=(100_000, 4)).astype(np.float32)
-    found = Nearest(values[7], 10).search({0: Tree.of(values)})
+    found = NearestRows(values[7], 10).search({0: KdTree.of(values)})
     peer = NearestNeighbors(algorithm="brute").fit(values).kneighbors(values[[7]], 10, False)
     assert found.rows.tolist() == peer[0].tolist()
     assert found.n_compared < len(values) / 10

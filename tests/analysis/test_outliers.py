@@ -8,7 +8,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor
 
 import armillary as arm
-from armillary.analysis.outlier_model import Judge, residuals
+from armillary.analysis.outlier_model import OutlierModel, residuals
 from armillary.models.linear.subspaces import Subspaces
 from armillary.parallel.block import Block
 
@@ -64,7 +64,7 @@ def test_pulls_are_those_of_the_conditional_normal():
     rng = np.random.default_rng(0)
     loadings, (row, errors) = rng.normal(size=(5, 2)), rng.uniform(size=(2, 5))
     subspaces = Subspaces(np.ones(1), np.zeros((1, 5)), loadings[None], np.array([0.1]))
-    judge = Judge(subspaces, np.zeros(5), np.zeros(1), np.zeros(1), np.ones(1))
+    judge = OutlierModel(subspaces, np.zeros(5), np.zeros(1), np.zeros(1), np.ones(1))
     precision = np.linalg.inv(loadings @ loadings.T + np.diag(0.1 + errors**2))
     pulls = judge.misfit(Block(row[None], errors[None])).pulls[0]
     assert_allclose(pulls, precision @ row / np.sqrt(np.diag(precision)))

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import survey
+from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions
 from armillary.parallel.gpu import to_host
 from armillary.store.stores import write_store
@@ -124,7 +124,7 @@ def test_the_input_is_never_changed():
 def test_only_a_gpus_plain_blocks_stay_on_their_device(options):
     table, expected = accept(array_api_strict.asarray(X)), joined(surveyed(X, **options).blocks)
     for for_gpu in (False, True):
-        blocks = survey(table, FeatureOptions(**options), for_gpu=for_gpu).blocks
+        blocks = prepare_data(table, FeatureOptions(**options), for_gpu=for_gpu).blocks
         stayed = blocks.reduce(lambda block: [not isinstance(block.values, np.ndarray)])
         assert set(stayed) == {for_gpu and not options}
         found = joined(blocks.map(lambda block: block.converted(to_host)))

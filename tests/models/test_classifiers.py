@@ -15,8 +15,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators import checkpoint, labels
-from armillary.models.classifiers.ensemble import Diet, Team, stacking_shares
-from armillary.stats.sampling import tickets_of
+from armillary.models.classifiers.ensemble import EnsembleLearner, RowChoice, stacking_shares
+from armillary.stats.sampling import keys_of
 
 SMALL = {"n_nodes": 48, "basis": 12, "max_iter": 8}
 NAMES = np.array(["arc", "ball", "rod"], object)
@@ -187,7 +187,7 @@ def test_a_sorted_lazy_catalogue_beyond_the_sample(monkeypatch, client):
 
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
     model = arm.PPSCommittee(n_members=2, **SMALL)
-    expected, update, calls = model.fit(X, Y).predict_proba(NEW), Team.update, []
+    expected, update, calls = model.fit(X, Y).predict_proba(NEW), EnsembleLearner.update, []
 
     def failing(*arguments):
         calls.append(1)
@@ -196,7 +196,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
         return update(*arguments)
 
     monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
-    monkeypatch.setattr(Team, "update", failing)
+    monkeypatch.setattr(EnsembleLearner, "update", failing)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, Y, checkpoint=tmp_path)
     assert_array_equal(model.fit(X, Y, checkpoint=tmp_path).predict_proba(NEW), expected)
@@ -205,11 +205,11 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
 
 
 def test_bootstrap_counts_are_independent_poisson_draws():
-    keys = tickets_of(0, 50_000, 1)
-    counts = np.array([Diet(0, bag).repeats(keys) for bag in range(10)])
+    keys = keys_of(0, 50_000, 1)
+    counts = np.array([RowChoice(0, bag).repeats(keys) for bag in range(10)])
     assert_allclose(np.cov(counts), np.eye(10), atol=0.04)
     assert_allclose((counts == 0).mean(1), np.exp(-1), atol=0.01)
-    assert_array_equal(sum(Diet(0, fold=fold).repeats(keys) for fold in range(5)), 4)
+    assert_array_equal(sum(RowChoice(0, fold=fold).repeats(keys) for fold in range(5)), 4)
 
 
 def test_stacking_climbs_to_the_true_shares():

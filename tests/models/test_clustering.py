@@ -16,7 +16,7 @@ from armillary.estimators.inputs import accept
 from armillary.models.nec.linkage import METHODS, Negentropy, Ward, agglomerate, negentropy
 from armillary.models.nec.nec import moments
 from armillary.models.nec.node_moments import Groups
-from armillary.models.nec.tree import Tree
+from armillary.models.nec.tree import ClusterTree
 from blobs import blobs
 
 MAPS = {
@@ -197,7 +197,7 @@ def test_merging_and_cutting_agree_with_scipy(seed, n_points):
     points = np.random.default_rng(seed).normal(size=(n_points, 3))
     pairs = np.column_stack(np.triu_indices(n_points, 1))
     merges = agglomerate(Ward(groups_of(points, np.arange(n_points))), pairs)
-    tree, theirs = Tree.of(merges, np.ones(n_points), "ward", False), hierarchy.ward(points)
+    tree, theirs = ClusterTree.of(merges, np.ones(n_points), "ward", False), hierarchy.ward(points)
     assert hierarchy.is_valid_linkage(tree.linkage)
     assert_allclose(np.sqrt(2 * tree.linkage[:, 2]), theirs[:, 2])
     for count, threshold in enumerate(tree.thresholds, 1):

@@ -46,7 +46,7 @@ def test_a_fit_on_workers_resumes_to_the_same_bits(KMeans, client, tmp_path, mon
         if number == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("armillary.estimators.base.FEWEST_SAMPLE_ROWS", 100)
+    monkeypatch.setattr("armillary.estimators.base.MIN_SAMPLE_ROWS", 100)
     monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
     model, rows = KMeans(algorithm="batch", max_iter=4, tol=0), da.from_array(X, (300, -1))
     with pytest.raises(arm.ArmillaryError, match="workers cannot import new_model"):

@@ -64,7 +64,7 @@ def test_a_store_is_read_by_number_until_a_column_is_changed(tmp_path, monkeypat
 
 
 def test_runs_of_blocks_take_fewer_tasks_and_give_the_same_bits(tmp_path, monkeypatch, client):
-    monkeypatch.setattr("armillary.parallel.blocks.FEWEST_RUNS", 8)
+    monkeypatch.setattr("armillary.parallel.blocks.MIN_RUNS", 8)
     column = stored(tmp_path / "x.zarr", monkeypatch, 64)
     runs, singly = (
         Blocks.of({"x": x}).map(lambda part: np.sin(part.columns["x"])) for x in (column, +column)

@@ -16,7 +16,7 @@ from armillary.views import report
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.records import records
 from armillary.views.plots.curves import Parallel
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Matrix
 from armillary.views.render.scene import Scene
 
@@ -49,7 +49,7 @@ def pictures(atlas, views):
 
 @pytest.mark.parametrize("where", ["threads", "workers", "persisted"])
 def test_pictures_equal_those_of_held_columns(where, stored, request):
-    views, rows = [Map(), Matrix(("a", "b", "a - c"))], arm.open(stored)
+    views, rows = [MapView(), Matrix(("a", "b", "a - c"))], arm.open(stored)
     expected = pictures(Atlas(rows, **OPTIONS), views)
     if where != "threads":
         request.getfixturevalue("client")

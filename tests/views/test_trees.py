@@ -11,7 +11,7 @@ import armillary as arm
 from armillary import views
 from armillary.views.data.branches import FAINTEST, Branches
 from armillary.views.data.spaces import Window
-from armillary.views.plots.hierarchy import Branch, Tree
+from armillary.views.plots.hierarchy import Branch, TreeView
 
 SMALL = {"n_nodes": 64, "basis": 9, "max_iter": 10}
 
@@ -73,7 +73,7 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
         visitor.page.mouse.click(*pixel)
     visitor.until(lambda: len(canvas.view.centres) == 3)
     visitor.redrawing(0, lambda: visitor.press("split"))
-    assert isinstance(canvas.view, Tree)
+    assert isinstance(canvas.view, TreeView)
     shares = canvas.view.branches.tree.families["root"].shares
     assert_allclose(shares, np.bincount(clumps["clump"]) / 900, atol=0.02)
 

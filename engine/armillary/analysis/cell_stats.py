@@ -20,7 +20,7 @@ from armillary.analysis.cell_sums import (
 from armillary.analysis.columns import Reading
 from armillary.analysis.projection import Floats, Integers, block_in, ratio, weights_in
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import Several
+from armillary.estimators.iterative import SumDict
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.mixture import Mixture
 from armillary.parallel.blocks import Part
@@ -30,7 +30,7 @@ Variables = dict[str, tuple[Any, ...]]  # as xarray takes them; the first dimens
 
 ALL = None  # the key of the counts of all rows, beside the columns' names
 USUAL_CLASSES = 32
-SOFT_VALUES, LEAST_SHARE = 2**23, 1e-6
+SOFT_VALUES, MIN_SHARE = 2**23, 1e-6
 
 
 class Shares(NamedTuple):
@@ -118,17 +118,17 @@ class Adder:
     plans: dict[str, Classes | Numbers]
     mixture: Mixture | None  # for sharing rows by responsibility
 
-    def sums(self, part: Part) -> Several:
+    def sums(self, part: Part) -> SumDict:
         weights, first_cells = weights_in(part), self.cells.astype(np.intp) * len(self.groups)
         groups = [categories.encode(self.groups, values) for _, values in self.grouping.each(part)]
 
-        def of_shares(rows: Any, nodes: Integers, shares: Floats) -> Several:
+        def of_shares(rows: Any, nodes: Integers, shares: Floats) -> SumDict:
             cells = sum((codes[rows] for codes in groups), first_cells.take(nodes))
             at = Shares(rows, cells, weights[rows], shares, weights[rows] * shares, self.size)
             found: dict[Any, Any] = {ALL: Counts.of(cells, at.weights, self.size, shares)}
             for name, values in self.reading.each(part):
-                found[name] = Several(self.plans[name].sums(at, values))
-            return Several(found)
+                found[name] = SumDict(self.plans[name].sums(at, values))
+            return SumDict(found)
 
         return reduce(add, (of_shares(*shares) for shares in shared(self.mixture, part, weights)))
 
@@ -145,7 +145,7 @@ def shared(
     block, identity = block_in(part), np.eye(len(mixture.nodes))
     for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
         shares = posterior(block[some], mixture, identity).mean
-        row, node = np.nonzero(shares > LEAST_SHARE)
+        row, node = np.nonzero(shares > MIN_SHARE)
         kept = shares[row, node].astype(np.float64)
         yield some[row], node, kept / np.bincount(row, kept)[row]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from armillary.analysis.projection import Floats, Integers, ratio, totals
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import Several
+from armillary.estimators.iterative import SumDict
 from armillary.estimators.learner import Additive
 from armillary.kernels.compiler import compiled
 from armillary.stats import categories
@@ -20,13 +20,13 @@ from armillary.stats.quantiles import selected
 from armillary.views.data.table import one_in
 
 SAMPLE_ROWS = 50_000
-MOST_BINS = 1000
-MOST_SUMS = 2**24  # of one column: cells × groups × bins or classes
+MAX_BINS = 1000
+MAX_SUMS = 2**24  # of one column: cells × groups × bins or classes
 _REACHED = 1 - 1e-12  # of a level, by weights that were added in another order
 
 
 @dataclass(frozen=True)
-class Look:
+class ColumnSample:
     """What a first pass finds in a column of numbers: a sample that holds its extremes."""
 
     samples: tuple[Floats, ...]
@@ -55,12 +55,12 @@ class Look:
 
 def edges_of(bins: Any, low: float = 0, high: float = 1) -> Floats:
     """Edges as given, or so many even bins over a range."""
-    if isinstance(bins, int | np.integer) and 1 <= bins <= MOST_BINS:
+    if isinstance(bins, int | np.integer) and 1 <= bins <= MAX_BINS:
         return np.histogram_bin_edges([low, high], bins)
     edges = np.atleast_1d(np.asarray(bins, np.float64))
-    if not (edges.ndim == 1 and 2 <= len(edges) <= MOST_BINS + 1 and (np.diff(edges) > 0).all()):
+    if not (edges.ndim == 1 and 2 <= len(edges) <= MAX_BINS + 1 and (np.diff(edges) > 0).all()):
         raise ArmillaryError(
-            f"Cannot make bins of {bins}. There must be 1 to {MOST_BINS:,}, "
+            f"Cannot make bins of {bins}. There must be 1 to {MAX_BINS:,}, "
             "and edges must be two or more, in rising order."
         )
     return edges
@@ -89,9 +89,9 @@ def _bins(lower: Any, highest: float, values: Any) -> Any:
 
 
 def check_sums(size: int, width: int) -> None:
-    if size * width > MOST_SUMS:
+    if size * width > MAX_SUMS:
         raise ArmillaryError(
-            f"{size:,} cells and groups, with their bins or classes, need over {MOST_SUMS:,} sums. "
+            f"{size:,} cells and groups, with their bins or classes, need over {MAX_SUMS:,} sums. "
             "Choose fewer groups, or summarise by cluster."
         )
 
@@ -164,7 +164,7 @@ class ClassWeights:
     """Each class's weight in each cell. Blocks may hold different classes."""
 
     name: str
-    weights: Several  # by the class's value
+    weights: SumDict  # by the class's value
 
     @classmethod
     def of(
@@ -175,7 +175,7 @@ class ClassWeights:
         check_sums(size, len(found) - 1)
         table = crossed(cells, codes, weights, (size, len(found))).T
         pairs = zip(found, table, strict=True)
-        return cls(name, Several({one: w for one, w in pairs if one is not None and w.any()}))
+        return cls(name, SumDict({one: w for one, w in pairs if one is not None and w.any()}))
 
     def __add__(self, other: Self) -> Self:
         both = self.weights + other.weights

@@ -18,7 +18,7 @@ from armillary.io.projections import PREFIX, model_of
 from armillary.models.geometry import Floats
 from armillary.models.nec.nec import NEC
 from armillary.models.nec.node_moments import pooled
-from armillary.models.nec.tree import Tree, is_placed_by, labelled, row_labels, tree_of
+from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, row_labels, tree_of
 from armillary.models.registry import load
 from armillary.stats.categories import MISSING
 from armillary.store.columns import source_name
@@ -56,10 +56,10 @@ def cluster(
     return labelled(placed, found.choosing(n_clusters, threshold))
 
 
-def tree_in(atlas: Atlas) -> Tree:
+def tree_in(atlas: Atlas) -> ClusterTree:
     """The stored tree, or else one that is grown when first asked for."""
 
-    def find() -> Tree:
+    def find() -> ClusterTree:
         dataset = atlas.table.dataset
         return tree_of(dataset) or NEC(atlas.fitted and atlas.estimator).fit(dataset).tree_
 
@@ -75,7 +75,7 @@ def own_column(atlas: Atlas, name: str) -> str:
     return PREFIX + name if PREFIX + name in atlas.table.dataset.variables else name
 
 
-def _lent(source: xr.Dataset, placed: xr.Dataset) -> Tree:
+def _lent(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
     if (tree := tree_of(source)) is None:
         raise ArmillaryError(f"{source_name(source)} holds no tree. Run `armillary cluster` on it.")
     if not is_placed_by(placed, model_of(source) or source):
@@ -160,7 +160,7 @@ def count_pairs(shape: tuple[int, int], first_row: int, clusters: Any, codes: An
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
-MOST_FEATURES = 64
+MAX_FEATURES = 64
 
 
 def prototypes(
@@ -201,7 +201,7 @@ def _names(atlas: Atlas, columns: Names) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for some in names for name in some))
     if experiments := recorded_in(atlas.table.dataset):
         return tuple(column for experiment in experiments for column in experiment.columns)
-    shown = atlas.feature_numbers(None, MOST_FEATURES)
+    shown = atlas.feature_numbers(None, MAX_FEATURES)
     return tuple(FEATURE + atlas.vectors.names[number] for number in shown)
 
 

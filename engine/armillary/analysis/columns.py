@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import Several
+from armillary.estimators.iterative import SumDict
 from armillary.features.algebra import holds, plain_values
 from armillary.features.expression import Call, Column, is_condition, names_of
 from armillary.features.options import Names, Rules, listed
@@ -15,7 +15,7 @@ from armillary.features.reader import sources_of
 from armillary.features.resolve import columns_named
 from armillary.features.schema import Schema, kind_of
 from armillary.features.sources import Lookups, arrays_of
-from armillary.features.validation import ExpressionScreen
+from armillary.features.validation import ExpressionValidator
 from armillary.parallel.blocks import Part
 
 _KEY = "column "  # apart from the names of a pass's own arrays
@@ -59,7 +59,7 @@ class Columns:
         others = Call(
             "list", tuple(t for text, t in self.trees.items() if self.holds_numbers(text))
         )
-        each = (ExpressionScreen(t, self.schema, self.sources) for t in (others, *conditions))
+        each = (ExpressionValidator(t, self.schema, self.sources) for t in (others, *conditions))
         screens = [screen for screen in each if screen.names]
         return Screening(screens), self._arrays([screen.lookups for screen in screens])
 
@@ -82,13 +82,13 @@ class Reading:
 
 
 class Screening:
-    def __init__(self, screens: list[ExpressionScreen]) -> None:
+    def __init__(self, screens: list[ExpressionValidator]) -> None:
         self.screens = screens
 
-    def scan(self, part: Part) -> Several:
-        return Several(dict(enumerate(screen.scan(_own(part)) for screen in self.screens)))
+    def scan(self, part: Part) -> SumDict:
+        return SumDict(dict(enumerate(screen.scan(_own(part)) for screen in self.screens)))
 
-    def judge(self, found: Several) -> None:
+    def judge(self, found: SumDict) -> None:
         for number, screen in enumerate(self.screens):
             screen.judge(found.parts[number])
 

@@ -14,11 +14,11 @@ from armillary.parallel.blocks import Blocks, Part
 from armillary.store.columns import source_name
 
 CHANCE_DRAWS = 32
-MOST_NODES_SHOWN = 5
+MAX_NODES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Tally:
+class DriftStats:
     """Blocks add."""
 
     hits: NDArray[np.int64]  # (1 + node,), the unplaced rows first
@@ -76,12 +76,12 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
                 "reference_share": float(before.shares[1 + node]),
                 "share": float(after.shares[1 + node]),
             }
-            for node in np.argsort(-np.abs(change), kind="stable")[:MOST_NODES_SHOWN]
+            for node in np.argsort(-np.abs(change), kind="stable")[:MAX_NODES_SHOWN]
         ],
     }
 
 
-def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> Tally:
+def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> DriftStats:
     blocks = Blocks.of({"node": placed["node"].data, "score": placed[score].data})
     tally = blocks.reduce(partial(_tally_block, n_nodes), description="Counting")
     if not tally.moments[0]:
@@ -89,18 +89,18 @@ def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> Tally:
     return tally
 
 
-def _tally_block(n_nodes: int, part: Part) -> Tally:
+def _tally_block(n_nodes: int, part: Part) -> DriftStats:
     scores = part.columns["score"].astype(np.float64)
     scores = scores[np.isfinite(scores)]
     hits = np.bincount(part.columns["node"] + 1, minlength=1 + n_nodes)
-    return Tally(hits, np.array([len(scores), scores.sum(), np.square(scores).sum()]))
+    return DriftStats(hits, np.array([len(scores), scores.sum(), np.square(scores).sum()]))
 
 
 def _variation(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
     return np.abs(one - other).sum(axis=-1).mean() / 2
 
 
-def _chance_variation(before: Tally, after: Tally) -> float:
+def _chance_variation(before: DriftStats, after: DriftStats) -> float:
     """The mean total variation of two samples of these sizes from their pooled population."""
     rng, pooled = np.random.default_rng(0), (before + after).shares
     sizes = (tally.hits.sum() for tally in (before, after))

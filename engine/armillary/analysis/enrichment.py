@@ -90,7 +90,7 @@ def _of_go_slim(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
 
 
 DISCOVERY_RATE = 0.05
-MOST_GENES = 2_000_000
+MAX_GENES = 2_000_000
 
 
 def enrich(
@@ -148,9 +148,9 @@ def _genes(atlas: Atlas, ids: str | None) -> pd.Series:
     """Each name's cluster. Probes of one gene are not independent, so it counts once."""
     if (ids := ids or atlas.id_column) is None:
         raise ArmillaryError(f"Say which column of {atlas.name} names the genes, with --ids.")
-    if atlas.table.n_rows > MOST_GENES:
+    if atlas.table.n_rows > MAX_GENES:
         raise ArmillaryError(
-            f"Gene sets take at most {MOST_GENES:,} rows, and {atlas.name} has more."
+            f"Gene sets take at most {MAX_GENES:,} rows, and {atlas.name} has more."
         )
     names = evaluate(atlas.table.dataset, own_column(atlas, ids)).data
     names, clusters = dask.compute(names, clusters_of_rows(atlas))

@@ -17,7 +17,7 @@ from armillary.models.linear.subspaces import Subspaces
 from armillary.parallel.block import Block, is_measured
 from armillary.stats.moments import Moments
 
-TILE_VALUES, FEWEST_TILE_ROWS, MOST_TILE_ROWS = 2**13, 32, 128
+TILE_VALUES, MIN_TILE_ROWS, MAX_TILE_ROWS = 2**13, 32, 128
 FACTORS_PER_LOG = 8  # so many variances multiply without overflow
 
 
@@ -31,7 +31,7 @@ def residuals(block: Block, subspaces: Subspaces) -> tuple[Floats, Floats]:
     sides = np.zeros(shape, np.int8) if block.limits is None else block.limits
     rows = np.array(block.values, np.float64), noise, sides
     squares, pulls = np.empty(len(block)), np.empty(shape)
-    step = int(np.clip(TILE_VALUES // shape[1], FEWEST_TILE_ROWS, MOST_TILE_ROWS))
+    step = int(np.clip(TILE_VALUES // shape[1], MIN_TILE_ROWS, MAX_TILE_ROWS))
     model = np.log(subspaces.shares), means, loadings, products, variances
     _fit(*map(np.ascontiguousarray, rows), *model, step, squares, pulls)
     return squares, pulls
@@ -159,13 +159,13 @@ def _fitted(factor: Any, solved: Any, row: int, loadings: Any, inverse: Any, wor
     return total
 
 
-MOST_POPULATIONS, MOST_COMPONENTS = 8, 6
+MAX_POPULATIONS, MAX_COMPONENTS = 8, 6
 ROWS_PER_COMPONENT = 50  # of a population
-TAUGHT_VALUES, FEWEST_TAUGHT_ROWS = 2**18, 3000  # wide rows tell more each, so fewer will do
+TAUGHT_VALUES, MIN_TAUGHT_ROWS = 2**18, 3000  # wide rows tell more each, so fewer will do
 STARTS, ROUNDS, STEPS = 2, 3, 8
-LEAST_GAIN = 1e-3  # of a step, in log-likelihood for each value
+MIN_GAIN = 1e-3  # of a step, in log-likelihood for each value
 TRIMMED_SHARE = 0.01
-ROWS_PER_GRADE, MOST_GRADES = 500, 12
+ROWS_PER_GRADE, MAX_GRADES = 500, 12
 TAIL = 2.0  # standard deviations; the grades agree at the median and here
 
 
@@ -176,7 +176,7 @@ class Misfit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Judge:
+class OutlierModel:
     """A mixture of subspaces, and the misfits that are usual for each grade of information."""
 
     subspaces: Subspaces
@@ -191,11 +191,11 @@ class Judge:
         errors = np.zeros_like(sample.values) if sample.errors is None else sample.errors
         limit_errors = np.quantile(errors, 1 - TRIMMED_SHARE, axis=0)
         sample = _blurred(sample, limit_errors)
-        n_taught = max(TAUGHT_VALUES // sample.values.shape[1], FEWEST_TAUGHT_ROWS)
+        n_taught = max(TAUGHT_VALUES // sample.values.shape[1], MIN_TAUGHT_ROWS)
         subspaces = _populations(sample[:n_taught], seed)
         scores, information, _ = _misfit(sample, subspaces)
         order = np.argsort(information, kind="stable")
-        grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MOST_GRADES))
+        grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MAX_GRADES))
         levels = [0.5, NormalDist().cdf(TAIL)]
         medians, tails = np.array([np.quantile(scores[rows], levels) for rows in grades]).T
         knots, knot = np.unique([np.median(information[r]) for r in grades], return_inverse=True)
@@ -223,10 +223,10 @@ def _blurred(block: Block, limit_errors: Floats) -> Block:
 def _populations(sample: Block, seed: int) -> Subspaces:
     """Fitted without the strangest rows and the rarest populations, lest it come to expect them."""
     width = sample.values.shape[1]
-    n_components = min(max(width // 2, 1), MOST_COMPONENTS)
+    n_components = min(max(width // 2, 1), MAX_COMPONENTS)
     # Taught rows fit better than others, by √(2 width) / rows of a σ. This keeps it under a half.
     rows_each = max(ROWS_PER_COMPONENT, 3 * width**0.5) * (n_components + 1)
-    count = np.clip(len(sample) // rows_each, 1, MOST_POPULATIONS)
+    count = np.clip(len(sample) // rows_each, 1, MAX_POPULATIONS)
     learner = SubspaceLearner(int(count), n_components, STARTS)
     rows = Block(np.where(is_measured(sample), sample.values, np.nan), sample.errors)
     # A component that once points at a far clump makes it look usual, so that it is never trimmed.
@@ -236,7 +236,7 @@ def _populations(sample: Block, seed: int) -> Subspaces:
     for _ in range(ROUNDS):
         subspaces = _without_rare(subspaces)
         usual = _untrimmed(_misfit(sample, subspaces).strangeness)
-        subspaces = learner.run(subspaces, rows[usual], STEPS, LEAST_GAIN * width)[0]
+        subspaces = learner.run(subspaces, rows[usual], STEPS, MIN_GAIN * width)[0]
     return _without_rare(subspaces)
 
 

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from armillary.analysis.outlier_model import Judge, Misfit
+from armillary.analysis.outlier_model import Misfit, OutlierModel
 from armillary.analysis.projection import Placed, block_in
-from armillary.analysis.row_list import Listing, check_length
+from armillary.analysis.row_list import RowList, check_length
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.features.options import Names, Rules
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.threads import one_blas_thread
-from armillary.stats.sampling import HIGHEST, Entries, lowest, taken, tickets_of
+from armillary.stats.sampling import MAX_KEY, KeyedSample, keys_of, lowest, taken
 from armillary.views.data.subsets import ROW_NUMBER
 
-SAMPLE_ROWS, SAMPLE_VALUES, FEWEST_ROWS = 12_000, 2**24, 20
-MOST_FEATURES, MOST_LISTED = 5000, 10**5
+SAMPLE_ROWS, SAMPLE_VALUES, MIN_ROWS = 12_000, 2**24, 20
+MAX_FEATURES, MAX_LISTED = 5000, 10**5
 BLAMED = 3
 PIECE_VALUES = 2**17
 
@@ -33,20 +33,20 @@ def outliers(
     """Learn what is usual, in one pass. Only rows that meet `where` teach, and are judged."""
     check_count("seed", seed, 0)
     source = Placed(placed, missing)
-    if not 2 <= (n_features := len(source.model.features_)) <= MOST_FEATURES:
+    if not 2 <= (n_features := len(source.model.features_)) <= MAX_FEATURES:
         raise ArmillaryError(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
-            f"{MOST_FEATURES:,}. Fit a map of wider rows with --reduce."
+            f"{MAX_FEATURES:,}. Fit a map of wider rows with --reduce."
         )
     blocks = Blocks.of(source.measurements() | source.chosen(where))
     sample = blocks.reduce(_entries, seed, description="Sampling").winners()
-    if len(sample) < FEWEST_ROWS:
+    if len(sample) < MIN_ROWS:
         raise ArmillaryError(
             f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
-            f"It takes {FEWEST_ROWS} to tell what is usual."
+            f"It takes {MIN_ROWS} to tell what is usual."
         )
     with one_blas_thread():  # the matrices are small
-        return Outliers(source, blocks, Judge.of(sample, seed))
+        return Outliers(source, blocks, OutlierModel.of(sample, seed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,15 +55,15 @@ class Outliers:
 
     source: Placed
     blocks: Blocks[Part]
-    judge: Judge
+    judge: OutlierModel
 
     def strangest(self, count: int = 20, columns: Names = None) -> pd.DataFrame:
         """Rows by falling strangeness, with their ids, any more `columns`, and what to blame.
 
         A pull says by how many standard deviations a feature lies above what the others predict.
         """
-        check_length(count, MOST_LISTED)
-        listing = Listing(self.source.readable, self.source.schema, columns)
+        check_length(count, MAX_LISTED)
+        listing = RowList(self.source.readable, self.source.schema, columns)
         top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
@@ -100,22 +100,22 @@ def _judged(part: Part) -> tuple[Any, Block]:
     return np.flatnonzero(is_measured(block).any(1) & part.columns.get("chosen", True)), block
 
 
-def _entries(seed: int, part: Part) -> Entries:
+def _entries(seed: int, part: Part) -> KeyedSample:
     rows, block = _judged(part)
-    tickets = tickets_of(part.first_row, len(block), seed)[rows]
+    tickets = keys_of(part.first_row, len(block), seed)[rows]
     size = min(SAMPLE_ROWS, SAMPLE_VALUES // block.values.shape[1])
     best = lowest(tickets, size)[0]
-    return Entries(size, HIGHEST + 1, (tickets[best],), (taken(block, rows[best]),))
+    return KeyedSample(size, MAX_KEY + 1, (tickets[best],), (taken(block, rows[best]),))
 
 
-def _verdicts(judge: Judge, part: Part) -> Iterator[tuple[Any, Misfit]]:
+def _verdicts(judge: OutlierModel, part: Part) -> Iterator[tuple[Any, Misfit]]:
     """The judged rows and their misfits, in pieces that fit the cache. There is at least one."""
     rows, block = _judged(part)
     for some in np.array_split(rows, len(rows) * block.values.shape[1] // PIECE_VALUES + 1):
         yield some, judge.misfit(taken(block, some))
 
 
-def _top(judge: Judge, count: int, part: Part) -> _Top:
+def _top(judge: OutlierModel, count: int, part: Part) -> _Top:
     kept = []
     for rows, found in _verdicts(judge, part):
         best = _highest(found.strangeness, count)
@@ -134,7 +134,7 @@ def _highest(scores: Any, count: int) -> Any:
     return np.flatnonzero(scores >= least)
 
 
-def _scores(judge: Judge, names: Any, part: Part) -> dict[str, Any]:
+def _scores(judge: OutlierModel, names: Any, part: Part) -> dict[str, Any]:
     n_rows = len(part.columns["values"])
     (scores, pulls), worst = np.full((2, n_rows), np.nan, np.float32), np.full(n_rows, -1)
     for rows, found in _verdicts(judge, part):

@@ -19,7 +19,7 @@ from armillary.features.reader import check_sentinels, evaluate, select
 from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.projections import attach, catalogue_of, model_of
-from armillary.models.nec.tree import Tree, is_placed_by, tree_of
+from armillary.models.nec.tree import ClusterTree, is_placed_by, tree_of
 from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Part
@@ -29,7 +29,7 @@ from armillary.views.data.atlas import with_facts
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 
-MOST_WARD_NODES = 12_000  # the distances between them take 1 GB
+MAX_WARD_NODES = 12_000  # the distances between them take 1 GB
 
 
 class Placed:
@@ -56,16 +56,16 @@ class Placed:
 
     @property
     def can_cut(self) -> bool:
-        return tree_of(self.dataset) is not None or self.n_nodes <= MOST_WARD_NODES
+        return tree_of(self.dataset) is not None or self.n_nodes <= MAX_WARD_NODES
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> ClusterTree:
         """That of `cluster`, or else Ward's tree of the prototypes."""
         if not self.can_cut:
             raise ArmillaryError(
-                f"{self.name} has over {MOST_WARD_NODES:,} nodes. Run `armillary cluster` first."
+                f"{self.name} has over {MAX_WARD_NODES:,} nodes. Run `armillary cluster` first."
             )
-        return tree_of(self.dataset) or Tree(
+        return tree_of(self.dataset) or ClusterTree(
             linkage(self.model.scaled_nodes_, "ward"), np.ones(self.n_nodes), "ward", False
         )
 

@@ -17,7 +17,7 @@ from armillary.parallel.blocks import Blocks, Part
 from armillary.views.data.atlas import id_column_of
 from armillary.views.data.subsets import ROW_NUMBER
 
-MOST_NAMESAKES = 5  # to list in a message
+MAX_NAMESAKES = 5  # to list in a message
 _WHOLE = re.compile(r"-?[0-9]{1,30}")
 
 
@@ -26,7 +26,7 @@ def check_length(count: int, most: int) -> None:
         raise ArmillaryError(f"Cannot list {count:,} rows. Choose 1 to {most:,}.")
 
 
-class Listing:
+class RowList:
     """Any id, and the `columns`, globs or expressions, which are checked at once."""
 
     def __init__(self, dataset: xr.Dataset, schema: Schema, columns: Names) -> None:
@@ -64,7 +64,7 @@ class Listing:
             if found:
                 raise ArmillaryError(
                     f"Several rows of {table} have the {name} {value}, such as "
-                    f"{preview(found[:MOST_NAMESAKES])}. Give one of these positions."
+                    f"{preview(found[:MAX_NAMESAKES])}. Give one of these positions."
                 )
         searched = f", and nothing in {preview(names)} equals {value!r}" * bool(names)
         raise ArmillaryError(
@@ -83,4 +83,4 @@ def _holding(variable: Variable, text: str) -> list[int]:
 
 def _positions(wanted: Any, part: Part) -> list[int]:
     is_it = (part.columns["values"] == wanted) & ~part.columns.get("nulls", np.False_)
-    return (part.first_row + np.flatnonzero(is_it)[:MOST_NAMESAKES]).tolist()
+    return (part.first_row + np.flatnonzero(is_it)[:MAX_NAMESAKES]).tolist()

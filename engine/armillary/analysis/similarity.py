@@ -24,12 +24,12 @@ from dask.utils import format_bytes
 from toolz import partition_all
 
 from armillary import progress
-from armillary.analysis.row_list import Listing, check_length
+from armillary.analysis.row_list import RowList, check_length
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.features.options import Names
 from armillary.io.readers.source import scratch_folder
-from armillary.kernels.neighbors import Nearest, Singles, Tree
+from armillary.kernels.neighbors import KdTree, NearestRows, Singles
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.store.atomic import is_store, replacing
@@ -41,9 +41,9 @@ from armillary.views.data.records import check_row
 from armillary.views.data.subsets import ROW_NUMBER
 
 LAYOUT = "k-d trees 1"
-TREE_VALUES, MOST_TREE_ROWS = 2**24, 2**20
+TREE_VALUES, MAX_TREE_ROWS = 2**24, 2**20
 VALUE_BYTES, ROW_BYTES = 4.3, 4
-MOST_OF_DISK = 0.25  # of what is free
+MAX_OF_DISK = 0.25  # of what is free
 TREES_AT_ONCE = 4  # they pass through this process
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def _home_of(dataset: xr.Dataset) -> Path | None:
     return store.with_name(f"{store.name}.alike") if is_whole else None
 
 
-def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int, Tree] | None:
+def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int, KdTree] | None:
     """By their first rows, or None if an index has no place. `values()` is read for a new one.
 
     One that lasts only for this process would not repay a search that `is_once`.
@@ -112,7 +112,7 @@ def _facts_in(path: Path) -> dict[str, str] | None:
 def _claim_room(path: Path, n_rows: int, width: int) -> None:
     """Nobody asked for this file, so it is announced, and leaves most of the disk to others."""
     size, free = round(n_rows * (VALUE_BYTES * width + ROW_BYTES)), disk_usage(path.parent).free
-    if size > free * MOST_OF_DISK:
+    if size > free * MAX_OF_DISK:
         raise ArmillaryError(
             f"It would take {format_bytes(size)}, of only {format_bytes(free)} that are free."
         )
@@ -125,9 +125,9 @@ def _claim_room(path: Path, n_rows: int, width: int) -> None:
 def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
     if not isinstance(values, da.Array):
         values = da.from_array(values, (block_rows([values]), -1), name=False)
-    most_rows = min(TREE_VALUES // values.shape[1], MOST_TREE_ROWS)
+    most_rows = min(TREE_VALUES // values.shape[1], MAX_TREE_ROWS)
     runs = partition_all(max(most_rows // max(values.chunks[0]), 1), values.to_delayed().ravel())
-    kinds = [(name, pa.int32() if name == "rows" else pa.float32()) for name in Tree._fields]
+    kinds = [(name, pa.int32() if name == "rows" else pa.float32()) for name in KdTree._fields]
     columns = [(name, pa.list_(kind)) for name, kind in kinds]
     columns += [("shapes", pa.list_(pa.list_(pa.int64()))), ("n_rows", pa.int64())]
     schema = pa.schema(columns, {"alike": json.dumps(facts)})
@@ -148,7 +148,7 @@ def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
 def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:
     """A line of the file: one tree, flattened."""
     values = np.concatenate(blocks)
-    tree = Tree.of(values)
+    tree = KdTree.of(values)
     line = {
         name: pa.ListArray.from_arrays([0, part.size], part.ravel())
         for name, part in tree._asdict().items()
@@ -156,17 +156,19 @@ def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:
     return pa.record_batch(line | {"shapes": [[p.shape for p in tree]], "n_rows": [len(values)]})
 
 
-def _read(path: Path) -> dict[int, Tree]:
+def _read(path: Path) -> dict[int, KdTree]:
     trees, first_row = {}, 0
     for line in pa.ipc.open_file(pa.memory_map(str(path))).read_all().to_batches():
-        shapes = zip(Tree._fields, line["shapes"][0].as_py(), strict=True)
-        trees[first_row] = Tree(*(line[n].values.to_numpy().reshape(shape) for n, shape in shapes))
+        shapes = zip(KdTree._fields, line["shapes"][0].as_py(), strict=True)
+        trees[first_row] = KdTree(
+            *(line[n].values.to_numpy().reshape(shape) for n, shape in shapes)
+        )
         first_row += line["n_rows"][0].as_py()
     return trees
 
 
-MOST_ALIKE = 10_000
-MOST_HELD_VALUES = 2**22  # so few are scanned in milliseconds, and need no index
+MAX_ALIKE = 10_000
+MAX_HELD_VALUES = 2**22  # so few are scanned in milliseconds, and need no index
 FARTHEST = 1e15  # whose square is still a float32
 
 
@@ -178,9 +180,9 @@ def look_alikes(
     `row` is a position from 0; or else an id or a name, which `"COLUMN=VALUE"` makes explicit.
     The first search of a large store leaves an index beside it if there is room, for later ones.
     """
-    check_length(count, MOST_ALIKE)
+    check_length(count, MAX_ALIKE)
     atlas = Atlas.of(placed)
-    listing = Listing(atlas.table.given, atlas.table.schema, columns)
+    listing = RowList(atlas.table.given, atlas.table.schema, columns)
     position = listing.position_of(row)
     found = _others(nearest(atlas, position, count + 1, is_once=atlas is not placed), position)
     if not found:
@@ -196,11 +198,11 @@ def most_like(atlas: Atlas, row: int, count: int) -> list[tuple[int, float]]:
     return _others(nearest(atlas, row, count + 1), row)
 
 
-def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> Nearest:
+def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> NearestRows:
     table = atlas.table
-    if table.n_rows * len(atlas.vectors.names) <= MOST_HELD_VALUES:
+    if table.n_rows * len(atlas.vectors.names) <= MAX_HELD_VALUES:
         values = table.fact("scaled rows", lambda: np.asarray(_values(atlas)))
-        return Nearest(values[row], count).scan(0, values)
+        return NearestRows(values[row], count).scan(0, values)
     trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas), is_once))
     if trees is None:
         values = _values(atlas)
@@ -208,10 +210,10 @@ def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> Neares
         return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
     starts = list(trees)
     start = starts[bisect(starts, row) - 1]
-    return Nearest(trees[start].values_of(row - start), count).search(trees)
+    return NearestRows(trees[start].values_of(row - start), count).search(trees)
 
 
-def _others(found: Nearest, row: int) -> list[tuple[int, float]]:
+def _others(found: NearestRows, row: int) -> list[tuple[int, float]]:
     differences = np.sqrt(found.sums / max(found.has.sum(), 1)).tolist()
     pairs = zip(found.rows.tolist(), differences, strict=True)
     return [pair for pair in pairs if pair[0] != row][: found.count - 1]
@@ -227,5 +229,5 @@ def _scaled(scaling: Scaling, block: Block) -> dict[str, Singles]:
     return {"": scaling.apply(Block(block.values)).values.clip(-FARTHEST, FARTHEST)}
 
 
-def _scan(target: Singles, count: int, part: Part) -> Nearest:
-    return Nearest(target, count).scan(part.first_row, part.columns["values"])
+def _scan(target: Singles, count: int, part: Part) -> NearestRows:
+    return NearestRows(target, count).scan(part.first_row, part.columns["values"])

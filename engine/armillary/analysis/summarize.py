@@ -10,12 +10,12 @@ import xarray as xr
 from toolz import partition_all
 
 from armillary.analysis.cell_stats import ALL, Adder, Classes, Numbers, shared, weight_variables
-from armillary.analysis.cell_sums import SAMPLE_ROWS, Look, check_sums, edges_of
+from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, check_sums, edges_of
 from armillary.analysis.columns import Columns, Reading, Screening, expanded
 from armillary.analysis.projection import Floats, Integers, Placed, ratio, totals, weights_in
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_number
-from armillary.estimators.iterative import Several
+from armillary.estimators.iterative import SumDict
 from armillary.features.options import Names, Rules, listed
 from armillary.kernels.mixture import Mixture
 from armillary.models.gtm import GTM
@@ -24,10 +24,10 @@ from armillary.stats import categories
 from armillary.stats.categories import MISSING, encode
 from armillary.store.columns import BLOCK_ROWS
 
-MOST_EXACT_ROWS = 2**18
-RANK_SUMS, FEWEST_RANKS, MOST_RANKS = 2**20, 128, 1024
+MAX_EXACT_ROWS = 2**18
+RANK_SUMS, MIN_RANKS, MAX_RANKS = 2**20, 128, 1024
 PASS_SUMS = 2**23  # more columns than fit take more passes
-MOST_SOFT_NODES = 4096
+MAX_SOFT_NODES = 4096
 NO_EDGES = np.empty(0)
 
 
@@ -71,18 +71,18 @@ def summarize(
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
     cells, rows = source.cells(per, n_clusters), source.rows(weights, where)
     mixture = mixture_of(source) if soft else None
-    as_classes = set(expanded(source.schema, categories))
-    names = expanded(source.schema, [*listed(columns), *listed(categories)])
+    as_classes = set(expanded(source.schema, classes))
+    names = expanded(source.schema, [*listed(columns), *listed(classes)])
     given = source.columns([*names, *listed(by)])
     numbers = [name for name in names if given.holds_numbers(name) and name not in as_classes]
-    is_exact = not soft and len(rows["node"]) <= MOST_EXACT_ROWS
+    is_exact = not soft and len(rows["node"]) <= MAX_EXACT_ROWS
     is_ranked = len(levels) > 0 and not is_exact
 
     sampled = numbers if is_ranked or bins is not None else []
     looks, groups = _looked_at(source, given, rows, sampled, by)
     size = (int(cells.max()) + 1) * len(groups)
     check_sums(size, 1)
-    n_ranks = int(np.clip(RANK_SUMS // size, FEWEST_RANKS, MOST_RANKS)) * is_ranked
+    n_ranks = int(np.clip(RANK_SUMS // size, MIN_RANKS, MAX_RANKS)) * is_ranked
     plans: dict[str, Classes | Numbers] = {name: Classes(name) for name in names}
     plans |= {n: _planned(n, looks.get(n), levels, n_ranks, bins, size) for n in numbers}
 
@@ -125,7 +125,7 @@ def as_table(summary: xr.Dataset) -> pd.DataFrame:
 
 def _looked_at(
     source: Placed, given: Columns, rows: dict[str, Any], sampled: list[str], by: str | None
-) -> tuple[dict[str, Look], tuple[str, ...]]:
+) -> tuple[dict[str, ColumnSample], tuple[str, ...]]:
     """The first pass: it refuses sentinels, samples some columns, and finds the groups."""
     screening, screened = given.screening()
     (sampling, numbers), (grouping, labels) = given.reading(sampled), given.reading(listed(by))
@@ -140,16 +140,16 @@ def _looked_at(
     return found["looks"].parts, categories.census(by, found["groups"]).labels if by else ("",)
 
 
-def _look(screening: Screening, sampled: Reading, by: Reading, share: float, part: Part) -> Several:
+def _look(screening: Screening, sampled: Reading, by: Reading, share: float, part: Part) -> SumDict:
     counted = weights_in(part) > 0
-    looks = {n: Look.at(v, counted, part.first_row, share) for n, v in sampled.each(part)}
+    looks = {n: ColumnSample.at(v, counted, part.first_row, share) for n, v in sampled.each(part)}
     groups = (categories.count_values(name, values[counted]) for name, values in by.each(part))
-    found = {"rows": int(counted.sum()), "looks": Several(looks), "groups": sum(groups, Counter())}
-    return Several(found | {"sentinels": screening.scan(part)})
+    found = {"rows": int(counted.sum()), "looks": SumDict(looks), "groups": sum(groups, Counter())}
+    return SumDict(found | {"sentinels": screening.scan(part)})
 
 
 def _planned(
-    name: str, look: Look | None, levels: Floats, n_ranks: int, bins: Any, size: int
+    name: str, look: ColumnSample | None, levels: Floats, n_ranks: int, bins: Any, size: int
 ) -> Numbers:
     if look is None or not len(look.sample):
         return Numbers(name, levels, NO_EDGES, NO_EDGES)
@@ -187,9 +187,9 @@ def _shaped(flat: dict[str, Any], lines: dict[str, Any]) -> xr.Dataset:
 
 
 def mixture_of(source: Placed) -> Mixture:
-    if not isinstance(source.model, GTM) or source.n_nodes > MOST_SOFT_NODES:
+    if not isinstance(source.model, GTM) or source.n_nodes > MAX_SOFT_NODES:
         raise ArmillaryError(
-            f"Sharing rows by responsibility needs a GTM or PPS of up to {MOST_SOFT_NODES:,} "
+            f"Sharing rows by responsibility needs a GTM or PPS of up to {MAX_SOFT_NODES:,} "
             f"nodes. Summarise {source.name} without --soft."
         )
     return source.model.parameters_.mixture

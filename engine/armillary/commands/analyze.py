@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import armillary
-from armillary.commands.base import OptionError, Step, Writer, about, argument, option
+from armillary.commands.base import Command, OptionError, Writer, about, argument, option
 from armillary.commands.options import condition, rules
 from armillary.commands.text import as_json, as_records, as_text
 from armillary.errors import DriftError
@@ -76,7 +76,7 @@ class Answer(Writer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountsInCells(Step):
+class CountsInCells(Command):
     per: Literal["node", "cluster"] | None = option("The cells. By default, nodes.")
     clusters: int | None = option("Or cut the map into so many clusters.", metavar="N", least=1)
     weights: str | None = option("The rows' weights.", metavar="COLUMN")

@@ -69,7 +69,7 @@ def argument(help: str, *, metavar: str | None = None) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step(ABC):
+class Command(ABC):
     """The docstring of a subclass is its help."""
 
     __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}
@@ -156,7 +156,7 @@ class Step(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writer(Step):
+class Writer(Command):
     """A step with an output. Only these can be in a recipe."""
 
     output: str = option("Where to write.", "", metavar="PATH", role="output", short="-o")

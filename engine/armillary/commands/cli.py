@@ -18,7 +18,7 @@ from typer.core import TyperGroup
 
 from armillary import __version__
 from armillary.commands import STEPS
-from armillary.commands.base import Option, Step, Workers, flag
+from armillary.commands.base import Command, Option, Workers, flag
 from armillary.commands.recipes import Demo, Run
 from armillary.errors import ArmillaryError, DriftError
 from armillary.parallel.allocator import keep_freed_memory
@@ -93,7 +93,7 @@ def _explain(error: Exception) -> str:
     )
 
 
-COMMANDS: tuple[type[Step], ...] = (Demo, *STEPS, Run)
+COMMANDS: tuple[type[Command], ...] = (Demo, *STEPS, Run)
 GROUPS = {
     "fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated.",
     "series": "Prepare time courses for a map.",
@@ -149,7 +149,7 @@ def _root_options(
     pass
 
 
-def _command(step: type[Step]) -> Callable[..., None]:
+def _command(step: type[Command]) -> Callable[..., None]:
     def command(**options: Any) -> None:
         with Workers() as workers:
             if outcome := step(**options).run(workers):
@@ -161,7 +161,7 @@ def _command(step: type[Step]) -> Callable[..., None]:
     return command
 
 
-def most_particular_first(step: type[Step]) -> list[Field[Any]]:
+def most_particular_first(step: type[Command]) -> list[Field[Any]]:
     names = [name for parent in step.__mro__ for name in inspect.get_annotations(parent)]
     return sorted(fields(step), key=lambda field: (field.name != "output", names.index(field.name)))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from armillary.commands.base import Step, option
+from armillary.commands.base import Command, option
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,7 +31,7 @@ def _parse_condition(_: str, text: str) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadsTables(Step):
+class ReadsTables(Command):
     """What a table file cannot say for itself."""
 
     format: str | None = option("The file's format, if it is not recognised.", metavar="NAME")
@@ -55,7 +55,7 @@ class ReadsTables(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadsMeasurements(Step):
+class ReadsMeasurements(Command):
     """How a survey writes its errors, gaps and non-detections."""
 
     errors: list[str] | None = rules("Pair columns with their errors: 'mag_*=magerr_*'.", "PAIR")
@@ -76,7 +76,7 @@ class ReadsMeasurements(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadsCounts(Step):
+class ReadsCounts(Command):
     """What raw counts need before they are reduced."""
 
     normalize: bool | None = option(
@@ -93,7 +93,7 @@ class ReadsCounts(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UsesGpus(Step):
+class UsesGpus(Command):
     gpu: bool = option("Compute on GPUs, one for each worker.", False)
 
     def check(self) -> None:
@@ -106,7 +106,7 @@ class UsesGpus(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NamesGenes(Step):
+class NamesGenes(Command):
     """What to test clusters for."""
 
     sets: list[str] | None = option(

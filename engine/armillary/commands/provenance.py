@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from armillary.commands.base import Step
+from armillary.commands.base import Command
 from armillary.io.fingerprints import fingerprint_of
 from armillary.version import code_version
 
 
-def record_of(step: Step) -> dict[str, Any]:
+def record_of(step: Command) -> dict[str, Any]:
     """Two runs with equal records give the same output, wherever their files lie."""
     inputs: dict[str, list[str]] = {}
     for name, path in step.keyed_paths("input"):

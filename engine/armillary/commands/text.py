@@ -6,7 +6,7 @@ from typing import Any
 
 from armillary.errors import preview
 
-MOST_LINES = 500
+MAX_LINES = 500
 
 
 def as_json(summary: Mapping[str, Any]) -> str:
@@ -31,11 +31,11 @@ def as_records(table: Any) -> list[dict[str, Any]]:
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> str:
-    shown = records[:MOST_LINES]
+    shown = records[:MAX_LINES]
     keys = dict.fromkeys(key for record in shown for key in record)
     filled = [key for key in keys if any(_cell(record.get(key)) for record in shown)]
     rows = [[_cell(record.get(key)) for key in filled] for record in shown]
-    rest = f"\nand {len(records) - MOST_LINES:,} more" if len(records) > MOST_LINES else ""
+    rest = f"\nand {len(records) - MAX_LINES:,} more" if len(records) > MAX_LINES else ""
     return _aligned([list(map(_label, filled)), *rows]) + rest
 
 

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from armillary.commands.base import OptionError, Step, Writer, argument, option
+from armillary.commands.base import Command, OptionError, Writer, argument, option
 from armillary.commands.options import NamesGenes, own_options, rules
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shows(Step):
+class Shows(Command):
     placed: str = argument("A projection, or a catalogue with --embedding.", metavar="PROJECTION")
     color: str | None = option("A column or expression to colour by.", metavar="X")
     embedding: list[str] | None = option(
@@ -20,7 +20,7 @@ class Shows(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Serves(Step):
+class Serves(Command):
     port: int | None = option("By default, any free one.", metavar="N", least=0)
     address: str | None = option("Listen here, instead of on loopback.", metavar="HOST")
     no_browser: bool = option("Only print the page's address.", False)

@@ -16,7 +16,7 @@ from armillary.store.columns import even_chunks
 
 # Part of what a seed means: each run of this many rows has its own random stream.
 STREAM_ROWS = 2**18
-MOST_ROWS = 10**11
+MAX_ROWS = 10**11
 
 FEATURES = {
     "features": ["mag_*", "flux_*", "kron_*"],
@@ -52,8 +52,8 @@ def simulate(
     `rows` and `seed` fix every value. The catalogue records its 21 features with their errors and
     limits, so a fit needs no options.
     """
-    if not 1 <= rows <= MOST_ROWS:
-        raise ArmillaryError(f"Cannot simulate {rows:,} rows. Choose from 1 to {MOST_ROWS:,}.")
+    if not 1 <= rows <= MAX_ROWS:
+        raise ArmillaryError(f"Cannot simulate {rows:,} rows. Choose from 1 to {MAX_ROWS:,}.")
     if seed < 0:
         raise ArmillaryError(f"The seed is {seed}. Choose 0 or more.")
     survey = _lazy_survey(rows, seed)

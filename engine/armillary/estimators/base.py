@@ -13,17 +13,17 @@ from sklearn.utils import Tags, check_random_state
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_size
-from armillary.estimators.inputs import Table, accept
-from armillary.estimators.learner import Step
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.learner import Iteration
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.training_data import Survey, survey
+from armillary.estimators.training_data import TrainingData, prepare_data
 from armillary.features import FeatureOptions, Features
 from armillary.features.options import FeatureSettings
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import require_gpu
 from armillary.store.atomic import PathLike
 
-FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
+MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
 # These say how to run, so a refit does not take them from the model that it starts from.
 RUN_SETTINGS = ("algorithm", "max_iter", "tol", "n_passes", "random_state", "gpu", "projection")
 REFUSALS = {
@@ -37,8 +37,8 @@ REFUSALS = {
 class Job(NamedTuple):
     """What one fit works from."""
 
-    table: Table
-    data: Survey
+    table: Input
+    data: TrainingData
     seed: int
     previous: Any  # the fitted model to start from, if any
     checkpoint: PathLike | None
@@ -47,7 +47,7 @@ class Job(NamedTuple):
 
 class Trained(NamedTuple):
     parameters: Any
-    history: Sequence[Step] = ()
+    history: Sequence[Iteration] = ()
     scores: Any = None
 
 
@@ -124,7 +124,7 @@ class Estimator(
         """About how many nodes or components there will be. The sample grows with them."""
         return 1
 
-    def _takes_gpu(self, table: Table) -> bool:
+    def _takes_gpu(self, table: Input) -> bool:
         return self.gpu or ("gpu" in self._uses and table.is_on_gpu)
 
     def _refuse_unless_used(self, what: str) -> None:
@@ -149,11 +149,11 @@ class Estimator(
     def _options(self) -> FeatureOptions:
         return FeatureOptions(**{f.name: getattr(self, f.name) for f in fields(FeatureOptions)})
 
-    def _survey(self, table: Table, seed: int) -> Survey:
+    def _survey(self, table: Input, seed: int) -> TrainingData:
         n_nodes = self._n_nodes(table.n_rows)
         check_size(n_nodes, n_nodes * self._bytes_per_node(1))
-        sample_rows = max(FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
-        data = survey(
+        sample_rows = max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
+        data = prepare_data(
             table,
             self._options,
             scale=self.scale,
@@ -196,7 +196,7 @@ class Estimator(
         features: Features,
         scaling: Scaling,
         parameters: Any,
-        history: Sequence[Step],
+        history: Sequence[Iteration],
         settings: dict[str, Any],
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
@@ -214,5 +214,5 @@ class Estimator(
     @property
     def history_(self) -> pd.DataFrame:
         """One line for each step of the fit: stage, rows, objective and movement."""
-        table = pd.DataFrame(self._history, columns=Step._fields)
-        return table.assign(step=np.arange(1, len(table) + 1))[["step", *Step._fields]]
+        table = pd.DataFrame(self._history, columns=Iteration._fields)
+        return table.assign(step=np.arange(1, len(table) + 1))[["step", *Iteration._fields]]

@@ -14,19 +14,19 @@ from zipfile import BadZipFile
 import numpy as np
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.learner import Step
+from armillary.estimators.learner import Iteration
 from armillary.version import code_version
 
 log = logging.getLogger(__name__)
 
-MOST_SHARE_OF_TIME = 0.05
+MAX_SHARE_OF_TIME = 0.05
 
 
 @dataclass
 class State:
     parameters: Any
     average: Any = None  # the running statistics of an online fit
-    history: list[Step] = field(default_factory=list)
+    history: list[Iteration] = field(default_factory=list)
 
 
 class Checkpoint:
@@ -43,7 +43,7 @@ class Checkpoint:
         """The saved state, or a fresh one. `statistics` is an example of their type."""
         try:
             with np.load(self._file) as saved:
-                history = [Step(*line) for line in saved["history"].tolist()]
+                history = [Iteration(*line) for line in saved["history"].tolist()]
                 average = _filled(statistics, saved, "average") if saved["online"] else None
                 state = State(_filled(start, saved, "parameters"), average, history)
         except FileNotFoundError:
@@ -59,7 +59,7 @@ class Checkpoint:
         if (began := time.monotonic()) < self._due:
             return
         arrays = _numbers(state.parameters, "parameters") | _numbers(state.average, "average")
-        history = np.rec.fromrecords(state.history, names=Step._fields)  # type: ignore[call-overload]
+        history = np.rec.fromrecords(state.history, names=Iteration._fields)  # type: ignore[call-overload]
         draft = self._file.with_suffix(".draft")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ class Checkpoint:
             raise ArmillaryError(
                 f"Cannot write a checkpoint in {draft.parent}: {error.strerror}."
             ) from error
-        self._due = began + (time.monotonic() - began) / MOST_SHARE_OF_TIME
+        self._due = began + (time.monotonic() - began) / MAX_SHARE_OF_TIME
 
 
 @contextmanager

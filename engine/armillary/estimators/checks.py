@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from armillary.errors import ArmillaryError
 
-MOST_NODES = 2**20
+MAX_NODES = 2**20
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
@@ -44,9 +44,9 @@ def check_shape(name: str, value: Any, least: int) -> None:
 
 
 def check_size(n_nodes: int, n_bytes: int) -> None:
-    if n_nodes > MOST_NODES:
+    if n_nodes > MAX_NODES:
         raise ArmillaryError(
-            f"A map has at most {MOST_NODES:,} nodes, not {n_nodes:,}. Choose a smaller one."
+            f"A map has at most {MAX_NODES:,} nodes, not {n_nodes:,}. Choose a smaller one."
         )
     check_memory(n_bytes, f"{n_nodes:,} nodes", "nodes, basis functions")
 

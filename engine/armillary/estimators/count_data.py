@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Input
 from armillary.estimators.learner import Additive
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.scan import Census
-from armillary.estimators.training_data import Survey, found_in
+from armillary.estimators.scan import Scanner
+from armillary.estimators.training_data import TrainingData, found_in
 from armillary.features import FeatureOptions
 from armillary.features.extractor import Extractor, attach, on_host
 from armillary.features.resolve import check_used, resolve
@@ -24,7 +24,7 @@ from armillary.stats.moments import Floats, Moments
 
 
 @dataclass(frozen=True)
-class Counts:
+class CountPreparation:
     """Each row is a cell or a library, and each feature a gene."""
 
     normalize: bool = False
@@ -115,10 +115,10 @@ class _Tally(Additive):
 
 
 @dataclass(frozen=True)
-class MatrixSurvey(Survey):
+class MatrixData(TrainingData):
     """Its blocks hold CSR values that are scaled, but not centred."""
 
-    preparation: Counts
+    preparation: CountPreparation
     kept: Any  # (feature,) whether a gene passes its filter; if not, it is zero in the blocks
     n_stored: int
 
@@ -128,8 +128,12 @@ class MatrixSurvey(Survey):
 
 
 def survey_matrix(
-    table: Table, options: FeatureOptions, counts: Counts, min_cells: int | None, scale: str
-) -> MatrixSurvey | None:
+    table: Input,
+    options: FeatureOptions,
+    counts: CountPreparation,
+    min_cells: int | None,
+    scale: str,
+) -> MatrixData | None:
     """None unless these are counts, or plain columns of a sparse matrix without gaps."""
     are_counts = counts.filters_cells or bool(min_cells)
     if not (are_counts or _holds_sparse(table)):
@@ -184,7 +188,7 @@ def survey_matrix(
         log.warning(note)
     nothing = Block(np.empty((0, len(features)), np.float32))
     scaling = Scaling.choose(scale, totals.mean, np.sqrt(totals.variances), nothing)
-    return MatrixSurvey(
+    return MatrixData(
         found_in(table, features, fingerprint(arrays)),
         scaling,
         blocks.map(partial(scaled_columns, kept / scaling.scale)),
@@ -193,7 +197,7 @@ def survey_matrix(
         float(totals.weight),
         np.outer([totals.n_rows, 0, 0], np.ones(len(features), np.int64)),
         notes,
-        Census(features, schema),
+        Scanner(features, schema),
         parts,
         schema,
         counts,
@@ -216,7 +220,7 @@ def _declined(obstacle: str, are_counts: bool) -> Any:
         )
 
 
-def _holds_sparse(table: Table, names: Any = None) -> bool:
+def _holds_sparse(table: Input, names: Any = None) -> bool:
     def is_sparse(name: str) -> bool:
         data = table.schema.variables[name].data
         stored = table.catalogue is not None and table.catalogue[name].attrs.get("sparse")
@@ -225,7 +229,7 @@ def _holds_sparse(table: Table, names: Any = None) -> bool:
     return any(map(is_sparse, names or table.schema.variables))
 
 
-def _usable(extractor: Extractor, counts: Counts, part: Part) -> Block:
+def _usable(extractor: Extractor, counts: CountPreparation, part: Part) -> Block:
     arrays = on_host(part.columns)
     block = extractor.sparse_features(arrays)
     block = counts.prepare(extractor.features(arrays) if block is None else block)
@@ -233,7 +237,7 @@ def _usable(extractor: Extractor, counts: Counts, part: Part) -> Block:
     return block if block.weights is None or block.weights.all() else block[block.weights > 0]
 
 
-def _mean_size(parts: Blocks[Part], extractor: Extractor, counts: Counts) -> float:
+def _mean_size(parts: Blocks[Part], extractor: Extractor, counts: CountPreparation) -> float:
     """A far larger total would turn the logarithm into a count of the genes that were detected."""
     raw = parts.map(partial(_usable, extractor, replace(counts, log1p=False)))
     totals = raw.reduce(Totals.of, description="Counting")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class Input:
     """Named columns of equal length, with any arrays that were given beside them."""
 
     schema: Schema
@@ -108,7 +108,7 @@ class Table:
         return xr.Dataset(columns, coords)
 
 
-def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any = None) -> Table:
+def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any = None) -> Input:
     """Take an array, a frame, a catalogue or a path to one.
 
     `errors` and `limits` (+1 where the truth lies above the value, −1 below) are arrays with a
@@ -147,8 +147,8 @@ def _is_pandas(given: Any) -> bool:
     return _is(given, "pandas", "DataFrame") or _is(given, "pandas", "Series")
 
 
-def _table(X: Any) -> Table:
-    if isinstance(X, Table):
+def _table(X: Any) -> Input:
+    if isinstance(X, Input):
         return X
     if _is(X, "pandas", "DataFrame"):
         return replace(_frame(X), index=_index(X), row_labels=X.index)
@@ -172,7 +172,7 @@ def _is(X: Any, module: str, kind: str) -> bool:
     return isinstance(X, getattr(sys.modules.get(module), kind, ()))
 
 
-def _catalogue(source: Any, name: str | None = None) -> Table:
+def _catalogue(source: Any, name: str | None = None) -> Input:
     from armillary.io import opener
     from armillary.store import sparse
 
@@ -193,10 +193,10 @@ def _catalogue(source: Any, name: str | None = None) -> Table:
         if "csr" in dataset.variables[key].encoding:  # only the chosen columns need be made dense
             variables[key] = variable._replace(data=sparse.csr_blocks(dataset.variables[key]))
     lazy = any(isinstance(variable.data, da.Array) for variable in variables.values())
-    return Table(Schema(name or schema.name, variables), dataset.sizes["row"], lazy, dataset)
+    return Input(Schema(name or schema.name, variables), dataset.sizes["row"], lazy, dataset)
 
 
-def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str = "") -> Table:
+def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str = "") -> Input:
     nulls = np.ma.getmaskarray(X) if np.ma.is_masked(X) else None
     if isinstance(X, da.Array) or is_on_device(X):
         if X.ndim != 2 or X.shape[1] == 0:
@@ -207,7 +207,7 @@ def _array(X: Any, labels: list[str] | None = None, name: str = "X", unit: str =
     _require_distinct(labels or [], name)
     names = labels or _positions(X.shape[1])
     schema = Schema(name, {UNNAMED: Variable(X, nulls, unit, names)}, not labels)
-    return Table(schema, X.shape[0], isinstance(X, da.Array), is_frame=bool(labels))
+    return Input(schema, X.shape[0], isinstance(X, da.Array), is_frame=bool(labels))
 
 
 @lru_cache(maxsize=8)
@@ -215,13 +215,13 @@ def _positions(width: int) -> tuple[str, ...]:
     return tuple(f"x{index}" for index in range(width))
 
 
-def _labelled(X: "xr.DataArray") -> Table:
+def _labelled(X: "xr.DataArray") -> Input:
     X = X.transpose("row", ...) if "row" in X.dims else X
     labels = labels_of(X.indexes.get(X.dims[1])) if X.ndim == 2 else None
     return _array(X.data, labels, unit=str(X.attrs.get("units") or ""))
 
 
-def _frame(frame: "pd.DataFrame") -> Table:
+def _frame(frame: "pd.DataFrame") -> Input:
     named = any(isinstance(name, str) for name in frame.columns)
     names = [str(name) if named else f"x{index}" for index, name in enumerate(frame.columns)]
     types = set(frame.dtypes)
@@ -229,7 +229,7 @@ def _frame(frame: "pd.DataFrame") -> Table:
         return _array(frame.to_numpy(), names if named else None, "the frame")
     _require_distinct(names, "the frame")
     variables = dict(zip(names, (_column(series) for _, series in frame.items()), strict=True))
-    return Table(Schema("the frame", variables, not named), len(frame), is_frame=named)
+    return Input(Schema("the frame", variables, not named), len(frame), is_frame=named)
 
 
 def _index(frame: "pd.DataFrame") -> dict[str, Variable]:
@@ -270,7 +270,7 @@ def _require_distinct(names: list[str], table: str) -> None:
         raise ArmillaryError(f"Several columns of {table} are named {preview(repeated)}.")
 
 
-def _beside(given: Any, name: str, table: Table) -> Any:
+def _beside(given: Any, name: str, table: Input) -> Any:
     n_rows, columns = table.n_rows, table.schema.addresses
     if name == "errors" and isinstance(given, str | dict):
         raise ArmillaryError(

@@ -12,18 +12,18 @@ import numpy as np
 from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.checkpoint import Checkpoint
 from armillary.estimators.checks import check_choice, check_count, check_number
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Input
 from armillary.estimators.learner import Learner
-from armillary.estimators.loop import ALGORITHMS, AtHand, Loop, Plan
-from armillary.estimators.training_data import Survey
+from armillary.estimators.loop import ALGORITHMS, InMemoryData, Loop, Schedule
+from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import on_host, require_gpu
 
-FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
+MIN_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Looped(Estimator):
+class IterativeEstimator(Estimator):
     algorithm: str = "auto"
     max_iter: int | None = None
     tol: float = 1e-4
@@ -40,7 +40,7 @@ class Looped(Estimator):
         check_number("tol", self.tol, positive=False)
 
     @abstractmethod
-    def _learner(self, data: Survey, previous: Any) -> Learner[Any]: ...
+    def _learner(self, data: TrainingData, previous: Any) -> Learner[Any]: ...
 
     @staticmethod
     @abstractmethod
@@ -67,9 +67,9 @@ class Looped(Estimator):
     def _usual_steps(self, n_rows: int) -> int:
         return self._default_max_iter
 
-    def _plan(self, n_rows: int, seed: int) -> Plan:
-        minibatch = max(FEWEST_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
-        return Plan(
+    def _plan(self, n_rows: int, seed: int) -> Schedule:
+        minibatch = max(MIN_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
+        return Schedule(
             self.algorithm,
             self.max_iter or self._usual_steps(n_rows),
             self.tol,
@@ -80,7 +80,7 @@ class Looped(Estimator):
         )
 
 
-def _identity(table: Table, data: Survey) -> list[Any]:
+def _identity(table: Input, data: TrainingData) -> list[Any]:
     """A catalogue's lazy columns are known by their origin, and other data by their contents."""
     is_known = table.is_catalogue and data.features.origin
     contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
@@ -99,7 +99,7 @@ def _checksums(block: Block) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Several:
+class SumDict:
     """The statistics of several models or classes, by key. One that had no rows is left out."""
 
     parts: dict[Any, Any]
@@ -113,7 +113,7 @@ class Several:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Composite(Looped):
+class Composite(IterativeEstimator):
     """A minibatch could miss a small part altogether, so there is no online fit."""
 
     _uses = frozenset({"errors", "limits"})
@@ -124,5 +124,5 @@ class Composite(Looped):
 
     def _converged_on(self, rows: Block, learner: Learner[Any], seed: int) -> Any:
         """The parameters that a learner reaches on these rows alone."""
-        loop = Loop(learner, AtHand(rows), self._plan(len(rows), seed), None)
+        loop = Loop(learner, InMemoryData(rows), self._plan(len(rows), seed), None)
         return loop.run(lambda _: len)[0].parameters

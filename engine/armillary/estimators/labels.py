@@ -11,26 +11,26 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import Table, check_paired
-from armillary.estimators.iterative import Several
+from armillary.estimators.inputs import Input, check_paired
+from armillary.estimators.iterative import SumDict
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.features.extractor import Extractor, on_host
 from armillary.features.options import Rules
 from armillary.features.reader import evaluate
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Floats
-from armillary.stats.sampling import HIGHEST, Entries, Tickets, lowest, taken, tickets_of
+from armillary.stats.sampling import MAX_KEY, KeyedSample, Keys, keys_of, lowest, taken
 
 LABELS = "<labels>"
-MOST_CLASSES = 100
-SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_VALUES = 10_000, 200, 2**22  # of each class
+MAX_CLASSES = 100
+SAMPLE_ROWS, MIN_SAMPLE_ROWS, MAX_SAMPLE_VALUES = 10_000, 200, 2**22  # of each class
 
 
 @dataclass(frozen=True, slots=True)
-class Labelled(Block):
+class LabeledBlock(Block):
     """Its weights are always given."""
 
     classes: Any = None  # (row,) positions among the classes
@@ -44,16 +44,16 @@ class LabelledRows(NamedTuple):
     positions: NDArray[np.intp]
     codes: NDArray[np.intp]  # for each position, its label's place among the `names`
     names: list[Any]  # the labels of this block
-    keys: Tickets  # for each position
+    keys: Keys  # for each position
 
 
-class Classes(NamedTuple):
+class LabeledData(NamedTuple):
     """`data` holds the labelled rows. The weights of a class add up to its count of rows."""
 
     names: NDArray[Any]
     counts: NDArray[np.int64]
     totals: Floats  # of the weights as they were given
-    data: Survey
+    data: TrainingData
     rows: Blocks[LabelledRows]  # the whole table
 
 
@@ -63,14 +63,14 @@ class _Found:
 
     count: int
     weight: float
-    entries: Entries
+    entries: KeyedSample
 
     def __add__(self, other: Self) -> Self:
         parts = self.count + other.count, self.weight + other.weight, self.entries + other.entries
         return type(self)(*parts)
 
 
-def labels_for(table: Table, y: Any, missing: Rules) -> Any:
+def labels_for(table: Input, y: Any, missing: Rules) -> Any:
     """`y` is one label for each row, or the column or expression that gives them."""
     if y is None:
         raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
@@ -87,13 +87,13 @@ def labels_for(table: Table, y: Any, missing: Rules) -> Any:
     return labels
 
 
-def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
+def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
     """One pass. Rows with a blank label take no part."""
     extractor = Extractor(data.features, data.schema)
     parts = Blocks.of(extractor.arrays(data.schema) | {LABELS: labels})
     table = parts.map(partial(_read, extractor, seed))
     scaled = table.map(partial(_scaled, data.scaling))
-    size = int(np.clip(MOST_SAMPLE_VALUES // len(data.features), FEWEST_SAMPLE_ROWS, SAMPLE_ROWS))
+    size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
     found = scaled.reduce(_by_class, size, description="Finding classes").parts
     _check_labels(list(found))
     if len(found) < 2:
@@ -109,7 +109,7 @@ def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
         rows: Any = found[name].entries.winners()
         weights = rows.weights * (counts[number] / rows.weights.sum())
         samples.append(replace(rows, weights=weights, classes=np.full(len(rows), number)))
-    sample = Labelled.concatenate(samples)
+    sample = LabeledBlock.concatenate(samples)
     labelled = replace(
         data,
         features=replace(data.features, origin=None),  # a checkpoint must go by the labels too
@@ -119,12 +119,12 @@ def find_classes(data: Survey, labels: Any, seed: int) -> Classes:
         total_weight=float(counts.sum()),
     )
     kind = object if isinstance(names[0], str) else None
-    return Classes(np.array(names, kind), counts, totals, labelled, table)
+    return LabeledData(np.array(names, kind), counts, totals, labelled, table)
 
 
-def uniform(keys: Tickets, stream: int) -> Floats:
+def uniform(keys: Keys, stream: int) -> Floats:
     """A number in [0, 1) for each key. Different streams give independent ones."""
-    multiplier = tickets_of(stream, 1, 0) | np.uint64(1)
+    multiplier = keys_of(stream, 1, 0) | np.uint64(1)
     return (keys * multiplier >> np.uint64(11)) / 2.0**53
 
 
@@ -136,15 +136,15 @@ def _read(extractor: Extractor, seed: int, part: Part) -> LabelledRows:
     block = extractor.features(on_host(columns))
     rows = usable_rows(block)
     rows = rows[np.array([*(name != "" for name in names), False])[codes[rows]]]
-    keys = tickets_of(part.first_row, len(labels), seed + 1)[rows]
+    keys = keys_of(part.first_row, len(labels), seed + 1)[rows]
     return LabelledRows(block, rows, codes[rows], names, keys)
 
 
-def _scaled(scaling: Scaling, rows: LabelledRows) -> tuple[Labelled, list[Any]]:
+def _scaled(scaling: Scaling, rows: LabelledRows) -> tuple[LabeledBlock, list[Any]]:
     """The labelled rows, with classes that are positions in the list of this block's labels."""
     block = scaling.apply(taken(rows.block, rows.positions))
     arrays = block.values, block.errors, block.limits, weights_of(block)
-    return Labelled(*arrays, rows.codes, rows.keys), rows.names
+    return LabeledBlock(*arrays, rows.codes, rows.keys), rows.names
 
 
 def _plain(label: Any) -> Any:
@@ -154,17 +154,17 @@ def _plain(label: Any) -> Any:
     return label.strip() if isinstance(label, str) else label
 
 
-def _by_class(size: int, read: tuple[Labelled, list[Any]]) -> Several:
+def _by_class(size: int, read: tuple[LabeledBlock, list[Any]]) -> SumDict:
     block, names = read
     present = np.unique(block.classes)
     _check_labels([names[code] for code in present])
-    found = Several({})
+    found = SumDict({})
     for code in present:
         rows = np.flatnonzero(block.classes == code)
         best = rows[lowest(block.keys[rows], size)[0]]
-        entries = Entries(size, HIGHEST + 1, (block.keys[best],), (taken(block, best),))
+        entries = KeyedSample(size, MAX_KEY + 1, (block.keys[best],), (taken(block, best),))
         weight = np.asarray(block.weights)[rows].sum()
-        found += Several({names[code]: _Found(len(rows), weight, entries)})
+        found += SumDict({names[code]: _Found(len(rows), weight, entries)})
     return found
 
 
@@ -177,11 +177,13 @@ def _check_labels(names: list[Any]) -> None:
         )
     if len(kinds) > 1:
         raise ArmillaryError("Unknown label type: a mix of text and numbers. Use one or the other.")
-    if len(names) > MOST_CLASSES:
-        raise ArmillaryError(f"The labels name more than {MOST_CLASSES} classes. Merge some.")
+    if len(names) > MAX_CLASSES:
+        raise ArmillaryError(f"The labels name more than {MAX_CLASSES} classes. Merge some.")
 
 
-def _numbered(classes: list[Any], gains: Floats, read: tuple[Labelled, list[Any]]) -> Labelled:
+def _numbered(
+    classes: list[Any], gains: Floats, read: tuple[LabeledBlock, list[Any]]
+) -> LabeledBlock:
     block, names = read
     numbers = pd.Index(classes, object).get_indexer(pd.Index(names, object))[block.classes]
     return replace(block, classes=numbers, weights=block.weights * gains[numbers])

@@ -13,7 +13,7 @@ Parameters = TypeVar("Parameters")  # a frozen dataclass; its arrays and floats 
 SETTLING_SHARE = 0.2  # the last steps of a schedule, in which it holds still
 
 
-class Step(NamedTuple):
+class Iteration(NamedTuple):
     """One line of a fit's history."""
 
     stage: str  # "sample", "minibatch" or "pass"
@@ -51,4 +51,4 @@ class Learner(Protocol[Parameters]):
     def assess(self, before: Parameters, statistics: Any, after: Parameters) -> tuple[float, float]:
         """A step's objective and movement."""
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool: ...
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool: ...

@@ -11,7 +11,7 @@ import numpy as np
 
 from armillary import progress
 from armillary.estimators.checkpoint import Checkpoint, State
-from armillary.estimators.learner import SETTLING_SHARE, Learner, Step
+from armillary.estimators.learner import SETTLING_SHARE, Iteration, Learner
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.parallel.gpu import in_long_blocks, on_device
@@ -20,11 +20,11 @@ from armillary.parallel.threads import one_blas_thread
 log = logging.getLogger(__name__)
 
 ALGORITHMS = ("auto", "batch", "online")
-MOST_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs one pass to draw
+MAX_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs one pass to draw
 FORGETTING = 0.6  # the exponent of stepwise EM's step size
 
 
-class Data(Protocol):
+class LoopData(Protocol):
     """The usable rows, scaled."""
 
     @property
@@ -41,7 +41,7 @@ class Data(Protocol):
 
 
 @dataclass(frozen=True)
-class AtHand:
+class InMemoryData:
     """Scaled rows in memory, as all the data of a fit."""
 
     sample: Block
@@ -64,7 +64,7 @@ class AtHand:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     algorithm: str
     max_iter: int
     tol: float
@@ -93,7 +93,7 @@ class Loop:
     """One fit. Every step depends only on the state and its own number, so any can be resumed."""
 
     def __init__(
-        self, learner: Learner[Any], data: Data, plan: Plan, checkpoint: Checkpoint | None
+        self, learner: Learner[Any], data: LoopData, plan: Schedule, checkpoint: Checkpoint | None
     ) -> None:
         self._learner, self._data, self._plan, self._checkpoint = learner, data, plan, checkpoint
         self._all_at_hand = len(data.sample) == data.n_usable
@@ -168,7 +168,7 @@ class Loop:
                     bar.update()
             bar.total = bar.n  # converging early is not stopping short
 
-    def _has_converged(self, steps: list[Step], n_rows: int) -> bool:
+    def _has_converged(self, steps: list[Iteration], n_rows: int) -> bool:
         if steps and steps[-1].rows > n_rows:  # resumed at a later level
             return True
         own, tol = [step for step in steps if step.rows == n_rows], self._plan.tol
@@ -193,8 +193,11 @@ class Loop:
         state.average = None
 
     def _minibatches(self, first: int) -> Iterator[tuple[int, Block]]:
-        plan, data = self._plan, AtHand(self._data.sample) if self._all_at_hand else self._data
-        most = min(data.n_usable, max(MOST_POOL_VALUES // data.sample.values.shape[1], 2))
+        plan, data = (
+            self._plan,
+            InMemoryData(self._data.sample) if self._all_at_hand else self._data,
+        )
+        most = min(data.n_usable, max(MAX_POOL_VALUES // data.sample.values.shape[1], 2))
         size = min(plan.minibatch_rows, most)
         per_pool = min(most // size, plan.max_iter)
         for step in range(first, plan.max_iter):
@@ -208,16 +211,16 @@ class Loop:
         statistics = self._learner.statistics(self._state.parameters)
         return blocks.reduce(_call, statistics, description=title)
 
-    def _advance(self, stage: str, n_rows: int, statistics: Any, elapsed: float) -> Step:
+    def _advance(self, stage: str, n_rows: int, statistics: Any, elapsed: float) -> Iteration:
         state, before = self._state, self._state.parameters
         state.parameters = self._learner.update(before, statistics, elapsed)
-        step = Step(stage, n_rows, *self._learner.assess(before, statistics, state.parameters))
+        step = Iteration(stage, n_rows, *self._learner.assess(before, statistics, state.parameters))
         state.history.append(step)
         if self._checkpoint:
             self._checkpoint.save(state)
         return step
 
-    def _steps(self, stage: str) -> list[Step]:
+    def _steps(self, stage: str) -> list[Iteration]:
         return [step for step in self._state.history if step.stage == stage]
 
     @contextmanager

@@ -13,14 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
-from armillary.estimators.projector import Placer
+from armillary.estimators.projector import Projector
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Floats
 
-TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 32  # so that the temporaries stay in the cache
+TILE_VALUES, MIN_TILE_ROWS = 2**16, 32  # so that the temporaries stay in the cache
 
 
-class Imputer(Placer):
+class Imputer(Projector):
     """Its `_place` also gives "imputed"."""
 
     def impute(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
@@ -53,7 +53,7 @@ class Decoder(Imputer):
     def _values_at(self, places: Any) -> Floats:
         places = np.asarray(places, np.float64)
         values = np.empty((len(places), len(self.features_)))
-        step = max(TILE_VALUES // values.shape[1], FEWEST_TILE_ROWS)
+        step = max(TILE_VALUES // values.shape[1], MIN_TILE_ROWS)
         for start in range(0, len(places), step):
             some, tile = places[start : start + step], values[start : start + step]
             placed: Any = slice(None)

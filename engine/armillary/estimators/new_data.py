@@ -12,8 +12,8 @@ import numpy as np
 
 from armillary.errors import ArmillaryError
 from armillary.estimators import validation
-from armillary.estimators.inputs import Table, accept
-from armillary.estimators.scan import Census, remarks, screen_unpaired_zeros, with_typical_errors
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.scan import Scanner, remarks, screen_unpaired_zeros, with_typical_errors
 from armillary.features import FeatureOptions, Features
 from armillary.features.adapt import Translation, adapt, as_values, translate
 from armillary.features.expression import Column
@@ -22,7 +22,7 @@ from armillary.features.options import Names, Rules
 from armillary.features.resolve import resolve
 from armillary.features.schema import Schema
 from armillary.features.sources import Arrays, fingerprint
-from armillary.features.validation import Findings, Screen
+from armillary.features.validation import Findings, Validator
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.parallel.gpu import to_host
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 def read(
-    table: Table,
+    table: Input,
     features: Features,
     *,
     columns: Rules = None,
@@ -101,13 +101,13 @@ class _Plan(NamedTuple):
     model: Features
     translation: Translation
     adapted: Features
-    census: Census
+    census: Scanner
     extractor: Extractor
     lacks_errors: bool  # typical ones, for which a sample is needed
 
 
 def _plan(
-    table: Table,
+    table: Input,
     features: Features,
     columns: Rules = None,
     absent: Names = None,
@@ -121,7 +121,7 @@ def _plan(
     adapted, schema = attach(adapted, table.schema, table.beside)
     if compares:
         validation.check_units(model, translation, schema)
-    census, extractor = Census(adapted, schema, weighs=False), Extractor(adapted, schema)
+    census, extractor = Scanner(adapted, schema, weighs=False), Extractor(adapted, schema)
     lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
     return _Plan(model, translation, adapted, census, extractor, lacks_errors), schema
 
@@ -140,15 +140,15 @@ def _plan_for_arrays(key: _Same, width: int, dtype: Any) -> _Plan:
     return _plan(accept(np.empty((1, width), dtype)), key.features)[0]
 
 
-def _findings(extractor: Extractor, screen: Screen, part: Part) -> Findings:
+def _findings(extractor: Extractor, screen: Validator, part: Part) -> Findings:
     return _scan(screen, part.columns, extractor.sources(part.columns))
 
 
-def _scan(screen: Screen, arrays: Arrays, sources: Block) -> Findings:
+def _scan(screen: Validator, arrays: Arrays, sources: Block) -> Findings:
     return screen.scan(arrays, sources, bounds_of(sources.values), None)
 
 
-def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Part) -> Block:
+def _extract(extractor: Extractor, screen: Validator | None, sparse: bool, part: Part) -> Block:
     arrays = on_host(part.columns)
     if sparse and (block := extractor.sparse_features(arrays)) is not None:
         return block
@@ -159,7 +159,7 @@ def _extract(extractor: Extractor, screen: Screen | None, sparse: bool, part: Pa
 
 
 def _matched(
-    table: Table, features: Features, columns: Rules, absent: Names
+    table: Input, features: Features, columns: Rules, absent: Names
 ) -> tuple[Features, Translation]:
     """Columns go by name where both sides have names, and otherwise by position."""
     translation = translate(features, table.schema, columns, absent)

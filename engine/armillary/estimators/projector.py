@@ -13,14 +13,14 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import Table, accept, check_paired
+from armillary.estimators.inputs import Input, accept, check_paired
 from armillary.estimators.new_data import read
 from armillary.estimators.storage import Stored
 from armillary.features import FeatureOptions
 from armillary.features.options import Names, Rules
 from armillary.io.projections import attach
 from armillary.parallel.block import Block
-from armillary.parallel.blocks import MOST_BLOCK_VALUES, Blocks, MemoryBlocks
+from armillary.parallel.blocks import MAX_BLOCK_VALUES, Blocks, MemoryBlocks
 from armillary.parallel.gpu import on_device, require_gpu
 
 
@@ -56,10 +56,10 @@ RESULTS = {
 }
 
 
-class Placer(Stored):
+class Projector(Stored):
     """Lazy data gives lazy results. `errors` and `limits` go with arrays, as in `fit`."""
 
-    _slice_values: ClassVar[int] = MOST_BLOCK_VALUES  # the most that `_place` gets at a time
+    _slice_values: ClassVar[int] = MAX_BLOCK_VALUES  # the most that `_place` gets at a time
 
     def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """(row, axis) places on the map; NaN for a row that holds nothing."""
@@ -105,7 +105,7 @@ class Placer(Stored):
         blocks = self._read(table, columns=columns, absent=absent, force=force, overrides=options)
         return self._projection(table, blocks, {"columns": columns, "absent": absent, **overrides})
 
-    def _projection(self, table: Table, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
+    def _projection(self, table: Input, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
         """The results for the table's `blocks`, which were read with the options in `reading`."""
         names = [*self._results(), "n_observed"]
         if self.features_.has_limits or "limits" in table.beside or reading.get("limit"):
@@ -156,14 +156,14 @@ class Placer(Stored):
     def _surface_attrs(self) -> dict[str, Any]:
         return {"surface": "plane"}
 
-    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+    def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         return read(table, self.features_, settled=self._recorded, **reading)
 
-    def _column(self, name: str, table: Table) -> Any:
+    def _column(self, name: str, table: Input) -> Any:
         check_is_fitted(self)
         return self._columns([name], table, self._read(table))[name]
 
-    def _columns(self, names: list[str], table: Table, blocks: Blocks[Block]) -> Mapping[str, Any]:
+    def _columns(self, names: list[str], table: Input, blocks: Blocks[Block]) -> Mapping[str, Any]:
         # A copy, so that lazy results do not follow a later fit.
         work, model = type(self)._results_for, copy(self)
         model.gpu = self._takes_gpu(table)
@@ -207,7 +207,7 @@ class Placer(Stored):
         return {name: results[name] for name in names}
 
 
-class Scorer(Placer):
+class Scorer(Projector):
     def score(
         self,
         X: Any,

@@ -14,11 +14,11 @@ from armillary.features.definition import Feature
 from armillary.features.expression import Column
 from armillary.features.extractor import Extractor, on_host
 from armillary.features.schema import Schema
-from armillary.features.validation import Findings, Screen, count_columns, with_likely_errors
+from armillary.features.validation import Findings, Validator, count_columns, with_likely_errors
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Moments, quantiles
-from armillary.stats.sampling import Entries, cutoff_for, lowest, taken, tickets_of
+from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of, lowest, taken
 from armillary.stats.sentinels import Extremes
 
 # Each block enters this many times its share of the sample, in case others have fewer usable rows.
@@ -26,7 +26,7 @@ SURPLUS = 1.5
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class ScanStats:
     """What a census finds. Blocks add."""
 
     n_selected: int  # meeting the condition, with a weight above zero
@@ -36,23 +36,23 @@ class Tally:
     limits: NDArray[np.int64]  # (feature,) counts
     invalid: NDArray[np.int64]
     findings: Findings
-    entries: Entries  # sources, not features
+    entries: KeyedSample  # sources, not features
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
-class Census:
+class Scanner:
     """It holds no data, so it can travel to workers."""
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
         self.extractor = Extractor(features.without("asinh"), schema, weighs=weighs)
-        self.screen = Screen(features, schema, weighs=weighs)
+        self.screen = Validator(features, schema, weighs=weighs)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
         return self.extractor.arrays(schema) | self.screen.arrays(schema)
 
-    def take(self, parts: Blocks[Part], size: int, seed: int) -> Tally:
+    def take(self, parts: Blocks[Part], size: int, seed: int) -> ScanStats:
         """Go through all the rows, and enter enough of them for a sample of this size."""
         count = partial(self._count, size, SURPLUS * size / max(parts.n_rows, 1), seed)
         return parts.reduce(count, description="Surveying")
@@ -62,7 +62,7 @@ class Census:
         enter = partial(self._enter, size, cutoff_for(size, n_usable), seed)
         return parts.reduce(enter, description="Sampling").winners()
 
-    def _count(self, size: int, rate: float, seed: int, part: Part) -> Tally:
+    def _count(self, size: int, rate: float, seed: int, part: Part) -> ScanStats:
         arrays = on_host(part.columns)
         everything = sources = self.extractor.sources(arrays)
         chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
@@ -79,10 +79,10 @@ class Census:
         usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
         weights = everything.weights
         expected = rate * len(everything)
-        tickets = tickets_of(part.first_row, len(everything) if size else 0, seed)
+        tickets = keys_of(part.first_row, len(everything) if size else 0, seed)
         tickets = tickets if len(usable) == len(tickets) or not size else tickets[usable]
         best, cutoff = lowest(tickets, min(size, math.ceil(expected + 4 * expected**0.5 + 12)))
-        return Tally(
+        return ScanStats(
             len(rows),
             len(usable),
             len(usable) if weights is None else weights[usable].sum(),
@@ -90,16 +90,16 @@ class Census:
             0 * invalid if block.limits is None else count_columns(block.limits),
             invalid,
             findings,
-            Entries(size, cutoff, (tickets[best],), (taken(everything, usable[best]),)),
+            KeyedSample(size, cutoff, (tickets[best],), (taken(everything, usable[best]),)),
         )
 
-    def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> Entries:
+    def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:
         arrays = on_host(part.columns)
-        tickets = tickets_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
+        tickets = keys_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
         rows = np.flatnonzero(tickets <= np.uint64(cutoff))
         sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
         usable = usable_rows(self.extractor.deriver.derive(replace(sources, errors=None)))
-        return Entries(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
+        return KeyedSample(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
 
 
 def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:
@@ -113,7 +113,7 @@ def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> 
     doubtful = [s for s, count in zeros if count > 1 and s.error is None and not s.trusted]
     if paired := doubtful and with_likely_errors(doubtful, schema):
         items = tuple(Feature(source.name, Column(source.name)) for source in paired)
-        census = Census(replace(features.with_sources(paired), items=items), schema)
+        census = Scanner(replace(features.with_sources(paired), items=items), schema)
         census.screen.judge(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
 
 
@@ -155,7 +155,7 @@ def with_typical_errors(features: Features, sample: Block) -> Features:
     return features.with_sources(s._replace(typical_error=s.typical_error or e) for s, e in typical)
 
 
-def remarks(features: Features, tally: Tally) -> list[str]:
+def remarks(features: Features, tally: ScanStats) -> list[str]:
     """What was done to some values without being asked for."""
     findings, notes = tally.findings, []
     if tally.invalid.any():

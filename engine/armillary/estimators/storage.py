@@ -9,7 +9,7 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.estimators.base import Estimator
-from armillary.estimators.learner import Step
+from armillary.estimators.learner import Iteration
 from armillary.estimators.scaling import Scaling
 from armillary.features import Features
 from armillary.store.atomic import PathLike
@@ -62,12 +62,12 @@ class Stored(Estimator):
         }
         # Where to compute is no part of a map.
         model = cls(**settings | shapes | {"gpu": False})
-        lines = zip(*(dataset[name].values.tolist() for name in Step._fields), strict=True)
+        lines = zip(*(dataset[name].values.tolist() for name in Iteration._fields), strict=True)
         model._adopt(
             Features.from_dict(dataset.attrs["features"]),
             Scaling(dataset["center"].values, dataset["scale"].values),
             cls._parameters_in(dataset),
-            [Step(*line) for line in lines],
+            [Iteration(*line) for line in lines],
             model._settings(),
         )
         model._scores_from(dataset)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators import scan, validation
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.scan import Census, Tally
+from armillary.estimators.scan import Scanner, ScanStats
 from armillary.features import FeatureOptions
 from armillary.features.definition import Feature, Features, Source
 from armillary.features.expression import names_of
@@ -26,7 +26,7 @@ from armillary.parallel.gpu import is_on_device
 from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import taken
 
-MOST_SAMPLE_VALUES = 2**26
+MAX_SAMPLE_VALUES = 2**26
 # Medians and quartiles come from at least this many rows, however small a sample is asked for.
 MEDIAN_ROWS = 2**16
 # Sizes only serve to tell one unit from another.
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Survey:
+class TrainingData:
     """A table made ready for a fit. Usable rows are selected, weigh something and hold a value."""
 
     features: Features
@@ -47,7 +47,7 @@ class Survey:
     total_weight: float
     counts: NDArray[np.int64]  # (3, feature): values that are present, limits, invalid
     notes: list[str]
-    scan: Census
+    scanner: Scanner
     parts: Blocks[Part]
     schema: Schema  # with any arrays that were given beside the table
 
@@ -64,7 +64,7 @@ class Survey:
 
     def draw(self, n: int, seed: int) -> Block:
         """Another uniform sample of usable rows, or all of them if there are fewer: one pass."""
-        sources = self.census.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
+        sources = self.scanner.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
         return self.scaling.apply(Deriver(self.features).derive(sources))
 
     def report(self) -> str:
@@ -73,15 +73,15 @@ class Survey:
         return describe(self)
 
 
-def survey(
-    table: Table,
+def prepare_data(
+    table: Input,
     options: FeatureOptions,
     *,
     scale: str = "standard",
     sample_rows: int = 100_000,
     seed: int = 0,
     for_gpu: bool = False,
-) -> Survey:
+) -> TrainingData:
     """Resolve, check and scale the features in one pass.
 
     A second is needed only for a full sample when the usable rows lie in a few of the blocks.
@@ -90,12 +90,12 @@ def survey(
     features = resolve(options, table.schema, table.recorded, table.default_columns)
     features, schema = attach(features, table.schema, table.beside)
     check_used(options, features)
-    counter = Census(features, schema)
+    counter = Scanner(features, schema)
     arrays = counter.arrays(schema)
     parts = Blocks.of(arrays)
 
     needs_medians = scale == "robust" or features.has_errors or bool(features.under("asinh"))
-    most = max(MOST_SAMPLE_VALUES // len(features.inputs), 1)
+    most = max(MAX_SAMPLE_VALUES // len(features.inputs), 1)
     size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), most)
     tally = counter.take(parts, size, seed)
     counter.screen.judge(tally.findings)
@@ -123,10 +123,10 @@ def survey(
     if not kept.all():
         features, sample = _only(kept, features, sample)
         scaling = Scaling.choose(scale, mean[kept], deviation[kept], sample)
-        counter, counts = Census(features, schema), counts[:, kept]
+        counter, counts = Scanner(features, schema), counts[:, kept]
     extractor = Extractor(features, schema)
     prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
-    return Survey(
+    return TrainingData(
         features,
         scaling,
         (Blocks.of(extractor.arrays(schema)) if counter.screen.unused_flags else parts).map(
@@ -158,7 +158,7 @@ def _prepared(
 
 
 def _learned(
-    features: Features, table: Table, tally: Tally, sample: Block, origin: str | None
+    features: Features, table: Input, tally: ScanStats, sample: Block, origin: str | None
 ) -> Features:
     """The features with what the data tells of them, which a projection must use unchanged."""
     low, high = tally.findings.extremes.whole_range()
@@ -180,7 +180,7 @@ def _learned(
     return found_in(table, replace(features, items=tuple(items)), origin)
 
 
-def found_in(table: Table, features: Features, origin: str | None) -> Features:
+def found_in(table: Input, features: Features, origin: str | None) -> Features:
     """The features with the shape of their table, by which other tables are matched to them."""
     return replace(
         features,
@@ -217,16 +217,16 @@ def _columns(block: Block, which: Any) -> Block:
     return Block(values, errors, limits, block.weights)  # type: ignore[arg-type]
 
 
-MOST_LINES = 200
+MAX_LINES = 200
 HEADINGS = ("feature", "measured", "limits", "missing", "invalid", "center", "scale", "read with")
 
 
-def describe(survey: "Survey") -> str:
-    features, scaling = survey.features, survey.scaling
+def describe(data: TrainingData) -> str:
+    features, scaling = data.features, data.scaling
     rows: list[tuple[str, ...]] = [HEADINGS]
-    for index, item in enumerate(features.items[:MOST_LINES]):
-        present, limits, invalid = survey.counts[:, index]
-        counts = (present - limits, limits, survey.n_usable - present, invalid)
+    for index, item in enumerate(features.items[:MAX_LINES]):
+        present, limits, invalid = data.counts[:, index]
+        counts = (present - limits, limits, data.n_usable - present, invalid)
         numbers = (f"{scaling.center[index]:.6g}", f"{scaling.scale[index]:.4g}")
         rows.append((item.name, *(f"{n:,}" for n in counts), *numbers, _manner(item, features)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -234,16 +234,16 @@ def describe(survey: "Survey") -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), manner]).rstrip()
         for name, *cells, manner in rows
     ]
-    if len(features) > MOST_LINES:
-        lines.append(f"and {len(features) - MOST_LINES:,} more")
+    if len(features) > MAX_LINES:
+        lines.append(f"and {len(features) - MAX_LINES:,} more")
 
     title = (
-        f"{len(features):,} feature{'s' * (len(features) > 1)} of {survey.census.screen.table}: "
-        f"{survey.n_usable:,} usable rows of {survey.parts.n_rows:,}"
+        f"{len(features):,} feature{'s' * (len(features) > 1)} of {data.scanner.screen.table}: "
+        f"{data.n_usable:,} usable rows of {data.parts.n_rows:,}"
     )
     title += f", where {features.where}" * bool(features.where)
-    title += f", weighing {survey.total_weight:,.6g}" * (survey.total_weight != survey.n_usable)
-    return "\n".join([title, *lines, *survey.notes])
+    title += f", weighing {data.total_weight:,.6g}" * (data.total_weight != data.n_usable)
+    return "\n".join([title, *lines, *data.notes])
 
 
 def _manner(item: Feature, features: Features) -> str:

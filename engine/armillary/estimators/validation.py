@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import Table
-from armillary.estimators.scan import Tally, median_sizes
+from armillary.estimators.inputs import Input
+from armillary.estimators.scan import ScanStats, median_sizes
 from armillary.features import FeatureOptions, Features
 from armillary.features.adapt import Translation
 from armillary.features.definition import Feature, Source
@@ -27,14 +27,14 @@ FEW = 0.01  # of the rows
 POOR, USELESS = 0.5, 0.7
 FLATTENED = 0.9  # and of one feature's, before it no longer tells the other rows apart
 SWAMPING = 100  # a scaled variance at which even a bare array stops
-FEWEST_JUDGED_ROWS = 100
-FEWEST_JUDGED_MEASUREMENTS = 10
-MOST_JUDGED_VALUES = 2**19
+MIN_JUDGED_ROWS = 100
+MIN_JUDGED_MEASUREMENTS = 10
+MAX_JUDGED_VALUES = 2**19
 MAX_ERROR_RATIO = 2.0  # to a feature's spread, which already includes any true errors
 HEAVY_ROWS, MAX_HEAVY_SHARE = 10, 0.99  # so few rows may not hold more of the total weight
 
 
-def require_rows(table: Table, features: Features, tally: Tally) -> None:
+def require_rows(table: Input, features: Features, tally: ScanStats) -> None:
     if not table.n_rows:
         raise ArmillaryError(f"{table.name} has no rows (n_samples=0).")
     if not tally.n_selected:
@@ -48,7 +48,7 @@ def require_rows(table: Table, features: Features, tally: Tally) -> None:
         raise ArmillaryError(f"{table.name} has only one usable row (n_samples=1).")
 
 
-def judge_weights(table: Table, tally: Tally, sample: Block) -> None:
+def judge_weights(table: Input, tally: ScanStats, sample: Block) -> None:
     """Stop if a few rows hold nearly all the weight, since a model would describe only them.
 
     The other rows are measured against the total weight, so the few need not be in the sample.
@@ -65,12 +65,12 @@ def judge_weights(table: Table, tally: Tally, sample: Block) -> None:
         )
 
 
-def judge_errors(table: Table, features: Features, sample: Block, deviation: Floats) -> list[str]:
+def judge_errors(table: Input, features: Features, sample: Block, deviation: Floats) -> list[str]:
     """Stop if every feature's errors lie far above its spread, as errors in other units do.
 
     If only some features' do, they get a note: a narrow selection in one has the same effect.
     """
-    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS)]
+    sample = sample[: max(MAX_JUDGED_VALUES // len(features), MIN_JUDGED_ROWS)]
     if sample.errors is None:
         return []
     # The best tenth is judged, since a huge error is also a way to mark a single bad value.
@@ -91,14 +91,14 @@ def judge_errors(table: Table, features: Features, sample: Block, deviation: Flo
     return [f"{problem}, so those values will hardly shape the model. {remedy}"]
 
 
-def judge_limits(table: Table, features: Features, sources: Block) -> None:
+def judge_limits(table: Input, features: Features, sources: Block) -> None:
     """Stop at limits so far on the near side of all measurements that they cannot be limits."""
     if sources.limits is None:
         return
     for index in np.flatnonzero(sources.limits.any(axis=0)):
         values, sides = sources.values[:, index], sources.limits[:, index]
         measured = values[(sides == 0) & (values == values)]
-        if len(measured) < FEWEST_JUDGED_MEASUREMENTS:
+        if len(measured) < MIN_JUDGED_MEASUREMENTS:
             continue
         low, high = measured.min(), measured.max()
         idle = np.where(sides > 0, values < 2 * low - high, values > 2 * high - low) & (sides != 0)
@@ -111,7 +111,7 @@ def judge_limits(table: Table, features: Features, sources: Block) -> None:
 
 
 def judge_columns(
-    table: Table, options: FeatureOptions, features: Features, moments: Moments
+    table: Input, options: FeatureOptions, features: Features, moments: Moments
 ) -> tuple[NDArray[np.bool_], list[str]]:
     """Which features to keep, with notes. Only those that nobody named are ever dropped."""
     varies = moments.low < moments.high
@@ -138,7 +138,7 @@ def judge_columns(
 
 
 def judge_tails(
-    table: Table, features: Features, sample: Block, mean: Floats, deviation: Floats, unit: Floats
+    table: Input, features: Features, sample: Block, mean: Floats, deviation: Floats, unit: Floats
 ) -> list[str]:
     """Stop if a few rows of a catalogue hold nearly all its variance. A matrix only gets a note.
 
@@ -148,9 +148,9 @@ def judge_tails(
     judged = [
         i for i, item in enumerate(features.items) if item.transform != "none" and deviation[i]
     ]
-    if len(sample) < FEWEST_JUDGED_ROWS or not judged:
+    if len(sample) < MIN_JUDGED_ROWS or not judged:
         return []
-    sample = sample[: max(MOST_JUDGED_VALUES // len(features), FEWEST_JUDGED_ROWS * 10)]
+    sample = sample[: max(MAX_JUDGED_VALUES // len(features), MIN_JUDGED_ROWS * 10)]
     values = sample.values if len(judged) == len(features) else sample.values[:, judged]
     squares = np.square((values - mean[judged]) / deviation[judged])
     present = squares == squares
@@ -185,7 +185,7 @@ def judge_tails(
     raise ArmillaryError(f"{problem}, or --transform none to go on.")
 
 
-def _is_matrix(table: Table, features: Features) -> bool:
+def _is_matrix(table: Input, features: Features) -> bool:
     """Whether the features are columns of an expression matrix rather than of a catalogue."""
     from_matrix = (table.schema.variable(source.name).labels for source in features.inputs)
     return table.is_catalogue and bool(table.recorded) and all(from_matrix)
@@ -199,8 +199,8 @@ def _pattern(names: list[str]) -> str:
     return f"{start}*" if start else "COLUMNS"
 
 
-FEWEST_VALUES = 20  # a handful of odd objects is no reason to stop
-MOST_SIZE_RATIO = 100
+MIN_VALUES = 20  # a handful of odd objects is no reason to stop
+MAX_SIZE_RATIO = 100
 MARGIN = 0.25  # of the fit's range, on either side
 
 
@@ -226,7 +226,7 @@ def check_ranges(
         for source in model.inputs
         if source.seen and (tree := translation.get(source.name, Column(source.name)))
     ]
-    if not pairs or len(sample) < FEWEST_VALUES:
+    if not pairs or len(sample) < MIN_VALUES:
         return
     stand_ins = Features(tuple(Feature("", tree) for _, tree in pairs), adapted.sources)
     places = {source.name: index for index, source in enumerate(adapted.inputs)}
@@ -237,8 +237,8 @@ def check_ranges(
     median, sizes = quantiles(values, 0.5)[0], median_sizes(values)
     outside = (np.maximum(low - median, median - high) > MARGIN * (high - low)) & (low < high)
     smaller, larger = np.minimum(size, sizes), np.maximum(size, sizes)
-    rescaled = (smaller > 0) & (larger > MOST_SIZE_RATIO * smaller)
-    enough = np.count_nonzero(values == values, axis=0) >= FEWEST_VALUES
+    rescaled = (smaller > 0) & (larger > MAX_SIZE_RATIO * smaller)
+    enough = np.count_nonzero(values == values, axis=0) >= MIN_VALUES
     differing = np.flatnonzero(enough & (outside | rescaled))
     # Among thousands of genes, some always differ between two samples.
     if len(differing) <= (len(pairs) / 2 if len(pairs) >= WIDE else 0):

@@ -8,9 +8,9 @@ from typing import Any, NoReturn, TypeAlias
 
 from armillary.errors import ArmillaryError, preview
 
-MOST_CHARACTERS = 100_000
-MOST_DEPTH = 150
-MOST_OPERANDS = 200_000
+MAX_CHARACTERS = 100_000
+MAX_DEPTH = 150
+MAX_OPERANDS = 200_000
 
 FUNCTIONS = {
     **dict.fromkeys(["abs", "sqrt", "exp", "log", "log2", "log10", "log1p", "asinh"], 1),
@@ -62,8 +62,8 @@ Node: TypeAlias = Column | Call | int | float | str
 
 
 def parse(text: str) -> Node:
-    if len(text) > MOST_CHARACTERS:
-        raise ArmillaryError(f"An expression may have at most {MOST_CHARACTERS:,} characters.")
+    if len(text) > MAX_CHARACTERS:
+        raise ArmillaryError(f"An expression may have at most {MAX_CHARACTERS:,} characters.")
     tree = _Parser(text).whole()
     _check_size(tree)
     return tree
@@ -71,18 +71,18 @@ def parse(text: str) -> Node:
 
 def _check_size(tree: Node) -> None:
     """A tree can dwarf its text: `x in (1, 2)` and `1 < x < 2` each hold `x` twice."""
-    level, room = [tree], MOST_OPERANDS
-    for _ in range(MOST_DEPTH + 1):
+    level, room = [tree], MAX_OPERANDS
+    for _ in range(MAX_DEPTH + 1):
         below = (part for node in level if isinstance(node, Call) for part in node.operands)
         if not (level := list(islice(below, room + 1))):
             return
         if (room := room - len(level)) < 0:
-            raise ArmillaryError(f"An expression may unfold to at most {MOST_OPERANDS:,} operands.")
+            raise ArmillaryError(f"An expression may unfold to at most {MAX_OPERANDS:,} operands.")
     _refuse_depth()
 
 
 def _refuse_depth() -> NoReturn:
-    raise ArmillaryError(f"An expression may chain or nest at most {MOST_DEPTH} steps.")
+    raise ArmillaryError(f"An expression may chain or nest at most {MAX_DEPTH} steps.")
 
 
 def columns_of(node: Node | None) -> Iterator[Column]:
@@ -184,7 +184,7 @@ class _Parser:
         return tuple(items)
 
     def _operand(self, depth: int) -> Node:
-        if depth > MOST_DEPTH:
+        if depth > MAX_DEPTH:
             _refuse_depth()
         if self._take("not"):
             return Call("not", (self._expression(3, depth),))

@@ -13,7 +13,7 @@ from armillary.features.algebra import OPERATIONS, Measured, calculate, either, 
 from armillary.features.definition import Features
 from armillary.features.expression import Column, names_of
 from armillary.features.schema import Schema, Variable
-from armillary.features.sources import Arrays, Lookups, Reader, arrays_of, as_index
+from armillary.features.sources import Arrays, Lookups, SourceReader, arrays_of, as_index
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
 
@@ -190,7 +190,7 @@ class Extractor:
         self.table = schema.name
         self.condition = features.condition if weighs else None
         self.weights = features.weights if weighs else None
-        self.reader = Reader(features.inputs, schema, features.sources)
+        self.reader = SourceReader(features.inputs, schema, features.sources)
         self.deriver = Deriver(features)
         selectors = [*names_of(self.condition), *names_of(self.weights)]
         self.lookups = Lookups(selectors, schema, features.sources)

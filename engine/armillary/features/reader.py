@@ -19,7 +19,7 @@ from armillary.features.options import FeatureOptions, Rules
 from armillary.features.resolve import apply_rules, new_sources, recorded_options, rules_of
 from armillary.features.schema import Schema
 from armillary.features.sources import Arrays, Lookups, arrays_of
-from armillary.features.validation import ExpressionScreen
+from armillary.features.validation import ExpressionValidator
 from armillary.stats.sentinels import Extremes
 
 
@@ -56,7 +56,7 @@ def check_sentinels(
     """
     schema = Schema.of(dataset)
     tree = schema.tree(expression)
-    screen = ExpressionScreen(tree, schema, sources_of(tree, dataset, schema, missing))
+    screen = ExpressionValidator(tree, schema, sources_of(tree, dataset, schema, missing))
     if screen.names:
         screen.judge((total or _total)(screen.scan, arrays_of(screen.lookups.variables, schema)))
 

@@ -94,7 +94,7 @@ def refuse_if_flagged(flags: NDArray[Any], flag: str, name: str, table: str) -> 
 Arrays = Mapping[str, Any]
 
 
-class Place(NamedTuple):
+class ColumnSlice(NamedTuple):
     """Some columns of one variable."""
 
     variable: str
@@ -124,15 +124,15 @@ class Place(NamedTuple):
         return np.strings.strip(array.astype("T")) if array.dtype.kind == "S" else array
 
 
-class Group(NamedTuple):
+class SourceGroup(NamedTuple):
     """Sources in one variable that are read alike, and so in one step however many they are."""
 
     source: Source  # the first of them
     positions: Any  # among the reader's sources
-    values: Place
-    error: Place | float | None
-    flag: Place | None
-    limit: Place | float | None
+    values: ColumnSlice
+    error: ColumnSlice | float | None
+    flag: ColumnSlice | None
+    limit: ColumnSlice | float | None
 
     @property
     def is_plain(self) -> bool:
@@ -145,7 +145,7 @@ class Group(NamedTuple):
         return self.is_plain and isinstance(columns, slice) and columns == whole
 
 
-class Reader:
+class SourceReader:
     """Reads some sources as the columns of a Block, in which an unusable error is NaN.
 
     It holds no data, so it can travel to workers.
@@ -161,13 +161,13 @@ class Reader:
         self.is_one_piece = len(self.groups) == 1 and not self.absent
         self.has_errors = any(source.error is not None for source in sources)
         self.has_limits = any(source.has_limits for source in sources)
-        places = [part for group in self.groups for part in group if isinstance(part, Place)]
+        places = [part for group in self.groups for part in group if isinstance(part, ColumnSlice)]
         self.variables = list(dict.fromkeys(place.variable for place in places))
         types = {
             type_of(schema.variables[part.variable].data)
             for group in self.groups
             for part in (group.values, group.error, group.limit)
-            if isinstance(part, Place)
+            if isinstance(part, ColumnSlice)
         }
         narrow = all(np.can_cast(dtype, np.float32) for dtype in types)
         self.dtype = np.float32 if narrow else np.float64
@@ -205,7 +205,7 @@ class Reader:
         )
 
     @np.errstate(all="ignore")
-    def _read(self, group: Group, arrays: Arrays) -> Block:
+    def _read(self, group: SourceGroup, arrays: Arrays) -> Block:
         source = group.source
         values = group.values.numbers(arrays, self.dtype)
         errors = limits = None
@@ -213,13 +213,15 @@ class Reader:
             errors = np.broadcast_to(self._numbers(group.error, arrays), values.shape)
             errors = 1 / np.sqrt(errors) if source.is_ivar else errors
             values = _blanked(values, errors == np.inf)  # no information
-            if isinstance(group.error, Place):
+            if isinstance(group.error, ColumnSlice):
                 errors = _blanked(errors, errors <= 0)
         if source.undetected or group.flag:
             limits = self._limits(group, arrays, values.shape)
         if limits is not None and (limited := limits != 0).any():
             bounds = group.values if group.limit is None else group.limit
-            if isinstance(bounds, Place):  # once a limit stands in for a value, its codes hold too
+            if isinstance(
+                bounds, ColumnSlice
+            ):  # once a limit stands in for a value, its codes hold too
                 bounds = bounds._replace(missing=tuple({*bounds.missing, *source.missing}))
             values = np.where(limited, self._numbers(bounds, arrays), values)
             if errors is not None:
@@ -228,10 +230,14 @@ class Reader:
                 errors = np.where(lacks, 0, errors)
         return Block(values, errors, limits)
 
-    def _numbers(self, place: Place | float, arrays: Arrays) -> Any:
-        return place.numbers(arrays, self.dtype) if isinstance(place, Place) else self.dtype(place)
+    def _numbers(self, place: ColumnSlice | float, arrays: Arrays) -> Any:
+        return (
+            place.numbers(arrays, self.dtype)
+            if isinstance(place, ColumnSlice)
+            else self.dtype(place)
+        )
 
-    def _limits(self, group: Group, arrays: Arrays, shape: tuple[int, ...]) -> Any:
+    def _limits(self, group: SourceGroup, arrays: Arrays, shape: tuple[int, ...]) -> Any:
         source = group.source
         limits = None
         if group.flag:
@@ -256,7 +262,7 @@ class Lookups:
 
     def __init__(self, names: Iterable[str], schema: Schema, known: Mapping[str, Source]) -> None:
         sources = (known[name]._replace(error=None) for name in names)
-        self.readers = {source.name: Reader([source], schema, known) for source in sources}
+        self.readers = {source.name: SourceReader([source], schema, known) for source in sources}
         self.variables = [name for reader in self.readers.values() for name in reader.variables]
 
     def on(self, arrays: Arrays) -> Lookup:
@@ -282,7 +288,9 @@ def fingerprint(arrays: Arrays) -> str | None:
     return sha256(repr(sorted(map(str, names))).encode()).hexdigest()[:32] if all(names) else None
 
 
-def _group(sources: Sequence[Source], schema: Schema, known: Mapping[str, Source]) -> list[Group]:
+def _group(
+    sources: Sequence[Source], schema: Schema, known: Mapping[str, Source]
+) -> list[SourceGroup]:
     def home(part: Any) -> Any:
         if not isinstance(part, str):
             return part
@@ -292,7 +300,7 @@ def _group(sources: Sequence[Source], schema: Schema, known: Mapping[str, Source
         if not isinstance(parts[0], str):
             return parts[0]
         variable, missing = home(parts[0])
-        return Place(
+        return ColumnSlice(
             variable, as_index([schema.addresses[p].position or 0 for p in parts]), missing
         )
 
@@ -303,7 +311,7 @@ def _group(sources: Sequence[Source], schema: Schema, known: Mapping[str, Source
             manner = (source.undetected, source.is_ivar, source.side, source.error == source.limit)
             alike[(*map(home, parts), *manner)].append((position, *parts))
     columns = (tuple(zip(*members, strict=True)) for members in alike.values())
-    return [Group(sources[at[0]], as_index(at), *map(place, parts)) for at, *parts in columns]
+    return [SourceGroup(sources[at[0]], as_index(at), *map(place, parts)) for at, *parts in columns]
 
 
 def as_index(positions: Sequence[int]) -> Any:

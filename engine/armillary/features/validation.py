@@ -15,8 +15,8 @@ from armillary.features.expression import Column, Node, is_condition, names_of, 
 from armillary.features.schema import Schema
 from armillary.features.sources import (
     Arrays,
+    ColumnSlice,
     Lookups,
-    Place,
     arrays_of,
     refuse_if_flagged,
     unused_flags,
@@ -55,7 +55,7 @@ class Findings:
         )
 
 
-class ExpressionScreen:
+class ExpressionValidator:
     """Looks for sentinels in the columns of an expression, or in the rows that a condition selects.
 
     So `mag < 90` is a way to avoid 99, and `mag == 99`, which spells it out, a way to find it.
@@ -80,7 +80,7 @@ class ExpressionScreen:
         refuse(suspects, self.names, self.table, partial, limits=False)
 
 
-class Screen:
+class Validator:
     """Scans blocks and judges the findings. It holds no data, so it can travel to workers."""
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool) -> None:
@@ -89,9 +89,9 @@ class Screen:
         self.unused_flags = unused_flags(self.inputs, schema)
         self.where = self.weights = None
         if weighs and features.weights is not None:
-            self.weights = ExpressionScreen(features.weights, schema, features.sources)
+            self.weights = ExpressionValidator(features.weights, schema, features.sources)
         if features.condition is not None:
-            self.where = ExpressionScreen(features.condition, schema, features.sources)
+            self.where = ExpressionValidator(features.condition, schema, features.sources)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
         selectors = self.where.lookups.variables if self.where else []
@@ -100,7 +100,7 @@ class Screen:
     def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
         """`bounds` are the least and greatest of each source. Only `chosen` rows can offend."""
         for flag, name in self.unused_flags.items():
-            marks = Place(flag, slice(None)).flags(arrays)
+            marks = ColumnSlice(flag, slice(None)).flags(arrays)
             marks = marks if chosen is None else marks[chosen]
             refuse_if_flagged(marks, flag, name, self.table)
         good, bad, zeros, limits = _count(sources, chosen)

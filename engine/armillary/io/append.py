@@ -17,7 +17,7 @@ from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.io.gather import Request
 from armillary.io.join import keys_of
 from armillary.io.readers.partitions import partitions_of
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.sources import expand
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike
@@ -43,7 +43,7 @@ class HeldFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Holdings:
+class AppendState:
     """A catalogue to append to, or none."""
 
     name: str
@@ -79,7 +79,9 @@ class Holdings:
             record.get("reading"),
         )
 
-    def lacking(self, options: ReadOptions, files: Mapping[Source, Fingerprint]) -> set[Source]:
+    def lacking(
+        self, options: ReadOptions, files: Mapping[SourceFile, Fingerprint]
+    ) -> set[SourceFile]:
         """The files whose rows it does not hold yet."""
         tables = self._tables_meant(options)
         lacking, copies = set(), []
@@ -259,6 +261,6 @@ def _lasting(request: Request) -> dict[str, Any]:
 def _joined(request: Request) -> str | None:
     """A digest of the second table, if that lies in files."""
     given = [] if request.join is None else expand(request.join)
-    if not given or not all(isinstance(one, Source) for one in given):
+    if not given or not all(isinstance(one, SourceFile) for one in given):
         return None
     return digest_of([(file.digest, file.content or file.modified) for file in fingerprints(given)])

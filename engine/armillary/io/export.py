@@ -19,7 +19,7 @@ from armillary.io import opener
 from armillary.io.projections import require_catalogue
 from armillary.io.sources import is_path
 from armillary.io.writers.layout import choose_columns, flattened, node_table
-from armillary.io.writers.stream import Stream
+from armillary.io.writers.stream import OutputTable
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.links import linked_paths
 
@@ -82,7 +82,7 @@ def export(
     chosen = listed(columns)
     if writer == "h5ad":
         chosen = _annotations(dataset, chosen, module.names_column(dataset))
-    stream = Stream(
+    stream = OutputTable(
         choose_columns(dataset, chosen, listed(exclude), vectors=writer != "delimited"),
         _kept_rows(dataset, where, missing) if where else None,
         _provenance(opened),

@@ -20,13 +20,13 @@ import xarray as xr
 from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import elements, read_batches, to_numpy
-from armillary.io.table import TEXT, Field, Piece, Table
+from armillary.io.table import TEXT, Field, Piece, SourceTable
 from armillary.store.arrays import StoredArray
 from armillary.store.columns import block_rows, even_chunks, mask_name
 from armillary.store.groups import create_group
 from armillary.store.stores import chunk_rows, write_sparse
 
-MOST_CUTS = 8  # of a piece that must be read from its start
+MAX_CUTS = 8  # of a piece that must be read from its start
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Span:
 
 
 def write_table(
-    table: Table,
+    table: SourceTable,
     template: xr.Dataset,
     folder: Path,
     earlier: Mapping[str, StoredArray] = {},
@@ -91,13 +91,13 @@ def write_table(
     progress.compute(tasks, counts, "Writing")
 
 
-def in_memory(table: Table) -> xr.Dataset:
+def in_memory(table: SourceTable) -> xr.Dataset:
     fields, starts = list(table.fields.values()), _starts(table)
     (columns,) = _span(table, starts, 0, starts[-1]).blocks(fields, max(starts[-1], 1))
     return table.dataset(dict(zip(table.fields, map(to_numpy, columns, fields), strict=True)))
 
 
-def in_place(table: Table, token: str) -> xr.Dataset:
+def in_place(table: SourceTable, token: str) -> xr.Dataset:
     """A lazy catalogue that reads only the columns and blocks that a computation asks for."""
     starts = _starts(table)
     bounds = _block_bounds(table, starts, block_rows(table.dataset().data_vars.values()))
@@ -170,16 +170,16 @@ def _link(
     return True
 
 
-def _starts(table: Table) -> list[int]:
+def _starts(table: SourceTable) -> list[int]:
     return [0, *accumulate(piece.rows for piece in table.pieces)]
 
 
-def _span(table: Table, starts: Sequence[int], first: int, last: int) -> Span:
+def _span(table: SourceTable, starts: Sequence[int], first: int, last: int) -> Span:
     low, high = bisect_right(starts, first) - 1, bisect_left(starts, last)
     return Span(table.pieces[low:high], first - starts[low], last - first)
 
 
-def _runs(table: Table, starts: Sequence[int], chunks: range, stop: int) -> list[int]:
+def _runs(table: SourceTable, starts: Sequence[int], chunks: range, stop: int) -> list[int]:
     """Where tasks begin: at each chunk, unless reaching it would mean much reading in vain."""
     cuts = [chunks.start]
     for row in chunks[1:]:
@@ -189,7 +189,7 @@ def _runs(table: Table, starts: Sequence[int], chunks: range, stop: int) -> list
     return [*cuts, stop]
 
 
-def _block_bounds(table: Table, starts: Sequence[int], size: int) -> list[int]:
+def _block_bounds(table: SourceTable, starts: Sequence[int], size: int) -> list[int]:
     """Blocks of `size` rows if the pieces allow it, or else of whole pieces or their fractions."""
     if all(piece.seeks for piece in table.pieces):
         return [0, *accumulate(even_chunks(starts[-1], size))]
@@ -197,6 +197,6 @@ def _block_bounds(table: Table, starts: Sequence[int], size: int) -> list[int]:
     for start, stop in pairwise(starts):
         if stop - bounds[-1] > size and start > bounds[-1]:
             bounds.append(start)
-        if (cuts := min((stop - start) // (4 * size + 1) + 1, MOST_CUTS)) > 1:
+        if (cuts := min((stop - start) // (4 * size + 1) + 1, MAX_CUTS)) > 1:
             bounds += [start + (stop - start) * part // cuts for part in range(1, cuts)]
     return [*bounds, starts[-1]]

@@ -21,16 +21,16 @@ from armillary.features.reader import select, sources_of
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
 from armillary.features.sources import arrays_of
-from armillary.features.validation import ExpressionScreen
+from armillary.features.validation import ExpressionValidator
 from armillary.io.arrow import as_found, elements, from_elements, to_numpy
-from armillary.io.table import TEXT, Field, Piece, Table
+from armillary.io.table import TEXT, Field, Piece, SourceTable
 from armillary.stats.sentinels import Extremes
 from armillary.store.sparse import columns_at
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
 
-def chosen_columns(table: Table, columns: Names, exclude: Names) -> list[str]:
+def chosen_columns(table: SourceTable, columns: Names, exclude: Names) -> list[str]:
     """The names that `columns` matches, in its order, less those that `exclude` matches.
 
     A vector is kept whole if any of its elements is wanted.
@@ -77,7 +77,7 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | N
     return dataset
 
 
-def _matched(table: Table, patterns: Names) -> dict[str, bool]:
+def _matched(table: SourceTable, patterns: Names) -> dict[str, bool]:
     """The fields that the patterns touch, and whether they name all of each one's elements."""
     schema = schema_of(table)
     found: dict[str, set[str]] = {}
@@ -92,7 +92,7 @@ def _matched(table: Table, patterns: Names) -> dict[str, bool]:
     return {name: len(found[name]) == len(schema.members.get(name, ())) for name in found}
 
 
-def schema_of(table: Table) -> Schema:
+def schema_of(table: SourceTable) -> Schema:
     return Schema.of(table.dataset())
 
 
@@ -114,7 +114,7 @@ class Codes:
     trusted: frozenset[str]
 
     @classmethod
-    def of(cls, table: Table, missing: Rules) -> Self:
+    def of(cls, table: SourceTable, missing: Rules) -> Self:
         codes: dict[str, list[tuple[int | None, str]]] = {}
         trusted = set()
         rules = FeatureOptions(missing=missing).rules("missing")
@@ -171,17 +171,17 @@ class Filter:
 
     where: str
     tree: Node
-    table: Table  # of the columns that it reads, without rows
+    table: SourceTable  # of the columns that it reads, without rows
     trusted: frozenset[str]  # the columns in which not to look for sentinels
 
     @classmethod
-    def of(cls, table: Table, where: str, trusted: frozenset[str]) -> Self:
+    def of(cls, table: SourceTable, where: str, trusted: frozenset[str]) -> Self:
         schema = schema_of(table)
         tree = schema.condition(where)
         if not (names := names_of(tree)):
             raise ArmillaryError(f"--where {where!r} names no column of {table.name}.")
         needed = table.only(dict.fromkeys(schema.addresses[name].variable for name in names))
-        return cls(where, tree, Table(table.name, needed.fields, [], table.frame), trusted)
+        return cls(where, tree, SourceTable(table.name, needed.fields, [], table.frame), trusted)
 
     def may_hold(self, piece: Piece) -> bool:
         """False if the bounds that a piece records rule out all its rows."""
@@ -198,7 +198,7 @@ class Filter:
                     "Mend that cell, or name its word with --missing."
                 )
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
-        dataset = Table(origin, fields, [], self.table.frame).dataset(columns)
+        dataset = SourceTable(origin, fields, [], self.table.frame).dataset(columns)
         chosen = select(dataset, self.where).values
         if not chosen.any():
             return chosen, None
@@ -209,10 +209,12 @@ class Filter:
         if extremes:
             self._screen(self.table.dataset()).judge(reduce(add, extremes))
 
-    def _screen(self, dataset: xr.Dataset) -> ExpressionScreen:
+    def _screen(self, dataset: xr.Dataset) -> ExpressionValidator:
         schema = Schema.of(dataset)
         vouched = dict.fromkeys(self.trusted.intersection(schema.addresses), "none")
-        return ExpressionScreen(self.tree, schema, sources_of(self.tree, dataset, schema, vouched))
+        return ExpressionValidator(
+            self.tree, schema, sources_of(self.tree, dataset, schema, vouched)
+        )
 
     def _is_possible(self, node: Node, piece: Piece) -> bool:
         match node:

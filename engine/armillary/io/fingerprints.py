@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from armillary.io.readers.folders import is_zarr, walk
-from armillary.io.readers.source import HEAD_BYTES, Source, blaming
+from armillary.io.readers.source import HEAD_BYTES, SourceFile, blaming
 from armillary.io.sources import expand, is_own_store, side_by_side
 from armillary.store.atomic import recover, store_files
 from armillary.store.groups import has_store
@@ -37,7 +37,7 @@ class Fingerprint(NamedTuple):
         return (self.digest, self.modified) == (other.digest, other.modified)
 
 
-def fingerprints(sources: Sequence[Source]) -> list[Fingerprint]:
+def fingerprints(sources: Sequence[SourceFile]) -> list[Fingerprint]:
     """One for each source. Large files are read whole if they are local and few enough."""
     parts = {source: _parts(source) for source in sources}
     large = [file for files in parts.values() for file in files if not _is_small(file)]
@@ -81,7 +81,7 @@ def digest_of(facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def _fingerprint(source: Source, files: list[Source], reads_all: bool) -> Fingerprint:
+def _fingerprint(source: SourceFile, files: list[SourceFile], reads_all: bool) -> Fingerprint:
     digest, contents = hashlib.sha256(), []
     for file in files:
         digest.update(f"{file.info['size']}".encode())
@@ -100,7 +100,7 @@ def _fingerprint(source: Source, files: list[Source], reads_all: bool) -> Finger
     return Fingerprint(source.public, digest.hexdigest()[:32], modified, rest, source.constants)
 
 
-def _parts(source: Source) -> list[Source]:
+def _parts(source: SourceFile) -> list[SourceFile]:
     with blaming(source):
         if is_own_store(source):
             return [source / "zarr.json"]
@@ -112,7 +112,7 @@ def _parts(source: Source) -> list[Source]:
         ]
 
 
-def _is_small(file: Source) -> bool:
+def _is_small(file: SourceFile) -> bool:
     with blaming(file):
         return file.info["size"] is not None and file.info["size"] <= SMALL_BYTES
 

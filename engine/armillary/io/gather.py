@@ -12,12 +12,12 @@ from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
 from armillary.io.filter import Codes, Filter, check_sample, chosen_columns, missing_words, narrowed
 from armillary.io.join import Join, keys_of
-from armillary.io.readers.source import ReadOptions, Source
-from armillary.io.readers.text_layout import Layout
+from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.readers.text_layout import TextLayout
 from armillary.io.sources import expand, read_all
 from armillary.io.stack import as_table, in_order_of, overview, stack
-from armillary.io.stage import Sieve, stage
-from armillary.io.table import TEXT, Table, Wrapped
+from armillary.io.stage import RowFilter, stage
+from armillary.io.table import TEXT, SourceTable, Wrapped
 
 SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
 # What says which store a Dataset is, and so must not pass to one that is made from it.
@@ -53,7 +53,7 @@ def gather(
     request: Request,
     scratch: Path | None,
     earlier: xr.Dataset | None = None,
-) -> tuple[Table, str | None]:
+) -> tuple[SourceTable, str | None]:
     """The rows of the sources, below those of an `earlier` catalogue, and their decimal mark."""
     options = replace(options, blanks=missing_words(request.missing))
     old = None if earlier is None else _extensible(earlier)
@@ -83,24 +83,24 @@ def read_alike(sources: Sequence[Any], options: ReadOptions) -> tuple[list[Any],
     return read, next(filter(None, marks), None)
 
 
-def _decimal_mark(table: Table | xr.Dataset) -> str | None:
+def _decimal_mark(table: SourceTable | xr.Dataset) -> str | None:
     """The mark that the first rows of a text table show."""
-    piece = table.pieces[0] if isinstance(table, Table) and table.pieces else None
+    piece = table.pieces[0] if isinstance(table, SourceTable) and table.pieces else None
     while isinstance(piece, Wrapped):
         piece = piece.inner
-    if not isinstance(layout := getattr(piece, "layout", None), Layout):
+    if not isinstance(layout := getattr(piece, "layout", None), TextLayout):
         return None
     has_fractions = any(field.type == pa.float64() for field in layout.fields.values())
     return layout.marks[-1] if has_fractions or layout.marks != "." else None
 
 
 def assemble(
-    read: Sequence[Table | xr.Dataset],
+    read: Sequence[SourceTable | xr.Dataset],
     options: ReadOptions,
     request: Request,
     scratch: Path | None,
-    old: Table | None = None,
-) -> Table:
+    old: SourceTable | None = None,
+) -> SourceTable:
     tables = [as_table(one) for one in read]
     known = overview(tables)
     join = None if request.join is None else _join(known, request, options)
@@ -116,7 +116,7 @@ def assemble(
         known = replace(known, fields=known.fields | overview(tables).fields, frame=tables[0].frame)
     codes = Codes.of(known, request.missing)
     condition = Filter.of(known, request.where, codes.trusted) if request.where else None
-    sieve = Sieve(codes, join, condition, request.sample, request.seed, old is not None)
+    sieve = RowFilter(codes, join, condition, request.sample, request.seed, old is not None)
     own = [
         name for name in dict.fromkeys([*names, *sieve.needs]) if not (join and name in join.fields)
     ]
@@ -134,7 +134,7 @@ def assemble(
     return replace(table, frame=frame)
 
 
-def _extensible(catalogue: xr.Dataset) -> Table:
+def _extensible(catalogue: xr.Dataset) -> SourceTable:
     """A stored catalogue, whose columns without any value have no type yet."""
     table = as_table(catalogue)
     empty = {name for name in table.fields if catalogue.variables[name].attrs.get("empty")}
@@ -144,15 +144,15 @@ def _extensible(catalogue: xr.Dataset) -> Table:
 
 
 def is_small(sources: Sequence[Any]) -> bool:
-    files = [one for one in sources if isinstance(one, Source) and not one.is_folder]
+    files = [one for one in sources if isinstance(one, SourceFile) and not one.is_folder]
     sizes = [(file.info["size"] or SMALL_BYTES) * (8 if file.compression else 1) for file in files]
     return len(files) == len(sources) and sum(sizes) < SMALL_BYTES
 
 
-def _join(ours: Table, request: Request, options: ReadOptions) -> Join:
+def _join(ours: SourceTable, request: Request, options: ReadOptions) -> Join:
     keys = keys_of(request.join_on)
     is_text = keys[0] in ours.fields and ours.fields[keys[0]].type == TEXT
     reading = ReadOptions(text=[*options.text, *keys[1:] * is_text], blanks=options.blanks)
     tables = [as_table(one) for one in read_all(expand(request.join), reading)]
     names = list(overview(tables).fields)
-    return Join.of(ours, stage(stack(tables, names), names, Sieve(), None), keys)
+    return Join.of(ours, stage(stack(tables, names), names, RowFilter(), None), keys)

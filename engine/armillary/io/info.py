@@ -18,7 +18,7 @@ from armillary.io.projections import model_of
 from armillary.stats.sentinels import Extremes, Suspect, as_text
 from armillary.store.columns import per_block, row_chunks, source_name, visible
 
-MOST_LEVELS = 12  # a column of text with no more values than this has them counted
+MAX_LEVELS = 12  # a column of text with no more values than this has them counted
 
 
 def overview(dataset: xr.Dataset) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class _Tally:
 
 
 def _few(levels: Counter[str]) -> Counter[str] | None:
-    return levels if len(levels) <= MOST_LEVELS else None
+    return levels if len(levels) <= MAX_LEVELS else None
 
 
 def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:

@@ -7,11 +7,11 @@ import xarray as xr
 
 from armillary.features.options import Names, Rules
 from armillary.io import opener
-from armillary.io.append import HeldFile, Holdings
+from armillary.io.append import AppendState, HeldFile
 from armillary.io.fill import write_table
 from armillary.io.fingerprints import fingerprints
 from armillary.io.gather import Request, gather
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.sources import expand
 from armillary.store.atomic import PathLike, Unchanged, replacing
 from armillary.store.links import linked_paths
@@ -61,23 +61,23 @@ def ingest(
     request = Request(columns, exclude, where, sample, seed, missing, join, join_on)
     given = expand(sources)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
-        held = Holdings.of(output if append else None)
-        files = [source for source in given if isinstance(source, Source)]
+        held = AppendState.of(output if append else None)
+        files = [source for source in given if isinstance(source, SourceFile)]
         known = dict(zip(files, fingerprints(files), strict=True))
         completed = held.completed_reading(options)
         if overwrite and held.is_among(known.values()):
             is_current = held.is_current(request, options, known.values())
-            held = held if is_current else Holdings.of(None)
+            held = held if is_current else AppendState.of(None)
         held.check(request, options, known.values())
         lacking = held.lacking(options, known)
-        new = [one for one in given if not isinstance(one, Source) or one in lacking]
+        new = [one for one in given if not isinstance(one, SourceFile) or one in lacking]
         if not new:
             raise Unchanged
         request = held.completed(request)
         table, decimal = gather(new, completed, request, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
         added = [
-            HeldFile(known[one], completed.table, decimal) if isinstance(one, Source) else None
+            HeldFile(known[one], completed.table, decimal) if isinstance(one, SourceFile) else None
             for one in new
         ]
         template.attrs |= held.attrs(request, options, added)

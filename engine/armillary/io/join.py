@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import elements, from_elements, read_batches
 from armillary.io.filter import schema_of
-from armillary.io.table import TEXT, Field, Table
+from armillary.io.table import TEXT, Field, SourceTable
 
 SUFFIX = "_joined"
 
@@ -37,7 +37,7 @@ class Join:
     fields: dict[str, Field]
 
     @classmethod
-    def of(cls, ours: Table, theirs: Table, keys: tuple[str, str]) -> Self:
+    def of(cls, ours: SourceTable, theirs: SourceTable, keys: tuple[str, str]) -> Self:
         for table, key in zip((ours, theirs), keys, strict=True):
             if key not in table.fields or table.fields[key].shape:
                 schema_of(table).lacks([key], " Check --join-on.")

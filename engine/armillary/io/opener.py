@@ -16,9 +16,9 @@ from armillary.io.fill import in_memory, in_place, write_table
 from armillary.io.fingerprints import digest_of, fingerprints
 from armillary.io.gather import Request, assemble, is_small, read_alike
 from armillary.io.projections import read_projection
-from armillary.io.readers.source import ReadOptions, Source, scratch_folder, without_secrets
+from armillary.io.readers.source import ReadOptions, SourceFile, scratch_folder, without_secrets
 from armillary.io.sources import expand, is_path
-from armillary.io.table import Held, Table
+from armillary.io.table import Held, SourceTable
 from armillary.store.atomic import recover
 from armillary.store.columns import row_chunks
 from armillary.store.groups import address_of, has_store
@@ -29,7 +29,7 @@ from armillary.store.stores import read_store, stamped, store_attrs
 def open_table(source: Any, **reading: Any) -> xr.Dataset:
     """Parquet and FITS are read where they lie. Other tables are parsed once, and kept."""
     options, sources = ReadOptions.of(reading), expand(source)
-    is_on_disk = all(isinstance(one, Source) for one in sources)
+    is_on_disk = all(isinstance(one, SourceFile) for one in sources)
     own_id, former_id = _ids(sources, options) if is_on_disk else (uuid4().hex, None)
     read, _ = read_alike(sources, options)
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
@@ -42,14 +42,14 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     dataset.attrs |= {"kind": "catalogue", "id": own_id}
     dataset.encoding["former_id"] = former_id
     if isinstance(source, list | tuple):
-        mark_read(dataset, tuple(Source(str(one)).public for one in source if is_path(one)))
+        mark_read(dataset, tuple(SourceFile(str(one)).public for one in source if is_path(one)))
     elif is_path(source):
-        dataset.encoding["source"] = str(named := Source(str(source)))
+        dataset.encoding["source"] = str(named := SourceFile(str(source)))
         mark(dataset, Link(named.public, own_id, dataset.sizes["row"], reading))
     return dataset
 
 
-def _ids(sources: list[Source], options: ReadOptions) -> tuple[str, str]:
+def _ids(sources: list[SourceFile], options: ReadOptions) -> tuple[str, str]:
     """The table's id, and the one by which projections of version 0.2 and earlier know it."""
     known = fingerprints(sources)
     given = {f.name: v for f in fields(options) if (v := getattr(options, f.name)) != f.default}
@@ -60,7 +60,7 @@ def _ids(sources: list[Source], options: ReadOptions) -> tuple[str, str]:
 
 
 def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:
-    needs_parsing = any(isinstance(one, Table) and one.sizes is None for one in read)
+    needs_parsing = any(isinstance(one, SourceTable) and one.sizes is None for one in read)
     scratch = scratch_folder() if needs_parsing and not small else None
     is_computed = any(
         dask.is_dask_collection(p) for one in read for p in getattr(one, "pieces", ())
@@ -81,7 +81,7 @@ def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) 
     return in_memory(table)
 
 
-def _temporary_store(table: Table, scratch: Path) -> xr.Dataset:
+def _temporary_store(table: SourceTable, scratch: Path) -> xr.Dataset:
     write_table(table, stamped(table.dataset(), "catalogue"), scratch / "table")
     for parked in scratch.glob("*.arrow"):
         parked.unlink()

@@ -9,7 +9,7 @@ from typing import Any
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import Source
+from armillary.io.readers.source import SourceFile
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import row_chunks, source_name
 from armillary.store.groups import address_of, has_store, read_group
@@ -90,7 +90,7 @@ def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
 def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
     """Open a projection, checking that its catalogue is the one that was placed."""
     link = store_attrs(path).get("catalogue")
-    address, name = address_of(path), Source(os.fspath(path))
+    address, name = address_of(path), SourceFile(os.fspath(path))
     places = places_of_catalogue(address)
     found = list(filter(is_present, places))
     columns = _linked_columns(name, link, found, open_linked) if link and found else None
@@ -109,7 +109,10 @@ def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> x
 
 
 def _linked_columns(
-    name: Source, link: Mapping[str, Any], found: list[str], open_linked: Callable[..., xr.Dataset]
+    name: SourceFile,
+    link: Mapping[str, Any],
+    found: list[str],
+    open_linked: Callable[..., xr.Dataset],
 ) -> xr.Dataset:
     for place in found:
         catalogue = open_linked(place, **link["options"])

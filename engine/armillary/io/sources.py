@@ -18,11 +18,11 @@ from armillary.errors import ArmillaryError, NoFilesError
 from armillary.io import readers
 from armillary.io.readers import objects, partitions
 from armillary.io.readers.folders import is_zarr, tables_in
-from armillary.io.readers.source import ReadOptions, Source, blaming
-from armillary.io.table import Field, Held, Piece, Table
+from armillary.io.readers.source import ReadOptions, SourceFile, blaming
+from armillary.io.table import Field, Held, Piece, SourceTable
 from armillary.store.groups import has_store
 
-MOST_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
+MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
 
 
 def is_path(given: Any) -> bool:
@@ -38,7 +38,7 @@ def expand(sources: Any) -> list[Any]:
     found: dict[object, Any] = {}
     for given in listed:
         if is_path(given):
-            for file in _files(Source(path := os.fspath(given))):
+            for file in _files(SourceFile(path := os.fspath(given))):
                 found[file.absolute] = partitions.with_partitions(file, varying[path])
         else:
             found[len(found)] = given
@@ -57,14 +57,14 @@ def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
         return list(pool.map(function, items))
 
 
-def read_all(sources: Sequence[Any], options: ReadOptions) -> list[Table | xr.Dataset]:
+def read_all(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
     """The layout of each source. Rows are read later, wherever a format allows it."""
-    types = partitions.partition_types([s for s in sources if isinstance(s, Source)], options)
+    types = partitions.partition_types([s for s in sources if isinstance(s, SourceFile)], options)
 
-    def read(source: Any) -> Table | xr.Dataset:
+    def read(source: Any) -> SourceTable | xr.Dataset:
         table = _read(source, options, types)
-        is_large = isinstance(source, Source) and (source.info["size"] or 0) > MOST_HELD_BYTES
-        if len(sources) > 1 and is_large and isinstance(table, Table) and _is_held(table):
+        is_large = isinstance(source, SourceFile) and (source.info["size"] or 0) > MAX_HELD_BYTES
+        if len(sources) > 1 and is_large and isinstance(table, SourceTable) and _is_held(table):
             again = _Again(table.name, frozenset(table.fields), None, source, options, types)
             return replace(table, pieces=[again])
         return table
@@ -74,8 +74,8 @@ def read_all(sources: Sequence[Any], options: ReadOptions) -> list[Table | xr.Da
 
 def _read(
     source: Any, options: ReadOptions, types: Mapping[str, pa.DataType]
-) -> Table | xr.Dataset:
-    if not isinstance(source, Source):
+) -> SourceTable | xr.Dataset:
+    if not isinstance(source, SourceFile):
         return objects.read(source, options)
     with blaming(source):
         if is_own_store(source):
@@ -95,12 +95,12 @@ def _read(
     return partitions.with_partition_columns(table, source, types) if source.constants else table
 
 
-def is_own_store(source: Source) -> bool:
+def is_own_store(source: SourceFile) -> bool:
     """Whether Armillary wrote it. A web server cannot say which of its URLs are folders."""
     return (source.is_on_web or source.is_folder) and has_store(source.url)
 
 
-def _files(source: Source) -> list[Source]:
+def _files(source: SourceFile) -> list[SourceFile]:
     """The files that a path, glob or URL stands for."""
     with blaming(source):
         system, path = source.location
@@ -128,7 +128,7 @@ def _files(source: Source) -> list[Source]:
     return files
 
 
-def _matches(pattern: Source, start: int) -> list[Source]:
+def _matches(pattern: SourceFile, start: int) -> list[SourceFile]:
     """What a glob matches, as in a shell. Its first wildcard lies after character `start`."""
     system, path = pattern.location
     if pattern.is_remote:
@@ -138,10 +138,12 @@ def _matches(pattern: Source, start: int) -> list[Source]:
         found = glob.glob(path, recursive=True)  # noqa: PTH207
     if not found:
         raise NoFilesError(f"No file matches {pattern}.")
-    return [Source(match) for match in found]
+    return [SourceFile(match) for match in found]
 
 
-def _within_partitions(found: list[Source], relative: Callable[[Source], str]) -> list[Source]:
+def _within_partitions(
+    found: list[SourceFile], relative: Callable[[SourceFile], str]
+) -> list[SourceFile]:
     """Their files in order, each with the partitions that its `relative` path names."""
     return [
         partitions.with_partitions(file, partitions.partitions_of(relative(file)))
@@ -150,12 +152,12 @@ def _within_partitions(found: list[Source], relative: Callable[[Source], str]) -
     ]
 
 
-def _in_order(files: Iterable[Source]) -> list[Source]:
+def _in_order(files: Iterable[SourceFile]) -> list[SourceFile]:
     """So that part2 comes before part10."""
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda m: m[0].zfill(24), file.url))
 
 
-def _is_held(table: Table) -> bool:
+def _is_held(table: SourceTable) -> bool:
     return any(isinstance(piece, Held) for piece in table.pieces)
 
 
@@ -163,7 +165,7 @@ def _is_held(table: Table) -> bool:
 class _Again(Piece):
     """A whole file, read once more when its turn comes, so that many never fill the memory."""
 
-    source: Source
+    source: SourceFile
     options: ReadOptions
     types: Mapping[str, pa.DataType]
 

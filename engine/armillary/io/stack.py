@@ -14,11 +14,11 @@ import xarray as xr
 from armillary.errors import ArmillaryError, preview
 from armillary.io.arrow import wider
 from armillary.io.readers.objects import from_dataset, row_name
-from armillary.io.table import TEXT, Field, Piece, Table, Wrapped
+from armillary.io.table import TEXT, Field, Piece, SourceTable, Wrapped
 from armillary.store.sparse import stacked
 
 
-def as_table(read: Table | xr.Dataset) -> Table:
+def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
     table = from_dataset(read) if isinstance(read, xr.Dataset) else read
     if not table.fields:
         raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
@@ -50,7 +50,9 @@ class _Renamed(Wrapped):
             yield renamed.replace_schema_metadata(batch.schema.metadata)
 
 
-def in_order_of(first: Table | xr.Dataset, read: Table | xr.Dataset) -> Table | xr.Dataset:
+def in_order_of(
+    first: SourceTable | xr.Dataset, read: SourceTable | xr.Dataset
+) -> SourceTable | xr.Dataset:
     """A matrix with the columns that it shares with the first in the first's order."""
     if not (isinstance(first, xr.Dataset) and isinstance(read, xr.Dataset)):
         return read
@@ -64,7 +66,7 @@ def in_order_of(first: Table | xr.Dataset, read: Table | xr.Dataset) -> Table | 
     return read
 
 
-def overview(tables: Sequence[Table]) -> Table:
+def overview(tables: Sequence[SourceTable]) -> SourceTable:
     """Every column of any table, unchecked and without rows: enough to choose among them."""
     fields: dict[str, Field] = {}
     for table in tables:
@@ -72,7 +74,9 @@ def overview(tables: Sequence[Table]) -> Table:
     return replace(tables[0], name=_name(tables), fields=fields, pieces=[])
 
 
-def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = False) -> Table:
+def stack(
+    tables: Sequence[SourceTable], names: Sequence[str], allow_gaps: bool = False
+) -> SourceTable:
     """These columns of all the tables, one below the other."""
     first = tables[0]
     if len(tables) == 1:
@@ -93,7 +97,7 @@ def stack(tables: Sequence[Table], names: Sequence[str], allow_gaps: bool = Fals
         sparse[name] = stacked([table.sparse[name] for table in tables])
     pieces = [piece for table in tables for piece in table.pieces]
     frame = _shared_frame(tables, {dim for field in fields.values() for dim in field.dims})
-    return Table(_name(tables), fields, pieces, frame, first.labels, sparse)
+    return SourceTable(_name(tables), fields, pieces, frame, first.labels, sparse)
 
 
 def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> None:
@@ -104,7 +108,7 @@ def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> Non
     )
 
 
-def _agreed(name: str, tables: Sequence[Table]) -> Field:
+def _agreed(name: str, tables: Sequence[SourceTable]) -> Field:
     having = [(table, table.fields[name]) for table in tables if name in table.fields]
     home, first = having[0]
     common = reduce(wider, {field.type: None for _, field in having})
@@ -129,7 +133,7 @@ def _agreed(name: str, tables: Sequence[Table]) -> Field:
     return first._replace(type=common, nullable=nullable, attrs=attrs)
 
 
-def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
+def _shared_frame(tables: Sequence[SourceTable], dims: set[str]) -> xr.Dataset:
     """The labels of matrices, which must be the same, and the annotations that are."""
     frame = tables[0].frame
     for table in tables[1:]:
@@ -157,5 +161,5 @@ def _shared_frame(tables: Sequence[Table], dims: set[str]) -> xr.Dataset:
     return frame
 
 
-def _name(tables: Sequence[Table]) -> str:
+def _name(tables: Sequence[SourceTable]) -> str:
     return tables[0].name + (f" and {len(tables) - 1:,} more" if len(tables) > 1 else "")

@@ -23,14 +23,14 @@ from armillary.io.arrow import element_type, has_nulls, plain_type, read_batches
 from armillary.io.filter import Codes, Filter, allot
 from armillary.io.join import Join
 from armillary.io.stack import refuse_as_text
-from armillary.io.table import TEXT, Field, Held, Piece, Table
+from armillary.io.table import TEXT, Field, Held, Piece, SourceTable
 from armillary.store.sparse import rows_at
 
-MOST_TASKS = 512
+MAX_TASKS = 512
 
 
 @dataclass(frozen=True)
-class Sieve:
+class RowFilter:
     """What happens to rows on their way in, in this order."""
 
     codes: Codes | None = None
@@ -55,7 +55,9 @@ class Sieve:
         ]
 
 
-def stage(table: Table, names: Sequence[str], sieve: Sieve, scratch: Path | None) -> Table:
+def stage(
+    table: SourceTable, names: Sequence[str], sieve: RowFilter, scratch: Path | None
+) -> SourceTable:
     """The named columns, in pieces of known length. Without `scratch`, they are held in memory."""
     if table.sizes is not None and sieve.is_idle:
         return table.only(names)
@@ -120,14 +122,14 @@ class _Result:
 class _Job:
     fields: dict[str, Field]
     names: Sequence[str]  # to keep; none, to count only
-    sieve: Sieve
+    sieve: RowFilter
     scratch: Path | None
     tracks_rows: bool
 
     def run(
         self, pieces: Sequence[Any], shares: Sequence[_Share], description: str
     ) -> list[_Result]:
-        size = -(-len(pieces) // MOST_TASKS) or 1
+        size = -(-len(pieces) // MAX_TASKS) or 1
         groups = list(partition_all(size, zip(pieces, shares, strict=True)))
         job = dask.delayed(self._each, name=f"stage-{uuid4().hex}", traverse=False)
         tasks = [
@@ -226,7 +228,7 @@ def _opaque(piece: Any) -> Any:
     return _Opaque(piece) if isinstance(piece, Piece) else piece
 
 
-def _shares(table: Table, job: _Job) -> list[_Share]:
+def _shares(table: SourceTable, job: _Job) -> list[_Share]:
     """A sample of a given count needs the rows counted first, by the filter's columns alone."""
     shares = [_Share(number) for number in range(len(table.pieces))]
     sieve = job.sieve
@@ -255,7 +257,7 @@ def _settled(job: _Job, results: Sequence[_Result], strays: Mapping[str, str]) -
 
 
 def _report(
-    table: Table, sieve: Sieve, results: Sequence[_Result], strays: Mapping[str, str]
+    table: SourceTable, sieve: RowFilter, results: Sequence[_Result], strays: Mapping[str, str]
 ) -> None:
     if sieve.filter:
         sieve.filter.refuse_sentinels([found for result in results for found in result.extremes])

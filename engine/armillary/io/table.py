@@ -121,7 +121,7 @@ class Wrapped(Piece):
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     name: str
     fields: dict[str, Field]
     pieces: list[Any]  # each a Piece, or a Delayed that gives one
@@ -135,7 +135,7 @@ class Table:
         sizes = [piece.rows if isinstance(piece, Piece) else None for piece in self.pieces]
         return None if None in sizes else sizes  # type: ignore[return-value]
 
-    def only(self, names: Iterable[str]) -> "Table":
+    def only(self, names: Iterable[str]) -> "SourceTable":
         fields = {name: self.fields[name] for name in names}
         sparse = {name: matrix for name, matrix in self.sparse.items() if name in fields}
         return replace(self, fields=fields, sparse=sparse)

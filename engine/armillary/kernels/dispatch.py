@@ -10,9 +10,9 @@ from armillary.kernels import portable, projection, sums
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 from armillary.parallel.block import Block
 
-MOST_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
+MAX_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
 # Below this log-density, float32 rounds a row's responsibilities by more than about 1%.
-LEAST_FLOAT32_LOG_DENSITY = -1e5
+MIN_FLOAT32_LOG_DENSITY = -1e5
 
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
@@ -37,7 +37,7 @@ def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False)
     form = _form(block, projection)
     found: Posterior = form.posterior(block, mixture, table, fill)
     # In float32 all nodes are equally far from a distant row, so it is projected again in float64.
-    far = np.flatnonzero(found.log_density < LEAST_FLOAT32_LOG_DENSITY)
+    far = np.flatnonzero(found.log_density < MIN_FLOAT32_LOG_DENSITY)
     if len(far) and form is not portable:
         exact = portable.posterior(block[far], mixture, table, fill)
         exact = exact._replace(log_density=found.log_density[far])  # it stays safe to sum
@@ -49,6 +49,6 @@ def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False)
 def _form(block: Block, tuned: Any) -> Any:
     if len(block) and isinstance(block.values, np.ndarray):
         return tuned
-    if len(block) and is_cupy_array(block.values) and block.values.shape[1] <= MOST_FUSED_FEATURES:
+    if len(block) and is_cupy_array(block.values) and block.values.shape[1] <= MAX_FUSED_FEATURES:
         return import_module("armillary.kernels.cuda.fused")
     return portable

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from armillary.kernels.compiler import inline, inner
-from armillary.kernels.row_groups import Group, Loaded, Noise
+from armillary.kernels.row_groups import Loaded, Noise, RowGroup
 from armillary.kernels.simd import Lanes, load, maximum, octet, spread, sqrt, where
 from armillary.kernels.special import log, normal_cdf
 
@@ -18,7 +18,7 @@ _FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow
 
 
 @inline
-def distances(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
+def distances(group: RowGroup, loaded: Loaded, nodes: Any) -> Lanes:
     """Σ precision × (t − y)², where a limit counts only if the node breaks it."""
     total = octet(0)
     if loaded.plain:
@@ -45,7 +45,7 @@ def rivalry(least: Lanes, norm: Lanes, n_features: int) -> Lanes:
 
 @inline
 def orientation(
-    group: Group, plain: bool, noise: Noise, nodes: Any, tangents: Any
+    group: RowGroup, plain: bool, noise: Noise, nodes: Any, tangents: Any
 ) -> tuple[Lanes, Lanes, Lanes]:
     """What stretched noise adds to the energy, and the mean offset along each tangent.
 
@@ -78,14 +78,14 @@ def orientation(
 
 
 @inline
-def _clearance(group: Group, nodes: Any, d: int) -> Lanes:
+def _clearance(group: RowGroup, nodes: Any, d: int) -> Lanes:
     """By how many σ each node satisfies each limit."""
     side = load(group.side[d])
     return where(side == 0, _SATISFIED, (spread(nodes[d], 0) - load(group.values[d])) * side)
 
 
 @inner
-def censoring(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
+def censoring(group: RowGroup, loaded: Loaded, nodes: Any) -> Lanes:
     """−2 Σ log Φ(z) over the limits, less the breaches that `distances` has counted."""
     energy = octet(0)
     for first in range(0, loaded.n_censored, _FACTORS_PER_LOG):
@@ -97,7 +97,7 @@ def censoring(group: Group, loaded: Loaded, nodes: Any) -> Lanes:
 
 
 @inner
-def beyond_limit(group: Group, nodes: Any, d: int) -> tuple[Lanes, Lanes]:
+def beyond_limit(group: RowGroup, nodes: Any, d: int) -> tuple[Lanes, Lanes]:
     """The mean of t − y and of (t − y)² given a limit on feature `d`; 0 in the other lanes."""
     z, side = _clearance(group, nodes, d), load(group.side[d])
     mass, slope = normal_cdf(z)

@@ -11,7 +11,7 @@ from armillary.kernels.node_layout import Patches, Tiles, arrange, arrange_tiles
 
 Floats = NDArray[np.float64]
 
-LEAST_VARIANCE = 1e-6  # of scaled data; a map that fits exactly would otherwise reach 0
+MIN_VARIANCE = 1e-6  # of scaled data; a map that fits exactly would otherwise reach 0
 
 
 @dataclass(frozen=True)

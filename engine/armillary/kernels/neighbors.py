@@ -19,7 +19,7 @@ TILE_VALUES = 2**16
 LOW, HIGH, GAP = range(3)  # the lines of a box; GAP is what a gap costs, if the box has one
 
 
-class Tree(NamedTuple):
+class KdTree(NamedTuple):
     rows: NDArray[np.int32]  # (branch, leaf, place), from 0; −1 fills the spare places
     values: Singles  # (branch, leaf, feature, place)
     boxes: Singles  # (branch, leaf, line, feature)
@@ -53,7 +53,7 @@ class Tree(NamedTuple):
 
 
 @dataclass
-class Nearest:
+class NearestRows:
     """The `count` rows so far with the least sums of squares over the target's features."""
 
     target: Singles
@@ -84,7 +84,7 @@ class Nearest:
             self._compare(first_row, np.arange(start, start + len(tile)), tile.T)
         return self
 
-    def search(self, trees: dict[int, Tree]) -> Self:
+    def search(self, trees: dict[int, KdTree]) -> Self:
         """Open the nearest boxes first, and none that lies beyond the worst row found.
 
         The trees are given by their first rows.

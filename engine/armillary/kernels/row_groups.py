@@ -26,7 +26,7 @@ from armillary.parallel.block import Block
 FARTHEST = 1e12  # values are clipped here, so that their squares stay finite in float32
 
 
-class Rows(NamedTuple):
+class PackedBlock(NamedTuple):
     """A block in the one form that is compiled: what it lacks is an empty array."""
 
     values: Any
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     weights: Any
 
     @classmethod
-    def of(cls, block: Block) -> "Rows":
+    def of(cls, block: Block) -> "PackedBlock":
         def bare(array: Any, kind: type, ndim: int) -> Any:
             return np.empty((0,) * ndim, kind) if array is None else plain_array(array, kind)
 
@@ -72,7 +72,7 @@ class Noise(NamedTuple):
         )
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     """Buffers for `LANES` rows, each (feature, lane) unless noted."""
 
     rows: Any  # (lane,) positions in the block
@@ -84,7 +84,7 @@ class Group(NamedTuple):
     censored: Any  # (feature,) those with a limit in some lane come first
 
     @classmethod
-    def allocate(cls, n_features: int) -> "Group":
+    def allocate(cls, n_features: int) -> "RowGroup":
         values, noise, present, precision, side = lane_buffer(5, n_features)
         rows, censored = np.zeros(LANES, np.int64), np.zeros(n_features, np.int64)
         return cls(rows, values, noise, present, precision, side, censored)
@@ -115,7 +115,7 @@ def transpose(table: Any, rows: Any, out: Any) -> None:
 
 
 @inner
-def gather(rows: Rows, noise: Noise, group: Group) -> Loaded:
+def gather(rows: PackedBlock, noise: Noise, group: RowGroup) -> Loaded:
     """Fill `group` with the rows that `group.rows` names."""
     transpose(rows.values, group.rows, group.values)
     if len(rows.errors):

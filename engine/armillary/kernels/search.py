@@ -13,7 +13,7 @@ from armillary.kernels.compiler import inline, inner, lean
 from armillary.kernels.energies import censoring, distances, orientation
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.node_layout import Patches
-from armillary.kernels.row_groups import Group, Loaded, Noise, Rows, gather
+from armillary.kernels.row_groups import Loaded, Noise, PackedBlock, RowGroup, gather
 from armillary.kernels.simd import (
     LANES,
     OCTET,
@@ -41,10 +41,10 @@ _DEEP = 0.7  # of the squared reach: a patch whose centre is so near has few oct
 class Search(NamedTuple):
     """A block, a mixture and all the buffers of a search."""
 
-    rows: Rows
+    rows: PackedBlock
     noise: Noise
     patches: Patches
-    group: Group
+    group: RowGroup
     # (3, row): the nearest patch, or −1 for a row that takes no part; the next; and its pattern
     homes: Any
     to_centres: Any  # (octet of patches, patch, lane)
@@ -57,10 +57,10 @@ class Search(NamedTuple):
     def of(cls, block: Any, mixture: Mixture) -> "Search":
         patches = mixture.patches
         return cls(
-            Rows.of(block),
+            PackedBlock.of(block),
             Noise.of(mixture),
             patches,
-            Group.allocate(block.values.shape[1]),
+            RowGroup.allocate(block.values.shape[1]),
             np.empty((3, len(block)), np.int32),
             aligned_zeros((len(patches.centres), OCTET, LANES), np.float32),
             aligned_zeros((OCTET, LANES), np.float32),

@@ -8,7 +8,7 @@ from armillary.kernels import euclidean
 from armillary.kernels.compiler import inner, lean
 from armillary.kernels.energies import beyond_limit
 from armillary.kernels.mixture import Mixture, Sums
-from armillary.kernels.row_groups import FARTHEST, Loaded, Rows, transpose
+from armillary.kernels.row_groups import FARTHEST, Loaded, PackedBlock, transpose
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
 from armillary.kernels.simd import (
     LANES,
@@ -48,7 +48,7 @@ class _Totals(NamedTuple):
 
 def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
     if hard and euclidean.suits(block, mixture) and _is_complete(block):
-        return _sum_complete(Rows.of(block), mixture)
+        return _sum_complete(PackedBlock.of(block), mixture)
     search = Search.of(block, mixture)
     order, plain = search.sort()
     n_octets, n_features, _ = mixture.patches.nodes.shape
@@ -78,7 +78,7 @@ def _is_complete(block: Block) -> bool:
     return block.limits is None and -reach < block.values.min() and block.values.max() < reach
 
 
-def _sum_complete(rows: Rows, mixture: Mixture) -> Sums:
+def _sum_complete(rows: PackedBlock, mixture: Mixture) -> Sums:
     node, distance = euclidean.nearest(rows.values, mixture.tiles)
     weights = rows.weights if len(rows.weights) else np.ones(len(node))
     total, square = np.zeros(mixture.nodes.shape), np.zeros(len(mixture.variance))

@@ -15,7 +15,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import accept
-from armillary.estimators.learner import Step
+from armillary.estimators.learner import Iteration
 from armillary.estimators.mixins import Decoder
 from armillary.estimators.projector import Scorer
 from armillary.models.geometry import Floats
@@ -23,20 +23,20 @@ from armillary.models.network import Adam, Batch, Network
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
 
-FEWEST_UNITS, MOST_USUAL_UNITS, MOST_WEIGHTS = 16, 256, 2**26
+MIN_UNITS, MAX_USUAL_UNITS, MAX_WEIGHTS = 16, 256, 2**26
 ROUND_BATCHES = 100
 TRIAL_SHARE = 0.1  # of the rounds, after which only the best start goes on
-HELD_OUT_SHARE, FEWEST_ROWS_TO_HOLD_OUT, MOST_HELD_OUT = 0.1, 1000, 2000
+HELD_OUT_SHARE, MIN_ROWS_TO_HOLD_OUT, MAX_HELD_OUT = 0.1, 1000, 2000
 PATIENCE = 30  # rounds
 TILE_ROWS, AXES_ROWS = 1024, 20_000
 
 
 @dataclass
-class Run:
+class Restart:
     """One start, as far as it has come."""
 
-    rounds: Iterator[tuple[Network, Step]]
-    history: list[Step] = field(default_factory=list)
+    rounds: Iterator[tuple[Network, Iteration]]
+    history: list[Iteration] = field(default_factory=list)
     least: float = math.inf
     best: Any = None
 
@@ -95,12 +95,12 @@ class Autoencoder(Decoder, Scorer):
     @np.errstate(over="ignore", invalid="ignore")  # a start that diverges is never the best
     def _train(self, job: Job) -> Trained:
         sample, widths = job.data.sample, self._widths(len(job.data.features))
-        n_held = min(round(HELD_OUT_SHARE * len(sample)), MOST_HELD_OUT)
+        n_held = min(round(HELD_OUT_SHARE * len(sample)), MAX_HELD_OUT)
         rows = held_out = Batch.of(sample)
-        if len(sample) >= FEWEST_ROWS_TO_HOLD_OUT:
+        if len(sample) >= MIN_ROWS_TO_HOLD_OUT:
             rows, held_out = rows.between(n_held, None), rows.between(0, n_held)
         generators = np.random.default_rng(job.seed).spawn(self.n_init)
-        runs = [Run(self._rounds(widths, rows, held_out, rng)) for rng in generators]
+        runs = [Restart(self._rounds(widths, rows, held_out, rng)) for rng in generators]
         trial = math.ceil(TRIAL_SHARE * self.max_iter)
         total = self.max_iter + trial * (self.n_init - 1)
         # Products this small are fastest on one thread, which also fixes their last bits.
@@ -114,21 +114,21 @@ class Autoencoder(Decoder, Scorer):
             return Trained(_on_principal_axes(run.best, sample[:AXES_ROWS]), run.history)
 
     def _widths(self, n_features: int) -> tuple[int, int, int]:
-        units = self.n_hidden or min(max(2 * n_features, FEWEST_UNITS), MOST_USUAL_UNITS)
+        units = self.n_hidden or min(max(2 * n_features, MIN_UNITS), MAX_USUAL_UNITS)
         if self.n_components > n_features:
             raise ArmillaryError(
                 f"n_components is {self.n_components}, but n_features = {n_features}. Choose fewer."
             )
-        if (size := units * (3 * n_features + 2 * self.n_components)) > MOST_WEIGHTS:
+        if (size := units * (3 * n_features + 2 * self.n_components)) > MAX_WEIGHTS:
             raise ArmillaryError(
-                f"This network has {size:,} weights, and {MOST_WEIGHTS:,} are the most. "
+                f"This network has {size:,} weights, and {MAX_WEIGHTS:,} are the most. "
                 "Choose fewer hidden units or features."
             )
         return n_features, int(units), int(self.n_components)
 
     def _rounds(
         self, widths: tuple[int, int, int], rows: Batch, held_out: Batch, rng: np.random.Generator
-    ) -> Iterator[tuple[Network, Step]]:
+    ) -> Iterator[tuple[Network, Iteration]]:
         adam, size = Adam(Network.start(widths, rng)), min(self.batch_size, len(rows.inputs))
         batches, losses = self._batches(rows, size, rng), []
         for number in range(self.max_iter):
@@ -139,7 +139,7 @@ class Autoencoder(Decoder, Scorer):
             network = adam.network.copy()
             losses.append(network.loss(held_out))
             moved = float(np.sqrt(np.mean((network.flat - before.flat) ** 2)))
-            yield network, Step("sample", size * ROUND_BATCHES, losses[-1], moved)
+            yield network, Iteration("sample", size * ROUND_BATCHES, losses[-1], moved)
             if number - np.argmin(losses) >= PATIENCE:
                 return
 

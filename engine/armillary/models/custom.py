@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from armillary import progress
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.inputs import Table
-from armillary.estimators.iterative import Looped
-from armillary.estimators.learner import Step
-from armillary.estimators.projector import RESULTS, Placer, Result
+from armillary.estimators.inputs import Input
+from armillary.estimators.iterative import IterativeEstimator
+from armillary.estimators.learner import Iteration
+from armillary.estimators.projector import RESULTS, Projector, Result
 from armillary.estimators.storage import plain
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 
@@ -47,7 +47,7 @@ class Arrays(dict[str, NDArray[Any]]):
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 @dataclass(kw_only=True, eq=False, repr=False)
-class Model(Looped, Placer):
+class Model(IterativeEstimator, Projector):
     """Subclass this to add a model that is fitted by adding up sums over rows, as EM is.
 
     Annotated class attributes become settings. Parameters, sums and results are dictionaries of
@@ -97,7 +97,7 @@ class Model(Looped, Placer):
             ) from error
         self._check_workers()
 
-    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+    def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         self._check_workers()
         return super()._read(table, **reading)
 
@@ -110,7 +110,7 @@ class Model(Looped, Placer):
                 "it there, send it with Client.upload_file, or define the class in your script."
             )
 
-    def _learner(self, data: Survey, previous: Any) -> "_Learner":
+    def _learner(self, data: TrainingData, previous: Any) -> "_Learner":
         return _Learner(replace(self))
 
     def _scorer(self, parameters: Arrays) -> Callable[[Block], Any]:  # type: ignore[override]
@@ -199,7 +199,7 @@ class _Learner:
         changes = [np.abs(1.0 * after[name] - before[name]).max(initial=0) for name in alike]
         return _mean_objective(statistics), float(max(changes, default=0))
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
 
     def _sums(self, parameters: Arrays, block: Block) -> Arrays:

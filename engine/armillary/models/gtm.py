@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number, check_shape
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
@@ -23,9 +23,9 @@ from armillary.models.maps import Map, geometry_in, shape_for
 from armillary.parallel.block import Block
 
 DEFAULT_NODES = 1024
-FEWEST_DEFAULT_BASIS, MOST_DEFAULT_BASIS = 64, 100
-MOST_BASIS = 4096
-FEWEST_ROWS = 5
+MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100
+MAX_BASIS = 4096
+MIN_ROWS = 5
 STRIDE = 1.8  # where EM creeps, each step goes this much further
 TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
@@ -110,8 +110,8 @@ class GTM(Map):
             check_shape("basis", self.basis, 2)
         else:
             check_count("basis", self.basis, 4)
-        if self.basis is not None and np.prod(self.basis, dtype=float) > MOST_BASIS:
-            raise ArmillaryError(f"basis is {self.basis}. The most is {MOST_BASIS:,} functions.")
+        if self.basis is not None and np.prod(self.basis, dtype=float) > MAX_BASIS:
+            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
 
     @property
     def _basis_is_grid(self) -> bool:
@@ -123,12 +123,12 @@ class GTM(Map):
     def _n_basis(self, n_rows: int) -> int:
         if self.basis is not None:
             return int(np.prod(self.basis))
-        supported = min(max(math.isqrt(n_rows), FEWEST_DEFAULT_BASIS), MOST_DEFAULT_BASIS)
+        supported = min(max(math.isqrt(n_rows), MIN_DEFAULT_BASIS), MAX_DEFAULT_BASIS)
         # With more, the sheet could pass through every row or node.
         return min(supported, max(self._n_nodes(n_rows) // 4, 4), max(n_rows // 6, 4))
 
     def _bytes_per_node(self, n_features: int) -> int:
-        return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(MOST_DEFAULT_BASIS**2)
+        return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(MAX_DEFAULT_BASIS**2)
 
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
         """Those of the nodes and of the basis functions' centres."""
@@ -143,10 +143,10 @@ class GTM(Map):
     def _alpha(self, n_features: int) -> float:
         return 1.0
 
-    def _learner(self, data: Survey, previous: Any) -> ExpectationMaximization:
-        if data.n_usable < FEWEST_ROWS:
+    def _learner(self, data: TrainingData, previous: Any) -> ExpectationMaximization:
+        if data.n_usable < MIN_ROWS:
             raise ArmillaryError(
-                f"A {type(self).__name__} needs at least {FEWEST_ROWS} rows, "
+                f"A {type(self).__name__} needs at least {MIN_ROWS} rows, "
                 f"and only {data.n_usable} can be used."
             )
         geometry, centres = self._layouts(data.n_usable)

@@ -12,7 +12,7 @@ from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Floats
 
 BUFFER = 0.1
-MOST_BINS = 2**20
+MAX_BINS = 2**20
 RISE = math.sqrt(3) / 2  # from one row of hexagons to the next, in their widths
 
 Pair = tuple[float, float]
@@ -36,10 +36,10 @@ class Honeycomb:
         ratio = (high[1] - low[1]) / span
         height = ratio + buffer * (1 + ratio)
         rows = math.ceil(1 + height * (columns - 1) / (RISE * (1 + 2 * buffer)))
-        if rows * columns > MOST_BINS:
+        if rows * columns > MAX_BINS:
             raise ArmillaryError(
                 f"{columns:,} bins across need {rows:,} up, and a grid holds at most "
-                f"{MOST_BINS:,}. Choose fewer, or give the layout's longer axis first."
+                f"{MAX_BINS:,}. Choose fewer, or give the layout's longer axis first."
             )
         width = span * height / (RISE * (rows - 1))
         x = low[0] - buffer * span - shift[0] * width

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from armillary.estimators.learner import Step, moved
+from armillary.estimators.learner import Iteration, moved
 from armillary.kernels.dispatch import nearest, sum_rows
-from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Nearest, Sums
+from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Nearest, Sums
 from armillary.models.geometry import Floats, Geometry, shortest
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
@@ -68,14 +68,14 @@ class KohonenRule:
             nodes *= self.stride
             nodes += parameters.nodes
         misfit = statistics.residual(nodes).sum() / statistics.n_values
-        return replace(parameters, nodes=nodes, misfit=max(float(misfit), LEAST_VARIANCE))
+        return replace(parameters, nodes=nodes, misfit=max(float(misfit), MIN_VARIANCE))
 
     def assess(self, before: Codebook, statistics: Sums, after: Codebook) -> tuple[float, float]:
         """The objective is the mean weighted square of a value's distance from its best node."""
         movement = moved(before.nodes, after.nodes, after.mixture.variance)
         return float(statistics.objective * before.misfit / statistics.n_values), movement
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return elapsed == 1 and steps[-1].movement ** 2 < tol
 
 
@@ -114,7 +114,7 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
 
 
 @dataclass(frozen=True)
-class Tally:
+class FitStats:
     """Weighted sums that say how well a codebook fits. Those of two blocks add."""
 
     hits: Floats
@@ -127,11 +127,11 @@ class Tally:
         )
 
 
-def tally(codebook: Codebook, block: Block) -> Tally:
+def tally(codebook: Codebook, block: Block) -> FitStats:
     found = nearest(block, codebook.mixture)
     weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
     hits = np.bincount(found.node, weights, len(codebook.nodes)).astype(np.float64)
-    return Tally(
+    return FitStats(
         hits, float(weights @ found.distance), float(weights @ torn(codebook.geometry, found))
     )
 

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.spatial.distance import cdist
 
-from armillary.estimators.learner import Step, moved
+from armillary.estimators.learner import Iteration, moved
 from armillary.kernels.dispatch import sum_rows
-from armillary.kernels.mixture import LEAST_VARIANCE, Mixture, Sums
+from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.principal import principal
 from armillary.parallel.block import Block
@@ -108,7 +108,7 @@ class ExpectationMaximization:
         weights[-n_axes - 1 :] = _regress(self.basis.design[:, -n_axes - 1 :], nodes)
         steps = np.subtract(*nodes[geometry.edges.T])
         variance = max(
-            float(axes.variances[n_axes]), float(np.vecdot(steps, steps).mean()) / 2, LEAST_VARIANCE
+            float(axes.variances[n_axes]), float(np.vecdot(steps, steps).mean()) / 2, MIN_VARIANCE
         )
         return Manifold(self.basis, weights, float(variance), self.alpha)
 
@@ -134,7 +134,7 @@ class ExpectationMaximization:
         variance = np.divide(*np.delete(totals, list(self.idle), axis=1).sum(1))
         if self.has_errors:  # then this is a scoring step, which may overshoot
             variance = np.clip(variance, before / 2, before * 2)
-        return replace(parameters, weights=weights, variance=max(float(variance), LEAST_VARIANCE))
+        return replace(parameters, weights=weights, variance=max(float(variance), MIN_VARIANCE))
 
     def assess(self, before: Manifold, statistics: Sums, after: Manifold) -> tuple[float, float]:
         """The objective is the penalised log-likelihood per row, in scaled units."""
@@ -142,7 +142,7 @@ class ExpectationMaximization:
         movement = moved(before.nodes, after.nodes, after.variance)
         return float((statistics.objective - penalty) / statistics.hits.sum()), movement
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         if self.alpha != 1:
             return steps[-1].movement ** 2 < tol
         return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol

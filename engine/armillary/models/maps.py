@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.inputs import accept
-from armillary.estimators.iterative import Looped
+from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import Decoder
 from armillary.estimators.new_data import read
 from armillary.estimators.projector import Scorer
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.portable import closest_in_fans
@@ -25,7 +25,7 @@ from armillary.parallel.block import Block
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Map(Looped, Decoder, Scorer):
+class Map(IterativeEstimator, Decoder, Scorer):
     grid: tuple[int, int] | None = None
     n_nodes: int | None = None
 
@@ -132,7 +132,7 @@ class Map(Looped, Decoder, Scorer):
             }
         return inherited | {"grid": self.grid, "n_nodes": self.n_nodes}
 
-    def _nodes_from(self, previous: "Map", geometry: Geometry, data: Survey) -> Floats:
+    def _nodes_from(self, previous: "Map", geometry: Geometry, data: TrainingData) -> Floats:
         """The scaled nodes at which a refit starts."""
         if previous.geometry_.surface != geometry.surface:
             raise ArmillaryError(
@@ -168,7 +168,7 @@ def geometry_in(dataset: xr.Dataset) -> Geometry:
     return Geometry(**stored | {"shape": tuple(stored["shape"]) or None})
 
 
-def scaled(values: Floats, data: Survey) -> Floats:
+def scaled(values: Floats, data: TrainingData) -> Floats:
     """Values in the input's units, as a fit to `data` sees them."""
     parts = read(accept(values), as_values(data.features)).reduce(lambda block: [block.values])
     return data.scaling.apply(Block(np.concatenate(parts)), np.float64).values

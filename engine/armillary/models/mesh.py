@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.inputs import Table, accept
-from armillary.estimators.projector import Placer
-from armillary.estimators.training_data import Survey
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.projector import Projector
+from armillary.estimators.training_data import TrainingData
 from armillary.kernels.compiler import compiled
 from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
@@ -189,17 +189,17 @@ _DIMENSIONS = {
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LiftedMesh(Placer):
+class LiftedMesh(Projector):
     """What `armillary.diagnose` makes of a layout. A row goes to its nearest vertex."""
 
     _uses: ClassVar = frozenset({"errors", "limits"})
     _n_features_out: ClassVar = 2
 
-    def surveyed(self, table: Table) -> Survey:
+    def surveyed(self, table: Input) -> TrainingData:
         self.check_settings()
         return self._survey(table, self._seed())
 
-    def holding(self, data: Survey, lifted: Lifted) -> Self:
+    def holding(self, data: TrainingData, lifted: Lifted) -> Self:
         self._adopt(data.features, data.scaling, lifted, [], self._settings())
         return self
 

@@ -8,7 +8,7 @@ from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.geometry import Geometry
 from armillary.models.gtm import GTM
 
-LEAST_STEADY_ALPHA = 0.3
+MIN_STEADY_ALPHA = 0.3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,8 +36,8 @@ class PPS(GTM):
         super().check_settings()
         check_choice("surface", self.surface, ("sphere", "plane"))
         check_number("alpha", self.alpha)
-        if self.alpha < LEAST_STEADY_ALPHA:
-            warnings.warn(f"Below alpha={LEAST_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
+        if self.alpha < MIN_STEADY_ALPHA:
+            warnings.warn(f"Below alpha={MIN_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
         if self.surface == "sphere":
             if self.grid is not None or self._basis_is_grid:
                 raise ArmillaryError(

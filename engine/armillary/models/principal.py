@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from armillary.parallel.block import Block, weights_of
 
 N_AXES = 4
-MOST_VALUES = 2**19  # a start need not be exact
-MOST_EXACT_FEATURES = 300
+MAX_VALUES = 2**19  # a start need not be exact
+MAX_EXACT_FEATURES = 300
 
 
 class Principal(NamedTuple):
@@ -34,7 +34,7 @@ class Principal(NamedTuple):
 def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
     """Gaps count as the mean, and limits as values. Axes that the data lack are zero."""
     n_features = sample.values.shape[1]
-    sample = sample[: max(MOST_VALUES // n_features, 1000)]
+    sample = sample[: max(MAX_VALUES // n_features, 1000)]
     weights = weights_of(sample)
     weights = weights / weights.sum()
     present = ~np.isnan(sample.values)
@@ -42,7 +42,7 @@ def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
     mean = weights @ values / np.maximum(weights @ present, np.finfo(float).tiny)
     centred = (values - mean) * present * np.sqrt(weights)[:, None]
 
-    if n_features <= MOST_EXACT_FEATURES:
+    if n_features <= MAX_EXACT_FEATURES:
         variances, vectors = np.linalg.eigh(centred.T @ centred)
         spreads, directions = np.sqrt(variances[::-1].clip(0)), vectors.T[::-1]
     else:

@@ -11,7 +11,7 @@ import xarray as xr
 
 import armillary
 from armillary.errors import ArmillaryError
-from armillary.estimators.projector import Placer
+from armillary.estimators.projector import Projector
 from armillary.estimators.storage import Stored
 from armillary.io import opener
 from armillary.io.projections import model_of
@@ -65,7 +65,7 @@ def maker_of(placed: xr.Dataset) -> Any:
     return Unimported.from_dataset(dataset.assign_attrs(settings=settings))
 
 
-class Unimported(Placer):
+class Unimported(Projector):
     """The features and the scaling of a model whose class is not at hand."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:

@@ -15,21 +15,21 @@ from scipy.spatial import KDTree
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept, check_paired
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.portable import closest_on_faces
 from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
-from armillary.models.kohonen import Codebook, KohonenRule, Tally, tally, torn
+from armillary.models.kohonen import Codebook, FitStats, KohonenRule, tally, torn
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
 from armillary.parallel.block import Block
 
-USUAL_NODES, MOST_DEFAULT_NODES = 1024, 4096
+USUAL_NODES, MAX_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
-LEAST_DEFAULT_SIGMA = 1.1
+MIN_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
 STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with it in half the time
-FEWEST_STEPS, MOST_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the rows that a node has
+MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the rows that a node has
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -101,7 +101,7 @@ class SOM(Map):
         data = som._survey(accept(codebook if X is None else X), som._seed())
         parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
         som._adopt(data.features, data.scaling, parameters, [], som._settings())
-        unscored = Tally(np.zeros(len(nodes)), math.nan, math.nan)
+        unscored = FitStats(np.zeros(len(nodes)), math.nan, math.nan)
         som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
         return som
 
@@ -145,7 +145,7 @@ class SOM(Map):
 
     def _default_n_nodes(self, n_rows: int) -> int:
         roomy = min(2 * n_rows, USUAL_NODES)  # few rows are told apart better with a node each
-        return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MOST_DEFAULT_NODES)
+        return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MAX_DEFAULT_NODES)
 
     def _shape_like(self, axes: Principal, n_rows: int) -> tuple[int, int]:
         first, second = np.sqrt(axes.variances[:2])
@@ -161,7 +161,7 @@ class SOM(Map):
         # A wide neighbourhood would forget the map that it starts from.
         return super()._inheritance(previous) | {"sigma_start": self.sigma_start}
 
-    def _learner(self, data: Survey, previous: Any) -> KohonenRule:
+    def _learner(self, data: TrainingData, previous: Any) -> KohonenRule:
         axes = principal(data.sample)
         shape = self._shape_like(axes, data.n_usable) if self.grid is None else self.grid
         geometry = self._geometry(shape)
@@ -171,7 +171,7 @@ class SOM(Map):
         else:
             nodes = self._nodes_from(previous, geometry, data)
             widest = 0 if previous.geometry_ == geometry else SIGMA_OF_REGRIDDING
-        last = self.sigma_end or max(LEAST_DEFAULT_SIGMA, math.sqrt(geometry.n_nodes) / 32)
+        last = self.sigma_end or max(MIN_DEFAULT_SIGMA, math.sqrt(geometry.n_nodes) / 32)
         first = self.sigma_start or max(widest, last)
         stride = STRIDE if self.algorithm == "auto" else 1.0
         return KohonenRule(geometry, first, last, nodes, stride)
@@ -180,13 +180,13 @@ class SOM(Map):
         if self.algorithm != "auto":
             return super()._usual_steps(n_rows)
         doublings = math.log2(max(n_rows / self._n_nodes(n_rows), 1))
-        return min(FEWEST_STEPS + round(STEPS_PER_DOUBLING * doublings), MOST_STEPS)
+        return min(MIN_STEPS + round(STEPS_PER_DOUBLING * doublings), MAX_STEPS)
 
     @staticmethod
-    def _scorer(parameters: Codebook) -> Callable[[Block], Tally]:
+    def _scorer(parameters: Codebook) -> Callable[[Block], FitStats]:
         return partial(tally, parameters)
 
-    def _keep_scores(self, scores: Tally) -> None:
+    def _keep_scores(self, scores: FitStats) -> None:
         self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan
         self.quantization_error_ = self._unit * scores.distance / weight
         self.topographic_error_ = scores.torn / weight

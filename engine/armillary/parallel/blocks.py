@@ -27,10 +27,10 @@ from armillary.store.columns import even_chunks, lazy_column, per_block, reader_
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
+MAX_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
 FAN_IN = 8
-MOST_DRIVER_RESULTS = 32
-FEWEST_RUNS = 128
+MAX_DRIVER_RESULTS = 32
+MIN_RUNS = 128
 
 
 class Part(NamedTuple):
@@ -104,7 +104,7 @@ class Blocks(ABC, Generic[Item]):
 def split_rows(n_rows: int, width: int) -> list[slice]:
     """Even spans: enough to share among threads, long enough to repay a task, small in memory."""
     for_threads = 2 ** round(math.log2(max(n_rows / 1500, 1)) / 2)
-    count = max(for_threads, min(math.ceil(n_rows * width / MOST_BLOCK_VALUES), n_rows))
+    count = max(for_threads, min(math.ceil(n_rows * width / MAX_BLOCK_VALUES), n_rows))
     bounds = [n_rows * index // count for index in range(count + 1)]
     return [slice(*pair) for pair in pairwise(bounds)]
 
@@ -270,7 +270,7 @@ class _Opaque:
 def _stored(read: Callable[[Any], Part], sizes: tuple[int, ...]) -> LazyBlocks[Part]:
     """Blocks that their tasks read by number, so that the graph does not grow with the columns."""
     singly = _numbers(len(sizes), 1)
-    if len(sizes) < FAN_IN * FEWEST_RUNS:
+    if len(sizes) < FAN_IN * MIN_RUNS:
         return LazyBlocks(singly, sizes, (read,))
     runs: Blocks[Any] = LazyBlocks(_numbers(len(sizes), FAN_IN), _sums(sizes, FAN_IN))
     return RunBlocks(singly, sizes, (read,), runs=runs)
@@ -319,7 +319,7 @@ def _pick(results: Mapping[str, Any], name: str) -> Any:
 
 def _branches(leaves: Iterable[Any], count: int, join: Callable[..., Any]) -> Iterable[Any]:
     """The top of the one tree in which results are added, wherever they were made."""
-    while count > MOST_DRIVER_RESULTS:
+    while count > MAX_DRIVER_RESULTS:
         leaves, count = starmap(join, partition_all(FAN_IN, leaves)), math.ceil(count / FAN_IN)
     return leaves
 

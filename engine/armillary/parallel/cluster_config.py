@@ -14,8 +14,8 @@ from armillary.store.atomic import local_path
 
 LOOPBACK = "127.0.0.1"
 NO_HTTP = "armillary.parallel.no_http"
-MOST_WORKERS = 10_000
-MOST_LOCAL_WORKERS = 1_024
+MAX_WORKERS = 10_000
+MAX_LOCAL_WORKERS = 1_024
 
 
 class ClusterFile(BaseModel):
@@ -24,7 +24,7 @@ class ClusterFile(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     kind: Literal["local", "slurm", "pbs"]
-    workers: int = Field(ge=1, le=MOST_WORKERS)  # processes; a queue rounds up to whole jobs
+    workers: int = Field(ge=1, le=MAX_WORKERS)  # processes; a queue rounds up to whole jobs
     walltime: str = Field("04:00:00", pattern=r"^\d{1,4}:[0-5]\d:[0-5]\d$")  # of each job
     tls: bool = True
     dashboard: int = Field(0, ge=0, le=65_535)  # its port on loopback; 0 for none
@@ -57,8 +57,8 @@ def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
         target = config.validate(ClusterFile, config.read(path), path)
     else:
         return _scheduler_file(path)
-    if target.kind == "local" and not 1 <= target.workers <= MOST_LOCAL_WORKERS:
-        raise ArmillaryError(f"--on {text}: choose from 1 to {MOST_LOCAL_WORKERS:,} local workers.")
+    if target.kind == "local" and not 1 <= target.workers <= MAX_LOCAL_WORKERS:
+        raise ArmillaryError(f"--on {text}: choose from 1 to {MAX_LOCAL_WORKERS:,} local workers.")
     return target
 
 

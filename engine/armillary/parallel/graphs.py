@@ -17,14 +17,14 @@ from toolz import partition_all
 
 from armillary import progress
 
-MOST_BLOCKS_AT_ONCE = 4
-FEWEST_RUNS_PER_THREAD = 4
+MAX_BLOCKS_AT_ONCE = 4
+MIN_RUNS_PER_THREAD = 4
 
 
 def has_runs_for_all(n_runs: int) -> bool:
     """Whether tasks that each take a run of blocks in turn would keep all threads busy."""
     client = progress.current_client()
-    return n_runs >= FEWEST_RUNS_PER_THREAD * (sum(client.nthreads().values()) if client else 1)
+    return n_runs >= MIN_RUNS_PER_THREAD * (sum(client.nthreads().values()) if client else 1)
 
 
 def block_tasks(blocks: da.Array) -> list[Delayed]:
@@ -72,7 +72,7 @@ def _one_wave_ahead(blocks: da.Array) -> Iterator[Any]:
     graph |= _self_contained(graph, keys) or {}
     ready: list[Any] = []
     with ThreadPoolExecutor(1) as background:
-        for wave in map(list, partition_all(min(CPU_COUNT, MOST_BLOCKS_AT_ONCE), keys)):
+        for wave in map(list, partition_all(min(CPU_COUNT, MAX_BLOCKS_AT_ONCE), keys)):
             coming = background.submit(run, cull(graph, wave)[0], wave)
             yield from ready
             ready = coming.result()

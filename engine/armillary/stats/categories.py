@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
 
-MOST_CLASSES = 5000
+MAX_CLASSES = 5000
 MISSING = "(missing)"
 
 
-class Census(NamedTuple):
+class Categories(NamedTuple):
     """The classes of a column in their natural order, with the missing last."""
 
     labels: tuple[str, ...]
@@ -31,17 +31,17 @@ def count_values(column: str, values: NDArray[Any]) -> Counter[Any]:
 
 
 def check_few(column: str, n_values: int) -> None:
-    if n_values > MOST_CLASSES + 1:
+    if n_values > MAX_CLASSES + 1:
         raise ArmillaryError(
-            f"{column!r} has more than {MOST_CLASSES:,} different values, too many for classes. "
+            f"{column!r} has more than {MAX_CLASSES:,} different values, too many for classes. "
             "Choose another column."
         )
 
 
-def census(column: str, counts: Counter[Any]) -> Census:
+def census(column: str, counts: Counter[Any]) -> Categories:
     check_few(column, len(counts))
     values = [*sorted(set(counts) - {None}), *({None} & set(counts))]
-    return Census(tuple(map(_label, values)), tuple(counts[value] for value in values))
+    return Categories(tuple(map(_label, values)), tuple(counts[value] for value in values))
 
 
 def encode(labels: tuple[str, ...], values: NDArray[Any]) -> NDArray[np.uint16]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from armillary.parallel.block import Block
 
-Tickets = NDArray[np.uint64]
+Keys = NDArray[np.uint64]
 
-HIGHEST = 2**64 - 1
+MAX_KEY = 2**64 - 1
 
 
-def tickets_of(first_row: int, n_rows: int, seed: int) -> Tickets:
+def keys_of(first_row: int, n_rows: int, seed: int) -> Keys:
     """SplitMix64, which maps distinct rows to distinct tickets."""
     start = (first_row + (seed + 1) * 0xD1342543DE82EF95) % 2**63
     tickets = np.arange(start, start + n_rows, dtype=np.uint64)
@@ -30,26 +30,26 @@ def tickets_of(first_row: int, n_rows: int, seed: int) -> Tickets:
     return tickets
 
 
-def lowest(tickets: Tickets, count: int) -> tuple[NDArray[np.intp], int]:
+def lowest(tickets: Keys, count: int) -> tuple[NDArray[np.intp], int]:
     """The places of that many lowest tickets, and a number that only they are below."""
     if count >= len(tickets):
-        return np.arange(len(tickets)), HIGHEST + 1
+        return np.arange(len(tickets)), MAX_KEY + 1
     cutoff = np.partition(tickets, count)[count]
     return np.flatnonzero(tickets < cutoff), int(cutoff)
 
 
 def cutoff_for(count: int, among: int) -> int:
     """A ticket that at least `count` of so many rows are below, but for a chance of 1e-15."""
-    return min(int((count + 8 * count**0.5 + 40) / among * 2**64), HIGHEST)
+    return min(int((count + 8 * count**0.5 + 40) / among * 2**64), MAX_KEY)
 
 
 @dataclass(frozen=True)
-class Entries:
+class KeyedSample:
     """Rows with their tickets, among them all below `cutoff`. Blocks add, within bounded memory."""
 
     size: int  # of the sample that is wanted
     cutoff: int
-    tickets: tuple[Tickets, ...]
+    tickets: tuple[Keys, ...]
     blocks: tuple[Block, ...]
 
     def __add__(self, other: Self) -> Self:
@@ -66,7 +66,7 @@ class Entries:
         """The sample in order of ticket. It is short if too few rows were entered."""
         return self._winners()[1]
 
-    def _winners(self) -> tuple[Tickets, Block]:
+    def _winners(self) -> tuple[Keys, Block]:
         tickets = np.concatenate(self.tickets)
         valid: Any = np.flatnonzero(tickets <= np.uint64(self.cutoff - 1))
         order = valid[np.argsort(tickets[valid])[: self.size]]

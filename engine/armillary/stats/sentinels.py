@@ -25,7 +25,7 @@ WIDE_CODES, ALL_CODES = (
 )
 # From this many columns on, a table is taken for counts or expression values.
 WIDE = 100
-LEAST_CHANCE = 1e-3  # a coincidence that is less likely than this is taken for a code
+MIN_CHANCE = 1e-3  # a coincidence that is less likely than this is taken for a code
 
 
 class Suspect(NamedTuple):
@@ -103,7 +103,7 @@ class Extremes:
         step = _rounding_step(np.append(near, ends[:, [suspect.column for suspect in alike]]))
         expected = len(near) * step / (abs(value) * np.log(4))
         poisson_tail = gammainc(sum(suspect.rows for suspect in alike), expected)
-        return bool(poisson_tail > LEAST_CHANCE)
+        return bool(poisson_tail > MIN_CHANCE)
 
 
 def _rounding_step(values: NDArray[np.float64]) -> float:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 NAMELESS = "the data"
 BLOCK_ROWS = 2**18
-MOST_BLOCK_BYTES = 2**27
+MAX_BLOCK_BYTES = 2**27
 TEXT_BYTES = 64  # a short string in memory
 
 
@@ -49,7 +49,7 @@ def block_rows(variables: Iterable[Any]) -> int:
         * int(np.prod(array.shape[1:]))
         for array in variables
     )
-    fitting = max(MOST_BLOCK_BYTES // max(row_bytes, 1), 1)
+    fitting = max(MAX_BLOCK_BYTES // max(row_bytes, 1), 1)
     return min(BLOCK_ROWS, 1 << (fitting - 1).bit_length())
 
 

@@ -15,7 +15,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import Source, blaming
+from armillary.io.readers.source import SourceFile, blaming
 from armillary.store.arrays import StoredArray, new_layout, spelled_for
 from armillary.store.atomic import PathLike, is_store
 from armillary.store.columns import block_rows, even_chunks, lazy_column
@@ -85,7 +85,7 @@ def read_group(
     chunks = chunks or even_chunks(layout["rows"], layout["block_rows"])
     store_id = group_metadata(guard)["attributes"].get("id")
     token = hashlib.sha256(repr((folder, store_id, chunks)).encode()).hexdigest()[:32]
-    variables, source = {}, Source(folder)
+    variables, source = {}, SourceFile(folder)
     for key, metadata in _array_metadata(group).items():
         dims = [names.get(dim, dim) for dim in metadata.get("dimension_names") or ()]
         with blaming(source):
@@ -115,7 +115,7 @@ def _check_rows(folder: str, group: Mapping[str, Any]) -> None:
         if (metadata.get("dimension_names") or [""])[0] == "row"
     }
     if first := next(iter(lengths), None):  # zarr itself leaves the group's copy out of date
-        with blaming(Source(f"{folder}/{first}/zarr.json")):
+        with blaming(SourceFile(f"{folder}/{first}/zarr.json")):
             lengths[first] = group_metadata(f"{folder}/{spelled_for(folder, first)}")["shape"][0]
     for key, length in lengths.items():
         if length != n_rows:
@@ -123,7 +123,7 @@ def _check_rows(folder: str, group: Mapping[str, Any]) -> None:
 
 
 def changed_elsewhere(folder: PathLike, evidence: str) -> ArmillaryError:
-    name = str(Source(str(folder)))
+    name = str(SourceFile(str(folder)))
     return ArmillaryError(
         f"{name} was written or changed by another program: {evidence}. Convert it in Python: "
         f"armillary.ingest(xarray.open_zarr({name!r}, consolidated=False), 'new.zarr')."
@@ -148,12 +148,12 @@ def _array_metadata(group: Mapping[str, Any]) -> dict[str, Any]:
 
 def address_of(path: PathLike) -> str:
     """A store's absolute path or URL, which also holds in a process with another working folder."""
-    return Source(os.fspath(path)).absolute.rstrip("/")
+    return SourceFile(os.fspath(path)).absolute.rstrip("/")
 
 
 def has_store(path: PathLike) -> bool:
     """Whether a store that Armillary wrote lies at this path or URL."""
-    source = Source(os.fspath(path))
+    source = SourceFile(os.fspath(path))
     if not source.is_remote:
         return is_store(Path(path).expanduser())
     if "?" in source.url:  # a query or a glob
@@ -210,10 +210,10 @@ def read_guarded(
         except FileNotFoundError:
             found = None
         except OSError as error:
-            raise ArmillaryError(f"Cannot read {Source(group)}: {error}.") from error
+            raise ArmillaryError(f"Cannot read {SourceFile(group)}: {error}.") from error
         if found != group_id:
             raise ArmillaryError(
-                f"{Source(group)} was replaced or removed while open. Open it again."
+                f"{SourceFile(group)} was replaced or removed while open. Open it again."
             )
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import Source, blaming
+from armillary.io.readers.source import SourceFile, blaming
 from armillary.store.atomic import PathLike, is_store
 from armillary.store.groups import address_of, group_metadata, has_store
 
@@ -87,7 +87,7 @@ def is_present(place: str) -> bool:
     """Whether a path, a glob or a URL stands for anything. A remote glob is not expanded."""
     if "://" not in place:
         return Path(place).exists() or bool(_local_files(place))
-    with blaming(source := Source(place)):
+    with blaming(source := SourceFile(place)):
         system, path = source.location
         return has_magic(path) or has_store(place) or system.exists(path)
 

@@ -18,7 +18,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from armillary.io.readers.source import Source, blaming
+from armillary.io.readers.source import SourceFile, blaming
 from armillary.parallel.graphs import in_order
 from armillary.store.arrays import StoredArray, new_layout
 from armillary.store.columns import lazy_column
@@ -124,7 +124,7 @@ def write(variable: xr.Variable, folder: Path) -> None:
 
 def read(folder: str, chunks: tuple[int, ...]) -> xr.Variable:
     """Open a stored matrix lazily. `chunks` may cover only its first rows."""
-    with blaming(Source(folder)):
+    with blaming(SourceFile(folder)):
         attrs = group_metadata(folder)["attributes"]
         parts = [_Stored(folder, name) for name in PARTS]
     like = np.empty((0, attrs["shape"][1]), parts[0].array.layout.dtype)

@@ -15,7 +15,7 @@ import xarray as xr
 
 from armillary import __version__, progress
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import Source
+from armillary.io.readers.source import SourceFile
 from armillary.parallel.graphs import block_tasks
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike, replacing
@@ -107,7 +107,7 @@ def read_store(path: PathLike, chunks: tuple[int, ...] | None = None) -> xr.Data
 
 def store_attrs(path: PathLike) -> dict[str, Any]:
     """A store's attributes, once it is known that this version can read it."""
-    name = Source(os.fspath(path))
+    name = SourceFile(os.fspath(path))
     try:
         group = group_metadata(address_of(path))
         attrs = group["attributes"]

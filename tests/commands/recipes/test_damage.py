@@ -118,7 +118,7 @@ def test_a_damaged_cluster_file(saved, name, data):
     path = saved(name, data.draw(mutated(bare)))
     with result_or_refusal():
         cluster = cluster_config.resolve(path)
-        assert cluster == path or 1 <= cluster.workers <= cluster_config.MOST_WORKERS
+        assert cluster == path or 1 <= cluster.workers <= cluster_config.MAX_WORKERS
 
 
 @examples(1)

@@ -18,7 +18,7 @@ from armillary.analysis.projection import Floats, Integers, ratio
 from armillary.estimators.learner import Additive
 from armillary.kernels.compiler import compiled
 
-MOST_FEATURES = 32
+MAX_FEATURES = 32
 # The share of fairly sampled cells that fail by chance. It leaves room below the promised 5% for
 # cells whose values are far from Gaussian.
 FALSE_ALARMS = 0.01
@@ -67,7 +67,7 @@ def _feature_sums(strata: Any, weights: Any, values: Any, size: int) -> Any:
 
 def watched(nodes: Floats) -> Integers:
     """The features that vary most over the map."""
-    return np.sort(np.argsort(-nodes.std(0), kind="stable")[:MOST_FEATURES])
+    return np.sort(np.argsort(-nodes.std(0), kind="stable")[:MAX_FEATURES])
 
 
 def is_skewed(

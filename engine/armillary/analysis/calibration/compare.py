@@ -19,17 +19,17 @@ from armillary.analysis.calibration.comparison import (
     Strata,
     known_weights,
 )
-from armillary.analysis.cell_sums import SAMPLE_ROWS, Counts, Look, bins_of, edges_of
+from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, Counts, bins_of, edges_of
 from armillary.analysis.projection import Floats, Placed, ratio
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
-from armillary.estimators.iterative import Several
+from armillary.estimators.iterative import SumDict
 from armillary.features.options import FeatureOptions, Rules
 from armillary.parallel.blocks import Blocks, Part
-from armillary.stats.sampling import tickets_of
+from armillary.stats.sampling import keys_of
 
 NEIGHBOURS = 6
-MOST_STRATA, MOST_DRAWS = 2**17, 10_000
+MAX_STRATA, MAX_DRAWS = 2**17, 10_000
 
 
 def compare(
@@ -78,8 +78,8 @@ def compare(
     if not tolerance >= 0:
         raise ArmillaryError(f"The tolerance is {tolerance}. Give 0 or more.")
     check_count("seed", seed, 0)
-    if not 2 <= n_bootstrap <= MOST_DRAWS:
-        raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MOST_DRAWS:,}.")
+    if not 2 <= n_bootstrap <= MAX_DRAWS:
+        raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MAX_DRAWS:,}.")
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
     wide, known = Placed(target), Placed(reference)
@@ -87,8 +87,8 @@ def compare(
     _share_codes(missing, wide, known)
     cells = wide.cells(per, n_clusters)
     limits = edges_of([-np.inf, np.inf] if edges is None else edges)
-    if wide.n_nodes * len(limits) > MOST_STRATA:
-        raise ArmillaryError(f"Nodes × bins may not pass {MOST_STRATA:,}. Choose fewer bins.")
+    if wide.n_nodes * len(limits) > MAX_STRATA:
+        raise ArmillaryError(f"Nodes × bins may not pass {MAX_STRATA:,}. Choose fewer bins.")
 
     ours, theirs = wide.rows(weights, where), known.rows(reference_weights, reference_where)
     if value:
@@ -160,15 +160,15 @@ def _values(part: Part, weights: Floats) -> Floats:
     return np.where(weights > 0, part.columns.get("value", 0), 0).astype(np.float64)
 
 
-def _look(n_nodes: int, n_rows: int, part: Part) -> Several:
+def _look(n_nodes: int, n_rows: int, part: Part) -> SumDict:
     weights, nodes = known_weights(part), np.maximum(part.columns["node"], 0)
     values = _values(part, weights)
-    look = Look.at(values, weights > 0, part.first_row, SAMPLE_ROWS / n_rows)
+    look = ColumnSample.at(values, weights > 0, part.first_row, SAMPLE_ROWS / n_rows)
     weight, total = (np.bincount(nodes, term, n_nodes) for term in (weights, weights * values))
-    return Several({"look": look, "weight": weight, "total": total})
+    return SumDict({"look": look, "weight": weight, "total": total})
 
 
-def _count(strata: Strata, part: Part) -> Several:
+def _count(strata: Strata, part: Part) -> SumDict:
     (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
     values = part.columns.get("features", np.empty((len(weights), 0)))
     nodes = np.maximum(part.columns["node"], 0).astype(np.intp)
@@ -177,15 +177,15 @@ def _count(strata: Strata, part: Part) -> Several:
         "features": FeatureSums.of(stratum, weights, values, size),
         "node_counts": Counts.of(nodes, known_weights(part), strata.shape[0]),
     }
-    return Several(sums)
+    return SumDict(sums)
 
 
 def _reference_sums(
     strata: Strata, edges: Floats, stand_ins: Floats, seed: int, part: Part
-) -> Several:
+) -> SumDict:
     (stratum, weights), size, n_bins = strata.of(part), len(stand_ins), strata.shape[1]
     rows = np.flatnonzero(weights)
-    tickets = tickets_of(part.first_row, len(weights), seed)[rows]
+    tickets = keys_of(part.first_row, len(weights), seed)[rows]
     stratum, values, weights = stratum[rows], _values(part, weights)[rows], weights[rows]
     buckets = (tickets % BUCKETS).astype(int)
     columns = buckets * len(edges) + 1 + bins_of(edges, values)
@@ -196,4 +196,4 @@ def _reference_sums(
         "histograms": sparse.csr_array((weights, (stratum, columns)), (size, BUCKETS * len(edges))),
         "products": products_of(stratum % n_bins, weights, lines, n_bins),
     }
-    return _count(strata, part) + Several(sums)
+    return _count(strata, part) + SumDict(sums)

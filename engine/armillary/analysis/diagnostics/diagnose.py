@@ -16,7 +16,7 @@ import xarray as xr
 from armillary.analysis.diagnostics import neighborhoods
 from armillary.analysis.diagnostics.layouts import (
     Layout,
-    Rows,
+    LayoutRows,
     extents_of,
     flat,
     is_projection,
@@ -25,7 +25,7 @@ from armillary.analysis.diagnostics.layouts import (
 )
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_number
-from armillary.estimators.inputs import Table, accept
+from armillary.estimators.inputs import Input, accept
 from armillary.features import FeatureOptions
 from armillary.io.projections import model_of, write_projection
 from armillary.models.geometry import Floats
@@ -79,7 +79,7 @@ class Binning:
         return Lifted.of(grid, sums, pruning, self.centroids == "mean")
 
 
-MOST_VERTEX_VALUES = 2**26
+MAX_VERTEX_VALUES = 2**26
 
 log = logging.getLogger(__name__)
 
@@ -157,8 +157,8 @@ def diagnose(
 
 
 def _reader(
-    table: Table, layouts: list[Layout], options: dict[str, Any]
-) -> tuple[LiftedMesh, Table]:
+    table: Input, layouts: list[Layout], options: dict[str, Any]
+) -> tuple[LiftedMesh, Input]:
     """The settings by which to read the rows, and the table less a projection's results."""
     settings: dict[str, Any] = {"scale": "none"}
     model = model_of(dataset := table.dataset)
@@ -188,10 +188,10 @@ def _check_grids(
     trials: list[Trial], extents: list[Floats], layouts: list[Layout], n_rows: int, width: int
 ) -> None:
     n_vertices = sum(min(len(trial.grid), n_rows) for trial in trials)
-    if n_vertices * width > MOST_VERTEX_VALUES:
+    if n_vertices * width > MAX_VERTEX_VALUES:
         raise ArmillaryError(
             f"These grids have up to {n_vertices:,} vertices of {width:,} features, and "
-            f"{MOST_VERTEX_VALUES:,} values are the most. Choose coarser ones with --sweep."
+            f"{MAX_VERTEX_VALUES:,} values are the most. Choose coarser ones with --sweep."
         )
     for number, (layout, extent) in enumerate(zip(layouts, extents, strict=True)):
         if short := {
@@ -203,15 +203,15 @@ def _check_grids(
             )
 
 
-def _sum(trials: list[Trial], share: float, seed: int, rows: Rows) -> Each:
+def _sum(trials: list[Trial], share: float, seed: int, rows: LayoutRows) -> Each:
     drawn = np.random.default_rng([seed, rows.first_row]).random(len(rows.block)) < share
-    sample = Rows(0, rows.block[drawn], [points[drawn] for points in rows.places])
+    sample = LayoutRows(0, rows.block[drawn], [points[drawn] for points in rows.places])
     values, places = Values.of(rows.block), list(map(flat, rows.places))
     return Each([[sample], *(BinSums.of(t.grid, places[t.layout], values) for t in trials)])
 
 
 def _errors(
-    blocks: Blocks[Rows],
+    blocks: Blocks[LayoutRows],
     trials: list[Trial],
     sums: list[BinSums],
     binning: Binning,
@@ -238,7 +238,7 @@ def _errors(
         }
 
 
-def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: Rows) -> Floats:
+def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: LayoutRows) -> Floats:
     values, places = Values.of(rows.block), list(map(flat, rows.places))
     totals = np.zeros((len(meshes), 4))
     for line, (trial, whole, pruned) in zip(totals, meshes, strict=True):
@@ -251,7 +251,7 @@ def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: Rows) -> Floats:
     return totals
 
 
-def _placed(table: Table, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:
+def _placed(table: Input, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:
     """What `project` gives, with the layout's own places and bins beside those it predicts."""
     placed = mesh.project(table)
     points = da.stack([da.asarray(axis) for axis in layout.axes], axis=1).rechunk({1: -1})

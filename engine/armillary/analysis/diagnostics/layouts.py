@@ -11,10 +11,10 @@ import xarray as xr
 
 from armillary.analysis import embeddings
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import Table
+from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.features.extractor import Extractor, attach, on_host
 from armillary.io import opener
 from armillary.io.pairing import check_rows
@@ -22,7 +22,6 @@ from armillary.models.geometry import Floats
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.store.columns import source_name
-from armillary.views.data import spaces
 
 
 class Layout(NamedTuple):
@@ -37,7 +36,9 @@ def flat(points: Floats) -> Floats:
     if points.shape[1] == 2:
         return points
     singles = np.ascontiguousarray(points.T, np.float32)
-    return np.column_stack(spaces.hammer(*singles)).astype(np.float64)
+    from armillary.views.data.spaces import hammer
+
+    return np.column_stack(hammer(*singles)).astype(np.float64)
 
 
 def is_projection(dataset: Any) -> bool:
@@ -85,12 +86,12 @@ def _own(placed: xr.Dataset, name: str) -> Layout:
     return Layout(name, axes, np.ptp(placed.attrs["extent"], 1) if surface == "torus" else None)
 
 
-MOST_FEATURES = 1000
+MAX_FEATURES = 1000
 
 log = logging.getLogger(__name__)
 
 
-class Rows(NamedTuple):
+class LayoutRows(NamedTuple):
     """The rows of a block that count, scaled, with their (row, axis) places on each layout."""
 
     first_row: int
@@ -98,10 +99,10 @@ class Rows(NamedTuple):
     places: list[Floats]
 
 
-def placed_blocks(table: Table, data: Survey, layouts: list[Layout]) -> Blocks[Rows]:
-    if len(data.features) > MOST_FEATURES:
+def placed_blocks(table: Input, data: TrainingData, layouts: list[Layout]) -> Blocks[LayoutRows]:
+    if len(data.features) > MAX_FEATURES:
         raise ArmillaryError(
-            f"A diagnosis takes at most {MOST_FEATURES:,} features, not {len(data.features):,}. "
+            f"A diagnosis takes at most {MAX_FEATURES:,} features, not {len(data.features):,}. "
             "Judge the layout against the principal components that it was made from."
         )
     features, schema = attach(data.features, table.schema, table.beside)
@@ -113,7 +114,7 @@ def placed_blocks(table: Table, data: Survey, layouts: list[Layout]) -> Blocks[R
     return Blocks.of(arrays).map(partial(_rows, extractor, data.scaling, keys))
 
 
-def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: Part) -> Rows:
+def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: Part) -> LayoutRows:
     """Layouts are compared on the rows that all of them place."""
     columns = on_host(part.columns)
     block = extractor.features(columns)
@@ -121,11 +122,11 @@ def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: P
     kept = usable_rows(block)
     kept = kept[np.isfinite(sum(points.sum(axis=1) for points in places)[kept])]  # type: ignore[index]
     block = block if len(kept) == len(block) else block[kept]
-    return Rows(part.first_row, scaling.apply(block, np.float64), [p[kept] for p in places])
+    return LayoutRows(part.first_row, scaling.apply(block, np.float64), [p[kept] for p in places])
 
 
 def extents_of(
-    blocks: Blocks[Rows], layouts: list[Layout], data: Survey
+    blocks: Blocks[LayoutRows], layouts: list[Layout], data: TrainingData
 ) -> tuple[list[Floats], int]:
     """Each layout's lower and upper corner, and the number of rows."""
     found = blocks.reduce(_corners, description="Measuring")
@@ -142,7 +143,7 @@ def extents_of(
     return extents, n_rows
 
 
-def _corners(rows: Rows) -> list[tuple[int, Floats]]:
+def _corners(rows: LayoutRows) -> list[tuple[int, Floats]]:
     if not len(rows.block):
         return []
     ends = [(points.min(axis=0), points.max(axis=0)) for points in map(flat, rows.places)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from armillary.analysis.diagnostics.layouts import Layout, Rows
+from armillary.analysis.diagnostics.layouts import Layout, LayoutRows
 from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Floats
 from armillary.models.mesh import Values
@@ -20,7 +20,9 @@ def share_needed(n_rows: int) -> float:
     return 1.05 * N_SAMPLES * SAMPLE_ROWS / n_rows
 
 
-def table(parts: list[Rows], layouts: list[Layout], k: int, seed: int) -> Iterator[dict[str, Any]]:
+def table(
+    parts: list[LayoutRows], layouts: list[Layout], k: int, seed: int
+) -> Iterator[dict[str, Any]]:
     """The mean and spread over disjoint samples, or all rows at once if they are few."""
     block = Block.concatenate([part.block for part in parts])
     size = min(len(block), SAMPLE_ROWS)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import Survey, survey
+from armillary.estimators.training_data import TrainingData, prepare_data
 from armillary.features import FeatureOptions
 from armillary.features.options import Names, Rules, listed
 from armillary.features.schema import Schema, glob_matcher
@@ -17,7 +17,7 @@ from armillary.io import opener
 from armillary.store.columns import source_name
 
 DESIGN = "experiments"  # the attribute that carries a design with the columns made from it
-FEWEST_TIMES = 3
+MIN_TIMES = 3
 SAMPLE_ROWS = 20_000
 SHEET_HEADINGS = ("sample", "experiment", "time")
 
@@ -47,10 +47,10 @@ def experiments_of(catalogue: xr.Dataset, series: Names, sheet: Any) -> list[Exp
     experiments = []
     for name in dict.fromkeys(name for _, name, _ in samples):
         own = sorted((time, column) for column, its, time in samples if its == name)
-        if len(times := {time for time, _ in own}) < FEWEST_TIMES:
+        if len(times := {time for time, _ in own}) < MIN_TIMES:
             raise ArmillaryError(
                 f"The experiment {name} has {len(times)} time(s), and a series needs "
-                f"{FEWEST_TIMES}. Leave it out."
+                f"{MIN_TIMES}. Leave it out."
             )
         experiments.append(Experiment(name, [c for _, c in own], [time for time, _ in own]))
     return experiments
@@ -77,11 +77,13 @@ def surveyed(
     missing: Rules,
     where: str | None = None,
     seed: int = 0,
-) -> Survey:
+) -> TrainingData:
     """The experiments' columns side by side, checked as a fit would check them."""
     columns = [column for experiment in experiments for column in experiment.columns]
     options = FeatureOptions(features=columns, missing=missing, where=where)
-    return survey(accept(catalogue), options, scale="none", sample_rows=SAMPLE_ROWS, seed=seed)
+    return prepare_data(
+        accept(catalogue), options, scale="none", sample_rows=SAMPLE_ROWS, seed=seed
+    )
 
 
 def with_columns(catalogue: xr.Dataset, columns: dict[str, Any]) -> xr.Dataset:

@@ -26,9 +26,9 @@ from armillary.models.geometry import Floats
 from armillary.parallel.block import Block
 
 N_LAGS = 31
-FEWEST_PAIRS = 5
-FEWEST_PERIODS = 1.5
-MOST_MISSING = 0.3
+MIN_PAIRS = 5
+MIN_PERIODS = 1.5
+MAX_MISSING = 0.3
 
 Range = tuple[float, float]
 
@@ -77,8 +77,8 @@ def periodicity(
     found["periodicity"] = score = found["signal"] ** 2 - found["noise"] ** 2
     if np.isnan(score).all():
         raise ArmillaryError(
-            f"No row could be scored: each needs {1 - MOST_MISSING:.0%} of an experiment's values, "
-            f"and {FEWEST_PAIRS} pairs of times one period apart."
+            f"No row could be scored: each needs {1 - MAX_MISSING:.0%} of an experiment's values, "
+            f"and {MIN_PAIRS} pairs of times one period apart."
         )
     rank = (-score).argsort(kind="stable").argsort()
     found["periodic"] = (rank < math.ceil(keep * len(score))) & ~np.isnan(score)
@@ -90,7 +90,7 @@ def periodicity(
 def overlay(times: Floats, values: Floats, periods: Range) -> Overlay:
     """At the lag that best correlates each (row, time) series with itself."""
     times, values = _without_replicates(times, values)
-    is_full = np.isnan(values).mean(1) <= MOST_MISSING
+    is_full = np.isnan(values).mean(1) <= MAX_MISSING
     bridged = _bridged(times, values)
     best, found = np.full(len(values), -np.inf), np.full((3, len(values)), np.nan)
     for lag in np.unique(np.linspace(*periods, N_LAGS)):
@@ -109,7 +109,7 @@ def overlay(times: Floats, values: Floats, periods: Range) -> Overlay:
             first, second = (pieces - pieces.sum(2, keepdims=True) / n_pairs[:, None]) * paired
             lengths = np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))
             correlation = np.nan_to_num(np.vecdot(first, second) / lengths)
-        better = is_full & (n_pairs >= FEWEST_PAIRS) & (correlation > best)
+        better = is_full & (n_pairs >= MIN_PAIRS) & (correlation > best)
         best[better], found[0, better] = correlation[better], lag
         for line, half in enumerate(((first + second) / 2, (first - second) / 2), 1):
             found[line, better] = np.sqrt(np.vecdot(half, half)[better] / n_pairs[better])
@@ -175,13 +175,13 @@ def _long_enough(experiments: list[Experiment], ranges: dict[str, Range]) -> dic
     """Each range, less the periods that its experiment is too short to see repeat."""
     kept = {}
     for name, _, times in (one for one in experiments if one.name in ranges):
-        (least, most), longest = ranges[name], (times[-1] - times[0]) / FEWEST_PERIODS
+        (least, most), longest = ranges[name], (times[-1] - times[0]) / MIN_PERIODS
         if least <= longest:
             kept[name] = least, min(most, longest)
         else:
-            log.warning("%s is not scored: it lasts under %g periods", name, FEWEST_PERIODS)
+            log.warning("%s is not scored: it lasts under %g periods", name, MIN_PERIODS)
     if not kept:
         raise ArmillaryError(
-            f"No experiment lasts {FEWEST_PERIODS:g} periods. Give --period in the times' units."
+            f"No experiment lasts {MIN_PERIODS:g} periods. Give --period in the times' units."
         )
     return kept

@@ -36,7 +36,7 @@ BEND = 1.5  # c, in robust standard deviations of the plain fit's residuals
 # shrink the weaker components to nothing, as their rows' residuals grow and lose weight.
 NOISE_SHARE = 0.5
 FITTING_ROUNDS, SCORING_ROUNDS = 20, 10
-FEWEST_VALUES = 3
+MIN_VALUES = 3
 
 
 class Axes(NamedTuple):
@@ -124,9 +124,7 @@ def robust_axes(rows: Floats, count: int, rng: np.random.Generator, *, robust: b
 def _centred(rows: Floats) -> Floats:
     """Each row about its own mean. One with too few values has no shape."""
     counts = (~np.isnan(rows)).sum(1, keepdims=True)
-    return rows - np.nansum(rows, 1, keepdims=True) / np.where(
-        counts < FEWEST_VALUES, np.nan, counts
-    )
+    return rows - np.nansum(rows, 1, keepdims=True) / np.where(counts < MIN_VALUES, np.nan, counts)
 
 
 def _shapes(parts: list[tuple[slice, Axes]], unit: float, block: Block) -> dict[str, Any]:

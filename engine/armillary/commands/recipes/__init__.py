@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from armillary.commands.base import Step, Workers, argument, option
+from armillary.commands.base import Command, Workers, argument, option
 from armillary.commands.fit import FitPPS
 from armillary.commands.io import Simulate
 from armillary.commands.project import Project
@@ -11,7 +11,7 @@ from armillary.commands.view import Explore, Serves
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Step):
+class Run(Command):
     """Run the steps of a recipe that are out of date."""
 
     command = "run"

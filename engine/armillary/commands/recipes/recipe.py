@@ -18,7 +18,7 @@ from armillary.parallel import cluster_config
 from armillary.store.atomic import local_path
 
 COMMANDS = {step.command: step for step in STEPS if issubclass(step, Writer)}
-MOST_STEPS = 1_000
+MAX_STEPS = 1_000
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ def read_recipe(
 ) -> dict[str, Writer]:
     """The steps by name, in order. `on` replaces every cluster that the recipe names."""
     recipe = config.validate(RecipeFile, config.read(path), path)
-    if not 1 <= len(recipe.steps) <= MOST_STEPS:
-        raise ArmillaryError(f"{path} needs from 1 to {MOST_STEPS:,} tables [steps.NAME].")
+    if not 1 <= len(recipe.steps) <= MAX_STEPS:
+        raise ArmillaryError(f"{path} needs from 1 to {MAX_STEPS:,} tables [steps.NAME].")
     tables = {name: _table(table, path, name) for name, table in recipe.steps.items()}
     for change in changes:
         _apply(change, tables)

@@ -15,7 +15,7 @@ from armillary.commands.provenance import record_of
 from armillary.config import key_of
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io.fingerprints import digest_of, fingerprint_of, store_digest
-from armillary.io.readers.source import Source
+from armillary.io.readers.source import SourceFile
 from armillary.store.atomic import is_store, recover, replacing
 
 
@@ -28,7 +28,9 @@ def stocked(step: Writer) -> Writer:
     if not (isinstance(step, Ingest) and step.accumulates and _output(step)):
         return step
     known = _read(step).get("paths", [])
-    emptied = [path for path in step.sources if Source(path).public in known and _is_emptied(path)]
+    emptied = [
+        path for path in step.sources if SourceFile(path).public in known and _is_emptied(path)
+    ]
     return replace(step, sources=[path for path in step.sources if path not in emptied])
 
 
@@ -36,7 +38,7 @@ def stocked(step: Writer) -> Writer:
 def recording(step: Writer) -> Iterator[None]:
     """Own the output from the start, so that a run that is killed at any moment can be repeated."""
     earlier, found = _read(step), _output(step)
-    paths = [Source(path).public for path in step.inputs]
+    paths = [SourceFile(path).public for path in step.inputs]
     record = record_of(stocked(step)) | {"paths": paths, "started": _now()}
     _write(step, record)
     try:
@@ -54,7 +56,7 @@ def is_foreign(step: Writer) -> bool:
     if found is None or (record and record.get("output", found) == found):
         return False
     # Up to version 0.2, a file was recorded by its name, size and time.
-    former = digest_of([(Path(step.output).name, *Source(step.output).version)])
+    former = digest_of([(Path(step.output).name, *SourceFile(step.output).version)])
     return record.get("output") != former
 
 

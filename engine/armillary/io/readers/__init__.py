@@ -1,6 +1,6 @@
 """The formats, and how each is recognised. A reader's module is imported only when it is needed.
 
-A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It gives a `Table` of
+A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It gives a table of
 pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices and annotations.
 """
 
@@ -13,41 +13,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from armillary.io.table import Table
+    from armillary.io.table import SourceTable
 
 
 class Format(NamedTuple):
     reader: str  # "module:function" in this package
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[Source], object] = lambda source: False
+    recognises: Callable[[SourceFile], object] = lambda source: False
 
 
-def begins(pattern: bytes) -> Callable[[Source], object]:
+def begins(pattern: bytes) -> Callable[[SourceFile], object]:
     """Recognise a file by a regular expression that its first bytes match."""
 
-    def recognises(source: Source) -> object:
+    def recognises(source: SourceFile) -> object:
         head = source.head.decode("utf-16", "ignore").encode() if _is_utf16(source) else source.head
         return re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL)
 
     return recognises
 
 
-def _is_utf16(source: Source) -> bool:
+def _is_utf16(source: SourceFile) -> bool:
     """Whether it begins with the mark that Excel's "Unicode text" has."""
     return source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def holds(*names: str) -> Callable[[Source], object]:
+def holds(*names: str) -> Callable[[SourceFile], object]:
     """Recognise a folder by any of these names in it."""
     return lambda source: any(name in source.children for name in names)
 
 
-def has_readme(source: Source) -> bool:
+def has_readme(source: SourceFile) -> bool:
     """Whether a CDS ReadMe beside a file lays out its columns."""
     if source.suffix != ".dat":
         return False
@@ -113,7 +113,7 @@ UNREAD = {
 }
 
 
-def format_of(source: Source) -> str | None:
+def format_of(source: SourceFile) -> str | None:
     """The name of a file's format. None for a mere folder of files."""
     by_content = (name for name, known in FORMATS.items() if known.recognises(source))
     if source.is_folder:
@@ -122,7 +122,7 @@ def format_of(source: Source) -> str | None:
     return next(by_content, None) or next(by_suffix, "text")
 
 
-def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
+def read(source: SourceFile, options: ReadOptions) -> "SourceTable | xr.Dataset":
     """Read a file in whichever format it has."""
     name = options.format or format_of(source)
     if name not in FORMATS:
@@ -140,7 +140,7 @@ def read(source: Source, options: ReadOptions) -> "Table | xr.Dataset":
     return matrix.matrix_of(found, options) if is_matrix or options.transpose else found
 
 
-def _refuse_unread(source: Source, name: str, options: ReadOptions) -> None:
+def _refuse_unread(source: SourceFile, name: str, options: ReadOptions) -> None:
     """Say what a file is, if no format has recognised its content and it is not text."""
     if source.is_folder or FORMATS[name].recognises(source):
         return

@@ -18,12 +18,12 @@ from armillary.io.readers.arrays import MATRIX, chosen, matrix_catalogue
 from armillary.io.readers.hdf5 import rows_in
 from armillary.io.readers.hdf5_sparse import compressed_rows
 from armillary.io.readers.objects import leave_out
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 RAW = "raw"
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read the annotations now, and the matrices a block at a time."""
     with h5py.File(source.local) as file:
         if not {"obs", "var"} <= set(file):
@@ -33,7 +33,7 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     return from_anndata(read_whole(source.local), options, source)
 
 
-def from_zarr(group: zarr.Group, options: ReadOptions, source: Source) -> xr.Dataset:
+def from_zarr(group: zarr.Group, options: ReadOptions, source: SourceFile) -> xr.Dataset:
     """Read the annotations now, and the matrices a block at a time."""
     if is_current(group):
         return _catalogue(group.get, _in_file, source, options)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Rows:
+class FileArray:
     """An array that stays in its file until `read(start, stop)` is called, perhaps by a worker."""
 
     read: Callable[[int, int], Any]
@@ -95,7 +95,7 @@ def table_catalogue(arrays: Mapping[str, Any], source: object, options: ReadOpti
 
 
 def lazy_catalogue(arrays: Mapping[str, Any]) -> xr.Dataset:
-    """Arrays of one length, in the same blocks: `Rows`, NumPy, Dask, sparse, or variables."""
+    """Arrays of one length, in the same blocks: `FileArray`, NumPy, Dask, sparse, or variables."""
     n_rows = next(iter(arrays.values())).shape[0]
     chunks = even_chunks(n_rows, block_rows(arrays.values()))
     variables = {}
@@ -176,7 +176,7 @@ def _lazy(array: Any, chunks: tuple[int, ...], dims: tuple[str, ...]) -> xr.Vari
     blocks = (chunks, *((size,) for size in array.shape[1:]))
     if isinstance(array, xr.Variable):
         return array.copy(data=_lazy(array.data, chunks, dims).data)
-    if isinstance(array, Rows):
+    if isinstance(array, FileArray):
         like = np.empty((0, *array.shape[1:]), array.dtype)
         if array.is_sparse:
             return sparse.on_demand(array.read, chunks, like, dims, uuid4().hex)

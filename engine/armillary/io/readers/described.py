@@ -10,13 +10,13 @@ from astropy.units import UnitsWarning
 
 from armillary.errors import ArmillaryError
 from armillary.io.readers.objects import from_astropy
-from armillary.io.readers.source import ReadOptions, Source
-from armillary.io.table import Table
+from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.table import SourceTable
 
 Parser = Callable[[list[str]], Any]
 
 
-def read_ecsv(source: Source, options: ReadOptions) -> Table:
+def read_ecsv(source: SourceFile, options: ReadOptions) -> SourceTable:
     # Gaia's bulk files spell a gap "null".
     parse = partial(ascii.read, guess=False, format="ecsv", fill_values=[("", "0"), ("null", "0")])
     lines = _lines(source, options)
@@ -25,22 +25,22 @@ def read_ecsv(source: Source, options: ReadOptions) -> Table:
     return _parse(source, lines, parse)
 
 
-def read_ipac(source: Source, options: ReadOptions) -> Table:
+def read_ipac(source: SourceFile, options: ReadOptions) -> SourceTable:
     return _read_aligned(source, options, partial(ascii.read, guess=False, format="ipac"))
 
 
-def read_mrt(source: Source, options: ReadOptions) -> Table:
+def read_mrt(source: SourceFile, options: ReadOptions) -> SourceTable:
     return _read_aligned(source, options, partial(ascii.read, guess=False, format="cds"))
 
 
-def read_cds(source: Source, options: ReadOptions) -> Table:
+def read_cds(source: SourceFile, options: ReadOptions) -> SourceTable:
     """A VizieR catalogue as it is downloaded: bare rows, which the ReadMe beside them describes."""
     reader = ascii.Cds(readme=str(source.beside("ReadMe").local))
     reader.data.table_name = source.plain_name
     return _read_aligned(source, options, reader.read)
 
 
-def _read_aligned(source: Source, options: ReadOptions, parse: Parser) -> Table:
+def _read_aligned(source: SourceFile, options: ReadOptions, parse: Parser) -> SourceTable:
     """Columns of fixed width, in which a cut line would pass for one that ends in gaps."""
     lines = _lines(source, options)
     table = _parse(source, lines, parse)
@@ -53,13 +53,13 @@ def _read_aligned(source: Source, options: ReadOptions, parse: Parser) -> Table:
     return table
 
 
-def _lines(source: Source, options: ReadOptions) -> list[str]:
+def _lines(source: SourceFile, options: ReadOptions) -> list[str]:
     """The last is empty if the file ends in a line break."""
     with source.open_text(options.encoding) as text:
         return text.read().split("\n")
 
 
-def _parse(source: Source, lines: list[str], parse: Parser) -> Table:
+def _parse(source: SourceFile, lines: list[str], parse: Parser) -> SourceTable:
     end = max((number for number, line in enumerate(lines, 1) if line), default=1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnitsWarning)  # units are kept as they are written

@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import from_numpy, plain_type
 from armillary.io.readers.objects import from_astropy, leave_out
-from armillary.io.readers.source import ReadOptions, Source, choose_table
+from armillary.io.readers.source import ReadOptions, SourceFile, choose_table
 from armillary.io.stack import stack
-from armillary.io.table import TEXT, Field, Piece, Table, by_name, described
+from armillary.io.table import TEXT, Field, Piece, SourceTable, by_name, described
 from armillary.store.columns import block_rows
 
-MOST_COLUMNS = 999  # by the standard
+MAX_COLUMNS = 999  # by the standard
 PIECE_BYTES = 2**28
 TILE_BYTES = 2**19  # rows are split into columns while they are still in the cache
 
 
-def read(source: Source, options: ReadOptions) -> Table:
+def read(source: SourceFile, options: ReadOptions) -> SourceTable:
     if not source.head.startswith(b"SIMPLE"):
         raise ArmillaryError(f"{source} is not FITS, whatever its name. Give its --format.")
     with source.open() as file, warnings.catch_warnings():
@@ -34,9 +34,9 @@ def read(source: Source, options: ReadOptions) -> Table:
     return replace(stack(tables, list(tables[0].fields)), name=str(source))
 
 
-def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
-    if hdu.header.get("TFIELDS") not in range(MOST_COLUMNS + 1):  # astropy would make them all
-        raise ArmillaryError(f"{source} is damaged: TFIELDS should be from 0 to {MOST_COLUMNS}.")
+def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: SourceFile) -> SourceTable:
+    if hdu.header.get("TFIELDS") not in range(MAX_COLUMNS + 1):  # astropy would make them all
+        raise ArmillaryError(f"{source} is damaged: TFIELDS should be from 0 to {MAX_COLUMNS}.")
     if hdu.header.get("ZTABLE"):
         raise ArmillaryError(f"{source} holds a table compressed by fpack. Unpack it with funpack.")
     _check_names(hdu.header, source)
@@ -70,10 +70,10 @@ def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: Source) -> Table:
         pieces.append(
             _Rows(str(source), names, rows, source, source.version, offset, count, record, columns)
         )
-    return Table(str(source), by_name(fields, source), pieces)
+    return SourceTable(str(source), by_name(fields, source), pieces)
 
 
-def _check_names(header: fits.Header, source: Source) -> None:
+def _check_names(header: fits.Header, source: SourceFile) -> None:
     """The standard allows columns without a name, and repeated names, but astropy does not."""
     numbers: dict[str, int] = {}
     for number in range(1, header["TFIELDS"] + 1):
@@ -130,7 +130,7 @@ class _Column(NamedTuple):
 
 @dataclass(frozen=True)
 class _Rows(Piece):
-    source: Source
+    source: SourceFile
     version: tuple[Any, ...]
     offset: int
     count: int
@@ -173,7 +173,7 @@ def _to_arrow(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> pa.Array
     return from_numpy(values, nulls if nulls is not None and nulls.any() else None)
 
 
-def _chosen(hdus: fits.HDUList, source: Source, wanted: str | int | None) -> list[int]:
+def _chosen(hdus: fits.HDUList, source: SourceFile, wanted: str | int | None) -> list[int]:
     tables = {
         number: hdu.name
         for number, hdu in enumerate(hdus)
@@ -186,7 +186,7 @@ def _chosen(hdus: fits.HDUList, source: Source, wanted: str | int | None) -> lis
     return [choose_table(tables, wanted, source)]
 
 
-def _check_length(hdus: fits.HDUList, source: Source) -> None:
+def _check_length(hdus: fits.HDUList, source: SourceFile) -> None:
     """A compressed file's length shows only as it is read."""
     place, size = hdus[-1].fileinfo(), source.info["size"]
     if source.compression or not size:

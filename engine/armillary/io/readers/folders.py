@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from armillary.errors import ArmillaryError, preview
 from armillary.io.readers import FORMATS
-from armillary.io.readers.source import Source, blaming
+from armillary.io.readers.source import SourceFile, blaming
 
 # Hidden files, what other programs keep beside their output, and the notes of a data release.
 NOT_DATA = re.compile(
@@ -17,10 +17,10 @@ NOT_DATA = re.compile(
 )
 
 
-def walk(folder: Source, enters: Callable[[Source], object] = bool) -> Iterator[Source]:
+def walk(folder: SourceFile, enters: Callable[[SourceFile], object] = bool) -> Iterator[SourceFile]:
     """Everything below a folder, through links too. A subfolder is given whole unless `enters`."""
 
-    def below(parent: Source, above: tuple[str, ...]) -> Iterator[Source]:
+    def below(parent: SourceFile, above: tuple[str, ...]) -> Iterator[SourceFile]:
         with blaming(parent):
             children = [parent / name for name in parent.children]
         for child in children:
@@ -32,7 +32,7 @@ def walk(folder: Source, enters: Callable[[Source], object] = bool) -> Iterator[
     return below(folder, (folder.absolute,))
 
 
-def tables_in(folder: Source) -> list[Source]:
+def tables_in(folder: SourceFile) -> list[SourceFile]:
     """The files with a table's suffix, or all of them if none has one. The rest are reported."""
     if "_delta_log" in folder.children:
         raise ArmillaryError(
@@ -56,15 +56,15 @@ def tables_in(folder: Source) -> list[Source]:
     return tables
 
 
-def is_zarr(source: Source) -> bool:
+def is_zarr(source: SourceFile) -> bool:
     return bool(FORMATS["zarr"].recognises(source))
 
 
-def _is_data(source: Source) -> bool:
+def _is_data(source: SourceFile) -> bool:
     return not NOT_DATA.fullmatch(PurePosixPath(source.url).name)
 
 
-def _is_folder(source: Source) -> bool:
+def _is_folder(source: SourceFile) -> bool:
     try:
         return source.is_folder
     except FileNotFoundError:  # a link to nothing

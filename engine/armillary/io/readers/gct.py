@@ -6,10 +6,10 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.io.readers.matrix import cells_of, embedded_table, heading_rows, lines_of, matrix_of
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     lines = ((n, line) for n, line in enumerate(lines_of(source, options)) if line.strip())
     version, sizes = (" ".join(cells_of(next(lines, (0, ""))[1])).split() for _ in range(2))
     if version not in (["#1.2"], ["#1.3"]):
@@ -31,7 +31,7 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     return matrix
 
 
-def _check(source: Source, what: str, declared: int, found: int) -> None:
+def _check(source: SourceFile, what: str, declared: int, found: int) -> None:
     if declared != found:
         raise ArmillaryError(
             f"Line 2 of {source} promises {declared:,} {what} of values, but it has {found:,}. "

@@ -23,7 +23,7 @@ from armillary.io.readers.matrix import (
     matrix_of,
     sample_annotations,
 )
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.table import TEXT, Field
 
 Lines = Iterator[tuple[int, str]]
@@ -32,7 +32,7 @@ TABLE_EDGE = re.compile(r'(?i)"?!\w+_table_(begin|end)\b')
 SAMPLE_FACT = re.compile(r'(?i)"?!sample_')
 
 
-def read_series_matrix(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_series_matrix(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     lines = enumerate(lines_of(source, options))
     above = []
     for number, line in lines:
@@ -62,7 +62,7 @@ class _Entity:
         return ",".join(text for name, text in self.facts if name.lower() == key)
 
 
-def read_soft(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_soft(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read a DataSet's one table, or join the tables of a series' samples."""
     lines = enumerate(lines_of(source, options))
     entities = [entity := _Entity("", "")]
@@ -80,7 +80,7 @@ def read_soft(source: Source, options: ReadOptions) -> xr.Dataset:
 
 
 def _dataset(
-    lines: Lines, entities: list[_Entity], source: Source, options: ReadOptions
+    lines: Lines, entities: list[_Entity], source: SourceFile, options: ReadOptions
 ) -> xr.Dataset:
     with embedded_table(_filled(lines, source), source, options) as table:
         samples = [name for name in table.fields if re.fullmatch(r"GSM\d+", name)]
@@ -93,7 +93,7 @@ def _dataset(
         return matrix_of(table, options, notes, _sample_notes(list(facts.values())))
 
 
-def _own_table(lines: Lines, entity: _Entity, source: Source, options: ReadOptions) -> Any:
+def _own_table(lines: Lines, entity: _Entity, source: SourceFile, options: ReadOptions) -> Any:
     origin, held = f"the table of {entity.name} in {source}", [line for _, line in lines]
     if len(held) < 2:
         return None
@@ -111,7 +111,7 @@ def _own_table(lines: Lines, entity: _Entity, source: Source, options: ReadOptio
     return pd.Series(values[MATRIX].values[:, 0], ids)
 
 
-def _series(entities: list[_Entity], source: Source, options: ReadOptions) -> xr.Dataset:
+def _series(entities: list[_Entity], source: SourceFile, options: ReadOptions) -> xr.Dataset:
     by_platform = defaultdict(list)
     for entity in entities:
         if entity.kind == "SAMPLE" and entity.table is not None:
@@ -133,7 +133,7 @@ def _series(entities: list[_Entity], source: Source, options: ReadOptions) -> xr
     return matrix_catalogue(values.to_numpy(), *axes)
 
 
-def _table_lines(lines: Lines, source: Source) -> Lines:
+def _table_lines(lines: Lines, source: SourceFile) -> Lines:
     for number, line in lines:
         if TABLE_EDGE.match(line):
             return
@@ -142,14 +142,14 @@ def _table_lines(lines: Lines, source: Source) -> Lines:
     raise ArmillaryError(f"{source} is cut short: it ends inside a table, before `_table_end`.")
 
 
-def _filled(lines: Lines, source: Source) -> Lines:
+def _filled(lines: Lines, source: SourceFile) -> Lines:
     top = list(islice(lines, 2))
     if len(top) < 2:
         raise _no_values(source)
     return chain(top, lines)
 
 
-def _no_values(source: Source) -> ArmillaryError:
+def _no_values(source: SourceFile) -> ArmillaryError:
     return ArmillaryError(
         f"The table of values in {source} is empty, as is usual for RNA-seq: the file only "
         "describes the samples. Ingest the series' supplementary file of counts instead."

@@ -11,16 +11,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.arrays import Rows, chosen, native, native_type, table_catalogue
+from armillary.io.readers.arrays import FileArray, chosen, native, native_type, table_catalogue
 from armillary.io.readers.objects import from_astropy
-from armillary.io.readers.source import ReadOptions, Source, blaming
-from armillary.io.table import Table
+from armillary.io.readers.source import ReadOptions, SourceFile, blaming
+from armillary.io.table import SourceTable
 
 ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
 NOTES = {"unit": "units", "units": "units", "description": "description"}
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset | Table:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset | SourceTable:
     """Read any HDF5 file, AnnData's and Cell Ranger's among them."""
     with h5py.File(source.local) as file:
         if {"obs", "var"} <= set(file):
@@ -54,7 +54,7 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset | Table:
         return catalogue
 
 
-def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = None) -> Rows:
+def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = None) -> FileArray:
     """A dataset, or one field of its records, to be read a block at a time."""
     stored = dataset.dtype[field] if field else dataset.dtype
     shape = (*dataset.shape, *stored.shape)
@@ -62,7 +62,7 @@ def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = 
     what = f"{field or dataset.name} in {dataset.file.filename}"
     dtype = np.dtype(object) if is_text else native_type(stored.base, what)
     read_rows = partial(_rows, Path(dataset.file.filename), dataset.name, field, transpose)
-    return Rows(read_rows, shape[::-1] if transpose else shape, dtype)
+    return FileArray(read_rows, shape[::-1] if transpose else shape, dtype)
 
 
 def _rows(
@@ -78,7 +78,7 @@ def _is_10x(group: h5py.Group) -> bool:
     return {"barcodes", "indptr"} <= set(group)
 
 
-def _table(file: h5py.File, source: Source, options: ReadOptions) -> h5py.Group | h5py.Dataset:
+def _table(file: h5py.File, source: SourceFile, options: ReadOptions) -> h5py.Group | h5py.Dataset:
     """The group or dataset that --table names, or the only one that could be a table."""
     if options.table is not None and str(options.table) in file:
         return file[str(options.table)]

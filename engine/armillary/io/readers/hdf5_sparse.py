@@ -13,14 +13,14 @@ from scipy.sparse import coo_array, csr_array
 
 from armillary.errors import ArmillaryError
 from armillary.io.readers import scratch
-from armillary.io.readers.arrays import Rows
+from armillary.io.readers.arrays import FileArray
 from armillary.io.readers.source import blaming
 from armillary.store.sparse import PARTS, rows_of
 
 
 def compressed_rows(
     group: Any, shape: tuple[int, int], transpose: bool, names: Sequence[str] = PARTS
-) -> Rows | csr_array:
+) -> FileArray | csr_array:
     """The matrix that the named arrays make when taken as CSR of this shape, or its transpose."""
     is_hdf5 = isinstance(group, h5py.Group)
     path = Path(group.file.filename if is_hdf5 else group.store.root)
@@ -33,7 +33,7 @@ def compressed_rows(
     # An open HDF5 file cannot be sent to a worker, but Zarr's arrays can.
     opened = partial(_in_hdf5, path, group.name, names) if is_hdf5 else partial(nullcontext, parts)
     read = partial(_rows, opened, f"{group.name} in {path}", shape[1])
-    rows = Rows(read, shape, values.dtype, True)
+    rows = FileArray(read, shape, values.dtype, True)
     return scratch.gathered(_turned(rows, bounds[:]), shape[::-1]) if transpose else rows
 
 
@@ -48,7 +48,7 @@ def _rows(opened: Any, origin: str, n_columns: int, start: int, stop: int) -> cs
         return rows_of(parts, n_columns, start, stop)
 
 
-def _turned(rows: Rows, bounds: np.ndarray) -> Iterator[coo_array]:
+def _turned(rows: FileArray, bounds: np.ndarray) -> Iterator[coo_array]:
     """Pieces of the transpose, each with a bounded number of values."""
     cuts = np.flatnonzero(np.diff(bounds[:-1] // scratch.PIECE_VALUES)) + 1
     for start, stop in pairwise([0, *cuts.tolist(), rows.shape[0]]):

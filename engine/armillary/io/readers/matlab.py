@@ -13,16 +13,16 @@ from scipy.io.matlab import loadmat, matfile_version
 from scipy.sparse import issparse
 
 from armillary.io.readers import isomap
-from armillary.io.readers.arrays import Rows, loading, native, selected, table_catalogue
+from armillary.io.readers.arrays import FileArray, loading, native, selected, table_catalogue
 from armillary.io.readers.hdf5 import rows_in
 from armillary.io.readers.hdf5_sparse import compressed_rows
 from armillary.io.readers.objects import leave_out
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 HDF5_VERSION = 2  # what MATLAB calls 7.3
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read all the variables, or the one that --table names. Lone values are passed over."""
     with loading(source, "MATLAB"):
         if matfile_version(str(source.local), appendmat=False)[0] == HDF5_VERSION:
@@ -40,7 +40,9 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     return table_catalogue(kept, source, options)
 
 
-def _isomap(stored: Mapping[str, Any], source: Source, options: ReadOptions) -> xr.Dataset | None:
+def _isomap(
+    stored: Mapping[str, Any], source: SourceFile, options: ReadOptions
+) -> xr.Dataset | None:
     """The first result of Isomap, unless --table names another variable."""
     for name, item in stored.items():
         fields = _fields(item)
@@ -56,7 +58,9 @@ def _isomap(stored: Mapping[str, Any], source: Source, options: ReadOptions) -> 
     return None
 
 
-def _variables(stored: Mapping[str, Any], source: Source, options: ReadOptions) -> dict[str, Any]:
+def _variables(
+    stored: Mapping[str, Any], source: SourceFile, options: ReadOptions
+) -> dict[str, Any]:
     """The arrays by name. One that cannot be a column is None."""
     own = {name: item for name, item in stored.items() if name[0] not in "_#"}
     arrays = {}
@@ -116,7 +120,7 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 and 1 in shape
 
 
-def _flat(rows: Rows, start: int, stop: int) -> NDArray[Any]:
+def _flat(rows: FileArray, start: int, stop: int) -> NDArray[Any]:
     return rows.read(start, stop).ravel()
 
 

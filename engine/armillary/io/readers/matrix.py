@@ -21,9 +21,9 @@ from armillary.features.schema import glob_matcher
 from armillary.io.arrow import elements, read_batches
 from armillary.io.readers import scratch, text
 from armillary.io.readers.arrays import matrix_catalogue
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.readers.text_cells import likely_type, typed
-from armillary.io.table import TEXT, Field, Table
+from armillary.io.table import TEXT, Field, SourceTable
 
 UNNAMED = "col1"  # what the text reader calls a first column without a heading
 ID_HEADING = re.compile(
@@ -37,12 +37,12 @@ NOTE_HEADING = re.compile(
 SAMPLE_CELLS = 200
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read a text table as a matrix, whatever its headings."""
     return matrix_of(text.read(source, options), options)
 
 
-def is_matrix(table: Table) -> bool:
+def is_matrix(table: SourceTable) -> bool:
     """Whether it has the names of genes or the like, and then only numbers."""
     first, values = next(iter(table.fields.values())), _after_notes(table)
     is_named = ID_HEADING.fullmatch(first.name) or (first.name == UNNAMED and first.type == TEXT)
@@ -51,7 +51,7 @@ def is_matrix(table: Table) -> bool:
 
 
 def matrix_of(
-    table: Table,
+    table: SourceTable,
     options: ReadOptions,
     notes: Sequence[str] | None = None,
     column_notes: Mapping[str, Sequence[str]] = {},
@@ -102,7 +102,7 @@ def annotations(columns: Mapping[str, Any], options: ReadOptions) -> pd.DataFram
     return pd.DataFrame(arrays)
 
 
-def lines_of(source: Source, options: ReadOptions) -> Iterator[str]:
+def lines_of(source: SourceFile, options: ReadOptions) -> Iterator[str]:
     """A text file's lines, however they end, without their ends."""
     with source.open_text(options.encoding) as lines:
         yield from (line.removesuffix("\n") for line in lines)
@@ -112,7 +112,9 @@ def cells_of(line: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter="\t"))]
 
 
-def heading_cells(line: tuple[int, str], n_notes: int, n_values: int, source: Source) -> list[str]:
+def heading_cells(
+    line: tuple[int, str], n_notes: int, n_values: int, source: SourceFile
+) -> list[str]:
     """The cells that a numbered line has above the values. Empty ones may be left off its end."""
     cells = cells_of(line[1])[n_notes:]
     if any(cells[n_values:]):
@@ -124,7 +126,7 @@ def heading_cells(line: tuple[int, str], n_notes: int, n_values: int, source: So
 
 
 def heading_rows(
-    lines: Iterable[tuple[int, str]], n_notes: int, n_values: int, source: Source
+    lines: Iterable[tuple[int, str]], n_notes: int, n_values: int, source: SourceFile
 ) -> dict[str, list[str]]:
     """Annotations of the columns, each under the name with which its line starts."""
     return {cells_of(line[1])[0]: heading_cells(line, n_notes, n_values, source) for line in lines}
@@ -133,7 +135,7 @@ def heading_rows(
 @contextmanager
 def embedded_table(
     lines: Iterable[tuple[int, str]], origin: object, options: ReadOptions
-) -> Iterator[Table]:
+) -> Iterator[SourceTable]:
     """The table that some numbered lines of a file make, the first being its header.
 
     They are copied to a file in which each has its own number, so that messages are right.
@@ -149,7 +151,7 @@ def embedded_table(
 
 
 @dataclass(frozen=True)
-class _Copy(Source):
+class _Copy(SourceFile):
     original: str = ""
     compression = None
 
@@ -157,7 +159,7 @@ class _Copy(Source):
         return self.original
 
 
-def _after_notes(table: Table) -> list[Field]:
+def _after_notes(table: SourceTable) -> list[Field]:
     def is_note(field: Field) -> object:
         return ID_HEADING.fullmatch(field.name) or NOTE_HEADING.fullmatch(field.name)
 
@@ -169,7 +171,7 @@ def _is_numeric(field: Field) -> bool:
 
 
 def _pieces(
-    table: Table, notes: Sequence[str], labels: Sequence[str], held: list[pa.Table]
+    table: SourceTable, notes: Sequence[str], labels: Sequence[str], held: list[pa.Table]
 ) -> Iterator[NDArray[np.float64]]:
     """The numbers of each batch. Its annotations, as text, are added to `held`."""
     words = [Field(name, TEXT) for name in notes]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import load_npz
 
 from armillary.io.readers.arrays import (
-    Rows,
+    FileArray,
     loading,
     matrix_catalogue,
     native,
@@ -20,10 +20,10 @@ from armillary.io.readers.arrays import (
     selected,
     table_catalogue,
 )
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read a matrix, a vector, or an array of records, a block at a time."""
     path = source.local
     with loading(source, ".npy"):
@@ -35,11 +35,11 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     for field in array.dtype.names or [None]:
         view = _view(array, field, options.transpose)
         rows = partial(_rows, mapped, field, options.transpose)
-        arrays[field or "x0"] = Rows(rows, view.shape, native_type(view.dtype, str(source)))
+        arrays[field or "x0"] = FileArray(rows, view.shape, native_type(view.dtype, str(source)))
     return table_catalogue(arrays, source, options)
 
 
-def read_archive(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_archive(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read all the arrays of an .npz, or the one that --table names, or SciPy's sparse matrix."""
     arrays = {}
     with loading(source, ".npz"), source.local.open("rb") as file:

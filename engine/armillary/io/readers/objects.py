@@ -28,14 +28,14 @@ from armillary.io.arrow import (
     without_records,
 )
 from armillary.io.readers.source import ReadOptions, blaming
-from armillary.io.table import TEXT, Field, Held, Piece, Table, batch_rows, by_name, described
+from armillary.io.table import TEXT, Field, Held, Piece, SourceTable, batch_rows, by_name, described
 from armillary.store.columns import source_name, visible
 
 HELD_ROWS = 2**20
-MOST_DATASET_PIECES = 64
+MAX_DATASET_PIECES = 64
 
 
-def read(given: Any, options: ReadOptions) -> Table | xr.Dataset:
+def read(given: Any, options: ReadOptions) -> SourceTable | xr.Dataset:
     name = f"the {type(given).__name__}"
     with blaming(name):
         if isinstance(given, xr.Dataset):
@@ -104,7 +104,7 @@ def leave_out(names: Sequence[str], origin: object) -> None:
         )
 
 
-def from_arrow(values: pa.Table, name: str) -> Table:
+def from_arrow(values: pa.Table, name: str) -> SourceTable:
     values = without_records(values)
     for number, column in enumerate(values.schema):
         if is_long_decimal(column.type):
@@ -114,14 +114,16 @@ def from_arrow(values: pa.Table, name: str) -> Table:
     for key, field in fields.items():
         fields[key] = field._replace(nullable=has_nulls(values[key]))
     spans = (values.slice(start, HELD_ROWS) for start in range(0, len(values), HELD_ROWS))
-    return Table(name, fields, [Held(name, frozenset(fields), len(span), span) for span in spans])
+    return SourceTable(
+        name, fields, [Held(name, frozenset(fields), len(span), span) for span in spans]
+    )
 
 
-def from_pandas(frame: pd.DataFrame, name: str) -> Table:
+def from_pandas(frame: pd.DataFrame, name: str) -> SourceTable:
     return from_arrow(_frame_to_arrow(frame), name)
 
 
-def from_astropy(table: Any, name: str) -> Table:
+def from_astropy(table: Any, name: str) -> SourceTable:
     from astropy.table import Table as PlainTable
     from astropy.table import represent_mixins_as_columns
 
@@ -143,7 +145,7 @@ def row_name(taken: Container[Any]) -> str:
     return name
 
 
-def from_dataset(dataset: xr.Dataset) -> Table:
+def from_dataset(dataset: xr.Dataset) -> SourceTable:
     name = source_name(dataset)
     if "row" not in dataset.dims:
         raise ArmillaryError(
@@ -165,11 +167,11 @@ def from_dataset(dataset: xr.Dataset) -> Table:
         if attrs.get("sparse"):
             sparse[key] = variable
     n_rows, size = dataset.sizes["row"], batch_rows(fields.values())
-    size *= -(-n_rows // (size * MOST_DATASET_PIECES)) or 1
+    size *= -(-n_rows // (size * MAX_DATASET_PIECES)) or 1
     spans = [dataset.isel(row=slice(start, start + size)) for start in range(0, n_rows, size)]
     pieces = [_Labelled(name, frozenset(fields), span.sizes["row"], span) for span in spans]
     labels = frozenset(map(str, dataset.coords)).intersection(fields)
-    return Table(name, fields, pieces, dataset.drop_dims("row"), labels, sparse)
+    return SourceTable(name, fields, pieces, dataset.drop_dims("row"), labels, sparse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +192,7 @@ class _Labelled(Piece):
 
 def _from_arrays(
     columns: Mapping[Any, Any], name: str, attrs: Mapping[str, Mapping[str, str]] = {}
-) -> Table:
+) -> SourceTable:
     arrays, fields, odd = [], [], []
     for key, column in columns.items():
         if (series := _as_series(column)) is not None:
@@ -218,10 +220,10 @@ def _as_series(column: Any) -> pd.Series | None:
     return pd.Series(column) if is_extension else None
 
 
-def _from_dask(frame: Any, name: str) -> Table:
+def _from_dask(frame: Any, name: str) -> SourceTable:
     fields = from_pandas(frame._meta_nonempty, name).fields
     piece = dask.delayed(partial(_partition, name))
-    return Table(name, fields, [piece(partition) for partition in frame.to_delayed()])
+    return SourceTable(name, fields, [piece(partition) for partition in frame.to_delayed()])
 
 
 def _partition(name: str, frame: pd.DataFrame) -> Piece:

@@ -18,15 +18,15 @@ from armillary.features.schema import glob_matcher
 from armillary.io.arrow import decimal_type, is_long_decimal, without_records
 from armillary.io.readers.folders import walk
 from armillary.io.readers.objects import fields_of
-from armillary.io.readers.source import ReadOptions, Source
-from armillary.io.table import TEXT, Field, Piece, Table, batch_rows, by_name, described
+from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.table import TEXT, Field, Piece, SourceTable, batch_rows, by_name, described
 from armillary.store.columns import BLOCK_ROWS
 
 BUFFER_BYTES = 2**20
 SAMPLE_ROWS = 1000
 
 
-def read(source: Source, options: ReadOptions) -> Table:
+def read(source: SourceFile, options: ReadOptions) -> SourceTable:
     version = source.version
     footer = _footer(source, version)
     with _opened(source) as raw:
@@ -64,10 +64,10 @@ def read(source: Source, options: ReadOptions) -> Table:
             pieces.append(
                 _RowGroup(str(source), names, stop - start, source, version, number, part)
             )
-    return Table(str(source), fields, pieces)
+    return SourceTable(str(source), fields, pieces)
 
 
-def hats_partitions(folder: Source) -> list[Source]:
+def hats_partitions(folder: SourceFile) -> list[SourceFile]:
     """The files of rows, in sky order. Others, such as statistics, lie beside them."""
     if "collection.properties" in folder.children:
         primary = re.search(
@@ -95,7 +95,7 @@ def hats_partitions(folder: Source) -> list[Source]:
 
 @dataclass(frozen=True)
 class _RowGroup(Piece):
-    source: Source
+    source: SourceFile
     version: tuple[Any, ...]
     number: int
     index: dict[str, range]
@@ -161,20 +161,20 @@ class _Footer(NamedTuple):
     leaves: dict[str, int]  # the position of each column that is no list
 
 
-def _footer(source: Source, version: tuple[Any, ...]) -> _Footer:
+def _footer(source: SourceFile, version: tuple[Any, ...]) -> _Footer:
     source.check_version(version)
     return _parsed_footer(source, source.absolute, version)
 
 
 @lru_cache(maxsize=16)
-def _parsed_footer(source: Source, *identity: object) -> _Footer:
+def _parsed_footer(source: SourceFile, *identity: object) -> _Footer:
     with _opened(source) as raw:
         metadata = pq.read_metadata(raw)
     paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
     return _Footer(metadata, {path: number for number, path in enumerate(paths)})
 
 
-def _opened(source: Source) -> Any:
+def _opened(source: SourceFile) -> Any:
     is_plain = not (source.is_remote or source.compression)
     return pa.OSFile(source.absolute) if is_plain else source.open()
 

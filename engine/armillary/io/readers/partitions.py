@@ -12,8 +12,8 @@ import xarray as xr
 
 from armillary.features.schema import glob_matcher
 from armillary.io.arrow import to_numpy
-from armillary.io.readers.source import ReadOptions, Source
-from armillary.io.table import TEXT, Field, Table, Wrapped
+from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.table import TEXT, Field, SourceTable, Wrapped
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -25,7 +25,7 @@ def partitions_of(path: str) -> dict[str, str]:
     return {unquote(name): unquote(value) for name, value in pairs}
 
 
-def with_partitions(file: Source, partitions: Mapping[str, str]) -> Source:
+def with_partitions(file: SourceFile, partitions: Mapping[str, str]) -> SourceFile:
     if not partitions:
         return file
     return replace(file, constants=tuple({**partitions, **dict(file.constants)}.items()))
@@ -33,7 +33,7 @@ def with_partitions(file: Source, partitions: Mapping[str, str]) -> Source:
 
 def distinguishing(paths: Sequence[str]) -> dict[str, dict[str, str]]:
     """Each path's partitions, of the columns that all the paths have and in which they differ."""
-    found = {path: partitions_of(_as_named(Source(path))) for path in paths}
+    found = {path: partitions_of(_as_named(SourceFile(path))) for path in paths}
     values = {
         name: {one.get(name) for one in found.values()} for name in set().union(*found.values())
     }
@@ -41,12 +41,12 @@ def distinguishing(paths: Sequence[str]) -> dict[str, dict[str, str]]:
     return {path: {n: v for n, v in one.items() if n in varying} for path, one in found.items()}
 
 
-def _as_named(source: Source) -> str:
+def _as_named(source: SourceFile) -> str:
     is_folder = not source.is_remote and Path(source.url).expanduser().is_dir()
     return f"{source}/" if is_folder else str(source)
 
 
-def partition_types(files: Iterable[Source], options: ReadOptions) -> dict[str, pa.DataType]:
+def partition_types(files: Iterable[SourceFile], options: ReadOptions) -> dict[str, pa.DataType]:
     """One type for each column in all the files: integers if every value is one, or else text."""
     types: dict[str, pa.DataType] = {}
     as_text = [glob_matcher(pattern) for pattern in options.text]
@@ -60,8 +60,8 @@ def partition_types(files: Iterable[Source], options: ReadOptions) -> dict[str, 
 
 
 def with_partition_columns(
-    table: Table | xr.Dataset, file: Source, types: Mapping[str, pa.DataType]
-) -> Table | xr.Dataset:
+    table: SourceTable | xr.Dataset, file: SourceFile, types: Mapping[str, pa.DataType]
+) -> SourceTable | xr.Dataset:
     """The file's table with a column for each partition, unless it has one of that name."""
     own = table.variables if isinstance(table, xr.Dataset) else table.fields
     values = {

@@ -6,18 +6,18 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.io.readers.matrix import cells_of, embedded_table, heading_rows, lines_of, matrix_of
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 
 NOTE_COLUMNS = {"NAME", "DESCRIPTION", "GWEIGHT", "GORDER"}
 NOTE_ROWS = {"AID", "EWEIGHT", "EORDER"}
-MOST_NOTE_ROWS = 100
+MAX_NOTE_ROWS = 100
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """All up to the column GWEIGHT and the row EWEIGHT is annotation. Either may be absent."""
     numbered = islice(enumerate(lines_of(source, options)), options.skip, None)
     lines = ((number, line) for number, line in numbered if line.strip())
-    top = list(islice(lines, 1 + MOST_NOTE_ROWS))
+    top = list(islice(lines, 1 + MAX_NOTE_ROWS))
     if not top:
         raise ArmillaryError(f"{source} is empty.")
     header, *below = top

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.arrays import Rows, native
+from armillary.io.readers.arrays import FileArray, native
 from armillary.io.readers.source import scratch_folder
 from armillary.store.sparse import PARTS, rows_of
 
@@ -30,7 +30,7 @@ class _Piece(NamedTuple):
     types: list[np.dtype[Any]]  # of the parts. Python 3.11.7 cannot parse .npy headers in threads
 
 
-def gathered(pieces: Iterator[coo_array], shape: tuple[int, int]) -> Rows | csr_array:
+def gathered(pieces: Iterator[coo_array], shape: tuple[int, int]) -> FileArray | csr_array:
     """The sum of at least one sparse matrix of this shape, whatever rows each of them touches."""
     first = list(islice(pieces, 2))
     if len(first) == 1:
@@ -41,10 +41,10 @@ def gathered(pieces: Iterator[coo_array], shape: tuple[int, int]) -> Rows | csr_
         if piece.nnz:
             stored.append(_store(piece, folder / str(number)))
     dtype = np.result_type(*types)
-    return Rows(partial(_sparse_rows, folder, stored, shape[1], dtype), shape, dtype, True)
+    return FileArray(partial(_sparse_rows, folder, stored, shape[1], dtype), shape, dtype, True)
 
 
-def stacked(pieces: Iterator[NDArray[Any]], transpose: bool) -> Rows | NDArray[Any]:
+def stacked(pieces: Iterator[NDArray[Any]], transpose: bool) -> FileArray | NDArray[Any]:
     """At least one dense matrix, each below the last."""
     first = list(islice(pieces, 2))
     if len(first) == 1:
@@ -56,7 +56,7 @@ def stacked(pieces: Iterator[NDArray[Any]], transpose: bool) -> Rows | NDArray[A
             n_rows += len(piece)
     dtype, shape = first[0].dtype, (n_rows, first[0].shape[1])
     read = partial(_dense_rows, path, dtype, shape, transpose)
-    return Rows(read, shape[::-1] if transpose else shape, dtype)
+    return FileArray(read, shape[::-1] if transpose else shape, dtype)
 
 
 def _store(piece: coo_array, stem: Path) -> _Piece:

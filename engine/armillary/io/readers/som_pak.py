@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError
 from armillary.io.readers.arrays import matrix_catalogue
 from armillary.io.readers.matrix import lines_of
-from armillary.io.readers.source import ReadOptions, Source, blaming
+from armillary.io.readers.source import ReadOptions, SourceFile, blaming
 
 MISSING = "x"
 
 
-class Codebook(NamedTuple):
+class SomPakCodebook(NamedTuple):
     """A map that was trained elsewhere."""
 
     nodes: NDArray[np.float64]  # (node, feature), row by row
@@ -34,7 +34,7 @@ class _Contents(NamedTuple):
     labels: list[str]
 
 
-def read(source: Source, options: ReadOptions) -> xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read the vectors as a matrix, and the words after each as the column `label`."""
     _, names, values, labels = _contents(source, options)
     rows = pd.DataFrame({"label": labels}) if any(labels) else None
@@ -44,9 +44,9 @@ def read(source: Source, options: ReadOptions) -> xr.Dataset:
     return matrix_catalogue(values, rows, columns)
 
 
-def read_codebook(path: str | os.PathLike[str]) -> Codebook:
+def read_codebook(path: str | os.PathLike[str]) -> SomPakCodebook:
     """Read a .cod file, whose first line is like `13 hexa 4 3 gaussian`."""
-    source = Source(os.fspath(path))
+    source = SourceFile(os.fspath(path))
     with blaming(source):
         header, names, nodes, _ = _contents(source, ReadOptions())
     if len(header) < 4 or header[1] not in ("rect", "hexa") or not "".join(header[2:4]).isdecimal():
@@ -61,10 +61,10 @@ def read_codebook(path: str | os.PathLike[str]) -> Codebook:
         )
     if not (is_whole := np.isfinite(nodes).all(axis=1)).all():
         raise ArmillaryError(f"Node {is_whole.argmin() + 1:,} of {source} lacks a value.")
-    return Codebook(nodes, (rows, columns), header[1] == "hexa", names)
+    return SomPakCodebook(nodes, (rows, columns), header[1] == "hexa", names)
 
 
-def _contents(source: Source, options: ReadOptions) -> _Contents:
+def _contents(source: SourceFile, options: ReadOptions) -> _Contents:
     header: list[str] = []
     names, values, labels = None, array("d"), []
     for number, line in enumerate(lines_of(source, options), 1):

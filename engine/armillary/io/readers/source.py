@@ -80,7 +80,7 @@ def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: ob
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """One file or folder: a local path or an fsspec URL. Its text is how messages name it."""
 
     url: str
@@ -89,8 +89,8 @@ class Source:
     def __str__(self) -> str:
         return without_secrets(self.url)
 
-    def __truediv__(self, name: str) -> "Source":
-        return Source(f"{self.url.rstrip('/')}/{name}")
+    def __truediv__(self, name: str) -> "SourceFile":
+        return SourceFile(f"{self.url.rstrip('/')}/{name}")
 
     @property
     def location(self) -> tuple[Any, str]:
@@ -150,11 +150,11 @@ class Source:
 
     def check_version(self, version: tuple[Any, ...]) -> None:
         """Offsets into a file hold only for as long as it stays as it was."""
-        if not self.is_remote and Source(self.absolute).version != version:
+        if not self.is_remote and SourceFile(self.absolute).version != version:
             raise ArmillaryError(f"{self} was changed while open. Open it again.")
 
-    def beside(self, name: str) -> "Source":
-        return Source(f"{self.absolute.rpartition('/')[0]}/{name}")
+    def beside(self, name: str) -> "SourceFile":
+        return SourceFile(f"{self.absolute.rpartition('/')[0]}/{name}")
 
     @cached_property
     def children(self) -> list[str]:
@@ -236,7 +236,7 @@ def scratch_folder() -> Path:
     return Path(folder)
 
 
-def _only_member(archive: ZipFile, source: Source) -> IO[bytes]:
+def _only_member(archive: ZipFile, source: SourceFile) -> IO[bytes]:
     names = [name for name in archive.namelist() if not re.search(r"(^|/)[._]|/$", name)]
     if len(names) != 1:
         raise ArmillaryError(f"{source} holds {len(names)} files: {preview(names)}. Unpack it.")

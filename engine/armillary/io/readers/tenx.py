@@ -16,10 +16,10 @@ from armillary.errors import ArmillaryError
 from armillary.io.readers import scratch
 from armillary.io.readers.arrays import chosen, matrix_catalogue, native, unique_names
 from armillary.io.readers.hdf5_sparse import compressed_rows
-from armillary.io.readers.source import ReadOptions, Source, blaming
+from armillary.io.readers.source import ReadOptions, SourceFile, blaming
 
 PIECE_BYTES = 2**25
-MOST_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
+MAX_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
 NUMERALS = b"0123456789+-.eE \t\r\nnaifNAIFtyTY"  # with the letters of nan and infinity
 MATRIX_FILE = r"(.*)matrix\.mtx(\.\w+)?"
 GENE_NOTES = ("gene_id", "gene_symbol", "feature_type", "chromosome", "start", "end")
@@ -34,7 +34,7 @@ HDF5_NOTES = {
 }
 
 
-def read_folder(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_folder(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read a folder of matrix.mtx, barcodes.tsv and features.tsv, perhaps with prefixes."""
     if not source.is_folder:
         return read_market(source, options)
@@ -42,10 +42,10 @@ def read_folder(source: Source, options: ReadOptions) -> xr.Dataset:
     return read_market(source / chosen(names, options.table, source, "matrix.mtx"), options)
 
 
-def read_market(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_market(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     """Read a Matrix Market file. One that is named as Cell Ranger's has its lists beside it."""
     place, _, name = source.url.rpartition("/")
-    folder, named = Source(place or "."), re.fullmatch(MATRIX_FILE, name)
+    folder, named = SourceFile(place or "."), re.fullmatch(MATRIX_FILE, name)
     barcodes = _beside(folder, named[1], "barcodes") if named else None
     features = _beside(folder, named[1], "features|genes") if named else None
     if barcodes is None and features is None:
@@ -65,7 +65,7 @@ def read_market(source: Source, options: ReadOptions) -> xr.Dataset:
     return _catalogue(counts, cells, genes, options)
 
 
-def read_hdf5(source: Source, options: ReadOptions) -> xr.Dataset:
+def read_hdf5(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     with h5py.File(source.local) as file:
         group = chosen(dict(file), options.table, source, "genome")
         cells = pd.DataFrame({"barcode": native(group["barcodes"][:].astype(bytes))})
@@ -90,17 +90,17 @@ def _catalogue(
     return catalogue
 
 
-def _beside(folder: Source, prefix: str, stems: str) -> Source | None:
+def _beside(folder: SourceFile, prefix: str, stems: str) -> SourceFile | None:
     pattern = rf"{re.escape(prefix)}({stems})\.tsv(\.\w+)?"
     return next((folder / name for name in folder.children if re.fullmatch(pattern, name)), None)
 
 
-def _listing(source: Source, options: ReadOptions) -> pd.DataFrame:
+def _listing(source: SourceFile, options: ReadOptions) -> pd.DataFrame:
     with blaming(source), source.open_text(options.encoding) as text:
         return pd.read_csv(text, sep="\t", header=None, dtype=str, na_filter=False)
 
 
-def _market(source: Source, transpose: bool) -> Any:
+def _market(source: SourceFile, transpose: bool) -> Any:
     with blaming(source), source.open() as file:
         banner, sizes, n_lines = file.readline(1024), b"%", 1
         while sizes.startswith(b"%") or sizes.isspace():
@@ -115,7 +115,7 @@ def _market(source: Source, transpose: bool) -> Any:
             dense = mmread(io.BytesIO(b"%b%b%b\n" % (banner, sizes, entries)))
             return dense.T if transpose else dense
         n_rows, n_columns, n_values = _sizes(sizes, n_lines, "rows", "columns", "values")
-        _check_filled(n_rows, n_columns, max(n_rows, n_columns) <= n_values + MOST_EMPTY)
+        _check_filled(n_rows, n_columns, max(n_rows, n_columns) <= n_values + MAX_EMPTY)
         pieces = _pieces(file, banner + b"%d %d " % (n_rows, n_columns), n_lines, n_values)
         if transpose:
             return scratch.gathered((piece.T for piece in pieces), (n_columns, n_rows))

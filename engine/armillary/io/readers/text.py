@@ -17,30 +17,30 @@ from pyarrow import csv
 
 from armillary.errors import ArmillaryError, preview
 from armillary.io.readers.formulas import unescaped
-from armillary.io.readers.source import ReadOptions, Source
+from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.readers.text_cells import GAPS, is_number, may_be_rounded, typed
 from armillary.io.readers.text_cleanup import tidy, without_counters, without_footer
-from armillary.io.readers.text_layout import Layout, layout_of
+from armillary.io.readers.text_layout import TextLayout, layout_of
 from armillary.io.readers.text_records import BLANKS, records
-from armillary.io.table import TEXT, Field, Piece, Table
+from armillary.io.table import TEXT, Field, Piece, SourceTable
 
 BLOCK_BYTES = 2**24  # malloc reuses this much; anything larger it maps afresh
 PARSE_BYTES = 2**20
 SCAN_BYTES = 2**20
-MOST_LINE_BYTES = 2**26
+MAX_LINE_BYTES = 2**26
 SAMPLE_LINES = (12, 100)  # at least, and at most
 SAMPLE_BYTES = 2**17
 _NUMBERS = (pa.int64(), pa.float64())
 _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     line: int  # of its start, from 0
     data: bytes
     is_last: bool = False
 
 
-def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) -> Table:
+def read(source: SourceFile, options: ReadOptions, may_have_summaries: bool = True) -> SourceTable:
     if source.head.startswith(b"PK\x03\x04"):
         raise ArmillaryError(f"{source} is a workbook or an archive. Name it *.xlsx or *.zip.")
     with _utf8(source, options.encoding) as file:
@@ -52,9 +52,11 @@ def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) 
     piece = partial(piece, may_have_summaries=may_have_summaries)
     start, line = ends[layout.first_line], layout.first_line
     if source.compression or source.is_remote or not _is_utf8(options.encoding):
-        return Table(str(source), layout.fields, [piece(start, None, line)])
+        return SourceTable(str(source), layout.fields, [piece(start, None, line)])
     if source.info["size"] <= BLOCK_BYTES:
-        return Table(str(source), layout.fields, [piece(start, source.info["size"] - start, line)])
+        return SourceTable(
+            str(source), layout.fields, [piece(start, source.info["size"] - start, line)]
+        )
     pieces, length = [], 0
     with source.open() as file:
         file.seek(start)
@@ -64,14 +66,14 @@ def read(source: Source, options: ReadOptions, may_have_summaries: bool = True) 
                 pieces.append(piece(start, length, line, is_last=False))
                 start, length, line = start + length, 0, block.line
             length += len(block.data)
-    return Table(str(source), layout.fields, [*pieces, piece(start, length, line)])
+    return SourceTable(str(source), layout.fields, [*pieces, piece(start, length, line)])
 
 
 @dataclass(frozen=True)
 class _Lines(Piece):
-    source: Source
+    source: SourceFile
     encoding: str
-    layout: Layout
+    layout: TextLayout
     offset: int
     length: int | None  # None: to the end of a stream
     line: int
@@ -93,7 +95,7 @@ class _Lines(Piece):
                 blocks = _blocks(file, self.line, self.source, BLOCK_BYTES)
             else:
                 file.seek(self.offset)
-                blocks = iter([Block(self.line, file.read(self.length), self.is_last)])
+                blocks = iter([TextBlock(self.line, file.read(self.length), self.is_last)])
             for block in blocks:
                 if b"#" in block.data and self.layout.delimiter != BLANKS:
                     self._refuse_commented_rows(block)
@@ -116,7 +118,7 @@ class _Lines(Piece):
             )
         return data
 
-    def _refuse_commented_rows(self, block: Block) -> None:
+    def _refuse_commented_rows(self, block: TextBlock) -> None:
         """A line like `# of stars,4` could be a row, or one that has been commented out."""
         layout = self.layout
         for found in re.finditer(rb"(?<![^\r\n])# [^\r\n]*", block.data):
@@ -136,7 +138,7 @@ class _Lines(Piece):
                     "To keep it, put its first cell in quotation marks. Otherwise delete it."
                 )
 
-    def _parse(self, block: Block, data: bytes, fields: Sequence[Field]) -> pa.Table:
+    def _parse(self, block: TextBlock, data: bytes, fields: Sequence[Field]) -> pa.Table:
         layout = self.layout
         likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
         floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
@@ -190,7 +192,7 @@ class _Lines(Piece):
         )
         return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
 
-    def _refuse_swallowed_rows(self, block: Block) -> None:
+    def _refuse_swallowed_rows(self, block: TextBlock) -> None:
         """Two stray quotation marks would make one cell of all the rows between them."""
         layout, lines = self.layout, block.data.splitlines()
         opens = re.compile(_open_quote(layout)).search
@@ -201,7 +203,7 @@ class _Lines(Piece):
                     'rows below it. Remove the mark, or write the cell as """like this".'
                 )
 
-    def _explain(self, block: Block, fault: object) -> NoReturn:
+    def _explain(self, block: TextBlock, fault: object) -> NoReturn:
         lines = _decoded(block.data.splitlines(), block.line, self.source)
         width = len(self.layout.columns)
         last = max((number for number, line in enumerate(lines) if '"' in line), default=None)
@@ -222,7 +224,7 @@ class _Lines(Piece):
         raise ArmillaryError(f"Cannot read {self.source} from line {block.line + 1:,} on: {fault}.")
 
 
-def _is_row(line: bytes, layout: Layout) -> bool:
+def _is_row(line: bytes, layout: TextLayout) -> bool:
     """Whether it would be a whole row, if quotation marks meant nothing."""
     cells = line.decode(errors="replace").split(layout.delimiter.strip(BLANKS) or None)
     if len(cells) != len(layout.columns):
@@ -240,7 +242,7 @@ def _is_utf8(encoding: str) -> bool:
 
 
 @contextmanager
-def _utf8(source: Source, encoding: str) -> Iterator[IO[bytes]]:
+def _utf8(source: SourceFile, encoding: str) -> Iterator[IO[bytes]]:
     with source.open() as file:
         if _is_utf8(encoding):
             yield file
@@ -248,7 +250,7 @@ def _utf8(source: Source, encoding: str) -> Iterator[IO[bytes]]:
             yield pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
 
 
-def _first_lines(file: IO[bytes], source: Source, skip: int) -> tuple[list[str], list[int]]:
+def _first_lines(file: IO[bytes], source: SourceFile, skip: int) -> tuple[list[str], list[int]]:
     """Enough lines to judge the layout by, and the offset at which each starts."""
     data, size = b"", SAMPLE_BYTES
     while True:
@@ -256,7 +258,7 @@ def _first_lines(file: IO[bytes], source: Source, skip: int) -> tuple[list[str],
         data += more
         lines = data.splitlines(keepends=True)[: None if len(more) < size else -1]
         rows = [n for n, line in enumerate(lines) if n >= skip and line.strip()[:1] not in b"#"]
-        if len(more) < size or len(rows) >= SAMPLE_LINES[0] or len(data) >= MOST_LINE_BYTES:
+        if len(more) < size or len(rows) >= SAMPLE_LINES[0] or len(data) >= MAX_LINE_BYTES:
             break
         size *= 2
     if not data.removeprefix(codecs.BOM_UTF8).strip():
@@ -270,7 +272,7 @@ def _first_lines(file: IO[bytes], source: Source, skip: int) -> tuple[list[str],
     return texts, np.cumsum([0, *map(len, lines)]).tolist()
 
 
-def _decoded(lines: list[bytes], first: int, source: Source) -> list[str]:
+def _decoded(lines: list[bytes], first: int, source: SourceFile) -> list[str]:
     texts = []
     for number, line in enumerate(lines, first + 1):
         try:
@@ -285,32 +287,32 @@ def _decoded(lines: list[bytes], first: int, source: Source) -> list[str]:
     return texts
 
 
-def _blocks(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
+def _blocks(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
     """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
-    held: list[Block] = []
+    held: list[TextBlock] = []
     for block in _cut(file, line, source, size):
         held.append(block)
         if len(block.data) > size // 2:
             yield from held[:-1]
             del held[:-1]
     if held:
-        yield Block(held[0].line, b"".join(block.data for block in held), is_last=True)
+        yield TextBlock(held[0].line, b"".join(block.data for block in held), is_last=True)
 
 
-def _cut(file: IO[bytes], line: int, source: Source, size: int) -> Iterator[Block]:
+def _cut(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
     rest = b""
     while more := file.read(size):
         data = rest + more
         newline = b"\n" if b"\n" in data else b"\r"
         end = _last_record_end(data, newline)
         if end:
-            yield Block(line, data[:end])
+            yield TextBlock(line, data[:end])
             line += _count(newline, data, end)
-        elif len(data) > MOST_LINE_BYTES:
+        elif len(data) > MAX_LINE_BYTES:
             _refuse_long_line(source, line)
         rest = data[end:]
     if rest:
-        yield Block(line, rest)
+        yield TextBlock(line, rest)
 
 
 def _last_record_end(data: bytes, newline: bytes) -> int:
@@ -331,19 +333,19 @@ def _count(sign: bytes, data: bytes, end: int) -> int:
     return sum(int(np.count_nonzero(tile == ord(sign))) for tile in tiles)
 
 
-def _open_quote(layout: Layout) -> bytes:
+def _open_quote(layout: TextLayout) -> bytes:
     """A cell that opens with a quotation mark and runs on to the end."""
     return rb'(?:\A|[\n%b])"(?:[^"]++|"")*+\Z' % re.escape(layout.delimiter.encode())
 
 
-def _refuse_long_line(source: Source, line: int) -> NoReturn:
+def _refuse_long_line(source: SourceFile, line: int) -> NoReturn:
     raise ArmillaryError(
-        f"Line {line + 1:,} of {source} is longer than {MOST_LINE_BYTES >> 20} MiB: "
+        f"Line {line + 1:,} of {source} is longer than {MAX_LINE_BYTES >> 20} MiB: "
         "is this a text table?"
     )
 
 
-def _line_of(cell: str, block: Block) -> int:
+def _line_of(cell: str, block: TextBlock) -> int:
     alone = rb'(?<![^\s,;|"])%b(?![^\s,;|"])' % re.escape(cell.encode())
     found = re.compile(alone).search(block.data, max(block.data.find(cell.encode()), 0))
     return block.line + len((block.data[: found.start() if found else 0] + b".").splitlines())

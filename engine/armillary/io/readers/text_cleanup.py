@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armillary.io.readers.text_layout import Layout
+from armillary.io.readers.text_layout import TextLayout
 from armillary.io.readers.text_records import BLANKS, COMMENT, REMARK, records
 
 TILE_BYTES = 2**20
@@ -25,7 +25,7 @@ COUNTERS = (
 )
 
 
-def tidy(data: bytes, layout: Layout) -> bytes:
+def tidy(data: bytes, layout: TextLayout) -> bytes:
     """Only the rows, with one delimiter between cells. A clean block is not even copied."""
     delimiter = layout.delimiter.encode()
     mark, n_marks = re.escape(delimiter), len(layout.columns) - 1
@@ -51,7 +51,7 @@ def tidy(data: bytes, layout: Layout) -> bytes:
     return data if re.search(rb"[^\r\n]", data) else b""
 
 
-def without_counters(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
+def without_counters(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
     """A tidy block without a read counter's summary rows, wherever they are, and their labels."""
     begins = _line_test(data)
     names = [name for name in COUNTERS if begins(name, b'"' + name)]
@@ -62,7 +62,7 @@ def without_counters(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
     return _without(label + rb"[^\n]*", data), labels
 
 
-def without_footer(data: bytes, layout: Layout) -> tuple[bytes, list[str]]:
+def without_footer(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
     """A table's last tidy block without the totals and notes that end it, and their labels."""
     mark = re.escape(layout.delimiter.encode())
     sign = rb"[^\n%b]" % mark

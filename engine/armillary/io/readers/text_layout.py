@@ -23,7 +23,7 @@ MARKS = {".": ",.", ",": ".,"}
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     marks: str  # of numbers: the decimal mark, after any of thousands
     columns: list[str]  # every cell of a row, also those that are no field
@@ -38,7 +38,7 @@ class Layout:
         return any(field.type in (TEXT, pa.int64()) for field in self.fields.values())
 
 
-def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
+def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLayout:
     start, delimiter = options.skip or 0, options.delimiter
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # as Excel reads it
         start, delimiter = max(start, 1), delimiter or declared[1]
@@ -77,7 +77,7 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> Layout:
         raise ArmillaryError(f"{origin} has neither names nor values, only delimiters.")
     header = None if head.header_line is None else lines[head.header_line]
     line_bytes = sum(len(lines[row.line]) for row in body) // max(len(body), 1) + 1
-    return Layout(delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, header)
+    return TextLayout(delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, header)
 
 
 class _Merit(NamedTuple):

@@ -8,11 +8,11 @@ from astropy.io import votable
 
 from armillary.errors import ArmillaryError
 from armillary.io.readers.objects import from_astropy
-from armillary.io.readers.source import ReadOptions, Source, choose_table
-from armillary.io.table import Table
+from armillary.io.readers.source import ReadOptions, SourceFile, choose_table
+from armillary.io.table import SourceTable
 
 
-def read(source: Source, options: ReadOptions) -> Table:
+def read(source: SourceFile, options: ReadOptions) -> SourceTable:
     with source.open() as file:
         _refuse_links(file, source)
     with source.open() as file:
@@ -24,7 +24,7 @@ def read(source: Source, options: ReadOptions) -> Table:
     return from_astropy(chosen.to_table(use_names_over_ids=True), str(source))
 
 
-def _check_status(document: Any, source: Source, options: ReadOptions) -> None:
+def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> None:
     """An archive reports how its query went above the rows, or below them if it failed late."""
     for info in document.iter_info():
         status = str(info.value).upper() if info.name == "QUERY_STATUS" else "OK"
@@ -40,7 +40,7 @@ def _check_status(document: Any, source: Source, options: ReadOptions) -> None:
             warnings.warn(fault, stacklevel=2)
 
 
-def _refuse_links(file: IO[bytes], source: Source) -> None:
+def _refuse_links(file: IO[bytes], source: SourceFile) -> None:
     """astropy would fetch whatever address a STREAM names."""
 
     def check(tag: str, attributes: dict[str, str]) -> None:

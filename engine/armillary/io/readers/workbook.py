@@ -8,12 +8,12 @@ from typing import IO, Any
 import fastexcel
 
 from armillary.io.readers import text
-from armillary.io.readers.source import ReadOptions, Source, choose_table
+from armillary.io.readers.source import ReadOptions, SourceFile, choose_table
 from armillary.io.readers.text_cells import is_number
-from armillary.io.table import Table
+from armillary.io.table import SourceTable
 
 
-def read(source: Source, options: ReadOptions) -> Table:
+def read(source: SourceFile, options: ReadOptions) -> SourceTable:
     with source.open() as file:
         book = fastexcel.read_excel(file.read())
     whole: dict[str, Any] = {"header_row": None, "skip_rows": 0}
@@ -43,7 +43,7 @@ def _cell(shown: str | None, number: float | None, options: ReadOptions) -> str:
 
 
 @dataclass(frozen=True)
-class _Sheet(Source):
+class _Sheet(SourceFile):
     """A sheet's cells as text in memory, under the workbook's name."""
 
     content: bytes = b""

@@ -14,12 +14,12 @@ from armillary.errors import ArmillaryError
 from armillary.io.readers.arrays import chosen, loading, native, native_type, table_catalogue
 from armillary.io.readers.folders import walk
 from armillary.io.readers.objects import from_dataset
-from armillary.io.readers.source import ReadOptions, Source
-from armillary.io.table import Table
+from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.table import SourceTable
 from armillary.store.columns import mask_name
 
 
-def read(source: Source, options: ReadOptions) -> Table | xr.Dataset:
+def read(source: SourceFile, options: ReadOptions) -> SourceTable | xr.Dataset:
     """Read the layout now, and the arrays a block at a time."""
     with loading(source, "Zarr"):
         _refuse_pickles(source)
@@ -43,7 +43,7 @@ def read(source: Source, options: ReadOptions) -> Table | xr.Dataset:
         return table_catalogue(columns, source, options)
 
 
-def _refuse_pickles(source: Source) -> None:
+def _refuse_pickles(source: SourceFile) -> None:
     """Zarr would unpickle the chunks of any array that names that codec."""
     for file in walk(source):
         if file.plain_name in (".zarray", "zarr.json"):
@@ -55,7 +55,7 @@ def _refuse_pickles(source: Source) -> None:
                 )
 
 
-def _table(root: Any, source: Source, options: ReadOptions) -> Any:
+def _table(root: Any, source: SourceFile, options: ReadOptions) -> Any:
     """The group or array that --table names, or the only group that holds arrays."""
     if isinstance(root, zarr.Array):
         return root
@@ -86,7 +86,7 @@ def _names_its_axes(array: Any) -> bool:
     return bool(names) or "_ARRAY_DIMENSIONS" in array.attrs or not array.ndim
 
 
-def _labelled(source: Source, group: str) -> xr.Dataset:
+def _labelled(source: SourceFile, group: str) -> xr.Dataset:
     """A Dataset that xarray wrote, with its rows on the dimension `row`."""
     stored = xr.open_zarr(source.absolute, group, consolidated=False, decode_cf=False)
     for name, variable in list(stored.variables.items()):

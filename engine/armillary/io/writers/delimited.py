@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from armillary.io.readers.formulas import escaped
-from armillary.io.writers.stream import Stream
+from armillary.io.writers.stream import OutputTable
 
 
-def write(stream: Stream, path: Path) -> int:
+def write(stream: OutputTable, path: Path) -> int:
     name = path.name.lower()
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     encode = partial(_encode, delimiter, name.endswith(".gz"))

@@ -8,15 +8,15 @@ from astropy.io import fits
 
 from armillary.errors import ArmillaryError, preview
 from armillary.io.writers.records import Slot, pack_rows, plan_slots
-from armillary.io.writers.stream import Stream, note
+from armillary.io.writers.stream import OutputTable, note
 
-MOST_COLUMNS = 999
+MAX_COLUMNS = 999
 LONGEST_NAME = 68
 BLOCK_BYTES = 2880
 CODES = {"b1": "L", "i2": "I", "i4": "J", "i8": "K", "f4": "E", "f8": "D"}
 
 
-def write(stream: Stream, path: Path) -> int:
+def write(stream: OutputTable, path: Path) -> int:
     _check(stream.schema.names)
     slots = plan_slots(stream, unicode="utf-8")
     header = _header(slots)
@@ -36,8 +36,8 @@ def write(stream: Stream, path: Path) -> int:
 
 def _check(names: list[str]) -> None:
     remedy = "Write Parquet or VOTable, or leave columns out with --columns or --exclude."
-    if len(names) > MOST_COLUMNS:
-        raise ArmillaryError(f"FITS holds {MOST_COLUMNS} columns, not {len(names):,}. {remedy}")
+    if len(names) > MAX_COLUMNS:
+        raise ArmillaryError(f"FITS holds {MAX_COLUMNS} columns, not {len(names):,}. {remedy}")
     # A quote is written twice.
     if long := [name for name in names if len(_ascii(name)) + name.count("'") > LONGEST_NAME]:
         raise ArmillaryError(

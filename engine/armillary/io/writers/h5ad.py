@@ -17,7 +17,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.io.pairing import check_index
 from armillary.io.readers.anndata import is_current, read_whole
 from armillary.io.readers.source import blaming
-from armillary.io.writers.stream import Stream, elements
+from armillary.io.writers.stream import OutputTable, elements
 from armillary.store.columns import source_name
 
 # The columns in which the readers keep the names of cells and of genes.
@@ -29,7 +29,7 @@ def names_column(dataset: xr.Dataset) -> str | None:
 
 
 def annotate(
-    adata: anndata.AnnData, dataset: xr.Dataset, stream: Stream, prefix: str, overwrite: bool
+    adata: anndata.AnnData, dataset: xr.Dataset, stream: OutputTable, prefix: str, overwrite: bool
 ) -> int:
     """Add the stream's columns to `obs` and `obsm`; to `var` and `varm` if its rows are genes."""
     axis = _axis(dataset)
@@ -43,7 +43,12 @@ def annotate(
 
 
 def write(
-    original: Path, path: Path, dataset: xr.Dataset, stream: Stream, prefix: str, overwrite: bool
+    original: Path,
+    path: Path,
+    dataset: xr.Dataset,
+    stream: OutputTable,
+    prefix: str,
+    overwrite: bool,
 ) -> int:
     """Write a copy of the file `original` with the results in it. Its matrix is not loaded."""
     axis = _axis(dataset)
@@ -78,7 +83,11 @@ def _axis(dataset: xr.Dataset) -> str:
 
 
 def _additions(
-    dataset: xr.Dataset, stream: Stream, prefix: str, names: pd.Index, protected: Container[str]
+    dataset: xr.Dataset,
+    stream: OutputTable,
+    prefix: str,
+    names: pd.Index,
+    protected: Container[str],
 ) -> _Additions:
     """The stream's values in the order of `names`, under keys that are not `protected`."""
     named_by = names_column(dataset)

@@ -12,11 +12,11 @@ import xarray as xr
 from armillary.errors import ArmillaryError
 from armillary.features.schema import Schema
 from armillary.io.projections import attach, model_of
-from armillary.io.writers.stream import Column
+from armillary.io.writers.stream import OutputColumn
 from armillary.store.columns import block_rows, source_name
 from armillary.store.sparse import columns_at
 
-MOST_NAMED_ELEMENTS = 900  # a wider matrix stays one vector column, since FITS holds 999 columns
+MAX_NAMED_ELEMENTS = 900  # a wider matrix stays one vector column, since FITS holds 999 columns
 
 
 def node_table(source: xr.Dataset) -> xr.Dataset:
@@ -36,7 +36,7 @@ def node_table(source: xr.Dataset) -> xr.Dataset:
         attrs={"surface": model.attrs["surface"]},
     )
     nodes, names = model["nodes"].values, model["feature"].values
-    if len(names) > MOST_NAMED_ELEMENTS:
+    if len(names) > MAX_NAMED_ELEMENTS:
         features = xr.Dataset({"features": (("row", "feature"), nodes)}, {"feature": names})
     else:
         columns = zip(names, nodes.T, model["units"].values, strict=True)
@@ -92,7 +92,7 @@ def plain_coordinates(placed: xr.Dataset, prefix: str) -> dict[str, xr.Variable]
 
 def choose_columns(
     dataset: xr.Dataset, columns: Sequence[str], exclude: Sequence[str], *, vectors: bool
-) -> tuple[Column, ...]:
+) -> tuple[OutputColumn, ...]:
     """The results, then `columns` (or all), less `exclude`. `vectors`: the format has them."""
     schema = Schema.of(dataset)
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
@@ -113,7 +113,7 @@ def choose_columns(
 def _usual(dataset: xr.Dataset, schema: Schema, unwanted: Container[str]) -> Iterator[str]:
     """All variables but the wide sparse ones, whose zeros would fill the disk."""
     for name, members in schema.members.items():
-        if not dataset.variables[name].attrs.get("sparse") or len(members) <= MOST_NAMED_ELEMENTS:
+        if not dataset.variables[name].attrs.get("sparse") or len(members) <= MAX_NAMED_ELEMENTS:
             yield name
         elif members[0] not in unwanted:
             warnings.warn(
@@ -139,14 +139,14 @@ def _column(
     picked: dict[str, Any],
     rows: int,
     vectors: bool,
-) -> Column:
+) -> OutputColumn:
     data, nulls, units, labels = schema.variables[name]
     arrays: list[Any] = [
         array if array is None or isinstance(array, da.Array) else _lazy(array, rows)
         for array in (data, nulls)
     ]
     description = str(dataset.variables[name].attrs.get("description") or "")
-    column = Column(name, arrays[0], arrays[1], units, description)
+    column = OutputColumn(name, arrays[0], arrays[1], units, description)
     if data.ndim == 1:
         return column
     if len(picked) < data.shape[1]:
@@ -157,7 +157,7 @@ def _column(
         return replace(
             column, values=_elements(column.values, indices), null=null, parts=tuple(picked)
         )
-    if not vectors or (labels and len(labels) <= MOST_NAMED_ELEMENTS):
+    if not vectors or (labels and len(labels) <= MAX_NAMED_ELEMENTS):
         return replace(column, parts=tuple(schema.members[name]))
     listing = f" Elements: {', '.join(labels)}" if labels else ""
     return replace(column, description=(description + listing).strip())

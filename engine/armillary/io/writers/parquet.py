@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 
 from armillary.io.writers import votable
 from armillary.io.writers.records import plain_slot
-from armillary.io.writers.stream import Stream
+from armillary.io.writers.stream import OutputTable
 
 
-def write(stream: Stream, path: Path) -> int:
+def write(stream: OutputTable, path: Path) -> int:
     notes = {b"provenance": stream.provenance.encode()}
     schema = stream.schema.with_metadata(notes | _for_topcat(stream.schema) | _for_pandas(stream))
     text = [field.name for field in schema if pa.types.is_string(field.type)]
@@ -33,7 +33,7 @@ def _for_topcat(schema: pa.Schema) -> dict[bytes, bytes]:
     }
 
 
-def _for_pandas(stream: Stream) -> dict[bytes, bytes]:
+def _for_pandas(stream: OutputTable) -> dict[bytes, bytes]:
     """Name the nullable types. Otherwise pandas reads ids with nulls as floats, and rounds them."""
     nullable = {
         name: pd.array(column.values._meta.ravel())

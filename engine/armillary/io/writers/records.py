@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from armillary.io.writers.stream import Stream, element_type, elements
+from armillary.io.writers.stream import OutputTable, element_type, elements
 
-MOST_PACKED_BYTES = 2**24
+MAX_PACKED_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Range:
         )
 
 
-def plan_slots(stream: Stream, unicode: str) -> list[Slot]:
+def plan_slots(stream: OutputTable, unicode: str) -> list[Slot]:
     """Choose types that lose nothing. Text and awkward integers are read once to find them.
 
     Text that is not ASCII takes the encoding `unicode`.
@@ -87,13 +87,13 @@ def plan_slots(stream: Stream, unicode: str) -> list[Slot]:
     return [_slot(field, ranges.get(field.name, _Range()), unicode) for field in stream.schema]
 
 
-def pack_rows(stream: Stream, slots: list[Slot], *, null_flags: bool) -> Iterator[np.ndarray]:
+def pack_rows(stream: OutputTable, slots: list[Slot], *, null_flags: bool) -> Iterator[np.ndarray]:
     """Rows as records. With `null_flags`, each starts with one bit per column."""
     layout = [(str(i), _stored(slot.element), (slot.count,)) for i, slot in enumerate(slots)]
     flags = [("nulls", np.dtype(np.uint8), (-(-len(slots) // 8),))] if null_flags else []
     record = np.dtype(flags + layout)
     # One long text pads every row, so a block's size says little about its records'.
-    step = max(1, MOST_PACKED_BYTES // record.itemsize)
+    step = max(1, MAX_PACKED_BYTES // record.itemsize)
     for batch in stream.batches("Exporting"):
         for start in range(0, batch.num_rows, step):
             columns = batch.slice(start, step).columns

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Column:
+class OutputColumn:
     """A column to write. A further axis of `values` makes it a vector column."""
 
     name: str
@@ -33,10 +33,10 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Stream:
+class OutputTable:
     """Columns to be read in order, any number of times. `keep` picks the rows."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[OutputColumn, ...]
     keep: da.Array | None = None
     provenance: str = ""  # JSON, for the formats that have a place for it
 
@@ -55,7 +55,7 @@ class Stream:
             ]
         return pa.schema(fields)
 
-    def having(self, names: set[str]) -> "Stream":
+    def having(self, names: set[str]) -> "OutputTable":
         """The stream of only the columns that yield any of these fields."""
         return replace(self, columns=tuple(c for c in self.columns if names & set(c.names)))
 

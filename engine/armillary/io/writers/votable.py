@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from armillary.io.writers.records import Slot, pack_rows, plan_slots
-from armillary.io.writers.stream import Stream, note
+from armillary.io.writers.stream import OutputTable, note
 
 OPENING = """<?xml version="1.0" encoding="utf-8"?>
 <VOTABLE version="1.4" xmlns="http://www.ivoa.net/xml/VOTable/v1.3">
@@ -23,7 +23,7 @@ DATATYPES = {
 }
 
 
-def write(stream: Stream, path: Path) -> int:
+def write(stream: OutputTable, path: Path) -> int:
     slots = plan_slots(stream, unicode="utf-16-be")
     n_rows, pending = 0, b""
     with path.open("wb") as file:

@@ -16,9 +16,9 @@ from sklearn.base import ClassifierMixin
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import accept, check_paired
-from armillary.estimators.labels import Classes, find_classes, labels_for
+from armillary.estimators.labels import LabeledData, find_classes, labels_for
 from armillary.estimators.new_data import read
-from armillary.estimators.projector import Placer
+from armillary.estimators.projector import Projector
 from armillary.features.expression import names_of
 from armillary.models.classifiers.folds import NO_FOLD, CrossValidation, FoldedBlock
 from armillary.models.classifiers.storage import Fitted, beside, fitted_in
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, Trainer, Placer):
+class Classifier(ClassifierMixin, Trainer, Projector):
     """What `PPSClassifier` and `PPSCommittee` share.
 
     Parameters
@@ -158,7 +158,7 @@ class Classifier(ClassifierMixin, Trainer, Placer):
             parameters=Fitted(classes.names, jury, overview.manifold, confusion)
         )
 
-    def _priors(self, classes: Classes) -> Floats:
+    def _priors(self, classes: LabeledData) -> Floats:
         given, names = self.priors, _texts(classes.names).tolist()
         if given is None or isinstance(given, str):
             given = classes.totals if given is None else np.ones(len(names))
@@ -209,7 +209,7 @@ class Classifier(ClassifierMixin, Trainer, Placer):
             model = copy(self)
             model.parameters_ = self.parameters_._replace(jury=jury)
             positions.append(np.flatnonzero(raw.folds == fold))
-            results.append(Placer._results_for(model, names, raw[positions[-1]]))
+            results.append(Projector._results_for(model, names, raw[positions[-1]]))
         order = np.argsort(np.concatenate(positions))
         merged = {name: np.concatenate([one[name] for one in results])[order] for name in names}
         return merged | {"held_out": raw.folds != NO_FOLD}

@@ -9,12 +9,12 @@ import numpy as np
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.classifiers.classifier import Classifier
-from armillary.models.classifiers.ensemble import N_FOLDS, Diet, Jury, stacking_shares
+from armillary.models.classifiers.ensemble import N_FOLDS, Ensemble, RowChoice, stacking_shares
 from armillary.models.geometry import Floats
 from armillary.parallel.block import Block
 
-MOST_MEMBERS = 100
-MOST_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
+MAX_MEMBERS = 100
+MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,7 +45,7 @@ class PPSClassifier(Classifier):
             return [(1 + _widest_alpha(n_features)) / 2]
         return _checked([self.alpha], n_features)
 
-    def _probabilities(self, jury: Jury, block: Block, heard: Any) -> Floats:
+    def _probabilities(self, jury: Ensemble, block: Block, heard: Any) -> Floats:
         return jury.by_posterior(heard) if self.rule == "posterior" else jury.by_distance(block)
 
 
@@ -77,8 +77,8 @@ class PPSCommittee(Classifier):
         super().check_settings()
         check_choice("method", self.method, ("bagging", "stacking"))
         check_count("n_members", self.n_members, 1)
-        if self.n_members > MOST_MEMBERS:
-            raise ArmillaryError(f"n_members is {self.n_members}. The most is {MOST_MEMBERS}.")
+        if self.n_members > MAX_MEMBERS:
+            raise ArmillaryError(f"n_members is {self.n_members}. The most is {MAX_MEMBERS}.")
         if self.alphas is not None:
             if np.shape(self.alphas) != (2,):
                 raise ArmillaryError(f"alphas is {self.alphas!r}. Give the first and the last.")
@@ -89,22 +89,22 @@ class PPSCommittee(Classifier):
         first, last = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
         return _checked(np.linspace(first, last, self.n_members).tolist(), n_features)
 
-    def _diets(self, number: int, n_members: int) -> list[Diet]:
+    def _diets(self, number: int, n_members: int) -> list[RowChoice]:
         if self.method == "stacking":
             return super()._diets(number, n_members)
-        return [Diet(number, bag) for bag in range(n_members)]
+        return [RowChoice(number, bag) for bag in range(n_members)]
 
     def _held_out_folds(self, n_rows: int) -> int:
         if self.method == "bagging":  # each member has missed a third of the rows
             return 0
-        return N_FOLDS if n_rows <= MOST_ROWS_FOR_ALL_FOLDS else 1
+        return N_FOLDS if n_rows <= MAX_ROWS_FOR_ALL_FOLDS else 1
 
     def _shares(self, log_densities: Floats, weights: Floats) -> Floats:
         if self.method == "bagging":
             return super()._shares(log_densities, weights)
         return stacking_shares(log_densities, weights)
 
-    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Jury:
+    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
         jury = super()._rehearsed(sample, priors, seed)
         if self.method == "bagging":
             return jury

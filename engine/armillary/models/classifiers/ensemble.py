@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats import poisson
 
-from armillary.estimators.iterative import Several
-from armillary.estimators.labels import Labelled, uniform
-from armillary.estimators.learner import Step
+from armillary.estimators.iterative import SumDict
+from armillary.estimators.labels import LabeledBlock, uniform
+from armillary.estimators.learner import Iteration
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
@@ -24,7 +24,7 @@ from armillary.stats.sampling import taken
 EVEN_SHARE = 0.02  # of a surface's density, so that no node is ruled out
 
 
-class Opinion(NamedTuple):
+class Prediction(NamedTuple):
     log_density: Floats
     misfit: Floats  # the RMS residual from the likeliest node, in σ of noise and errors together
 
@@ -40,7 +40,7 @@ class Surface(NamedTuple):
         return cls(manifold, EVEN_SHARE + (1 - EVEN_SHARE) * hits / hits.mean())
 
 
-def opinion(surface: Surface, block: Block) -> Opinion:
+def opinion(surface: Surface, block: Block) -> Prediction:
     """NaN for a row that holds nothing."""
     # Σ weight × p(row | node) is the density with even weights, times the posterior mean weight.
     found = posterior(block, surface.manifold.mixture, surface.node_weights[:, None])
@@ -51,17 +51,17 @@ def opinion(surface: Surface, block: Block) -> Opinion:
         each = np.where(present, 1 / (variance + block.errors**2), 0)
         precision = each.sum(1) / np.maximum(present.sum(1), 1)
     misfit = found.distance * np.sqrt(precision / block.values.shape[1])
-    return Opinion(found.log_density + np.log(found.mean[:, 0], dtype=np.float64), misfit)
+    return Prediction(found.log_density + np.log(found.mean[:, 0], dtype=np.float64), misfit)
 
 
 @dataclass(frozen=True)
-class Jury:
+class Ensemble:
     surfaces: tuple[tuple[Surface, ...], ...]  # (class, member)
     shares: Floats  # (class, member)
     priors: Floats  # (class,)
     reach: Floats  # (class,) the misfit that few of its own rows exceed
 
-    def hear(self, block: Block) -> Opinion:
+    def hear(self, block: Block) -> Prediction:
         """(row, class): the members' densities mixed, and their misfits averaged."""
         shape = len(self.surfaces), len(block)
         log_density, misfit = np.full(shape, -np.inf), np.zeros(shape)
@@ -71,9 +71,9 @@ class Jury:
             weighted = np.nan_to_num(one.log_density) + np.log(share)
             np.logaddexp(log_density[number], weighted, out=log_density[number])
             misfit[number] += share * one.misfit
-        return Opinion(log_density.T, misfit.T)
+        return Prediction(log_density.T, misfit.T)
 
-    def by_posterior(self, heard: Opinion) -> Floats:
+    def by_posterior(self, heard: Prediction) -> Floats:
         """Bayes' rule. A row that holds nothing keeps the priors."""
         with np.errstate(divide="ignore"):
             return softmax(heard.log_density + np.log(self.priors), axis=1)
@@ -95,7 +95,7 @@ SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviatio
 _POISSON = poisson.cdf(np.arange(20), 1)
 
 
-class Diet(NamedTuple):
+class RowChoice(NamedTuple):
     """Which rows a surface learns from."""
 
     of_class: int | None  # None: all
@@ -112,7 +112,7 @@ class Diet(NamedTuple):
 
 
 class Member(NamedTuple):
-    diet: Diet
+    diet: RowChoice
     learner: ExpectationMaximization
 
 
@@ -127,14 +127,14 @@ class Surfaces:
 
 
 @dataclass(frozen=True)
-class Team:
+class EnsembleLearner:
     """The noise of n rows is at least `spread` / (n + 1), lest a surface shrink onto a few."""
 
     members: Sequence[Member]
     spread: float
 
     @classmethod
-    def on(cls, sample: Labelled, members: Sequence[Member]) -> Self:
+    def on(cls, sample: LabeledBlock, members: Sequence[Member]) -> Self:
         return cls(members, spread_within(sample))
 
     def start(self, sample: Any, rng: np.random.Generator) -> Surfaces:
@@ -142,11 +142,11 @@ class Team:
         each = [m.learner.start(rows, rng) for m, rows in zip(self.members, meals, strict=True)]
         return Surfaces(tuple(each), np.ones(sum(len(manifold.nodes) for manifold in each)))
 
-    def statistics(self, parameters: Surfaces) -> Callable[[Any], Several]:
+    def statistics(self, parameters: Surfaces) -> Callable[[Any], SumDict]:
         mixtures = [surface.mixture for surface in parameters.each]
         return partial(_sum_each, [member.diet for member in self.members], mixtures)
 
-    def update(self, parameters: Surfaces, statistics: Several, elapsed: float) -> Surfaces:
+    def update(self, parameters: Surfaces, statistics: SumDict, elapsed: float) -> Surfaces:
         updated = []
         for number, before in enumerate(parameters.each):
             sums = statistics.parts[number]
@@ -156,7 +156,7 @@ class Team:
         hits = [statistics.parts[number].hits for number in range(len(updated))]
         return Surfaces(tuple(updated), np.concatenate(hits))
 
-    def assess(self, before: Surfaces, statistics: Several, after: Surfaces) -> tuple[float, float]:
+    def assess(self, before: Surfaces, statistics: SumDict, after: Surfaces) -> tuple[float, float]:
         """Means over the surfaces."""
         steps = [
             member.learner.assess(before.each[at], statistics.parts[at], after.each[at])
@@ -165,11 +165,11 @@ class Team:
         objective, movement = np.mean(steps, axis=0)
         return float(objective), float(movement)
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return steps[-1].movement ** 2 < tol
 
 
-def spread_within(sample: Labelled) -> float:
+def spread_within(sample: LabeledBlock) -> float:
     """The typical variance of a feature within a class, whatever the outliers."""
     offsets = sample.values.astype(np.float64)
     for number in np.unique(sample.classes):
@@ -179,7 +179,7 @@ def spread_within(sample: Labelled) -> float:
     return float(np.mean((SIGMAS_PER_DEVIATION * deviations) ** 2)) or 1.0
 
 
-def _meals(diets: Sequence[Diet], block: Labelled) -> Any:
+def _meals(diets: Sequence[RowChoice], block: LabeledBlock) -> Any:
     """The weighted rows of each diet. Those of one class come together."""
     of_class, rows = None, block
     for diet in diets:
@@ -189,13 +189,15 @@ def _meals(diets: Sequence[Diet], block: Labelled) -> Any:
         yield Block(rows.values, rows.errors, rows.limits, rows.weights * diet.repeats(rows.keys))
 
 
-def rows_of(block: Labelled, number: int) -> Any:
+def rows_of(block: LabeledBlock, number: int) -> Any:
     return taken(block, np.flatnonzero(block.classes == number))
 
 
-def _sum_each(diets: Sequence[Diet], mixtures: Sequence[Mixture], block: Labelled) -> Several:
+def _sum_each(
+    diets: Sequence[RowChoice], mixtures: Sequence[Mixture], block: LabeledBlock
+) -> SumDict:
     meals = enumerate(_meals(diets, block))
-    return Several({at: sum_rows(rows, mixtures[at]) for at, rows in meals if rows.weights.any()})
+    return SumDict({at: sum_rows(rows, mixtures[at]) for at, rows in meals if rows.weights.any()})
 
 
 def stacking_shares(log_densities: Floats, weights: Floats, n_steps: int = 200) -> Floats:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.estimators.labels import Classes, LabelledRows
-from armillary.models.classifiers.ensemble import Jury
+from armillary.estimators.labels import LabeledData, LabelledRows
+from armillary.models.classifiers.ensemble import Ensemble
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
-from armillary.stats.sampling import Tickets
+from armillary.stats.sampling import Keys
 
 NO_FOLD = -1
 
@@ -25,7 +25,7 @@ class FoldedBlock(Block):
 
 
 class CrossValidation(NamedTuple):
-    juries: Sequence[Jury]  # each was trained without its own fold
+    juries: Sequence[Ensemble]  # each was trained without its own fold
     blocks: Blocks[FoldedBlock]  # every row of the training table
 
 
@@ -36,7 +36,7 @@ def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
     return folds
 
 
-def folded_blocks(classes: Classes, sample_folds: NDArray[np.intp]) -> Blocks[FoldedBlock]:
+def folded_blocks(classes: LabeledData, sample_folds: NDArray[np.intp]) -> Blocks[FoldedBlock]:
     """All rows, given the folds of the sample that was cross-validated."""
     sample: Any = classes.data.sample
     order = np.argsort(sample.keys)
@@ -44,7 +44,7 @@ def folded_blocks(classes: Classes, sample_folds: NDArray[np.intp]) -> Blocks[Fo
 
 
 def _with_folds(
-    sample_keys: Tickets, sample_folds: NDArray[np.intp], rows: LabelledRows
+    sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabelledRows
 ) -> FoldedBlock:
     # No fold was trained on a labelled row outside the sample, so any fold may take it.
     at_random = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.models.classifiers.ensemble import Jury, Surface
+from armillary.models.classifiers.ensemble import Ensemble, Surface
 from armillary.models.classifiers.trainer import sphere
 from armillary.models.geometry import Floats
 from armillary.models.manifold import Manifold
@@ -16,7 +16,7 @@ from armillary.models.pps import PPS
 
 class Fitted(NamedTuple):
     classes: NDArray[Any]
-    jury: Jury
+    jury: Ensemble
     overview: Manifold
     confusion: Floats | None
 
@@ -58,7 +58,7 @@ def fitted_in(dataset: xr.Dataset) -> Fitted:
     names = dataset.attrs["classes"]
     return Fitted(
         np.array(names, object if isinstance(names[0], str) else None),
-        Jury(surfaces, values["shares"], values["priors"], values["reach"]),
+        Ensemble(surfaces, values["shares"], values["priors"], values["reach"]),
         PPS._parameters_in(dataset),
         values.get("confusion"),
     )

@@ -13,22 +13,22 @@ import pandas as pd
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.iterative import Composite
-from armillary.estimators.labels import Classes, Labelled
-from armillary.estimators.training_data import Survey
+from armillary.estimators.labels import LabeledBlock, LabeledData
+from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import sum_rows
 from armillary.models.classifiers.ensemble import (
-    Diet,
-    Jury,
+    Ensemble,
+    EnsembleLearner,
     Member,
+    RowChoice,
     Surface,
     Surfaces,
-    Team,
     opinion,
     rows_of,
 )
 from armillary.models.classifiers.folds import CrossValidation, folded_blocks, folds_of
 from armillary.models.geometry import Floats, Geometry
-from armillary.models.gtm import MOST_BASIS
+from armillary.models.gtm import MAX_BASIS
 from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
@@ -54,10 +54,10 @@ def _printable(label: object) -> str:
 
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
-FEWEST_NODES, FEWEST_FUNCTIONS = 8, 4
-FEWEST_ROWS_TO_SPARE = 30  # a smaller class shows all its rows to every member
+MIN_NODES, MIN_FUNCTIONS = 8, 4
+MIN_ROWS_TO_SPARE = 30  # a smaller class shows all its rows to every member
 OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
-FALSE_ALARMS, LEAST_REACH = 0.005, 2.0
+FALSE_ALARMS, MIN_REACH = 0.005, 2.0
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +78,13 @@ class Trainer(Composite):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_count("n_nodes", self.n_nodes, FEWEST_NODES)
-        check_count("basis", self.basis, FEWEST_FUNCTIONS)
+        check_count("n_nodes", self.n_nodes, MIN_NODES)
+        check_count("basis", self.basis, MIN_FUNCTIONS)
         check_number("basis_width", self.basis_width)
         check_number("regularization", self.regularization, positive=False)
         check_count("folds", self.folds, 2 if self.folds else 0)
-        if self.basis > MOST_BASIS:
-            raise ArmillaryError(f"basis is {self.basis}. The most is {MOST_BASIS:,} functions.")
+        if self.basis > MAX_BASIS:
+            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
         if isinstance(self.priors, str) and self.priors != "equal":
             raise ArmillaryError(f"priors is {self.priors!r}. Give 'equal', or the shares.")
 
@@ -92,9 +92,9 @@ class Trainer(Composite):
     def _alphas(self, n_features: int) -> Sequence[float]:
         """One for each member."""
 
-    def _diets(self, number: int, n_members: int) -> list[Diet]:
+    def _diets(self, number: int, n_members: int) -> list[RowChoice]:
         """Of the members of a class that has rows to spare."""
-        return [Diet(number)] * n_members
+        return [RowChoice(number)] * n_members
 
     def _held_out_folds(self, n_rows: int) -> int:
         """How many folds stand-ins for the members do without, to be tested on them."""
@@ -104,13 +104,13 @@ class Trainer(Composite):
         """Of a class's members, given (member, row) densities of rows that they did not see."""
         return np.full(len(log_densities), 1 / len(log_densities))
 
-    def _probabilities(self, jury: Jury, block: Block, heard: Any) -> Floats:
+    def _probabilities(self, jury: Ensemble, block: Block, heard: Any) -> Floats:
         return jury.by_posterior(heard)
 
     def _n_nodes(self, n_rows: int) -> int:
         return self.n_nodes
 
-    def _learner(self, data: Survey, previous: Any) -> Team:
+    def _learner(self, data: TrainingData, previous: Any) -> EnsembleLearner:
         sample: Any = data.sample
         overview = PPS(n_nodes=min(self.n_nodes, OVERVIEW_NODES))
         size = overview._n_nodes(0), min(overview._n_basis(len(sample)), OVERVIEW_FUNCTIONS)
@@ -118,22 +118,24 @@ class Trainer(Composite):
         learner = ExpectationMaximization(
             sphere(*size, 1.0), alpha, overview.regularization, sample.errors is not None
         )
-        return Team.on(sample, [*self._members(sample), Member(Diet(None), learner)])
+        return EnsembleLearner.on(
+            sample, [*self._members(sample), Member(RowChoice(None), learner)]
+        )
 
     @staticmethod
     def _scorer(parameters: Surfaces) -> Any:
         return partial(sum_rows, mixture=parameters.each[-1].mixture)
 
-    def _members(self, sample: Labelled) -> list[Member]:
+    def _members(self, sample: LabeledBlock) -> list[Member]:
         """Class by class."""
         alphas = self._alphas(sample.values.shape[1])
         members: list[Member] = []
         for number, count in enumerate(np.bincount(sample.classes).tolist()):
-            n_nodes = min(max(count // ROWS_PER_NODE, FEWEST_NODES), self.n_nodes)
-            n_functions = min(max(count // ROWS_PER_FUNCTION, FEWEST_FUNCTIONS), self.basis)
+            n_nodes = min(max(count // ROWS_PER_NODE, MIN_NODES), self.n_nodes)
+            n_functions = min(max(count // ROWS_PER_FUNCTION, MIN_FUNCTIONS), self.basis)
             basis = sphere(n_nodes, min(n_functions, n_nodes), self.basis_width)
-            diets = [Diet(number)] * len(alphas)
-            if count >= FEWEST_ROWS_TO_SPARE:
+            diets = [RowChoice(number)] * len(alphas)
+            if count >= MIN_ROWS_TO_SPARE:
                 diets = self._diets(number, len(alphas))
             # A class with far-flung rows needs large weights to reach them.
             breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
@@ -142,11 +144,13 @@ class Trainer(Composite):
             members += map(Member, diets, learners)
         return members
 
-    def _jury(self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int) -> Jury:
+    def _jury(
+        self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int
+    ) -> Ensemble:
         """Weigh the members, and find each class's reach, on rows that they did not learn from."""
         jury = _even_jury(surfaces, priors)
         members, n_members = self._members(sample), jury.shares.shape[1]
-        large = np.bincount(sample.classes) >= FEWEST_ROWS_TO_SPARE
+        large = np.bincount(sample.classes) >= MIN_ROWS_TO_SPARE
         tested = [(at, one) for at, one in enumerate(members) if large[one.diet.of_class]]
         judged = [surfaces[at] for at, _ in tested]
         if tested and (folds := range(self._held_out_folds(len(sample)))):
@@ -155,7 +159,7 @@ class Trainer(Composite):
                 for at, one in tested
                 for fold in folds
             ]
-            team = Team.on(sample, [one for _, one in tested])
+            team = EnsembleLearner.on(sample, [one for _, one in tested])
             judged = self._converged_on(sample, team, seed).weighted()
         for number in np.flatnonzero(large).tolist():
             rows = rows_of(sample, number)
@@ -168,16 +172,16 @@ class Trainer(Composite):
                 log_densities, misfits = opinions[:, :, known]
                 jury.shares[number] = shares = self._shares(log_densities, rows.weights[known])
                 means = shares @ np.nan_to_num(misfits) / (shares @ ~np.isnan(misfits))
-                jury.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), LEAST_REACH)
+                jury.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), MIN_REACH)
         return jury
 
-    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Jury:
+    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
         """A jury from these rows alone. It need not know what is novel."""
-        team = Team.on(sample, self._members(sample))
+        team = EnsembleLearner.on(sample, self._members(sample))
         return _even_jury(self._converged_on(sample, team, seed).weighted(), priors)
 
     def _cross_validated(
-        self, classes: Classes, priors: Floats, seed: int
+        self, classes: LabeledData, priors: Floats, seed: int
     ) -> tuple[Floats, CrossValidation]:
         """The confusion matrix, and what is needed to label the training rows likewise."""
         if (lone := classes.counts < 2).any():
@@ -203,9 +207,9 @@ def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:
     return Basis(Geometry("sphere", n_nodes), centres.points, width * centres.spacing)
 
 
-def _even_jury(surfaces: Sequence[Surface], priors: Floats) -> Jury:
+def _even_jury(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
     n_members = len(surfaces) // len(priors)
     starts = range(0, len(surfaces), n_members)
     by_class = tuple(tuple(surfaces[start : start + n_members]) for start in starts)
     shares = np.full((len(priors), n_members), 1 / n_members)
-    return Jury(by_class, shares, priors, np.full(len(priors), LEAST_REACH))
+    return Ensemble(by_class, shares, priors, np.full(len(priors), MIN_REACH))

@@ -16,15 +16,15 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_choice, check_count
 from armillary.estimators.iterative import Composite
 from armillary.estimators.learner import Learner
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.models.geometry import Floats
-from armillary.models.gtm import DEFAULT_NODES, GTM, MOST_DEFAULT_BASIS
+from armillary.models.gtm import DEFAULT_NODES, GTM, MAX_DEFAULT_BASIS
 from armillary.models.hierarchy.tree import (
     ROOT,
     Family,
+    MapTree,
     Sheet,
     Siblings,
-    Tree,
     cells_of,
     likely_centres,
     lineage_of,
@@ -40,11 +40,11 @@ from armillary.models.pps import PPS
 from armillary.parallel.block import Block, weights_of
 
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
-MOST_DEPTH, MOST_CHILDREN = 5, 12
-FEWEST_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
-FEWEST_ROWS, FEWEST_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
+MAX_DEPTH, MAX_CHILDREN = 5, 12
+MIN_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
+MIN_ROWS, MIN_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
-LEAST_GAIN = 0.02  # in held-out nats a row, that each further child must bring
+MIN_GAIN = 0.02  # in held-out nats a row, that each further child must bring
 CHILDS_REGULARIZATION = 2.0  # fewer rows need a stronger prior than the root's
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Grower(Composite):
     n_children: int | None = None
     centres: Mapping[str, Any] | None = None
     n_nodes: int = DEFAULT_NODES
-    basis: int = MOST_DEFAULT_BASIS
+    basis: int = MAX_DEFAULT_BASIS
 
     _default_max_iter = 100
 
@@ -77,19 +77,19 @@ class Grower(Composite):
         check_choice("kind", self.kind, list(KINDS))
         check_count("depth", self.depth or 0, 1)
         check_count("n_children", self.n_children, 1)
-        check_count("n_nodes", self.n_nodes or 0, FEWEST_FUNCTIONS)
+        check_count("n_nodes", self.n_nodes or 0, MIN_FUNCTIONS)
         check_count("basis", self.basis or 0, 4)
         KINDS["gtm"](basis=self.basis).check_settings()
-        if self.depth > MOST_DEPTH or (self.n_children or 0) > MOST_CHILDREN:
+        if self.depth > MAX_DEPTH or (self.n_children or 0) > MAX_CHILDREN:
             raise ArmillaryError(
-                f"A hierarchy has at most {MOST_DEPTH} levels, and {MOST_CHILDREN} children a map."
+                f"A hierarchy has at most {MAX_DEPTH} levels, and {MAX_CHILDREN} children a map."
             )
         if not isinstance(self.centres, Mapping | None):
             raise ArmillaryError("Give centres by map, as in {'root': [(-0.5, 0), (0.5, 0)]}.")
         for name, places in (self.centres or {}).items():
             self._places(name, places)
 
-    def regrown(self, tree: Tree, name: str, places: Any, rows: Block) -> Tree:
+    def regrown(self, tree: MapTree, name: str, places: Any, rows: Block) -> MapTree:
         """A tree like this one's with new children for one map, fitted to some scaled rows."""
         parent = _Parent(name, tree.sheet(name), tree.rows_of(name, rows))
         siblings = self._at_places(parent, self._places(name, places))
@@ -99,7 +99,7 @@ class Grower(Composite):
         if not (isinstance(name, str) and re.fullmatch(r"root|[1-9]\d?(\.[1-9]\d?){0,2}", name)):
             raise ArmillaryError(
                 f"No map called {name!r} can be split. Names are 'root', '1', '1.2' and so on, "
-                f"and there are at most {MOST_DEPTH} levels."
+                f"and there are at most {MAX_DEPTH} levels."
             )
         n_axes = 3 if self.kind == "pps" else 2
         try:
@@ -107,9 +107,9 @@ class Grower(Composite):
         except ValueError:
             array = np.empty((0, 0))
         has_direction = n_axes == 2 or array.any(1).all()
-        if array.shape[1] != n_axes or len(array) > MOST_CHILDREN or not has_direction:
+        if array.shape[1] != n_axes or len(array) > MAX_CHILDREN or not has_direction:
             raise ArmillaryError(
-                f"The centres on map {name} must be 1 to {MOST_CHILDREN} places on it, "
+                f"The centres on map {name} must be 1 to {MAX_CHILDREN} places on it, "
                 f"with {n_axes} coordinates each."
             )
         return array
@@ -120,10 +120,10 @@ class Grower(Composite):
     def _check_usable(self, block: Block) -> None:
         KINDS[self.kind]()._check_usable(block)
 
-    def _learner(self, data: Survey, previous: Any) -> Siblings:
-        if data.n_usable < FEWEST_ROWS:
+    def _learner(self, data: TrainingData, previous: Any) -> Siblings:
+        if data.n_usable < MIN_ROWS:
             raise ArmillaryError(
-                f"A hierarchy needs at least {FEWEST_ROWS} rows, and n_samples={data.n_usable}."
+                f"A hierarchy needs at least {MIN_ROWS} rows, and n_samples={data.n_usable}."
             )
         if len(data.features) < 2:
             raise ArmillaryError(
@@ -137,7 +137,7 @@ class Grower(Composite):
     def _learner_for(self, n_rows: float, sample: Block, regularization: float) -> Learner[Any]:
         if self.kind == "ppca":
             return SubspaceLearner(1, 2)
-        n_functions = min(max(int(2 * n_rows**0.5), FEWEST_FUNCTIONS), self.basis)
+        n_functions = min(max(int(2 * n_rows**0.5), MIN_FUNCTIONS), self.basis)
         n_nodes = min(round((NODES_PER_FUNCTION * n_functions) ** 0.5) ** 2, self.n_nodes)
         model = KINDS[self.kind](n_nodes=n_nodes, basis=min(n_functions, n_nodes))
         geometry, centres = model._layouts(int(n_rows))
@@ -155,7 +155,7 @@ class Grower(Composite):
     def _train(self, job: Job) -> Trained:
         """Level by level. A map stays as it is while its children learn."""
         family, history, sums = self._loop(self._learner(job.data, None), self._scorer, job)
-        tree, scores = Tree(_upright(family).sheets[0], {}), {ROOT: sums.parts[0]}
+        tree, scores = MapTree(_upright(family).sheets[0], {}), {ROOT: sums.parts[0]}
         waiting, gain = [ROOT], job.data.n_usable / len(job.data.sample)
         for name in waiting:
             if len(lineage_of(name)) >= self.depth and name not in (self.centres or {}):
@@ -182,10 +182,10 @@ class Grower(Composite):
     def _children_of(self, parent: _Parent, seed: int) -> Siblings | None:
         if self.centres and parent.name in self.centres:
             return self._at_places(parent, self._places(parent.name, self.centres[parent.name]))
-        if _count(parent.rows) < 2 * FEWEST_ROWS:
+        if _count(parent.rows) < 2 * MIN_ROWS:
             return None
         counts = TRIAL_CHILDREN if self.n_children is None else [self.n_children]
-        fewest = FEWEST_ROWS_UNASKED if self.n_children is None else FEWEST_ROWS
+        fewest = MIN_ROWS_UNASKED if self.n_children is None else MIN_ROWS
         some = parent.rows[:TRIAL_ROWS]
         choices = [likely_centres(parent.sheet, some, count, seed) for count in counts]
         choices = [centres for centres in choices if _counts(some, centres).min() >= fewest]
@@ -204,16 +204,16 @@ class Grower(Composite):
         trials = [choices[0][:1], *(one for one in choices if _counts(shown, one).all())]
         families = (brief._converged_on(shown, self._siblings(shown, one), seed) for one in trials)
         scores = np.array([mean_log_density(family, rows[held_out]) for family in families])
-        best = int(np.argmax(scores - LEAST_GAIN * np.array([len(one) for one in trials])))
+        best = int(np.argmax(scores - MIN_GAIN * np.array([len(one) for one in trials])))
         return [trials[best]] if best else []
 
     def _at_places(self, parent: _Parent, places: Floats) -> Siblings:
         centres = values_at(parent.sheet, places)
         counts = _counts(parent.rows, centres)
-        if counts.min() < FEWEST_ROWS:
+        if counts.min() < MIN_ROWS:
             raise ArmillaryError(
                 f"Centre {counts.argmin() + 1} on map {parent.name} is the nearest to only "
-                f"{counts.min():.0f} sampled rows, and a map needs {FEWEST_ROWS}. Move it."
+                f"{counts.min():.0f} sampled rows, and a map needs {MIN_ROWS}. Move it."
             )
         return self._siblings(parent.rows, centres, parent.gain)
 
@@ -232,7 +232,7 @@ def listed_places(places: Any) -> Any:
     return [list(map(float, place.split(","))) for place in places.split(";") if place.strip()]
 
 
-def _narrowed(job: Job, tree: Tree, parent: _Parent, weight: float) -> Job:
+def _narrowed(job: Job, tree: MapTree, parent: _Parent, weight: float) -> Job:
     """The job of fitting a map's children: its rows, weighted by its responsibility."""
     data = replace(
         job.data,

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from armillary.estimators.inputs import accept
 from armillary.estimators.projector import Scorer
 from armillary.models.hierarchy.growth import KINDS, Grower
-from armillary.models.hierarchy.tree import ROOT, Family, Tree, children_of
+from armillary.models.hierarchy.tree import ROOT, Family, MapTree, children_of
 from armillary.models.parts import adopted, packed, unpacked
 from armillary.parallel.block import Block
 
@@ -116,14 +116,14 @@ class Hierarchy(Grower, Scorer):
         return root.assign_attrs(shares={name: f.shares.tolist() for name, f in families.items()})
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Tree:
+    def _parameters_in(cls, dataset: xr.Dataset) -> MapTree:
         model = KINDS[dataset.attrs["settings"]["kind"]]()
         families = {}
         for parent, shares in dataset.attrs["shares"].items():
             names = children_of(parent, len(shares))
             sheets = (model._parameters_in(_part(dataset, name)) for name in names)
             families[parent] = Family(np.array(shares), tuple(sheets))
-        return Tree(model._parameters_in(dataset), families)
+        return MapTree(model._parameters_in(dataset), families)
 
 
 def _prefix(name: str) -> str:

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 
-from armillary.estimators.iterative import Several
-from armillary.estimators.learner import Learner, Step
+from armillary.estimators.iterative import SumDict
+from armillary.estimators.learner import Iteration, Learner
 from armillary.kernels import dispatch
 from armillary.kernels.dispatch import nearest
 from armillary.kernels.mixture import Mixture
@@ -78,7 +78,7 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Tree:
+class MapTree:
     root: Sheet
     families: dict[str, Family]  # by the parent's name
 
@@ -152,7 +152,7 @@ def lineage_of(name: str) -> list[str]:
     return [ROOT] if name == ROOT else [*lineage_of(parent_of(name)), name]
 
 
-LEAST_SHARE = 1e-12
+MIN_SHARE = 1e-12
 LIKELIHOOD = "log-likelihood"
 
 
@@ -169,18 +169,18 @@ class Siblings:
         sheets = (one.start(sample[cells == at], rng) for at, one in enumerate(self.learners))
         return Family(shares / shares.sum(), tuple(sheets))
 
-    def statistics(self, parameters: Family) -> Callable[[Block], Several]:
+    def statistics(self, parameters: Family) -> Callable[[Block], SumDict]:
         return partial(sum_each, parameters)
 
-    def update(self, parameters: Family, statistics: Several, elapsed: float) -> Family:
+    def update(self, parameters: Family, statistics: SumDict, elapsed: float) -> Family:
         """A child that has lost all its rows stays as it was."""
         sheets, hits = list(parameters.sheets), np.zeros(len(self.learners))
         for at, learner in enumerate(self.learners):
             if (sums := statistics.parts.get(at)) is not None:
                 sheets[at], hits[at] = learner.update(sheets[at], sums, 1.0), sums.hits.sum()
-        return Family((hits / hits.sum()).clip(LEAST_SHARE), tuple(sheets))
+        return Family((hits / hits.sum()).clip(MIN_SHARE), tuple(sheets))
 
-    def assess(self, before: Family, statistics: Several, after: Family) -> tuple[float, float]:
+    def assess(self, before: Family, statistics: SumDict, after: Family) -> tuple[float, float]:
         """The objective is the family's log-likelihood per row, in scaled units."""
         parts = {at: sums for at, sums in statistics.parts.items() if at != LIKELIHOOD}
         movement = sum(
@@ -191,7 +191,7 @@ class Siblings:
         weight = sum(sums.hits.sum() for sums in parts.values())
         return float(statistics.parts[LIKELIHOOD] / weight), float(movement)
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return self.learners[0].converged(steps, elapsed, tol)
 
 
@@ -216,13 +216,13 @@ def likely_centres(parent: Sheet, rows: Block, count: int, seed: int) -> Floats:
     return means.cluster_centers_.astype(np.float64)
 
 
-def sum_each(family: Family, block: Block) -> Several:
+def sum_each(family: Family, block: Block) -> SumDict:
     """The sums of each child over its part of the rows, and the family's log-likelihood."""
     if not len(block):
-        return Several({})
+        return SumDict({})
     if len(family.sheets) == 1:
         sums = sums_of(family.sheets[0], block)
-        return Several({0: sums, LIKELIHOOD: sums.objective})
+        return SumDict({0: sums, LIKELIHOOD: sums.objective})
     weights = weights_of(block)
     joint = family.joint([see(sheet, block) for sheet in family.sheets])
     total = logsumexp(joint, axis=0)
@@ -230,4 +230,4 @@ def sum_each(family: Family, block: Block) -> Several:
     for at, share in enumerate(np.exp(joint - total)):
         if (own := share >= NEGLIGIBLE).any():
             parts[at] = sums_of(family.sheets[at], replace(block, weights=weights * share)[own])
-    return Several(parts)
+    return SumDict(parts)

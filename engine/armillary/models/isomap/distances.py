@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import Table
-from armillary.estimators.training_data import Survey
+from armillary.estimators.inputs import Input
+from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block
 from armillary.store.sparse import csr_blocks
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 TOLERANCE = 1e-5  # of the greatest distance
 NO_ERRORS = "Isomap cannot use errors or limits of distances. Leave them out."
 
 
 def check_size(n_rows: int) -> None:
-    if n_rows > MOST_ROWS:
+    if n_rows > MAX_ROWS:
         raise ArmillaryError(
-            f"A distance matrix has at most {MOST_ROWS:,} rows, not {n_rows:,}. Give the features."
+            f"A distance matrix has at most {MAX_ROWS:,} rows, not {n_rows:,}. Give the features."
         )
 
 
-def with_gaps(table: Table, *, own: bool = False) -> Table:
+def with_gaps(table: Input, *, own: bool = False) -> Input:
     """What a sparse matrix does not store is unknown, but for the diagonal of the fit's `own`."""
     variables = dict(table.schema.variables)
     for name, variable in variables.items():
@@ -44,7 +44,7 @@ def _stored(rows: Any, own: bool, block_info: Any = None) -> Any:
     return dense
 
 
-def distance_matrix(data: Survey, name: str) -> Block:
+def distance_matrix(data: TrainingData, name: str) -> Block:
     """All of it, in scaled units. An unknown distance takes its mirror image, if that is known."""
     if data.n_usable != len(data.features):
         raise ArmillaryError(

@@ -16,9 +16,9 @@ from armillary.kernels.compiler import compiled
 from armillary.kernels.neighbors import Balls
 from armillary.models.geometry import Floats
 
-MOST_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
-MOST_EDGES = 2**24
-MOST_BRIDGED = 100
+MAX_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
+MAX_EDGES = 2**24
+MAX_BRIDGED = 100
 SOURCES_AT_ONCE = 128
 SHORTEST = 1e-30  # of edges, since sparse matrices forget zeros
 
@@ -49,7 +49,7 @@ class Euclidean:
 
     def near(self, rows: Floats, count: int) -> Near:
         count = min(count, len(self.points))
-        if self.points.shape[1] > MOST_SEARCHED_FEATURES:
+        if self.points.shape[1] > MAX_SEARCHED_FEATURES:
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(self.points)
             return Near(*search.kneighbors(rows))
         return Near(*self._balls.nearest(rows, count))
@@ -86,9 +86,9 @@ def neighbour_graph(space: Space, n_neighbors: int, radius: float | None) -> csr
     count, edges = (16 if radius else n_neighbors) + 1, []
     while len(rows):
         count = min(count, n_anchors)
-        if len(rows) * count > MOST_EDGES:
+        if len(rows) * count > MAX_EDGES:
             raise ArmillaryError(
-                f"The graph would have over {MOST_EDGES:,} edges. Choose a smaller neighbourhood, "
+                f"The graph would have over {MAX_EDGES:,} edges. Choose a smaller neighbourhood, "
                 "or fewer anchors."
             )
         unfinished = []
@@ -113,9 +113,9 @@ def components(graph: csr_array) -> tuple[Indices, Indices]:
 def bridged(graph: csr_array, space: Space) -> csr_array:
     """Join each lesser component to its nearest other by the shortest link, until one is left."""
     labels, sizes = components(graph)
-    if len(sizes) > MOST_BRIDGED:
+    if len(sizes) > MAX_BRIDGED:
         raise ArmillaryError(
-            f"The graph has {len(sizes):,} components, and at most {MOST_BRIDGED} can be bridged. "
+            f"The graph has {len(sizes):,} components, and at most {MAX_BRIDGED} can be bridged. "
             "Choose a larger neighbourhood."
         )
     if len(sizes) == 1:

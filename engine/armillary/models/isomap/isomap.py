@@ -11,11 +11,11 @@ import xarray as xr
 from sklearn.utils import Tags
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.base import FEWEST_SAMPLE_ROWS, Job, Trained
+from armillary.estimators.base import MIN_SAMPLE_ROWS, Job, Trained
 from armillary.estimators.checks import check_choice, check_count, check_number
-from armillary.estimators.inputs import Table, accept
-from armillary.estimators.projector import Placer
-from armillary.estimators.training_data import Survey
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.projector import Projector
+from armillary.estimators.training_data import TrainingData
 from armillary.models.geometry import Floats
 from armillary.models.isomap import distances, geodesics
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated
@@ -25,11 +25,11 @@ from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
 
-MOST_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
+MAX_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
 USUAL_NEIGHBOURS = 10
-MOST_PATHS = 10**8
+MAX_PATHS = 10**8
 JUDGED_AXES = 10
-MOST_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
+MAX_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
 TILE_ROWS = 4096
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Parameters:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Isomap(Placer):
+class Isomap(Projector):
     """Classical scaling of the shortest paths through a graph of neighbours.
 
     Parameters
@@ -101,9 +101,9 @@ class Isomap(Placer):
             check_number("compare", size)
             if not self.radius and size % 1:
                 raise ArmillaryError(f"compare holds {size}. Give whole numbers of neighbours.")
-        if self.n_anchors > FEWEST_SAMPLE_ROWS:
+        if self.n_anchors > MIN_SAMPLE_ROWS:
             raise ArmillaryError(
-                f"n_anchors is {self.n_anchors:,}. Give at most {FEWEST_SAMPLE_ROWS:,}: all other "
+                f"n_anchors is {self.n_anchors:,}. Give at most {MIN_SAMPLE_ROWS:,}: all other "
                 "rows are placed from them."
             )
         if self.metric == "precomputed" and (self.scale != "none" or self.transforms):
@@ -119,13 +119,13 @@ class Isomap(Placer):
             X = distances.with_gaps(accept(X), own=True)
         return super().fit_transform(X, y, sample_weight, **given)
 
-    def _survey(self, table: Table, seed: int) -> Survey:
+    def _survey(self, table: Input, seed: int) -> TrainingData:
         if self.metric == "precomputed":
             distances.check_size(table.n_rows)
             table = distances.with_gaps(table, own=True)
         return super()._survey(table, seed)
 
-    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+    def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         are_distances = self.parameters_.completion is None
         return super()._read(distances.with_gaps(table) if are_distances else table, **reading)
 
@@ -171,12 +171,12 @@ class Isomap(Placer):
         members = np.random.default_rng(seed).permutation(np.flatnonzero(labels == 0))
         if len(members) < 2:
             raise ArmillaryError(f"No two distinct rows lie within {size:g}. Give a larger radius.")
-        usual = len(members) if len(members) <= MOST_EXACT_ROWS else USUAL_LANDMARKS
+        usual = len(members) if len(members) <= MAX_EXACT_ROWS else USUAL_LANDMARKS
         landmarks = members[: self.n_landmarks or max(usual, 4 * self.n_components)]
-        if len(landmarks) * len(labels) > MOST_PATHS:
+        if len(landmarks) * len(labels) > MAX_PATHS:
             raise ArmillaryError(
                 f"{len(landmarks):,} landmarks among {len(labels):,} anchors need more than "
-                f"{MOST_PATHS:,} paths. Choose fewer of either."
+                f"{MAX_PATHS:,} paths. Choose fewer of either."
             )
         paths = geodesics.shortest_paths(graph, landmarks)
         found = Triangulation.of(paths, landmarks, weights, max(self.n_components, JUDGED_AXES))
@@ -218,7 +218,7 @@ class Isomap(Placer):
             rows = completion.rows(block)
         if not (radius := self.settings_["radius"]):
             return space.near(rows, self.settings_["n_neighbors"] or USUAL_NEIGHBOURS)
-        near = space.near(rows, MOST_NEIGHBOURS_IN_RADIUS)
+        near = space.near(rows, MAX_NEIGHBOURS_IN_RADIUS)
         further = near.distances[:, 1:]  # the nearest leads into the graph, however far it lies
         further[further > radius / self._unit] = np.inf
         return near

@@ -14,9 +14,9 @@ from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Floats
 from armillary.models.isomap.geodesics import Indices, Near
 
-MOST_DENSE_LANDMARKS = 600
-LEAST_EIGENVALUE = 1e-6  # over the largest: less is the rounding of float32 paths
-MOST_JUDGED = 1000  # rows, and landmarks
+MAX_DENSE_LANDMARKS = 600
+MIN_EIGENVALUE = 1e-6  # over the largest: less is the rounding of float32 paths
+MAX_JUDGED = 1000  # rows, and landmarks
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Triangulation:
         kernel *= -0.5 * roots
         kernel *= roots[:, None]
         values, vectors = _leading(kernel, min(n_axes, len(landmarks) - 1))
-        kept = values > LEAST_EIGENVALUE * values[0]
+        kept = values > MIN_EIGENVALUE * values[0]
         vectors, _ = svd_flip(vectors[:, kept] / roots[:, None], None)
         projector = np.zeros((len(landmarks), n_axes))
         projector[:, : kept.sum()] = -0.5 * shares[:, None] * vectors / np.sqrt(values[kept])
@@ -58,7 +58,7 @@ class Triangulation:
 
         The first of the `members` and `landmarks` stand for all, so shuffle them.
         """
-        rows, ends = members[:MOST_JUDGED], landmarks[:MOST_JUDGED]
+        rows, ends = members[:MAX_JUDGED], landmarks[:MAX_JUDGED]
         ours, theirs = (self.place(Near(np.zeros((len(a), 1)), a[:, None])) for a in (rows, ends))
         own, other = (weights[some] / weights[some].sum() for some in (rows, ends))
         along = self.geodesics[rows, : len(ends)].astype(np.float64)
@@ -69,7 +69,7 @@ class Triangulation:
 
 def _leading(kernel: Floats, count: int) -> tuple[Floats, Floats]:
     size = len(kernel)
-    if size <= MOST_DENSE_LANDMARKS or 4 * count > size:
+    if size <= MAX_DENSE_LANDMARKS or 4 * count > size:
         values, vectors = eigh(kernel, subset_by_index=(size - count, size - 1))
     else:
         start = np.random.default_rng(0).normal(size=size)

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_memory
 from armillary.estimators.inputs import accept
-from armillary.estimators.iterative import Looped
+from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import Imputer
 from armillary.estimators.projector import Scorer
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
+from armillary.models.linear.subspaces import Subspaces, SubspaceSums, sum_rows
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
@@ -26,7 +26,7 @@ SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their resu
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Linear(Looped, Imputer, Scorer):
+class Linear(IterativeEstimator, Imputer, Scorer):
     n_components: int = 2
 
     _default_max_iter = 200
@@ -60,7 +60,7 @@ class Linear(Looped, Imputer, Scorer):
                 f"components. Choose at most {min(n_features, n_rows):,}."
             )
 
-    def _learner(self, data: Survey, previous: Any) -> SubspaceLearner:
+    def _learner(self, data: TrainingData, previous: Any) -> SubspaceLearner:
         count, size = self._n_nodes(data.n_usable), int(self.n_components)
         self._check_components(len(data.features), data.n_usable)
         n_bytes = SUMS_HELD * 8 * count * len(data.features) * (size + 1) ** 2
@@ -68,7 +68,7 @@ class Linear(Looped, Imputer, Scorer):
         return SubspaceLearner(count, size)
 
     @staticmethod
-    def _scorer(parameters: Subspaces) -> Callable[[Block], Sums]:
+    def _scorer(parameters: Subspaces) -> Callable[[Block], SubspaceSums]:
         return partial(sum_rows, parameters)
 
     def _keep_scores(self, scores: float) -> None:

@@ -12,7 +12,7 @@ from armillary.models.linear.subspace_em import fitted
 from armillary.models.linear.subspaces import Subspaces, infer
 from armillary.parallel.block import Block
 
-MOST_ROWS, MOST_COMPONENTS = 5000, 10
+MAX_ROWS, MAX_COMPONENTS = 5000, 10
 STEPS_FOR_WHOLE_ROWS = 3  # they start on their principal axes, which are all but the answer
 
 _DIMENSIONS = {
@@ -30,8 +30,8 @@ class Completion:
     @classmethod
     def of(cls, sample: Block, rng: np.random.Generator) -> Self:
         """Limits stand at their bounds here, since leaving them out would hide a whole tail."""
-        rows = Block(sample.values, sample.errors, None, sample.weights)[:MOST_ROWS]
-        size = min(rows.values.shape[1] - 1, len(rows) // 4, MOST_COMPONENTS)
+        rows = Block(sample.values, sample.errors, None, sample.weights)[:MAX_ROWS]
+        size = min(rows.values.shape[1] - 1, len(rows) // 4, MAX_COMPONENTS)
         fit = partial(fitted, rows, 1, max(size, 1), rng)
         is_whole = rows.errors is None and not np.isnan(rows.values).any()
         return cls(fit(max_iter=STEPS_FOR_WHOLE_ROWS) if is_whole else fit())

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.learner import Additive, Step
+from armillary.estimators.learner import Additive, Iteration
 from armillary.kernels.compiler import compiled
 from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Floats, Moments
 
-MOST_FEATURES = 128
+MAX_FEATURES = 128
 UNEQUAL = 10  # the ratio of two features' variances
 PRIOR_ROWS = 0.1  # of uncorrelated features, which keep the covariance invertible
-LEAST_VARIANCE = 1e-30
+MIN_VARIANCE = 1e-30
 # Wide rows are refused if so few features hold their variance, and so much of it lies in gaps.
-FEWEST_EFFECTIVE_FEATURES, MOST_VARIANCE_IN_GAPS = 20, 0.02
+MIN_EFFECTIVE_FEATURES, MAX_VARIANCE_IN_GAPS = 20, 0.02
 
 
 class Filled(NamedTuple):
@@ -39,7 +39,7 @@ class Gaussian:
 
     @classmethod
     def steadied(cls, mean: Floats, covariance: Floats, n_rows: float) -> Self:
-        ridge = PRIOR_ROWS / n_rows * covariance.diagonal() + LEAST_VARIANCE
+        ridge = PRIOR_ROWS / n_rows * covariance.diagonal() + MIN_VARIANCE
         return cls(mean, covariance + np.diag(ridge))
 
     def fill(self, block: Block) -> Filled:
@@ -106,22 +106,22 @@ class GaussianLearner:
         change = np.abs(after.covariance - before.covariance) / np.outer(spreads, spreads)
         return statistics.objective / statistics.weight, float(change.max())
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return steps[-1].movement ** 2 < tol
 
 
 def is_called_for(variances: Floats) -> bool:
-    return len(variances) <= MOST_FEATURES and variances.max() > UNEQUAL * variances.min()
+    return len(variances) <= MAX_FEATURES and variances.max() > UNEQUAL * variances.min()
 
 
 def refuse_if_dominated(variances: Floats, gap_shares: Floats) -> None:
     shares = variances / variances.sum()
-    is_dominated = 1 / (shares @ shares) < FEWEST_EFFECTIVE_FEATURES
-    if len(shares) > MOST_FEATURES and is_dominated and shares @ gap_shares > MOST_VARIANCE_IN_GAPS:
+    is_dominated = 1 / (shares @ shares) < MIN_EFFECTIVE_FEATURES
+    if len(shares) > MAX_FEATURES and is_dominated and shares @ gap_shares > MAX_VARIANCE_IN_GAPS:
         raise ArmillaryError(
             f"A few of the {len(shares):,} features hold most of the variance, and their gaps "
             "would bias the components. Pass --scale standard, or --transform log for raw "
-            f"intensities, or choose up to {MOST_FEATURES} features."
+            f"intensities, or choose up to {MAX_FEATURES} features."
         )
 
 

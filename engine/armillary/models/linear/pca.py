@@ -10,12 +10,17 @@ from scipy.sparse import issparse
 
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_number
-from armillary.estimators.count_data import Counts, MatrixSurvey, scaled_columns, survey_matrix
-from armillary.estimators.inputs import Table
+from armillary.estimators.count_data import (
+    CountPreparation,
+    MatrixData,
+    scaled_columns,
+    survey_matrix,
+)
+from armillary.estimators.inputs import Input
 from armillary.estimators.mixins import Decoder
 from armillary.estimators.new_data import read
 from armillary.estimators.scan import has_values
-from armillary.estimators.training_data import Survey
+from armillary.estimators.training_data import TrainingData
 from armillary.models.linear.base import Linear
 from armillary.models.linear.covariance import (
     Gaussian,
@@ -23,20 +28,20 @@ from armillary.models.linear.covariance import (
     is_called_for,
     refuse_if_dominated,
 )
-from armillary.models.linear.products import MOST_AXES, along
+from armillary.models.linear.products import MAX_AXES, along
 from armillary.models.linear.spectrum import Spectrum, decompose
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.moments import Floats, Moments
 
-MOST_GAUSSIAN_SAMPLE_ROWS = 20_000
+MAX_GAUSSIAN_SAMPLE_ROWS = 20_000
 
 
 class Components(NamedTuple):
     spectrum: Spectrum
     n_rows: float  # counting whole weights as repeats
-    counts: Counts
+    counts: CountPreparation
     kept: Any  # (feature,) whether each passed the gene filter
     gaussian: Gaussian | None = None  # it fills the gaps of features with unequal spreads
 
@@ -140,15 +145,17 @@ class PCA(Linear, Decoder):
     def _from_places(self) -> Floats:
         return 1 / self._to_places
 
-    def _survey(self, table: Table, seed: int) -> Survey:
-        counts = Counts(self.normalize, self.library_size, self.min_genes, self.min_counts)
+    def _survey(self, table: Input, seed: int) -> TrainingData:
+        counts = CountPreparation(
+            self.normalize, self.library_size, self.min_genes, self.min_counts
+        )
         found = survey_matrix(table, self._options, counts, self.min_cells, self.scale)
         return found or super()._survey(table, seed)
 
     def _train(self, job: Job) -> Trained:
         data = job.data
-        counts, kept = Counts(), np.ones(len(data.features), bool)
-        if isinstance(data, MatrixSurvey):
+        counts, kept = CountPreparation(), np.ones(len(data.features), bool)
+        if isinstance(data, MatrixData):
             counts, kept = data.preparation, data.kept
         self._check_components(int(kept.sum()), data.n_usable)
         n_rows = max(data.total_weight, data.n_usable)
@@ -166,7 +173,7 @@ class PCA(Linear, Decoder):
         spectrum, history, covariance = decompose(
             job.data, int(self.n_components), n_kept, self.max_iter, self.tol, job.seed
         )
-        if isinstance(job.data, MatrixSurvey):  # its blocks were not centred
+        if isinstance(job.data, MatrixData):  # its blocks were not centred
             spectrum, covariance = replace(spectrum, mean=0 * spectrum.mean), None
         if covariance is not None and not self._needs_covariance(covariance.diagonal()):
             covariance = None
@@ -180,7 +187,7 @@ class PCA(Linear, Decoder):
                 refuse_if_dominated(variances, gap_shares)
             one, history, sums = super()._train(job)
             return Trained(Spectrum.of(one), history, sums.log_likelihood), None
-        learner, sample = GaussianLearner(n_rows), data.sample[:MOST_GAUSSIAN_SAMPLE_ROWS]
+        learner, sample = GaussianLearner(n_rows), data.sample[:MAX_GAUSSIAN_SAMPLE_ROWS]
         job = job._replace(data=replace(data, sample=sample))
         gaussian, history, expected = self._loop(learner, learner.statistics, job)
         mean, covariance = expected.moments(gaussian)
@@ -191,7 +198,7 @@ class PCA(Linear, Decoder):
     def _needs_covariance(self, variances: Floats) -> bool:
         return not self._has_one_noise and is_called_for(variances)
 
-    def _read(self, table: Table, **reading: Any) -> Blocks[Block]:
+    def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         counts, kept = self.parameters_.counts, self.kept_
         features = self.features_.without("log1p") if counts.log1p else self.features_
         blocks = read(table, features, sparse=True, settled=self._recorded, **reading)
@@ -223,7 +230,7 @@ class PCA(Linear, Decoder):
             mean = factors * self.mean_
             return rows @ axes.T - axes @ mean, (rows**2).sum(1) - 2 * rows @ mean + mean @ mean
         is_plain = raw.errors is None and raw.limits is None and raw.values.itemsize in (4, 8)
-        if not is_plain or len(axes) > MOST_AXES:
+        if not is_plain or len(axes) > MAX_AXES:
             return None
         scores, lengths = along(raw.values, self.mean_, factors, axes)
         return (scores, lengths) if np.isfinite(lengths.sum()) else None
@@ -291,7 +298,7 @@ class PCA(Linear, Decoder):
         spectrum = Spectrum(mean, axes, variances, dataset.attrs["total_variance"], kept.sum())
         stored = dataset.get("scaled_covariance")
         gaussian = None if stored is None else Gaussian(mean, stored.values)
-        counts = Counts(**dataset.attrs["counts"])
+        counts = CountPreparation(**dataset.attrs["counts"])
         return Components(spectrum, dataset.attrs["rows"], counts, kept, gaussian)
 
 
@@ -316,7 +323,7 @@ class PPCA(PCA):
         return np.sqrt(self._spectrum.signals)
 
 
-def _prepared(counts: Counts, kept: Any, raw: Block) -> Block:
+def _prepared(counts: CountPreparation, kept: Any, raw: Block) -> Block:
     """In dense rows, a gene that was filtered out is a gap."""
     block = counts.prepare(raw)
     if kept.all() or issparse(block.values):

@@ -8,7 +8,7 @@ import numpy as np
 from armillary.kernels.compiler import compiled
 from armillary.stats.moments import Floats, frozen
 
-MOST_GRAM_FEATURES, MOST_AXES = 32, 8
+MAX_GRAM_FEATURES, MAX_AXES = 32, 8
 TILE_ROWS = 144  # no power of two, whose lines would share a few sets of the cache
 
 _summing = partial(compiled, fastmath={"reassoc", "contract"})

@@ -10,23 +10,23 @@ from scipy.sparse import issparse
 
 from armillary.estimators.checks import check_memory
 from armillary.estimators.count_data import Totals
-from armillary.estimators.learner import Additive, Step
-from armillary.estimators.training_data import Survey
-from armillary.models.linear.products import MOST_GRAM_FEATURES, gram
-from armillary.models.linear.subspace_em import LEAST_LONE_VARIANCE
+from armillary.estimators.learner import Additive, Iteration
+from armillary.estimators.training_data import TrainingData
+from armillary.models.linear.products import MAX_GRAM_FEATURES, gram
+from armillary.models.linear.subspace_em import MIN_LONE_VARIANCE
 from armillary.models.linear.subspaces import Subspaces, signed
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
-MOST_EXACT_FEATURES = 2000
+MAX_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
-FEWEST_PASSES_SPARED = 10  # the exact covariance must cost so many passes, for those to be tried
-MOST_REREAD_BYTES = 10**9
-MOST_PASSES, ROUGH_PASSES = 20, 5
+MIN_PASSES_SPARED = 10  # the exact covariance must cost so many passes, for those to be tried
+MAX_REREAD_BYTES = 10**9
+MAX_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
-TILE_VALUES, FEWEST_TILE_ROWS = 2**16, 1024
+TILE_VALUES, MIN_TILE_ROWS = 2**16, 1024
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Spectrum:
         """With no direction left over, any part of the last variance gives the same density."""
         leading, n_left = self.variances[: len(self.axes)], self.n_features - len(self.axes)
         noise = (self.total - leading.sum()) / n_left if n_left else leading[-1] / 2
-        return max(float(noise), LEAST_LONE_VARIANCE)
+        return max(float(noise), MIN_LONE_VARIANCE)
 
     @cached_property
     def signals(self) -> Floats:
@@ -86,17 +86,22 @@ class Spectrum:
 
 class Decomposed(NamedTuple):
     spectrum: Spectrum
-    history: list[Step]  # a step for each pass
+    history: list[Iteration]  # a step for each pass
     covariance: Floats | None = None  # if it was formed
 
 
 def decompose(
-    data: Survey, n_components: int, n_features: int, max_iter: int | None, tol: float, seed: int
+    data: TrainingData,
+    n_components: int,
+    n_features: int,
+    max_iter: int | None,
+    tol: float,
+    seed: int,
 ) -> Decomposed:
     """The spectrum of complete rows."""
     n_columns, width = len(data.features), n_components + SPARE_VECTORS
-    can_be_exact = n_columns <= max(MOST_EXACT_FEATURES, MOST_PASSES * width)
-    n_passes = min(max_iter or MOST_PASSES, n_columns // width)
+    can_be_exact = n_columns <= max(MAX_EXACT_FEATURES, MAX_PASSES * width)
+    n_passes = min(max_iter or MAX_PASSES, n_columns // width)
     n_held = 8 * n_columns if can_be_exact else (n_passes + 16) * width
     check_memory(8 * n_columns * n_held, f"{n_components:,} components", "components")
 
@@ -114,13 +119,13 @@ def decompose(
                 )
             return found
         n_spared = n_columns // (4 * width)
-        if tol and n_spared >= FEWEST_PASSES_SPARED and data.n_bytes <= MOST_REREAD_BYTES:
+        if tol and n_spared >= MIN_PASSES_SPARED and data.n_bytes <= MAX_REREAD_BYTES:
             found = lanczos(n_spared, AS_IF_EXACT)
             if found.history[-1].movement < AS_IF_EXACT:
                 return found
         mean, covariance = _mean_and_covariance(data.blocks)
         spectrum = Spectrum.exact(mean, covariance, n_components, n_features)
-    step = Step("pass", data.n_usable, spectrum.log_likelihood, 0.0)
+    step = Iteration("pass", data.n_usable, spectrum.log_likelihood, 0.0)
     return Decomposed(spectrum, [step], covariance)
 
 
@@ -128,7 +133,7 @@ def rough_spectrum(blocks: Blocks[Block], n_features: int, n_components: int) ->
     """The spectrum of complete rows in a few passes at most: approximate if they are very wide."""
     width = n_components + SPARE_VECTORS
     with one_blas_thread():
-        if n_features <= MOST_PASSES * width:
+        if n_features <= MAX_PASSES * width:
             return Spectrum.exact(*_mean_and_covariance(blocks), n_components, n_features)
         return _lanczos(blocks, blocks.n_rows, width, 0, n_features, ROUGH_PASSES, SETTLED).spectrum
 
@@ -153,7 +158,7 @@ def _lanczos(
     That takes far fewer passes than repeated multiplication when the variances lie close.
     """
     totals = blocks.reduce(Totals.of, description="Centring")
-    steps: list[Step] = []
+    steps: list[Iteration] = []
     fresh = np.random.default_rng(seed).standard_normal((len(totals.mean), width))
     count = width - SPARE_VECTORS
     spectrum = Spectrum(
@@ -173,7 +178,7 @@ def _lanczos(
         variances = variances[::-1][:count].clip(0)
         gains = (variances - spectrum.variances) / (variances + (1e-4 * variances[0] or 1))
         spectrum = replace(spectrum, variances=variances)
-        steps.append(Step("pass", n_rows, spectrum.log_likelihood, float(gains.max())))
+        steps.append(Iteration("pass", n_rows, spectrum.log_likelihood, float(gains.max())))
         if gains.max() < least_gain:
             break
     axes = signed(vectors.T[::-1][:count] @ span[:stop])
@@ -190,11 +195,11 @@ class _Scatter(Additive):
 def _scatter(block: Block) -> _Scatter:
     n_columns = block.values.shape[1]
     roots = np.ones(len(block)) if block.weights is None else np.sqrt(block.weights)
-    if n_columns <= MOST_GRAM_FEATURES and not issparse(block.values):
+    if n_columns <= MAX_GRAM_FEATURES and not issparse(block.values):
         sums = gram(block.values, roots)
         return _Scatter(sums[-1, -1], sums[-1, :-1], sums[:-1, :-1])
     total, product = np.zeros(n_columns), np.zeros((n_columns, n_columns))
-    step = max(TILE_VALUES // n_columns, FEWEST_TILE_ROWS)
+    step = max(TILE_VALUES // n_columns, MIN_TILE_ROWS)
     for start in range(0, len(block), step):
         rows, factors = block.values[start : start + step], roots[start : start + step]
         rows = rows.astype(np.float64) if block.weights is None else rows * factors[:, None]

@@ -8,17 +8,17 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
-from armillary.estimators.learner import Step
-from armillary.kernels.mixture import LEAST_VARIANCE
-from armillary.models.linear.subspaces import Subspaces, Sums, sum_rows
+from armillary.estimators.learner import Iteration
+from armillary.kernels.mixture import MIN_VARIANCE
+from armillary.models.linear.subspaces import Subspaces, SubspaceSums, sum_rows
 from armillary.models.principal import principal
 from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Moments
 
 # A lone subspace cannot collapse onto a few rows, so its noise may be far smaller than a mixture's.
-LEAST_LONE_VARIANCE = 1e-10
+MIN_LONE_VARIANCE = 1e-10
 N_STARTS, STEPS_PER_START = 5, 5
-FEWEST_START_ROWS, START_ROWS_PER_SUBSPACE = 2000, 250
+MIN_START_ROWS, START_ROWS_PER_SUBSPACE = 2000, 250
 RESEEDING_SHARE = 0.25  # of the schedule
 FALLING, FAINTEST_SIGNAL = 0.99, 0.1  # of the last step's noise variance, and of this one's
 RIDGE = 1e-12  # keeps what no row informs as it was
@@ -34,7 +34,7 @@ class SubspaceLearner:
         """Of several ways to share out the rows, the likeliest after a few steps."""
         if self.n_subspaces == 1:
             return self._of_groups(sample, np.zeros(len(sample), int))
-        sample = sample[: max(FEWEST_START_ROWS, START_ROWS_PER_SUBSPACE * self.n_subspaces)]
+        sample = sample[: max(MIN_START_ROWS, START_ROWS_PER_SUBSPACE * self.n_subspaces)]
         mean = Moments.of(sample.values, sample.weights).mean
         filled = np.where(np.isnan(sample.values), mean, sample.values)
         # Distinct rows in order, so that a weight of two draws as a repeated row does.
@@ -47,10 +47,10 @@ class SubspaceLearner:
             trials.append(self.run(trial, sample, STEPS_PER_START, 0))
         return max(trials, key=lambda trial: round(trial[1], 6))[0]
 
-    def statistics(self, parameters: Subspaces) -> Callable[[Block], Sums]:
+    def statistics(self, parameters: Subspaces) -> Callable[[Block], SubspaceSums]:
         return partial(sum_rows, parameters)
 
-    def update(self, parameters: Subspaces, statistics: Sums, elapsed: float) -> Subspaces:
+    def update(self, parameters: Subspaces, statistics: SubspaceSums, elapsed: float) -> Subspaces:
         """Regress each feature on z, and then absorb z's own mean and spread.
 
         The second step (parameter expansion) spares hundreds of iterations if the noise is small.
@@ -82,13 +82,15 @@ class SubspaceLearner:
             updated = _reseeded(updated, number)
         return updated
 
-    def assess(self, before: Subspaces, statistics: Sums, after: Subspaces) -> tuple[float, float]:
+    def assess(
+        self, before: Subspaces, statistics: SubspaceSums, after: Subspaces
+    ) -> tuple[float, float]:
         """The objective is the log-likelihood per row, in scaled units."""
         shifts = ((after.coefficients - before.coefficients) ** 2).sum(1).mean(1)
         movement = (after.shares @ (shifts / after.variances)) ** 0.5
         return statistics.log_likelihood, float(movement)
 
-    def converged(self, steps: Sequence[Step], elapsed: float, tol: float) -> bool:
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
 
     def run(
@@ -105,7 +107,7 @@ class SubspaceLearner:
 
     @property
     def _least_variance(self) -> float:
-        return LEAST_LONE_VARIANCE if self.n_subspaces == 1 else LEAST_VARIANCE
+        return MIN_LONE_VARIANCE if self.n_subspaces == 1 else MIN_VARIANCE
 
     def _of_groups(self, sample: Block, group_of: np.ndarray) -> Subspaces:
         """The principal axes of each group, or of all rows for a group that has too few."""
@@ -133,7 +135,7 @@ def fitted(
     return learner.run(learner.start(rows, rng), rows, max_iter, 1e-4)[0].orthogonal()
 
 
-def starved(sums: Sums) -> np.ndarray:
+def starved(sums: SubspaceSums) -> np.ndarray:
     """The subspaces whose rows are so few that they fit without noise."""
     return sums.hits < _least_hits(sums.latent.shape[1] - 1, sums.hits.sum(), sums.n_rows)
 

@@ -19,7 +19,7 @@ from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Floats
 
 TILE_VALUES = 2**17  # per subspace: within the cache, yet long enough to leave the GIL to others
-FEWEST_TILE_ROWS = 64
+MIN_TILE_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Subspaces:
 
 
 @dataclass(frozen=True, slots=True)
-class Sums(Additive):
+class SubspaceSums(Additive):
     """All that an update needs from the rows. R is a row's weight times its responsibility.
 
     Below, z has a 1 appended, and its products are expectations. The `fine` sums estimate the
@@ -97,7 +97,7 @@ def infer(block: Block, subspaces: Subspaces, *, fill: bool = False) -> Inferenc
     return Inference(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def sum_rows(subspaces: Subspaces, block: Block) -> Sums:
+def sum_rows(subspaces: Subspaces, block: Block) -> SubspaceSums:
     return reduce(add, (_summed(tile, subspaces) for tile in _tiles(block, subspaces)))
 
 
@@ -153,7 +153,7 @@ class _Posterior:
         self.log_density = -0.5 * (spread + log_determinant + residual / variance)
 
     def sums(self, weights: Floats) -> tuple[Any, ...]:
-        """This subspace's line of each array in `Sums`."""
+        """This subspace's line of each array in `SubspaceSums`."""
         tile, precisions = self.tile, self.precisions
         first = np.vstack([self.places, np.ones(len(weights))])
         weighted = first * weights
@@ -197,7 +197,7 @@ def _solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
 
 def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_Tile]:
     _, n_features, size = subspaces.loadings.shape
-    step = max(TILE_VALUES // max(n_features, (size + 1) ** 2), FEWEST_TILE_ROWS)
+    step = max(TILE_VALUES // max(n_features, (size + 1) ** 2), MIN_TILE_ROWS)
     return (_Tile(block[start : start + step]) for start in range(0, max(len(block), 1), step))
 
 
@@ -211,13 +211,13 @@ def _posteriors(tile: _Tile, subspaces: Subspaces) -> tuple[list[_Posterior], Fl
     return each, odds / total, best + np.log(total)
 
 
-def _summed(tile: _Tile, subspaces: Subspaces) -> Sums:
+def _summed(tile: _Tile, subspaces: Subspaces) -> SubspaceSums:
     each, responsibilities, log_density = _posteriors(tile, subspaces)
     weights = tile.weights * (tile.n_observed > 0)
     lines = (one.sums(weights * share) for one, share in zip(each, responsibilities, strict=True))
     terms: list[Any] = [np.array(parts) for parts in zip(*lines, strict=True)]
     terms += [float(np.count_nonzero(weights)), float(weights @ log_density)]
-    return Sums(*terms)
+    return SubspaceSums(*terms)
 
 
 def _inferred(tile: _Tile, subspaces: Subspaces, fill: bool) -> Inference:

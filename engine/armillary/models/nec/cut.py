@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln, logsumexp, multigammaln
 
-from armillary.kernels.mixture import LEAST_VARIANCE
+from armillary.kernels.mixture import MIN_VARIANCE
 from armillary.models.geometry import Floats, Indices
 from armillary.models.nec.linkage import Stretched, Ward, agglomerate, merges_of
 from armillary.models.nec.node_moments import Groups, pooled
-from armillary.models.nec.tree import Tree, count_seeds
+from armillary.models.nec.tree import ClusterTree, count_seeds
 
 ALIKENESS = np.array([1, 4, 16, 64, 256, 1e5])  # prior rows that pull the covariances together
 
@@ -68,11 +68,11 @@ def _overlap(pieces: Groups, labels: Any, clusters: Groups, covariances: Floats)
 # Both are shares of the most evidence that any cut gains over one cluster.
 ENOUGH = 0.9  # for a plateau to count
 PRICE = 0.02  # of each cluster
-LEAST_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
+MIN_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
 CLEAR_RATIO = 4.0  # between the ends of a plateau
 PATIENCE, SETTLING_PATIENCE = 30, 8  # counts to try beyond the best so far
-MOST_PIECES = 1024
-MOST_ROUNDS = 20
+MAX_PIECES = 1024
+MAX_ROUNDS = 20
 RIDGE = 0.01  # of the variance within seeds: thinner directions earn nothing more
 
 
@@ -85,12 +85,14 @@ class Cut(NamedTuple):
         return int(self.labels.max()) + 1
 
 
-def grown(groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool) -> Tree:
+def grown(
+    groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool
+) -> ClusterTree:
     """The tree of a map's nodes, at its default cut."""
 
-    def grow(labels: Any = None) -> Tree:
+    def grow(labels: Any = None) -> ClusterTree:
         merges = merges_of(groups, nodes, edges, method, connected, labels)
-        return Tree.of(merges, groups.weight, method, connected)
+        return ClusterTree.of(merges, groups.weight, method, connected)
 
     tree = grow()
     pieces = Pieces(tree, groups)
@@ -118,13 +120,13 @@ def grown(groups: Groups, nodes: Floats, edges: Indices, method: str, connected:
 class Pieces:
     """The finest parts of a tree that are worth telling apart, and ways to group them."""
 
-    def __init__(self, tree: Tree, groups: Groups) -> None:
-        self.tree, self.of_node = tree, tree.cut(min(tree.most_clusters, MOST_PIECES))
+    def __init__(self, tree: ClusterTree, groups: Groups) -> None:
+        self.tree, self.of_node = tree, tree.cut(min(tree.most_clusters, MAX_PIECES))
         self.groups, self.n_seeds = groups.pooled(self.of_node), count_seeds(groups.weight)
         self.members = np.unique(self.of_node, return_index=True)[1]
         self.seeds = self.groups.pooled(self._labels(self.n_seeds))
         within = self.seeds.scatter.sum(0) / self.seeds.weight.sum()
-        self.ridge = max(RIDGE * within.diagonal().mean(), LEAST_VARIANCE) * np.eye(len(within))
+        self.ridge = max(RIDGE * within.diagonal().mean(), MIN_VARIANCE) * np.eye(len(within))
         self.of_one = evidence(self.groups, self._labels(1), self.ridge)
 
     def cut(self, count: int) -> Cut:
@@ -136,7 +138,7 @@ class Pieces:
         Where clusters touch, early merges fix their borders by chance, and no later one mends them.
         """
         pieces, products = self.groups, self.seeds.whole.products
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             totals = pooled(labels, pieces.total)
             means = totals / np.bincount(labels, pieces.weight)[:, None]
             within = (products - totals.T @ means) / pieces.weight.sum() + self.ridge
@@ -151,7 +153,7 @@ class Pieces:
         """For each count from two, the better of two starts: this tree's cut, and Ward's."""
         pairs = np.column_stack(np.triu_indices(self.n_seeds, 1))
         seed_of, merges = self._labels(self.n_seeds), agglomerate(Ward(self.seeds), pairs)
-        wards = Tree.of(merges, self.seeds.weight, "ward", False)
+        wards = ClusterTree.of(merges, self.seeds.weight, "ward", False)
         for count in range(2, self.n_seeds + 1):
             starts = self._labels(count), wards.cut(count)[seed_of]
             yield _likeliest([*map(self.settled, starts)])
@@ -167,7 +169,7 @@ class Pieces:
 
     def _scored(self, labels: Indices) -> Cut:
         gain = evidence(self.groups, labels, self.ridge) - self.of_one
-        return Cut(labels, gain if gain >= LEAST_GAIN else min(gain, 0))
+        return Cut(labels, gain if gain >= MIN_GAIN else min(gain, 0))
 
 
 def _supported(pieces: Pieces, cuts: list[Cut]) -> tuple[int, ...]:

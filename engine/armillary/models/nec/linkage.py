@@ -18,7 +18,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.neighbors import kneighbors_graph
 
 from armillary.estimators.checks import check_memory
-from armillary.kernels.mixture import LEAST_VARIANCE
+from armillary.kernels.mixture import MIN_VARIANCE
 from armillary.models.geometry import Floats, Indices
 from armillary.models.nec.node_moments import Groups
 from armillary.models.nec.tree import count_seeds
@@ -28,7 +28,7 @@ METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
 PLAINLY_APART = 50  # about seven standard deviations, squared
 DOUBT = 0.1  # rows that are taken to lie in a gap, so that a handful is never plainly apart
-LEAST_STEP = 0.9  # from the dearest merge within labels to the first between them
+MIN_STEP = 0.9  # from the dearest merge within labels to the first between them
 # Hyvärinen's (1998) weights of the odd and the even contrast.
 ODD, EVEN = 36 / (8 * math.sqrt(3) - 9), 24 / (16 * math.sqrt(3) - 27)
 
@@ -88,7 +88,7 @@ class Stretched(Ward):
     def __init__(self, groups: Groups) -> None:
         super().__init__(groups)
         self.scatter, self.n_rows = groups.scatter, groups.weight.sum()
-        self.all_scatter = max(np.trace(groups.whole.scatter), LEAST_VARIANCE)
+        self.all_scatter = max(np.trace(groups.whole.scatter), MIN_VARIANCE)
 
     def __call__(self, group: int, others: Indices) -> Floats:
         steps = self.means[others] - self.means[group]
@@ -121,7 +121,7 @@ class Negentropy(Stretched):
         self.seed_weight, self.seed_means = seeds.weight, seeds.means
         self.owner, n_axes = np.arange(len(seeds)), seeds.total.shape[1]
         # Every covariance is shrunk to a ball, by as many rows as there are axes.
-        within = max(np.trace(self.scatter.sum(0)) / self.n_rows, LEAST_VARIANCE)
+        within = max(np.trace(self.scatter.sum(0)) / self.n_rows, MIN_VARIANCE)
         self.prior = within * np.eye(n_axes)
         self.covariances = (self.scatter + self.prior) / (seeds.weight + n_axes)[:, None, None]
 
@@ -198,7 +198,7 @@ def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any)
     late = [(heads[first], heads[second], cost) for first, second, cost in late]
     # A cost that has waited may be lower than those before it, which would flatten the tree's top.
     if labels is not None and 0 < (n_within := len(heads) - len(np.unique(labels))) < len(late):
-        ceiling = min(LEAST_STEP * late[n_within][2], _dearest(late[:n_within]))
+        ceiling = min(MIN_STEP * late[n_within][2], _dearest(late[:n_within]))
         late[:n_within] = _rescaled(late[:n_within], ceiling)
     # The two stages' costs have different units: let the first end where the second begins.
     return _rescaled(early, late[0][2]) + late
@@ -231,7 +231,7 @@ def _by_linkage(means: Floats, method: str, edges: Indices | None) -> Iterator[M
 
 def _homes(is_used: Any, nodes: Floats, edges: Indices) -> Indices:
     """For each node, the nearest that has rows: along the mesh, as it lies among the data."""
-    lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1) + LEAST_VARIANCE
+    lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1) + MIN_VARIANCE
     graph, starts = _graph(edges, lengths, len(nodes)), np.flatnonzero(is_used)
     return dijkstra(graph, False, starts, return_predecessors=True, min_only=True)[2]
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
-from armillary.estimators.inputs import Table, accept
+from armillary.estimators.inputs import Input, accept
 from armillary.estimators.new_data import read
 from armillary.features import FeatureOptions
 from armillary.features.expression import names_of
@@ -36,7 +36,7 @@ from armillary.models.nec.node_moments import (
     row_spectrum,
     score_moments,
 )
-from armillary.models.nec.tree import Tree, check_cut, is_placed_by, labelled, row_labels
+from armillary.models.nec.tree import ClusterTree, check_cut, is_placed_by, labelled, row_labels
 from armillary.models.som import SOM
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
@@ -143,7 +143,7 @@ class NEC(ClusterMixin, BaseEstimator):
         return self.tree_.stored_in(self.model_.to_dataset())
 
     @classmethod
-    def around(cls, model: Map | Reduced, tree: Tree) -> Self:
+    def around(cls, model: Map | Reduced, tree: ClusterTree) -> Self:
         """Fitted, from a model and its stored tree."""
         nec = cls(model, tree.n_clusters, method=tree.method, connected=tree.connected)
         nec.model_, nec.tree_ = model, tree
@@ -164,7 +164,7 @@ class NEC(ClusterMixin, BaseEstimator):
         return tags
 
 
-def moments(model: Map | Reduced, table: Table) -> Groups:
+def moments(model: Map | Reduced, table: Input) -> Groups:
     """Of each node's rows, as the fit selected and weighted them."""
     fitted = copy(_map_in(model))
     if fitted.projection == "triangle":  # the same node, without the search between nodes
@@ -196,7 +196,7 @@ def _nodes_of(fitted: Map, block: Block) -> Any:
     return fitted._place(rows, ["node"])["node"]
 
 
-def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
+def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
     placed = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
     is_own = placed is not None and is_placed_by(placed, model.to_dataset())
     if placed is not None:
@@ -217,7 +217,7 @@ def _blocks(model: Map | Reduced, table: Table) -> Blocks[Block]:
     return read(table, features, force=is_own, is_screened=is_own, overrides=overrides, **names)
 
 
-def _weights(model: Map | Reduced, table: Table) -> list[Any]:
+def _weights(model: Map | Reduced, table: Input) -> list[Any]:
     """Those given, and those of the column that the fit used."""
     given = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
     reader = model.reduction_ if isinstance(model, Reduced) else model

@@ -10,14 +10,14 @@ from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
 from armillary.estimators.learner import Additive
-from armillary.kernels.mixture import LEAST_VARIANCE
+from armillary.kernels.mixture import MIN_VARIANCE
 from armillary.models.geometry import Floats
 from armillary.models.linear.spectrum import Spectrum, rough_spectrum
 from armillary.models.linear.subspaces import infer
 from armillary.parallel.block import Block, is_measured, weights_of
 from armillary.parallel.blocks import Blocks
 
-MOST_AXES = 32  # wider rows are seen along principal axes
+MAX_AXES = 32  # wider rows are seen along principal axes
 ROWS_PER_AXIS = 10  # with fewer, the directions that separate groups are fitted to noise
 TRIAL_ROWS = 1000
 
@@ -85,12 +85,12 @@ def pooled(labels: Any, values: Floats) -> Floats:
 
 def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
     """(feature, axis) directions in which the nodes differ most, if the features are too many."""
-    if nodes.shape[1] <= MOST_AXES:
+    if nodes.shape[1] <= MAX_AXES:
         return None
     weights = hits + hits.mean() / 100 if hits.any() else np.ones(len(nodes))
     centred = nodes - np.average(nodes, axis=0, weights=weights)
     weighted = centred * np.sqrt(weights)[:, None]
-    return randomized_svd(weighted, MOST_AXES, n_oversamples=MOST_AXES, random_state=0)[2].T
+    return randomized_svd(weighted, MAX_AXES, n_oversamples=MAX_AXES, random_state=0)[2].T
 
 
 def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spectrum:
@@ -99,7 +99,7 @@ def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spect
     In a wide table each node lies towards its own rows, so that along the nodes' axes even noise
     falls into tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
     """
-    n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MOST_AXES, n_features)
+    n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MAX_AXES, n_features)
     return rough_spectrum(blocks.map(_directions), n_features, n_axes)
 
 
@@ -168,7 +168,7 @@ def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
     rows.values[hidden] = np.nan
     node = locate(rows)
     squares = (truth - nodes[node, feature])[measured[hidden] & (node >= 0)] ** 2
-    return np.maximum(max(squares.mean(), LEAST_VARIANCE) if len(squares) else 1.0, noise)
+    return np.maximum(max(squares.mean(), MIN_VARIANCE) if len(squares) else 1.0, noise)
 
 
 def _expected(rows: Block, centre: Floats, miss: Floats) -> tuple[Floats, Floats]:

@@ -16,11 +16,11 @@ from armillary.estimators.checks import check_count, check_number
 from armillary.io.projections import attach, catalogue_of, model_of
 from armillary.models.geometry import Floats, Indices
 
-MOST_SEEDS = 128
+MAX_SEEDS = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class ClusterTree:
     """Clusters are numbered as they split off, so one keeps its number in every finer cut."""
 
     linkage: Floats  # (merge, 4) in SciPy's form, with the nodes as leaves
@@ -120,17 +120,17 @@ class Tree:
 
 def count_seeds(weight: Floats) -> int:
     """The most groups that can each have enough rows to show a shape."""
-    return min(int(np.count_nonzero(weight)), MOST_SEEDS, max(round(weight.sum() ** 0.5), 2))
+    return min(int(np.count_nonzero(weight)), MAX_SEEDS, max(round(weight.sum() ** 0.5), 2))
 
 
-def tree_of(dataset: xr.Dataset) -> Tree | None:
+def tree_of(dataset: xr.Dataset) -> ClusterTree | None:
     """The tree that a projection or a model holds."""
     model = dataset if dataset.attrs.get("kind") == "model" else model_of(dataset)
     if model is None or "clustering" not in model.attrs:
         return None
     facts = model.attrs["clustering"]
     arrays = model["linkage"].values, model["cluster_weight"].values
-    return Tree(*arrays, **facts | {"supported": tuple(facts["supported"])})
+    return ClusterTree(*arrays, **facts | {"supported": tuple(facts["supported"])})
 
 
 def check_cut(n_clusters: int | None, threshold: float | None) -> None:
@@ -143,7 +143,7 @@ def check_cut(n_clusters: int | None, threshold: float | None) -> None:
 CLUSTER = "cluster"
 
 
-def labelled(placed: xr.Dataset, tree: Tree) -> xr.Dataset:
+def labelled(placed: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
     """With each row's `cluster` under the tree's chosen cut, and the tree in its model."""
     model = model_of(placed)
     assert model is not None

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from armillary.analysis import embeddings
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import survey
+from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions, Features
 from armillary.features.expression import names_of
 from armillary.features.options import Names, Rules, listed
@@ -28,9 +28,9 @@ from armillary.views.data.stream import Stream
 from armillary.views.data.table import Table
 from armillary.views.data.vectors import Vectors
 
-MOST_GUESSED_FEATURES, MOST_MODEL_FEATURES = 50, 1000
+MAX_GUESSED_FEATURES, MAX_MODEL_FEATURES = 50, 1000
 ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
-ID_TRIAL_ROWS, LEAST_DISTINCT_IDS = 10_000, 0.75
+ID_TRIAL_ROWS, MIN_DISTINCT_IDS = 10_000, 0.75
 
 
 class Atlas:
@@ -84,7 +84,7 @@ class Atlas:
         n_features = len(getattr(self.estimator, "features_", ()))
         # Normalised counts are not what the catalogue's columns hold.
         differs = self._wanted_features or getattr(self.estimator, "library_size_", None)
-        lends = 0 < n_features <= MOST_MODEL_FEATURES and not differs
+        lends = 0 < n_features <= MAX_MODEL_FEATURES and not differs
         self.reader: Any = self.model or (self.estimator if lends else None)
         if n_features and self.reader is None:
             self._wanted_features = self._wanted_features or ["coordinates"]
@@ -189,13 +189,13 @@ class Atlas:
         if self.reader is not None:
             reading = dataset.attrs.get("reading", {})
             return Vectors(self.table, self.reader.features_, self.reader.scaling_, reading)
-        guessed = [] if "features" in dataset.attrs else self.measurements[:MOST_GUESSED_FEATURES]
+        guessed = [] if "features" in dataset.attrs else self.measurements[:MAX_GUESSED_FEATURES]
         options = FeatureOptions(
             features=self._wanted_features or guessed,
             missing=self.table.missing,
             transforms="none" if guessed or self._wanted_features else None,
         )
-        found = survey(accept(dataset), options, sample_rows=1000)
+        found = prepare_data(accept(dataset), options, sample_rows=1000)
         return Vectors(self.table, found.features, found.scaling, {})
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
@@ -249,7 +249,7 @@ def id_column_of(schema: Schema) -> str | None:
         exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
         if exact and name.lower().endswith(ID_ENDINGS):
             first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
-            if len(set(first)) > LEAST_DISTINCT_IDS * len(first):
+            if len(set(first)) > MIN_DISTINCT_IDS * len(first):
                 return name
     return None
 

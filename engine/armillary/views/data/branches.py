@@ -13,7 +13,15 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
 from armillary.models.hierarchy.hierarchy import Hierarchy
-from armillary.models.hierarchy.tree import ROOT, Family, Tree, parent_of, rank_of, see, values_at
+from armillary.models.hierarchy.tree import (
+    ROOT,
+    Family,
+    MapTree,
+    parent_of,
+    rank_of,
+    see,
+    values_at,
+)
 from armillary.models.manifold import Manifold
 from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
@@ -34,7 +42,7 @@ class Branches:
 
     atlas: Atlas
     model: Hierarchy
-    tree: Tree
+    tree: MapTree
 
     @staticmethod
     def exist(atlas: Atlas) -> bool:
@@ -138,7 +146,7 @@ def _drawn(places: NDArray[Any]) -> NDArray[Any]:
     return np.column_stack(AllSky().project(*places.T)) if places.shape[1] == 3 else places
 
 
-def _on_each(tree: Tree, parent: str, family: Family, scaling: Scaling, raw: Block) -> Any:
+def _on_each(tree: MapTree, parent: str, family: Family, scaling: Scaling, raw: Block) -> Any:
     block = scaling.apply(replace(raw, weights=None))
     parts, seen = family.share_out(block)
     parts = parts * tree.responsibility(parent, block)

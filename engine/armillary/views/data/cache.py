@@ -17,7 +17,7 @@ Fact = TypeVar("Fact")
 
 LOCAL_BUDGET = "2.45 GB"
 SHARE_OF_WORKERS = 0.35
-MOST_ARRAYS = 64
+MAX_ARRAYS = 64
 
 
 def capacity() -> tuple[int, int]:
@@ -82,7 +82,7 @@ class Memory:
     def _make_room(self, n_bytes: float) -> bool:
         if n_bytes > self._room:
             return False
-        while len(self._recent) >= MOST_ARRAYS or (
+        while len(self._recent) >= MAX_ARRAYS or (
             sum(array.nbytes for array in self._recent.values()) + n_bytes > self._room
         ):
             self._recent.popitem(last=False)

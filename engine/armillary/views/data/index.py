@@ -11,8 +11,8 @@ from armillary.kernels.compiler import compiled
 from armillary.views.data.spaces import MAP_AXES, AllSky, Globe, Plane, Space, Window
 from armillary.views.data.table import Table
 
-FEWEST_ROWS = 10**6  # fewer are scanned in no time
-MOST_SHARE = 0.2  # of the cells or of the rows: more are faster to scan
+MIN_ROWS = 10**6  # fewer are scanned in no time
+MAX_SHARE = 0.2  # of the cells or of the rows: more are faster to scan
 _SIDES = {2: 128, 3: 48}  # cells along each axis
 _PROBES = 16
 
@@ -21,14 +21,14 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     """Runs of cells (run, start and stop) that cover a window, and the index; or None to scan."""
     n_axes = len(space.columns)
     on_map = space.columns == MAP_AXES[:n_axes] and isinstance(space, Plane | Globe | AllSky)
-    repays = FEWEST_ROWS <= table.n_rows <= table.memory.budget / 64
+    repays = MIN_ROWS <= table.n_rows <= table.memory.budget / 64
     if not (repays and on_map):
         return None
     low, high = np.array([table.summary(axis).bounds(0) for axis in space.columns]).T
     side = _SIDES[n_axes]
     per_unit = side / (high - low)
     first, last = np.clip(np.floor((_box(space, window) - low) * per_unit), 0, side - 1).astype(int)
-    if np.prod((last + 1 - first) / side) > MOST_SHARE:
+    if np.prod((last + 1 - first) / side) > MAX_SHARE:
         return None
     lines = np.meshgrid(*map(range, first[:-1], last[:-1] + 1))
     starts = np.ravel_multi_index([line.ravel() for line in lines], [side] * (n_axes - 1)) * side
@@ -99,7 +99,7 @@ def _sorted(cells: Any, count: int, columns: Any) -> Any:
 def listed(runs: NDArray[Any], index: NDArray[np.int32]) -> tuple[NDArray[Any], Any] | None:
     """The rows in these cells, and their places (axis, row); or None if a scan is faster."""
     spans = index[runs, 0]
-    if (count := int(np.diff(spans).sum())) > MOST_SHARE * len(index):
+    if (count := int(np.diff(spans).sum())) > MAX_SHARE * len(index):
         return None
     lines = _take(index, spans, count)
     return lines[0], lines[1:].view(np.float32)

@@ -17,7 +17,7 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import MAP_AXES
 
-MOST_SAMPLE_VALUES = 2**22
+MAX_SAMPLE_VALUES = 2**22
 
 
 def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
@@ -54,7 +54,7 @@ def _axes(atlas: Atlas) -> list[da.Array]:
 
 
 def _lifted(atlas: Atlas, binning: Binning) -> Lifted:
-    sample = atlas.vectors.sample(None, None, MOST_SAMPLE_VALUES // len(atlas.vectors.names))
+    sample = atlas.vectors.sample(None, None, MAX_SAMPLE_VALUES // len(atlas.vectors.names))
     order = sample.rows.argsort()
     places = flat(np.column_stack(da.compute(*(a[sample.rows[order]] for a in _axes(atlas)))))
     placed = np.isfinite(places).all(axis=1)

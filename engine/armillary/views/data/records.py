@@ -57,7 +57,7 @@ def inspect(atlas: Atlas, table: Table, row: int) -> Inspection:
     return table.fact(("inspection", row), look)
 
 
-MOST_COLUMNS = 100
+MAX_COLUMNS = 100
 
 
 class Records(NamedTuple):
@@ -72,7 +72,7 @@ def records(atlas: Atlas, rows: Any, names: list[str] | None = None) -> Records:
     if names is None:
         text = [name for name in atlas.columns if not schema.is_numeric(name)]
         ordered = [atlas.id_column or ROW_NUMBER, *text, *atlas.measurements, *atlas.columns]
-        names = list(dict.fromkeys(ordered))[:MOST_COLUMNS]
+        names = list(dict.fromkeys(ordered))[:MAX_COLUMNS]
     places = [schema.addresses.get(name, (ROW_NUMBER, None)) for name in names]
     wanted = {
         name: [a if a is None else table.take(a, rows) for a in schema.variables[name][:2]]

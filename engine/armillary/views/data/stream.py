@@ -23,8 +23,8 @@ from armillary.views.data.cache import Memory
 from armillary.views.data.table import Result, Table, added, blocks_here
 
 SAMPLED_ROWS = 10_000
-MOST_SHARED_PASSES = 4
-MOST_REPEATED_WORK = 4
+MAX_SHARED_PASSES = 4
+MAX_REPEATED_WORK = 4
 PLANNED_BLOCKS = 32  # at a time: a graph is slow to cut up, and bulky when spelled out
 
 
@@ -60,7 +60,7 @@ class Stream(Table):
             return _all_or_postponed(jobs)
         jobs = list(jobs)
         try:
-            for _ in range(MOST_SHARED_PASSES):
+            for _ in range(MAX_SHARED_PASSES):
                 self._wanted = {}
                 with suppress(_PostponedError):
                     results = _all_or_postponed(jobs)
@@ -176,7 +176,7 @@ def _stands_alone(graph: HighLevelGraph, keys: list[Any], n_blocks: int) -> bool
 
         if futures_of(dict(first)):
             return False
-    return len(first) * n_blocks <= MOST_REPEATED_WORK * len(graph)
+    return len(first) * n_blocks <= MAX_REPEATED_WORK * len(graph)
 
 
 def _in_turn(on_block: Callable[..., _Results], graph: Any, steps: list[Any]) -> _Results:

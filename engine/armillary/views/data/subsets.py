@@ -19,8 +19,8 @@ from armillary.views.data.selection import Selection
 from armillary.views.data.table import Table, read_rows
 
 ROW_NUMBER = "row_number"
-MOST_FILE_BYTES = 2**24
-MOST_LISTED_ROWS = 2**18  # the list goes with every task
+MAX_FILE_BYTES = 2**24
+MAX_LISTED_ROWS = 2**18  # the list goes with every task
 
 
 def subset(table: Table, selection: Selection) -> xr.Dataset:
@@ -38,8 +38,8 @@ def subset(table: Table, selection: Selection) -> xr.Dataset:
     mask = mask.rechunk((table.stored,), method="tasks")
     counts = np.array(dask.compute(*map(dask.delayed(np.count_nonzero), mask.to_delayed())))
     used = np.flatnonzero(counts).tolist() or [0]
-    sizes, is_small = tuple(counts[used].tolist()), 0 < counts.sum() <= MOST_LISTED_ROWS
-    listed = selection.first_rows(table, MOST_LISTED_ROWS) if is_small else None
+    sizes, is_small = tuple(counts[used].tolist()), 0 < counts.sum() <= MAX_LISTED_ROWS
+    listed = selection.first_rows(table, MAX_LISTED_ROWS) if is_small else None
 
     def compressed(variable: xr.Variable) -> da.Array:
         # A writer reads such columns itself, which spares Dask three tasks for each block of each.
@@ -89,7 +89,7 @@ def from_json(
     text: bytes, source: str, table: Table, identity: str
 ) -> tuple[dict[str, Selection], Table]:
     """The selections, and the table with the missing codes under which they were made."""
-    if len(text) > MOST_FILE_BYTES:
+    if len(text) > MAX_FILE_BYTES:
         raise ArmillaryError(f"{source} is over 16 MiB, which no file of selections is.")
     try:
         saved = TypeAdapter(_File).validate_json(text)

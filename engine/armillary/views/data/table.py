@@ -22,7 +22,7 @@ from armillary.features.reader import check_sentinels, evaluate, select
 from armillary.features.schema import Schema
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.stats import categories
-from armillary.stats.categories import Census
+from armillary.stats.categories import Categories
 from armillary.store.columns import BLOCK_ROWS, even_chunks, reader_of
 from armillary.views.data.cache import Facts, Memory, capacity
 from armillary.views.data.spaces import FEATURE, Bounds
@@ -31,11 +31,11 @@ Result = TypeVar("Result")
 
 TILE_ROWS = 2**15  # so that the steps of a scan meet in the cache
 # Each task of a scan fills a canvas of its own, so tasks are far longer than stored blocks.
-LEAST_TASK_ROWS, MOST_TASK_ROWS = 2**18, 2**23
+MIN_TASK_ROWS, MAX_TASK_ROWS = 2**18, 2**23
 QUANTILE_ROWS = 200_000
-MOST_HELD_TOGETHER = 3
+MAX_HELD_TOGETHER = 3
 SAMPLED_ROWS, SAMPLE_SHARE = 10**6, 0.1  # of the memory; a long table needs the rest for its map
-MOST_NUMBERED_CLASSES = 24
+MAX_NUMBERED_CLASSES = 24
 
 
 class Summary(NamedTuple):
@@ -136,13 +136,13 @@ class Table:
 
     def several(self, names: Sequence[str]) -> list[da.Array]:
         """Many columns are read as they are needed, lest they push everything else out."""
-        if len(names) <= MOST_HELD_TOGETHER:
+        if len(names) <= MAX_HELD_TOGETHER:
             return [*map(self.numbers, names)]
         return [*map(self.aligned, self._stored_together(names))]
 
     def per_row(self, function: Callable[..., Any], names: Sequence[str], dtype: Any) -> da.Array:
         """A lazy column from the blocks of others. Many are never joined into long chunks."""
-        read = self.several if len(names) <= MOST_HELD_TOGETHER else self._stored_together
+        read = self.several if len(names) <= MAX_HELD_TOGETHER else self._stored_together
         return self.aligned(self.derive(function, read(names), dtype))
 
     def places_of(self, rows: Any) -> tuple[Any, Any]:
@@ -172,11 +172,11 @@ class Table:
         kind = self._evaluated(name).dtype.kind
         if name in self.schema.addresses and self.schema.variable(name).data.dtype.kind in "iu":
             summary = self.summary(name, keep=False)
-            return summary.most - summary.least < MOST_NUMBERED_CLASSES
+            return summary.most - summary.least < MAX_NUMBERED_CLASSES
         return kind != "f" and kind not in "iu"
 
-    def classes(self, name: str) -> Census:
-        def count() -> Census:
+    def classes(self, name: str) -> Categories:
+        def count() -> Categories:
             values = {name: self._checked(name).data}
             return categories.census(name, self._over_blocks(_count_values, values))
 
@@ -303,8 +303,8 @@ def blocks_here(array: da.Array) -> list[Any]:
 def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
     """Runs of stored blocks, as many for each thread."""
     n_rows = sum(stored)
-    rounds = math.ceil(n_rows / MOST_TASK_ROWS / threads)
-    count = max(min(rounds * threads, n_rows // LEAST_TASK_ROWS, len(stored)), 1)
+    rounds = math.ceil(n_rows / MAX_TASK_ROWS / threads)
+    count = max(min(rounds * threads, n_rows // MIN_TASK_ROWS, len(stored)), 1)
     return tuple(int(group.sum()) for group in np.array_split(np.array(stored), count))
 
 

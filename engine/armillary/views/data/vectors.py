@@ -21,7 +21,7 @@ from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.views.data.table import Table, one_in
 
-FEWEST_DRAWN = 500
+MIN_DRAWN = 500
 
 
 class Sample(NamedTuple):
@@ -74,7 +74,7 @@ class Vectors:
         """Up to `size` of the rows in `mask`, at random, with their colour codes."""
         held = self.table.pinned("vectors", self._thinned)
         sample = _joined(self.table.reduce(_draw, [*held, mask, codes], size), size)
-        if self.stride == 1 or mask is None or len(sample.rows) >= min(size, FEWEST_DRAWN):
+        if self.stride == 1 or mask is None or len(sample.rows) >= min(size, MIN_DRAWN):
             return sample
         rows, _, found = _joined(self.table.reduce(_draw_unread, [mask, codes], size), size)
         order = np.argsort(rows)

@@ -22,7 +22,7 @@ from armillary.views.render.picture import Legend, Picture, Scale
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Clicked, View
 
-LEAST_PIXELS, MOST_PIXELS = 80, 4000
+MIN_PIXELS, MAX_PIXELS = 80, 4000
 STILL_PIXELS = 5  # a mouse that moves no further has stayed in place
 PATIENT_SECONDS = 0.5  # after which a plot says that it is being drawn
 ASKING_SECONDS = 0.4
@@ -79,8 +79,8 @@ class Canvas:
         self.refresh()
 
     def resize(self, width: int, height: int) -> None:
-        hidden = min(width, height) < LEAST_PIXELS
-        self._size = None if hidden else (min(width, MOST_PIXELS), min(height, MOST_PIXELS))
+        hidden = min(width, height) < MIN_PIXELS
+        self._size = None if hidden else (min(width, MAX_PIXELS), min(height, MAX_PIXELS))
         if self._size and self._zoom:
             self._zoom, self._reframed = self._zoom.resized(*self._size), True
         self.refresh()
@@ -159,7 +159,7 @@ class Canvas:
             show_frame=view.has_axes,
             show_legend=False,
             responsive=True,
-            min_height=LEAST_PIXELS,
+            min_height=MIN_PIXELS,
             shared_axes=False,
             toolbar="disable",
             border=1,  # Bokeh clears only half of the top and left pixels, so none may be painted

@@ -12,12 +12,12 @@ from armillary.views.data.branches import Branches
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
 from armillary.views.explorer.cluster_choices import cluster_choices
-from armillary.views.explorer.grower import HIERARCHY, Grower
+from armillary.views.explorer.grower import HIERARCHY, SplitControls
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sheet import Sheet
 from armillary.views.explorer.widgets import Download, button, control, when_changed
 from armillary.views.plots.curves import touring
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Scatter
 from armillary.views.render import files
 from armillary.views.render.view import View
@@ -38,7 +38,7 @@ class Card:
         self.session, self._makers = session, choices(session.scene.atlas)
         self._makers |= cluster_choices(session)
         if Branches.exist(session.scene.atlas):
-            self._makers = {HIERARCHY: lambda: Grower(session).choice()} | self._makers
+            self._makers = {HIERARCHY: lambda: SplitControls(session).choice()} | self._makers
             name = HIERARCHY if name in ("Map", "All sky") else name  # its tree shows the root too
         self._made: dict[str, Choice] = {}
         self._steps: Iterator[View] | None = None
@@ -95,7 +95,7 @@ class Card:
         view, self._steps = self._choice.view(), None
         if rotation := getattr(self.canvas.view, "rotation", None):
             view = replace(view, rotation=rotation)  # type: ignore[type-var]
-        self.canvas.show(view, keep_zoom=isinstance(view, Map))
+        self.canvas.show(view, keep_zoom=isinstance(view, MapView))
 
     def _enlarge(self, view: Any) -> None:
         if follow := self._choice.follow:

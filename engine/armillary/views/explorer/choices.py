@@ -20,7 +20,7 @@ from armillary.views.plots import (
     prototypes,
     scatters,
 )
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.render.view import View
 
 TABLE = "Rows"
@@ -74,7 +74,7 @@ def choices(atlas: Atlas) -> dict[str, Callable[[], Choice]]:
 
 def _map(atlas: Atlas, rotation: spaces.Rotation | None = None) -> Choice:
     if atlas.model is None:
-        return Choice([], lambda: Map(rotation))
+        return Choice([], lambda: MapView(rotation))
     shown = control(
         pn.widgets.CheckButtonGroup, "shown", options=["rows", "nodes", "mesh"], value=["rows"]
     )
@@ -87,7 +87,7 @@ def _map(atlas: Atlas, rotation: spaces.Rotation | None = None) -> Choice:
 
     def view() -> View:
         parts = {part: part in shown.value for part in shown.options}
-        return Map(rotation, layer.value if layer.value in atlas.layers else None, **parts)
+        return MapView(rotation, layer.value if layer.value in atlas.layers else None, **parts)
 
     return Choice([layer, shown], view)
 

@@ -8,7 +8,7 @@ from typing import Any
 import panel as pn
 
 from armillary.analysis.clusters import tree_in
-from armillary.models.nec.tree import MOST_SEEDS, Tree
+from armillary.models.nec.tree import MAX_SEEDS, ClusterTree
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import control, when_changed
@@ -45,17 +45,17 @@ def _slider(session: Session) -> Any:
         pn.widgets.IntSlider, "cut", start=1, end=2, show_value=False, width=170, disabled=True
     )
 
-    def follow(tree: Tree, *_: Any) -> None:
+    def follow(tree: ClusterTree, *_: Any) -> None:
         slider.value = tree.count(session.scene.n_clusters)
 
-    def connect(tree: Tree) -> None:
+    def connect(tree: ClusterTree) -> None:
         def move(count: int) -> None:
             if count != tree.count(session.scene.n_clusters):
                 session.scene = replace(session.scene, n_clusters=count)
 
         most = min(
             tree.most_clusters,
-            max(USUAL_MOST, min(4 * tree.n_clusters, MOST_SEEDS), tree.n_clusters),
+            max(USUAL_MOST, min(4 * tree.n_clusters, MAX_SEEDS), tree.n_clusters),
         )
         slider.param.update(end=max(most, 2), disabled=most < 2)
         follow(tree)

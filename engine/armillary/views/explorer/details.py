@@ -21,7 +21,7 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import Row
 
 LISTED_ROWS = 8
-MOST_FEATURES = 100
+MAX_FEATURES = 100
 
 
 class Details:
@@ -113,18 +113,18 @@ def _row_body(scene: Scene, row: int) -> str:
         )
     ]
     if found.node is None:
-        return markup.part("section", "Measurements", ["", "this row"], cells[:MOST_FEATURES])
+        return markup.part("section", "Measurements", ["", "this row"], cells[:MAX_FEATURES])
     for line, typical in zip(cells, atlas.fitted.nodes_[found.node], strict=True):
         line.append(f"{typical:.5g}")
     names = ["", "this row", f"node {found.node}"]
-    return markup.part("section", "Measurements", names, cells[:MOST_FEATURES]) + _members(
+    return markup.part("section", "Measurements", names, cells[:MAX_FEATURES]) + _members(
         scene, found.node, row
     )
 
 
 def _node_body(scene: Scene, node: int) -> str:
     typical = (f"{value:.5g}" for value in scene.atlas.fitted.nodes_[node])
-    cells = list(zip(_labels(scene), typical, strict=True))[:MOST_FEATURES]
+    cells = list(zip(_labels(scene), typical, strict=True))[:MAX_FEATURES]
     return _members(scene, node) + markup.part("section", "Prototype", ["", ""], cells)
 
 
@@ -137,7 +137,7 @@ def _cluster_members(scene: Scene, cluster: Cluster) -> str:
 
 
 def _cluster_prototype(scene: Scene, cluster: Cluster) -> str:
-    table = prototype_of(scene.atlas, cluster.nodes)[["mean", "deviation"]].head(MOST_FEATURES)
+    table = prototype_of(scene.atlas, cluster.nodes)[["mean", "deviation"]].head(MAX_FEATURES)
     cells = [
         [name, *("" if np.isnan(value) else f"{value:.4g}" for value in values)]
         for name, *values in table.itertuples()

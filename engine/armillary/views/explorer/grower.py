@@ -9,13 +9,13 @@ from armillary.views.data.branches import Branches
 from armillary.views.explorer.choices import Choice
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import button, control
-from armillary.views.plots.hierarchy import Branch, Place, Tree
+from armillary.views.plots.hierarchy import Branch, Place, TreeView
 from armillary.views.render.view import View
 
 HIERARCHY = "Hierarchy"
 
 
-class Grower:
+class SplitControls:
     """Its splits are this card's own. A message says how to have a fit make them."""
 
     def __init__(self, session: Session) -> None:
@@ -42,7 +42,7 @@ class Grower:
         if self._picking.value:
             return Branch(self.branches, name, self._centres)
         has_children = name in self.branches.tree.families
-        return (Tree if self._below.value and has_children else Branch)(self.branches, name)
+        return (TreeView if self._below.value and has_children else Branch)(self.branches, name)
 
     def _follow(self, clicked: Any) -> None:
         if clicked.centres is not None:

@@ -24,7 +24,7 @@ from armillary.views.explorer.widgets import (
 from armillary.views.render import color_mapping, markup
 from armillary.views.render.scene import Scene
 
-MOST_DOWNLOADED_ROWS = 100_000
+MAX_DOWNLOADED_ROWS = 100_000
 _WIDE = {"sizing_mode": "stretch_width"}
 _KINDS = {"automatic": None, "classes": True, "numbers": False}
 
@@ -196,9 +196,9 @@ def _exporting(session: Session) -> list[Any]:
         return path, export(subsets.subset(session.scene.table, session.scene.selection), path)
 
     def file() -> tuple[str, bytes]:
-        if (count := session.scene.n_selected) > MOST_DOWNLOADED_ROWS:
+        if (count := session.scene.n_selected) > MAX_DOWNLOADED_ROWS:
             raise ArmillaryError(
-                f"{count:,} rows are too many for a download (at most {MOST_DOWNLOADED_ROWS:,}). "
+                f"{count:,} rows are too many for a download (at most {MAX_DOWNLOADED_ROWS:,}). "
                 "Use Write to disk."
             )
         with TemporaryDirectory() as folder:

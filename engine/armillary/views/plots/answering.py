@@ -9,7 +9,7 @@ from armillary.estimators.checks import check_choice
 from armillary.views.data.atlas import Atlas
 from armillary.views.plots import answers, crosstab, plain
 from armillary.views.plots.judging import charted
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.plots.plain import Look
 
 
@@ -62,6 +62,6 @@ def _gold(comparison: Any) -> Atlas:
     return Atlas.of(comparison.gold if isinstance(comparison, Comparison) else comparison)
 
 
-def _mapped(view: Map, placed: Any, look: Look) -> hv.Overlay:
+def _mapped(view: MapView, placed: Any, look: Look) -> hv.Overlay:
     scene = plain.scene_of(placed, look)
     return plain.drawn(view, scene, look, (round(480 * scene.atlas.aspect), 480))

@@ -16,7 +16,7 @@ from armillary.errors import ArmillaryError
 from armillary.views.data.spaces import Window
 from armillary.views.data.subsets import ROW_NUMBER, subset
 from armillary.views.plots.layouts import Chart
-from armillary.views.plots.maps import EMPTY_CELL, Map
+from armillary.views.plots.maps import EMPTY_CELL, MapView
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text
 from armillary.views.render.scene import Scene
@@ -28,7 +28,7 @@ LABELLED, RING_PIXELS = 5, 11
 
 
 @dataclass(frozen=True)
-class Painted(Map):
+class Painted(MapView):
     """Each node's cell in one colour. Those without a value are pale."""
 
     rows: bool = False
@@ -159,7 +159,7 @@ class Calibration(Chart):
 
 
 @dataclass(frozen=True)
-class Strangest(Map):
+class Strangest(MapView):
     """Rings about the strangest rows; the first few say what is to blame."""
 
     count: int = 20

@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from armillary.analysis.clusters import Agreement, agreement, prototypes, tree_in
 from armillary.analysis.series.design import recorded_in, spans_of
 from armillary.errors import ArmillaryError
-from armillary.models.nec.tree import Tree
+from armillary.models.nec.tree import ClusterTree
 from armillary.views.data.selection import Cluster, Selection
 from armillary.views.data.spaces import Window
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.plots.prototypes import feature_labels
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Line, Marks, Picture, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
 
-MOST_NUMBERED, MOST_PROTOTYPES = 60, 36
-FEWEST_LEAVES, MOST_LEAVES = 24, 200
-MOST_CLASSES = 30
+MAX_NUMBERED, MAX_PROTOTYPES = 60, 36
+MIN_LEAVES, MAX_LEAVES = 24, 200
+MAX_CLASSES = 30
 MARKED_PLATEAUS = 3
 THRESHOLD_AXIS = "log₁₀ threshold"
 HELD, EMPTY = 170, 70  # the opacity of a node with rows, and of one without
@@ -35,7 +35,7 @@ Bars = Literal["deviation", "error"]
 
 
 @dataclass(frozen=True)
-class ClusterMap(Map):
+class ClusterMap(MapView):
     """Each node in its cluster's colour. A click selects a cluster."""
 
     def draw(self, scene: Scene, window: Window) -> Picture:
@@ -47,7 +47,7 @@ class ClusterMap(Map):
         image = self.faded(scene, window, colors[self.cells(scene, window, scene.detail)])
         points = scene.atlas.mesh.points
         middles = [
-            _middle(points, tree.weight * (labels == at)) for at in range(min(count, MOST_NUMBERED))
+            _middle(points, tree.weight * (labels == at)) for at in range(min(count, MAX_NUMBERED))
         ]
         places = np.column_stack(space.project(*points[middles].T))
         shown = np.flatnonzero(np.isfinite(places).all(1))
@@ -103,7 +103,7 @@ class Dendrogram(View):
         return _cluster(scene, int(hit[0])) if len(hit) else None
 
     @staticmethod
-    def _leaves(tree: Tree, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _leaves(tree: ClusterTree, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each leaf's (left, right), and its cluster."""
         n_leaves, parents = len(_levels(tree, count)) + 1, tree.lineage[1]
         order, owners = [0], np.arange(n_leaves)
@@ -211,7 +211,7 @@ class Prototypes(Montage):
         if not recorded_in(scene.atlas.table.dataset):
             names, unit = list(whole.loc[0].index), whole["deviation"].replace(0, 1).to_numpy()
             means, bars = (means - whole["mean"].to_numpy()) / unit, bars / unit
-        names *= window.width * window.height > NAMED_AREA * min(count, MOST_PROTOTYPES)
+        names *= window.width * window.height > NAMED_AREA * min(count, MAX_PROTOTYPES)
         footing = min(20 + 4 * max(map(len, names), default=0), 80)
 
         def view(at: int) -> View:
@@ -221,14 +221,12 @@ class Prototypes(Montage):
             bounds = float(min(reach.min(), 0)), float(max(reach.max(), 0)) + 1e-9
             return Prototype(at, means[at], bars[at], bounds, names, footing)
 
-        return grid(
-            [*map(view, range(min(count, MOST_PROTOTYPES)))], window, 2.6, HEADING + footing
-        )
+        return grid([*map(view, range(min(count, MAX_PROTOTYPES)))], window, 2.6, HEADING + footing)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         _, count = _cut_of(scene)
         note = f"mean ± standard {self.bars}"
-        note += f"; the first {MOST_PROTOTYPES} of {count:,} clusters" * (count > MOST_PROTOTYPES)
+        note += f"; the first {MAX_PROTOTYPES} of {count:,} clusters" * (count > MAX_PROTOTYPES)
         return replace(super().draw(scene, window), note=note)
 
 
@@ -275,11 +273,11 @@ class Contingency(View):
 
     @staticmethod
     def _shown(match: Agreement) -> pd.DataFrame:
-        largest = match.table.sum().nlargest(MOST_CLASSES).index
-        return match.table.loc[:, match.table.columns.isin(largest)].head(MOST_PROTOTYPES)
+        largest = match.table.sum().nlargest(MAX_CLASSES).index
+        return match.table.loc[:, match.table.columns.isin(largest)].head(MAX_PROTOTYPES)
 
 
-def _cut_of(scene: Scene) -> tuple[Tree, int]:
+def _cut_of(scene: Scene) -> tuple[ClusterTree, int]:
     tree = tree_in(scene.atlas)
     return tree, tree.count(scene.n_clusters)
 
@@ -291,9 +289,9 @@ def _cluster(scene: Scene, cluster: int) -> Cluster:
     return Cluster(heaviest, cluster=cluster, nodes=tuple(np.flatnonzero(is_member).tolist()))
 
 
-def _levels(tree: Tree, count: int) -> NDArray[np.float64]:
+def _levels(tree: ClusterTree, count: int) -> NDArray[np.float64]:
     """log₁₀ of the heights of the last merges, highest first: enough to show this cut."""
-    heights = tree.thresholds[: min(max(3 * count, FEWEST_LEAVES), MOST_LEAVES)]
+    heights = tree.thresholds[: min(max(3 * count, MIN_LEAVES), MAX_LEAVES)]
     if not (heights := heights[heights > 0]).size:
         raise ArmillaryError("All rows lie on one spot, so there is no tree to draw.")
     return np.log10(heights)
@@ -312,6 +310,6 @@ def _middle(points: NDArray[Any], weights: NDArray[Any]) -> int:
     return int(np.where(weights > 0, np.vecdot(offsets, offsets), np.inf).argmin())
 
 
-def _note(tree: Tree, count: int) -> str:
+def _note(tree: ClusterTree, count: int) -> str:
     threshold = tree.thresholds[count - 1]
     return f"{count:,} cluster{'s' * (count > 1)}, from a threshold of {threshold:.3g}"

@@ -17,8 +17,8 @@ from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, 
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import View, padded
 
-MOST_FURTHER_COMPONENTS = 30
-MOST_FEATURES = 30
+MAX_FURTHER_COMPONENTS = 30
+MAX_FEATURES = 30
 LEFT, BOTTOM = 44, 96  # pixels for the labels
 
 
@@ -59,7 +59,7 @@ class Scree(View):
 
     def _percentages(self, scene: Scene) -> NDArray[np.float64]:
         model = _required(scene)
-        shown = model.components_.shape[-2] + MOST_FURTHER_COMPONENTS
+        shown = model.components_.shape[-2] + MAX_FURTHER_COMPONENTS
         return 100 * np.atleast_2d(model.scree())[:, :shown]
 
 
@@ -108,8 +108,8 @@ class Loadings(View):
             model.features_.names,
         )
         shown = np.arange(len(names))
-        if len(shown) > MOST_FEATURES:
-            shown = np.argsort(-np.abs(weights).max(0), kind="stable")[:MOST_FEATURES]
+        if len(shown) > MAX_FEATURES:
+            shown = np.argsort(-np.abs(weights).max(0), kind="stable")[:MAX_FEATURES]
             shown = shown[np.argsort(-weights[0, shown], kind="stable")]
         return weights[:, shown], [names[at] for at in shown]
 

@@ -17,8 +17,8 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
 Measure = Literal["rows", "share of first", "share of second"]
-MOST_UNSORTED = 40
-LEAST_PIXELS, NUMBER_PIXELS = 3, (44, 15)  # of a square that is drawn; and that holds its value
+MAX_UNSORTED = 40
+MIN_PIXELS, NUMBER_PIXELS = 3, (44, 15)  # of a square that is drawn; and that holds its value
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class CrossTable(View):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         table = _table(scene, scene.selection)[:, _order(scene)].tocoo()
-        steps = np.ceil(LEAST_PIXELS * np.array(window.pixel)).astype(int)
+        steps = np.ceil(MIN_PIXELS * np.array(window.pixel)).astype(int)
         shape = -(-np.array(table.shape) // steps)
         pooled = counted(shape, table.row // steps[0], table.col // steps[1], table.data)
         values = pooled.tocoo()
@@ -47,7 +47,7 @@ class CrossTable(View):
             scale = Scale(self.measure, 0, 1, palettes.VALUES)
 
         first, second = _about(scene)["maps"]
-        order = ", sorted by best match" * (table.shape[1] > MOST_UNSORTED)
+        order = ", sorted by best match" * (table.shape[1] > MAX_UNSORTED)
         best = table.max(1).sum() / (table.sum() or 1)
         note = f"{table.nnz:,} pair{'s' * (table.nnz != 1)}; {best:.0%} in best matches"
         picture = Picture(
@@ -94,7 +94,7 @@ def _count(shape: Any, first_row: int, first: Any, second: Any, weights: Any, ma
 def _order(scene: Scene) -> NDArray[np.intp]:
     """The second map's cells from the bottom up, so that two like maps give a diagonal."""
     whole = _table(scene, Selection())
-    if whole.shape[1] <= MOST_UNSORTED:
+    if whole.shape[1] <= MAX_UNSORTED:
         return np.arange(whole.shape[1])
     matches = np.where(whole.sum(0) > 0, whole.argmax(0), whole.shape[0])
     return matches.argsort(kind="stable")

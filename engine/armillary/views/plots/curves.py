@@ -24,9 +24,9 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Dots, Montage, Row, View, grid, padded
 
 CURVE_ROWS, TOUR_ROWS = 5_000, 50_000
-MOST_FEATURES = 80
-MOST_PANELS = 12
-MOST_TOUR_LABELS = 8
+MAX_FEATURES = 80
+MAX_PANELS = 12
+MAX_TOUR_LABELS = 8
 
 Frame = tuple[Vector, ...]  # (feature, axis)
 Tour = Literal["wegman", "all", "grand"]
@@ -102,7 +102,7 @@ class Curves(View):
         return picture.adding(Text(*place, self.only))
 
     def shown(self, scene: Scene) -> NDArray[np.intp]:
-        features = scene.atlas.feature_numbers(self.features, MOST_FEATURES)
+        features = scene.atlas.feature_numbers(self.features, MAX_FEATURES)
         return features if self.order is None else features[list(self.order)]
 
     def _within(self, scene: Scene, selection: Selection) -> Selection:
@@ -223,7 +223,7 @@ class Panels(Montage):
         if not isinstance(scene.ink, color_mapping.ByClass):
             raise ArmillaryError("A panel per class needs classes. Colour by a column of them.")
         entries = scene.ink.legend.entries
-        largest = sorted(entries, key=lambda entry: -(entry.rows or 0))[:MOST_PANELS]
+        largest = sorted(entries, key=lambda entry: -(entry.rows or 0))[:MAX_PANELS]
         views: list[View] = [replace(self.curves, only=e.label) for e in entries if e in largest]
         return [replace(cell, width=max(cell.width - 8, 1)) for cell in grid(views, window, 2)]
 
@@ -245,7 +245,7 @@ class TourFrame(Dots):
     mesh: bool = False
 
     def shown(self, scene: Scene) -> NDArray[np.intp]:
-        return scene.atlas.feature_numbers(self.features, MOST_FEATURES)
+        return scene.atlas.feature_numbers(self.features, MAX_FEATURES)
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         reach = _reach(self._background(scene))
@@ -296,7 +296,7 @@ class TourFrame(Dots):
         for at in np.argsort(-lengths):
             place = tips[at] * (1 + 7 / max(np.hypot(*tips[at]), 1))
             clear = not any((abs(place - other) < (50, 12)).all() for other in taken)
-            if clear and len(taken) < MOST_TOUR_LABELS and lengths[at] > lengths.max() / 2:
+            if clear and len(taken) < MAX_TOUR_LABELS and lengths[at] > lengths.max() / 2:
                 name = scene.atlas.vectors.names[self.shown(scene)[at]]
                 x, y = origin + place * pixel
                 parts.append(Text(x, y, name, "left" if place[0] > 0 else "right"))

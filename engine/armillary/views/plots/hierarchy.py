@@ -16,7 +16,7 @@ from armillary.views.render.raster import Paint
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
 
-LABEL_PIXELS, GAP_PIXELS, LEAST_PIXELS = 34, 6, 24
+LABEL_PIXELS, GAP_PIXELS, MIN_PIXELS = 34, 6, 24
 Place = tuple[float, ...]
 
 
@@ -71,7 +71,7 @@ class Branch(Dots):
 
 
 @dataclass(frozen=True)
-class Tree(Montage):
+class TreeView(Montage):
     """A map and those below it, level by level. A click opens one."""
 
     branches: Branches
@@ -110,8 +110,8 @@ class Tree(Montage):
                 cell.bottom + cell.height,
             )
             cells[name] = cell
-            if cell.width >= LEAST_PIXELS:
-                share = f" · {tree.share(name):.0%}" * (cell.width >= 3 * LEAST_PIXELS)
+            if cell.width >= MIN_PIXELS:
+                share = f" · {tree.share(name):.0%}" * (cell.width >= 3 * MIN_PIXELS)
                 parts.append(Text(middle, top + 9, name + share))
             if name != self.top:
                 above = cells[lineage_of(name)[-2]]

@@ -12,7 +12,7 @@ from armillary.models.mesh import Lifted
 from armillary.views.data import meshes
 from armillary.views.data.spaces import Window
 from armillary.views.plots.curves import TourFrame
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.render import palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture
 from armillary.views.render.scene import Scene
@@ -29,7 +29,7 @@ MEASURES: dict[Measure, str] = {
 
 
 @dataclass(frozen=True)
-class FlatMesh(Map):
+class FlatMesh(MapView):
     """The layout under its mesh, or under the hexagons themselves."""
 
     bins: int | None = None

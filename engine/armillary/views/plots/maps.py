@@ -28,7 +28,7 @@ _TITLES = {
 
 
 @dataclass(frozen=True)
-class Map(Dots):
+class MapView(Dots):
     """With a `rotation`, a sphere is a globe. A `layer` of the model lies under the rows."""
 
     rotation: Rotation | None = None

@@ -34,13 +34,13 @@ from armillary.views.data.records import records
 from armillary.views.data.selection import Selection, Where
 from armillary.views.data.spaces import MAP_AXES, Bounds
 from armillary.views.plots import components, curves, prototypes, scatters
-from armillary.views.plots.hierarchy import Branch, Tree
-from armillary.views.plots.maps import Map
+from armillary.views.plots.hierarchy import Branch, TreeView
+from armillary.views.plots.maps import MapView
 from armillary.views.render import elements
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
-MOST_FRAMES = 500
+MAX_FRAMES = 500
 
 
 class Look(TypedDict, total=False):
@@ -70,7 +70,7 @@ def map(
     """
     scene = scene_of(placed, look)
     rotation = facing and spaces.facing(*facing)
-    view: View = Map(rotation, layer, layer is None if rows is None else rows, nodes, mesh)
+    view: View = MapView(rotation, layer, layer is None if rows is None else rows, nodes, mesh)
     if scene.atlas.surface == "cloud":
         view = scatters.Scatter3D(*MAP_AXES, rotation or scatters.OBLIQUE)
     size = _size(580, 1 if facing and scene.atlas.surface == "sphere" else scene.atlas.aspect)
@@ -90,7 +90,7 @@ def hierarchy(
     scene = scene_of(placed, look)
     branches = Branches.of(scene.atlas)
     branches.check(name)
-    view = (Tree if tree else Branch)(branches, name)
+    view = (TreeView if tree else Branch)(branches, name)
     return drawn(view, scene, look, (900, 600) if tree else _size(580, 1 + branches.on_spheres))
 
 
@@ -179,8 +179,8 @@ def tour(
 
 def filmed(view: View, placed: Any, frames: int, look: Look, *tour: Any) -> hv.HoloMap:
     """`tour` is its kind and its dimensions."""
-    if not 1 <= frames <= MOST_FRAMES:
-        raise ArmillaryError(f"Choose 1 to {MOST_FRAMES} frames. The explorer plays without end.")
+    if not 1 <= frames <= MAX_FRAMES:
+        raise ArmillaryError(f"Choose 1 to {MAX_FRAMES} frames. The explorer plays without end.")
     scene = replace(scene_of(placed, look), detail=1)
     steps = islice(curves.touring(view, scene, *tour), frames)
     size = (480, 480) if isinstance(view, curves.TourFrame) else (760, 380)

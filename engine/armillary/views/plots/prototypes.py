@@ -11,14 +11,14 @@ from armillary.views.data.nodes import redundancy_order, shares_of_range, within
 from armillary.views.data.records import inspect
 from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
-from armillary.views.plots.maps import Map
+from armillary.views.plots.maps import MapView
 from armillary.views.render import color_mapping, glyphs, palettes, shade
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
 
-MOST_PLANES = 48
-MOST_GLYPH_FEATURES = 32
+MAX_PLANES = 48
+MAX_GLYPH_FEATURES = 32
 HEADING, FOOTING = 18, 22  # pixels above and below a component plane
 
 
@@ -27,11 +27,11 @@ class ComponentPlane(View):
     feature: int
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        inner = Map().home(scene, max(width - 10, 1), max(height - HEADING - FOOTING, 1))
+        inner = MapView().home(scene, max(width - 10, 1), max(height - HEADING - FOOTING, 1))
         return padded(inner, width, height, 5, FOOTING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        atlas, plain = scene.atlas, Map()
+        atlas, plain = scene.atlas, MapView()
         values = within_usual(atlas.prototypes[:, self.feature], atlas.fitted.hits_)
         scale = Scale("", values.min(), values.max() + 1e-9, palettes.VALUES)
         image = plain.faded(scene, window, plain.field(scene, window, values, scale))
@@ -65,10 +65,10 @@ class ComponentPlane(View):
         )
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
-        return Map().select(scene, window, corners)
+        return MapView().select(scene, window, corners)
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        return Map().node_at(scene, window, x, y)
+        return MapView().node_at(scene, window, x, y)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ComponentPlanes(Montage):
     features: tuple[str, ...] = ()
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
-        shown = scene.atlas.feature_numbers(self.features, MOST_PLANES)
+        shown = scene.atlas.feature_numbers(self.features, MAX_PLANES)
         usual = within_usual(scene.atlas.prototypes[:, shown], scene.atlas.fitted.hits_)
         ordered = shown[redundancy_order(usual)]
         views: list[View] = [ComponentPlane(int(feature)) for feature in ordered]
@@ -90,7 +90,7 @@ class ComponentPlanes(Montage):
 
 
 @dataclass(frozen=True)
-class Glyphs(Map):
+class Glyphs(MapView):
     """Each node's prototype as bars, a pie or a spectrum."""
 
     glyph: Literal["bars", "pie", "spectrum"] = "spectrum"
@@ -98,7 +98,7 @@ class Glyphs(Map):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         atlas, space = scene.atlas, self.space(scene, window)
-        most = 200 if self.glyph == "spectrum" else MOST_GLYPH_FEATURES
+        most = 200 if self.glyph == "spectrum" else MAX_GLYPH_FEATURES
         shown = atlas.feature_numbers(self.features, most)
         prototypes = within_usual(atlas.prototypes[:, shown], atlas.fitted.hits_)
         reach = atlas.mesh.spacing / 2

@@ -17,7 +17,7 @@ from armillary.views.render.picture import Line, Picture, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
 
-MOST_MATRIX_COLUMNS = 8
+MAX_MATRIX_COLUMNS = 8
 OBLIQUE = spaces.facing(-60, 20)  # across the diagonal, along which correlated columns lie
 
 
@@ -188,8 +188,8 @@ class Matrix(Montage):
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
         names, count = self.columns, len(self.columns)
-        if not 2 <= count <= MOST_MATRIX_COLUMNS:
-            raise ArmillaryError(f"Choose 2 to {MOST_MATRIX_COLUMNS} columns, not {count}.")
+        if not 2 <= count <= MAX_MATRIX_COLUMNS:
+            raise ArmillaryError(f"Choose 2 to {MAX_MATRIX_COLUMNS} columns, not {count}.")
         left, bottom, gap = 58, 38, 5
         across, up = (window.width - left) // count, (window.height - bottom) // count
         return [

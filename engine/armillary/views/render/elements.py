@@ -19,7 +19,7 @@ from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 
-MOST_LEGEND_ENTRIES = 24
+MAX_LEGEND_ENTRIES = 24
 PIXELS_PER_INCH = 100
 POINT = 72 / PIXELS_PER_INCH  # printer's points in a pixel
 FONT_PIXELS = 11
@@ -231,10 +231,10 @@ def _text_columns(picture: Picture) -> dict[str, Any]:
 
 def _legend(legend: Legend) -> Iterator[hv.Points]:
     entries = list(legend.entries)
-    if len(entries) > MOST_LEGEND_ENTRIES:
+    if len(entries) > MAX_LEGEND_ENTRIES:
         entries.sort(key=lambda entry: -(entry.rows or 0))
-        rest = Entry(f"and {len(entries) - MOST_LEGEND_ENTRIES + 1:,} more", "#ffffff")
-        entries = [*entries[: MOST_LEGEND_ENTRIES - 1], rest]
+        rest = Entry(f"and {len(entries) - MAX_LEGEND_ENTRIES + 1:,} more", "#ffffff")
+        entries = [*entries[: MAX_LEGEND_ENTRIES - 1], rest]
     for label, color, _ in entries:
         # The space keeps Matplotlib from hiding a label that starts with an underscore.
         swatch = hv.Points(_NOWHERE, label=f" {label}")

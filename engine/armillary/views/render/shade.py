@@ -9,14 +9,14 @@ from armillary.kernels.compiler import compiled
 
 LEVELS = 256
 INK = 0.09  # the share of a picture that dots grow to fill
-MOST_RADIUS = 3.0
+MAX_RADIUS = 3.0
 
 
 def dot_radius(totals: NDArray[Any], scale: float = 1) -> float:
     """Large dots for few rows, single pixels for many. `scale` is pixels per point on screen."""
     occupied = np.count_nonzero(totals[..., 0]) / scale**0.5
     area = INK * totals.shape[0] * totals.shape[1] / max(occupied, 1)
-    return float(min(np.sqrt(area / np.pi), MOST_RADIUS * scale))
+    return float(min(np.sqrt(area / np.pi), MAX_RADIUS * scale))
 
 
 def swell(totals: NDArray[Any], scale: float = 1) -> None:
@@ -24,7 +24,7 @@ def swell(totals: NDArray[Any], scale: float = 1) -> None:
 
     A model sets rows of which it is sure right on their node: thousands may share one pixel.
     """
-    _swell(totals, busiest(totals), MOST_RADIUS * scale)
+    _swell(totals, busiest(totals), MAX_RADIUS * scale)
 
 
 @compiled
