@@ -20,11 +20,11 @@ from armillary.analysis.cell_sums import (
 from armillary.analysis.columns import Reading
 from armillary.analysis.projection import Floats, Integers, block_in, ratio, weights_in
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import SumDict
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.mixture import Mixture
 from armillary.parallel.blocks import Part
 from armillary.stats import categories
+from armillary.stats.additive import SumDict
 
 Variables = dict[str, tuple[Any, ...]]  # as xarray takes them; the first dimension may be `cell`
 

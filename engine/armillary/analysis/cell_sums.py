@@ -12,10 +12,9 @@ import numpy as np
 
 from armillary.analysis.projection import Floats, Integers, ratio, totals
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import SumDict
-from armillary.estimators.learner import Additive
 from armillary.kernels.compiler import compiled
 from armillary.stats import categories
+from armillary.stats.additive import Additive, SumDict
 from armillary.stats.quantiles import selected
 from armillary.views.data.table import one_in
 
@@ -179,13 +178,13 @@ class ClassWeights:
 
     def __add__(self, other: Self) -> Self:
         both = self.weights + other.weights
-        categories.check_few(self.name, len(both.parts))
-        check_sums(len(next(iter(both.parts.values()), ())), len(both.parts))
+        categories.check_few(self.name, len(both))
+        check_sums(len(next(iter(both.values()), ())), len(both))
         return type(self)(self.name, both)
 
     def table(self) -> tuple[tuple[str, ...], Floats]:
         """The labels in order, and the (cell, class) weights."""
-        parts = self.weights.parts
+        parts = self.weights
         labels = categories.census(self.name, Counter(list(parts))).labels
         return labels, np.column_stack([parts[value] for value in sorted(parts)])
 

@@ -7,7 +7,6 @@ from typing import Any
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.iterative import SumDict
 from armillary.features.algebra import holds, plain_values
 from armillary.features.expression import Call, Column, is_condition, names_of
 from armillary.features.options import Names, Rules, listed
@@ -17,6 +16,7 @@ from armillary.features.schema import Schema, kind_of
 from armillary.features.sources import Lookups, arrays_of
 from armillary.features.validation import ExpressionValidator
 from armillary.parallel.blocks import Part
+from armillary.stats.additive import SumDict
 
 _KEY = "column "  # apart from the names of a pass's own arrays
 
@@ -90,7 +90,7 @@ class Screening:
 
     def judge(self, found: SumDict) -> None:
         for number, screen in enumerate(self.screens):
-            screen.judge(found.parts[number])
+            screen.judge(found[number])
 
 
 def _own(part: Part) -> dict[str, Any]:

@@ -15,12 +15,12 @@ from armillary.analysis.columns import Columns, Reading, Screening, expanded
 from armillary.analysis.projection import Floats, Integers, Placed, ratio, totals, weights_in
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_number
-from armillary.estimators.iterative import SumDict
 from armillary.features.options import Names, Rules, listed
 from armillary.kernels.mixture import Mixture
 from armillary.models.gtm import GTM
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.stats import categories
+from armillary.stats.additive import SumDict
 from armillary.stats.categories import MISSING, encode
 from armillary.store.columns import BLOCK_ROWS
 
@@ -95,9 +95,9 @@ def summarize(
         found = _long_blocks(rows | arrays | more).reduce(
             Adder.sums, adder, description="Summarising"
         )
-        sums[ALL] = found.parts[ALL]
+        sums[ALL] = found[ALL]
         for name, plan in some.items():
-            sums[name] = plan.results(found.parts[name].parts)
+            sums[name] = plan.results(found[name])
 
     counts = sums.pop(ALL)
     flat = {"rows": (("cell",), counts.rows)} | weight_variables("", counts)
@@ -131,13 +131,13 @@ def _looked_at(
     (sampling, numbers), (grouping, labels) = given.reading(sampled), given.reading(listed(by))
     blocks = Blocks.of(rows | screened | numbers | labels)
     share = min(SAMPLE_ROWS, PASS_SUMS // max(len(sampled), 1)) / max(blocks.n_rows, 1)
-    found = blocks.reduce(_look, screening, sampling, grouping, share, description="Looking").parts
+    found = blocks.reduce(_look, screening, sampling, grouping, share, description="Looking")
     screening.judge(found["sentinels"])
     if not found["rows"]:
         raise ArmillaryError(
             f"No row of {source.name} is placed, meets the condition and has a weight above 0."
         )
-    return found["looks"].parts, categories.census(by, found["groups"]).labels if by else ("",)
+    return found["looks"], categories.census(by, found["groups"]).labels if by else ("",)
 
 
 def _look(screening: Screening, sampled: Reading, by: Reading, share: float, part: Part) -> SumDict:

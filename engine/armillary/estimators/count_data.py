@@ -10,7 +10,6 @@ from scipy.sparse import csr_array, issparse
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
-from armillary.estimators.learner import Additive
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner
 from armillary.estimators.training_data import TrainingData, found_in
@@ -20,6 +19,7 @@ from armillary.features.resolve import check_used, resolve
 from armillary.features.sources import fingerprint
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats, Moments
 
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 from zlib import crc32
 
 import numpy as np
@@ -96,20 +96,6 @@ def _identity(table: Input, data: TrainingData) -> list[Any]:
 def _checksums(block: Block) -> list[int]:
     parts = (getattr(on_host(block), field.name) for field in fields(block))
     return [0 if part is None else crc32(np.ascontiguousarray(part).data) for part in parts]
-
-
-@dataclass(frozen=True)
-class SumDict:
-    """The statistics of several models or classes, by key. One that had no rows is left out."""
-
-    parts: dict[Any, Any]
-
-    def __add__(self, other: Self) -> Self:
-        both = {key: self.parts[key] + other.parts[key] for key in self.parts.keys() & other.parts}
-        return type(self)(self.parts | other.parts | both)
-
-    def __mul__(self, factor: float) -> Self:
-        return type(self)({key: part * factor for key, part in self.parts.items()})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -12,7 +12,6 @@ from sklearn.utils.validation import column_or_1d
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input, check_paired
-from armillary.estimators.iterative import SumDict
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
 from armillary.estimators.training_data import TrainingData
@@ -21,6 +20,7 @@ from armillary.features.options import Rules
 from armillary.features.reader import evaluate
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import Additive, SumDict
 from armillary.stats.moments import Floats
 from armillary.stats.sampling import MAX_KEY, KeyedSample, Keys, keys_of, lowest, taken
 
@@ -58,16 +58,12 @@ class LabeledData(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Found(Additive):
     """One class's rows. Blocks add."""
 
     count: int
     weight: float
     entries: KeyedSample
-
-    def __add__(self, other: Self) -> Self:
-        parts = self.count + other.count, self.weight + other.weight, self.entries + other.entries
-        return type(self)(*parts)
 
 
 def labels_for(table: Input, y: Any, missing: Rules) -> Any:
@@ -94,7 +90,7 @@ def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
     table = parts.map(partial(_read, extractor, seed))
     scaled = table.map(partial(_scaled, data.scaling))
     size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
-    found = scaled.reduce(_by_class, size, description="Finding classes").parts
+    found = scaled.reduce(_by_class, size, description="Finding classes")
     _check_labels(list(found))
     if len(found) < 2:
         raise ArmillaryError(

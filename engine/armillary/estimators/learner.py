@@ -1,8 +1,7 @@
 """What the loop asks of a model: a few pure functions over plain arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,17 +25,6 @@ def moved(before: Any, after: Any, variance: Any) -> float:
     """A step's movement, from (node, feature) positions and the noise's variance."""
     steps = after - before
     return float(np.mean(np.einsum("kd,kd->d", steps, steps) / variance) / len(steps)) ** 0.5
-
-
-@dataclass(frozen=True, slots=True)
-class Additive:
-    """Statistics that add and scale field by field."""
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
-
-    def __mul__(self, factor: float) -> Self:
-        return type(self)(*(getattr(self, f.name) * factor for f in fields(self)))
 
 
 class Learner(Protocol[Parameters]):

@@ -1,9 +1,9 @@
 """One pass over a table that counts, measures and screens its rows, and draws a sample of them."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from armillary.features.schema import Schema
 from armillary.features.validation import Findings, Validator, count_columns, with_likely_errors
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import Additive
 from armillary.stats.moments import Moments, quantiles
 from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of, lowest, taken
 from armillary.stats.sentinels import Extremes
@@ -26,7 +27,7 @@ SURPLUS = 1.5
 
 
 @dataclass(frozen=True, slots=True)
-class ScanStats:
+class ScanStats(Additive):
     """What a census finds. Blocks add."""
 
     n_selected: int  # meeting the condition, with a weight above zero
@@ -37,9 +38,6 @@ class ScanStats:
     invalid: NDArray[np.int64]
     findings: Findings
     entries: KeyedSample  # sources, not features
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
 class Scanner:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ from armillary.features.sources import (
     unused_flags,
 )
 from armillary.parallel.block import Block
+from armillary.stats.additive import Additive
 from armillary.stats.sentinels import Extremes, Suspect, refuse
 
 _ERROR_MARK = re.compile(r"^e[_.]|error|err|sigma|sig|unc|ivar", re.IGNORECASE)
@@ -30,7 +31,7 @@ Chosen = NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class Findings(Additive):
     """What the rows hold, for each of the features' source columns. Blocks add."""
 
     extremes: Extremes
@@ -41,18 +42,6 @@ class Findings:
     coded_limits: Counter[tuple[int, float]]  # how many of the extremes' codes are limits
     selectors: Extremes | None  # of the columns in the condition
     weights: Extremes | None  # of the columns in the weights
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.extremes + other.extremes,
-            self.good_errors + other.good_errors,
-            self.bad_errors + other.bad_errors,
-            self.blank_zeros + other.blank_zeros,
-            self.blank_limits + other.blank_limits,
-            self.coded_limits + other.coded_limits,
-            self.selectors and other.selectors and self.selectors + other.selectors,
-            self.weights and other.weights and self.weights + other.weights,
-        )
 
 
 class ExpressionValidator:

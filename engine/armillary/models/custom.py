@@ -9,12 +9,11 @@ from importlib.util import find_spec
 from inspect import iscode, unwrap
 from pathlib import Path
 from types import CodeType
-from typing import Any, Self, dataclass_transform
+from typing import Any, dataclass_transform
 from zlib import crc32
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from armillary import progress
 from armillary.errors import ArmillaryError, preview
@@ -27,22 +26,16 @@ from armillary.estimators.storage import plain
 from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
+from armillary.stats.additive import SumDict
 
 PREFIX = "parameter_"
 
 
-class Arrays(dict[str, NDArray[Any]]):
-    """Named arrays that add and scale, name by name."""
+class Arrays(SumDict):
+    """Named arrays that are added and scaled name by name."""
 
-    @classmethod
-    def of(cls, named: Mapping[str, Any]) -> Self:
-        return cls({name: np.asarray(value) for name, value in named.items()})
-
-    def __add__(self, other: Self) -> Self:
-        return self.of({name: value + other[name] for name, value in self.items()})
-
-    def __mul__(self, factor: float) -> Self:
-        return self.of({name: value * factor for name, value in self.items()})
+    def __init__(self, named: Mapping[str, Any]) -> None:
+        super().__init__({name: np.asarray(value) for name, value in named.items()})
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -132,7 +125,7 @@ class Model(IterativeEstimator, Projector):
         return RESULTS.get(result) or Result(None, f"From {type(self).__name__}", f"{result}_axis")
 
     def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        results = Arrays.of(self.place(self.parameters_, _plainly(block)))
+        results = Arrays(self.place(self.parameters_, _plainly(block)))
         if np.ndim(results.get("coordinates", 0)) != 2 or any(
             result.shape[:1] != (len(block),) or result.ndim > 2 for result in results.values()
         ):
@@ -165,7 +158,7 @@ class Model(IterativeEstimator, Projector):
     @classmethod
     def _parameters_in(cls, dataset: xr.Dataset) -> Arrays:
         names = [name for name in map(str, dataset) if name.startswith(PREFIX)]
-        return Arrays.of({name.removeprefix(PREFIX): dataset[name] for name in names})
+        return Arrays({name.removeprefix(PREFIX): dataset[name] for name in names})
 
     def _scores_from(self, dataset: xr.Dataset) -> None:
         self.objective_ = dataset.attrs["scores"]["objective"]
@@ -207,10 +200,10 @@ class _Learner:
         sums = self._checked("sums", self.model.sums(parameters, rows))
         if np.ndim(sums.get("objective", [])):
             raise ArmillaryError(f'{type(self.model).__name__}.sums must give one "objective".')
-        return Arrays.of(sums | {"_weight": weights_of(rows).sum()})
+        return Arrays(sums | {"_weight": weights_of(rows).sum()})
 
     def _checked(self, method: str, named: Mapping[str, Any]) -> Arrays:
-        arrays = Arrays.of(named)
+        arrays = Arrays(named)
         for name, array in arrays.items():
             if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
                 raise ArmillaryError(

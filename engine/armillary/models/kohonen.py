@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Nearest, Sums
 from armillary.models.geometry import Floats, Geometry, shortest
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
+from armillary.stats.additive import Additive
 
 FAINTEST_PULL = 1e-100  # so that the product of two stays clear of slow subnormals
 
@@ -114,17 +115,12 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
 
 
 @dataclass(frozen=True)
-class FitStats:
+class FitStats(Additive):
     """Weighted sums that say how well a codebook fits. Those of two blocks add."""
 
     hits: Floats
     distance: float
     torn: float
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.hits + other.hits, self.distance + other.distance, self.torn + other.torn
-        )
 
 
 def tally(codebook: Codebook, block: Block) -> FitStats:

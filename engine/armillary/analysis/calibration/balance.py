@@ -15,8 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from armillary.analysis.projection import Floats, Integers, ratio
-from armillary.estimators.learner import Additive
 from armillary.kernels.compiler import compiled
+from armillary.stats.additive import Additive
 
 MAX_FEATURES = 32
 # The share of fairly sampled cells that fail by chance. It leaves room below the promised 5% for

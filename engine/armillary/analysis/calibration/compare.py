@@ -23,9 +23,9 @@ from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, Counts, bins
 from armillary.analysis.projection import Floats, Placed, ratio
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
-from armillary.estimators.iterative import SumDict
 from armillary.features.options import FeatureOptions, Rules
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import SumDict
 from armillary.stats.sampling import keys_of
 
 NEIGHBOURS = 6
@@ -96,7 +96,7 @@ def compare(
     if bin_by:
         ours["by"], theirs["by"] = wide.numbers(bin_by), known.numbers(bin_by)
     blocks = Blocks.of(theirs)
-    first = blocks.reduce(_look, wide.n_nodes, blocks.n_rows, description="Looking").parts
+    first = blocks.reduce(_look, wide.n_nodes, blocks.n_rows, description="Looking")
     _check_some(known, first["weight"], f", and has a value of {value}" if value else "")
     guesses = np.zeros(wide.n_nodes)
     if edges is not None and not bin_by:
@@ -111,15 +111,11 @@ def compare(
     def with_features(source: Placed, columns: dict[str, Any]) -> Blocks[Part]:
         return Blocks.of(columns | ({"features": source.values(tested)} if len(tested) else {}))
 
-    counted = with_features(wide, ours).reduce(_count, strata, description="Counting").parts
+    counted = with_features(wide, ours).reduce(_count, strata, description="Counting")
     within = f", and lies within the edges of {bin_by or value}" * (edges is not None)
     _check_some(wide, counted["counts"].weight, within)
     shared = strata, grid, stand_ins, seed
-    sums = (
-        with_features(known, theirs)
-        .reduce(_reference_sums, *shared, description="Reweighting")
-        .parts
-    )
+    sums = with_features(known, theirs).reduce(_reference_sums, *shared, description="Reweighting")
     draws = np.random.default_rng(seed).multinomial(BUCKETS, [1 / BUCKETS] * BUCKETS, n_bootstrap)
     sides = (
         Side(wide, ours, **counted),

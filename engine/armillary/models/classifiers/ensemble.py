@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats import poisson
 
-from armillary.estimators.iterative import SumDict
 from armillary.estimators.labels import LabeledBlock, uniform
 from armillary.estimators.learner import Iteration
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
@@ -18,6 +17,7 @@ from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import Floats
 from armillary.models.manifold import ExpectationMaximization, Manifold
 from armillary.parallel.block import Block
+from armillary.stats.additive import SumDict
 from armillary.stats.moments import quantiles
 from armillary.stats.sampling import taken
 
@@ -149,17 +149,17 @@ class EnsembleLearner:
     def update(self, parameters: Surfaces, statistics: SumDict, elapsed: float) -> Surfaces:
         updated = []
         for number, before in enumerate(parameters.each):
-            sums = statistics.parts[number]
+            sums = statistics[number]
             after = self.members[number].learner.update(before, sums, elapsed)
             least = self.spread / (1 + float(sums.hits.sum()))
             updated.append(replace(after, variance=max(after.variance, least)))
-        hits = [statistics.parts[number].hits for number in range(len(updated))]
+        hits = [statistics[number].hits for number in range(len(updated))]
         return Surfaces(tuple(updated), np.concatenate(hits))
 
     def assess(self, before: Surfaces, statistics: SumDict, after: Surfaces) -> tuple[float, float]:
         """Means over the surfaces."""
         steps = [
-            member.learner.assess(before.each[at], statistics.parts[at], after.each[at])
+            member.learner.assess(before.each[at], statistics[at], after.each[at])
             for at, member in enumerate(self.members)
         ]
         objective, movement = np.mean(steps, axis=0)

@@ -155,7 +155,7 @@ class Grower(Composite):
     def _train(self, job: Job) -> Trained:
         """Level by level. A map stays as it is while its children learn."""
         family, history, sums = self._loop(self._learner(job.data, None), self._scorer, job)
-        tree, scores = MapTree(_upright(family).sheets[0], {}), {ROOT: sums.parts[0]}
+        tree, scores = MapTree(_upright(family).sheets[0], {}), {ROOT: sums[0]}
         waiting, gain = [ROOT], job.data.n_usable / len(job.data.sample)
         for name in waiting:
             if len(lineage_of(name)) >= self.depth and name not in (self.centres or {}):
@@ -166,11 +166,11 @@ class Grower(Composite):
             log.info("Splitting map %s into %d", name, len(siblings.learners))
             below = _narrowed(job, tree, parent, float(scores[name].hits.sum()))
             family, _, sums = self._loop(siblings, self._scorer, below)
-            kept = sorted(sums.parts.keys() & range(len(family.sheets)))
+            kept = sorted(sums.keys() & range(len(family.sheets)))
             shares = family.shares[kept] / family.shares[kept].sum()
             family = Family(shares, tuple(family.sheets[at] for at in kept))
             tree = tree.grafted(name, _upright(family))
-            scores |= zip(tree.children(name), map(sums.parts.get, kept), strict=True)
+            scores |= zip(tree.children(name), map(sums.get, kept), strict=True)
             waiting += tree.children(name)
         if strangers := set(self.centres or ()) - set(waiting):
             raise ArmillaryError(

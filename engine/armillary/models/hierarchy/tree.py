@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 
-from armillary.estimators.iterative import SumDict
 from armillary.estimators.learner import Iteration, Learner
 from armillary.kernels import dispatch
 from armillary.kernels.dispatch import nearest
@@ -23,6 +22,7 @@ from armillary.models.linear import subspaces
 from armillary.models.linear.subspaces import Subspaces
 from armillary.models.manifold import Manifold
 from armillary.parallel.block import Block, weights_of
+from armillary.stats.additive import SumDict
 from armillary.stats.sampling import taken
 
 Sheet = Manifold | Subspaces  # the parameters of one map
@@ -176,20 +176,20 @@ class Siblings:
         """A child that has lost all its rows stays as it was."""
         sheets, hits = list(parameters.sheets), np.zeros(len(self.learners))
         for at, learner in enumerate(self.learners):
-            if (sums := statistics.parts.get(at)) is not None:
+            if (sums := statistics.get(at)) is not None:
                 sheets[at], hits[at] = learner.update(sheets[at], sums, 1.0), sums.hits.sum()
         return Family((hits / hits.sum()).clip(MIN_SHARE), tuple(sheets))
 
     def assess(self, before: Family, statistics: SumDict, after: Family) -> tuple[float, float]:
         """The objective is the family's log-likelihood per row, in scaled units."""
-        parts = {at: sums for at, sums in statistics.parts.items() if at != LIKELIHOOD}
+        parts = {at: sums for at, sums in statistics.items() if at != LIKELIHOOD}
         movement = sum(
             after.shares[at]
             * self.learners[at].assess(before.sheets[at], sums, after.sheets[at])[1]
             for at, sums in parts.items()
         )
         weight = sum(sums.hits.sum() for sums in parts.values())
-        return float(statistics.parts[LIKELIHOOD] / weight), float(movement)
+        return float(statistics[LIKELIHOOD] / weight), float(movement)
 
     def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
         return self.learners[0].converged(steps, elapsed, tol)

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.learner import Additive, Iteration
+from armillary.estimators.learner import Iteration
 from armillary.kernels.compiler import compiled
 from armillary.parallel.block import Block, weights_of
+from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats, Moments
 
 MAX_FEATURES = 128

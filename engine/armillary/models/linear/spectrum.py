@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from armillary.estimators.checks import check_memory
 from armillary.estimators.count_data import Totals
-from armillary.estimators.learner import Additive, Iteration
+from armillary.estimators.learner import Iteration
 from armillary.estimators.training_data import TrainingData
 from armillary.models.linear.products import MAX_GRAM_FEATURES, gram
 from armillary.models.linear.subspace_em import MIN_LONE_VARIANCE
@@ -18,6 +18,7 @@ from armillary.models.linear.subspaces import Subspaces, signed
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
+from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats
 
 MAX_EXACT_FEATURES = 2000

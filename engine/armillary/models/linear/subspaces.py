@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armillary.estimators.learner import Additive
 from armillary.parallel.block import Block, weights_of
+from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats
 
 TILE_VALUES = 2**17  # per subspace: within the cache, yet long enough to leave the GIL to others
