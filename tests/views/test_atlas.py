@@ -16,7 +16,7 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.records import inspect
 from armillary.views.data.selection import Classes, InClass, Outline, Range, Rows, Selection, Where
 from armillary.views.data.spaces import Plane, Window
-from armillary.views.render import raster
+from armillary.views.render import aggregate
 
 
 def frame_of(n_rows):
@@ -111,7 +111,7 @@ def test_answers_do_not_depend_on_where_columns_are_held(where, request):
     with dask.config.set({"armillary.explorer_memory": "3 MB"} if where != "workers" else {}):
         atlas = atlas_of(frame, 70_001)
     table, selection = atlas.table, Selection().then("new", Where("a > 1"))
-    counts = raster.by_pixel(
+    counts = aggregate.by_pixel(
         table, Plane(), Window((0, 9), (-9, 9), 4, 4), None, selection.mask(table)
     )
     assert counts.sum() == ((frame.a > 1) & (frame.x >= 0)).sum()

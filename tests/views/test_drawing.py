@@ -1,6 +1,5 @@
-"""Rasters, outlines and geometry, against Datashader, Matplotlib and textbook formulas."""
+"""Aggregates, colours, outlines and geometry, against NumPy, Matplotlib and textbook formulas."""
 
-import datashader as ds
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +15,8 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.nodes import Mesh, redundancy_order
 from armillary.views.data.selection import Polygon, Selection, Where
 from armillary.views.data.spaces import AllSky, Globe, Plane, Window
-from armillary.views.render import curves, raster, shade
+from armillary.views.render import aggregate, color_mapping, dots, palettes
+from armillary.views.render.aggregate import ColorColumn
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -37,38 +37,65 @@ def table_of(places, surface):
     return Atlas(dataset.chunk(row=100_000)).table
 
 
-def test_pixels_hold_what_datashader_puts_there():
-    table = table_of(np.random.default_rng(0).normal(size=(600_000, 2)), "plane")
-    window, (x, y) = Window((-1, 2), (-3, 0.5), 90, 70), table.dataset["coordinates"].values.T
-    frame = pd.DataFrame({"x": x, "y": y, "kind": table.dataset["kind"].values})
-    canvas = ds.Canvas(window.width, window.height, window.x, window.y)
-    paint = raster.Paint(table.codes("kind"), np.array([(1, k, 0, 0) for k in range(3)], np.uint8))
+@pytest.mark.parametrize("n_classes", [3, 7, 3000])
+def test_pixels_hold_what_a_histogram_puts_there(n_classes, monkeypatch):
+    monkeypatch.setattr(aggregate, "BATCH_ROWS", 70_000)
+    rng = np.random.default_rng(0)
+    table = table_of(rng.normal(size=(600_000, 2)), "plane")
+    window, (x, y) = Window((-1, 2), (-3, 0.5), 96, 56), table.dataset["coordinates"].values.T
+    codes = rng.integers(n_classes, size=len(x), dtype=np.uint16)
+    colors = rng.integers(256, size=(n_classes, 3), dtype=np.uint8)
+    color = ColorColumn(table.aligned(codes), colors)
     mask = Selection().then("new", Where("kind > 0")).mask(table)
 
-    totals = raster.by_pixel(table, Plane(), window, paint, mask)
-    chosen = frame[frame.kind > 0].astype(float)
-    expected = canvas.points(chosen, "x", "y", ds.summary(n=ds.count(), total=ds.sum("kind")))
-    np.testing.assert_array_equal(totals[..., 0], expected["n"])
-    np.testing.assert_array_equal(totals[..., 1], expected["total"].fillna(0))
-    counts = raster.histogram(table, "map:x", (-1, 2), 30, None, "kind")
+    found = aggregate.by_pixel(table, Plane(), window, color, mask)
+    amounts = colors[codes] if n_classes > 8 else np.eye(n_classes)[codes]
+    weights = np.column_stack([np.ones(len(x)), amounts]) * mask.compute()[:, None]
+    bins = {"bins": (window.height, window.width), "range": (window.y, window.x)}
+    places = y.astype(float), x.astype(float)
+    expected = [np.histogram2d(*places, weights=one, **bins)[0] for one in weights.T]
+    np.testing.assert_array_equal(found, np.dstack(expected))
+    counts = aggregate.histogram(table, "map:x", (-1, 2), 30, None, "kind")
     np.testing.assert_array_equal(counts[1], np.histogram(x[1::3].astype(float), 30, (-1, 2))[0])
+
+
+def test_a_pixel_has_the_mean_colour_of_its_classes_or_the_colour_of_its_mean():
+    def colors(mapping):
+        color = mapping.color_column
+        found = aggregate.by_pixel(table, Plane(), Window((0, 30), (0, 30), 30, 1), color, None)
+        return mapping.shade(found, 2.0)[0].astype(int)
+
+    rows = pd.DataFrame({"x": np.arange(40) // 2 + 0.5, "y": 1.0, "many": np.arange(40)})
+    rows = rows.assign(few=rows.many % 2, value=[0, 4, np.nan, 4, np.nan, np.nan, *[1] * 34])
+    table = Atlas(rows, embedding=["x", "y"]).table
+    for column in "few", "many":
+        mapping = color_mapping.ByClass(table, column, {})
+        mean = palettes.as_bytes(mapping.colors[:2]).mean(axis=0)
+        np.testing.assert_allclose(colors(mapping)[0], [*mean, 255], atol=1)
+        assert not colors(mapping)[20:].any()
+    expected = palettes.as_bytes([palettes.VALUES[128], palettes.VALUES[255], palettes.MISSING])
+    np.testing.assert_allclose(
+        colors(color_mapping.ByValue(table, "value"))[:3, :3], expected, atol=1
+    )
 
 
 @pytest.mark.parametrize("space", [Plane(), AllSky(), Globe(spaces.facing(170, 70))])
 def test_the_index_misses_no_row(space, monkeypatch):
     places, rng = unit_vectors(600_000), np.random.default_rng(1)
     table = table_of(*((places[:, :2], "plane") if space == Plane() else (places, "sphere")))
-    paint = raster.Paint(table.codes("kind"), np.array([(1, k, 0, 0) for k in range(3)], np.uint8))
+    color = ColorColumn(table.codes("kind"), np.eye(3, dtype=np.uint8))
     mask, looked_up = Selection().then("new", Where("kind > 0")).mask(table), 0
     for _ in range(40):
         corner = rng.uniform(-1, 1, 2) * ((2.8, 1.4) if space == AllSky() else 1.1)
         x, y = np.column_stack([corner, corner + rng.uniform(0.01, 0.3, 2)]).tolist()
         window = Window(tuple(x), tuple(y), 20, 20)
-        monkeypatch.setattr(index, "FEWEST_ROWS", 10**9)
-        scanned = raster.by_pixel(table, space, window, paint, mask)
-        monkeypatch.setattr(index, "FEWEST_ROWS", 0)
+        monkeypatch.setattr(index, "MIN_ROWS", 10**9)
+        scanned = aggregate.by_pixel(table, space, window, color, mask)
+        monkeypatch.setattr(index, "MIN_ROWS", 0)
         looked_up += index.near(table, space, window) is not None
-        np.testing.assert_array_equal(raster.by_pixel(table, space, window, paint, mask), scanned)
+        np.testing.assert_array_equal(
+            aggregate.by_pixel(table, space, window, color, mask), scanned
+        )
     assert looked_up > 10
 
 
@@ -126,7 +153,7 @@ def test_redundant_features_lie_together():
 def test_a_pile_keeps_its_weight_and_its_colour():
     totals = np.ones((100, 100, 4), np.uint32)
     totals[50, 50] = 1000 * np.array([1, 200, 100, 0])
-    shade.swell(totals)
+    totals = dots.flatten_piles(totals)
     assert np.count_nonzero(totals[..., 0] > 1) > 20
     assert int(totals[..., 0].sum()) == pytest.approx(9999 + 1000, abs=50)
     assert totals[50, 50, 1] / totals[50, 50, 0] == pytest.approx(200)
@@ -134,6 +161,6 @@ def test_a_pile_keeps_its_weight_and_its_colour():
 
 def test_lines_break_at_gaps():
     heights = np.array([[0.55, 0.55, np.nan, 0.55, 0.55]])
-    totals = curves.rasterize(np.arange(5), heights, None, Window((0, 4), (0, 1), 40, 10))
+    totals = aggregate.of_lines(np.arange(5), heights, Window((0, 4), (0, 1), 40, 10), None)
     assert totals[5, [5, 15, 25, 35], 0].tolist() == [1, 0, 0, 1]
     assert totals.sum() == totals[5].sum()

@@ -25,10 +25,7 @@ from armillary.models.hierarchy.tree import (
 from armillary.models.manifold import Manifold
 from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
-from armillary.views.data.spaces import FEATURE, AllSky, Bounds, Plane, Window
-from armillary.views.data.table import tiles
-from armillary.views.render import raster
-from armillary.views.render.raster import Paint
+from armillary.views.data.spaces import FEATURE, AllSky, Bounds, Plane
 
 FAINTEST = 0.02  # a row for which a map is less responsible is not on it
 SPLIT_ROWS = 20_000
@@ -80,14 +77,6 @@ class Branches:
         for at, column in enumerate(names):
             self.atlas.derived.setdefault(column, partial(self._column, name, at))
         return [FEATURE + column for column in names]
-
-    def totals(self, name: str, window: Window, paint: Paint | None, mask: da.Array | None) -> Any:
-        """As `raster.by_pixel`, but each row counts by the map's responsibility for it."""
-        codes, amounts = paint or (None, np.ones((1, 1)))
-        table = self.atlas.table
-        columns = table.several(self.columns(name))
-        totals = table.reduce(_add_block, [codes, mask, *columns], window, amounts)
-        return totals.reshape(window.height, window.width, -1)
 
     def marks(self, name: str) -> NDArray[Any]:
         """(child, 2): where the mean of each child lies on a map."""
@@ -155,16 +144,3 @@ def _on_each(tree: MapTree, parent: str, family: Family, scaling: Scaling, raw: 
         for part, one in zip(parts, seen, strict=True)
     ]
     return {"": np.hstack(columns).astype(np.float32)}
-
-
-def _add_block(
-    window: Window, amounts: Any, first_row: int, codes: Any, mask: Any, x: Any, y: Any, part: Any
-) -> NDArray[np.float32]:
-    totals = np.zeros((window.width * window.height, amounts.shape[1]), np.float32)
-    for tile in tiles(len(x)):
-        pixels = raster.locate(x[tile], y[tile], window)
-        rows = np.flatnonzero((pixels >= 0) & (True if mask is None else mask[tile]))
-        added = amounts[0 if codes is None else codes[tile][rows]] * part[tile][rows, None]
-        for channel in range(totals.shape[1]):
-            np.add.at(totals[:, channel], pixels[rows], added[:, channel].astype(np.float32))
-    return totals

@@ -16,12 +16,22 @@ from armillary.errors import ArmillaryError
 from armillary.views.data.selection import Classes, InClass, Outline, Predicate, Range, Selection
 from armillary.views.data.spaces import FEATURE, Bounds, Shadow, Vector, Window
 from armillary.views.plots.prototypes import feature_labels, features_note
-from armillary.views.render import color_mapping, curves, palettes, raster
+from armillary.views.render import aggregate, color_mapping, curves, palettes
+from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.curves import all_orders, grand_tour, principal_frame, wegman_orders
 from armillary.views.render.picture import Line, Picture, Text, number
-from armillary.views.render.raster import Paint
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Dots, Montage, Row, View, grid, padded
+from armillary.views.render.view import (
+    CLICK_PIXELS,
+    Cell,
+    Clicked,
+    Dots,
+    Montage,
+    Row,
+    View,
+    grid,
+    padded,
+)
 
 CURVE_ROWS, TOUR_ROWS = 5_000, 50_000
 MAX_FEATURES = 80
@@ -32,19 +42,19 @@ Frame = tuple[Vector, ...]  # (feature, axis)
 Tour = Literal["wegman", "all", "grand"]
 
 
-def _sample(scene: Scene, selection: Selection, paint: Paint | None, size: int) -> Any:
+def _sample(scene: Scene, selection: Selection, color: ColorColumn | None, size: int) -> Any:
     def draw() -> Any:
         mask = selection.mask(scene.table)
-        return scene.atlas.vectors.sample(mask, paint and paint.codes, size)
+        return scene.atlas.vectors.sample(mask, color and color.values, size)
 
     return scene.remembered(
-        ("sample", selection, paint and (scene.color, scene.categorical), size), draw
+        ("sample", selection, color and (scene.color, scene.categorical), size), draw
     )
 
 
 def _sample_note(scene: Scene, selection: Selection, size: int) -> str:
     drawn, count = (
-        len(_sample(scene, selection, scene.ink.paint, size).rows),
+        len(_sample(scene, selection, scene.ink.color_column, size).rows),
         selection.count(scene.table),
     )
     rows = f"{count:,} {'selected ' * bool(scene.selection)}rows"
@@ -86,13 +96,13 @@ class Curves(View):
         return InClass(Classes(scene.color, (self.only,)), crossing)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
-            sample = _sample(scene, self._within(scene, selection), paint, CURVE_ROWS)
+        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
+            sample = _sample(scene, self._within(scene, selection), color, CURVE_ROWS)
             xs, heights = self._curves(scene, self._values(scene, sample))
-            amounts = paint and paint.amounts[sample.codes]
-            return curves.rasterize(xs, heights, amounts, window.finer(scene.detail))
+            drawn = color and color._replace(values=sample.codes)
+            return aggregate.of_lines(xs, heights, window.finer(scene.detail), drawn)
 
-        picture, _ = scene.shaded(totals, window, (self, scene.color), dots=False)
+        picture, _ = scene.shaded(aggregator, window, (self, scene.color), as_dots=False)
         notes = [_sample_note(scene, self._within(scene, scene.selection), CURVE_ROWS)]
         notes += [features_note(scene, len(self.shown(scene)))]
         picture = replace(picture, note="; ".join(filter(None, notes)))
@@ -257,13 +267,13 @@ class TourFrame(Dots):
     def draw(self, scene: Scene, window: Window) -> Picture:
         axes, shown = self._axes(scene), self.shown(scene)
 
-        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
-            sample = _sample(scene, selection, paint, TOUR_ROWS)
+        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
+            sample = _sample(scene, selection, color, TOUR_ROWS)
             x, y = (np.nan_to_num(sample.values[:, shown]) @ axes).T
-            drawn = paint and Paint(sample.codes, paint.amounts)
-            return raster.of_points(x, y, window.finer(scene.detail), drawn)
+            drawn = color and color._replace(values=sample.codes)
+            return aggregate.of_points(x, y, window.finer(scene.detail), drawn)
 
-        picture, _ = scene.shaded(totals, window, self, dots=True)
+        picture, _ = scene.shaded(aggregator, window, self, as_dots=True)
         if self.mesh:
             ends = (scene.atlas.prototypes[:, shown] @ axes)[scene.atlas.mesh.edges]
             picture = picture.adding(Line.strokes(ends, palettes.INK, 0.6, 0.3))
@@ -271,10 +281,10 @@ class TourFrame(Dots):
         return replace(picture, note=note).adding(*self._compass(scene, window, axes))
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        sample = _sample(scene, scene.selection, scene.ink.paint, TOUR_ROWS)
+        sample = _sample(scene, scene.selection, scene.ink.color_column, TOUR_ROWS)
         places = np.nan_to_num(sample.values[:, self.shown(scene)]) @ self._axes(scene)
         gaps = np.hypot(*((places - (x, y)) / window.pixel).T)
-        near = len(gaps) and gaps.min() <= raster.CLICK_PIXELS
+        near = len(gaps) and gaps.min() <= CLICK_PIXELS
         return Row(int(sample.rows[gaps.argmin()])) if near else None
 
     def _background(self, scene: Scene) -> NDArray[Any]:

@@ -1,18 +1,16 @@
 """A hierarchy: its whole tree, and each of its maps with rows shaded by responsibility."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from armillary.models.hierarchy.tree import ROOT, lineage_of
 from armillary.views.data.branches import Branches
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Space, Window
-from armillary.views.render import palettes
+from armillary.views.render import aggregate, palettes
+from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.picture import Line, Marks, Picture, Text
-from armillary.views.render.raster import Paint
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
 
@@ -35,12 +33,13 @@ class Branch(Dots):
         return self.branches.space(self.name)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
-            mask = selection.mask(scene.table)
-            return self.branches.totals(self.name, window.finer(scene.detail), paint, mask)
+        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
+            weights = scene.table.numbers(self.branches.columns(self.name)[2])
+            mask, fine = selection.mask(scene.table), window.finer(scene.detail)
+            return aggregate.by_pixel(scene.table, space, fine, color, mask, weights)
 
         space = self.space(scene, window)
-        picture, count = scene.shaded(totals, window, space, dots=True)
+        picture, count = scene.shaded(aggregator, window, space, as_dots=True)
         note = f"Map {self.name}: {count:,} rows in view, each counted by its responsibility"
         return replace(picture, note=note).adding(self._rim(), *self._marks(), *scene.rings(space))
 

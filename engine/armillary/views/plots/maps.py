@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from armillary.views.data import spaces
 from armillary.views.data.selection import Node, Selection
 from armillary.views.data.spaces import AllSky, Globe, MapSpace, Plane, Rotation, Torus, Window
-from armillary.views.render import color_mapping, palettes, shade
+from armillary.views.render import color_mapping, palettes
+from armillary.views.render.dots import crowded_count
 from armillary.views.render.picture import Line, Marks, Picture, Scale
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Clicked, Dots
@@ -62,7 +63,7 @@ class MapView(Dots):
         if self._shows_dots(scene):
             rows = scene.rows(space, window)
             if picture.image is not None and rows.image is not None:
-                image = shade.over(rows.image, picture.image)
+                image = color_mapping.over(rows.image, picture.image)
                 rows = replace(rows, image=image, keys=(*rows.keys, *picture.keys))
             picture = rows
         elif self.rows and not self.layer:
@@ -90,11 +91,13 @@ class MapView(Dots):
 
     def filled(self, scene: Scene, window: Window) -> Picture:
         """Each node's cell in the colour of its rows."""
-        totals = scene.by_node(scene.selection, painted=True)[None]
-        top = shade.busiest(totals)
+        totals = scene.by_node(scene.selection, colored=True)[None]
+        top = crowded_count(totals)
         colors = scene.ink.shade(totals, top, solid=True)
         if scene.selection:
-            colors = shade.over(colors, color_mapping.unselected(scene.by_node(Selection())[None]))
+            colors = color_mapping.over(
+                colors, color_mapping.unselected(scene.by_node(Selection())[None])
+            )
         colors[colors[..., 3] == 0] = EMPTY_CELL
         image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
             self.cells(scene, window, scene.detail)

@@ -12,7 +12,7 @@ from armillary.views.data.records import inspect
 from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
 from armillary.views.plots.maps import MapView
-from armillary.views.render import color_mapping, glyphs, palettes, shade
+from armillary.views.render import color_mapping, glyphs, palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
@@ -118,7 +118,9 @@ class Glyphs(MapView):
         colors = palettes.for_classes(len(shown))
         shades = np.insert(np.insert(palettes.as_bytes(colors), 3, 255, 1), len(shown), 0, 0)
         image = shades[np.where(nodes < 0, glyphs.NOTHING, features)]
-        image = self.faded(scene, window, image if scene.detail == 2 else shade.halved(image))
+        image = self.faded(
+            scene, window, image if scene.detail == 2 else color_mapping.halved(image)
+        )
         entries = tuple(map(Entry, (atlas.vectors.names[at] for at in shown), colors))
         return Picture(window, image, keys=(Legend("feature", entries),), note=note).adding(*rim)
 

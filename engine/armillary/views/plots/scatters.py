@@ -12,7 +12,7 @@ from armillary.errors import ArmillaryError
 from armillary.views.data import spaces
 from armillary.views.data.selection import Predicate, Range, Selection
 from armillary.views.data.spaces import MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
-from armillary.views.render import color_mapping, palettes, raster
+from armillary.views.render import aggregate, color_mapping, palettes
 from armillary.views.render.picture import Line, Picture, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
@@ -175,7 +175,7 @@ class Histogram(View):
 
         def count() -> NDArray[Any]:
             mask = selection.mask(scene.table)
-            return raster.histogram(scene.table, self.x, *self._bins(scene), mask, classes)
+            return aggregate.histogram(scene.table, self.x, *self._bins(scene), mask, classes)
 
         return scene.table.fact(("histogram", self.x, selection, classes), count)
 

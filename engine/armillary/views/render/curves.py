@@ -5,11 +5,8 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import expm
-
-from armillary.views.data.spaces import Window
 
 
 def andrews_angles(n_features: int) -> NDArray[np.float64]:
@@ -36,27 +33,6 @@ def usual_ranges(values: NDArray[Any]) -> NDArray[np.float64]:
 def between(values: NDArray[Any], low: Any, high: Any) -> NDArray[Any]:
     """Heights on parallel axes that run from `low` (0) to `high` (1). Gaps stay gaps."""
     return (values - low) / (high - low)
-
-
-def rasterize(
-    xs: NDArray[Any], heights: NDArray[Any], amounts: NDArray[Any] | None, window: Window
-) -> NDArray[np.float32]:
-    """Totals by pixel, as in `raster`, of lines through `heights` (row, point). NaN breaks them."""
-    import datashader as ds  # slow to load, and only curves need it
-
-    depth = 1 if amounts is None else 4
-    if not len(heights):
-        return np.zeros((window.height, window.width, depth), np.float32)
-    # As one long line with breaks: Datashader would compile anew for each number of columns.
-    lifted = np.column_stack([heights, np.full(len(heights), np.nan)])
-    columns = {"x": np.tile(np.append(xs, np.nan), len(heights)), "y": lifted.ravel()}
-    sums = {"rows": ds.count()}
-    if amounts is not None:
-        for name, amount in zip("abc", amounts[:, 1:].T, strict=True):
-            columns[name], sums[name] = amount.repeat(len(xs) + 1), ds.sum(name)
-    canvas = ds.Canvas(window.width, window.height, window.x, window.y)
-    totals = canvas.line(pd.DataFrame(columns, dtype=np.float64), "x", "y", ds.summary(**sums))
-    return np.nan_to_num(np.stack([totals[name].values for name in sums], -1, dtype=np.float32))
 
 
 Frame = NDArray[np.float64]  # (feature, axis), with orthonormal columns

@@ -9,8 +9,6 @@ from bokeh.palettes import Greys256, Magma256, Viridis256
 from matplotlib.colors import to_rgba_array
 from numpy.typing import NDArray
 
-from armillary.views.render.shade import LEVELS
-
 INK = "#1f2933"
 MUTED = "#66727f"
 RULE = "#b8c0c8"
@@ -24,7 +22,7 @@ _MORE_CLASSES = ("#332288", "#999933", "#882255", "#000000")
 
 
 def _stretched(colors: Sequence[str]) -> tuple[str, ...]:
-    return tuple(colors[round(at)] for at in np.linspace(0, len(colors) - 1, LEVELS))
+    return tuple(colors[round(at)] for at in np.linspace(0, len(colors) - 1, 256))
 
 
 VALUES = tuple(Viridis256)

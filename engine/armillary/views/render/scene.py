@@ -13,11 +13,11 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Space, Window
 from armillary.views.data.table import Table
-from armillary.views.render import color_mapping, palettes, raster, shade
+from armillary.views.render import aggregate, color_mapping, dots, palettes
+from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.picture import Marks, Picture
-from armillary.views.render.raster import Paint
 
-Totals = Callable[[Paint | None, Selection], NDArray[Any]]
+Aggregator = Callable[[ColorColumn | None, Selection], Aggregate]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Scene:
     n_clusters: int | None = None  # None: the tree's own cut
 
     @cached_property
-    def ink(self) -> color_mapping.Ink:
+    def ink(self) -> color_mapping.ColorMapping:
         if self.color is None:
             return color_mapping.Density()
         if self.table.is_classes(self.color) if self.categorical is None else self.categorical:
@@ -62,11 +62,11 @@ class Scene:
     def rows(self, space: Space, window: Window) -> Picture:
         """Every row as a dot, with the selected ones in colour."""
 
-        def totals(paint: Paint | None, selection: Selection) -> NDArray[Any]:
+        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
             mask = selection.mask(self.table)
-            return raster.by_pixel(self.table, space, window.finer(self.detail), paint, mask)
+            return aggregate.by_pixel(self.table, space, window.finer(self.detail), color, mask)
 
-        picture, in_view = self.shaded(totals, window, space, dots=True)
+        picture, in_view = self.shaded(aggregator, window, space, as_dots=True)
         return replace(picture, note=self.tally(in_view)).adding(*self.rings(space))
 
     def tally(self, in_view: int) -> str:
@@ -74,41 +74,44 @@ class Scene:
         return whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
 
     def shaded(
-        self, totals: Totals, window: Window, key: Hashable, *, dots: bool
+        self, aggregator: Aggregator, window: Window, key: Hashable, *, as_dots: bool
     ) -> tuple[Picture, int]:
-        """The selection over the rest, and its total count. `key` names what is being drawn."""
-        chosen = totals(self.ink.paint, self.selection)
-        count = int(chosen[..., 0].sum(dtype=np.float64))
-        radius = self._dotted(chosen) if dots else 0
-        behind = None
+        """The selected rows over the others, and their count. `key` names what is being drawn."""
+
+        def sized(rows: Aggregate) -> tuple[Aggregate, float]:
+            if not as_dots:
+                return rows, 0
+            rows = dots.flatten_piles(rows, self.detail)
+            return rows, dots.dot_radius(rows, self.detail)
+
+        def background() -> tuple[color_mapping.Image, float]:
+            counts, radius = sized(aggregator(None, Selection()))
+            return color_mapping.unselected(dots.spread(counts, radius)), radius
+
+        selected = aggregator(self.ink.color_column, self.selection)
+        count = int(selected[..., 0].sum(dtype=np.float64))
+        selected, radius = sized(selected)
+        grey = None
         if self.selection:
-
-            def grey() -> tuple[color_mapping.Image, float]:
-                counts = totals(None, Selection())
-                usual = self._dotted(counts) if dots else 0
-                return color_mapping.unselected(shade.spread(counts, usual)), usual
-
-            behind, usual = self.remembered((key, window, self.detail), grey)
-            radius = min(radius, usual + self.detail * (count < 2000))
-        chosen = shade.spread(chosen, radius)
-        top = shade.busiest(chosen)
-        image = self.ink.shade(chosen, top)
-        image = image if behind is None else shade.over(image, behind)
-        counted = "rows per pixel" if radius < 0.6 else "overlapping rows"
+            grey, grey_radius = self.remembered((key, window, self.detail), background)
+            radius = min(radius, grey_radius + self.detail * (count < 2000))
+        selected = dots.spread(selected, radius)
+        top = dots.crowded_count(selected)
+        image = self.ink.shade(selected, top)
+        image = image if grey is None else color_mapping.over(image, grey)
+        counted = "rows per pixel" if radius < dots.MIN_RADIUS else "overlapping rows"
         return Picture(window, image, keys=(self.ink.key(top, counted),)), count
 
-    def _dotted(self, totals: NDArray[Any]) -> float:
-        shade.swell(totals, self.detail)
-        return shade.dot_radius(totals, self.detail)
-
-    def by_node(self, selection: Selection, painted: bool = False) -> NDArray[Any]:
-        """Totals (node, 1 or 4) of the rows in a selection."""
+    def by_node(self, selection: Selection, colored: bool = False) -> NDArray[Any]:
+        """Aggregate the rows of a selection as (node, channel), with or without their colours."""
 
         def add_up() -> NDArray[Any]:
-            paint, mask = self.ink.paint if painted else None, selection.mask(self.table)
-            return raster.by_node(self.table, len(self.atlas.mesh), paint, mask)
+            color = self.ink.color_column if colored else None
+            return aggregate.by_node(
+                self.table, len(self.atlas.mesh), color, selection.mask(self.table)
+            )
 
-        coloring = painted and (self.color, self.categorical, self.class_colors)
+        coloring = colored and (self.color, self.categorical, self.class_colors)
         return self.table.fact(("nodes", selection, coloring), add_up)
 
     def rings(self, space: Space) -> list[Marks]:

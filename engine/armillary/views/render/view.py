@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.views.data.selection import Node, Outline, Predicate
-from armillary.views.data.spaces import Space, Window
-from armillary.views.render import raster
+from armillary.views.data.spaces import Bounds, Space, Window
+from armillary.views.data.table import tiles
 from armillary.views.render.picture import Line, Marks, Picture, Text
 from armillary.views.render.scene import Scene
+
+CLICK_PIXELS = 12  # how far from a row a click may land
 
 
 class Row(NamedTuple):
@@ -51,8 +53,25 @@ class Dots(View):
         return Outline(self.space(scene, window), tuple((x, y) for x, y in corners.tolist()))
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        row = raster.row_at(scene.table, self.space(scene, window), window, x, y)
-        return None if row is None else Row(row)
+        space = self.space(scene, window)
+        columns = scene.table.several(space.columns)
+        found = scene.table.reduce(_near_click, columns, space, (x, y), window.pixel)
+        return Row(min(found)[1]) if found else None
+
+
+def _near_click(
+    space: Space, click: Bounds, pixel: Bounds, first_row: int, *columns: NDArray[Any]
+) -> list[tuple[float, int]]:
+    """The squared distance and the number of the nearest row in each tile that has one in reach."""
+    found = []
+    for tile in tiles(len(columns[0])):
+        x, y = space.project(*(column[tile] for column in columns))
+        squares = ((x - click[0]) / pixel[0]) ** 2 + ((y - click[1]) / pixel[1]) ** 2
+        near = np.flatnonzero(squares <= CLICK_PIXELS**2)
+        if len(near):
+            best = near[squares[near].argmin()]
+            found.append((float(squares[best]), int(first_row + tile.start + best)))
+    return found
 
 
 @dataclass(frozen=True)
