@@ -12,6 +12,8 @@ from pathlib import Path
 from uuid import uuid4
 
 import dask.array as da
+import datashader as ds
+import datashader.transfer_functions as tf
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -29,6 +31,7 @@ from armillary.views.explorer import Explorer
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Row
 
+MAX_REDRAW_RATIO, MIN_LASSO_SPEEDUP = 1.5, 10
 WIDE_ROWS = 10_000
 WIDTH, HEIGHT = 800, 600
 LOOP = asyncio.new_event_loop()
@@ -66,13 +69,13 @@ def settled(action):
     return LOOP.run_until_complete(run())
 
 
-def median_time(action, repeats=9):
+def median_time(clock, action, repeats=9):
     settled(action)
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         settled(action)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return np.median(times)
 
 
@@ -109,31 +112,43 @@ def hundredths(window):
     return [replace(window, x=x, y=y) for x in across for y in up]
 
 
-def redraw(options):
-    import datashader as ds
+def datashader_redraw(frame, color, window):
+    """Datashader's own picture of points that are already on the screen's plane."""
+    canvas = ds.Canvas(WIDTH, HEIGHT, window.x, window.y)
+    if color is None:
+        return tf.shade(canvas.points(frame, "x", "y"), how="log")
+    if color == "kind":
+        return tf.shade(canvas.points(frame, "x", "y", ds.by(color)), how="log")
+    # Our pictures show the mean as a colour, and the count as an opacity.
+    both = canvas.points(frame, "x", "y", ds.summary(rows=ds.count(), mean=ds.mean(color)))
+    return tf.shade(both["mean"], how="linear"), tf.shade(both["rows"], "black", how="log")
 
-    print(
-        f"Redrawing {options.rows:,} rows on {WIDTH} × {HEIGHT} pixels, in ms and in bare counts:"
-    )
-    print("the whole map; then 1% of it, the mean and the slowest of all 100 such parts")
+
+def redraw(options):
+    print(f"Redrawing {options.rows:,} rows on {WIDTH} × {HEIGHT} pixels, in ms: ours/Datashader's")
+    print("for the whole map, then for 1% of it: the mean and the slowest of such close-ups.")
+    timed, ratios = partial(median_time, options.clock), []
     for surface in "plane", "sphere":
-        atlas = Atlas(survey(options.rows, surface))
-        for color in None, "kind":
+        rows = survey(options.rows, surface)
+        atlas, coordinates = Atlas(rows), rows["coordinates"].values.T
+        kinds = pd.Categorical.from_codes(atlas.table.codes("kind").compute(), KINDS.tolist())
+        colors = {"kind": kinds, "a": rows["a"].values}
+        for color in None, "kind", "a":
             explorer = settled(partial(opened, atlas, color))
             for card in explorer.cards[: 1 + (surface == "sphere")]:
-                canvas = card.canvas
-                whole = canvas.picture.window
-                if (surface, color) == ("plane", None):
-                    frame = pd.DataFrame(
-                        {axis: atlas.table.numbers(f"map:{axis}").compute() for axis in "xy"}
-                    )
-                    scan = ds.Canvas(WIDTH, HEIGHT, whole.x, whole.y).points
-                    bare = median_time(partial(scan, frame, "x", "y"))
-                    print(f"  bare Datashader count: {1000 * bare:.0f}")
-                close = [median_time(partial(canvas.zoom, tile), 1) for tile in hundredths(whole)]
-                times = [median_time(partial(canvas.zoom, whole)), np.mean(close), max(close)]
-                cells = (f"{1000 * seconds:6.1f} ({seconds / bare:.2f})" for seconds in times)
+                canvas, whole = card.canvas, card.canvas.picture.window
+                x, y = canvas.view.space(explorer.session.scene, whole).project(*coordinates)
+                theirs = partial(datashader_redraw, pd.DataFrame({"x": x, "y": y, **colors}), color)
+                close = [
+                    [timed(partial(draw, window), 1) for draw in (canvas.zoom, theirs)]
+                    for window in hundredths(whole)[::3]
+                ]
+                pairs = [timed(partial(draw, whole)) for draw in (canvas.zoom, theirs)]
+                pairs = [pairs, np.mean(close, axis=0), max(close)]
+                ratios += [ours / own for ours, own in pairs]
+                cells = (f"{1000 * a:5.0f}/{1000 * b:<4.0f}({a / b:.2f}×)" for a, b in pairs)
                 print(f"  {card.menu.value:8} by {color or 'density':8}", *cells)
+    print(f"  The largest ratio is {max(ratios):.2f}. The target is at most {MAX_REDRAW_RATIO}.")
 
 
 def linking(options):
@@ -143,7 +158,7 @@ def linking(options):
 
     atlas = Atlas(survey(options.rows, "plane"))
     explorer = settled(partial(opened, Atlas(survey(options.rows, "sphere"))))
-    ours = median_time(lasso(explorer))
+    ours = median_time(options.clock, lasso(explorer))
     assert all(
         f"{explorer.session.scene.n_selected:,} selected" in card.canvas.picture.note
         for card in explorer.cards
@@ -164,10 +179,11 @@ def linking(options):
         geometry = outline(next(turns))
         link.selection_expr = hv.dim("x", spatial_select, hv.dim("y"), geometry=geometry)
 
-    theirs = median_time(select, 3)
+    theirs = median_time(options.clock, select, 3)
     plot.cleanup()
     print(f"A lasso on {options.rows:,} rows, to four redrawn plots, in ms")
     print(f"  link_selections {1000 * theirs:.0f}, ours {1000 * ours:.0f}: {theirs / ours:.1f}×")
+    print(f"  The target, on ten million rows, is at least {MIN_LASSO_SPEEDUP}×.")
 
 
 def projection(folder, catalogue):
@@ -257,8 +273,9 @@ def actions(options):
         large = options.placed or projection(folder, arm.simulate(rows=options.rows))
         stores = {"1,000 cold": small, "1,000": small, f"{arm.open(large).sizes['row']:,}": large}
         stores |= {f"{count:,} wide": projection(folder, wide(count)) for count in (200, 2000)}
-        clock = time.process_time if options.cpu else time.perf_counter
-        times = pd.DataFrame({name: visit(path, folder, clock) for name, path in stores.items()})
+        times = pd.DataFrame(
+            {name: visit(path, folder, options.clock) for name, path in stores.items()}
+        )
     print(f"Each action, in ms: by rows of 21 features, and on {WIDE_ROWS:,} wide rows.")
     print("The cold visit is the first in its process, so it also imports and compiles.")
     print((1000 * times).to_string(float_format="{:,.0f}".format, na_rep=""))
@@ -271,8 +288,9 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default, all")
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--placed", help="a projection of the simulated survey, for the actions")
-    parser.add_argument("--cpu", action="store_true", help="time the actions by CPU time")
+    parser.add_argument("--cpu", action="store_true", help="measure CPU time, not wall time")
     options = parser.parse_args()
+    options.clock = time.process_time if options.cpu else time.perf_counter
     for name in options.parts or parts:
         parts[name](options)
 
