@@ -1,8 +1,10 @@
-"""Uniform samples. Each row's position and the seed give it a ticket, and the lowest tickets win.
+"""Uniform random samples of rows, by bottom-k hashing.
 
-So a sample is shuffled, and depends on neither the workers nor the bounds of the blocks.
+A row's key is a hash of its position and the seed, and the sample is the rows with the lowest
+keys. It is therefore shuffled, and depends on neither the workers nor the sizes of the blocks.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,74 +14,87 @@ from numpy.typing import NDArray
 from armillary.parallel.block import Block
 
 Keys = NDArray[np.uint64]
+Rows = Any  # a Block, an array, or a tuple of those with equally many rows
 
 MAX_KEY = 2**64 - 1
+_ROUNDS = (0x9E3779B97F4A7C15, 30), (0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)
+_TILE_ROWS = 2**14  # so that all rounds of the hash work in the cache
 
 
 def keys_of(first_row: int, n_rows: int, seed: int) -> Keys:
-    """SplitMix64, which maps distinct rows to distinct tickets."""
-    start = (first_row + (seed + 1) * 0xD1342543DE82EF95) % 2**63
-    tickets = np.arange(start, start + n_rows, dtype=np.uint64)
-    for factor, shift in (
-        (0x9E3779B97F4A7C15, 30),
-        (0xBF58476D1CE4E5B9, 27),
-        (0x94D049BB133111EB, 31),
-    ):
-        tickets *= np.uint64(factor)
-        tickets ^= tickets >> np.uint64(shift)
-    return tickets
+    """The keys of consecutive rows. The hash, SplitMix64, never gives two rows the same key."""
+    start = (int(first_row) + (seed + 1) * 0xD1342543DE82EF95) % 2**63
+    keys = np.arange(start, start + n_rows, dtype=np.uint64)
+    for at in range(0, n_rows, _TILE_ROWS):
+        tile = keys[at : at + _TILE_ROWS]
+        for factor, shift in _ROUNDS:
+            tile *= np.uint64(factor)
+            tile ^= tile >> np.uint64(shift)
+    return keys
 
 
-def lowest(tickets: Keys, count: int) -> tuple[NDArray[np.intp], int]:
-    """The places of that many lowest tickets, and a number that only they are below."""
-    if count >= len(tickets):
-        return np.arange(len(tickets)), MAX_KEY + 1
-    cutoff = np.partition(tickets, count)[count]
-    return np.flatnonzero(tickets < cutoff), int(cutoff)
+def lowest(keys: Keys, count: int) -> tuple[NDArray[np.intp], int]:
+    """The positions of the `count` lowest keys, and a cutoff that only those keys are below."""
+    if count >= len(keys):
+        return np.arange(len(keys)), MAX_KEY + 1
+    cutoff = np.partition(keys, count)[count]
+    return np.flatnonzero(keys < cutoff), int(cutoff)
 
 
 def cutoff_for(count: int, among: int) -> int:
-    """A ticket that at least `count` of so many rows are below, but for a chance of 1e-15."""
+    """A key that at least `count` of so many rows are below, except with a chance of 1e-15."""
     return min(int((count + 8 * count**0.5 + 40) / among * 2**64), MAX_KEY)
 
 
 @dataclass(frozen=True)
 class KeyedSample:
-    """Rows with their tickets, among them all below `cutoff`. Blocks add, within bounded memory."""
+    """Candidates for a sample of `size` rows. Adding those of many blocks takes bounded memory."""
 
-    size: int  # of the sample that is wanted
-    cutoff: int
-    tickets: tuple[Keys, ...]
-    blocks: tuple[Block, ...]
+    size: int
+    cutoff: int  # rows with this key or a higher one may have been dropped too early
+    keys: tuple[Keys, ...]
+    parts: tuple[Rows, ...]
+
+    @classmethod
+    def of(cls, size: int, keys: Keys, rows: Rows, among: Any = None) -> Self:
+        """The candidates of one block. `among` gives the positions of the eligible rows."""
+        is_all = among is None or len(among) == len(keys)
+        best = lowest(keys, size)[0] if is_all else among[lowest(keys[among], size)[0]]
+        return cls(size, MAX_KEY + 1, (keys[best],), (taken(rows, best),))
 
     def __add__(self, other: Self) -> Self:
         cutoff = min(self.cutoff, other.cutoff)
-        both = type(self)(
-            self.size, cutoff, self.tickets + other.tickets, self.blocks + other.blocks
-        )
-        if sum(map(len, both.tickets)) <= 3 * self.size:
+        both = type(self)(self.size, cutoff, self.keys + other.keys, self.parts + other.parts)
+        if sum(map(len, both.keys)) <= 3 * self.size:
             return both
-        tickets, block = both._winners()
-        return type(self)(self.size, cutoff, (tickets,), (block,))
+        keys, best = both._best()
+        return type(self)(self.size, cutoff, (keys[best],), (taken(_joined(both.parts), best),))
 
-    def winners(self) -> Block:
-        """The sample in order of ticket. It is short if too few rows were entered."""
-        return self._winners()[1]
+    def winners(self) -> Rows:
+        """The sample, in order of key. It is short if there were too few candidates."""
+        keys, best = self._best()
+        return taken(_joined(self.parts), best[keys[best].argsort()])
 
-    def _winners(self) -> tuple[Keys, Block]:
-        tickets = np.concatenate(self.tickets)
-        valid: Any = np.flatnonzero(tickets <= np.uint64(self.cutoff - 1))
-        order = valid[np.argsort(tickets[valid])[: self.size]]
-        whole = self.blocks[0] if len(self.blocks) == 1 else self.blocks[0].concatenate(self.blocks)
-        return tickets[order], taken(whole, order)
+    def _best(self) -> tuple[Keys, NDArray[np.intp]]:
+        keys = np.concatenate(self.keys)
+        best = lowest(keys, self.size)[0]
+        return keys, best[keys[best] <= np.uint64(self.cutoff - 1)]
 
 
-def taken(block: Block, rows: NDArray[np.intp]) -> Block:
-    """Some rows of a host block. `take` is several times quicker than indexing."""
+def taken(rows: Rows, positions: NDArray[np.intp]) -> Rows:
+    """Some of the rows, in host memory. `take` is several times faster than indexing."""
+    if isinstance(rows, Block):
+        return rows.converted(lambda array: taken(array, positions))
+    if isinstance(rows, tuple):
+        return tuple(taken(part, positions) for part in rows)
+    if rows.flags.c_contiguous:
+        return rows.take(positions, 0)
+    return rows.T.take(positions, -1).T if rows.flags.f_contiguous else rows[positions]
 
-    def take(array: Any) -> Any:
-        if array.flags.c_contiguous:
-            return array.take(rows, 0)
-        return array.T.take(rows, -1).T if array.flags.f_contiguous else array[rows]
 
-    return block.converted(take)
+def _joined(parts: Sequence[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], tuple):
+        return tuple(map(_joined, zip(*parts, strict=True)))
+    return parts[0].concatenate(parts) if isinstance(parts[0], Block) else np.concatenate(parts)
