@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import dask
 import distributed  # noqa: F401  Dask would import it while being timed
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from astropy.table import Table
 from pyarrow import csv
 
 from armillary.io.ingest import ingest
-from armillary.store.columns import per_block, row_chunks
+from armillary.parallel.blocks import Blocks
 
 BANDS = [f"band{number}" for number in range(21)]
 BATCH_ROWS = 500_000
@@ -143,8 +142,8 @@ def compare(name: str, folder: Path, n_bytes: float, repeats: int) -> None:
 def read_store(folder: Path) -> None:
     """The rate at which a pass gets its columns."""
     sky = ingest([objects(n * BATCH_ROWS, BATCH_ROWS) for n in range(20)], folder / "sky.zarr")
-    blocks = per_block(len, {band: sky.variables[band] for band in BANDS}, row_chunks(sky))
-    cost = min(_timed(partial(dask.compute, *blocks.to_delayed())) for _ in range(3))
+    blocks = Blocks.of({band: sky[band].data for band in BANDS})
+    cost = min(_timed(partial(blocks.reduce, len)) for _ in range(3))
     rates = (sky.sizes["row"] / seconds / 1e6 for seconds in cost[:2])
     print("store   21 float32 columns: {:.0f}M rows/s, {:.0f}M rows per CPU s".format(*rates))
 

@@ -1,12 +1,16 @@
+import threading
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import ThreadpoolController
 
+import armillary as arm
 from armillary.parallel.blocks import Blocks
+from armillary.parallel.lazy import reader_of
 from armillary.parallel.threads import one_blas_thread
 from armillary.store import columns
 from armillary.store.stores import read_store, write_store
@@ -57,7 +61,7 @@ def stored(path, monkeypatch, block_rows):
 def test_a_store_is_read_by_number_until_a_column_is_changed(tmp_path, monkeypatch):
     column = stored(tmp_path / "x.zarr", monkeypatch, 4096)
     for x, expected in [(column, VALUES), (-column, -VALUES), (column[7:], VALUES[7:])]:
-        assert (columns.reader_of(x) is None) == (x is not column)
+        assert (reader_of(x) is None) == (x is not column)
         parts = Blocks.of({"x": x}).reduce(lambda part: [part])
         assert_array_equal(np.concatenate([part.columns["x"] for part in parts]), expected)
         assert parts[1].first_row == x.chunks[0][0]
@@ -92,3 +96,51 @@ def test_blocks_are_worked_on_one_blas_thread_and_the_rest_keeps_its_own(layout)
     found = Blocks.of({"x": LAYOUTS[layout]}).per_row(threads, like={"n": np.empty(0)})
     assert set(np.asarray(found["n"])) == {1}
     assert [pool.num_threads for pool in pools] == before
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_iteration_gives_blocks_of_the_given_sizes_in_order_and_stays_a_few_ahead(layout):
+    started = []
+
+    def note(part):
+        started.append(part.first_row)
+        return part
+
+    blocks = Blocks.of({"x": LAYOUTS[layout]}, (500,) * 40).map(note)
+    for number, part in enumerate(blocks):
+        assert_array_equal(part.columns["x"], VALUES[500 * number : 500 * (number + 1)])
+        assert len(started) <= number + 8
+    assert number == 39
+
+
+def passes_within_a_block(layout, part):
+    inner = Blocks.of({"x": LAYOUTS[layout]}).map(lambda _: threading.get_ident())
+    threads = {*inner, *inner.reduce(lambda one: [one]), *inner.reduce_bulky(lambda one: [one])}
+    return [threads == {threading.get_ident()}]
+
+
+@pytest.mark.parametrize("layout", ["memory", "empty chunks"])
+def test_a_pass_within_a_block_runs_in_that_thread(layout):
+    assert all(Blocks.of({"x": VALUES}).reduce(passes_within_a_block, layout))
+
+
+def test_a_model_may_call_another_estimator_for_each_block():
+    rows = np.random.default_rng(0).normal(size=(100_000, 3))
+    inner = arm.PCA(n_components=2).fit(rows[:500])
+
+    class Outer(arm.Model):
+        def start(self, rows, rng):
+            return {"shift": np.zeros(1)}
+
+        def sums(self, parameters, rows):
+            return {"objective": np.zeros(())}
+
+        def update(self, parameters, sums):
+            return parameters
+
+        def place(self, parameters, rows):
+            return {"coordinates": inner.transform(rows.values) if len(rows) else np.empty((0, 2))}
+
+    outer = Outer(max_iter=1).fit(rows[:500])
+    scaled = (rows - outer.scaling_.center) / outer.scaling_.scale
+    assert_allclose(outer.transform(rows), inner.transform(scaled), atol=1e-5)

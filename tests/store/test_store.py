@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import armillary as arm
 from armillary.features.reader import evaluate
+from armillary.parallel.lazy import lazy_column
 from armillary.store import columns
 from armillary.store.columns import visible
 from armillary.store.stores import write_store
@@ -69,7 +70,7 @@ def test_any_name_survives(tmp_path):
 @given(rows=st.slices(100))
 def test_any_slice_matches_numpy(rows):
     values = np.arange(200).reshape(100, 2)
-    lazy = columns.lazy_column(lambda a, b: values[a:b], (30, 30, 40), values, "slices")
+    lazy = lazy_column(lambda a, b: values[a:b], (30, 30, 40), values, "slices")
     assert_array_equal(lazy[rows, 1].compute(scheduler="sync"), values[rows, 1])
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from armillary.datasets.survey import THRESHOLD, UNDETECTED, observe
 from armillary.errors import ArmillaryError
-from armillary.store.columns import even_chunks
+from armillary.parallel.lazy import even_chunks
 
 # Part of what a seed means: each run of this many rows has its own random stream.
 STREAM_ROWS = 2**18

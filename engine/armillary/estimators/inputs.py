@@ -80,7 +80,8 @@ class Input:
         """The table as a catalogue on `row`."""
         import xarray as xr
 
-        from armillary.store.columns import block_rows, even_chunks, mask_name
+        from armillary.parallel.lazy import even_chunks
+        from armillary.store.columns import block_rows, mask_name
         from armillary.store.sparse import in_memory
 
         if self.catalogue is not None:

@@ -26,8 +26,8 @@ from armillary.features.validation import Findings, Validator
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.parallel.gpu import to_host
+from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.stats.moments import bounds_of
-from armillary.store.columns import lazy_column, reader_of
 
 # A long table is checked at once in a few places, and everywhere else as it is read.
 PILOT_PLACES = 8

@@ -21,8 +21,9 @@ from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import elements, read_batches, to_numpy
 from armillary.io.table import TEXT, Field, Piece, SourceTable
+from armillary.parallel.lazy import even_chunks
 from armillary.store.arrays import StoredArray
-from armillary.store.columns import block_rows, even_chunks, mask_name
+from armillary.store.columns import block_rows, mask_name
 from armillary.store.groups import create_group
 from armillary.store.stores import chunk_rows, write_sparse
 

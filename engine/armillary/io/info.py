@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary import progress
 from armillary.features.schema import Schema
 from armillary.features.validation import likely_errors
 from armillary.io.projections import model_of
+from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import SumDict
 from armillary.stats.sentinels import Extremes, Suspect, as_text
-from armillary.store.columns import per_block, row_chunks, source_name, visible
+from armillary.store.columns import array_of, row_chunks, source_name, visible
 
 MAX_LEVELS = 12  # a column of text with no more values than this has them counted
 
@@ -110,18 +109,16 @@ def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
     sizes = row_chunks(dataset)
     scalars = (n for n in names if variables[n].ndim == 1 and variables[n].dtype.kind in "fiu")
     errors = likely_errors(scalars, Schema.of(dataset))
-    blocks = per_block(partial(_tally_block, masks, errors), variables, sizes).to_delayed()
-    tallies = progress.compute(list(blocks), sizes, "Reading")
-    return {name: reduce(add, (block[name] for block in tallies)) for name in names}
+    blocks = Blocks.of({name: array_of(variable) for name, variable in variables.items()}, sizes)
+    return blocks.reduce(_tally_block, masks, errors, description="Reading")
 
 
-def _tally_block(
-    masks: Mapping[str, Any], errors: Mapping[str, str], first_row: int, block: Mapping[str, Any]
-) -> dict[str, _Tally]:
+def _tally_block(masks: Mapping[str, Any], errors: Mapping[str, str], part: Part) -> Any:
+    block = part.columns
     tallies = {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
     for name, error in errors.items():
         tallies[name] = tallies[name].beside(block[name], block.get(masks[name]), block[error])
-    return tallies
+    return SumDict(tallies)
 
 
 def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from armillary import config
 from armillary.errors import ArmillaryError
-from armillary.store.atomic import local_path
 
 LOOPBACK = "127.0.0.1"
 NO_HTTP = "armillary.parallel.no_http"
@@ -48,7 +47,8 @@ def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
         target = ClusterFile.model_construct(kind="local", workers=int(text))
     elif re.fullmatch(r"(\w+://)?[^/]+:\d+", text):
         return text
-    elif not (path := local_path(text)).is_file():
+    # Unlike pathlib, os.path raises nothing for an unknown ~user or an overlong name.
+    elif not os.path.isfile(path := Path(os.path.expanduser(text))):  # noqa: PTH111, PTH113
         raise ArmillaryError(
             f"--on {text} is not a number of workers, an address (tcp://HOST:PORT), or an "
             "existing scheduler file or cluster file (.toml)."

@@ -1,79 +1,123 @@
-"""The blocks of a Dask array one after another, for files that only one process can write."""
+"""The Dask graphs behind `Blocks`: how columns become blocks, and blocks become tasks."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.blockwise import optimize_blockwise
+from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArraySliceDep
 from dask.optimization import cull
-from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from toolz import partition_all
 
 from armillary import progress
+from armillary.parallel.lazy import reader_of
 
-MAX_BLOCKS_AT_ONCE = 4
-MIN_RUNS_PER_THREAD = 4
+MAX_REPEATED_WORK = 4
+PLANNED_BLOCKS = 32  # at a time, because a large graph is slow to cull and bulky to expand
 
 
-def has_runs_for_all(n_runs: int) -> bool:
-    """Whether tasks that each take a run of blocks in turn would keep all threads busy."""
-    client = progress.current_client()
-    return n_runs >= MIN_RUNS_PER_THREAD * (sum(client.nthreads().values()) if client else 1)
+def blockwise(function: Callable[..., Any], *indexed: Any) -> da.Array:
+    """An array with one object for each block. `indexed` is as in `dask.array.blockwise`."""
+    return da.blockwise(
+        function,
+        ("row",),
+        *indexed,
+        name=f"block-{uuid4().hex}",
+        adjust_chunks={"row": 1},
+        align_arrays=False,
+        meta=np.empty(0, object),
+    )
+
+
+def zip_columns(
+    make: Callable[[int, dict[str, Any]], Any], columns: Mapping[str, Any], sizes: tuple[int, ...]
+) -> da.Array:
+    """An array that holds `make(first_row, columns)` for each block of the columns.
+
+    Each task reads the stored columns itself, because the time that Dask takes to fuse them
+    grows with the square of their number.
+    """
+    readers, indexed = {}, []
+    for number, (name, column) in enumerate(columns.items()):
+        chunks = (sizes, *((size,) for size in column.shape[1:]))
+        axes = ("row", *(f"{number}.{axis}" for axis in range(1, column.ndim)))
+        readers[name] = reader_of(column)
+        if not isinstance(column, da.Array):
+            indexed.append((da.from_array(column, chunks, name=False), axes))
+        elif not readers[name]:
+            indexed.append((column if column.chunks == chunks else column.rechunk(chunks), axes))
+    spans = ArraySliceDep((sizes,))
+    return blockwise(partial(_zip_block, make, readers), spans, ("row",), *chain(*indexed))
 
 
 def block_tasks(blocks: da.Array) -> list[Delayed]:
     """A task for each block. `to_delayed` would spend long on fusing a wide table's columns."""
-    graph, keys = _expanded(blocks)
-    graph |= _self_contained(graph, keys) or {}
-    layer = HighLevelGraph.from_collections(blocks.name, cull(graph, keys)[0])
+    graph, keys = expand(blocks)
+    layer = HighLevelGraph.from_collections(blocks.name, graph)
     return [Delayed(key, layer, layer=blocks.name) for key in keys]
 
 
-def _expanded(blocks: da.Array) -> tuple[dict[Any, Any], list[Any]]:
-    """All the tasks at once: computing `blocks[i]` would walk the whole graph for every block."""
-    keys = list(dask.core.flatten(blocks.__dask_keys__()))
-    return dict(optimize_blockwise(blocks.dask, keys).cull(set(keys))), keys
+def expand(blocks: da.Array) -> tuple[dict[Any, Any], list[Any]]:
+    """The graph as a dictionary, with one task for each block if possible, and the blocks' keys."""
+    keys = list(flatten(blocks.__dask_keys__()))
+    graph = dict(optimize_blockwise(blocks.dask, keys).cull(set(keys)))
+    fused = _fuse_blocks(graph, keys) if len(graph) > len(keys) + 1 else None
+    return cull(graph | fused, keys)[0] if fused else graph, keys
 
 
-def _self_contained(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, Any] | None:
-    """Each block with all that only it needs, as one task; None unless they share the rest."""
+def are_independent(blocks: da.Array) -> bool:
+    """Whether a task can compute a block alone: it needs no other block, and no worker's data."""
+    first = blocks.dask.cull({(blocks.name, 0)})
+    if progress.current_client():
+        from distributed import futures_of
+
+        if futures_of(dict(first)):
+            return False
+    return len(first) * blocks.numblocks[0] <= MAX_REPEATED_WORK * len(blocks.dask)
+
+
+def compute_in_turn(graph: HighLevelGraph, keys: Sequence[Any]) -> Iterator[Any]:
+    """Compute the keys one after another in this thread."""
+    for some in partition_all(PLANNED_BLOCKS, keys):
+        tasks = dict(graph.cull(set(some)))
+        for key in some:
+            yield dask.get(cull(tasks, [key])[0], key)
+
+
+def _zip_block(
+    make: Callable[..., Any], readers: Mapping[str, Any], span: tuple[slice], *chunks: Any
+) -> Any:
+    start, stop = span[0].start, span[0].stop
+    # Dask wraps a chunk in one list for each further axis.
+    given = (next(flatten([chunk])) for chunk in chunks)
+    columns = {name: read(start, stop) if read else next(given) for name, read in readers.items()}
+    return make(start, columns)
+
+
+def _fuse_blocks(graph: Mapping[Any, Any], keys: Sequence[Any]) -> dict[Any, Any] | None:
+    """Fuse each block with the tasks that only it needs, so that no inputs wait in memory.
+
+    The result is None unless all blocks depend on the same remaining tasks.
+    """
     if not all(isinstance(graph[key], Task) for key in keys):
         return None
     needs, users = dask.core.get_deps(graph)
-    whole = {}
+    fused = {}
     for key in keys:
         own, uses = [key], Counter[Any]()
         for step in own:
             uses.update(needs[step])
             last = (need for need in needs[step] if uses[need] == len(users[need]))
             own += [need for need in last if isinstance(graph[need], Task)]
-        whole[key] = Task.fuse(*(graph[step] for step in own), key=key)
-    return whole if len({task.dependencies for task in whole.values()}) == 1 else None
-
-
-def in_order(blocks: da.Array, sizes: tuple[int, ...], description: str) -> Iterator[Any]:
-    """Compute a few blocks at a time on the current scheduler. `sizes` counts their rows."""
-    with progress.bar(description, sum(sizes)) as bar:
-        for size, block in zip(sizes, _one_wave_ahead(blocks), strict=True):
-            bar.update(size)
-            yield block
-
-
-def _one_wave_ahead(blocks: da.Array) -> Iterator[Any]:
-    """The next blocks are computed while the caller writes these."""
-    run: Any = dask.base.get_scheduler(collections=[blocks])
-    graph, keys = _expanded(blocks)
-    graph |= _self_contained(graph, keys) or {}
-    ready: list[Any] = []
-    with ThreadPoolExecutor(1) as background:
-        for wave in map(list, partition_all(min(CPU_COUNT, MAX_BLOCKS_AT_ONCE), keys)):
-            coming = background.submit(run, cull(graph, wave)[0], wave)
-            yield from ready
-            ready = coming.result()
-    yield from ready
+        fused[key] = Task.fuse(*(graph[step] for step in own), key=key)
+    return fused if len({task.dependencies for task in fused.values()}) == 1 else None

@@ -1,21 +1,12 @@
-"""A catalogue's columns: which ones users see, their nulls, and how they are made lazy."""
+"""A catalogue's columns: which ones users see, their null masks, and their block sizes."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
-from operator import getitem
+from collections.abc import Iterable
 from typing import Any
-from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.blockwise import blockwise
-from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph
-from dask.layers import ArraySliceDep
-from numpy.typing import NDArray
+
+from armillary.parallel.lazy import even_chunks
 
 NAMELESS = "the data"
 BLOCK_ROWS = 2**18
@@ -38,6 +29,11 @@ def source_name(dataset: xr.Dataset) -> str:
     return str(dataset.encoding.get("source", NAMELESS))
 
 
+def array_of(variable: xr.Variable) -> Any:
+    """A variable's Dask array if it has one, or else its values as a NumPy array."""
+    return variable.data if variable.chunks else variable.values
+
+
 def mask_name(column: str) -> str:
     return f"{column}__null"
 
@@ -53,110 +49,8 @@ def block_rows(variables: Iterable[Any]) -> int:
     return min(BLOCK_ROWS, 1 << (fitting - 1).bit_length())
 
 
-def even_chunks(n_rows: int, size: int) -> tuple[int, ...]:
-    full, rest = divmod(n_rows, size)
-    return (size,) * full + ((rest,) if rest or not full else ())
-
-
 def row_chunks(dataset: xr.Dataset) -> tuple[int, ...]:
     """The blocks of its lazy columns, or those that it would have in a store."""
     on_rows = [variable for variable in dataset.variables.values() if "row" in variable.dims]
     lazy = (variable.chunksizes["row"] for variable in on_rows if variable.chunks)
     return next(lazy, None) or even_chunks(dataset.sizes["row"], block_rows(on_rows))
-
-
-def per_block(
-    function: Callable[[int, dict[str, Any]], Any],
-    columns: Mapping[str, Any],
-    sizes: tuple[int, ...],
-) -> da.Array:
-    """`function(first_row, columns)` of each block of some arrays or variables, as one task.
-
-    It reads stored columns itself, since Dask's work to fuse them grows with their count squared.
-    """
-    readers, indexed = {}, {}
-    for number, (name, column) in enumerate(columns.items()):
-        if isinstance(column, xr.Variable):
-            column = column.data if column.chunks else column.values
-        chunks = (sizes, *((size,) for size in column.shape[1:]))
-        axes = ("row", *(f"{number}.{axis}" for axis in range(1, column.ndim)))
-        if read := reader_of(column):
-            readers[name] = read
-        elif isinstance(column, da.Array):
-            indexed[name] = column if column.chunks == chunks else column.rechunk(chunks), axes
-        else:
-            indexed[name] = da.from_array(column, chunks, name=False), axes
-    return da.blockwise(
-        partial(_on_block, function, dict.fromkeys(columns) | readers),
-        ("row",),
-        ArraySliceDep((sizes,)),
-        ("row",),
-        *chain.from_iterable(indexed.values()),
-        name=f"block-{uuid4().hex}",
-        adjust_chunks={"row": 1},
-        align_arrays=False,
-        meta=np.empty(0, object),
-    )
-
-
-def _on_block(
-    function: Callable[..., Any], readers: Mapping[str, Any], span: tuple[slice], *chunks: Any
-) -> Any:
-    start, stop = span[0].start, span[0].stop
-    # Dask wraps a chunk in one list per further axis.
-    given = (next(flatten([chunk])) for chunk in chunks)
-    columns = {name: read(start, stop) if read else next(given) for name, read in readers.items()}
-    return function(start, columns)
-
-
-def lazy_column(
-    read: Callable[[int, int], NDArray[Any]],
-    chunks: tuple[int, ...],
-    like: NDArray[Any],
-    token: str,
-) -> da.Array:
-    """The rows that `read(start, stop)` gives, with the type and trailing shape of `like`.
-
-    Dask fuses the reading into the task that uses it. `token` must identify the values and chunks.
-    """
-    # This is `da.from_array` less the checks that take most of the time to open a wide table.
-    name, shape = f"read-{token}", (chunks, *((size,) for size in like.shape[1:]))
-    rows = _Rows(read, (sum(chunks), *like.shape[1:]), like.dtype, like.ndim)
-    axes = tuple(range(like.ndim))
-    layer = blockwise(
-        getitem,
-        name,
-        axes,
-        rows,
-        None,
-        ArraySliceDep(shape),
-        axes,
-        numblocks={},
-        _data_producer=True,
-    )
-    graph = HighLevelGraph({name: layer}, {name: set()})
-    return da.Array(graph, name, shape, meta=np.empty((0,) * like.ndim, like.dtype))
-
-
-def reader_of(column: Any) -> Callable[[int, int], NDArray[Any]] | None:
-    """The `read` behind a `lazy_column`, unless the column has since been changed or persisted."""
-    if not (isinstance(column, da.Array) and column.name.startswith("read-")):
-        return None
-    inputs = getattr(column.dask.layers[column.name], "indices", ())
-    return next((rows.read for rows, _ in inputs if isinstance(rows, _Rows)), None)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    read: Callable[[int, int], NDArray[Any]]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    ndim: int
-
-    def __getitem__(self, key: Any) -> NDArray[Any]:
-        rows, *rest = key if isinstance(key, tuple) else (key,)
-        wanted = range(self.shape[0])[rows]
-        if isinstance(wanted, int):
-            return self.read(wanted, wanted + 1)[0, *rest]
-        low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
-        return self.read(low, high + 1)[:: wanted.step, *rest]

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from armillary.io.readers.source import SourceFile, blaming
-from armillary.parallel.graphs import in_order
+from armillary.parallel.blocks import Blocks
+from armillary.parallel.lazy import lazy_column
 from armillary.store.arrays import StoredArray, new_layout
-from armillary.store.columns import lazy_column
 from armillary.store.groups import group_metadata, read_guarded, write_metadata
 
 CHUNK_VALUES = 2**20
@@ -103,8 +103,8 @@ def write(variable: xr.Variable, folder: Path) -> None:
     types: list[np.dtype[Any]] = [variable.dtype, np.dtype(np.int32), np.dtype(np.int64)]
     data, indices, indptr = (_Growing(folder / n, t) for n, t in zip(PARTS, types, strict=True))
     indptr.extend(np.zeros(1, np.int64))
-    blocks = csr_blocks(variable)
-    for block in in_order(blocks, blocks.chunks[0], "Writing"):
+    for part in Blocks.of({"rows": csr_blocks(variable)}).in_order("Writing"):
+        block = part.columns["rows"]
         indptr.extend(block.indptr[1:].astype(np.int64) + data.length)
         data.extend(block.data)
         indices.extend(block.indices)

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -13,13 +12,14 @@ from uuid import uuid4
 import dask
 import xarray as xr
 
-from armillary import __version__, progress
+from armillary import __version__
 from armillary.errors import ArmillaryError
 from armillary.io.readers.source import SourceFile
-from armillary.parallel.graphs import block_tasks
+from armillary.parallel.blocks import Blocks, Part
+from armillary.parallel.lazy import even_chunks
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike, replacing
-from armillary.store.columns import block_rows, even_chunks, per_block
+from armillary.store.columns import array_of, block_rows
 from armillary.store.groups import (
     address_of,
     changed_elsewhere,
@@ -70,18 +70,16 @@ def write_group(dataset: xr.Dataset, folder: Path) -> None:
     arrays = create_group(dataset, folder, n_rows, size)
     write_sparse(dataset, folder)
     if arrays and n_rows:
-        sizes = even_chunks(n_rows, size)
-        blocks = per_block(
-            partial(_write_block, arrays, size), {n: on_rows[n] for n in arrays}, sizes
-        )
-        progress.compute(block_tasks(blocks), sizes, "Writing")
+        columns = {name: array_of(on_rows[name]) for name in arrays}
+        blocks = Blocks.of(columns, even_chunks(n_rows, size))
+        blocks.reduce(_write_block, arrays, size, description="Writing")
 
 
-def _write_block(
-    arrays: Mapping[str, StoredArray], size: int, first_row: int, block: Mapping[str, Any]
-) -> None:
+def _write_block(arrays: Mapping[str, StoredArray], size: int, part: Part) -> int:
+    """Write one chunk of each array, and return the number of chunks written."""
     for name, array in arrays.items():
-        array.write(first_row // size, block[name])
+        array.write(part.first_row // size, part.columns[name])
+    return len(arrays)
 
 
 def chunk_rows(dataset: xr.Dataset, n_rows: int) -> int:

@@ -19,8 +19,9 @@ from armillary.errors import ArmillaryError, preview
 from armillary.io.fill import in_memory
 from armillary.io.readers.objects import from_pandas
 from armillary.io.readers.source import ReadOptions
+from armillary.parallel.lazy import even_chunks, lazy_column
 from armillary.store import sparse
-from armillary.store.columns import block_rows, even_chunks, lazy_column
+from armillary.store.columns import block_rows
 
 MATRIX = "X"
 T = TypeVar("T")

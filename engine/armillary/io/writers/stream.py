@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from toolz import compose, identity
+from toolz import identity
 
-from armillary.parallel.graphs import in_order
-from armillary.store.columns import per_block
+from armillary.parallel.blocks import Blocks, Part
 
 T = TypeVar("T")
 
@@ -70,8 +69,8 @@ class OutputTable:
         for column in self.columns:
             arrays |= {f"values {column.name}": column.values, f"null {column.name}": column.null}
         present = {name: array for name, array in arrays.items() if array is not None}
-        blocks = per_block(compose(encode, partial(_to_batch, self.schema, splits)), present, sizes)
-        return in_order(blocks, sizes, description)
+        batches = Blocks.of(present, sizes).map(partial(_to_batch, self.schema, splits))
+        return batches.map(encode).in_order(description)
 
 
 def element_type(type_: pa.DataType) -> pa.DataType:
@@ -88,10 +87,8 @@ def note(field: pa.Field, key: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
-def _to_batch(
-    schema: pa.Schema, splits: dict[str, bool], first_row: int, block: dict[str, Any]
-) -> pa.RecordBatch:
-    arrays = []
+def _to_batch(schema: pa.Schema, splits: dict[str, bool], part: Part) -> pa.RecordBatch:
+    arrays, block = [], part.columns
     for name, split in splits.items():
         arrays += _to_arrow(block[f"values {name}"], block.get(f"null {name}"), split)
     batch = pa.record_batch(arrays, schema=schema)

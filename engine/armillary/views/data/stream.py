@@ -1,31 +1,25 @@
 """A table that holds nothing per row, and does the scans of many jobs in a few shared passes."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from operator import add, iadd
 from typing import Any, NamedTuple, Self
-from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
-from dask.optimization import cull
-from toolz import partition_all
 
-from armillary import progress
 from armillary.errors import ArmillaryError
+from armillary.parallel.lazy import chunks_in_memory
 from armillary.views.data.cache import Memory
-from armillary.views.data.table import Result, Table, added, blocks_here
+from armillary.views.data.table import Result, Table
 
 SAMPLED_ROWS = 10_000
 MAX_SHARED_PASSES = 4
-MAX_REPEATED_WORK = 4
-PLANNED_BLOCKS = 32  # at a time: a graph is slow to cut up, and bulky when spelled out
 
 
 class _PostponedError(Exception):
@@ -77,7 +71,7 @@ class Stream(Table):
     def reduce(
         self, function: Callable[..., Result], arrays: Sequence[da.Array | None], *shared: Any
     ) -> Result:
-        if all(array is None or blocks_here(array) for array in arrays):
+        if all(array is None or chunks_in_memory(array) for array in arrays):
             return super().reduce(function, arrays, *shared)
         scan = _Scan(partial(function, *shared), arrays)
         key = dask.base.tokenize(scan.function, [getattr(array, "name", "") for array in arrays])
@@ -120,26 +114,7 @@ class Stream(Table):
         lazy = {a.name: a for scan in scans.values() for a in scan.arrays if a is not None}
         plan = [(work, [getattr(a, "name", None) for a in used]) for work, used in scans.values()]
         on_block = partial(_on_block, plan, tuple(lazy))
-        graph = HighLevelGraph.merge(*(array.dask for array in lazy.values()))
-        starts = np.cumsum((0, *self.chunks[:-1])).tolist()
-        steps: list[Any] = [
-            (start, [(name, at, *[0] * (array.ndim - 1)) for name, array in lazy.items()])
-            for at, start in enumerate(starts)
-        ]
-        if not _stands_alone(graph, steps[0][1], len(steps)):
-            found = super().reduce(on_block, list(lazy.values()))
-        else:
-            count = min(self.threads, len(steps))
-            lanes = [
-                steps[len(steps) * n // count : len(steps) * (n + 1) // count] for n in range(count)
-            ]
-            found = added(
-                dask.delayed(
-                    partial(_in_turn, on_block, graph.cull([keys for _, keys in lane]), lane),
-                    name=f"scan-{uuid4().hex}",
-                )()
-                for lane in lanes
-            )
+        found = super().reduce(on_block, list(lazy.values()))
         self._found |= zip(scans, found.parts, strict=True)
 
 
@@ -166,29 +141,6 @@ def _all_or_postponed(jobs: Iterable[Callable[[], Result]]) -> list[Result]:
     if len(results) < len(jobs):
         raise _PostponedError
     return results
-
-
-def _stands_alone(graph: HighLevelGraph, keys: list[Any], n_blocks: int) -> bool:
-    """Whether a task can make a block by itself: none needs the others, or lies on a worker."""
-    first = graph.cull(keys)
-    if progress.current_client():
-        from distributed import futures_of
-
-        if futures_of(dict(first)):
-            return False
-    return len(first) * n_blocks <= MAX_REPEATED_WORK * len(graph)
-
-
-def _in_turn(on_block: Callable[..., _Results], graph: Any, steps: list[Any]) -> _Results:
-    """As one task, since a scheduler may keep any number of blocks and canvases waiting."""
-
-    def results() -> Iterator[_Results]:
-        for some in partition_all(PLANNED_BLOCKS, steps):
-            tasks = dict(graph.cull([keys for _, keys in some]))
-            for start, keys in some:
-                yield on_block(start, *dask.get(cull(tasks, keys)[0], keys))
-
-    return reduce(iadd, results())
 
 
 def _on_block(plan: list[Any], names: tuple[str, ...], first_row: int, *blocks: Any) -> _Results:

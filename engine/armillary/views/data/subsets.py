@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from armillary.errors import ArmillaryError
-from armillary.store.columns import lazy_column, reader_of
+from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.views.data.selection import Selection
 from armillary.views.data.table import Table, read_rows
 

@@ -3,27 +3,25 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property, partial, reduce
-from operator import add
+from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, NamedTuple, Self, TypeVar
 from uuid import uuid4
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.highlevelgraph import MaterializedLayer
 from numpy.typing import NDArray
-from toolz import partition_all
 
 from armillary.errors import ArmillaryError
 from armillary.features.options import FeatureOptions, Rules
 from armillary.features.reader import check_sentinels, evaluate, select
 from armillary.features.schema import Schema
-from armillary.parallel.blocks import Blocks, MemoryBlocks
+from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
+from armillary.parallel.lazy import chunks_in_memory, even_chunks, reader_of
 from armillary.stats import categories
 from armillary.stats.categories import Categories
-from armillary.store.columns import BLOCK_ROWS, even_chunks, reader_of
+from armillary.store.columns import BLOCK_ROWS
 from armillary.views.data.cache import Facts, Memory, capacity
 from armillary.views.data.spaces import FEATURE, Bounds
 
@@ -220,16 +218,16 @@ class Table:
         self, function: Callable[..., Result], arrays: Sequence[da.Array | None], *shared: Any
     ) -> Result:
         """Add up `function(*shared, first_row, *blocks)`. An array of None has blocks of None."""
-        starts, nones = np.cumsum((0, *self.chunks[:-1])).tolist(), [None] * len(self.chunks)
-        here = [nones if array is None else blocks_here(array) for array in arrays]
-        if all(here):  # a task graph would take longer than a close-up does
-            parts: MemoryBlocks[Any] = MemoryBlocks(
-                list(zip(starts, *here, strict=True)), self.chunks
-            )
-            return parts.reduce(lambda part: function(*shared, *part))
-        blocks = [nones if array is None else array.to_delayed(False).ravel() for array in arrays]
-        work = dask.delayed(partial(function, *shared), name=f"scan-{uuid4().hex}")
-        return added(map(work, starts, *blocks))
+        given = {str(at): array for at, array in enumerate(arrays) if array is not None}
+        here = [*map(chunks_in_memory, given.values())]
+        blocks: Blocks[Part]
+        if all(here):  # building a task graph would take longer than drawing a close-up
+            starts = accumulate(self.chunks[:-1], initial=0)
+            parts = (dict(zip(given, one, strict=True)) for one in zip(*here, strict=True))
+            blocks = MemoryBlocks([*map(Part, starts, parts)], self.chunks)
+        else:
+            blocks = Blocks.of(given, self.chunks)
+        return blocks.reduce_bulky(_by_position, partial(function, *shared), len(arrays))
 
     def aligned(self, values: Any) -> da.Array:
         """Any column, in this table's chunks."""
@@ -263,12 +261,8 @@ class Table:
         return da.asarray(values.astype(exact))
 
 
-def added(tasks: Iterable[Any]) -> Any:
-    """Compute the sum of delayed results, with few of them alive at once."""
-    tasks = list(tasks)
-    while len(tasks) > 4:
-        tasks = [dask.delayed(_total)(*group) for group in partition_all(4, tasks)]
-    return _total(*dask.compute(*tasks, optimize_graph=False))
+def _by_position(function: Callable[..., Result], count: int, part: Part) -> Result:
+    return function(part.first_row, *(part.columns.get(str(at)) for at in range(count)))
 
 
 def read_rows(
@@ -292,14 +286,6 @@ def one_in(stride: int, first_row: int, n_rows: int) -> NDArray[np.int64]:
     return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
 
 
-def blocks_here(array: da.Array) -> list[Any]:
-    """The blocks of an array, if they are in this process's memory."""
-    layer = array.dask.layers[array.name]
-    keys = [(array.name, at, *[0] * (array.ndim - 1)) for at in range(array.numblocks[0])]
-    blocks = [layer[key] for key in keys] if isinstance(layer, MaterializedLayer) else []
-    return blocks if all(isinstance(block, np.ndarray) for block in blocks) else []
-
-
 def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
     """Runs of stored blocks, as many for each thread."""
     n_rows = sum(stored)
@@ -321,7 +307,3 @@ def _summarize(stride: int, first_row: int, values: NDArray[Any]) -> list[tuple[
             sample = finite[one_in(stride, first_row + tile.start, len(finite))].astype(np.float64)
             parts.append((len(finite), float(finite.min()), float(finite.max()), sample))
     return parts
-
-
-def _total(*results: Result) -> Result:
-    return reduce(add, results)
