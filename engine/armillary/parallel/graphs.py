@@ -49,7 +49,9 @@ def zip_columns(
     """
     readers, indexed = {}, []
     for number, (name, column) in enumerate(columns.items()):
-        chunks = (sizes, *((size,) for size in column.shape[1:]))
+        # A sample or an index has other rows than the table, but one chunk for each of its blocks.
+        is_aside = isinstance(column, da.Array) and column.shape[0] != sum(sizes)
+        chunks = (column.chunks[0] if is_aside else sizes, *((size,) for size in column.shape[1:]))
         axes = ("row", *(f"{number}.{axis}" for axis in range(1, column.ndim)))
         readers[name] = reader_of(column)
         if not isinstance(column, da.Array):
