@@ -45,15 +45,18 @@ def zip_columns(
     """An array that holds `make(first_row, columns)` for each block of the columns.
 
     Each task reads the stored columns itself, because the time that Dask takes to fuse them
-    grows with the square of their number.
+    grows with the square of their number. One that a computed column needs is left to Dask, so
+    that it is read only once.
     """
+    computed = (c for c in columns.values() if isinstance(c, da.Array) and not reader_of(c))
+    needed = set().union(*(column.dask.layers for column in computed))
     readers, indexed = {}, []
     for number, (name, column) in enumerate(columns.items()):
         # A sample or an index has other rows than the table, but one chunk for each of its blocks.
         is_aside = isinstance(column, da.Array) and column.shape[0] != sum(sizes)
         chunks = (column.chunks[0] if is_aside else sizes, *((size,) for size in column.shape[1:]))
         axes = ("row", *(f"{number}.{axis}" for axis in range(1, column.ndim)))
-        readers[name] = reader_of(column)
+        readers[name] = None if getattr(column, "name", None) in needed else reader_of(column)
         if not isinstance(column, da.Array):
             indexed.append((da.from_array(column, chunks, name=False), axes))
         elif not readers[name]:
