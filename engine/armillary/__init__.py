@@ -3,24 +3,12 @@
 from importlib import import_module
 from typing import Any
 
+from armillary.models import MODULES as _MODELS
+
 __version__ = "0.2.0"
 
 _HOMES = {
-    "Autoencoder": "models.autoencoder",
-    "GTM": "models.gtm",
-    "Hierarchy": "models.hierarchy.hierarchy",
-    "Isomap": "models.isomap.isomap",
-    "LiftedMesh": "models.mesh",
-    "MixturePPCA": "models.linear.mixture",
-    "Model": "models.custom",
-    "NEC": "models.nec.nec",
-    "PCA": "models.linear.pca",
-    "PPCA": "models.linear.pca",
-    "PPS": "models.pps",
-    "PPSClassifier": "models.classifiers.committee",
-    "PPSCommittee": "models.classifiers.committee",
-    "Reduced": "models.linear.reduced",
-    "SOM": "models.som",
+    **{name: f"models.{module}" for name, module in _MODELS.items()},
     "ArmillaryError": "errors",
     "agreement": "analysis.clusters",
     "carry": "analysis.summarize",

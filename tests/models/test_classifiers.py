@@ -95,13 +95,13 @@ def test_each_kind_learns_and_is_stored(model, tmp_path):
 
 
 def test_probabilities_are_bayes_rule_on_dense_gaussians(committee):
-    rng, jury = np.random.default_rng(2), committee.parameters_.jury
+    rng, ensemble = np.random.default_rng(2), committee.parameters_.ensemble
     rows, errors = rng.normal(1, 1, (6, 5)), rng.uniform(0, 0.5, (6, 5))
     rows[::2, 1] = np.nan
     scaling, log_joint = committee.scaling_, np.empty((6, 3))
     for (at, row), number in ((pair, number) for pair in enumerate(rows) for number in range(3)):
         seen, terms = ~np.isnan(row), []
-        for manifold, weights in jury.surfaces[number]:
+        for manifold, weights in ensemble.surfaces[number]:
             mixture = manifold.mixture
             frames = np.zeros((len(weights), 2, 5)) if manifold.alpha == 1 else mixture.tangents
             for node, frame, weight in zip(mixture.nodes, frames, weights, strict=True):

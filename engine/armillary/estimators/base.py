@@ -1,41 +1,53 @@
-"""The settings that every model takes, and its fit."""
+"""The base class of every estimator: fitting, projecting, saving and loading."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
+import dask
 import numpy as np
 import pandas as pd
+import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_size
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.learner import Iteration
+from armillary.estimators.new_data import read
+from armillary.estimators.results import RESULTS, Result, finish_results
 from armillary.estimators.scaling import Scaling
+from armillary.estimators.storage import STAMP, as_json, load_history, model_dataset
 from armillary.estimators.training_data import TrainingData, prepare_data
 from armillary.features import FeatureOptions, Features
-from armillary.features.options import FeatureSettings
+from armillary.features.options import FeatureSettings, Names, Rules
+from armillary.io.projections import attach
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import require_gpu
+from armillary.parallel.blocks import MAX_BLOCK_VALUES, Blocks, MemoryBlocks
+from armillary.parallel.gpu import on_device, require_gpu
+from armillary.stats.moments import Floats
 from armillary.store.atomic import PathLike
+from armillary.store.stores import write_store
 
 MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE = 100_000, 100
-# These say how to run, so a refit does not take them from the model that it starts from.
+# These say how to run a fit, so a refit does not inherit them from the model that it starts from.
 RUN_SETTINGS = ("algorithm", "max_iter", "tol", "n_passes", "random_state", "gpu", "projection")
 REFUSALS = {
     "errors": "cannot use measurement errors. Leave them out with --errors none, or fit a GTM.",
-    "limits": "cannot use limits. Declare them as gaps with --missing, or fit a GTM.",
+    "limits": "cannot use limits. Declare them as missing values with --missing, or fit a GTM.",
     "gpu": "does not run on a GPU. Leave out --gpu.",
     "start_from": "cannot start from another model. Fit it anew.",
 }
 
 
 class Job(NamedTuple):
-    """What one fit works from."""
+    """The inputs of one fit."""
 
     table: Input
     data: TrainingData
@@ -46,6 +58,8 @@ class Job(NamedTuple):
 
 
 class Trained(NamedTuple):
+    """The outputs of one fit."""
+
     parameters: Any
     history: Sequence[Iteration] = ()
     scores: Any = None
@@ -62,7 +76,8 @@ class Estimator(
     random_state: Any = 0
     gpu: bool = False
 
-    _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # it refuses the rest
+    _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # the rest are refused
+    _slice_values: ClassVar[int] = MAX_BLOCK_VALUES  # the most that `_project_block` gets at a time
 
     def fit(
         self,
@@ -75,14 +90,35 @@ class Estimator(
         checkpoint: PathLike | None = None,
         start_from: Any = None,
     ) -> Self:
-        """Fit to a catalogue, a path, a data frame or a (row, feature) array with NaN for gaps.
+        """Fit the model to a table.
 
-        An array's `errors` are standard deviations, and its `limits` are +1 where the truth lies
-        above the value and −1 where it lies below. With a `checkpoint` folder, an interrupted fit
-        resumes. With `start_from`, a fitted map of the same kind, the new one keeps its
-        orientation and takes from it every setting that was left at its default.
+        Parameters
+        ----------
+        X : array, DataFrame, Dataset or path
+            A catalogue, the path of one, a data frame, or an array of shape (n_rows, n_features)
+            with NaN for missing values. Arrays may be NumPy, sparse, Dask or CuPy.
+        y
+            Ignored, except by classifiers.
+        sample_weight : array of shape (n_rows,), optional
+            The weight of each row. A weight of 2 counts as a repeated row.
+        errors : array of shape (n_rows, n_features), optional
+            The standard deviation of each value's measurement error.
+        limits : array of shape (n_rows, n_features), optional
+            +1 where the true value lies above the value in `X`, −1 where it lies below, and 0 for
+            a measurement.
+        checkpoint : str or path, optional
+            A folder in which to save progress. An interrupted fit resumes from it.
+        start_from : SOM, GTM or PPS, optional
+            A fitted map of the same class. The new map keeps its orientation, and takes from it
+            every setting that was left at its default.
+
+        Returns
+        -------
+        self
         """
-        fitter = self if start_from is None else replace(self, **self._inheritance(start_from))
+        fitter = (
+            self if start_from is None else replace(self, **self._inherited_settings(start_from))
+        )
         fitter.check_settings()
         if self.gpu:
             require_gpu()
@@ -90,7 +126,7 @@ class Estimator(
         seed = self._seed()
         if start_from is not None:
             table = replace(table, lent_record=start_from._recorded)
-        data = fitter._survey(table, seed)
+        data = fitter._scan(table, seed)
         self._check_usable(data.sample)
         if start_from is not None and start_from.features_.names != data.features.names:
             raise ArmillaryError(
@@ -99,30 +135,233 @@ class Estimator(
             )
         job = Job(table, data, seed, start_from, checkpoint, y)
         parameters, history, scores = fitter._train(job)
-        self._adopt(data.features, data.scaling, parameters, history, fitter._settings())
-        self._keep_scores(scores)
+        self._set_fitted(data.features, data.scaling, parameters, history, fitter._settings())
+        self._set_scores(scores)
         self._recorded: dict[str, Any] | None = table.recorded
         return self
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
-        """What a fit would read from `X`, with counts. It takes one pass."""
+        """Report what a fit would read from a table, without fitting. This takes one pass.
+
+        Parameters
+        ----------
+        X, sample_weight, **arrays
+            The rows, their weights, and their `errors` and `limits`, as for `fit`.
+
+        Returns
+        -------
+        str
+            A line for each feature, with its scaling and its counts of measured values, limits and
+            missing values.
+        """
         self.check_settings()
-        return self._survey(accept(X, sample_weight=sample_weight, **arrays), self._seed()).report()
+        return self._scan(accept(X, sample_weight=sample_weight, **arrays), self._seed()).report()
+
+    def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
+        """Return each row's coordinates on the map.
+
+        Parameters
+        ----------
+        X : array, DataFrame, Dataset or path
+            Rows with the features of the fit. Columns are matched by name if both tables have
+            names, and otherwise by position. A lazy table gives a lazy result.
+        errors, limits : array of shape (n_rows, n_features), optional
+            As for `fit`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_axes)
+            NaN for a row that has no values.
+        """
+        return self._column("coordinates", accept(X, errors=errors, limits=limits))
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        limits: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Fit the model and return the same rows' coordinates. The arguments are those of `fit`."""
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        return self.fit(table, y, **options)._column("coordinates", table)
+
+    def project(
+        self,
+        X: Any,
+        *,
+        columns: Rules = None,
+        absent: Names = None,
+        force: bool = False,
+        limits: Any = None,
+        **overrides: Any,
+    ) -> xr.Dataset:
+        """Return all of the model's results for each row, beside the table's own columns.
+
+        Parameters
+        ----------
+        X : array, DataFrame, Dataset or path
+            The rows, as for `transform`.
+        columns : dict or str, optional
+            For a table with other names or units: the column or expression that stands for each
+            of the model's columns, as in ``{"mag_g": "G + 0.1"}``.
+        absent : str or list of str, optional
+            Columns of the model that the table lacks. They count as missing values.
+        force : bool, default=False
+            Continue even if units or ranges differ from those of the fit.
+        limits : array of shape (n_rows, n_features), optional
+            As for `fit`.
+        **overrides
+            Feature options such as `missing` or `errors`, which replace the model's for this
+            table. `errors` may also be an array, as for `fit`.
+
+        Returns
+        -------
+        xarray.Dataset
+            A projection, which is lazy if the table is. `armillary.write_projection` saves it.
+        """
+        check_is_fitted(self)
+        if unknown := overrides.keys() - {field.name for field in fields(FeatureOptions)}:
+            raise ArmillaryError(
+                f"project takes no {min(unknown)}. Use set_params for a setting like projection."
+            )
+        is_array = hasattr(overrides.get("errors"), "shape")
+        table = accept(X, errors=overrides.pop("errors") if is_array else None, limits=limits)
+        options = FeatureOptions(**overrides) if overrides else None
+        blocks = self._read(table, columns=columns, absent=absent, force=force, overrides=options)
+        return self._projection(table, blocks, {"columns": columns, "absent": absent, **overrides})
+
+    def measurements(self, X: Any, **reading: Any) -> Block:
+        """A few rows in memory as the model sees them: scaled, with their errors and limits.
+
+        `reading` is the attribute of that name of their projection.
+        """
+        blocks = self.blocks_of(X, **reading)
+        return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
+
+    def blocks_of(self, X: Any, **reading: Any) -> Blocks[Block]:
+        """Any number of rows, read as `measurements` reads them but not yet scaled."""
+        given = {f.name: reading.pop(f.name) for f in fields(FeatureOptions) if f.name in reading}
+        options = FeatureOptions(**given) if given else None
+        return self._read(accept(X), force=True, overrides=options, **reading)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model to a Zarr store, which `armillary.load` and `xarray.open_zarr` read.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write the store.
+        overwrite : bool, default=False
+            Whether to replace an existing store.
+        """
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        """Return what `save` writes: the parameters, features, scaling, settings and history."""
+        check_is_fitted(self)
+        # Only the projection can be changed without a new fit.
+        settings = self.settings_ | {k: v for k, v in self._settings().items() if k == "projection"}
+        module = type(self).__module__
+        attrs = {
+            **self._stamp,
+            **({} if module.startswith("armillary.") else {"defined_in": module}),
+            "kind": "model",
+            "model": type(self).__name__,
+            "settings": json.loads(json.dumps(settings, default=as_json)),
+            "features": self.features_.to_dict(),
+            "recorded": self._recorded or {},
+        }
+        parameters = self._parameters_dataset()
+        return model_dataset(parameters, self.features_, self.scaling_, self._history, attrs)
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        """Return the fitted model that `to_dataset` described."""
+        dataset = dataset.compute(scheduler="synchronous")
+        settings = dataset.attrs["settings"]
+        shapes = {
+            key: tuple(settings[key])
+            for key in ("grid", "basis")
+            if isinstance(settings.get(key), list)
+        }
+        # A model that was fitted on a GPU must load on a machine without one.
+        model = cls(**settings | shapes | {"gpu": False})
+        model._set_fitted(
+            Features.from_dict(dataset.attrs["features"]),
+            Scaling(dataset["center"].values, dataset["scale"].values),
+            cls._load_parameters(dataset),
+            load_history(dataset),
+            model._settings(),
+        )
+        model._load_scores(dataset)
+        model._recorded = dataset.attrs["recorded"]
+        model._stamp = {key: dataset.attrs[key] for key in STAMP if key in dataset.attrs}
+        return model
+
+    def check_settings(self) -> None:
+        """Raise an error for settings that cannot work with any data. `fit` calls this first."""
+        check_choice("scale", self.scale, ("standard", "robust", "none"))
+        if self.gpu:
+            self._refuse_unless_used("gpu")
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """A table with a row for each iteration: its stage, rows, objective and movement."""
+        table = pd.DataFrame(self._history, columns=Iteration._fields)
+        return table.assign(step=np.arange(1, len(table) + 1))[["step", *Iteration._fields]]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    @abstractmethod
-    def _train(self, job: Job) -> Trained: ...
+    # What each model supplies.
 
-    def _keep_scores(self, scores: Any) -> None:
-        """Set the fitted attributes that are no parameters."""
+    @abstractmethod
+    def _train(self, job: Job) -> Trained:
+        """Fit the parameters to the scanned and scaled data."""
+
+    @abstractmethod
+    def _result_names(self) -> list[str]:
+        """Return the names of the results that `project` includes."""
+
+    @abstractmethod
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        """Return at least the `wanted` results for a scaled block, on the host, in scaled units."""
+
+    @abstractmethod
+    def _parameters_dataset(self) -> xr.Dataset:
+        """Return the parameters and the scores as plain arrays and JSON attributes."""
+
+    @classmethod
+    @abstractmethod
+    def _load_parameters(cls, dataset: xr.Dataset) -> Any:
+        """Return the parameters that `_parameters_dataset` saved."""
+
+    def _set_scores(self, scores: Any) -> None:
+        """Set the fitted attributes that are not parameters, from `Trained.scores`."""
+
+    def _load_scores(self, dataset: xr.Dataset) -> None:
+        """Restore the attributes that `_set_scores` set."""
+
+    def _result_info(self, result: str) -> Result:
+        return RESULTS[result]
+
+    def _surface_attrs(self) -> dict[str, Any]:
+        return {"surface": "plane"}
 
     def _n_nodes(self, n_rows: int) -> int:
-        """About how many nodes or components there will be. The sample grows with them."""
+        """Return about how many nodes or components there will be, which sets the sample size."""
         return 1
+
+    def _bytes_per_node(self, n_features: int) -> int:
+        return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
+
+    # Fitting.
 
     def _takes_gpu(self, table: Input) -> bool:
         return self.gpu or ("gpu" in self._uses and table.is_on_gpu)
@@ -136,20 +375,11 @@ class Estimator(
             if getattr(block, name) is not None:
                 self._refuse_unless_used(name)
 
-    def check_settings(self) -> None:
-        """Refuse settings that cannot work with any data. `fit` begins with this."""
-        check_choice("scale", self.scale, ("standard", "robust", "none"))
-        if self.gpu:
-            self._refuse_unless_used("gpu")
-
-    def _bytes_per_node(self, n_features: int) -> int:
-        return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
-
     @property
     def _options(self) -> FeatureOptions:
         return FeatureOptions(**{f.name: getattr(self, f.name) for f in fields(FeatureOptions)})
 
-    def _survey(self, table: Input, seed: int) -> TrainingData:
+    def _scan(self, table: Input, seed: int) -> TrainingData:
         n_nodes = self._n_nodes(table.n_rows)
         check_size(n_nodes, n_nodes * self._bytes_per_node(1))
         sample_rows = max(MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_NODE * n_nodes)
@@ -172,7 +402,7 @@ class Estimator(
             return int(self.random_state.integers(2**31))
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _inheritance(self, previous: Any) -> dict[str, Any]:
+    def _inherited_settings(self, previous: Any) -> dict[str, Any]:
         self._refuse_unless_used("start_from")
         if type(previous) is not type(self) or not hasattr(previous, "parameters_"):
             name = type(self).__name__
@@ -191,7 +421,7 @@ class Estimator(
             own["random_state"] = None
         return own
 
-    def _adopt(
+    def _set_fitted(
         self,
         features: Features,
         scaling: Scaling,
@@ -201,9 +431,9 @@ class Estimator(
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
         self._history, self.settings_ = list(history), settings
-        self._recorded = None  # the options that the catalogue brought
+        self._recorded = None  # the feature options that the catalogue recorded
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
-        # Unscaled features share one factor, which distances give back.
+        # With scale="none" all features are divided by one factor, which results must undo.
         self._unit = float(scaling.scale[0]) if settings["scale"] == "none" else 1.0
         self.n_iter_ = sum(step.stage == history[0].stage for step in history)
         self.n_features_in_ = features.n_features_in
@@ -211,8 +441,74 @@ class Estimator(
         if features.feature_names_in is not None:
             self.feature_names_in_ = np.array(features.feature_names_in, object)
 
-    @property
-    def history_(self) -> pd.DataFrame:
-        """One line for each step of the fit: stage, rows, objective and movement."""
-        table = pd.DataFrame(self._history, columns=Iteration._fields)
-        return table.assign(step=np.arange(1, len(table) + 1))[["step", *Iteration._fields]]
+    def _as_part(self, part: Any, parameters: Any) -> Any:
+        """Make `part` a fitted estimator with these parameters and this model's features."""
+        part._set_fitted(self.features_, self.scaling_, parameters, self._history, part._settings())
+        part._unit = self._unit
+        return part
+
+    # Projecting.
+
+    def _projection(self, table: Input, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
+        """The results for the table's `blocks`, which were read with the options in `reading`."""
+        names = [*self._result_names(), "n_observed"]
+        if self.features_.has_limits or "limits" in table.beside or reading.get("limit"):
+            names.append("n_limits")
+        if self.features_.where or reading.get("where"):
+            names.append("selected")
+        variables = {
+            name: xr.Variable(
+                ("row", self._result_info(name).across)[: column.ndim],
+                column.astype(self._result_dtype(name) or column.dtype, copy=False),
+                {"description": self._result_info(name).description},
+            )
+            for name, column in self._columns(names, table, blocks).items()
+        }
+        attrs = self._surface_attrs() | {"reading": json.loads(json.dumps(reading, default=list))}
+        return attach(xr.Dataset(variables, attrs=attrs), table.dataset, self.to_dataset())
+
+    def _result_dtype(self, result: str) -> type | None:
+        # Distances between unscaled luminosities would overflow float32.
+        is_extreme = result == "distance" and not 1e-25 < self._unit < 1e25
+        return np.float64 if is_extreme else self._result_info(result).dtype
+
+    def _in_input_units(self, scaled: Floats) -> Floats:
+        return self.features_.untransform(self.scaling_.restore(scaled))
+
+    def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
+        return read(table, self.features_, settled=self._recorded, **reading)
+
+    def _column(self, name: str, table: Input) -> Any:
+        check_is_fitted(self)
+        return self._columns([name], table, self._read(table))[name]
+
+    def _columns(self, names: list[str], table: Input, blocks: Blocks[Block]) -> Mapping[str, Any]:
+        # A copy, so that lazy results do not follow a later fit.
+        work, model = type(self)._results_for, copy(self)
+        model.gpu = self._takes_gpu(table)
+        if model.gpu:
+            require_gpu()
+        like, is_eager = dict.fromkeys(names), isinstance(blocks, MemoryBlocks)
+        if not is_eager:  # Dask must know the types beforehand
+            like = work(model, names, Block(np.empty((0, len(self.features_)))))
+        columns = blocks.per_row(work, model, names, like=like, description="Projecting")
+        return columns if table.lazy or is_eager else dask.compute(columns)[0]
+
+    def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
+        """Work in slices, because the float64 copies of a wide block would be large."""
+        step = max(self._slice_values // raw.values.shape[1], 1)
+        starts = range(0, max(len(raw), 1), step)
+        parts = [self._results_of_slice(names, raw[s : min(s + step, len(raw))]) for s in starts]
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+    def _results_of_slice(self, names: list[str], raw: Block) -> dict[str, Any]:
+        self._check_usable(raw)
+        block = self.scaling_.apply(replace(raw, weights=None), np.float64)
+        results = self._project_block(on_device(block) if self.gpu and len(block) else block, names)
+        if "distance" in results:
+            results["distance"] = results["distance"].astype(np.float64) * self._unit
+        return finish_results(results, names, raw, self.features_, self.scaling_)
+
+
+def _listed(block: Block) -> list[Block]:
+    return [block.dense()]

@@ -1,4 +1,4 @@
-"""The base of the models that the one loop fits."""
+"""The base class of the estimators that are fitted by repeated passes over the rows."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -24,17 +24,20 @@ MIN_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class IterativeEstimator(Estimator):
+    """An estimator that supplies a `Learner`, which the shared loop runs."""
+
     algorithm: str = "auto"
     max_iter: int | None = None
     tol: float = 1e-4
     n_passes: int = 2
 
     _default_max_iter: ClassVar[int]
-    _rough_share: ClassVar[float] = 0.0
+    _algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
+    _rough_share: ClassVar[float] = 0.0  # see `Schedule`
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_choice("algorithm", self.algorithm, self._algorithms)
         check_count("max_iter", self.max_iter, 1)
         check_count("n_passes", self.n_passes, 0)
         check_number("tol", self.tol, positive=False)
@@ -42,15 +45,13 @@ class IterativeEstimator(Estimator):
     @abstractmethod
     def _learner(self, data: TrainingData, previous: Any) -> Learner[Any]: ...
 
-    @staticmethod
-    @abstractmethod
-    def _scorer(parameters: Any) -> Callable[[Block], Any]:
-        """What the last pass adds up."""
-
     def _train(self, job: Job) -> Trained:
-        return self._loop(self._learner(job.data, job.previous), self._scorer, job)
+        return self._loop(self._learner(job.data, job.previous), job)
 
-    def _loop(self, learner: Learner[Any], scorer: Callable[[Any], Any], job: Job) -> Trained:
+    def _loop(
+        self, learner: Learner[Any], job: Job, scorer: Callable[[Any], Any] | None = None
+    ) -> Trained:
+        """Fit, then sum `scorer(parameters)` (default: the learner's statistics) over all rows."""
         table, data, seed, previous, checkpoint, _ = job
         saves = None
         if checkpoint is not None:
@@ -61,17 +62,25 @@ class IterativeEstimator(Estimator):
         plan = self._plan(data.n_usable, seed)
         if self._takes_gpu(table):
             plan = replace(plan, device_bytes=require_gpu())
-        state, scores = Loop(learner, data, plan, saves).run(scorer)
+        state, scores = Loop(learner, data, plan, saves).run(scorer or learner.statistics)
         return Trained(state.parameters, state.history, scores)
 
-    def _usual_steps(self, n_rows: int) -> int:
+    def _fit_in_memory(
+        self, rows: Block, learner: Learner[Any], seed: int, max_iter: int | None = None
+    ) -> Any:
+        """Return the parameters that a learner reaches on these scaled rows alone."""
+        plan = self._plan(len(rows), seed)
+        plan = replace(plan, max_iter=max_iter or plan.max_iter)
+        return Loop(learner, InMemoryData(rows), plan, None).run(lambda _: len)[0].parameters
+
+    def _default_steps(self, n_rows: int) -> int:
         return self._default_max_iter
 
     def _plan(self, n_rows: int, seed: int) -> Schedule:
         minibatch = max(MIN_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE * self._n_nodes(n_rows))
         return Schedule(
             self.algorithm,
-            self.max_iter or self._usual_steps(n_rows),
+            self.max_iter or self._default_steps(n_rows),
             self.tol,
             self.n_passes,
             minibatch,
@@ -81,7 +90,7 @@ class IterativeEstimator(Estimator):
 
 
 def _identity(table: Input, data: TrainingData) -> list[Any]:
-    """A catalogue's lazy columns are known by their origin, and other data by their contents."""
+    """Identify the data for a checkpoint: lazy columns by their file, others by a checksum."""
     is_known = table.is_catalogue and data.features.origin
     contents = None if is_known else data.blocks.reduce(_checksums, description="Checking")
     return [
@@ -96,19 +105,3 @@ def _identity(table: Input, data: TrainingData) -> list[Any]:
 def _checksums(block: Block) -> list[int]:
     parts = (getattr(on_host(block), field.name) for field in fields(block))
     return [0 if part is None else crc32(np.ascontiguousarray(part).data) for part in parts]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Composite(IterativeEstimator):
-    """A minibatch could miss a small part altogether, so there is no online fit."""
-
-    _uses = frozenset({"errors", "limits"})
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_choice("algorithm", self.algorithm, ("auto", "batch"))
-
-    def _converged_on(self, rows: Block, learner: Learner[Any], seed: int) -> Any:
-        """The parameters that a learner reaches on these rows alone."""
-        loop = Loop(learner, InMemoryData(rows), self._plan(len(rows), seed), None)
-        return loop.run(lambda _: len)[0].parameters

@@ -1,94 +1,73 @@
-"""A fitted model as a Dataset of plain arrays and JSON, and back."""
+"""The layout of a model's store: what every model saves, and how one part nests in another."""
 
-import json
-from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from sklearn.utils.validation import check_is_fitted
 
-from armillary.estimators.base import Estimator
 from armillary.estimators.learner import Iteration
 from armillary.estimators.scaling import Scaling
 from armillary.features import Features
-from armillary.store.atomic import PathLike
-from armillary.store.stores import write_store
 
+# The attributes that identify a store. A loaded model keeps them when it is saved again.
 STAMP = ("kind", "format_version", "id", "provenance")
+HISTORY_DTYPES = {"stage": object, "rows": np.int64, "objective": float, "movement": float}
 
 
-class Stored(Estimator):
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a Zarr store that `armillary.load` and `xarray.open_zarr` read."""
-        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
-
-    def to_dataset(self) -> xr.Dataset:
-        """The parameters, the features with their scaling, the settings and the history."""
-        check_is_fitted(self)
-        own = self._own_dataset()
-        variables: dict[Any, Any] = {name: own.variables[name] for name in own.data_vars}
-        for name in ("center", "scale"):
-            variables[name] = "feature", getattr(self.scaling_, name)
-        for name, kind in _STEP_KINDS.items():
-            variables[name] = "step", np.array([getattr(s, name) for s in self._history], kind)
-        coords = {name: own.variables[name] for name in own.coords} | {
-            "feature": np.array(self.features_.names, object),
-            "units": ("feature", np.array(self.features_.units, object)),
-        }
-        # Only the projection can be changed without a new fit.
-        settings = self.settings_ | {k: v for k, v in self._settings().items() if k == "projection"}
-        module = type(self).__module__
-        attrs = {
-            **own.attrs,
-            **self._stamp,
-            **({} if module.startswith("armillary.") else {"defined_in": module}),
-            "kind": "model",
-            "model": type(self).__name__,
-            "settings": json.loads(json.dumps(settings, default=plain)),
-            "features": self.features_.to_dict(),
-            "recorded": self._recorded or {},
-        }
-        return xr.Dataset(variables, coords, attrs)  # at once, since each merge is slow
-
-    @classmethod
-    def from_dataset(cls, dataset: xr.Dataset) -> Self:
-        dataset = dataset.compute(scheduler="synchronous")
-        settings = dataset.attrs["settings"]
-        shapes = {
-            key: tuple(settings[key])
-            for key in ("grid", "basis")
-            if isinstance(settings.get(key), list)
-        }
-        # Where to compute is no part of a map.
-        model = cls(**settings | shapes | {"gpu": False})
-        lines = zip(*(dataset[name].values.tolist() for name in Iteration._fields), strict=True)
-        model._adopt(
-            Features.from_dict(dataset.attrs["features"]),
-            Scaling(dataset["center"].values, dataset["scale"].values),
-            cls._parameters_in(dataset),
-            [Iteration(*line) for line in lines],
-            model._settings(),
-        )
-        model._scores_from(dataset)
-        model._recorded = dataset.attrs["recorded"]
-        model._stamp = {key: dataset.attrs[key] for key in STAMP if key in dataset.attrs}
-        return model
-
-    @abstractmethod
-    def _own_dataset(self) -> xr.Dataset: ...
-
-    @classmethod
-    @abstractmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Any: ...
-
-    def _scores_from(self, dataset: xr.Dataset) -> None:
-        """Restore what `_keep_scores` set."""
+def model_dataset(
+    parameters: xr.Dataset,
+    features: Features,
+    scaling: Scaling,
+    history: Sequence[Iteration],
+    attrs: dict[str, Any],
+) -> xr.Dataset:
+    """Add to a model's own parameters the variables that every model saves."""
+    variables: dict[Any, Any] = {name: parameters.variables[name] for name in parameters.data_vars}
+    variables |= {"center": ("feature", scaling.center), "scale": ("feature", scaling.scale)}
+    for name, dtype in HISTORY_DTYPES.items():
+        variables[name] = "step", np.array([getattr(step, name) for step in history], dtype)
+    coords = {name: parameters.variables[name] for name in parameters.coords} | {
+        "feature": np.array(features.names, object),
+        "units": ("feature", np.array(features.units, object)),
+    }
+    # One constructor call is much faster than a merge for each variable.
+    return xr.Dataset(variables, coords, parameters.attrs | attrs)
 
 
-_STEP_KINDS = {"stage": object, "rows": np.int64, "objective": float, "movement": float}
+def load_history(dataset: xr.Dataset) -> list[Iteration]:
+    columns = (dataset[name].values.tolist() for name in Iteration._fields)
+    return [Iteration(*line) for line in zip(*columns, strict=True)]
 
 
-def plain(value: Any) -> Any:
-    """A setting that JSON does not know, as a list or a number."""
+class Nested(NamedTuple):
+    """A part of a model that is saved in the same Dataset, such as the PCA under a map.
+
+    The part's variables and dimensions get the prefix `name_`, except those in `unprefixed`. Its
+    attributes become one attribute, called `name`.
+    """
+
+    name: str
+    unprefixed: tuple[str, ...] = ()
+
+    def store(self, part: xr.Dataset, whole: xr.Dataset) -> xr.Dataset:
+        """Return `whole` with the part added."""
+        names = {*part.variables, *part.dims} - {*self.unprefixed}
+        renamed = part.rename({name: f"{self.name}_{name}" for name in names})
+        attrs = {self.name: part.attrs} if part.attrs else {}
+        return whole.assign(renamed.data_vars).assign_attrs(attrs)
+
+    def load(self, whole: xr.Dataset) -> xr.Dataset:
+        """Return the part under its own names."""
+        prefix = f"{self.name}_"
+        variables = map(str, whole.data_vars)
+        part = whole[[v for v in variables if v.startswith(prefix) or v in self.unprefixed]]
+        names = map(str, {*part.variables, *part.dims})
+        part = part.rename({n: n.removeprefix(prefix) for n in names if n.startswith(prefix)})
+        part.attrs = whole.attrs.get(self.name, {})
+        return part
+
+
+def as_json(value: Any) -> Any:
+    """Convert a setting that JSON does not know, such as an array, to a list or a number."""
     return value.tolist() if hasattr(value, "tolist") else list(value)

@@ -12,12 +12,10 @@ from sklearn.utils.extmath import svd_flip
 
 from armillary import progress
 from armillary.errors import ArmillaryError
-from armillary.estimators.base import Job, Trained
+from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.checks import check_count, check_number
-from armillary.estimators.inputs import accept
 from armillary.estimators.learner import Iteration
-from armillary.estimators.mixins import Decoder
-from armillary.estimators.projector import Scorer
+from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.models.geometry import Floats
 from armillary.models.network import Adam, Batch, Network
 from armillary.parallel.block import Block
@@ -49,7 +47,7 @@ class Restart:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Autoencoder(Decoder, Scorer):
+class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
     """A five-layer auto-associative network, whose bottleneck is the map.
 
     Parameters
@@ -77,10 +75,6 @@ class Autoencoder(Decoder, Scorer):
     n_init: int = 3
 
     _uses: ClassVar = frozenset({"errors", "limits"})
-
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Minus each row's distance from its reconstruction."""
-        return -self._column("distance", accept(X, errors=errors, limits=limits))
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -158,15 +152,15 @@ class Autoencoder(Decoder, Scorer):
     def _n_features_out(self) -> int:
         return self.parameters_.widths[2]
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return ["coordinates", "distance"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         starts = range(0, max(len(block), 1), TILE_ROWS)
-        tiles = [self._place_tile(block[at : at + TILE_ROWS], wanted) for at in starts]
+        tiles = [self._project_tile(block[at : at + TILE_ROWS], wanted) for at in starts]
         return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
 
-    def _place_tile(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_tile(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         batch = Batch.of(block, np.float64)
         codes, weight = self.parameters_.encode(batch.inputs), batch.weights.mean(axis=1)
         weight[weight == 0] = np.nan
@@ -178,17 +172,17 @@ class Autoencoder(Decoder, Scorer):
             results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - gaps)
         return results
 
-    def _decoded(self, places: Floats) -> Floats:
+    def _decode(self, places: Floats) -> Floats:
         return self._in_input_units(self.parameters_.decode(places))
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         network = self.parameters_
         return xr.Dataset(
             {"network": ("weight", network.flat)}, attrs={"widths": [*network.widths]}
         )
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Network:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Network:
         return Network(tuple(dataset.attrs["widths"]), dataset["network"].values)
 
 

@@ -21,14 +21,14 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import Input
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.learner import Iteration
-from armillary.estimators.projector import RESULTS, Projector, Result
-from armillary.estimators.storage import plain
+from armillary.estimators.results import RESULTS, Result
+from armillary.estimators.storage import Nested, as_json
 from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import SumDict
 
-PREFIX = "parameter_"
+PARAMETERS = Nested("parameter")
 
 
 class Arrays(SumDict):
@@ -40,7 +40,7 @@ class Arrays(SumDict):
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 @dataclass(kw_only=True, eq=False, repr=False)
-class Model(IterativeEstimator, Projector):
+class Model(IterativeEstimator):
     """Subclass this to add a model that is fitted by adding up sums over rows, as EM is.
 
     Annotated class attributes become settings. Parameters, sums and results are dictionaries of
@@ -82,7 +82,7 @@ class Model(IterativeEstimator, Projector):
     def check_settings(self) -> None:
         super().check_settings()
         try:
-            json.dumps(self._settings(), default=plain)
+            json.dumps(self._settings(), default=as_json)
         except TypeError as error:
             raise ArmillaryError(
                 f"The settings of {type(self).__name__} could not be saved: {error}. Use numbers, "
@@ -106,25 +106,22 @@ class Model(IterativeEstimator, Projector):
     def _learner(self, data: TrainingData, previous: Any) -> "_Learner":
         return _Learner(replace(self))
 
-    def _scorer(self, parameters: Arrays) -> Callable[[Block], Any]:  # type: ignore[override]
-        return _Learner(replace(self)).statistics(parameters)
-
     def _train(self, job: Job) -> Trained:
         if job.checkpoint is not None:  # so that no other class resumes it, nor this one if edited
             folder = f"{type(self).__name__}-{crc32(_code_of(type(self))):08x}"
             job = job._replace(checkpoint=Path(job.checkpoint) / folder)
         return super()._train(job)
 
-    def _keep_scores(self, scores: Arrays) -> None:
+    def _set_scores(self, scores: Arrays) -> None:
         self.objective_ = _mean_objective(scores)
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return list(self._example)
 
-    def _about(self, result: str) -> Result:
+    def _result_info(self, result: str) -> Result:
         return RESULTS.get(result) or Result(None, f"From {type(self).__name__}", f"{result}_axis")
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         results = Arrays(self.place(self.parameters_, _plainly(block)))
         if np.ndim(results.get("coordinates", 0)) != 2 or any(
             result.shape[:1] != (len(block),) or result.ndim > 2 for result in results.values()
@@ -142,25 +139,25 @@ class Model(IterativeEstimator, Projector):
 
     @property
     def _example(self) -> dict[str, Any]:
-        return self._place(Block(np.empty((0, len(self.features_)))), [])
+        return self._project_block(Block(np.empty((0, len(self.features_)))), [])
 
     @property
     def _n_features_out(self) -> int:
         return self._example["coordinates"].shape[1]
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         variables = {
-            PREFIX + name: ([f"{PREFIX}{name}_{axis}" for axis in range(array.ndim)], array)
+            name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
             for name, array in self.parameters_.items()
         }
-        return xr.Dataset(variables, attrs={"scores": {"objective": self.objective_}})
+        scores = xr.Dataset(attrs={"scores": {"objective": self.objective_}})
+        return PARAMETERS.store(xr.Dataset(variables), scores)
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Arrays:
-        names = [name for name in map(str, dataset) if name.startswith(PREFIX)]
-        return Arrays({name.removeprefix(PREFIX): dataset[name] for name in names})
+    def _load_parameters(cls, dataset: xr.Dataset) -> Arrays:
+        return Arrays.of({str(name): array for name, array in PARAMETERS.load(dataset).items()})
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
+    def _load_scores(self, dataset: xr.Dataset) -> None:
         self.objective_ = dataset.attrs["scores"]["objective"]
 
 

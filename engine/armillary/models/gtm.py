@@ -2,9 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number, check_shape
-from armillary.estimators.inputs import accept
 from armillary.estimators.training_data import TrainingData
-from armillary.kernels.dispatch import nearest, posterior, sum_rows
+from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
@@ -67,10 +64,6 @@ class GTM(Map):
     @property
     def variance_(self) -> float:
         return self._unit**2 * float(self.parameters_.variance)
-
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's log probability density, over the features that it holds, in their units."""
-        return self._column("log_density", accept(X, errors=errors, limits=limits))
 
     def magnification(self) -> Floats:
         """√det(JᵀJ) at each node. Large values mark the gaps between clusters."""
@@ -163,11 +156,7 @@ class GTM(Map):
         stride = 1.0 if self.algorithm == "online" else STRIDE  # it would magnify a sample's noise
         return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle, stride)
 
-    @staticmethod
-    def _scorer(parameters: Manifold) -> Callable[[Block], Sums]:
-        return partial(sum_rows, mixture=parameters.mixture)
-
-    def _keep_scores(self, scores: Sums) -> None:
+    def _set_scores(self, scores: Sums) -> None:
         self.hits_, self.log_likelihood_ = scores.hits, float(scores.objective / scores.hits.sum())
         if np.linalg.norm(self.parameters_.nodes.std(0)) < MIN_NODE_SPREAD:
             log.warning(
@@ -175,11 +164,11 @@ class GTM(Map):
                 "whether the errors are overstated or the regularization is too strong."
             )
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         on_sphere = ["confidence"] if self.geometry_.surface == "sphere" else []
         return ["coordinates", "node", "distance", "log_density", "entropy", *on_sphere]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         if wanted == ["imputed"]:
             return self._imputed(block)
         check_choice("projection", self.projection, self._projections)
@@ -198,16 +187,17 @@ class GTM(Map):
             "coordinates": mean if self.projection == "mean" else self._at_nodes(node)
         }
 
-    def _decoded(self, places: Floats) -> Floats:
+    def _decode(self, places: Floats) -> Floats:
+        places = self.geometry_.settle(places)
         basis, weights = self.parameters_.basis, self.parameters_.weights
         tiles = np.array_split(places, 1 + len(places) * len(weights) // TILE_VALUES)
         return self._in_input_units(np.concatenate([basis.at(tile) @ weights for tile in tiles]))
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         manifold = self.parameters_
         dataset = (
             super()
-            ._own_dataset()
+            ._parameters_dataset()
             .assign(
                 weights=(("function", "feature"), manifold.weights),
                 centres=(("centre", "axis"), manifold.basis.centres),
@@ -217,7 +207,7 @@ class GTM(Map):
         return dataset.assign_attrs(variance=float(manifold.variance), alpha=float(manifold.alpha))
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Manifold:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Manifold:
         basis = Basis(geometry_in(dataset), dataset["centres"].values, dataset["widths"].values)
         variance, alpha = dataset.attrs["variance"], dataset.attrs["alpha"]
         return Manifold(basis, dataset["weights"].values, variance, alpha)

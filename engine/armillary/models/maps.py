@@ -13,9 +13,8 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.inputs import accept
 from armillary.estimators.iterative import IterativeEstimator
-from armillary.estimators.mixins import Decoder
+from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.estimators.new_data import read
-from armillary.estimators.projector import Scorer
 from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
 from armillary.kernels.dispatch import posterior
@@ -25,7 +24,7 @@ from armillary.parallel.block import Block
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Map(IterativeEstimator, Decoder, Scorer):
+class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     grid: tuple[int, int] | None = None
     n_nodes: int | None = None
 
@@ -76,9 +75,6 @@ class Map(IterativeEstimator, Decoder, Scorer):
         """At each node, the share of the training rows per unit of area, or per steradian."""
         return self.hits_ / (self.hits_.sum() * self.geometry_.cell_area)
 
-    def _settled(self, places: Floats) -> Floats:
-        return self.geometry_.settle(places)
-
     def _imputed(self, block: Block) -> dict[str, Any]:
         nothing = np.empty((self.geometry_.n_nodes, 0))
         expected = posterior(block, self.parameters_.mixture, nothing, fill=True).expected
@@ -122,8 +118,8 @@ class Map(IterativeEstimator, Decoder, Scorer):
     @abstractmethod
     def _default_n_nodes(self, n_rows: int) -> int: ...
 
-    def _inheritance(self, previous: Any) -> dict[str, Any]:
-        inherited = super()._inheritance(previous)
+    def _inherited_settings(self, previous: Any) -> dict[str, Any]:
+        inherited = super()._inherited_settings(previous)
         geometry = previous.geometry_
         if self.grid is None and self.n_nodes is None:
             return inherited | {
@@ -140,7 +136,7 @@ class Map(IterativeEstimator, Decoder, Scorer):
             )
         return scaled(previous._values_at(geometry.points_on(previous.geometry_)), data)
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         variables = {
             "nodes": (("node", "feature"), self.nodes_),
             "latent": (("node", "axis"), self.latent_),
@@ -156,7 +152,7 @@ class Map(IterativeEstimator, Decoder, Scorer):
         }
         return xr.Dataset(variables, attrs=attrs | self._surface_attrs())
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
+    def _load_scores(self, dataset: xr.Dataset) -> None:
         self.hits_ = dataset["hits"].values
         for name in self._scores:
             score = dataset.attrs["scores"][name]

@@ -14,9 +14,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.base import Job, Trained
+from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.projector import Projector
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.compiler import compiled
 from armillary.kernels.dispatch import place
@@ -189,7 +188,7 @@ _DIMENSIONS = {
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LiftedMesh(Projector):
+class LiftedMesh(Estimator):
     """What `armillary.diagnose` makes of a layout. A row goes to its nearest vertex."""
 
     _uses: ClassVar = frozenset({"errors", "limits"})
@@ -197,16 +196,16 @@ class LiftedMesh(Projector):
 
     def surveyed(self, table: Input) -> TrainingData:
         self.check_settings()
-        return self._survey(table, self._seed())
+        return self._scan(table, self._seed())
 
     def holding(self, data: TrainingData, lifted: Lifted) -> Self:
-        self._adopt(data.features, data.scaling, lifted, [], self._settings())
+        self._set_fitted(data.features, data.scaling, lifted, [], self._settings())
         return self
 
     @property
     def vertices_(self) -> Floats:
         """(vertex, feature), in the input's units."""
-        return self.features_.untransform(self.scaling_.restore(self.parameters_.vertices))
+        return self._in_input_units(self.parameters_.vertices)
 
     @property
     def bins_(self) -> pd.DataFrame:
@@ -233,10 +232,10 @@ class LiftedMesh(Projector):
     def _train(self, job: Job) -> Trained:
         raise ArmillaryError("A mesh is lifted from a layout. Call armillary.diagnose(X, layout).")
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return ["coordinates", "bin", "distance"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         lifted = self.parameters_
         vertex = lifted.nearest(block)
         results = {
@@ -250,13 +249,13 @@ class LiftedMesh(Projector):
             results["residuals"] = np.where(beyond, 0, gaps)
         return results
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         lifted = self.parameters_
         variables = {name: (dims, getattr(lifted, name)) for name, dims in _DIMENSIONS.items()}
         return xr.Dataset(variables, attrs={"grid": asdict(lifted.grid)})
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Lifted:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Lifted:
         grid = dataset.attrs["grid"]
         arrays = {name: dataset[name].values for name in _DIMENSIONS}
         return Lifted(Honeycomb(**grid | {"origin": tuple(grid["origin"])}), **arrays)

@@ -4,18 +4,17 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 import xarray as xr
 
-import armillary
 from armillary.errors import ArmillaryError
-from armillary.estimators.projector import Projector
-from armillary.estimators.storage import Stored
+from armillary.estimators.base import Estimator
 from armillary.io import opener
 from armillary.io.projections import model_of
-from armillary.models.nec.tree import tree_of
+from armillary.models import MODULES
 from armillary.store.columns import source_name
 
 
@@ -47,9 +46,9 @@ def load(source: Any) -> Any:
     try:
         fitted = found.from_dataset(dataset)
         if "reduction" in dataset.attrs:
-            fitted = armillary.Reduced.around(fitted, dataset)
-        if kind == "model" and (tree := tree_of(dataset)):
-            fitted = armillary.NEC.around(fitted, tree)
+            fitted = _built_in("Reduced").around(fitted, dataset)
+        if kind == "model" and "clustering" in dataset.attrs:
+            fitted = _built_in("NEC").around(fitted, dataset)
     except (KeyError, TypeError) as error:
         raise ArmillaryError(f"{name} is damaged: its model lacks or misstates {error}.") from error
     return fitted
@@ -65,27 +64,31 @@ def maker_of(placed: xr.Dataset) -> Any:
     return Unimported.from_dataset(dataset.assign_attrs(settings=settings))
 
 
-class Unimported(Projector):
+class Unimported(Estimator):
     """The features and the scaling of a model whose class is not at hand."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ArmillaryError("This needs the model's own class. Import it first.")
 
-    _train = _results = _place = _own_dataset = _refuse
+    _train = _result_names = _project_block = _parameters_dataset = _refuse
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> None:
+    def _load_parameters(cls, dataset: xr.Dataset) -> None:
         return None
 
 
-def _class_of(dataset: xr.Dataset) -> type[Stored] | None:
+def _built_in(name: str) -> Any:
+    return getattr(import_module(f"armillary.models.{MODULES[name]}"), name)
+
+
+def _class_of(dataset: xr.Dataset) -> type[Estimator] | None:
     name, module = str(dataset.attrs.get("model")), dataset.attrs.get("defined_in")
     if module is None:
-        ours: Any = getattr(armillary, name) if name in armillary.__all__ else None
-        return ours if isinstance(ours, type) and issubclass(ours, Stored) else None
+        ours = _built_in(name) if name in MODULES else None
+        return ours if ours and issubclass(ours, Estimator) else None
     namesakes = {
         kind.__module__: kind
-        for kind in _descendants(Stored)
+        for kind in _descendants(Estimator)
         if kind.__name__ == name
         and not kind.__module__.startswith("armillary.")
         and getattr(sys.modules.get(kind.__module__), name, None) is kind  # not since redefined
@@ -95,7 +98,7 @@ def _class_of(dataset: xr.Dataset) -> type[Stored] | None:
     return namesakes.get(str(module)) or namesakes.get("__main__")
 
 
-def _descendants(kind: Any) -> Iterator[type[Stored]]:
+def _descendants(kind: Any) -> Iterator[type[Estimator]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

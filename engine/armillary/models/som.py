@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,8 +12,10 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from armillary.errors import ArmillaryError
+from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept, check_paired
+from armillary.estimators.mixins import mean_score
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.portable import closest_on_faces
@@ -98,16 +99,12 @@ class SOM(Map):
         if not np.isfinite(nodes).all():
             raise ArmillaryError("The codebook has gaps. Every node needs all of its values.")
 
-        data = som._survey(accept(codebook if X is None else X), som._seed())
+        data = som._scan(accept(codebook if X is None else X), som._seed())
         parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
-        som._adopt(data.features, data.scaling, parameters, [], som._settings())
+        som._set_fitted(data.features, data.scaling, parameters, [], som._settings())
         unscored = FitStats(np.zeros(len(nodes)), math.nan, math.nan)
-        som._keep_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
+        som._set_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
         return som
-
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Minus each row's distance from its nearest node."""
-        return -self._column("distance", accept(X, errors=errors, limits=limits))
 
     def quantization_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
         """The mean distance from a row to its nearest node."""
@@ -116,7 +113,7 @@ class SOM(Map):
     def topographic_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
         """The share of rows whose two nearest nodes do not touch. Diagonal neighbours touch."""
         check_paired(X, sample_weight, "sample_weight")
-        return self._mean(self._column("torn", accept(X, **arrays)), sample_weight)
+        return mean_score(self._column("torn", accept(X, **arrays)), sample_weight)
 
     def magnification(self) -> Floats:
         """The area among the data per unit of the map's area, over the faces at each node."""
@@ -157,9 +154,9 @@ class SOM(Map):
         surface = "torus" if self.toroidal else "plane"
         return Geometry.grid(shape, surface, hexagonal=self.lattice == "hexagonal")
 
-    def _inheritance(self, previous: Any) -> dict[str, Any]:
+    def _inherited_settings(self, previous: Any) -> dict[str, Any]:
         # A wide neighbourhood would forget the map that it starts from.
-        return super()._inheritance(previous) | {"sigma_start": self.sigma_start}
+        return super()._inherited_settings(previous) | {"sigma_start": self.sigma_start}
 
     def _learner(self, data: TrainingData, previous: Any) -> KohonenRule:
         axes = principal(data.sample)
@@ -176,25 +173,25 @@ class SOM(Map):
         stride = STRIDE if self.algorithm == "auto" else 1.0
         return KohonenRule(geometry, first, last, nodes, stride)
 
-    def _usual_steps(self, n_rows: int) -> int:
+    def _default_steps(self, n_rows: int) -> int:
         if self.algorithm != "auto":
-            return super()._usual_steps(n_rows)
+            return super()._default_steps(n_rows)
         doublings = math.log2(max(n_rows / self._n_nodes(n_rows), 1))
         return min(MIN_STEPS + round(STEPS_PER_DOUBLING * doublings), MAX_STEPS)
 
-    @staticmethod
-    def _scorer(parameters: Codebook) -> Callable[[Block], FitStats]:
-        return partial(tally, parameters)
+    def _train(self, job: Job) -> Trained:
+        learner = self._learner(job.data, job.previous)
+        return self._loop(learner, job, lambda codebook: partial(tally, codebook))
 
-    def _keep_scores(self, scores: FitStats) -> None:
+    def _set_scores(self, scores: FitStats) -> None:
         self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan
         self.quantization_error_ = self._unit * scores.distance / weight
         self.topographic_error_ = scores.torn / weight
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return ["coordinates", "node", "distance"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         if wanted == ["imputed"]:
             return self._imputed(block)
         if wanted == ["torn"]:
@@ -209,9 +206,10 @@ class SOM(Map):
             )
         return results
 
-    def _decoded(self, places: Floats) -> Floats:
+    def _decode(self, places: Floats) -> Floats:
         """Prototypes, interpolated over the faces of the grid."""
         geometry = self.geometry_
+        places = geometry.settle(places)
         corner = np.asarray(geometry.extent)[:, 0]
         tree = KDTree(geometry.points - corner, boxsize=geometry.period)
         home, nodes = tree.query(places - corner)[1], self.parameters_.nodes
@@ -222,14 +220,14 @@ class SOM(Map):
         shifts = sum(share[:, None] * (nodes[end] - nodes[home]) for share, end in ends)
         return self._in_input_units(nodes[home] + shifts)
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         codebook = self.parameters_
-        dataset = super()._own_dataset().assign_attrs(misfit=float(codebook.misfit))
+        dataset = super()._parameters_dataset().assign_attrs(misfit=float(codebook.misfit))
         return dataset.assign(
             codebook=(("node", "feature"), codebook.nodes), floors=("feature", codebook.floors)
         )
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Codebook:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Codebook:
         nodes, floors = dataset["codebook"].values, dataset["floors"].values
         return Codebook(geometry_in(dataset), nodes, floors, dataset.attrs["misfit"])

@@ -1,10 +1,12 @@
 """Classifiers that give each class one or more probabilistic principal surfaces."""
 
 import logging
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,26 +17,44 @@ from sklearn.base import ClassifierMixin
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
+from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import accept, check_paired
+from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.labels import LabeledData, find_classes, labels_for
 from armillary.estimators.new_data import read
-from armillary.estimators.projector import Projector
+from armillary.estimators.training_data import TrainingData
 from armillary.features.expression import names_of
-from armillary.models.classifiers.folds import NO_FOLD, CrossValidation, FoldedBlock
-from armillary.models.classifiers.storage import Fitted, beside, fitted_in
-from armillary.models.classifiers.trainer import ROWS_PER_FUNCTION, Trainer
+from armillary.kernels.dispatch import sum_rows
+from armillary.models.classifiers.ensemble import Ensemble, EnsembleLearner
+from armillary.models.classifiers.trainer import (
+    MIN_FUNCTIONS,
+    MIN_NODES,
+    NO_FOLD,
+    ROWS_PER_FUNCTION,
+    CrossValidation,
+    FoldedBlock,
+    Trainer,
+)
 from armillary.models.geometry import Floats
-from armillary.models.parts import adopted
+from armillary.models.gtm import MAX_BASIS
+from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
 
-VERDICTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
+CLASS_RESULTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
 
 log = logging.getLogger(__name__)
 
 
+class Fitted(NamedTuple):
+    classes: NDArray[Any]
+    ensemble: Ensemble
+    overview: Manifold
+    confusion: Floats | None
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, Trainer, Projector):
+class Classifier(ClassifierMixin, IterativeEstimator):
     """What `PPSClassifier` and `PPSCommittee` share.
 
     Parameters
@@ -56,7 +76,18 @@ class Classifier(ClassifierMixin, Trainer, Projector):
     map_ : a PPS of all labelled rows, on which `transform` and `project` place rows.
     """
 
-    _fold_juries = ()  # only the copy that `fit_project` makes has any
+    scale: str = "robust"
+    n_nodes: int = 1024
+    basis: int = 128
+    basis_width: float = 0.7
+    regularization: float = 1.0
+    priors: Any = None
+    folds: int = 0
+
+    _default_max_iter = 40
+    _algorithms = ("auto", "batch")  # a minibatch could miss a small class altogether
+    _uses = frozenset({"errors", "limits"})
+    _fold_ensembles = ()  # only the copy that `fit_project` makes has any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """`y` is an array of labels, or a column's name or a condition. Blank labels are skipped.
@@ -86,10 +117,12 @@ class Classifier(ClassifierMixin, Trainer, Projector):
         validation = self._fit(table, y, **options)
         if validation is None:
             return self.project(table)
-        placer: Any = copy(self)
-        reach = self.parameters_.jury.reach
-        placer._fold_juries = [replace(jury, reach=reach) for jury in validation.juries]
-        return placer._projection(table, validation.blocks, {"columns": None, "absent": None})
+        labeller: Any = copy(self)
+        reach = self.parameters_.ensemble.reach
+        labeller._fold_ensembles = [
+            replace(ensemble, reach=reach) for ensemble in validation.ensembles
+        ]
+        return labeller._projection(table, validation.blocks, {"columns": None, "absent": None})
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose predicted class is `y`."""
@@ -111,7 +144,7 @@ class Classifier(ClassifierMixin, Trainer, Projector):
 
     def check_readable(self, other: Any, *, after: Any) -> None:
         """Before any training, refuse a table that could not be labelled `after` a fit to this."""
-        read(accept(other), self._survey(accept(after), self._seed()).features)
+        read(accept(other), self._scan(accept(after), self._seed()).features)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -119,7 +152,7 @@ class Classifier(ClassifierMixin, Trainer, Projector):
 
     @property
     def priors_(self) -> Floats:
-        return self.parameters_.jury.priors
+        return self.parameters_.ensemble.priors
 
     @property
     def confusion_(self) -> pd.DataFrame | None:
@@ -127,6 +160,36 @@ class Classifier(ClassifierMixin, Trainer, Projector):
             return None
         labels = pd.Index(self.classes_)
         return pd.DataFrame(counts, labels.rename("true"), labels.rename("predicted"))
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("n_nodes", self.n_nodes, MIN_NODES)
+        check_count("basis", self.basis, MIN_FUNCTIONS)
+        check_number("basis_width", self.basis_width)
+        check_number("regularization", self.regularization, positive=False)
+        check_count("folds", self.folds, 2 if self.folds else 0)
+        if self.basis > MAX_BASIS:
+            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
+        if isinstance(self.priors, str) and self.priors != "equal":
+            raise ArmillaryError(f"priors is {self.priors!r}. Give 'equal', or the shares.")
+
+    @abstractmethod
+    def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
+        """Return the alpha of each member of a class, and the method that combines the members."""
+
+    @property
+    def _rule(self) -> str:
+        return "posterior"
+
+    def _trainer(self, n_features: int) -> Trainer:
+        surface = self.n_nodes, self.basis, self.basis_width, self.regularization
+        return Trainer(*surface, *self._committee(n_features), self._fit_in_memory)
+
+    def _learner(self, data: TrainingData, previous: Any) -> EnsembleLearner:
+        return self._trainer(len(data.features)).learner(data.sample)
+
+    def _n_nodes(self, n_rows: int) -> int:
+        return self.n_nodes
 
     def _fit(self, X: Any, y: Any, *arguments: Any, **options: Any) -> CrossValidation | None:
         if isinstance(y, str):
@@ -148,14 +211,16 @@ class Classifier(ClassifierMixin, Trainer, Projector):
         for name, count in zip(classes.names, classes.counts, strict=True):
             if count < ROWS_PER_FUNCTION:
                 log.warning("The class %r has only %d rows, so it is a rough guess", name, count)
-        confusion = None
+        trainer, confusion = self._trainer(len(job.data.features)), None
         if self.folds:
-            confusion, self._validation = self._cross_validated(classes, priors, job.seed)
-        trained = super()._train(job)
+            confusion, self._validation = trainer.cross_validate(
+                classes, priors, self.folds, self._rule, job.seed
+            )
+        trained = self._loop(self._learner(job.data, None), job, _overview_scorer)
         *surfaces, overview = trained.parameters.weighted()
-        jury = self._jury(surfaces, job.data.sample, priors, job.seed)
+        ensemble = trainer.weighed(surfaces, job.data.sample, priors, job.seed)
         return trained._replace(
-            parameters=Fitted(classes.names, jury, overview.manifold, confusion)
+            parameters=Fitted(classes.names, ensemble, overview.manifold, confusion)
         )
 
     def _priors(self, classes: LabeledData) -> Floats:
@@ -179,13 +244,13 @@ class Classifier(ClassifierMixin, Trainer, Projector):
             settings["priors"] = {str(name): share for name, share in self.priors.items()}
         return settings
 
-    def _keep_scores(self, scores: Any) -> None:
-        self.map_ = adopted(PPS(), self, self.parameters_.overview)
-        self.map_._keep_scores(scores)
+    def _set_scores(self, scores: Any) -> None:
+        self.map_ = self._as_part(PPS(), self.parameters_.overview)
+        self.map_._set_scores(scores)
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
-        self.map_ = adopted(PPS(), self, self.parameters_.overview)
-        self.map_._scores_from(dataset)
+    def _load_scores(self, dataset: xr.Dataset) -> None:
+        self.map_ = self._as_part(PPS(), self.parameters_.overview)
+        self.map_._load_scores(dataset)
 
     @property
     def _n_features_out(self) -> int:
@@ -194,9 +259,9 @@ class Classifier(ClassifierMixin, Trainer, Projector):
     def _surface_attrs(self) -> dict[str, Any]:
         return self.map_._surface_attrs()
 
-    def _results(self) -> list[str]:
-        held_out: list[str] = ["held_out"] if self._fold_juries else []
-        return [*VERDICTS, *held_out, "log_density", "coordinates", "node"]
+    def _result_names(self) -> list[str]:
+        held_out: list[str] = ["held_out"] if self._fold_ensembles else []
+        return [*CLASS_RESULTS, *held_out, "log_density", "coordinates", "node"]
 
     def _projection(self, *arguments: Any) -> xr.Dataset:
         return super()._projection(*arguments).assign_coords(candidate=_texts(self.classes_))
@@ -205,24 +270,28 @@ class Classifier(ClassifierMixin, Trainer, Projector):
         if not isinstance(raw, FoldedBlock):
             return super()._results_for(names, raw)
         results, positions = [], []
-        for fold, jury in enumerate([self.parameters_.jury, *self._fold_juries], NO_FOLD):
+        for fold, ensemble in enumerate(
+            [self.parameters_.ensemble, *self._fold_ensembles], NO_FOLD
+        ):
             model = copy(self)
-            model.parameters_ = self.parameters_._replace(jury=jury)
+            model.parameters_ = self.parameters_._replace(ensemble=ensemble)
             positions.append(np.flatnonzero(raw.folds == fold))
-            results.append(Projector._results_for(model, names, raw[positions[-1]]))
+            results.append(IterativeEstimator._results_for(model, names, raw[positions[-1]]))
         order = np.argsort(np.concatenate(positions))
         merged = {name: np.concatenate([one[name] for one in results])[order] for name in names}
         return merged | {"held_out": raw.folds != NO_FOLD}
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        results = self.map_._place(block, wanted) if "coordinates" in wanted else {}
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        results = self.map_._project_block(block, wanted) if "coordinates" in wanted else {}
         if wanted == ["coordinates"]:
             return results
-        jury = self.parameters_.jury
-        heard = jury.hear(block)
-        probabilities = self._probabilities(jury, block, heard)
-        novelty = (heard.misfit / jury.reach).min(1)
-        log_density = logsumexp(heard.log_density, axis=1, b=jury.priors) if len(block) else novelty
+        ensemble = self.parameters_.ensemble
+        evaluated = ensemble.evaluate(block)
+        probabilities = ensemble.probabilities(block, evaluated, self._rule)
+        novelty = (evaluated.misfit / ensemble.reach).min(1)
+        log_density = (
+            logsumexp(evaluated.log_density, axis=1, b=ensemble.priors) if len(block) else novelty
+        )
         return results | {
             "predicted": self.classes_[probabilities.argmax(1)],
             "probability": probabilities.max(1),
@@ -233,12 +302,28 @@ class Classifier(ClassifierMixin, Trainer, Projector):
             "log_density": np.where(np.isnan(novelty), np.nan, log_density),
         }
 
-    def _own_dataset(self) -> xr.Dataset:
-        return beside(self.map_._own_dataset(), self.parameters_)
+    def _parameters_dataset(self) -> xr.Dataset:
+        classes, ensemble, _, confusion = self.parameters_
+        variables = ensemble.variables()
+        if confusion is not None:
+            variables["confusion"] = ("class", "predicted"), confusion
+        return (
+            self.map_._parameters_dataset().assign(variables).assign_attrs(classes=classes.tolist())
+        )
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Fitted:
-        return fitted_in(dataset)
+    def _load_parameters(cls, dataset: xr.Dataset) -> Fitted:
+        names = dataset.attrs["classes"]
+        return Fitted(
+            np.array(names, object if isinstance(names[0], str) else None),
+            Ensemble.from_dataset(dataset),
+            PPS._load_parameters(dataset),
+            dataset["confusion"].values if "confusion" in dataset else None,
+        )
+
+
+def _overview_scorer(parameters: Any) -> Any:
+    return partial(sum_rows, mixture=parameters.each[-1].mixture)
 
 
 def _texts(classes: NDArray[Any]) -> NDArray[Any]:

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.models.classifiers.classifier import Classifier
-from armillary.models.classifiers.ensemble import N_FOLDS, Ensemble, RowChoice, stacking_shares
 from armillary.models.geometry import Floats
-from armillary.parallel.block import Block
 
 MAX_MEMBERS = 100
-MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,13 +36,14 @@ class PPSClassifier(Classifier):
                 "The rule 'manifold' goes by distance alone. Leave out the priors."
             )
 
-    def _alphas(self, n_features: int) -> Sequence[float]:
+    def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
         if self.alpha is None:
-            return [(1 + _widest_alpha(n_features)) / 2]
-        return _checked([self.alpha], n_features)
+            return [(1 + _widest_alpha(n_features)) / 2], "single"
+        return _checked([self.alpha], n_features), "single"
 
-    def _probabilities(self, jury: Ensemble, block: Block, heard: Any) -> Floats:
-        return jury.by_posterior(heard) if self.rule == "posterior" else jury.by_distance(block)
+    @property
+    def _rule(self) -> str:
+        return self.rule
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -71,7 +68,7 @@ class PPSCommittee(Classifier):
 
     @property
     def shares_(self) -> Floats:
-        return self.parameters_.jury.shares
+        return self.parameters_.ensemble.shares
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -85,30 +82,9 @@ class PPSCommittee(Classifier):
             for alpha in self.alphas:
                 check_number("alpha", alpha)
 
-    def _alphas(self, n_features: int) -> Sequence[float]:
+    def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
         first, last = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
-        return _checked(np.linspace(first, last, self.n_members).tolist(), n_features)
-
-    def _diets(self, number: int, n_members: int) -> list[RowChoice]:
-        if self.method == "stacking":
-            return super()._diets(number, n_members)
-        return [RowChoice(number, bag) for bag in range(n_members)]
-
-    def _held_out_folds(self, n_rows: int) -> int:
-        if self.method == "bagging":  # each member has missed a third of the rows
-            return 0
-        return N_FOLDS if n_rows <= MAX_ROWS_FOR_ALL_FOLDS else 1
-
-    def _shares(self, log_densities: Floats, weights: Floats) -> Floats:
-        if self.method == "bagging":
-            return super()._shares(log_densities, weights)
-        return stacking_shares(log_densities, weights)
-
-    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
-        jury = super()._rehearsed(sample, priors, seed)
-        if self.method == "bagging":
-            return jury
-        return self._jury([one for own in jury.surfaces for one in own], sample, priors, seed)
+        return _checked(np.linspace(first, last, self.n_members).tolist(), n_features), self.method
 
 
 def _widest_alpha(n_features: int) -> float:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats import poisson
@@ -14,14 +15,17 @@ from armillary.estimators.labels import LabeledBlock, uniform
 from armillary.estimators.learner import Iteration
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture
-from armillary.models.geometry import Floats
-from armillary.models.manifold import ExpectationMaximization, Manifold
+from armillary.models.geometry import Floats, Geometry
+from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.parallel.block import Block
 from armillary.stats.additive import SumDict
 from armillary.stats.moments import quantiles
 from armillary.stats.sampling import taken
 
 EVEN_SHARE = 0.02  # of a surface's density, so that no node is ruled out
+N_FOLDS = 5
+SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation
+_POISSON = poisson.cdf(np.arange(20), 1)
 
 
 class Prediction(NamedTuple):
@@ -40,7 +44,7 @@ class Surface(NamedTuple):
         return cls(manifold, EVEN_SHARE + (1 - EVEN_SHARE) * hits / hits.mean())
 
 
-def opinion(surface: Surface, block: Block) -> Prediction:
+def evaluate_surface(surface: Surface, block: Block) -> Prediction:
     """NaN for a row that holds nothing."""
     # Σ weight × p(row | node) is the density with even weights, times the posterior mean weight.
     found = posterior(block, surface.manifold.mixture, surface.node_weights[:, None])
@@ -61,25 +65,24 @@ class Ensemble:
     priors: Floats  # (class,)
     reach: Floats  # (class,) the misfit that few of its own rows exceed
 
-    def hear(self, block: Block) -> Prediction:
+    def evaluate(self, block: Block) -> Prediction:
         """(row, class): the members' densities mixed, and their misfits averaged."""
         shape = len(self.surfaces), len(block)
         log_density, misfit = np.full(shape, -np.inf), np.zeros(shape)
         for number, member in np.argwhere(self.shares):
-            one = opinion(self.surfaces[number][member], block)
+            one = evaluate_surface(self.surfaces[number][member], block)
             share = self.shares[number, member]
             weighted = np.nan_to_num(one.log_density) + np.log(share)
             np.logaddexp(log_density[number], weighted, out=log_density[number])
             misfit[number] += share * one.misfit
         return Prediction(log_density.T, misfit.T)
 
-    def by_posterior(self, heard: Prediction) -> Floats:
-        """Bayes' rule. A row that holds nothing keeps the priors."""
-        with np.errstate(divide="ignore"):
-            return softmax(heard.log_density + np.log(self.priors), axis=1)
-
-    def by_distance(self, block: Block) -> Floats:
-        """As if each class were a Gaussian about its nearest node, all of the same width."""
+    def probabilities(self, block: Block, evaluated: Prediction, rule: str) -> Floats:
+        """Return (row, class) probabilities, by Bayes' rule or by distance from the surfaces."""
+        if rule == "posterior":
+            with np.errstate(divide="ignore"):
+                return softmax(evaluated.log_density + np.log(self.priors), axis=1)
+        # Treat each class as a Gaussian about its nearest node, with one width for all classes.
         manifolds = [surface.manifold for (surface,) in self.surfaces]
         variance = np.mean([manifold.variance for manifold in manifolds])
         noise = np.full(block.values.shape[1], variance)
@@ -89,10 +92,42 @@ class Ensemble:
         )
         return softmax(-(np.nan_to_num(distances.T) ** 2) / (2 * variance), axis=1)
 
+    def variables(self) -> dict[str, Any]:
+        """Return the arrays to save. The classes' nodes and functions lie end to end."""
+        manifolds = [[one.manifold for one in members] for members in self.surfaces]
+        weights = [[one.weights for one in members] for members in manifolds]
+        of_nodes = [[one.node_weights for one in members] for members in self.surfaces]
+        return {
+            "class_weights": (("member", "class_function", "feature"), np.concatenate(weights, 1)),
+            "node_weights": (("member", "class_node"), np.concatenate(of_nodes, 1)),
+            "class_nodes": ("class", [len(members[0].nodes) for members in manifolds]),
+            "class_centres": ("class", [len(members[0].basis.centres) for members in manifolds]),
+            "variances": (("class", "member"), [[one.variance for one in m] for m in manifolds]),
+            "alphas": ("member", [one.alpha for one in manifolds[0]]),
+            "shares": (("class", "member"), self.shares),
+            "priors": ("class", self.priors),
+            "reach": ("class", self.reach),
+        }
 
-N_FOLDS = 5
-SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation
-_POISSON = poisson.cdf(np.arange(20), 1)
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        values = {str(name): variable.values for name, variable in dataset.data_vars.items()}
+        sizes = zip(values["class_nodes"].tolist(), values["class_centres"].tolist(), strict=True)
+        bases = [sphere(*size, dataset.attrs["settings"]["basis_width"]) for size in sizes]
+        ends = np.cumsum([basis.design.shape[1] for basis in bases])
+        weights = np.split(values["class_weights"], ends[:-1], axis=1)
+        of_nodes = np.split(values["node_weights"], np.cumsum(values["class_nodes"])[:-1], axis=1)
+        manifolds = (
+            map(partial(Manifold, basis), own, variances, values["alphas"])
+            for basis, own, variances in zip(bases, weights, values["variances"], strict=True)
+        )
+        surfaces = tuple(tuple(map(Surface, *own)) for own in zip(manifolds, of_nodes, strict=True))
+        return cls(surfaces, values["shares"], values["priors"], values["reach"])
+
+
+def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:
+    centres = Geometry("sphere", n_centres)
+    return Basis(Geometry("sphere", n_nodes), centres.points, width * centres.spacing)
 
 
 class RowChoice(NamedTuple):
@@ -112,7 +147,7 @@ class RowChoice(NamedTuple):
 
 
 class Member(NamedTuple):
-    diet: RowChoice
+    choice: RowChoice
     learner: ExpectationMaximization
 
 
@@ -138,13 +173,13 @@ class EnsembleLearner:
         return cls(members, spread_within(sample))
 
     def start(self, sample: Any, rng: np.random.Generator) -> Surfaces:
-        meals = _meals([member.diet for member in self.members], sample)
-        each = [m.learner.start(rows, rng) for m, rows in zip(self.members, meals, strict=True)]
+        weighted = _weighted_rows([member.choice for member in self.members], sample)
+        each = [m.learner.start(rows, rng) for m, rows in zip(self.members, weighted, strict=True)]
         return Surfaces(tuple(each), np.ones(sum(len(manifold.nodes) for manifold in each)))
 
     def statistics(self, parameters: Surfaces) -> Callable[[Any], SumDict]:
         mixtures = [surface.mixture for surface in parameters.each]
-        return partial(_sum_each, [member.diet for member in self.members], mixtures)
+        return partial(_sum_each, [member.choice for member in self.members], mixtures)
 
     def update(self, parameters: Surfaces, statistics: SumDict, elapsed: float) -> Surfaces:
         updated = []
@@ -179,14 +214,14 @@ def spread_within(sample: LabeledBlock) -> float:
     return float(np.mean((SIGMAS_PER_DEVIATION * deviations) ** 2)) or 1.0
 
 
-def _meals(diets: Sequence[RowChoice], block: LabeledBlock) -> Any:
-    """The weighted rows of each diet. Those of one class come together."""
+def _weighted_rows(choices: Sequence[RowChoice], block: LabeledBlock) -> Any:
+    """The weighted rows of each choice. Those of one class come together."""
     of_class, rows = None, block
-    for diet in diets:
-        if diet.of_class != of_class:
-            of_class = diet.of_class
+    for choice in choices:
+        if choice.of_class != of_class:
+            of_class = choice.of_class
             rows = block if of_class is None else rows_of(block, of_class)
-        yield Block(rows.values, rows.errors, rows.limits, rows.weights * diet.repeats(rows.keys))
+        yield Block(rows.values, rows.errors, rows.limits, rows.weights * choice.repeats(rows.keys))
 
 
 def rows_of(block: LabeledBlock, number: int) -> Any:
@@ -194,10 +229,12 @@ def rows_of(block: LabeledBlock, number: int) -> Any:
 
 
 def _sum_each(
-    diets: Sequence[RowChoice], mixtures: Sequence[Mixture], block: LabeledBlock
+    choices: Sequence[RowChoice], mixtures: Sequence[Mixture], block: LabeledBlock
 ) -> SumDict:
-    meals = enumerate(_meals(diets, block))
-    return SumDict({at: sum_rows(rows, mixtures[at]) for at, rows in meals if rows.weights.any()})
+    weighted = enumerate(_weighted_rows(choices, block))
+    return SumDict(
+        {at: sum_rows(rows, mixtures[at]) for at, rows in weighted if rows.weights.any()}
+    )
 
 
 def stacking_shares(log_densities: Floats, weights: Floats, n_steps: int = 200) -> Floats:

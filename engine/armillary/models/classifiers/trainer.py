@@ -1,38 +1,206 @@
 """Which surfaces each class gets, how they are weighted, and their cross-validation."""
 
 import logging
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.checks import check_count, check_number
-from armillary.estimators.iterative import Composite
-from armillary.estimators.labels import LabeledBlock, LabeledData
-from armillary.estimators.training_data import TrainingData
-from armillary.kernels.dispatch import sum_rows
+from armillary.estimators.labels import LabeledBlock, LabeledData, LabelledRows
+from armillary.estimators.learner import Learner
 from armillary.models.classifiers.ensemble import (
+    N_FOLDS,
     Ensemble,
     EnsembleLearner,
     Member,
     RowChoice,
     Surface,
-    Surfaces,
-    opinion,
+    evaluate_surface,
     rows_of,
+    sphere,
+    stacking_shares,
 )
-from armillary.models.classifiers.folds import CrossValidation, folded_blocks, folds_of
-from armillary.models.geometry import Floats, Geometry
-from armillary.models.gtm import MAX_BASIS
-from armillary.models.manifold import Basis, ExpectationMaximization
+from armillary.models.geometry import Floats
+from armillary.models.manifold import ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks
 from armillary.stats.moments import Moments
+from armillary.stats.sampling import Keys
+
+ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
+MIN_NODES, MIN_FUNCTIONS = 8, 4
+MIN_ROWS_TO_SPARE = 30  # a smaller class shows all its rows to every member
+OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
+FALSE_ALARMS, MIN_REACH = 0.005, 2.0
+MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
+NO_FOLD = -1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class FoldedBlock(Block):
+    """Unscaled rows with their folds."""
+
+    folds: Any = None  # (row,), NO_FOLD for a row that took no part in training
+
+
+class CrossValidation(NamedTuple):
+    ensembles: Sequence[Ensemble]  # each was trained without its own fold
+    blocks: Blocks[FoldedBlock]  # every row of the training table
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Fits and weighs the surfaces of each class, with the settings that `Classifier` describes."""
+
+    n_nodes: int
+    basis: int
+    basis_width: float
+    regularization: float
+    alphas: Sequence[float]  # one for each member
+    method: str  # "single", "bagging" or "stacking"
+    fit_in_memory: Callable[[Block, Learner[Any], int], Any]
+
+    def learner(self, sample: Any) -> EnsembleLearner:
+        """Return the learner of all members, and last of the overview map of all rows."""
+        overview = PPS(n_nodes=min(self.n_nodes, OVERVIEW_NODES))
+        size = overview._n_nodes(0), min(overview._n_basis(len(sample)), OVERVIEW_FUNCTIONS)
+        alpha = overview.alpha if sample.values.shape[1] > 2 else 1.0
+        learner = ExpectationMaximization(
+            sphere(*size, 1.0), alpha, overview.regularization, sample.errors is not None
+        )
+        return EnsembleLearner.on(
+            sample, [*self._members(sample), Member(RowChoice(None), learner)]
+        )
+
+    def _members(self, sample: LabeledBlock) -> list[Member]:
+        """Class by class."""
+        members: list[Member] = []
+        for number, count in enumerate(np.bincount(sample.classes).tolist()):
+            n_nodes = min(max(count // ROWS_PER_NODE, MIN_NODES), self.n_nodes)
+            n_functions = min(max(count // ROWS_PER_FUNCTION, MIN_FUNCTIONS), self.basis)
+            basis = sphere(n_nodes, min(n_functions, n_nodes), self.basis_width)
+            is_bagged = self.method == "bagging" and count >= MIN_ROWS_TO_SPARE
+            choices = [
+                RowChoice(number, bag if is_bagged else None) for bag in range(len(self.alphas))
+            ]
+            # A class with far-flung rows needs large weights to reach them.
+            breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
+            options = self.regularization / max(1, float(breadth)), sample.errors is not None
+            learners = (ExpectationMaximization(basis, alpha, *options) for alpha in self.alphas)
+            members += map(Member, choices, learners)
+        return members
+
+    def _held_out_folds(self, n_rows: int) -> int:
+        """Return how many times to refit each member without a fold, to test it on that fold."""
+        if self.method == "bagging":  # each member has already missed a third of the rows
+            return 0
+        return N_FOLDS if self.method == "stacking" and n_rows <= MAX_ROWS_FOR_ALL_FOLDS else 1
+
+    def weighed(
+        self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int
+    ) -> Ensemble:
+        """Weigh the members, and find each class's reach, on rows that they did not learn from."""
+        ensemble = _even_ensemble(surfaces, priors)
+        members, n_members = self._members(sample), ensemble.shares.shape[1]
+        large = np.bincount(sample.classes) >= MIN_ROWS_TO_SPARE
+        tested = [(at, one) for at, one in enumerate(members) if large[one.choice.of_class]]
+        tested_surfaces = [surfaces[at] for at, _ in tested]
+        if tested and (folds := range(self._held_out_folds(len(sample)))):
+            tested = [
+                (at, one._replace(choice=one.choice._replace(fold=fold)))
+                for at, one in tested
+                for fold in folds
+            ]
+            learner = EnsembleLearner.on(sample, [one for _, one in tested])
+            tested_surfaces = self.fit_in_memory(sample, learner, seed).weighted()
+        for number in np.flatnonzero(large).tolist():
+            rows = rows_of(sample, number)
+            predictions = np.full((2, n_members, len(rows)), np.nan)
+            for (at, one), surface in zip(tested, tested_surfaces, strict=True):
+                if one.choice.of_class == number:
+                    unseen = np.flatnonzero(one.choice.repeats(rows.keys) == 0)
+                    predictions[:, at % n_members, unseen] = evaluate_surface(surface, rows[unseen])
+            if (known := ~np.isnan(predictions[0]).all(0)).any():
+                log_densities, misfits = predictions[:, :, known]
+                if self.method == "stacking":
+                    ensemble.shares[number] = stacking_shares(log_densities, rows.weights[known])
+                shares = ensemble.shares[number]
+                means = shares @ np.nan_to_num(misfits) / (shares @ ~np.isnan(misfits))
+                ensemble.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), MIN_REACH)
+        return ensemble
+
+    def _fit_fold(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
+        """A ensemble from these rows alone. It need not know what is novel."""
+        learner = EnsembleLearner.on(sample, self._members(sample))
+        surfaces = self.fit_in_memory(sample, learner, seed).weighted()
+        if self.method == "stacking":
+            return self.weighed(surfaces, sample, priors, seed)
+        return _even_ensemble(surfaces, priors)
+
+    def cross_validate(
+        self, classes: LabeledData, priors: Floats, n_folds: int, rule: str, seed: int
+    ) -> tuple[Floats, CrossValidation]:
+        """The confusion matrix, and what is needed to label the training rows likewise."""
+        if (lone := classes.counts < 2).any():
+            raise ArmillaryError(
+                f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
+                "has one. Leave it out with --where, or pass --folds 0."
+            )
+        sample: Any = classes.data.sample
+        folds = folds_of(sample.classes, n_folds)
+        confusion, ensembles = np.zeros((len(priors), len(priors))), []
+        for fold in np.unique(folds):
+            log.info("Cross-validating: fold %d of %d", fold + 1, n_folds)
+            ensemble, rows = (
+                self._fit_fold(sample[folds != fold], priors, seed),
+                sample[folds == fold],
+            )
+            predicted = ensemble.probabilities(rows, ensemble.evaluate(rows), rule).argmax(1)
+            np.add.at(confusion, (rows.classes, predicted), rows.weights)
+            ensembles.append(ensemble)
+        confusion *= (classes.totals / classes.counts)[:, None]
+        return confusion, CrossValidation(ensembles, folded_blocks(classes, folds))
+
+
+def _even_ensemble(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
+    n_members = len(surfaces) // len(priors)
+    starts = range(0, len(surfaces), n_members)
+    by_class = tuple(tuple(surfaces[start : start + n_members]) for start in starts)
+    shares = np.full((len(priors), n_members), 1 / n_members)
+    return Ensemble(by_class, shares, priors, np.full(len(priors), MIN_REACH))
+
+
+def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
+    """Deal shuffled rows out in turn, class by class, so that each fold has its share of each."""
+    folds = np.empty(len(classes), np.intp)
+    folds[np.argsort(classes, kind="stable")] = np.arange(len(classes)) % n_folds
+    return folds
+
+
+def folded_blocks(classes: LabeledData, sample_folds: NDArray[np.intp]) -> Blocks[FoldedBlock]:
+    """All rows, given the folds of the sample that was cross-validated."""
+    sample: Any = classes.data.sample
+    order = np.argsort(sample.keys)
+    return classes.rows.map(partial(_with_folds, sample.keys[order], sample_folds[order]))
+
+
+def _with_folds(
+    sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabelledRows
+) -> FoldedBlock:
+    # No fold was trained on a labelled row outside the sample, so any fold may take it.
+    at_random = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)
+    at = np.searchsorted(sample_keys, rows.keys).clip(max=len(sample_keys) - 1)
+    block, folds = rows.block, np.full(len(rows.block), NO_FOLD)
+    folds[rows.positions] = np.where(sample_keys[at] == rows.keys, sample_folds[at], at_random)
+    return FoldedBlock(block.values, block.errors, block.limits, block.weights, folds)
 
 
 def as_text(confusion: pd.DataFrame) -> str:
@@ -51,165 +219,3 @@ def as_text(confusion: pd.DataFrame) -> str:
 
 def _printable(label: object) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in str(label))
-
-
-ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
-MIN_NODES, MIN_FUNCTIONS = 8, 4
-MIN_ROWS_TO_SPARE = 30  # a smaller class shows all its rows to every member
-OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
-FALSE_ALARMS, MIN_REACH = 0.005, 2.0
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Trainer(Composite):
-    """A classifier's settings, which `Classifier` describes, and its training."""
-
-    scale: str = "robust"
-    n_nodes: int = 1024
-    basis: int = 128
-    basis_width: float = 0.7
-    regularization: float = 1.0
-    priors: Any = None
-    folds: int = 0
-
-    _default_max_iter = 40
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_count("n_nodes", self.n_nodes, MIN_NODES)
-        check_count("basis", self.basis, MIN_FUNCTIONS)
-        check_number("basis_width", self.basis_width)
-        check_number("regularization", self.regularization, positive=False)
-        check_count("folds", self.folds, 2 if self.folds else 0)
-        if self.basis > MAX_BASIS:
-            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
-        if isinstance(self.priors, str) and self.priors != "equal":
-            raise ArmillaryError(f"priors is {self.priors!r}. Give 'equal', or the shares.")
-
-    @abstractmethod
-    def _alphas(self, n_features: int) -> Sequence[float]:
-        """One for each member."""
-
-    def _diets(self, number: int, n_members: int) -> list[RowChoice]:
-        """Of the members of a class that has rows to spare."""
-        return [RowChoice(number)] * n_members
-
-    def _held_out_folds(self, n_rows: int) -> int:
-        """How many folds stand-ins for the members do without, to be tested on them."""
-        return 1
-
-    def _shares(self, log_densities: Floats, weights: Floats) -> Floats:
-        """Of a class's members, given (member, row) densities of rows that they did not see."""
-        return np.full(len(log_densities), 1 / len(log_densities))
-
-    def _probabilities(self, jury: Ensemble, block: Block, heard: Any) -> Floats:
-        return jury.by_posterior(heard)
-
-    def _n_nodes(self, n_rows: int) -> int:
-        return self.n_nodes
-
-    def _learner(self, data: TrainingData, previous: Any) -> EnsembleLearner:
-        sample: Any = data.sample
-        overview = PPS(n_nodes=min(self.n_nodes, OVERVIEW_NODES))
-        size = overview._n_nodes(0), min(overview._n_basis(len(sample)), OVERVIEW_FUNCTIONS)
-        alpha = overview.alpha if len(data.features) > 2 else 1.0
-        learner = ExpectationMaximization(
-            sphere(*size, 1.0), alpha, overview.regularization, sample.errors is not None
-        )
-        return EnsembleLearner.on(
-            sample, [*self._members(sample), Member(RowChoice(None), learner)]
-        )
-
-    @staticmethod
-    def _scorer(parameters: Surfaces) -> Any:
-        return partial(sum_rows, mixture=parameters.each[-1].mixture)
-
-    def _members(self, sample: LabeledBlock) -> list[Member]:
-        """Class by class."""
-        alphas = self._alphas(sample.values.shape[1])
-        members: list[Member] = []
-        for number, count in enumerate(np.bincount(sample.classes).tolist()):
-            n_nodes = min(max(count // ROWS_PER_NODE, MIN_NODES), self.n_nodes)
-            n_functions = min(max(count // ROWS_PER_FUNCTION, MIN_FUNCTIONS), self.basis)
-            basis = sphere(n_nodes, min(n_functions, n_nodes), self.basis_width)
-            diets = [RowChoice(number)] * len(alphas)
-            if count >= MIN_ROWS_TO_SPARE:
-                diets = self._diets(number, len(alphas))
-            # A class with far-flung rows needs large weights to reach them.
-            breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
-            options = self.regularization / max(1, float(breadth)), sample.errors is not None
-            learners = (ExpectationMaximization(basis, alpha, *options) for alpha in alphas)
-            members += map(Member, diets, learners)
-        return members
-
-    def _jury(
-        self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int
-    ) -> Ensemble:
-        """Weigh the members, and find each class's reach, on rows that they did not learn from."""
-        jury = _even_jury(surfaces, priors)
-        members, n_members = self._members(sample), jury.shares.shape[1]
-        large = np.bincount(sample.classes) >= MIN_ROWS_TO_SPARE
-        tested = [(at, one) for at, one in enumerate(members) if large[one.diet.of_class]]
-        judged = [surfaces[at] for at, _ in tested]
-        if tested and (folds := range(self._held_out_folds(len(sample)))):
-            tested = [
-                (at, one._replace(diet=one.diet._replace(fold=fold)))
-                for at, one in tested
-                for fold in folds
-            ]
-            team = EnsembleLearner.on(sample, [one for _, one in tested])
-            judged = self._converged_on(sample, team, seed).weighted()
-        for number in np.flatnonzero(large).tolist():
-            rows = rows_of(sample, number)
-            opinions = np.full((2, n_members, len(rows)), np.nan)
-            for (at, one), surface in zip(tested, judged, strict=True):
-                if one.diet.of_class == number:
-                    unseen = np.flatnonzero(one.diet.repeats(rows.keys) == 0)
-                    opinions[:, at % n_members, unseen] = opinion(surface, rows[unseen])
-            if (known := ~np.isnan(opinions[0]).all(0)).any():
-                log_densities, misfits = opinions[:, :, known]
-                jury.shares[number] = shares = self._shares(log_densities, rows.weights[known])
-                means = shares @ np.nan_to_num(misfits) / (shares @ ~np.isnan(misfits))
-                jury.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), MIN_REACH)
-        return jury
-
-    def _rehearsed(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
-        """A jury from these rows alone. It need not know what is novel."""
-        team = EnsembleLearner.on(sample, self._members(sample))
-        return _even_jury(self._converged_on(sample, team, seed).weighted(), priors)
-
-    def _cross_validated(
-        self, classes: LabeledData, priors: Floats, seed: int
-    ) -> tuple[Floats, CrossValidation]:
-        """The confusion matrix, and what is needed to label the training rows likewise."""
-        if (lone := classes.counts < 2).any():
-            raise ArmillaryError(
-                f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
-                "has one. Leave it out with --where, or pass --folds 0."
-            )
-        sample: Any = classes.data.sample
-        folds = folds_of(sample.classes, self.folds)
-        confusion, juries = np.zeros((len(priors), len(priors))), []
-        for fold in np.unique(folds):
-            log.info("Cross-validating: fold %d of %d", fold + 1, self.folds)
-            jury, rows = self._rehearsed(sample[folds != fold], priors, seed), sample[folds == fold]
-            predicted = self._probabilities(jury, rows, jury.hear(rows)).argmax(1)
-            np.add.at(confusion, (rows.classes, predicted), rows.weights)
-            juries.append(jury)
-        confusion *= (classes.totals / classes.counts)[:, None]
-        return confusion, CrossValidation(juries, folded_blocks(classes, folds))
-
-
-def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:
-    centres = Geometry("sphere", n_centres)
-    return Basis(Geometry("sphere", n_nodes), centres.points, width * centres.spacing)
-
-
-def _even_jury(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
-    n_members = len(surfaces) // len(priors)
-    starts = range(0, len(surfaces), n_members)
-    by_class = tuple(tuple(surfaces[start : start + n_members]) for start in starts)
-    shares = np.full((len(priors), n_members), 1 / n_members)
-    return Ensemble(by_class, shares, priors, np.full(len(priors), MIN_REACH))

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,10 @@ from sklearn.utils import check_array
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_choice, check_count
-from armillary.estimators.iterative import Composite
 from armillary.estimators.learner import Learner
 from armillary.estimators.training_data import TrainingData
 from armillary.models.geometry import Floats
-from armillary.models.gtm import DEFAULT_NODES, GTM, MAX_DEFAULT_BASIS
+from armillary.models.gtm import GTM
 from armillary.models.hierarchy.tree import (
     ROOT,
     Family,
@@ -29,7 +27,6 @@ from armillary.models.hierarchy.tree import (
     likely_centres,
     lineage_of,
     mean_log_density,
-    sum_each,
     values_at,
 )
 from armillary.models.linear.mixture import MixturePPCA
@@ -59,43 +56,26 @@ class _Parent(NamedTuple):
     gain: float = 1.0  # rows of the table for each in the sample
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Grower(Composite):
-    """A hierarchy's settings, which `Hierarchy` describes, and its fit."""
+@dataclass(frozen=True)
+class Grower:
+    """Grows a tree of maps level by level, with the settings that `Hierarchy` describes."""
 
-    kind: str = "gtm"
-    depth: int = 2
-    n_children: int | None = None
-    centres: Mapping[str, Any] | None = None
-    n_nodes: int = DEFAULT_NODES
-    basis: int = MAX_DEFAULT_BASIS
-
-    _default_max_iter = 100
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_choice("kind", self.kind, list(KINDS))
-        check_count("depth", self.depth or 0, 1)
-        check_count("n_children", self.n_children, 1)
-        check_count("n_nodes", self.n_nodes or 0, MIN_FUNCTIONS)
-        check_count("basis", self.basis or 0, 4)
-        KINDS["gtm"](basis=self.basis).check_settings()
-        if self.depth > MAX_DEPTH or (self.n_children or 0) > MAX_CHILDREN:
-            raise ArmillaryError(
-                f"A hierarchy has at most {MAX_DEPTH} levels, and {MAX_CHILDREN} children a map."
-            )
-        if not isinstance(self.centres, Mapping | None):
-            raise ArmillaryError("Give centres by map, as in {'root': [(-0.5, 0), (0.5, 0)]}.")
-        for name, places in (self.centres or {}).items():
-            self._places(name, places)
+    kind: str
+    depth: int
+    n_children: int | None
+    centres: Mapping[str, Any] | None
+    n_nodes: int
+    basis: int
+    fit: Callable[[Learner[Any], Job], Trained]  # on all rows
+    fit_in_memory: Callable[..., Any]  # takes rows, a learner, a seed and optionally max_iter
 
     def regrown(self, tree: MapTree, name: str, places: Any, rows: Block) -> MapTree:
         """A tree like this one's with new children for one map, fitted to some scaled rows."""
         parent = _Parent(name, tree.sheet(name), tree.rows_of(name, rows))
-        siblings = self._at_places(parent, self._places(name, places))
-        return tree.grafted(name, _upright(self._converged_on(parent.rows, siblings, 0)))
+        siblings = self._at_places(parent, self.checked_centres(name, places))
+        return tree.grafted(name, _upright(self.fit_in_memory(parent.rows, siblings, 0)))
 
-    def _places(self, name: Any, places: Any) -> Floats:
+    def checked_centres(self, name: Any, places: Any) -> Floats:
         if not (isinstance(name, str) and re.fullmatch(r"root|[1-9]\d?(\.[1-9]\d?){0,2}", name)):
             raise ArmillaryError(
                 f"No map called {name!r} can be split. Names are 'root', '1', '1.2' and so on, "
@@ -114,13 +94,7 @@ class Grower(Composite):
             )
         return array
 
-    def _n_nodes(self, n_rows: int) -> int:
-        return self.n_nodes
-
-    def _check_usable(self, block: Block) -> None:
-        KINDS[self.kind]()._check_usable(block)
-
-    def _learner(self, data: TrainingData, previous: Any) -> Siblings:
+    def root_learner(self, data: TrainingData) -> Siblings:
         if data.n_usable < MIN_ROWS:
             raise ArmillaryError(
                 f"A hierarchy needs at least {MIN_ROWS} rows, and n_samples={data.n_usable}."
@@ -148,13 +122,9 @@ class Grower(Composite):
             sample.errors is not None,
         )
 
-    @staticmethod
-    def _scorer(parameters: Family) -> Any:
-        return partial(sum_each, parameters)
-
-    def _train(self, job: Job) -> Trained:
+    def grow(self, root: Siblings, job: Job) -> Trained:
         """Level by level. A map stays as it is while its children learn."""
-        family, history, sums = self._loop(self._learner(job.data, None), self._scorer, job)
+        family, history, sums = self.fit(root, job)
         tree, scores = MapTree(_upright(family).sheets[0], {}), {ROOT: sums[0]}
         waiting, gain = [ROOT], job.data.n_usable / len(job.data.sample)
         for name in waiting:
@@ -165,7 +135,7 @@ class Grower(Composite):
                 continue
             log.info("Splitting map %s into %d", name, len(siblings.learners))
             below = _narrowed(job, tree, parent, float(scores[name].hits.sum()))
-            family, _, sums = self._loop(siblings, self._scorer, below)
+            family, _, sums = self.fit(siblings, below)
             kept = sorted(sums.keys() & range(len(family.sheets)))
             shares = family.shares[kept] / family.shares[kept].sum()
             family = Family(shares, tuple(family.sheets[at] for at in kept))
@@ -181,7 +151,9 @@ class Grower(Composite):
 
     def _children_of(self, parent: _Parent, seed: int) -> Siblings | None:
         if self.centres and parent.name in self.centres:
-            return self._at_places(parent, self._places(parent.name, self.centres[parent.name]))
+            return self._at_places(
+                parent, self.checked_centres(parent.name, self.centres[parent.name])
+            )
         if _count(parent.rows) < 2 * MIN_ROWS:
             return None
         counts = TRIAL_CHILDREN if self.n_children is None else [self.n_children]
@@ -199,10 +171,13 @@ class Grower(Composite):
     def _favoured(self, choices: list[Floats], rows: Block, seed: int) -> list[Floats]:
         """The centres that held-out rows favour after a short fit, unless one map does as well."""
         held_out = np.arange(len(rows)) % TRIAL_HOLDS_OUT == 0
-        shown, brief = rows[~held_out], replace(self, max_iter=TRIAL_STEPS)
+        shown = rows[~held_out]
         # An only child stands in for the parent, which has seen the held-out rows.
         trials = [choices[0][:1], *(one for one in choices if _counts(shown, one).all())]
-        families = (brief._converged_on(shown, self._siblings(shown, one), seed) for one in trials)
+        families = (
+            self.fit_in_memory(shown, self._siblings(shown, one), seed, TRIAL_STEPS)
+            for one in trials
+        )
         scores = np.array([mean_log_density(family, rows[held_out]) for family in families])
         best = int(np.argmax(scores - MIN_GAIN * np.array([len(one) for one in trials])))
         return [trials[best]] if best else []

@@ -1,5 +1,6 @@
 """A hierarchy of maps as an estimator."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,16 +8,22 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from armillary.errors import ArmillaryError
+from armillary.estimators.base import Job, Trained
+from armillary.estimators.checks import check_choice, check_count
 from armillary.estimators.inputs import accept
-from armillary.estimators.projector import Scorer
-from armillary.models.hierarchy.growth import KINDS, Grower
-from armillary.models.hierarchy.tree import ROOT, Family, MapTree, children_of
-from armillary.models.parts import adopted, packed, unpacked
+from armillary.estimators.iterative import IterativeEstimator
+from armillary.estimators.mixins import ScoreMixin
+from armillary.estimators.storage import Nested
+from armillary.estimators.training_data import TrainingData
+from armillary.models.gtm import DEFAULT_NODES, MAX_DEFAULT_BASIS
+from armillary.models.hierarchy.growth import KINDS, MAX_CHILDREN, MAX_DEPTH, MIN_FUNCTIONS, Grower
+from armillary.models.hierarchy.tree import ROOT, Family, MapTree, Siblings, children_of
 from armillary.parallel.block import Block
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Hierarchy(Grower, Scorer):
+class Hierarchy(ScoreMixin, IterativeEstimator):
     """A map of all rows, and below it maps that each show one part of them in detail.
 
     The root is called "root", its children "1", "2"…, and theirs "1.1", "1.2"….
@@ -36,6 +43,17 @@ class Hierarchy(Grower, Scorer):
     shares_ : each map's share of the rows.
     leaves_ : the names of the maps that have no children.
     """
+
+    kind: str = "gtm"
+    depth: int = 2
+    n_children: int | None = None
+    centres: Mapping[str, Any] | None = None
+    n_nodes: int = DEFAULT_NODES
+    basis: int = MAX_DEFAULT_BASIS
+
+    _default_max_iter = 100
+    _algorithms = ("auto", "batch")  # a minibatch could miss a small map altogether
+    _uses = frozenset({"errors", "limits"})
 
     @property
     def map_(self) -> Any:
@@ -58,23 +76,57 @@ class Hierarchy(Grower, Scorer):
         """(row, leaf) probabilities that a row belongs to each leaf."""
         return self._column("responsibilities", accept(X, errors=errors, limits=limits))
 
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's log probability density under the mixture of the leaves."""
-        return self._column("log_density", accept(X, errors=errors, limits=limits))
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_choice("kind", self.kind, list(KINDS))
+        check_count("depth", self.depth or 0, 1)
+        check_count("n_children", self.n_children, 1)
+        check_count("n_nodes", self.n_nodes or 0, MIN_FUNCTIONS)
+        check_count("basis", self.basis or 0, 4)
+        KINDS["gtm"](basis=self.basis).check_settings()
+        if self.depth > MAX_DEPTH or (self.n_children or 0) > MAX_CHILDREN:
+            raise ArmillaryError(
+                f"A hierarchy has at most {MAX_DEPTH} levels, and {MAX_CHILDREN} children a map."
+            )
+        if not isinstance(self.centres, Mapping | None):
+            raise ArmillaryError("Give centres by map, as in {'root': [(-0.5, 0), (0.5, 0)]}.")
+        for name, places in (self.centres or {}).items():
+            self._grower.checked_centres(name, places)
 
-    def _keep_scores(self, scores: dict[str, Any]) -> None:
+    @property
+    def _grower(self) -> Grower:
+        settings = self.kind, self.depth, self.n_children, self.centres, self.n_nodes, self.basis
+        return Grower(*settings, self._loop, self._fit_in_memory)
+
+    def regrown(self, tree: MapTree, name: str, places: Any, rows: Block) -> MapTree:
+        """Return `tree` with new children for one map, fitted to some scaled rows."""
+        return self._grower.regrown(tree, name, places, rows)
+
+    def _n_nodes(self, n_rows: int) -> int:
+        return self.n_nodes
+
+    def _check_usable(self, block: Block) -> None:
+        KINDS[self.kind]()._check_usable(block)
+
+    def _learner(self, data: TrainingData, previous: Any) -> Siblings:
+        return self._grower.root_learner(data)
+
+    def _train(self, job: Job) -> Trained:
+        return self._grower.grow(self._learner(job.data, None), job)
+
+    def _set_scores(self, scores: dict[str, Any]) -> None:
         self.maps_ = self._maps()
         for name, sums in scores.items():
-            self.maps_[name]._keep_scores(sums.log_likelihood if self.kind == "ppca" else sums)
+            self.maps_[name]._set_scores(sums.log_likelihood if self.kind == "ppca" else sums)
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
+    def _load_scores(self, dataset: xr.Dataset) -> None:
         self.maps_ = self._maps()
         for name, model in self.maps_.items():
-            model._scores_from(_part(dataset, name))
+            model._load_scores(_part(dataset, name))
 
     def _maps(self) -> dict[str, Any]:
         tree, kind = self.parameters_, KINDS[self.settings_["kind"]]
-        return {name: adopted(kind(), self, tree.sheet(name)) for name in tree.names}
+        return {name: self._as_part(kind(), tree.sheet(name)) for name in tree.names}
 
     @property
     def _n_features_out(self) -> int:
@@ -83,12 +135,12 @@ class Hierarchy(Grower, Scorer):
     def _surface_attrs(self) -> dict[str, Any]:
         return self.map_._surface_attrs()
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         of_root = ["coordinates", *["node"] * (self.settings_["kind"] != "ppca")]
         return [*of_root, "leaf", "leaf_responsibility", "leaf_coordinates", "log_density"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        results = self.map_._place(block, wanted) if "coordinates" in wanted else {}
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+        results = self.map_._project_block(block, wanted) if "coordinates" in wanted else {}
         if wanted == ["coordinates"]:
             return results
         tree, rows = self.parameters_, np.arange(len(block))
@@ -106,29 +158,28 @@ class Hierarchy(Grower, Scorer):
             "log_density": logsumexp(leaves.joint(seen), axis=0),
         }
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         """The root's variables, and those of each other map under a prefix."""
-        root, *others = (model._own_dataset() for model in self.maps_.values())
+        root, *others = (model._parameters_dataset() for model in self.maps_.values())
         for name, part in zip(list(self.maps_)[1:], others, strict=True):
-            renamed = packed(part, _prefix(name))
-            root = root.assign(renamed.data_vars).assign_attrs(renamed.attrs)
+            root = _nested(name).store(part, root)
         families = self.parameters_.families
         return root.assign_attrs(shares={name: f.shares.tolist() for name, f in families.items()})
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> MapTree:
+    def _load_parameters(cls, dataset: xr.Dataset) -> MapTree:
         model = KINDS[dataset.attrs["settings"]["kind"]]()
         families = {}
         for parent, shares in dataset.attrs["shares"].items():
             names = children_of(parent, len(shares))
-            sheets = (model._parameters_in(_part(dataset, name)) for name in names)
+            sheets = (model._load_parameters(_part(dataset, name)) for name in names)
             families[parent] = Family(np.array(shares), tuple(sheets))
-        return MapTree(model._parameters_in(dataset), families)
+        return MapTree(model._load_parameters(dataset), families)
 
 
-def _prefix(name: str) -> str:
-    return f"map{name}"
+def _nested(name: str) -> Nested:
+    return Nested(f"map{name}", unprefixed=("feature", "axis"))
 
 
 def _part(dataset: xr.Dataset, name: str) -> xr.Dataset:
-    return dataset if name == ROOT else unpacked(dataset, _prefix(name))
+    return dataset if name == ROOT else _nested(name).load(dataset)

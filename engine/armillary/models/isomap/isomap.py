@@ -11,10 +11,10 @@ import xarray as xr
 from sklearn.utils import Tags
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.base import MIN_SAMPLE_ROWS, Job, Trained
+from armillary.estimators.base import MIN_SAMPLE_ROWS, Estimator, Job, Trained
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.projector import Projector
+from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
 from armillary.models.geometry import Floats
 from armillary.models.isomap import distances, geodesics
@@ -31,6 +31,7 @@ MAX_PATHS = 10**8
 JUDGED_AXES = 10
 MAX_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
 TILE_ROWS = 4096
+COMPLETION = Nested("ppca", unprefixed=("subspace", "feature", "factor"))
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Parameters:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Isomap(Projector):
+class Isomap(Estimator):
     """Classical scaling of the shortest paths through a graph of neighbours.
 
     Parameters
@@ -119,11 +120,11 @@ class Isomap(Projector):
             X = distances.with_gaps(accept(X), own=True)
         return super().fit_transform(X, y, sample_weight, **given)
 
-    def _survey(self, table: Input, seed: int) -> TrainingData:
+    def _scan(self, table: Input, seed: int) -> TrainingData:
         if self.metric == "precomputed":
             distances.check_size(table.n_rows)
             table = distances.with_gaps(table, own=True)
-        return super()._survey(table, seed)
+        return super()._scan(table, seed)
 
     def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         are_distances = self.parameters_.completion is None
@@ -182,12 +183,12 @@ class Isomap(Projector):
         found = Triangulation.of(paths, landmarks, weights, max(self.n_components, JUDGED_AXES))
         return Unrolled(found, found.residual_variance(members, landmarks, weights), sizes)
 
-    def _keep_scores(self, scores: Any) -> None:
+    def _set_scores(self, scores: Any) -> None:
         lines, self.component_sizes_ = scores
         names = ["radius" if self.radius else "neighbors", "dimensions", "residual_variance"]
         self.residual_variance_ = pd.DataFrame(lines, columns=[*names, "embedded_share"])
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
+    def _load_scores(self, dataset: xr.Dataset) -> None:
         self.residual_variance_ = pd.DataFrame(dataset.attrs["residual_variance"])
         self.component_sizes_ = dataset["component_sizes"].values
 
@@ -195,10 +196,10 @@ class Isomap(Projector):
     def _n_features_out(self) -> int:
         return self.parameters_.triangulation.projector.shape[1]
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return ["coordinates", "distance"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         triangulation, completion = self.parameters_.triangulation, self.parameters_.completion
         if completion is None and (block.errors is not None or block.limits is not None):
             raise ArmillaryError(distances.NO_ERRORS)
@@ -223,25 +224,27 @@ class Isomap(Projector):
         further[further > radius / self._unit] = np.inf
         return near
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         parameters = self.parameters_
         variables = {
             name: (dims, getattr(parameters.triangulation, name))
             for name, dims in _TRIANGULATION.items()
         }
         variables["component_sizes"] = ("component",), self.component_sizes_
-        if parameters.completion is not None:
-            variables["anchors"] = ("anchor", "feature"), parameters.space.points
-            variables |= parameters.completion.variables()
         table = self.residual_variance_.to_dict("records")
-        return xr.Dataset(variables, attrs={"residual_variance": table})
+        dataset = xr.Dataset(variables, attrs={"residual_variance": table})
+        if parameters.completion is None:
+            return dataset
+        dataset["anchors"] = ("anchor", "feature"), parameters.space.points
+        return COMPLETION.store(parameters.completion.to_dataset(), dataset)
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Parameters:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Parameters:
         found = Triangulation(**{name: dataset[name].values for name in _TRIANGULATION})
         if "anchors" not in dataset:
             return Parameters(Tabulated(np.empty((0, 0))), found, None)
-        return Parameters(Euclidean(dataset["anchors"].values), found, Completion.stored(dataset))
+        completion = Completion.from_dataset(COMPLETION.load(dataset))
+        return Parameters(Euclidean(dataset["anchors"].values), found, completion)
 
 
 _TRIANGULATION = {

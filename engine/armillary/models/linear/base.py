@@ -1,9 +1,7 @@
 """What PCA, PPCA and their mixture share: a Gaussian density, fitted by EM where need be."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_memory
-from armillary.estimators.inputs import accept
 from armillary.estimators.iterative import IterativeEstimator
-from armillary.estimators.mixins import Imputer
-from armillary.estimators.projector import Scorer
+from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.training_data import TrainingData
 from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces, SubspaceSums, sum_rows
-from armillary.parallel.block import Block
+from armillary.models.linear.subspaces import Subspaces
 from armillary.stats.moments import Floats
 
 SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Linear(IterativeEstimator, Imputer, Scorer):
+class Linear(ScoreMixin, IterativeEstimator):
     n_components: int = 2
 
     _default_max_iter = 200
@@ -36,10 +31,6 @@ class Linear(IterativeEstimator, Imputer, Scorer):
     @property
     @abstractmethod
     def _subspaces(self) -> Subspaces: ...
-
-    def score_samples(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's log probability density, over the features that it holds, in their units."""
-        return self._column("log_density", accept(X, errors=errors, limits=limits))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
         """Draw (row, feature) values from the model, and say which subspace each came from."""
@@ -67,17 +58,13 @@ class Linear(IterativeEstimator, Imputer, Scorer):
         check_memory(n_bytes, f"{count * size:,} components by EM", "components")
         return SubspaceLearner(count, size)
 
-    @staticmethod
-    def _scorer(parameters: Subspaces) -> Callable[[Block], SubspaceSums]:
-        return partial(sum_rows, parameters)
-
-    def _keep_scores(self, scores: float) -> None:
+    def _set_scores(self, scores: float) -> None:
         self.log_likelihood_ = scores
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         return xr.Dataset(attrs={"scores": {"log_likelihood": self.log_likelihood_}})
 
-    def _scores_from(self, dataset: xr.Dataset) -> None:
+    def _load_scores(self, dataset: xr.Dataset) -> None:
         self.log_likelihood_ = dataset.attrs["scores"]["log_likelihood"]
 
     @property

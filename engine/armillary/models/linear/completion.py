@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -47,9 +47,9 @@ class Completion:
             return filled
         return np.where((filled - values) * limits < 0, values, filled)
 
-    def variables(self) -> dict[str, Any]:
-        return {f"ppca_{key}": (d, getattr(self.subspace, key)) for key, d in _DIMENSIONS.items()}
+    def to_dataset(self) -> xr.Dataset:
+        return xr.Dataset({key: (d, getattr(self.subspace, key)) for key, d in _DIMENSIONS.items()})
 
     @classmethod
-    def stored(cls, dataset: xr.Dataset) -> Self:
-        return cls(Subspaces(**{key: dataset[f"ppca_{key}"].values for key in _DIMENSIONS}))
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        return cls(Subspaces(**{key: dataset[key].values for key in _DIMENSIONS}))

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
+from armillary.estimators.mixins import DecoderMixin
 from armillary.models.linear.base import Linear
 from armillary.models.linear.subspace_em import starved
 from armillary.models.linear.subspaces import Subspaces, infer
@@ -43,6 +44,9 @@ class MixturePPCA(Linear):
     """
 
     n_subspaces: int = 2
+
+    # There is no `inverse_transform`, because coordinates do not say which subspace they are in.
+    impute: ClassVar[Any] = DecoderMixin.impute
 
     @property
     def weights_(self) -> Floats:
@@ -104,10 +108,10 @@ class MixturePPCA(Linear):
             )
         return Trained(subspaces.orthogonal(), history, sums.log_likelihood)
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         return ["coordinates", "subspace", "responsibility", "log_density"]
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         inferred = infer(block, self._subspaces, fill="imputed" in wanted)
         shares, empty = inferred.responsibilities, np.isnan(block.values).all(1)
         likeliest = np.arange(len(block)), shares.argmax(1)
@@ -120,11 +124,11 @@ class MixturePPCA(Linear):
             "imputed": inferred.filled,
         }
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         arrays = {field.name: getattr(self._subspaces, field.name) for field in fields(Subspaces)}
         variables = {f"scaled_{name}": (DIMENSIONS[: a.ndim], a) for name, a in arrays.items()}
-        return super()._own_dataset().assign(variables)
+        return super()._parameters_dataset().assign(variables)
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Subspaces:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Subspaces:
         return Subspaces(*(dataset[f"scaled_{field.name}"].values for field in fields(Subspaces)))

@@ -17,7 +17,7 @@ from armillary.estimators.count_data import (
     survey_matrix,
 )
 from armillary.estimators.inputs import Input
-from armillary.estimators.mixins import Decoder
+from armillary.estimators.mixins import DecoderMixin
 from armillary.estimators.new_data import read
 from armillary.estimators.scan import has_values
 from armillary.estimators.training_data import TrainingData
@@ -47,7 +47,7 @@ class Components(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class PCA(Linear, Decoder):
+class PCA(DecoderMixin, Linear):
     """Principal component analysis of dense or sparse rows, with any gaps and errors.
 
     Parameters
@@ -145,12 +145,12 @@ class PCA(Linear, Decoder):
     def _from_places(self) -> Floats:
         return 1 / self._to_places
 
-    def _survey(self, table: Input, seed: int) -> TrainingData:
+    def _scan(self, table: Input, seed: int) -> TrainingData:
         counts = CountPreparation(
             self.normalize, self.library_size, self.min_genes, self.min_counts
         )
         found = survey_matrix(table, self._options, counts, self.min_cells, self.scale)
-        return found or super()._survey(table, seed)
+        return found or super()._scan(table, seed)
 
     def _train(self, job: Job) -> Trained:
         data = job.data
@@ -189,7 +189,7 @@ class PCA(Linear, Decoder):
             return Trained(Spectrum.of(one), history, sums.log_likelihood), None
         learner, sample = GaussianLearner(n_rows), data.sample[:MAX_GAUSSIAN_SAMPLE_ROWS]
         job = job._replace(data=replace(data, sample=sample))
-        gaussian, history, expected = self._loop(learner, learner.statistics, job)
+        gaussian, history, expected = self._loop(learner, job)
         mean, covariance = expected.moments(gaussian)
         spectrum = Spectrum.exact(mean, covariance, int(self.n_components), len(mean))
         sums = data.blocks.reduce(sum_rows, spectrum.subspaces, description="Scoring")
@@ -204,7 +204,7 @@ class PCA(Linear, Decoder):
         blocks = read(table, features, sparse=True, settled=self._recorded, **reading)
         return blocks.map(partial(_prepared, counts, kept))
 
-    def _results(self) -> list[str]:
+    def _result_names(self) -> list[str]:
         filtered = ["selected"] * self.parameters_.counts.filters_cells
         return ["coordinates", "residual", "log_density", *filtered]
 
@@ -235,7 +235,7 @@ class PCA(Linear, Decoder):
         scores, lengths = along(raw.values, self.mean_, factors, axes)
         return (scores, lengths) if np.isfinite(lengths.sum()) else None
 
-    def _place(self, block: Block, wanted: list[str]) -> dict[str, Any]:
+    def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         """A row with gaps or errors lies where its likely true values do."""
         spectrum, values, exact = self._spectrum, block.values, {}
         if block.errors is not None or np.isnan(values).any():
@@ -267,14 +267,14 @@ class PCA(Linear, Decoder):
             "log_density": self._spectrum.log_density(scores**2, left),
         }
 
-    def _decoded(self, places: Floats) -> Floats:
+    def _decode(self, places: Floats) -> Floats:
         """One product also scales and shifts, which takes longer along short rows."""
         steps = np.outer(self._from_places, self.scaling_.scale) * self._spectrum.axes
         extended = np.ones((len(places), len(steps) + 1))
         extended[:, :-1] = places
         return self.features_.untransform(extended @ np.vstack([steps, self.mean_]))
 
-    def _own_dataset(self) -> xr.Dataset:
+    def _parameters_dataset(self) -> xr.Dataset:
         spectrum, n_rows, counts, kept, gaussian = self.parameters_
         variables: dict[str, Any] = {
             "components": (("component", "feature"), spectrum.axes),
@@ -289,10 +289,10 @@ class PCA(Linear, Decoder):
             "rows": float(n_rows),
             "counts": {name: np.asarray(value).item() for name, value in asdict(counts).items()},
         }
-        return super()._own_dataset().assign(variables).assign_attrs(attrs)
+        return super()._parameters_dataset().assign(variables).assign_attrs(attrs)
 
     @classmethod
-    def _parameters_in(cls, dataset: xr.Dataset) -> Components:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Components:
         names = "scaled_mean", "components", "scaled_variances", "kept"
         mean, axes, variances, kept = (dataset[name].values for name in names)
         spectrum = Spectrum(mean, axes, variances, dataset.attrs["total_variance"], kept.sum())

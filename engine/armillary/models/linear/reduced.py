@@ -6,27 +6,27 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator, TransformerMixin, clone
-from sklearn.utils import Tags
+from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import accept, check_paired
-from armillary.features import FeatureOptions, Features
+from armillary.estimators.inputs import Input, accept, check_paired
+from armillary.estimators.storage import Nested
+from armillary.estimators.wrapper import Wrapper
+from armillary.features import FeatureOptions
 from armillary.features.reader import evaluate
 from armillary.io.projections import attach
 from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
 from armillary.store.atomic import PathLike
-from armillary.store.stores import write_store
 
-PREFIX = "reduction_"
+REDUCTION = Nested("reduction")
 # Components keep their variances, since the last ones are mostly noise. They hold no codes.
 AS_THEY_ARE = {"scale": "none", "transforms": "none", "missing": "none"}
 
 
 @dataclass(eq=False, repr=False)
-class Reduced(TransformerMixin, BaseEstimator):
+class Reduced(TransformerMixin, Wrapper):
     """`Reduced(PCA(n_components=50), GTM())`. The reduction's settings say how to read the data.
 
     Attributes
@@ -36,37 +36,6 @@ class Reduced(TransformerMixin, BaseEstimator):
 
     reduction: PCA
     map: Map
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        errors: Any = None,
-        checkpoint: PathLike | None = None,
-    ) -> Self:
-        self.check_settings()
-        table = accept(X, sample_weight=sample_weight, errors=errors)
-        reduction = clone(self.reduction).fit(table, checkpoint=checkpoint)
-        reduced = reduction.project(table)
-        factors = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
-        if "selected" in reduced.attrs["results"]:
-            factors.append(reduced["selected"].data)
-        if column := reduction.weights or (table.recorded or {}).get("weights"):
-            factors.append(np.nan_to_num(evaluate(table.dataset, column).data))
-        self.map_ = clone(self.map).set_params(**AS_THEY_ARE)
-        self.map_.fit(
-            _labelled(reduced["coordinates"].data),
-            sample_weight=math.prod(factors) if factors else None,
-            checkpoint=checkpoint,
-        )
-        self.reduction_ = reduction
-        return self
-
-    @property
-    def features_(self) -> Features:
-        return self.reduction_.features_
 
     @property
     def n_iter_(self) -> int:
@@ -117,32 +86,38 @@ class Reduced(TransformerMixin, BaseEstimator):
         self.reduction.check_settings()
         self.map.check_settings()
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
-
     def to_dataset(self) -> xr.Dataset:
         """The map's, with the reduction's variables and dimensions under a prefix."""
         check_is_fitted(self)
-        inner = self.reduction_.to_dataset()
-        prefixed = inner.rename(
-            {name: f"{PREFIX}{name}" for name in {*inner.variables, *inner.dims}}
-        )
-        return self.map_.to_dataset().merge(prefixed).assign_attrs(reduction=inner.attrs)
+        return REDUCTION.store(self.reduction_.to_dataset(), self.map_.to_dataset())
 
     @classmethod
-    def around(cls, fitted: Map, dataset: xr.Dataset) -> Self:
-        """From the map in a saved model, and that model."""
-        inner = dataset[[name for name in dataset.data_vars if str(name).startswith(PREFIX)]]
-        names = map(str, {*inner.variables, *inner.dims})
-        inner = inner.rename({name: name.removeprefix(PREFIX) for name in names})
-        inner.attrs = dataset.attrs["reduction"]
-        reduction = {"PCA": PCA, "PPCA": PPCA}[inner.attrs["model"]].from_dataset(inner)
-        model = cls(clone(reduction), clone(fitted).set_params(transforms=None, missing=None))
-        model.reduction_, model.map_ = reduction, fitted
+    def around(cls, inner: Map, dataset: xr.Dataset) -> Self:
+        part = REDUCTION.load(dataset)
+        reduction = {"PCA": PCA, "PPCA": PPCA}[part.attrs["model"]].from_dataset(part)
+        model = cls(clone(reduction), clone(inner).set_params(transforms=None, missing=None))
+        model.reduction_, model.map_ = reduction, inner
         return model
 
-    def __sklearn_tags__(self) -> Tags:
-        return self.reduction.__sklearn_tags__()
+    def _fit(self, table: Input, checkpoint: PathLike | None) -> None:
+        reduction = clone(self.reduction).fit(table, checkpoint=checkpoint)
+        reduced = reduction.project(table)
+        factors = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
+        if "selected" in reduced.attrs["results"]:
+            factors.append(reduced["selected"].data)
+        if column := reduction.weights or (table.recorded or {}).get("weights"):
+            factors.append(np.nan_to_num(evaluate(table.dataset, column).data))
+        self.map_ = clone(self.map).set_params(**AS_THEY_ARE)
+        self.map_.fit(
+            _labelled(reduced["coordinates"].data),
+            sample_weight=math.prod(factors) if factors else None,
+            checkpoint=checkpoint,
+        )
+        self.reduction_ = reduction
+
+    @property
+    def _first_step(self) -> PCA:
+        return self.reduction_
 
     def _components(self, X: Any, **arrays: Any) -> xr.DataArray:
         check_is_fitted(self)

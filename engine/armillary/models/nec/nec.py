@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClusterMixin, clone
-from sklearn.utils import Tags
+from sklearn.base import ClusterMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.new_data import read
+from armillary.estimators.wrapper import Wrapper
 from armillary.features import FeatureOptions
 from armillary.features.expression import names_of
 from armillary.features.reader import evaluate
@@ -43,13 +43,12 @@ from armillary.parallel.blocks import Blocks
 from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.store.atomic import PathLike
-from armillary.store.stores import write_store
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, repr=False)
-class NEC(ClusterMixin, BaseEstimator):
+class NEC(ClusterMixin, Wrapper):
     """Clusters of a map's nodes, merged by negentropy along Fisher's direction.
 
     Parameters
@@ -73,30 +72,6 @@ class NEC(ClusterMixin, BaseEstimator):
     method: str = "negentropy"
     connected: bool = False
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        errors: Any = None,
-        limits: Any = None,
-    ) -> Self:
-        """Cluster whatever a map can be fitted to, or a projection."""
-        self.check_settings()
-        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
-        model = SOM() if self.model is None else self.model
-        model = copy(model) if _is_fitted(model) else clone(model).fit(table)
-        fitted, groups = _map_in(model), moments(model, table)
-        edges = fitted.geometry_.edges
-        with one_blas_thread():
-            tree = grown(groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected))
-        self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
-        self.__dict__.pop("labels_", None)
-        if not (table.lazy or table.is_catalogue):
-            self.labels_ = self.predict(table)
-        return self
-
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
         self.fit(X, y, sample_weight, **arrays)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X, **arrays)
@@ -112,10 +87,6 @@ class NEC(ClusterMixin, BaseEstimator):
     @property
     def n_clusters_(self) -> int:
         return self.tree_.n_clusters
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.model_.features_.n_features_in
 
     def predict(self, X: Any, **arrays: Any) -> Any:
         """Each row's cluster; −1 for a row that holds nothing."""
@@ -134,19 +105,15 @@ class NEC(ClusterMixin, BaseEstimator):
         other.model_, other.tree_ = self.model_, self.tree_.choosing(n_clusters, threshold)
         return other
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model and the tree, for `armillary.load`."""
-        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
-
     def to_dataset(self) -> xr.Dataset:
         check_is_fitted(self)
         return self.tree_.stored_in(self.model_.to_dataset())
 
     @classmethod
-    def around(cls, model: Map | Reduced, tree: ClusterTree) -> Self:
-        """Fitted, from a model and its stored tree."""
-        nec = cls(model, tree.n_clusters, method=tree.method, connected=tree.connected)
-        nec.model_, nec.tree_ = model, tree
+    def around(cls, inner: Map | Reduced, dataset: xr.Dataset) -> Self:
+        tree = ClusterTree.from_dataset(dataset)
+        nec = cls(inner, tree.n_clusters, method=tree.method, connected=tree.connected)
+        nec.model_, nec.tree_ = inner, tree
         return nec
 
     def check_settings(self) -> None:
@@ -158,10 +125,21 @@ class NEC(ClusterMixin, BaseEstimator):
                 f"{type(self.model).__name__} is none of these."
             )
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
+    def _fit(self, table: Input, checkpoint: PathLike | None) -> None:
+        model = SOM() if self.model is None else self.model
+        model = copy(model) if _is_fitted(model) else clone(model).fit(table, checkpoint=checkpoint)
+        fitted, groups = _map_in(model), moments(model, table)
+        edges = fitted.geometry_.edges
+        with one_blas_thread():
+            tree = grown(groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected))
+        self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
+        self.__dict__.pop("labels_", None)
+        if not (table.lazy or table.is_catalogue):
+            self.labels_ = self.predict(table)
+
+    @property
+    def _first_step(self) -> Map | Reduced:
+        return self.model_
 
 
 def moments(model: Map | Reduced, table: Input) -> Groups:
@@ -193,7 +171,7 @@ def _score_moments_of(fitted: Map, spectrum: Spectrum, block: Block) -> NodeMome
 
 def _nodes_of(fitted: Map, block: Block) -> Any:
     rows = on_device(block) if fitted.gpu and len(block) else block
-    return fitted._place(rows, ["node"])["node"]
+    return fitted._project_block(rows, ["node"])["node"]
 
 
 def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:

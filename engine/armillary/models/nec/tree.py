@@ -13,10 +13,15 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count, check_number
+from armillary.estimators.storage import Nested
 from armillary.io.projections import attach, catalogue_of, model_of
 from armillary.models.geometry import Floats, Indices
 
 MAX_SEEDS = 128
+TREE = Nested(
+    "clustering",
+    unprefixed=("cluster", "cluster_weight", "linkage", "node", "merge", "merge_field"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +116,19 @@ class ClusterTree:
 
     def stored_in(self, model: xr.Dataset) -> xr.Dataset:
         facts = {"method": self.method, "connected": self.connected, "n_clusters": self.n_clusters}
-        return model.assign(
-            cluster=("node", self.cut()),
-            cluster_weight=("node", self.weight),
-            linkage=(("merge", "merge_field"), self.linkage),
-        ).assign_attrs(clustering=facts | {"supported": list(self.supported)})
+        variables = {
+            "cluster": ("node", self.cut()),
+            "cluster_weight": ("node", self.weight),
+            "linkage": (("merge", "merge_field"), self.linkage),
+        }
+        attrs = facts | {"supported": list(self.supported)}
+        return TREE.store(xr.Dataset(variables, attrs=attrs), model)
+
+    @classmethod
+    def from_dataset(cls, model: xr.Dataset) -> Self:
+        part = TREE.load(model)
+        facts = part.attrs | {"supported": tuple(part.attrs["supported"])}
+        return cls(part["linkage"].values, part["cluster_weight"].values, **facts)
 
 
 def count_seeds(weight: Floats) -> int:
@@ -126,11 +139,9 @@ def count_seeds(weight: Floats) -> int:
 def tree_of(dataset: xr.Dataset) -> ClusterTree | None:
     """The tree that a projection or a model holds."""
     model = dataset if dataset.attrs.get("kind") == "model" else model_of(dataset)
-    if model is None or "clustering" not in model.attrs:
-        return None
-    facts = model.attrs["clustering"]
-    arrays = model["linkage"].values, model["cluster_weight"].values
-    return ClusterTree(*arrays, **facts | {"supported": tuple(facts["supported"])})
+    return (
+        None if model is None or TREE.name not in model.attrs else ClusterTree.from_dataset(model)
+    )
 
 
 def check_cut(n_clusters: int | None, threshold: float | None) -> None:
