@@ -143,7 +143,7 @@ def test_a_wild_value_spoils_no_other_row(gpu):
 @pytest.mark.parametrize("size", [1e8, 1e30])
 def test_a_distant_row_lies_at_its_nearest_node(gpu, size, monkeypatch):
     fused, move, _ = gpu
-    monkeypatch.setattr(dispatch, "_form", lambda block, tuned: fused)
+    monkeypatch.setattr(dispatch, "_implementation", lambda block, tuned: fused)
     block, mixture, nodes = distant_case(size)
     found = dispatch.posterior(block.converted(move), mixture, mixture.nodes[:, :2])
     assert_array_equal(found.node[:10], nodes)

@@ -1,4 +1,4 @@
-"""How kernels are compiled: without the GIL, so that threads share the work, and cached on disk."""
+"""Decorators that compile kernels with numba, release the GIL, and cache the code on disk."""
 
 import logging
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def plain_array(array: Any, kind: type) -> Any:
-    """Contiguous and writable, since a kernel is compiled again for any other sort of array."""
+    """A contiguous, writable array. Numba would compile a kernel again for any other kind."""
     return np.require(array, kind, ("C", "W", "E"))
 
 
@@ -62,8 +62,8 @@ def _source_digest() -> int:
     return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
-class _Notice(event.Listener):
-    """Explains the wait, once. Numba tells of a compilation only if its cache has failed."""
+class _CompilationNotice(event.Listener):
+    """Tells the user once that kernels are compiling. Numba sends no event for a cached one."""
 
     given = False
 
@@ -78,4 +78,4 @@ class _Notice(event.Listener):
         pass
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _CompilationNotice())

@@ -1,4 +1,4 @@
-"""The kernels, each in the form that suits the place where a block lives."""
+"""The entry points of the kernels. Each picks the form that suits the block's device."""
 
 from importlib import import_module
 from typing import Any
@@ -17,36 +17,36 @@ MIN_FLOAT32_LOG_DENSITY = -1e5
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
     """Share each row among the nodes by its responsibilities, or if `hard` give it to the best."""
-    return _form(block, sums).sum_rows(block, mixture, hard)
+    return _implementation(block, sums).sum_rows(block, mixture, hard)
 
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     """Find each row's best two nodes. The first is exact to the precision of the block."""
-    return _form(block, projection).nearest(block, mixture)
+    return _implementation(block, projection).nearest(block, mixture)
 
 
 def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
-    """Find each row's best node and its distance, as `nearest` does but sooner."""
-    if _form(block, projection) is projection:
+    """Find each row's best node and its distance, as `nearest` does but faster."""
+    if _implementation(block, projection) is projection:
         return projection.place(block, mixture)
     return nearest(block, mixture)[::2]
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:
     """Find each row's mode, its log-density and its posterior mean of a (node, column) `table`."""
-    form = _form(block, projection)
-    found: Posterior = form.posterior(block, mixture, table, fill)
+    module = _implementation(block, projection)
+    found: Posterior = module.posterior(block, mixture, table, fill)
     # In float32 all nodes are equally far from a distant row, so it is projected again in float64.
     far = np.flatnonzero(found.log_density < MIN_FLOAT32_LOG_DENSITY)
-    if len(far) and form is not portable:
+    if len(far) and module is not portable:
         exact = portable.posterior(block[far], mixture, table, fill)
-        exact = exact._replace(log_density=found.log_density[far])  # it stays safe to sum
+        exact = exact._replace(log_density=found.log_density[far])  # keep it safe to sum
         for column, corrected in zip(found, exact, strict=True):
             column[far] = corrected
     return found
 
 
-def _form(block: Block, tuned: Any) -> Any:
+def _implementation(block: Block, tuned: Any) -> Any:
     if len(block) and isinstance(block.values, np.ndarray):
         return tuned
     if len(block) and is_cupy_array(block.values) and block.values.shape[1] <= MAX_FUSED_FEATURES:

@@ -11,10 +11,9 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from armillary.kernels.compiler import inline, inner, lean, plain_array
-from armillary.kernels.energies import rivalry
+from armillary.kernels.energies import MAX_VALUE, lane_buffer, tie_bound, transpose
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.node_layout import Tiles
-from armillary.kernels.row_groups import FARTHEST, lane_buffer, transpose
 from armillary.kernels.simd import (
     LANES,
     OCTET,
@@ -39,18 +38,18 @@ from armillary.parallel.block import Block
 _Best: TypeAlias = tuple[Lanes, Lanes, Lanes]  # the least square, its node, and the next least
 
 _ROOM_FOR_FOUR = LANES == 16  # AVX-512 has the registers for four rows at a tile
-_NOBODY = 1 << LANES  # the bit of a spare row, which partners the odd one out
+_DUMMY_ROW = 1 << LANES  # the bit of a dummy row, which pads an odd number of rows
 
 
 class _Buffers(NamedTuple):
-    """A block in float32, and room for a group of `LANES` of its rows."""
+    """A block in float32, and buffers for a group of `LANES` of its rows."""
 
     values: Any
     exact: Any  # the block in float64, or empty if it came in float32
     rows: Any  # (row,) their positions in the block
     columns: Any  # (feature, row)
     to_outer: Any  # (octet of outer boxes, box, row)
-    best: Any  # (3, row, lane) the `_Best` of the nodes that each lane has held
+    best: Any  # (3, row, lane) the `_Best` of the nodes that each lane has seen
     turned: Any  # (3, lane, row)
     visits: Any  # (visit, 2) a tile, and a bit for each row that needs it
     lanes: Any  # 0, 1, 2...
@@ -58,12 +57,12 @@ class _Buffers(NamedTuple):
 
 
 def suits(block: Block, mixture: Mixture) -> bool:
-    """Whether the energy of a row without gaps or limits is a multiple of its squared distance."""
+    """Whether the energy of a fully measured row is a multiple of its squared distance."""
     return block.errors is None and mixture.tangents is None and not np.ptp(mixture.variance)
 
 
 def nearest(values: Any, tiles: Tiles) -> tuple[Any, Any]:
-    """Each row's node, exact in float64, and its distance. A gap or a wild value gives node −1."""
+    """Each row's exact nearest node and distance. A missing or huge value gives node −1."""
     n_rows, n_features = values.shape
     buffers = _Buffers(
         plain_array(values, np.float32),
@@ -80,7 +79,7 @@ def nearest(values: Any, tiles: Tiles) -> tuple[Any, Any]:
     nodes, squares = np.empty(n_rows, np.int32), np.empty(n_rows, np.float32)
     _find_homes(np.arange(n_rows), tiles, buffers, nodes)
     order = nodes.astype(np.uint16).argsort(kind="stable")  # by radix, in linear time
-    _place(order, tiles, buffers, nodes, squares)
+    _find_nodes(order, tiles, buffers, nodes, squares)
     return nodes, np.sqrt(squares)
 
 
@@ -93,7 +92,7 @@ def _gather(rows: Any, buffers: _Buffers) -> None:
 
 @lean
 def _find_homes(order: Any, tiles: Tiles, buffers: _Buffers, homes: Any) -> None:
-    """By dot products: their rounding does no harm, since any home gives the same result."""
+    """Choose homes by dot products. Rounding is harmless, as any home gives the same result."""
     for first in range(0, len(order), LANES):
         rows = order[first : first + LANES]
         _gather(rows, buffers)
@@ -111,7 +110,7 @@ def _find_homes(order: Any, tiles: Tiles, buffers: _Buffers, homes: Any) -> None
 
 
 @lean
-def _place(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any) -> None:
+def _find_nodes(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any) -> None:
     """Replace each row's home, in `nodes`, by its node."""
     n_features, spare = len(buffers.columns), buffers.spare
     for first in range(0, len(order), LANES):
@@ -123,22 +122,22 @@ def _place(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any
         spare[0] = -1
         for lane in range(len(rows)):
             spare[0, lane] = nodes[rows[lane]]
-        home = where(norm <= FARTHEST**2, load(spare[0]), -1)
+        home = where(norm <= MAX_VALUE**2, load(spare[0]), -1)
 
         buffers.best[:] = np.inf
         least = _visit(tiles, buffers, _plan_homes(buffers, home))[0]
-        ceiling = where(home < 0, -1, rivalry(least, norm, n_features))
+        ceiling = where(home < 0, -1, tie_bound(least, norm, n_features))
         least, node, next_least = _visit(tiles, buffers, _plan_rest(tiles, buffers, home, ceiling))
 
         store(spare[0], where(home < 0, -1, node))
         store(spare[1], least)
         store(spare[2], next_least)
-        store(spare[3], where(home < 0, -1, rivalry(least, norm, n_features)))
+        store(spare[3], where(home < 0, -1, tie_bound(least, norm, n_features)))
         for lane in range(len(rows)):
             row = rows[lane]
             nodes[row], squares[row] = spare[0, lane], spare[1, lane]
             if spare[2, lane] <= spare[3, lane]:
-                nodes[row] = _settle(tiles, buffers, lane, spare[3, lane])
+                nodes[row] = _break_tie(tiles, buffers, lane, spare[3, lane])
 
 
 @inline
@@ -162,9 +161,9 @@ def _plan_rest(tiles: Tiles, buffers: _Buffers, home: Lanes, ceiling: Lanes) -> 
         if anywhere(load(buffers.to_outer[outer // OCTET, outer % OCTET]) <= ceiling):
             for place, square in enumerate(apart(_to_boxes(buffers.columns, tiles.boxes, outer))):
                 tile = outer * OCTET + place
-                needy = as_bits(square <= ceiling) & ~as_bits(home == tile)
-                buffers.visits[count, 0], buffers.visits[count, 1] = tile, needy
-                count += (needy != 0) & (tile < len(tiles.nodes))  # a branch would be a coin toss
+                wanting = as_bits(square <= ceiling) & ~as_bits(home == tile)
+                buffers.visits[count, 0], buffers.visits[count, 1] = tile, wanting
+                count += (wanting != 0) & (tile < len(tiles.nodes))  # a branch is unpredictable
     return count
 
 
@@ -174,14 +173,14 @@ def _to_boxes(columns: Any, boxes: Any, index: int) -> Lanes:
     total, lows, highs = octet(0), boxes[0][index], boxes[1][index]
     for d in range(len(columns)):
         value = load(columns[d])
-        gap = value - minimum(maximum(value, spread(lows[d], 0)), spread(highs[d], 0))
-        total += gap * gap
+        diff = value - minimum(maximum(value, spread(lows[d], 0)), spread(highs[d], 0))
+        total += diff * diff
     return total
 
 
 @inner
 def _visit(tiles: Tiles, buffers: _Buffers, count: int) -> _Best:
-    """Let the rows meet the planned tiles, and give each row's best so far."""
+    """Compare the rows with the planned tiles, and return each row's best node so far."""
     for index in range(count):
         tile, waiting = buffers.visits[index, 0], buffers.visits[index, 1]
         nodes, labels = tiles.nodes[tile], tiles.labels[tile]
@@ -190,12 +189,12 @@ def _visit(tiles: Tiles, buffers: _Buffers, count: int) -> _Best:
             if _ROOM_FOR_FOUR and waiting:
                 c, d, waiting = _take_two(waiting)
                 squares = _squares(nodes, buffers, a, b, c, d)
-                _note(buffers.best, c, squares[2], labels)
-                _note(buffers.best, d, squares[3], labels)
+                _record(buffers.best, c, squares[2], labels)
+                _record(buffers.best, d, squares[3], labels)
             else:
                 squares = _squares(nodes, buffers, a, b, a, b)
-            _note(buffers.best, a, squares[0], labels)
-            _note(buffers.best, b, squares[1], labels)
+            _record(buffers.best, a, squares[0], labels)
+            _record(buffers.best, b, squares[1], labels)
 
     turned = buffers.turned
     for layer in range(3):
@@ -210,7 +209,7 @@ def _visit(tiles: Tiles, buffers: _Buffers, count: int) -> _Best:
 @inline
 def _take_two(waiting: int) -> tuple[int, int, int]:
     rest = waiting & waiting - 1
-    return trailing_zeros(waiting), trailing_zeros(rest | _NOBODY), rest & rest - 1
+    return trailing_zeros(waiting), trailing_zeros(rest | _DUMMY_ROW), rest & rest - 1
 
 
 @inline
@@ -229,7 +228,7 @@ def _squares(tile: Any, buffers: _Buffers, a: int, b: int, c: int, d: int) -> An
 
 
 @inline
-def _note(bests: Any, row: int, squares: Lanes, labels: Any) -> None:
+def _record(bests: Any, row: int, squares: Lanes, labels: Any) -> None:
     best = load(bests[0, row]), load(bests[1, row]), load(bests[2, row])
     for place, square in enumerate(apart(squares)):
         best = _better(best, square, load(labels[place]))
@@ -245,7 +244,7 @@ def _better(best: _Best, square: Lanes, label: Lanes) -> _Best:
 
 
 @inner
-def _settle(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> int:
+def _break_tie(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> int:
     """The best in float64 of the nodes that float32 cannot tell apart. Ties go to the first."""
     least, best, at = np.inf, -1, buffers.rows[row]
     for tile in range(len(tiles.nodes)):

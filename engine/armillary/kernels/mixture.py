@@ -1,4 +1,4 @@
-"""What the kernels take and give: nodes with their noise, sums over rows, and placed rows."""
+"""The kernels' inputs and outputs: nodes with their noise, sums over rows, and projected rows."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -56,7 +56,7 @@ class Mixture:
 
 @dataclass(frozen=True, slots=True)
 class Sums:
-    """All that an update needs from the rows. Those of two blocks add; they also scale.
+    """The sufficient statistics of an update. They can be added, and multiplied by a number.
 
     R is a row's weight times its responsibility. p = variance / (variance + error_gain·s²) is a
     value's relative precision, and 0 if it is missing. A limit enters by its expected t and t².
@@ -89,7 +89,7 @@ class Sums:
 
 
 class Nearest(NamedTuple):
-    """Each row's two nodes of least energy; −1 and NaN for a row that holds nothing."""
+    """Each row's two nodes of least energy; −1 and NaN for a row without values."""
 
     node: Any
     runner_up: Any
@@ -97,7 +97,7 @@ class Nearest(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Each row's responsibilities, summed up; −1 and NaN for a row that holds nothing."""
+    """Each row's responsibilities, summarised; −1 and NaN for a row without values."""
 
     node: Any  # the mode
     # From that node: √(D Σ P (t − y)² / Σ P), with precisions P. It is Euclidean for complete
@@ -106,4 +106,6 @@ class Posterior(NamedTuple):
     log_density: Any
     entropy: Any
     mean: Any  # (row, column) of a table with one line per node
-    expected: Any  # (row, feature) where asked for: gaps and limits filled with their mean
+    expected: (
+        Any  # (row, feature) where asked for: the posterior means of missing values and limits
+    )

@@ -13,10 +13,10 @@ from armillary.kernels.compiler import compiled
 
 Singles = NDArray[np.float32]
 
-GAP_COST = 2.0  # the mean squared difference between two standardised values
+MISSING_COST = 2.0  # the mean squared difference between two standardised values
 LEAF_ROWS, TRIAL_ROWS = 64, 16
 TILE_VALUES = 2**16
-LOW, HIGH, GAP = range(3)  # the lines of a box; GAP is what a gap costs, if the box has one
+LOW, HIGH, MISSING = range(3)  # the lines of a box; the last is the cost of any missing value
 
 
 class KdTree(NamedTuple):
@@ -27,7 +27,7 @@ class KdTree(NamedTuple):
 
     @classmethod
     def of(cls, values: Singles) -> Self:
-        """Halve the rows again and again, each time along the feature that varies most."""
+        """Halve the rows repeatedly, each time along the feature that varies most."""
         (n_rows, width), values = values.shape, np.ascontiguousarray(values)
         depth = max(math.ceil(math.log2(n_rows / LEAF_ROWS)), 0)
         # The spare places wrap around to the first rows, so they widen no box.
@@ -41,8 +41,8 @@ class KdTree(NamedTuple):
             order = order.take(halves + size * np.arange(count)[:, None]).reshape(2 * count, -1)
         order = order.reshape(2 ** (depth // 2), -1, order.shape[1])
         leaves = np.stack([values.take(branch, 0, mode="wrap").mT.copy() for branch in order])
-        gaps = np.where(np.isnan(leaves).any(-1), np.float32(GAP_COST), np.float32(np.inf))
-        boxes = np.stack([np.fmin.reduce(leaves, -1), np.fmax.reduce(leaves, -1), gaps], 2)
+        costs = np.where(np.isnan(leaves).any(-1), np.float32(MISSING_COST), np.float32(np.inf))
+        boxes = np.stack([np.fmin.reduce(leaves, -1), np.fmax.reduce(leaves, -1), costs], 2)
         outer = np.fmin.reduce(boxes, 1)
         outer[:, HIGH] = np.fmax.reduce(boxes[:, :, HIGH], 1)
         return cls(np.where(order < n_rows, order, -1).astype(np.int32), leaves, boxes, outer)
@@ -77,7 +77,7 @@ class NearestRows:
         return np.inf if self.has.any() else 0
 
     def scan(self, first_row: int, values: Singles) -> Self:
-        """Try every (row, feature)."""
+        """Compare the target with every row of a (row, feature) array."""
         step = TILE_VALUES // len(self.target) + 1
         for start in range(0, len(values), step):
             tile = values[start : start + step]
@@ -108,17 +108,17 @@ class NearestRows:
     def _bounds(self, boxes: Singles) -> Singles:
         """The least sum that a row of each box can have."""
         outside = np.maximum(boxes[:, LOW] - self.target, self.target - boxes[:, HIGH]).clip(0)
-        return np.fmin(outside**2, boxes[:, GAP])[:, self.has > 0].sum(1)
+        return np.fmin(outside**2, boxes[:, MISSING])[:, self.has > 0].sum(1)
 
     def _compare(self, first_row: int, rows: Any, values: Singles) -> None:
-        """`values` is (..., feature, row). A row that shares no feature is like nothing."""
+        """`values` is (..., feature, row). A row that shares no feature never matches."""
         squares = values - np.where(self.has, self.target, 0)[:, None]
         sums = self.has @ np.square(squares, out=squares)
         shared = rows >= 0
         if np.isnan(sums).any():
-            n_gaps = self.has @ np.isnan(squares).astype(np.float32)
-            sums = self.has @ np.fmax(squares, 0) + GAP_COST * n_gaps
-            shared &= n_gaps < self.has.sum()
+            n_missing = self.has @ np.isnan(squares).astype(np.float32)
+            sums = self.has @ np.fmax(squares, 0) + MISSING_COST * n_missing
+            shared &= n_missing < self.has.sum()
         self.n_compared += rows.size
         if (closer := shared & (sums < self.worst)).any():
             self._enter(rows[closer] + np.int64(first_row), sums[closer])

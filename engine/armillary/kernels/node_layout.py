@@ -12,7 +12,7 @@ from armillary.kernels.simd import LANES, OCTET, QUARTET, aligned_zeros, load, s
 Panel = NDArray[np.float32]  # (octet, column, node in the octet)
 
 _SKETCH_WIDTH = 2 * LANES
-_LARGE = 3000  # nodes, from which balls within balls pay
+_LARGE = 3000  # from this many nodes on, a second level of balls saves time
 
 
 class Patches(NamedTuple):
@@ -34,7 +34,7 @@ def arrange(
     nodes: NDArray[np.float64], variance: NDArray[np.float64], tangents: NDArray[np.float64] | None
 ) -> Patches:
     n_nodes, n_features = nodes.shape
-    # Every row meets every centre, and a few whole patches: √nodes balances the two.
+    # A row is compared with every centre and a few whole patches: √nodes balances the two.
     octets_per_patch = OCTET if n_nodes >= _LARGE else max(1, round(n_nodes**0.5 / 20))
     size = octets_per_patch * OCTET
     rounded = nodes.astype(np.float32, order="C")
@@ -104,7 +104,7 @@ def _folding(n_features: int) -> NDArray[np.float32]:
 
 
 def _compact_order(sketch: NDArray[np.float32], patch_size: int) -> NDArray[np.int64]:
-    """Halve the nodes across their longest direction, again and again, down to octets.
+    """Halve the nodes across their longest direction, repeatedly, down to octets.
 
     Neighbours on the lattice would not do: a map stretches and tears in data space.
     """
@@ -152,7 +152,7 @@ def _rank_within_spans(sketch: Any, order: Any, starts: Any, key: Any) -> None:
 
 
 _SIZE = QUARTET * LANES
-_JUDGES = 64  # nodes enough to choose the feature for a cut
+_SAMPLE_NODES = 64  # enough to choose the feature for a cut
 
 
 class Tiles(NamedTuple):
@@ -191,8 +191,8 @@ def _tree_order(nodes: NDArray[np.float64]) -> NDArray[np.int64]:
     while (half := half // 2) >= _SIZE:
         for cut in range(half, len(nodes), 2 * half):
             run = order[cut - half : cut + half]
-            judges = nodes[run[:: len(run) // _JUDGES or 1]]
-            judges -= judges.sum(0) / len(judges)  # `var` takes thrice as long
-            feature = np.einsum("nd,nd->d", judges, judges).argmax()
+            sample = nodes[run[:: len(run) // _SAMPLE_NODES or 1]]
+            sample -= sample.sum(0) / len(sample)  # `var` takes three times as long
+            feature = np.einsum("nd,nd->d", sample, sample).argmax()
             run[:] = run[nodes[run, feature].argsort()]
     return order

@@ -1,6 +1,6 @@
 """The kernels as float64 matrix products on tiles of rows, for any array library.
 
-This is the form that runs on a GPU. Blocks stay in their own library; sums return to the host.
+On a GPU this form handles what the fused kernels cannot. Results are returned to the host.
 """
 
 import math
@@ -45,7 +45,7 @@ def _join(results: list[Any]) -> list[Any]:
 
 
 class _Nodes:
-    """A mixture's tables, where a block lives."""
+    """A mixture's arrays, on the same device as a block."""
 
     def __init__(self, mixture: Mixture, like: Any) -> None:
         self.xp, self.device, self.mixture = array_namespace(like), device(like), mixture
@@ -83,8 +83,8 @@ class _Tile:
         errors = zeros if block.errors is None else nodes.floats(block.errors)
         self.noise = mixture.error_gain * xp.where(xp.isnan(values), zeros, errors) ** 2
         self.side = zeros if block.limits is None else nodes.floats(block.limits) * self.present
-        self.placed = xp.any(self.present > 0, axis=1)
-        self.weights = nodes.floats(self.placed)
+        self.has_values = xp.any(self.present > 0, axis=1)
+        self.weights = nodes.floats(self.has_values)
         if block.weights is not None:
             self.weights = self.weights * nodes.floats(block.weights)
 
@@ -121,8 +121,8 @@ class _Tile:
 
     def _clearance(self, d: int) -> Any:
         """By how many σ each node satisfies each limit on feature `d`."""
-        gap = self.nodes.positions[:, d] - self.values[:, d, None]
-        return self.side[:, d, None] * gap / self.xp.sqrt(self.variance[:, d, None])
+        diff = self.nodes.positions[:, d] - self.values[:, d, None]
+        return self.side[:, d, None] * diff / self.xp.sqrt(self.variance[:, d, None])
 
     def _special(self, name: str, z: Any) -> Any:
         special = import_module("cupyx.scipy.special" if is_cupy_array(z) else "scipy.special")
@@ -201,19 +201,19 @@ class _Tile:
 
     def _distance(self, node: Any) -> Any:
         xp = self.xp
-        gap = self.values - xp.take(self.nodes.positions, node, axis=0)
+        diff = self.values - xp.take(self.nodes.positions, node, axis=0)
         precision = self.present / self.variance
-        square = xp.sum(xp.where(gap * self.side >= 0, precision * gap * gap, 0.0), axis=1)
-        total = xp.where(self.placed, xp.sum(precision, axis=1), 1.0)
-        return self._floats(xp.sqrt(gap.shape[1] * square / total))
+        square = xp.sum(xp.where(diff * self.side >= 0, precision * diff * diff, 0.0), axis=1)
+        total = xp.where(self.has_values, xp.sum(precision, axis=1), 1.0)
+        return self._floats(xp.sqrt(diff.shape[1] * square / total))
 
     def _labels(self, node: Any) -> Any:
-        return self.xp.astype(self.xp.where(self.placed, node, -1), self.xp.int32)
+        return self.xp.astype(self.xp.where(self.has_values, node, -1), self.xp.int32)
 
     def _floats(self, column: Any) -> Any:
-        placed = self.placed if column.ndim == 1 else self.placed[:, None]
+        has_values = self.has_values if column.ndim == 1 else self.has_values[:, None]
         column = self.xp.clip(column, -_LARGEST, _LARGEST)
-        return self.xp.astype(self.xp.where(placed, column, math.nan), self.xp.float32)
+        return self.xp.astype(self.xp.where(has_values, column, math.nan), self.xp.float32)
 
 
 _TINY = 1e-300
@@ -222,7 +222,7 @@ _TINY = 1e-300
 def closest_in_fans(block: Block, mixture: Mixture, node: Any, fans: Any) -> tuple[Any, Floats]:
     """Each row's best face, as its (row, 2) far corners and their barycentric weights.
 
-    `fans` is (node, face, 2). A limit counts only where the node breaks it.
+    `fans` is (node, face, 2). A limit counts only where the node violates it.
     """
     xp, where = array_namespace(block.values), device(block.values)
 
@@ -236,21 +236,21 @@ def closest_in_fans(block: Block, mixture: Mixture, node: Any, fans: Any) -> tup
     for first in range(0, len(block), step):
         span = slice(first, min(first + step, len(block)))
         rows, home = block[span], xp.asarray(node[span], device=where)
-        gap = floats(rows.values) - xp.take(nodes, home, axis=0)
-        counts = ~xp.isnan(gap) if rows.limits is None else gap * floats(rows.limits) >= 0
+        diff = floats(rows.values) - xp.take(nodes, home, axis=0)
+        counts = ~xp.isnan(diff) if rows.limits is None else diff * floats(rows.limits) >= 0
         noise = 0.0 if rows.errors is None else mixture.error_gain * floats(rows.errors) ** 2
         precision = xp.where(counts, 1 / (variance + noise), 0.0)[:, None, :]
         a, b = (xp.take(side, home, axis=0) for side in sides)
-        found = closest_on_faces(xp, xp.where(counts, gap, 0.0)[:, None, :], precision, a, b)
+        found = closest_on_faces(xp, xp.where(counts, diff, 0.0)[:, None, :], precision, a, b)
         faces[span], shares[span, 0], shares[span, 1] = map(to_host, found)
     return fans[node, faces], shares
 
 
-def closest_on_faces(xp: Any, gap: Any, precision: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
-    """Minimise |gap − ua − vb|² over u, v ≥ 0, u + v ≤ 1: inside, or on one of three edges."""
+def closest_on_faces(xp: Any, diff: Any, precision: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    """Minimise |diff − ua − vb|² over u, v ≥ 0, u + v ≤ 1: inside, or on one of three edges."""
     pa, pb = precision * a, precision * b
     aa, ab, bb, ga, gb = (
-        xp.vecdot(*pair) for pair in ((pa, a), (pa, b), (pb, b), (pa, gap), (pb, gap))
+        xp.vecdot(*pair) for pair in ((pa, a), (pa, b), (pb, b), (pa, diff), (pb, diff))
     )
 
     def along(reach: Any, square: Any) -> Any:

@@ -7,10 +7,16 @@ import numpy as np
 
 from armillary.kernels import euclidean, portable
 from armillary.kernels.compiler import inner, lean
-from armillary.kernels.energies import beyond_limit, orientation, rivalry
+from armillary.kernels.energies import (
+    Loaded,
+    beyond_limit,
+    lane_buffer,
+    orientation,
+    tie_bound,
+    transpose,
+)
 from armillary.kernels.mixture import Mixture, Nearest, Posterior
 from armillary.kernels.node_layout import panel
-from armillary.kernels.row_groups import Loaded, lane_buffer, transpose
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, soften, winner
 from armillary.kernels.simd import (
     LANES,
@@ -41,7 +47,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
     _find_nearest(search, search.sort()[0], _buffer(mixture), results, suspects)
     node, runner_up, distance, doubt = results.T
     found = Nearest(_as_labels(node), _as_labels(runner_up), distance.copy())
-    # Where float32 cannot tell the best nodes apart, ask again at the block's own precision.
+    # Where float32 cannot tell the best nodes apart, search again at the block's own precision.
     if len(close := np.flatnonzero(doubt > 0)):
         few = np.sort(patches.order[suspects.repeat(OCTET)[: len(patches.order)]])
         tangents = None if mixture.tangents is None else mixture.tangents[few]
@@ -52,7 +58,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 
 def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
-    """As `nearest`, less the runner-up, which lets most rows take a shorter way."""
+    """Like `nearest` without the runner-up, which allows a faster search for most rows."""
     if not euclidean.suits(block, mixture):
         return nearest(block, mixture)[::2]
     node, distance = euclidean.nearest(block.values, mixture.tiles)
@@ -103,9 +109,9 @@ def _distance(search: Search, node: Lanes, buffer: Any) -> Lanes:
     transpose(search.patches.lines, search.winners, buffer)
     square, total = vector(0), vector(0)
     for d in range(len(buffer)):
-        gap, side = load(group.values[d]) - load(buffer[d]), load(group.side[d])
+        diff, side = load(group.values[d]) - load(buffer[d]), load(group.side[d])
         precision = load(group.present[d]) / (search.noise.variance[d] + load(group.noise[d]))
-        square += where(gap * side >= 0, precision * gap * gap, 0)
+        square += where(diff * side >= 0, precision * diff * diff, 0)
         total += precision
     return sqrt(len(buffer) * square / total)
 
@@ -123,7 +129,9 @@ def _find_nearest(search: Search, order: Any, buffer: Any, results: Any, suspect
         norm = vector(0)
         for d in range(len(buffer)):
             norm += load(group.precision[d]) * load(group.values[d]) * load(group.values[d])
-        bound = rivalry(maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored, norm, len(buffer))
+        bound = tie_bound(
+            maximum(least, 0) + _LIMIT_ROUNDING * loaded.n_censored, norm, len(buffer)
+        )
         doubt = bound - next_least
         distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, runner_up, distance, doubt)):
@@ -145,7 +153,7 @@ def _find_posterior(
     for first in range(0, len(order), LANES):
         loaded, count = explore(search, order, first, NEGLIGIBLE, np.bool_(False))
         found = search.found[:count]
-        _sort(found)  # one order of summing gives a row the same bits in any company
+        _sort(found)  # one order of summing makes a row independent of its group
         _, node = winner(search, found, vector(-1))
         total, entropy, log_density = soften(search, loaded, found)
         distance = _distance(search, node, buffer)
@@ -175,7 +183,7 @@ def _sort(nearly_sorted: Any) -> None:
 
 @inner
 def _sum_expected(search: Search, loaded: Loaded, found: Any, out: Any) -> None:
-    """Σ responsibility × the mean of each value at that node, were it a gap or the limit it is."""
+    """Σ responsibility × the mean of each value at that node, treated as missing or as a limit."""
     group, patches = search.group, search.patches
     out[:] = 0
     for index in found:

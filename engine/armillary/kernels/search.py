@@ -2,7 +2,7 @@
 
 Rows are sorted by their nearest patches, so that the rows of a group are alike. A group then skips
 every patch whose ball lies too far from all its rows. Where nothing can be skipped, the search
-costs little more than meeting every node.
+costs little more than comparing with every node.
 """
 
 from typing import Any, NamedTuple
@@ -10,18 +10,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armillary.kernels.compiler import inline, inner, lean
-from armillary.kernels.energies import censoring, distances, orientation
+from armillary.kernels.energies import (
+    Loaded,
+    Noise,
+    PackedBlock,
+    RowGroup,
+    censoring,
+    distances,
+    gather,
+    orientation,
+)
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.node_layout import Patches
-from armillary.kernels.row_groups import Loaded, Noise, PackedBlock, RowGroup, gather
 from armillary.kernels.simd import (
     LANES,
     OCTET,
     Lanes,
     aligned_zeros,
     anywhere,
+    exp,
     least_of_nodes,
     load,
+    log,
     maximum,
     minimum,
     spread,
@@ -31,7 +41,6 @@ from armillary.kernels.simd import (
     vector,
     where,
 )
-from armillary.kernels.special import exp, log
 
 NEGLIGIBLE = 28.0  # energy above a row's best at which a responsibility falls below 10⁻⁶
 ROUNDING = 1 + 1e-4  # widens every bound, so that float32 cannot prune a winner

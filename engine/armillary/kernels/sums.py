@@ -6,9 +6,8 @@ import numpy as np
 
 from armillary.kernels import euclidean
 from armillary.kernels.compiler import inner, lean
-from armillary.kernels.energies import beyond_limit
+from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, beyond_limit, transpose
 from armillary.kernels.mixture import Mixture, Sums
-from armillary.kernels.row_groups import FARTHEST, Loaded, PackedBlock, transpose
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
 from armillary.kernels.simd import (
     LANES,
@@ -73,8 +72,8 @@ def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
 
 
 def _is_complete(block: Block) -> bool:
-    """Whether it holds no limit, gap or wild value."""
-    reach = FARTHEST / (2 * block.values.shape[1]) ** 0.5
+    """Whether the block has no limit, and no missing or huge value."""
+    reach = MAX_VALUE / (2 * block.values.shape[1]) ** 0.5
     return block.limits is None and -reach < block.values.min() and block.values.max() < reach
 
 
@@ -82,14 +81,14 @@ def _sum_complete(rows: PackedBlock, mixture: Mixture) -> Sums:
     node, distance = euclidean.nearest(rows.values, mixture.tiles)
     weights = rows.weights if len(rows.weights) else np.ones(len(node))
     total, square = np.zeros(mixture.nodes.shape), np.zeros(len(mixture.variance))
-    _give_rows(rows.values, weights, node, total, square)
+    _add_rows(rows.values, weights, node, total, square)
     hits = np.bincount(node, weights, len(total)).astype(np.float64)
     objective, weight = weights @ distance**2 / mixture.variance[0], hits[:, None]
     return Sums(hits, weight, total, weight, total, square, hits.sum() * len(square), objective)
 
 
 @lean
-def _give_rows(values: Any, weights: Any, nodes: Any, total: Any, square: Any) -> None:
+def _add_rows(values: Any, weights: Any, nodes: Any, total: Any, square: Any) -> None:
     for row in range(len(values)):
         line, sums, weight = values[row], total[nodes[row]], weights[row]
         for d in range(len(line)):
@@ -137,9 +136,9 @@ def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _To
         add_to(totals.by_lane[-1], weight * objective)
         _write_terms(search, weight, weight / total, totals)
         if hard:
-            _give_terms(node, totals)
+            _add_hard_terms(node, totals)
         else:
-            _share_terms(search, found, totals)
+            _add_soft_terms(search, found, totals)
         if loaded.n_censored:
             _add_limits(search, loaded, found, weight / total, totals)
 
@@ -174,7 +173,7 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
 
 
 @inner
-def _give_terms(node: Lanes, totals: _Totals) -> None:
+def _add_hard_terms(node: Lanes, totals: _Totals) -> None:
     store(totals.spare, node)
     for row in range(LANES):
         sums = totals.by_node[int(totals.spare[row])]
@@ -183,7 +182,7 @@ def _give_terms(node: Lanes, totals: _Totals) -> None:
 
 
 @inner
-def _share_terms(search: Search, found: Any, totals: _Totals) -> None:
+def _add_soft_terms(search: Search, found: Any, totals: _Totals) -> None:
     """The product Rᵀ × terms, for the octets found. Here the lanes run over terms."""
     for index in found:
         responsibilities = search.energies[index]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from armillary.kernels.cuda.runtime import erfcx, exp, jit, load_four, log, lowest_bit, quotient, xp
 
-# A row's layers, as in `groups.Group`. RELATIVE is the p of `Sums`.
+# A row's layers, as in `RowGroup`. RELATIVE is the p of `Sums`.
 VALUE, PRECISION, RELATIVE, SIDE = range(4)
 # A node's layers are its position, and then any two tangents.
 
@@ -63,8 +63,8 @@ def measurer(n_features: int) -> Any:
         """Σ precision × (t − y)²."""
         total = 0.0
         for d in jit.range(n_features, unroll=True):
-            gap = row[VALUE][d] - node[0][d]
-            total += row[PRECISION][d] * gap * gap
+            diff = row[VALUE][d] - node[0][d]
+            total += row[PRECISION][d] * diff * diff
         return total
 
     return distance
@@ -74,14 +74,14 @@ def measurer(n_features: int) -> Any:
 def orienter(n_features: int, plain: bool) -> Any:
     @jit.rawkernel(device=True)
     def orientation(row: Any, node: Any, common: float, excess: float) -> Any:
-        """What stretched noise adds to the energy: see the processors' `energies.orientation`."""
+        """What stretched noise adds to the energy: see `kernels.energies.orientation`."""
         u1, u2, c11, c12, c22 = 0.0, 0.0, 0.0, 0.0, 0.0
         for d in jit.range(n_features, unroll=True):
-            gap = row[VALUE][d] - node[0][d]
+            diff = row[VALUE][d] - node[0][d]
             pull1 = row[PRECISION][d] * node[1][d]
             pull2 = row[PRECISION][d] * node[2][d]
-            u1 += pull1 * gap
-            u2 += pull2 * gap
+            u1 += pull1 * diff
+            u2 += pull2 * diff
             c11 += pull1 * node[1][d]
             c12 += pull1 * node[2][d]
             c22 += pull2 * node[2][d]
@@ -111,6 +111,6 @@ def censoring(rows: Any, row: int, nodes: Any, node: int, width: int, censored: 
         d = lowest_bit(censored)
         censored &= censored - 1
         z = (nodes[node + d] - rows[row + d]) * rows[row + SIDE * width + d]
-        breach = xp.fmin(z, 0.0)
-        energy += breach * breach - 2.0 * log(normal_cdf(z)[0])
+        violation = xp.fmin(z, 0.0)
+        energy += violation * violation - 2.0 * log(normal_cdf(z)[0])
     return energy

@@ -1,4 +1,4 @@
-"""The three kernels for blocks on a GPU: they lay out the work, and launch the threads."""
+"""The host side of the GPU kernels, which lays out the data and launches the threads."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from armillary.kernels import portable
-from armillary.kernels.cuda import search
+from armillary.kernels.cuda import device
+from armillary.kernels.cuda.device import WARP, adder
 from armillary.kernels.cuda.energies import Form
 from armillary.kernels.cuda.runtime import launch, xp
-from armillary.kernels.cuda.sums import WARP, adder
+from armillary.kernels.energies import Noise
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
-from armillary.kernels.row_groups import Noise
 from armillary.kernels.simd import OCTET
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
@@ -26,7 +26,7 @@ ADDING_WARPS = 2**13  # enough to fill a large device, whose size must not chang
 ROWS_TOGETHER = 128
 _EPSILON = float(np.finfo(np.float32).eps)
 # Two slices at once keep a device busy while Python prepares; more would only take its memory.
-_room = Semaphore(2)
+_slots = Semaphore(2)
 
 
 def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
@@ -38,7 +38,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
-    if fill or table.shape[1] > search.TABLE_COLUMNS:
+    if fill or table.shape[1] > device.TABLE_COLUMNS:
         return portable.posterior(block, mixture, table, fill)
     return Posterior(*_join(_each_slice(block, mixture, lambda rows: rows.posterior(table))))
 
@@ -48,7 +48,7 @@ def _each_slice(block: Block, mixture: Mixture, work: Callable[["_Slice"], Resul
     step = SLICE_BYTES // (8 * n_features + n_nodes // 256 + 100)
     results = []
     for first in range(0, len(block), step):
-        with _room:
+        with _slots:
             results.append(work(_Slice(block[first : first + step], mixture)))
     return results
 
@@ -98,7 +98,7 @@ class _Slice:
             _flat(block.limits, np.int8, values),
         )
         launch(
-            search.preparer(form),
+            device.preparer(form),
             n_rows,
             ROWS_TOGETHER,
             *(values, errors, limits, self.variance, noise.error_gain, noise.across),
@@ -109,62 +109,62 @@ class _Slice:
         self.pairs = self.rows, self.censored, self.order, self.nodes, common, noise.excess
 
     def sums(self, hard: bool) -> Sums:
-        n_squads, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
-        n_parts = max(min(ADDING_WARPS // n_squads, n_words // 4), 1)
-        marks = xp.zeros((n_squads, n_parts, -(-n_words // n_parts)), np.uint32)
-        found = self._search(search.HARD if hard else search.SOFT, marks=marks)
+        n_warps, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
+        n_parts = max(min(ADDING_WARPS // n_warps, n_words // 4), 1)
+        marks = xp.zeros((n_warps, n_parts, -(-n_words // n_parts)), np.uint32)
+        found = self._search(device.HARD if hard else device.SOFT, marks=marks)
 
-        weights, unit = xp.minimum(found[search.N_PRESENT], 1), 1.0
+        weights, unit = xp.minimum(found[device.N_PRESENT], 1), 1.0
         if self.block.weights is not None:  # brought near 1, since their products are float32
             unit = float(self.block.weights.max()) or 1.0
             weights *= self.block.weights[self.order] / unit
         n_terms = self.form.sum_layers(hard) * self.form.n_features + 1
-        parts = xp.zeros((n_parts, n_terms, n_squads * WARP), np.float32)
+        parts = xp.zeros((n_parts, n_terms, n_warps * WARP), np.float32)
         launch(
             adder(self.form, hard),
-            n_squads * n_parts * WARP,
+            n_warps * n_parts * WARP,
             WARP,
             *self.pairs,
             *(marks, found, weights, parts),
         )
         n_values, objective = (
             xp.multiply(weights, found[column], dtype=np.float64).sum()
-            for column in (search.N_PRESENT, search.LEAST if hard else search.LOG_DENSITY)
+            for column in (device.N_PRESENT, device.LEAST if hard else device.LOG_DENSITY)
         )
         terms = to_host(xp.ones(n_parts) @ parts.reshape(n_parts, -1)).reshape(n_terms, -1)
         by_node = terms.T[self.mixture.patches.order.argsort()]
         return _unpack(by_node, self.mixture, float(n_values), float(objective)) * unit
 
     def nearest(self) -> Nearest:
-        found = self._search(search.NEAREST)
-        node, runner_up = (self._labels(found, i) for i in (search.NODE, search.RUNNER_UP))
-        columns = Nearest(node, runner_up, self._floats(found, search.DISTANCE))
-        # Where float32 cannot tell the two apart, ask again at the block's own precision.
-        length, further = xp.sqrt(xp.maximum(found[[search.LEAST, search.NEXT_LEAST]], 0))
+        found = self._search(device.NEAREST)
+        node, runner_up = (self._labels(found, i) for i in (device.NODE, device.RUNNER_UP))
+        columns = Nearest(node, runner_up, self._floats(found, device.DISTANCE))
+        # Where float32 cannot tell the two apart, search again at the block's own precision.
+        length, further = xp.sqrt(xp.maximum(found[[device.LEAST, device.NEXT_LEAST]], 0))
         length = xp.hypot(length, 0.01) if self.form.has_limits else length
-        spread = 2 * xp.sqrt(found[search.NORM]) + (4 + self.form.n_features**0.5) * length
-        doubtful = (length + 2 * _EPSILON * spread > further) & (found[search.N_PRESENT] > 0)
+        spread = 2 * xp.sqrt(found[device.NORM]) + (4 + self.form.n_features**0.5) * length
+        doubtful = (length + 2 * _EPSILON * spread > further) & (found[device.N_PRESENT] > 0)
         if len(close := self.order[doubtful]):
             exact = portable.nearest(self.block[close], self.mixture)
-            for column, mended in zip(columns, exact, strict=True):
-                column[to_host(close)] = mended
+            for column, corrected in zip(columns, exact, strict=True):
+                column[to_host(close)] = corrected
         return columns
 
     def posterior(self, table: Any) -> Posterior:
-        found = self._search(search.POSTERIOR, table)
-        columns = search.DISTANCE, search.LOG_DENSITY, search.ENTROPY
-        mean = self._floats(found, slice(search.MEAN, search.MEAN + table.shape[1])).T
+        found = self._search(device.POSTERIOR, table)
+        columns = device.DISTANCE, device.LOG_DENSITY, device.ENTROPY
+        mean = self._floats(found, slice(device.MEAN, device.MEAN + table.shape[1])).T
         distance, log_density, entropy = (self._floats(found, column) for column in columns)
-        node = self._labels(found, search.NODE)
+        node = self._labels(found, device.NODE)
         return Posterior(node, distance, log_density, entropy, mean, mean[:, :0])
 
     def _search(self, purpose: int, table: Any = None, marks: Any = None) -> Any:
         """(column, row), with the rows in their sorted order."""
-        patches, noise, width = self.mixture.patches, self.noise, search.TABLE_COLUMNS
-        n_columns = search.MEAN + width if marks is None else search.N_PRESENT + 1
+        patches, noise, width = self.mixture.patches, self.noise, device.TABLE_COLUMNS
+        n_columns = device.MEAN + width if marks is None else device.N_PRESENT + 1
         found = xp.empty((n_columns, len(self.order)), np.float32)
         launch(
-            search.searcher(self.form, purpose),
+            device.searcher(self.form, purpose),
             len(self.order),
             ROWS_TOGETHER,
             *self.pairs,
@@ -178,11 +178,11 @@ class _Slice:
 
     def _labels(self, found: Any, column: int) -> Any:
         labels = xp.asarray(self.mixture.patches.order, np.int32)[found[column].astype(np.int32)]
-        return self._unsorted(xp.where(found[search.N_PRESENT] > 0, labels, np.int32(-1)))
+        return self._unsorted(xp.where(found[device.N_PRESENT] > 0, labels, np.int32(-1)))
 
     def _floats(self, found: Any, columns: int | slice) -> Any:
         blank = np.float32(np.nan)
-        return self._unsorted(xp.where(found[search.N_PRESENT] > 0, found[columns], blank))
+        return self._unsorted(xp.where(found[device.N_PRESENT] > 0, found[columns], blank))
 
     def _unsorted(self, columns: Any) -> Any:
         out = xp.empty_like(columns)
@@ -194,11 +194,11 @@ def _unpack(terms: Any, mixture: Mixture, n_values: float, objective: float) -> 
     """From (node, term) sums of offsets from the nodes to sums of values."""
     y, hits = mixture.nodes, terms[:, -1:]
     square, *layers = np.hsplit(terms[:, :-1], (terms.shape[1] - 1) // y.shape[1])
-    gap, weight = [*layers, hits][:2]
-    fine_gap, fine_weight = layers[2:] or (gap, weight)
+    diff, weight = [*layers, hits][:2]
+    fine_diff, fine_weight = layers[2:] or (diff, weight)
     # The errors' share of q t² is q·noise = (p − q)·variance.
     square = (
-        square + y * (2 * fine_gap + y * fine_weight) - (weight - fine_weight) * mixture.variance
+        square + y * (2 * fine_diff + y * fine_weight) - (weight - fine_weight) * mixture.variance
     )
-    totals = weight, gap + y * weight, fine_weight, fine_gap + y * fine_weight
+    totals = weight, diff + y * weight, fine_weight, fine_diff + y * fine_weight
     return Sums(hits[:, 0], *totals, square.sum(0), n_values, objective)

@@ -1,4 +1,9 @@
-"""A GPU thread for each row: it lays the row out, and later searches the map for it."""
+"""The kernels that run on the GPU.
+
+First, one thread for each row lays the row out and searches the map. Then one thread for each node
+and part of the rows adds up the rows that the search marked. No float is added atomically, so the
+sums have the same bits in every run.
+"""
 
 import math
 from functools import cache
@@ -13,10 +18,11 @@ from armillary.kernels.cuda.energies import (
     censoring,
     fetcher,
     measurer,
+    normal_cdf,
     orienter,
 )
-from armillary.kernels.cuda.runtime import exp, jit, registers, store_four, xp
-from armillary.kernels.row_groups import FARTHEST
+from armillary.kernels.cuda.runtime import exp, jit, lowest_bit, quotient, registers, store_four, xp
+from armillary.kernels.energies import MAX_VALUE
 from armillary.kernels.search import NEGLIGIBLE, ROUNDING
 
 # What a search is for: the best node, sums by responsibility, the best two, or the posterior.
@@ -59,11 +65,11 @@ def preparer(form: Form) -> Any:
             value = values[index * n_features + d]
             present, extra, side = 1.0 if value == value else 0.0, 0.0, 0.0
             if has_errors:
-                error = xp.fmin(errors[index * n_features + d], FARTHEST)
+                error = xp.fmin(errors[index * n_features + d], MAX_VALUE)
                 extra = present * error_gain * error * error
             if has_limits:
                 side = present * limits[index * n_features + d]
-            row[VALUE][d] = present * xp.fmin(xp.fmax(value, -FARTHEST), FARTHEST)
+            row[VALUE][d] = present * xp.fmin(xp.fmax(value, -MAX_VALUE), MAX_VALUE)
             row[PRECISION][d] = 1.0
             if not plain:
                 row[PRECISION][d] = 0.0 if side != 0.0 else present / (across * variance[d] + extra)
@@ -200,12 +206,12 @@ def searcher(form: Form, purpose: int) -> Any:
         fetch_node(node, nodes, best)
         n_present, normaliser, norm, square, weight = 0.0, 0.0, 0.0, 0.0, 0.0
         for d in jit.range(n_features, unroll=True):
-            gap, precision = row[VALUE][d] - node[0][d], common * row[PRECISION][d]
+            diff, precision = row[VALUE][d] - node[0][d], common * row[PRECISION][d]
             unstretched = row[RELATIVE][d] / variance[d]
             n_present += 1.0 if row[RELATIVE][d] > 0.0 else 0.0
             normaliser += xp.log(_TWO_PI / precision) if precision > 0.0 else 0.0
             norm += precision * row[VALUE][d] * row[VALUE][d]
-            square += unstretched * gap * gap if gap * row[SIDE][d] >= 0.0 else 0.0
+            square += unstretched * diff * diff if diff * row[SIDE][d] >= 0.0 else 0.0
             weight += unstretched
 
         results[NODE, index] = best
@@ -226,3 +232,102 @@ def searcher(form: Form, purpose: int) -> Any:
                 results[MEAN + column, index] = mean[0][column] / total
 
     return search
+
+
+WARP = 32
+# The layers of a node's sums: Σ R q g², Σ R p g, Σ R p, Σ R q g and Σ R q. They use the offsets
+# g = t − y, since sums of the values themselves would cancel in float32.
+SQUARE, DIFF, WEIGHT, FINE_DIFF, FINE_WEIGHT = range(5)
+
+
+@cache
+def adder(form: Form, hard: bool) -> Any:
+    n_features, plain, _, has_limits, oriented = form
+    width, n_layers = form.width, form.sum_layers(hard)
+    row_line, node_line = form.row_layers * width, form.node_layers * width
+    fetch_row, fetch_node = fetcher(width, form.row_layers, 4), fetcher(width, form.node_layers, 0)
+    distance, orientation = measurer(n_features), orienter(n_features, plain)
+
+    @jit.rawkernel()
+    def add(
+        rows: Any,
+        censored: Any,
+        order: Any,
+        nodes: Any,
+        common: float,
+        excess: float,
+        marks: Any,  # (warp of nodes, part, turn): a bit for each row
+        results: Any,
+        weights: Any,
+        sums: Any,  # (part, layer × feature + 1, slot), zeroed; the last term is the hits
+    ) -> None:
+        thread, n_parts = xp.int32(jit.grid(1)), xp.int32(len(sums))
+        warp, part = thread // WARP // n_parts, thread // WARP % n_parts
+        slot = warp * WARP + thread % WARP
+        if slot * node_line >= len(nodes):
+            return
+        row = registers(4, width)
+        node = registers(3, width)
+        own = registers(5, width)
+        hits = 0.0
+        fetch_node(node, nodes, slot)
+        for layer in jit.range(5, unroll=True):
+            for d in jit.range(n_features, unroll=True):
+                own[layer][d] = 0.0
+
+        for turn in range(xp.int32(marks.shape[2])):
+            word = xp.int64(marks[warp, part, turn])
+            while word:
+                index = (turn * n_parts + part) * WARP + lowest_bit(word)
+                word &= word - 1
+                source, share = xp.int32(order[index]), weights[index]
+                at = source * row_line
+                fetch_row(row, rows, source)
+                if hard:
+                    share = share if results[NODE, index] == slot else 0.0
+                else:
+                    energy = common * distance(row, node)
+                    if oriented:
+                        energy += orientation(row, node, common, excess)
+                    if has_limits:
+                        start = slot * node_line
+                        energy += censoring(rows, at, nodes, start, width, censored[source])
+                    fall = xp.fmin(0.5 * (results[LEAST, index] - energy), 0.0)
+                    share *= quotient(exp(fall), results[TOTAL, index])
+
+                hits += share
+                for d in jit.range(n_features, unroll=True):
+                    diff = row[VALUE][d] - node[0][d] if row[PRECISION][d] > 0.0 else 0.0
+                    p = share * row[RELATIVE][d]
+                    q = p
+                    if n_layers == 5:
+                        q *= row[RELATIVE][d]
+                    own[SQUARE][d] += q * diff * diff
+                    own[DIFF][d] += p * diff
+                    own[WEIGHT][d] += p
+                    own[FINE_DIFF][d] += q * diff
+                    own[FINE_WEIGHT][d] += q
+                if not has_limits:
+                    continue
+                bits = censored[source] if share > 0.0 else 0
+                while bits:  # a feature found at run time has no register
+                    d = lowest_bit(bits)
+                    bits &= bits - 1
+                    side, relative = rows[at + SIDE * width + d], rows[at + RELATIVE * width + d]
+                    z = (nodes[slot * node_line + d] - rows[at + d]) * side
+                    mass, slope = normal_cdf(z)
+                    hazard, sigma = quotient(slope, mass), quotient(1.0, side)
+                    p = share * relative
+                    q = p
+                    if n_layers == 5:
+                        q *= relative
+                        sums[part, FINE_DIFF * n_features + d, slot] += q * sigma * hazard
+                    sums[part, DIFF * n_features + d, slot] += p * sigma * hazard
+                    sums[part, d, slot] += q * sigma * sigma * (1.0 - z * hazard)
+
+        for layer in jit.range(n_layers, unroll=True):
+            for d in jit.range(n_features, unroll=True):
+                sums[part, layer * n_features + d, slot] += own[layer][d]
+        sums[part, n_layers * n_features, slot] = hits
+
+    return add
