@@ -38,8 +38,7 @@ def table_of(places, surface):
 
 
 @pytest.mark.parametrize("n_classes", [3, 7, 3000])
-def test_pixels_hold_what_a_histogram_puts_there(n_classes, monkeypatch):
-    monkeypatch.setattr(aggregate, "BATCH_ROWS", 70_000)
+def test_pixels_hold_what_a_histogram_puts_there(n_classes):
     rng = np.random.default_rng(0)
     table = table_of(rng.normal(size=(600_000, 2)), "plane")
     window, (x, y) = Window((-1, 2), (-3, 0.5), 96, 56), table.dataset["coordinates"].values.T

@@ -12,9 +12,6 @@ Datashader compiles each combination of reduction, column names and dtypes anew 
 All views therefore go through `_aggregate`, which uses only a few combinations.
 """
 
-from collections.abc import Iterator
-from functools import reduce
-from operator import iadd
 from typing import Any, Literal, NamedTuple
 
 import dask.array as da
@@ -28,8 +25,6 @@ from armillary.views.data.spaces import NODE, Bounds, Globe, Plane, Space, Windo
 from armillary.views.data.table import Table
 
 MAX_CLASS_CHANNELS = 8
-# Rows in one call of Datashader. Longer temporary arrays would be mapped from the system each time.
-BATCH_ROWS = 2**22
 
 Aggregate = NDArray[Any]
 
@@ -118,24 +113,19 @@ def _of_block(
     space: Space, window: Window, class_colors: Any, first_row: int, *arrays: Any
 ) -> Aggregate:
     """`arrays` are the colour values, the weights, the mask and the columns of the space."""
-
-    def batches() -> Iterator[Aggregate]:
-        for start in range(0, len(arrays[-1]) or 1, BATCH_ROWS):
-            values, weights, mask, *columns = _take(arrays, slice(start, start + BATCH_ROWS))
-            if mask is not None:
-                values, weights, *columns = _take([values, weights, *columns], np.flatnonzero(mask))
-            x, y = space.project(*columns)
-            if isinstance(space, Globe):
-                # Dropping the far side here is faster than Datashader's test of each row.
-                values, weights, x, y = _take([values, weights, x, y], np.flatnonzero(~np.isnan(x)))
-            color = None if values is None else ColorColumn(values, class_colors)
-            yield _aggregate("points", window, x, y, color, weights)
-
-    return reduce(iadd, batches())
+    values, weights, mask, *columns = arrays
+    if mask is not None:
+        values, weights, *columns = _take([values, weights, *columns], np.flatnonzero(mask))
+    x, y = space.project(*columns)
+    if isinstance(space, Globe):
+        # Dropping the far side here is faster than Datashader's test of each row.
+        values, weights, x, y = _take([values, weights, x, y], np.flatnonzero(~np.isnan(x)))
+    color = None if values is None else ColorColumn(values, class_colors)
+    return _aggregate("points", window, x, y, color, weights)
 
 
 def _take(arrays: Any, rows: Any) -> list[Any]:
-    return [None if array is None else array[rows] for array in arrays]
+    return [None if array is None else array.take(rows) for array in arrays]
 
 
 def _aggregate(
@@ -165,16 +155,18 @@ def _aggregate(
         amounts = [channel.take(values) for channel in class_colors.T]
     else:
         # Each number of categories is compiled separately, so only two are used.
-        categories = range(4 if n_classes <= 4 else MAX_CLASS_CHANNELS)
-        columns["class"] = pd.Categorical.from_codes(values.astype(np.int8), categories)
+        # Category 0 has no rows, which leaves room for the total without a copy.
+        categories = range(1 + (3 if n_classes <= 3 else MAX_CLASS_CHANNELS))
+        columns["class"] = pd.Categorical.from_codes(values.astype(np.int8) + 1, categories)
         counts = _zero_if_empty(draw(ds.by("class", rows)).values)
-        return np.dstack([np.einsum("yxc->yx", counts), counts[..., :n_classes]])
+        counts[..., 0] = np.einsum("yxc->yx", counts)
+        return counts[..., : 1 + n_classes]
     reductions = {"rows": rows}
     for name, amount in zip("abc", amounts, strict=False):
         columns[name] = np.require(amount if weights is None else amount * weights, "f4", "CW")
         reductions[name] = ds.sum(name)
     sums = draw(ds.summary(**reductions))
-    return np.dstack([_zero_if_empty(sums[name].values) for name in reductions])
+    return np.moveaxis(_zero_if_empty(np.stack([sums[name].values for name in reductions])), 0, -1)
 
 
 def _zero_if_empty(pixels: NDArray[Any]) -> NDArray[Any]:

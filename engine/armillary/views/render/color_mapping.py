@@ -47,7 +47,7 @@ class ColorMapping(ABC):
         pixels = aggregate.reshape(-1, aggregate.shape[-1])
         image, occupied = np.zeros(len(pixels), np.uint32), np.flatnonzero(pixels[:, 0] > 0)
         if len(occupied):
-            pixels = pixels.take(occupied, axis=0).astype(np.float32)
+            pixels = pixels[occupied].astype(np.float32)
             min_opacity = 1.0 if solid else float(np.clip(1 - 0.45 * np.log10(top), 0.25, 0.9))
             colors = self._colors(pixels, top, min_opacity)
             colors[:, 3] = colors[:, 3] * np.minimum(pixels[:, 0], 1)  # the soft edges of dots
