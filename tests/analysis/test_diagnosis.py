@@ -13,8 +13,7 @@ from sklearn.manifold import trustworthiness
 import armillary as arm
 from armillary.analysis.diagnostics import neighborhoods
 from armillary.io.projections import write_projection
-from armillary.models.hexagons import Honeycomb
-from armillary.models.mesh import Values
+from armillary.models.mesh import Honeycomb, Values
 from armillary.parallel.block import Block
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps

@@ -19,9 +19,9 @@ ALGORITHMS = pytest.mark.parametrize("algorithm", ["auto", "batch", "online"])
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     """So that these few rows take the stages that millions do."""
-    monkeypatch.setattr(base, "FEWEST_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(iterative, "FEWEST_MINIBATCH_ROWS", 1000)
-    monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr(base, "MIN_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(iterative, "MIN_MINIBATCH_ROWS", 1000)
+    monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", np.inf)
 
 
 @pytest.mark.parametrize("kind", [arm.SOM, arm.GTM, arm.PPS])

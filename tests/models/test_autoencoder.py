@@ -11,8 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
-from armillary.models.autoencoder import Autoencoder
-from armillary.models.network import Batch, Network
+from armillary.models.autoencoder import Autoencoder, Batch, Network
 from armillary.parallel.block import Block
 from command_line import type_in
 from sheets import sheet, with_gaps

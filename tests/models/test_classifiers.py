@@ -46,7 +46,7 @@ def test_training_rows_are_labelled_out_of_fold(is_sampled, monkeypatch):
     """The labels are noise, which only a classifier that has seen a row can get right."""
     if is_sampled:
         monkeypatch.setattr(labels, "SAMPLE_ROWS", 100)
-        monkeypatch.setattr(labels, "FEWEST_SAMPLE_ROWS", 100)
+        monkeypatch.setattr(labels, "MIN_SAMPLE_ROWS", 100)
     rng = np.random.default_rng(0)
     rows, truth = rng.normal(size=(450, 12)), rng.choice(["a", "b"], 450).astype(object)
     truth[::9] = ""
@@ -195,7 +195,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return update(*arguments)
 
-    monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", np.inf)
     monkeypatch.setattr(EnsembleLearner, "update", failing)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, Y, checkpoint=tmp_path)

@@ -47,7 +47,7 @@ def test_a_fit_on_workers_resumes_to_the_same_bits(KMeans, client, tmp_path, mon
             raise KeyboardInterrupt
 
     monkeypatch.setattr("armillary.estimators.base.MIN_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(checkpoint, "MOST_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr(checkpoint, "MAX_SHARE_OF_TIME", np.inf)
     model, rows = KMeans(algorithm="batch", max_iter=4, tol=0), da.from_array(X, (300, -1))
     with pytest.raises(arm.ArmillaryError, match="workers cannot import new_model"):
         model.fit(rows)

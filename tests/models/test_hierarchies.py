@@ -110,7 +110,7 @@ def test_children_start_where_they_are_told(kind):
 
 
 def test_full_passes_on_workers_with_limits(monkeypatch, client, tmp_path):
-    monkeypatch.setattr(base, "FEWEST_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(base, "MIN_SAMPLE_ROWS", 500)
     monkeypatch.setattr(base, "SAMPLE_ROWS_PER_NODE", 1)
     rows, blob = blobs(3000)
     rows, blob = rows[np.argsort(blob)], np.sort(blob)

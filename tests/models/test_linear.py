@@ -117,7 +117,7 @@ def test_sorted_lazy_rows_fit_as_well_as_rows_at_hand(algorithm, monkeypatch, tm
     rows, source, _ = planes(3, 6000)
     rows = with_gaps(rows[np.argsort(source)])
     best = arm.MixturePPCA(n_subspaces=3).fit(rows).log_likelihood_
-    monkeypatch.setattr(base, "FEWEST_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(base, "MIN_SAMPLE_ROWS", 1000)
     model = arm.MixturePPCA(n_subspaces=3, algorithm=algorithm, max_iter=20)
     model.fit(da.from_array(rows, (1500, 8)), checkpoint=tmp_path)
     assert model.log_likelihood_ == pytest.approx(best, abs=0.01)

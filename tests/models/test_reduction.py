@@ -37,7 +37,7 @@ CONTAINERS = {
 @pytest.fixture(params=["exact", "by passes"])
 def route(request, monkeypatch):
     if request.param == "by passes":
-        monkeypatch.setattr(spectrum, "MOST_EXACT_FEATURES", 10)
+        monkeypatch.setattr(spectrum, "MAX_EXACT_FEATURES", 10)
 
 
 @pytest.mark.usefixtures("route")

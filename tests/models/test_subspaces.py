@@ -9,8 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from armillary.models.linear import subspaces as inference
-from armillary.models.linear.subspace_em import SubspaceLearner, starved
-from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.models.linear.subspaces import SubspaceLearner, Subspaces, infer, starved, sum_rows
 from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 
@@ -74,7 +73,7 @@ def test_sums_add_over_blocks_and_weights_repeat_rows(block, cut, seed):
 def test_tiles_and_shortcuts_change_nothing(monkeypatch):
     whole = sum_rows(MODEL, Block(ROWS))
     monkeypatch.setattr(inference, "TILE_VALUES", 1)
-    monkeypatch.setattr(inference, "FEWEST_TILE_ROWS", 7)
+    monkeypatch.setattr(inference, "MIN_TILE_ROWS", 7)
     assert_same_sums(sum_rows(MODEL, Block(ROWS, 0 * ERRORS)), whole)
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from armillary.analysis.projection import Floats
 from armillary.kernels.compiler import compiled
-from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces
+from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.parallel.block import Block, is_measured
 from armillary.stats.moments import Moments
 

@@ -29,8 +29,16 @@ from armillary.estimators.inputs import Input, accept
 from armillary.features import FeatureOptions
 from armillary.io.projections import model_of, write_projection
 from armillary.models.geometry import Floats
-from armillary.models.hexagons import BUFFER, Honeycomb, Pair
-from armillary.models.mesh import BinSums, Lifted, LiftedMesh, Pruning, Values
+from armillary.models.mesh import (
+    BUFFER,
+    BinSums,
+    Honeycomb,
+    Lifted,
+    LiftedMesh,
+    Pair,
+    Pruning,
+    Values,
+)
 from armillary.parallel.blocks import Blocks
 from armillary.store.atomic import PathLike
 

@@ -26,8 +26,7 @@ from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules
 from armillary.io import opener
 from armillary.models.geometry import Floats
-from armillary.models.linear.subspace_em import SubspaceLearner, fitted
-from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.models.linear.subspaces import SubspaceLearner, Subspaces, fitted, infer, sum_rows
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
 

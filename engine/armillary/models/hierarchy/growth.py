@@ -30,8 +30,7 @@ from armillary.models.hierarchy.tree import (
     values_at,
 )
 from armillary.models.linear.mixture import MixturePPCA
-from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces
+from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block, weights_of

@@ -17,10 +17,9 @@ from armillary.estimators.inputs import Input, accept
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
 from armillary.models.geometry import Floats
-from armillary.models.isomap import distances, geodesics
-from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated
-from armillary.models.isomap.landmarks import Triangulation
-from armillary.models.linear.completion import Completion
+from armillary.models.isomap import geodesics, inputs
+from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated, Triangulation
+from armillary.models.isomap.inputs import Completion
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
@@ -117,18 +116,18 @@ class Isomap(Estimator):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **given: Any) -> Any:
         if self.metric == "precomputed":
-            X = distances.with_gaps(accept(X), own=True)
+            X = inputs.with_gaps(accept(X), own=True)
         return super().fit_transform(X, y, sample_weight, **given)
 
     def _scan(self, table: Input, seed: int) -> TrainingData:
         if self.metric == "precomputed":
-            distances.check_size(table.n_rows)
-            table = distances.with_gaps(table, own=True)
+            inputs.check_size(table.n_rows)
+            table = inputs.with_gaps(table, own=True)
         return super()._scan(table, seed)
 
     def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         are_distances = self.parameters_.completion is None
-        return super()._read(distances.with_gaps(table) if are_distances else table, **reading)
+        return super()._read(inputs.with_gaps(table) if are_distances else table, **reading)
 
     def _train(self, job: Job) -> Trained:
         unit = job.data.scaling.scale[0] if self.scale == "none" else 1.0
@@ -156,7 +155,7 @@ class Isomap(Estimator):
     def _anchors(self, job: Job) -> tuple[Space, Floats, Completion | None]:
         """Rows that are alike become one anchor, which weighs as much as they all do."""
         if self.metric == "precomputed":
-            matrix = distances.distance_matrix(job.data, job.table.name)
+            matrix = inputs.distance_matrix(job.data, job.table.name)
             weights = weights_of(matrix)
             return Tabulated(matrix.values), weights, None
         sample = job.data.sample[: self.n_anchors]
@@ -202,7 +201,7 @@ class Isomap(Estimator):
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         triangulation, completion = self.parameters_.triangulation, self.parameters_.completion
         if completion is None and (block.errors is not None or block.limits is not None):
-            raise ArmillaryError(distances.NO_ERRORS)
+            raise ArmillaryError(inputs.NO_ERRORS)
         places = np.full((len(block), self._n_features_out), np.nan)
         nearest = np.full(len(block), np.nan)
         rows = np.flatnonzero(~np.isnan(block.values).all(axis=1))

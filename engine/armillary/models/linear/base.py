@@ -13,8 +13,7 @@ from armillary.estimators.checks import check_count, check_memory
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.training_data import TrainingData
-from armillary.models.linear.subspace_em import SubspaceLearner
-from armillary.models.linear.subspaces import Subspaces
+from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.stats.moments import Floats
 
 SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results

@@ -13,8 +13,7 @@ from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.mixins import DecoderMixin
 from armillary.models.linear.base import Linear
-from armillary.models.linear.subspace_em import starved
-from armillary.models.linear.subspaces import Subspaces, infer
+from armillary.models.linear.subspaces import Subspaces, infer, starved
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 

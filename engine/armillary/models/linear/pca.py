@@ -28,8 +28,7 @@ from armillary.models.linear.covariance import (
     is_called_for,
     refuse_if_dominated,
 )
-from armillary.models.linear.products import MAX_AXES, along
-from armillary.models.linear.spectrum import Spectrum, decompose
+from armillary.models.linear.spectrum import MAX_AXES, Spectrum, along, decompose
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks

@@ -1,8 +1,11 @@
-"""The leading eigenvectors of a covariance: exactly in one pass, or in a few if rows are wide."""
+"""The leading eigenvectors of a covariance: exactly in one pass, or in a few if rows are wide.
+
+Products with thin matrices, for which BLAS and its float64 copies take several times longer.
+"""
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,14 +15,13 @@ from armillary.estimators.checks import check_memory
 from armillary.estimators.count_data import Totals
 from armillary.estimators.learner import Iteration
 from armillary.estimators.training_data import TrainingData
-from armillary.models.linear.products import MAX_GRAM_FEATURES, gram
-from armillary.models.linear.subspace_em import MIN_LONE_VARIANCE
-from armillary.models.linear.subspaces import Subspaces, signed
+from armillary.kernels.compiler import compiled
+from armillary.models.linear.subspaces import MIN_LONE_VARIANCE, Subspaces, signed
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.additive import Additive
-from armillary.stats.moments import Floats
+from armillary.stats.moments import Floats, frozen
 
 MAX_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
@@ -28,6 +30,10 @@ MAX_REREAD_BYTES = 10**9
 MAX_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
 TILE_VALUES, MIN_TILE_ROWS = 2**16, 1024
+MAX_GRAM_FEATURES, MAX_AXES = 32, 8
+GRAM_TILE_ROWS = 144  # no power of two, whose lines would share a few sets of the cache
+
+_summing = partial(compiled, fastmath={"reassoc", "contract"})
 
 log = logging.getLogger(__name__)
 
@@ -216,3 +222,63 @@ def _image(probes: Any, centre: Floats, block: Block) -> _Scatter:
     scores = (rows @ probes - centre) * weights[:, None]
     product = rows.T @ scores.astype(rows.dtype)
     return _Scatter(weights.sum(), scores.sum(0), product.astype(np.float64, copy=False))
+
+
+def gram(values: Any, roots: Floats) -> Floats:
+    """XᵀX in float64, where X is the rows with a 1 appended, each times its root."""
+    size = values.shape[1] + 1
+    upper = np.triu(_gram(frozen(values), frozen(roots))[:size, :size])
+    return upper + np.triu(upper, 1).T
+
+
+def along(values: Any, centre: Floats, factor: Floats, axes: Floats) -> tuple[Floats, Floats]:
+    """The (row, axis) scores of (values − centre) × factor, and their squared lengths."""
+    return _along(*map(frozen, (values, centre, factor, axes)))
+
+
+@_summing
+def _gram(values: Any, roots: Any) -> Any:
+    n_rows, width = values.shape
+    size = (width + 3) // 3 * 3
+    product, tile = np.zeros((size, size)), np.zeros((size, GRAM_TILE_ROWS))
+    for start in range(0, n_rows, GRAM_TILE_ROWS):
+        rows, factors = (
+            values[start : start + GRAM_TILE_ROWS],
+            roots[start : start + GRAM_TILE_ROWS],
+        )
+        for row in range(len(rows)):
+            for feature in range(width):
+                tile[feature, row] = rows[row, feature] * factors[row]
+            tile[width, row] = factors[row]
+        for i in range(0, size, 3):  # nine sums at a time stay in registers
+            for j in range(i, size, 3):
+                ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
+                for row in range(len(rows)):
+                    a, b, c = tile[i, row], tile[i + 1, row], tile[i + 2, row]
+                    x, y, z = tile[j, row], tile[j + 1, row], tile[j + 2, row]
+                    ax, ay, az = ax + a * x, ay + a * y, az + a * z
+                    bx, by, bz = bx + b * x, by + b * y, bz + b * z
+                    cx, cy, cz = cx + c * x, cy + c * y, cz + c * z
+                sums = ax, ay, az, bx, by, bz, cx, cy, cz
+                for at in range(9):
+                    product[i + at // 3, j + at % 3] += sums[at]
+    return product
+
+
+@_summing
+def _along(values: Any, centre: Any, factor: Any, axes: Any) -> Any:
+    """Three axes at a time, since most of the work is in the reading."""
+    scores, lengths = np.empty((len(values), len(axes))), np.empty(len(values))
+    for i in range(0, len(axes), 3):
+        j, k = min(i + 1, len(axes) - 1), min(i + 2, len(axes) - 1)
+        first, second, third = axes[i], axes[j], axes[k]
+        for row in range(len(values)):
+            x = y = z = length = 0.0
+            for feature in range(len(centre)):
+                offset = (values[row, feature] - centre[feature]) * factor[feature]
+                x += offset * first[feature]
+                y += offset * second[feature]
+                z += offset * third[feature]
+                length += offset * offset
+            scores[row, i], scores[row, j], scores[row, k], lengths[row] = x, y, z, length
+    return scores, lengths

@@ -1,19 +1,35 @@
-"""A table that is a matrix of distances between its own rows."""
+"""A table that is a matrix of distances between its own rows.
 
-from dataclasses import replace
-from typing import Any
+Whole rows for a model that needs them, from a probabilistic PCA.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
 from armillary.estimators.training_data import TrainingData
+from armillary.models.geometry import Floats
+from armillary.models.linear.subspaces import Subspaces, fitted, infer
 from armillary.parallel.block import Block
 from armillary.store.sparse import csr_blocks
 
 MAX_ROWS = 10_000
 TOLERANCE = 1e-5  # of the greatest distance
 NO_ERRORS = "Isomap cannot use errors or limits of distances. Leave them out."
+COMPLETION_ROWS, MAX_COMPONENTS = 5000, 10
+STEPS_FOR_WHOLE_ROWS = 3  # they start on their principal axes, which are all but the answer
+
+_DIMENSIONS = {
+    "shares": ("subspace",),
+    "means": ("subspace", "feature"),
+    "loadings": ("subspace", "feature", "factor"),
+    "variances": ("subspace",),
+}
 
 
 def check_size(n_rows: int) -> None:
@@ -88,3 +104,35 @@ def distance_matrix(data: TrainingData, name: str) -> Block:
 
 def _listed(block: Block) -> list[Block]:
     return [block]
+
+
+@dataclass(frozen=True)
+class Completion:
+    subspace: Subspaces
+
+    @classmethod
+    def of(cls, sample: Block, rng: np.random.Generator) -> Self:
+        """Limits stand at their bounds here, since leaving them out would hide a whole tail."""
+        rows = Block(sample.values, sample.errors, None, sample.weights)[:COMPLETION_ROWS]
+        size = min(rows.values.shape[1] - 1, len(rows) // 4, MAX_COMPONENTS)
+        fit = partial(fitted, rows, 1, max(size, 1), rng)
+        is_whole = rows.errors is None and not np.isnan(rows.values).any()
+        return cls(fit(max_iter=STEPS_FOR_WHOLE_ROWS) if is_whole else fit())
+
+    def rows(self, block: Block) -> Floats:
+        """Each value's posterior mean, free of its error, and on the right side of any limit."""
+        values, limits = block.values.astype(np.float64), block.limits
+        known = values if limits is None else np.where(limits, np.nan, values)
+        if block.errors is None and not np.isnan(known).any():
+            return values
+        filled = infer(Block(known, block.errors), self.subspace, fill=True).filled
+        if limits is None:
+            return filled
+        return np.where((filled - values) * limits < 0, values, filled)
+
+    def to_dataset(self) -> xr.Dataset:
+        return xr.Dataset({key: (d, getattr(self.subspace, key)) for key, d in _DIMENSIONS.items()})
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        return cls(Subspaces(**{key: dataset[key].values for key in _DIMENSIONS}))
