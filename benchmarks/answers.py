@@ -189,7 +189,9 @@ def speed(folder, n_rows):
     race("look_alikes, building the index", lambda: arm.look_alikes(path, 0))
     race("look_alikes, from the path", lambda: arm.look_alikes(path, 1), lambda: neighbours(rows))
     atlas = Atlas(placed)
-    counts = [nearest(atlas, row, 11).n_compared for row in range(0, n_rows, n_rows // 50)]
+    counts = [
+        nearest(atlas.projection, row, 11).n_compared for row in range(0, n_rows, n_rows // 50)
+    ]
     print(
         f"rows compared: median {np.median(counts) / n_rows:.3%}, most {max(counts) / n_rows:.2%}"
     )

@@ -64,7 +64,9 @@ def test_a_new_cut_needs_no_catalogue(folder, tmp_path):
         assert "catalogue" in refusal(f"cluster {tmp_path}/clusters.zarr --method ward")
     finally:
         (folder / "away.zarr").rename(folder / "genes.zarr")
-    assert {*arm.open(tmp_path / "three.zarr")["cluster"].values} == {-1, 0, 1, 2}
+    three = arm.open(tmp_path / "three.zarr")
+    assert {*three["cluster"].values} == {-1, 0, 1, 2}
+    assert_array_equal(three["gene_id"], arm.open(folder / "genes.zarr")["gene_id"])
 
 
 def test_a_tree_serves_only_its_own_map(folder, clustered, tmp_path):

@@ -26,8 +26,8 @@ def differences(values, row):
 @pytest.fixture
 def large(monkeypatch):
     """So that a few thousand rows are indexed, in several trees."""
-    monkeypatch.setattr(similarity, "MOST_HELD_VALUES", 0)
-    monkeypatch.setattr(similarity, "MOST_TREE_ROWS", 2000)
+    monkeypatch.setattr(similarity, "MAX_HELD_VALUES", 0)
+    monkeypatch.setattr(similarity, "MAX_TREE_ROWS", 2000)
 
 
 @given(

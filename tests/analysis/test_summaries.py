@@ -142,8 +142,8 @@ def test_carried_noise_scores_no_better_than_chance_on_its_own_rows(frame, som):
     ("options", "message"),
     [
         ({"weights": "w * 0"}, "weight above 0"),
-        ({"weights": "w - 1"}, "has the weight -"),
-        ({"weights": "kind"}, "holds no numbers"),
+        ({"weights": "w - 1"}, "cannot be weights"),
+        ({"weights": "kind"}, "text in kind"),
         ({"columns": "sqrt(-1 - a)"}, "no value in any row"),
         ({"columns": "q*"}, "no column q"),
         ({"columns": "1 + 1"}, "names no column"),

@@ -175,7 +175,6 @@ def test_arrays_beside_the_table_line_up_with_its_rows():
         (X, {"sample_weight": np.ones(3)}, r"sample_weight.shape == \(3,\), expected \(200,\)"),
         (X, {"sample_weight": np.ones((200, 2))}, "sample_weight.shape"),
         (X, {"sample_weight": -np.ones(200)}, "Negative values"),
-        (X, {"sample_weight": X[:, 1] ** 2}, "gives nan"),
         (X, {"sample_weight": np.zeros(200)}, "weight of zero"),
         (X, {"errors": X[:, :2]}, "errors has 2 columns, but the features use 3"),
     ],

@@ -103,7 +103,7 @@ def test_results_that_lack_their_catalogue_are_written_only_on_request(stored, t
         placed = arm.open(stored)
     for write, name in [(arm.export, "out.csv"), (write_projection, "out.zarr")]:
         with pytest.raises(arm.ArmillaryError, match=r"lacks its catalogue.*sky\.zarr"):
-            write(placed, tmp_path / name)
+            write(placed.isel(row=slice(None, None, -1)), tmp_path / name)
     assert arm.export(placed, tmp_path / "out.csv", columns="node") == 10
 
 

@@ -17,12 +17,11 @@ from armillary.analysis.cell_sums import (
     bins_of,
     crossed,
 )
-from armillary.analysis.columns import Reading
 from armillary.analysis.projection import Floats, Integers, block_in, ratio, weights_in
 from armillary.errors import ArmillaryError
+from armillary.features.reader import ColumnBlock
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.mixture import Mixture
-from armillary.parallel.blocks import Part
 from armillary.stats import categories
 from armillary.stats.additive import SumDict
 
@@ -113,28 +112,27 @@ class Adder:
     cells: Integers  # (node,)
     groups: tuple[str, ...]
     size: int
-    grouping: Reading  # of one column or none
-    reading: Reading
+    by: list[str]  # the column of the groups, if any
     plans: dict[str, Classes | Numbers]
     mixture: Mixture | None  # for sharing rows by responsibility
 
-    def sums(self, part: Part) -> SumDict:
+    def sums(self, part: ColumnBlock) -> SumDict:
         weights, first_cells = weights_in(part), self.cells.astype(np.intp) * len(self.groups)
-        groups = [categories.encode(self.groups, values) for _, values in self.grouping.each(part)]
+        groups = [categories.encode(self.groups, part.values[name]) for name in self.by]
 
         def of_shares(rows: Any, nodes: Integers, shares: Floats) -> SumDict:
             cells = sum((codes[rows] for codes in groups), first_cells.take(nodes))
             at = Shares(rows, cells, weights[rows], shares, weights[rows] * shares, self.size)
             found: dict[Any, Any] = {ALL: Counts.of(cells, at.weights, self.size, shares)}
-            for name, values in self.reading.each(part):
-                found[name] = SumDict(self.plans[name].sums(at, values))
+            for name, plan in self.plans.items():
+                found[name] = SumDict(plan.sums(at, part.values[name]))
             return SumDict(found)
 
         return reduce(add, (of_shares(*shares) for shares in shared(self.mixture, part, weights)))
 
 
 def shared(
-    mixture: Mixture | None, part: Part, weights: Floats
+    mixture: Mixture | None, part: ColumnBlock, weights: Floats
 ) -> Iterator[tuple[Any, Integers, Floats]]:
     """Rows, nodes, and the share that each of those rows gives to that node."""
     rows = np.flatnonzero(weights)

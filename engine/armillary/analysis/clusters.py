@@ -2,28 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.stats import entropy
 
+from armillary.analysis.projection import Projection
 from armillary.analysis.series.design import recorded_in
+from armillary.analysis.summarize import summarize
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, listed
+from armillary.features.reader import ColumnBlock
 from armillary.io import opener
-from armillary.io.projections import PREFIX, model_of
+from armillary.io.projections import model_of
 from armillary.models.geometry import Floats
 from armillary.models.nec.nec import NEC
 from armillary.models.nec.node_moments import pooled
-from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, row_labels, tree_of
+from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, tree_of
 from armillary.models.registry import load
+from armillary.parallel.block import Block
 from armillary.stats.categories import MISSING
 from armillary.store.columns import source_name
-from armillary.views.data.atlas import Atlas
-from armillary.views.data.spaces import FEATURE, NODE
 
 
 def cluster(
@@ -56,23 +58,19 @@ def cluster(
     return labelled(placed, found.choosing(n_clusters, threshold))
 
 
-def tree_in(atlas: Atlas) -> ClusterTree:
-    """The stored tree, or else one that is grown when first asked for."""
+def tree_in(clustered: Any) -> ClusterTree:
+    """The projection's stored tree, or else one that is grown when first asked for."""
+    source = Projection.of(clustered)
 
-    def find() -> ClusterTree:
-        dataset = atlas.table.dataset
-        return tree_of(dataset) or NEC(atlas.fitted and atlas.estimator).fit(dataset).tree_
+    def grow() -> ClusterTree:
+        return NEC(source.n_nodes and source.estimator).fit(source.dataset).tree_
 
-    return atlas.table.fact("cluster tree", find)
-
-
-def clusters_of_rows(atlas: Atlas, n_clusters: int | None = None) -> da.Array:
-    return row_labels(atlas.table.numbers(NODE), tree_in(atlas).cut(n_clusters))
+    return source.cached("cluster tree", lambda: tree_of(source.dataset) or grow())
 
 
-def own_column(atlas: Atlas, name: str) -> str:
+def own_column(clustered: Any, name: str) -> str:
     """A catalogue's column, also if a result has taken its name, as `cluster` often does."""
-    return PREFIX + name if PREFIX + name in atlas.table.dataset.variables else name
+    return Projection.of(clustered).catalogue_column(name)
 
 
 def _lent(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
@@ -127,37 +125,33 @@ class Agreement:
 
 def agreement(clustered: Any, reference: str, n_clusters: int | None = None) -> Agreement:
     """Compare a projection's clusters with a column. Rows whose label is blank are left out."""
-    atlas = Atlas.of(clustered, hold=False)
-    table = contingency(atlas, reference, n_clusters).drop(columns=MISSING, errors="ignore")
+    source = Projection.of(clustered)
+    table = contingency(source, reference, n_clusters).drop(columns=MISSING, errors="ignore")
     if not table.any(axis=None):
-        raise ArmillaryError(f"No row of {atlas.name} has both a cluster and a {reference!r}.")
+        raise ArmillaryError(f"No row of {source.name} has both a cluster and a {reference!r}.")
     return Agreement(table)
 
 
-def overview(atlas: Atlas, match: Agreement | None = None) -> pd.DataFrame:
+def overview(clustered: Any, match: Agreement | None = None) -> pd.DataFrame:
     """Each cluster's nodes and share of the weight, and any best match."""
-    tree = tree_in(atlas)
+    tree = tree_in(clustered)
     table = pd.DataFrame({"nodes": np.bincount(tree.cut()), "share": tree.shares()})
     return (table.join(match.matches) if match else table).reset_index(names="cluster")
 
 
-def contingency(atlas: Atlas, reference: str, n_clusters: int | None = None) -> pd.DataFrame:
-    """The rows of each cluster under each label, the missing one included."""
-    table, column = atlas.table, own_column(atlas, reference)
-    labels = table.classes(column).labels
-    shape = tree_in(atlas).count(n_clusters), len(labels)
-
-    def count() -> Any:
-        arrays = [clusters_of_rows(atlas, n_clusters), table.codes(column)]
-        return table.reduce(count_pairs, arrays, shape)
-
-    counts = table.fact(("contingency", column, shape), count)
-    return pd.DataFrame(counts, columns=list(labels)).rename_axis(index="cluster")
+def contingency(source: Projection, reference: str, n_clusters: int | None = None) -> pd.DataFrame:
+    """The number of rows of each cluster under each label, or under `MISSING`."""
+    column = source.catalogue_column(reference)
+    by_node = source.cached(("contingency", column), lambda: _counts_by_node(source, column))
+    return by_node.groupby(tree_in(source).cut(n_clusters).astype(int)).sum().rename_axis("cluster")
 
 
-def count_pairs(shape: tuple[int, int], first_row: int, clusters: Any, codes: Any) -> Any:
-    cells = (clusters.astype(np.int64) * shape[1] + codes)[clusters >= 0]
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+def _counts_by_node(source: Projection, column: str) -> pd.DataFrame:
+    summary = summarize(source, classes=column, quantiles=())
+    shares, known = summary[f"{column}_fraction"], summary[f"{column}_weight"]
+    table = pd.DataFrame((shares * known).values, columns=list(summary[f"{column}_class"].values))
+    table[MISSING] = (summary["weight"] - known).values
+    return table.fillna(0).round().astype(np.int64)
 
 
 MAX_FEATURES = 64
@@ -171,47 +165,50 @@ def prototypes(
     The columns are by default the samples of time courses, or else the map's features. An `Atlas`
     keeps each node's sums, so another `n_clusters` takes no further pass.
     """
-    atlas = Atlas.of(clustered, hold=False)
-    return _pooled(atlas, tree_in(atlas).cut(n_clusters), _names(atlas, columns))
+    source = Projection.of(clustered)
+    return _pooled(source, tree_in(source).cut(n_clusters), columns)
 
 
-def prototype_of(atlas: Atlas, nodes: Sequence[int]) -> pd.DataFrame:
+def prototype_of(clustered: Any, nodes: Sequence[int]) -> pd.DataFrame:
     """The same by column, for the rows of some nodes."""
-    is_member = np.isin(np.arange(len(atlas.mesh)), nodes)
-    return _pooled(atlas, is_member.astype(int), _names(atlas, None)).loc[1]
+    source = Projection.of(clustered)
+    return _pooled(source, np.isin(np.arange(source.n_nodes), nodes).astype(int), None).loc[1]
 
 
-def _pooled(atlas: Atlas, labels: Any, names: tuple[str, ...]) -> pd.DataFrame:
-    sums = atlas.table.fact(("node sums", names), lambda: _node_sums(atlas, names))
+def _pooled(source: Projection, labels: Any, columns: Names) -> pd.DataFrame:
+    key = "node sums", *listed(columns)
+    names, sums = source.cached(key, lambda: _node_sums(source, columns))
     count, total, squares = pooled(labels, sums).transpose(2, 0, 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = total / count
         variance = np.where(count > 1, (squares - total * mean).clip(0) / (count - 1), np.nan)
         found = {"count": count.astype(int), "mean": mean, "deviation": np.sqrt(variance)}
         found["error"] = np.sqrt(variance / count)
-    plain = [name.removeprefix(FEATURE) for name in names]
-    index = pd.MultiIndex.from_product([range(len(count)), plain], names=["cluster", "column"])
+    index = pd.MultiIndex.from_product([range(len(count)), names], names=["cluster", "column"])
     return pd.DataFrame({name: values.ravel() for name, values in found.items()}, index)
 
 
-def _names(atlas: Atlas, columns: Names) -> tuple[str, ...]:
-    if columns:
-        matches = {text: atlas.table.schema.matches(text) for text in listed(columns)}
-        names = [[one.column for one in found] or [text] for text, found in matches.items()]
-        return tuple(dict.fromkeys(name for some in names for name in some))
-    if experiments := recorded_in(atlas.table.dataset):
-        return tuple(column for experiment in experiments for column in experiment.columns)
-    shown = atlas.feature_numbers(None, MAX_FEATURES)
-    return tuple(FEATURE + atlas.vectors.names[number] for number in shown)
+def _node_sums(source: Projection, columns: Names) -> tuple[list[str], Floats]:
+    experiments = recorded_in(source.dataset)
+    names = source.reader.expand(columns) or [c for one in experiments or () for c in one.columns]
+    if text := [name for name in names if not source.reader.is_numeric(name)]:
+        raise ArmillaryError(f"{text[0]!r} of {source.name} holds no numbers.")
+    blocks = source.read(names)
+    if not names:
+        shown = source.most_varied(MAX_FEATURES)
+        names = np.array(source.space.features.names)[shown].tolist()
+        like = {"features": np.empty((0, len(shown)))}
+        blocks = blocks.beside(source.feature_blocks().per_row(partial(_picked, shown), like=like))
+    return names, blocks.reduce(_sum_powers, source.n_nodes, description="Summarising")
 
 
-def _node_sums(atlas: Atlas, names: tuple[str, ...]) -> Floats:
-    arrays = [atlas.table.numbers(NODE), *atlas.table.several(names)]
-    return atlas.table.reduce(_sum_powers, arrays, len(atlas.mesh))
+def _picked(positions: Any, block: Block) -> dict[str, Any]:
+    return {"features": block.values[:, positions].astype(np.float64)}
 
 
-def _sum_powers(n_nodes: int, first_row: int, nodes: Any, *columns: Any) -> Floats:
+def _sum_powers(n_nodes: int, block: ColumnBlock) -> Floats:
     """(node, column, power)."""
+    nodes, columns = block.columns["node"], [*block.values.values()] or block.columns["features"].T
     sums = np.empty((n_nodes, len(columns), 3))
     for number, column in enumerate(columns):
         counted = (nodes >= 0) & np.isfinite(column)

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from armillary.analysis.projection import Floats, Integers, Placed, weights_in
+from armillary.analysis.projection import Floats, Integers, Projection, weights_in
 from armillary.errors import ArmillaryError
 from armillary.features.options import Rules
+from armillary.features.reader import ColumnBlock
 from armillary.io.pairing import check_rows
-from armillary.parallel.blocks import Blocks, Part
 
 COLUMNS = {
     "first_cell": "The row's cell on this map; -1 if it is not in the cross-table",
@@ -64,7 +64,9 @@ def crossed(first: Any, second: Any, **options: Any) -> xr.Dataset:
         "maps": [Path(one.name).name for one in (pair.one, pair.other)],
         "shape": [int(cells.max()) + 1 for cells in pair.cells],
     }
-    return pair.one.adding({name: (found[name], COLUMNS[name]) for name in like}, crosstab=about)
+    return pair.one.with_results(
+        {name: (found[name], COLUMNS[name]) for name in like}, crosstab=about
+    )
 
 
 def counted(shape: Any, first: Integers, second: Integers, weights: Floats) -> sparse.csr_array:
@@ -83,7 +85,8 @@ class _Pair:
         where: str | None = None,
         missing: Rules = None,
     ) -> None:
-        self.one, self.other = both = Placed(first, missing), Placed(second)
+        self.one, self.other = both = Projection.of(first, missing), Projection.of(second)
+        self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
         catalogues = {one.dataset.attrs.get("catalogue", {}).get("id") for one in both} - {None}
         if len(catalogues) > 1:
             raise ArmillaryError(
@@ -92,17 +95,16 @@ class _Pair:
             )
         results = [name for one in both for name in one.dataset.attrs["results"]]
         check_rows(self.one.dataset, self.other.dataset, results)
-        self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
         other = {"other": self.other.dataset["node"].data}
-        self.blocks = Blocks.of(self.one.rows(weights, where) | other)
+        self.blocks = self.one.read((), where, weights).beside(other)
 
 
-def _paired(down: Integers, across: Integers, part: Part) -> dict[str, Any]:
+def _paired(down: Integers, across: Integers, part: ColumnBlock) -> dict[str, Any]:
     weights = weights_in(part) * (part.columns["other"] >= 0)
     both = down.take(part.columns["node"]), across.take(part.columns["other"])
     columns = [*(np.where(weights > 0, cells, -1) for cells in both), weights]
     return dict(zip(COLUMNS, columns, strict=True))
 
 
-def _count(down: Integers, across: Integers, part: Part) -> sparse.csr_array:
+def _count(down: Integers, across: Integers, part: ColumnBlock) -> sparse.csr_array:
     return counted((down.max() + 1, across.max() + 1), *_paired(down, across, part).values())

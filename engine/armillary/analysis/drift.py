@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.projection import Placed
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.parallel.blocks import Blocks, Part
 from armillary.store.columns import source_name
@@ -48,7 +48,9 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
     share no node. `score_shift` is the change of the mean log-density, or of the mean distance on
     a SOM, in the reference's standard deviations.
     """
-    (source := Placed(reference)).share_map(Placed(placed))
+    source, target = Projection.of(reference), Projection.of(placed)
+    source.require_same_map(target)
+    reference, placed = source.dataset, target.dataset
     n_nodes = source.n_nodes
     score = "log_density" if "log_density" in placed.attrs["results"] else "distance"
     before, after = _tally(reference, score, n_nodes), _tally(placed.isel(row=rows), score, n_nodes)

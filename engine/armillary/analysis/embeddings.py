@@ -1,4 +1,4 @@
-"""A layout made elsewhere, by UMAP or t-SNE say, set beside its catalogue."""
+"""Reads embeddings made elsewhere, as by UMAP or t-SNE, and flattens a sphere onto a plane."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ from armillary.features.reader import evaluate
 from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.pairing import check_index, check_rows
+from armillary.kernels.compiler import compiled
 from armillary.store.columns import source_name
+
+HALF_HEIGHT = float(np.sqrt(2))  # of Hammer's ellipse, which is twice as wide
 
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
@@ -90,3 +93,21 @@ def _scattered(catalogue: xr.Dataset, result: xr.Dataset) -> Any:
     places = np.full((n_rows, result.sizes["axis"]), np.nan)
     places[numbers - 1] = result["coordinates"].values
     return places
+
+
+@compiled
+def hammer(x: Any, y: Any, z: Any) -> tuple[Any, Any]:
+    """Positions of unit vectors on Hammer's map."""
+    across, up = np.empty(len(x), np.float32), np.empty(len(x), np.float32)
+    one, half, height = np.float32(1), np.float32(0.5), np.float32(HALF_HEIGHT)
+    for i in range(len(x)):
+        # Half-angle identities give cos(lat) cos(lon/2) and cos(lat) sin(lon/2) with no
+        # trigonometry. The smaller follows from their product, which avoids cancellation.
+        radius = np.sqrt(x[i] * x[i] + y[i] * y[i])
+        larger = np.sqrt(half * radius * (radius + abs(x[i])))
+        smaller = half * radius * abs(y[i]) / (larger + np.float32(1e-30))
+        cosine, sine = (larger, smaller) if x[i] >= 0 else (smaller, larger)
+        scale = height / np.sqrt(one + cosine)
+        across[i] = np.copysign((sine + sine) * scale, y[i])
+        up[i] = z[i] * scale
+    return across, up

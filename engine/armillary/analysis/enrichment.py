@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control, hypergeom
 
-from armillary.analysis.clusters import clusters_of_rows, contingency, own_column, tree_in
+from armillary.analysis.clusters import contingency, tree_in
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
-from armillary.features.reader import evaluate
+from armillary.models.nec.tree import row_labels
 from armillary.stats.categories import MISSING
-from armillary.views.data.atlas import Atlas
 
 ASPECTS = {"P": "process", "F": "function", "C": "component"}
 # A gene at the root of an aspect is one of which nothing is known.
@@ -110,19 +110,19 @@ def enrich(
     reference
         A column of labels, each of which is tested as a term.
     """
-    atlas, sets = Atlas.of(clustered, hold=False), sets or []
+    projection, sets = Projection.of(clustered), sets or []
     sources = [sets] if isinstance(sets, str | os.PathLike | Mapping) else list(sets)
     if not (sources or reference):
         raise ArmillaryError("Give gene sets with --sets, or a column of labels with --reference.")
     tables = []
     if reference:
-        counts = contingency(atlas, reference)
+        counts = contingency(projection, reference)
         labelled = counts.drop(columns=MISSING, errors="ignore")
         tables.append(tested(labelled, counts.sum(axis=1)).assign(source=reference))
-    genes = _genes(atlas, ids) if sources else None
+    genes = _genes(projection, ids) if sources else None
     for source in sources:
         name = "sets" if isinstance(source, Mapping) else Path(source).name
-        overlaps = _overlaps(genes, memberships(source), name, tree_in(atlas).n_clusters)
+        overlaps = _overlaps(genes, memberships(source), name, tree_in(projection).n_clusters)
         tables.append(tested(*overlaps).assign(source=name))
     tests = pd.concat(tables).sort_values("p", kind="stable", ignore_index=True)
     tests.insert(tests.columns.get_loc("p") + 1, "q", false_discovery_control(tests["p"]))
@@ -144,16 +144,17 @@ def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({name: part.ravel() for name, part in columns.items()}, index).reset_index()
 
 
-def _genes(atlas: Atlas, ids: str | None) -> pd.Series:
+def _genes(projection: Projection, ids: str | None) -> pd.Series:
     """Each name's cluster. Probes of one gene are not independent, so it counts once."""
-    if (ids := ids or atlas.id_column) is None:
-        raise ArmillaryError(f"Say which column of {atlas.name} names the genes, with --ids.")
-    if atlas.table.n_rows > MAX_GENES:
+    if (ids := ids or projection.id_column) is None:
+        raise ArmillaryError(f"Say which column of {projection.name} names the genes, with --ids.")
+    if projection.n_rows > MAX_GENES:
         raise ArmillaryError(
-            f"Gene sets take at most {MAX_GENES:,} rows, and {atlas.name} has more."
+            f"Gene sets take at most {MAX_GENES:,} rows, and {projection.name} has more."
         )
-    names = evaluate(atlas.table.dataset, own_column(atlas, ids)).data
-    names, clusters = dask.compute(names, clusters_of_rows(atlas))
+    names = projection.reader.evaluate(projection.catalogue_column(ids))
+    clusters = row_labels(projection.dataset["node"].data, tree_in(projection).cut())
+    names, clusters = dask.compute(names, clusters)
     if names.dtype.kind == "f":  # numbers with gaps, as Entrez ids can be
         names = np.where(np.isnan(names), "", np.nan_to_num(names).astype(np.int64).astype(str))
     rows = pd.DataFrame({"name": comparable(pd.Series(names)), "cluster": clusters})

@@ -10,16 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from armillary.analysis.outlier_model import Misfit, OutlierModel
-from armillary.analysis.projection import Placed, block_in
-from armillary.analysis.row_list import RowList, check_length
+from armillary.analysis.projection import Projection, block_in
+from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.features.options import Names, Rules
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.parallel.block import Block, is_measured
-from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.sampling import MAX_KEY, KeyedSample, keys_of, lowest, taken
-from armillary.views.data.subsets import ROW_NUMBER
 
 SAMPLE_ROWS, SAMPLE_VALUES, MIN_ROWS = 12_000, 2**24, 20
 MAX_FEATURES, MAX_LISTED = 5000, 10**5
@@ -32,13 +31,13 @@ def outliers(
 ) -> "Outliers":
     """Learn what is usual, in one pass. Only rows that meet `where` teach, and are judged."""
     check_count("seed", seed, 0)
-    source = Placed(placed, missing)
+    source = Projection.of(placed, missing)
     if not 2 <= (n_features := len(source.model.features_)) <= MAX_FEATURES:
         raise ArmillaryError(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
             f"{MAX_FEATURES:,}. Fit a map of wider rows with --reduce."
         )
-    blocks = Blocks.of(source.measurements() | source.chosen(where))
+    blocks = source.reader.read(where=where).beside(source.scaled_features())
     sample = blocks.reduce(_entries, seed, description="Sampling").winners()
     if len(sample) < MIN_ROWS:
         raise ArmillaryError(
@@ -53,8 +52,8 @@ def outliers(
 class Outliers:
     """Each of `strangest` and `scored` is one more pass."""
 
-    source: Placed
-    blocks: Blocks[Part]
+    source: Projection
+    blocks: ColumnBlocks
     judge: OutlierModel
 
     def strangest(self, count: int = 20, columns: Names = None) -> pd.DataFrame:
@@ -63,7 +62,7 @@ class Outliers:
         A pull says by how many standard deviations a feature lies above what the others predict.
         """
         check_length(count, MAX_LISTED)
-        listing = RowList(self.source.readable, self.source.schema, columns)
+        listing = RowList(self.source, columns)
         top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
@@ -80,7 +79,7 @@ class Outliers:
             "blame": "The feature that fits worst",
             "pull": "By how many standard deviations it lies above what the others predict",
         }
-        return self.source.adding({name: (found[name], descriptions[name]) for name in like})
+        return self.source.with_results({name: (found[name], descriptions[name]) for name in like})
 
 
 @dataclass(frozen=True)
@@ -95,12 +94,12 @@ class _Top:
         return type(self)(self.count, both.nlargest(self.count, "strangeness"))
 
 
-def _judged(part: Part) -> tuple[Any, Block]:
-    block = block_in(part)
-    return np.flatnonzero(is_measured(block).any(1) & part.columns.get("chosen", True)), block
+def _judged(part: ColumnBlock) -> tuple[Any, Block]:
+    block, chosen = block_in(part), True if part.weights is None else part.weights > 0
+    return np.flatnonzero(is_measured(block).any(1) & chosen), block
 
 
-def _entries(seed: int, part: Part) -> KeyedSample:
+def _entries(seed: int, part: ColumnBlock) -> KeyedSample:
     rows, block = _judged(part)
     tickets = keys_of(part.first_row, len(block), seed)[rows]
     size = min(SAMPLE_ROWS, SAMPLE_VALUES // block.values.shape[1])
@@ -108,14 +107,14 @@ def _entries(seed: int, part: Part) -> KeyedSample:
     return KeyedSample(size, MAX_KEY + 1, (tickets[best],), (taken(block, rows[best]),))
 
 
-def _verdicts(judge: OutlierModel, part: Part) -> Iterator[tuple[Any, Misfit]]:
+def _verdicts(judge: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misfit]]:
     """The judged rows and their misfits, in pieces that fit the cache. There is at least one."""
     rows, block = _judged(part)
     for some in np.array_split(rows, len(rows) * block.values.shape[1] // PIECE_VALUES + 1):
         yield some, judge.misfit(taken(block, some))
 
 
-def _top(judge: OutlierModel, count: int, part: Part) -> _Top:
+def _top(judge: OutlierModel, count: int, part: ColumnBlock) -> _Top:
     kept = []
     for rows, found in _verdicts(judge, part):
         best = _highest(found.strangeness, count)
@@ -134,7 +133,7 @@ def _highest(scores: Any, count: int) -> Any:
     return np.flatnonzero(scores >= least)
 
 
-def _scores(judge: OutlierModel, names: Any, part: Part) -> dict[str, Any]:
+def _scores(judge: OutlierModel, names: Any, part: ColumnBlock) -> dict[str, Any]:
     n_rows = len(part.columns["values"])
     (scores, pulls), worst = np.full((2, n_rows), np.nan, np.float32), np.full(n_rows, -1)
     for rows, found in _verdicts(judge, part):

@@ -1,56 +1,136 @@
-"""A projection as the answers read it: checked columns, cells, and results added to its own."""
+"""`Projection`: an opened projection, with its model, its features and a reader of its columns."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 
-from armillary.analysis.columns import Columns
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
+from armillary.estimators.inputs import accept
+from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
-from armillary.features import Features
-from armillary.features.options import Rules
-from armillary.features.reader import check_sentinels, evaluate, select
+from armillary.estimators.training_data import prepare_data
+from armillary.features import FeatureOptions, Features
+from armillary.features.expression import names_of
+from armillary.features.options import Names, Rules, listed
+from armillary.features.projected import PREFIX, Adaptation
+from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader, Expressions
 from armillary.features.schema import Schema
 from armillary.io import opener
-from armillary.io.projections import attach, catalogue_of, model_of
+from armillary.io.projections import attach, catalogue_of, model_input, model_of
+from armillary.models.maps import Map
 from armillary.models.nec.tree import ClusterTree, is_placed_by, tree_of
 from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
-from armillary.parallel.blocks import Part
+from armillary.parallel.blocks import Blocks, Part
 from armillary.store.columns import source_name
-from armillary.views.data.atlas import with_facts
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
+Result = TypeVar("Result")
 
 MAX_WARD_NODES = 12_000  # the distances between them take 1 GB
+MAX_GUESSED_FEATURES, MAX_MODEL_FEATURES = 50, 1000
+ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
+ID_TRIAL_ROWS, MIN_DISTINCT_IDS = 10_000, 0.75
 
 
-class Placed:
-    """`missing` adds to the codes for gaps that the model knows."""
+class FeatureSpace(NamedTuple):
+    """The features by which rows are compared and drawn, with their scaling."""
 
-    def __init__(self, source: Any, missing: Rules = None) -> None:
+    features: Features
+    scaling: Scaling
+
+
+class Projection:
+    """A projection, opened once for any number of analyses.
+
+    Parameters
+    ----------
+    source : Dataset or path
+        A projection. A catalogue serves too, for whatever needs no model.
+    missing : str, list or dict, optional
+        Codes for missing values, as `[COLUMNS=]VALUE`, in addition to those that the model knows.
+    features : str or list of str, optional
+        The columns by which to compare rows, where no map supplies them.
+    axes : tuple of str, optional
+        The names of the axes of an embedding that replaces the model's own layout.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        missing: Rules = None,
+        *,
+        features: Names = None,
+        axes: tuple[str, ...] = (),
+    ) -> None:
         self.dataset = opener.open(source)
-        self.name, self.missing = source_name(self.dataset), missing
+        self.name = source_name(self.dataset)
+        self.reader = ColumnReader(self.dataset, missing)
+        self._wanted_features, self._embedding_axes = listed(features), axes
+        self._cache: dict[Hashable, Any] = {}
+
+    @staticmethod
+    def of(source: Any, missing: Rules = None) -> "Projection":
+        """Open a path or a Dataset, or reuse a Projection or the one that an Atlas holds."""
+        for candidate in source, getattr(source, "projection", None):
+            if isinstance(candidate, Projection):
+                return candidate.with_missing(missing) if listed(missing) else candidate
+        return Projection(source, missing)
+
+    def with_missing(self, missing: Rules) -> Self:
+        """The same projection, read with more codes for missing values."""
+        other = copy(self)
+        other.reader, other._cache = self.reader.with_missing(missing), {}
+        return other
+
+    def cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """A small result, such as sums by node, that later analyses of this object may reuse."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    @property
+    def schema(self) -> Schema:
+        return self.reader.schema
+
+    @property
+    def n_rows(self) -> int:
+        return self.dataset.sizes["row"]
+
+    @property
+    def has_model(self) -> bool:
+        return not self._embedding_axes and model_of(self.dataset) is not None
+
+    def require_model(self) -> xr.Dataset:
         if (stored := model_of(self.dataset)) is None:
-            raise ArmillaryError(f"{self.name} is not a projection. Run `project` first.")
-        self.stored = stored
+            raise ArmillaryError(f"{self.name} is not a projection. Run `armillary project` first.")
+        return stored
+
+    stored = property(require_model, doc="The model as it is saved.")
 
     @cached_property
+    def estimator(self) -> Any:
+        """The fitted model that projected the rows."""
+        self.require_model()
+        return maker_of(self.dataset)
+
+    @property
     def model(self) -> Any:
-        """The estimator that placed the rows, or the map inside it."""
-        estimator = maker_of(self.dataset)
-        return getattr(estimator, "map_", estimator)
+        """The estimator, or the map inside it."""
+        return getattr(self.estimator, "map_", self.estimator)
 
     @property
     def n_nodes(self) -> int:
-        if "nodes" not in self.stored or "node" not in self.dataset.attrs["results"]:
+        is_map = "nodes" in self.stored and "node" in self.dataset.attrs["results"]
+        if not (is_map and self.has_model):
             raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
         return self.stored.sizes["node"]
 
@@ -60,7 +140,7 @@ class Placed:
 
     @cached_property
     def tree(self) -> ClusterTree:
-        """That of `cluster`, or else Ward's tree of the prototypes."""
+        """The tree that `cluster` stored, or else Ward's tree of the prototypes."""
         if not self.can_cut:
             raise ArmillaryError(
                 f"{self.name} has over {MAX_WARD_NODES:,} nodes. Run `armillary cluster` first."
@@ -70,7 +150,7 @@ class Placed:
         )
 
     def cells(self, per: str, n_clusters: int | None = None) -> Integers:
-        """Each node's cell: itself, or its cluster."""
+        """For each node, the cell that its rows are counted in: the node itself, or its cluster."""
         check_choice("per", per, ("node", "cluster"))
         nodes = np.arange(self.n_nodes)
         if per == "node" and n_clusters is None:
@@ -81,51 +161,35 @@ class Placed:
             )
         return self.tree.cut(n_clusters)
 
-    def share_map(self, other: "Placed") -> None:
-        """Clusters, or another way to place rows between the nodes, leave a map the same."""
+    def require_same_map(self, other: "Projection") -> None:
+        """Stop unless both have the same nodes. Their clusters and coordinates may differ."""
         if other.n_nodes != self.n_nodes or not is_placed_by(other.dataset, self.stored):
             raise ArmillaryError(
                 f"{self.name} and {other.name} lie on different maps, so their nodes "
                 "cannot be compared. Project both catalogues with one model."
             )
 
-    @cached_property
-    def schema(self) -> Schema:
-        return Schema.of(self.readable)
+    def catalogue_column(self, name: str) -> str:
+        """The name here of a catalogue's column, which differs if a result has taken its own."""
+        return PREFIX + name if PREFIX + name in self.dataset.variables else name
 
-    def columns(self, texts: Iterable[str]) -> Columns:
-        return Columns(self.readable, self.schema, texts, self.missing)
+    def read(
+        self, expressions: Expressions = (), where: str | None = None, weights: str | None = None
+    ) -> ColumnBlocks:
+        """As `ColumnReader.read`, with each row's `node` among the blocks' `columns`."""
+        nodes = {"node": self.dataset["node"].data}
+        return self.reader.read(expressions, where, weights).beside(nodes)
 
-    def numbers(self, expression: str) -> Any:
-        values = evaluate(self.readable, expression, missing=self.missing).data
-        if values.dtype.kind not in "fiub":
-            raise ArmillaryError(f"{expression!r} of {self.name} holds no numbers.")
-        check_sentinels(self.readable, expression, missing=self.missing)
-        return values
-
-    def rows(self, weights: str | None, where: str | None) -> dict[str, Any]:
-        """The columns that `weights_in` needs."""
-        columns = {"node": self.dataset["node"].data}
-        if weights:
-            columns["weights"] = self.numbers(weights)
-        return columns | self.chosen(where)
-
-    def chosen(self, where: str | None) -> dict[str, Any]:
-        if not where:
-            return {}
-        check_sentinels(self.readable, where, missing=self.missing)
-        return {"chosen": select(self.readable, where, missing=self.missing).data}
-
-    def measurements(self) -> dict[str, Any]:
-        """The scaled features as columns, which `block_in` makes a block again."""
+    def scaled_features(self) -> dict[str, Any]:
+        """The model's scaled values, errors and limits, which `block_in` makes a Block again."""
         return self._per_row(partial(_scaled, self.model.scaling_))
 
-    def values(self, features: Integers | slice) -> Any:
-        """Scaled features, without their errors."""
+    def scaled_values(self, features: Integers | slice) -> Any:
+        """Some of the model's scaled features, without their errors."""
         return self._per_row(partial(_picked, self.model.scaling_, features))["values"]
 
-    def adding(self, columns: Mapping[str, tuple[Any, str]], **attrs: Any) -> xr.Dataset:
-        """The projection with more results, each given with its description."""
+    def with_results(self, columns: Mapping[str, tuple[Any, str]], **attrs: Any) -> xr.Dataset:
+        """The projection with more results, each given as its values and its description."""
         own = self.dataset.attrs["results"]
         results = self.dataset[own].assign(
             {name: ("row", data, {"description": text}) for name, (data, text) in columns.items()}
@@ -134,36 +198,99 @@ class Placed:
         has_columns = "row" in catalogue.dims
         return attach(results.assign_attrs(attrs), catalogue if has_columns else None, self.stored)
 
-    def _per_row(self, function: Callable[[Block], dict[str, Any]]) -> dict[str, Any]:
-        # The features of a map of components are among the results.
-        catalogue = self.dataset if "reduction" in self.stored.attrs else catalogue_of(self.dataset)
-        reading = self.dataset.attrs.get("reading", {})
-        blocks = self.model.blocks_of(catalogue, is_screened=True, **reading)
-        nothing = Block(np.empty((0, len(self.model.features_))))
-        return blocks.per_row(function, like=function(nothing))
+    @cached_property
+    def id_column(self) -> str | None:
+        """The first column that is named like an identifier, is exact, and seldom repeats."""
+        for name, variable in self.schema.variables.items():
+            exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
+            if exact and name.lower().endswith(ID_ENDINGS):
+                first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
+                if len(set(first)) > MIN_DISTINCT_IDS * len(first):
+                    return name
+        return None
 
     @cached_property
-    def readable(self) -> xr.Dataset:
-        """With the codes and limits that the model knows."""
-        return with_facts(self.dataset, Features.from_dict(self.stored.attrs["features"]))
+    def feature_model(self) -> Any:
+        """The model that supplies `space`: a map, or any other whose features are few and raw."""
+        if not self.has_model or isinstance(self.model, Map):
+            return self.model if self.has_model else None
+        differs = self._wanted_features or getattr(self.model, "library_size_", None)
+        return None if differs or len(self.model.features_) > MAX_MODEL_FEATURES else self.model
 
+    @cached_property
+    def measurements(self) -> list[str]:
+        """The numeric columns that are most worth plotting, best first."""
+        schema, results = self.schema, self.dataset.attrs.get("results", ())
+        skipped = {*results, *self._embedding_axes, self.id_column}
+        axes = schema.members.get("coordinates", []) if results else []
+        skipped |= {*axes} if len(axes) <= (len(self._embedding_axes) or 3) else set()
+        names = [n for n in schema.addresses if n not in skipped and schema.is_numeric(n)]
+        if self.feature_model is not None:
+            items, known = self.feature_model.features_.items, schema.addresses.keys()
+            own = [item.name for item in items if known >= set(names_of(item.tree))]
+            return list(dict.fromkeys([*own, *names]))
+        recorded = listed((self.dataset.attrs.get("features") or {}).get("features"))
+        first = [
+            m.column for text in self._chosen_features or recorded for m in schema.matches(text)
+        ]
+        floats = [name for name in names if schema.variable(name).data.dtype.kind == "f"]
+        return list(dict.fromkeys([*first, *(floats if len(floats) > 1 else names)]))
 
-def weights_in(part: Part) -> Floats:
-    """0 for a row that is unplaced, not chosen, or has no weight."""
-    columns = part.columns
-    counted = (columns["node"] >= 0) & columns.get("chosen", True)
-    if "weights" not in columns:
-        return counted.astype(np.float64)
-    weights = np.where(counted & ~np.isnan(columns["weights"]), columns["weights"], 0.0)
-    if len(wrong := np.flatnonzero((weights < 0) | np.isinf(weights))):
-        raise ArmillaryError(
-            f"Row {part.first_row + wrong[0]:,} has the weight {weights[wrong[0]]:g}. "
-            "Weights must be finite, and 0 or more."
+    @cached_property
+    def space(self) -> FeatureSpace:
+        """The features of `feature_model`. Without one, finding their scaling takes a pass."""
+        if self.feature_model is not None:
+            return FeatureSpace(self.feature_model.features_, self.feature_model.scaling_)
+        chosen = self._chosen_features
+        if not (chosen or "features" in self.dataset.attrs):
+            chosen = self.measurements[:MAX_GUESSED_FEATURES]
+        options = FeatureOptions(
+            features=chosen,
+            missing=[rule.text for rule in self.reader.missing],
+            transforms="none" if chosen else None,
         )
-    return weights.astype(np.float64)
+        found = prepare_data(accept(self.dataset), options, sample_rows=1000)
+        return FeatureSpace(found.features, found.scaling)
+
+    @cached_property
+    def space_input(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        """The columns that the features of `space` are read from, and the options for that."""
+        return (self.dataset, {}) if self.feature_model is None else model_input(self.dataset)
+
+    def feature_blocks(self) -> Blocks[Block]:
+        """The unscaled features of `space`, for all rows."""
+        dataset, options = self.space_input
+        adaptation = Adaptation.of(options)._asdict()
+        # Skip the sentinel check: `project` or `space` has already run it on these rows.
+        return read(
+            accept(dataset), self.space.features, force=True, is_screened=True, **adaptation
+        )
+
+    def most_varied(self, count: int) -> Integers:
+        """The positions of the features that vary most over the map, or else of the first ones."""
+        if not isinstance(self.feature_model, Map):
+            return np.arange(len(self.space.features))[:count]
+        return np.sort(np.argsort(-self.model.scaled_nodes_.std(axis=0), kind="stable")[:count])
+
+    @property
+    def _chosen_features(self) -> list[str]:
+        return self._wanted_features or ["coordinates"] * self.has_model
+
+    def _per_row(self, function: Callable[[Block], dict[str, Any]]) -> dict[str, Any]:
+        model = self.model
+        dataset, options = model_input(self.dataset)
+        blocks = model.blocks_of(dataset, is_screened=True, **options)
+        return blocks.per_row(function, like=function(Block(np.empty((0, len(model.features_))))))
 
 
-def block_in(part: Part) -> Block:
+def weights_in(block: ColumnBlock) -> Floats:
+    """The weights of a block from `Projection.read`, with 0 also for rows that have no node."""
+    has_node = block.columns["node"] >= 0
+    return has_node.astype(np.float64) if block.weights is None else block.weights * has_node
+
+
+def block_in(part: Part | ColumnBlock) -> Block:
+    """The Block that a slice of `Projection.scaled_features` stands for."""
     values, errors, limits = (part.columns[name] for name in ("values", "errors", "limits"))
     return Block(values, errors if errors.any() else None, limits if limits.any() else None)
 

@@ -1,4 +1,4 @@
-"""Rows by name, and short lists of rows with columns by which to know them."""
+"""Finds a row by its id or name, and adds ids and columns to a short list of rows."""
 
 import re
 from typing import Any
@@ -6,17 +6,14 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from armillary.analysis.columns import expanded
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, listed
-from armillary.features.reader import evaluate
-from armillary.features.schema import Schema, Variable
+from armillary.features.schema import Variable
 from armillary.parallel.blocks import Blocks, Part
-from armillary.views.data.atlas import id_column_of
-from armillary.views.data.subsets import ROW_NUMBER
 
+ROW_NUMBER = "row_number"
 MAX_NAMESAKES = 5  # to list in a message
 _WHOLE = re.compile(r"-?[0-9]{1,30}")
 
@@ -27,27 +24,31 @@ def check_length(count: int, most: int) -> None:
 
 
 class RowList:
-    """Any id, and the `columns`, globs or expressions, which are checked at once."""
+    """Describes rows by their id, if any, and by some `columns`: names, globs or expressions."""
 
-    def __init__(self, dataset: xr.Dataset, schema: Schema, columns: Names) -> None:
-        self.dataset, self.schema = dataset, schema
-        self.ids = listed(id_column_of(schema))
-        self.names = list(dict.fromkeys([*self.ids, *expanded(schema, columns)]))
+    def __init__(self, projection: Projection, columns: Names) -> None:
+        self.reader, self.schema, self.n_rows = (
+            projection.reader,
+            projection.schema,
+            projection.n_rows,
+        )
+        self.ids = listed(projection.id_column)
+        self.names = list(dict.fromkeys([*self.ids, *self.reader.expand(columns)]))
         for name in self.names:
-            schema.tree(name)
+            self.schema.tree(name)  # reports a mistake before the search, not after it
 
     def described(self, lines: pd.DataFrame) -> pd.DataFrame:
-        """With the columns after the row numbers. Only the blocks of these rows are read."""
+        """Insert the columns after the row numbers. Only the blocks of these rows are read."""
         rows, names = lines[ROW_NUMBER].to_numpy(), [n for n in self.names if n not in lines]
-        (found,) = dask.compute({n: evaluate(self.dataset, n).data[rows] for n in names})
+        (found,) = dask.compute({n: self.reader.evaluate(n)[rows] for n in names})
         return pd.concat(
             [lines[ROW_NUMBER], pd.DataFrame(found, lines.index), lines.drop(columns=ROW_NUMBER)],
             axis=1,
         )
 
     def position_of(self, row: int | str) -> int:
-        """Of a row given by its position; or else by its id, by any text, or as `COLUMN=VALUE`."""
-        text, n_rows, table = str(row).strip(), self.dataset.sizes["row"], self.schema.name
+        """Find a row from its position, its id, its text in any column, or `COLUMN=VALUE`."""
+        text, n_rows, table = str(row).strip(), self.n_rows, self.schema.name
         if _WHOLE.fullmatch(text) and 0 <= int(text) < n_rows:
             return int(text)
         variables = {name: v for name, v in self.schema.variables.items() if v.data.ndim == 1}

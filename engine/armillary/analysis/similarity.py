@@ -5,6 +5,7 @@ Rows are stored in sky order, so those near a given one lie in every block. Henc
 
 import json
 import logging
+import os
 from bisect import bisect
 from collections.abc import Callable
 from functools import cache, partial
@@ -24,7 +25,8 @@ from dask.utils import format_bytes
 from toolz import partition_all
 
 from armillary import progress
-from armillary.analysis.row_list import RowList, check_length
+from armillary.analysis.projection import Projection
+from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.features.options import Names
@@ -36,9 +38,6 @@ from armillary.store.atomic import is_store, replacing
 from armillary.store.columns import block_rows, source_name
 from armillary.store.links import origin_of
 from armillary.store.stores import store_attrs
-from armillary.views.data.atlas import Atlas
-from armillary.views.data.records import check_row
-from armillary.views.data.subsets import ROW_NUMBER
 
 LAYOUT = "k-d trees 1"
 TREE_VALUES, MAX_TREE_ROWS = 2**24, 2**20
@@ -63,14 +62,16 @@ def _home_of(dataset: xr.Dataset) -> Path | None:
     return store.with_name(f"{store.name}.alike") if is_whole else None
 
 
-def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int, KdTree] | None:
+def trees_of(
+    projection: Projection, values: Callable[[], Any], is_once: bool
+) -> dict[int, KdTree] | None:
     """By their first rows, or None if an index has no place. `values()` is read for a new one.
 
     One that lasts only for this process would not repay a search that `is_once`.
     """
-    if (home := _home_of(atlas.table.given)) is None and is_once:
+    if (home := _home_of(projection.dataset)) is None and is_once:
         return None
-    facts, paths = _facts(atlas), [home] if home else []
+    facts, paths = _facts(projection), [home] if home else []
     paths += [] if is_once else [_scratch() / tokenize(facts)]
     with _building:
         for path in paths:
@@ -87,13 +88,13 @@ def trees_of(atlas: Atlas, values: Callable[[], Any], is_once: bool) -> dict[int
     return None
 
 
-def _facts(atlas: Atlas) -> dict[str, str]:
+def _facts(projection: Projection) -> dict[str, str]:
     """All that the scaled features depend on."""
-    dataset, vectors = atlas.table.given, atlas.vectors
+    dataset, space = projection.dataset, projection.space
     facts = {
         "layout": LAYOUT,
-        "features": json.dumps([vectors.features.to_dict(), dataset.attrs.get("reading")]),
-        "scaling": json.dumps([vectors.scaling.center.tolist(), vectors.scaling.scale.tolist()]),
+        "features": json.dumps([space.features.to_dict(), projection.space_input[1]]),
+        "scaling": json.dumps([space.scaling.center.tolist(), space.scaling.scale.tolist()]),
     }
     for name, variable in dataset.variables.items():
         origin = origin_of(variable)
@@ -181,10 +182,11 @@ def look_alikes(
     The first search of a large store leaves an index beside it if there is room, for later ones.
     """
     check_length(count, MAX_ALIKE)
-    atlas = Atlas.of(placed)
-    listing = RowList(atlas.table.given, atlas.table.schema, columns)
+    projection = Projection.of(placed)
+    listing = RowList(projection, columns)
     position = listing.position_of(row)
-    found = _others(nearest(atlas, position, count + 1, is_once=atlas is not placed), position)
+    is_once = isinstance(placed, str | os.PathLike | xr.Dataset)
+    found = _others(nearest(projection, position, count + 1, is_once), position)
     if not found:
         raise ArmillaryError(f"Row {row} has no measurement to share with another. Choose another.")
     table = listing.described(pd.DataFrame(found, columns=[ROW_NUMBER, "difference"]))
@@ -192,20 +194,25 @@ def look_alikes(
     return table
 
 
-def most_like(atlas: Atlas, row: int, count: int) -> list[tuple[int, float]]:
-    """Positions and differences."""
-    check_row(atlas.table, row)
-    return _others(nearest(atlas, row, count + 1), row)
+def most_like(placed: Any, row: int, count: int) -> list[tuple[int, float]]:
+    """The positions and differences of the rows most like one, for an explorer's repeated use."""
+    projection = Projection.of(placed)
+    if not 0 <= row < projection.n_rows:
+        raise ArmillaryError(
+            f"There is no row {row}. Rows count from 0 to {projection.n_rows - 1:,}."
+        )
+    return _others(nearest(projection, row, count + 1), row)
 
 
-def nearest(atlas: Atlas, row: int, count: int, is_once: bool = False) -> NearestRows:
-    table = atlas.table
-    if table.n_rows * len(atlas.vectors.names) <= MAX_HELD_VALUES:
-        values = table.fact("scaled rows", lambda: np.asarray(_values(atlas)))
+def nearest(projection: Projection, row: int, count: int, is_once: bool = False) -> NearestRows:
+    if projection.n_rows * len(projection.space.features) <= MAX_HELD_VALUES:
+        values = projection.cached("scaled rows", lambda: np.asarray(_values(projection)))
         return NearestRows(values[row], count).scan(0, values)
-    trees = table.fact("index", lambda: trees_of(atlas, partial(_values, atlas), is_once))
+    trees = projection.cached(
+        "index", lambda: trees_of(projection, partial(_values, projection), is_once)
+    )
     if trees is None:
-        values = _values(atlas)
+        values = _values(projection)
         blocks = Blocks.of({"values": values})
         return blocks.reduce(_scan, np.asarray(values[row]), count, description="Searching")
     starts = list(trees)
@@ -219,10 +226,10 @@ def _others(found: NearestRows, row: int) -> list[tuple[int, float]]:
     return [pair for pair in pairs if pair[0] != row][: found.count - 1]
 
 
-def _values(atlas: Atlas) -> Any:
-    vectors = atlas.vectors
-    like = {"": np.empty((0, len(vectors.names)), np.float32)}
-    return vectors.blocks().per_row(_scaled, vectors.scaling, like=like)[""]
+def _values(projection: Projection) -> Any:
+    space = projection.space
+    like = {"": np.empty((0, len(space.features)), np.float32)}
+    return projection.feature_blocks().per_row(_scaled, space.scaling, like=like)[""]
 
 
 def _scaled(scaling: Scaling, block: Block) -> dict[str, Singles]:

@@ -11,14 +11,14 @@ from toolz import partition_all
 
 from armillary.analysis.cell_stats import ALL, Adder, Classes, Numbers, shared, weight_variables
 from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, check_sums, edges_of
-from armillary.analysis.columns import Columns, Reading, Screening, expanded
-from armillary.analysis.projection import Floats, Integers, Placed, ratio, totals, weights_in
+from armillary.analysis.projection import Floats, Integers, Projection, ratio, totals, weights_in
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_number
 from armillary.features.options import Names, Rules, listed
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.kernels.mixture import Mixture
 from armillary.models.gtm import GTM
-from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
+from armillary.parallel.lazy import even_chunks
 from armillary.stats import categories
 from armillary.stats.additive import SumDict
 from armillary.stats.categories import MISSING, encode
@@ -46,7 +46,7 @@ def summarize(
     quantiles: Sequence[float] = (0.16, 0.5, 0.84),
     bins: int | Sequence[float] | None = None,
 ) -> xr.Dataset:
-    """Statistics of columns or expressions in each cell, in two passes over those columns.
+    """Statistics of columns or expressions in each cell, in one or two passes over those columns.
 
     Parameters
     ----------
@@ -66,35 +66,41 @@ def summarize(
     `rows`, `weight` and `effective_rows`; and for a column `z`: `z_weight`, `z_effective_rows`, and
     `z_mean`, `z_std`, `z_quantile`, `z_histogram` or else `z_fraction`. NaN where there is nothing.
     """
-    source, levels = Placed(placed, missing), np.array(quantiles, np.float64, ndmin=1)
+    source, levels = Projection.of(placed, missing), np.array(quantiles, np.float64, ndmin=1)
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
-    cells, rows = source.cells(per, n_clusters), source.rows(weights, where)
+    cells = source.cells(per, n_clusters)
     mixture = mixture_of(source) if soft else None
-    as_classes = set(expanded(source.schema, classes))
-    names = expanded(source.schema, [*listed(columns), *listed(classes)])
-    given = source.columns([*names, *listed(by)])
-    numbers = [name for name in names if given.holds_numbers(name) and name not in as_classes]
-    is_exact = not soft and len(rows["node"]) <= MAX_EXACT_ROWS
+    as_classes = set(source.reader.expand(classes))
+    names = source.reader.expand([*listed(columns), *listed(classes)])
+    numbers = [name for name in names if source.reader.is_numeric(name) and name not in as_classes]
+    is_exact = not soft and source.n_rows <= MAX_EXACT_ROWS
     is_ranked = len(levels) > 0 and not is_exact
 
     sampled = numbers if is_ranked or bins is not None else []
-    looks, groups = _looked_at(source, given, rows, sampled, by)
+    needs_look = bool(sampled or by)
+    looks: dict[str, ColumnSample] = {}
+    groups: tuple[str, ...] = ("",)
+    if needs_look:
+        looks, groups = _looked_at(
+            source, source.read([*names, *listed(by)], where, weights), sampled, by
+        )
     size = (int(cells.max()) + 1) * len(groups)
     check_sums(size, 1)
     n_ranks = int(np.clip(RANK_SUMS // size, MIN_RANKS, MAX_RANKS)) * is_ranked
     plans: dict[str, Classes | Numbers] = {name: Classes(name) for name in names}
     plans |= {n: _planned(n, looks.get(n), levels, n_ranks, bins, size) for n in numbers}
 
-    rows |= source.measurements() if soft else {}
+    features = source.scaled_features() if soft else {}
     sums: dict[Any, Any] = {}
-    for some in _batches(plans, size, len(rows["node"]) * is_exact):
-        reading, arrays = given.reading(some)
-        grouping, more = given.reading(listed(by))
-        adder = Adder(cells, groups, size, grouping, reading, some, mixture)
-        found = _long_blocks(rows | arrays | more).reduce(
-            Adder.sums, adder, description="Summarising"
-        )
+    for some in _batches(plans, size, source.n_rows * is_exact):
+        blocks = source.read([*some, *listed(by)], where, weights).beside(features)
+        blocks.is_checked = needs_look
+        if not blocks.is_lazy:  # each block fills tables of its own, so short ones would be slow
+            blocks.sizes = even_chunks(source.n_rows, BLOCK_ROWS)
+        adder = Adder(cells, groups, size, listed(by), some, mixture)
+        found = blocks.reduce(Adder.sums, adder, description="Summarising")
+        _require_rows(source, found[ALL].weight.any())
         sums[ALL] = found[ALL]
         for name, plan in some.items():
             sums[name] = plan.results(found[name])
@@ -124,28 +130,27 @@ def as_table(summary: xr.Dataset) -> pd.DataFrame:
 
 
 def _looked_at(
-    source: Placed, given: Columns, rows: dict[str, Any], sampled: list[str], by: str | None
+    source: Projection, blocks: ColumnBlocks, sampled: list[str], by: str | None
 ) -> tuple[dict[str, ColumnSample], tuple[str, ...]]:
-    """The first pass: it refuses sentinels, samples some columns, and finds the groups."""
-    screening, screened = given.screening()
-    (sampling, numbers), (grouping, labels) = given.reading(sampled), given.reading(listed(by))
-    blocks = Blocks.of(rows | screened | numbers | labels)
+    """The first pass, which samples some columns and finds the groups."""
     share = min(SAMPLE_ROWS, PASS_SUMS // max(len(sampled), 1)) / max(blocks.n_rows, 1)
-    found = blocks.reduce(_look, screening, sampling, grouping, share, description="Looking")
-    screening.judge(found["sentinels"])
-    if not found["rows"]:
-        raise ArmillaryError(
-            f"No row of {source.name} is placed, meets the condition and has a weight above 0."
-        )
+    found = blocks.reduce(_look, sampled, listed(by), share, description="Looking")
+    _require_rows(source, found["rows"])
     return found["looks"], categories.census(by, found["groups"]).labels if by else ("",)
 
 
-def _look(screening: Screening, sampled: Reading, by: Reading, share: float, part: Part) -> SumDict:
+def _require_rows(source: Projection, any_counts: bool) -> None:
+    if not any_counts:
+        raise ArmillaryError(
+            f"No row of {source.name} is placed, meets the condition and has a weight above 0."
+        )
+
+
+def _look(sampled: list[str], by: list[str], share: float, part: ColumnBlock) -> SumDict:
     counted = weights_in(part) > 0
-    looks = {n: ColumnSample.at(v, counted, part.first_row, share) for n, v in sampled.each(part)}
-    groups = (categories.count_values(name, values[counted]) for name, values in by.each(part))
-    found = {"rows": int(counted.sum()), "looks": SumDict(looks), "groups": sum(groups, Counter())}
-    return SumDict(found | {"sentinels": screening.scan(part)})
+    looks = {n: ColumnSample.at(part.values[n], counted, part.first_row, share) for n in sampled}
+    groups = (categories.count_values(name, part.values[name][counted]) for name in by)
+    return SumDict(rows=int(counted.sum()), looks=SumDict(looks), groups=sum(groups, Counter()))
 
 
 def _planned(
@@ -167,15 +172,6 @@ def _batches(plans: dict[str, Any], size: int, n_listed: int) -> Iterator[dict[s
     )
 
 
-def _long_blocks(arrays: dict[str, Any]) -> Blocks[Part]:
-    """Each block fills tables of its own, which the usual short blocks in memory do not repay."""
-    if not isinstance(blocks := Blocks.of(arrays), MemoryBlocks):
-        return blocks
-    starts = range(0, blocks.n_rows, BLOCK_ROWS)
-    parts = [Part(at, {n: a[at : at + BLOCK_ROWS] for n, a in arrays.items()}) for at in starts]
-    return MemoryBlocks(parts, tuple(len(part.columns["node"]) for part in parts))
-
-
 def _shaped(flat: dict[str, Any], lines: dict[str, Any]) -> xr.Dataset:
     """With the dimension `cell` unfolded into `lines`."""
     shape, variables = tuple(map(len, lines.values())), {}
@@ -186,7 +182,7 @@ def _shaped(flat: dict[str, Any], lines: dict[str, Any]) -> xr.Dataset:
     return xr.Dataset(variables, lines)
 
 
-def mixture_of(source: Placed) -> Mixture:
+def mixture_of(source: Projection) -> Mixture:
     if not isinstance(source.model, GTM) or source.n_nodes > MAX_SOFT_NODES:
         raise ArmillaryError(
             f"Sharing rows by responsibility needs a GTM or PPS of up to {MAX_SOFT_NODES:,} "
@@ -224,14 +220,14 @@ def carry(
     results can be scored against its value.
     """
     check_number("min_rows", min_rows)
-    source = Placed(known, missing)
-    target = source if onto is None else Placed(onto)
-    source.share_map(target)
-    if not (names := expanded(source.schema, [*listed(columns), *listed(classes)])):
+    source = Projection.of(known, missing)
+    target = source if onto is None else Projection.of(onto)
+    source.require_same_map(target)
+    if not (names := source.reader.expand([*listed(columns), *listed(classes)])):
         raise ArmillaryError("Name a column to carry.")
     cells = source.cells(per, n_clusters)
-    options = {"per": per, "n_clusters": n_clusters, "missing": missing, **counting}
-    summary = summarize(source.dataset, columns, classes=classes, quantiles=(), **options)
+    options = {"per": per, "n_clusters": n_clusters, **counting}
+    summary = summarize(source, columns, classes=classes, quantiles=(), **options)
 
     carriers = {name: Carrier.of(summary, name, min_rows) for name in names}
     by_node = {
@@ -240,19 +236,19 @@ def carry(
         for column, table in carrier.by_node(cells).items()
     }
     if _are_same_rows(source, target):
-        reading, arrays = source.columns(names).reading(names)
-        arrays |= source.rows(counting.get("weights"), counting.get("where"))
         mixture = mixture_of(source) if counting.get("soft") else None
-        blocks = Blocks.of(arrays | (source.measurements() if mixture else {}))
-        found = blocks.per_row(_left_out, by_node, carriers, cells, reading, mixture, like=by_node)
+        blocks = source.read(names, counting.get("where"), counting.get("weights"))
+        blocks = blocks.beside(source.scaled_features() if mixture else {})
+        blocks.is_checked = True  # by `summarize`
+        found = blocks.per_row(_left_out, by_node, carriers, cells, mixture, like=by_node)
     else:
-        found = Blocks.of(target.rows(None, None)).per_row(_looked_up, by_node, like=by_node)
+        found = target.read().per_row(_looked_up, by_node, like=by_node)
     results = {
         f"{name}_{suffix}": (found[f"{name}_{suffix}"], description.format(name))
         for name, carrier in carriers.items()
         for suffix, (_, description) in carrier.statistics.columns.items()
     }
-    return target.adding(results)
+    return target.with_results(results)
 
 
 class Means:
@@ -358,13 +354,13 @@ class Carrier(NamedTuple):
         }
 
 
-def _are_same_rows(source: Placed, target: Placed) -> bool:
+def _are_same_rows(source: Projection, target: Projection) -> bool:
     """On one map, only the same rows fall into the same nodes, one after another."""
     ours, theirs = source.dataset["node"].data, target.dataset["node"].data
     return source is target or (len(ours) == len(theirs) and bool((ours == theirs).all()))
 
 
-def _looked_up(by_node: dict[str, Any], part: Part) -> dict[str, Any]:
+def _looked_up(by_node: dict[str, Any], part: ColumnBlock) -> dict[str, Any]:
     return {name: table[part.columns["node"]] for name, table in by_node.items()}
 
 
@@ -372,9 +368,8 @@ def _left_out(
     by_node: dict[str, Any],
     carriers: dict[str, Carrier],
     node_cells: Integers,
-    reading: Reading,
     mixture: Mixture | None,
-    part: Part,
+    part: ColumnBlock,
 ) -> dict[str, Any]:
     """Each known row gets what the other rows of its cell say."""
     found, weights = _looked_up(by_node, part), weights_in(part)
@@ -382,7 +377,7 @@ def _left_out(
     for rows, nodes, given in shared(mixture, part, weights):
         positions = np.arange(len(weights))[rows]
         shares += totals(positions, given * (node_cells[nodes] == cells[positions]), len(weights))
-    for name, column in reading.each(part):
+    for name, column in part.values.items():
         values = carriers[name].statistics.encode(column)
         known = np.flatnonzero((shares > 0) & ~np.isnan(values))
         own = cells[known], weights[known], shares[known], values[known]

@@ -57,13 +57,16 @@ class Cluster(Writer):
 
     def _summary(self, clustered: Any) -> dict[str, Any]:
         from armillary.analysis.clusters import overview, tree_in
-        from armillary.views.data.atlas import Atlas
+        from armillary.analysis.projection import Projection
 
-        atlas = Atlas(clustered, hold=False)
-        tree, match = tree_in(atlas), self.reference and armillary.agreement(atlas, self.reference)
+        projection = Projection(clustered)
+        tree, match = (
+            tree_in(projection),
+            self.reference and armillary.agreement(projection, self.reference),
+        )
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
         summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))
-        summary["sizes"] = as_records(overview(atlas, match or None))
+        summary["sizes"] = as_records(overview(projection, match or None))
         if match:
             summary["adjusted_rand_index"] = match.adjusted_rand
             summary["mutual_information"] = match.mutual_information

@@ -116,10 +116,11 @@ def _batches(earlier: dict[str, Any], catalogue: "xr.Dataset") -> list[list[Any]
 def _continued(earlier: "xr.Dataset", fresh: "xr.Dataset", catalogue: "xr.Dataset") -> "xr.Dataset":
     import xarray as xr
 
+    from armillary.features.projected import TAG
     from armillary.io.projections import attach
 
     names = fresh.attrs["results"]
     # Without their encoding, the earlier rows no longer protect the output that they continue.
     results = xr.concat([earlier[names], fresh[names]], "row").drop_encoding()
     results.attrs = fresh.attrs
-    return attach(results, catalogue, fresh.encoding["model"])
+    return attach(results, catalogue, fresh.attrs[TAG].model)

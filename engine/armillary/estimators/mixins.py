@@ -9,7 +9,9 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
-from armillary.estimators.inputs import accept, check_paired
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.new_data import weighted_rows
+from armillary.features.reader import ColumnBlock
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Floats
 
@@ -41,7 +43,7 @@ class ScoreMixin:
         return -self._column("distance", table)
 
     def score(
-        self,
+        self: Any,
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
@@ -50,6 +52,8 @@ class ScoreMixin:
         limits: Any = None,
     ) -> float:
         """Return the mean of `score_samples` over the rows that have values.
+
+        If the model was fitted with `weights`, each row has the weight it would have in the fit.
 
         Parameters
         ----------
@@ -62,15 +66,21 @@ class ScoreMixin:
         -------
         float
         """
-        check_paired(X, sample_weight, "sample_weight")
-        return mean_score(self.score_samples(X, errors=errors, limits=limits), sample_weight)
+        table = accept(X, errors=errors, limits=limits)
+        return mean_score(self, self.score_samples(table), table, sample_weight)
 
 
-def mean_score(scores: Any, weights: Any) -> float:
-    """Return the weighted mean of the scores that are not NaN."""
-    counts = ~np.isnan(scores) * (1.0 if weights is None else np.asarray(weights))
-    total, count = dask.compute((np.nan_to_num(scores) * counts).sum(), counts.sum())
-    return float(total / count)
+def mean_score(model: Any, scores: Any, table: Input, sample_weight: Any) -> float:
+    """Return the mean of the scores that are not NaN, with the rows weighted as in the fit."""
+    rows = weighted_rows(model.features_, accept(table, sample_weight=sample_weight))
+    total, weight = rows.beside({"scores": scores}).reduce(_weighted_sum)
+    return float(total / weight)
+
+
+def _weighted_sum(block: ColumnBlock) -> Floats:
+    scores = block.columns["scores"]
+    weights = ~np.isnan(scores) * (1.0 if block.weights is None else block.weights)
+    return np.array([(np.nan_to_num(scores) * weights).sum(), weights.sum()])
 
 
 class DecoderMixin:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -15,13 +16,15 @@ from armillary.estimators import validation
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.scan import Scanner, remarks, screen_unpaired_zeros, with_typical_errors
 from armillary.features import FeatureOptions, Features
-from armillary.features.adapt import Translation, adapt, as_values, translate
+from armillary.features.adapt import Translation, adapt, as_values, carried_sources, translate
 from armillary.features.expression import Column
 from armillary.features.extractor import Extractor, attach, on_host
 from armillary.features.options import Names, Rules
-from armillary.features.resolve import resolve
+from armillary.features.query import SAMPLE_WEIGHT, Query, names_in
+from armillary.features.reader import ColumnBlocks
+from armillary.features.resolve import new_sources, resolve
 from armillary.features.schema import Schema
-from armillary.features.sources import Arrays, fingerprint
+from armillary.features.sources import Arrays, arrays_of, fingerprint
 from armillary.features.validation import Findings, Validator
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
@@ -93,6 +96,33 @@ def read(
     extract = partial(_extract, extractor, None if is_screened else screen, sparse)
     blocks = Blocks.of(arrays)
     return (blocks.map(pick) if pick else blocks).map(extract)
+
+
+def weighted_rows(features: Features, table: Input, where: str | None = None) -> ColumnBlocks:
+    """Blocks that give each row its `sample_weight`, times the weight it would have in the fit.
+
+    A fit's weights are valid only within its condition, which `where` may replace.
+    """
+    schema, weights = table.schema, features.weights
+    condition = schema.condition(where) if where else features.condition
+    if not schema.addresses.keys() >= set(names_in(weights)):
+        log.warning("%s lacks the model's --weights, so all rows count alike.", table.name)
+        weights = None
+    if weights is None or not schema.addresses.keys() >= set(names_in(condition)):
+        condition = None
+    names = names_in(condition, weights)
+    sources = new_sources(names, schema) | carried_sources(features, {}, schema) if names else {}
+    query = Query(schema, sources, None, condition, weights)
+    given = (
+        {SAMPLE_WEIGHT: table.beside["sample_weight"]} if "sample_weight" in table.beside else {}
+    )
+    return ColumnBlocks.of(query, arrays_of(query.variables, schema)).beside(given)
+
+
+def row_weights(features: Features, table: Input, where: str | None = None) -> list[Any]:
+    """The weights of `weighted_rows` as a list of one array, or of none if all rows count once."""
+    rows = weighted_rows(features, table, where)
+    return [rows.array(attrgetter("weights"))] if rows.arrays else []
 
 
 class _Plan(NamedTuple):

@@ -139,10 +139,18 @@ def median_errors(block: Block) -> NDArray[np.float64]:
     """Each column's median error among its measurements; 0 if it has none."""
     if block.errors is None:
         return np.zeros(block.values.shape[1])
-    errors = np.where(is_measured(block), block.errors, np.nan)
-    for code in Extremes.of(errors).suspects():  # an error of 99 mutes its value, and is no size
-        errors[errors[:, code.column] == code.value, code.column] = np.nan
-    return median_sizes(errors)
+    is_size = is_measured(block) & ~muted_values(block)
+    return median_sizes(np.where(is_size, block.errors, np.nan))
+
+
+def muted_values(block: Block) -> NDArray[np.bool_]:
+    """Where a value's error is a code such as 99, which catalogues use to mark it as worthless."""
+    muted = np.zeros(block.values.shape, bool)
+    if block.errors is not None:
+        errors = np.where(is_measured(block), block.errors, np.nan)
+        for column, code, *_ in Extremes.of(errors).suspects():
+            muted[:, column] |= (errors[:, column] == code) & (code > 0)
+    return muted
 
 
 def with_typical_errors(features: Features, sample: Block) -> Features:

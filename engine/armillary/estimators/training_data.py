@@ -109,12 +109,13 @@ def prepare_data(
 
     features = _learned(features, table, tally, sources, fingerprint(arrays))
     sample = Deriver(features).derive(sources)
-    mean, deviation = _moments(features, tally.moments, sample)
+    trusted, has_muted = _without_muted(features, sources, sample)
+    mean, deviation = _moments(features, tally.moments, trusted, has_muted)
     kept, column_notes = validation.judge_columns(table, options, features, tally.moments)
     notes = scan.remarks(features, tally) + column_notes
-    scaling = Scaling.choose(scale, mean, deviation, sample)
+    scaling = Scaling.choose(scale, mean, deviation, trusted)
     unit = scaling.scale if scale == "robust" else deviation
-    notes += validation.judge_tails(table, features, sample, mean, deviation, unit)
+    notes += validation.judge_tails(table, features, trusted, mean, deviation, unit)
     notes += validation.judge_errors(table, features, sample, deviation)
     for note in notes:
         log.warning(note)
@@ -122,7 +123,7 @@ def prepare_data(
     counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
     if not kept.all():
         features, sample = _only(kept, features, sample)
-        scaling = Scaling.choose(scale, mean[kept], deviation[kept], sample)
+        scaling = Scaling.choose(scale, mean[kept], deviation[kept], _columns(trusted, kept))
         counter, counts = Scanner(features, schema), counts[:, kept]
     extractor = Extractor(features, schema)
     prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
@@ -190,10 +191,27 @@ def found_in(table: Input, features: Features, origin: str | None) -> Features:
     )
 
 
-def _moments(features: Features, whole: Moments, sample: Block) -> tuple[Floats, Floats]:
-    """Mean and deviation of all rows; under asinh, whose tails are tame, those of the sample."""
+def _without_muted(features: Features, sources: Block, sample: Block) -> tuple[Block, list[int]]:
+    """The sample without values that an error such as 99 mutes, and the features that had any."""
+    if sources.errors is None or not (muted := scan.muted_values(sources)).any():
+        return sample, []
+    blanked = replace(sources, values=np.where(muted, np.nan, sources.values))
+    values = Deriver(features).derive(blanked).values
+    before, after = (np.count_nonzero(v == v, axis=0) for v in (sample.values, values))
+    has_muted = (after < before) & (after > 1)
+    trusted = replace(sample, values=np.where(has_muted, values, sample.values))
+    return trusted, np.flatnonzero(has_muted).tolist()
+
+
+def _moments(
+    features: Features, whole: Moments, sample: Block, has_muted: list[int]
+) -> tuple[Floats, Floats]:
+    """Each feature's mean and standard deviation, over all rows where possible.
+
+    Features under asinh or with muted values use the sample: the scan could not yet treat them.
+    """
     mean, deviation = whole.mean.copy(), whole.deviation
-    if softened := features.under("asinh"):
+    if softened := sorted({*features.under("asinh"), *has_muted}):
         some = Moments.of(sample.values[:, softened], sample.weights)
         mean[softened], deviation[softened] = some.mean, some.deviation
     extreme = ~np.isfinite(mean + deviation) | ((deviation == 0) & (whole.low < whole.high))

@@ -132,6 +132,18 @@ def adapt(
     return Features(items, described, where, condition)
 
 
+def carried_sources(
+    features: Features, translation: Translation, schema: Schema
+) -> dict[str, Source]:
+    """The model's codes and limits, for those of its columns that a table holds, by their names."""
+    sources: dict[str, Source] = {}
+    for name, source in features.sources.items():
+        tree = translation.get(name, Column(name))
+        if tree is not None and schema.addresses.keys() >= set(names_of(tree)):
+            sources |= _carried(source._replace(error=None), tree, translation, schema)
+    return sources
+
+
 def _carried(
     source: Source, tree: Node, translation: Translation, schema: Schema
 ) -> dict[str, Source]:

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import OPERATIONS, Measured, calculate, either, holds, plain_values
+from armillary.features.algebra import OPERATIONS, Measured, calculate, either
 from armillary.features.definition import Features
 from armillary.features.expression import Column, names_of
+from armillary.features.query import SAMPLE_WEIGHT, Query
 from armillary.features.schema import Schema, Variable
-from armillary.features.sources import Arrays, Lookups, SourceReader, arrays_of, as_index
+from armillary.features.sources import Arrays, SourceReader, arrays_of, as_index
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
 
@@ -145,7 +147,7 @@ def _store(features: Block, targets: Any, part: Measured) -> None:
 
 
 # The keys of arrays that were given beside a table. No column has such a name.
-SAMPLE_WEIGHT, ERRORS, LIMITS = "<sample_weight>", "<errors>", "<limits>"
+ERRORS, LIMITS = "<errors>", "<limits>"
 
 
 def attach(
@@ -187,14 +189,11 @@ class Extractor:
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
         """Unless it `weighs`, every row counts once, whatever its weight or the condition."""
-        self.table = schema.name
-        self.condition = features.condition if weighs else None
-        self.weights = features.weights if weighs else None
+        condition, weights = (features.condition, features.weights) if weighs else (None, None)
+        self.query = Query(schema, features.sources, condition=condition, weights=weights)
         self.reader = SourceReader(features.inputs, schema, features.sources)
         self.deriver = Deriver(features)
-        selectors = [*names_of(self.condition), *names_of(self.weights)]
-        self.lookups = Lookups(selectors, schema, features.sources)
-        self.variables = [*self.reader.variables, *self.lookups.variables]
+        self.variables = [*self.reader.variables, *self.query.variables]
         if weighs and SAMPLE_WEIGHT in schema.variables:
             self.variables.append(SAMPLE_WEIGHT)
 
@@ -226,22 +225,56 @@ class Extractor:
         return None
 
     def _weights(self, arrays: Arrays) -> NDArray[np.float64] | None:
-        lookup, factors = self.lookups.on(arrays), {}
-        if SAMPLE_WEIGHT in self.variables:
-            factors["sample_weight"] = arrays[SAMPLE_WEIGHT]
-        if self.weights is not None:
-            factors[f"--weights in {self.table}"] = plain_values(self.weights, lookup)
-        chosen = None if self.condition is None else holds(self.condition, lookup)
-        weights = None if chosen is None else chosen.astype(np.float64)
-        for name, factor in factors.items():
-            factor = np.asarray(factor if chosen is None else np.where(chosen, factor, 0), float)
-            if (bad := ~((factor >= 0) & (factor < np.inf))).any():
+        given = arrays[SAMPLE_WEIGHT] if SAMPLE_WEIGHT in self.variables else None
+        return self.query.row_weights(self.query.lookup(arrays), given)
+
+
+@dataclass(frozen=True)
+class CountPreparation:
+    """Each row is a cell or a library, and each feature a gene."""
+
+    normalize: bool = False
+    library_size: float | None = None  # the total to which each row is scaled
+    min_genes: int | None = None
+    min_counts: float | None = None
+    log1p: bool = False
+
+    @property
+    def filters_cells(self) -> bool:
+        return bool(self.normalize or self.library_size or self.min_genes or self.min_counts)
+
+    def prepare(self, raw: Block) -> Block:
+        """Sparse values stay so. A cell that fails a filter, or has no counts, weighs nothing."""
+        if not (self.filters_cells or self.log1p):
+            return raw
+        if raw.errors is not None:
+            raise ArmillaryError("Counts take no errors. Leave them out with --errors none.")
+        values = raw.values.copy() if issparse(raw.values) else np.array(raw.values)
+        stored: Any = values.data if issparse(values) else values
+        weights = raw.weights
+        if self.filters_cells:
+            if (stored < 0).any():
                 raise ArmillaryError(
-                    f"Negative values, NaN and infinity cannot be weights, but {name} gives "
-                    f"{factor[bad][0]}. Mend such rows, or leave them out with --where."
+                    f"Counts cannot be negative, but {np.nanmin(stored):g} is among them. Give raw "
+                    "counts, or leave out --normalize and the filters."
                 )
-            weights = factor if weights is None else weights * factor
-        return weights
+            known = values if issparse(values) else csr_array(np.nan_to_num(values))
+            totals = known @ np.ones(known.shape[1])
+            passes = (totals > 0) & (totals >= (self.min_counts or 0))
+            if self.min_genes:
+                passes &= (known > 0).sum(1) >= self.min_genes
+            weights = passes * (1.0 if weights is None else weights)
+            if self.library_size:
+                stored *= _per_value(self.library_size / np.where(totals > 0, totals, 1), values)
+        if self.log1p:
+            stored[stored <= -1] = np.nan
+            np.log1p(stored, out=stored)
+        prepared = replace(raw, values=values, weights=weights)
+        return prepared.dense() if np.isnan(stored).any() else prepared
+
+
+def _per_value(per_row: Any, values: Any) -> Any:
+    return per_row.repeat(np.diff(values.indptr)) if issparse(values) else per_row[:, None]
 
 
 def on_host(arrays: Arrays) -> Arrays:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import Lookup, Measured, either
+from armillary.features.algebra import Measured, either
 from armillary.features.definition import Source
 from armillary.features.schema import Schema
 from armillary.parallel.block import Block
@@ -109,7 +108,9 @@ class ColumnSlice(NamedTuple):
 
     def numbers(self, arrays: Arrays, dtype: Any) -> NDArray[Any]:
         values, nulls = self.raw(arrays)
-        return _blanked(values.astype(dtype, copy=False), either(nulls, _is(values, self.missing)))
+        return _blanked(
+            values.astype(dtype, copy=False), either(nulls, is_code(values, self.missing))
+        )
 
     def flags(self, arrays: Arrays) -> NDArray[Any]:
         values, nulls = self.raw(arrays)
@@ -118,7 +119,7 @@ class ColumnSlice(NamedTuple):
 
     def _cut(self, array: Any) -> NDArray[Any]:
         if hasattr(array, "toarray"):
-            return array.tocsr()[:, self.columns].toarray()
+            return (array if array.format == "csc" else array.tocsr())[:, self.columns].toarray()
         array = np.asarray(array)
         array = array[:, None] if array.ndim == 1 else array[:, self.columns]
         return np.strings.strip(array.astype("T")) if array.dtype.kind == "S" else array
@@ -197,7 +198,7 @@ class SourceReader:
         if self.groups and not (group := self.groups[0]).source.has_limits:
             values, nulls = group.values.raw(arrays)
             codes = (*group.source.missing, *group.source.undetected)
-            unknown = either(nulls, _is(values, codes))
+            unknown = either(nulls, is_code(values, codes))
             return Measured(values[:, 0], unknown=None if unknown is None else unknown[:, 0])
         block = self.read(arrays)
         return Measured(
@@ -244,7 +245,7 @@ class SourceReader:
             limits = np.broadcast_to(sides(group.flag.flags(arrays), source, self.table), shape)
         if not source.undetected:
             return limits
-        coded = _is(group.values.raw(arrays)[0], source.undetected)
+        coded = is_code(group.values.raw(arrays)[0], source.undetected)
         if source.side:
             side = np.int8(1 if source.side == ">" else -1)
             return coded * side if limits is None else np.where(coded, side, limits)
@@ -255,21 +256,6 @@ class SourceReader:
                 f"'{source.name}<COLUMN' if it is less. A number may stand for the column."
             )
         return None
-
-
-class Lookups:
-    """Reads columns one at a time, by name, for conditions and weights."""
-
-    def __init__(self, names: Iterable[str], schema: Schema, known: Mapping[str, Source]) -> None:
-        sources = (known[name]._replace(error=None) for name in names)
-        self.readers = {source.name: SourceReader([source], schema, known) for source in sources}
-        self.variables = [name for reader in self.readers.values() for name in reader.variables]
-
-    def on(self, arrays: Arrays) -> Lookup:
-        return cache(partial(self._measured, arrays))
-
-    def _measured(self, arrays: Arrays, name: str) -> Measured:
-        return self.readers[name].measured(arrays)
 
 
 def arrays_of(variables: Iterable[str], schema: Schema) -> dict[str, Any]:
@@ -326,14 +312,13 @@ def _nulls_key(variable: str) -> str:
 
 
 @np.errstate(over="ignore")
-def _is(values: NDArray[Any], codes: Sequence[str]) -> Any:
+def is_code(values: NDArray[Any], codes: Sequence[str]) -> Any:
     """Where values equal any code, compared in the values' own type."""
     if values.dtype.kind not in "fiu":
         return np.zeros(values.shape, bool) if codes else None
     numbers = [int(c) if c.lstrip("+-").isdigit() and len(c) < 22 else float(c) for c in codes]
-    if (
-        values.dtype == np.float64
-    ):  # it may have been float32 once, in which -99.9 is another number
+    # The column may have been float32 once, in which -99.9 is a slightly different number.
+    if values.dtype == np.float64:
         rounded = (float(np.float32(code)) for code in numbers if isinstance(code, float))
         numbers = list({*numbers, *(code for code in rounded if 0 < abs(code) < np.inf)})
     return either(*(values == code if code == code else values != values for code in numbers))

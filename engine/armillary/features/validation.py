@@ -2,32 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.features.algebra import holds, plain_values
 from armillary.features.definition import Features, Source
-from armillary.features.expression import Column, Node, is_condition, names_of, numbers_of
+from armillary.features.query import Chosen, Query
 from armillary.features.schema import Schema
 from armillary.features.sources import (
     Arrays,
     ColumnSlice,
-    Lookups,
     arrays_of,
     refuse_if_flagged,
     unused_flags,
 )
 from armillary.parallel.block import Block
-from armillary.stats.additive import Additive
+from armillary.stats.additive import Additive, SumDict
 from armillary.stats.sentinels import Extremes, Suspect, refuse
 
 _ERROR_MARK = re.compile(r"^e[_.]|error|err|sigma|sig|unc|ivar", re.IGNORECASE)
-
-Chosen = NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,33 +36,7 @@ class Findings(Additive):
     blank_zeros: NDArray[np.int64]  # those of the latter that are 0
     blank_limits: NDArray[np.int64]  # non-detections whose limit is missing
     coded_limits: Counter[tuple[int, float]]  # how many of the extremes' codes are limits
-    selectors: Extremes | None  # of the columns in the condition
-    weights: Extremes | None  # of the columns in the weights
-
-
-class ExpressionValidator:
-    """Looks for sentinels in the columns of an expression, or in the rows that a condition selects.
-
-    So `mag < 90` is a way to avoid 99, and `mag == 99`, which spells it out, a way to find it.
-    """
-
-    def __init__(self, tree: Node, schema: Schema, sources: Mapping[str, Source]) -> None:
-        self.tree, self.table = tree, schema.name
-        self.lookups = Lookups(names_of(tree), schema, sources)
-        self.names = [n for n in names_of(tree) if schema.is_numeric(n) and not sources[n].trusted]
-
-    def scan(self, arrays: Arrays, chosen: Chosen = None) -> Extremes:
-        if not self.names:
-            return Extremes(np.empty(0), np.empty(0))
-        lookup = self.lookups.on(arrays)
-        values = np.array([plain_values(Column(name), lookup) for name in self.names], np.float64)
-        chosen = holds(self.tree, lookup) if is_condition(self.tree) else chosen
-        return Extremes.of(values.T, None, chosen)
-
-    def judge(self, extremes: Extremes, *, partial: bool = False) -> None:
-        spelled = numbers_of(self.tree) if is_condition(self.tree) else []
-        suspects = [suspect for suspect in extremes.suspects() if suspect.value not in spelled]
-        refuse(suspects, self.names, self.table, partial, limits=False)
+    selectors: SumDict  # the extremes of the columns in the condition and the weights
 
 
 class Validator:
@@ -76,15 +46,11 @@ class Validator:
         """If it `weighs`, as a fit does, the columns of the weights are checked too."""
         self.table, self.inputs = schema.name, features.inputs
         self.unused_flags = unused_flags(self.inputs, schema)
-        self.where = self.weights = None
-        if weighs and features.weights is not None:
-            self.weights = ExpressionValidator(features.weights, schema, features.sources)
-        if features.condition is not None:
-            self.where = ExpressionValidator(features.condition, schema, features.sources)
+        weights = features.weights if weighs else None
+        self.query = Query(schema, features.sources, None, features.condition, weights)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
-        selectors = self.where.lookups.variables if self.where else []
-        return arrays_of([*self.unused_flags, *selectors], schema)
+        return arrays_of([*self.unused_flags, *self.query.variables], schema)
 
     def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
         """`bounds` are the least and greatest of each source. Only `chosen` rows can offend."""
@@ -94,10 +60,9 @@ class Validator:
             refuse_if_flagged(marks, flag, name, self.table)
         good, bad, zeros, limits = _count(sources, chosen)
         extremes = Extremes.of(sources.values, bounds, chosen)
-        selectors = self.where.scan(arrays) if self.where else None
+        selectors = self.query.scan(self.query.lookup(arrays), chosen)
         coded = _coded_limits(sources, extremes, chosen)
-        weights = self.weights.scan(arrays, chosen) if self.weights else None
-        return Findings(extremes, good, bad, zeros, limits, coded, selectors, weights)
+        return Findings(extremes, good, bad, zeros, limits, coded, selectors)
 
     def judge(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
@@ -122,10 +87,7 @@ class Validator:
             names = [self._holder(suspect, findings) for suspect in suspects]
             numbered = [suspect._replace(column=n) for n, suspect in enumerate(suspects)]
             refuse(numbered, names, self.table, partial)
-        if self.where and findings.selectors:
-            self.where.judge(findings.selectors, partial=partial)
-        if self.weights and findings.weights:
-            self.weights.judge(findings.weights, partial=partial)
+        self.query.validate(findings.selectors, partial=partial)
 
     def _holder(self, suspect: Suspect, findings: Findings) -> str:
         """The column in which a code stands, which may be that of the source's limits."""

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask.array as da
 import xarray as xr
 
 from armillary import __version__
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
-from armillary.features.reader import check_sentinels, select
+from armillary.features.reader import ColumnReader
 from armillary.io import opener
 from armillary.io.projections import require_catalogue
 from armillary.io.sources import is_path
@@ -84,7 +83,7 @@ def export(
         chosen = _annotations(dataset, chosen, module.names_column(dataset))
     stream = OutputTable(
         choose_columns(dataset, chosen, listed(exclude), vectors=writer != "delimited"),
-        _kept_rows(dataset, where, missing) if where else None,
+        ColumnReader(dataset, missing).read(where=where) if where else None,
         _provenance(opened),
     )
     if not is_path(output):
@@ -113,11 +112,6 @@ def writer_of(output: Any, into: PathLike | None) -> str:
     if into is not None and not Path(into).expanduser().is_file():
         raise ArmillaryError(f"--into {into}: there is no such file.")
     return writer
-
-
-def _kept_rows(dataset: xr.Dataset, where: str, missing: Rules) -> da.Array:
-    check_sentinels(dataset, where, missing=missing)
-    return da.asarray(select(dataset, where, missing=missing).data)
 
 
 def _provenance(source: xr.Dataset) -> str:

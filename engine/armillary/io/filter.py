@@ -3,9 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +12,17 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import COMPARE
-from armillary.features.expression import Call, Column, Node, columns_of, names_of, parse
+from armillary.features.algebra import COMPARE, holds
+from armillary.features.expression import Call, Column, Node, columns_of, parse
 from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
-from armillary.features.reader import select, sources_of
+from armillary.features.query import Query
+from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
-from armillary.features.sources import arrays_of
-from armillary.features.validation import ExpressionValidator
+from armillary.features.sources import arrays_of, is_code
 from armillary.io.arrow import as_found, elements, from_elements, to_numpy
 from armillary.io.table import TEXT, Field, Piece, SourceTable
-from armillary.stats.sentinels import Extremes
+from armillary.stats.additive import SumDict
 from armillary.store.sparse import columns_at
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
@@ -150,19 +148,13 @@ class Codes:
 
 
 def _equals(values: pa.ChunkedArray, code: str) -> NDArray[np.bool_]:
-    wanted: Any = code
-    if values.type != TEXT:
-        number, kind = number_in(code), np.dtype(values.type.to_pandas_dtype())
-        if number is not None and kind.kind == "f":
-            with np.errstate(over="ignore"):
-                wanted = kind.type(number)  # -99.9 in single precision is not -99.9
-        elif number is not None and kind.kind in "iu" and number.is_integer():
-            wanted = int(code) if code.lstrip("+-").isdigit() else int(number)
-            wanted = wanted if np.iinfo(kind).min <= wanted <= np.iinfo(kind).max else None
-        else:
-            wanted = None
-    equal = pc.equal(values, pa.scalar(wanted, values.type))
-    return equal.fill_null(False).to_numpy()
+    if values.type == TEXT:
+        return pc.equal(values, code).fill_null(False).to_numpy()
+    if number_in(code) is None or not (
+        pa.types.is_floating(values.type) or pa.types.is_integer(values.type)
+    ):
+        return np.zeros(len(values), bool)
+    return is_code(values.fill_null(0).to_numpy(), [code])
 
 
 @dataclass(frozen=True)
@@ -176,18 +168,16 @@ class Filter:
 
     @classmethod
     def of(cls, table: SourceTable, where: str, trusted: frozenset[str]) -> Self:
-        schema = schema_of(table)
-        tree = schema.condition(where)
-        if not (names := names_of(tree)):
-            raise ArmillaryError(f"--where {where!r} names no column of {table.name}.")
-        needed = table.only(dict.fromkeys(schema.addresses[name].variable for name in names))
-        return cls(where, tree, SourceTable(table.name, needed.fields, [], table.frame), trusted)
+        query = ColumnReader(table.dataset()).query(where=where)
+        assert query.condition is not None
+        needed = SourceTable(table.name, table.only(query.variables).fields, [], table.frame)
+        return cls(where, query.condition, needed, trusted)
 
     def may_hold(self, piece: Piece) -> bool:
         """False if the bounds that a piece records rule out all its rows."""
         return self._is_possible(self.tree, piece)
 
-    def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], Extremes | None]:
+    def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], SumDict]:
         """Which rows meet the condition, and the extremes of its columns among those."""
         fields = {name: as_found(field, batch) for name, field in self.table.fields.items()}
         for name, field in fields.items():
@@ -199,22 +189,18 @@ class Filter:
                 )
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
         dataset = SourceTable(origin, fields, [], self.table.frame).dataset(columns)
-        chosen = select(dataset, self.where).values
-        if not chosen.any():
-            return chosen, None
-        schema = Schema.of(dataset)
-        return chosen, self._screen(dataset).scan(arrays_of(fields, schema))
+        query = self._query(dataset)
+        lookup = query.lookup(arrays_of(query.variables, Schema.of(dataset)))
+        chosen = holds(self.tree, lookup)
+        return chosen, query.scan(lookup) if chosen.any() else SumDict()
 
-    def refuse_sentinels(self, extremes: Sequence[Extremes]) -> None:
-        if extremes:
-            self._screen(self.table.dataset()).judge(reduce(add, extremes))
+    def refuse_sentinels(self, extremes: Sequence[SumDict]) -> None:
+        self._query(self.table.dataset()).validate(sum(extremes, SumDict()))
 
-    def _screen(self, dataset: xr.Dataset) -> ExpressionValidator:
-        schema = Schema.of(dataset)
-        vouched = dict.fromkeys(self.trusted.intersection(schema.addresses), "none")
-        return ExpressionValidator(
-            self.tree, schema, sources_of(self.tree, dataset, schema, vouched)
-        )
+    def _query(self, dataset: xr.Dataset) -> Query:
+        reader = ColumnReader(dataset)
+        trusted = dict.fromkeys(self.trusted.intersection(reader.schema.addresses), "none")
+        return reader.with_missing(trusted).query(where=self.where)
 
     def _is_possible(self, node: Node, piece: Piece) -> bool:
         match node:

@@ -15,7 +15,7 @@ from armillary.errors import ArmillaryError
 from armillary.io.fill import in_memory, in_place, write_table
 from armillary.io.fingerprints import digest_of, fingerprints
 from armillary.io.gather import Request, assemble, is_small, read_alike
-from armillary.io.projections import read_projection
+from armillary.io.projections import read_projection, restored
 from armillary.io.readers.source import ReadOptions, SourceFile, scratch_folder, without_secrets
 from armillary.io.sources import expand, is_path
 from armillary.io.table import Held, SourceTable
@@ -111,7 +111,7 @@ def open(source: Any, **options: Any) -> xr.Dataset:
     `options` say how to read a table file, as for `ingest`: `format`, `hdu` and so on.
     """
     if isinstance(source, xr.Dataset):
-        return source
+        return restored(source)
     if isinstance(source, str | os.PathLike) and is_store(source):
         dataset = _open_store(os.fspath(source))
         dataset.encoding["source"] = without_secrets(str(source))

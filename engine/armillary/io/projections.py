@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 
 from armillary.errors import ArmillaryError
+from armillary.features.projected import PREFIX, TAG, ModelTag, reading_of
 from armillary.io.readers.source import SourceFile
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import row_chunks, source_name
@@ -23,8 +24,6 @@ from armillary.store.links import (
 )
 from armillary.store.stores import read_store, stamped, store_attrs, write_group
 
-PREFIX = "catalogue_"
-
 
 def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset) -> xr.Dataset:
     """Put the catalogue's columns beside the results. Clashing names start with `catalogue_`."""
@@ -38,18 +37,57 @@ def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset)
             )
         placed = _merged(placed, _renamed(catalogue, _free_names(catalogue, results)))
         placed.encoding["source"] = source_name(catalogue)
-    placed.encoding["model"] = model
-    return placed
+    return _tagged(placed, model)
 
 
 def model_of(placed: xr.Dataset) -> xr.Dataset | None:
-    """The model that placed these rows."""
-    return placed.encoding.get("model")
+    """The saved form of the model that projected these rows."""
+    tag = ModelTag.of(placed)
+    return None if tag is None else tag.model
+
+
+def model_input(placed: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
+    """The columns that the map or model reads its features from, and `project`'s options for that.
+
+    A map of principal components finds them among the results.
+    """
+    tag = ModelTag.of(placed)
+    return (placed, {}) if tag and tag.is_reduced else (catalogue_of(placed), reading_of(placed))
+
+
+def restored(dataset: xr.Dataset) -> xr.Dataset:
+    """A projection as it was before xarray's `merge` or `where`; any other Dataset unchanged.
+
+    `merge` keeps only the attributes of its first argument, and `where` makes floats of integers.
+    """
+    if "results" not in dataset.attrs:
+        kept = (variable.encoding.get(TAG) for variable in dataset.variables.values())
+        if attrs := next((a for a in kept if a and {*a["results"]} <= {*dataset.variables}), None):
+            dataset = dataset.assign_attrs(attrs)
+    if (tag := ModelTag.of(dataset)) is None:
+        return dataset
+    changed = {
+        name: dataset.variables[name].fillna(blank).astype(dtype)
+        for name, (dtype, blank) in tag.dtypes.items()
+        if name in dataset.variables and dataset.variables[name].dtype.kind in "fO"
+    }
+    return dataset.assign(changed) if changed else dataset
+
+
+def _tagged(placed: xr.Dataset, model: xr.Dataset) -> xr.Dataset:
+    tag, results = ModelTag(model.attrs.get("model", "model")), placed.attrs["results"]
+    types = {name: placed.variables[name].dtype for name in results}
+    masks = {variable.attrs.get("mask") for variable in placed.variables.values()} - {None}
+    tag.model, tag.dtypes = model, dict.fromkeys(masks, (bool, True))
+    tag.dtypes |= {n: (t, -1 if t.kind == "i" else 0) for n, t in types.items() if t.kind in "ib"}
+    placed.attrs[TAG] = tag
+    placed.variables[results[0]].encoding[TAG] = dict(placed.attrs)
+    return placed
 
 
 def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
     """The columns beside the results, under their own names again."""
-    results = placed[placed.attrs["results"]]
+    results = placed[[name for name in placed.attrs["results"] if name in placed.variables]]
     columns, ours = placed.drop_vars(list(results.variables)), {*results.variables, *results.dims}
     columns.attrs, theirs = {}, {*columns.variables, *columns.dims}
     columns = _renamed(columns, {f"{PREFIX}{n}": str(n) for n in ours if f"{PREFIX}{n}" in theirs})
@@ -59,16 +97,20 @@ def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
 
 def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
     """Store the results and the model. Columns that a file still holds unchanged are linked."""
-    require_catalogue(placed)
-    link, columns = _linkable(placed)
+    placed = restored(placed)
+    link, columns = (None, {}) if "lost_catalogue" in placed.attrs else _linkable(placed)
     own = stamped(placed.drop_vars(columns), "projection")
+    own.attrs.pop(TAG, None)
+    home, lost = Path(path).expanduser().resolve(), own.attrs.pop("lost_catalogue", None)
+    if not _has_stored_rows(placed):
+        require_catalogue(placed)
     with replacing(path, overwrite, linked_paths(placed)) as draft:
-        if link:
-            target, home = link.path, Path(path).expanduser().resolve()
-            near = target if "://" in target else os.path.relpath(target, home)
+        if lost:  # the link is passed on, and works again once the catalogue is back
+            own.attrs["catalogue"] = own.attrs["catalogue"] | {"path": _relative(lost, home)}
+        elif link:
             own.attrs["catalogue"] = link._asdict() | {
-                "path": near,
-                "absolute_path": target,
+                "path": _relative(link.path, home),
+                "absolute_path": link.path,
                 "columns": columns,
             }
         else:
@@ -76,6 +118,16 @@ def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = Fa
         write_group(own, draft)
         if (model := model_of(placed)) is not None:
             write_group(model if "id" in model.attrs else stamped(model, "model"), draft / "model")
+
+
+def _relative(target: str, home: Path) -> str:
+    return target if "://" in target else os.path.relpath(target, home)
+
+
+def _has_stored_rows(placed: xr.Dataset) -> bool:
+    """Whether a projection without its catalogue still has the rows of its store, in order."""
+    lazy = (variable for variable in placed.variables.values() if variable.chunks)
+    return any(variable.encoding.get("stored_as") == variable.data.name for variable in lazy)
 
 
 def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
@@ -100,11 +152,13 @@ def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> x
         placed = _merged(placed, columns)
     elif link:
         placed.attrs["lost_catalogue"] = places[0]
+        first = placed.variables[placed.attrs["results"][0]]
+        first.encoding["stored_as"] = getattr(first.data, "name", None)
         warnings.warn(
             f"{name} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=3
         )
     if Path(address, "model").is_dir() or has_store(f"{address}/model"):
-        placed.encoding["model"] = read_group(f"{address}/model", guard=address)
+        return _tagged(placed, read_group(f"{address}/model", guard=address))
     return placed
 
 

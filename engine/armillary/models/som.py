@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_choice, check_number
-from armillary.estimators.inputs import accept, check_paired
+from armillary.estimators.inputs import accept
 from armillary.estimators.mixins import mean_score
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
@@ -112,8 +112,8 @@ class SOM(Map):
 
     def topographic_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
         """The share of rows whose two nearest nodes do not touch. Diagonal neighbours touch."""
-        check_paired(X, sample_weight, "sample_weight")
-        return mean_score(self._column("torn", accept(X, **arrays)), sample_weight)
+        table = accept(X, **arrays)
+        return mean_score(self, self._column("torn", table), table, sample_weight)
 
     def magnification(self) -> Floats:
         """The area among the data per unit of the map's area, over the faces at each node."""

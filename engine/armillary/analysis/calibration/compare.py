@@ -20,11 +20,11 @@ from armillary.analysis.calibration.comparison import (
     known_weights,
 )
 from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, Counts, bins_of, edges_of
-from armillary.analysis.projection import Floats, Placed, ratio
+from armillary.analysis.projection import Floats, Projection, ratio
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.features.options import FeatureOptions, Rules
-from armillary.parallel.blocks import Blocks, Part
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.stats.additive import SumDict
 from armillary.stats.sampling import keys_of
 
@@ -82,21 +82,17 @@ def compare(
         raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MAX_DRAWS:,}.")
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
-    wide, known = Placed(target), Placed(reference)
-    wide.share_map(known)
-    _share_codes(missing, wide, known)
+    wide, known = Projection.of(target), Projection.of(reference)
+    wide.require_same_map(known)
+    wide, known = _with_codes(missing, wide, known)
     cells = wide.cells(per, n_clusters)
     limits = edges_of([-np.inf, np.inf] if edges is None else edges)
     if wide.n_nodes * len(limits) > MAX_STRATA:
         raise ArmillaryError(f"Nodes × bins may not pass {MAX_STRATA:,}. Choose fewer bins.")
 
-    ours, theirs = wide.rows(weights, where), known.rows(reference_weights, reference_where)
-    if value:
-        theirs["value"] = known.numbers(value)
-    if bin_by:
-        ours["by"], theirs["by"] = wide.numbers(bin_by), known.numbers(bin_by)
-    blocks = Blocks.of(theirs)
-    first = blocks.reduce(_look, wide.n_nodes, blocks.n_rows, description="Looking")
+    ours = _read(wide, {"by": bin_by}, where, weights)
+    theirs = _read(known, {"value": value, "by": bin_by}, reference_where, reference_weights)
+    first = theirs.reduce(_look, wide.n_nodes, known.n_rows, description="Looking")
     _check_some(known, first["weight"], f", and has a value of {value}" if value else "")
     guesses = np.zeros(wide.n_nodes)
     if edges is not None and not bin_by:
@@ -108,10 +104,11 @@ def compare(
     tested = watched(nodes)[: None if tolerance < np.inf else 0]
     stand_ins = nodes[:, tested].repeat(strata.shape[1], 0)
 
-    def with_features(source: Placed, columns: dict[str, Any]) -> Blocks[Part]:
-        return Blocks.of(columns | ({"features": source.values(tested)} if len(tested) else {}))
+    def with_features(source: Projection, blocks: ColumnBlocks) -> ColumnBlocks:
+        return blocks.beside({"features": source.scaled_values(tested)} if len(tested) else {})
 
     counted = with_features(wide, ours).reduce(_count, strata, description="Counting")
+    ours.is_checked = True
     within = f", and lies within the edges of {bin_by or value}" * (edges is not None)
     _check_some(wide, counted["counts"].weight, within)
     shared = strata, grid, stand_ins, seed
@@ -125,12 +122,22 @@ def compare(
     return Comparison(*sides, strata, cells, min_rows, tolerance, spread)
 
 
-def _share_codes(missing: Rules, *both: Placed) -> None:
+def _read(
+    source: Projection, columns: dict[str, str | None], where: str | None, weights: str | None
+) -> ColumnBlocks:
+    given = {key: text for key, text in columns.items() if text}
+    for text in given.values():
+        if source.schema.check_types(source.schema.tree(text), text) not in ("number", "condition"):
+            raise ArmillaryError(f"{text!r} of {source.name} holds no numbers.")
+    return source.read(given, where, weights)
+
+
+def _with_codes(missing: Rules, *both: Projection) -> list[Projection]:
     """A rule whose columns neither has goes to both, to be refused where it is used."""
     rules = FeatureOptions(missing=missing).rules("missing")
     holders = [[one for one in both if one.schema.matches(rule.pattern)] or both for rule in rules]
-    for one in both:
-        one.missing = [r.text for r, own in zip(rules, holders, strict=True) if one in own]
+    pairs = list(zip(rules, holders, strict=True))
+    return [one.with_missing([rule.text for rule, own in pairs if one in own]) for one in both]
 
 
 def _guesses(nodes: Floats, weight: Floats, total: Floats) -> Floats:
@@ -145,18 +152,18 @@ def _guesses(nodes: Floats, weight: Floats, total: Floats) -> Floats:
     return ratio((others * total[near]).sum(1), (others * weight[near]).sum(1))
 
 
-def _check_some(source: Placed, weight: Floats, more: str) -> None:
+def _check_some(source: Projection, weight: Floats, more: str) -> None:
     if not weight.any():
         raise ArmillaryError(
             f"No chosen row of {source.name} is placed with a weight above 0{more}."
         )
 
 
-def _values(part: Part, weights: Floats) -> Floats:
-    return np.where(weights > 0, part.columns.get("value", 0), 0).astype(np.float64)
+def _values(part: ColumnBlock, weights: Floats) -> Floats:
+    return np.where(weights > 0, part.values.get("value", 0), 0).astype(np.float64)
 
 
-def _look(n_nodes: int, n_rows: int, part: Part) -> SumDict:
+def _look(n_nodes: int, n_rows: int, part: ColumnBlock) -> SumDict:
     weights, nodes = known_weights(part), np.maximum(part.columns["node"], 0)
     values = _values(part, weights)
     look = ColumnSample.at(values, weights > 0, part.first_row, SAMPLE_ROWS / n_rows)
@@ -164,7 +171,7 @@ def _look(n_nodes: int, n_rows: int, part: Part) -> SumDict:
     return SumDict({"look": look, "weight": weight, "total": total})
 
 
-def _count(strata: Strata, part: Part) -> SumDict:
+def _count(strata: Strata, part: ColumnBlock) -> SumDict:
     (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
     values = part.columns.get("features", np.empty((len(weights), 0)))
     nodes = np.maximum(part.columns["node"], 0).astype(np.intp)
@@ -177,7 +184,7 @@ def _count(strata: Strata, part: Part) -> SumDict:
 
 
 def _reference_sums(
-    strata: Strata, edges: Floats, stand_ins: Floats, seed: int, part: Part
+    strata: Strata, edges: Floats, stand_ins: Floats, seed: int, part: ColumnBlock
 ) -> SumDict:
     (stratum, weights), size, n_bins = strata.of(part), len(stand_ins), strata.shape[1]
     rows = np.flatnonzero(weights)

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from armillary.analysis.calibration.balance import FeatureSums, adjustment, is_skewed
 from armillary.analysis.cell_sums import Counts, bins_of
-from armillary.analysis.projection import Floats, Integers, Placed, ratio, totals, weights_in
+from armillary.analysis.projection import Floats, Integers, Projection, ratio, totals, weights_in
 from armillary.errors import ArmillaryError
-from armillary.parallel.blocks import Blocks, Part
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 
 BUCKETS = 512  # rows are dealt into these at random, and the bootstrap draws whole buckets
 CUTS = 24
@@ -33,16 +33,12 @@ class Strata:
     def shape(self) -> tuple[int, int]:
         return len(self.node_bins), len(self.edges) - 1
 
-    def bins(self, part: Part) -> Integers:
-        columns = part.columns
-        found = (
-            bins_of(self.edges, columns["by"])
-            if "by" in columns
-            else self.node_bins[columns["node"]]
-        )
-        return np.where(columns["node"] >= 0, found, -1)
+    def bins(self, part: ColumnBlock) -> Integers:
+        nodes, by = part.columns["node"], part.values.get("by")
+        found = self.node_bins[nodes] if by is None else bins_of(self.edges, by)
+        return np.where(nodes >= 0, found, -1)
 
-    def of(self, part: Part) -> tuple[Integers, Floats]:
+    def of(self, part: ColumnBlock) -> tuple[Integers, Floats]:
         """Each row's stratum and weight. A row that takes no part has the weight 0."""
         bins = self.bins(part)
         strata = part.columns["node"].astype(np.intp) * self.shape[1] + bins
@@ -51,8 +47,8 @@ class Strata:
 
 @dataclass(frozen=True)
 class Side:
-    source: Placed
-    columns: dict[str, Any]
+    source: Projection
+    blocks: ColumnBlocks
     counts: Counts  # by node and bin
     features: FeatureSums
     node_counts: Counts  # by node, with the rows that lie outside every bin
@@ -185,7 +181,7 @@ class Comparison:
     def gold(self) -> xr.Dataset:
         """The target's projection with `tomographic_bin` and `gold`. It keeps the tables too."""
         like = {"bin": np.empty(0, np.int32), "gold": np.empty(0, bool)}
-        found = Blocks.of(self.target.columns).per_row(_flag, self.strata, self._is_gold, like=like)
+        found = self.target.blocks.per_row(_flag, self.strata, self._is_gold, like=like)
         results = {
             "tomographic_bin": (found["bin"], "The row's tomographic bin; -1 if it has none"),
             "gold": (found["gold"], "Whether the reference sample represents the row"),
@@ -195,19 +191,18 @@ class Comparison:
         tables |= {"distribution": self.distribution} if self.spread and self.coverage else {}
         kept = {name: table.to_json(orient="split", index=False) for name, table in tables.items()}
         value = self.spread.name if self.spread else ""
-        return self.target.source.adding(results, comparison=kept | {"value": value})
+        return self.target.source.with_results(results, comparison=kept | {"value": value})
 
     @cached_property
     def reweighted(self) -> xr.Dataset:
         """The reference's projection with `calibration_weight`, which sums to the gold weight."""
         like = {"bin": np.empty(0, np.int32), "weight": np.empty(0)}
-        blocks = Blocks.of(self.reference.columns)
-        found = blocks.per_row(_reweigh, self.strata, self._gains, like=like)
+        found = self.reference.blocks.per_row(_reweigh, self.strata, self._gains, like=like)
         results = {
             "tomographic_bin": (found["bin"], "The row's tomographic bin; -1 if it has none"),
             "calibration_weight": (found["weight"], "The target's weight that the row stands for"),
         }
-        return self.reference.source.adding(results)
+        return self.reference.source.with_results(results)
 
     @cached_property
     def _pools(self) -> Integers:
@@ -292,15 +287,15 @@ class Comparison:
         return estimate(np.ones(BUCKETS)), replicas.std(0, ddof=1).filled(np.nan)
 
 
-def known_weights(part: Part) -> Floats:
-    return weights_in(part) * np.isfinite(part.columns.get("value", 0))
+def known_weights(part: ColumnBlock) -> Floats:
+    return weights_in(part) * np.isfinite(part.values.get("value", 0))
 
 
-def _flag(strata: Strata, is_gold: Any, part: Part) -> dict[str, Any]:
+def _flag(strata: Strata, is_gold: Any, part: ColumnBlock) -> dict[str, Any]:
     stratum, weights = strata.of(part)
     return {"bin": strata.bins(part).astype(np.int32), "gold": is_gold[stratum] & (weights > 0)}
 
 
-def _reweigh(strata: Strata, gains: Floats, part: Part) -> dict[str, Any]:
+def _reweigh(strata: Strata, gains: Floats, part: ColumnBlock) -> dict[str, Any]:
     stratum, weights = strata.of(part)
     return {"bin": strata.bins(part).astype(np.int32), "weight": gains[stratum] * weights}

@@ -27,7 +27,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.estimators.inputs import Input, accept
 from armillary.features import FeatureOptions
-from armillary.io.projections import model_of, write_projection
+from armillary.io.projections import model_input, model_of, write_projection
 from armillary.models.geometry import Floats
 from armillary.models.mesh import (
     BUFFER,
@@ -177,7 +177,7 @@ def _reader(
         record = None if model is None else model.attrs["recorded"]
         table = replace(accept(rest), beside=table.beside, lent_record=record)
     if is_projection(dataset) and model is not None and not options.get("features"):
-        own = model.attrs["settings"] | dataset.attrs.get("reading", {})
+        own = model.attrs["settings"] | model_input(dataset)[1]
         if own.get("library_size"):
             raise ArmillaryError(
                 f"{table.name} was placed by normalised counts, which its columns are not. Choose "

@@ -36,9 +36,7 @@ def flat(points: Floats) -> Floats:
     if points.shape[1] == 2:
         return points
     singles = np.ascontiguousarray(points.T, np.float32)
-    from armillary.views.data.spaces import hammer
-
-    return np.column_stack(hammer(*singles)).astype(np.float64)
+    return np.column_stack(embeddings.hammer(*singles)).astype(np.float64)
 
 
 def is_projection(dataset: Any) -> bool:

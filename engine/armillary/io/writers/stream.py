@@ -8,8 +8,9 @@ from typing import TypeVar
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from toolz import identity
+from toolz import compose_left, identity
 
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.parallel.blocks import Blocks, Part
 
 T = TypeVar("T")
@@ -33,10 +34,10 @@ class OutputColumn:
 
 @dataclass(frozen=True)
 class OutputTable:
-    """Columns to be read in order, any number of times. `keep` picks the rows."""
+    """Columns to be read in order, any number of times. Rows that `keep` weighs 0 are left out."""
 
     columns: tuple[OutputColumn, ...]
-    keep: da.Array | None = None
+    keep: ColumnBlocks | None = None
     provenance: str = ""  # JSON, for the formats that have a place for it
 
     @cached_property
@@ -65,12 +66,14 @@ class OutputTable:
         """What `encode` makes of each batch, empty ones too. It runs where the batch is read."""
         splits = {column.name: bool(column.parts) for column in self.columns}
         sizes = self.columns[0].values.chunks[0]
-        arrays = {"keep": self.keep}
+        arrays: dict[str, da.Array | None] = {}
         for column in self.columns:
             arrays |= {f"values {column.name}": column.values, f"null {column.name}": column.null}
         present = {name: array for name, array in arrays.items() if array is not None}
-        batches = Blocks.of(present, sizes).map(partial(_to_batch, self.schema, splits))
-        return batches.map(encode).in_order(description)
+        to_batch = compose_left(partial(_to_batch, self.schema, splits), encode)
+        if self.keep is None:
+            return Blocks.of(present, sizes).map(to_batch).in_order(description)
+        return replace(self.keep.beside(present), sizes=sizes).in_order(to_batch, description)
 
 
 def element_type(type_: pa.DataType) -> pa.DataType:
@@ -87,12 +90,15 @@ def note(field: pa.Field, key: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
-def _to_batch(schema: pa.Schema, splits: dict[str, bool], part: Part) -> pa.RecordBatch:
+def _to_batch(
+    schema: pa.Schema, splits: dict[str, bool], part: Part | ColumnBlock
+) -> pa.RecordBatch:
     arrays, block = [], part.columns
     for name, split in splits.items():
         arrays += _to_arrow(block[f"values {name}"], block.get(f"null {name}"), split)
     batch = pa.record_batch(arrays, schema=schema)
-    return batch.filter(block["keep"]) if "keep" in block else batch
+    weights = getattr(part, "weights", None)
+    return batch if weights is None else batch.filter(weights > 0)
 
 
 def _to_arrow(values: np.ndarray, null: np.ndarray | None, split: bool) -> list[pa.Array]:

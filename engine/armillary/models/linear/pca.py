@@ -11,7 +11,6 @@ from scipy.sparse import issparse
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.count_data import (
-    CountPreparation,
     MatrixData,
     scaled_columns,
     survey_matrix,
@@ -21,6 +20,7 @@ from armillary.estimators.mixins import DecoderMixin
 from armillary.estimators.new_data import read
 from armillary.estimators.scan import has_values
 from armillary.estimators.training_data import TrainingData
+from armillary.features.extractor import CountPreparation
 from armillary.models.linear.base import Linear
 from armillary.models.linear.covariance import (
     Gaussian,

@@ -4,17 +4,18 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-import numpy as np
 import xarray as xr
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import Input, accept, check_paired
+from armillary.estimators.inputs import Input, accept
+from armillary.estimators.mixins import mean_score
+from armillary.estimators.new_data import row_weights
 from armillary.estimators.storage import Nested
 from armillary.estimators.wrapper import Wrapper
 from armillary.features import FeatureOptions
-from armillary.features.reader import evaluate
+from armillary.features.projected import reading_of
 from armillary.io.projections import attach
 from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
@@ -51,9 +52,9 @@ class Reduced(TransformerMixin, Wrapper):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
         """The map's score of the components."""
-        check_paired(X, sample_weight, "sample_weight")
-        components = self._components(X, **arrays)
-        return self.map_.score(components, sample_weight=sample_weight)
+        table = accept(X, **arrays)
+        components = self._components(table)
+        return mean_score(self, self.map_.score_samples(components), table, sample_weight)
 
     def inverse_transform(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -70,6 +71,7 @@ class Reduced(TransformerMixin, Wrapper):
         results = placed[placed.attrs["results"]].assign(reduced[own].reset_coords(drop=True))
         for number, name in enumerate(self.map_.features_.names):
             results[name] = "row", components.data[:, number]
+        results.attrs["reading"] = reading_of(reduced)
         return attach(results, table.dataset, self.to_dataset())
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
@@ -102,11 +104,9 @@ class Reduced(TransformerMixin, Wrapper):
     def _fit(self, table: Input, checkpoint: PathLike | None) -> None:
         reduction = clone(self.reduction).fit(table, checkpoint=checkpoint)
         reduced = reduction.project(table)
-        factors = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
+        factors = row_weights(reduction.features_, table)
         if "selected" in reduced.attrs["results"]:
             factors.append(reduced["selected"].data)
-        if column := reduction.weights or (table.recorded or {}).get("weights"):
-            factors.append(np.nan_to_num(evaluate(table.dataset, column).data))
         self.map_ = clone(self.map).set_params(**AS_THEY_ARE)
         self.map_.fit(
             _labelled(reduced["coordinates"].data),

@@ -1,6 +1,5 @@
 """Negentropy clustering as an estimator."""
 
-import logging
 import math
 from copy import copy
 from dataclasses import dataclass, replace
@@ -16,11 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.new_data import read
+from armillary.estimators.new_data import read, row_weights
 from armillary.estimators.wrapper import Wrapper
-from armillary.features import FeatureOptions
-from armillary.features.expression import names_of
-from armillary.features.reader import evaluate
+from armillary.features.projected import Adaptation, reading_of
 from armillary.io.projections import catalogue_of
 from armillary.models.geometry import Floats
 from armillary.models.linear.reduced import Reduced
@@ -43,8 +40,6 @@ from armillary.parallel.blocks import Blocks
 from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.store.atomic import PathLike
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, repr=False)
@@ -181,31 +176,16 @@ def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
         if "row" not in (catalogue := catalogue_of(placed)).dims:
             raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
         table = accept(catalogue, **table.beside)
-    factors = _weights(model, table)
+    reading = reading_of(placed) if placed is not None and is_own else {}
+    factors = row_weights(model.features_, table, reading.get("where"))
     if isinstance(model, Reduced):
         placed = placed if placed is not None and is_own else model.project(table)
         factors += [placed["selected"].data] if "selected" in placed.attrs["results"] else []
-        table, is_own = accept(placed[placed.attrs["results"]]), False
-    reading = dict(placed.attrs["reading"]) if placed is not None and is_own else {}
-    names = {key: reading.pop(key, None) for key in ("columns", "absent")}
+        table, is_own, reading = accept(placed[placed.attrs["results"]]), False, {}
     if factors:
         table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
-    overrides = FeatureOptions(**reading) if reading else None
-    features = _map_in(model).features_
-    return read(table, features, force=is_own, is_screened=is_own, overrides=overrides, **names)
-
-
-def _weights(model: Map | Reduced, table: Input) -> list[Any]:
-    """Those given, and those of the column that the fit used."""
-    given = [table.beside["sample_weight"]] if "sample_weight" in table.beside else []
-    reader = model.reduction_ if isinstance(model, Reduced) else model
-    column = reader.settings_["weights"] or (reader._recorded or {}).get("weights")
-    if not column:
-        return given
-    if not set(names_of(model.features_.weights)) <= set(table.schema.addresses):
-        log.warning("%s lacks the model's --weights, so all rows count alike.", table.name)
-        return given
-    return [*given, np.nan_to_num(evaluate(table.dataset, column).data)]
+    features, adaptation = _map_in(model).features_, Adaptation.of(reading)._asdict()
+    return read(table, features, force=is_own, is_screened=is_own, **adaptation)
 
 
 def _map_in(model: Map | Reduced) -> Map:

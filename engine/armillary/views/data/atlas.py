@@ -10,27 +10,19 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.analysis import embeddings
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.inputs import accept
-from armillary.estimators.training_data import prepare_data
-from armillary.features import FeatureOptions, Features
-from armillary.features.expression import names_of
 from armillary.features.options import Names, Rules, listed
-from armillary.features.schema import Schema, glob_matcher
+from armillary.features.schema import glob_matcher
 from armillary.io import opener
 from armillary.io.projections import model_of
 from armillary.models.maps import Map
-from armillary.models.registry import maker_of
 from armillary.store.columns import NAMELESS, source_name
 from armillary.views.data.nodes import Mesh
 from armillary.views.data.spaces import MAP_AXES, NODE, Bounds
 from armillary.views.data.stream import Stream
 from armillary.views.data.table import Table
 from armillary.views.data.vectors import Vectors
-
-MAX_GUESSED_FEATURES, MAX_MODEL_FEATURES = 50, 1000
-ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
-ID_TRIAL_ROWS, MIN_DISTINCT_IDS = 10_000, 0.75
 
 
 class Atlas:
@@ -68,26 +60,18 @@ class Atlas:
         if not dataset.sizes.get("row"):
             raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
         own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)
-        self.estimator = maker_of(dataset) if own and model_of(dataset) is not None else None
         self._maker = getattr(model_of(dataset), "attrs", {}).get("model")
-        # The estimator if it is a map, or else any map that it holds.
-        inner: Any = getattr(self.estimator, "map_", self.estimator)
-        self.model = inner if isinstance(inner, Map) else None
         axes = _own_axes(dataset) if own else embeddings.axes_of(dataset, embedding)
         self.layout_attrs = dataset.attrs if own else embeddings.attrs_of(embedding)
         self.axis_names = tuple(axes)
         self.surface = dataset.attrs.get("surface", "plane") if own else "plane"
         if len(axes) == 3 and self.surface != "sphere":
             self.surface = "cloud"
-        self._wanted_features = listed(features)
-        # Whose features the views show: a map's, or else any model's unless they are too many.
-        n_features = len(getattr(self.estimator, "features_", ()))
-        # Normalised counts are not what the catalogue's columns hold.
-        differs = self._wanted_features or getattr(self.estimator, "library_size_", None)
-        lends = 0 < n_features <= MAX_MODEL_FEATURES and not differs
-        self.reader: Any = self.model or (self.estimator if lends else None)
-        if n_features and self.reader is None:
-            self._wanted_features = self._wanted_features or ["coordinates"]
+        embedded = () if own else self.axis_names
+        self.projection = Projection(dataset, missing, features=features, axes=embedded)
+        self.estimator = self.projection.estimator if self.projection.has_model else None
+        self.reader = self.projection.feature_model
+        self.model = self.reader if isinstance(self.reader, Map) else None
 
         extras = {
             name: axis.astype(np.float32)
@@ -95,8 +79,6 @@ class Atlas:
         }
         if self.model is not None:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
-        if self.reader is not None:
-            dataset = with_facts(dataset, self.reader.features_)
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         table = (Table if hold else Stream)(dataset, extras, self._features)
         self.table = table.declaring(missing)
@@ -185,18 +167,7 @@ class Atlas:
 
     @cached_property
     def vectors(self) -> Vectors:
-        dataset = self.table.given
-        if self.reader is not None:
-            reading = dataset.attrs.get("reading", {})
-            return Vectors(self.table, self.reader.features_, self.reader.scaling_, reading)
-        guessed = [] if "features" in dataset.attrs else self.measurements[:MAX_GUESSED_FEATURES]
-        options = FeatureOptions(
-            features=self._wanted_features or guessed,
-            missing=self.table.missing,
-            transforms="none" if guessed or self._wanted_features else None,
-        )
-        found = prepare_data(accept(dataset), options, sample_rows=1000)
-        return Vectors(self.table, found.features, found.scaling, {})
+        return Vectors(self.table, *self.projection.space, self.projection.space_input[1])
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
         """The features that names or globs mean; by default all, or the `most` that vary most."""
@@ -210,9 +181,11 @@ class Atlas:
                     f"The map has no feature {pattern!r}. It has {preview(names)}."
                 )
             chosen += [names.index(pattern)] if pattern in names else found
-        if chosen or self.model is None:
-            return np.array(list(dict.fromkeys(chosen or range(len(names))))[:most])
-        return np.sort(np.argsort(-self.prototypes.std(axis=0), kind="stable")[:most])
+        return (
+            np.array(list(dict.fromkeys(chosen))[:most])
+            if chosen
+            else self.projection.most_varied(most)
+        )
 
     @cached_property
     def columns(self) -> list[str]:
@@ -221,37 +194,13 @@ class Atlas:
         hidden = drawn if len(drawn) <= len(self.axis_names) else ()
         return [name for name in schema.addresses if name not in hidden]
 
-    @cached_property
+    @property
     def measurements(self) -> list[str]:
-        """The columns most worth an axis, best first."""
-        schema, results = self.table.schema, self.table.given.attrs.get("results", ())
-        skipped = {*results, *self.axis_names, self.id_column}
-        names = [name for name in self.columns if name not in skipped and schema.is_numeric(name)]
-        if self.reader is not None:
-            items = self.reader.features_.items
-            own = [item.name for item in items if set(names_of(item.tree)) <= set(schema.addresses)]
-            return list(dict.fromkeys([*own, *names]))
-        recorded = listed((self.table.given.attrs.get("features") or {}).get("features"))
-        first = [
-            m.column for text in self._wanted_features or recorded for m in schema.matches(text)
-        ]
-        floats = [name for name in names if schema.variable(name).data.dtype.kind == "f"]
-        return list(dict.fromkeys([*first, *(floats if len(floats) > 1 else names)]))
+        return self.projection.measurements
 
-    @cached_property
+    @property
     def id_column(self) -> str | None:
-        return id_column_of(self.table.schema)
-
-
-def id_column_of(schema: Schema) -> str | None:
-    """The first column that is named like an identifier, is exact, and seldom repeats."""
-    for name, variable in schema.variables.items():
-        exact = variable.data.ndim == 1 and variable.data.dtype.kind in "iuOUTS"
-        if exact and name.lower().endswith(ID_ENDINGS):
-            first = np.asarray(variable.data[:ID_TRIAL_ROWS]).tolist()
-            if len(set(first)) > MIN_DISTINCT_IDS * len(first):
-                return name
-    return None
+        return self.projection.id_column
 
 
 def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
@@ -266,20 +215,3 @@ def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
     return {
         f"axis {axis + 1}": coordinates[:, axis] for axis in range(min(coordinates.shape[1], 3))
     }
-
-
-def with_facts(dataset: xr.Dataset, features: Features) -> xr.Dataset:
-    """Read the columns as the fit did: with its codes for gaps, and its limits."""
-    facts: dict[str, list[str]] = {"missing": [], "undetected": [], "limit_flags": [], "limit": []}
-    reading = dataset.attrs.get("reading", {})
-    for name, source in ({} if reading.get("columns") else features.sources).items():
-        facts["missing"] += [
-            f"{name}={code}" for code in ["none"] * source.trusted + [*source.missing]
-        ]
-        facts["undetected"] += [f"{name}={code}" for code in source.undetected]
-        facts["limit_flags"] += [f"{name}={source.flag}"] * bool(source.flag)
-        limit = name if source.limit is None else source.limit
-        facts["limit"] += [f"{name}{source.side}{limit}"] * bool(source.side)
-    later = FeatureOptions(**{key: reading.get(key) for key in facts})
-    merged = {key: [*facts[key], *(rule.text for rule in later.rules(key))] for key in facts}
-    return dataset.assign_attrs(features=merged)

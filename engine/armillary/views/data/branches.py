@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
+from armillary.features.projected import reading_of
 from armillary.models.hierarchy.hierarchy import Hierarchy
 from armillary.models.hierarchy.tree import (
     ROOT,
@@ -105,7 +106,7 @@ class Branches:
 
     @cached_property
     def _reading(self) -> dict[str, Any]:
-        return self.atlas.table.dataset.attrs.get("reading", {})
+        return reading_of(self.atlas.table.dataset)
 
     def _family(self, name: str) -> Family:
         root = Family(np.ones(1), (self.tree.root,))

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.spatial.transform import Rotation as ScipyRotation
 
+from armillary.analysis.embeddings import HALF_HEIGHT, hammer
 from armillary.kernels.compiler import compiled
 
 Triple = tuple[float, float, float]
 Rotation = tuple[Triple, Triple, Triple]  # rows: the screen's right, its up, and towards the viewer
-
-HALF_HEIGHT = float(np.sqrt(2))  # of Hammer's ellipse, which is twice as wide
 
 
 def as_rotation(matrix: NDArray[Any]) -> Rotation:
@@ -48,24 +47,6 @@ def near_side(x: Any, y: Any, z: Any, rotation: Any) -> tuple[Any, Any]:
         position = ax * x[i] + ay * y[i] + az * z[i]
         across[i] = position if tx * x[i] + ty * y[i] + tz * z[i] >= 0 else np.float32(np.nan)
         up[i] = ux * x[i] + uy * y[i] + uz * z[i]
-    return across, up
-
-
-@compiled
-def hammer(x: Any, y: Any, z: Any) -> tuple[Any, Any]:
-    """Positions of unit vectors on Hammer's map."""
-    across, up = np.empty(len(x), np.float32), np.empty(len(x), np.float32)
-    one, half, height = np.float32(1), np.float32(0.5), np.float32(HALF_HEIGHT)
-    for i in range(len(x)):
-        # Half-angle identities give cos(lat) cos(lon/2) and cos(lat) sin(lon/2) with no
-        # trigonometry. The smaller follows from their product, which avoids cancellation.
-        radius = np.sqrt(x[i] * x[i] + y[i] * y[i])
-        larger = np.sqrt(half * radius * (radius + abs(x[i])))
-        smaller = half * radius * abs(y[i]) / (larger + np.float32(1e-30))
-        cosine, sine = (larger, smaller) if x[i] >= 0 else (smaller, larger)
-        scale = height / np.sqrt(one + cosine)
-        across[i] = np.copysign((sine + sine) * scale, y[i])
-        up[i] = z[i] * scale
     return across, up
 
 

@@ -13,12 +13,12 @@ import xarray as xr
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
+from armillary.analysis.row_list import ROW_NUMBER as ROW_NUMBER
 from armillary.errors import ArmillaryError
 from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.views.data.selection import Selection
 from armillary.views.data.table import Table, read_rows
 
-ROW_NUMBER = "row_number"
 MAX_FILE_BYTES = 2**24
 MAX_LISTED_ROWS = 2**18  # the list goes with every task
 

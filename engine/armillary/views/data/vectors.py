@@ -15,8 +15,9 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
-from armillary.features import FeatureOptions, Features
-from armillary.io.projections import PREFIX, model_of
+from armillary.features import Features
+from armillary.features.projected import PREFIX, Adaptation
+from armillary.io.projections import model_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.views.data.table import Table, one_in
@@ -107,9 +108,6 @@ class Vectors:
         return self._read(self.table.dataset, features, pick)
 
     def _read(self, dataset: xr.Dataset, features: Features, pick: Any = None) -> Blocks[Block]:
-        rules = dict(self._reading)
-        names = {key: rules.pop(key, None) for key in ("columns", "absent")}
-        overrides = FeatureOptions(**rules) if rules else None
         # A result, such as `distance`, may have taken the name of a feature's column.
         taken = [name for name in features.sources if PREFIX + name in dataset]
         if taken and (model := model_of(dataset)) is not None and "reduction" not in model.attrs:
@@ -118,10 +116,9 @@ class Vectors:
             accept(dataset),
             features,
             force=True,
-            overrides=overrides,
             pick=pick,
             is_screened=True,
-            **names,
+            **Adaptation.of(self._reading)._asdict(),
         )
 
 

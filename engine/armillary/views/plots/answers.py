@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.columns import expanded
 from armillary.analysis.outliers import outliers
 from armillary.analysis.summarize import summarize
 from armillary.errors import ArmillaryError
@@ -61,7 +60,7 @@ class NodeStatistic(Painted):
     statistic: Statistic = "mean"
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        name, *more = expanded(scene.table.schema, self.column)
+        name, *more = scene.atlas.projection.reader.expand(self.column)
         if more:
             raise ArmillaryError(
                 f"{self.column!r} names several columns. Choose one, such as {name}."

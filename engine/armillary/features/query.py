@@ -1,0 +1,176 @@
+"""Evaluates columns, a condition and row weights on the arrays of one block."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError
+from armillary.features.algebra import Lookup, Measured, calculate, either, holds, plain_values
+from armillary.features.definition import Source
+from armillary.features.expression import Call, Column, Node, is_condition, names_of, numbers_of
+from armillary.features.schema import Schema
+from armillary.features.sources import Arrays, SourceReader
+from armillary.stats.additive import SumDict
+from armillary.stats.sentinels import WIDE, Extremes, refuse
+
+# The key of weights that were given as an array beside a table. No column has this name.
+SAMPLE_WEIGHT = "<sample_weight>"
+
+Chosen = NDArray[np.bool_] | None
+
+
+class Normalizer(Protocol):
+    """Gives some columns as normalised counts, which depend on the other columns of their row."""
+
+    positions: Mapping[str, int]
+    variables: list[str]
+
+    def values(self, arrays: Arrays) -> Any:
+        """The (row, position) matrix of normalised counts, dense or sparse."""
+
+
+class _SentinelCheck(NamedTuple):
+    names: list[str]
+    condition: Node | None  # if given, the rows that it selects are the ones to check
+    real: list[float]  # values that are never taken for sentinels here
+
+
+class Query:
+    """Some expressions, a condition and row weights, with the rules for reading their columns.
+
+    Fits, analyses, views and exports all evaluate columns through this class, so missing codes,
+    limits and weights mean the same in each. It holds no data, so it can be sent to workers.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        sources: Mapping[str, Source],
+        trees: Mapping[str, Node] | None = None,
+        condition: Node | None = None,
+        weights: Node | None = None,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        self.table, self.trees = schema.name, dict(trees or {})
+        self.condition, self.weights, self.normalizer = condition, weights, normalizer
+        normalized = normalizer.positions if normalizer else {}
+        self._readers = {
+            name: SourceReader([sources[name]._replace(error=None)], schema, sources)
+            for name in names_in(*self.trees.values(), condition, weights)
+            if name not in normalized
+        }
+        own = [name for reader in self._readers.values() for name in reader.variables]
+        self.variables = list(dict.fromkeys(own + (normalizer.variables if normalizer else [])))
+        self._checks = self._plan_checks(schema, sources)
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether any column could hold an undeclared sentinel."""
+        return bool(self._checks)
+
+    def lookup(self, arrays: Arrays) -> Lookup:
+        """A function that reads a column of the block by name, at most once."""
+        normalized = cache(partial(self._normalized, arrays))
+        if len(self._readers) > 1:
+            arrays = {**arrays, **{name: _by_column(arrays[name]) for name in self.variables}}
+        return cache(partial(self._column, arrays, normalized))
+
+    def values(self, lookup: Lookup) -> dict[str, Any]:
+        """Each expression's values: booleans for a condition, and NaN for all but measurements."""
+        return {
+            key: (holds if is_condition(tree) else plain_values)(tree, lookup)
+            for key, tree in self.trees.items()
+        }
+
+    def row_weights(self, lookup: Lookup, given: Any = None) -> NDArray[np.float64] | None:
+        """The product of the query's weights and any `given` ones, or None if all rows count once.
+
+        A row weighs 0 if it fails the condition or its weight is missing.
+        """
+        factors = {} if given is None else {"sample_weight": given}
+        if self.weights is not None:
+            values, _, limits, unknown = calculate(self.weights, lookup)
+            blank = either(unknown, None if limits is None else limits != 0)
+            values = values if blank is None else np.where(blank, 0, values)
+            factors[f"--weights in {self.table}"] = values
+        chosen = None if self.condition is None else holds(self.condition, lookup)
+        weights = None if chosen is None else chosen.astype(np.float64)
+        for name, factor in factors.items():
+            factor = np.asarray(factor if chosen is None else np.where(chosen, factor, 0), float)
+            if not ((factor >= 0) & (factor < np.inf)).all():
+                factor = _without_missing(factor, name)
+            weights = factor if weights is None else weights * factor
+        return weights
+
+    def scan(self, lookup: Lookup, chosen: Chosen = None) -> SumDict:
+        """The extremes of the columns among the `chosen` rows, for `validate`."""
+        found = SumDict()
+        for number, (names, condition, _) in enumerate(self._checks):
+            columns = [plain_values(Column(name), lookup) for name in names]
+            values = np.array(columns, np.result_type(np.float32, *{c.dtype for c in columns}))
+            rows = chosen if condition is None else holds(condition, lookup)
+            found[number] = Extremes.of(values.T, None, rows)
+        return found
+
+    def validate(self, found: SumDict, *, partial: bool = False) -> None:
+        """Stop at an undeclared sentinel, given the sum of the scans of all blocks, or of some."""
+        for number, extremes in found.items():
+            names, _, real = self._checks[number]
+            suspects = [suspect for suspect in extremes.suspects() if suspect.value not in real]
+            refuse(suspects, names, self.table, partial, limits=False)
+
+    def _plan_checks(self, schema: Schema, sources: Mapping[str, Source]) -> list[_SentinelCheck]:
+        def doubtful(*trees: Node | None) -> list[str]:
+            names = (name for name in names_in(*trees) if name in self._readers)
+            return [name for name in names if schema.is_numeric(name) and not sources[name].trusted]
+
+        def is_gene(name: str) -> bool:
+            return len(schema.members[schema.addresses[name].variable]) >= WIDE
+
+        conditions = [tree for tree in self.trees.values() if is_condition(tree)]
+        conditions += [] if self.condition is None else [self.condition]
+        names = doubtful(*(tree for tree in self.trees.values() if not is_condition(tree)))
+        checks = [
+            # `mag < 90` avoids a code of 99, and `mag == 99` spells it out and so may select it.
+            *(_SentinelCheck(doubtful(tree), tree, numbers_of(tree)) for tree in conditions),
+            _SentinelCheck(doubtful(self.weights), None, [0]),
+            _SentinelCheck([name for name in names if not is_gene(name)], None, []),
+            # Counts and their logarithms often rest on 0 or -1.
+            _SentinelCheck([name for name in names if is_gene(name)], None, [0, -1]),
+        ]
+        return [check for check in checks if check.names]
+
+    def _normalized(self, arrays: Arrays) -> Any:
+        assert self.normalizer
+        return _by_column(self.normalizer.values(arrays))
+
+    def _column(self, arrays: Arrays, normalized: Callable[[], Any], name: str) -> Measured:
+        if name in self._readers:
+            return self._readers[name].measured(arrays)
+        assert self.normalizer
+        position = self.normalizer.positions[name]
+        values = normalized()[:, position : position + 1]
+        return Measured((values.toarray() if hasattr(values, "toarray") else values)[:, 0])
+
+
+def names_in(*trees: Node | None) -> list[str]:
+    """The columns that any of these trees reads, in order of first use."""
+    return names_of(Call("list", tuple(tree for tree in trees if tree is not None)))
+
+
+def _by_column(array: Any) -> Any:
+    """A sparse matrix in the layout in which single columns are cheap to take."""
+    return array.tocsc() if hasattr(array, "tocsc") else array
+
+
+def _without_missing(weights: NDArray[np.float64], name: str) -> NDArray[np.float64]:
+    if (wrong := (weights < 0) | (weights == np.inf)).any():
+        raise ArmillaryError(
+            f"Negative values and infinity cannot be weights, but {name} gives "
+            f"{weights[wrong][0]:g}. Correct those rows, leave them out with --where, or declare "
+            "a code for missing weights with --missing."
+        )
+    return np.nan_to_num(weights)
