@@ -17,7 +17,7 @@ def tolerance(request, monkeypatch):
     """Of a quantile: with every row at hand, and as in a long catalogue, a column a pass."""
     if request.param == "exact":
         return 0
-    monkeypatch.setattr(summarize, "MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(summarize, "MAX_EXACT_ROWS", 0)
     monkeypatch.setattr(summarize, "PASS_SUMS", 2**17)
     return 0.01
 

@@ -16,7 +16,6 @@ from armillary.kernels.compiler import compiled
 from armillary.stats import categories
 from armillary.stats.additive import Additive, SumDict
 from armillary.stats.quantiles import selected
-from armillary.views.data.table import one_in
 
 SAMPLE_ROWS = 50_000
 MAX_BINS = 1000
@@ -235,3 +234,11 @@ def _add_ranks(sums: Any, cells: Any, bins: Any, weights: Any, values: Any) -> N
         if at >= 0:
             sums[cells[row], at, 0] += weights[row]
             sums[cells[row], at, 1] += weights[row] * values[row]
+
+
+def one_in(stride: int, first_row: int, n_rows: int) -> Integers:
+    """A random position in each run of `stride`, since a fixed one may keep step with the rows."""
+    starts = np.arange(0, n_rows, stride)
+    if stride == 1:
+        return starts
+    return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
