@@ -9,7 +9,7 @@ from sklearn.datasets import load_wine
 import armillary as arm
 from armillary import views
 from armillary.views.plots import components
-from armillary.views.plots.plain import scene_of
+from armillary.views.plots.base import scene_of
 from command_line import refusal, type_in
 
 RECIPE = """

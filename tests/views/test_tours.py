@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
 
-from armillary.views.render import curves
-from armillary.views.render.curves import STEP, all_orders, grand_tour, wegman_orders
+from armillary.views.plots import curves
+from armillary.views.plots.tours import STEP, all_orders, grand_tour, wegman_orders
 
 
 def test_wegman_makes_all_pairs_neighbours():

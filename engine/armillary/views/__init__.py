@@ -1,42 +1,31 @@
 """Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
 
 from armillary.views.data.atlas import Atlas
-from armillary.views.plots.answering import (
-    coarseness,
-    coverage,
-    cross_table,
-    distribution,
-    node_statistic,
-    strangest,
-)
-from armillary.views.plots.clustering import (
+from armillary.views.plots.calibration import coarseness, coverage, distribution
+from armillary.views.plots.clusters import (
     cluster_map,
     cluster_prototypes,
     contingency,
     dendrogram,
-    noise_against_signal,
     plateaus,
 )
-from armillary.views.plots.judging import layout_errors, layout_mesh, lifted_tour, residual_variance
-from armillary.views.plots.plain import (
-    andrews_curves,
-    component_planes,
-    glyphs,
-    hierarchy,
+from armillary.views.plots.components import loadings, scree
+from armillary.views.plots.crosstab import cross_table
+from armillary.views.plots.curves import andrews_curves, parallel_coordinates
+from armillary.views.plots.hierarchy import hierarchy
+from armillary.views.plots.layouts import layout_errors, layout_mesh, lifted_tour, residual_variance
+from armillary.views.plots.maps import map
+from armillary.views.plots.node_statistics import node_statistic
+from armillary.views.plots.prototypes import component_planes, glyphs, history
+from armillary.views.plots.rows import profile, selected, strangest, table
+from armillary.views.plots.scatters import (
     histogram,
-    history,
-    loadings,
-    map,
-    parallel_coordinates,
-    profile,
+    noise_against_signal,
     scatter,
     scatter_3d,
     scatter_matrix,
-    scree,
-    selected,
-    table,
-    tour,
 )
+from armillary.views.plots.tours import tour
 from armillary.views.render.files import save
 
 __all__ = [

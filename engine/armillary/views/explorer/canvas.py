@@ -280,7 +280,9 @@ def _manner(view: View) -> tuple[bool, ...]:
 
 
 def _caption(picture: Picture, scene: Scene, problem: str) -> str:
-    in_sidebar = scene.ink.legend if isinstance(scene.ink, color_mapping.ByClass) else None
+    in_sidebar = (
+        scene.coloring.legend if isinstance(scene.coloring, color_mapping.ByClass) else None
+    )
     scales = [key for key in picture.keys if isinstance(key, Scale)]
     legends = [key for key in picture.keys if isinstance(key, Legend) and key != in_sidebar]
     return markup.part("caption", picture.note, scales, legends, problem)

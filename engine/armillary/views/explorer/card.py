@@ -11,14 +11,13 @@ from armillary.errors import ArmillaryError
 from armillary.views.data.branches import Branches
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
-from armillary.views.explorer.cluster_choices import cluster_choices
 from armillary.views.explorer.grower import HIERARCHY, SplitControls
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sheet import Sheet
 from armillary.views.explorer.widgets import Download, button, control, when_changed
-from armillary.views.plots.curves import touring
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Scatter
+from armillary.views.plots.tours import touring
 from armillary.views.render import files
 from armillary.views.render.view import View
 
@@ -35,8 +34,7 @@ STYLE = {
 
 class Card:
     def __init__(self, session: Session, name: str, resize: Callable[["Card", bool], Any]) -> None:
-        self.session, self._makers = session, choices(session.scene.atlas)
-        self._makers |= cluster_choices(session)
+        self.session, self._makers = session, choices(session)
         if Branches.exist(session.scene.atlas):
             self._makers = {HIERARCHY: lambda: SplitControls(session).choice()} | self._makers
             name = HIERARCHY if name in ("Map", "All sky") else name  # its tree shows the root too

@@ -15,7 +15,7 @@ from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.card import STYLE
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.widgets import Markup
-from armillary.views.plots.prototypes import Profile
+from armillary.views.plots.rows import Profile
 from armillary.views.render import markup
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Row

@@ -118,5 +118,5 @@ class Session(param.Parameterized):
 
 def prepared(scene: Scene) -> Scene:
     """Read the colours and the selection, which raises whatever is wrong with them."""
-    _ = scene.ink.color_column, scene.n_selected, scene.selected_by_class
+    _ = scene.coloring.color_column, scene.n_selected, scene.selected_by_class
     return scene

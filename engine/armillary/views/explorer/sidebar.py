@@ -80,7 +80,7 @@ def _coloring(session: Session) -> list[Any]:
         session.change(edit)
 
     def entry(click: dict[str, str]) -> str:
-        return session.scene.ink.legend.entries[int(click["value"])].label
+        return session.scene.coloring.legend.entries[int(click["value"])].label
 
     def select_class(click: dict[str, str]) -> None:
         predicate = Classes(session.scene.color, (entry(click),))
@@ -94,8 +94,10 @@ def _coloring(session: Session) -> list[Any]:
 
     def show(*_: Any) -> None:
         scene, legend_html = session.scene, ""
-        if isinstance(scene.ink, color_mapping.ByClass):
-            legend_html = markup.part("classes", scene.ink.legend.entries, scene.selected_by_class)
+        if isinstance(scene.coloring, color_mapping.ByClass):
+            legend_html = markup.part(
+                "classes", scene.coloring.legend.entries, scene.selected_by_class
+            )
         legend.html = legend_html
 
     def show_codes(event: Any) -> None:

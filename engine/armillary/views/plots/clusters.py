@@ -1,8 +1,10 @@
 """Views of the cluster tree, all at the scene's cut."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack, get_args
 
+import holoviews as hv
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -10,11 +12,21 @@ from numpy.typing import NDArray
 from armillary.analysis.clusters import Agreement, agreement, prototypes, tree_in
 from armillary.analysis.series.design import recorded_in, spans_of
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
 from armillary.models.nec.tree import ClusterTree
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Cluster, Selection
 from armillary.views.data.spaces import Window
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    feature_labels,
+    plot,
+    scene_of,
+    size_for,
+)
 from armillary.views.plots.maps import MapView
-from armillary.views.plots.prototypes import feature_labels
+from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Line, Marks, Picture, Text, number
 from armillary.views.render.scene import Scene
@@ -32,6 +44,142 @@ NAMED_AREA = 30_000  # pixels that a prototype needs to have room for the names
 GRID = "#e6e9ec"
 
 Bars = Literal["deviation", "error"]
+
+
+@documented
+def cluster_map(
+    placed: Any, n_clusters: int | None = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw each node in the colour of its cluster. Nodes that hold no rows are paler.
+
+    Parameters
+    ----------
+    {placed}
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.cluster_map(placed, 4)
+    """
+    scene = _scene_at(placed, n_clusters, options)
+    return plot(ClusterMap(), scene, options, size_for(560, scene.atlas.aspect))
+
+
+@documented
+def dendrogram(
+    placed: Any, n_clusters: int | None = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the last merges of the cluster tree, and the level at which it is cut.
+
+    Parameters
+    ----------
+    {placed}
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.dendrogram(placed, 4)
+    """
+    return plot(Dendrogram(), _scene_at(placed, n_clusters, options), options, (760, 340))
+
+
+@documented
+def plateaus(
+    placed: Any, n_clusters: int | None = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the number of clusters against the threshold. Long plateaus are stable clusterings.
+
+    Parameters
+    ----------
+    {placed}
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.plateaus(placed, 4)
+    """
+    return plot(Plateaus(), _scene_at(placed, n_clusters, options), options, (560, 320))
+
+
+@documented
+def cluster_prototypes(
+    placed: Any,
+    n_clusters: int | None = None,
+    bars: Bars = "deviation",
+    **options: Unpack[ViewOptions],
+) -> hv.Overlay:
+    """Draw the mean of each feature in each cluster.
+
+    Parameters
+    ----------
+    {placed}
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    bars : {"deviation", "error"}, default "deviation"
+        Whether the bars show the standard deviation or the standard error of the mean.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.cluster_prototypes(placed, 4)
+    """
+    check_choice("bars", bars, get_args(Bars))
+    return plot(Prototypes(bars), _scene_at(placed, n_clusters, options), options, (980, 720))
+
+
+@documented
+def contingency(
+    placed: Any, n_clusters: int | None = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the number of rows of each cluster in each class of the `color` column.
+
+    Parameters
+    ----------
+    {placed}
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.contingency(placed, 4, color="class")
+    """
+    return plot(Contingency(), _scene_at(placed, n_clusters, options), options, (560, 420))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    if atlas.model is not None:
+        bars = Select(get_args(Bars))
+        yield MenuEntry("Clusters", ClusterMap, cuts_tree=True)
+        yield MenuEntry("Dendrogram", Dendrogram, cuts_tree=True)
+        yield MenuEntry("Plateaus", Plateaus, cuts_tree=True)
+        yield MenuEntry("Cluster prototypes", Prototypes, cuts_tree=True, bars=bars)
+        yield MenuEntry("Clusters against classes", Contingency, cuts_tree=True)
+
+
+def _scene_at(placed: Any, n_clusters: int | None, options: ViewOptions) -> Scene:
+    return replace(scene_of(placed, options), n_clusters=n_clusters)
 
 
 @dataclass(frozen=True)
@@ -267,7 +415,7 @@ class Contingency(View):
 
     @staticmethod
     def _agreement(scene: Scene) -> Agreement:
-        if scene.color is None or not isinstance(scene.ink, color_mapping.ByClass):
+        if scene.color is None or not isinstance(scene.coloring, color_mapping.ByClass):
             raise ArmillaryError("Colour by a column of classes, to compare the clusters with it.")
         return agreement(scene.atlas, scene.color, scene.n_clusters)
 

@@ -1,8 +1,10 @@
 """Views of a linear model: how much each component explains, and of which features it is made."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
+import holoviews as hv
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -11,7 +13,13 @@ from armillary.errors import ArmillaryError
 from armillary.models.linear.base import Linear
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.prototypes import feature_labels
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    feature_labels,
+    plot,
+)
+from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text, number
 from armillary.views.render.scene import Scene
@@ -20,6 +28,55 @@ from armillary.views.render.view import View, padded
 MAX_FURTHER_COMPONENTS = 30
 MAX_FEATURES = 30
 LEFT, BOTTOM = 44, 96  # pixels for the labels
+
+
+@documented
+def scree(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
+    """Draw the share of the variance along each component of a PCA, PPCA or their mixture.
+
+    Parameters
+    ----------
+    {placed}
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> plot = views.scree(placed)
+    """
+    return plot(Scree(), placed, options, (520, 300))
+
+
+@documented
+def loadings(placed: Any, component: int = 1, **options: Unpack[ViewOptions]) -> hv.Overlay:
+    """Draw the weight of each feature in one component of a PCA, PPCA or their mixture.
+
+    Parameters
+    ----------
+    {placed}
+    component : int, default 1
+        The number of the component, counted from 1.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> plot = views.loadings(placed, 2)
+    """
+    return plot(Loadings(component), placed, options, (760, 340))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    if model := linear_part(atlas):
+        numbers = range(1, model.components_.shape[-2] + 1)
+        yield MenuEntry("Scree", Scree)
+        yield MenuEntry("Loadings", Loadings, component=Select(numbers))
 
 
 def linear_part(atlas: Atlas) -> Any:

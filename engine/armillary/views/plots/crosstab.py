@@ -1,16 +1,26 @@
 """The cross-table of two maps of the same rows, as a heat map."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Unpack, get_args
 
+import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
 from armillary.analysis.crosstab import COLUMNS, counted
 from armillary.analysis.projection import ratio
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, InClass, Predicate, Range, Selection
 from armillary.views.data.spaces import Window
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    plot,
+)
+from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Picture, Scale, Text, number
 from armillary.views.render.scene import Scene
@@ -19,6 +29,37 @@ from armillary.views.render.view import View
 Measure = Literal["rows", "share of first", "share of second"]
 MAX_UNSORTED = 40
 MIN_PIXELS, NUMBER_PIXELS = 3, (44, 15)  # of a square that is drawn; and that holds its value
+
+
+@documented
+def cross_table(
+    crossed: Any, measure: Measure = "rows", **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw how the rows in the cells of one map are distributed over the cells of another.
+
+    Parameters
+    ----------
+    crossed : Dataset, path or Atlas
+        The result of `armillary.crossed`, or its store.
+    measure : {"rows", "share of first", "share of second"}, default "rows"
+        The number of rows in both cells, or their share of the cell on the first or second map.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> other = arm.SOM(grid=(3, 3), max_iter=3).fit(sky).project(sky)
+    >>> plot = views.cross_table(arm.crossed(placed, other))
+    """
+    check_choice("measure", measure, get_args(Measure))
+    return plot(CrossTable(measure), crossed, options, (560, 520))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    if "crosstab" in atlas.table.dataset.attrs:
+        yield MenuEntry("Cross-table", CrossTable, measure=Select(get_args(Measure)))
 
 
 @dataclass(frozen=True)

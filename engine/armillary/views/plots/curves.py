@@ -6,55 +6,129 @@ They draw a sample of the rows, and another of the selection. Outlines still sel
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, repeat
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Unpack
 
+import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.features.options import Names, listed
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, InClass, Outline, Predicate, Range, Selection
 from armillary.views.data.spaces import FEATURE, Bounds, Shadow, Vector, Window
-from armillary.views.plots.prototypes import feature_labels, features_note
-from armillary.views.render import aggregate, color_mapping, curves, palettes
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    feature_labels,
+    features_note,
+    plot,
+)
+from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
+from armillary.views.render import aggregate, color_mapping, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
-from armillary.views.render.curves import all_orders, grand_tour, principal_frame, wegman_orders
 from armillary.views.render.picture import Line, Picture, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import (
-    CLICK_PIXELS,
     Cell,
-    Clicked,
-    Dots,
     Montage,
-    Row,
     View,
     grid,
     padded,
 )
 
-CURVE_ROWS, TOUR_ROWS = 5_000, 50_000
+CURVE_ROWS = 5_000
 MAX_FEATURES = 80
 MAX_PANELS = 12
-MAX_TOUR_LABELS = 8
 
 Frame = tuple[Vector, ...]  # (feature, axis)
-Tour = Literal["wegman", "all", "grand"]
+
+_TOURS = {
+    "Wegman's orders": ("wegman", 0),
+    "all orders": ("all", 0),
+    **{f"grand tour, {count}-D": ("grand", count) for count in (3, 4, 5, 6, 8, 12)},
+}
 
 
-def _sample(scene: Scene, selection: Selection, color: ColorColumn | None, size: int) -> Any:
+@documented
+def parallel_coordinates(
+    placed: Any, features: Names = None, *, per_class: bool = False, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw a sample of the rows as lines across one axis for each feature (Inselberg 1985).
+
+    Parameters
+    ----------
+    {placed}
+    features : str or list of str, optional
+        Names or glob patterns of the features to draw. By default, all are drawn, or those that
+        vary most if there are too many.
+    per_class : bool, default False
+        Give each of the largest classes of the `color` column a panel of its own.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.parallel_coordinates(placed, "mag_*")
+    """
+    view = curves_of(Parallel, features, per_class)
+    return plot(view, placed, options, (900, 600 if per_class else 400))
+
+
+@documented
+def andrews_curves(
+    placed: Any, features: Names = None, *, per_class: bool = False, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw a sample of the rows as Fourier series of their scaled features (Andrews 1972).
+
+    Parameters
+    ----------
+    {placed}
+    features : str or list of str, optional
+        Names or glob patterns of the features to draw. By default, all are drawn, or those that
+        vary most if there are too many.
+    per_class : bool, default False
+        Give each of the largest classes of the `color` column a panel of its own.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.andrews_curves(placed, "mag_*")
+    """
+    view = curves_of(Andrews, features, per_class)
+    return plot(view, placed, options, (900, 600) if per_class else (760, 380))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    for name, kind in ("Parallel coordinates", Parallel), ("Andrews curves", Andrews):
+        view = partial(curves_of, kind)
+        yield MenuEntry(name, view, features=NameList(), per_class=Toggle(), tour=Select(_TOURS))
+
+
+def curves_of(kind: "type[Curves]", features: Names, per_class: bool) -> View:
+    view = kind(tuple(listed(features)))
+    return Panels(view) if per_class else view
+
+
+def sample_of(scene: Scene, selection: Selection, color: ColorColumn | None, size: int) -> Any:
     def draw() -> Any:
         mask = selection.mask(scene.table)
         return scene.atlas.vectors.sample(mask, color and color.values, size)
 
-    return scene.remembered(
+    return scene.cached(
         ("sample", selection, color and (scene.color, scene.categorical), size), draw
     )
 
 
-def _sample_note(scene: Scene, selection: Selection, size: int) -> str:
+def sample_note(scene: Scene, selection: Selection, size: int) -> str:
     drawn, count = (
-        len(_sample(scene, selection, scene.ink.color_column, size).rows),
+        len(sample_of(scene, selection, scene.coloring.color_column, size).rows),
         selection.count(scene.table),
     )
     rows = f"{count:,} {'selected ' * bool(scene.selection)}rows"
@@ -63,7 +137,7 @@ def _sample_note(scene: Scene, selection: Selection, size: int) -> str:
     return rows + ", over a sample of the rest" * (bool(selection) and scene.table.n_rows > size)
 
 
-def _shadow(scene: Scene, features: NDArray[Any], axes: NDArray[Any]) -> Shadow:
+def shadow_of(scene: Scene, features: NDArray[Any], axes: NDArray[Any]) -> Shadow:
     """The space in which whole columns land where `scaled values @ axes` does."""
     vectors = scene.atlas.vectors
     across, up = (axes.T / vectors.scaling.scale[features]).tolist()
@@ -97,13 +171,13 @@ class Curves(View):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
-            sample = _sample(scene, self._within(scene, selection), color, CURVE_ROWS)
+            sample = sample_of(scene, self._within(scene, selection), color, CURVE_ROWS)
             xs, heights = self._curves(scene, self._values(scene, sample))
             drawn = color and color._replace(values=sample.codes)
             return aggregate.of_lines(xs, heights, window.finer(scene.detail), drawn)
 
         picture, _ = scene.shaded(aggregator, window, (self, scene.color), as_dots=False)
-        notes = [_sample_note(scene, self._within(scene, scene.selection), CURVE_ROWS)]
+        notes = [sample_note(scene, self._within(scene, scene.selection), CURVE_ROWS)]
         notes += [features_note(scene, len(self.shown(scene)))]
         picture = replace(picture, note="; ".join(filter(None, notes)))
         if self.only is None:
@@ -121,18 +195,18 @@ class Curves(View):
         return selection.then("intersect", Classes(scene.color, (self.only,)))
 
     def _values(self, scene: Scene, sample: Any = None) -> NDArray[Any]:
-        sample = sample or _sample(scene, Selection(), None, CURVE_ROWS)
+        sample = sample or sample_of(scene, Selection(), None, CURVE_ROWS)
         values = sample.values[:, self.shown(scene)]
         return values if self.frame is None else np.nan_to_num(values) @ np.array(self.frame)
 
     def _reach(self, scene: Scene) -> float:
         """A bound that suits every frame of a tour."""
-        return _reach(replace(self, frame=None)._values(scene))
+        return reach_of(replace(self, frame=None)._values(scene))
 
     def _band(self, scene: Scene, weights: NDArray[Any], low: float, high: float) -> Outline:
         """The rows for which a weighted sum of the curve's terms lies in a range."""
         weights = weights if self.frame is None else np.array(self.frame) @ weights
-        space = _shadow(scene, self.shown(scene), np.column_stack([0 * weights, weights]))
+        space = shadow_of(scene, self.shown(scene), np.column_stack([0 * weights, weights]))
         return Outline(space, ((-1, low), (1, low), (1, high), (-1, high)))
 
 
@@ -184,12 +258,13 @@ class Parallel(Curves):
         return Range(FEATURE + vectors.names[feature], *ends.tolist())
 
     def _curves(self, scene: Scene, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        return np.arange(values.shape[1]), curves.between(values, *self._ends(scene))
+        low, high = self._ends(scene)
+        return np.arange(values.shape[1]), (values - low) / (high - low)
 
     def _ends(self, scene: Scene) -> NDArray[Any]:
         if self.frame:
             return np.outer([-1, 1], np.full(len(self.frame[0]), self._reach(scene)))
-        return curves.usual_ranges(self._values(scene))
+        return usual_ranges(self._values(scene))
 
 
 @dataclass(frozen=True)
@@ -215,12 +290,12 @@ class Andrews(Curves):
 
     def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
         terms = np.eye(self._values(scene).shape[1])
-        weights = curves.andrews(terms, np.array([sum(_span(corners, 0)) / 2]))[:, 0]
+        weights = andrews(terms, np.array([sum(_span(corners, 0)) / 2]))[:, 0]
         return self._band(scene, weights, *_span(corners, 1))
 
     def _curves(self, scene: Scene, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        angles = curves.andrews_angles(values.shape[1])
-        return angles, curves.andrews(values, angles)
+        angles = andrews_angles(values.shape[1])
+        return angles, andrews(values, angles)
 
 
 @dataclass(frozen=True)
@@ -230,9 +305,9 @@ class Panels(Montage):
     curves: Curves
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
-        if not isinstance(scene.ink, color_mapping.ByClass):
+        if not isinstance(scene.coloring, color_mapping.ByClass):
             raise ArmillaryError("A panel per class needs classes. Colour by a column of them.")
-        entries = scene.ink.legend.entries
+        entries = scene.coloring.legend.entries
         largest = sorted(entries, key=lambda entry: -(entry.rows or 0))[:MAX_PANELS]
         views: list[View] = [replace(self.curves, only=e.label) for e in entries if e in largest]
         return [replace(cell, width=max(cell.width - 8, 1)) for cell in grid(views, window, 2)]
@@ -246,100 +321,38 @@ class Panels(Montage):
         return replace(picture, keys=(), note="; ".join(notes))
 
 
-@dataclass(frozen=True)
-class TourFrame(Dots):
-    """A sample cast on one plane of the grand tour, perhaps with the model's mesh."""
-
-    features: tuple[str, ...] = ()
-    frame: Frame | None = None  # None: the plane of most variance
-    mesh: bool = False
-
-    def shown(self, scene: Scene) -> NDArray[np.intp]:
-        return scene.atlas.feature_numbers(self.features, MAX_FEATURES)
-
-    def home(self, scene: Scene, width: int, height: int) -> Window:
-        reach = _reach(self._background(scene))
-        return Window.around((-reach, reach), (-reach, reach), width, height)
-
-    def space(self, scene: Scene, window: Window) -> Shadow:
-        return _shadow(scene, self.shown(scene), self._axes(scene))
-
-    def draw(self, scene: Scene, window: Window) -> Picture:
-        axes, shown = self._axes(scene), self.shown(scene)
-
-        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
-            sample = _sample(scene, selection, color, TOUR_ROWS)
-            x, y = (np.nan_to_num(sample.values[:, shown]) @ axes).T
-            drawn = color and color._replace(values=sample.codes)
-            return aggregate.of_points(x, y, window.finer(scene.detail), drawn)
-
-        picture, _ = scene.shaded(aggregator, window, self, as_dots=True)
-        if self.mesh:
-            ends = (scene.atlas.prototypes[:, shown] @ axes)[scene.atlas.mesh.edges]
-            picture = picture.adding(Line.strokes(ends, palettes.INK, 0.6, 0.3))
-        note = _sample_note(scene, scene.selection, TOUR_ROWS)
-        return replace(picture, note=note).adding(*self._compass(scene, window, axes))
-
-    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        sample = _sample(scene, scene.selection, scene.ink.color_column, TOUR_ROWS)
-        places = np.nan_to_num(sample.values[:, self.shown(scene)]) @ self._axes(scene)
-        gaps = np.hypot(*((places - (x, y)) / window.pixel).T)
-        near = len(gaps) and gaps.min() <= CLICK_PIXELS
-        return Row(int(sample.rows[gaps.argmin()])) if near else None
-
-    def _background(self, scene: Scene) -> NDArray[Any]:
-        return _sample(scene, Selection(), None, CURVE_ROWS).values[:, self.shown(scene)]
-
-    def _axes(self, scene: Scene) -> NDArray[np.float64]:
-        if len(self.shown(scene)) < 2:
-            raise ArmillaryError("A tour needs two features or more.")
-        return np.array(self.frame or principal_frame(self._background(scene), 2))
-
-    def _compass(self, scene: Scene, window: Window, axes: NDArray[Any]) -> list[Line | Text]:
-        """Where the features point, in a corner."""
-        pixel, lengths = np.array(window.pixel), np.hypot(*axes.T)
-        origin = np.array([window.x[0], window.y[0]]) + (100, 66) * pixel
-        tips = axes * 50 / lengths.max()
-        spokes = np.stack([0 * tips, tips], axis=1) * pixel + origin
-        parts: list[Line | Text] = [Line.strokes(spokes, palettes.MUTED, 0.8)]
-        taken: list[NDArray[Any]] = []
-        for at in np.argsort(-lengths):
-            place = tips[at] * (1 + 7 / max(np.hypot(*tips[at]), 1))
-            clear = not any((abs(place - other) < (50, 12)).all() for other in taken)
-            if clear and len(taken) < MAX_TOUR_LABELS and lengths[at] > lengths.max() / 2:
-                name = scene.atlas.vectors.names[self.shown(scene)[at]]
-                x, y = origin + place * pixel
-                parts.append(Text(x, y, name, "left" if place[0] > 0 else "right"))
-                taken.append(place)
-        return parts
-
-
-def touring(view: View, scene: Scene, tour: Tour, dimensions: int = 4) -> Iterator[View]:
-    """The steps of a tour, without end. A grand tour of curves has `dimensions` axes."""
-    if isinstance(view, Panels):
-        return map(Panels, touring(view.curves, scene, tour, dimensions))  # type: ignore[arg-type]
-    assert isinstance(view, Curves | TourFrame)
-    still = (
-        replace(view, frame=None)
-        if isinstance(view, TourFrame)
-        else replace(view, frame=None, order=None)
-    )
-    shown = still.shown(scene)
-    if tour == "grand" or isinstance(still, TourFrame):
-        n_axes = 2 if isinstance(still, TourFrame) else min(dimensions, len(shown))
-        values = _sample(scene, Selection(), None, CURVE_ROWS).values[:, shown]
-        frames = grand_tour(principal_frame(values, n_axes))
-        return (replace(still, frame=tuple(map(tuple, frame.tolist()))) for frame in frames)
-    if tour == "wegman":
-        return (replace(still, order=order) for order in cycle(wegman_orders(len(shown))))
-    rounds = map(all_orders, repeat(len(shown)))
-    return (replace(still, order=order) for orders in rounds for order in orders)
-
-
-def _reach(values: NDArray[Any]) -> float:
+def reach_of(values: NDArray[Any]) -> float:
     widest = np.nan_to_num(values) @ principal_frame(values, 1)
     return 1.1 * float(np.quantile(abs(widest), 0.995)) or 1.0
 
 
 def _span(corners: NDArray[Any], axis: int) -> Bounds:
     return float(corners[:, axis].min()), float(corners[:, axis].max())
+
+
+def andrews_angles(n_features: int) -> NDArray[np.float64]:
+    """Enough points on [−π, π] for the fastest term to look smooth."""
+    return np.linspace(-np.pi, np.pi, min(max(6 * n_features, 64), 256) + 1)
+
+
+def andrews(values: NDArray[Any], angles: NDArray[Any]) -> NDArray[Any]:
+    """t₁/√2 + t₂ sin θ + t₃ cos θ + t₄ sin 2θ + …, (row, angle). A missing term is left out."""
+    term = np.arange(values.shape[1])[:, None]
+    phase = (term + 1) // 2 * angles
+    table = np.where(term % 2, np.sin(phase), np.cos(phase))
+    table[0] = np.sqrt(0.5)
+    return np.nan_to_num(values) @ table
+
+
+def usual_ranges(values: NDArray[Any]) -> NDArray[np.float64]:
+    """(2, feature): the ends of each axis. They leave out far outliers, and never meet."""
+    filled = np.where(np.isnan(values).all(axis=0), 0, values).astype(np.float64)
+    low, high = np.nanquantile(filled, [0.001, 0.999] if len(values) > 1000 else [0, 1], axis=0)
+    return np.array([low, high]) + np.outer([-0.5, 0.5], low == high)
+
+
+def principal_frame(values: NDArray[np.floating], n_axes: int) -> NDArray[np.float64]:
+    """The directions of most variance in centred (row, feature) values: where a tour starts."""
+    filled = np.nan_to_num(values).astype(np.float64)
+    filled = np.clip(filled, *np.quantile(filled, [0.01, 0.99], axis=0))  # lest outliers choose
+    return np.linalg.eigh(filled.T @ filled).eigenvectors[:, ::-1][:, :n_axes]

@@ -1,25 +1,64 @@
 """A hierarchy: its whole tree, and each of its maps with rows shaded by responsibility."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
+import holoviews as hv
 import numpy as np
 
 from armillary.models.hierarchy.tree import ROOT, lineage_of
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.branches import Branches
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Space, Window
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    plot,
+    size_for,
+)
 from armillary.views.render import aggregate, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.picture import Line, Marks, Picture, Text
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
+from armillary.views.render.view import Cell, Clicked, Montage, PointView, View
 
 LABEL_PIXELS, GAP_PIXELS, MIN_PIXELS = 34, 6, 24
 Place = tuple[float, ...]
 
 
+@documented
+def hierarchy(
+    placed: Any, name: str = "root", *, tree: bool = True, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the maps of a hierarchy. Each row is shaded by the map's responsibility for it.
+
+    Parameters
+    ----------
+    {placed}
+    name : str, default "root"
+        The map to draw, such as "1" or "1.2".
+    tree : bool, default True
+        Also draw all the maps below it.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.Hierarchy(kind="ppca", depth=2, max_iter=3).fit(sky).project(sky)
+    >>> plot = views.hierarchy(placed)
+    """
+    branches = Branches.of(Atlas.of(placed))
+    branches.check(name)
+    view = (TreeView if tree else Branch)(branches, name)
+    size = (900, 600) if tree else size_for(580, 1 + branches.on_spheres)
+    return plot(view, branches.atlas, options, size)
+
+
 @dataclass(frozen=True)
-class Branch(Dots):
+class Branch(PointView):
     """One map. While `centres` are being picked, a click adds one."""
 
     branches: Branches

@@ -1,22 +1,36 @@
 """Views that judge a layout: its mesh on the plane and among the data, and curves of its error."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Any, Literal, Unpack
 
+import holoviews as hv
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
+from armillary.features.options import Names, listed
+from armillary.io import opener
 from armillary.models.mesh import Lifted
 from armillary.views.data import meshes
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.curves import TourFrame
+from armillary.views.plots.base import (
+    Chart,
+    ViewOptions,
+    documented,
+    plot,
+    plot_chart,
+)
 from armillary.views.plots.maps import MapView
+from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
+from armillary.views.plots.tours import TourFrame, plot_tour
 from armillary.views.render import palettes
-from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture
+from armillary.views.render.picture import Line, Marks, Picture
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import View
 
 LONG = 3  # times the median lifted edge
 
@@ -26,6 +40,136 @@ MEASURES: dict[Measure, str] = {
     "own_bin_rmse": "RMS distance from the row's own vertex",
     "error": "sum of absolute residuals",
 }
+_BINS = {"usual bins": None, **{f"{count} across": count for count in (5, 10, 15, 20, 30, 45, 70)}}
+
+
+@documented
+def layout_mesh(
+    placed: Any, *, bins: int | None = None, hexagons: bool = False, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw a layout under a hexagonal mesh. Edges that are long in feature space stand out.
+
+    Parameters
+    ----------
+    {placed}
+    bins : int, optional
+        The number of hexagons across the layout. By default, a diagnosis shows its own mesh, and
+        otherwise the number follows from the number of rows.
+    hexagons : bool, default False
+        Draw the outlines of the bins in place of the edges between them.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> plot = views.layout_mesh(placed, bins=8)
+    """
+    return plot(FlatMesh(bins=bins, hexagons=hexagons), placed, options, (560, 560))
+
+
+@documented
+def lifted_tour(
+    placed: Any,
+    *,
+    bins: int | None = None,
+    features: Names = None,
+    frames: int = 20,
+    **options: Unpack[ViewOptions],
+) -> hv.HoloMap:
+    """Draw the first steps of the grand tour, with a layout's mesh lifted into feature space.
+
+    Parameters
+    ----------
+    {placed}
+    bins : int, optional
+        The number of hexagons across the layout. By default, a diagnosis shows its own mesh, and
+        otherwise the number follows from the number of rows.
+    features : str or list of str, optional
+        Names or glob patterns of the features to draw. By default, all are drawn, or those that
+        vary most if there are too many.
+    frames : int, default 20
+        How many steps to draw, at most 500.
+    {options}
+
+    Returns
+    -------
+    holoviews.HoloMap
+        A plot for each step, which a notebook shows with a slider.
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> len(views.lifted_tour(placed, bins=8, frames=2))
+    2
+    """
+    view = LiftedFrame(tuple(listed(features)), bins=bins)
+    return plot_tour(view, placed, options, frames, "grand")
+
+
+@documented
+def layout_errors(
+    diagnosis: Any, measure: Measure = "hbe", *, width: int = 560, height: int = 360
+) -> hv.Overlay:
+    """Draw the error of each layout against its number of occupied bins.
+
+    Parameters
+    ----------
+    diagnosis : Diagnosis or path
+        The result of `diagnose`, or its store.
+    measure : {"hbe", "own_bin_rmse", "error"}, default "hbe"
+        The RMS distance of a row from the nearest vertex of the lifted mesh, the RMS distance from
+        the vertex of its own bin, or the sum of absolute residuals.
+    width, height : int, default 560 and 360
+        The size in pixels, without axes and legends.
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> plot = views.layout_errors(arm.diagnose(placed))
+    """
+    check_choice("measure", measure, list(MEASURES))
+    attrs = opener.open(getattr(diagnosis, "placed", diagnosis)).attrs
+    return plot_chart(_error_chart(meshes.errors_in(attrs), measure), width, height)
+
+
+@documented
+def residual_variance(isomap: Any, *, width: int = 520, height: int = 320) -> hv.Overlay:
+    """Draw the residual variance of an Isomap against its number of dimensions.
+
+    Parameters
+    ----------
+    isomap : Isomap, Dataset, path or Atlas
+        A fitted `Isomap`, its projection, or an Atlas whose embedding is a result from MATLAB.
+    width, height : int, default 520 and 320
+        The size in pixels, without axes and legends.
+
+    {returns}
+
+    Examples
+    --------
+    {sky}
+    >>> plot = views.residual_variance(arm.Isomap(n_neighbors=10).fit(sky))
+    """
+    table = getattr(isomap, "residual_variance_", None)
+    table = meshes.residual_variances(Atlas.of(isomap)) if table is None else table
+    return plot_chart(_residual_chart(table), width, height)
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    bins = Select(_BINS)
+    yield MenuEntry("Hexagon mesh", FlatMesh, bins=bins, hexagons=Toggle())
+    yield MenuEntry("Lifted tour", LiftedFrame, bins=bins, features=NameList(), tour=("grand", 2))
+    if len(errors := meshes.errors_in(atlas.layout_attrs)):
+        yield MenuEntry("Layout error", partial(_error_chart, errors), measure=Select([*MEASURES]))
+    if (variances := meshes.residual_variances(atlas)) is not None:
+        yield MenuEntry("Residual variance", partial(_residual_chart, variances))
 
 
 @dataclass(frozen=True)
@@ -73,51 +217,25 @@ def _with_mesh(picture: Picture, scene: Scene, mesh: Lifted, points: NDArray[Any
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Chart(View):
-    """Named curves that start from 0. They need no scene."""
+def _residual_chart(table: pd.DataFrame | None) -> Chart:
+    if table is None:
+        raise ArmillaryError("Only an Isomap, or a MATLAB result with R, has residual variances.")
+    size = next((name for name in ("neighbors", "radius") if name in table), "")
+    curves = {}
+    for value, lines in table.groupby(size) if size else [(None, table)]:
+        share = lines["embedded_share"].min() if size else 1
+        label = f"{value:g}" + f" ({share:.0%} of rows)" * int(share < 1) if size else ""
+        curves[label] = lines[["dimensions", "residual_variance"]].to_numpy(float)
+    note = "the elbow is the data's dimension"
+    return Chart(curves, ("dimensions", "residual variance"), size, note)
 
-    curves: dict[str, NDArray[np.float64]]  # (point, 2)
-    axes: tuple[str, str]
-    title: str
-    note: str
-    has_axes = True
 
-    @classmethod
-    def of_residual_variances(cls, table: pd.DataFrame | None) -> Self:
-        if table is None:
-            raise ArmillaryError(
-                "Only an Isomap, or a MATLAB result with R, has residual variances."
-            )
-        size = next((name for name in ("neighbors", "radius") if name in table), "")
-        curves = {}
-        for value, lines in table.groupby(size) if size else [(None, table)]:
-            share = lines["embedded_share"].min() if size else 1
-            label = f"{value:g}" + f" ({share:.0%} of rows)" * int(share < 1) if size else ""
-            curves[label] = lines[["dimensions", "residual_variance"]].to_numpy(float)
-        note = "the elbow is the data's dimension"
-        return cls(curves, ("dimensions", "residual variance"), size, note)
-
-    @classmethod
-    def of_errors(cls, table: pd.DataFrame, measure: Measure) -> Self:
-        if table.empty:
-            raise ArmillaryError("There are no errors by grid here. Run `armillary diagnose`.")
-        curves = {
-            str(name): np.column_stack([np.log10(lines["occupied"]), lines[measure]])
-            for name, lines in table.groupby("layout", sort=False)
-        }
-        axes = "log₁₀ occupied bins", MEASURES[measure]
-        return cls(curves, axes, "layout", "lower is better")
-
-    def home(self, scene: Scene | None, width: int, height: int) -> Window:
-        x, y = np.concatenate([*self.curves.values()]).T
-        margin, top = np.ptp(x) / 20 or 0.5, float(np.nanmax(y)) or 1
-        return Window((x.min() - margin, x.max() + margin), (-top / 40, 1.05 * top), width, height)
-
-    def draw(self, scene: Scene | None, window: Window) -> Picture:
-        entries = tuple(map(Entry, self.curves, palettes.for_classes(len(self.curves))))
-        keys = (Legend(self.title, entries),) if self.title else ()
-        picture = Picture(window, axes=self.axes, keys=keys, note=self.note)
-        for (_, color, _), points in zip(entries, self.curves.values(), strict=True):
-            picture = picture.adding(Line(points, color, 1.6), Marks(points, color, 5))
-        return picture
+def _error_chart(table: pd.DataFrame, measure: Measure) -> Chart:
+    if table.empty:
+        raise ArmillaryError("There are no errors by grid here. Run `armillary diagnose`.")
+    curves = {
+        str(name): np.column_stack([np.log10(lines["occupied"]), lines[measure]])
+        for name, lines in table.groupby("layout", sort=False)
+    }
+    axes = "log₁₀ occupied bins", MEASURES[measure]
+    return Chart(curves, axes, "layout", "lower is better")

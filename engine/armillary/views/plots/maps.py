@@ -1,20 +1,41 @@
 """The map itself: a plane, a torus, a globe, or the whole sphere at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, Self
+from functools import lru_cache, partial
+from typing import Any, Literal, Self, Unpack
 
+import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
 from armillary.views.data import spaces
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Node, Selection
-from armillary.views.data.spaces import AllSky, Globe, MapSpace, Plane, Rotation, Torus, Window
+from armillary.views.data.spaces import (
+    MAP_AXES,
+    AllSky,
+    Bounds,
+    Globe,
+    MapSpace,
+    Plane,
+    Rotation,
+    Torus,
+    Window,
+)
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    plot,
+    size_for,
+)
+from armillary.views.plots.menu import MapParts, MenuEntry
+from armillary.views.plots.scatters import OBLIQUE, Scatter3D
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.dots import crowded_count
 from armillary.views.render.picture import Line, Marks, Picture, Scale
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Clicked, Dots
+from armillary.views.render.view import Clicked, PointView, View
 
 NODE_PIXELS = 5
 FADED = 0.15
@@ -28,8 +49,71 @@ _TITLES = {
 }
 
 
+@documented
+def map(
+    placed: Any,
+    *,
+    layer: Literal["hits", "U-matrix", "magnification", "density"] | None = None,
+    rows: bool | None = None,
+    nodes: bool = False,
+    mesh: bool = False,
+    facing: Bounds | None = None,
+    xlim: Bounds | None = None,
+    ylim: Bounds | None = None,
+    **options: Unpack[ViewOptions],
+) -> hv.Overlay:
+    """Draw the rows on the map, or a quantity of the model at each node.
+
+    Parameters
+    ----------
+    {placed}
+    layer : {"hits", "U-matrix", "magnification", "density"}, optional
+        A quantity of the model to draw in place of the rows.
+    rows : bool, optional
+        Whether to draw the rows. By default they are drawn unless there is a `layer`.
+    nodes, mesh : bool, default False
+        Also draw the nodes, or the edges between neighbouring nodes.
+    facing : (float, float), optional
+        Draw a sphere as a globe centred on this longitude and latitude, in degrees. By default,
+        the whole sphere is drawn in Hammer's equal-area projection.
+    xlim, ylim : (float, float), optional
+        The range of each axis, as (least, greatest).
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.map(placed, color="class")
+    >>> plot = views.map(placed, layer="U-matrix")
+    """
+    atlas = Atlas.of(placed)
+    rotation = facing and spaces.facing(*facing)
+    view: View = MapView(rotation, layer, layer is None if rows is None else rows, nodes, mesh)
+    if atlas.surface == "cloud":
+        view = Scatter3D(*MAP_AXES, rotation or OBLIQUE)
+    size = size_for(580, 1 if facing and atlas.surface == "sphere" else atlas.aspect)
+    return plot(view, atlas, options, size, xlim, ylim)
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    def entry(name: str, rotation: Rotation | None = None) -> MenuEntry:
+        if atlas.model is None:
+            return MenuEntry(name, partial(MapView, rotation))
+        return MenuEntry(name, lambda parts: MapView(rotation, **parts), parts=MapParts())
+
+    if atlas.surface == "sphere":
+        yield entry("Globe", spaces.facing(0, 20))
+        yield entry("All sky")
+    elif atlas.surface == "cloud":
+        yield MenuEntry("Map", partial(Scatter3D, *MAP_AXES))
+    else:
+        yield entry("Map")
+
+
 @dataclass(frozen=True)
-class MapView(Dots):
+class MapView(PointView):
     """With a `rotation`, a sphere is a globe. A `layer` of the model lies under the rows."""
 
     rotation: Rotation | None = None
@@ -87,13 +171,13 @@ class MapView(Dots):
     def cells(self, scene: Scene, window: Window, detail: int) -> NDArray[np.int32]:
         """Each pixel's node, or −1."""
         space, fine = self.space(scene, window), window.finer(detail)
-        return scene.remembered(("cells", space, fine), lambda: scene.atlas.mesh.cells(space, fine))
+        return scene.cached(("cells", space, fine), lambda: scene.atlas.mesh.cells(space, fine))
 
     def filled(self, scene: Scene, window: Window) -> Picture:
         """Each node's cell in the colour of its rows."""
         totals = scene.by_node(scene.selection, colored=True)[None]
         top = crowded_count(totals)
-        colors = scene.ink.shade(totals, top, solid=True)
+        colors = scene.coloring.shade(totals, top, solid=True)
         if scene.selection:
             colors = color_mapping.over(
                 colors, color_mapping.unselected(scene.by_node(Selection())[None])
@@ -102,8 +186,10 @@ class MapView(Dots):
         image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
             self.cells(scene, window, scene.detail)
         ]
-        note = scene.tally(int(totals[..., 0].sum()))
-        picture = Picture(window, image, keys=(scene.ink.key(top, "rows per node"),), note=note)
+        note = scene.count_note(int(totals[..., 0].sum()))
+        picture = Picture(
+            window, image, keys=(scene.coloring.key(top, "rows per node"),), note=note
+        )
         return picture.adding(*scene.rings(self.space(scene, window)))
 
     def field(

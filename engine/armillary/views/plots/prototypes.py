@@ -1,18 +1,30 @@
 """Views of the model: its prototypes over the map, one of them beside a row, and the fit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack, get_args
 
+import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
+from armillary.features.options import Names, listed
+from armillary.views.data.atlas import Atlas
 from armillary.views.data.nodes import redundancy_order, shares_of_range, within_usual
-from armillary.views.data.records import inspect
 from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    features_note,
+    plot,
+    size_for,
+)
 from armillary.views.plots.maps import MapView
-from armillary.views.render import color_mapping, glyphs, palettes
+from armillary.views.plots.menu import MenuEntry, NameList, Select
+from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
@@ -20,6 +32,93 @@ from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padd
 MAX_PLANES = 48
 MAX_GLYPH_FEATURES = 32
 HEADING, FOOTING = 18, 22  # pixels above and below a component plane
+NO_FEATURE = -1
+
+Glyph = Literal["spectrum", "bars", "pie"]
+Quantity = Literal["objective", "movement"]
+
+
+@documented
+def component_planes(
+    placed: Any, features: Names = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw each feature of the prototypes over the map, with correlated features side by side.
+
+    Parameters
+    ----------
+    {placed}
+    features : str or list of str, optional
+        Names or glob patterns of the features to draw. By default, all are drawn, or those that
+        vary most if there are too many.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.component_planes(placed, "mag_*")
+    """
+    return plot(ComponentPlanes(tuple(listed(features))), placed, options, (900, 600))
+
+
+@documented
+def glyphs(
+    placed: Any, glyph: Glyph = "spectrum", features: Names = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the prototype of each node as a small figure on the map.
+
+    Parameters
+    ----------
+    {placed}
+    glyph : {"spectrum", "bars", "pie"}, default "spectrum"
+        A line through the features, a bar for each, or a sector for each.
+    features : str or list of str, optional
+        Names or glob patterns of the features to draw. By default, all are drawn, or those that
+        vary most if there are too many.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.glyphs(placed, "bars", "mag_*")
+    """
+    check_choice("glyph", glyph, get_args(Glyph))
+    atlas, view = Atlas.of(placed), Glyphs(glyph=glyph, features=tuple(listed(features)))
+    return plot(view, atlas, options, size_for(720, atlas.aspect))
+
+
+@documented
+def history(
+    placed: Any, quantity: Quantity = "objective", **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the progress of the fit at each iteration.
+
+    Parameters
+    ----------
+    {placed}
+    quantity : {"objective", "movement"}, default "objective"
+        The objective of the fit, or how far the nodes moved.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.history(placed)
+    """
+    check_choice("quantity", quantity, get_args(Quantity))
+    return plot(History(quantity), placed, options, (520, 260))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    if atlas.model is not None:
+        yield MenuEntry("Component planes", ComponentPlanes, features=NameList())
+        yield MenuEntry("Glyphs", Glyphs, glyph=Select(get_args(Glyph)), features=NameList())
+        yield MenuEntry("Fit history", History, quantity=Select(get_args(Quantity)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +192,7 @@ class ComponentPlanes(Montage):
 class Glyphs(MapView):
     """Each node's prototype as bars, a pie or a spectrum."""
 
-    glyph: Literal["bars", "pie", "spectrum"] = "spectrum"
+    glyph: Glyph = "spectrum"
     features: tuple[str, ...] = ()
 
     def draw(self, scene: Scene, window: Window) -> Picture:
@@ -108,16 +207,16 @@ class Glyphs(MapView):
             picture = self.filled(scene, window)
             assert picture.image is not None
             picture.image[..., 3] //= 2
-            spectra = Line.strokes(glyphs.spectra(centres, reach, prototypes), palettes.INK, 0.9)
+            spectra = Line.strokes(_spectra(centres, reach, prototypes), palettes.INK, 0.9)
             return replace(picture, note=note).adding(*rim, spectra)
 
         nodes, (x, y) = self.cells(scene, window, 2), window.finer(2).centres()
         offsets = np.nan_to_num([x - centres[nodes, 0], y - centres[nodes, 1]], nan=9) / reach
-        figure = {"bars": glyphs.bars, "pie": glyphs.pies}[self.glyph]
+        figure = {"bars": _bars, "pie": _pies}[self.glyph]
         features = figure(offsets[0], offsets[1], nodes, shares_of_range(prototypes))
         colors = palettes.for_classes(len(shown))
         shades = np.insert(np.insert(palettes.as_bytes(colors), 3, 255, 1), len(shown), 0, 0)
-        image = shades[np.where(nodes < 0, glyphs.NOTHING, features)]
+        image = shades[np.where(nodes < 0, NO_FEATURE, features)]
         image = self.faded(
             scene, window, image if scene.detail == 2 else color_mapping.halved(image)
         )
@@ -129,52 +228,10 @@ class Glyphs(MapView):
 
 
 @dataclass(frozen=True)
-class Profile(View):
-    """A row's features with their errors and limits, against its node's prototype."""
-
-    row: int
-    zooms = False
-
-    def home(self, scene: Scene, width: int, height: int) -> Window:
-        found = inspect(scene.atlas, scene.table, self.row)
-        drawn = np.concatenate([found.scaled.values[0], found.prototype, [-1, 1]])
-        low, high = float(np.nanmin(drawn)), float(np.nanmax(drawn))
-        ends = (low - (high - low) / 8, high + (high - low) / 8)
-        inner = Window(
-            (-0.7, len(found.prototype) - 0.3), ends, max(width - 34, 1), max(height - 56, 1)
-        )
-        return padded(inner, width, height, 30, 56)
-
-    def draw(self, scene: Scene, window: Window) -> Picture:
-        found = inspect(scene.atlas, scene.table, self.row)
-        values, (across, up) = found.scaled.values[0], window.pixel
-        errors, limits = found.errors, found.limits
-        points = np.column_stack([np.arange(len(values)), values])
-        floor, blue = window.y[0] + 56 * up, palettes.for_classes(1)[0]
-        bars = points[:, None] + errors[:, None, None] * np.array([(0, -1), (0, 1)])
-        bars[..., 1] = np.maximum(bars[..., 1], floor)
-        arrow = np.array([(0, 0), (0, 13), (-3, 8), (0, 13), (3, 8)]) * (across, up)
-        arrows = points[:, None] + limits[:, None, None] * arrow
-        ticks = np.unique(np.round(np.linspace(floor, window.y[1], 7)[1:-1]))
-        picture = Picture(window, note="in scaled units; an arrow is a limit").adding(
-            Line.strokes([[(-0.5, tick), (window.x[1], tick)] for tick in ticks], "#e6e9ec"),
-            Line(np.column_stack([points[:, 0], found.prototype]), palettes.ACCENT, 1.6),
-            Line.strokes(bars[limits == 0], blue),
-            Line.strokes(arrows[limits != 0], blue),
-            Marks(points[limits == 0], blue, 5),
-            *(Text(-0.5 - 4 * across, t, number(t), "right", palettes.MUTED) for t in ticks),
-            *feature_labels(scene.atlas.vectors.names, floor, window),
-        )
-        entries = [Entry(f"row {self.row}", blue)]
-        entries += [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
-        return replace(picture, keys=(Legend("", tuple(entries)),))
-
-
-@dataclass(frozen=True)
 class History(View):
     """The objective, or the nodes' movement, at each step of the fit."""
 
-    quantity: Literal["objective", "movement"] = "objective"
+    quantity: Quantity = "objective"
     has_axes = True
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
@@ -205,20 +262,26 @@ class History(View):
         return np.column_stack([np.arange(1, len(values) + 1), values])
 
 
-def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]:
-    """Names under the places 0, 1, 2…: level if they fit, else slanted, and thinned if need be."""
-    room, (_, up) = 1 / window.pixel[0], window.pixel
-    short = [name if len(name) <= 16 else name[:15] + "…" for name in names]
-    if 6.6 * max(map(len, short)) < room - 4:
-        return [Text(at, floor - 12 * up, name) for at, name in enumerate(short)]
-    every = int(np.ceil(13 / room))
-    angle = 45 if room * every > 19 else 70
-    return [
-        Text(at, floor - 6 * up, name, "right", angle=angle)
-        for at, name in list(enumerate(short))[::every]
-    ]
+def _bars(across: NDArray[Any], up: NDArray[Any], nodes: Any, shares: NDArray[Any]) -> Any:
+    """The feature whose bar covers each pixel. Offsets from its node run from −1 to 1."""
+    n_features = shares.shape[1]
+    place = (across / 0.8 + 1) / 2 * n_features
+    feature = np.clip(place, 0, n_features - 1).astype(int)
+    height = (up / 0.7 + 1) / 2
+    inside = (abs(across) < 0.8) & (height > 0) & (height < 0.05 + 0.95 * shares[nodes, feature])
+    return np.where(inside, feature, NO_FEATURE)
 
 
-def features_note(scene: Scene, n_shown: int) -> str:
-    total = len(scene.atlas.vectors.names)
-    return f"{n_shown} of {total:,} features" if n_shown < total else ""
+def _pies(across: NDArray[Any], up: NDArray[Any], nodes: Any, shares: NDArray[Any]) -> Any:
+    """Equal sectors, clockwise from the top, each with an area in proportion to its feature."""
+    n_features = shares.shape[1]
+    feature = (np.arctan2(across, up) / (2 * np.pi) % 1 * n_features).astype(int) % n_features
+    inside = across**2 + up**2 < 0.9 * (0.03 + 0.97 * shares[nodes, feature])
+    return np.where(inside, feature, NO_FEATURE)
+
+
+def _spectra(centres: NDArray[Any], reach: float, prototypes: NDArray[Any]) -> NDArray[Any]:
+    """Lines (node, feature, 2) through scaled prototypes, all on one vertical scale."""
+    heights = np.clip(prototypes / max(np.quantile(abs(prototypes), 0.99), 1e-30), -1, 1)
+    across = np.broadcast_to(np.linspace(-1, 1, prototypes.shape[1]), heights.shape)
+    return centres[:, None] + 0.8 * reach * np.stack([across, heights], axis=-1)

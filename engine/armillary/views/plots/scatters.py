@@ -1,28 +1,189 @@
 """Views of a catalogue's own columns: scatter plots, histograms, and a matrix of both."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
+import holoviews as hv
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from armillary.analysis.clusters import own_column
 from armillary.errors import ArmillaryError
+from armillary.stats.categories import MISSING
 from armillary.views.data import spaces
-from armillary.views.data.selection import Predicate, Range, Selection
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.selection import Classes, Predicate, Range, Selection
 from armillary.views.data.spaces import MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
+from armillary.views.plots.base import (
+    ViewOptions,
+    documented,
+    plot,
+)
+from armillary.views.plots.menu import Column, MenuEntry, NameList, Toggle
 from armillary.views.render import aggregate, color_mapping, palettes
 from armillary.views.render.picture import Line, Picture, Text, number
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Dots, Montage, View
+from armillary.views.render.view import Cell, Clicked, Montage, PointView, View
 
 MAX_MATRIX_COLUMNS = 8
 OBLIQUE = spaces.facing(-60, 20)  # across the diagonal, along which correlated columns lie
 
 
+@documented
+def scatter(
+    placed: Any,
+    x: str,
+    y: str,
+    *,
+    xlim: Bounds | None = None,
+    ylim: Bounds | None = None,
+    **options: Unpack[ViewOptions],
+) -> hv.Overlay:
+    """Draw one column or expression against another.
+
+    Parameters
+    ----------
+    {placed}
+    x, y : str
+        The column or expression on each axis.
+    xlim, ylim : (float, float), optional
+        The range of each axis, as (least, greatest).
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.scatter(placed, "mag_B - mag_V", "redshift", color="class")
+    """
+    return plot(Scatter(x, y), placed, options, (520, 440), xlim, ylim)
+
+
+@documented
+def scatter_3d(
+    placed: Any,
+    x: str,
+    y: str,
+    z: str,
+    *,
+    facing: Bounds = (30, 20),
+    **options: Unpack[ViewOptions],
+) -> hv.Overlay:
+    """Draw three columns or expressions in a box.
+
+    Parameters
+    ----------
+    {placed}
+    x, y, z : str
+        The column or expression on each axis.
+    facing : (float, float), default (30, 20)
+        The azimuth and elevation from which the box is seen, in degrees.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.scatter_3d(placed, "mag_B", "mag_V", "mag_R")
+    """
+    return plot(Scatter3D(x, y, z, spaces.facing(*facing)), placed, options, (560, 540))
+
+
+@documented
+def histogram(
+    placed: Any, x: str, *, log: bool = False, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw the histogram of a column or expression, stacked by the classes of `color`.
+
+    Parameters
+    ----------
+    {placed}
+    x : str
+        The column or expression.
+    log : bool, default False
+        Use a logarithmic scale for the counts.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.histogram(placed, "redshift", color="class")
+    """
+    return plot(Histogram(x, log), placed, options, (520, 320))
+
+
+@documented
+def scatter_matrix(
+    placed: Any, columns: Sequence[str] = (), **options: Unpack[ViewOptions]
+) -> hv.Overlay:
+    """Draw every pair of some columns, with their histograms on the diagonal.
+
+    Parameters
+    ----------
+    {placed}
+    columns : list of str, optional
+        From 2 to 8 columns or expressions. By default, the first four features.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.scatter_matrix(placed, ["mag_B", "mag_I", "redshift"])
+    """
+    atlas = Atlas.of(placed)
+    return plot(Matrix(tuple(columns or atlas.measurements[:4])), atlas, options, (720, 700))
+
+
+@documented
+def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overlay:
+    """Draw the `noise` of each time course against its `signal`, as `periodicity` gives them.
+
+    Parameters
+    ----------
+    {placed}
+    reference : str, optional
+        A column of labels, such as known cell-cycle phases. Rows with a label are coloured by it.
+        By default, colour shows which rows count as periodic.
+
+    {returns}
+
+    Examples
+    --------
+    >>> import armillary as arm, numpy as np, pandas as pd
+    >>> from armillary import views
+    >>> values = np.random.default_rng(0).normal(size=(200, 13))
+    >>> genes = pd.DataFrame(values, columns=[f"heat_{10 * step}" for step in range(13)])
+    >>> scored = arm.periodicity(genes, series="heat_*", period=(45, 75))
+    >>> plot = views.noise_against_signal(views.Atlas(scored, embedding=["signal", "noise"]))
+    """
+    atlas = Atlas.of(placed)
+    if reference is None:
+        return scatter(atlas, "signal", "noise", color="periodic")
+    column = own_column(atlas, reference)
+    labels = tuple(label for label in atlas.table.classes(column).labels if label != MISSING)
+    marked = Selection().then("new", Classes(column, labels))
+    return scatter(atlas, "signal", "noise", color=column, categorical=True, where=marked)
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    first_four = NameList("columns, split by ;", atlas.measurements[:4], width=260)
+    yield MenuEntry("Scatter", Scatter, x=Column("x"), y=Column("y"))
+    yield MenuEntry("3-D scatter", Scatter3D, x=Column("x"), y=Column("y"), z=Column("z"))
+    yield MenuEntry("Histogram", Histogram, x=Column(), log=Toggle())
+    yield MenuEntry("Scatter matrix", Matrix, columns=first_four)
+
+
 @dataclass(frozen=True)
-class Scatter(Dots):
+class Scatter(PointView):
     x: str
     y: str
     has_axes = True
@@ -40,7 +201,7 @@ class Scatter(Dots):
 
 
 @dataclass(frozen=True)
-class Scatter3D(Dots):
+class Scatter3D(PointView):
     """Three columns in a box that turns. Those of an embedding share one scale."""
 
     x: str
@@ -126,12 +287,12 @@ class Histogram(View):
     def draw(self, scene: Scene, window: Window) -> Picture:
         fine, counts = window.finer(scene.detail), self._counts(scene, scene.selection)
         colors = (
-            scene.ink.colors
-            if isinstance(scene.ink, color_mapping.ByClass)
+            scene.coloring.colors
+            if isinstance(scene.coloring, color_mapping.ByClass)
             else palettes.for_classes(1)
         )
         tops = self._heights(counts.cumsum(axis=0))
-        note = scene.tally(int(counts.sum()))
+        note = scene.count_note(int(counts.sum()))
         if scene.selection:
             rest = self._heights(self._counts(scene, Selection()).sum(axis=0))
             shrink = window.y[1] / 1.06 / max(rest.max(), 1)
@@ -148,7 +309,9 @@ class Histogram(View):
             window,
             np.insert(shades, len(shades), 0, axis=0)[stacks[:, bins]],
             axes=(scene.table.label(self.x), "log₁₀ (1 + rows)" if self.log else "rows"),
-            keys=(scene.ink.legend,) if isinstance(scene.ink, color_mapping.ByClass) else (),
+            keys=(scene.coloring.legend,)
+            if isinstance(scene.coloring, color_mapping.ByClass)
+            else (),
             note=note,
         )
         return _unless_empty(picture, scene, self.x)
@@ -171,7 +334,7 @@ class Histogram(View):
         return (float(low), float(high)), count
 
     def _counts(self, scene: Scene, selection: Selection) -> NDArray[Any]:
-        classes = scene.color if isinstance(scene.ink, color_mapping.ByClass) else None
+        classes = scene.color if isinstance(scene.coloring, color_mapping.ByClass) else None
 
         def count() -> NDArray[Any]:
             mask = selection.mask(scene.table)

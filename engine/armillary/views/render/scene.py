@@ -33,7 +33,7 @@ class Scene:
     n_clusters: int | None = None  # None: the tree's own cut
 
     @cached_property
-    def ink(self) -> color_mapping.ColorMapping:
+    def coloring(self) -> color_mapping.ColorMapping:
         if self.color is None:
             return color_mapping.Density()
         if self.table.is_classes(self.color) if self.categorical is None else self.categorical:
@@ -51,11 +51,11 @@ class Scene:
     @cached_property
     def selected_by_class(self) -> list[int]:
         """The selected rows in each class of the legend; empty without a selection or classes."""
-        if not (self.selection and isinstance(self.ink, color_mapping.ByClass)):
+        if not (self.selection and isinstance(self.coloring, color_mapping.ByClass)):
             return []
-        return self.selection.count_by_class(self.table, self.ink.column)
+        return self.selection.count_by_class(self.table, self.coloring.column)
 
-    def remembered(self, key: Hashable, find: Callable[[], Any]) -> Any:
+    def cached(self, key: Hashable, find: Callable[[], Any]) -> Any:
         """A raster or a sample that outlives a change of selection."""
         return self.table.rasters.get((self.table.missing, key), find)
 
@@ -67,9 +67,9 @@ class Scene:
             return aggregate.by_pixel(self.table, space, window.finer(self.detail), color, mask)
 
         picture, in_view = self.shaded(aggregator, window, space, as_dots=True)
-        return replace(picture, note=self.tally(in_view)).adding(*self.rings(space))
+        return replace(picture, note=self.count_note(in_view)).adding(*self.rings(space))
 
-    def tally(self, in_view: int) -> str:
+    def count_note(self, in_view: int) -> str:
         whole = f"{self.n_selected:,} {'selected ' * bool(self.selection)}rows"
         return whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
 
@@ -88,25 +88,25 @@ class Scene:
             counts, radius = sized(aggregator(None, Selection()))
             return color_mapping.unselected(dots.spread(counts, radius)), radius
 
-        selected = aggregator(self.ink.color_column, self.selection)
+        selected = aggregator(self.coloring.color_column, self.selection)
         count = int(selected[..., 0].sum(dtype=np.float64))
         selected, radius = sized(selected)
         grey = None
         if self.selection:
-            grey, grey_radius = self.remembered((key, window, self.detail), background)
+            grey, grey_radius = self.cached((key, window, self.detail), background)
             radius = min(radius, grey_radius + self.detail * (count < 2000))
         selected = dots.spread(selected, radius)
         top = dots.crowded_count(selected)
-        image = self.ink.shade(selected, top)
+        image = self.coloring.shade(selected, top)
         image = image if grey is None else color_mapping.over(image, grey)
         counted = "rows per pixel" if radius < dots.MIN_RADIUS else "overlapping rows"
-        return Picture(window, image, keys=(self.ink.key(top, counted),)), count
+        return Picture(window, image, keys=(self.coloring.key(top, counted),)), count
 
     def by_node(self, selection: Selection, colored: bool = False) -> NDArray[Any]:
         """Aggregate the rows of a selection as (node, channel), with or without their colours."""
 
         def add_up() -> NDArray[Any]:
-            color = self.ink.color_column if colored else None
+            color = self.coloring.color_column if colored else None
             return aggregate.by_node(
                 self.table, len(self.atlas.mesh), color, selection.mask(self.table)
             )

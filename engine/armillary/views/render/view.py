@@ -43,7 +43,7 @@ class View(ABC):
         return None
 
 
-class Dots(View):
+class PointView(View):
     """A view that has a place for each row."""
 
     @abstractmethod

@@ -1,0 +1,163 @@
+"""What all topics share: the keywords of every view, and turning a view into a HoloViews object."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from inspect import cleandoc
+from typing import Any, TypedDict, TypeVar
+
+import holoviews as hv
+import numpy as np
+from numpy.typing import NDArray
+
+from armillary.errors import ArmillaryError, preview
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.selection import Selection, Where
+from armillary.views.data.spaces import Bounds, Window
+from armillary.views.render import elements, palettes
+from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import View
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SHARED_DOCS = {
+    "{placed}": """
+        placed : Dataset, path or Atlas
+            A projection. An `Atlas` keeps the columns that it has read for the next view.
+        """,
+    "{options}": """
+        color : str, optional
+            The column or expression to colour rows by. By default, colour shows their density.
+        categorical : bool, optional
+            Whether the values of `color` are classes. By default text, conditions and a small
+            range of whole numbers are.
+        colors : dict, optional
+            Colours for some of the classes, by label.
+        where : str or Selection, optional
+            A condition, or an explorer's `selection`. The other rows are drawn in grey.
+        width, height : int, optional
+            The size in pixels, without axes and legends. Each view has its own default.
+        """,
+    "{returns}": """
+        Returns
+        -------
+        holoviews.Overlay
+            A plot, which a notebook displays and `save` writes to a file.
+        """,
+    "{sky}": """
+        >>> import armillary as arm
+        >>> from armillary import views
+        >>> sky = arm.simulate(rows=500)
+        """,
+}
+_SHARED_DOCS["{som}"] = (
+    _SHARED_DOCS["{sky}"] + ">>> placed = arm.SOM(grid=(4, 5), max_iter=3).fit(sky).project(sky)"
+)
+
+
+class ViewOptions(TypedDict, total=False):
+    """The keywords that every view of rows takes."""
+
+    color: str | None
+    categorical: bool | None
+    colors: Mapping[str, str]
+    where: str | Selection | None
+    width: int
+    height: int
+
+
+def documented(function: Function) -> Function:
+    """Fill in the parts of a docstring that all views share, such as `{options}`."""
+    function.__doc__ = cleandoc(function.__doc__ or "")
+    for marker, text in _SHARED_DOCS.items():
+        function.__doc__ = function.__doc__.replace(marker, cleandoc(text).strip())
+    return function
+
+
+def scene_of(placed: Any, options: ViewOptions) -> Scene:
+    """The scene that a view's keywords describe, at twice the resolution of a screen."""
+    if unknown := set(options) - ViewOptions.__optional_keys__:
+        raise TypeError(f"A view takes no keyword {preview(sorted(unknown))}.")
+    atlas = Atlas.of(placed)
+    where = options.get("where") or Selection()
+    return Scene(
+        atlas,
+        atlas.table,
+        options.get("color"),
+        options.get("categorical"),
+        tuple(options.get("colors", {}).items()),
+        Selection().then("new", Where(where)) if isinstance(where, str) else where,
+        detail=2,
+    )
+
+
+def plot(
+    view: View,
+    placed: Any,
+    options: ViewOptions,
+    size: tuple[int, int],
+    xlim: Bounds | None = None,
+    ylim: Bounds | None = None,
+) -> hv.Overlay:
+    """Draw a view of a projection or of a `Scene`. `size` is the default (width, height)."""
+    scene = placed if isinstance(placed, Scene) else scene_of(placed, options)
+    width, height = options.get("width", size[0]), options.get("height", size[1])
+    if not (100 <= width <= 4000 and 100 <= height <= 4000):
+        raise ArmillaryError(f"A view is 100 to 4,000 pixels a side, not {width} × {height}.")
+    window = view.home(scene, width, height)
+    window = replace(window, x=tuple(xlim or window.x), y=tuple(ylim or window.y))  # type: ignore[arg-type]
+    if window.x[0] >= window.x[1] or window.y[0] >= window.y[1]:
+        raise ArmillaryError("Give xlim and ylim as (least, greatest).")
+    return elements.finished(view.draw(scene, window))
+
+
+def size_for(side: int, aspect: float) -> tuple[int, int]:
+    """The width and height that have this ratio, and the area of a square with this side."""
+    return round(side * aspect**0.5), round(side / aspect**0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Chart(View):
+    """Named curves that start from 0. They need no scene."""
+
+    curves: dict[str, NDArray[np.float64]]  # (point, 2)
+    axes: tuple[str, str]
+    title: str
+    note: str
+    has_axes = True
+
+    def home(self, scene: Scene | None, width: int, height: int) -> Window:
+        x, y = np.concatenate([*self.curves.values()]).T
+        margin, top = np.ptp(x) / 20 or 0.5, float(np.nanmax(y)) or 1
+        return Window((x.min() - margin, x.max() + margin), (-top / 40, 1.05 * top), width, height)
+
+    def draw(self, scene: Scene | None, window: Window) -> Picture:
+        entries = tuple(map(Entry, self.curves, palettes.for_classes(len(self.curves))))
+        keys = (Legend(self.title, entries),) if self.title else ()
+        picture = Picture(window, axes=self.axes, keys=keys, note=self.note)
+        for (_, color, _), points in zip(entries, self.curves.values(), strict=True):
+            picture = picture.adding(Line(points, color, 1.6), Marks(points, color, 5))
+        return picture
+
+
+def plot_chart(chart: Chart, width: int, height: int) -> hv.Overlay:
+    return elements.finished(chart.draw(None, chart.home(None, width, height)))
+
+
+def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]:
+    """Names under the places 0, 1, 2…: level if they fit, else slanted, and thinned if need be."""
+    room, (_, up) = 1 / window.pixel[0], window.pixel
+    short = [name if len(name) <= 16 else name[:15] + "…" for name in names]
+    if 6.6 * max(map(len, short)) < room - 4:
+        return [Text(at, floor - 12 * up, name) for at, name in enumerate(short)]
+    every = int(np.ceil(13 / room))
+    angle = 45 if room * every > 19 else 70
+    return [
+        Text(at, floor - 6 * up, name, "right", angle=angle)
+        for at, name in list(enumerate(short))[::every]
+    ]
+
+
+def features_note(scene: Scene, n_shown: int) -> str:
+    total = len(scene.atlas.vectors.names)
+    return f"{n_shown} of {total:,} features" if n_shown < total else ""
