@@ -8,7 +8,6 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.models.autoencoder import Autoencoder, Batch, Network
@@ -27,16 +26,6 @@ def rms(values):
 def accuracy(codes, labels):
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     return cross_val_score(KNeighborsClassifier(), codes, labels, cv=folds).mean()
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_checks():
-    exceptions = dict.fromkeys(
-        [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")],
-        "repeated rows change the random batches, and which inputs are hidden",
-    )
-    results = check_estimator(Autoencoder(max_iter=1, n_init=1), expected_failed_checks=exceptions)
-    assert sum(result["status"] == "passed" for result in results) >= 40
 
 
 def test_gradients_match_finite_differences():

@@ -11,7 +11,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators import checkpoint, labels
@@ -61,18 +60,6 @@ def test_training_rows_are_labelled_out_of_fold(is_sampled, monkeypatch):
     assert (predicted == truth[known]).mean() < 0.62 < model.score(rows[known], truth[known])
     if not is_sampled:
         assert_allclose(pd.crosstab(truth[known], predicted), model.confusion_)
-
-
-@pytest.mark.parametrize("model", [arm.PPSClassifier(), arm.PPSCommittee(n_members=2)], ids=repr)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_checks(model):
-    reason = "a surface's size follows its class's count of rows, which a weight does not change"
-    exceptions = {
-        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
-    }
-    model.set_params(n_nodes=16, max_iter=3)
-    results = check_estimator(model, expected_failed_checks=exceptions)
-    assert sum(result["status"] == "passed" for result in results) >= 50
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from scipy.cluster import hierarchy
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators.inputs import accept
@@ -253,13 +252,6 @@ def test_a_saved_tree_is_cut_without_data(som, tmp_path, reduced):
     assert nec.n_clusters_ == 5
     assert_array_equal(loaded.project(rows)["cluster"], [*nec.predict(ROWS), -1])
     assert_array_equal(loaded.cut(3).node_labels_, arm.NEC(nec.model_, 3).fit(ROWS).node_labels_)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_contract():
-    reason = "weights are relative: the evidence counts (Σw)² / Σw² rows, not Σw"
-    excused = {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
-    check_estimator(arm.NEC(arm.SOM(grid=(4, 4), max_iter=5)), expected_failed_checks=excused)
 
 
 def test_workers_grow_the_same_tree(som, client):

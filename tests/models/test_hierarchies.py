@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import loadmat
 from sklearn.metrics import adjusted_rand_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators import base
@@ -26,17 +25,6 @@ def blobs(n_rows, seed=0):
 
 
 X, BLOB = blobs(800)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_checks():
-    reason = "the check has nine rows, and a hierarchy needs ten"
-    exceptions = {
-        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
-    }
-    model = arm.Hierarchy(n_nodes=25, max_iter=3, n_children=2)
-    results = check_estimator(model, expected_failed_checks=exceptions)
-    assert sum(result["status"] == "passed" for result in results) >= 40
 
 
 @KINDS

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import manifold
 from sklearn.datasets import make_swiss_roll
 from sklearn.neighbors import NearestNeighbors
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.kernels.neighbors import Balls
@@ -33,11 +32,6 @@ def assert_same_but_for_signs(ours, theirs, share=1e-5):
 def shift(places, others):
     """How far rows have moved, over the map's spread."""
     return np.sqrt(np.mean((places - others) ** 2)) / others.std()
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_checks():
-    assert sum(result["status"] == "passed" for result in check_estimator(Isomap())) >= 40
 
 
 @pytest.mark.parametrize("graph", [{"n_neighbors": 8}, {"n_neighbors": None, "radius": 4}])

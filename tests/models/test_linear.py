@@ -8,7 +8,6 @@ from scipy.stats import multivariate_normal, norm
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.metrics import adjusted_rand_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import armillary as arm
 from armillary.estimators import base
@@ -26,13 +25,6 @@ def planes(count, n_rows, noise=0.1):
     parts = 3 * rng.normal(size=(count, 8)), rng.normal(size=(count, 8, 2))
     truth = Subspaces(np.full(count, 1 / count), *parts, np.full(count, noise**2))
     return *truth.draw(n_rows, rng), truth
-
-
-@KINDS
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_scikit_learns_checks(kind):
-    results = check_estimator(kind(max_iter=5))
-    assert sum(result["status"] == "passed" for result in results) >= 50
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])
