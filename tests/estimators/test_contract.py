@@ -153,7 +153,8 @@ def test_columns_are_matched_by_name(name):
 def test_lazy_rows_give_lazy_results_and_empty_blocks_do_no_harm(name):
     lazy = da.from_array(X, ((0, 100, 0, 200, 0), (4, 2)))
     for method in per_row_methods(fitted(name)):
-        assert isinstance(results := method(lazy), da.Array)
+        results = method(lazy)
+        assert isinstance(results, da.Array)
         assert_allclose(results.compute(), method(X), atol=1e-4)
 
 

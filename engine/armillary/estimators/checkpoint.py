@@ -1,4 +1,4 @@
-"""A fit's progress on disk, from which the same fit goes on to the same model."""
+"""A fit's progress on disk, from which an interrupted fit resumes to the same model."""
 
 import hashlib
 import logging
@@ -30,7 +30,7 @@ class State:
 
 
 class Checkpoint:
-    """One file in `folder`, named by all that decides the result, so no other fit can find it."""
+    """One file in `folder`. Its name is a hash of all that decides the fit's result."""
 
     def __init__(self, folder: Path, *identity: Any) -> None:
         digest = hashlib.sha256(code_version().encode())
@@ -40,25 +40,25 @@ class Checkpoint:
         self._due = 0.0
 
     def restore(self, start: Any, statistics: Any) -> State:
-        """The saved state, or a fresh one. `statistics` is an example of their type."""
+        """Return the saved state, or a fresh one. `statistics` is an example of their type."""
         try:
             with np.load(self._file) as saved:
                 history = [Iteration(*line) for line in saved["history"].tolist()]
-                average = _filled(statistics, saved, "average") if saved["online"] else None
-                state = State(_filled(start, saved, "parameters"), average, history)
+                average = _unflatten(statistics, saved, "average") if saved["online"] else None
+                state = State(_unflatten(start, saved, "parameters"), average, history)
         except FileNotFoundError:
             return State(start)
         except (BadZipFile, EOFError, KeyError, ValueError):
-            log.warning("%s is damaged, so the fit starts anew", self._file)
+            log.warning("%s is damaged, so the fit starts from the beginning", self._file)
             return State(start)
         log.info("Resuming after step %d, from %s", len(history), self._file.parent)
         return state
 
     def save(self, state: State) -> None:
-        """Save, unless the last time was so recent that saving would slow the fit."""
+        """Save the state, unless the last save was so recent that this would slow the fit."""
         if (began := time.monotonic()) < self._due:
             return
-        arrays = _numbers(state.parameters, "parameters") | _numbers(state.average, "average")
+        arrays = _flatten(state.parameters, "parameters") | _flatten(state.average, "average")
         history = np.rec.fromrecords(state.history, names=Iteration._fields)  # type: ignore[call-overload]
         draft = self._file.with_suffix(".draft")
         try:
@@ -75,7 +75,7 @@ class Checkpoint:
 
 @contextmanager
 def checkpoints_for(output: str) -> Iterator[Path]:
-    """Give the folder for an output's checkpoints, and on success remove them, but nothing else."""
+    """Yield the folder for an output's checkpoints. On success, delete only those files."""
     folder = Path(f"{Path(output).expanduser()}.partial")
     yield folder
     for file in list(folder.rglob("checkpoint-*")):
@@ -86,18 +86,21 @@ def checkpoints_for(output: str) -> Iterator[Path]:
                     (folder / parent).rmdir()
 
 
-def _numbers(record: Any, key: str) -> dict[str, Any]:
-    """The arrays and floats of a record, and of the records in its tuples."""
+def _flatten(record: Any, key: str) -> dict[str, Any]:
+    """Flatten the arrays and floats of a record, and of the records in its tuples."""
     if isinstance(record, np.ndarray | float):
         return {key: record}
-    parts = (_numbers(part, f"{key}.{name}") for name, part in _parts(record).items())
+    parts = (_flatten(part, f"{key}.{name}") for name, part in _parts(record).items())
     return {name: value for part in parts for name, value in part.items()}
 
 
-def _filled(example: Any, saved: Any, key: str) -> Any:
+def _unflatten(example: Any, saved: Any, key: str) -> Any:
+    """Return a record like `example` that holds the saved numbers."""
     if isinstance(example, np.ndarray | float):
         return saved[key][()]
-    parts = {name: _filled(part, saved, f"{key}.{name}") for name, part in _parts(example).items()}
+    parts = {
+        name: _unflatten(part, saved, f"{key}.{name}") for name, part in _parts(example).items()
+    }
     if isinstance(example, dict):
         return type(example)({name: np.asarray(part) for name, part in parts.items()})
     return tuple(parts.values()) if isinstance(example, tuple) else replace(example, **parts)

@@ -1,4 +1,4 @@
-"""What the loop asks of a model: a few pure functions over plain arrays."""
+"""What the loop needs from a model: a few pure functions over plain arrays."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -9,11 +9,11 @@ from armillary.parallel.block import Block
 
 Parameters = TypeVar("Parameters")  # a frozen dataclass; its arrays and floats are checkpointed
 
-SETTLING_SHARE = 0.2  # the last steps of a schedule, in which it holds still
+SETTLING_SHARE = 0.2  # the share of steps, at the end, during which the schedule is constant
 
 
 class Iteration(NamedTuple):
-    """One line of a fit's history."""
+    """One row of a fit's history."""
 
     stage: str  # "sample", "minibatch" or "pass"
     rows: int
@@ -22,7 +22,7 @@ class Iteration(NamedTuple):
 
 
 def moved(before: Any, after: Any, variance: Any) -> float:
-    """A step's movement, from (node, feature) positions and the noise's variance."""
+    """Return the RMS step of (node, feature) positions, in standard deviations of the noise."""
     steps = after - before
     return float(np.mean(np.einsum("kd,kd->d", steps, steps) / variance) / len(steps)) ** 0.5
 
@@ -31,12 +31,15 @@ class Learner(Protocol[Parameters]):
     def start(self, sample: Block, rng: np.random.Generator) -> Parameters: ...
 
     def statistics(self, parameters: Parameters) -> Callable[[Block], Any]:
-        """All that a worker receives. The results of two blocks add; they also scale."""
+        """Return the function that workers apply to blocks. Its results must add and scale."""
 
     def update(self, parameters: Parameters, statistics: Any, elapsed: float) -> Parameters:
-        """`elapsed` rises from 0 to 1 over the schedule, and stays 1 for the steps that settle."""
+        """Return the next parameters.
+
+        `elapsed` rises from 0 to 1 over the schedule, and stays 1 during the last steps.
+        """
 
     def assess(self, before: Parameters, statistics: Any, after: Parameters) -> tuple[float, float]:
-        """A step's objective and movement."""
+        """Return the objective and the movement of one step."""
 
     def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool: ...

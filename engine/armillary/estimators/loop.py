@@ -1,17 +1,19 @@
-"""The one loop: a learner's steps on a sample, on minibatches and on full passes."""
+"""The loop that runs a learner on a sample, on minibatches and on full passes."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from armillary import progress
 from armillary.estimators.checkpoint import Checkpoint, State
 from armillary.estimators.learner import SETTLING_SHARE, Iteration, Learner
+from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.parallel.gpu import in_long_blocks, on_device
@@ -24,28 +26,12 @@ MAX_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs 
 FORGETTING = 0.6  # the exponent of stepwise EM's step size
 
 
-class LoopData(Protocol):
-    """The usable rows, scaled."""
-
-    @property
-    def blocks(self) -> Blocks[Block]: ...
-    @property
-    def sample(self) -> Block: ...
-    @property
-    def n_usable(self) -> int: ...
-    @property
-    def total_weight(self) -> float: ...
-    @property
-    def n_bytes(self) -> int: ...
-    def draw(self, n: int, seed: int) -> Block: ...
-
-
 @dataclass(frozen=True)
 class InMemoryData:
-    """Scaled rows in memory, as all the data of a fit."""
+    """Scaled rows in memory, with the part of `TrainingData` that the loop uses."""
 
     sample: Block
-    n_bytes = 0  # keeping them takes no more
+    n_bytes = 0  # they are in memory already
 
     @property
     def blocks(self) -> Blocks[Block]:
@@ -71,51 +57,55 @@ class Schedule:
     n_passes: int
     minibatch_rows: int
     seed: int
-    device_bytes: int | None = None  # what the GPUs can keep; None to work on CPUs
-    rough_share: float = 0.0  # of the steps on a large sample, for which a part of it will do
+    device_bytes: int | None = None  # the memory that the GPUs can spare; None to work on CPUs
+    rough_share: float = 0.0  # the share of early steps that use only part of a large sample
 
     def elapsed(self, step: int) -> float:
-        """How far a schedule has run: 1 for the last steps, which settle."""
+        """Return how far the schedule has run, from 0 to 1. It is 1 for the last steps."""
         moving = self.max_iter - 1 - int(SETTLING_SHARE * self.max_iter)
         return min(step / moving, 1.0) if moving else 1.0
 
 
 class _Level(NamedTuple):
-    """Rows to iterate on, until they converge or the stage has taken so many steps."""
+    """Rows to iterate on, until the fit converges or the stage has taken `until` steps."""
 
     blocks: Blocks[Block]
     n_rows: int
-    gain: float
+    factor: float
     until: int
 
 
 class Loop:
-    """One fit. Every step depends only on the state and its own number, so any can be resumed."""
+    """One fit. Each step depends only on the state and its number, so a fit can resume anywhere."""
 
     def __init__(
-        self, learner: Learner[Any], data: LoopData, plan: Schedule, checkpoint: Checkpoint | None
+        self,
+        learner: Learner[Any],
+        data: TrainingData | InMemoryData,
+        plan: Schedule,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self._learner, self._data, self._plan, self._checkpoint = learner, data, plan, checkpoint
-        self._all_at_hand = len(data.sample) == data.n_usable
+        self._sample_is_all = len(data.sample) == data.n_usable
 
     def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[State, Any]:
-        """Fit, and then add up `score(parameters)` over all rows, so that it is the result's."""
+        """Fit, and then sum `score(parameters)` over all rows with the final parameters."""
         plan, data = self._plan, self._data
         with one_blas_thread():
             self._state = self._first_state()
-            whole = self._whole()
+            whole = self._all_blocks()
             if plan.algorithm == "online":
                 self._step_through_minibatches()
             elif plan.algorithm == "batch":
                 self._converge("pass", [_Level(whole, data.n_usable, 1.0, plan.max_iter)])
             else:
                 self._converge("sample", self._levels_of_sample(whole))
-            if plan.algorithm == "online" or (plan.algorithm == "auto" and not self._all_at_hand):
+            if plan.algorithm == "online" or (plan.algorithm == "auto" and not self._sample_is_all):
                 for number in range(len(self._steps("pass")), plan.n_passes):
                     title = f"Pass {number + 1} of {plan.n_passes}"
                     with self._logged(title):
                         self._advance("pass", data.n_usable, self._sum(whole, title), 1.0)
-            scores = whole.reduce(_call, score(self._state.parameters), description="Scoring")
+            scores = whole.reduce(call, score(self._state.parameters), description="Scoring")
         return self._state, scores
 
     def _first_state(self) -> State:
@@ -125,9 +115,9 @@ class Loop:
         example = self._learner.statistics(start)(self._data.sample[:1])
         return self._checkpoint.restore(start, example)
 
-    def _whole(self) -> Blocks[Block]:
+    def _all_blocks(self) -> Blocks[Block]:
         plan, data = self._plan, self._data
-        if self._all_at_hand and plan.algorithm != "batch":
+        if self._sample_is_all and plan.algorithm != "batch":
             return self._split(data.sample)
         blocks = data.blocks
         if plan.device_bytes is not None:
@@ -136,37 +126,39 @@ class Loop:
         return blocks.keep(data.n_bytes, plan.device_bytes) if n_reads > 2 else blocks
 
     def _split(self, rows: Block) -> Blocks[Block]:
-        # The driver of a cluster may well have no GPU.
+        # The machine that drives a cluster may have no GPU.
         if self._plan.device_bytes is None or progress.current_client():
             return MemoryBlocks.split(rows)
         return MemoryBlocks([on_device(rows)], (len(rows),))
 
-    def _gain(self, rows: Block) -> float:
-        """The factor that makes these rows weigh as much as all, against a prior."""
+    def _weight_factor(self, rows: Block) -> float:
+        """Return the factor that gives these rows the weight of all rows against a prior."""
         return self._data.total_weight / (len(rows) if rows.weights is None else rows.weights.sum())
 
     def _levels_of_sample(self, whole: Blocks[Block]) -> list[_Level]:
         plan, sample = self._plan, self._data.sample
-        blocks = whole if self._all_at_hand else self._split(sample)
-        levels = [_Level(blocks, len(sample), self._gain(sample), plan.max_iter)]
+        blocks = whole if self._sample_is_all else self._split(sample)
+        levels = [_Level(blocks, len(sample), self._weight_factor(sample), plan.max_iter)]
         if len(sample) >= 2 * plan.minibatch_rows and plan.rough_share:
             part, until = sample[: plan.minibatch_rows], int(plan.rough_share * plan.max_iter)
-            levels.insert(0, _Level(self._split(part), len(part), self._gain(part), until))
+            levels.insert(0, _Level(self._split(part), len(part), self._weight_factor(part), until))
         return levels
 
     def _converge(self, stage: str, levels: list[_Level]) -> None:
         plan, steps = self._plan, self._steps(stage)
-        long = stage == "pass" and not self._all_at_hand
+        long = stage == "pass" and not self._sample_is_all
         with progress.bar("Fitting", plan.max_iter, "steps", len(steps)) as bar:
-            for blocks, n_rows, gain, until in levels:
+            for blocks, n_rows, factor, until in levels:
                 while len(steps) < until and not self._has_converged(steps, n_rows):
-                    title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
+                    title = (
+                        f"Pass {len(steps) + 1} of at pool_rows {plan.max_iter}" if long else None
+                    )
                     with self._logged(title):
                         statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))
-                        statistics = statistics if gain == 1 else statistics * gain
+                        statistics = statistics if factor == 1 else statistics * factor
                         steps.append(self._advance(stage, n_rows, statistics, elapsed))
                     bar.update()
-            bar.total = bar.n  # converging early is not stopping short
+            bar.total = bar.n  # show an early convergence as complete
 
     def _has_converged(self, steps: list[Iteration], n_rows: int) -> bool:
         if steps and steps[-1].rows > n_rows:  # resumed at a later level
@@ -177,13 +169,13 @@ class Loop:
         )
 
     def _step_through_minibatches(self) -> None:
-        """Stepwise EM: forget all but the last minibatch at first, and average as it settles."""
+        """Run stepwise EM: use only the latest minibatch at first, and a running mean later."""
         plan, state = self._plan, self._state
         first = len(self._steps("minibatch"))
         settling = next(step for step in range(plan.max_iter) if plan.elapsed(step) == 1)
         with progress.bar("Fitting", plan.max_iter, "minibatches", first) as bar:
             for step, rows in self._minibatches(first):
-                fresh = self._sum(self._split(rows), None) * self._gain(rows)
+                fresh = self._sum(self._split(rows), None) * self._weight_factor(rows)
                 if step > settling and len(rows) < self._data.n_usable:
                     size = (step - settling + 1) ** -FORGETTING
                     fresh = state.average * (1 - size) + fresh * size
@@ -193,23 +185,21 @@ class Loop:
         state.average = None
 
     def _minibatches(self, first: int) -> Iterator[tuple[int, Block]]:
-        plan, data = (
-            self._plan,
-            InMemoryData(self._data.sample) if self._all_at_hand else self._data,
-        )
-        most = min(data.n_usable, max(MAX_POOL_VALUES // data.sample.values.shape[1], 2))
-        size = min(plan.minibatch_rows, most)
-        per_pool = min(most // size, plan.max_iter)
+        plan = self._plan
+        data = InMemoryData(self._data.sample) if self._sample_is_all else self._data
+        pool_rows = min(data.n_usable, max(MAX_POOL_VALUES // data.sample.values.shape[1], 2))
+        size = min(plan.minibatch_rows, pool_rows)
+        per_pool = min(pool_rows // size, plan.max_iter)
         for step in range(first, plan.max_iter):
-            number, place = divmod(step, per_pool)
-            if place == 0 or step == first:
+            number, index = divmod(step, per_pool)
+            if index == 0 or step == first:
                 seed = int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0])
                 pool = data.draw(per_pool * size, seed)
-            yield step, pool[place * size : (place + 1) * size]
+            yield step, pool[index * size : (index + 1) * size]
 
     def _sum(self, blocks: Blocks[Block], title: str | None) -> Any:
         statistics = self._learner.statistics(self._state.parameters)
-        return blocks.reduce(_call, statistics, description=title)
+        return blocks.reduce(call, statistics, description=title)
 
     def _advance(self, stage: str, n_rows: int, statistics: Any, elapsed: float) -> Iteration:
         state, before = self._state, self._state.parameters
@@ -233,7 +223,3 @@ class Loop:
             log.info(
                 "%s: %s rows in %.1f s, %s", title, f"{rows:,}", time.monotonic() - began, figures
             )
-
-
-def _call(function: Callable[[Block], Any], block: Block) -> Any:
-    return function(block)

@@ -1,4 +1,4 @@
-"""From the features' own units to those in which a model's noise is the same in all directions."""
+"""Centring and scaling of features, so that a model can assume equal noise in all directions."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,7 +27,7 @@ class Scaling:
 
     @classmethod
     def choose(cls, method: str, mean: Floats, deviation: Floats, sample: Block) -> Self:
-        """Only "robust" looks at the sample. A constant feature takes the scale 1."""
+        """Choose the scaling. Only "robust" uses the sample. A constant feature gets scale 1."""
         if method == "none":
             largest = deviation.max()
             common = largest * np.sqrt(np.mean((deviation / largest) ** 2))
@@ -39,7 +39,7 @@ class Scaling:
         return cls(mean, np.where(deviation > 0, deviation, 1.0))
 
     def apply(self, block: Block, dtype: DTypeLike = np.float32) -> Block:
-        """A new block in row order. The arithmetic is float64, and only its result is rounded."""
+        """Return a scaled, row-major copy. The arithmetic is in float64, and is rounded once."""
         factor, errors, limits = 1 / self.scale, block.errors, block.limits
         return Block(
             _scaled(block.values, self.center, factor, dtype),
@@ -49,7 +49,7 @@ class Scaling:
         )
 
     def restore(self, values: Any) -> Any:
-        """Scaled (..., feature) values in their own units, as float64."""
+        """Return scaled (..., feature) values in their own units, as float64."""
         return values * self.scale + self.center
 
 
@@ -96,7 +96,7 @@ def _scale_runs(values: Any, center: Any, factor: Any, out: Any) -> None:
 
 @compiled
 def _scale_columns(columns: Any, center: Any, factor: Any, out: Any) -> None:
-    """The arithmetic runs along a few columns, whose results then go side by side into the rows."""
+    """Scale a few contiguous columns at a time, then interleave them into the output rows."""
     lines = np.empty((TILE_COLUMNS, TILE_ROWS), out.dtype)
     for start in range(0, len(out), TILE_ROWS):
         tile = out[start : start + TILE_ROWS]

@@ -1,4 +1,4 @@
-"""The batch self-organising map's maths (Kohonen 1995)."""
+"""The maths of the batch self-organising map (Kohonen 1995)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
 from armillary.stats.additive import Additive
 
-FAINTEST_PULL = 1e-100  # so that the product of two stays clear of slow subnormals
+MIN_KERNEL_WEIGHT = 1e-100  # so that products of two weights avoid slow subnormal numbers
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Codebook:
     # (feature,). Fits use 1, the scaled spread: with unequal floors, the feature with the lowest
     # decides every row's node. Stores from 0.2.0 and earlier may hold other values.
     floors: Floats
-    misfit: float = 1.0  # the mean weighted square of a residual: it says how sharp a limit is
+    misfit: float = 1.0  # the mean weighted squared residual, which sets the sharpness of limits
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -36,11 +36,13 @@ class Codebook:
 
 @dataclass(frozen=True)
 class KohonenRule:
+    """The learner of a SOM: batch updates with a shrinking Gaussian neighbourhood."""
+
     geometry: Geometry
     sigma_start: float
     sigma_end: float
     first_nodes: Floats | None = None  # by default, random rows
-    stride: float = 1.0  # of a step while the radius shrinks, against Kohonen's own
+    stride: float = 1.0  # over-relaxation while the radius shrinks; 1 is Kohonen's rule
 
     def start(self, sample: Block, rng: np.random.Generator) -> Codebook:
         geometry, nodes = self.geometry, self.first_nodes
@@ -90,14 +92,14 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
     points = geometry.points.reshape(*geometry.shape, 2)
     periods = (None, None) if geometry.period is None else geometry.period
 
-    def pull(targets: Floats, sources: Floats, axis: int) -> Floats:
+    def kernel(targets: Floats, sources: Floats, axis: int) -> Floats:
         steps = shortest(targets[:, None, axis] - sources[:, axis], periods[axis])
         weights = np.exp(-0.5 * (steps / sigma) ** 2)
-        return np.where(weights > FAINTEST_PULL, weights, 0)
+        return np.where(weights > MIN_KERNEL_WEIGHT, weights, 0)
 
     n_grids = min(1 + geometry.hexagonal, len(points))
-    across = pull(points[:, 0], points[:, 0], 1)
-    along = [[pull(to, by, 0) for by in points[:n_grids]] for to in points[:n_grids]]
+    across = kernel(points[:, 0], points[:, 0], 1)
+    along = [[kernel(to, by, 0) for by in points[:n_grids]] for to in points[:n_grids]]
 
     def smoothed(table: Floats) -> Floats:
         by_row = table.reshape(len(points), -1)
@@ -116,7 +118,7 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
 
 @dataclass(frozen=True)
 class FitStats(Additive):
-    """Weighted sums that say how well a codebook fits. Those of two blocks add."""
+    """Weighted sums that measure how well a codebook fits."""
 
     hits: Floats
     distance: float
@@ -133,5 +135,5 @@ def tally(codebook: Codebook, block: Block) -> FitStats:
 
 
 def torn(geometry: Geometry, found: Nearest) -> Any:
-    """Whether a row's two nearest nodes lie apart on the map."""
+    """Return whether each row's two nearest nodes are not neighbours: a topographic error."""
     return ~geometry.adjacent(found.node, found.runner_up)

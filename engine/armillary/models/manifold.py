@@ -1,12 +1,13 @@
 """The maths of GTM (Bishop, Svensén & Williams 1998) and PPS (Chang & Ghosh 2001).
 
-Both bend a latent surface into the data by radial basis functions, and set a Gaussian at each
-node. A PPS narrows those along the surface by `alpha`; at 1 it is a GTM.
+Both map a latent surface into the data space with radial basis functions, and put a Gaussian at
+each node. A PPS scales its variance along the surface by `alpha`. With alpha = 1 it is a GTM.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -20,28 +21,33 @@ from armillary.models.principal import principal
 from armillary.parallel.block import Block
 
 # Exponents are floored here, which keeps the products of basis functions clear of subnormals.
-FAINTEST = -150.0
-CREEPING = 0.05  # a movement. Lengthening steps that are longer than this folds the map
+MIN_EXPONENT = -150.0
+MAX_MOVEMENT_TO_STRIDE = 0.05  # lengthening a larger step than this would fold the map
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Gaussians about `centres`, then the latent coordinates themselves, then a constant."""
+    """The basis functions: Gaussians about `centres`, the latent coordinates, and a constant."""
 
     geometry: Geometry
     centres: Floats  # (centre, axis)
     widths: Floats  # (axis,)
 
+    @classmethod
+    def on(cls, nodes: Geometry, centres: Geometry, width: float = 1.0) -> Self:
+        """Return a basis whose width is given in units of the spacing of its centres."""
+        return cls(nodes, centres.points, width * centres.spacing)
+
     def at(self, places: Floats) -> Floats:
-        """Φ: (place, function)."""
-        return np.hstack([self._bells(places), places, np.ones((len(places), 1))])
+        """Return the design matrix Φ at latent points, with shape (point, function)."""
+        return np.hstack([self._gaussians(places), places, np.ones((len(places), 1))])
 
     def slopes_at(self, places: Floats) -> Floats:
-        """(place, 2, function): the derivatives of Φ along the surface."""
-        bells, offsets = self._bells(places), (places[:, None] - self.centres) / self.widths
+        """Return the derivatives of Φ along the surface, with shape (point, 2, function)."""
+        gaussians, offsets = self._gaussians(places), (places[:, None] - self.centres) / self.widths
         frames = self.geometry.frames(places)
-        of_bells = -bells[:, None] * (frames @ (offsets / self.widths).transpose(0, 2, 1))
-        return np.concatenate([of_bells, frames, np.zeros((len(places), 2, 1))], axis=2)
+        of_gaussians = -gaussians[:, None] * (frames @ (offsets / self.widths).transpose(0, 2, 1))
+        return np.concatenate([of_gaussians, frames, np.zeros((len(places), 2, 1))], axis=2)
 
     @cached_property
     def design(self) -> Floats:
@@ -51,13 +57,15 @@ class Basis:
     def slopes(self) -> Floats:
         return self.slopes_at(self.geometry.points)
 
-    def _bells(self, places: Floats) -> Floats:
+    def _gaussians(self, places: Floats) -> Floats:
         exponents = -0.5 * cdist(places / self.widths, self.centres / self.widths, "sqeuclidean")
-        return np.exp(np.maximum(exponents, FAINTEST, out=exponents), out=exponents)
+        return np.exp(np.maximum(exponents, MIN_EXPONENT, out=exponents), out=exponents)
 
 
 @dataclass(frozen=True)
 class Manifold:
+    """The parameters of a GTM or PPS."""
+
     basis: Basis
     weights: Floats  # (function, feature)
     variance: float
@@ -73,7 +81,7 @@ class Manifold:
 
     @property
     def jacobians(self) -> Floats:
-        """(node, 2, feature)."""
+        """The derivatives of the nodes along the surface, with shape (node, 2, feature)."""
         return np.tensordot(self.basis.slopes, self.weights, 1)
 
     @cached_property
@@ -87,7 +95,7 @@ class Manifold:
 
 @dataclass(frozen=True)
 class ExpectationMaximization:
-    """GTM's EM. For a PPS only the responsibilities differ, so its likelihood may fall."""
+    """The EM algorithm of a GTM. A PPS uses the same M-step, so its likelihood may fall."""
 
     basis: Basis
     alpha: float
@@ -95,7 +103,7 @@ class ExpectationMaximization:
     has_errors: bool
     first: tuple[Floats, float] | None = None  # nodes and variance to start from
     idle: tuple[int, ...] = ()  # constant features, which must not dilute the variance
-    stride: float = 1.0  # of a step, against EM's own. The last steps of a schedule take 1
+    stride: float = 1.0  # over-relaxation, where 1 is plain EM. The last steps always use 1
 
     def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
         if self.first:
@@ -116,7 +124,7 @@ class ExpectationMaximization:
         return partial(sum_rows, mixture=parameters.mixture)
 
     def update(self, parameters: Manifold, statistics: Sums, elapsed: float) -> Manifold:
-        """Solve (ΦᵀAΦ + vΛ)W = ΦᵀB, with one A per feature if some rows lack or blur it."""
+        """Solve (ΦᵀAΦ + vΛ)W = ΦᵀB. With missing values or errors, each feature has its own A."""
         design, before = self.basis.design, parameters.variance
         prior = np.diag(before * self._precisions)
         targets = np.hsplit(design.T @ statistics.total, statistics.weight.shape[1])
@@ -125,7 +133,10 @@ class ExpectationMaximization:
             weighted = weight[:, None] * design
             solutions.append(_solve(weighted.T @ weighted + prior, target))
         weights = np.hstack(solutions)
-        if elapsed < 1 and moved(parameters.nodes, design @ weights, before) < CREEPING:
+        if (
+            elapsed < 1
+            and moved(parameters.nodes, design @ weights, before) < MAX_MOVEMENT_TO_STRIDE
+        ):
             # EM's bound is a parabola in W, so a stride up to 2 cannot lower the likelihood.
             weights += (self.stride - 1) * (weights - parameters.weights)
 
@@ -149,7 +160,7 @@ class ExpectationMaximization:
 
     @cached_property
     def _precisions(self) -> Floats:
-        """Λ: the constant is free."""
+        """The diagonal of the prior precision Λ. The constant term is not penalised."""
         return np.r_[np.full(self.basis.design.shape[1] - 1, self.regularization), 0]
 
 
@@ -163,7 +174,7 @@ def _regress(matrix: Floats, target: Floats) -> Floats:
 
 
 def _orthonormal(pairs: Floats) -> Floats:
-    """Gram–Schmidt on (node, 2, feature). Where a pair spans no plane, QR makes one up."""
+    """Apply Gram–Schmidt to (node, 2, feature) vectors. QR completes a degenerate pair."""
     first, second = pairs[:, 0], pairs[:, 1]
     with np.errstate(invalid="ignore", divide="ignore"):
         first = first / np.sqrt(np.vecdot(first, first))[:, None]

@@ -1,4 +1,4 @@
-"""The principal axes of a sample, on which maps start."""
+"""The principal axes of a sample, which initialise the maps."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from armillary.parallel.block import Block, weights_of
 
 N_AXES = 4
-MAX_VALUES = 2**19  # a start need not be exact
+MAX_VALUES = 2**19  # an initialisation need not use the whole sample
 MAX_EXACT_FEATURES = 300
 
 
@@ -21,9 +21,9 @@ class Principal(NamedTuple):
         return (self.axes**2).sum(1)
 
     def spanned(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Lay latent points along the leading axes, with the rows' mean and spread.
+        """Lay latent points out along the leading axes, with the rows' mean and spread.
 
-        The latent axis with the most spread takes the first.
+        The latent axis with the largest spread goes along the first principal axis.
         """
         spread = points.std(0)
         standard = (points - points.mean(0)) / np.where(spread > 0, spread, 1)
@@ -32,7 +32,7 @@ class Principal(NamedTuple):
 
 
 def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
-    """Gaps count as the mean, and limits as values. Axes that the data lack are zero."""
+    """Count missing values as the mean, and limits as values. Surplus axes are zero."""
     n_features = sample.values.shape[1]
     sample = sample[: max(MAX_VALUES // n_features, 1000)]
     weights = weights_of(sample)

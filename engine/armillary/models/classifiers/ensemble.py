@@ -1,4 +1,4 @@
-"""Many surfaces, several to a class: how they share each pass, and what they say about rows."""
+"""An ensemble of surfaces for each class: how they are fitted in shared passes, and evaluated."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from armillary.stats.additive import SumDict
 from armillary.stats.moments import quantiles
 from armillary.stats.sampling import taken
 
-EVEN_SHARE = 0.02  # of a surface's density, so that no node is ruled out
+EVEN_SHARE = 0.02  # the share of a surface's density that is spread evenly over its nodes
 N_FOLDS = 5
 SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation
 _POISSON = poisson.cdf(np.arange(20), 1)
@@ -34,7 +34,7 @@ class Prediction(NamedTuple):
 
 
 class Surface(NamedTuple):
-    """A smooth surface must cross empty space, so each node counts by the rows that it drew."""
+    """A PPS with weighted nodes. A smooth surface crosses empty space, where nodes count less."""
 
     manifold: Manifold
     node_weights: Floats  # (node,), 1 on average
@@ -45,7 +45,7 @@ class Surface(NamedTuple):
 
 
 def evaluate_surface(surface: Surface, block: Block) -> Prediction:
-    """NaN for a row that holds nothing."""
+    """Return each row's density and misfit; NaN for a row that has no values."""
     # Σ weight × p(row | node) is the density with even weights, times the posterior mean weight.
     found = posterior(block, surface.manifold.mixture, surface.node_weights[:, None])
     variance = surface.manifold.variance
@@ -63,10 +63,10 @@ class Ensemble:
     surfaces: tuple[tuple[Surface, ...], ...]  # (class, member)
     shares: Floats  # (class, member)
     priors: Floats  # (class,)
-    reach: Floats  # (class,) the misfit that few of its own rows exceed
+    reach: Floats  # (class,) a high quantile of the misfit of the class's own rows
 
     def evaluate(self, block: Block) -> Prediction:
-        """(row, class): the members' densities mixed, and their misfits averaged."""
+        """Return, for each (row, class), the members' mixed density and their mean misfit."""
         shape = len(self.surfaces), len(block)
         log_density, misfit = np.full(shape, -np.inf), np.zeros(shape)
         for number, member in np.argwhere(self.shares):
@@ -126,8 +126,7 @@ class Ensemble:
 
 
 def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:
-    centres = Geometry("sphere", n_centres)
-    return Basis(Geometry("sphere", n_nodes), centres.points, width * centres.spacing)
+    return Basis.on(Geometry("sphere", n_nodes), Geometry("sphere", n_centres), width)
 
 
 class RowChoice(NamedTuple):
@@ -135,10 +134,10 @@ class RowChoice(NamedTuple):
 
     of_class: int | None  # None: all
     bag: int | None = None  # the number of its bootstrap sample
-    fold: int | None = None  # the one that it does without
+    fold: int | None = None  # the fold that is held out
 
     def repeats(self, keys: Any) -> Any:
-        """How often each row of the class counts. Hashing spares a stored table of them."""
+        """Return how often each row counts. It is hashed from the row's key, not stored."""
         if self.bag is not None:
             return np.searchsorted(_POISSON, uniform(keys, 1 + self.bag))
         if self.fold is not None:
@@ -154,7 +153,7 @@ class Member(NamedTuple):
 @dataclass(frozen=True)
 class Surfaces:
     each: tuple[Manifold, ...]
-    hits: Floats  # the nodes of one surface after another
+    hits: Floats  # of all surfaces' nodes, end to end
 
     def weighted(self) -> list[Surface]:
         ends = np.cumsum([len(manifold.nodes) for manifold in self.each])
@@ -163,7 +162,11 @@ class Surfaces:
 
 @dataclass(frozen=True)
 class EnsembleLearner:
-    """The noise of n rows is at least `spread` / (n + 1), lest a surface shrink onto a few."""
+    """Fits many surfaces in the same passes.
+
+    The variance of a surface with n rows is at least `spread` / (n + 1), so that it cannot collapse
+    onto a few rows.
+    """
 
     members: Sequence[Member]
     spread: float
@@ -192,7 +195,7 @@ class EnsembleLearner:
         return Surfaces(tuple(updated), np.concatenate(hits))
 
     def assess(self, before: Surfaces, statistics: SumDict, after: Surfaces) -> tuple[float, float]:
-        """Means over the surfaces."""
+        """Return the mean objective and movement of the surfaces."""
         steps = [
             member.learner.assess(before.each[at], statistics[at], after.each[at])
             for at, member in enumerate(self.members)
@@ -205,7 +208,7 @@ class EnsembleLearner:
 
 
 def spread_within(sample: LabeledBlock) -> float:
-    """The typical variance of a feature within a class, whatever the outliers."""
+    """Return a robust estimate of a feature's variance within a class."""
     offsets = sample.values.astype(np.float64)
     for number in np.unique(sample.classes):
         own = sample.classes == number
@@ -215,7 +218,7 @@ def spread_within(sample: LabeledBlock) -> float:
 
 
 def _weighted_rows(choices: Sequence[RowChoice], block: LabeledBlock) -> Any:
-    """The weighted rows of each choice. Those of one class come together."""
+    """Yield the weighted rows of each choice. The choices of a class must be adjacent."""
     of_class, rows = None, block
     for choice in choices:
         if choice.of_class != of_class:
@@ -238,7 +241,7 @@ def _sum_each(
 
 
 def stacking_shares(log_densities: Floats, weights: Floats, n_steps: int = 200) -> Floats:
-    """The mixture of (member, row) densities under which the rows are likeliest, found by EM."""
+    """Return the mixture weights of (member, row) densities that maximise the likelihood, by EM."""
     densities = np.exp(log_densities - log_densities.max(0))
     shares = np.full(len(densities), 1 / len(densities))
     for _ in range(n_steps):

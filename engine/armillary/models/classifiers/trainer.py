@@ -1,4 +1,4 @@
-"""Which surfaces each class gets, how they are weighted, and their cross-validation."""
+"""Training of the classifiers: each class's surfaces, their weights, and cross-validation."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ from armillary.stats.sampling import Keys
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 MIN_NODES, MIN_FUNCTIONS = 8, 4
-MIN_ROWS_TO_SPARE = 30  # a smaller class shows all its rows to every member
+MIN_ROWS_TO_SPARE = 30  # in a smaller class, every member is fitted to all rows
 OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
 FALSE_ALARMS, MIN_REACH = 0.005, 2.0
 MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
@@ -81,7 +81,7 @@ class Trainer:
         )
 
     def _members(self, sample: LabeledBlock) -> list[Member]:
-        """Class by class."""
+        """Return the members of all classes, class by class."""
         members: list[Member] = []
         for number, count in enumerate(np.bincount(sample.classes).tolist()):
             n_nodes = min(max(count // ROWS_PER_NODE, MIN_NODES), self.n_nodes)
@@ -91,7 +91,7 @@ class Trainer:
             choices = [
                 RowChoice(number, bag if is_bagged else None) for bag in range(len(self.alphas))
             ]
-            # A class with far-flung rows needs large weights to reach them.
+            # A class with widely scattered rows needs large weights to reach them.
             breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
             options = self.regularization / max(1, float(breadth)), sample.errors is not None
             learners = (ExpectationMaximization(basis, alpha, *options) for alpha in self.alphas)
@@ -107,7 +107,7 @@ class Trainer:
     def weighed(
         self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int
     ) -> Ensemble:
-        """Weigh the members, and find each class's reach, on rows that they did not learn from."""
+        """Weigh the members and set each class's novelty threshold, on held-out rows."""
         ensemble = _even_ensemble(surfaces, priors)
         members, n_members = self._members(sample), ensemble.shares.shape[1]
         large = np.bincount(sample.classes) >= MIN_ROWS_TO_SPARE
@@ -138,7 +138,7 @@ class Trainer:
         return ensemble
 
     def _fit_fold(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
-        """A ensemble from these rows alone. It need not know what is novel."""
+        """Fit an ensemble to these rows alone. It is not used to judge novelty."""
         learner = EnsembleLearner.on(sample, self._members(sample))
         surfaces = self.fit_in_memory(sample, learner, seed).weighted()
         if self.method == "stacking":
@@ -148,7 +148,7 @@ class Trainer:
     def cross_validate(
         self, classes: LabeledData, priors: Floats, n_folds: int, rule: str, seed: int
     ) -> tuple[Floats, CrossValidation]:
-        """The confusion matrix, and what is needed to label the training rows likewise."""
+        """Return the confusion matrix, and what is needed to label training rows out of fold."""
         if (lone := classes.counts < 2).any():
             raise ArmillaryError(
                 f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
@@ -179,14 +179,14 @@ def _even_ensemble(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
 
 
 def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Deal shuffled rows out in turn, class by class, so that each fold has its share of each."""
+    """Assign shuffled rows to folds in turn, class by class, so that folds are stratified."""
     folds = np.empty(len(classes), np.intp)
     folds[np.argsort(classes, kind="stable")] = np.arange(len(classes)) % n_folds
     return folds
 
 
 def folded_blocks(classes: LabeledData, sample_folds: NDArray[np.intp]) -> Blocks[FoldedBlock]:
-    """All rows, given the folds of the sample that was cross-validated."""
+    """Return all rows with their folds, given the folds of the cross-validated sample."""
     sample: Any = classes.data.sample
     order = np.argsort(sample.keys)
     return classes.rows.map(partial(_with_folds, sample.keys[order], sample_folds[order]))
@@ -204,14 +204,14 @@ def _with_folds(
 
 
 def as_text(confusion: pd.DataFrame) -> str:
-    """With each class's completeness (recall) and purity (precision), and the accuracy."""
+    """Format a confusion matrix with completeness (recall), purity (precision) and accuracy."""
     right = pd.Series(np.diag(confusion), confusion.index)
     table = confusion.map("{:,.0f}".format)
     shares = "{:.3f}".format
-    table.insert(len(table), "complete", (right / confusion.sum(axis=1)).map(shares), True)
-    pure = [*(right / confusion.sum(axis=0)).map(shares, na_action="ignore").fillna("-"), ""]
-    table = pd.concat([table, pd.DataFrame([pure], ["pure"], table.columns)])
-    # A file's text must not steer the terminal.
+    table.insert(len(table), "completeness", (right / confusion.sum(axis=1)).map(shares), True)
+    purity = [*(right / confusion.sum(axis=0)).map(shares, na_action="ignore").fillna("-"), ""]
+    table = pd.concat([table, pd.DataFrame([purity], ["purity"], table.columns)])
+    # Labels come from the user's file, and must not send control characters to the terminal.
     table = table.rename(index=_printable, columns=_printable)
     table = table.rename_axis(index=None, columns="true \\ predicted")
     return f"{table.to_string()}\nAccuracy {right.sum() / confusion.to_numpy().sum():.4f}"

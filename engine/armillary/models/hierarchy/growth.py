@@ -1,4 +1,4 @@
-"""How a tree of maps grows: which maps are split, into how many, and from where."""
+"""How a tree of maps grows: which maps are split, into how many children, and where these start."""
 
 import logging
 import re
@@ -38,10 +38,10 @@ from armillary.parallel.block import Block, weights_of
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
 MAX_DEPTH, MAX_CHILDREN = 5, 12
 MIN_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
-MIN_ROWS, MIN_ROWS_UNASKED = 10, 40  # for a child that was asked for, and for another
+MIN_ROWS, MIN_AUTOMATIC_ROWS = 10, 40  # for a child that the user asked for, and an automatic one
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
-MIN_GAIN = 0.02  # in held-out nats a row, that each further child must bring
-CHILDS_REGULARIZATION = 2.0  # fewer rows need a stronger prior than the root's
+MIN_GAIN = 0.02  # the held-out log-likelihood per row that each extra child must add
+CHILD_REGULARIZATION = 2.0  # fewer rows need a stronger prior than the root's
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +69,10 @@ class Grower:
     fit_in_memory: Callable[..., Any]  # takes rows, a learner, a seed and optionally max_iter
 
     def regrown(self, tree: MapTree, name: str, places: Any, rows: Block) -> MapTree:
-        """A tree like this one's with new children for one map, fitted to some scaled rows."""
+        """Return `tree` with new children for one map, fitted to some scaled rows."""
         parent = _Parent(name, tree.sheet(name), tree.rows_of(name, rows))
         siblings = self._at_places(parent, self.checked_centres(name, places))
-        return tree.grafted(name, _upright(self.fit_in_memory(parent.rows, siblings, 0)))
+        return tree.grafted(name, _with_sorted_axes(self.fit_in_memory(parent.rows, siblings, 0)))
 
     def checked_centres(self, name: Any, places: Any) -> Floats:
         if not (isinstance(name, str) and re.fullmatch(r"root|[1-9]\d?(\.[1-9]\d?){0,2}", name)):
@@ -88,7 +88,7 @@ class Grower:
         has_direction = n_axes == 2 or array.any(1).all()
         if array.shape[1] != n_axes or len(array) > MAX_CHILDREN or not has_direction:
             raise ArmillaryError(
-                f"The centres on map {name} must be 1 to {MAX_CHILDREN} places on it, "
+                f"The centres on map {name} must be 1 to {MAX_CHILDREN} positions on it, "
                 f"with {n_axes} coordinates each."
             )
         return array
@@ -115,16 +115,16 @@ class Grower:
         model = KINDS[self.kind](n_nodes=n_nodes, basis=min(n_functions, n_nodes))
         geometry, centres = model._layouts(int(n_rows))
         return ExpectationMaximization(
-            Basis(geometry, centres.points, centres.spacing),
+            Basis.on(geometry, centres),
             model._alpha(sample.values.shape[1]),
             regularization,
             sample.errors is not None,
         )
 
     def grow(self, root: Siblings, job: Job) -> Trained:
-        """Level by level. A map stays as it is while its children learn."""
+        """Fit the tree level by level. A map is held fixed while its children are fitted."""
         family, history, sums = self.fit(root, job)
-        tree, scores = MapTree(_upright(family).sheets[0], {}), {ROOT: sums[0]}
+        tree, scores = MapTree(_with_sorted_axes(family).sheets[0], {}), {ROOT: sums[0]}
         waiting, gain = [ROOT], job.data.n_usable / len(job.data.sample)
         for name in waiting:
             if len(lineage_of(name)) >= self.depth and name not in (self.centres or {}):
@@ -133,17 +133,17 @@ class Grower:
             if (siblings := self._children_of(parent, job.seed)) is None:
                 continue
             log.info("Splitting map %s into %d", name, len(siblings.learners))
-            below = _narrowed(job, tree, parent, float(scores[name].hits.sum()))
+            below = _children_job(job, tree, parent, float(scores[name].hits.sum()))
             family, _, sums = self.fit(siblings, below)
             kept = sorted(sums.keys() & range(len(family.sheets)))
             shares = family.shares[kept] / family.shares[kept].sum()
             family = Family(shares, tuple(family.sheets[at] for at in kept))
-            tree = tree.grafted(name, _upright(family))
+            tree = tree.grafted(name, _with_sorted_axes(family))
             scores |= zip(tree.children(name), map(sums.get, kept), strict=True)
             waiting += tree.children(name)
-        if strangers := set(self.centres or ()) - set(waiting):
+        if unknown := set(self.centres or ()) - set(waiting):
             raise ArmillaryError(
-                f"There are centres for {preview(sorted(strangers))}, but the maps are "
+                f"There are centres for {preview(sorted(unknown))}, but the maps are "
                 f"{preview(waiting)}. Give centres for its parent too."
             )
         return Trained(tree, history, scores)
@@ -153,26 +153,28 @@ class Grower:
             return self._at_places(
                 parent, self.checked_centres(parent.name, self.centres[parent.name])
             )
-        if _count(parent.rows) < 2 * MIN_ROWS:
+        if _effective_rows(parent.rows) < 2 * MIN_ROWS:
             return None
         counts = TRIAL_CHILDREN if self.n_children is None else [self.n_children]
-        fewest = MIN_ROWS_UNASKED if self.n_children is None else MIN_ROWS
+        fewest = MIN_AUTOMATIC_ROWS if self.n_children is None else MIN_ROWS
         some = parent.rows[:TRIAL_ROWS]
         choices = [likely_centres(parent.sheet, some, count, seed) for count in counts]
-        choices = [centres for centres in choices if _counts(some, centres).min() >= fewest]
+        choices = [
+            centres for centres in choices if _rows_per_centre(some, centres).min() >= fewest
+        ]
         if choices and self.n_children is None:
-            choices = self._favoured(choices, some, seed)
+            choices = self._best_by_holdout(choices, some, seed)
         if not choices:
             log.info("Map %s has too few rows for children, or gains nothing by them", parent.name)
             return None
         return self._siblings(parent.rows, choices[0], parent.gain)
 
-    def _favoured(self, choices: list[Floats], rows: Block, seed: int) -> list[Floats]:
-        """The centres that held-out rows favour after a short fit, unless one map does as well."""
+    def _best_by_holdout(self, choices: list[Floats], rows: Block, seed: int) -> list[Floats]:
+        """Return the centres that best fit held-out rows, or none if one map does as well."""
         held_out = np.arange(len(rows)) % TRIAL_HOLDS_OUT == 0
         shown = rows[~held_out]
         # An only child stands in for the parent, which has seen the held-out rows.
-        trials = [choices[0][:1], *(one for one in choices if _counts(shown, one).all())]
+        trials = [choices[0][:1], *(one for one in choices if _rows_per_centre(shown, one).all())]
         families = (
             self.fit_in_memory(shown, self._siblings(shown, one), seed, TRIAL_STEPS)
             for one in trials
@@ -183,7 +185,7 @@ class Grower:
 
     def _at_places(self, parent: _Parent, places: Floats) -> Siblings:
         centres = values_at(parent.sheet, places)
-        counts = _counts(parent.rows, centres)
+        counts = _rows_per_centre(parent.rows, centres)
         if counts.min() < MIN_ROWS:
             raise ArmillaryError(
                 f"Centre {counts.argmin() + 1} on map {parent.name} is the nearest to only "
@@ -192,22 +194,23 @@ class Grower:
         return self._siblings(parent.rows, centres, parent.gain)
 
     def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> Siblings:
-        counts, weights = gain * _counts(rows, centres), weights_of(rows)
-        # Weights may be mere proportions. Rows that mostly belong elsewhere must not count here.
+        counts, weights = gain * _rows_per_centre(rows, centres), weights_of(rows)
+        # Weights may be only proportions, so scale the prior by a typical one. The weighted median
+        # ignores rows that mostly belong to other maps.
         usual = float(np.quantile(weights, 0.5, weights=weights, method="inverted_cdf"))
-        regularization = CHILDS_REGULARIZATION * min(usual, 1.0)
+        regularization = CHILD_REGULARIZATION * min(usual, 1.0)
         return Siblings([self._learner_for(n, rows, regularization) for n in counts], centres)
 
 
 def listed_places(places: Any) -> Any:
-    """Text such as "-0.5,0; 0.5,0" as lists of coordinates."""
+    """Parse text such as "-0.5,0; 0.5,0" into lists of coordinates."""
     if not isinstance(places, str):
         return places
     return [list(map(float, place.split(","))) for place in places.split(";") if place.strip()]
 
 
-def _narrowed(job: Job, tree: MapTree, parent: _Parent, weight: float) -> Job:
-    """The job of fitting a map's children: its rows, weighted by its responsibility."""
+def _children_job(job: Job, tree: MapTree, parent: _Parent, weight: float) -> Job:
+    """Return the job that fits a map's children: its rows, weighted by its responsibility."""
     data = replace(
         job.data,
         blocks=job.data.blocks.map(partial(tree.rows_of, parent.name)),
@@ -219,19 +222,19 @@ def _narrowed(job: Job, tree: MapTree, parent: _Parent, weight: float) -> Job:
     return job._replace(data=data, checkpoint=checkpoint)
 
 
-def _count(rows: Block) -> float:
-    """As many rows of equal weight as would tell as much (Kish)."""
+def _effective_rows(rows: Block) -> float:
+    """Return Kish's effective sample size."""
     weights = weights_of(rows)
     return float(weights.sum() ** 2 / (weights @ weights)) if len(rows) else 0.0
 
 
-def _counts(rows: Block, centres: Floats) -> Floats:
-    """How the `_count` of the rows falls to each centre."""
+def _rows_per_centre(rows: Block, centres: Floats) -> Floats:
+    """Divide the effective sample size among the centres, by the rows nearest to each."""
     weights = np.bincount(cells_of(rows, centres), weights_of(rows), len(centres))
-    return _count(rows) * weights / (weights.sum() or 1)
+    return _effective_rows(rows) * weights / (weights.sum() or 1)
 
 
-def _upright(family: Family) -> Family:
-    """Planes with their longest axis first."""
+def _with_sorted_axes(family: Family) -> Family:
+    """Rotate each PPCA plane so that its longest axis comes first."""
     sheets = (s.orthogonal() if isinstance(s, Subspaces) else s for s in family.sheets)
     return replace(family, sheets=tuple(sheets))

@@ -1,6 +1,6 @@
-"""A tree of maps, how it shares rows out, and the learner of one map's children.
+"""A tree of maps, how it divides rows among them, and the learner of one map's children.
 
-The root is responsible for every row. Each parent's responsibility ρ for a row goes to its
+The root is responsible for every row. A parent's responsibility for a row is divided among its
 children in proportion to share × density.
 """
 
@@ -28,11 +28,13 @@ from armillary.stats.sampling import taken
 Sheet = Manifold | Subspaces  # the parameters of one map
 
 ROOT = "root"  # its children are "1", "2"…, and theirs "1.1", "1.2"…
-NEGLIGIBLE = 1e-5  # a map does not learn from rows for which it is less responsible
+NEGLIGIBLE = 1e-5  # a map ignores rows for which its responsibility is below this
+MIN_SHARE = 1e-12
+LIKELIHOOD = "log-likelihood"
 
 
 class Seen(NamedTuple):
-    """Rows as one map sees them; NaN for a row that holds nothing."""
+    """The density and coordinates of rows under one map; NaN for a row that has no values."""
 
     log_density: Floats
     places: Floats  # (row, axis)
@@ -54,7 +56,7 @@ def sums_of(sheet: Sheet, block: Block) -> Any:
 
 
 def values_at(sheet: Sheet, places: Floats) -> Floats:
-    """Scaled (place, feature) values."""
+    """Return the scaled (point, feature) values at points of a map."""
     if isinstance(sheet, Manifold):
         return sheet.basis.at(sheet.geometry.settle(places)) @ sheet.weights
     return sheet.means + places @ sheet.loadings[0].T
@@ -68,11 +70,11 @@ class Family:
     sheets: tuple[Sheet, ...]
 
     def joint(self, seen: Sequence[Seen]) -> Floats:
-        """(child, row) log of share × density."""
+        """Return the log of share × density, with shape (child, row)."""
         return np.array([one.log_density for one in seen]) + np.log(self.shares)[:, None]
 
     def share_out(self, block: Block) -> tuple[Floats, list[Seen]]:
-        """(child, row) parts of the parent's responsibility, and what each child sees."""
+        """Return each child's part of the parent's responsibility, and its view of the rows."""
         seen = [see(sheet, block) for sheet in self.sheets]
         return softmax(self.joint(seen), axis=0), seen
 
@@ -84,7 +86,7 @@ class MapTree:
 
     @property
     def names(self) -> list[str]:
-        """Level by level."""
+        """The names of all maps, level by level."""
         names = [ROOT]
         for name in names:
             names += self.children(name)
@@ -101,14 +103,14 @@ class MapTree:
         return self.root if name == ROOT else self.families[parent_of(name)].sheets[rank_of(name)]
 
     def share(self, name: str) -> float:
-        """Of all the rows."""
+        """Return a map's share of all rows."""
         if name == ROOT:
             return 1.0
         parent = parent_of(name)
         return self.share(parent) * float(self.families[parent].shares[rank_of(name)])
 
     def grafted(self, name: str, family: Family) -> Self:
-        """With these children in place of all that was below a map."""
+        """Return a tree in which `family` replaces everything below the map `name`."""
         kept = {old: one for old, one in self.families.items() if name not in lineage_of(old)}
         return replace(self, families=kept | {name: family})
 
@@ -119,13 +121,13 @@ class MapTree:
         return self.responsibility(parent_of(name), block) * parts[rank_of(name)]
 
     def rows_of(self, name: str, block: Block) -> Block:
-        """Those that a map's children learn from, weighted by its responsibility."""
+        """Return the rows that a map's children learn from, weighted by its responsibility."""
         responsibility = self.responsibility(name, block)
         weighted = replace(block, weights=weights_of(block) * responsibility)
         return taken(weighted, np.flatnonzero(responsibility >= NEGLIGIBLE))
 
     def walk(self, block: Block) -> dict[str, tuple[Any, Seen]]:
-        """Each map's responsibilities, and what it sees."""
+        """Return, for each map, its responsibilities and its view of the rows."""
         top = see(self.root, block)
         found = {ROOT: (np.where(np.isnan(top.log_density), np.nan, 1), top)}
         for parent in filter(self.families.__contains__, self.names):
@@ -148,17 +150,13 @@ def rank_of(name: str) -> int:
 
 
 def lineage_of(name: str) -> list[str]:
-    """From the root down to this map."""
+    """Return the names of the maps from the root down to this one."""
     return [ROOT] if name == ROOT else [*lineage_of(parent_of(name)), name]
-
-
-MIN_SHARE = 1e-12
-LIKELIHOOD = "log-likelihood"
 
 
 @dataclass(frozen=True)
 class Siblings:
-    """Each starts from the rows nearest to its centre; then they compete for all."""
+    """The learner of a family. Each child starts on the rows nearest to its centre."""
 
     learners: Sequence[Learner[Any]]
     centres: Floats  # (child, feature)
@@ -173,7 +171,7 @@ class Siblings:
         return partial(sum_each, parameters)
 
     def update(self, parameters: Family, statistics: SumDict, elapsed: float) -> Family:
-        """A child that has lost all its rows stays as it was."""
+        """Update each child. One that has lost all its rows stays as it was."""
         sheets, hits = list(parameters.sheets), np.zeros(len(self.learners))
         for at, learner in enumerate(self.learners):
             if (sums := statistics.get(at)) is not None:
@@ -201,14 +199,14 @@ def mean_log_density(family: Family, rows: Block) -> float:
 
 
 def cells_of(rows: Block, centres: Floats) -> Any:
-    """Each row's nearest centre, over the values that it holds."""
+    """Return each row's nearest centre, using only its observed values."""
     if len(centres) == 1:
         return np.zeros(len(rows), np.intp)
     return nearest(rows, Mixture(centres, np.ones(centres.shape[1]))).node
 
 
 def likely_centres(parent: Sheet, rows: Block, count: int, seed: int) -> Floats:
-    """By k-means on the rows as the parent's map renders them, which leaves no gaps."""
+    """Run k-means on the parent's reconstruction of the rows, which has no missing values."""
     rendered = values_at(parent, see(parent, rows).places)
     points, point_of = np.unique(rendered.astype(np.float32), axis=0, return_inverse=True)
     means = KMeans(min(count, len(points)), n_init=3, random_state=seed)
@@ -217,7 +215,7 @@ def likely_centres(parent: Sheet, rows: Block, count: int, seed: int) -> Floats:
 
 
 def sum_each(family: Family, block: Block) -> SumDict:
-    """The sums of each child over its part of the rows, and the family's log-likelihood."""
+    """Return each child's sums over its share of the rows, and the family's log-likelihood."""
     if not len(block):
         return SumDict({})
     if len(family.sheets) == 1:

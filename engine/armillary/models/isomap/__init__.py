@@ -1,1 +1,1 @@
-"""Isomap: a graph of neighbours, paths along it, and places from landmarks."""
+"""Isomap, with landmarks so that it can project any number of rows."""

@@ -1,6 +1,7 @@
-"""The graph that joins rows to their neighbours, and distances along it.
+"""The maths of landmark Isomap (de Silva & Tenenbaum 2003).
 
-Classical scaling of landmarks, and any row's place among them (de Silva & Tenenbaum 2003).
+A neighbour graph joins the anchors, which are a sample of the rows. Shortest paths from some of
+them, the landmarks, are embedded by classical scaling. Any other row is then triangulated.
 """
 
 from dataclasses import dataclass
@@ -20,29 +21,27 @@ from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.kernels.compiler import compiled
 from armillary.kernels.neighbors import Balls
-from armillary.models.geometry import Floats
+from armillary.models.geometry import Floats, Indices
 
-MAX_SEARCHED_FEATURES = 64  # with more, matrix products win wherever little can be skipped
+MAX_SEARCHED_FEATURES = 64  # with more features, a brute-force search is faster than a tree
 MAX_EDGES = 2**24
 MAX_BRIDGED = 100
 SOURCES_AT_ONCE = 128
-SHORTEST = 1e-30  # of edges, since sparse matrices forget zeros
+SHORTEST = 1e-30  # the least edge length, because sparse matrices drop zeros
 MAX_DENSE_LANDMARKS = 600
-MIN_EIGENVALUE = 1e-6  # over the largest: less is the rounding of float32 paths
-MAX_JUDGED = 1000  # rows, and landmarks
-
-Indices = NDArray[np.intp]
+MIN_EIGENVALUE = 1e-6  # relative to the largest; smaller ones are float32 rounding
+MAX_RESIDUAL_POINTS = 1000  # the most rows, and landmarks, that the residual variance uses
 
 
 class Near(NamedTuple):
-    """(row, neighbour), nearest first. A neighbour that is not there is infinitely far."""
+    """The (row, neighbour) nearest anchors, in order. An absent neighbour is infinitely far."""
 
     distances: Floats
     anchors: Indices
 
 
 class Space(Protocol):
-    """The anchors, which are the graph's vertices."""
+    """The anchors, which are the graph's vertices, and a way to find those nearest to a row."""
 
     @property
     def points(self) -> Floats: ...
@@ -73,7 +72,7 @@ class Euclidean:
 
 @dataclass(frozen=True)
 class Tabulated:
-    """A row is its distances from all anchors, with NaN for those that are unknown."""
+    """A space in which a row is its distances from all anchors, with NaN for unknown ones."""
 
     points: Floats  # (anchor, anchor); only the graph needs them
     columns: Any = Ellipsis
@@ -90,7 +89,7 @@ class Tabulated:
 
 
 def neighbour_graph(space: Space, n_neighbors: int, radius: float | None) -> csr_array:
-    """Join each anchor to its nearest, or else to all within `radius`; and each of those to it."""
+    """Join each anchor to its nearest neighbours, or to all within `radius`, in both directions."""
     n_anchors, rows = len(space.points), np.arange(len(space.points))
     count, edges = (16 if radius else n_neighbors) + 1, []
     while len(rows):
@@ -113,14 +112,14 @@ def neighbour_graph(space: Space, n_neighbors: int, radius: float | None) -> csr
 
 
 def components(graph: csr_array) -> tuple[Indices, Indices]:
-    """Each anchor's component, and their sizes. The largest is number 0."""
+    """Return each anchor's connected component, and their sizes. The largest is number 0."""
     labels = connected_components(graph, directed=False)[1]
     order = np.argsort(-np.bincount(labels), kind="stable")
     return np.argsort(order)[labels], np.bincount(labels)[order]
 
 
 def bridged(graph: csr_array, space: Space) -> csr_array:
-    """Join each lesser component to its nearest other by the shortest link, until one is left."""
+    """Join each smaller component to its nearest other by the shortest link, until one is left."""
     labels, sizes = components(graph)
     if len(sizes) > MAX_BRIDGED:
         raise ArmillaryError(
@@ -142,7 +141,7 @@ def bridged(graph: csr_array, space: Space) -> csr_array:
 
 
 def shortest_paths(graph: csr_array, sources: Indices) -> NDArray[np.float32]:
-    """(anchor, source); infinite between components."""
+    """Return (anchor, source) path lengths, which are infinite between components."""
     lengths = np.empty((graph.shape[0], len(sources)), np.float32)
     order = reverse_cuthill_mckee(graph, symmetric_mode=True)
     with progress.bar("Finding paths", len(sources), "landmarks") as bar:
@@ -158,23 +157,23 @@ def shortest_paths(graph: csr_array, sources: Indices) -> NDArray[np.float32]:
 
 @compiled
 def _shorten(paths: Any, firsts: Any, ends: Any, lengths: Any, order: Any) -> None:
-    """Bellman–Ford, which unlike Dijkstra's method serves many sources with each vector operation.
+    """Run Bellman–Ford, which unlike Dijkstra's method can be vectorised over many sources.
 
-    Sweeps go to and fro across the graph, so that one of them carries a path over many edges.
+    Sweeps alternate in direction, so that one sweep extends a path over many edges.
     """
-    has_news = np.ones(len(order), np.bool_)
-    while has_news.any():
+    has_changed = np.ones(len(order), np.bool_)
+    while has_changed.any():
         for anchor in order:
-            if not has_news[anchor]:
+            if not has_changed[anchor]:
                 continue
-            has_news[anchor], here = False, paths[anchor]
+            has_changed[anchor], here = False, paths[anchor]
             for edge in range(firsts[anchor], firsts[anchor + 1]):
                 there, length, is_shorter = paths[ends[edge]], lengths[edge], False
                 for source in range(len(here)):
                     path = here[source] + length
                     is_shorter |= path < there[source]
                     there[source] = path if path < there[source] else there[source]
-                has_news[ends[edge]] |= is_shorter
+                has_changed[ends[edge]] |= is_shorter
         order = order[::-1].copy()
 
 
@@ -209,7 +208,7 @@ class Triangulation:
         return cls(geodesics, squares, projector)
 
     def place(self, near: Near) -> Floats:
-        """Paths lead through a row's neighbours. It is unplaced if the nearest is not embedded."""
+        """Return coordinates via each row's neighbours; NaN if the nearest is not embedded."""
         placed = np.isfinite(near.distances[:, 0] + self.geodesics[near.anchors[:, 0], 0])
         distances, anchors = near.distances[placed].astype(np.float32), near.anchors[placed]
         places = np.full((len(placed), self.projector.shape[1]), np.nan)
@@ -218,11 +217,11 @@ class Triangulation:
         return places
 
     def residual_variance(self, members: Indices, landmarks: Indices, weights: Floats) -> Floats:
-        """1 − corr(geodesic, embedded distance)² with 1, 2… axes, over row–landmark pairs.
+        """Return 1 − corr(geodesic, embedded distance)² for 1, 2… axes, over row–landmark pairs.
 
-        The first of the `members` and `landmarks` stand for all, so shuffle them.
+        Only the first `members` and `landmarks` are used, so they must be shuffled.
         """
-        rows, ends = members[:MAX_JUDGED], landmarks[:MAX_JUDGED]
+        rows, ends = members[:MAX_RESIDUAL_POINTS], landmarks[:MAX_RESIDUAL_POINTS]
         ours, theirs = (self.place(Near(np.zeros((len(a), 1)), a[:, None])) for a in (rows, ends))
         own, other = (weights[some] / weights[some].sum() for some in (rows, ends))
         along = self.geodesics[rows, : len(ends)].astype(np.float64)
@@ -252,10 +251,10 @@ def _straight_moments(rows: Any, ends: Any, along: Any, own: Any, other: Any) ->
             for end in range(len(squares)):
                 squares[end] += (ends[axis, end] - place) ** 2
             for end in range(len(squares)):
-                weighed = other[end] * np.sqrt(squares[end])
-                mean += weighed
+                weighted = other[end] * np.sqrt(squares[end])
+                mean += weighted
                 square += other[end] * squares[end]
-                product += weighed * along[row, end]
+                product += weighted * along[row, end]
             moments[0, axis] += own[row] * mean
             moments[1, axis] += own[row] * square
             moments[2, axis] += own[row] * product

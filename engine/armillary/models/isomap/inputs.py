@@ -1,7 +1,4 @@
-"""A table that is a matrix of distances between its own rows.
-
-Whole rows for a model that needs them, from a probabilistic PCA.
-"""
+"""The two inputs of Isomap: a matrix of distances, or rows whose missing values are filled in."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +19,7 @@ MAX_ROWS = 10_000
 TOLERANCE = 1e-5  # of the greatest distance
 NO_ERRORS = "Isomap cannot use errors or limits of distances. Leave them out."
 COMPLETION_ROWS, MAX_COMPONENTS = 5000, 10
-STEPS_FOR_WHOLE_ROWS = 3  # they start on their principal axes, which are all but the answer
+STEPS_FOR_WHOLE_ROWS = 3  # EM starts on the principal axes, which are nearly the solution
 
 _DIMENSIONS = {
     "shares": ("subspace",),
@@ -35,12 +32,12 @@ _DIMENSIONS = {
 def check_size(n_rows: int) -> None:
     if n_rows > MAX_ROWS:
         raise ArmillaryError(
-            f"A distance matrix has at most {MAX_ROWS:,} rows, not {n_rows:,}. Give the features."
+            f"A distance matrix has at most {MAX_ROWS:,} rows, not {n_rows:,}. Pass features."
         )
 
 
 def with_gaps(table: Input, *, own: bool = False) -> Input:
-    """What a sparse matrix does not store is unknown, but for the diagonal of the fit's `own`."""
+    """Treat what a sparse matrix does not store as missing. With `own`, its diagonal is 0."""
     variables = dict(table.schema.variables)
     for name, variable in variables.items():
         held = table.dataset.variables.get(name or "X")
@@ -61,13 +58,13 @@ def _stored(rows: Any, own: bool, block_info: Any = None) -> Any:
 
 
 def distance_matrix(data: TrainingData, name: str) -> Block:
-    """All of it, in scaled units. An unknown distance takes its mirror image, if that is known."""
+    """Validate and return the whole scaled matrix. A missing distance is taken from its mirror."""
     if data.n_usable != len(data.features):
         raise ArmillaryError(
-            f"A distance matrix is square, but {name} has {data.n_usable:,} rows that count and "
+            f"A distance matrix is square, but {name} has {data.n_usable:,} usable rows and "
             f"{len(data.features):,} columns. Give a column for each row, in the same order."
         )
-    block = Block.concatenate(data.blocks.reduce(_listed))
+    block = Block.concatenate(list(data.blocks))
     if block.errors is not None or block.limits is not None:
         raise ArmillaryError(NO_ERRORS)
     matrix, unit = block.values, data.scaling.scale[0]
@@ -102,17 +99,15 @@ def distance_matrix(data: TrainingData, name: str) -> Block:
     return Block(matrix, weights=block.weights)
 
 
-def _listed(block: Block) -> list[Block]:
-    return [block]
-
-
 @dataclass(frozen=True)
 class Completion:
+    """Fills in missing values and removes measurement errors, with a probabilistic PCA."""
+
     subspace: Subspaces
 
     @classmethod
     def of(cls, sample: Block, rng: np.random.Generator) -> Self:
-        """Limits stand at their bounds here, since leaving them out would hide a whole tail."""
+        """Fit to a sample. Limits count as values, because dropping them would hide a tail."""
         rows = Block(sample.values, sample.errors, None, sample.weights)[:COMPLETION_ROWS]
         size = min(rows.values.shape[1] - 1, len(rows) // 4, MAX_COMPONENTS)
         fit = partial(fitted, rows, 1, max(size, 1), rng)
@@ -120,7 +115,7 @@ class Completion:
         return cls(fit(max_iter=STEPS_FOR_WHOLE_ROWS) if is_whole else fit())
 
     def rows(self, block: Block) -> Floats:
-        """Each value's posterior mean, free of its error, and on the right side of any limit."""
+        """Return each value's posterior mean, moved to the allowed side of any limit."""
         values, limits = block.values.astype(np.float64), block.limits
         known = values if limits is None else np.where(limits, np.nan, values)
         if block.errors is None and not np.isnan(known).any():

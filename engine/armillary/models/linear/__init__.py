@@ -1,1 +1,1 @@
-"""PCA, PPCA and their mixture, and the maps of principal components."""
+"""PCA, PPCA, the mixture of PPCA, and maps that are fitted to principal components."""

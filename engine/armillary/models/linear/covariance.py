@@ -1,8 +1,8 @@
-"""A Gaussian with a full covariance, fitted to rows with gaps and errors by EM.
+"""A Gaussian with a full covariance, fitted by EM to rows with missing values and errors.
 
-PPCA gives all features the same noise. If their spreads differ widely, it fills the gaps of the
-widest from the wrong ones, and its variances come out several times too large. This model has no
-such fault, and costs the cube of the number of unknown values in a row.
+PPCA gives all features the same noise. If their spreads differ widely, it imputes the widest
+features badly, and its variances come out several times too large. This model does not, but its
+cost per row is the cube of the number of unknown values.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,16 +20,16 @@ from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats, Moments
 
 MAX_FEATURES = 128
-UNEQUAL = 10  # the ratio of two features' variances
-PRIOR_ROWS = 0.1  # of uncorrelated features, which keep the covariance invertible
+UNEQUAL_RATIO = 10  # of two features' variances, above which this model is used
+PRIOR_ROWS = 0.1  # the weight of a diagonal prior, which keeps the covariance invertible
 MIN_VARIANCE = 1e-30
-# Wide rows are refused if so few features hold their variance, and so much of it lies in gaps.
+# A wide table is refused if fewer features than this hold its variance, and more of it is missing.
 MIN_EFFECTIVE_FEATURES, MAX_VARIANCE_IN_GAPS = 20, 0.02
 
 
 class Filled(NamedTuple):
     offsets: Floats  # (row, feature): the posterior mean of the true values, less the Gaussian's
-    doubt: Floats  # (feature, feature): the weighted sum of their posterior covariances
+    uncertainty: Floats  # (feature, feature): the weighted sum of their posterior covariances
     log_density: Floats  # (row,)
 
 
@@ -40,6 +40,7 @@ class Gaussian:
 
     @classmethod
     def steadied(cls, mean: Floats, covariance: Floats, n_rows: float) -> Self:
+        """Return a Gaussian whose covariance has a small ridge added."""
         ridge = PRIOR_ROWS / n_rows * covariance.diagonal() + MIN_VARIANCE
         return cls(mean, covariance + np.diag(ridge))
 
@@ -51,13 +52,13 @@ class Gaussian:
             np.square(block.errors, out=noise, dtype=np.float64)
         gaps = np.isnan(offsets)
         offsets[gaps], noise[gaps] = 0, np.inf
-        pulls, weights = offsets @ precision, np.array(weights_of(block), np.float64)
-        doubt, energies = _condition(offsets, noise, pulls, precision, weights)
-        return Filled(offsets, doubt, -0.5 * (energies + log_determinant))
+        gradients, weights = offsets @ precision, np.array(weights_of(block), np.float64)
+        uncertainty, energies = _condition(offsets, noise, gradients, precision, weights)
+        return Filled(offsets, uncertainty, -0.5 * (energies + log_determinant))
 
     @cached_property
     def _inverse(self) -> tuple[Floats, float]:
-        """By way of the correlations, which are far better conditioned."""
+        """The precision and log determinant, from the better conditioned correlation matrix."""
         spreads = np.sqrt(self.covariance.diagonal())
         units = np.outer(spreads, spreads)
         log_determinant = np.linalg.slogdet(self.covariance / units)[1] + 2 * np.log(spreads).sum()
@@ -65,8 +66,8 @@ class Gaussian:
 
 
 @dataclass(frozen=True, slots=True)
-class Expected(Additive):
-    """Weighted sums of what the true values are expected to be, about the Gaussian's mean."""
+class GaussianSums(Additive):
+    """Weighted sums of the expected true values, about the Gaussian's mean."""
 
     weight: float
     total: Floats
@@ -75,8 +76,8 @@ class Expected(Additive):
 
     @classmethod
     def of(cls, gaussian: Gaussian, block: Block) -> Self:
-        (offsets, doubt, log_density), weights = gaussian.fill(block), weights_of(block)
-        product = (offsets.T * weights) @ offsets + doubt
+        (offsets, uncertainty, log_density), weights = gaussian.fill(block), weights_of(block)
+        product = (offsets.T * weights) @ offsets + uncertainty
         return cls(weights.sum(), weights @ offsets, product, float(weights @ log_density))
 
     def moments(self, about: Gaussian) -> tuple[Floats, Floats]:
@@ -93,14 +94,14 @@ class GaussianLearner:
         variances = np.where(found.count > 1, found.deviation**2, 1)
         return Gaussian.steadied(found.mean, np.diag(variances), self.n_rows)
 
-    def statistics(self, parameters: Gaussian) -> Callable[[Block], Expected]:
-        return partial(Expected.of, parameters)
+    def statistics(self, parameters: Gaussian) -> Callable[[Block], GaussianSums]:
+        return partial(GaussianSums.of, parameters)
 
-    def update(self, parameters: Gaussian, statistics: Expected, elapsed: float) -> Gaussian:
+    def update(self, parameters: Gaussian, statistics: GaussianSums, elapsed: float) -> Gaussian:
         return Gaussian.steadied(*statistics.moments(parameters), self.n_rows)
 
     def assess(
-        self, before: Gaussian, statistics: Expected, after: Gaussian
+        self, before: Gaussian, statistics: GaussianSums, after: Gaussian
     ) -> tuple[float, float]:
         """The movement is the largest change of the covariance, as a correlation."""
         spreads = np.sqrt(after.covariance.diagonal())
@@ -112,7 +113,7 @@ class GaussianLearner:
 
 
 def is_called_for(variances: Floats) -> bool:
-    return len(variances) <= MAX_FEATURES and variances.max() > UNEQUAL * variances.min()
+    return len(variances) <= MAX_FEATURES and variances.max() > UNEQUAL_RATIO * variances.min()
 
 
 def refuse_if_dominated(variances: Floats, gap_shares: Floats) -> None:
@@ -120,26 +121,26 @@ def refuse_if_dominated(variances: Floats, gap_shares: Floats) -> None:
     is_dominated = 1 / (shares @ shares) < MIN_EFFECTIVE_FEATURES
     if len(shares) > MAX_FEATURES and is_dominated and shares @ gap_shares > MAX_VARIANCE_IN_GAPS:
         raise ArmillaryError(
-            f"A few of the {len(shares):,} features hold most of the variance, and their gaps "
-            "would bias the components. Pass --scale standard, or --transform log for raw "
+            f"A few of the {len(shares):,} features hold most of the variance, and their missing "
+            "values would bias the components. Pass --scale standard, or --transform log for raw "
             f"intensities, or choose up to {MAX_FEATURES} features."
         )
 
 
 @compiled
-def _condition(offsets: Any, noise: Any, pulls: Any, precision: Any, weights: Any) -> Any:
-    """Move each row's unknown values by δ, where (P + 1 / noise) δ = −pull over those values.
+def _condition(offsets: Any, noise: Any, gradients: Any, precision: Any, weights: Any) -> Any:
+    """Move each row's unknown values by δ, where (P + 1 / noise) δ = −gradient over those values.
 
-    Also gives −2 log p(row), less the covariance's log determinant.
+    Returns the summed posterior covariance, and each row's −2 log p minus the log determinant.
     """
     n_rows, width = offsets.shape
-    doubt, energies = np.zeros((width, width)), np.zeros(n_rows)
+    uncertainty, energies = np.zeros((width, width)), np.zeros(n_rows)
     unknown, system = np.empty(width, np.intp), np.empty((width + 1, width + 1))
     pivots = np.empty(width + 1)
     for row in range(n_rows):
         size, energy = 0, 0.0
         for feature in range(width):
-            energy += offsets[row, feature] * pulls[row, feature]
+            energy += offsets[row, feature] * gradients[row, feature]
             own = noise[row, feature]
             if own == 0:
                 energy += np.log(2 * np.pi)
@@ -152,8 +153,8 @@ def _condition(offsets: Any, noise: Any, pulls: Any, precision: Any, weights: An
             for j in range(size):
                 system[i, j] = precision[unknown[i], unknown[j]]
             system[i, i] += 1 / noise[row, unknown[i]]
-            system[i, size] = pulls[row, unknown[i]]
-        for k in range(size):  # Gauss–Jordan in place, with the pulls as a last column
+            system[i, size] = gradients[row, unknown[i]]
+        for k in range(size):  # Gauss–Jordan in place, with the gradients as a last column
             pivot = system[k, k]
             energy += np.log(pivot) - system[k, size] ** 2 / pivot
             system[k, k] = 1
@@ -169,6 +170,6 @@ def _condition(offsets: Any, noise: Any, pulls: Any, precision: Any, weights: An
         for i in range(size):
             offsets[row, unknown[i]] -= system[i, size]
             for j in range(size):
-                doubt[unknown[i], unknown[j]] += weights[row] * system[i, j]
+                uncertainty[unknown[i], unknown[j]] += weights[row] * system[i, j]
         energies[row] = energy
-    return doubt, energies
+    return uncertainty, energies

@@ -1,7 +1,4 @@
-"""The leading eigenvectors of a covariance: exactly in one pass, or in a few if rows are wide.
-
-Products with thin matrices, for which BLAS and its float64 copies take several times longer.
-"""
+"""The leading eigenvectors of a covariance: exact in one pass, or by Lanczos for wide tables."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -25,13 +22,13 @@ from armillary.stats.moments import Floats, frozen
 
 MAX_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
-MIN_PASSES_SPARED = 10  # the exact covariance must cost so many passes, for those to be tried
+MIN_PASSES_SPARED = 10  # try Lanczos first if the exact covariance costs this many of its passes
 MAX_REREAD_BYTES = 10**9
 MAX_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
 TILE_VALUES, MIN_TILE_ROWS = 2**16, 1024
 MAX_GRAM_FEATURES, MAX_AXES = 32, 8
-GRAM_TILE_ROWS = 144  # no power of two, whose lines would share a few sets of the cache
+GRAM_TILE_ROWS = 144  # not a power of two, whose strides would collide in the cache
 
 _summing = partial(compiled, fastmath={"reassoc", "contract"})
 
@@ -40,13 +37,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Spectrum:
-    """A covariance whose variance is the same in all directions but its leading axes."""
+    """A covariance with a few leading axes, and equal variance in all other directions."""
 
     mean: Floats  # (feature,)
     axes: Floats  # (component, feature), orthonormal
     variances: Floats  # along the axes, and then along any further ones that are known
     total: float  # of the variances of all features
-    n_features: int  # that take part
+    n_features: int  # not counting those that a filter dropped
 
     @classmethod
     def of(cls, one: Subspaces) -> Self:
@@ -63,14 +60,14 @@ class Spectrum:
 
     @cached_property
     def noise(self) -> float:
-        """With no direction left over, any part of the last variance gives the same density."""
+        """The variance off the axes. If they span everything, any value below the last will do."""
         leading, n_left = self.variances[: len(self.axes)], self.n_features - len(self.axes)
         noise = (self.total - leading.sum()) / n_left if n_left else leading[-1] / 2
         return max(float(noise), MIN_LONE_VARIANCE)
 
     @cached_property
     def signals(self) -> Floats:
-        """(component,): the variance that is not noise."""
+        """The variance along each axis, minus the noise."""
         return (self.variances[: len(self.axes)] - self.noise).clip(0)
 
     @cached_property
@@ -79,14 +76,14 @@ class Spectrum:
         return Subspaces(np.ones(1), self.mean[None], loadings[None], np.array([self.noise]))
 
     def log_density(self, squared_scores: Floats, squared_residual: Any) -> Any:
-        """Of complete rows, from their (..., component) squared distances along the axes."""
+        """Return the log density of complete rows, from their squared scores and residual."""
         along, n_left = self.signals + self.noise, self.n_features - len(self.axes)
         spread = np.log(2 * np.pi * along).sum() + n_left * np.log(2 * np.pi * self.noise)
         return -0.5 * (spread + squared_scores @ (1 / along) + squared_residual / self.noise)
 
     @property
     def log_likelihood(self) -> float:
-        """The mean over complete rows that have this spectrum."""
+        """The mean log density of complete rows that have this spectrum."""
         leading = self.variances[: len(self.axes)]
         return float(self.log_density(leading, max(self.total - leading.sum(), 0)))
 
@@ -105,7 +102,7 @@ def decompose(
     tol: float,
     seed: int,
 ) -> Decomposed:
-    """The spectrum of complete rows."""
+    """Return the spectrum of rows that have no missing values, by the cheaper method."""
     n_columns, width = len(data.features), n_components + SPARE_VECTORS
     can_be_exact = n_columns <= max(MAX_EXACT_FEATURES, MAX_PASSES * width)
     n_passes = min(max_iter or MAX_PASSES, n_columns // width)
@@ -122,7 +119,7 @@ def decompose(
             if (gain := found.history[-1].movement) >= SETTLED:
                 log.warning(
                     f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
-                    "Raise --max-iter to go on."
+                    "Raise --max-iter to continue."
                 )
             return found
         n_spared = n_columns // (4 * width)
@@ -137,7 +134,7 @@ def decompose(
 
 
 def rough_spectrum(blocks: Blocks[Block], n_features: int, n_components: int) -> Spectrum:
-    """The spectrum of complete rows in a few passes at most: approximate if they are very wide."""
+    """Return the spectrum of complete rows in a few passes; approximate if they are very wide."""
     width = n_components + SPARE_VECTORS
     with one_blas_thread():
         if n_features <= MAX_PASSES * width:
@@ -160,9 +157,9 @@ def _lanczos(
     n_passes: int,
     least_gain: float,
 ) -> Decomposed:
-    """Each pass adds the covariance's image of the last vectors to the span that is searched.
+    """Run block Lanczos: each pass adds the covariance times the last vectors to the search space.
 
-    That takes far fewer passes than repeated multiplication when the variances lie close.
+    This needs far fewer passes than power iteration when the leading variances are close.
     """
     totals = blocks.reduce(Totals.of, description="Centring")
     steps: list[Iteration] = []
@@ -173,7 +170,7 @@ def _lanczos(
     )
     span, projected = np.empty((n_passes * width, len(fresh))), np.zeros((n_passes * width,) * 2)
     for start in range(0, len(span), width):
-        for _ in range(2):  # the second time mends what rounding left of an exhausted span
+        for _ in range(2):  # orthogonalise twice, since rounding matters once the span is full
             fresh = np.linalg.qr(fresh - span[:start].T @ (span[:start] @ fresh))[0]
         stop, title = start + width, f"Pass {len(steps) + 1} of at most {n_passes}"
         span[start:stop] = fresh.T
@@ -217,22 +214,23 @@ def _scatter(block: Block) -> _Scatter:
 
 
 def _image(probes: Any, centre: Floats, block: Block) -> _Scatter:
-    """The scores are centred in place of the rows, which may be sparse."""
+    """Multiply the covariance by `probes`. The scores are centred, so that rows can stay sparse."""
     rows, weights = block.values, weights_of(block)
     scores = (rows @ probes - centre) * weights[:, None]
     product = rows.T @ scores.astype(rows.dtype)
     return _Scatter(weights.sum(), scores.sum(0), product.astype(np.float64, copy=False))
 
 
+# For thin matrices, BLAS and the float64 copies that it needs take several times longer than these.
 def gram(values: Any, roots: Floats) -> Floats:
-    """XᵀX in float64, where X is the rows with a 1 appended, each times its root."""
+    """Return XᵀX in float64, where X is the rows with a 1 appended, each times its root weight."""
     size = values.shape[1] + 1
     upper = np.triu(_gram(frozen(values), frozen(roots))[:size, :size])
     return upper + np.triu(upper, 1).T
 
 
 def along(values: Any, centre: Floats, factor: Floats, axes: Floats) -> tuple[Floats, Floats]:
-    """The (row, axis) scores of (values − centre) × factor, and their squared lengths."""
+    """Return the (row, axis) scores of (values − centre) × factor, and its squared lengths."""
     return _along(*map(frozen, (values, centre, factor, axes)))
 
 
@@ -267,7 +265,7 @@ def _gram(values: Any, roots: Any) -> Any:
 
 @_summing
 def _along(values: Any, centre: Any, factor: Any, axes: Any) -> Any:
-    """Three axes at a time, since most of the work is in the reading."""
+    """Work on three axes at a time, because reading the rows takes most of the time."""
     scores, lengths = np.empty((len(values), len(axes))), np.empty(len(values))
     for i in range(0, len(axes), 3):
         j, k = min(i + 1, len(axes) - 1), min(i + 2, len(axes) - 1)

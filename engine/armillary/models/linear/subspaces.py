@@ -1,11 +1,9 @@
-"""A mixture of probabilistic principal subspaces, and what it makes of rows with gaps and errors.
+"""The mixture of probabilistic PCA (Tipping & Bishop 1999), with missing values and errors.
 
 In one subspace, t = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, v + s²) for a value with error s.
-With θ = (W, μ) and the relative precision p = v / (v + s²), which is 0 at a gap, all that a row
-needs is two products: Σ p θθᵀ and Σ p t θ. Rows lie along the last axis of every array here, so
+With θ = (W, μ) and the relative precision p = v / (v + s²), which is 0 for a missing value, a row
+needs only two products: Σ p θθᵀ and Σ p t θ. Rows lie along the last axis of every array here, so
 that each step on their small matrices is one long vector operation.
-
-Expectation maximisation for a mixture of subspaces, after Tipping and Bishop (1999).
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,15 +23,15 @@ from armillary.parallel.block import Block, weights_of
 from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats, Moments
 
-TILE_VALUES = 2**17  # per subspace: within the cache, yet long enough to leave the GIL to others
+TILE_VALUES = 2**17  # per subspace: fits the cache, but long enough to release the GIL usefully
 MIN_TILE_ROWS = 64
 # A lone subspace cannot collapse onto a few rows, so its noise may be far smaller than a mixture's.
 MIN_LONE_VARIANCE = 1e-10
 N_STARTS, STEPS_PER_START = 5, 5
 MIN_START_ROWS, START_ROWS_PER_SUBSPACE = 2000, 250
 RESEEDING_SHARE = 0.25  # of the schedule
-FALLING, FAINTEST_SIGNAL = 0.99, 0.1  # of the last step's noise variance, and of this one's
-RIDGE = 1e-12  # keeps what no row informs as it was
+FALLING, MIN_SIGNAL = 0.99, 0.1  # of the last step's noise variance, and of this one's
+RIDGE = 1e-12  # keeps a parameter unchanged if no row informs it
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,12 @@ class Subspaces:
         return (theta[:, :, None] * theta[:, None]).reshape(len(theta), -1, theta.shape[2])
 
     def orthogonal(self) -> "Subspaces":
-        """The same model, with orthogonal loadings that fall in length."""
+        """Return the same model with orthogonal loadings, longest first."""
         axes, lengths, _ = np.linalg.svd(self.loadings, full_matrices=False)
         return replace(self, loadings=signed(axes.mT).mT * lengths[:, None])
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> tuple[Floats, Any]:
-        """(row, feature) values, and the subspace that each came from."""
+        """Draw (row, feature) values, and return them with the subspace of each."""
         source = rng.choice(len(self.shares), n_rows, p=self.shares)
         rows = rng.standard_normal((n_rows, self.means.shape[1]))
         rows = self.means[source] + np.sqrt(self.variances)[source, None] * rows
@@ -97,7 +95,7 @@ class SubspaceSums(Additive):
 
 
 class Inference(NamedTuple):
-    """A row that holds nothing has the log density 0, and lies at the means."""
+    """The posterior of some rows. A row that has no values has log density 0, and z = 0."""
 
     log_densities: Floats  # (row, subspace), each normalised on its own
     places: Floats  # (row, subspace, component): the posterior mean of z
@@ -116,19 +114,19 @@ def sum_rows(subspaces: Subspaces, block: Block) -> SubspaceSums:
 
 
 def signed(axes: Floats) -> Floats:
-    """(..., feature) vectors whose first largest entry is positive, whatever the rounding."""
+    """Flip (..., feature) vectors so that their largest entry is positive, despite rounding."""
     largest = np.abs(axes).round(6).argmax(-1, keepdims=True)
     return np.where(np.take_along_axis(axes, largest, -1) < 0, -axes, axes)
 
 
 class _Tile:
-    """Some rows as (feature, row) arrays, with zeros in their gaps."""
+    """Some rows as (feature, row) arrays, with zeros for missing values."""
 
     def __init__(self, block: Block) -> None:
         self.weights = weights_of(block)
         values = np.ascontiguousarray(block.values.T)
         present = values == values
-        # Unlike `where`, these do not branch, and they too pass over NaN.
+        # This replaces NaN by 0 without branching, which is faster than `where`.
         self.values = np.add(np.fmax(values, 0), np.fmin(values, 0), dtype=np.float64)
         self.squared_errors = None
         if block.errors is not None:
@@ -141,7 +139,7 @@ class _Tile:
 
 
 class _Posterior:
-    """Of z in one subspace: its mean is `places`, and its covariance v M⁻¹."""
+    """The posterior of z in one subspace. Its mean is `places`, and its covariance v M⁻¹."""
 
     def __init__(self, tile: _Tile, subspaces: Subspaces, number: int) -> None:
         theta, variance = subspaces.coefficients[number], subspaces.variances[number]
@@ -167,7 +165,7 @@ class _Posterior:
         self.log_density = -0.5 * (spread + log_determinant + residual / variance)
 
     def sums(self, weights: Floats) -> tuple[Any, ...]:
-        """This subspace's line of each array in `SubspaceSums`."""
+        """Return this subspace's part of each array in `SubspaceSums`."""
         tile, precisions = self.tile, self.precisions
         first = np.vstack([self.places, np.ones(len(weights))])
         weighted = first * weights
@@ -216,7 +214,7 @@ def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_Tile]:
 
 
 def _posteriors(tile: _Tile, subspaces: Subspaces) -> tuple[list[_Posterior], Floats, Floats]:
-    """With the (subspace, row) responsibilities and the rows' log densities."""
+    """Return each subspace's posterior, the responsibilities and the rows' log densities."""
     each = [_Posterior(tile, subspaces, number) for number in range(len(subspaces.shares))]
     joint = np.array([one.log_density for one in each]) + np.log(subspaces.shares)[:, None]
     best = joint.max(0)
@@ -251,18 +249,20 @@ def _inferred(tile: _Tile, subspaces: Subspaces, fill: bool) -> Inference:
 
 @dataclass(frozen=True)
 class SubspaceLearner:
+    """The EM algorithm for a mixture of subspaces."""
+
     n_subspaces: int
     n_components: int
     n_starts: int = N_STARTS
 
     def start(self, sample: Block, rng: np.random.Generator) -> Subspaces:
-        """Of several ways to share out the rows, the likeliest after a few steps."""
+        """Try several k-means++ partitions for a few steps each, and keep the likeliest."""
         if self.n_subspaces == 1:
             return self._of_groups(sample, np.zeros(len(sample), int))
         sample = sample[: max(MIN_START_ROWS, START_ROWS_PER_SUBSPACE * self.n_subspaces)]
         mean = Moments.of(sample.values, sample.weights).mean
         filled = np.where(np.isnan(sample.values), mean, sample.values)
-        # Distinct rows in order, so that a weight of two draws as a repeated row does.
+        # Use the sorted distinct rows, so that a weight of 2 is drawn just like a repeated row.
         points, point_of = np.unique(filled.astype(np.float32), axis=0, return_inverse=True)
         weights, count = np.bincount(point_of, sample.weights), min(self.n_subspaces, len(points))
         trials = []
@@ -302,7 +302,7 @@ class SubspaceLearner:
             variances.clip(self._least_variance),
         )
         if (updated.variances < FALLING * before).any():
-            updated = _kept_alive(updated)
+            updated = _with_floored_components(updated)
         for number in np.flatnonzero(starved(sums)).tolist() if elapsed < RESEEDING_SHARE else ():
             updated = _reseeded(updated, number)
         return updated
@@ -321,7 +321,7 @@ class SubspaceLearner:
     def run(
         self, subspaces: Subspaces, rows: Block, max_iter: int, tol: float
     ) -> tuple[Subspaces, float]:
-        """Steps on rows in memory, and the objective that the last began with."""
+        """Run EM on rows in memory. Also return the objective before the last step."""
         objective = -np.inf
         for step in range(max_iter):
             sums, before = sum_rows(subspaces, rows), objective
@@ -335,7 +335,7 @@ class SubspaceLearner:
         return MIN_LONE_VARIANCE if self.n_subspaces == 1 else MIN_VARIANCE
 
     def _of_groups(self, sample: Block, group_of: np.ndarray) -> Subspaces:
-        """The principal axes of each group, or of all rows for a group that has too few."""
+        """Start each subspace on its group's principal axes, or all rows' if the group is small."""
         weights = weights_of(sample)
         hits = np.bincount(group_of, weights, self.n_subspaces)
         least = _least_hits(self.n_components, hits.sum(), len(sample))
@@ -344,7 +344,7 @@ class SubspaceLearner:
             rows = sample if held < least else sample[group_of == number]
             mean, axes = principal(rows, self.n_components)
             total = (Moments.of(rows.values, rows.weights).deviation ** 2).sum()
-            # Noise that starts too small would pin each gap to its first guess.
+            # Noise that starts too small would pin each missing value to its first guess.
             rest = max(total - (axes**2).sum(), 0.01 * total)
             lines.append((mean, axes.T, rest / max(n_features - self.n_components, 1)))
         means, loadings, variances = map(np.array, zip(*lines, strict=True))
@@ -355,13 +355,13 @@ class SubspaceLearner:
 def fitted(
     rows: Block, n_subspaces: int, n_components: int, rng: np.random.Generator, max_iter: int = 200
 ) -> Subspaces:
-    """A whole fit to rows in memory."""
+    """Fit a mixture to rows in memory."""
     learner = SubspaceLearner(n_subspaces, n_components)
     return learner.run(learner.start(rows, rng), rows, max_iter, 1e-4)[0].orthogonal()
 
 
 def starved(sums: SubspaceSums) -> np.ndarray:
-    """The subspaces whose rows are so few that they fit without noise."""
+    """Return which subspaces have so few rows that they fit them without noise."""
     return sums.hits < _least_hits(sums.latent.shape[1] - 1, sums.hits.sum(), sums.n_rows)
 
 
@@ -369,19 +369,19 @@ def _least_hits(n_components: int, total_weight: float, n_rows: float) -> float:
     return (n_components + 1.5) * min(total_weight / n_rows, 1)
 
 
-def _kept_alive(subspaces: Subspaces) -> Subspaces:
-    """With no component far below the noise.
+def _with_floored_components(subspaces: Subspaces) -> Subspaces:
+    """Lengthen any component that is far weaker than the noise.
 
-    One that is weaker than the early noise shrinks at every step. By the time that the noise has
-    fallen below it, it would be too small to grow back before the fit seemed to have converged.
+    A component that is weaker than the early noise shrinks at every step. By the time the noise
+    has fallen below it, it would be too small to grow back before the fit seemed to have converged.
     """
     axes, lengths, turns = np.linalg.svd(subspaces.loadings, full_matrices=False)
-    lengths = lengths.clip(np.sqrt(FAINTEST_SIGNAL * subspaces.variances)[:, None])
+    lengths = lengths.clip(np.sqrt(MIN_SIGNAL * subspaces.variances)[:, None])
     return replace(subspaces, loadings=axes * lengths[:, None] @ turns)
 
 
 def _reseeded(subspaces: Subspaces, number: int) -> Subspaces:
-    """With this subspace and the heaviest as two halves of the latter, along its longest axis."""
+    """Replace a subspace by half of the heaviest one, split along its longest axis."""
     subspaces, heaviest = subspaces.orthogonal(), int(subspaces.shares.argmax())
     if heaviest == number:
         return subspaces

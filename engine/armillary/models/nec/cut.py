@@ -1,8 +1,8 @@
-"""A cluster tree, and where to cut it when no count is given.
+"""Building the cluster tree, and choosing where to cut it when no count is given.
 
-The longest plateau alone is nearly always that of two clusters, and the evidence alone splits real
-clusters, which are never quite Gaussian, into many. So a clear plateau wins if the evidence bears
-it out. Without one, each cluster must earn its place by a share of the evidence.
+The longest plateau of the tree is nearly always that of two clusters. The Bayesian evidence alone
+splits real clusters, which are never quite Gaussian, into many. So a clear plateau is chosen if the
+evidence supports it. Otherwise the evidence decides, with a penalty for each cluster.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -19,14 +19,23 @@ from armillary.models.nec.linkage import Stretched, Ward, agglomerate, merges_of
 from armillary.models.nec.node_moments import Groups, pooled
 from armillary.models.nec.tree import ClusterTree, count_seeds
 
-ALIKENESS = np.array([1, 4, 16, 64, 256, 1e5])  # prior rows that pull the covariances together
+POOLING_ROWS = np.array([1, 4, 16, 64, 256, 1e5])  # prior rows that pull the covariances together
+# These two are shares of the largest gain in evidence of any cut over a single cluster.
+MIN_PLATEAU_SHARE = 0.9  # a plateau counts only if its cut gains this much
+CLUSTER_PENALTY = 0.02  # what each cluster costs
+MIN_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
+CLEAR_RATIO = 4.0  # between the ends of a plateau
+PATIENCE, SETTLING_PATIENCE = 30, 8  # counts to try beyond the best so far
+MAX_PIECES = 1024
+MAX_ROUNDS = 20
+RIDGE = 0.01  # a floor on variances, as a share of the variance within seeds
 
 
 def evidence(pieces: Groups, labels: Any, ridge: Floats) -> float:
-    """The log probability of the rows if each cluster is Gaussian, plus a constant.
+    """Return the log marginal likelihood of the rows if each cluster is Gaussian, up to a constant.
 
-    Shares, means and covariances are integrated out; the last under an inverse Wishart prior about
-    the pooled covariance. One Gaussian always beats its own halves.
+    Shares, means and covariances are integrated out, the last under an inverse Wishart prior about
+    the pooled covariance. One Gaussian always scores higher than its own two halves.
     """
     clusters = pieces.pooled(labels)
     counts, (n_clusters, n_axes) = clusters.weight, clusters.total.shape
@@ -37,7 +46,7 @@ def evidence(pieces: Groups, labels: Any, ridge: Floats) -> float:
     whiten = np.linalg.inv(np.linalg.cholesky(shared))
     own, between = (np.linalg.eigvalsh(whiten @ m @ whiten.T).clip(0) for m in (scatter, overall))
 
-    priors = (n_axes + ALIKENESS)[:, None]
+    priors = (n_axes + POOLING_ROWS)[:, None]
     fits = np.sum(
         multigammaln((priors + free) / 2, n_axes)
         - multigammaln(priors / 2, n_axes)
@@ -55,7 +64,7 @@ def evidence(pieces: Groups, labels: Any, ridge: Floats) -> float:
 
 
 def _overlap(pieces: Groups, labels: Any, clusters: Groups, covariances: Floats) -> float:
-    """What the pieces gain if they may belong to any cluster, and not only to their own."""
+    """Return the gain in likelihood when a piece may belong to any cluster, not only its own."""
     precisions = np.linalg.inv(covariances)
     pulls = np.matvec(precisions, clusters.means)
     traces = pieces.products.reshape(len(pieces), -1) @ precisions.reshape(len(clusters), -1).T
@@ -63,17 +72,6 @@ def _overlap(pieces: Groups, labels: Any, clusters: Groups, covariances: Floats)
     offsets = np.vecdot(pulls, clusters.means) + np.linalg.slogdet(covariances)[1]
     logs = np.log(clusters.weight) - (squares + offsets) / 2
     return float(pieces.weight @ (logsumexp(logs, axis=1) - logs[np.arange(len(logs)), labels]))
-
-
-# Both are shares of the most evidence that any cut gains over one cluster.
-ENOUGH = 0.9  # for a plateau to count
-PRICE = 0.02  # of each cluster
-MIN_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
-CLEAR_RATIO = 4.0  # between the ends of a plateau
-PATIENCE, SETTLING_PATIENCE = 30, 8  # counts to try beyond the best so far
-MAX_PIECES = 1024
-MAX_ROUNDS = 20
-RIDGE = 0.01  # of the variance within seeds: thinner directions earn nothing more
 
 
 class Cut(NamedTuple):
@@ -88,7 +86,7 @@ class Cut(NamedTuple):
 def grown(
     groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool
 ) -> ClusterTree:
-    """The tree of a map's nodes, at its default cut."""
+    """Build the tree of a map's nodes, and choose its default cut."""
 
     def grow(labels: Any = None) -> ClusterTree:
         merges = merges_of(groups, nodes, edges, method, connected, labels)
@@ -96,29 +94,31 @@ def grown(
 
     tree = grow()
     pieces = Pieces(tree, groups)
-    cuts = _promising(map(pieces.cut, range(1, pieces.n_seeds + 1)), PATIENCE, _likeliest)
+    cuts = _until_no_gain(map(pieces.cut, range(1, pieces.n_seeds + 1)), PATIENCE, _likeliest)
     tree = replace(tree, supported=_supported(pieces, cuts))
     clear = tree.plateaus.query(f"supported and ratio >= {CLEAR_RATIO}")["clusters"]
-    # A linkage is blind to spread: its finer cuts slice a wide cluster to free a tight one.
+    # A SciPy linkage ignores spread, so its finer cuts split a wide cluster before tight ones.
     if method != "negentropy":
         return tree.choosing(int(max(clear, default=tree.supported[0])))
-    # The finest of them, lest one far blob hide the near ones.
-    own = pieces.cut(int(clear.max())) if len(clear) else _worthiest(cuts)
-    # Moving nodes would break what a connected tree promises.
+    # Take the finest clear plateau, so that one distant cluster does not hide the nearer ones.
+    own = pieces.cut(int(clear.max())) if len(clear) else _best_after_penalty(cuts)
+    # Moving nodes between clusters could disconnect them.
     if connected or pieces.n_seeds == 1:
         return tree.choosing(own.n_clusters)
     if len(clear):
         chosen = _likeliest([own, pieces.settled(own.labels)])
     else:
-        cuts += _promising(pieces.settled_cuts(), SETTLING_PATIENCE, lambda c: _worthiest(cuts + c))
-        chosen = _worthiest(cuts)
+        cuts += _until_no_gain(
+            pieces.settled_cuts(), SETTLING_PATIENCE, lambda c: _best_after_penalty(cuts + c)
+        )
+        chosen = _best_after_penalty(cuts)
     if not np.array_equal(chosen.labels, own.labels):
         tree = replace(grow(chosen.labels[pieces.of_node]), supported=tree.supported)
     return tree.choosing(chosen.n_clusters)
 
 
 class Pieces:
-    """The finest parts of a tree that are worth telling apart, and ways to group them."""
+    """The finest parts of a tree that are considered, and scored ways to group them."""
 
     def __init__(self, tree: ClusterTree, groups: Groups) -> None:
         self.tree, self.of_node = tree, tree.cut(min(tree.most_clusters, MAX_PIECES))
@@ -135,7 +135,7 @@ class Pieces:
     def settled(self, labels: Indices) -> Cut:
         """Move each piece to the cluster that Fisher's discriminant gives it, until none moves.
 
-        Where clusters touch, early merges fix their borders by chance, and no later one mends them.
+        Where clusters touch, early merges set their borders by chance, and later ones keep them.
         """
         pieces, products = self.groups, self.seeds.whole.products
         for _ in range(MAX_ROUNDS):
@@ -150,7 +150,7 @@ class Pieces:
         return self._scored(labels)
 
     def settled_cuts(self) -> Iterator[Cut]:
-        """For each count from two, the better of two starts: this tree's cut, and Ward's."""
+        """Yield, for each count from two, the better of this tree's cut and Ward's, refined."""
         pairs = np.column_stack(np.triu_indices(self.n_seeds, 1))
         seed_of, merges = self._labels(self.n_seeds), agglomerate(Ward(self.seeds), pairs)
         wards = ClusterTree.of(merges, self.seeds.weight, "ward", False)
@@ -158,11 +158,11 @@ class Pieces:
             starts = self._labels(count), wards.cut(count)[seed_of]
             yield _likeliest([*map(self.settled, starts)])
 
-    def splits_plainly(self, count: int) -> bool:
-        """Whether this cut's newest cluster is plainly apart from the one that it left."""
+    def splits_clearly(self, count: int) -> bool:
+        """Return whether this cut's newest cluster is clearly apart from the one it split from."""
         newest, parents = count - 1, self.tree.lineage[1]
         cost = Stretched(self.groups.pooled(self._labels(count)))
-        return bool(cost.apartness(newest, parents[[newest]])[0] > 1)
+        return bool(cost.separation(newest, parents[[newest]])[0] > 1)
 
     def _labels(self, count: int) -> Indices:
         return self.tree.cut(count)[self.members]
@@ -174,23 +174,29 @@ class Pieces:
 
 def _supported(pieces: Pieces, cuts: list[Cut]) -> tuple[int, ...]:
     best = _likeliest(cuts)
-    counts = [cut.n_clusters for cut in cuts[: best.n_clusters] if cut.gain >= ENOUGH * best.gain]
+    counts = [
+        cut.n_clusters
+        for cut in cuts[: best.n_clusters]
+        if cut.gain >= MIN_PLATEAU_SHARE * best.gain
+    ]
     # The evidence expects clusters of like spread, and so overlooks a gap between very tight ones.
     finer = range(best.n_clusters + 1, pieces.n_seeds + 1)
-    return *counts, *takewhile(pieces.splits_plainly, finer)
+    return *counts, *takewhile(pieces.splits_clearly, finer)
 
 
 def _likeliest(cuts: list[Cut]) -> Cut:
     return max(cuts, key=lambda cut: cut.gain)
 
 
-def _worthiest(cuts: list[Cut]) -> Cut:
-    price = PRICE * _likeliest(cuts).gain
-    return max(cuts, key=lambda cut: cut.gain - price * cut.n_clusters)
+def _best_after_penalty(cuts: list[Cut]) -> Cut:
+    penalty = CLUSTER_PENALTY * _likeliest(cuts).gain
+    return max(cuts, key=lambda cut: cut.gain - penalty * cut.n_clusters)
 
 
-def _promising(cuts: Iterable[Cut], patience: int, best: Callable[[list[Cut]], Cut]) -> list[Cut]:
-    """Ever finer cuts, until they are `patience` beyond the best."""
+def _until_no_gain(
+    cuts: Iterable[Cut], patience: int, best: Callable[[list[Cut]], Cut]
+) -> list[Cut]:
+    """Take finer and finer cuts, until they have `patience` more clusters than the best."""
     found: list[Cut] = []
     for cut in cuts:
         found.append(cut)

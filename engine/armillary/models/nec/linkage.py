@@ -1,8 +1,8 @@
 """The order in which nodes merge: by negentropy along Fisher's direction, or by a SciPy linkage.
 
-A node's few rows cannot show whether they are Gaussian, and one of them vanishes in any large
-cluster, which would so swallow the map node by node. Therefore nodes first pool into *seeds* by
-Ward's criterion, and between seeds the negentropy is weighted by that criterion.
+A node has too few rows to show whether they are Gaussian, and adding one node hardly changes a
+large cluster, which would then absorb the whole map node by node. So nodes are first pooled into
+*seeds* by Ward's criterion, and between seeds the negentropy is weighted by that criterion.
 """
 
 import heapq
@@ -26,9 +26,9 @@ from armillary.models.nec.tree import count_seeds
 CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
 METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
-PLAINLY_APART = 50  # about seven standard deviations, squared
-DOUBT = 0.1  # rows that are taken to lie in a gap, so that a handful is never plainly apart
-MIN_STEP = 0.9  # from the dearest merge within labels to the first between them
+CLEARLY_APART = 50  # about seven standard deviations, squared
+PRIOR_GAP_ROWS = 0.1  # assumed between any two groups, so that tiny ones are never clearly apart
+MIN_STEP = 0.9  # the greatest ratio of a merge within labels to the first between them
 # Hyvärinen's (1998) weights of the odd and the even contrast.
 ODD, EVEN = 36 / (8 * math.sqrt(3) - 9), 24 / (16 * math.sqrt(3) - 27)
 
@@ -38,9 +38,9 @@ Merge = tuple[int, int, float]  # a member of each side, and the cost
 def merges_of(
     groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool, labels: Any = None
 ) -> list[Merge]:
-    """Every merge of the map's nodes, in order. Empty ones join a neighbour first, at no cost.
+    """Return every merge of the map's nodes, in order. Empty nodes join a neighbour first.
 
-    By negentropy, the nodes that share one of the `labels` all merge before any others.
+    With negentropy, nodes that share one of the `labels` merge before any others.
     """
     used, home = np.flatnonzero(groups.weight > 0), _homes(groups.weight > 0, nodes, edges)
     groups, edges = groups[used], np.searchsorted(used, home)[edges]
@@ -64,7 +64,7 @@ def negentropy(shares: Floats, means: Floats, variances: Floats) -> Floats:
 
 
 class Ward:
-    """The scatter that a merge adds."""
+    """Ward's cost of a merge: the scatter that it adds."""
 
     def __init__(self, groups: Groups) -> None:
         self.weight, self.means = groups.weight.copy(), groups.means
@@ -80,9 +80,9 @@ class Ward:
 
 
 class Stretched(Ward):
-    """That scatter as a share of all, and far more for groups that are plainly apart.
+    """Ward's cost as a share of all scatter, increased for groups that are clearly apart.
 
-    Tight groups add little scatter, however empty the gap between them.
+    Merging two tight groups adds little scatter, however empty the gap between them.
     """
 
     def __init__(self, groups: Groups) -> None:
@@ -92,19 +92,19 @@ class Stretched(Ward):
 
     def __call__(self, group: int, others: Indices) -> Floats:
         steps = self.means[others] - self.means[group]
-        excess = np.maximum(self.apartness(group, others), 1)
-        # A plain gap counts for no less than the radius of all the data.
+        excess = np.maximum(self.separation(group, others), 1)
+        # A clear gap counts for no less than the radius of all the data.
         gaps = np.vecdot(steps, steps) * excess**2 / self.all_scatter
         gaps += np.minimum(excess - 1, 1) / self.n_rows
         return gaps / (1 / self.weight[group] + 1 / self.weight[others])
 
-    def apartness(self, group: int, others: Indices) -> Floats:
-        """The squared gap in the pair's own spread along it; above 1 if they are plainly apart."""
+    def separation(self, group: int, others: Indices) -> Floats:
+        """Return the squared gap relative to the pair's spread; above 1 they are clearly apart."""
         steps = self.means[others] - self.means[group]
         fourths = np.vecdot(steps, steps) ** 2
         along = np.vecdot(steps, np.matvec(self.scatter[group] + self.scatter[others], steps))
-        along = (along + DOUBT * fourths) / (self.weight[group] + self.weight[others])
-        return fourths / np.maximum(PLAINLY_APART * along, np.finfo(float).tiny)
+        along = (along + PRIOR_GAP_ROWS * fourths) / (self.weight[group] + self.weight[others])
+        return fourths / np.maximum(CLEARLY_APART * along, np.finfo(float).tiny)
 
     def absorb(self, group: int, other: int) -> None:
         step = self.means[other] - self.means[group]
@@ -114,7 +114,7 @@ class Stretched(Ward):
 
 
 class Negentropy(Stretched):
-    """That, times the union's negentropy along Fisher's direction."""
+    """The stretched cost, times the negentropy of the union along Fisher's direction."""
 
     def __init__(self, seeds: Groups) -> None:
         super().__init__(seeds)
@@ -143,9 +143,9 @@ class Negentropy(Stretched):
 
 
 def agglomerate(cost: Ward, edges: Indices, until: int = 1, labels: Any = None) -> list[Merge]:
-    """Merge the cheapest pair of neighbours, again and again. The first of a pair lives on.
+    """Merge the cheapest pair of neighbours repeatedly. The union keeps the first one's number.
 
-    Pairs of unlike `labels` wait until no other is left.
+    Pairs with different `labels` are merged only when no other pair is left.
     """
     n_groups = len(cost.weight)
     sides = [0] * n_groups if labels is None else labels.tolist()
@@ -155,7 +155,7 @@ def agglomerate(cost: Ward, edges: Indices, until: int = 1, labels: Any = None) 
         neighbours[second].add(first)
     offers: list[tuple[bool, float, int, int, int]] = []
     merges: list[Merge] = []
-    changed = [0] * n_groups  # after how many merges each group last did
+    changed = [0] * n_groups  # the number of merges at each group's last change
 
     def offer(group: int, others: list[int]) -> None:
         for price, other in zip(cost(group, np.array(others, int)).tolist(), others, strict=True):
@@ -198,18 +198,18 @@ def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any)
     late = [(heads[first], heads[second], cost) for first, second, cost in late]
     # A cost that has waited may be lower than those before it, which would flatten the tree's top.
     if labels is not None and 0 < (n_within := len(heads) - len(np.unique(labels))) < len(late):
-        ceiling = min(MIN_STEP * late[n_within][2], _dearest(late[:n_within]))
+        ceiling = min(MIN_STEP * late[n_within][2], _highest_cost(late[:n_within]))
         late[:n_within] = _rescaled(late[:n_within], ceiling)
     # The two stages' costs have different units: let the first end where the second begins.
     return _rescaled(early, late[0][2]) + late
 
 
-def _dearest(merges: list[Merge]) -> float:
+def _highest_cost(merges: list[Merge]) -> float:
     return max((cost for _, _, cost in merges), default=0)
 
 
-def _rescaled(merges: list[Merge], dearest: float) -> list[Merge]:
-    factor = dearest / (_dearest(merges) or 1)
+def _rescaled(merges: list[Merge], highest: float) -> list[Merge]:
+    factor = highest / (_highest_cost(merges) or 1)
     return [(first, second, cost * factor) for first, second, cost in merges]
 
 
@@ -230,7 +230,7 @@ def _by_linkage(means: Floats, method: str, edges: Indices | None) -> Iterator[M
 
 
 def _homes(is_used: Any, nodes: Floats, edges: Indices) -> Indices:
-    """For each node, the nearest that has rows: along the mesh, as it lies among the data."""
+    """Return each node's nearest node that has rows, along the map's edges in the data space."""
     lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1) + MIN_VARIANCE
     graph, starts = _graph(edges, lengths, len(nodes)), np.flatnonzero(is_used)
     return dijkstra(graph, False, starts, return_predecessors=True, min_only=True)[2]

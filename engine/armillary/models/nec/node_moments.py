@@ -1,4 +1,4 @@
-"""All that clustering needs from the rows: the first two moments of each node's rows."""
+"""What clustering needs from the rows: the first two moments of each node's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from armillary.parallel.block import Block, is_measured, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import Additive
 
-MAX_AXES = 32  # wider rows are seen along principal axes
+MAX_AXES = 32  # wider rows are reduced to this many principal axes
 ROWS_PER_AXIS = 10  # with fewer, the directions that separate groups are fitted to noise
 TRIAL_ROWS = 1000
 
@@ -60,17 +60,17 @@ class Groups(Additive):
 class NodeMoments(Additive):
     groups: Groups
     squared_weights: float
-    guessed: float  # the weight of the values that nodes supplied: gaps, limits and noisy values
+    guessed: float  # the weight of the values that nodes supplied: missing, limits or noisy
 
     @property
     def in_rows(self) -> Groups:
-        """Weights as effective rows, which add up to (Σw)² / Σw² whatever their unit."""
+        """The sums with weights rescaled to the effective number of rows, (Σw)² / Σw²."""
         return self.groups * (self.groups.weight.sum() / self.squared_weights)
 
     def has_rows_for(self, n_features: int) -> bool:
-        """Whether the rows are so many that a map fitted to them has not learnt their noise.
+        """Return whether there are enough rows that the map cannot have fitted their noise.
 
-        A direction has a coefficient for each feature, and so has the guess at each gap in a row.
+        A direction has a coefficient for each feature, and so does each imputed value of a row.
         """
         weight = self.groups.weight.sum()
         n_coefficients = n_features * (1 + self.guessed / weight)
@@ -78,13 +78,13 @@ class NodeMoments(Additive):
 
 
 def pooled(labels: Any, values: Floats) -> Floats:
-    """The sums of the lines of `values` that share a label."""
+    """Sum the rows of `values` that share a label."""
     members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
     return (members @ values.reshape(len(labels), -1)).reshape(-1, *values.shape[1:])
 
 
 def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
-    """(feature, axis) directions in which the nodes differ most, if the features are too many."""
+    """Return the (feature, axis) principal axes of the nodes, or None if features are few."""
     if nodes.shape[1] <= MAX_AXES:
         return None
     weights = hits + hits.mean() / 100 if hits.any() else np.ones(len(nodes))
@@ -94,17 +94,17 @@ def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
 
 
 def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spectrum:
-    """As many principal axes as so few rows can judge, found without the map.
+    """Return as many principal axes of the rows as their number supports, without using the map.
 
-    In a wide table each node lies towards its own rows, so that along the nodes' axes even noise
-    falls into tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
+    In a wide table each node leans towards its own rows, so along the nodes' axes even noise forms
+    tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
     """
     n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MAX_AXES, n_features)
     return rough_spectrum(blocks.map(_directions), n_features, n_axes)
 
 
 def _directions(block: Block) -> Block:
-    """Complete rows of equal length, since otherwise each noisy row takes an axis for itself."""
+    """Return complete rows of equal length, so that no noisy row gets an axis of its own."""
     values = np.nan_to_num(block.values).astype(np.float64)
     if block.errors is not None:
         values /= 1 + block.errors**2
@@ -113,7 +113,7 @@ def _directions(block: Block) -> Block:
 
 
 def score_moments(block: Block, locate: Locate, nodes: Floats, spectrum: Spectrum) -> NodeMoments:
-    """`node_moments` along the axes of `spectrum`, which also fills gaps and removes errors."""
+    """Return `node_moments` along the axes of `spectrum`, which also imputes and denoises."""
     node, values, axes = locate(block), block.values, spectrum.axes.T
     if block.errors is not None or np.isnan(values).any():
         values = infer(block, spectrum.subspaces, fill=True).filled
@@ -122,7 +122,7 @@ def score_moments(block: Block, locate: Locate, nodes: Floats, spectrum: Spectru
 
 
 def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | None) -> NodeMoments:
-    """Each row counts at its own node, the one whose label it will carry."""
+    """Sum each row at its own node, whose cluster it will get."""
     node = locate(block)
     weights = weights_of(block)
     used = np.flatnonzero((node >= 0) & (weights > 0))
@@ -144,7 +144,7 @@ def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | Non
         own[:, 1:] = values if axes is None else values @ axes
         weighted = own if block.weights is None else own * block.weights[start:stop, None]
         np.matmul(weighted.T, own, out=sums[number])
-    # Without the variance of the guesses, rows that share a gap would pass for a very thin cluster.
+    # Without the variance of the guesses, rows that lack one feature would form a thin cluster.
     diagonal, doubts = np.arange(1, n_axes + 1), miss * guessed
     sums[:, diagonal, diagonal] += doubts if axes is None else doubts @ axes**2
     groups = Groups(sums[:, 0, 0], sums[:, 0, 1:], sums[:, 1:, 1:])
@@ -152,9 +152,10 @@ def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | Non
 
 
 def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
-    """For each feature, the mean square by which a node misses a hidden value.
+    """Return, for each feature, the mean squared error when a node imputes a hidden value.
 
-    That is far more than for a value that chose the node, and no less than the usual error.
+    This is far larger than the residual of a value that helped to choose the node. It is at least
+    the typical measurement error.
     """
     rng = np.random.default_rng(0)
     rows = block[rng.integers(len(block), size=TRIAL_ROWS)]
@@ -172,10 +173,10 @@ def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
 
 
 def _expected(rows: Block, centre: Floats, miss: Floats) -> tuple[Floats, Floats]:
-    """The values, drawn to their node as far as it knows better, and how many that replaces.
+    """Shrink uncertain values towards their node. Also return the weight that the node supplied.
 
-    Values of the usual precision stay as they are, since drawing them in would make every node a
-    tight clump.
+    Values of typical precision stay as they are, because shrinking them would turn every node into
+    a tight clump.
     """
     offsets, trust = np.nan_to_num(rows.values - centre), 1.0 * ~np.isnan(rows.values)
     if rows.errors is not None:

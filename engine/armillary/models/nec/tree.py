@@ -1,4 +1,4 @@
-"""A hierarchy of a map's nodes, which can be cut anywhere without the data."""
+"""The cluster tree of a map's nodes, which can be cut anywhere without the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from armillary.estimators.storage import Nested
 from armillary.io.projections import attach, catalogue_of, model_of
 from armillary.models.geometry import Floats, Indices
 
+CLUSTER = "cluster"
 MAX_SEEDS = 128
 TREE = Nested(
     "clustering",
@@ -26,18 +27,18 @@ TREE = Nested(
 
 @dataclass(frozen=True, eq=False)
 class ClusterTree:
-    """Clusters are numbered as they split off, so one keeps its number in every finer cut."""
+    """A tree of merges. Clusters are numbered as they split off, so finer cuts keep the numbers."""
 
     linkage: Floats  # (merge, 4) in SciPy's form, with the nodes as leaves
-    weight: Floats  # (node,) of its rows
+    weight: Floats  # (node,) the total weight of each node's rows
     method: str
     connected: bool
     n_clusters: int = 1  # of the chosen cut
-    supported: tuple[int, ...] = (1,)  # the counts that the data bear out
+    supported: tuple[int, ...] = (1,)  # the numbers of clusters that the evidence supports
 
     @classmethod
-    def of(cls, merges: Sequence[tuple[int, int, float]], weight: Floats, *manner: Any) -> Self:
-        """Costs can fall from one merge to the next, so a height is the greatest so far."""
+    def of(cls, merges: Sequence[tuple[int, int, float]], weight: Floats, *settings: Any) -> Self:
+        """Build the tree. A merge's height is the greatest cost so far, because costs can fall."""
         sets, branch, lines = DisjointSet(range(len(weight))), list(range(len(weight))), []
         for number, (first, second, cost) in enumerate(merges, len(weight)):
             sides = branch[sets[first]], branch[sets[second]]
@@ -46,7 +47,7 @@ class ClusterTree:
             lines.append((*sides, cost, sets.subset_size(first)))
         linkage = np.array(lines, np.float64)
         linkage[:, 2] = np.maximum.accumulate(linkage[:, 2])
-        return cls(linkage, weight, *manner)
+        return cls(linkage, weight, *settings)
 
     @property
     def most_clusters(self) -> int:
@@ -58,7 +59,7 @@ class ClusterTree:
         return np.append(self.linkage[::-1, 2], 0)[: self.most_clusters]
 
     def count(self, n_clusters: int | None = None, threshold: float | None = None) -> int:
-        """The clusters of a cut by either; with neither, of the chosen cut."""
+        """Return the number of clusters of a cut; with no arguments, of the chosen cut."""
         check_cut(n_clusters, threshold)
         if threshold is not None:
             return 1 + int(np.count_nonzero(self.thresholds > threshold))
@@ -73,7 +74,7 @@ class ClusterTree:
         return replace(self, n_clusters=self.count(n_clusters, threshold))
 
     def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> NDArray[Any]:
-        """Each node's cluster. A threshold keeps the merges up to that height."""
+        """Return each node's cluster. A threshold keeps the merges up to that height."""
         finest, parents = self.lineage
         numbers = np.arange(len(parents), dtype=np.int32)
         into = np.where(numbers < self.count(n_clusters, threshold), numbers, parents)
@@ -82,14 +83,14 @@ class ClusterTree:
         return into[finest].astype(np.int32)
 
     def shares(self, n_clusters: int | None = None) -> Floats:
-        """Each cluster's part of the rows' weight."""
+        """Return each cluster's share of the rows' weight."""
         return np.bincount(self.cut(n_clusters), self.weight) / self.weight.sum()
 
     @cached_property
     def lineage(self) -> tuple[Indices, Indices]:
-        """Each node's number when all stand alone, and for each number, the one it split from.
+        """Each node's cluster in the finest cut, and for each cluster the one that it split from.
 
-        The heavier side of a split keeps the number.
+        The heavier side of a split keeps its number.
         """
         n_nodes, sides = len(self.weight), self.linkage[:, :2].astype(int).tolist()
         weight = self.weight.tolist()
@@ -104,7 +105,7 @@ class ClusterTree:
 
     @property
     def plateaus(self) -> pd.DataFrame:
-        """The ranges of thresholds over which a count holds, by falling `ratio` of their ends."""
+        """The range of thresholds that gives each count, by falling `ratio` of its ends."""
         counts = np.arange(2, count_seeds(self.weight) + 1)
         low, high = self.thresholds[counts - 1], self.thresholds[counts - 2]
         table = pd.DataFrame({"clusters": counts, "low": low, "high": high})
@@ -132,12 +133,12 @@ class ClusterTree:
 
 
 def count_seeds(weight: Floats) -> int:
-    """The most groups that can each have enough rows to show a shape."""
+    """Return the largest number of groups that can each have enough rows to show a shape."""
     return min(int(np.count_nonzero(weight)), MAX_SEEDS, max(round(weight.sum() ** 0.5), 2))
 
 
 def tree_of(dataset: xr.Dataset) -> ClusterTree | None:
-    """The tree that a projection or a model holds."""
+    """Return the tree that a projection or a saved model holds, if any."""
     model = dataset if dataset.attrs.get("kind") == "model" else model_of(dataset)
     return (
         None if model is None or TREE.name not in model.attrs else ClusterTree.from_dataset(model)
@@ -148,30 +149,27 @@ def check_cut(n_clusters: int | None, threshold: float | None) -> None:
     check_count("n_clusters", n_clusters, 1)
     check_number("threshold", threshold, positive=False)
     if n_clusters is not None and threshold is not None:
-        raise ArmillaryError("Cut by a count of clusters or by a threshold, not both.")
+        raise ArmillaryError("Cut by a number of clusters or by a threshold, not both.")
 
 
-CLUSTER = "cluster"
-
-
-def labelled(placed: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
-    """With each row's `cluster` under the tree's chosen cut, and the tree in its model."""
-    model = model_of(placed)
+def labelled(projection: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
+    """Add each row's `cluster` to a projection, and the tree to its model."""
+    model = model_of(projection)
     assert model is not None
-    description = {"description": "The row's cluster; -1 if unplaced"}
-    column = xr.Variable("row", row_labels(placed["node"].data, tree.cut()), description)
-    results = placed[placed.attrs["results"]].assign({CLUSTER: column})
-    catalogue = catalogue_of(placed)
+    description = {"description": "The row's cluster; -1 if the row has no values"}
+    column = xr.Variable("row", row_labels(projection["node"].data, tree.cut()), description)
+    results = projection[projection.attrs["results"]].assign({CLUSTER: column})
+    catalogue = catalogue_of(projection)
     return attach(results, catalogue if "row" in catalogue.dims else None, tree.stored_in(model))
 
 
 def row_labels(nodes: Any, node_labels: Any) -> Any:
-    """Lazy if the rows' `nodes` are."""
+    """Look up each row's cluster from its node. The result is lazy if `nodes` is."""
     lookup = np.append(node_labels, -1).astype(np.int32).take
     return nodes.map_blocks(lookup, dtype=np.int32) if hasattr(nodes, "dask") else lookup(nodes)
 
 
-def is_placed_by(placed: xr.Dataset, model: xr.Dataset) -> bool:
-    """Whether the projection's nodes are this model's."""
-    own = model_of(placed)
+def is_placed_by(projection: xr.Dataset, model: xr.Dataset) -> bool:
+    """Return whether the projection was made by a map with this model's nodes."""
+    own = model_of(projection)
     return own is not None and "nodes" in own and np.array_equal(own["nodes"], model["nodes"])
