@@ -1,4 +1,8 @@
-"""Pictures of maps. Each function returns a HoloViews object; `explorer` links them all."""
+"""Plots of maps and their rows.
+
+Each function returns a HoloViews object. `armillary.explore` shows the same views, linked by one
+selection.
+"""
 
 from armillary.views.data.atlas import Atlas
 from armillary.views.plots.calibration import coarseness, coverage, distribution

@@ -28,28 +28,48 @@ def explore(
     browser: bool = True,
     block: bool | None = None,
 ) -> Explorer | Site | None:
-    """Explore a projection, or a catalogue beside an embedding of your own.
+    """Open the explorer, in which all views of a projection are linked by one selection.
 
-    In a notebook this returns an `Explorer`, which shows itself. Elsewhere, or given a `port`, it
-    serves a page, of which each visitor has a copy. The page's address holds a random secret:
-    whoever has it can read the catalogue, and write exports in your name.
+    In a notebook this returns an `Explorer`, which displays itself. Elsewhere, or given a `port`,
+    it serves a web page, of which each visitor has their own copy. The page's address holds a
+    random secret: whoever has it can read the catalogue, and write exports in your name.
 
     Parameters
     ----------
-    placed
-        A projection or a catalogue, as a Dataset or a path; or an `Atlas`.
-    color
-        A column or expression. By default, rows are coloured by their density.
-    embedding, features, missing
-        As for `Atlas`.
-    port
-        By default, any free one.
-    address
-        Where to listen, instead of on loopback. The traffic is not encrypted.
-    browser
+    placed : Dataset, path or Atlas
+        A projection, or a catalogue for which you give an `embedding`.
+    color : str, optional
+        The column or expression to colour rows by. By default, colour shows their density.
+    embedding : array, list of str, Dataset or path, optional
+        For a catalogue, the coordinates of its rows in 2 or 3 dimensions: an array, the names of
+        its columns, or another table with the same rows.
+    features : str or list of str, optional
+        For a catalogue, the columns to draw as curves and to compare rows by.
+    missing : str, list or dict, optional
+        Codes for missing values, such as ``{"mag_*": 99}``, in addition to the model's own.
+    port : int, optional
+        The port to listen on. By default, any free one.
+    address : str, optional
+        The address to listen on, in place of loopback. The traffic is not encrypted.
+    browser : bool, default True
         Open the page in a web browser.
-    block
-        Serve until Ctrl-C, which is the default outside a notebook. Otherwise return the `Site`.
+    block : bool, optional
+        Serve until Ctrl-C is pressed. This is the default outside a notebook.
+
+    Returns
+    -------
+    Explorer, Site or None
+        An `Explorer` in a notebook, whose `selected` holds the selected rows. A `Site`, with `url`
+        and `stop`, if the page is served without blocking. Otherwise None.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> sky = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 5), max_iter=3).fit(sky).project(sky)
+    >>> site = arm.explore(placed, browser=False, block=False)  # doctest: +ELLIPSIS
+    Exploring at http://127.0.0.1:...
+    >>> site.stop()
     """
     atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
     scene = prepared(Scene(atlas, atlas.table, color))

@@ -38,15 +38,15 @@ _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 
 class Canvas:
-    """Requests that come during a redraw are merged into the next, so dragging never queues."""
+    """One plot on the page. Requests made during a redraw are merged, so dragging never lags."""
 
     def __init__(self, session: Session, enlarge: Callable[[View], Any] | None = None) -> None:
         self.session, self._enlarge = session, enlarge
         self.view: View | None = None
         self.picture = _BLANK
-        self._zoom: Window | None = None  # None: the view's own choice
+        self._zoom: Window | None = None  # None for the view's home window
         self._reframed = False  # the zoom has changed here, and the browser must follow
-        self._size: tuple[int, int] | None = None  # until the browser has said
+        self._size: tuple[int, int] | None = None  # None until the browser reports it
         self._stale, self._drawing = False, asyncio.Lock()
         self._figures: list[Any] = []
         self._grabbed: Any = None
@@ -70,7 +70,7 @@ class Canvas:
         self._zoom = self._zoom if keep_zoom else None
         if view is None:
             self._plot.object = None
-        elif before is None or _manner(view) != _manner(before):
+        elif before is None or _figure_kind(view) != _figure_kind(before):
             self._size, self._figures, self.picture = None, [], _BLANK
             self._plot.object = self._empty_plot(view)
             self._show_sign()
@@ -113,14 +113,14 @@ class Canvas:
                 )
 
     def for_paper(self) -> hv.Overlay:
-        """What is on screen, finer, and with its keys."""
+        """What is on screen, at twice the resolution and with its legends, for saving."""
         if self.view is None or self.picture is _BLANK:
             raise ArmillaryError("There is no picture to save.")
         scene = replace(self.session.scene, detail=2)
         return elements.finished(self.view.draw(scene, self.picture.window))
 
     async def _ask_size(self) -> None:
-        """A notebook loses a new plot's first report of its size. New borders get another."""
+        """Nudge the borders until the browser reports the size, which a notebook loses at first."""
         figures = self._figures
         for step in (1, -1) * 20:
             await asyncio.sleep(ASKING_SECONDS)
@@ -236,7 +236,7 @@ class Canvas:
             self.session.select(lambda scene: view.select(scene, window, corners))
 
     def _tapped(self, event: Any) -> None:
-        """To Bokeh any second click within 0.3 s is a double tap, and a longer one is a press."""
+        """Recognise clicks, which Bokeh may report as double taps or, if slow, as presses."""
         before, self._pressed = self._pressed, (event.sx, event.sy)
         stayed = math.dist(before, self._pressed) <= STILL_PIXELS
         is_click = {"tap": True, "doubletap": not stayed, "pressup": stayed}.get(event.event_name)
@@ -274,8 +274,8 @@ def _turns(view: View) -> bool:
     return getattr(view, "rotation", None) is not None
 
 
-def _manner(view: View) -> tuple[bool, ...]:
-    """Views that agree in these can share a plot."""
+def _figure_kind(view: View) -> tuple[bool, ...]:
+    """The properties in which two views must agree to share a Bokeh figure."""
     return view.has_axes, view.zooms, _turns(view)
 
 

@@ -11,9 +11,9 @@ from armillary.errors import ArmillaryError
 from armillary.views.data.branches import Branches
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.choices import TABLE, Choice, choices
-from armillary.views.explorer.grower import HIERARCHY, SplitControls
+from armillary.views.explorer.row_table import RowTable
 from armillary.views.explorer.session import Session
-from armillary.views.explorer.sheet import Sheet
+from armillary.views.explorer.split_controls import HIERARCHY, SplitControls
 from armillary.views.explorer.widgets import Download, button, control, when_changed
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Scatter
@@ -40,7 +40,7 @@ class Card:
             name = HIERARCHY if name in ("Map", "All sky") else name  # its tree shows the root too
         self._made: dict[str, Choice] = {}
         self._steps: Iterator[View] | None = None
-        self.canvas, self._sheet = Canvas(session, self._enlarge), Sheet(session)
+        self.canvas, self._row_table = Canvas(session, self._enlarge), RowTable(session)
         self.menu = control(
             pn.widgets.Select, "picker", options=[*self._makers, TABLE], value=name, width=None
         )
@@ -54,7 +54,7 @@ class Card:
         self.panel = pn.Column(
             bar,
             self.canvas.panel,
-            self._sheet.panel,
+            self._row_table.panel,
             sizing_mode="stretch_both",
             margin=4,
             styles=STYLE,
@@ -70,7 +70,7 @@ class Card:
 
     @property
     def _choice(self) -> Choice:
-        """Made on first use, and kept, so that its controls keep their values."""
+        """The chosen entry. Its widgets are made on first use and kept, with their values."""
         name = self.menu.value
         if name not in self._made:
             self._made[name] = self._makers[name]()
@@ -82,14 +82,14 @@ class Card:
         self.pause()
         is_table, self._steps = self.menu.value == TABLE, None
         self.canvas.panel.visible = self._png.visible = not is_table
-        self._sheet.show(is_table)
+        self._row_table.show(is_table)
         controls = [] if is_table else self._choice.controls
         plays = not is_table and self._choice.tour is not None
         self._controls.objects = [self.menu, *controls, *self._player * plays]
         self.canvas.show(None if is_table else self._choice.view())
 
     def _adjust(self) -> None:
-        """A map keeps its zoom, and whatever turns keeps its angle."""
+        """Redraw after a control has changed, keeping a map's zoom and any rotation."""
         view, self._steps = self._choice.view(), None
         if rotation := getattr(self.canvas.view, "rotation", None):
             view = replace(view, rotation=rotation)  # type: ignore[type-var]

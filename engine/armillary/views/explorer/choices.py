@@ -127,7 +127,7 @@ def _map_parts(atlas: Atlas) -> Input:
 
 
 def _slider(session: Session) -> Any:
-    """It waits for the tree, which may first take a pass over the rows."""
+    """The slider for the number of clusters. It is disabled until the tree has been built."""
     slider = control(
         pn.widgets.IntSlider, "cut", start=1, end=2, show_value=False, width=170, disabled=True
     )

@@ -70,7 +70,7 @@ class Details:
             self._fill(_node_body, subject.node, self._put(self._body))
 
     def _fill(self, find: Any, what: Any, then: Any, queue: asyncio.Lock | None = None) -> None:
-        """Unless the visitor has clicked on something else meanwhile."""
+        """Compute a part of the panel and show it, unless something else has been clicked since."""
         session, subject = self.session, self.session.focus
         session.attempt(
             lambda: session.focus is subject and find(session.scene, what),
@@ -87,7 +87,7 @@ class Details:
 
 
 def _named(scene: Scene, rows: Any) -> Records:
-    """Ids, and the column of colours."""
+    """The identifiers of some rows, and their values in the colour column."""
     names = [scene.atlas.id_column or ROW_NUMBER]
     names += [scene.color] if scene.color in scene.atlas.columns and scene.color else []
     return records(scene.atlas, rows, names)
@@ -169,7 +169,10 @@ def _alike(scene: Scene, row: int) -> tuple[str, tuple[int, ...]]:
         "section",
         "Most like it",
         [*found.names, "difference"],
-        [[*cells, f"{gap:.2f}"] for cells, gap in zip(found.cells, alike.values(), strict=True)],
+        [
+            [*cells, f"{difference:.2f}"]
+            for cells, difference in zip(found.cells, alike.values(), strict=True)
+        ],
         found.rows,
         act="alike",
     )

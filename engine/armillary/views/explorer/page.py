@@ -1,4 +1,4 @@
-"""One visitor's explorer: cards around a shared selection."""
+"""The layout of the explorer's page: a header, the sidebar, the cards and the details."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ NOTEBOOK_HEIGHT = 780
 
 
 class Explorer(pn.viewable.Viewer):
-    """Shows itself in a notebook, where `selected` follows what is done on screen."""
+    """The explorer of one visitor. In a notebook, `selected` follows what is done on screen."""
 
     def __init__(self, scene: Scene, height: int | None = NOTEBOOK_HEIGHT) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Explorer(pn.viewable.Viewer):
 
     @property
     def selection(self) -> Selection:
-        """The predicate on rows. Any view takes it as `where`."""
+        """The current selection, which any function in `armillary.views` takes as `where`."""
         return self.session.scene.selection
 
     @property

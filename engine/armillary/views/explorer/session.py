@@ -1,4 +1,4 @@
-"""One visitor's state, and the way that slow work changes it without holding up the page."""
+"""One visitor's state, which slow work changes from a thread so that the page stays live."""
 
 import asyncio
 import logging
@@ -26,18 +26,18 @@ class Session(param.Parameterized):
     focus: Any = param.Parameter(doc="The Row or Node that was clicked last")
     tool: Any = param.Selector(objects=["move", "lasso", "box"])
     mode: Any = param.Selector(objects=["new", "add", "subtract", "intersect"])
-    slow: Any = param.Integer(0, doc="Pieces of work that have gone on long enough to be noticed")
+    slow: Any = param.Integer(0, doc="The number of running tasks that are slow enough to notice")
     message: Any = param.Parameter(None, doc="Its text, and whether it reports a problem")
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene=scene)
-        self.busy = 0  # pieces of work under way
+        self.busy = 0  # the number of running tasks
         self.named: dict[str, Selection] = {}
         self._earlier: list[Selection] = []
         self._in_order = asyncio.Lock()
 
     async def work(self, function: Callable[[], Result]) -> Result:
-        """Run in a thread, while the busy sign shows. Every fault comes back as a message."""
+        """Run a function in a thread. Any exception is raised as an `ArmillaryError`."""
         task = asyncio.ensure_future(asyncio.to_thread(function))
         self.busy += 1
         _, late = await asyncio.wait([task], timeout=NOTICED_SECONDS)
@@ -59,9 +59,9 @@ class Session(param.Parameterized):
         then: Callable[[Result], Any],
         queue: asyncio.Lock | None = None,
     ) -> None:
-        """Pass on the result of slow work, or else show its problem.
+        """Run `function` in a thread and pass its result to `then`, or else show its error.
 
-        It waits for earlier work: the session's, or that of another `queue`.
+        It first waits for earlier work in the same `queue`, which by default is the session's.
         """
 
         async def run() -> None:
@@ -74,7 +74,7 @@ class Session(param.Parameterized):
         pn.state.execute(run)
 
     def change(self, edit: Callable[[Scene], Scene]) -> None:
-        """A scene that cannot be drawn never replaces one that can."""
+        """Replace the scene with an edited one, unless that cannot be drawn."""
         self.attempt(lambda: prepared(edit(self.scene)), self.adopt)
 
     def adopt(self, scene: Scene) -> None:
@@ -108,7 +108,7 @@ class Session(param.Parameterized):
             if rows != self.scene.ringed:
                 self.scene = replace(self.scene, ringed=rows)
 
-        self.attempt(lambda: None, show)  # in its turn, or a change under way would undo it
+        self.attempt(lambda: None, show)  # queued, or a change in progress would undo it
 
     def look_at(self, subject: Row | Node) -> None:
         if isinstance(subject, Node):
@@ -117,6 +117,6 @@ class Session(param.Parameterized):
 
 
 def prepared(scene: Scene) -> Scene:
-    """Read the colours and the selection, which raises whatever is wrong with them."""
+    """Read a scene's colours and selection now, so that any error in them is raised here."""
     _ = scene.coloring.color_column, scene.n_selected, scene.selected_by_class
     return scene

@@ -1,4 +1,4 @@
-"""The controls that all views share: colours, the selection, and ways to keep it."""
+"""The controls that all views share: colours, the selection, saved selections and export."""
 
 import re
 from dataclasses import replace
@@ -31,10 +31,10 @@ _KINDS = {"automatic": None, "classes": True, "numbers": False}
 
 def sidebar(session: Session) -> pn.Column:
     return pn.Column(
-        *_coloring(session),
-        *_selecting(session),
-        *_naming(session),
-        *_exporting(session),
+        *_color_controls(session),
+        *_selection_controls(session),
+        *_saved_selections(session),
+        *_export_controls(session),
         width=250,
         sizing_mode="stretch_height",
         styles={
@@ -51,7 +51,7 @@ def _title(text: str) -> Markup:
     return Markup(html=markup.part("title", text), margin=(4, 3, 0, 3))
 
 
-def _coloring(session: Session) -> list[Any]:
+def _color_controls(session: Session) -> list[Any]:
     atlas = session.scene.atlas
     color = expression(
         atlas.columns,
@@ -113,7 +113,7 @@ def _coloring(session: Session) -> list[Any]:
     return [_title("Colour"), color, pn.Row(kind, missing, **_WIDE), legend]
 
 
-def _selecting(session: Session) -> list[Any]:
+def _selection_controls(session: Session) -> list[Any]:
     status = Markup(margin=(2, 3, 4, 3))
     where = control(pn.widgets.TextInput, "where", placeholder="condition, then Enter", **_WIDE)
 
@@ -135,7 +135,7 @@ def _selecting(session: Session) -> list[Any]:
     return [_title("Selection"), status, where, pn.Row(undo, clear, **_WIDE)]
 
 
-def _naming(session: Session) -> list[Any]:
+def _saved_selections(session: Session) -> list[Any]:
     name = control(pn.widgets.TextInput, "name", placeholder="a name for this one", **_WIDE)
     upload = control(pn.widgets.FileInput, "upload", accept=".json", **_WIDE)
     listing = Markup(
@@ -186,7 +186,7 @@ def _naming(session: Session) -> list[Any]:
     ]
 
 
-def _exporting(session: Session) -> list[Any]:
+def _export_controls(session: Session) -> list[Any]:
     name = control(pn.widgets.TextInput, "file", value="selection.csv", **_WIDE)
 
     def write(folder: Path) -> tuple[Path, int]:

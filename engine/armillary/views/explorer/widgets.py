@@ -49,7 +49,7 @@ class Markup(JSComponent):
 
 
 def control(kind: Any, *classes: str, **params: Any) -> Any:
-    """A Panel widget. `classes` style it, and let a test find it."""
+    """A Panel widget in the explorer's style, with these CSS classes."""
     usual = {"margin": (2, 3), "stylesheets": [stylesheet("widgets.css")]}
     return kind(css_classes=list(classes), **usual | params)
 
@@ -61,7 +61,7 @@ def button(
 
 
 def expression(columns: list[str], *classes: str, **params: Any) -> pn.widgets.AutocompleteInput:
-    """Offers the columns, and takes any text."""
+    """A text box that suggests column names, and accepts any expression."""
     return control(
         pn.widgets.AutocompleteInput,
         *classes,
@@ -80,7 +80,7 @@ def when_changed(widget: Any, action: Callable[[Any], Any]) -> Any:
 
 
 class Download(JSComponent):
-    """A button that has a file made, as slow work of the session, and then saves it."""
+    """A button that makes a file in a thread, and then has the browser download it."""
 
     label = param.String()
 

@@ -118,7 +118,7 @@ def size_for(side: int, aspect: float) -> tuple[int, int]:
 
 @dataclass(frozen=True, eq=False)
 class Chart(View):
-    """Named curves that start from 0. They need no scene."""
+    """A line chart of named curves, whose y axis starts from 0. It needs no scene."""
 
     curves: dict[str, NDArray[np.float64]]  # (point, 2)
     axes: tuple[str, str]
@@ -145,7 +145,7 @@ def plot_chart(chart: Chart, width: int, height: int) -> hv.Overlay:
 
 
 def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]:
-    """Names under the places 0, 1, 2…: level if they fit, else slanted, and thinned if need be."""
+    """Labels below x = 0, 1, 2…, which are slanted and then thinned out if they do not fit."""
     room, (_, up) = 1 / window.pixel[0], window.pixel
     short = [name if len(name) <= 16 else name[:15] + "…" for name in names]
     if 6.6 * max(map(len, short)) < room - 4:
@@ -159,5 +159,6 @@ def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]
 
 
 def features_note(scene: Scene, n_shown: int) -> str:
+    """A caption that says how many features are shown, unless all are."""
     total = len(scene.atlas.vectors.names)
     return f"{n_shown} of {total:,} features" if n_shown < total else ""

@@ -120,7 +120,7 @@ def _gold(comparison: Any) -> Atlas:
 
 
 def comparison_table(attrs: Any, name: str) -> pd.DataFrame:
-    """One of those that the gold projection of a comparison keeps."""
+    """One of the tables in the attributes of a comparison's gold projection."""
     if name not in attrs.get("comparison", {}):
         raise ArmillaryError(
             f"There is no {name} table here. Run `armillary compare` with --value, on cells that "
@@ -133,6 +133,8 @@ def comparison_table(attrs: Any, name: str) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Coverage(ColoredNodes):
+    """One quantity of a comparison in each node."""
+
     quantity: Quantity = "coverage"
 
     def draw(self, scene: Scene, window: Window) -> Picture:
@@ -148,13 +150,15 @@ class Coverage(ColoredNodes):
 
 @dataclass(frozen=True, eq=False)
 class CalibrationChart(Chart):
+    """A chart of one of a comparison's tables, with optional error bars."""
+
     errors: tuple[NDArray[np.float64], ...] = ()  # of each curve's points
 
     @classmethod
     def of_distribution(cls, attrs: Any) -> Self:
         table = comparison_table(attrs, "distribution").dropna(subset="density")
         table = table.assign(middle=(table["low"] + table["high"]) / 2)
-        # The axis ends with the data's bulk, since a few far rows would squeeze it.
+        # Limit the axis to the bulk of the data, which a few distant rows would squeeze.
         reach = table["middle"][table["density"] > table["density"].max() / 300]
         bins = list(table[table["middle"].between(reach.min(), reach.max())].groupby("bin"))
         curves = {

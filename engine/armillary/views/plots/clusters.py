@@ -1,4 +1,4 @@
-"""Views of the cluster tree, all at the scene's cut."""
+"""Views of the cluster tree. All of them show the number of clusters that the scene has."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -212,7 +212,7 @@ class ClusterMap(MapView):
 
 @dataclass(frozen=True)
 class Dendrogram(View):
-    """The top of the tree. Each leaf is as wide as its share of the rows."""
+    """The last merges of the tree. Each leaf is as wide as its share of the rows."""
 
     has_axes = True
 
@@ -252,7 +252,7 @@ class Dendrogram(View):
 
     @staticmethod
     def _leaves(tree: ClusterTree, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Each leaf's (left, right), and its cluster."""
+        """The left and right edges of each leaf, and the cluster that it belongs to."""
         n_leaves, parents = len(_levels(tree, count)) + 1, tree.lineage[1]
         order, owners = [0], np.arange(n_leaves)
         for leaf in range(1, n_leaves):
@@ -265,7 +265,7 @@ class Dendrogram(View):
 
 @dataclass(frozen=True)
 class Plateaus(View):
-    """The count of clusters against the threshold. A long step is stable structure."""
+    """The number of clusters against the threshold, with the longest plateaus marked."""
 
     has_axes = True
 
@@ -295,7 +295,7 @@ class Plateaus(View):
 
 @dataclass(frozen=True, eq=False)
 class Prototype(View):
-    """One cluster's means, with their bars."""
+    """One cluster's mean of each feature, with error bars."""
 
     cluster: int
     means: NDArray[Any]
@@ -347,7 +347,7 @@ class Prototype(View):
 
 @dataclass(frozen=True)
 class Prototypes(Montage):
-    """Time courses as they were measured; other features in deviations from their mean."""
+    """A panel for each cluster. Features are standardised, unless they are time courses."""
 
     bars: Bars = "deviation"
 
@@ -446,14 +446,14 @@ def _levels(tree: ClusterTree, count: int) -> NDArray[np.float64]:
 
 
 def _level_of(levels: NDArray[np.float64], count: int) -> float:
-    """The middle of this count's plateau."""
+    """The level in the middle of the plateau that has this number of clusters."""
     beyond = max(np.ptp(levels), 1) / 12
     bounds = np.array([levels[0] + beyond, *levels, levels[-1] - beyond])
     return float(bounds[min(count - 1, len(levels)) :][:2].mean())
 
 
 def _middle(points: NDArray[Any], weights: NDArray[Any]) -> int:
-    """The node with weight that lies nearest to their centre."""
+    """The occupied node that lies nearest to the weighted centre of the points."""
     offsets = points - np.average(points, axis=0, weights=weights)
     return int(np.where(weights > 0, np.vecdot(offsets, offsets), np.inf).argmin())
 

@@ -44,7 +44,7 @@ def scree(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
     Examples
     --------
     {sky}
-    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
     >>> plot = views.scree(placed)
     """
     return plot(Scree(), placed, options, (520, 300))
@@ -66,7 +66,7 @@ def loadings(placed: Any, component: int = 1, **options: Unpack[ViewOptions]) ->
     Examples
     --------
     {sky}
-    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
     >>> plot = views.loadings(placed, 2)
     """
     return plot(Loadings(component), placed, options, (760, 340))
@@ -80,7 +80,7 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 
 def linear_part(atlas: Atlas) -> Any:
-    """The model that placed the rows, or the reduction under their map, if it is linear."""
+    """The projection's linear model or the linear reduction under its map, if it has one."""
     model = getattr(atlas.estimator, "reduction_", atlas.estimator)
     return model if isinstance(model, Linear) else None
 
@@ -156,7 +156,7 @@ class Loadings(View):
         return picture
 
     def _weights(self, scene: Scene) -> tuple[NDArray[np.float64], list[str]]:
-        """(subspace, feature), and the features' names."""
+        """The weights (subspace, feature) that are shown, and the names of those features."""
         model = _required(scene)
         if self.component not in range(1, (count := model.components_.shape[-2]) + 1):
             raise ArmillaryError(f"Choose a component from 1 to {count}, not {self.component!r}.")

@@ -64,7 +64,7 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 @dataclass(frozen=True)
 class CrossTable(View):
-    """Of the selected rows. Cells too small to see are pooled with their neighbours."""
+    """The cross-table of the selected rows. Cells too small to see are pooled with neighbours."""
 
     measure: Measure = "rows"
     has_axes = True
@@ -103,7 +103,7 @@ class CrossTable(View):
         return picture.adding(*_numbers(values, scale, window))
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
-        """The pairs that the outline's bounding box touches."""
+        """Select the pairs of cells that the lasso's bounding box touches."""
         (left, low), (right, high) = np.round([corners.min(0), corners.max(0)]).astype(int).tolist()
         cells = sorted(_order(scene)[max(low, 0) : max(high + 1, 0)].tolist())
         seconds = Classes("second_cell", tuple(map(str, cells)))
@@ -133,7 +133,7 @@ def _count(shape: Any, first_row: int, first: Any, second: Any, weights: Any, ma
 
 
 def _order(scene: Scene) -> NDArray[np.intp]:
-    """The second map's cells from the bottom up, so that two like maps give a diagonal."""
+    """The order of the second map's cells, bottom up, in which similar maps give a diagonal."""
     whole = _table(scene, Selection())
     if whole.shape[1] <= MAX_UNSORTED:
         return np.arange(whole.shape[1])
@@ -142,7 +142,7 @@ def _order(scene: Scene) -> NDArray[np.intp]:
 
 
 def _at_pixels(values: Any, steps: Any, window: Window) -> NDArray[np.float64]:
-    """(line, column), with NaN where there is no row."""
+    """The table's value at each pixel (line, column), with NaN where it has no rows."""
     picks = []
     sides = zip((window.x, window.y), (window.width, window.height), strict=True)
     for (ends, count), step, size in zip(sides, steps, values.shape, strict=True):

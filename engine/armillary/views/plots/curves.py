@@ -1,6 +1,6 @@
-"""Views of all features at once: parallel coordinates, Andrews curves, and tours.
+"""Views of all features at once: parallel coordinates and Andrews curves.
 
-They draw a sample of the rows, and another of the selection. Outlines still select from all rows.
+They draw one sample of all rows and another of the selection. A lasso still selects from all rows.
 """
 
 from abc import abstractmethod
@@ -117,6 +117,8 @@ def curves_of(kind: "type[Curves]", features: Names, per_class: bool) -> View:
 
 
 def sample_of(scene: Scene, selection: Selection, color: ColorColumn | None, size: int) -> Any:
+    """A cached random sample of the selected rows, with their scaled features and colours."""
+
     def draw() -> Any:
         mask = selection.mask(scene.table)
         return scene.atlas.vectors.sample(mask, color and color.values, size)
@@ -138,7 +140,7 @@ def sample_note(scene: Scene, selection: Selection, size: int) -> str:
 
 
 def shadow_of(scene: Scene, features: NDArray[Any], axes: NDArray[Any]) -> Shadow:
-    """The space in which whole columns land where `scaled values @ axes` does."""
+    """The space that projects every row as `scaled values @ axes` projects the sample."""
     vectors = scene.atlas.vectors
     across, up = (axes.T / vectors.scaling.scale[features]).tolist()
     names = tuple(FEATURE + vectors.names[feature] for feature in features)
@@ -148,7 +150,7 @@ def shadow_of(scene: Scene, features: NDArray[Any], axes: NDArray[Any]) -> Shado
 
 @dataclass(frozen=True)
 class Curves(View):
-    """Rows as curves of their `features`, or of the axes of a grand tour's `frame` on those."""
+    """Rows as curves over their `features`, or over the axes of a grand tour's `frame`."""
 
     features: tuple[str, ...] = ()
     order: tuple[int, ...] | None = None
@@ -157,11 +159,11 @@ class Curves(View):
 
     @abstractmethod
     def _curves(self, scene: Scene, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The places along the curves, and their heights (row, place)."""
+        """The x positions along the curves, and their heights (row, position)."""
 
     @abstractmethod
     def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
-        """The rows, of any class, whose curves an outline means."""
+        """The rows, of any class, whose curves pass through a lasso."""
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
         crossing = self._crossing(scene, corners)
@@ -200,7 +202,7 @@ class Curves(View):
         return values if self.frame is None else np.nan_to_num(values) @ np.array(self.frame)
 
     def _reach(self, scene: Scene) -> float:
-        """A bound that suits every frame of a tour."""
+        """A limit for the axes that suits every frame of a tour."""
         return reach_of(replace(self, frame=None)._values(scene))
 
     def _band(self, scene: Scene, weights: NDArray[Any], low: float, high: float) -> Outline:
@@ -212,7 +214,7 @@ class Curves(View):
 
 @dataclass(frozen=True)
 class Parallel(Curves):
-    """A box across an axis selects that range."""
+    """Parallel coordinates. A box across an axis selects that range of the feature."""
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         count, top = self._values(scene).shape[1], 18 if self.only is None else 22
@@ -269,7 +271,7 @@ class Parallel(Curves):
 
 @dataclass(frozen=True)
 class Andrews(Curves):
-    """A box selects the curves that pass through it at its middle angle."""
+    """Andrews curves. A box selects the curves that pass through it at its middle angle."""
 
     has_axes = True
 
@@ -322,6 +324,7 @@ class Panels(Montage):
 
 
 def reach_of(values: NDArray[Any]) -> float:
+    """A distance from the origin that contains nearly all rows in any projection."""
     widest = np.nan_to_num(values) @ principal_frame(values, 1)
     return 1.1 * float(np.quantile(abs(widest), 0.995)) or 1.0
 
@@ -345,14 +348,15 @@ def andrews(values: NDArray[Any], angles: NDArray[Any]) -> NDArray[Any]:
 
 
 def usual_ranges(values: NDArray[Any]) -> NDArray[np.float64]:
-    """(2, feature): the ends of each axis. They leave out far outliers, and never meet."""
+    """The ends (2, feature) of each axis. They leave out far outliers, and are never equal."""
     filled = np.where(np.isnan(values).all(axis=0), 0, values).astype(np.float64)
     low, high = np.nanquantile(filled, [0.001, 0.999] if len(values) > 1000 else [0, 1], axis=0)
     return np.array([low, high]) + np.outer([-0.5, 0.5], low == high)
 
 
 def principal_frame(values: NDArray[np.floating], n_axes: int) -> NDArray[np.float64]:
-    """The directions of most variance in centred (row, feature) values: where a tour starts."""
+    """The directions of most variance in centred values (row, feature), where a tour starts."""
     filled = np.nan_to_num(values).astype(np.float64)
-    filled = np.clip(filled, *np.quantile(filled, [0.01, 0.99], axis=0))  # lest outliers choose
+    # Clip outliers, which would otherwise decide the directions.
+    filled = np.clip(filled, *np.quantile(filled, [0.01, 0.99], axis=0))
     return np.linalg.eigh(filled.T @ filled).eigenvectors[:, ::-1][:, :n_axes]

@@ -1,4 +1,4 @@
-"""A hierarchy: its whole tree, and each of its maps with rows shaded by responsibility."""
+"""Views of a hierarchy of maps: its whole tree, and each map on its own."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -47,8 +47,8 @@ def hierarchy(
     Examples
     --------
     {sky}
-    >>> placed = arm.Hierarchy(kind="ppca", depth=2, max_iter=3).fit(sky).project(sky)
-    >>> plot = views.hierarchy(placed)
+    >>> model = arm.Hierarchy(depth=2, max_iter=3, features="true_mag_*").fit(sky)
+    >>> plot = views.hierarchy(model.project(sky))
     """
     branches = Branches.of(Atlas.of(placed))
     branches.check(name)
@@ -59,7 +59,7 @@ def hierarchy(
 
 @dataclass(frozen=True)
 class Branch(PointView):
-    """One map. While `centres` are being picked, a click adds one."""
+    """One map of the hierarchy. While `centres` are being picked, a click adds one."""
 
     branches: Branches
     name: str = ROOT
@@ -97,7 +97,7 @@ class Branch(PointView):
         return Line(points, palettes.MUTED, 0.8)
 
     def _marks(self) -> list[Marks | Text]:
-        """The centres that have been picked, or else the children, by number."""
+        """Numbered markers for the centres that have been picked, or else for the children."""
         if self.centres is not None:
             points = self.branches.drawn(self.centres)
         elif self.name in self.branches.tree.families:
@@ -116,7 +116,7 @@ class TreeView(Montage):
     top: str = ROOT
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
-        """Each map lies above its own leaves."""
+        """Lay out the tree so that each map is centred above its own leaves."""
         tree, first = self.branches.tree, len(lineage_of(self.top))
         names = [name for name in tree.names if self.top in lineage_of(name)]
         leaves = sorted(

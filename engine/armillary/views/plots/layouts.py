@@ -1,4 +1,4 @@
-"""Views that judge a layout: its mesh on the plane and among the data, and curves of its error."""
+"""Views that assess a layout: its hexagonal mesh, and charts of its errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ from armillary.views.render import palettes
 from armillary.views.render.picture import Line, Marks, Picture
 from armillary.views.render.scene import Scene
 
-LONG = 3  # times the median lifted edge
+LONG = 3  # an edge is long at this many times the median length in feature space
 
 Measure = Literal["hbe", "own_bin_rmse", "error"]
 MEASURES: dict[Measure, str] = {
@@ -64,7 +64,7 @@ def layout_mesh(
     Examples
     --------
     {sky}
-    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
     >>> plot = views.layout_mesh(placed, bins=8)
     """
     return plot(FlatMesh(bins=bins, hexagons=hexagons), placed, options, (560, 560))
@@ -102,7 +102,7 @@ def lifted_tour(
     Examples
     --------
     {sky}
-    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
     >>> len(views.lifted_tour(placed, bins=8, frames=2))
     2
     """
@@ -131,7 +131,7 @@ def layout_errors(
     Examples
     --------
     {sky}
-    >>> placed = arm.PCA().fit(sky).project(sky)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
     >>> plot = views.layout_errors(arm.diagnose(placed))
     """
     check_choice("measure", measure, list(MEASURES))
@@ -174,7 +174,7 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 @dataclass(frozen=True)
 class FlatMesh(MapView):
-    """The layout under its mesh, or under the hexagons themselves."""
+    """The layout under its mesh, or under the outlines of the hexagons."""
 
     bins: int | None = None
     hexagons: bool = False
@@ -191,7 +191,7 @@ class FlatMesh(MapView):
 
 @dataclass(frozen=True)
 class LiftedFrame(TourFrame):
-    """A frame of the grand tour, with that mesh among the data."""
+    """A frame of the grand tour, with the layout's mesh lifted into feature space."""
 
     bins: int | None = None
 
@@ -202,7 +202,7 @@ class LiftedFrame(TourFrame):
 
 
 def _with_mesh(picture: Picture, scene: Scene, mesh: Lifted, points: NDArray[Any]) -> Picture:
-    """Edges fade unless their bins hold selected rows, and long ones stand out."""
+    """Add a mesh. Edges fade unless their bins hold selected rows, and long ones are blue."""
     chosen: Any = np.ones(len(mesh.edges), bool)
     if scene.selection:
         chosen = meshes.holding(scene.atlas, mesh, scene.selection)[mesh.edges].all(axis=1)
@@ -226,7 +226,7 @@ def _residual_chart(table: pd.DataFrame | None) -> Chart:
         share = lines["embedded_share"].min() if size else 1
         label = f"{value:g}" + f" ({share:.0%} of rows)" * int(share < 1) if size else ""
         curves[label] = lines[["dimensions", "residual_variance"]].to_numpy(float)
-    note = "the elbow is the data's dimension"
+    note = "the elbow shows the dimension of the data"
     return Chart(curves, ("dimensions", "residual variance"), size, note)
 
 

@@ -114,7 +114,10 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 @dataclass(frozen=True)
 class MapView(PointView):
-    """With a `rotation`, a sphere is a globe. A `layer` of the model lies under the rows."""
+    """The rows on the map, over an optional `layer` of the model.
+
+    A sphere is drawn as a globe if there is a `rotation`, and otherwise whole.
+    """
 
     rotation: Rotation | None = None
     layer: str | None = None
@@ -169,12 +172,12 @@ class MapView(PointView):
         return Node(node) if node >= 0 else None
 
     def cells(self, scene: Scene, window: Window, detail: int) -> NDArray[np.int32]:
-        """Each pixel's node, or −1."""
+        """The node that each pixel belongs to, or −1 outside the map."""
         space, fine = self.space(scene, window), window.finer(detail)
         return scene.cached(("cells", space, fine), lambda: scene.atlas.mesh.cells(space, fine))
 
     def filled(self, scene: Scene, window: Window) -> Picture:
-        """Each node's cell in the colour of its rows."""
+        """Fill each node's cell with the colour of its rows."""
         totals = scene.by_node(scene.selection, colored=True)[None]
         top = crowded_count(totals)
         colors = scene.coloring.shade(totals, top, solid=True)
@@ -195,7 +198,7 @@ class MapView(PointView):
     def field(
         self, scene: Scene, window: Window, values: NDArray[Any], scale: Scale, smooth: bool = False
     ) -> color_mapping.Image:
-        """A value for each node, over its cell or blended with its neighbours'."""
+        """An image of one value for each node, flat in each cell or `smooth` between nodes."""
         if smooth:
             places = self.space(scene, window).unproject(*window.finer(scene.detail).centres())
             return color_mapping.values(scene.atlas.mesh.blend(values, places), scale)
@@ -205,7 +208,7 @@ class MapView(PointView):
     def faded(
         self, scene: Scene, window: Window, image: color_mapping.Image
     ) -> color_mapping.Image:
-        """Pale over the nodes that hold no selected row."""
+        """Fade the image, in place, over the nodes that hold no selected row."""
         if scene.selection:
             empty = np.append(scene.by_node(scene.selection)[:, 0] == 0, False)
             alpha = image[..., 3]
@@ -213,6 +216,7 @@ class MapView(PointView):
         return image
 
     def outline(self, scene: Scene, space: MapSpace, graticule: bool = True) -> list[Line]:
+        """The border of the map, with meridians and parallels on a sphere."""
         if scene.atlas.surface != "sphere":
             if scene.atlas.model is None or scene.atlas.on_nodes or isinstance(space, Torus):
                 return []

@@ -68,7 +68,7 @@ def plot_map(view: MapView, placed: Any, options: ViewOptions) -> hv.Overlay:
 
 @dataclass(frozen=True)
 class ColoredNodes(MapView):
-    """Each node's cell in one colour. Those without a value are pale."""
+    """A map with each node's cell in one colour. Cells without a value are pale."""
 
     rows: bool = False
 
@@ -94,7 +94,7 @@ class ColoredNodes(MapView):
 
 @dataclass(frozen=True)
 class NodeStatistic(ColoredNodes):
-    """Of the selected rows. A condition shows its fraction, and text its commonest class."""
+    """A statistic of the selected rows in each node."""
 
     column: str = ""
     statistic: Statistic = "mean"

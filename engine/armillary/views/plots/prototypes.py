@@ -1,4 +1,4 @@
-"""Views of the model: its prototypes over the map, one of them beside a row, and the fit."""
+"""Views of a fitted map: its prototypes, and the history of its fit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -123,6 +123,8 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 @dataclass(frozen=True)
 class ComponentPlane(View):
+    """One feature of the prototypes over the map, with a small colour bar."""
+
     feature: int
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
@@ -172,7 +174,7 @@ class ComponentPlane(View):
 
 @dataclass(frozen=True)
 class ComponentPlanes(Montage):
-    """Each feature over the map, with those that tell the same story side by side."""
+    """A component plane for each feature, with correlated features side by side."""
 
     features: tuple[str, ...] = ()
 
@@ -263,7 +265,7 @@ class History(View):
 
 
 def _bars(across: NDArray[Any], up: NDArray[Any], nodes: Any, shares: NDArray[Any]) -> Any:
-    """The feature whose bar covers each pixel. Offsets from its node run from −1 to 1."""
+    """The feature whose bar covers each pixel. Its offsets from the node run from −1 to 1."""
     n_features = shares.shape[1]
     place = (across / 0.8 + 1) / 2 * n_features
     feature = np.clip(place, 0, n_features - 1).astype(int)
@@ -273,7 +275,7 @@ def _bars(across: NDArray[Any], up: NDArray[Any], nodes: Any, shares: NDArray[An
 
 
 def _pies(across: NDArray[Any], up: NDArray[Any], nodes: Any, shares: NDArray[Any]) -> Any:
-    """Equal sectors, clockwise from the top, each with an area in proportion to its feature."""
+    """As `_bars`, for sectors clockwise from the top, with areas in proportion to the features."""
     n_features = shares.shape[1]
     feature = (np.arctan2(across, up) / (2 * np.pi) % 1 * n_features).astype(int) % n_features
     inside = across**2 + up**2 < 0.9 * (0.03 + 0.97 * shares[nodes, feature])

@@ -194,7 +194,7 @@ class Profile(View):
 
 @dataclass(frozen=True)
 class Strangest(MapView):
-    """Rings about the strangest rows; the first few say what is to blame."""
+    """The map with rings around outliers. The first few name their most unusual feature."""
 
     count: int = 20
 

@@ -202,7 +202,7 @@ class Scatter(PointView):
 
 @dataclass(frozen=True)
 class Scatter3D(PointView):
-    """Three columns in a box that turns. Those of an embedding share one scale."""
+    """Three columns in a box that can be turned. The axes of an embedding share one scale."""
 
     x: str
     y: str
@@ -251,7 +251,7 @@ class Scatter3D(PointView):
 
 
 def _edge_labels(edge: NDArray[Any], label: str, ends: Any, window: Window) -> list[Text]:
-    """A name and a range, written along the outside of an edge."""
+    """The name and range of an axis, written along the outside of an edge of the box."""
     direction, middle = edge[1] - edge[0], edge.mean(axis=0)
     if np.hypot(*direction) < 0.5:
         return []
@@ -272,7 +272,7 @@ def _edge_labels(edge: NDArray[Any], label: str, ends: Any, window: Window) -> l
 
 @dataclass(frozen=True)
 class Histogram(View):
-    """Classes are stacked. A selection stands before the rest, which are scaled down to match."""
+    """A histogram with stacked classes. Unselected rows are grey, and scaled down to fit."""
 
     x: str
     log: bool = False
@@ -385,7 +385,7 @@ class Matrix(Montage):
 
 
 def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:
-    """Ticks and a name, below (0) or to the left (1) of a cell of the matrix."""
+    """Tick labels and a name, below (axis 0) or to the left (axis 1) of a cell of the matrix."""
     low, high = (inner.x, inner.y)[axis]
     length = (cell.width, cell.height)[axis]
     ticks = MaxNLocator(max(length // (40, 30)[axis], 2), steps=[1, 2, 5]).tick_values(low, high)

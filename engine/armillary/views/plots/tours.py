@@ -129,7 +129,7 @@ def plot_tour(
 
 @dataclass(frozen=True)
 class TourFrame(PointView):
-    """A sample cast on one plane of the grand tour, perhaps with the model's mesh."""
+    """A sample of rows projected on one plane of the grand tour, optionally with the map's mesh."""
 
     features: tuple[str, ...] = ()
     frame: Frame | None = None  # None: the plane of most variance
@@ -177,7 +177,7 @@ class TourFrame(PointView):
         return np.array(self.frame or principal_frame(self._background(scene), 2))
 
     def _compass(self, scene: Scene, window: Window, axes: NDArray[Any]) -> list[Line | Text]:
-        """Where the features point, in a corner."""
+        """Spokes in a corner that show the direction of each feature."""
         pixel, lengths = np.array(window.pixel), np.hypot(*axes.T)
         origin = np.array([window.x[0], window.y[0]]) + (100, 66) * pixel
         tips = axes * 50 / lengths.max()
@@ -196,7 +196,7 @@ class TourFrame(PointView):
 
 
 def touring(view: View, scene: Scene, tour: TourKind, dimensions: int = 4) -> Iterator[View]:
-    """The steps of a tour, without end. A grand tour of curves has `dimensions` axes."""
+    """Generate the steps of a tour endlessly. A grand tour of curves has `dimensions` axes."""
     if isinstance(view, Panels):
         return map(Panels, touring(view.curves, scene, tour, dimensions))  # type: ignore[arg-type]
     assert isinstance(view, Curves | TourFrame)
@@ -218,7 +218,7 @@ def touring(view: View, scene: Scene, tour: TourKind, dimensions: int = 4) -> It
 
 
 def all_orders(n_features: int) -> Iterator[tuple[int, ...]]:
-    """Every order of the features, without ever listing them."""
+    """Generate every order of the features lazily."""
     return permutations(range(n_features))
 
 
@@ -230,7 +230,7 @@ def wegman_orders(n_features: int) -> list[tuple[int, ...]]:
 
 
 def grand_tour(start: Axes, seed: int = 0) -> Iterator[Axes]:
-    """Frames without end, along geodesics from `start` to random targets (Asimov 1985)."""
+    """Generate frames endlessly, along geodesics from `start` to random targets (Asimov 1985)."""
     rng = np.random.default_rng(seed)
     frame = start
     while True:
@@ -263,6 +263,6 @@ def _rotation(frame: Axes, rng: np.random.Generator) -> list[Axes]:
 
 
 def _shares(angle: float) -> NDArray[np.float64]:
-    """Even steps through a leg, the last at its end."""
+    """Even fractions of the way to the next target, ending with 1."""
     count = max(round(angle / STEP), 1)
     return np.arange(1, count + 1) / count

@@ -27,7 +27,7 @@ FONT_PIXELS = 11
 _NOWHERE = np.full((1, 2), np.nan)
 
 # Bokeh's columns take the names of the styles that they set.
-_ON_SCREEN: dict[str, dict[str, Any]] = {
+_BOKEH_STYLES: dict[str, dict[str, Any]] = {
     "RGB": {"tools": []},
     "Points": {
         **{name: name for name in ("line_color", "fill_color", "size", "line_width")},
@@ -38,7 +38,7 @@ _ON_SCREEN: dict[str, dict[str, Any]] = {
         "text_font_size": f"{FONT_PIXELS}px",
     },
 }
-_ON_PAPER: dict[str, dict[str, Any]] = {
+_MATPLOTLIB_STYLES: dict[str, dict[str, Any]] = {
     "RGB": {"interpolation": "antialiased"},
     "Points": {
         "edgecolors": "line_color",
@@ -57,10 +57,13 @@ _ON_PAPER: dict[str, dict[str, Any]] = {
 
 
 def blank(connect: Callable[[Any], None]) -> hv.Overlay:
-    """A layer for each part of a picture, for `repaint` to fill. `connect` gets its figure."""
+    """An empty overlay with a layer for each part of a picture, for `repaint` to fill.
+
+    `connect` is called with the Bokeh figure once that exists.
+    """
 
     def bind(plot: Any, element: Any) -> None:
-        calm(plot, element)
+        _style_figure(plot, element)
         _, lines, marks, texts = plot.state.renderers
         repaint(plot.state, nothing)
         for renderer in lines, marks, texts:
@@ -77,8 +80,8 @@ def blank(connect: Callable[[Any], None]) -> hv.Overlay:
 def repaint(figure: Any, picture: Picture) -> None:
     """Put a picture into the Bokeh figure of a `blank` overlay.
 
-    This takes a millisecond. Sending HoloViews a new overlay takes longer than drawing ten million
-    rows, which a globe that turns under the hand cannot afford.
+    This takes a millisecond. Sending HoloViews a new overlay takes too long for a globe that is
+    being dragged.
     """
     image, lines, marks, texts = (renderer.data_source for renderer in figure.renderers)
     (left, right), (low, high) = picture.window.x, picture.window.y
@@ -104,8 +107,8 @@ def repaint(figure: Any, picture: Picture) -> None:
 
 
 def finished(picture: Picture) -> hv.Overlay:
-    """With its size, axes, keys and note, for either backend."""
-    import_module("holoviews.plotting.mpl")  # slow to load, and screens do without it
+    """A complete overlay, with its size, axes, legends and caption, for either backend."""
+    import_module("holoviews.plotting.mpl")  # slow to load, and the explorer does not need it
 
     image, *rest = (
         _styled(_styled(layer, "bokeh"), "matplotlib")
@@ -128,7 +131,7 @@ def finished(picture: Picture) -> hv.Overlay:
         shared_axes=False,
         legend_position="right",
         legend_opts={"title": legend, "border_line_color": None},
-        hooks=[calm],
+        hooks=[_style_figure],
     )
     return overlay.opts(
         **both | bare,
@@ -139,8 +142,8 @@ def finished(picture: Picture) -> hv.Overlay:
     )
 
 
-def calm(plot: Any, element: Any) -> None:
-    """Quiet axes and plain labels."""
+def _style_figure(plot: Any, element: Any) -> None:
+    """Give a Bokeh figure light axes and upright labels."""
     figure = plot.state
     figure.output_backend = "canvas"  # WebGL gains nothing on one image
     figure.toolbar.logo, figure.toolbar.autohide = None, True
@@ -162,9 +165,9 @@ def calm(plot: Any, element: Any) -> None:
 
 
 def _place_keys(keys: Sequence[Legend | Scale], plot: Any, element: Any) -> None:
-    """On paper. HoloViews would place a colour bar before the frame has its final shape."""
+    """Place legends and colour bars in Matplotlib, which HoloViews would do too early."""
     axes, left = plot.handles["axis"], 1.015
-    for earlier in list(axes.child_axes):  # of a tour's last frame
+    for earlier in list(axes.child_axes):  # left by the previous frame of a tour
         earlier.remove()
     for key in sorted(keys, key=lambda key: isinstance(key, Legend)):
         if isinstance(key, Legend):
@@ -181,7 +184,7 @@ def _place_keys(keys: Sequence[Legend | Scale], plot: Any, element: Any) -> None
 
 
 def _styled(layer: Any, backend: str) -> Any:
-    styles = _ON_SCREEN if backend == "bokeh" else _ON_PAPER
+    styles = _BOKEH_STYLES if backend == "bokeh" else _MATPLOTLIB_STYLES
     return layer.opts(backend=backend, **styles[type(layer).__name__])
 
 
@@ -202,7 +205,7 @@ def _image(picture: Picture) -> hv.RGB:
 
 
 def _paths(lines: Sequence[Line]) -> Iterator[hv.Path]:
-    """One for each style."""
+    """Group the lines into one path for each style."""
     for (color, width, alpha), alike in groupby(lambda line: line[1:], lines).items():
         path = hv.Path([line.points for line in alike if len(line.points)])
         both = {"color": color, "alpha": alpha, "show_legend": False}
@@ -243,6 +246,7 @@ def _legend(legend: Legend) -> Iterator[hv.Points]:
 
 
 def _color_bar(scale: Scale) -> hv.Points:
+    """Invisible points, whose only purpose is to carry a colour bar."""
     ends = {
         "x": [np.nan] * 2,
         "y": [np.nan] * 2,

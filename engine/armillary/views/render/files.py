@@ -31,7 +31,29 @@ _DRAWING = Lock()  # Matplotlib's settings belong to the whole process
 
 
 def save(view: Any, path: PathLike, *, dpi: int = 200, overwrite: bool = False) -> None:
-    """Write a view as .png, .pdf or .svg. 100 pixels of its size make an inch."""
+    """Write a view to an image file.
+
+    Parameters
+    ----------
+    view : HoloViews object
+        The result of a function in `armillary.views`. Of a tour, the last step is written.
+    path : path
+        The file to write. It must end in .png, .pdf or .svg.
+    dpi : int, default 200
+        Dots per inch. A view is one inch wide for each 100 pixels of its `width`.
+    overwrite : bool, default False
+        Replace the file if it exists.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import armillary as arm
+    >>> from armillary import views
+    >>> sky = arm.simulate(rows=500)
+    >>> placed = arm.PCA(features="true_mag_*").fit(sky).project(sky)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     views.save(views.scree(placed), f"{folder}/scree.pdf")
+    """
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix not in FORMATS:
         raise ArmillaryError(f"{path} names no image format. End it in .png, .pdf or .svg.")
@@ -40,6 +62,7 @@ def save(view: Any, path: PathLike, *, dpi: int = 200, overwrite: bool = False) 
 
 
 def rendered(view: Any, format: str = "png", dpi: int = 2 * PIXELS_PER_INCH) -> bytes:
+    """The bytes of a view as an image file."""
     import_module("holoviews.plotting.mpl")
 
     view = view.last if isinstance(view, hv.HoloMap) and len(view) else view

@@ -1,4 +1,4 @@
-"""HTML from templates. Whatever is put into them stays text."""
+"""HTML from Jinja templates. Values are escaped, so that users' text stays text."""
 
 from functools import cache
 from typing import Any
@@ -22,9 +22,10 @@ def _templates() -> Environment:
 
 
 def part(macro: str, *values: Any, **named: Any) -> str:
-    """One of the macros in parts.html."""
+    """Render one of the macros in parts.html."""
     return str(getattr(_templates().get_template("parts.html").module, macro)(*values, **named))
 
 
 def page(template: str, **values: Any) -> str:
+    """Render a whole template."""
     return _templates().get_template(template).render(values)

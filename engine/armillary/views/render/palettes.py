@@ -31,10 +31,11 @@ GREYS = _stretched(Greys256[252:150:-1])
 
 
 def for_classes(count: int) -> list[str]:
+    """Distinct colours for this many classes. They repeat after a few hundred."""
     few = [*_CLASSES, *_MORE_CLASSES]
     return list(islice(cycle(few if count <= len(few) else few + colorcet.glasbey_dark), count))
 
 
 def as_bytes(colors: Sequence[str]) -> NDArray[np.uint8]:
-    """(colour, RGB)."""
+    """Colours as an array (colour, RGB)."""
     return np.round(255 * to_rgba_array(colors)[:, :3]).astype(np.uint8)

@@ -11,20 +11,24 @@ from armillary.views.render import palettes
 
 
 class Line(NamedTuple):
-    points: NDArray[Any]  # (point, 2); NaN lifts the pen
+    """A line through points, in data coordinates."""
+
+    points: NDArray[Any]  # (point, 2); NaN breaks the line
     color: str = palettes.RULE
     width: float = 1
     alpha: float = 1
 
     @classmethod
     def strokes(cls, strokes: Any, *style: Any) -> Self:
-        """Separate strokes (stroke, point, 2) as one line."""
+        """Join separate strokes (stroke, point, 2) into one line with breaks."""
         strokes = np.asarray(strokes, np.float64)
         lifts = np.full((len(strokes), 1, 2), np.nan)
         return cls(np.concatenate([strokes, lifts], axis=1).reshape(-1, 2), *style)
 
 
 class Marks(NamedTuple):
+    """Circular markers at points. Their size is in pixels."""
+
     points: NDArray[Any]  # (point, 2)
     color: str = palettes.INK
     size: float = 4
@@ -32,6 +36,8 @@ class Marks(NamedTuple):
 
 
 class Text(NamedTuple):
+    """A label at a point. Its angle is in degrees."""
+
     x: float
     y: float
     text: str
@@ -41,6 +47,8 @@ class Text(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One colour of a legend, with its number of rows if that is known."""
+
     label: str
     color: str
     rows: int | None = None
@@ -52,6 +60,8 @@ class Legend(NamedTuple):
 
 
 class Scale(NamedTuple):
+    """A colour bar."""
+
     title: str
     low: float
     high: float
@@ -61,12 +71,14 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
+    """Everything that one view draws, independent of Bokeh and Matplotlib."""
+
     window: Window
-    image: NDArray[np.uint8] | None = None  # (line, column, RGBA) over the window, lowest first
+    image: NDArray[np.uint8] | None = None  # (line, column, RGBA) over the window, bottom up
     lines: tuple[Line, ...] = ()
     marks: tuple[Marks, ...] = ()
     texts: tuple[Text, ...] = ()
-    axes: tuple[str, str] | None = None  # their labels
+    axes: tuple[str, str] | None = None  # the labels of the x and y axes, if they are drawn
     keys: tuple[Legend | Scale, ...] = ()
     note: str = ""
 
@@ -79,13 +91,13 @@ class Picture:
         )
 
     def saying(self, message: str) -> Self:
-        """With a message across its middle."""
+        """The picture with a message across its middle."""
         x, y = sum(self.window.x) / 2, sum(self.window.y) / 2
         return self.adding(Text(x, y, message, color=palettes.MUTED))
 
 
 def number(value: float, span: float = 0) -> str:
-    """For a label: three figures, or as many as tell the ends of a `span` apart."""
+    """Format a number for a label, with three figures or enough to resolve a range of `span`."""
     if 1e-3 < span < 1e7:
         decimals = max(1 - int(np.floor(np.log10(span))), 0)
         return f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")

@@ -1,4 +1,4 @@
-"""What all of one visitor's views have in common: the rows, their colours, and the selection."""
+"""The state that all linked views share: the rows, their colours, and the selection."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -22,18 +22,21 @@ Aggregator = Callable[[ColorColumn | None, Selection], Aggregate]
 
 @dataclass(frozen=True)
 class Scene:
+    """An immutable state, from which any view can be drawn."""
+
     atlas: Atlas
     table: Table
     color: str | None = None  # a column or expression; None for density
-    categorical: bool | None = None  # None: as the column's type suggests
+    categorical: bool | None = None  # None to decide from the column's type
     class_colors: tuple[tuple[str, str], ...] = ()
     selection: Selection = Selection()  # noqa: RUF009
     ringed: tuple[int, ...] = ()  # the row that was clicked, then those most like it
-    detail: int = 1  # pixels of an image to each of its window's
-    n_clusters: int | None = None  # None: the tree's own cut
+    detail: int = 1  # image pixels along each pixel of the window: 2 for saved figures
+    n_clusters: int | None = None  # None for the cluster tree's default cut
 
     @cached_property
     def coloring(self) -> color_mapping.ColorMapping:
+        """How rows are coloured: by density, by class or by value."""
         if self.color is None:
             return color_mapping.Density()
         if self.table.is_classes(self.color) if self.categorical is None else self.categorical:
@@ -56,11 +59,11 @@ class Scene:
         return self.selection.count_by_class(self.table, self.coloring.column)
 
     def cached(self, key: Hashable, find: Callable[[], Any]) -> Any:
-        """A raster or a sample that outlives a change of selection."""
+        """Keep an image or a sample, so that a change of selection need not compute it again."""
         return self.table.rasters.get((self.table.missing, key), find)
 
     def rows(self, space: Space, window: Window) -> Picture:
-        """Every row as a dot, with the selected ones in colour."""
+        """Draw every row as a dot, with the selected ones in colour."""
 
         def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
             mask = selection.mask(self.table)
@@ -70,6 +73,7 @@ class Scene:
         return replace(picture, note=self.count_note(in_view)).adding(*self.rings(space))
 
     def count_note(self, in_view: int) -> str:
+        """A caption that says how many of the selected rows are in view."""
         whole = f"{self.n_selected:,} {'selected ' * bool(self.selection)}rows"
         return whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
 
@@ -115,6 +119,7 @@ class Scene:
         return self.table.fact(("nodes", selection, coloring), add_up)
 
     def rings(self, space: Space) -> list[Marks]:
+        """Markers around the `ringed` rows. The first is the largest."""
         if not self.ringed:
             return []
 

@@ -1,4 +1,4 @@
-"""What every view can do. A view is a small value: turning or stepping it gives another."""
+"""The base classes of views, which draw a scene and interpret clicks and lassos."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ CLICK_PIXELS = 12  # how far from a row a click may land
 
 
 class Row(NamedTuple):
+    """A row that was clicked, by its position in the catalogue."""
+
     number: int
 
 
@@ -25,26 +27,29 @@ Clicked: TypeAlias = "Row | Node | View | None"
 
 
 class View(ABC):
+    """An immutable description of a plot. Turning it or stepping a tour gives a new view."""
+
     has_axes: ClassVar[bool] = False
     zooms: ClassVar[bool] = True
 
     @abstractmethod
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        """The window that shows everything."""
+        """The window that shows everything, before any zoom."""
 
     @abstractmethod
     def draw(self, scene: Scene, window: Window) -> Picture: ...
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
-        """The rows that an outline (corner, 2) means."""
+        """The rows that a lasso or box (corner, 2) selects, or None if it selects nothing."""
         return None
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        """The row, node or other view under a click, if there is one."""
         return None
 
 
 class PointView(View):
-    """A view that has a place for each row."""
+    """A view that draws each row as a point."""
 
     @abstractmethod
     def space(self, scene: Scene, window: Window) -> Space: ...
@@ -76,7 +81,7 @@ def _near_click(
 
 @dataclass(frozen=True)
 class Cell:
-    """A view's place among others, in pixels from the lower left."""
+    """The position of a view within a montage, in pixels from the lower left."""
 
     view: View
     left: int
@@ -94,16 +99,18 @@ class Cell:
         return 0 <= x - self.left < self.width and 0 <= y - self.bottom < self.height
 
     def inward(self, window: Window, points: Any) -> NDArray[Any]:
+        """Convert points from the montage's pixels to the coordinates of this cell's window."""
         corner = (self.left, self.bottom)
         return (np.asarray(points) - corner) * window.pixel + (window.x[0], window.y[0])
 
     def outward(self, window: Window, points: Any) -> NDArray[Any]:
+        """Convert points from the coordinates of this cell's window to the montage's pixels."""
         corner = (self.left, self.bottom)
         return (np.asarray(points) - (window.x[0], window.y[0])) / window.pixel + corner
 
 
 class Montage(View):
-    """Several views side by side. Outlines and clicks go to the one that they land in."""
+    """Several views side by side. Lassos and clicks go to the one that they land in."""
 
     zooms = False
 
@@ -142,7 +149,11 @@ class Montage(View):
 
 
 def grid(views: list[View], window: Window, aspect: float, labels: int = 0) -> list[Cell]:
-    """Equal cells in reading order, for views of this width to height, plus pixels of labels."""
+    """Arrange views in equal cells, in reading order.
+
+    `aspect` is the ratio of width to height that each view wants, and `labels` the further height
+    in pixels that its text needs.
+    """
 
     def size(columns: int) -> float:
         return min(
@@ -160,7 +171,7 @@ def grid(views: list[View], window: Window, aspect: float, labels: int = 0) -> l
 
 
 def padded(window: Window, width: int, height: int, *margins: int) -> Window:
-    """A window of this size, with `window` inside margins of pixels: left, bottom."""
+    """Extend a window to this size, with `margins` in pixels at its left and bottom."""
     (left, bottom), (across, up) = margins, window.pixel
     x, y = window.x[0] - left * across, window.y[0] - bottom * up
     return Window((x, x + width * across), (y, y + height * up), width, height)

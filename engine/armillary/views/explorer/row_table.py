@@ -11,7 +11,7 @@ from armillary.views.render.view import Row
 PAGE_ROWS = 40
 
 
-class Sheet:
+class RowTable:
     def __init__(self, session: Session) -> None:
         self.session, self._first = session, 0
         actions = {

@@ -16,7 +16,7 @@ HIERARCHY = "Hierarchy"
 
 
 class SplitControls:
-    """Its splits are this card's own. A message says how to have a fit make them."""
+    """Splits made here belong to this card only. A message says how to repeat them in a fit."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.branches = session, Branches.of(session.scene.atlas)
