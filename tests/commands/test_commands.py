@@ -22,7 +22,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import armillary as arm
 from armillary.commands.base import flag
 from armillary.commands.cli import COMMANDS
-from armillary.io.readers.source import ReadOptions
+from armillary.io.options import ReadOptions
 from armillary.views.report import report
 from command_line import refusal, type_in
 from processes import ARMILLARY, ROOT, listening_hosts, running

@@ -36,7 +36,7 @@ def in_small_pieces(monkeypatch, tmp_path):
     monkeypatch.setattr(columns, "BLOCK_ROWS", 128)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(gather, "SMALL_BYTES", 5000)
-    monkeypatch.setattr(sources, "MOST_HELD_BYTES", 5000)
+    monkeypatch.setattr(sources, "MAX_HELD_BYTES", 5000)
 
 
 @pytest.fixture(params=WRITERS)

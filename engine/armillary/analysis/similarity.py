@@ -30,12 +30,12 @@ from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.features.options import Names
-from armillary.io.readers.source import scratch_folder
 from armillary.kernels.neighbors import KdTree, NearestRows, Singles
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.store.atomic import is_store, replacing
 from armillary.store.columns import block_rows, source_name
+from armillary.store.files import scratch_folder
 from armillary.store.links import origin_of
 from armillary.store.stores import store_attrs
 

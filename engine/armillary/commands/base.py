@@ -187,8 +187,8 @@ class Writer(Command):
         import dask
 
         from armillary.commands.provenance import record_of
+        from armillary.io.sources import linked_paths
         from armillary.store.atomic import check_output, locked
-        from armillary.store.links import linked_paths
 
         record = record_of(self)
         with ExitStack() as stack:

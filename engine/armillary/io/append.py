@@ -16,11 +16,11 @@ from armillary.io import opener
 from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.io.gather import Request
 from armillary.io.join import keys_of
-from armillary.io.readers.partitions import partitions_of
-from armillary.io.readers.source import ReadOptions, SourceFile
-from armillary.io.sources import expand
+from armillary.io.options import ReadOptions
+from armillary.io.sources import expand, partitions_of
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike
+from armillary.store.files import SourceFile
 from armillary.store.groups import stored_arrays
 
 UNKNOWN_TABLE = "*"  # of a file that an earlier version took in from Python

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import blaming
 from armillary.io.table import TEXT, Field, Piece
+from armillary.store.files import blaming
 
 
 def plain_type(given: pa.DataType) -> pa.DataType | None:

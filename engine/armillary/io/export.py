@@ -16,11 +16,10 @@ from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnReader
 from armillary.io import opener
 from armillary.io.projections import require_catalogue
-from armillary.io.sources import is_path
+from armillary.io.sources import is_path, linked_paths
 from armillary.io.writers.layout import choose_columns, flattened, node_table
 from armillary.io.writers.stream import OutputTable
 from armillary.store.atomic import PathLike, replacing
-from armillary.store.links import linked_paths
 
 WRITERS = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),

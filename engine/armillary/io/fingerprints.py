@@ -6,12 +6,10 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from armillary.io.readers.folders import is_zarr, walk
-from armillary.io.readers.source import HEAD_BYTES, SourceFile, blaming
-from armillary.io.sources import expand, is_own_store, side_by_side
+from armillary.io.sources import expand, is_own_store, is_zarr, labels_beside, side_by_side
 from armillary.store.atomic import recover, store_files
+from armillary.store.files import HEAD_BYTES, SourceFile, blaming, walk
 from armillary.store.groups import has_store
-from armillary.store.links import labels_beside
 
 SMALL_BYTES = 2**22  # such a file is always read whole
 MAX_HASHED_BYTES = 2**28  # of larger files together. Beyond it, hashing would rival the real work

@@ -12,12 +12,13 @@ from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
 from armillary.io.filter import Codes, Filter, check_sample, chosen_columns, missing_words, narrowed
 from armillary.io.join import Join, keys_of
-from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.options import ReadOptions
 from armillary.io.readers.text_layout import TextLayout
 from armillary.io.sources import expand, read_all
 from armillary.io.stack import as_table, in_order_of, overview, stack
 from armillary.io.stage import RowFilter, stage
 from armillary.io.table import TEXT, SourceTable, Wrapped
+from armillary.store.files import SourceFile
 
 SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
 # What says which store a Dataset is, and so must not pass to one that is made from it.

@@ -11,10 +11,10 @@ from armillary.io.append import AppendState, HeldFile
 from armillary.io.fill import write_table
 from armillary.io.fingerprints import fingerprints
 from armillary.io.gather import Request, gather
-from armillary.io.readers.source import ReadOptions, SourceFile
-from armillary.io.sources import expand
+from armillary.io.options import ReadOptions
+from armillary.io.sources import expand, linked_paths
 from armillary.store.atomic import PathLike, Unchanged, replacing
-from armillary.store.links import linked_paths
+from armillary.store.files import SourceFile
 from armillary.store.stores import stamped
 
 

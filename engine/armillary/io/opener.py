@@ -15,12 +15,13 @@ from armillary.errors import ArmillaryError
 from armillary.io.fill import in_memory, in_place, write_table
 from armillary.io.fingerprints import digest_of, fingerprints
 from armillary.io.gather import Request, assemble, is_small, read_alike
+from armillary.io.options import ReadOptions
 from armillary.io.projections import read_projection, restored
-from armillary.io.readers.source import ReadOptions, SourceFile, scratch_folder, without_secrets
 from armillary.io.sources import expand, is_path
 from armillary.io.table import Held, SourceTable
 from armillary.store.atomic import recover
 from armillary.store.columns import row_chunks
+from armillary.store.files import SourceFile, scratch_folder, without_secrets
 from armillary.store.groups import address_of, has_store
 from armillary.store.links import Link, mark, mark_read
 from armillary.store.stores import read_store, stamped, store_attrs

@@ -10,18 +10,12 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.features.projected import PREFIX, TAG, ModelTag, reading_of
-from armillary.io.readers.source import SourceFile
+from armillary.io.sources import is_present, linked_paths
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import row_chunks, source_name
+from armillary.store.files import SourceFile
 from armillary.store.groups import address_of, has_store, read_group
-from armillary.store.links import (
-    Link,
-    is_present,
-    linked_paths,
-    mark_read,
-    origin_of,
-    places_of_catalogue,
-)
+from armillary.store.links import Link, mark_read, origin_of, places_of_catalogue
 from armillary.store.stores import read_store, stamped, store_attrs, write_group
 
 

@@ -1,4 +1,7 @@
-"""From paths, globs, folders, URLs and Python objects to the files and tables behind them."""
+"""From paths, globs, folders, URLs and Python objects to the files and tables behind them.
+
+The files below a folder, and which of them are tables.
+"""
 
 import glob
 import os
@@ -7,22 +10,33 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
+from glob import escape, has_magic
+from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import xarray as xr
 from dask.system import CPU_COUNT
 
-from armillary.errors import ArmillaryError, NoFilesError
+from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io import readers
-from armillary.io.readers import objects, partitions
-from armillary.io.readers.folders import is_zarr, tables_in
-from armillary.io.readers.source import ReadOptions, SourceFile, blaming
+from armillary.io.options import ReadOptions
+from armillary.io.readers import FORMATS
+from armillary.io.stack import partition_types, with_partition_columns
 from armillary.io.table import Field, Held, Piece, SourceTable
+from armillary.store.atomic import is_store
+from armillary.store.files import SourceFile, blaming, walk
 from armillary.store.groups import has_store
+from armillary.store.links import places_of_catalogue, source_paths
 
 MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
+# Hidden files, what other programs keep beside their output, and the notes of a data release.
+NOT_DATA = re.compile(
+    r"\..*|~\$.*|_SUCCESS|_(common_|spark_)?metadata|_temporary|__MACOSX|lost\+found"
+    r"|_?(readme.*|(licen[cs]e|citation|disclaimer|(md5|sha\d+)sums?)(\.txt|\.md)?)",
+    re.IGNORECASE,
+)
 
 
 def is_path(given: Any) -> bool:
@@ -34,12 +48,12 @@ def expand(sources: Any) -> list[Any]:
     listed = sources if isinstance(sources, list | tuple) else [sources]
     # A shell turns 'field=*/*.parquet' into paths, whose folders still stand for a column.
     paths = [os.fspath(given) for given in listed if is_path(given)]
-    varying = partitions.distinguishing(paths)
+    varying = distinguishing(paths)
     found: dict[object, Any] = {}
     for given in listed:
         if is_path(given):
             for file in _files(SourceFile(path := os.fspath(given))):
-                found[file.absolute] = partitions.with_partitions(file, varying[path])
+                found[file.absolute] = with_partitions(file, varying[path])
         else:
             found[len(found)] = given
     if not found:
@@ -59,7 +73,7 @@ def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
 
 def read_all(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
     """The layout of each source. Rows are read later, wherever a format allows it."""
-    types = partitions.partition_types([s for s in sources if isinstance(s, SourceFile)], options)
+    types = partition_types([s for s in sources if isinstance(s, SourceFile)], options)
 
     def read(source: Any) -> SourceTable | xr.Dataset:
         table = _read(source, options, types)
@@ -76,7 +90,7 @@ def _read(
     source: Any, options: ReadOptions, types: Mapping[str, pa.DataType]
 ) -> SourceTable | xr.Dataset:
     if not isinstance(source, SourceFile):
-        return objects.read(source, options)
+        return readers.read_object(source, options)
     with blaming(source):
         if is_own_store(source):
             from armillary.io import opener
@@ -92,7 +106,7 @@ def _read(
         table = readers.read(source, options)
     if isinstance(table, xr.Dataset):
         table.encoding["source"] = str(source)
-    return partitions.with_partition_columns(table, source, types) if source.constants else table
+    return with_partition_columns(table, source, types) if source.constants else table
 
 
 def is_own_store(source: SourceFile) -> bool:
@@ -116,8 +130,6 @@ def _files(source: SourceFile) -> list[SourceFile]:
                 )
             return [source]
         if (kind := readers.format_of(source)) == "hats":
-            from armillary.io.readers.parquet import hats_partitions
-
             files = hats_partitions(source)
         elif kind:
             files = [source]
@@ -146,7 +158,7 @@ def _within_partitions(
 ) -> list[SourceFile]:
     """Their files in order, each with the partitions that its `relative` path names."""
     return [
-        partitions.with_partitions(file, partitions.partitions_of(relative(file)))
+        with_partitions(file, partitions_of(relative(file)))
         for one in _in_order(found)
         for file in _files(one)
     ]
@@ -172,3 +184,137 @@ class _Again(Piece):
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
         for piece in _read(self.source, self.options, self.types).pieces:
             yield from piece.batches(fields)
+
+
+def tables_in(folder: SourceFile) -> list[SourceFile]:
+    """The files with a table's suffix, or all of them if none has one. The rest are reported."""
+    if "_delta_log" in folder.children:
+        raise ArmillaryError(
+            f"{folder} is a Delta Lake table, whose files also hold rows that were since changed "
+            "or deleted. Export it as plain Parquet."
+        )
+    found = list(walk(folder, lambda child: _is_data(child) and not is_zarr(child)))
+    data = [file for file in found if _is_data(file)]
+    suffixes = {suffix for known in FORMATS.values() for suffix in known.suffixes}
+    tables = [file for file in data if file.suffix in suffixes] or data
+    if len(tables) < len(found):
+        kept, start = set(tables), len(folder.url.rstrip("/")) + 1
+        skipped = [file for file in found if file not in kept]
+        skipped.sort(key=_is_data, reverse=True)  # those that might be tables are named first
+        warnings.warn(
+            f"Skipped {len(skipped):,} of the {len(found):,} entries in {folder}, which are not "
+            f"named like tables: {preview(file.url[start:] for file in skipped)}. "
+            "To read one, give its path.",
+            stacklevel=2,
+        )
+    return tables
+
+
+def is_zarr(source: SourceFile) -> bool:
+    return bool(FORMATS["zarr"].recognises(source))
+
+
+def _is_data(source: SourceFile) -> bool:
+    return not NOT_DATA.fullmatch(PurePosixPath(source.url).name)
+
+
+def hats_partitions(folder: SourceFile) -> list[SourceFile]:
+    """The files of rows, in sky order. Others, such as statistics, lie beside them."""
+    if "collection.properties" in folder.children:
+        primary = re.search(
+            rb"hats_primary_table_url\s*=\s*(\S+)", (folder / "collection.properties").head
+        )
+        if not primary:
+            raise ArmillaryError(f"{folder}/collection.properties names no primary table.")
+        return hats_partitions(folder / primary[1].decode().rstrip("/").rpartition("/")[2])
+    pixels = {}
+    for path in walk(folder):
+        found = re.search(r"Norder=(\d+)/Dir=\d+/Npix=(\d+)(?!.*/[._])", path.url)
+        if found:
+            order, pixel = map(int, found.groups())
+            pixels[path] = (pixel << 2 * (29 - order), path.url)
+    if "partition_info.csv" in folder.children:
+        with (folder / "partition_info.csv").open() as listing:
+            listed = sum(1 for line in listing if line.strip()) - 1
+        if listed > (present := len({place for place, _ in pixels.values()})):
+            raise ArmillaryError(
+                f"{folder} lists {listed:,} partitions but holds {present:,}. Copy it again, or "
+                f"name the files that are there: '{folder}/dataset/Norder=*'."
+            )
+    return sorted(pixels, key=pixels.__getitem__)
+
+
+def partitions_of(path: str) -> dict[str, str]:
+    """The column and the value for which each folder of this path stands."""
+    pairs = re.findall(r"([^/=]+)=([^/]*)(?=/)", path)
+    return {unquote(name): unquote(value) for name, value in pairs}
+
+
+def with_partitions(file: SourceFile, partitions: Mapping[str, str]) -> SourceFile:
+    if not partitions:
+        return file
+    return replace(file, constants=tuple({**partitions, **dict(file.constants)}.items()))
+
+
+def distinguishing(paths: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each path's partitions, of the columns that all the paths have and in which they differ."""
+    found = {path: partitions_of(_as_named(SourceFile(path))) for path in paths}
+    values = {
+        name: {one.get(name) for one in found.values()} for name in set().union(*found.values())
+    }
+    varying = {name for name, seen in values.items() if len(seen) > 1 and None not in seen}
+    return {path: {n: v for n, v in one.items() if n in varying} for path, one in found.items()}
+
+
+def _as_named(source: SourceFile) -> str:
+    is_folder = not source.is_remote and Path(source.url).expanduser().is_dir()
+    return f"{source}/" if is_folder else str(source)
+
+
+def linked_paths(*sources: Any) -> Iterator[Path]:
+    """The local files and folders behind these paths, globs and Datasets, and behind their links.
+
+    These are what an output must never replace. Nothing is looked up until the first is asked for.
+    """
+    waiting, seen = list(sources), set[Path]()
+    while waiting:
+        source = waiting.pop()
+        if isinstance(source, list | tuple):
+            waiting += source
+        elif isinstance(source, xr.Dataset):
+            waiting += source_paths(source)
+        elif isinstance(source, str | os.PathLike):
+            for path in set(_local_files(os.fspath(source))) - seen:
+                seen.add(path)
+                yield path
+                waiting += places_of_catalogue(path)
+
+
+def is_present(place: str) -> bool:
+    """Whether a path, a glob or a URL stands for anything. A remote glob is not expanded."""
+    if "://" not in place:
+        return Path(place).exists() or bool(_local_files(place))
+    with blaming(source := SourceFile(place)):
+        system, path = source.location
+        return has_magic(path) or has_store(place) or system.exists(path)
+
+
+def labels_beside(file: Path) -> list[Path]:
+    """The lists of cells and genes that are read with a Matrix Market file."""
+    prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
+    stems = ("barcodes", "features", "genes") if is_matrix else ()
+    return sorted(one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*"))
+
+
+def _local_files(source: str) -> list[Path]:
+    if "://" in source and not source.startswith("file://"):
+        return []
+    if is_store(path := Path(source).expanduser()):
+        return [path.resolve()]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # whatever reads them will warn
+            files = [Path(file.location[1]) for file in expand(source)]
+    except ArmillaryError:
+        return []
+    beside = [part for file in files for part in (file.with_name("ReadMe"), *labels_beside(file))]
+    return [file.resolve() for file in (*files, *beside)]

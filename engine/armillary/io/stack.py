@@ -1,10 +1,11 @@
 """Many tables as one. Columns are matched by name, and must agree on what they hold."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import dask
 import numpy as np
@@ -12,10 +13,17 @@ import pyarrow as pa
 import xarray as xr
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.arrow import wider
-from armillary.io.readers.objects import from_dataset, row_name
-from armillary.io.table import TEXT, Field, Piece, SourceTable, Wrapped
+from armillary.features.schema import glob_matcher
+from armillary.io.arrow import from_numpy, plain_type, to_numpy, wider
+from armillary.io.options import ReadOptions
+from armillary.io.table import TEXT, Field, Piece, SourceTable, Wrapped, batch_rows
+from armillary.store.columns import source_name, visible
+from armillary.store.files import SourceFile
 from armillary.store.sparse import stacked
+
+MAX_DATASET_PIECES = 64
+NULL = "__HIVE_DEFAULT_PARTITION__"
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
@@ -33,6 +41,59 @@ def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
         for piece in table.pieces
     ]
     return replace(table, fields={field.name: field for field in fields}, pieces=pieces)
+
+
+def row_name(taken: Container[Any]) -> str:
+    """What to call a column named `row`, which is the name of a catalogue's dimension."""
+    name = "row_"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def from_dataset(dataset: xr.Dataset) -> SourceTable:
+    name = source_name(dataset)
+    if "row" not in dataset.dims:
+        raise ArmillaryError(
+            f"{name} has no dimension 'row'. Rename one of {preview(dataset.dims)} to that."
+        )
+    ids = dataset.variables.get("row")
+    if ids is not None and not np.array_equal(ids, np.arange(len(ids))):
+        dataset = dataset.assign_coords({row_name(dataset.variables): ids.to_base_variable()})
+    dataset = dataset.transpose("row", ...).drop_vars("row", errors="ignore")
+    fields, sparse = {}, {}
+    for key in visible(dataset):
+        variable = dataset.variables[key]
+        is_text = not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OSUT"
+        given = TEXT if is_text else pa.from_numpy_dtype(variable.dtype.newbyteorder("="))
+        attrs = {k: value for k, value in variable.attrs.items() if k not in ("mask", "empty")}
+        dims = tuple(map(str, variable.dims[1:]))
+        nullable = "mask" in variable.attrs
+        fields[key] = Field(key, plain_type(given), variable.shape[1:], nullable, attrs, dims)
+        if attrs.get("sparse"):
+            sparse[key] = variable
+    n_rows, size = dataset.sizes["row"], batch_rows(fields.values())
+    size *= -(-n_rows // (size * MAX_DATASET_PIECES)) or 1
+    spans = [dataset.isel(row=slice(start, start + size)) for start in range(0, n_rows, size)]
+    pieces = [_Labelled(name, frozenset(fields), span.sizes["row"], span) for span in spans]
+    labels = frozenset(map(str, dataset.coords)).intersection(fields)
+    return SourceTable(name, fields, pieces, dataset.drop_dims("row"), labels, sparse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Labelled(Piece):
+    dataset: xr.Dataset
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        variables = self.dataset.variables
+        columns = [variables[field.name] for field in fields]
+        masks = [variables.get(column.attrs.get("mask")) for column in columns]
+        size = batch_rows(fields)
+        for first in range(start, self.dataset.sizes["row"], size):
+            lazy = [v if v is None else v[first : first + size].data for v in (*columns, *masks)]
+            read = dask.compute(*lazy, scheduler=dask.get)  # this is already within a task
+            arrays = map(from_numpy, map(np.asarray, read[: len(fields)]), read[len(fields) :])
+            yield pa.table(list(arrays), [field.name for field in fields])
 
 
 @dataclass(frozen=True)
@@ -163,3 +224,52 @@ def _shared_frame(tables: Sequence[SourceTable], dims: set[str]) -> xr.Dataset:
 
 def _name(tables: Sequence[SourceTable]) -> str:
     return tables[0].name + (f" and {len(tables) - 1:,} more" if len(tables) > 1 else "")
+
+
+def partition_types(files: Iterable[SourceFile], options: ReadOptions) -> dict[str, pa.DataType]:
+    """One type for each column in all the files: integers if every value is one, or else text."""
+    types: dict[str, pa.DataType] = {}
+    as_text = [glob_matcher(pattern) for pattern in options.text]
+    for name, value in {pair for file in files for pair in file.constants}:
+        if value == NULL:
+            types.setdefault(name, pa.null())
+        elif types.get(name) != TEXT:
+            is_number = INTEGER.fullmatch(value) and not any(fits(name) for fits in as_text)
+            types[name] = pa.int64() if is_number else TEXT
+    return types
+
+
+def with_partition_columns(
+    table: SourceTable | xr.Dataset, file: SourceFile, types: Mapping[str, pa.DataType]
+) -> SourceTable | xr.Dataset:
+    """The file's table with a column for each partition, unless it has one of that name."""
+    own = table.variables if isinstance(table, xr.Dataset) else table.fields
+    values = {
+        name: pa.scalar(None if value == NULL else value).cast(types[name])
+        for name, value in file.constants
+        if name not in own
+    }
+    added = {name: Field(name, v.type, (), not v.is_valid) for name, v in values.items()}
+    if isinstance(table, xr.Dataset):
+        for name, field in added.items():
+            column = pa.repeat(values[name].cast(field.stored), table.sizes["row"])
+            table = table.assign(field.variables(*to_numpy(pa.chunked_array([column]), field)))
+        return table
+    fields = table.fields | added
+    pieces = [_Constants(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
+    return replace(table, fields=fields, pieces=pieces)
+
+
+@dataclass(frozen=True)
+class _Constants(Wrapped):
+    values: dict[str, pa.Scalar]
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        own = [field for field in fields if field.name not in self.values]
+        for batch in self.inner.batches(own or [Field(min(self.inner.names), pa.null())], start):
+            for name, value in self.values.items():
+                batch = batch.append_column(name, pa.repeat(value, len(batch)))
+            yield batch.select([field.name for field in fields])
+
+    def bounds(self, name: str) -> tuple[Any, Any] | None:
+        return (self.values[name].as_py(),) * 2 if name in self.values else self.inner.bounds(name)

@@ -29,7 +29,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, Wrappe
 from zarrs._internal import ChunkItem, CodecPipelineImpl
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import without_secrets
+from armillary.store.files import without_secrets
 
 # Other programs separate with "/", and leave out chunks that hold only the fill value.
 _OUR_KEYS: Any = {"name": "default", "configuration": {"separator": "."}}

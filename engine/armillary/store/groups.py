@@ -15,11 +15,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import SourceFile, blaming
 from armillary.parallel.lazy import even_chunks, lazy_column
 from armillary.store.arrays import StoredArray, new_layout, spelled_for
 from armillary.store.atomic import PathLike, is_store
 from armillary.store.columns import block_rows
+from armillary.store.files import SourceFile, blaming
 
 LONGEST_KEY = 120
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]|^\.|^_(?=_)|\.$|\.(?=json$)")

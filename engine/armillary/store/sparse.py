@@ -18,10 +18,10 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from armillary.io.readers.source import SourceFile, blaming
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.lazy import lazy_column
 from armillary.store.arrays import StoredArray, new_layout
+from armillary.store.files import SourceFile, blaming
 from armillary.store.groups import group_metadata, read_guarded, write_metadata
 
 CHUNK_VALUES = 2**20

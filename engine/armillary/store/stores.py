@@ -14,12 +14,12 @@ import xarray as xr
 
 from armillary import __version__
 from armillary.errors import ArmillaryError
-from armillary.io.readers.source import SourceFile
 from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.lazy import even_chunks
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import array_of, block_rows
+from armillary.store.files import SourceFile
 from armillary.store.groups import (
     address_of,
     changed_elsewhere,
@@ -28,7 +28,7 @@ from armillary.store.groups import (
     read_group,
     sparse_folder,
 )
-from armillary.store.links import linked_paths
+from armillary.store.links import source_paths
 
 FORMAT_VERSION = 2  # version 1 had shards, and no checksums
 KINDS = ("catalogue", "model", "projection")
@@ -36,7 +36,7 @@ KINDS = ("catalogue", "model", "projection")
 
 def write_store(dataset: xr.Dataset, path: PathLike, *, kind: str, overwrite: bool = False) -> None:
     """Store a Dataset, whole or not at all. Lazy blocks are computed once, in parallel."""
-    with replacing(path, overwrite, linked_paths(dataset)) as draft:
+    with replacing(path, overwrite, source_paths(dataset)) as draft:
         write_group(stamped(dataset, kind), draft)
 
 

@@ -16,7 +16,8 @@ from scipy.io import mmwrite
 from scipy.sparse import coo_array, csc_matrix, csr_array, csr_matrix, random_array
 
 import armillary as arm
-from armillary.io.readers import scratch, tenx
+from armillary.io.readers import arrays as scratch
+from armillary.io.readers import tenx
 from armillary.store import columns, sparse
 
 COUNTS = np.random.default_rng(0).poisson(0.6, (11, 4)).astype("i4")
@@ -218,7 +219,7 @@ def test_gathered_pieces_are_their_sum(seed, n_pieces, span):
     rng = np.random.default_rng(seed)
     pieces = [coo_array(rng.poisson(0.1, (9, 3))) for _ in range(n_pieces)]
     start, stop = sorted(np.clip(span.indices(9)[:2], 0, 9))
-    rows = scratch.gathered(iter(pieces), (9, 3)).read(start, stop)
+    rows = scratch.spill_sparse(iter(pieces), (9, 3)).read(start, stop)
     assert_array_equal(rows.toarray(), sum(pieces).toarray()[start:stop])
 
 

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import armillary as arm
-from armillary.io.readers import text
+from armillary.io.readers import text, text_blocks
 from tables import contents
 
 CLEAN = "id,name,g,r\n1,M 31,19.5,-0.25\n2,Côte,,1234.5\n3,NA,21.125,2e-3\n"
@@ -328,7 +328,8 @@ def test_a_cut_archive_is_refused(read):
 
 
 def test_a_line_without_end_is_refused(read, monkeypatch):
-    monkeypatch.setattr(text, "MOST_LINE_BYTES", 2**17)
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 2**17)
+    monkeypatch.setattr(text_blocks, "MAX_LINE_BYTES", 2**17)
     with pytest.raises(arm.ArmillaryError, match="longer than"):
         read("x" * 2**20)
 

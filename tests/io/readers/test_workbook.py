@@ -58,7 +58,7 @@ def test_one_of_several_sheets_is_chosen_by_name_or_number(saved):
 
 def test_a_worker_needs_no_file(saved):
     path = saved(stars=[["x"], [1]])
-    table = readers.read(readers.Source(str(path)), readers.ReadOptions())
+    table = readers.read(readers.SourceFile(str(path)), readers.ReadOptions())
     piece = pickle.loads(pickle.dumps(table.pieces[0]))
     path.unlink()
     assert next(piece.batches(list(table.fields.values()))).to_pydict() == {"x": [1]}

@@ -15,8 +15,8 @@ from armillary.commands.provenance import record_of
 from armillary.config import key_of
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io.fingerprints import digest_of, fingerprint_of, store_digest
-from armillary.io.readers.source import SourceFile
 from armillary.store.atomic import is_store, recover, replacing
+from armillary.store.files import SourceFile
 
 
 def record_path(step: Writer) -> Path:

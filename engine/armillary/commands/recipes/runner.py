@@ -10,8 +10,8 @@ from armillary.commands.base import Workers, Writer
 from armillary.commands.recipes import records
 from armillary.commands.recipes.recipe import Makers
 from armillary.errors import ArmillaryError
+from armillary.io.sources import linked_paths
 from armillary.store.atomic import check_output, locked
-from armillary.store.links import linked_paths
 
 log = logging.getLogger(__name__)
 

@@ -6,19 +6,25 @@ pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices 
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatch
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+from scipy.sparse import issparse
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.readers.source import ReadOptions, SourceFile
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from armillary.io.table import SourceTable
+from armillary.io.options import ReadOptions
+from armillary.io.readers import objects
+from armillary.io.readers.arrays import matrix_catalogue
+from armillary.io.table import SourceTable
+from armillary.store.files import SourceFile, blaming
 
 
 class Format(NamedTuple):
@@ -67,30 +73,32 @@ SOM_PAK = (
 )
 # Content outranks the suffix, and an earlier line outranks a later one. The rest is text.
 FORMATS = {
-    "zarr": Format("zarr_tables:read", (), holds("zarr.json", ".zgroup", ".zarray")),
+    "zarr": Format("zarr:read", (), holds("zarr.json", ".zgroup", ".zarray")),
     "hats": Format(
         "parquet:read", (), holds("hats.properties", "collection.properties", "properties")
     ),
-    "10x": Format("tenx:read_folder", (), lambda s: any("matrix.mtx" in n for n in s.children)),
+    "10x": Format("tenx:read", (), lambda s: any("matrix.mtx" in n for n in s.children)),
     "mtx": Format("tenx:read_market", (".mtx",), begins(b"%%MatrixMarket")),
     "mat": Format("matlab:read", (".mat",), begins(rb"MATLAB \d\.\d MAT-file")),
     "hdf5": Format("hdf5:read", (".h5", ".hdf5", ".hdf"), begins(b"\x89HDF")),
     "h5ad": Format("anndata:read", (".h5ad",)),
     "npy": Format("npy:read", (".npy",), begins(b"\x93NUMPY")),
     "npz": Format("npy:read_archive", (".npz",)),
-    "gct": Format("gct:read", (".gct",), begins(rb"#1\.[23]\s+\d+\s+\d")),
-    "geo": Format("geo:read_series_matrix", (), begins(rb'\s*"?!(Series|Sample)_\w+"?\t')),
-    "soft": Format("geo:read_soft", (".soft",), begins(rb"\s*\^[A-Z]+ = ")),
-    "pcl": Format("pcl:read", (".pcl", ".cdt"), begins(rb'[^\r\n]*\t"?GWEIGHT"?\t')),
+    "gct": Format("microarray:read_gct", (".gct",), begins(rb"#1\.[23]\s+\d+\s+\d")),
+    "geo": Format("microarray:read_series_matrix", (), begins(rb'\s*"?!(Series|Sample)_\w+"?\t')),
+    "soft": Format("microarray:read_soft", (".soft",), begins(rb"\s*\^[A-Z]+ = ")),
+    "pcl": Format("microarray:read_pcl", (".pcl", ".cdt"), begins(rb'[^\r\n]*\t"?GWEIGHT"?\t')),
     "som_pak": Format("som_pak:read", (".cod",), begins(SOM_PAK)),
     "matrix": Format("matrix:read"),
     "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
     "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac", ".fz"), begins(b"SIMPLE  =")),
-    "votable": Format("votable:read", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")),
-    "ecsv": Format("described:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
-    "mrt": Format("described:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
-    "cds": Format("described:read_cds", (), has_readme),
-    "ipac": Format("described:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
+    "votable": Format(
+        "astropy:read_votable", (".vot", ".xml"), begins(rb"(?=\s*<).*<(\w+:)?VOTABLE")
+    ),
+    "ecsv": Format("astropy:read_ecsv", (".ecsv",), begins(rb"# %ECSV")),
+    "mrt": Format("astropy:read_mrt", (".mrt",), begins(rb"(?i).*\nByte-by-byte Description")),
+    "cds": Format("astropy:read_cds", (), has_readme),
+    "ipac": Format("astropy:read_ipac", (".ipac",), begins(rb"(\\[^\n]*\n\s*)*\|[^\n]*\|\s*\n")),
     "workbook": Format(
         "workbook:read", (".xlsx", ".xlsm", ".xlsb", ".ods"), begins(b"\xd0\xcf\x11\xe0")
     ),
@@ -122,7 +130,7 @@ def format_of(source: SourceFile) -> str | None:
     return next(by_content, None) or next(by_suffix, "text")
 
 
-def read(source: SourceFile, options: ReadOptions) -> "SourceTable | xr.Dataset":
+def read(source: SourceFile, options: ReadOptions) -> SourceTable | xr.Dataset:
     """Read a file in whichever format it has."""
     name = options.format or format_of(source)
     if name not in FORMATS:
@@ -130,14 +138,52 @@ def read(source: SourceFile, options: ReadOptions) -> "SourceTable | xr.Dataset"
     _refuse_unread(source, name, options)
     if _is_utf16(source):
         options = replace(options, encoding="utf-16")
+    if name == "hdf5":
+        from armillary.io.readers import hdf5
+
+        name = hdf5.variant_of(source)
     module, function = FORMATS[name].reader.split(":")
     found = getattr(import_module(f"{__name__}.{module}"), function)(source, options)
-    if not hasattr(found, "pieces"):
+    if isinstance(found, xr.Dataset):
         return found
     from armillary.io.readers import matrix
 
     is_matrix = name in ("text", "workbook") and not options.format and matrix.is_matrix(found)
     return matrix.matrix_of(found, options) if is_matrix or options.transpose else found
+
+
+def read_object(given: Any, options: ReadOptions) -> SourceTable | xr.Dataset:
+    """Read a table that is already in Python, such as a DataFrame or an AnnData."""
+    name = f"the {type(given).__name__}"
+    with blaming(name):
+        if isinstance(given, xr.Dataset):
+            return given
+        if hasattr(given, "obsm"):
+            from armillary.io.readers.anndata import from_anndata
+
+            cells = from_anndata(given, options)
+            cells.encoding["source"] = name
+            return cells
+        if hasattr(given, "colnames"):
+            return objects.from_astropy(given, name)
+        if hasattr(given, "npartitions") and hasattr(given, "columns"):
+            return objects.from_dask(given, name)
+        if isinstance(given, pd.DataFrame):
+            return objects.from_pandas(given, name)
+        if isinstance(given, pa.Table | pa.RecordBatch):
+            return objects.from_arrow(pa.table(given), name)
+        if isinstance(given, Mapping):
+            return objects.from_arrays(given, name)
+        if isinstance(given, np.ndarray) and given.dtype.names:
+            return objects.from_arrays({key: given[key] for key in given.dtype.names}, name)
+        if (isinstance(given, np.ndarray | da.Array) or issparse(given)) and given.ndim == 2:
+            if np.isnan(given.shape).any():
+                given = given.copy().compute_chunk_sizes()
+            return matrix_catalogue(given.T if options.transpose else given)
+    raise ArmillaryError(
+        f"This {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
+        "table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
+    )
 
 
 def _refuse_unread(source: SourceFile, name: str, options: ReadOptions) -> None:

@@ -14,11 +14,11 @@ import zarr
 from anndata.io import read_elem
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.arrays import MATRIX, chosen, matrix_catalogue
-from armillary.io.readers.hdf5 import rows_in
-from armillary.io.readers.hdf5_sparse import compressed_rows
+from armillary.io.options import ReadOptions, chosen
+from armillary.io.readers.arrays import MATRIX, matrix_catalogue
+from armillary.io.readers.hdf5 import compressed_rows, rows_in
 from armillary.io.readers.objects import leave_out
-from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.store.files import SourceFile
 
 RAW = "raw"
 

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import from_numpy, plain_type
+from armillary.io.options import ReadOptions, choose_table
 from armillary.io.readers.objects import from_astropy, leave_out
-from armillary.io.readers.source import ReadOptions, SourceFile, choose_table
 from armillary.io.stack import stack
 from armillary.io.table import TEXT, Field, Piece, SourceTable, by_name, described
 from armillary.store.columns import block_rows
+from armillary.store.files import SourceFile
 
 MAX_COLUMNS = 999  # by the standard
 PIECE_BYTES = 2**28

@@ -1,7 +1,12 @@
-"""HDF5: a group with a dataset per column, a dataset of records, or one matrix."""
+"""HDF5: a group with a dataset per column, a dataset of records, or one matrix.
 
-from collections.abc import Mapping
+Sparse matrices in HDF5 or Zarr, as AnnData and Cell Ranger store them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +14,39 @@ import h5py
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.arrays import FileArray, chosen, native, native_type, table_catalogue
+from armillary.io.options import ReadOptions, chosen
+from armillary.io.readers.arrays import (
+    PIECE_VALUES,
+    FileArray,
+    native,
+    native_type,
+    spill_sparse,
+    table_catalogue,
+)
 from armillary.io.readers.objects import from_astropy
-from armillary.io.readers.source import ReadOptions, SourceFile, blaming
 from armillary.io.table import SourceTable
+from armillary.store.files import SourceFile, blaming
+from armillary.store.sparse import PARTS, rows_of
 
 ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
 NOTES = {"unit": "units", "units": "units", "description": "description"}
 
 
+def variant_of(source: SourceFile) -> str:
+    """Return the format of an HDF5 file: AnnData's "h5ad", Cell Ranger's "10x", or "hdf5"."""
+    with h5py.File(source.local) as file:
+        if {"obs", "var"} <= set(file):
+            return "h5ad"
+        groups = [item for item in file.values() if isinstance(item, h5py.Group)]
+        return "10x" if any({"barcodes", "indptr"} <= set(group) for group in groups) else "hdf5"
+
+
 def read(source: SourceFile, options: ReadOptions) -> xr.Dataset | SourceTable:
     """Read any HDF5 file, AnnData's and Cell Ranger's among them."""
     with h5py.File(source.local) as file:
-        if {"obs", "var"} <= set(file):
-            from armillary.io.readers import anndata
-
-            return anndata.read(source, options)
-        if any(isinstance(item, h5py.Group) and _is_10x(item) for item in file.values()):
-            from armillary.io.readers import tenx
-
-            return tenx.read_hdf5(source, options)
         table = _table(file, source, options)
         if "pandas_type" in table.attrs or "pandas_type" in table.parent.attrs:
             raise ArmillaryError(
@@ -74,10 +90,6 @@ def _rows(
         return native(values.astype(bytes) if values.dtype == object else values)
 
 
-def _is_10x(group: h5py.Group) -> bool:
-    return {"barcodes", "indptr"} <= set(group)
-
-
 def _table(file: h5py.File, source: SourceFile, options: ReadOptions) -> h5py.Group | h5py.Dataset:
     """The group or dataset that --table names, or the only one that could be a table."""
     if options.table is not None and str(options.table) in file:
@@ -115,3 +127,41 @@ def _notes(attrs: Mapping[str, Any]) -> dict[str, str]:
     return {
         key: text.decode() if isinstance(text, bytes) else str(text) for key, text in held.items()
     }
+
+
+def compressed_rows(
+    group: Any, shape: tuple[int, int], transpose: bool, names: Sequence[str] = PARTS
+) -> FileArray | csr_array:
+    """The matrix that the named arrays make when taken as CSR of this shape, or its transpose."""
+    is_hdf5 = isinstance(group, h5py.Group)
+    path = Path(group.file.filename if is_hdf5 else group.store.root)
+    values, indices, bounds = parts = [group[name] for name in names]
+    if bounds.shape[0] != shape[0] + 1 or bounds[-1] > min(values.shape[0], indices.shape[0]):
+        raise ArmillaryError(
+            f"{path} is damaged: the arrays of {group.name} do not make a matrix of "
+            f"{shape[0]:,} × {shape[1]:,}."
+        )
+    # An open HDF5 file cannot be sent to a worker, but Zarr's arrays can.
+    opened = partial(_in_hdf5, path, group.name, names) if is_hdf5 else partial(nullcontext, parts)
+    read = partial(_csr_rows, opened, f"{group.name} in {path}", shape[1])
+    rows = FileArray(read, shape, values.dtype, True)
+    return spill_sparse(_turned(rows, bounds[:]), shape[::-1]) if transpose else rows
+
+
+@contextmanager
+def _in_hdf5(path: Path, key: str, names: Sequence[str]) -> Iterator[list[h5py.Dataset]]:
+    with h5py.File(path) as file:
+        yield [file[key][name] for name in names]
+
+
+def _csr_rows(opened: Any, origin: str, n_columns: int, start: int, stop: int) -> csr_array:
+    with blaming(f"{origin}, from row {start + 1:,} on"), opened() as parts:
+        return rows_of(parts, n_columns, start, stop)
+
+
+def _turned(rows: FileArray, bounds: np.ndarray) -> Iterator[coo_array]:
+    """Pieces of the transpose, each with a bounded number of values."""
+    cuts = np.flatnonzero(np.diff(bounds[:-1] // PIECE_VALUES)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), rows.shape[0]]):
+        piece = rows.read(start, stop).tocoo()
+        yield coo_array((piece.data, (piece.col, piece.row + start)), shape=rows.shape[::-1])

@@ -19,11 +19,12 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.features.schema import glob_matcher
 from armillary.io.arrow import elements, read_batches
-from armillary.io.readers import scratch, text
-from armillary.io.readers.arrays import matrix_catalogue
-from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.options import ReadOptions
+from armillary.io.readers import text
+from armillary.io.readers.arrays import matrix_catalogue, spill_dense
 from armillary.io.readers.text_cells import likely_type, typed
 from armillary.io.table import TEXT, Field, SourceTable
+from armillary.store.files import SourceFile
 
 UNNAMED = "col1"  # what the text reader calls a first column without a heading
 ID_HEADING = re.compile(
@@ -70,7 +71,7 @@ def matrix_of(
             f"{table.name} has no columns of numbers, only {preview(notes, 3):.80}."
         )
     held: list[pa.Table] = []
-    values = scratch.stacked(_pieces(table, notes, labels, held), options.transpose)
+    values = spill_dense(_pieces(table, notes, labels, held), options.transpose)
     cells = pa.concat_tables(held)
     rows = annotations({"id" if name == UNNAMED else name: cells[name] for name in notes}, options)
     columns = sample_annotations(labels, column_notes, options.decimal)

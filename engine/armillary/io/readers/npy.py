@@ -11,16 +11,16 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 from scipy.sparse import load_npz
 
+from armillary.io.options import ReadOptions, selected
 from armillary.io.readers.arrays import (
     FileArray,
     loading,
     matrix_catalogue,
     native,
     native_type,
-    selected,
     table_catalogue,
 )
-from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.store.files import SourceFile
 
 
 def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:

@@ -2,22 +2,18 @@
 
 import json
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import xarray as xr
-from scipy.sparse import issparse
 
-from armillary.errors import ArmillaryError, preview
+from armillary.errors import preview
 from armillary.io.arrow import (
     decimal_type,
     from_numpy,
@@ -27,47 +23,9 @@ from armillary.io.arrow import (
     plain_type,
     without_records,
 )
-from armillary.io.readers.source import ReadOptions, blaming
-from armillary.io.table import TEXT, Field, Held, Piece, SourceTable, batch_rows, by_name, described
-from armillary.store.columns import source_name, visible
+from armillary.io.table import Field, Held, Piece, SourceTable, by_name, described
 
 HELD_ROWS = 2**20
-MAX_DATASET_PIECES = 64
-
-
-def read(given: Any, options: ReadOptions) -> SourceTable | xr.Dataset:
-    name = f"the {type(given).__name__}"
-    with blaming(name):
-        if isinstance(given, xr.Dataset):
-            return given
-        if hasattr(given, "obsm"):
-            from armillary.io.readers.anndata import from_anndata
-
-            cells = from_anndata(given, options)
-            cells.encoding["source"] = name
-            return cells
-        if hasattr(given, "colnames"):
-            return from_astropy(given, name)
-        if hasattr(given, "npartitions") and hasattr(given, "columns"):
-            return _from_dask(given, name)
-        if isinstance(given, pd.DataFrame):
-            return from_pandas(given, name)
-        if isinstance(given, pa.Table | pa.RecordBatch):
-            return from_arrow(pa.table(given), name)
-        if isinstance(given, Mapping):
-            return _from_arrays(given, name)
-        if isinstance(given, np.ndarray) and given.dtype.names:
-            return _from_arrays({column: given[column] for column in given.dtype.names}, name)
-        if (isinstance(given, np.ndarray | da.Array) or issparse(given)) and given.ndim == 2:
-            from armillary.io.readers.arrays import matrix_catalogue
-
-            if np.isnan(given.shape).any():
-                given = given.copy().compute_chunk_sizes()
-            return matrix_catalogue(given.T if options.transpose else given)
-    raise ArmillaryError(
-        f"This {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
-        "table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
-    )
 
 
 def fields_of(schema: pa.Schema, first_row: Callable[[str], Any], origin: object) -> list[Field]:
@@ -134,63 +92,10 @@ def from_astropy(table: Any, name: str) -> SourceTable:
     table = represent_mixins_as_columns(table)
     columns = {column: table[column] for column in table.colnames}
     attrs = {key: described(value.unit, value.description) for key, value in columns.items()}
-    return _from_arrays(columns, name, attrs)
+    return from_arrays(columns, name, attrs)
 
 
-def row_name(taken: Container[Any]) -> str:
-    """What to call a column named `row`, which is the name of a catalogue's dimension."""
-    name = "row_"
-    while name in taken:
-        name += "_"
-    return name
-
-
-def from_dataset(dataset: xr.Dataset) -> SourceTable:
-    name = source_name(dataset)
-    if "row" not in dataset.dims:
-        raise ArmillaryError(
-            f"{name} has no dimension 'row'. Rename one of {preview(dataset.dims)} to that."
-        )
-    ids = dataset.variables.get("row")
-    if ids is not None and not np.array_equal(ids, np.arange(len(ids))):
-        dataset = dataset.assign_coords({row_name(dataset.variables): ids.to_base_variable()})
-    dataset = dataset.transpose("row", ...).drop_vars("row", errors="ignore")
-    fields, sparse = {}, {}
-    for key in visible(dataset):
-        variable = dataset.variables[key]
-        is_text = not isinstance(variable.dtype, np.dtype) or variable.dtype.kind in "OSUT"
-        given = TEXT if is_text else pa.from_numpy_dtype(variable.dtype.newbyteorder("="))
-        attrs = {k: value for k, value in variable.attrs.items() if k not in ("mask", "empty")}
-        dims = tuple(map(str, variable.dims[1:]))
-        nullable = "mask" in variable.attrs
-        fields[key] = Field(key, plain_type(given), variable.shape[1:], nullable, attrs, dims)
-        if attrs.get("sparse"):
-            sparse[key] = variable
-    n_rows, size = dataset.sizes["row"], batch_rows(fields.values())
-    size *= -(-n_rows // (size * MAX_DATASET_PIECES)) or 1
-    spans = [dataset.isel(row=slice(start, start + size)) for start in range(0, n_rows, size)]
-    pieces = [_Labelled(name, frozenset(fields), span.sizes["row"], span) for span in spans]
-    labels = frozenset(map(str, dataset.coords)).intersection(fields)
-    return SourceTable(name, fields, pieces, dataset.drop_dims("row"), labels, sparse)
-
-
-@dataclass(frozen=True, eq=False)
-class _Labelled(Piece):
-    dataset: xr.Dataset
-
-    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        variables = self.dataset.variables
-        columns = [variables[field.name] for field in fields]
-        masks = [variables.get(column.attrs.get("mask")) for column in columns]
-        size = batch_rows(fields)
-        for first in range(start, self.dataset.sizes["row"], size):
-            lazy = [v if v is None else v[first : first + size].data for v in (*columns, *masks)]
-            read = dask.compute(*lazy, scheduler=dask.get)  # this is already within a task
-            arrays = map(from_numpy, map(np.asarray, read[: len(fields)]), read[len(fields) :])
-            yield pa.table(list(arrays), [field.name for field in fields])
-
-
-def _from_arrays(
+def from_arrays(
     columns: Mapping[Any, Any], name: str, attrs: Mapping[str, Mapping[str, str]] = {}
 ) -> SourceTable:
     arrays, fields, odd = [], [], []
@@ -220,7 +125,7 @@ def _as_series(column: Any) -> pd.Series | None:
     return pd.Series(column) if is_extension else None
 
 
-def _from_dask(frame: Any, name: str) -> SourceTable:
+def from_dask(frame: Any, name: str) -> SourceTable:
     fields = from_pandas(frame._meta_nonempty, name).fields
     piece = dask.delayed(partial(_partition, name))
     return SourceTable(name, fields, [piece(partition) for partition in frame.to_delayed()])

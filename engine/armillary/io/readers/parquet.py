@@ -1,7 +1,6 @@
 """Parquet files, and HATS folders of them."""
 
 import io
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,14 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from armillary.errors import ArmillaryError
 from armillary.features.schema import glob_matcher
 from armillary.io.arrow import decimal_type, is_long_decimal, without_records
-from armillary.io.readers.folders import walk
+from armillary.io.options import ReadOptions
 from armillary.io.readers.objects import fields_of
-from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.table import TEXT, Field, Piece, SourceTable, batch_rows, by_name, described
 from armillary.store.columns import BLOCK_ROWS
+from armillary.store.files import SourceFile
 
 BUFFER_BYTES = 2**20
 SAMPLE_ROWS = 1000
@@ -65,32 +63,6 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable:
                 _RowGroup(str(source), names, stop - start, source, version, number, part)
             )
     return SourceTable(str(source), fields, pieces)
-
-
-def hats_partitions(folder: SourceFile) -> list[SourceFile]:
-    """The files of rows, in sky order. Others, such as statistics, lie beside them."""
-    if "collection.properties" in folder.children:
-        primary = re.search(
-            rb"hats_primary_table_url\s*=\s*(\S+)", (folder / "collection.properties").head
-        )
-        if not primary:
-            raise ArmillaryError(f"{folder}/collection.properties names no primary table.")
-        return hats_partitions(folder / primary[1].decode().rstrip("/").rpartition("/")[2])
-    pixels = {}
-    for path in walk(folder):
-        found = re.search(r"Norder=(\d+)/Dir=\d+/Npix=(\d+)(?!.*/[._])", path.url)
-        if found:
-            order, pixel = map(int, found.groups())
-            pixels[path] = (pixel << 2 * (29 - order), path.url)
-    if "partition_info.csv" in folder.children:
-        with (folder / "partition_info.csv").open() as listing:
-            listed = sum(1 for line in listing if line.strip()) - 1
-        if listed > (present := len({place for place, _ in pixels.values()})):
-            raise ArmillaryError(
-                f"{folder} lists {listed:,} partitions but holds {present:,}. Copy it again, or "
-                f"name the files that are there: '{folder}/dataset/Norder=*'."
-            )
-    return sorted(pixels, key=pixels.__getitem__)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.io.options import ReadOptions
 from armillary.io.readers.arrays import matrix_catalogue
 from armillary.io.readers.matrix import lines_of
-from armillary.io.readers.source import ReadOptions, SourceFile, blaming
+from armillary.store.files import SourceFile, blaming
 
 MISSING = "x"
 

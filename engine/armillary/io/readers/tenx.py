@@ -13,10 +13,11 @@ from scipy.io import mmread
 from scipy.sparse import coo_array
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers import scratch
-from armillary.io.readers.arrays import chosen, matrix_catalogue, native, unique_names
-from armillary.io.readers.hdf5_sparse import compressed_rows
-from armillary.io.readers.source import ReadOptions, SourceFile, blaming
+from armillary.io.options import ReadOptions, chosen
+from armillary.io.readers import arrays
+from armillary.io.readers.arrays import matrix_catalogue, native, unique_names
+from armillary.io.readers.hdf5 import compressed_rows
+from armillary.store.files import SourceFile, blaming
 
 PIECE_BYTES = 2**25
 MAX_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
@@ -34,12 +35,14 @@ HDF5_NOTES = {
 }
 
 
-def read_folder(source: SourceFile, options: ReadOptions) -> xr.Dataset:
-    """Read a folder of matrix.mtx, barcodes.tsv and features.tsv, perhaps with prefixes."""
-    if not source.is_folder:
+def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+    """Read Cell Ranger's .h5, or its folder of matrix.mtx, barcodes.tsv and features.tsv."""
+    if source.is_folder:
+        names = {name: name for name in source.children if re.fullmatch(MATRIX_FILE, name)}
+        return read_market(source / chosen(names, options.table, source, "matrix.mtx"), options)
+    if source.head.startswith(b"%%MatrixMarket") or source.suffix == ".mtx":
         return read_market(source, options)
-    names = {name: name for name in source.children if re.fullmatch(MATRIX_FILE, name)}
-    return read_market(source / chosen(names, options.table, source, "matrix.mtx"), options)
+    return _read_hdf5(source, options)
 
 
 def read_market(source: SourceFile, options: ReadOptions) -> xr.Dataset:
@@ -65,7 +68,7 @@ def read_market(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     return _catalogue(counts, cells, genes, options)
 
 
-def read_hdf5(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+def _read_hdf5(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     with h5py.File(source.local) as file:
         group = chosen(dict(file), options.table, source, "genome")
         cells = pd.DataFrame({"barcode": native(group["barcodes"][:].astype(bytes))})
@@ -118,8 +121,8 @@ def _market(source: SourceFile, transpose: bool) -> Any:
         _check_filled(n_rows, n_columns, max(n_rows, n_columns) <= n_values + MAX_EMPTY)
         pieces = _pieces(file, banner + b"%d %d " % (n_rows, n_columns), n_lines, n_values)
         if transpose:
-            return scratch.gathered((piece.T for piece in pieces), (n_columns, n_rows))
-        return scratch.gathered(pieces, (n_rows, n_columns))
+            return arrays.spill_sparse((piece.T for piece in pieces), (n_columns, n_rows))
+        return arrays.spill_sparse(pieces, (n_rows, n_columns))
 
 
 def _sizes(line: bytes, number: int, *names: str) -> list[int]:

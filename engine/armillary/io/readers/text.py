@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import IO, NamedTuple, NoReturn
+from typing import IO, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -16,28 +16,37 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.readers.formulas import unescaped
-from armillary.io.readers.source import ReadOptions, SourceFile
-from armillary.io.readers.text_cells import GAPS, is_number, may_be_rounded, typed
-from armillary.io.readers.text_cleanup import tidy, without_counters, without_footer
+from armillary.io.options import ReadOptions
+from armillary.io.readers.text_blocks import (
+    MAX_LINE_BYTES,
+    PARSE_BYTES,
+    SCAN_BYTES,
+    TextBlock,
+    count_byte,
+    read_blocks,
+    refuse_long_line,
+    tidy,
+    without_counters,
+    without_footer,
+)
+from armillary.io.readers.text_cells import (
+    BLANKS,
+    GAPS,
+    is_number,
+    may_be_rounded,
+    records,
+    typed,
+    unescaped,
+)
 from armillary.io.readers.text_layout import TextLayout, layout_of
-from armillary.io.readers.text_records import BLANKS, records
 from armillary.io.table import TEXT, Field, Piece, SourceTable
+from armillary.store.files import SourceFile
 
 BLOCK_BYTES = 2**24  # malloc reuses this much; anything larger it maps afresh
-PARSE_BYTES = 2**20
-SCAN_BYTES = 2**20
-MAX_LINE_BYTES = 2**26
 SAMPLE_LINES = (12, 100)  # at least, and at most
 SAMPLE_BYTES = 2**17
 _NUMBERS = (pa.int64(), pa.float64())
 _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
-
-
-class TextBlock(NamedTuple):
-    line: int  # of its start, from 0
-    data: bytes
-    is_last: bool = False
 
 
 def read(source: SourceFile, options: ReadOptions, may_have_summaries: bool = True) -> SourceTable:
@@ -61,7 +70,7 @@ def read(source: SourceFile, options: ReadOptions, may_have_summaries: bool = Tr
     with source.open() as file:
         file.seek(start)
         # Only a pass from the top can tell whether a line's end lies within quotation marks.
-        for block in _blocks(file, line, source, min(SCAN_BYTES, BLOCK_BYTES)):
+        for block in read_blocks(file, line, source, min(SCAN_BYTES, BLOCK_BYTES)):
             if length >= BLOCK_BYTES:
                 pieces.append(piece(start, length, line, is_last=False))
                 start, length, line = start + length, 0, block.line
@@ -92,7 +101,7 @@ class _Lines(Piece):
         with _utf8(self.source, self.encoding) as file:
             if self.length is None:
                 file.read(self.offset)
-                blocks = _blocks(file, self.line, self.source, BLOCK_BYTES)
+                blocks = read_blocks(file, self.line, self.source, BLOCK_BYTES)
             else:
                 file.seek(self.offset)
                 blocks = iter([TextBlock(self.line, file.read(self.length), self.is_last)])
@@ -153,9 +162,9 @@ class _Lines(Piece):
                 cells = self._cells(data, dict.fromkeys(likely, TEXT) | unnamed)
             except pa.ArrowInvalid as error:
                 self._explain(block, error)
-        if _count(b'"', data, len(data)) % 2 and re.search(_open_quote(layout), data):
+        if count_byte(b'"', data, len(data)) % 2 and re.search(_open_quote(layout), data):
             self._explain(block, "a quotation mark is never closed")
-        if b'"' in data and len(cells) < _count(b"\n", data, len(data) - 1) + 1:
+        if b'"' in data and len(cells) < count_byte(b"\n", data, len(data) - 1) + 1:
             self._refuse_swallowed_rows(block)
         for name in unnamed:
             if cell := pc.max(pc.utf8_trim_whitespace(cells[name])).as_py():
@@ -264,7 +273,7 @@ def _first_lines(file: IO[bytes], source: SourceFile, skip: int) -> tuple[list[s
     if not data.removeprefix(codecs.BOM_UTF8).strip():
         raise ArmillaryError(f"{source} is empty.")
     if not lines:
-        _refuse_long_line(source, 0)
+        refuse_long_line(source, 0)
     lines = lines[: rows[SAMPLE_LINES[1]]] if len(rows) > SAMPLE_LINES[1] else lines
     texts = _decoded([line.rstrip(b"\r\n") for line in lines], 0, source)
     if re.match(r"(?i)\s*(<!doctype|<html|<\?xml|\{\s*(\"|$)|\[\s*(\{|$))", texts[0]):
@@ -287,62 +296,9 @@ def _decoded(lines: list[bytes], first: int, source: SourceFile) -> list[str]:
     return texts
 
 
-def _blocks(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
-    """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
-    held: list[TextBlock] = []
-    for block in _cut(file, line, source, size):
-        held.append(block)
-        if len(block.data) > size // 2:
-            yield from held[:-1]
-            del held[:-1]
-    if held:
-        yield TextBlock(held[0].line, b"".join(block.data for block in held), is_last=True)
-
-
-def _cut(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
-    rest = b""
-    while more := file.read(size):
-        data = rest + more
-        newline = b"\n" if b"\n" in data else b"\r"
-        end = _last_record_end(data, newline)
-        if end:
-            yield TextBlock(line, data[:end])
-            line += _count(newline, data, end)
-        elif len(data) > MAX_LINE_BYTES:
-            _refuse_long_line(source, line)
-        rest = data[end:]
-    if rest:
-        yield TextBlock(line, rest)
-
-
-def _last_record_end(data: bytes, newline: bytes) -> int:
-    """Just past the last line end that lies outside quotation marks."""
-    last = end = data.rfind(newline) + 1
-    quotes = _count(b'"', data, end)
-    while quotes % 2 and end > max(last - PARSE_BYTES, 0):
-        earlier = data.rfind(newline, 0, data.rfind(b'"', 0, end)) + 1
-        quotes -= data.count(b'"', earlier, end)
-        end = earlier
-    return end if end and not quotes % 2 else last  # a lone mark, as in 5", quotes nothing
-
-
-def _count(sign: bytes, data: bytes, end: int) -> int:
-    """Ten times as fast as `bytes.count`."""
-    octets = np.frombuffer(data, np.uint8, end if sign in data else 0)
-    tiles = (octets[start : start + SCAN_BYTES] for start in range(0, len(octets), SCAN_BYTES))
-    return sum(int(np.count_nonzero(tile == ord(sign))) for tile in tiles)
-
-
 def _open_quote(layout: TextLayout) -> bytes:
     """A cell that opens with a quotation mark and runs on to the end."""
     return rb'(?:\A|[\n%b])"(?:[^"]++|"")*+\Z' % re.escape(layout.delimiter.encode())
-
-
-def _refuse_long_line(source: SourceFile, line: int) -> NoReturn:
-    raise ArmillaryError(
-        f"Line {line + 1:,} of {source} is longer than {MAX_LINE_BYTES >> 20} MiB: "
-        "is this a text table?"
-    )
 
 
 def _line_of(cell: str, block: TextBlock) -> int:

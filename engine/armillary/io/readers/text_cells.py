@@ -1,7 +1,14 @@
-"""What the cells of a text table hold. A column takes the narrowest type that loses nothing."""
+"""What the cells of a text table hold. A column takes the narrowest type that loses nothing.
 
+A few lines of text as cells, for judging a layout and for explaining a fault.
+
+Text that a spreadsheet would run as a formula. CSV holds it behind an apostrophe.
+"""
+
+import csv
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -41,6 +48,13 @@ _UNGROUPED = str.maketrans("", "", f",{SPACERS}")
 _is_whole, _is_padded = re.compile(WHOLE).fullmatch, re.compile(PADDED).fullmatch
 _is_number = re.compile(f"{NUMBER}|{GROUPED}").fullmatch
 _is_long = re.compile(rf"({TOO_LONG_FOR_FLOATS})(\.0*)?").fullmatch
+BLANKS = " "  # as a delimiter, any run of spaces and tabs
+REMARK = r'(?m)^([^"#\n]*[^"#\s][ \t]+)#[ \t][^\n]*'  # after a row between blanks
+# A spreadsheet's error, such as #N/A, may begin a row.
+_ERRORS = "|".join(re.escape(gap[1:]) for gap in GAPS if gap.startswith("#"))
+COMMENT = rf"[ \t]*#(?!(?:{_ERRORS})(?![^\s,;|]))"
+# A spreadsheet runs a cell that starts so, quoted or not. Signed numbers and angles are harmless.
+FORMULA = r"(\s*[=@]|[\t\r]|\s*[+-].*[^0-9.: ])"
 
 
 class Typed(NamedTuple):
@@ -153,3 +167,54 @@ def _first(cells: Any, pattern: str, matching: bool, shown: Any = None) -> str |
     """The first cell that matches a pattern, or the first that does not."""
     position = pc.index(pc.match_substring_regex(cells, f"^({pattern})$"), matching).as_py()
     return None if position < 0 else (cells if shown is None else shown)[position].as_py()
+
+
+class Record(NamedTuple):
+    line: int  # from 0
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def records(lines: Sequence[str], delimiter: str, first: int = 0) -> Iterator[Record]:
+    """The lines from `first` on as cells, without blank lines and comments."""
+    if delimiter == BLANKS:
+        lines = [re.sub(REMARK, r"\1", line.replace("\t", " ")).strip() for line in lines]
+    # The sample's cells may be longer than the csv module allows by default.
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines)) + len(lines)))
+    number = first
+    while number < len(lines):
+        line = lines[number]
+        if (not line.strip() and delimiter not in line) or re.match(COMMENT, line):
+            number += 1
+            continue
+        if '"' not in line:
+            cells = line.split(" " if delimiter == BLANKS else delimiter)
+            yield Record(number, [cell.strip() for cell in cells if cell or delimiter != BLANKS])
+            number += 1
+            continue
+        rest = (lines[later] + "\n" for later in range(number, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
+        yield Record(number, [cell.strip() for cell in next(reader)])
+        number += reader.line_num
+
+
+def usual_width(rows: Sequence[Record]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def escaped(text: Any) -> Any:
+    """Mark each formula as text. One that has an apostrophe of its own gets another."""
+    is_formula = pc.match_substring_regex(text, f"(?s)^'*{FORMULA}")
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def unescaped(text: Any) -> Any:
+    """The reverse of `escaped`."""
+    if not pc.any(pc.starts_with(text, "'")).as_py():
+        return text
+    is_escaped = pc.match_substring_regex(text, f"(?s)^'+{FORMULA}")
+    return pc.if_else(is_escaped, pc.utf8_slice_codeunits(text, 1), text)

@@ -7,10 +7,11 @@ from typing import IO, Any
 
 import fastexcel
 
+from armillary.io.options import ReadOptions, choose_table
 from armillary.io.readers import text
-from armillary.io.readers.source import ReadOptions, SourceFile, choose_table
 from armillary.io.readers.text_cells import is_number
 from armillary.io.table import SourceTable
+from armillary.store.files import SourceFile
 
 
 def read(source: SourceFile, options: ReadOptions) -> SourceTable:

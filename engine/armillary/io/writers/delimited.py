@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv
 
-from armillary.io.readers.formulas import escaped
+from armillary.io.readers.text_cells import escaped
 from armillary.io.writers.stream import OutputTable
 
 

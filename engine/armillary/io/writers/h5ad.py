@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.io.pairing import check_index
 from armillary.io.readers.anndata import is_current, read_whole
-from armillary.io.readers.source import blaming
 from armillary.io.writers.stream import OutputTable, elements
 from armillary.store.columns import source_name
+from armillary.store.files import blaming
 
 # The columns in which the readers keep the names of cells and of genes.
 NAME_COLUMNS = {"obs_names": "obs", "barcode": "obs", "var_names": "var"}

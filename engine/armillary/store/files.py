@@ -5,9 +5,9 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -20,34 +20,6 @@ from fsspec.utils import infer_compression
 from armillary.errors import ArmillaryError, preview
 
 HEAD_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a file cannot say for itself. Each is a keyword of `ingest` and `open`."""
-
-    format: str | None = None  # a name in FORMATS
-    table: str | int | None = None  # which HDU, VOTable table, array, group or layer
-    transpose: bool = False  # a matrix's columns become the rows
-    delimiter: str | None = None  # of text; " " is any run of blanks
-    decimal: str | None = None  # "." or ","
-    names: Sequence[str] | None = None  # for text without a header
-    skip: int | None = None  # lines above the header, or above the rows if `names` is given
-    text: Sequence[str] = ()  # names or globs of text columns that look like numbers
-    encoding: str = "utf-8-sig"
-    blanks: Sequence[tuple[str, str]] = ()  # (columns, word): further spellings of an empty cell
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
-        known = [field.name for field in fields(cls) if field.name != "blanks"]
-        if unknown := [key for key in keywords if key not in known]:
-            raise ArmillaryError(
-                f"There is no option {unknown[0]!r}. For reading: {preview(known)}."
-            )
-        given = {key: value for key, value in keywords.items() if value is not None}
-        for key in given.keys() & {"names", "text"}:
-            given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
-        return cls(**given)
 
 
 @contextmanager
@@ -64,19 +36,6 @@ def blaming(origin: object) -> Iterator[None]:
             " ".join(without_secrets(str(error)).split())[:300].rstrip(".") or type(error).__name__
         )
         raise ArmillaryError(f"Cannot read {origin}: {cause}.") from error
-
-
-def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: object) -> int:
-    """The number of the table with the wanted name or number, or else of the only one."""
-    if not tables:
-        raise ArmillaryError(f"{origin} holds no table.")
-    asked = str(wanted).lower()
-    found = [n for n, name in tables.items() if wanted is None or asked in (str(n), name.lower())]
-    if len(found) == 1:
-        return found[0]
-    listed = preview(f"{number} {name}".strip() for number, name in tables.items())
-    fault = "several tables" if found else f"no table {wanted!r}"
-    raise ArmillaryError(f"{origin} holds {fault}. Choose one with --table: {listed}.")
 
 
 @dataclass(frozen=True)
@@ -227,6 +186,28 @@ class SourceFile:
     def __getstate__(self) -> dict[str, Any]:
         # What a worker needs.
         return {"url": self.url, "constants": self.constants, "absolute": self.absolute}
+
+
+def walk(folder: SourceFile, enters: Callable[[SourceFile], object] = bool) -> Iterator[SourceFile]:
+    """Everything below a folder, through links too. A subfolder is given whole unless `enters`."""
+
+    def below(parent: SourceFile, above: tuple[str, ...]) -> Iterator[SourceFile]:
+        with blaming(parent):
+            children = [parent / name for name in parent.children]
+        for child in children:
+            if not (_is_folder(child) and enters(child)):
+                yield child
+            elif not any(PurePosixPath(path).is_relative_to(child.absolute) for path in above):
+                yield from below(child, (*above, child.absolute))  # but not by a link back up
+
+    return below(folder, (folder.absolute,))
+
+
+def _is_folder(source: SourceFile) -> bool:
+    try:
+        return source.is_folder
+    except FileNotFoundError:  # a link to nothing
+        return False
 
 
 def scratch_folder() -> Path:

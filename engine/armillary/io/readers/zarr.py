@@ -11,12 +11,12 @@ import xarray as xr
 import zarr
 
 from armillary.errors import ArmillaryError
-from armillary.io.readers.arrays import chosen, loading, native, native_type, table_catalogue
-from armillary.io.readers.folders import walk
-from armillary.io.readers.objects import from_dataset
-from armillary.io.readers.source import ReadOptions, SourceFile
+from armillary.io.options import ReadOptions, chosen
+from armillary.io.readers.arrays import loading, native, native_type, table_catalogue
+from armillary.io.stack import from_dataset
 from armillary.io.table import SourceTable
 from armillary.store.columns import mask_name
+from armillary.store.files import SourceFile, walk
 
 
 def read(source: SourceFile, options: ReadOptions) -> SourceTable | xr.Dataset:

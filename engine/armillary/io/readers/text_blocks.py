@@ -2,14 +2,16 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
 
+from armillary.errors import ArmillaryError
+from armillary.io.readers.text_cells import BLANKS, COMMENT, REMARK, records
 from armillary.io.readers.text_layout import TextLayout
-from armillary.io.readers.text_records import BLANKS, COMMENT, REMARK, records
+from armillary.store.files import SourceFile
 
-TILE_BYTES = 2**20
 # Labels with which a footer begins: a spreadsheet's, and those of HTSeq's first versions.
 FOOTER = r"(?i:((grand )?totals?( \(.*\))?|sum|mean|average):?|(sources?|notes?):|no_feature)"
 # These may be names, as the gene MAX is, so they count only further down in a footer.
@@ -23,6 +25,69 @@ COUNTERS = (
     *(b"__no_feature", b"__ambiguous", b"__too_low_aQual", b"__not_aligned"),
     b"__alignment_not_unique",
 )
+
+PARSE_BYTES = 2**20
+SCAN_BYTES = 2**20
+MAX_LINE_BYTES = 2**26
+
+
+class TextBlock(NamedTuple):
+    line: int  # of its start, from 0
+    data: bytes
+    is_last: bool = False
+
+
+def read_blocks(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
+    """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
+    held: list[TextBlock] = []
+    for block in _cut(file, line, source, size):
+        held.append(block)
+        if len(block.data) > size // 2:
+            yield from held[:-1]
+            del held[:-1]
+    if held:
+        yield TextBlock(held[0].line, b"".join(block.data for block in held), is_last=True)
+
+
+def _cut(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
+    rest = b""
+    while more := file.read(size):
+        data = rest + more
+        newline = b"\n" if b"\n" in data else b"\r"
+        end = _last_record_end(data, newline)
+        if end:
+            yield TextBlock(line, data[:end])
+            line += count_byte(newline, data, end)
+        elif len(data) > MAX_LINE_BYTES:
+            refuse_long_line(source, line)
+        rest = data[end:]
+    if rest:
+        yield TextBlock(line, rest)
+
+
+def _last_record_end(data: bytes, newline: bytes) -> int:
+    """Just past the last line end that lies outside quotation marks."""
+    last = end = data.rfind(newline) + 1
+    quotes = count_byte(b'"', data, end)
+    while quotes % 2 and end > max(last - PARSE_BYTES, 0):
+        earlier = data.rfind(newline, 0, data.rfind(b'"', 0, end)) + 1
+        quotes -= data.count(b'"', earlier, end)
+        end = earlier
+    return end if end and not quotes % 2 else last  # a lone mark, as in 5", quotes nothing
+
+
+def count_byte(sign: bytes, data: bytes, end: int) -> int:
+    """Ten times as fast as `bytes.count`."""
+    octets = np.frombuffer(data, np.uint8, end if sign in data else 0)
+    tiles = (octets[start : start + SCAN_BYTES] for start in range(0, len(octets), SCAN_BYTES))
+    return sum(int(np.count_nonzero(tile == ord(sign))) for tile in tiles)
+
+
+def refuse_long_line(source: SourceFile, line: int) -> NoReturn:
+    raise ArmillaryError(
+        f"Line {line + 1:,} of {source} is longer than {MAX_LINE_BYTES >> 20} MiB: "
+        "is this a text table?"
+    )
 
 
 def tidy(data: bytes, layout: TextLayout) -> bytes:
@@ -96,9 +161,9 @@ def without_footer(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
 def _line_test(data: bytes) -> Callable[..., bool]:
     """Whether any line may begin with one of some prefixes, without a search for each."""
     octets = np.frombuffer(data, np.uint8)
-    tiles = range(0, len(octets), TILE_BYTES)
+    tiles = range(0, len(octets), SCAN_BYTES)
     ends = [
-        start + np.flatnonzero(octets[start : start + TILE_BYTES] == ord("\n")) for start in tiles
+        start + np.flatnonzero(octets[start : start + SCAN_BYTES] == ord("\n")) for start in tiles
     ]
     starts = np.concatenate([[-1], *ends]) + 1
     starts = starts[starts < len(octets)]

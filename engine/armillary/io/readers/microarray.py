@@ -1,10 +1,15 @@
-"""The Gene Expression Omnibus: series matrices, and SOFT files of DataSets and of series."""
+"""The Broad Institute's GCT, versions 1.2 and 1.3.
+
+Stanford's PCL, and the CDT that Cluster and TreeView make of it.
+
+The Gene Expression Omnibus: series matrices, and SOFT files of DataSets and of series.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import pandas as pd
@@ -13,23 +18,88 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.io.arrow import read_batches
-from armillary.io.readers.arrays import MATRIX, chosen, matrix_catalogue
+from armillary.io.options import ReadOptions, chosen
+from armillary.io.readers.arrays import MATRIX, matrix_catalogue
 from armillary.io.readers.matrix import (
     annotations,
     cells_of,
     embedded_table,
     heading_cells,
+    heading_rows,
     lines_of,
     matrix_of,
     sample_annotations,
 )
-from armillary.io.readers.source import ReadOptions, SourceFile
 from armillary.io.table import TEXT, Field
+from armillary.store.files import SourceFile
 
+NOTE_COLUMNS = {"NAME", "DESCRIPTION", "GWEIGHT", "GORDER"}
+NOTE_ROWS = {"AID", "EWEIGHT", "EORDER"}
+MAX_NOTE_ROWS = 100
 Lines = Iterator[tuple[int, str]]
 Facts = list[tuple[str, str]]
 TABLE_EDGE = re.compile(r'(?i)"?!\w+_table_(begin|end)\b')
 SAMPLE_FACT = re.compile(r'(?i)"?!sample_')
+
+
+def read_gct(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+    lines = ((n, line) for n, line in enumerate(lines_of(source, options)) if line.strip())
+    version, sizes = (" ".join(cells_of(next(lines, (0, ""))[1])).split() for _ in range(2))
+    if version not in (["#1.2"], ["#1.3"]):
+        raise ArmillaryError(f"Line 1 of {source} should be #1.2 or #1.3, as in any GCT file.")
+    if len(sizes) not in (2, 4) or not all(size.isdecimal() and len(size) < 19 for size in sizes):
+        raise ArmillaryError(f"Line 2 of {source} should give the numbers of rows and columns.")
+    # Version 1.2 has one annotation, Description.
+    implied = [1, 0] if version == ["#1.2"] else [0, 0]
+    n_rows, n_columns, n_row_notes, n_column_notes = [*map(int, sizes), *implied][:4]
+    top = list(islice(lines, 1 + n_column_notes))
+    if len(top) <= n_column_notes:
+        raise ArmillaryError(f"{source} is cut short: it ends before its first row.")
+    with embedded_table(chain(top[:1], lines), source, options) as table:
+        notes = list(table.fields)[: 1 + n_row_notes]
+        _check_size(source, "columns", n_columns, len(table.fields) - len(notes))
+        column_notes = heading_rows(top[1:], len(notes), n_columns, source)
+        matrix = matrix_of(table, options, notes, column_notes)
+    _check_size(source, "rows", n_rows, matrix.sizes["column" if options.transpose else "row"])
+    return matrix
+
+
+def _check_size(source: SourceFile, what: str, declared: int, found: int) -> None:
+    if declared != found:
+        raise ArmillaryError(
+            f"Line 2 of {source} promises {declared:,} {what} of values, but it has {found:,}. "
+            "It may be cut short. If you have edited it, correct line 2."
+        )
+
+
+def read_pcl(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+    """All up to the column GWEIGHT and the row EWEIGHT is annotation. Either may be absent."""
+    numbered = islice(enumerate(lines_of(source, options)), options.skip, None)
+    lines = ((number, line) for number, line in numbered if line.strip())
+    top = list(islice(lines, 1 + MAX_NOTE_ROWS))
+    if not top:
+        raise ArmillaryError(f"{source} is empty.")
+    header, *below = top
+    if "\t" not in header[1].rstrip():
+        raise ArmillaryError(
+            f"Line {header[0] + 1} of {source} should be its header, with tabs between the cells. "
+            "Pass --skip for lines above the header, or --format matrix for other delimiters."
+        )
+    n_note_rows = _n_notes([cells_of(line)[0] for _, line in below], "EWEIGHT", NOTE_ROWS)
+    with embedded_table(chain([header], below[n_note_rows:], lines), source, options) as table:
+        names = list(table.fields)
+        n_ids = 2 if names[0].upper() == "GID" else 1  # the leaf of the tree, and then the gene
+        n_notes = n_ids + _n_notes(names[n_ids:], "GWEIGHT", NOTE_COLUMNS)
+        notes = [*reversed(names[:n_ids]), *names[n_ids:n_notes]]
+        column_notes = heading_rows(below[:n_note_rows], n_notes, len(names) - n_notes, source)
+        return matrix_of(table, options, notes, column_notes)
+
+
+def _n_notes(names: list[str], weight: str, known: set[str]) -> int:
+    """How many of the first rows or columns are annotations."""
+    names = [name.upper() for name in names]
+    n_certain = names.index(weight) if weight in names else 0
+    return n_certain + len(list(takewhile(known.__contains__, names[n_certain:])))
 
 
 def read_series_matrix(source: SourceFile, options: ReadOptions) -> xr.Dataset:

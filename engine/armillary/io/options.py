@@ -1,0 +1,67 @@
+"""TODO."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from armillary.errors import ArmillaryError, preview
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file cannot say for itself. Each is a keyword of `ingest` and `open`."""
+
+    format: str | None = None  # a name in FORMATS
+    table: str | int | None = None  # which HDU, VOTable table, array, group or layer
+    transpose: bool = False  # a matrix's columns become the rows
+    delimiter: str | None = None  # of text; " " is any run of blanks
+    decimal: str | None = None  # "." or ","
+    names: Sequence[str] | None = None  # for text without a header
+    skip: int | None = None  # lines above the header, or above the rows if `names` is given
+    text: Sequence[str] = ()  # names or globs of text columns that look like numbers
+    encoding: str = "utf-8-sig"
+    blanks: Sequence[tuple[str, str]] = ()  # (columns, word): further spellings of an empty cell
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        known = [field.name for field in fields(cls) if field.name != "blanks"]
+        if unknown := [key for key in keywords if key not in known]:
+            raise ArmillaryError(
+                f"There is no option {unknown[0]!r}. For reading: {preview(known)}."
+            )
+        given = {key: value for key, value in keywords.items() if value is not None}
+        for key in given.keys() & {"names", "text"}:
+            given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
+        return cls(**given)
+
+
+def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: object) -> int:
+    """The number of the table with the wanted name or number, or else of the only one."""
+    if not tables:
+        raise ArmillaryError(f"{origin} holds no table.")
+    asked = str(wanted).lower()
+    found = [n for n, name in tables.items() if wanted is None or asked in (str(n), name.lower())]
+    if len(found) == 1:
+        return found[0]
+    listed = preview(f"{number} {name}".strip() for number, name in tables.items())
+    fault = "several tables" if found else f"no table {wanted!r}"
+    raise ArmillaryError(f"{origin} holds {fault}. Choose one with --table: {listed}.")
+
+
+def chosen(candidates: Mapping[str, T], wanted: object, source: object, kind: str) -> T:
+    """The candidate that --table names, or the only one."""
+    if wanted is None and len(candidates) == 1:
+        return next(iter(candidates.values()))
+    if str(wanted) in candidates:
+        return candidates[str(wanted)]
+    if not candidates:
+        raise ArmillaryError(f"{source} holds no {kind}.")
+    trouble = f"more than one {kind}" if wanted is None else f"no {kind} named {wanted}"
+    raise ArmillaryError(f"{source} has {trouble}. Choose with --table: {preview(candidates, 30)}.")
+
+
+def selected(arrays: Mapping[str, T], wanted: object, source: object) -> Mapping[str, T]:
+    """The array that --table names, or all of them."""
+    return arrays if wanted is None else {str(wanted): chosen(arrays, wanted, source, "array")}
