@@ -11,7 +11,7 @@ from astropy.table import Table
 from scipy.sparse import csr_array
 
 import armillary as arm
-from armillary.io import gather, sources
+from armillary.io import opener
 from armillary.io.readers import text
 from armillary.store import columns, sparse
 from tables import contents
@@ -35,8 +35,8 @@ def in_small_pieces(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(columns, "BLOCK_ROWS", 128)
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(gather, "SMALL_BYTES", 5000)
-    monkeypatch.setattr(sources, "MAX_HELD_BYTES", 5000)
+    monkeypatch.setattr(opener, "SMALL_BYTES", 5000)
+    monkeypatch.setattr(opener, "MAX_HELD_BYTES", 5000)
 
 
 @pytest.fixture(params=WRITERS)

@@ -14,19 +14,17 @@ from armillary.errors import ArmillaryError, preview
 from armillary.features.options import FeatureOptions, listed
 from armillary.io import opener
 from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
-from armillary.io.gather import Request
-from armillary.io.join import keys_of
-from armillary.io.options import ReadOptions
+from armillary.io.options import IngestOptions, ReadOptions, join_keys
 from armillary.io.sources import expand, partitions_of
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike
 from armillary.store.files import SourceFile
-from armillary.store.groups import stored_arrays
+from armillary.store.stores import stored_arrays
 
 UNKNOWN_TABLE = "*"  # of a file that an earlier version took in from Python
 
 
-class HeldFile(NamedTuple):
+class IngestedFile(NamedTuple):
     """A file that went into a store, with the options on which its rows depend."""
 
     fingerprint: Fingerprint
@@ -49,7 +47,7 @@ class AppendState:
     name: str
     catalogue: xr.Dataset | None
     arrays: dict[str, StoredArray]
-    files: list[HeldFile]
+    files: list[IngestedFile]
     options: dict[str, Any] | None  # None, unless `ingest` made it
     is_all_files: bool = True  # none of its rows came from Python or from another command
     joined: str | None = None  # identifies the second table of the last batch
@@ -67,7 +65,7 @@ class AppendState:
         # Up to version 0.2, only the record of the last command said how files were read.
         step = catalogue.attrs.get("provenance", {}).get("step", {})
         settings = step.get("settings", {"table": UNKNOWN_TABLE})
-        files = [HeldFile.of(settings | file) for file in record.get("files", ())]
+        files = [IngestedFile.of(settings | file) for file in record.get("files", ())]
         return cls(
             str(path),
             catalogue,
@@ -105,13 +103,15 @@ class AppendState:
         return self.is_all_files and paths.issuperset(file.fingerprint.path for file in self.files)
 
     def is_current(
-        self, request: Request, options: ReadOptions, files: Collection[Fingerprint]
+        self, request: IngestOptions, options: ReadOptions, files: Collection[Fingerprint]
     ) -> bool:
         is_alike = self.options == _lasting(request) and not self._joins_anew(request)
         is_read_alike = self.reading in (None, _reading(options))
         return is_alike and is_read_alike and not self._conflict(request, options, files)
 
-    def check(self, request: Request, options: ReadOptions, files: Iterable[Fingerprint]) -> None:
+    def check(
+        self, request: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
+    ) -> None:
         if conflict := self._conflict(request, options, files):
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
         if self.catalogue is not None and self._joins_anew(request):
@@ -121,11 +121,11 @@ class AppendState:
                 stacklevel=2,
             )
 
-    def _joins_anew(self, request: Request) -> bool:
+    def _joins_anew(self, request: IngestOptions) -> bool:
         return request.join is not None and (not self.joined or self.joined != _joined(request))
 
     def _conflict(
-        self, request: Request, options: ReadOptions, files: Iterable[Fingerprint]
+        self, request: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
     ) -> str | None:
         """Why these files and options cannot simply be added."""
         paths = {file.fingerprint.path for file in self.files}
@@ -147,7 +147,7 @@ class AppendState:
         return None
 
     def _doubt(
-        self, file: Fingerprint, twins: list[HeldFile], tables: set[str], options: ReadOptions
+        self, file: Fingerprint, twins: list[IngestedFile], tables: set[str], options: ReadOptions
     ) -> str | None:
         """Why it is not certain whether the store holds the rows that this file would give."""
         twin = next((one for one in twins if _spelling(one.table) in tables), twins[0])
@@ -170,7 +170,7 @@ class AppendState:
             )
         return None
 
-    def completed(self, request: Request) -> Request:
+    def completed(self, request: IngestOptions) -> IngestOptions:
         """The request, with the store's options for those that it leaves open."""
         given = _lasting(request)
         return replace(request, **{k: v for k, v in (self.options or {}).items() if not given[k]})
@@ -187,7 +187,7 @@ class AppendState:
         return options
 
     def attrs(
-        self, request: Request, options: ReadOptions, added: Sequence[HeldFile | None]
+        self, request: IngestOptions, options: ReadOptions, added: Sequence[IngestedFile | None]
     ) -> dict[str, Any]:
         """The record of the store once these are added. None stands for a Python table."""
         record = {
@@ -208,7 +208,7 @@ class AppendState:
         tables = (options.table, self.completed_reading(options).table, UNKNOWN_TABLE)
         return set(map(_spelling, tables))
 
-    def _twins(self, file: Fingerprint) -> list[HeldFile]:
+    def _twins(self, file: Fingerprint) -> list[IngestedFile]:
         """The held files that are, as far as was read, this one in the same partition."""
         return [
             held
@@ -218,7 +218,7 @@ class AppendState:
         ]
 
     @cached_property
-    def _by_digest(self) -> dict[str, list[HeldFile]]:
+    def _by_digest(self) -> dict[str, list[IngestedFile]]:
         by_digest = defaultdict(list)
         for file in self.files:
             by_digest[file.fingerprint.digest].append(file)
@@ -246,19 +246,19 @@ def _kind(table: str | int | None) -> tuple[bool, bool]:
     return table is None, str(table).isdecimal()
 
 
-def _lasting(request: Request) -> dict[str, Any]:
+def _lasting(request: IngestOptions) -> dict[str, Any]:
     """The options that hold for every batch."""
     return {
         "columns": listed(request.columns),
         "exclude": listed(request.exclude),
         "where": request.where,
         "sample": request.sample,
-        "join_on": "=".join(dict.fromkeys(keys_of(request.join_on))) if request.join_on else None,
+        "join_on": "=".join(dict.fromkeys(join_keys(request.join_on))) if request.join_on else None,
         "missing": [rule.text for rule in FeatureOptions(missing=request.missing).rules("missing")],
     }
 
 
-def _joined(request: Request) -> str | None:
+def _joined(request: IngestOptions) -> str | None:
     """A digest of the second table, if that lies in files."""
     given = [] if request.join is None else expand(request.join)
     if not given or not all(isinstance(one, SourceFile) for one in given):

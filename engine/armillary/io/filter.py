@@ -20,8 +20,16 @@ from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
 from armillary.features.sources import arrays_of, is_code
-from armillary.io.arrow import as_found, elements, from_elements, to_numpy
-from armillary.io.table import TEXT, Field, Piece, SourceTable
+from armillary.io.table import (
+    TEXT,
+    Field,
+    Piece,
+    SourceTable,
+    as_found,
+    elements,
+    from_elements,
+    to_numpy,
+)
 from armillary.stats.additive import SumDict
 from armillary.store.sparse import columns_at
 
@@ -218,20 +226,3 @@ class Filter:
                         return not (number < low or number > high)
                     return bool(COMPARE[sign](low if "<" in sign else high, number))
         return True
-
-
-def check_sample(sample: float | None) -> None:
-    if sample is not None and not (0 < sample < 1 or (sample >= 1 and float(sample).is_integer())):
-        raise ArmillaryError(f"--sample takes a share below 1 or a count of rows, not {sample}.")
-
-
-def allot(count: int, sizes: Sequence[int], seed: int) -> list[int]:
-    """How many rows each piece gives to a uniform sample of `count`, without a list of all rows."""
-    rng, rows = np.random.default_rng(seed), np.array(sizes, np.int64)
-    if count >= rows.sum():
-        return list(sizes)
-    taken = rng.binomial(rows, count / rows.sum())
-    while short := count - int(taken.sum()):
-        pool = rows - taken if short > 0 else taken
-        taken += np.sign(short) * np.minimum(rng.multinomial(abs(short), pool / pool.sum()), pool)
-    return taken.tolist()

@@ -6,10 +6,10 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from armillary.io.sources import expand, is_own_store, is_zarr, labels_beside, side_by_side
+from armillary.io.sources import expand, is_own_store, is_zarr, labels_beside, map_files
 from armillary.store.atomic import recover, store_files
-from armillary.store.files import HEAD_BYTES, SourceFile, blaming, walk
-from armillary.store.groups import has_store
+from armillary.store.files import HEAD_BYTES, SourceFile, read_errors, walk
+from armillary.store.stores import has_store
 
 SMALL_BYTES = 2**22  # such a file is always read whole
 MAX_HASHED_BYTES = 2**28  # of larger files together. Beyond it, hashing would rival the real work
@@ -42,7 +42,7 @@ def fingerprints(sources: Sequence[SourceFile]) -> list[Fingerprint]:
     reads_all = not any(file.is_remote for file in large) and (
         sum(file.info["size"] for file in large) <= MAX_HASHED_BYTES
     )
-    return side_by_side(lambda source: _fingerprint(source, parts[source], reads_all), sources)
+    return map_files(lambda source: _fingerprint(source, parts[source], reads_all), sources)
 
 
 def fingerprint_of(path: str, *, strict: bool = False) -> str:
@@ -83,7 +83,7 @@ def _fingerprint(source: SourceFile, files: list[SourceFile], reads_all: bool) -
     digest, contents = hashlib.sha256(), []
     for file in files:
         digest.update(f"{file.info['size']}".encode())
-        with blaming(file), file.open_raw() as content:
+        with read_errors(file), file.open_raw() as content:
             digest.update(content.read(-1 if _is_small(file) else HEAD_BYTES))
             if not (_is_small(file) or file.is_remote):
                 content.seek(file.info["size"] - HEAD_BYTES)
@@ -99,7 +99,7 @@ def _fingerprint(source: SourceFile, files: list[SourceFile], reads_all: bool) -
 
 
 def _parts(source: SourceFile) -> list[SourceFile]:
-    with blaming(source):
+    with read_errors(source):
         if is_own_store(source):
             return [source / "zarr.json"]
         if not source.is_folder:
@@ -111,7 +111,7 @@ def _parts(source: SourceFile) -> list[SourceFile]:
 
 
 def _is_small(file: SourceFile) -> bool:
-    with blaming(file):
+    with read_errors(file):
         return file.info["size"] is not None and file.info["size"] <= SMALL_BYTES
 
 
@@ -124,7 +124,7 @@ def _version(path: str) -> tuple[int, ...]:
 
 
 def _hash(path: str) -> str:
-    with blaming(path), Path(path).open("rb") as file:
+    with read_errors(path), Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

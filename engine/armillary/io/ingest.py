@@ -1,18 +1,26 @@
 """Any tables into one catalogue store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import xarray as xr
 
-from armillary.features.options import Names, Rules
+from armillary.errors import ArmillaryError
+from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
-from armillary.io.append import AppendState, HeldFile
-from armillary.io.fill import write_table
+from armillary.io.append import AppendState, IngestedFile
+from armillary.io.concat import all_columns, as_table, concat, in_order_of
+from armillary.io.filter import Codes, Filter, chosen_columns, missing_words, narrowed
 from armillary.io.fingerprints import fingerprints
-from armillary.io.gather import Request, gather
-from armillary.io.options import ReadOptions
+from armillary.io.join import Join
+from armillary.io.materialize import write_table
+from armillary.io.options import IngestOptions, ReadOptions, join_keys
+from armillary.io.scan import RowFilter, scan, scan_all
 from armillary.io.sources import expand, linked_paths
+from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
 from armillary.store.atomic import PathLike, Unchanged, replacing
 from armillary.store.files import SourceFile
 from armillary.store.stores import stamped
@@ -58,7 +66,7 @@ def ingest(
         `names`, `skip`, `text` and `encoding`.
     """
     options = ReadOptions.of(reading)
-    request = Request(columns, exclude, where, sample, seed, missing, join, join_on)
+    request = IngestOptions(columns, exclude, where, sample, seed, missing, join, join_on)
     given = expand(sources)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
@@ -74,12 +82,98 @@ def ingest(
         if not new:
             raise Unchanged
         request = held.completed(request)
-        table, decimal = gather(new, completed, request, draft.parent, held.catalogue)
+        table, decimal = _read_rows(new, completed, request, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
         added = [
-            HeldFile(known[one], completed.table, decimal) if isinstance(one, SourceFile) else None
+            IngestedFile(known[one], completed.table, decimal)
+            if isinstance(one, SourceFile)
+            else None
             for one in new
         ]
         template.attrs |= held.attrs(request, options, added)
         write_table(table, template, draft, held.arrays)
     return opener.open(output)
+
+
+def _read_rows(
+    sources: Sequence[Any],
+    options: ReadOptions,
+    request: IngestOptions,
+    scratch: Path,
+    earlier: xr.Dataset | None,
+) -> tuple[SourceTable, str | None]:
+    """Return the wanted rows below those of an `earlier` catalogue, and their decimal mark."""
+    options = replace(options, blanks=missing_words(request.missing))
+    old = None if earlier is None else _extensible(earlier)
+    if old:
+        texts = (name for name, field in old.fields.items() if field.type == TEXT)
+        options = replace(options, text=[*options.text, *texts])
+    read = opener.read_sources(sources, options)
+    marks = {options.decimal} if options.decimal else set(map(opener.decimal_of, read))
+    read = [in_order_of(read[0] if earlier is None else earlier, one) for one in read]
+
+    tables = [as_table(one) for one in read]
+    known = all_columns(tables)
+    join = None if request.join is None else _read_join(known, marks, request, options)
+    joined = join.fields if join else {}
+    known = replace(known, fields=known.fields | joined)
+    names = chosen_columns(known, request.columns, request.exclude)
+    if any(isinstance(one, xr.Dataset) for one in read) and (request.columns or request.exclude):
+        tables = [
+            as_table(narrowed(one, request.columns, request.exclude, request.where))
+            if isinstance(one, xr.Dataset)
+            else table
+            for one, table in zip(read, tables, strict=True)
+        ]
+        known = replace(
+            known, fields=known.fields | all_columns(tables).fields, frame=tables[0].frame
+        )
+
+    codes = Codes.of(known, request.missing)
+    condition = Filter.of(known, request.where, codes.trusted) if request.where else None
+    row_filter = RowFilter(codes, join, condition, request.sample, request.seed, old is not None)
+    needed = [name for name in dict.fromkeys([*names, *row_filter.needs]) if name not in joined]
+    allow_absent = bool(listed(request.columns))
+    table = concat(tables, needed, allow_absent)
+    table = scan(table, names, row_filter, None if opener.is_small(sources) else scratch)
+    if old:
+        table = concat([old, table], list(old.fields | table.fields), allow_absent)
+    if table.is_empty:
+        which = f" that meet --where {request.where!r}" if request.where else ""
+        which = which or (" in the sample" if request.sample else "")
+        raise ArmillaryError(f"{table.name} has no rows{which}.")
+    return table, next((mark[0] for mark in marks if mark), None)
+
+
+def _read_join(
+    ours: SourceTable, our_marks: set[str | None], request: IngestOptions, options: ReadOptions
+) -> Join:
+    """Read the table to join. It often comes from elsewhere, so it shows its own decimal mark."""
+    keys, sources = join_keys(request.join_on), expand(request.join)
+    is_text = keys[0] in ours.fields and ours.fields[keys[0]].type == TEXT
+    reading = ReadOptions(text=[*options.text, *keys[1:] * is_text], blanks=options.blanks)
+    try:
+        read = opener.read_sources(sources, reading)
+    except ArmillaryError:
+        if not options.decimal:
+            raise
+        # Numbers like 1,234 leave the mark open. Any other fault is raised again.
+        read = opener.read_sources(sources, replace(reading, decimal=options.decimal))
+    theirs = scan_all(read, None)
+    marks = our_marks | set(map(opener.decimal_of, read))
+    if {",", POINT_OR_THOUSANDS} <= marks:
+        commas, points = (ours, theirs) if "," in our_marks else (theirs, ours)
+        raise ArmillaryError(
+            f"{commas.name} has decimal commas, so the points in {points.name} could group "
+            f"thousands. Ingest {points.name} alone first, with its --decimal, and use that store."
+        )
+    return Join.of(ours, theirs, keys)
+
+
+def _extensible(catalogue: xr.Dataset) -> SourceTable:
+    """A stored catalogue, whose columns without any value have no type yet."""
+    table = as_table(catalogue)
+    empty = {name for name in table.fields if catalogue.variables[name].attrs.get("empty")}
+    untyped = {name: table.fields[name]._replace(type=pa.null(), nullable=True) for name in empty}
+    pieces = [replace(piece, names=piece.names - empty) for piece in table.pieces]
+    return replace(table, fields=table.fields | untyped, pieces=pieces)

@@ -1,6 +1,5 @@
 """Columns from a second table, added by id. That table is held in memory; the first streams."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -11,21 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from armillary.errors import ArmillaryError
-from armillary.io.arrow import elements, from_elements, read_batches
 from armillary.io.filter import schema_of
-from armillary.io.table import TEXT, Field, SourceTable
+from armillary.io.table import TEXT, Field, SourceTable, elements, from_elements, read_batches
 
 SUFFIX = "_joined"
-
-
-def keys_of(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
-    """The id's name in the catalogue and in the second table."""
-    if not join_on:
-        raise ArmillaryError("--join needs the id to join by: --join-on ID or OURS=THEIRS.")
-    if isinstance(join_on, Mapping):
-        return next(iter(join_on.items()))
-    ours, _, theirs = join_on.partition("=")
-    return ours.strip(), (theirs or ours).strip()
 
 
 @dataclass(frozen=True, eq=False)

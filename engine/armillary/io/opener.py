@@ -1,7 +1,8 @@
 """One way in for stores, table files and Python objects."""
 
 import os
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -9,22 +10,66 @@ from uuid import uuid4
 import dask
 import dask.array as da
 import dask.threaded
+import pyarrow as pa
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.io.fill import in_memory, in_place, write_table
+from armillary.io import readers
+from armillary.io.concat import partition_types, with_partition_columns
 from armillary.io.fingerprints import digest_of, fingerprints
-from armillary.io.gather import Request, assemble, is_small, read_alike
+from armillary.io.materialize import lazy_dataset, loaded_dataset, write_table
 from armillary.io.options import ReadOptions
 from armillary.io.projections import read_projection, restored
-from armillary.io.sources import expand, is_path
-from armillary.io.table import Held, SourceTable
+from armillary.io.scan import scan_all
+from armillary.io.sources import expand, is_own_store, is_path, is_zarr, map_files
+from armillary.io.table import Field, MemoryPiece, Piece, SourceTable
 from armillary.store.atomic import recover
 from armillary.store.columns import row_chunks
-from armillary.store.files import SourceFile, scratch_folder, without_secrets
-from armillary.store.groups import address_of, has_store
+from armillary.store.files import (
+    SourceFile,
+    address_of,
+    read_errors,
+    scratch_folder,
+    without_secrets,
+)
 from armillary.store.links import Link, mark, mark_read
-from armillary.store.stores import read_store, stamped, store_attrs
+from armillary.store.stores import has_store, read_store, stamped, store_attrs
+
+SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
+MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
+
+
+def open(source: Any, **options: Any) -> xr.Dataset:
+    """Open a store of any kind, a table file or a Python table as a lazy Dataset.
+
+    A store or a file may lie at a URL.
+    `options` say how to read a table file, as for `ingest`: `format`, `hdu` and so on.
+    """
+    if isinstance(source, xr.Dataset):
+        return restored(source)
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        dataset = _open_store(os.fspath(source))
+        dataset.encoding["source"] = without_secrets(str(source))
+        return dataset
+
+    return open_table(source, **options)
+
+
+def is_store(path: str | os.PathLike[str]) -> bool:
+    """Whether an Armillary store lies there, once what a killed run had moved aside is back."""
+    recover(path)
+    return has_store(path)
+
+
+def _open_store(path: str) -> xr.Dataset:
+    kind = store_attrs(path)["kind"]
+    if kind == "projection":
+        return read_projection(path, open)
+    dataset = read_store(path)
+    if kind == "catalogue":
+        address = without_secrets(address_of(path))
+        mark(dataset, Link(address, dataset.attrs["id"], dataset.sizes["row"], {}))
+    return dataset
 
 
 def open_table(source: Any, **reading: Any) -> xr.Dataset:
@@ -32,7 +77,7 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     options, sources = ReadOptions.of(reading), expand(source)
     is_on_disk = all(isinstance(one, SourceFile) for one in sources)
     own_id, former_id = _ids(sources, options) if is_on_disk else (uuid4().hex, None)
-    read, _ = read_alike(sources, options)
+    read = read_sources(sources, options)
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
         dataset = read[0]
     else:
@@ -69,7 +114,9 @@ def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) 
     try:
         # Workers on other hosts cannot reach this one's temporary folder.
         with dask.config.set({} if is_computed else {"scheduler": dask.threaded.get}):
-            table = assemble(read, options, Request(), scratch)
+            table = scan_all(read, scratch)
+            if table.is_empty:
+                raise ArmillaryError(f"{table.name} has no rows.")
             if scratch is not None:
                 return _temporary_store(table, scratch)
     except OSError as error:
@@ -77,9 +124,9 @@ def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) 
             f"Cannot keep the parsed table in {scratch}: {error}. Point TMPDIR at a larger disk, "
             "or ingest it."
         ) from error
-    if table.sparse or not all(isinstance(piece, Held) for piece in table.pieces):
-        return in_place(table, token).assign(table.sparse)
-    return in_memory(table)
+    if table.sparse or not all(isinstance(piece, MemoryPiece) for piece in table.pieces):
+        return lazy_dataset(table, token).assign(table.sparse)
+    return loaded_dataset(table)
 
 
 def _temporary_store(table: SourceTable, scratch: Path) -> xr.Dataset:
@@ -105,34 +152,76 @@ def _lazy(dataset: xr.Dataset, token: str) -> xr.Dataset:
     return dataset
 
 
-def open(source: Any, **options: Any) -> xr.Dataset:
-    """Open a store of any kind, a table file or a Python table as a lazy Dataset.
-
-    A store or a file may lie at a URL.
-    `options` say how to read a table file, as for `ingest`: `format`, `hdu` and so on.
-    """
-    if isinstance(source, xr.Dataset):
-        return restored(source)
-    if isinstance(source, str | os.PathLike) and is_store(source):
-        dataset = _open_store(os.fspath(source))
-        dataset.encoding["source"] = without_secrets(str(source))
-        return dataset
-
-    return open_table(source, **options)
+def is_small(sources: Sequence[Any]) -> bool:
+    files = [one for one in sources if isinstance(one, SourceFile) and not one.is_folder]
+    sizes = [(file.info["size"] or SMALL_BYTES) * (8 if file.compression else 1) for file in files]
+    return len(files) == len(sources) and sum(sizes) < SMALL_BYTES
 
 
-def is_store(path: str | os.PathLike[str]) -> bool:
-    """Whether an Armillary store lies there, once what a killed run had moved aside is back."""
-    recover(path)
-    return has_store(path)
+def read_sources(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
+    """Read the layout of each source, with one decimal mark for all. Rows are read later."""
+    tables = _read_each(sources, options)
+    marks = [] if options.decimal else [(decimal_of(table) or " ")[0] for table in tables]
+    if "," in marks and "." in marks:
+        raise ArmillaryError(
+            f"{sources[marks.index(',')]} has decimal commas, but {sources[marks.index('.')]} has "
+            "points in its numbers. If those points group thousands, pass --decimal ','. "
+            "Otherwise, --append each kind of file with its own --decimal."
+        )
+    if "," in marks and " " in marks:  # the first rows of some show no mark, but later rows may
+        return _read_each(sources, replace(options, decimal=","))
+    return tables
 
 
-def _open_store(path: str) -> xr.Dataset:
-    kind = store_attrs(path)["kind"]
-    if kind == "projection":
-        return read_projection(path, open)
-    dataset = read_store(path)
-    if kind == "catalogue":
-        address = without_secrets(address_of(path))
-        mark(dataset, Link(address, dataset.attrs["id"], dataset.sizes["row"], {}))
-    return dataset
+def decimal_of(table: SourceTable | xr.Dataset) -> str | None:
+    """Return the decimal mark that the first rows of a text table or matrix show."""
+    return table.encoding.get("decimal") if isinstance(table, xr.Dataset) else table.decimal
+
+
+def _read_each(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
+    types = partition_types([one for one in sources if isinstance(one, SourceFile)], options)
+
+    def read(source: Any) -> SourceTable | xr.Dataset:
+        table = _read(source, options, types)
+        is_large = isinstance(source, SourceFile) and (source.info["size"] or 0) > MAX_HELD_BYTES
+        is_loaded = any(isinstance(piece, MemoryPiece) for piece in getattr(table, "pieces", ()))
+        if len(sources) > 1 and is_large and is_loaded and isinstance(table, SourceTable):
+            again = _RereadPiece(table.name, frozenset(table.fields), None, source, options, types)
+            return replace(table, pieces=[again])
+        return table
+
+    return map_files(read, sources)
+
+
+def _read(
+    source: Any, options: ReadOptions, types: Mapping[str, pa.DataType]
+) -> SourceTable | xr.Dataset:
+    if not isinstance(source, SourceFile):
+        return readers.read_object(source, options)
+    with read_errors(source):
+        if is_own_store(source):
+            return open(source.url)
+        if is_zarr(source) and source.is_remote:
+            raise ArmillaryError(
+                f"{source} is not an Armillary store, and other Zarr is read only from a local "
+                "or mounted disk. Download it first."
+            )
+        if source.info["size"] == 0 and not source.is_folder:
+            raise ArmillaryError(f"{source} is empty.")
+        table = readers.read(source, options)
+    if isinstance(table, xr.Dataset):
+        table.encoding["source"] = str(source)
+    return with_partition_columns(table, source, types) if source.constants else table
+
+
+@dataclass(frozen=True)
+class _RereadPiece(Piece):
+    """A whole file, read once more when its turn comes, so that many never fill the memory."""
+
+    source: SourceFile
+    options: ReadOptions
+    types: Mapping[str, pa.DataType]
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        for piece in _read(self.source, self.options, self.types).pieces:
+            yield from piece.batches(fields)

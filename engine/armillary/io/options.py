@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from armillary.errors import ArmillaryError, preview
+from armillary.features.options import Names, Rules
 
 T = TypeVar("T")
 
@@ -35,6 +36,41 @@ class ReadOptions:
         for key in given.keys() & {"names", "text"}:
             given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
         return cls(**given)
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    """The keywords of `ingest` that decide what a catalogue holds."""
+
+    columns: Names = None
+    exclude: Names = None
+    where: str | None = None
+    sample: float | None = None
+    seed: int = 0
+    missing: Rules = None
+    join: Any = None
+    join_on: str | Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        size = self.sample
+        if size is not None and not (0 < size < 1 or (size >= 1 and float(size).is_integer())):
+            raise ArmillaryError(f"--sample takes a share below 1 or a count of rows, not {size}.")
+        if self.seed < 0:
+            raise ArmillaryError(f"--seed cannot be negative, as {self.seed} is.")
+        if self.join is not None:
+            join_keys(self.join_on)
+        elif self.join_on:
+            raise ArmillaryError("--join-on needs a table to --join.")
+
+
+def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
+    """The id's name in the catalogue and in the second table."""
+    if not join_on:
+        raise ArmillaryError("--join needs the id to join by: --join-on ID or OURS=THEIRS.")
+    if isinstance(join_on, Mapping):
+        return next(iter(join_on.items()))
+    ours, _, theirs = join_on.partition("=")
+    return ours.strip(), (theirs or ours).strip()
 
 
 def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: object) -> int:

@@ -10,13 +10,19 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError
 from armillary.features.projected import PREFIX, TAG, ModelTag, reading_of
-from armillary.io.sources import is_present, linked_paths
+from armillary.io.sources import is_present, linked_paths, places_of_catalogue
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import row_chunks, source_name
-from armillary.store.files import SourceFile
-from armillary.store.groups import address_of, has_store, read_group
-from armillary.store.links import Link, mark_read, origin_of, places_of_catalogue
-from armillary.store.stores import read_store, stamped, store_attrs, write_group
+from armillary.store.files import SourceFile, address_of
+from armillary.store.links import Link, mark_read, origin_of
+from armillary.store.stores import (
+    has_store,
+    read_group,
+    read_store,
+    stamped,
+    store_attrs,
+    write_group,
+)
 
 
 def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset) -> xr.Dataset:

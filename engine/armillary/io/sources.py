@@ -9,28 +9,24 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from glob import escape, has_magic
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-import pyarrow as pa
 import xarray as xr
 from dask.system import CPU_COUNT
 
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io import readers
-from armillary.io.options import ReadOptions
 from armillary.io.readers import FORMATS
-from armillary.io.stack import partition_types, with_partition_columns
-from armillary.io.table import Field, Held, Piece, SourceTable
-from armillary.store.atomic import is_store
-from armillary.store.files import SourceFile, blaming, walk
-from armillary.store.groups import has_store
-from armillary.store.links import places_of_catalogue, source_paths
+from armillary.store.arrays import group_metadata
+from armillary.store.atomic import PathLike, is_store
+from armillary.store.files import SourceFile, address_of, read_errors, walk
+from armillary.store.links import source_paths
+from armillary.store.stores import has_store
 
-MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
 # Hidden files, what other programs keep beside their output, and the notes of a data release.
 NOT_DATA = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_|spark_)?metadata|_temporary|__MACOSX|lost\+found"
@@ -61,7 +57,7 @@ def expand(sources: Any) -> list[Any]:
     return list(found.values())
 
 
-def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
+def map_files(function: Any, items: Sequence[Any]) -> list[Any]:
     """`function` of each file. Threads hide the wait for a disk or a server."""
     if len(items) == 1:
         return [function(items[0])]
@@ -71,44 +67,6 @@ def side_by_side(function: Any, items: Sequence[Any]) -> list[Any]:
         return list(pool.map(function, items))
 
 
-def read_all(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
-    """The layout of each source. Rows are read later, wherever a format allows it."""
-    types = partition_types([s for s in sources if isinstance(s, SourceFile)], options)
-
-    def read(source: Any) -> SourceTable | xr.Dataset:
-        table = _read(source, options, types)
-        is_large = isinstance(source, SourceFile) and (source.info["size"] or 0) > MAX_HELD_BYTES
-        if len(sources) > 1 and is_large and isinstance(table, SourceTable) and _is_held(table):
-            again = _Again(table.name, frozenset(table.fields), None, source, options, types)
-            return replace(table, pieces=[again])
-        return table
-
-    return side_by_side(read, sources)
-
-
-def _read(
-    source: Any, options: ReadOptions, types: Mapping[str, pa.DataType]
-) -> SourceTable | xr.Dataset:
-    if not isinstance(source, SourceFile):
-        return readers.read_object(source, options)
-    with blaming(source):
-        if is_own_store(source):
-            from armillary.io import opener
-
-            return opener.open(source.url)
-        if is_zarr(source) and source.is_remote:
-            raise ArmillaryError(
-                f"{source} is not an Armillary store, and other Zarr is read only from a local "
-                "or mounted disk. Download it first."
-            )
-        if source.info["size"] == 0 and not source.is_folder:
-            raise ArmillaryError(f"{source} is empty.")
-        table = readers.read(source, options)
-    if isinstance(table, xr.Dataset):
-        table.encoding["source"] = str(source)
-    return with_partition_columns(table, source, types) if source.constants else table
-
-
 def is_own_store(source: SourceFile) -> bool:
     """Whether Armillary wrote it. A web server cannot say which of its URLs are folders."""
     return (source.is_on_web or source.is_folder) and has_store(source.url)
@@ -116,7 +74,7 @@ def is_own_store(source: SourceFile) -> bool:
 
 def _files(source: SourceFile) -> list[SourceFile]:
     """The files that a path, glob or URL stands for."""
-    with blaming(source):
+    with read_errors(source):
         system, path = source.location
         if re.search(r"\*" if source.is_on_web else r"[*?[]", path) and not system.exists(path):
             start = len(re.split(r"[^/]*[*?[]", path)[0])
@@ -167,23 +125,6 @@ def _within_partitions(
 def _in_order(files: Iterable[SourceFile]) -> list[SourceFile]:
     """So that part2 comes before part10."""
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda m: m[0].zfill(24), file.url))
-
-
-def _is_held(table: SourceTable) -> bool:
-    return any(isinstance(piece, Held) for piece in table.pieces)
-
-
-@dataclass(frozen=True)
-class _Again(Piece):
-    """A whole file, read once more when its turn comes, so that many never fill the memory."""
-
-    source: SourceFile
-    options: ReadOptions
-    types: Mapping[str, pa.DataType]
-
-    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        for piece in _read(self.source, self.options, self.types).pieces:
-            yield from piece.batches(fields)
 
 
 def tables_in(folder: SourceFile) -> list[SourceFile]:
@@ -290,11 +231,24 @@ def linked_paths(*sources: Any) -> Iterator[Path]:
                 waiting += places_of_catalogue(path)
 
 
+def places_of_catalogue(store: PathLike) -> list[str]:
+    """Where a projection's catalogue may be: moved along with it, or where it was."""
+    address = address_of(store)
+    attrs = group_metadata(address)["attributes"] if has_store(address) else {}
+    if attrs.get("kind") != "projection" or not (link := attrs.get("catalogue")):
+        return []
+    if "://" in link["path"]:
+        return [link["path"]]
+    protocol, mark, folder = address.rpartition("://")
+    near = protocol + mark + os.path.normpath(f"{folder}/{link['path']}")
+    return list(dict.fromkeys([near, link["absolute_path"]]))
+
+
 def is_present(place: str) -> bool:
     """Whether a path, a glob or a URL stands for anything. A remote glob is not expanded."""
     if "://" not in place:
         return Path(place).exists() or bool(_local_files(place))
-    with blaming(source := SourceFile(place)):
+    with read_errors(source := SourceFile(place)):
         system, path = source.location
         return has_magic(path) or has_store(place) or system.exists(path)
 

@@ -9,7 +9,7 @@ the only module that uses zarrs' private names. docs/architecture.md gives the m
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -29,7 +29,8 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, Wrappe
 from zarrs._internal import ChunkItem, CodecPipelineImpl
 
 from armillary.errors import ArmillaryError
-from armillary.store.files import without_secrets
+from armillary.store.atomic import PathLike
+from armillary.store.files import SourceFile, without_secrets
 
 # Other programs separate with "/", and leave out chunks that hold only the fill value.
 _OUR_KEYS: Any = {"name": "default", "configuration": {"separator": "."}}
@@ -172,6 +173,54 @@ class StoredArray:
 def spelled_for(group: str, key: str) -> str:
     """A member's name as its address has it. A web server would decode the `%` in our names."""
     return quote(key) if group.startswith(("http://", "https://")) else key
+
+
+def group_metadata(folder: PathLike) -> dict[str, Any]:
+    """The zarr.json at an absolute path or a URL. It is parsed again only once it has changed."""
+    address = f"{folder}/zarr.json"
+    if "://" in address:
+        system, path = fsspec.url_to_fs(address)
+        system.invalidate_cache(path)
+        return _load_json(address, repr(system.info(path)))
+    status = os.stat(address)  # noqa: PTH116 (every read of a column comes here)
+    return _load_json(address, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=16)
+def _load_json(address: str, *version: object) -> dict[str, Any]:
+    if "://" not in address:
+        return json.loads(Path(address).read_bytes())
+    system, path = fsspec.url_to_fs(address)
+    return json.loads(system.cat_file(path))
+
+
+def write_metadata(folder: Path, content: Mapping[str, Any]) -> None:
+    text = json.dumps(
+        content,
+        default=lambda value: (
+            np.asarray(value).tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+        ),
+    )
+    (folder / "zarr.json").write_text(text)
+
+
+def read_guarded(
+    read: Callable[[int, int], Any], group: str, group_id: str, start: int, stop: int
+) -> Any:
+    """`read(start, stop)`, unless the group is no longer the one that was opened."""
+    try:
+        return read(start, stop)
+    finally:
+        try:
+            found = group_metadata(group)["attributes"].get("id")
+        except FileNotFoundError:
+            found = None
+        except OSError as error:
+            raise ArmillaryError(f"Cannot read {SourceFile(group)}: {error}.") from error
+        if found != group_id:
+            raise ArmillaryError(
+                f"{SourceFile(group)} was replaced or removed while open. Open it again."
+            )
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import os
 import re
 import shutil
 import tempfile
@@ -18,12 +19,13 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from armillary.errors import ArmillaryError, preview
+from armillary.store.atomic import PathLike
 
 HEAD_BYTES = 2**16
 
 
 @contextmanager
-def blaming(origin: object) -> Iterator[None]:
+def read_errors(origin: object) -> Iterator[None]:
     """Turn what a library raises for a bad file into an error that names the file."""
     try:
         yield
@@ -188,11 +190,16 @@ class SourceFile:
         return {"url": self.url, "constants": self.constants, "absolute": self.absolute}
 
 
+def address_of(path: PathLike) -> str:
+    """A store's absolute path or URL, which also holds in a process with another working folder."""
+    return SourceFile(os.fspath(path)).absolute.rstrip("/")
+
+
 def walk(folder: SourceFile, enters: Callable[[SourceFile], object] = bool) -> Iterator[SourceFile]:
     """Everything below a folder, through links too. A subfolder is given whole unless `enters`."""
 
     def below(parent: SourceFile, above: tuple[str, ...]) -> Iterator[SourceFile]:
-        with blaming(parent):
+        with read_errors(parent):
             children = [parent / name for name in parent.children]
         for child in children:
             if not (_is_folder(child) and enters(child)):

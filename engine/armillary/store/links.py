@@ -1,12 +1,8 @@
 """The files that columns came from: a link can stand for them, and no output may replace them."""
 
-import os
 from typing import Any, NamedTuple
 
 import xarray as xr
-
-from armillary.store.atomic import PathLike
-from armillary.store.groups import address_of, group_metadata, has_store
 
 
 class Link(NamedTuple):
@@ -48,16 +44,3 @@ def source_paths(dataset: xr.Dataset) -> set[str]:
     encodings = [variable.encoding for variable in dataset.variables.values()]
     linked = {one["origin"].link.path for one in encodings if "origin" in one}
     return linked.union(*(one.get("sources", ()) for one in encodings))
-
-
-def places_of_catalogue(store: PathLike) -> list[str]:
-    """Where a projection's catalogue may be: moved along with it, or where it was."""
-    address = address_of(store)
-    attrs = group_metadata(address)["attributes"] if has_store(address) else {}
-    if attrs.get("kind") != "projection" or not (link := attrs.get("catalogue")):
-        return []
-    if "://" in link["path"]:
-        return [link["path"]]
-    protocol, mark, folder = address.rpartition("://")
-    near = protocol + mark + os.path.normpath(f"{folder}/{link['path']}")
-    return list(dict.fromkeys([near, link["absolute_path"]]))

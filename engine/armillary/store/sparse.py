@@ -20,9 +20,14 @@ from scipy.sparse import csr_array
 
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.lazy import lazy_column
-from armillary.store.arrays import StoredArray, new_layout
-from armillary.store.files import SourceFile, blaming
-from armillary.store.groups import group_metadata, read_guarded, write_metadata
+from armillary.store.arrays import (
+    StoredArray,
+    group_metadata,
+    new_layout,
+    read_guarded,
+    write_metadata,
+)
+from armillary.store.files import SourceFile, read_errors
 
 CHUNK_VALUES = 2**20
 PARTS = ("data", "indices", "indptr")
@@ -124,7 +129,7 @@ def write(variable: xr.Variable, folder: Path) -> None:
 
 def read(folder: str, chunks: tuple[int, ...]) -> xr.Variable:
     """Open a stored matrix lazily. `chunks` may cover only its first rows."""
-    with blaming(SourceFile(folder)):
+    with read_errors(SourceFile(folder)):
         attrs = group_metadata(folder)["attributes"]
         parts = [_Stored(folder, name) for name in PARTS]
     like = np.empty((0, attrs["shape"][1]), parts[0].array.layout.dtype)

@@ -24,7 +24,7 @@ from armillary.io.options import ReadOptions
 from armillary.io.readers import objects
 from armillary.io.readers.arrays import matrix_catalogue
 from armillary.io.table import SourceTable
-from armillary.store.files import SourceFile, blaming
+from armillary.store.files import SourceFile, read_errors
 
 
 class Format(NamedTuple):
@@ -155,7 +155,7 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable | xr.Dataset:
 def read_object(given: Any, options: ReadOptions) -> SourceTable | xr.Dataset:
     """Read a table that is already in Python, such as a DataFrame or an AnnData."""
     name = f"the {type(given).__name__}"
-    with blaming(name):
+    with read_errors(name):
         if isinstance(given, xr.Dataset):
             return given
         if hasattr(given, "obsm"):

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, issparse
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.fill import in_memory
+from armillary.io.materialize import loaded_dataset
 from armillary.io.options import ReadOptions
 from armillary.io.readers.objects import from_pandas
 from armillary.parallel.lazy import even_chunks, lazy_column
@@ -186,7 +186,7 @@ def _lazy(array: Any, chunks: tuple[int, ...], dims: tuple[str, ...]) -> xr.Vari
 
 
 def _variables(frame: pd.DataFrame) -> dict[str, xr.Variable]:
-    columns = in_memory(from_pandas(frame, "the annotations"))
+    columns = loaded_dataset(from_pandas(frame, "the annotations"))
     return {str(name): variable for name, variable in columns.variables.items()}
 
 

@@ -11,11 +11,19 @@ from astropy.io import fits
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.io.arrow import from_numpy, plain_type
+from armillary.io.concat import concat
 from armillary.io.options import ReadOptions, choose_table
 from armillary.io.readers.objects import from_astropy, leave_out
-from armillary.io.stack import stack
-from armillary.io.table import TEXT, Field, Piece, SourceTable, by_name, described
+from armillary.io.table import (
+    TEXT,
+    Field,
+    Piece,
+    SourceTable,
+    by_name,
+    described,
+    from_numpy,
+    plain_type,
+)
 from armillary.store.columns import block_rows
 from armillary.store.files import SourceFile
 
@@ -32,7 +40,7 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable:
         hdus = fits.open(file, memmap=False, lazy_load_hdus=False)
         _check_length(hdus, source)
         tables = [_table(hdus[number], source) for number in _chosen(hdus, source, options.table)]
-    return replace(stack(tables, list(tables[0].fields)), name=str(source))
+    return replace(concat(tables, list(tables[0].fields)), name=str(source))
 
 
 def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: SourceFile) -> SourceTable:

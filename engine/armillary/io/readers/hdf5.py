@@ -28,7 +28,7 @@ from armillary.io.readers.arrays import (
 )
 from armillary.io.readers.objects import from_astropy
 from armillary.io.table import SourceTable
-from armillary.store.files import SourceFile, blaming
+from armillary.store.files import SourceFile, read_errors
 from armillary.store.sparse import PARTS, rows_of
 
 ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
@@ -84,7 +84,7 @@ def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = 
 def _rows(
     path: Path, key: str, field: str | None, transpose: bool, start: int, stop: int
 ) -> NDArray[Any]:
-    with blaming(f"{key} in {path}, from row {start + 1:,} on"), h5py.File(path) as file:
+    with read_errors(f"{key} in {path}, from row {start + 1:,} on"), h5py.File(path) as file:
         dataset = file[key].fields(field) if field else file[key]
         values = dataset[..., start:stop].T if transpose else dataset[start:stop]
         return native(values.astype(bytes) if values.dtype == object else values)
@@ -155,7 +155,7 @@ def _in_hdf5(path: Path, key: str, names: Sequence[str]) -> Iterator[list[h5py.D
 
 
 def _csr_rows(opened: Any, origin: str, n_columns: int, start: int, stop: int) -> csr_array:
-    with blaming(f"{origin}, from row {start + 1:,} on"), opened() as parts:
+    with read_errors(f"{origin}, from row {start + 1:,} on"), opened() as parts:
         return rows_of(parts, n_columns, start, stop)
 
 

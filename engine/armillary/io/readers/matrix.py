@@ -18,12 +18,11 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.schema import glob_matcher
-from armillary.io.arrow import elements, read_batches
 from armillary.io.options import ReadOptions
 from armillary.io.readers import text
 from armillary.io.readers.arrays import matrix_catalogue, spill_dense
 from armillary.io.readers.text_cells import likely_type, typed
-from armillary.io.table import TEXT, Field, SourceTable
+from armillary.io.table import TEXT, Field, SourceTable, elements, read_batches
 from armillary.store.files import SourceFile
 
 UNNAMED = "col1"  # what the text reader calls a first column without a heading
@@ -75,7 +74,9 @@ def matrix_of(
     cells = pa.concat_tables(held)
     rows = annotations({"id" if name == UNNAMED else name: cells[name] for name in notes}, options)
     columns = sample_annotations(labels, column_notes, options.decimal)
-    return matrix_catalogue(values, *((columns, rows) if options.transpose else (rows, columns)))
+    matrix = matrix_catalogue(values, *((columns, rows) if options.transpose else (rows, columns)))
+    matrix.encoding["decimal"] = table.decimal
+    return matrix
 
 
 def sample_annotations(

@@ -17,7 +17,6 @@ import pyarrow as pa
 import xarray as xr
 
 from armillary.errors import ArmillaryError
-from armillary.io.arrow import read_batches
 from armillary.io.options import ReadOptions, chosen
 from armillary.io.readers.arrays import MATRIX, matrix_catalogue
 from armillary.io.readers.matrix import (
@@ -30,7 +29,7 @@ from armillary.io.readers.matrix import (
     matrix_of,
     sample_annotations,
 )
-from armillary.io.table import TEXT, Field
+from armillary.io.table import TEXT, Field, read_batches
 from armillary.store.files import SourceFile
 
 NOTE_COLUMNS = {"NAME", "DESCRIPTION", "GWEIGHT", "GORDER"}

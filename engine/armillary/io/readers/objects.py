@@ -14,8 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from armillary.errors import preview
-from armillary.io.arrow import (
+from armillary.io.table import (
+    Field,
+    MemoryPiece,
+    Piece,
+    SourceTable,
+    by_name,
     decimal_type,
+    described,
     from_numpy,
     has_nulls,
     is_list,
@@ -23,7 +29,6 @@ from armillary.io.arrow import (
     plain_type,
     without_records,
 )
-from armillary.io.table import Field, Held, Piece, SourceTable, by_name, described
 
 HELD_ROWS = 2**20
 
@@ -73,7 +78,7 @@ def from_arrow(values: pa.Table, name: str) -> SourceTable:
         fields[key] = field._replace(nullable=has_nulls(values[key]))
     spans = (values.slice(start, HELD_ROWS) for start in range(0, len(values), HELD_ROWS))
     return SourceTable(
-        name, fields, [Held(name, frozenset(fields), len(span), span) for span in spans]
+        name, fields, [MemoryPiece(name, frozenset(fields), len(span), span) for span in spans]
     )
 
 
@@ -133,7 +138,7 @@ def from_dask(frame: Any, name: str) -> SourceTable:
 
 def _partition(name: str, frame: pd.DataFrame) -> Piece:
     values = without_records(_frame_to_arrow(frame))
-    return Held(name, frozenset(values.column_names), len(values), values)
+    return MemoryPiece(name, frozenset(values.column_names), len(values), values)
 
 
 def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:

@@ -13,10 +13,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from armillary.features.schema import glob_matcher
-from armillary.io.arrow import decimal_type, is_long_decimal, without_records
 from armillary.io.options import ReadOptions
 from armillary.io.readers.objects import fields_of
-from armillary.io.table import TEXT, Field, Piece, SourceTable, batch_rows, by_name, described
+from armillary.io.table import (
+    TEXT,
+    Field,
+    Piece,
+    SourceTable,
+    batch_rows,
+    by_name,
+    decimal_type,
+    described,
+    is_long_decimal,
+    without_records,
+)
 from armillary.store.columns import BLOCK_ROWS
 from armillary.store.files import SourceFile
 

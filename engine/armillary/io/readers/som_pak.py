@@ -14,7 +14,7 @@ from armillary.errors import ArmillaryError
 from armillary.io.options import ReadOptions
 from armillary.io.readers.arrays import matrix_catalogue
 from armillary.io.readers.matrix import lines_of
-from armillary.store.files import SourceFile, blaming
+from armillary.store.files import SourceFile, read_errors
 
 MISSING = "x"
 
@@ -48,7 +48,7 @@ def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
 def read_codebook(path: str | os.PathLike[str]) -> SomPakCodebook:
     """Read a .cod file, whose first line is like `13 hexa 4 3 gaussian`."""
     source = SourceFile(os.fspath(path))
-    with blaming(source):
+    with read_errors(source):
         header, names, nodes, _ = _contents(source, ReadOptions())
     if len(header) < 4 or header[1] not in ("rect", "hexa") or not "".join(header[2:4]).isdecimal():
         raise ArmillaryError(

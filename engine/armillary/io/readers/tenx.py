@@ -17,7 +17,7 @@ from armillary.io.options import ReadOptions, chosen
 from armillary.io.readers import arrays
 from armillary.io.readers.arrays import matrix_catalogue, native, unique_names
 from armillary.io.readers.hdf5 import compressed_rows
-from armillary.store.files import SourceFile, blaming
+from armillary.store.files import SourceFile, read_errors
 
 PIECE_BYTES = 2**25
 MAX_EMPTY = 2**23  # rows or columns beyond the count of values; a raw 10x run has 7M barcodes
@@ -99,12 +99,12 @@ def _beside(folder: SourceFile, prefix: str, stems: str) -> SourceFile | None:
 
 
 def _listing(source: SourceFile, options: ReadOptions) -> pd.DataFrame:
-    with blaming(source), source.open_text(options.encoding) as text:
+    with read_errors(source), source.open_text(options.encoding) as text:
         return pd.read_csv(text, sep="\t", header=None, dtype=str, na_filter=False)
 
 
 def _market(source: SourceFile, transpose: bool) -> Any:
-    with blaming(source), source.open() as file:
+    with read_errors(source), source.open() as file:
         banner, sizes, n_lines = file.readline(1024), b"%", 1
         while sizes.startswith(b"%") or sizes.isspace():
             sizes, n_lines = file.readline(), n_lines + 1

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import IO, NoReturn
 
@@ -31,7 +30,7 @@ from armillary.io.readers.text_blocks import (
 )
 from armillary.io.readers.text_cells import (
     BLANKS,
-    GAPS,
+    MISSING_CELLS,
     is_number,
     may_be_rounded,
     records,
@@ -50,32 +49,35 @@ _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
 
 
 def read(source: SourceFile, options: ReadOptions, may_have_summaries: bool = True) -> SourceTable:
+    """Work out the layout from the first lines, and cut the file into pieces to parse later."""
     if source.head.startswith(b"PK\x03\x04"):
         raise ArmillaryError(f"{source} is a workbook or an archive. Name it *.xlsx or *.zip.")
     with _utf8(source, options.encoding) as file:
-        lines, ends = _first_lines(file, source, options.skip or 0)
+        lines, offsets = _first_lines(file, source, options.skip or 0)
     layout = layout_of(lines, options, source)
-    piece = partial(
-        _Lines, str(source), frozenset(layout.fields), None, source, options.encoding, layout
-    )
-    piece = partial(piece, may_have_summaries=may_have_summaries)
-    start, line = ends[layout.first_line], layout.first_line
-    if source.compression or source.is_remote or not _is_utf8(options.encoding):
-        return SourceTable(str(source), layout.fields, [piece(start, None, line)])
+    start, line = offsets[layout.first_line], layout.first_line
+    is_stream = source.compression or source.is_remote or not _is_utf8(options.encoding)
+    spans = [(start, None, line)] if is_stream else _spans(source, start, line)
+    shared = str(source), frozenset(layout.fields), None, source, options.encoding, layout
+    pieces = [_Lines(*shared, *span, span is spans[-1], may_have_summaries) for span in spans]
+    return SourceTable(str(source), layout.fields, pieces, decimal=layout.decimal)
+
+
+def _spans(source: SourceFile, start: int, line: int) -> list[tuple[int, int | None, int]]:
+    """Cut a plain file at the ends of rows. Return each part's offset, length and first line."""
     if source.info["size"] <= BLOCK_BYTES:
-        return SourceTable(
-            str(source), layout.fields, [piece(start, source.info["size"] - start, line)]
-        )
-    pieces, length = [], 0
+        return [(start, source.info["size"] - start, line)]
+    spans: list[tuple[int, int | None, int]] = []
+    length = 0
     with source.open() as file:
         file.seek(start)
         # Only a pass from the top can tell whether a line's end lies within quotation marks.
         for block in read_blocks(file, line, source, min(SCAN_BYTES, BLOCK_BYTES)):
             if length >= BLOCK_BYTES:
-                pieces.append(piece(start, length, line, is_last=False))
+                spans.append((start, length, line))
                 start, length, line = start + length, 0, block.line
             length += len(block.data)
-    return SourceTable(str(source), layout.fields, [*pieces, piece(start, length, line)])
+    return [*spans, (start, length, line)]
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ class _Lines(Piece):
     offset: int
     length: int | None  # None: to the end of a stream
     line: int
-    is_last: bool = True
-    may_have_summaries: bool = True
+    is_last: bool
+    may_have_summaries: bool
 
     @property
     def likely_rows(self) -> int:
@@ -136,7 +138,7 @@ class _Lines(Piece):
             if line == layout.header or len(row.cells) != len(layout.columns) or row.filled < 2:
                 continue
             fits = (
-                cell in GAPS or is_number(cell, layout.marks)
+                cell in MISSING_CELLS or is_number(cell, layout.marks)
                 for name, cell in zip(layout.columns, row.cells, strict=True)
                 if name in layout.fields and layout.fields[name].type in _NUMBERS
             )
@@ -176,7 +178,7 @@ class _Lines(Piece):
         for name, column in zip(likely, cells.columns, strict=False):
             if column.type == TEXT:
                 column, stray = typed(
-                    column, likely[name], layout.marks, layout.gaps.get(name, GAPS)
+                    column, likely[name], layout.marks, layout.gaps.get(name, MISSING_CELLS)
                 )
                 if stray is not None:
                     notes[name] = (
@@ -196,7 +198,7 @@ class _Lines(Piece):
         converting = csv.ConvertOptions(
             column_types=types,
             include_columns=list(types),
-            null_values=[*GAPS, *_SPACES],
+            null_values=[*MISSING_CELLS, *_SPACES],
             decimal_point=layout.marks[-1],
         )
         return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)

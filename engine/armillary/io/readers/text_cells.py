@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from armillary.io.table import TEXT
 
 # Among numbers these are gaps. In a column of words, such as gene names, "NA" stays a word.
-GAPS = (
+MISSING_CELLS = (
     *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "null", "NULL", "Null", "None"),
     *("<NA>", "\\N", "INDEF", "-", "--", "---", "...", ".", "?", "–", "—"),
     # A spreadsheet's formula that gave no value, in English, German, French and Spanish.
@@ -51,7 +51,7 @@ _is_long = re.compile(rf"({TOO_LONG_FOR_FLOATS})(\.0*)?").fullmatch
 BLANKS = " "  # as a delimiter, any run of spaces and tabs
 REMARK = r'(?m)^([^"#\n]*[^"#\s][ \t]+)#[ \t][^\n]*'  # after a row between blanks
 # A spreadsheet's error, such as #N/A, may begin a row.
-_ERRORS = "|".join(re.escape(gap[1:]) for gap in GAPS if gap.startswith("#"))
+_ERRORS = "|".join(re.escape(gap[1:]) for gap in MISSING_CELLS if gap.startswith("#"))
 COMMENT = rf"[ \t]*#(?!(?:{_ERRORS})(?![^\s,;|]))"
 # A spreadsheet runs a cell that starts so, quoted or not. Signed numbers and angles are harmless.
 FORMULA = r"(\s*[=@]|[\t\r]|\s*[+-].*[^0-9.: ])"
@@ -72,7 +72,9 @@ def is_numeric(cell: str) -> bool:
     return is_number(cell, ",.") or (("," in cell or "." in cell) and is_number(cell, ".,"))
 
 
-def likely_type(sample: Sequence[str], marks: str, gaps: Sequence[str] = GAPS) -> pa.DataType:
+def likely_type(
+    sample: Sequence[str], marks: str, gaps: Sequence[str] = MISSING_CELLS
+) -> pa.DataType:
     """The type of most of these cells."""
     filled = set(sample).difference(gaps)
     if not filled:
@@ -90,7 +92,9 @@ def likely_type(sample: Sequence[str], marks: str, gaps: Sequence[str] = GAPS) -
     return pa.int64() if any(_is_long(c) for c in numbers if len(c) > 15) else pa.float64()
 
 
-def typed(cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = GAPS) -> Typed:
+def typed(
+    cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = MISSING_CELLS
+) -> Typed:
     """A column of text as its likely type, or as a wider one if some cell demands it."""
     if likely == pa.int64() and (plain := _plain_integers(cells)) is not None:
         return Typed(plain)

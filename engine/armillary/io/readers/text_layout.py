@@ -16,7 +16,7 @@ from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
 from armillary.io.readers.text_cells import (
     BLANKS,
-    GAPS,
+    MISSING_CELLS,
     Record,
     is_number,
     is_numeric,
@@ -25,7 +25,7 @@ from armillary.io.readers.text_cells import (
     unescaped,
     usual_width,
 )
-from armillary.io.table import TEXT, Field, described
+from armillary.io.table import POINT_OR_THOUSANDS, TEXT, Field, described
 
 DELIMITERS = ("\t", ";", "|", ",", BLANKS)
 JUDGED_ROWS = 24  # for the types, which the parser widens if it must
@@ -44,6 +44,7 @@ class TextLayout:
     gaps: dict[str, tuple[str, ...]]  # of the columns that have more than the customary ones
     first_line: int  # of the rows, from 0
     line_bytes: int  # on average
+    decimal: str | None  # the mark that the first rows show, if any
     header: str | None  # which comes again where files were joined
 
     @property
@@ -62,9 +63,9 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
     if options.decimal not in (None, *MARKS):
         raise ArmillaryError(f"--decimal takes '.' or ',', not {options.decimal!r}.")
     rows = list(records(lines, delimiter, start))
-    head = Head(lines, rows, delimiter, str(origin))
+    head = Header(lines, rows, delimiter, str(origin))
     if options.names:
-        head.name_by_hand(options.names, start)
+        head.name_by_hand(options.names)
     elif options.skip is not None and start < len(lines):
         head.take_header(start)
     else:
@@ -79,18 +80,23 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
     fields, gaps = {}, {}
     for number, (name, sample) in enumerate(zip(columns, samples, strict=True)):
         if words := [word for fits, word in blanks if fits(name)]:
-            gaps[name] = (*GAPS, *words)
+            gaps[name] = (*MISSING_CELLS, *words)
         if head.names[number] or any(sample):  # not the nothing after a closing delimiter
             is_text = any(fits(name) for fits in as_text)
             likely = (
-                TEXT if is_text else likely_type(sample[:JUDGED_ROWS], marks, gaps.get(name, GAPS))
+                TEXT
+                if is_text
+                else likely_type(sample[:JUDGED_ROWS], marks, gaps.get(name, MISSING_CELLS))
             )
             fields[name] = Field(name, likely, attrs=head.attrs.get(number, {}))
     if not fields:
         raise ArmillaryError(f"{origin} has neither names nor values, only delimiters.")
     header = None if head.header_line is None else lines[head.header_line]
     line_bytes = sum(len(lines[row.line]) for row in body) // max(len(body), 1) + 1
-    return TextLayout(delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, header)
+    decimal = _shown_decimal(body, columns, fields) if marks == "." else marks[-1]
+    return TextLayout(
+        delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, decimal, header
+    )
 
 
 class _Merit(NamedTuple):
@@ -148,6 +154,18 @@ def _likely_marks(rows: Sequence[Record], origin: object) -> str:
     )
 
 
+def _shown_decimal(
+    rows: Sequence[Record], columns: Sequence[str], fields: dict[str, Field]
+) -> str | None:
+    """Return the decimal mark of a table without commas in its numbers, if it has fractions."""
+    floats = {name for name, field in fields.items() if field.type == pa.float64()}
+    cells = (c for row in rows for n, c in zip(columns, row.cells, strict=True) if n in floats)
+    if not floats:
+        return None
+    may_group = all(is_number(cell, ".,") for cell in cells if "." in cell and is_number(cell))
+    return POINT_OR_THOUSANDS if may_group else "."
+
+
 def _distinct(names: Sequence[str], origin: object) -> list[str]:
     taken: dict[str, None] = {}
     given, counts = set(names), dict[str, int]()
@@ -164,7 +182,7 @@ def _distinct(names: Sequence[str], origin: object) -> list[str]:
     return list(taken)
 
 
-class Head:
+class Header:
     """Takes the titles, names and units off the top of the records."""
 
     def __init__(self, lines: list[str], rows: list[Record], delimiter: str, origin: str) -> None:
@@ -186,7 +204,7 @@ class Head:
                     return number
         return first
 
-    def name_by_hand(self, names: Sequence[str], start: int) -> None:
+    def name_by_hand(self, names: Sequence[str]) -> None:
         self.names = list(names)
         if len(self.names) == 1 and self.width > 1:
             self.names = [name.strip() for name in self.names[0].split(",")]
@@ -265,7 +283,9 @@ class Head:
         if self.delimiter == BLANKS and ID_HEADING.fullmatch(row.cells[0]):
             return True
         cells = [row.cells[n] for n in self._numeric(row)]
-        names = [cell for cell in cells if cell not in GAPS and cell[0] not in "<>"]  # no limits
+        names = [
+            cell for cell in cells if cell not in MISSING_CELLS and cell[0] not in "<>"
+        ]  # no limits
         if not names or (len(names) == 1 and row.filled <= above.filled):
             return False  # one stray word in the first row
         if row.filled > above.filled and not all(above.cells[1:]):
@@ -284,7 +304,7 @@ class Head:
         below = [r.cells for r in self.rows if r.line > top.line and len(r.cells) == self.width]
         numeric = {}
         for number, cells in enumerate(zip(*below[-20:], strict=True)):
-            filled = [cell for cell in cells if cell not in GAPS]
+            filled = [cell for cell in cells if cell not in MISSING_CELLS]
             if 2 * sum(map(is_numeric, filled)) > len(filled):
                 numeric[number] = filled
         return numeric
@@ -301,7 +321,7 @@ class Head:
             recurs = any(a == b != "" for cells in below for a, b in zip(cells, top.cells))  # noqa: B905
             return not (recurs or (has_rival and self.delimiter != BLANKS))
         above = [top.cells[number] for number in numeric]
-        words = sum(cell not in GAPS and not is_numeric(cell) for cell in above)
+        words = sum(cell not in MISSING_CELLS and not is_numeric(cell) for cell in above)
         if words or has_rival:
             return 2 * words > len(above) or not has_rival
         if ID_HEADING.fullmatch(top.cells[0]):
@@ -383,7 +403,9 @@ class Head:
             return True
         if ID_HEADING.fullmatch(self.names[0]) or any(map(is_numeric, firsts)):
             return False
-        return self.delimiter == "\t" or all(cell in GAPS or is_numeric(cell) for cell in lasts)
+        return self.delimiter == "\t" or all(
+            cell in MISSING_CELLS or is_numeric(cell) for cell in lasts
+        )
 
     def _take_units(self) -> None:
         """A line of units under the names, and VizieR's rule of dashes under that."""
@@ -407,7 +429,9 @@ class Head:
         if len(row.cells) != self.width or any(map(is_numeric, row.cells)):
             return False
         words = [
-            row.cells[number] for number in self._numeric(row) if row.cells[number] not in GAPS
+            row.cells[number]
+            for number in self._numeric(row)
+            if row.cells[number] not in MISSING_CELLS
         ]
         if not words:  # dashes say "no unit", under an id that is blank
             return not row.cells[0] and set("".join(row.cells)) == {"-"}
@@ -419,4 +443,4 @@ class Head:
 
 
 def _words(row: Record) -> set[str]:
-    return {cell for cell in row.cells if cell not in GAPS and not is_numeric(cell)}
+    return {cell for cell in row.cells if cell not in MISSING_CELLS and not is_numeric(cell)}

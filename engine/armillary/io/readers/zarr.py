@@ -11,9 +11,9 @@ import xarray as xr
 import zarr
 
 from armillary.errors import ArmillaryError
+from armillary.io.concat import from_dataset
 from armillary.io.options import ReadOptions, chosen
 from armillary.io.readers.arrays import loading, native, native_type, table_catalogue
-from armillary.io.stack import from_dataset
 from armillary.io.table import SourceTable
 from armillary.store.columns import mask_name
 from armillary.store.files import SourceFile, walk

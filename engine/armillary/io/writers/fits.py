@@ -7,8 +7,8 @@ from astropy import units
 from astropy.io import fits
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.writers.records import Slot, pack_rows, plan_slots
-from armillary.io.writers.stream import OutputTable, note
+from armillary.io.writers import OutputTable, note
+from armillary.io.writers.fixed_width import Slot, pack_rows, plan_slots
 
 MAX_COLUMNS = 999
 LONGEST_NAME = 68

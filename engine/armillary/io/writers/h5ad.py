@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.io.pairing import check_index
 from armillary.io.readers.anndata import is_current, read_whole
-from armillary.io.writers.stream import OutputTable, elements
+from armillary.io.writers import OutputTable, flat_values
 from armillary.store.columns import source_name
-from armillary.store.files import blaming
+from armillary.store.files import read_errors
 
 # The columns in which the readers keep the names of cells and of genes.
 NAME_COLUMNS = {"obs_names": "obs", "barcode": "obs", "var_names": "var"}
@@ -52,7 +52,7 @@ def write(
 ) -> int:
     """Write a copy of the file `original` with the results in it. Its matrix is not loaded."""
     axis = _axis(dataset)
-    with blaming(original), h5py.File(original) as file:
+    with read_errors(original), h5py.File(original) as file:
         old = None if is_current(file) else read_whole(original)
         if old is None:
             frame, held = anndata.io.read_elem(file[axis]), list(file.get(f"{axis}m", ()))
@@ -159,7 +159,7 @@ def _sorted_out(
 
 
 def _matrix(column: pa.FixedSizeListArray) -> NDArray[Any]:
-    held = elements(column).to_numpy(zero_copy_only=False).reshape(-1, column.type.list_size)
+    held = flat_values(column).to_numpy(zero_copy_only=False).reshape(-1, column.type.list_size)
     present = column.is_valid().to_numpy(zero_copy_only=False)
     return pd.DataFrame(held, np.flatnonzero(present)).reindex(range(len(column))).to_numpy()
 

@@ -6,9 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from armillary.io.writers import votable
-from armillary.io.writers.records import plain_slot
-from armillary.io.writers.stream import OutputTable
+from armillary.io.writers import OutputTable, votable
+from armillary.io.writers.fixed_width import plain_slot
 
 
 def write(stream: OutputTable, path: Path) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from armillary.io.writers.records import Slot, pack_rows, plan_slots
-from armillary.io.writers.stream import OutputTable, note
+from armillary.io.writers import OutputTable, note
+from armillary.io.writers.fixed_width import Slot, pack_rows, plan_slots
 
 OPENING = """<?xml version="1.0" encoding="utf-8"?>
 <VOTABLE version="1.4" xmlns="http://www.ivoa.net/xml/VOTable/v1.3">

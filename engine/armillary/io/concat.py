@@ -14,9 +14,19 @@ import xarray as xr
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.schema import glob_matcher
-from armillary.io.arrow import from_numpy, plain_type, to_numpy, wider
 from armillary.io.options import ReadOptions
-from armillary.io.table import TEXT, Field, Piece, SourceTable, Wrapped, batch_rows
+from armillary.io.table import (
+    TEXT,
+    Field,
+    Piece,
+    SourceTable,
+    WrappedPiece,
+    batch_rows,
+    from_numpy,
+    plain_type,
+    to_numpy,
+    wider,
+)
 from armillary.store.columns import source_name, visible
 from armillary.store.files import SourceFile
 from armillary.store.sparse import stacked
@@ -24,6 +34,9 @@ from armillary.store.sparse import stacked
 MAX_DATASET_PIECES = 64
 NULL = "__HIVE_DEFAULT_PARTITION__"
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+# What says which store a Dataset is, and so must not pass to one that is made from it.
+IDENTITY = ("id", "grew_from", "ingested", "catalogue", "lost_catalogue", "results")
 
 
 def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
@@ -35,9 +48,9 @@ def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
     name = row_name(table.fields)
     fields = [f._replace(name=name) if f.name == "row" else f for f in table.fields.values()]
     pieces = [
-        _Renamed.of(piece, name)
+        _RenamedPiece.of(piece, name)
         if isinstance(piece, Piece)
-        else dask.delayed(_Renamed.of)(piece, name)
+        else dask.delayed(_RenamedPiece.of)(piece, name)
         for piece in table.pieces
     ]
     return replace(table, fields={field.name: field for field in fields}, pieces=pieces)
@@ -75,13 +88,15 @@ def from_dataset(dataset: xr.Dataset) -> SourceTable:
     n_rows, size = dataset.sizes["row"], batch_rows(fields.values())
     size *= -(-n_rows // (size * MAX_DATASET_PIECES)) or 1
     spans = [dataset.isel(row=slice(start, start + size)) for start in range(0, n_rows, size)]
-    pieces = [_Labelled(name, frozenset(fields), span.sizes["row"], span) for span in spans]
+    pieces = [_DatasetPiece(name, frozenset(fields), span.sizes["row"], span) for span in spans]
     labels = frozenset(map(str, dataset.coords)).intersection(fields)
-    return SourceTable(name, fields, pieces, dataset.drop_dims("row"), labels, sparse)
+    frame = dataset.drop_dims("row")
+    frame.attrs = {key: value for key, value in frame.attrs.items() if key not in IDENTITY}
+    return SourceTable(name, fields, pieces, frame, labels, sparse)
 
 
 @dataclass(frozen=True, eq=False)
-class _Labelled(Piece):
+class _DatasetPiece(Piece):
     dataset: xr.Dataset
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
@@ -97,7 +112,7 @@ class _Labelled(Piece):
 
 
 @dataclass(frozen=True)
-class _Renamed(Wrapped):
+class _RenamedPiece(WrappedPiece):
     name: str
 
     @classmethod
@@ -127,7 +142,7 @@ def in_order_of(
     return read
 
 
-def overview(tables: Sequence[SourceTable]) -> SourceTable:
+def all_columns(tables: Sequence[SourceTable]) -> SourceTable:
     """Every column of any table, unchecked and without rows: enough to choose among them."""
     fields: dict[str, Field] = {}
     for table in tables:
@@ -135,8 +150,8 @@ def overview(tables: Sequence[SourceTable]) -> SourceTable:
     return replace(tables[0], name=_name(tables), fields=fields, pieces=[])
 
 
-def stack(
-    tables: Sequence[SourceTable], names: Sequence[str], allow_gaps: bool = False
+def concat(
+    tables: Sequence[SourceTable], names: Sequence[str], allow_absent: bool = False
 ) -> SourceTable:
     """These columns of all the tables, one below the other."""
     first = tables[0]
@@ -144,7 +159,7 @@ def stack(
         return first.only(names)
     for table in tables:
         absent = [name for name in names if name not in table.fields]
-        if absent and not (allow_gaps and len(absent) < len(names) and not first.sparse):
+        if absent and not (allow_absent and len(absent) < len(names) and not first.sparse):
             holder = next(other.name for other in tables if absent[0] in other.fields)
             raise ArmillaryError(
                 f"{table.name} lacks {preview(absent)}, which {holder} has. Leave out what is "
@@ -256,12 +271,12 @@ def with_partition_columns(
             table = table.assign(field.variables(*to_numpy(pa.chunked_array([column]), field)))
         return table
     fields = table.fields | added
-    pieces = [_Constants(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
+    pieces = [_PartitionPiece(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
     return replace(table, fields=fields, pieces=pieces)
 
 
 @dataclass(frozen=True)
-class _Constants(Wrapped):
+class _PartitionPiece(WrappedPiece):
     values: dict[str, pa.Scalar]
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:

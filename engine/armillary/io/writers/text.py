@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from armillary.io.readers.text_cells import escaped
-from armillary.io.writers.stream import OutputTable
+from armillary.io.writers import OutputTable
 
 
 def write(stream: OutputTable, path: Path) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from armillary.io.writers.stream import OutputTable, element_type, elements
+from armillary.io.table import element_type
+from armillary.io.writers import OutputTable, flat_values
 
 MAX_PACKED_BYTES = 2**24
 
@@ -31,7 +32,7 @@ class Slot:
 
     def pack(self, column: pa.Array) -> np.ndarray:
         """The column's values as they are stored: (row, element)."""
-        values = elements(column)
+        values = flat_values(column)
         if self.element.kind == "b":
             letters = pc.if_else(values, ord("T"), ord("F")).fill_null(0)
             packed = letters.to_numpy().astype(np.uint8)
@@ -83,7 +84,7 @@ def plan_slots(stream: OutputTable, unicode: str) -> list[Slot]:
     ranges = {f.name: _Range() for f in stream.schema if _must_be_seen(f, f.name in masked)}
     if ranges:
         for batch in stream.having(set(ranges)).batches("Measuring"):
-            ranges = {name: seen.widened(elements(batch[name])) for name, seen in ranges.items()}
+            ranges = {name: seen.widened(flat_values(batch[name])) for name, seen in ranges.items()}
     return [_slot(field, ranges.get(field.name, _Range()), unicode) for field in stream.schema]
 
 

@@ -19,13 +19,11 @@ import xarray as xr
 
 from armillary import progress
 from armillary.errors import ArmillaryError
-from armillary.io.arrow import elements, read_batches, to_numpy
-from armillary.io.table import TEXT, Field, Piece, SourceTable
+from armillary.io.table import TEXT, Field, Piece, SourceTable, elements, read_batches, to_numpy
 from armillary.parallel.lazy import even_chunks
 from armillary.store.arrays import StoredArray
 from armillary.store.columns import block_rows, mask_name
-from armillary.store.groups import create_group
-from armillary.store.stores import chunk_rows, write_sparse
+from armillary.store.stores import chunk_rows, create_group, write_sparse
 
 MAX_CUTS = 8  # of a piece that must be read from its start
 
@@ -92,13 +90,13 @@ def write_table(
     progress.compute(tasks, counts, "Writing")
 
 
-def in_memory(table: SourceTable) -> xr.Dataset:
+def loaded_dataset(table: SourceTable) -> xr.Dataset:
     fields, starts = list(table.fields.values()), _starts(table)
     (columns,) = _span(table, starts, 0, starts[-1]).blocks(fields, max(starts[-1], 1))
     return table.dataset(dict(zip(table.fields, map(to_numpy, columns, fields), strict=True)))
 
 
-def in_place(table: SourceTable, token: str) -> xr.Dataset:
+def lazy_dataset(table: SourceTable, token: str) -> xr.Dataset:
     """A lazy catalogue that reads only the columns and blocks that a computation asks for."""
     starts = _starts(table)
     bounds = _block_bounds(table, starts, block_rows(table.dataset().data_vars.values()))

@@ -1,0 +1,304 @@
+"""The pass that must precede writing when a table's length and types are not yet known.
+
+Each piece is parsed, filtered and parked on its own, on any worker. Only then are the columns'
+types final, so a cell on the last line counts as much as one on the first.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask
+import numpy as np
+import pyarrow as pa
+import xarray as xr
+from numpy.typing import NDArray
+from toolz import partition_all
+
+from armillary import progress
+from armillary.errors import ArmillaryError
+from armillary.io.concat import all_columns, as_table, concat, refuse_as_text
+from armillary.io.filter import Codes, Filter
+from armillary.io.join import Join
+from armillary.io.table import (
+    TEXT,
+    Field,
+    MemoryPiece,
+    Piece,
+    SourceTable,
+    element_type,
+    has_nulls,
+    plain_type,
+    read_batches,
+    wider,
+)
+from armillary.stats.sampling import MAX_KEY, Keys, cutoff_for, keys_of, lowest
+from armillary.store.columns import BLOCK_ROWS
+from armillary.store.sparse import rows_at
+
+MAX_TASKS = 512
+PIECE_KEYS = 2**40  # row numbers set aside for each piece, while its length is unknown
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """What happens to rows on their way in, in this order."""
+
+    codes: Codes | None = None
+    join: Join | None = None
+    filter: Filter | None = None
+    sample: float | None = None
+    seed: int = 0
+    is_later_batch: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (
+            self.join or self.filter or self.sample or (self.codes and self.codes.by_column)
+        )
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns that it reads, whether or not they are kept."""
+        return [
+            *([self.join.key] if self.join else ()),
+            *(self.filter.table.fields if self.filter else ()),
+        ]
+
+
+def scan_all(tables: Sequence[SourceTable | xr.Dataset], scratch: Path | None) -> SourceTable:
+    """Concatenate and scan these tables, keeping every row and column."""
+    parts = [as_table(table) for table in tables]
+    names = list(all_columns(parts).fields)
+    return scan(concat(parts, names), names, RowFilter(), scratch)
+
+
+def scan(
+    table: SourceTable, names: Sequence[str], row_filter: RowFilter, scratch: Path | None
+) -> SourceTable:
+    """The named columns, in pieces of known length. Without `scratch`, they are held in memory."""
+    if table.sizes is not None and row_filter.is_idle:
+        return table.only(names)
+    fields = table.fields | (row_filter.join.fields if row_filter.join else {})
+    dense = [name for name in names if name not in table.sparse]
+    job = _Job(fields, dense, row_filter, scratch, bool(table.sparse))
+    draws = _draws(table, job)
+    results = job.run(table.pieces, draws, "Reading")
+    strays = {name: note for result in results[::-1] for name, note in result.strays.items()}
+    final = _final_fields(job, results, strays)
+    # Numbers that have proved to be text are read again, since "007" does not come back from 7.
+    texts = {name for name in dense if final[name].type == TEXT}
+    stale = [n for n, result in enumerate(results) if result.numeric(texts)]
+    for number in stale:
+        if getattr(piece := table.pieces[number], "is_text", False) is not True:
+            name, held = results[number].numeric(texts)[0]
+            origin = piece.origin if isinstance(piece, Piece) else table.name
+            refuse_as_text(name, held, origin, strays.get(name, "other rows"))
+    if stale:
+        again = replace(job, fields=fields | {name: final[name] for name in texts})
+        redone = again.run([table.pieces[n] for n in stale], [draws[n] for n in stale], "Reading")
+        for number, result in zip(stale, redone, strict=True):
+            results[number] = result
+    _report(table, row_filter, results, {name: strays[name] for name in dense if name in strays})
+    sparse = dict(table.only(name for name in names if name in table.sparse).sparse)
+    if sparse and (row_filter.filter or row_filter.sample):
+        starts = np.cumsum([0, *(table.sizes or ())])[:-1]
+        rows = np.concatenate(
+            [start + kept for start, r in zip(starts, results, strict=True) for kept in r.kept]
+        )
+        sparse = {name: rows_at(matrix, rows) for name, matrix in sparse.items()}
+    pieces = [piece for result in results for piece in result.pieces]
+    return replace(
+        table, fields={n: final.get(n, fields[n]) for n in names}, pieces=pieces, sparse=sparse
+    )
+
+
+class _Draw(NamedTuple):
+    """The rows of a piece that are in a sample: those whose keys are below `cutoff`."""
+
+    first_row: int = 0
+    cutoff: int = MAX_KEY + 1
+
+
+@dataclass
+class _Result:
+    rows: int = 0
+    pieces: list[Piece] = field(default_factory=list)
+    types: set[tuple[str, pa.DataType]] = field(default_factory=set)  # that were not expected
+    nullable: set[str] = field(default_factory=set)
+    strays: dict[str, str] = field(default_factory=dict)
+    kept: list[NDArray[np.intp]] = field(default_factory=list)
+    extremes: list[Any] = field(default_factory=list)
+    matches: int = 0
+
+    def numeric(self, texts: set[str]) -> list[tuple[str, pa.DataType]]:
+        return [(n, held) for n, held in self.types if n in texts and held not in (TEXT, pa.null())]
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    fields: dict[str, Field]
+    names: Sequence[str]  # to keep; none, to count only
+    row_filter: RowFilter
+    scratch: Path | None
+    tracks_rows: bool
+
+    def run(self, pieces: Sequence[Any], draws: Sequence[_Draw], description: str) -> list[_Result]:
+        size = -(-len(pieces) // MAX_TASKS) or 1
+        tasks, rows = [], []
+        for group in partition_all(size, zip(pieces, draws, strict=True)):
+            # Only the pieces that Dask has yet to compute are arguments, which it searches.
+            known = [(piece if isinstance(piece, Piece) else None, draw) for piece, draw in group]
+            name = f"scan-{uuid4().hex}"
+            task = dask.delayed(partial(self._scan_group, known), name=name, traverse=False)
+            tasks.append(task(*(piece for piece, _ in group if not isinstance(piece, Piece))))
+            rows.append(sum(piece.likely_rows if piece else 1 for piece, _ in known))
+        return [one for group in progress.compute(tasks, rows, description) for one in group]
+
+    def _scan_group(self, known: Sequence[tuple[Any, _Draw]], *computed: Piece) -> list[_Result]:
+        others = iter(computed)
+        return [self._scan_piece(piece or next(others), draw) for piece, draw in known]
+
+    def _scan_piece(self, piece: Piece, draw: _Draw) -> _Result:
+        result = _Result()
+        if not draw.cutoff or (
+            self.row_filter.filter and not self.row_filter.filter.may_hold(piece)
+        ):
+            return result
+        for batch, rows in self._filtered(piece, draw, result):
+            notes = (batch.schema.metadata or {}).items()
+            result.strays = {name.decode(): note.decode() for name, note in notes} | result.strays
+            result.rows += len(rows)
+            if self.tracks_rows:
+                result.kept.append(rows)
+            present = set(batch.column_names)
+            kept = batch.select([name for name in self.names if name in present])
+            for name, column in zip(kept.column_names, kept.columns, strict=True):
+                result.types.add((name, plain_type(element_type(column.type))))
+                if has_nulls(column):
+                    result.nullable.add(name)
+            result.nullable |= set(self.names) - present
+            if len(rows) and self.names:
+                result.pieces.append(self._spill(kept, piece.origin))
+        return result
+
+    def _filtered(
+        self, piece: Piece, draw: _Draw, result: _Result
+    ) -> Iterator[tuple[pa.Table, Any]]:
+        """Each batch's remaining rows, with their positions in the piece."""
+        row_filter, origin = self.row_filter, piece.origin
+        names = [
+            name for name in dict.fromkeys([*self.names, *row_filter.needs]) if name in piece.names
+        ]
+        fields = [self.fields[name] for name in names or [min(piece.names & self.fields.keys())]]
+        read = passed = 0
+        for batch in read_batches(piece, fields):
+            rows = np.arange(len(batch))
+            if row_filter.codes and row_filter.codes.by_column:
+                batch = row_filter.codes.blank(batch, fields, origin)
+            if row_filter.join:
+                batch, matches = row_filter.join.extend(batch, origin)
+                result.matches += matches
+                if row_filter.codes:
+                    batch = row_filter.codes.blank(batch, row_filter.join.fields.values(), origin)
+            if row_filter.filter:
+                chosen, extremes = row_filter.filter.apply(batch, origin)
+                rows = rows[chosen]
+                result.extremes += [extremes] if extremes else []
+            if draw.cutoff <= MAX_KEY:
+                keys = keys_of(draw.first_row + passed, len(rows), row_filter.seed)
+                rows, passed = rows[keys < np.uint64(draw.cutoff)], passed + len(rows)
+            yield batch if len(rows) == len(batch) else batch.take(rows), read + rows
+            read += len(batch)
+
+    def _spill(self, batch: pa.Table, origin: str) -> Piece:
+        names = frozenset(batch.column_names)
+        if self.scratch is None:
+            return MemoryPiece(origin, names, len(batch), batch)
+        path = self.scratch / f"{uuid4().hex}.arrow"
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
+            writer.write_table(batch)
+        return _SpilledPiece(origin, names, len(batch), path)
+
+
+@dataclass(frozen=True)
+class _SpilledPiece(Piece):
+    path: Path
+
+    def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
+        with pa.memory_map(str(self.path)) as file:
+            values = pa.ipc.open_stream(file).read_all()
+        yield values.select([field.name for field in fields]).slice(start)
+
+
+def _draws(table: SourceTable, job: _Job) -> list[_Draw]:
+    """Plan the sample. For a given count, the rows that pass the condition are counted first."""
+    sample, seed, n_pieces = job.row_filter.sample, job.row_filter.seed, len(table.pieces)
+    every_row = [_Draw()] * n_pieces
+    if not sample:
+        return every_row
+    if sample < 1:
+        return [_Draw(number * PIECE_KEYS, int(sample * MAX_KEY)) for number in range(n_pieces)]
+    sizes = None if job.row_filter.filter else table.sizes
+    if sizes is None:
+        sizes = [
+            one.rows for one in replace(job, names=[]).run(table.pieces, every_row, "Counting")
+        ]
+    starts, count = [0, *accumulate(sizes)], int(sample)
+    if count >= starts[-1]:
+        return every_row
+    bound = np.uint64(cutoff_for(count + 1, starts[-1]))
+    candidates = [_keys_up_to(bound, range(*span), seed) for span in pairwise(starts)]
+    cutoff = lowest(np.concatenate(candidates), count)[1]
+    return [
+        _Draw(start, cutoff if (keys < np.uint64(cutoff)).any() else 0)
+        for start, keys in zip(starts, candidates, strict=False)
+    ]
+
+
+def _keys_up_to(bound: np.uint64, rows: range, seed: int) -> Keys:
+    blocks = (keys_of(row, min(BLOCK_ROWS, rows.stop - row), seed) for row in rows[::BLOCK_ROWS])
+    return np.concatenate([np.empty(0, np.uint64), *(keys[keys <= bound] for keys in blocks)])
+
+
+def _final_fields(
+    job: _Job, results: Sequence[_Result], strays: Mapping[str, str]
+) -> dict[str, Field]:
+    """Each column with a type for all that was found in it."""
+    types = {name: job.fields[name].type for name in job.names}
+    for name, held in set().union(*(result.types for result in results)):
+        types[name] = wider(types[name], held)
+    nullable = set().union(*(result.nullable for result in results))
+    final = {}
+    for name, held in types.items():
+        attrs = {**job.fields[name].attrs, **({"stray": strays[name]} if name in strays else {})}
+        final[name] = job.fields[name]._replace(type=held, nullable=name in nullable, attrs=attrs)
+    return final
+
+
+def _report(
+    table: SourceTable, row_filter: RowFilter, results: Sequence[_Result], strays: Mapping[str, str]
+) -> None:
+    if row_filter.filter:
+        row_filter.filter.refuse_sentinels(
+            [found for result in results for found in result.extremes]
+        )
+    if (join := row_filter.join) and not any(result.matches for result in results):
+        unmatched = (
+            f"No {join.key} of {table.name} occurs in {join.name}, whose ids are "
+            f"such as {join.ids[0] if len(join.ids) else 'none'}. Check --join-on."
+        )
+        if not (row_filter.filter or row_filter.sample or row_filter.is_later_batch):
+            raise ArmillaryError(unmatched)
+        warnings.warn(unmatched, stacklevel=2)  # the rows that match may be among those not read
+    for name in strays:
+        warnings.warn(
+            f"Column {name!r} is kept as text, because of {strays[name]}. "
+            "If it should be numeric, mend such cells or name them with --missing.",
+            stacklevel=2,
+        )
