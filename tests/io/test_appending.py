@@ -187,6 +187,29 @@ def test_the_files_of_one_run_have_one_decimal_mark(read):
     assert contents(read("night*.csv", decimal=","))["x"] == [0.5, 1234]
 
 
+def test_text_matrices_have_one_decimal_mark_too():
+    Path("night0.csv").write_text("gene;a;b\nLYZ;0,5;1,5\n")
+    Path("night1.csv").write_text("gene;a;b\nCD3E;1.234;2.345\n")
+    with pytest.raises(arm.ArmillaryError, match=r"night0\.csv has decimal commas, but .*night1"):
+        append()
+    assert append(decimal=",")["X"].values.tolist() == [[0.5, 1.5], [1234, 2345]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal", "expected"),
+    [("0.25", None, 0.25), ("0.25", ",", 0.25), ("1,234", ",", 1.234), ("1.234", ",", None)],
+)
+def test_a_joined_table_has_its_own_decimal_mark_unless_that_is_in_doubt(cell, decimal, expected):
+    Path("night0.csv").write_text("id;x\n1;0,5\n")
+    Path("z.csv").write_text(f"id;z\n1;{cell}\n")
+    options = {"join": "z.csv", "join_on": "id", "decimal": decimal}
+    if expected is None:
+        with pytest.raises(arm.ArmillaryError, match=r"points in z\.csv could group thousands"):
+            append(**options)
+    else:
+        assert contents(append(**options))["z"] == [expected]
+
+
 def test_a_decimal_comma_that_was_recognised_holds_too():
     Path("night0.csv").write_text("id;x\n1;0,5\n")
     append()

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 import armillary as arm
 from armillary.io import opener
 from armillary.io.readers import text
+from armillary.stats.sampling import keys_of
 from armillary.store import columns, sparse
 from tables import contents
 
@@ -218,3 +219,12 @@ def test_a_bad_request_leaves_the_store_as_it_was(options, message, tmp_path):
         arm.ingest(**{"sources": "a.csv", "output": "t.zarr", "overwrite": True} | options)
     assert arm.open("t.zarr").attrs["id"] == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "t.zarr"]
+
+
+@pytest.mark.parametrize("name", ["ids.csv", "ids.parquet"])
+def test_a_sample_is_the_rows_with_the_lowest_keys_however_the_file_is_cut(name):
+    frame = pd.DataFrame({"id": np.arange(2000)})
+    frame.to_csv("ids.csv", index=False)
+    frame.to_parquet("ids.parquet", row_group_size=70)
+    lowest = np.sort(np.argsort(keys_of(0, 2000, 3))[:25])
+    assert arm.ingest(name, "few.zarr", sample=25, seed=3)["id"].values.tolist() == lowest.tolist()

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -148,6 +149,19 @@ def test_a_copy_that_is_too_large_to_compare_opens_with_a_warning(tmp_path, monk
     shutil.move(tmp_path / "there", tmp_path / "here")
     with pytest.raises(arm.ArmillaryError, match="since been replaced"):
         arm.open(tmp_path / "here/placed.zarr")
+
+
+def test_an_old_projection_of_a_large_table_survives_a_copy(tmp_path):
+    copy = copy_of_a_large_table(tmp_path)
+    group = json.loads((copy / "zarr.json").read_text())
+    group["attributes"]["format_version"] = 1
+    group["attributes"]["catalogue"]["id"] = "0" * 32  # a digest of the original's time
+    (copy / "zarr.json").write_text(json.dumps(group))
+    with pytest.warns(UserWarning, match="cannot be verified"):
+        assert arm.open(copy)["id"][300_000] == 300_000
+    Table({"id": np.arange(600_001)}).write(copy.with_name("sky.fits"), overwrite=True)
+    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+        arm.open(copy)
 
 
 def test_a_matrix_whose_labels_changed_lends_no_ids(tmp_path):

@@ -1,4 +1,4 @@
-"""A simulated deep survey of any size, with its truth beside the measurements."""
+"""`armillary.simulate`: a simulated deep survey of any size, with the true values beside it."""
 
 from copy import deepcopy
 from functools import partial
@@ -47,10 +47,36 @@ _MEANINGS = {
 def simulate(
     output: str | PathLike[str] | None = None, *, rows: int, seed: int = 0, overwrite: bool = False
 ) -> xr.Dataset:
-    """Galaxies, stars and quasars in UBVRIJK, in sky order: stored at `output`, or else lazy.
+    """Simulate a catalogue of galaxies, stars and quasars, observed in the bands UBVRIJK.
 
-    `rows` and `seed` fix every value. The catalogue records its 21 features with their errors and
-    limits, so a fit needs no options.
+    The catalogue has measurement errors, missing values, non-detections and a few planted
+    outliers. It records its 21 features with their errors and limits, so a fit needs no options.
+    The true `class`, `redshift` and `oddity` of each row are there for testing a map.
+
+    Parameters
+    ----------
+    output : str or path-like, optional
+        The store to write. By default nothing is written, and rows are made as they are read.
+    rows : int
+        Number of rows. They are in the order in which the survey scans the sky.
+    seed : int, default 0
+        Random seed. Together with `rows` it fixes every value.
+    overwrite : bool, default False
+        Replace `output` if it exists.
+
+    Returns
+    -------
+    xarray.Dataset
+        A lazy catalogue, with one variable for each column.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> catalogue = arm.simulate(rows=500)
+    >>> catalogue.sizes["row"]
+    500
+    >>> sorted(set(catalogue["class"].values))
+    ['galaxy', 'quasar', 'star']
     """
     if not 1 <= rows <= MAX_ROWS:
         raise ArmillaryError(f"Cannot simulate {rows:,} rows. Choose from 1 to {MAX_ROWS:,}.")

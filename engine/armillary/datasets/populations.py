@@ -117,15 +117,15 @@ class Population(NamedTuple):
 
 class Truth(NamedTuple):
     objects: Population
-    classes: NDArray[np.int8]  # places in CLASSES
-    oddities: NDArray[np.int8]  # places in ODDITIES
+    classes: NDArray[np.int8]  # positions in CLASSES
+    oddities: NDArray[np.int8]  # positions in ODDITIES
 
 
 def draw(star_share: Floats, rng: Generator) -> Truth:
-    """One object for each entry of `star_share`, the chance that it is a star."""
+    """Draw one object for each entry of `star_share`, which is its probability of being a star."""
     n_rows = len(star_share)
-    lot = rng.random(n_rows)
-    classes = np.select([lot < star_share, lot > 1 - _QUASAR_SHARE], [STAR, QUASAR], GALAXY)
+    uniform = rng.random(n_rows)
+    classes = np.select([uniform < star_share, uniform > 1 - _QUASAR_SHARE], [STAR, QUASAR], GALAXY)
     members = [np.flatnonzero(classes == code) for code in range(len(CLASSES))]
     drawn = [
         population(len(rows), rng)
@@ -202,7 +202,7 @@ def _magnitudes(
 
 
 def _plant_oddities(objects: Population, rng: Generator) -> NDArray[np.int8]:
-    """Alter a few objects in place, so that ordinary values come in combinations that are not."""
+    """Turn a few objects into outliers, in place: ordinary values in unusual combinations."""
     magnitudes, radii, _ = objects
     bright = magnitudes[SELECTION_BAND] < _FAINTEST_ODDITY
     odd = np.flatnonzero(bright & (rng.random(len(bright)) < _ODD_SHARE))

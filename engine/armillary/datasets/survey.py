@@ -1,4 +1,4 @@
-"""The survey: where it points, how deep it goes, and what it writes down."""
+"""The simulated survey: its footprint, its depth and its measurements."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ _WIDEST = 60  # degrees; a larger catalogue is denser instead
 
 
 def observe(span: range, n_rows: int, seed: int) -> dict[str, Any]:
-    """Every column of the rows in `span`, out of a survey of `n_rows`."""
+    """Return every column for the rows in `span` of a survey with `n_rows` rows."""
     rng = np.random.default_rng([seed, span.start])
     rows = np.arange(span.start, span.stop)
     east, north = _scan(rows, n_rows, rng)

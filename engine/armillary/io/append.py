@@ -1,4 +1,4 @@
-"""What a store remembers of its ingest, so that a later batch is added once and in the same way."""
+"""`ingest --append`: the record by which a store adds each file once, and with the same options."""
 
 import warnings
 from collections import defaultdict
@@ -42,7 +42,7 @@ class IngestedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class AppendState:
-    """A catalogue to append to, or none."""
+    """The catalogue to append to and its record, or an empty state if there is none yet."""
 
     name: str
     catalogue: xr.Dataset | None
@@ -60,7 +60,9 @@ class AppendState:
             return cls("", None, {}, [], None)
         catalogue = opener.open(folder) if folder.is_dir() else None
         if catalogue is None or catalogue.attrs["kind"] != "catalogue":
-            raise ArmillaryError(f"{path} is no catalogue store, so nothing can be appended to it.")
+            raise ArmillaryError(
+                f"{path} is not a catalogue store, so nothing can be appended to it."
+            )
         record = catalogue.attrs.get("ingested", {})
         # Up to version 0.2, only the record of the last command said how files were read.
         step = catalogue.attrs.get("provenance", {}).get("step", {})
@@ -80,7 +82,7 @@ class AppendState:
     def lacking(
         self, options: ReadOptions, files: Mapping[SourceFile, Fingerprint]
     ) -> set[SourceFile]:
-        """The files whose rows it does not hold yet."""
+        """Return the files whose rows the store does not hold yet."""
         tables = self._tables_meant(options)
         lacking, copies = set(), []
         for source, file in files.items():
@@ -98,36 +100,37 @@ class AppendState:
         return lacking
 
     def is_among(self, files: Iterable[Fingerprint]) -> bool:
-        """Whether these files could make all of it afresh."""
+        """Return whether the whole store could be made again from these files."""
         paths = {file.path for file in files}
         return self.is_all_files and paths.issuperset(file.fingerprint.path for file in self.files)
 
     def is_current(
-        self, request: IngestOptions, options: ReadOptions, files: Collection[Fingerprint]
+        self, selection: IngestOptions, options: ReadOptions, files: Collection[Fingerprint]
     ) -> bool:
-        is_alike = self.options == _lasting(request) and not self._joins_anew(request)
+        """Return whether the rows that it holds are what these files and options would give."""
+        is_alike = self.options == _lasting(selection) and not self._joins_anew(selection)
         is_read_alike = self.reading in (None, _reading(options))
-        return is_alike and is_read_alike and not self._conflict(request, options, files)
+        return is_alike and is_read_alike and not self._conflict(selection, options, files)
 
     def check(
-        self, request: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
+        self, selection: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
     ) -> None:
-        if conflict := self._conflict(request, options, files):
+        if conflict := self._conflict(selection, options, files):
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
-        if self.catalogue is not None and self._joins_anew(request):
+        if self.catalogue is not None and self._joins_anew(selection):
             warnings.warn(
                 f"The rows that {self.name} already holds keep what was joined to them before. "
                 "To join them to this table too, name all files with --overwrite.",
                 stacklevel=2,
             )
 
-    def _joins_anew(self, request: IngestOptions) -> bool:
-        return request.join is not None and (not self.joined or self.joined != _joined(request))
+    def _joins_anew(self, selection: IngestOptions) -> bool:
+        return selection.join is not None and (not self.joined or self.joined != _joined(selection))
 
     def _conflict(
-        self, request: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
+        self, selection: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
     ) -> str | None:
-        """Why these files and options cannot simply be added."""
+        """Explain why these files cannot be added with these options, or return None."""
         paths = {file.fingerprint.path for file in self.files}
         tables = self._tables_meant(options)
         for file in files:
@@ -136,7 +139,7 @@ class AppendState:
                 return f"{file.path} has changed since it went into {self.name}."
             if twins and (doubt := self._doubt(file, twins, tables, options)):
                 return doubt
-        for option, value in _lasting(request).items():
+        for option, value in _lasting(selection).items():
             if self.options is None or value == (before := self.options.get(option)):
                 continue
             if value or option == "join_on":  # which cannot be filled in without its table
@@ -149,7 +152,7 @@ class AppendState:
     def _doubt(
         self, file: Fingerprint, twins: list[IngestedFile], tables: set[str], options: ReadOptions
     ) -> str | None:
-        """Why it is not certain whether the store holds the rows that this file would give."""
+        """Explain why it is unclear whether the store holds this file's rows, or return None."""
         twin = next((one for one in twins if _spelling(one.table) in tables), twins[0])
         known = twin.fingerprint
         is_exact = file.is_exact and known.is_exact
@@ -170,15 +173,15 @@ class AppendState:
             )
         return None
 
-    def completed(self, request: IngestOptions) -> IngestOptions:
-        """The request, with the store's options for those that it leaves open."""
-        given = _lasting(request)
-        return replace(request, **{k: v for k, v in (self.options or {}).items() if not given[k]})
+    def completed(self, selection: IngestOptions) -> IngestOptions:
+        """Fill in the options that were not given from those that made the store."""
+        given = _lasting(selection)
+        return replace(selection, **{k: v for k, v in (self.options or {}).items() if not given[k]})
 
     def completed_reading(self, options: ReadOptions) -> ReadOptions:
-        """The options, with the table and decimal mark of the earlier files if none are given.
+        """Fill in the table and the decimal mark from the earlier files, if they were not given.
 
-        To forget any other option stops the run, but to forget these would give other values.
+        Leaving out any other option causes an error, but leaving out these would change values.
         """
         for name in ("table", "decimal"):
             used = {getattr(file, name) for file in self.files} - {None, UNKNOWN_TABLE}
@@ -187,14 +190,14 @@ class AppendState:
         return options
 
     def attrs(
-        self, request: IngestOptions, options: ReadOptions, added: Sequence[IngestedFile | None]
+        self, selection: IngestOptions, options: ReadOptions, added: Sequence[IngestedFile | None]
     ) -> dict[str, Any]:
-        """The record of the store once these are added. None stands for a Python table."""
+        """Return the store's record once these files are added. None stands for a Python table."""
         record = {
             "files": [file.record() for file in (*self.files, *added) if file],
-            "options": _lasting(request),
+            "options": _lasting(selection),
             "is_all_files": self.is_all_files and all(added),
-            "joined": _joined(request),
+            "joined": _joined(selection),
             "reading": _reading(options),
         }
         attrs: dict[str, Any] = {"ingested": record}
@@ -209,7 +212,7 @@ class AppendState:
         return set(map(_spelling, tables))
 
     def _twins(self, file: Fingerprint) -> list[IngestedFile]:
-        """The held files that are, as far as was read, this one in the same partition."""
+        """List the ingested files that seem to have this content and are in the same partition."""
         return [
             held
             for held in self._by_digest.get(file.digest, ())
@@ -246,21 +249,25 @@ def _kind(table: str | int | None) -> tuple[bool, bool]:
     return table is None, str(table).isdecimal()
 
 
-def _lasting(request: IngestOptions) -> dict[str, Any]:
-    """The options that hold for every batch."""
+def _lasting(selection: IngestOptions) -> dict[str, Any]:
+    """Return the options that must be the same for every batch."""
     return {
-        "columns": listed(request.columns),
-        "exclude": listed(request.exclude),
-        "where": request.where,
-        "sample": request.sample,
-        "join_on": "=".join(dict.fromkeys(join_keys(request.join_on))) if request.join_on else None,
-        "missing": [rule.text for rule in FeatureOptions(missing=request.missing).rules("missing")],
+        "columns": listed(selection.columns),
+        "exclude": listed(selection.exclude),
+        "where": selection.where,
+        "sample": selection.sample,
+        "join_on": "=".join(dict.fromkeys(join_keys(selection.join_on)))
+        if selection.join_on
+        else None,
+        "missing": [
+            rule.text for rule in FeatureOptions(missing=selection.missing).rules("missing")
+        ],
     }
 
 
-def _joined(request: IngestOptions) -> str | None:
+def _joined(selection: IngestOptions) -> str | None:
     """A digest of the second table, if that lies in files."""
-    given = [] if request.join is None else expand(request.join)
+    given = [] if selection.join is None else expand(selection.join)
     if not given or not all(isinstance(one, SourceFile) for one in given):
         return None
     return digest_of([(file.digest, file.content or file.modified) for file in fingerprints(given)])

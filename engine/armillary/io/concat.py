@@ -1,4 +1,4 @@
-"""Many tables as one. Columns are matched by name, and must agree on what they hold."""
+"""Several tables as one. Columns are matched by name, and must have compatible types."""
 
 import re
 import warnings
@@ -40,6 +40,7 @@ IDENTITY = ("id", "grew_from", "ingested", "catalogue", "lost_catalogue", "resul
 
 
 def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
+    """Convert what a reader returned to a table that has no column named `row`."""
     table = from_dataset(read) if isinstance(read, xr.Dataset) else read
     if not table.fields:
         raise ArmillaryError(f"{table.name} has no columns that a catalogue can hold.")
@@ -57,7 +58,7 @@ def as_table(read: SourceTable | xr.Dataset) -> SourceTable:
 
 
 def row_name(taken: Container[Any]) -> str:
-    """What to call a column named `row`, which is the name of a catalogue's dimension."""
+    """Return a free name for a column named `row`, which is the name of the row dimension."""
     name = "row_"
     while name in taken:
         name += "_"
@@ -65,6 +66,7 @@ def row_name(taken: Container[Any]) -> str:
 
 
 def from_dataset(dataset: xr.Dataset) -> SourceTable:
+    """Describe a Dataset as a table whose pieces compute their rows when they are read."""
     name = source_name(dataset)
     if "row" not in dataset.dims:
         raise ArmillaryError(
@@ -129,7 +131,7 @@ class _RenamedPiece(WrappedPiece):
 def in_order_of(
     first: SourceTable | xr.Dataset, read: SourceTable | xr.Dataset
 ) -> SourceTable | xr.Dataset:
-    """A matrix with the columns that it shares with the first in the first's order."""
+    """Reorder a matrix's columns to follow those that it shares with the first matrix."""
     if not (isinstance(first, xr.Dataset) and isinstance(read, xr.Dataset)):
         return read
     for dim in (first.indexes.keys() & read.indexes.keys() & set(read.dims)) - {"row"}:
@@ -143,7 +145,7 @@ def in_order_of(
 
 
 def all_columns(tables: Sequence[SourceTable]) -> SourceTable:
-    """Every column of any table, unchecked and without rows: enough to choose among them."""
+    """Return a table without rows that has every column of any table, to choose columns from."""
     fields: dict[str, Field] = {}
     for table in tables:
         fields |= {name: field for name, field in table.fields.items() if name not in fields}
@@ -153,7 +155,7 @@ def all_columns(tables: Sequence[SourceTable]) -> SourceTable:
 def concat(
     tables: Sequence[SourceTable], names: Sequence[str], allow_absent: bool = False
 ) -> SourceTable:
-    """These columns of all the tables, one below the other."""
+    """Stack these columns of all tables. With `allow_absent`, a table may lack some of them."""
     first = tables[0]
     if len(tables) == 1:
         return first.only(names)
@@ -163,7 +165,7 @@ def concat(
             holder = next(other.name for other in tables if absent[0] in other.fields)
             raise ArmillaryError(
                 f"{table.name} lacks {preview(absent)}, which {holder} has. Leave out what is "
-                "not shared with --exclude, or keep it with gaps by naming --columns ('*' for all)."
+                "not shared with --exclude, or allow missing values by naming --columns ('*' for all)."
             )
     fields = {name: _agreed(name, tables) for name in names}
     sparse = {}
@@ -185,6 +187,7 @@ def refuse_as_text(name: str, held: pa.DataType, origin: str, other: str) -> Non
 
 
 def _agreed(name: str, tables: Sequence[SourceTable]) -> Field:
+    """Return a field that suits this column in every table, or refuse the mismatch."""
     having = [(table, table.fields[name]) for table in tables if name in table.fields]
     home, first = having[0]
     common = reduce(wider, {field.type: None for _, field in having})
@@ -210,7 +213,7 @@ def _agreed(name: str, tables: Sequence[SourceTable]) -> Field:
 
 
 def _shared_frame(tables: Sequence[SourceTable], dims: set[str]) -> xr.Dataset:
-    """The labels of matrices, which must be the same, and the annotations that are."""
+    """Check that the matrices have the same labels, and keep the annotations that agree."""
     frame = tables[0].frame
     for table in tables[1:]:
         for dim in dims & set(frame.indexes):
@@ -242,7 +245,7 @@ def _name(tables: Sequence[SourceTable]) -> str:
 
 
 def partition_types(files: Iterable[SourceFile], options: ReadOptions) -> dict[str, pa.DataType]:
-    """One type for each column in all the files: integers if every value is one, or else text."""
+    """Choose one type for each partition column: integers if every value is one, or else text."""
     types: dict[str, pa.DataType] = {}
     as_text = [glob_matcher(pattern) for pattern in options.text]
     for name, value in {pair for file in files for pair in file.constants}:
@@ -257,7 +260,7 @@ def partition_types(files: Iterable[SourceFile], options: ReadOptions) -> dict[s
 def with_partition_columns(
     table: SourceTable | xr.Dataset, file: SourceFile, types: Mapping[str, pa.DataType]
 ) -> SourceTable | xr.Dataset:
-    """The file's table with a column for each partition, unless it has one of that name."""
+    """Add a constant column for each partition of the file, unless it has one of that name."""
     own = table.variables if isinstance(table, xr.Dataset) else table.fields
     values = {
         name: pa.scalar(None if value == NULL else value).cast(types[name])

@@ -1,7 +1,4 @@
-"""Results out: table files for TOPCAT and spreadsheets, and annotations for an AnnData.
-
-Which columns an exported table has, and what they are called.
-"""
+"""`armillary.export`: which rows and columns go into a table file or an AnnData."""
 
 import json
 import os
@@ -46,32 +43,46 @@ def export(
     prefix: str = "map",
     overwrite: bool = False,
 ) -> int:
-    """Write a projection, a catalogue or a map's nodes, and return the number of rows written.
+    """Write a projection, a catalogue or a map's nodes to a table file or an AnnData.
 
     Parameters
     ----------
-    source
-        A projection, a catalogue, a table, or a fitted map; as a path or as an object.
-    output
-        A file, whose suffix gives the format: .parquet, .fits, .vot, .csv, .tsv (those two also
+    source : str, path-like, xarray.Dataset, table or estimator
+        A projection, a catalogue, a table or a fitted map.
+    output : str, path-like or anndata.AnnData
+        A file whose suffix gives the format: .parquet, .fits, .vot, .csv, .tsv (those two also
         with .gz) or .h5ad. Or an AnnData object, to which the results are added.
-    columns
+    columns : str or list of str, optional
         Names or globs of the catalogue's columns to write beside the results. By default a table
         gets all of them, and an AnnData none.
-    exclude
-        Names or globs of columns to leave out, results among them.
-    where
-        A condition on any column, written or not, that picks the rows.
-    missing
-        Values that `where` takes as not observed, as `[COLUMNS=]VALUE`. They are written unchanged.
-    nodes
+    exclude : str or list of str, optional
+        Names or globs of columns or results to leave out.
+    where : str, optional
+        Write only the rows that meet this condition. It may use columns that are not written.
+    missing : number, str, list or dict, optional
+        Values that `where` treats as missing, such as ``{"z": -1}``. They are written unchanged.
+    nodes : bool, default False
         Write the nodes of a projection's map instead of its rows.
-    into
-        For an .h5ad output: the AnnData file of which it is to be an annotated copy.
-    prefix
-        The start of the coordinates' names (`map_x`) and of the keys in an AnnData (`X_map`).
-    overwrite
+    into : str or path-like, optional
+        For an .h5ad output, the AnnData file that is copied and given the results.
+    prefix : str, default "map"
+        The start of the coordinates' names (``map_x``) and of the keys in an AnnData (``X_map``).
+    overwrite : bool, default False
         Replace an output that exists, and an AnnData's keys of the same names.
+
+    Returns
+    -------
+    int
+        The number of rows written.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import armillary as arm
+    >>> catalogue = arm.simulate(rows=500)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     arm.export(catalogue, f"{folder}/first.csv", columns="mag_*", where="id <= 100")
+    100
     """
     writer = writer_of(output, into)
     opened = source.to_dataset() if hasattr(source, "fit") else opener.open(source)
@@ -83,21 +94,22 @@ def export(
     chosen = listed(columns)
     if writer == "h5ad":
         chosen = _annotations(dataset, chosen, module.names_column(dataset))
-    stream = OutputTable(
+    table = OutputTable(
         choose_columns(dataset, chosen, listed(exclude), vectors=writer != "text"),
         ColumnReader(dataset, missing).read(where=where) if where else None,
         _provenance(opened),
     )
     if not is_path(output):
-        return module.annotate(output, dataset, stream, prefix, overwrite)
+        return module.annotate(output, dataset, table, prefix, overwrite)
     with replacing(output, overwrite, linked_paths(source, opened, into)) as draft:
         if into is None:
-            return module.write(stream, draft)
+            return module.write(table, draft)
         original = Path(into).expanduser().resolve()
-        return module.write(original, draft, dataset, stream, prefix, overwrite)
+        return module.write(original, draft, dataset, table, prefix, overwrite)
 
 
 def writer_of(output: Any, into: PathLike | None) -> str:
+    """Return the name of the module in `writers` for this output, or refuse the output."""
     if not is_path(output):
         if not hasattr(output, "obsm"):
             raise ArmillaryError(f"Export to a path or an AnnData, not a {type(output).__name__}.")
@@ -122,7 +134,7 @@ def _provenance(source: xr.Dataset) -> str:
 
 
 def _annotations(dataset: xr.Dataset, chosen: Sequence[str], named_by: str | None) -> list[str]:
-    """What an AnnData gets, with the names by which its rows are matched."""
+    """Return the columns to add to an AnnData, and the one by which its rows are matched."""
     wanted = [*dataset.attrs["results"], *chosen]
     if not wanted:
         raise ArmillaryError(
@@ -133,7 +145,7 @@ def _annotations(dataset: xr.Dataset, chosen: Sequence[str], named_by: str | Non
 
 
 def node_table(source: xr.Dataset) -> xr.Dataset:
-    """A map's nodes as a projection: a row each, with its place, hits and features."""
+    """Describe a map's nodes as a projection: a row each, with coordinates, hits and features."""
     model = source if source.attrs.get("kind") == "model" else model_of(source)
     if model is None or not {"nodes", "latent"} <= set(model.variables):
         raise ArmillaryError(
@@ -158,7 +170,7 @@ def node_table(source: xr.Dataset) -> xr.Dataset:
 
 
 def flattened(dataset: xr.Dataset, prefix: str) -> xr.Dataset:
-    """The Dataset with its map coordinates as plain columns, and at most two axes to a variable."""
+    """Split the map coordinates into plain columns, and give each variable at most two axes."""
     if "row" not in dataset.dims:
         raise ArmillaryError(f"{source_name(dataset)} has no rows to export.")
     variables = {
@@ -187,7 +199,7 @@ def flattened(dataset: xr.Dataset, prefix: str) -> xr.Dataset:
 
 
 def plain_coordinates(placed: xr.Dataset, prefix: str) -> dict[str, xr.Variable]:
-    """A column for each axis of the map; on a sphere also longitude and latitude."""
+    """Return a column for each axis of the map, and on a sphere longitude and latitude too."""
     axes = list(placed.variables["coordinates"].data.T)
     letters = "xyz" if len(axes) <= 3 else range(1, len(axes) + 1)
     plain = {
@@ -206,7 +218,10 @@ def plain_coordinates(placed: xr.Dataset, prefix: str) -> dict[str, xr.Variable]
 def choose_columns(
     dataset: xr.Dataset, columns: Sequence[str], exclude: Sequence[str], *, vectors: bool
 ) -> tuple[OutputColumn, ...]:
-    """The results, then `columns` (or all), less `exclude`. `vectors`: the format has them."""
+    """Choose the results, then `columns` (or all), without those in `exclude`.
+
+    `vectors` says whether the format can hold a vector in one column.
+    """
     schema = Schema.of(dataset)
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
     columns, exclude = schema.patterns(columns), schema.patterns(exclude)
@@ -226,7 +241,7 @@ def choose_columns(
 
 
 def _usual(dataset: xr.Dataset, schema: Schema, unwanted: Container[str]) -> Iterator[str]:
-    """All variables but the wide sparse ones, whose zeros would fill the disk."""
+    """List all variables but wide sparse matrices, whose zeros would fill the disk."""
     for name, members in schema.members.items():
         if not dataset.variables[name].attrs.get("sparse") or len(members) <= MAX_NAMED_ELEMENTS:
             yield name

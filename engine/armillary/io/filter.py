@@ -103,7 +103,7 @@ def schema_of(table: SourceTable) -> Schema:
 
 
 def missing_words(missing: Rules) -> list[tuple[str, str]]:
-    """The codes that are no numbers, which a text reader must know before it judges types."""
+    """The codes that are no numbers, which a text reader must know before it detects types."""
     return [
         (rule.pattern, word)
         for rule in FeatureOptions(missing=missing).rules("missing")
@@ -193,7 +193,7 @@ class Filter:
             if stray and field.type != self.table.fields[name].type:
                 raise ArmillaryError(
                     f"--where needs numbers in {name}, which holds {stray.decode()}. "
-                    "Mend that cell, or name its word with --missing."
+                    "Fix that cell, or name its word with --missing."
                 )
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
         dataset = SourceTable(origin, fields, [], self.table.frame).dataset(columns)

@@ -1,4 +1,4 @@
-"""Fingerprints, which tell whether files are still what a link, an append or a recipe recorded."""
+"""Fingerprints of files, by which projections, appends and recipes notice that one has changed."""
 
 import hashlib
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprints(sources: Sequence[SourceFile]) -> list[Fingerprint]:
-    """One for each source. Large files are read whole if they are local and few enough."""
+    """Fingerprint each source. Large files are hashed whole if local and within a total size."""
     parts = {source: _parts(source) for source in sources}
     large = [file for files in parts.values() for file in files if not _is_small(file)]
     reads_all = not any(file.is_remote for file in large) and (
@@ -46,10 +46,10 @@ def fingerprints(sources: Sequence[SourceFile]) -> list[Fingerprint]:
 
 
 def fingerprint_of(path: str, *, strict: bool = False) -> str:
-    """A store's id, or else one digest of the files that a path, glob or URL stands for.
+    """Return a store's id, or one digest of the files that a path, glob or URL stands for.
 
-    With `strict`, a file that is too large to read counts as changed whenever the file system says
-    that anything about it has. No edit can hide from that, but a copy looks like an edit.
+    With `strict`, a file that is too large to hash counts as changed whenever the file system
+    reports any change to it. That catches every edit, but a copy then also looks like an edit.
     """
     from armillary.store.stores import store_attrs
 

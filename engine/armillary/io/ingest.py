@@ -1,4 +1,4 @@
-"""Any tables into one catalogue store."""
+"""`armillary.ingest`: any tables into one catalogue store."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -44,29 +44,55 @@ def ingest(
 ) -> xr.Dataset:
     """Read tables into a catalogue store, and open it.
 
+    Rows are streamed, so the tables may be far larger than memory.
+
     Parameters
     ----------
-    sources
+    sources : str, path-like, table or list
         A file, folder, glob or URL; a pandas, Dask, Arrow, astropy, xarray or AnnData table; or a
         list of these. Their columns are matched by name.
-    columns, exclude
-        Names or globs to keep and to drop. A column named here may be absent from some files.
-    where
-        Keep the rows that meet a condition, such as ``"mag_i < 25"``.
-    sample, seed
-        Of those rows, keep a random share (below 1) or count.
-    missing
-        Values to store as nulls: ``-9999``, ``"mag_*=99"`` or ``{"z": -1}``.
-    join, join_on
-        A second table whose columns are added, and the id to match: ``"ID"`` or ``"OURS=THEIRS"``.
-    append
+    output : str or path-like
+        The store to write, such as ``"catalogue.zarr"``.
+    columns, exclude : str or list of str, optional
+        Names or globs of the columns to keep and to leave out. By default, all are kept. A column
+        that `columns` names may be absent from some files.
+    where : str, optional
+        Keep only the rows that meet this condition, such as ``"mag_i < 25"`` or ``"n_genes > 200"``.
+    sample : float or int, optional
+        Of those rows, keep a random fraction (below 1) or an exact number, in the same order.
+    seed : int, default 0
+        Random seed for drawing the sample.
+    missing : number, str, list or dict, optional
+        Values to store as missing: ``-9999``, ``"mag_*=99"`` or ``{"z": -1}``.
+    join : str, path-like or table, optional
+        A second table whose columns are added to the matching rows. It must fit in memory.
+    join_on : str or dict, optional
+        The id column to match: ``"ID"``, or ``"OURS=THEIRS"`` if its names differ.
+    append : bool, default False
         Add to `output` the files that it does not hold yet.
+    overwrite : bool, default False
+        Replace `output` if it exists.
     **reading
-        What a file cannot say for itself: `format`, `table`, `transpose`, `delimiter`, `decimal`,
-        `names`, `skip`, `text` and `encoding`.
+        How to read a file whose layout is not detected: `format`, `table`, `transpose`,
+        `delimiter`, `decimal`, `names`, `skip`, `text` and `encoding`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The new catalogue, as `open` returns it.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import armillary as arm
+    >>> table = {"id": [1, 2, 3], "mag": [21.5, 26.0, 23.1]}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bright = arm.ingest(table, f"{folder}/bright.zarr", where="mag < 25")
+    ...     bright["id"].values.tolist()
+    [1, 3]
     """
     options = ReadOptions.of(reading)
-    request = IngestOptions(columns, exclude, where, sample, seed, missing, join, join_on)
+    selection = IngestOptions(columns, exclude, where, sample, seed, missing, join, join_on)
     given = expand(sources)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
@@ -74,15 +100,15 @@ def ingest(
         known = dict(zip(files, fingerprints(files), strict=True))
         completed = held.completed_reading(options)
         if overwrite and held.is_among(known.values()):
-            is_current = held.is_current(request, options, known.values())
+            is_current = held.is_current(selection, options, known.values())
             held = held if is_current else AppendState.of(None)
-        held.check(request, options, known.values())
+        held.check(selection, options, known.values())
         lacking = held.lacking(options, known)
         new = [one for one in given if not isinstance(one, SourceFile) or one in lacking]
         if not new:
             raise Unchanged
-        request = held.completed(request)
-        table, decimal = _read_rows(new, completed, request, draft.parent, held.catalogue)
+        selection = held.completed(selection)
+        table, decimal = _read_rows(new, completed, selection, draft.parent, held.catalogue)
         template = stamped(table.dataset(), "catalogue")
         added = [
             IngestedFile(known[one], completed.table, decimal)
@@ -90,7 +116,7 @@ def ingest(
             else None
             for one in new
         ]
-        template.attrs |= held.attrs(request, options, added)
+        template.attrs |= held.attrs(selection, options, added)
         write_table(table, template, draft, held.arrays)
     return opener.open(output)
 
@@ -98,12 +124,12 @@ def ingest(
 def _read_rows(
     sources: Sequence[Any],
     options: ReadOptions,
-    request: IngestOptions,
+    selection: IngestOptions,
     scratch: Path,
     earlier: xr.Dataset | None,
 ) -> tuple[SourceTable, str | None]:
     """Return the wanted rows below those of an `earlier` catalogue, and their decimal mark."""
-    options = replace(options, blanks=missing_words(request.missing))
+    options = replace(options, blanks=missing_words(selection.missing))
     old = None if earlier is None else _extensible(earlier)
     if old:
         texts = (name for name, field in old.fields.items() if field.type == TEXT)
@@ -114,13 +140,15 @@ def _read_rows(
 
     tables = [as_table(one) for one in read]
     known = all_columns(tables)
-    join = None if request.join is None else _read_join(known, marks, request, options)
+    join = None if selection.join is None else _read_join(known, marks, selection, options)
     joined = join.fields if join else {}
     known = replace(known, fields=known.fields | joined)
-    names = chosen_columns(known, request.columns, request.exclude)
-    if any(isinstance(one, xr.Dataset) for one in read) and (request.columns or request.exclude):
+    names = chosen_columns(known, selection.columns, selection.exclude)
+    if any(isinstance(one, xr.Dataset) for one in read) and (
+        selection.columns or selection.exclude
+    ):
         tables = [
-            as_table(narrowed(one, request.columns, request.exclude, request.where))
+            as_table(narrowed(one, selection.columns, selection.exclude, selection.where))
             if isinstance(one, xr.Dataset)
             else table
             for one, table in zip(read, tables, strict=True)
@@ -129,27 +157,29 @@ def _read_rows(
             known, fields=known.fields | all_columns(tables).fields, frame=tables[0].frame
         )
 
-    codes = Codes.of(known, request.missing)
-    condition = Filter.of(known, request.where, codes.trusted) if request.where else None
-    row_filter = RowFilter(codes, join, condition, request.sample, request.seed, old is not None)
+    codes = Codes.of(known, selection.missing)
+    condition = Filter.of(known, selection.where, codes.trusted) if selection.where else None
+    row_filter = RowFilter(
+        codes, join, condition, selection.sample, selection.seed, old is not None
+    )
     needed = [name for name in dict.fromkeys([*names, *row_filter.needs]) if name not in joined]
-    allow_absent = bool(listed(request.columns))
+    allow_absent = bool(listed(selection.columns))
     table = concat(tables, needed, allow_absent)
     table = scan(table, names, row_filter, None if opener.is_small(sources) else scratch)
     if old:
         table = concat([old, table], list(old.fields | table.fields), allow_absent)
     if table.is_empty:
-        which = f" that meet --where {request.where!r}" if request.where else ""
-        which = which or (" in the sample" if request.sample else "")
+        which = f" that meet --where {selection.where!r}" if selection.where else ""
+        which = which or (" in the sample" if selection.sample else "")
         raise ArmillaryError(f"{table.name} has no rows{which}.")
     return table, next((mark[0] for mark in marks if mark), None)
 
 
 def _read_join(
-    ours: SourceTable, our_marks: set[str | None], request: IngestOptions, options: ReadOptions
+    ours: SourceTable, our_marks: set[str | None], selection: IngestOptions, options: ReadOptions
 ) -> Join:
     """Read the table to join. It often comes from elsewhere, so it shows its own decimal mark."""
-    keys, sources = join_keys(request.join_on), expand(request.join)
+    keys, sources = join_keys(selection.join_on), expand(selection.join)
     is_text = keys[0] in ours.fields and ours.fields[keys[0]].type == TEXT
     reading = ReadOptions(text=[*options.text, *keys[1:] * is_text], blanks=options.blanks)
     try:
@@ -171,7 +201,7 @@ def _read_join(
 
 
 def _extensible(catalogue: xr.Dataset) -> SourceTable:
-    """A stored catalogue, whose columns without any value have no type yet."""
+    """Describe a stored catalogue as a table. Columns without any value have no type yet."""
     table = as_table(catalogue)
     empty = {name for name in table.fields if catalogue.variables[name].attrs.get("empty")}
     untyped = {name: table.fields[name]._replace(type=pa.null(), nullable=True) for name in empty}

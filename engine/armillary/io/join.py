@@ -1,4 +1,4 @@
-"""Columns from a second table, added by id. That table is held in memory; the first streams."""
+"""`ingest --join`: columns from a second table, which is held in memory, matched by id."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,8 @@ SUFFIX = "_joined"
 
 @dataclass(frozen=True, eq=False)
 class Join:
+    """The second table, indexed by its ids."""
+
     name: str
     key: str  # in the catalogue
     ids: pa.ChunkedArray
@@ -61,7 +63,7 @@ class Join:
         )
 
     def extend(self, batch: pa.Table, origin: str) -> tuple[pa.Table, int]:
-        """The batch with the second table's columns, and how many of its rows found a match."""
+        """Add the second table's columns to a batch, and count the rows that found a match."""
         ids = _exact(batch[self.key], self.key, origin)
         if pa.types.is_integer(ids.type) and pa.types.is_integer(self.ids.type):
             places = self._by_number.get_indexer(ids.fill_null(0).to_numpy())
@@ -89,7 +91,7 @@ def _ready(index: pd.Index) -> pd.Index:
 
 
 def _exact(ids: Any, name: str, origin: str) -> pa.ChunkedArray:
-    """Ids as integers or text, with null for those that are blank."""
+    """Convert ids to integers or text. Blank ids become null, and rounded ones are refused."""
     if pa.types.is_floating(ids.type):
         ids = pc.if_else(pc.is_nan(ids), None, ids)
         largest = 2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1)

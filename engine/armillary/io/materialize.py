@@ -1,4 +1,4 @@
-"""A table of known length as arrays: written into a store, in memory, or read where it lies."""
+"""A table of known length as arrays: in a store, in memory, or read lazily from its files."""
 
 import os
 import shutil
@@ -30,14 +30,14 @@ MAX_CUTS = 8  # of a piece that must be read from its start
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """Consecutive rows, and only the pieces that hold them."""
+    """A range of rows, with the pieces that hold them."""
 
     pieces: Sequence[Piece]
     skip: int
     rows: int
 
     def blocks(self, fields: Sequence[Field], size: int) -> Iterator[list[pa.ChunkedArray]]:
-        """Each field's elements, `size` rows at a time."""
+        """Yield the flattened values of each field, `size` rows at a time."""
         batches, left = self._batches(fields), None
         for wanted in even_chunks(self.rows, size):
             parts: list[list[pa.Array]] = [[] for _ in fields]
@@ -67,7 +67,7 @@ def write_table(
     folder: Path,
     earlier: Mapping[str, StoredArray] = {},
 ) -> None:
-    """Make a group like `template` of the table's rows, which may start with `earlier` ones."""
+    """Write a group like `template` with the table's rows, reusing chunks of `earlier` arrays."""
     starts = _starts(table)
     size = chunk_rows(template, starts[-1])
     arrays = create_group(template, folder, starts[-1], size)
@@ -97,7 +97,7 @@ def loaded_dataset(table: SourceTable) -> xr.Dataset:
 
 
 def lazy_dataset(table: SourceTable, token: str) -> xr.Dataset:
-    """A lazy catalogue that reads only the columns and blocks that a computation asks for."""
+    """Return a catalogue that reads only the columns and blocks that a computation asks for."""
     starts = _starts(table)
     bounds = _block_bounds(table, starts, block_rows(table.dataset().data_vars.values()))
     spans = [_span(table, starts, first, last) for first, last in pairwise(bounds)]
@@ -154,7 +154,7 @@ def _link(
     arrays: Mapping[str, StoredArray],
     n_chunks: int,
 ) -> bool:
-    """Reuse a column's first chunks, if they are laid out as they now must be."""
+    """Hard-link a column's first chunks from the earlier store, if their layout is the same."""
     pairs = [(old, arrays[name]) for name in _array_names(field) if (old := earlier.get(name))]
     if len(pairs) < len(_array_names(field)) or not all(
         old.can_share_with(new) for old, new in pairs
@@ -179,7 +179,7 @@ def _span(table: SourceTable, starts: Sequence[int], first: int, last: int) -> S
 
 
 def _runs(table: SourceTable, starts: Sequence[int], chunks: range, stop: int) -> list[int]:
-    """Where tasks begin: at each chunk, unless reaching it would mean much reading in vain."""
+    """Choose the row at which each task starts: every chunk, unless reaching it wastes reading."""
     cuts = [chunks.start]
     for row in chunks[1:]:
         number = bisect_right(starts, row) - 1
@@ -189,7 +189,7 @@ def _runs(table: SourceTable, starts: Sequence[int], chunks: range, stop: int) -
 
 
 def _block_bounds(table: SourceTable, starts: Sequence[int], size: int) -> list[int]:
-    """Blocks of `size` rows if the pieces allow it, or else of whole pieces or their fractions."""
+    """Cut blocks of `size` rows if pieces can seek, or else of whole pieces or large parts."""
     if all(piece.seeks for piece in table.pieces):
         return [0, *accumulate(even_chunks(starts[-1], size))]
     bounds = [0]

@@ -1,4 +1,4 @@
-"""One way in for stores, table files and Python objects."""
+"""`armillary.open`: stores, table files and Python tables as lazy Datasets."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,10 +40,32 @@ MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read who
 
 
 def open(source: Any, **options: Any) -> xr.Dataset:
-    """Open a store of any kind, a table file or a Python table as a lazy Dataset.
+    """Open a store, a table file or a Python table as a lazy Dataset.
 
-    A store or a file may lie at a URL.
-    `options` say how to read a table file, as for `ingest`: `format`, `hdu` and so on.
+    Parquet and FITS files are read in place, one block at a time. Text is parsed once and kept
+    until Python exits, so a large text table that is used often is better `ingest`ed.
+
+    Parameters
+    ----------
+    source : str, path-like, table or list
+        A catalogue, model or projection store; a table file, folder, glob or URL; a pandas, Dask,
+        Arrow, astropy, xarray or AnnData table; a 2-D array; a dict of columns; or a list of those.
+    **options
+        How to read a table file, as for `ingest`: `format`, `table`, `transpose`, `delimiter`,
+        `decimal`, `names`, `skip`, `text` and `encoding`.
+
+    Returns
+    -------
+    xarray.Dataset
+        One variable for each column, along the dimension ``row``. A projection includes the columns
+        of its catalogue.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> catalogue = arm.open({"gene": ["LYZ", "CD3E", "MS4A1"], "count": [12, 0, 7]})
+    >>> catalogue["count"].values.tolist()
+    [12, 0, 7]
     """
     if isinstance(source, xr.Dataset):
         return restored(source)
@@ -56,7 +78,7 @@ def open(source: Any, **options: Any) -> xr.Dataset:
 
 
 def is_store(path: str | os.PathLike[str]) -> bool:
-    """Whether an Armillary store lies there, once what a killed run had moved aside is back."""
+    """Return whether an Armillary store is there, after finishing any interrupted replacement."""
     recover(path)
     return has_store(path)
 
@@ -73,10 +95,10 @@ def _open_store(path: str) -> xr.Dataset:
 
 
 def open_table(source: Any, **reading: Any) -> xr.Dataset:
-    """Parquet and FITS are read where they lie. Other tables are parsed once, and kept."""
+    """Open anything but a single store, and record which files its columns came from."""
     options, sources = ReadOptions.of(reading), expand(source)
     is_on_disk = all(isinstance(one, SourceFile) for one in sources)
-    own_id, former_id = _ids(sources, options) if is_on_disk else (uuid4().hex, None)
+    own_id, former = _identity(sources, options) if is_on_disk else (uuid4().hex, {})
     read = read_sources(sources, options)
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
         dataset = read[0]
@@ -86,7 +108,7 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
         )
     dataset = _lazy(dataset, own_id)
     dataset.attrs |= {"kind": "catalogue", "id": own_id}
-    dataset.encoding["former_id"] = former_id
+    dataset.encoding |= former
     if isinstance(source, list | tuple):
         mark_read(dataset, tuple(SourceFile(str(one)).public for one in source if is_path(one)))
     elif is_path(source):
@@ -95,17 +117,19 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     return dataset
 
 
-def _ids(sources: list[SourceFile], options: ReadOptions) -> tuple[str, str]:
-    """The table's id, and the one by which projections of version 0.2 and earlier know it."""
+def _identity(sources: list[SourceFile], options: ReadOptions) -> tuple[str, dict[str, Any]]:
+    """Return the table's id, and how projections of version 0.2 and earlier identified it."""
     known = fingerprints(sources)
     given = {f.name: v for f in fields(options) if (v := getattr(options, f.name)) != f.default}
     own_id = digest_of(([(one.digest, one.content, one.constants) for one in known], given))
     if times := [one.modified for one in known if not one.is_exact]:
         own_id += f"@{digest_of(times)}"
-    return own_id, digest_of(([(one.digest, one.modified) for one in known], options))
+    former_id = digest_of(([(one.digest, one.modified) for one in known], options))
+    return own_id, {"former_id": former_id, "former_id_has_time": any(f.modified for f in known)}
 
 
 def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:
+    """Combine the tables: in place if they need no parsing, else in memory or a temporary store."""
     needs_parsing = any(isinstance(one, SourceTable) and one.sizes is None for one in read)
     scratch = scratch_folder() if needs_parsing and not small else None
     is_computed = any(
@@ -139,7 +163,7 @@ def _temporary_store(table: SourceTable, scratch: Path) -> xr.Dataset:
 
 
 def _lazy(dataset: xr.Dataset, token: str) -> xr.Dataset:
-    """With every column in the same blocks."""
+    """Make every column a Dask array, all with the same blocks."""
     on_rows = {name: v for name, v in dataset.variables.items() if v.dims[:1] == ("row",)}
     chunks = row_chunks(dataset)
     dataset = dataset.copy()
@@ -153,6 +177,7 @@ def _lazy(dataset: xr.Dataset, token: str) -> xr.Dataset:
 
 
 def is_small(sources: Sequence[Any]) -> bool:
+    """Return whether the sources are files that are small enough to parse into memory."""
     files = [one for one in sources if isinstance(one, SourceFile) and not one.is_folder]
     sizes = [(file.info["size"] or SMALL_BYTES) * (8 if file.compression else 1) for file in files]
     return len(files) == len(sources) and sum(sizes) < SMALL_BYTES
@@ -216,7 +241,7 @@ def _read(
 
 @dataclass(frozen=True)
 class _RereadPiece(Piece):
-    """A whole file, read once more when its turn comes, so that many never fill the memory."""
+    """A whole file that is loaded again when needed, so that many files never fill the memory."""
 
     source: SourceFile
     options: ReadOptions

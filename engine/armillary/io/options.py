@@ -1,4 +1,4 @@
-"""TODO."""
+"""The options of `open` and `ingest`, and the choice of a table within a file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file cannot say for itself. Each is a keyword of `ingest` and `open`."""
+    """How to read a file whose layout is not detected. These are keywords of `ingest` and `open`.
+
+    Stores record a digest of this class's `repr`, so its name and its fields' order must stay.
+    """
 
     format: str | None = None  # a name in FORMATS
     table: str | int | None = None  # which HDU, VOTable table, array, group or layer
@@ -40,7 +43,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class IngestOptions:
-    """The keywords of `ingest` that decide what a catalogue holds."""
+    """The keywords of `ingest` that choose a catalogue's rows and columns."""
 
     columns: Names = None
     exclude: Names = None
@@ -54,7 +57,9 @@ class IngestOptions:
     def __post_init__(self) -> None:
         size = self.sample
         if size is not None and not (0 < size < 1 or (size >= 1 and float(size).is_integer())):
-            raise ArmillaryError(f"--sample takes a share below 1 or a count of rows, not {size}.")
+            raise ArmillaryError(
+                f"--sample takes a fraction below 1 or a count of rows, not {size}."
+            )
         if self.seed < 0:
             raise ArmillaryError(f"--seed cannot be negative, as {self.seed} is.")
         if self.join is not None:
@@ -64,7 +69,7 @@ class IngestOptions:
 
 
 def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
-    """The id's name in the catalogue and in the second table."""
+    """Return the names of the id column in the catalogue and in the joined table."""
     if not join_on:
         raise ArmillaryError("--join needs the id to join by: --join-on ID or OURS=THEIRS.")
     if isinstance(join_on, Mapping):
@@ -74,7 +79,7 @@ def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
 
 
 def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: object) -> int:
-    """The number of the table with the wanted name or number, or else of the only one."""
+    """Return the number of the table with the wanted name or number, or of the only table."""
     if not tables:
         raise ArmillaryError(f"{origin} holds no table.")
     asked = str(wanted).lower()
@@ -87,7 +92,7 @@ def choose_table(tables: Mapping[int, str], wanted: str | int | None, origin: ob
 
 
 def chosen(candidates: Mapping[str, T], wanted: object, source: object, kind: str) -> T:
-    """The candidate that --table names, or the only one."""
+    """Return the candidate that --table names, or the only one."""
     if wanted is None and len(candidates) == 1:
         return next(iter(candidates.values()))
     if str(wanted) in candidates:
@@ -99,5 +104,5 @@ def chosen(candidates: Mapping[str, T], wanted: object, source: object, kind: st
 
 
 def selected(arrays: Mapping[str, T], wanted: object, source: object) -> Mapping[str, T]:
-    """The array that --table names, or all of them."""
+    """Return the array that --table names, or all of them."""
     return arrays if wanted is None else {str(wanted): chosen(arrays, wanted, source, "array")}

@@ -1,8 +1,8 @@
-"""The one rule for inputs that are paired row by row.
+"""Checks that two inputs which are paired row by row really hold the same rows.
 
-Rows go by position. Where both inputs say which rows they hold, by an index or by columns that
-they share, these must agree. Inputs that disagree are refused, not aligned: an index that was reset
-on one side only looks just like another order, and aligning on it would scramble the rows.
+Rows are paired by position. Where both inputs identify their rows, by an index or by shared
+columns, these must agree. Inputs that disagree are refused and never aligned: an index that was
+reset on one side looks just like another order, and aligning on it would scramble the rows.
 """
 
 from collections.abc import Collection

@@ -141,11 +141,12 @@ def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
 
 def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
     """Open a projection, checking that its catalogue is the one that was placed."""
-    link = store_attrs(path).get("catalogue")
+    attrs = store_attrs(path)
+    link = attrs.get("catalogue")
     address, name = address_of(path), SourceFile(os.fspath(path))
     places = places_of_catalogue(address)
     found = list(filter(is_present, places))
-    columns = _linked_columns(name, link, found, open_linked) if link and found else None
+    columns = _linked_columns(name, attrs, found, open_linked) if link and found else None
     placed = read_store(path, None if columns is None else row_chunks(columns))
     mark_read(placed, (address,))
     if columns is not None:
@@ -164,40 +165,48 @@ def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> x
 
 def _linked_columns(
     name: SourceFile,
-    link: Mapping[str, Any],
+    attrs: Mapping[str, Any],
     found: list[str],
     open_linked: Callable[..., xr.Dataset],
 ) -> xr.Dataset:
+    link, copy = attrs["catalogue"], None
     for place in found:
         catalogue = open_linked(place, **link["options"])
-        if _is_linked(catalogue, link, place):
-            # A catalogue that has grown may have gained masks, too.
-            names = {theirs: ours for ours, theirs in link["columns"].items()}
-            kept = catalogue[list(names)].isel(row=slice(link["rows"]))
-            for variable in kept.variables.values():
-                if variable.attrs.get("mask") not in names:
-                    variable.attrs = {k: v for k, v in variable.attrs.items() if k != "mask"}
-            return _renamed(kept, {old: new for old, new in names.items() if old != new})
-    raise ArmillaryError(
-        f"{name} was made from {found[0]}, which has since been replaced, so their rows may "
-        "not match. Run `armillary project` again."
-    )
-
-
-def _is_linked(catalogue: xr.Dataset, link: Mapping[str, Any], place: str) -> bool:
-    """Whether the catalogue's first rows are those that were placed."""
-    own_id, grew_from = catalogue.attrs["id"], catalogue.attrs.get("grew_from", ())
-    if link["id"] in (own_id, *grew_from, catalogue.encoding.get("former_id")):
-        return True
-    # The id of a table that is too large to read whole ends in its time, which copying changes.
-    is_copy = place != link["absolute_path"] and own_id.split("@")[0] == link["id"].split("@")[0]
-    if is_copy:
+        ids = catalogue.attrs["id"], catalogue.encoding.get("former_id")
+        if link["id"] in (*ids, *catalogue.attrs.get("grew_from", ())):
+            break
+        if place != link["absolute_path"] and _may_be_copy(catalogue, attrs):
+            copy = catalogue
+    else:
+        if copy is None:
+            raise ArmillaryError(
+                f"{name} was made from {found[0]}, which has since been replaced, so their rows "
+                "may not match. Run `armillary project` again."
+            )
+        catalogue = copy
         warnings.warn(
-            f"{place} is taken for a copy of {link['absolute_path']}: its size and both ends are "
-            "the same, but its time of modification is not. `cp -a` keeps that.",
-            stacklevel=5,
+            f"{found[0]} is taken for a copy of {link['absolute_path']}, but that cannot be "
+            "verified, since its time of modification differs. If it is another table, run "
+            "`armillary project` again. Copy with `cp -a` to keep the time.",
+            stacklevel=4,
         )
-    return is_copy
+    # A catalogue that has grown may have gained masks, too.
+    names = {theirs: ours for ours, theirs in link["columns"].items()}
+    kept = catalogue[list(names)].isel(row=slice(link["rows"]))
+    for variable in kept.variables.values():
+        if variable.attrs.get("mask") not in names:
+            variable.attrs = {k: v for k, v in variable.attrs.items() if k != "mask"}
+    return _renamed(kept, {old: new for old, new in names.items() if old != new})
+
+
+def _may_be_copy(catalogue: xr.Dataset, attrs: Mapping[str, Any]) -> bool:
+    """Whether a large table agrees with all that the projection recorded, except for its time."""
+    link = attrs["catalogue"]
+    if attrs["format_version"] == 1 and catalogue.encoding.get("former_id_has_time"):
+        # Up to version 0.2, the time and the content went into one digest.
+        has_columns = set(link["columns"].values()) <= set(catalogue.variables)
+        return has_columns and catalogue.sizes["row"] == link["rows"]
+    return catalogue.attrs["id"].split("@")[0] == link["id"].split("@")[0]
 
 
 def _linkable(placed: xr.Dataset) -> tuple[Link | None, dict[str, str]]:

@@ -1,7 +1,7 @@
-"""The pass that must precede writing when a table's length and types are not yet known.
+"""The first pass over a table whose length and types are not yet known.
 
-Each piece is parsed, filtered and parked on its own, on any worker. Only then are the columns'
-types final, so a cell on the last line counts as much as one on the first.
+Each piece is parsed, filtered and spilled to disk on its own, on any worker. The columns' types
+are decided only afterwards, so a cell on the last line counts as much as one on the first.
 """
 
 import warnings
@@ -47,7 +47,7 @@ PIECE_KEYS = 2**40  # row numbers set aside for each piece, while its length is 
 
 @dataclass(frozen=True)
 class RowFilter:
-    """What happens to rows on their way in, in this order."""
+    """The steps that each batch of rows goes through, in this order."""
 
     codes: Codes | None = None
     join: Join | None = None
@@ -81,7 +81,7 @@ def scan_all(tables: Sequence[SourceTable | xr.Dataset], scratch: Path | None) -
 def scan(
     table: SourceTable, names: Sequence[str], row_filter: RowFilter, scratch: Path | None
 ) -> SourceTable:
-    """The named columns, in pieces of known length. Without `scratch`, they are held in memory."""
+    """Return the named columns in pieces of known length, in `scratch` or else in memory."""
     if table.sizes is not None and row_filter.is_idle:
         return table.only(names)
     fields = table.fields | (row_filter.join.fields if row_filter.join else {})
@@ -127,6 +127,8 @@ class _Draw(NamedTuple):
 
 @dataclass
 class _Result:
+    """What the scan of one piece found."""
+
     rows: int = 0
     pieces: list[Piece] = field(default_factory=list)
     types: set[tuple[str, pa.DataType]] = field(default_factory=set)  # that were not expected
@@ -142,6 +144,8 @@ class _Result:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
+    """The settings of a scan, which each task receives."""
+
     fields: dict[str, Field]
     names: Sequence[str]  # to keep; none, to count only
     row_filter: RowFilter
@@ -190,7 +194,7 @@ class _Job:
     def _filtered(
         self, piece: Piece, draw: _Draw, result: _Result
     ) -> Iterator[tuple[pa.Table, Any]]:
-        """Each batch's remaining rows, with their positions in the piece."""
+        """Yield the rows of each batch that are kept, with their positions in the piece."""
         row_filter, origin = self.row_filter, piece.origin
         names = [
             name for name in dict.fromkeys([*self.names, *row_filter.needs]) if name in piece.names
@@ -269,7 +273,7 @@ def _keys_up_to(bound: np.uint64, rows: range, seed: int) -> Keys:
 def _final_fields(
     job: _Job, results: Sequence[_Result], strays: Mapping[str, str]
 ) -> dict[str, Field]:
-    """Each column with a type for all that was found in it."""
+    """Give each column a type that can hold everything that was found in it."""
     types = {name: job.fields[name].type for name in job.names}
     for name, held in set().union(*(result.types for result in results)):
         types[name] = wider(types[name], held)
@@ -299,6 +303,6 @@ def _report(
     for name in strays:
         warnings.warn(
             f"Column {name!r} is kept as text, because of {strays[name]}. "
-            "If it should be numeric, mend such cells or name them with --missing.",
+            "If it should be numeric, fix such cells or name them with --missing.",
             stacklevel=2,
         )

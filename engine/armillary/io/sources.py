@@ -1,7 +1,4 @@
-"""From paths, globs, folders, URLs and Python objects to the files and tables behind them.
-
-The files below a folder, and which of them are tables.
-"""
+"""Which files a path, glob, folder or URL stands for, and the Hive partitions they are in."""
 
 import glob
 import os
@@ -40,7 +37,7 @@ def is_path(given: Any) -> bool:
 
 
 def expand(sources: Any) -> list[Any]:
-    """Each file as a Source, once and in natural order. Python objects pass through."""
+    """List each file once, in natural order, as a `SourceFile`. Python tables pass through."""
     listed = sources if isinstance(sources, list | tuple) else [sources]
     # A shell turns 'field=*/*.parquet' into paths, whose folders still stand for a column.
     paths = [os.fspath(given) for given in listed if is_path(given)]
@@ -58,7 +55,7 @@ def expand(sources: Any) -> list[Any]:
 
 
 def map_files(function: Any, items: Sequence[Any]) -> list[Any]:
-    """`function` of each file. Threads hide the wait for a disk or a server."""
+    """Call `function` on each file, in threads that hide the wait for a disk or a server."""
     if len(items) == 1:
         return [function(items[0])]
     is_remote = any(getattr(item, "is_remote", False) for item in items)
@@ -68,7 +65,7 @@ def map_files(function: Any, items: Sequence[Any]) -> list[Any]:
 
 
 def is_own_store(source: SourceFile) -> bool:
-    """Whether Armillary wrote it. A web server cannot say which of its URLs are folders."""
+    """Return whether it is an Armillary store. A web server cannot say which URLs are folders."""
     return (source.is_on_web or source.is_folder) and has_store(source.url)
 
 
@@ -99,7 +96,7 @@ def _files(source: SourceFile) -> list[SourceFile]:
 
 
 def _matches(pattern: SourceFile, start: int) -> list[SourceFile]:
-    """What a glob matches, as in a shell. Its first wildcard lies after character `start`."""
+    """Expand a glob as a shell would. Its first wildcard is after character `start`."""
     system, path = pattern.location
     if pattern.is_remote:
         found = [m for m in system.glob(path) if "/." in path or "/." not in m[start - 1 :]]
@@ -114,7 +111,7 @@ def _matches(pattern: SourceFile, start: int) -> list[SourceFile]:
 def _within_partitions(
     found: list[SourceFile], relative: Callable[[SourceFile], str]
 ) -> list[SourceFile]:
-    """Their files in order, each with the partitions that its `relative` path names."""
+    """Expand and sort these matches, and give each file the partitions in its `relative` path."""
     return [
         with_partitions(file, partitions_of(relative(file)))
         for one in _in_order(found)
@@ -123,12 +120,12 @@ def _within_partitions(
 
 
 def _in_order(files: Iterable[SourceFile]) -> list[SourceFile]:
-    """So that part2 comes before part10."""
+    """Sort files so that part2 comes before part10."""
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda m: m[0].zfill(24), file.url))
 
 
 def tables_in(folder: SourceFile) -> list[SourceFile]:
-    """The files with a table's suffix, or all of them if none has one. The rest are reported."""
+    """List a folder's files that are named like tables (or all, if none is). Warn of the rest."""
     if "_delta_log" in folder.children:
         raise ArmillaryError(
             f"{folder} is a Delta Lake table, whose files also hold rows that were since changed "
@@ -160,7 +157,7 @@ def _is_data(source: SourceFile) -> bool:
 
 
 def hats_partitions(folder: SourceFile) -> list[SourceFile]:
-    """The files of rows, in sky order. Others, such as statistics, lie beside them."""
+    """List the data files of a HATS catalogue in sky order, without its statistics and indexes."""
     if "collection.properties" in folder.children:
         primary = re.search(
             rb"hats_primary_table_url\s*=\s*(\S+)", (folder / "collection.properties").head
@@ -186,7 +183,7 @@ def hats_partitions(folder: SourceFile) -> list[SourceFile]:
 
 
 def partitions_of(path: str) -> dict[str, str]:
-    """The column and the value for which each folder of this path stands."""
+    """Return the columns and values that folders such as `class=STAR` in this path stand for."""
     pairs = re.findall(r"([^/=]+)=([^/]*)(?=/)", path)
     return {unquote(name): unquote(value) for name, value in pairs}
 
@@ -198,7 +195,7 @@ def with_partitions(file: SourceFile, partitions: Mapping[str, str]) -> SourceFi
 
 
 def distinguishing(paths: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Each path's partitions, of the columns that all the paths have and in which they differ."""
+    """Return each path's partitions, for the columns that all paths have and that differ."""
     found = {path: partitions_of(_as_named(SourceFile(path))) for path in paths}
     values = {
         name: {one.get(name) for one in found.values()} for name in set().union(*found.values())
@@ -213,9 +210,9 @@ def _as_named(source: SourceFile) -> str:
 
 
 def linked_paths(*sources: Any) -> Iterator[Path]:
-    """The local files and folders behind these paths, globs and Datasets, and behind their links.
+    """Yield the local files behind these paths, globs and Datasets, following projections' links.
 
-    These are what an output must never replace. Nothing is looked up until the first is asked for.
+    An output must never replace any of them. Nothing is looked up until the first is asked for.
     """
     waiting, seen = list(sources), set[Path]()
     while waiting:
@@ -232,7 +229,7 @@ def linked_paths(*sources: Any) -> Iterator[Path]:
 
 
 def places_of_catalogue(store: PathLike) -> list[str]:
-    """Where a projection's catalogue may be: moved along with it, or where it was."""
+    """List where a projection's catalogue may be: moved along with it, or where it was."""
     address = address_of(store)
     attrs = group_metadata(address)["attributes"] if has_store(address) else {}
     if attrs.get("kind") != "projection" or not (link := attrs.get("catalogue")):
@@ -245,7 +242,7 @@ def places_of_catalogue(store: PathLike) -> list[str]:
 
 
 def is_present(place: str) -> bool:
-    """Whether a path, a glob or a URL stands for anything. A remote glob is not expanded."""
+    """Return whether a path, glob or URL matches anything. A remote glob is not expanded."""
     if "://" not in place:
         return Path(place).exists() or bool(_local_files(place))
     with read_errors(source := SourceFile(place)):
@@ -254,7 +251,7 @@ def is_present(place: str) -> bool:
 
 
 def labels_beside(file: Path) -> list[Path]:
-    """The lists of cells and genes that are read with a Matrix Market file."""
+    """List the files of cell and gene names that are read along with a Matrix Market file."""
     prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
     stems = ("barcodes", "features", "genes") if is_matrix else ()
     return sorted(one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*"))

@@ -1,7 +1,4 @@
-"""A table on its way in: typed fields, and pieces that can be read side by side.
-
-Arrow's many types as a catalogue's few, and columns between Arrow and NumPy.
-"""
+"""A table that is being read: its typed fields, its pieces, and their values in Arrow."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,7 +22,7 @@ POINT_OR_THOUSANDS = ".?"  # a decimal mark that is only seen in numbers like 1.
 
 
 class Field(NamedTuple):
-    """A column. Arrow holds a vector's elements as a flat list of fixed size."""
+    """One column of a table. Arrow holds a vector column as a flat list of fixed size."""
 
     name: str
     type: pa.DataType  # of one element; null while no value has been seen
@@ -51,7 +48,7 @@ class Field(NamedTuple):
         return np.empty((0, *self.shape), self.dtype)
 
     def variables(self, values: Any, nulls: Any) -> dict[str, xr.Variable]:
-        """The column as a catalogue holds it, with its mask if it needs one."""
+        """Return the column as a catalogue's variable, with a mask of nulls if it needs one."""
         unnamed = (f"{self.name}_axis{axis}" for axis in range(1, len(self.shape) + 1))
         dims = ("row", *(self.dims or unnamed))
         if pa.types.is_null(self.type):  # so that an append may still give it any type
@@ -65,7 +62,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece(ABC):
-    """Consecutive rows of one source."""
+    """Consecutive rows of one source, which one task can read independently of other pieces."""
 
     origin: str  # how messages name the source
     names: frozenset[str]
@@ -73,7 +70,7 @@ class Piece(ABC):
 
     @abstractmethod
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        """These columns from row `start` on, a bounded number of rows at a time."""
+        """Read these columns from row `start` on, a bounded number of rows at a time."""
 
     def bounds(self, name: str) -> tuple[Any, Any] | None:
         """A column's least and greatest value, if those are known without reading it."""
@@ -81,12 +78,12 @@ class Piece(ABC):
 
     @property
     def likely_rows(self) -> int:
-        """For showing progress."""
+        """An estimate of its length, for the progress bar."""
         return self.rows or 1
 
     @property
     def is_text(self) -> bool:
-        """Whether its numbers can be read again as the text that they were."""
+        """Whether it is parsed from text, so that its numbers can be read again as text."""
         return False
 
     @property
@@ -130,6 +127,8 @@ class WrappedPiece(Piece):
 
 @dataclass(frozen=True)
 class SourceTable:
+    """What a reader returns for a table: its columns, and the pieces that hold its rows."""
+
     name: str
     fields: dict[str, Field]
     pieces: list[Any]  # each a Piece, or a Delayed that gives one
@@ -154,7 +153,7 @@ class SourceTable:
         return replace(self, fields=fields, sparse=sparse)
 
     def dataset(self, columns: Mapping[str, tuple[Any, Any]] | None = None) -> xr.Dataset:
-        """A catalogue of these values and nulls. By default, one without rows."""
+        """Make a catalogue from each column's values and nulls. By default it has no rows."""
         if columns is None:
             columns = {name: (f.like, f.like.astype(bool)) for name, f in self.fields.items()}
         variables: dict[Any, xr.Variable] = {}
@@ -187,14 +186,14 @@ def by_name(fields: Sequence[Field], origin: object) -> dict[str, Field]:
 
 
 def described(unit: object, description: object) -> dict[str, str]:
-    """A column's attributes, without those that say nothing."""
+    """Return a column's attributes for this unit and description, leaving out blank ones."""
     given = {"units": unit, "description": description}
     texts = {key: " ".join(str(value).split()) for key, value in given.items() if value is not None}
     return {key: text for key, text in texts.items() if text.strip("-")}
 
 
 def plain_type(given: pa.DataType) -> pa.DataType | None:
-    """The type in which a catalogue keeps such values. None for lists and records."""
+    """Return the type in which a catalogue stores such values, or None for lists and records."""
     if types.is_dictionary(given):
         return plain_type(given.value_type)
     if types.is_nested(given) or isinstance(given, pa.BaseExtensionType):
@@ -217,12 +216,12 @@ def decimal_type(least: Any, most: Any) -> pa.DataType:
 
 
 def is_long_decimal(given: pa.DataType) -> bool:
-    """Whether it holds whole numbers that int64 may not."""
+    """Return whether a decimal type holds whole numbers that may not fit in int64."""
     return types.is_decimal(given) and given.scale <= 0 and given.precision - given.scale > 18
 
 
 def without_records(table: pa.Table) -> pa.Table:
-    """Each field of a record as a column of its own, named like `position.ra`."""
+    """Give each field of a record a column of its own, named like `position.ra`."""
     while any(map(types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -237,7 +236,7 @@ def element_type(given: pa.DataType) -> pa.DataType:
 
 
 def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """A type for the values of both. Text, if no other will do."""
+    """Return a type that can hold the values of both. That is text if no other type can."""
     if one == other or types.is_null(other):
         return one
     if types.is_null(one):
@@ -252,13 +251,13 @@ def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
 
 
 def read_batches(piece: Piece, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-    """Those of the fields that a piece has. Faults name its source."""
+    """Read those of the fields that a piece has. Errors name the piece's source."""
     with read_errors(piece.origin):
         yield from piece.batches([field for field in fields if field.name in piece.names], start)
 
 
 def elements(batch: pa.Table, field: Field, origin: str) -> pa.ChunkedArray:
-    """A column's values, flat and in the field's type. One that the batch lacks is null."""
+    """Return a column's values, flattened and in the field's type. An absent column is null."""
     width, wanted = math.prod(field.shape), field.stored
     if batch.schema.get_field_index(field.name) < 0:
         return pa.chunked_array([pa.nulls(len(batch) * width, wanted)])
@@ -280,7 +279,7 @@ def elements(batch: pa.Table, field: Field, origin: str) -> pa.ChunkedArray:
 
 
 def as_found(field: Field, batch: pa.Table) -> Field:
-    """The field with the type that it has in this batch, which may be wider than was expected."""
+    """Return the field with the type that it has in this batch, which may be wider."""
     number = batch.schema.get_field_index(field.name)
     found = pa.null() if number < 0 else plain_type(element_type(batch.field(number).type))
     return field._replace(type=field.type if found == pa.null() else found, nullable=True)
@@ -298,7 +297,7 @@ def from_elements(values: pa.ChunkedArray, field: Field) -> Any:
 
 
 def to_numpy(column: pa.ChunkedArray, field: Field) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """The values of `elements`, and their nulls if the field has a mask."""
+    """Convert the result of `elements` to NumPy values, and nulls if the field has a mask."""
     shape = (-1, *field.shape)
     nulls = column.is_null().to_numpy().reshape(shape) if field.has_mask else None
     if column.null_count and field.dtype.kind in "biuO":

@@ -1,1 +1,1 @@
-"""Zarr stores, and outputs that appear whole or not at all."""
+"""Zarr stores, the files that they are read from, and outputs that appear whole or not at all."""

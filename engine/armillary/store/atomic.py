@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and never at the cost of other data."""
+"""Writing outputs atomically: whole or not at all, and never over an input."""
 
 import errno
 import json
@@ -68,10 +68,10 @@ def check_output(path: PathLike, overwrite: bool = False, inputs: Iterable[PathL
 def replacing(
     path: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()
 ) -> Iterator[Path]:
-    """Give a place at which to make a file or a folder, and on success move that to `path`.
+    """Yield a temporary path for a file or folder, and move it to `path` on success.
 
-    The place has the name of `path`. Its parent is free for scratch files. `inputs` are the files
-    and folders that are being read, as `links.linked_paths` finds them.
+    The temporary path has the same name as `path`, and its parent may hold scratch files. `inputs`
+    are the files and folders that are being read, which must not be replaced.
     """
     with _claimed(path) as (target, work):
         _check_replaceable(path, target, overwrite, inputs)
@@ -92,7 +92,7 @@ def replacing(
 
 
 def recover(path: PathLike) -> None:
-    """Complete the swap of a run that died between its two renames."""
+    """Finish replacing an output, if a run was killed between its two renames."""
     if "://" in str(path):
         return
     target = local_path(path).resolve()
@@ -134,7 +134,7 @@ def locked(path: PathLike, purpose: str) -> Iterator[Path]:
 
 @contextmanager
 def _claimed(path: PathLike) -> Iterator[tuple[Path, Path]]:
-    """Hold the output and an empty work folder."""
+    """Lock the output, and yield it with an empty work folder."""
     with locked(path, "writing") as target:
         work = _work_folder(target)
         try:
@@ -183,11 +183,11 @@ def _check_replaceable(
     if not (target.is_dir() or target.is_file()):
         raise ArmillaryError(f"{path} is not a regular file. Choose another output.")
     if not overwrite:
-        raise ArmillaryError(f"{path} exists. Pass --overwrite (overwrite=True) to replace it.")
+        raise ArmillaryError(f"{path} exists. Pass --overwrite to replace it.")
 
 
 def _lies_in(path: Path, place: Path) -> bool:
-    """By inode, which sees through hard links, bind mounts and disks that ignore case."""
+    """Compare by inode, which sees through hard links, bind mounts and disks that ignore case."""
     return any(map(place.samefile, (path, *path.parents) if place.is_dir() else [path]))
 
 
@@ -212,7 +212,7 @@ def _keep_other_files(path: PathLike, store: Path, draft: Path) -> None:
 
 
 def _sync_all(draft: Path) -> None:
-    """Otherwise a power cut could keep the rename and lose the data."""
+    """Flush everything to disk, or a power cut could keep the rename and lose the data."""
     paths = [path for path in (draft, *draft.rglob("*")) if path.is_file() or path.is_dir()]
     paths = [path for path in paths if not path.is_symlink()]
     with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:

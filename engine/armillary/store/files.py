@@ -1,4 +1,4 @@
-"""A file to be read, wherever it lies and however it is compressed, and the options for it."""
+"""A file or folder on a disk or at a URL, whatever its compression."""
 
 import atexit
 import io
@@ -26,7 +26,7 @@ HEAD_BYTES = 2**16
 
 @contextmanager
 def read_errors(origin: object) -> Iterator[None]:
-    """Turn what a library raises for a bad file into an error that names the file."""
+    """Turn any error that a library raises for a bad file into one that names the file."""
     try:
         yield
     except (ArmillaryError, MemoryError):
@@ -42,7 +42,7 @@ def read_errors(origin: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class SourceFile:
-    """One file or folder: a local path or an fsspec URL. Its text is how messages name it."""
+    """A local path or an fsspec URL. `str` gives its name for messages, without any password."""
 
     url: str
     constants: tuple[tuple[str, str], ...] = ()  # columns that its folders' names stand for
@@ -60,7 +60,7 @@ class SourceFile:
 
     @cached_property
     def absolute(self) -> str:
-        """An address that holds in a process with another working folder."""
+        """An address that is also valid in a process with another working folder."""
         return self.url if self.is_remote else str(Path(self.url).expanduser().resolve())
 
     @property
@@ -101,7 +101,7 @@ class SourceFile:
 
     @property
     def modified(self) -> str:
-        """Whatever the file system offers that changes when the file does."""
+        """A time or tag from the file system that changes when the file does."""
         marks = ("mtime", "LastModified", "ETag", "updated", "last_modified", "created")
         return str(next((self.info[mark] for mark in marks if mark in self.info), ""))
 
@@ -110,7 +110,7 @@ class SourceFile:
         return self.info["size"], self.modified
 
     def check_version(self, version: tuple[Any, ...]) -> None:
-        """Offsets into a file hold only for as long as it stays as it was."""
+        """Refuse a file that has changed, since offsets into it are no longer valid."""
         if not self.is_remote and SourceFile(self.absolute).version != version:
             raise ArmillaryError(f"{self} was changed while open. Open it again.")
 
@@ -177,7 +177,7 @@ class SourceFile:
 
     @cached_property
     def local(self) -> Path:
-        """A plain file on disk, for libraries that need one: a temporary copy if it must be."""
+        """A plain file on disk for libraries that need one: a temporary copy, if necessary."""
         if not (self.is_remote or self.compression):
             return Path(self.absolute)
         copy = scratch_folder() / f"copy{self.suffix}"
@@ -191,12 +191,12 @@ class SourceFile:
 
 
 def address_of(path: PathLike) -> str:
-    """A store's absolute path or URL, which also holds in a process with another working folder."""
+    """Return a store's absolute path or URL."""
     return SourceFile(os.fspath(path)).absolute.rstrip("/")
 
 
 def walk(folder: SourceFile, enters: Callable[[SourceFile], object] = bool) -> Iterator[SourceFile]:
-    """Everything below a folder, through links too. A subfolder is given whole unless `enters`."""
+    """Yield everything below a folder, following links. A subfolder is entered if `enters` it."""
 
     def below(parent: SourceFile, above: tuple[str, ...]) -> Iterator[SourceFile]:
         with read_errors(parent):
@@ -232,6 +232,6 @@ def _only_member(archive: ZipFile, source: SourceFile) -> IO[bytes]:
 
 
 def without_secrets(text: str) -> str:
-    """A password or a signed query belongs in no message and no store."""
+    """Remove passwords and signed queries from URLs, for use in messages and stores."""
     text = re.sub(r"(?<=://)[^/\s]*:[^/\s]*@", "", text)
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", text)

@@ -1,4 +1,4 @@
-"""The files that columns came from: a link can stand for them, and no output may replace them."""
+"""Records of which files a Dataset's columns came from."""
 
 from typing import Any, NamedTuple
 

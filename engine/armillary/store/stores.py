@@ -1,7 +1,4 @@
-"""Catalogues, models and projections as Zarr stores.
-
-A Dataset as one Zarr group, laid out as xarray expects.
-"""
+"""Catalogues, models and projections as Zarr groups, laid out as xarray expects."""
 
 import hashlib
 import json
@@ -40,7 +37,7 @@ from armillary.store.links import source_paths
 
 FORMAT_VERSION = 2  # version 1 had shards, and no checksums
 KINDS = ("catalogue", "model", "projection")
-LONGEST_KEY = 120
+MAX_KEY_LENGTH = 120
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]|^\.|^_(?=_)|\.$|\.(?=json$)")
 
 
@@ -51,7 +48,7 @@ def write_store(dataset: xr.Dataset, path: PathLike, *, kind: str, overwrite: bo
 
 
 def stamped(dataset: xr.Dataset, kind: str) -> xr.Dataset:
-    """The Dataset with the attributes of a new store."""
+    """Return a copy of the Dataset with the id, version and provenance of a new store."""
     made = {
         "armillary": __version__,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -107,13 +104,13 @@ def write_sparse(dataset: xr.Dataset, folder: Path) -> None:
 
 
 def read_store(path: PathLike, chunks: tuple[int, ...] | None = None) -> xr.Dataset:
-    """Open what a store holds itself. With `chunks`, only the rows that those cover."""
+    """Open a store without following its links. With `chunks`, open only the rows they cover."""
     store_attrs(path)
     return read_group(address_of(path), chunks)
 
 
 def store_attrs(path: PathLike) -> dict[str, Any]:
-    """A store's attributes, once it is known that this version can read it."""
+    """Return a store's attributes, or refuse a store that this version cannot read."""
     name = SourceFile(os.fspath(path))
     try:
         group = group_metadata(address_of(path))
@@ -137,9 +134,9 @@ def store_attrs(path: PathLike) -> dict[str, Any]:
 def create_group(
     dataset: xr.Dataset, folder: Path, n_rows: int, chunk_rows: int
 ) -> dict[str, StoredArray]:
-    """Write all but the values on `row`, and return the arrays that await those.
+    """Write the metadata and whatever is not per row. Return the arrays that await their rows.
 
-    Matrices marked `sparse` are left to their own subgroups, which `sparse_folder` names.
+    Sparse matrices are left for `write_sparse`.
     """
     keys = _keys([*dataset.variables, *dataset.dims])
     folder.mkdir()
@@ -283,12 +280,12 @@ def _stored_type(variable: xr.Variable) -> np.dtype[Any]:
 
 
 def _keys(names: Iterable[Any]) -> dict[Any, str]:
-    """A folder name for each, that also differs on a disk that ignores case."""
+    """Give each name a safe folder name, which is also distinct on a disk that ignores case."""
     keys: dict[Any, str] = {}
     taken = {"model"}  # the subgroup of a projection
     for name in dict.fromkeys(["row", *names]):
         key = _UNSAFE.sub(lambda m: "".join(f"%{b:02X}" for b in m[0].encode()), str(name))
-        key = key[:LONGEST_KEY]
+        key = key[:MAX_KEY_LENGTH]
         if not key or key.lower() in taken:
             key = f"{key}~{len(keys)}"
         keys[name] = key

@@ -14,9 +14,9 @@ from armillary.analysis.clusters import agreement, overview
 from armillary.analysis.enrichment import DISCOVERY_RATE, enrich
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules
-from armillary.io.sources import linked_paths
 from armillary.models.nec.tree import tree_of
 from armillary.store.atomic import PathLike, replacing
+from armillary.store.links import linked_paths
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import MAP_AXES
 from armillary.views.plots import clustering, components, plain

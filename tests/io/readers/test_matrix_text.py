@@ -160,7 +160,7 @@ def test_a_codebook_runs_along_its_rows(saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("2\n1 2\n", "is no codebook"),
+        ("2\n1 2\n", "is not a codebook"),
         ("2 rect 2 1 bubble\n1 2\n", "has 1 nodes, but .* 2 × 1"),
         ("2 rect 2 1 bubble\n1 2\n3\n", "Line 3 .* has 1 of its 2 values"),
         ("2 rect 2 1 bubble\n1 2\n3 Dove\n", "Line 3 .*'Dove'"),

@@ -87,7 +87,7 @@ def test_astropy_quantities_coordinates_and_times():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (3, "int is no table"),
+        (3, "int is not a table"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named a"),
         (pd.DataFrame({"a": []}), "has no rows"),
         (xr.Dataset({"a": ("star", [1])}), "no dimension 'row'"),

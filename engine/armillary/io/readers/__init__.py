@@ -1,7 +1,9 @@
-"""The formats, and how each is recognised. A reader's module is imported only when it is needed.
+"""The input formats, and how each is recognised.
 
-A reader is a function `(Source, ReadOptions) -> Table | xarray.Dataset`. It gives a table of
-pieces to stream, or a whole catalogue, lazy or not, with any labelled matrices and annotations.
+A reader is a function `(SourceFile, ReadOptions) -> SourceTable | xarray.Dataset`. It returns
+either a table of pieces to stream, or a Dataset if there are labelled matrices and annotations.
+To add a format, write its reader and add a line to `FORMATS`. A reader's module is imported only
+when a file needs it, so each may import its library at the top.
 """
 
 import codecs
@@ -44,7 +46,7 @@ def begins(pattern: bytes) -> Callable[[SourceFile], object]:
 
 
 def _is_utf16(source: SourceFile) -> bool:
-    """Whether it begins with the mark that Excel's "Unicode text" has."""
+    """Return whether it begins with a UTF-16 byte order mark, as Excel's "Unicode text" does."""
     return source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
@@ -54,7 +56,7 @@ def holds(*names: str) -> Callable[[SourceFile], object]:
 
 
 def has_readme(source: SourceFile) -> bool:
-    """Whether a CDS ReadMe beside a file lays out its columns."""
+    """Return whether a CDS ReadMe beside the file describes its columns."""
     if source.suffix != ".dat":
         return False
     readme = source.beside("ReadMe")
@@ -122,7 +124,7 @@ UNREAD = {
 
 
 def format_of(source: SourceFile) -> str | None:
-    """The name of a file's format. None for a mere folder of files."""
+    """Return the name of a file's format, or None for an ordinary folder of files."""
     by_content = (name for name, known in FORMATS.items() if known.recognises(source))
     if source.is_folder:
         return next(by_content, None)
@@ -181,13 +183,13 @@ def read_object(given: Any, options: ReadOptions) -> SourceTable | xr.Dataset:
                 given = given.copy().compute_chunk_sizes()
             return matrix_catalogue(given.T if options.transpose else given)
     raise ArmillaryError(
-        f"This {type(given).__name__} is no table. Pass a path, a DataFrame, an astropy or Arrow "
-        "table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
+        f"This {type(given).__name__} is not a table. Pass a path, a DataFrame, an astropy or "
+        "Arrow table, an AnnData, an xarray Dataset, a 2-D array or a dict of columns."
     )
 
 
 def _refuse_unread(source: SourceFile, name: str, options: ReadOptions) -> None:
-    """Say what a file is, if no format has recognised its content and it is not text."""
+    """Refuse a file in a known but unsupported format, and say how to convert it."""
     if source.is_folder or FORMATS[name].recognises(source):
         return
     for pattern, kind in UNREAD.items():

@@ -1,9 +1,4 @@
-"""Named arrays as a catalogue: a column each, or one matrix with its annotations.
-
-Matrices that cannot be read by rows where they lie, rearranged on a temporary disk.
-
-One that comes in a single piece stays in memory.
-"""
+"""Helpers for readers of arrays: columns and labelled matrices as lazy catalogues."""
 
 import re
 import warnings
@@ -57,9 +52,9 @@ def matrix_catalogue(
     columns: pd.DataFrame | None = None,
     beside: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
-    """A matrix whose columns are the default features.
+    """Make a catalogue of a matrix, whose columns become the default features.
 
-    The first column of each frame of annotations holds the ids. `beside` has more arrays on `row`.
+    `rows` and `columns` annotate its axes, each with the ids first. `beside` has more columns.
     """
     arrays = {MATRIX: values, **(beside or {})}
     taken = {*arrays, *map(_element_axis, arrays), "row"}
@@ -74,7 +69,7 @@ def matrix_catalogue(
 
 
 def table_catalogue(arrays: Mapping[str, Any], source: object, options: ReadOptions) -> xr.Dataset:
-    """A column for each array. A lone array of numbers with two axes is a matrix."""
+    """Make a catalogue with a column for each array. A single 2-D array of numbers is a matrix."""
     if not arrays or not any(array.shape[0] for array in arrays.values()):
         raise ArmillaryError(f"{source} holds no rows of numbers or text.")
     first, *others = arrays.values()
@@ -106,7 +101,7 @@ def table_catalogue(arrays: Mapping[str, Any], source: object, options: ReadOpti
 
 
 def lazy_catalogue(arrays: Mapping[str, Any]) -> xr.Dataset:
-    """Arrays of one length, in the same blocks: `FileArray`, NumPy, Dask, sparse, or variables."""
+    """Give arrays the same blocks. Each is a `FileArray`, a variable, or NumPy, Dask or sparse."""
     n_rows = next(iter(arrays.values())).shape[0]
     chunks = even_chunks(n_rows, block_rows(arrays.values()))
     variables = {}
@@ -118,7 +113,7 @@ def lazy_catalogue(arrays: Mapping[str, Any]) -> xr.Dataset:
 
 @contextmanager
 def loading(source: object, kind: str) -> Iterator[None]:
-    """Say what the errors of a library that reads a binary format mean."""
+    """Report any error of a library that reads a binary format as a damaged or pickled file."""
     try:
         yield
     except Exception as error:
@@ -129,19 +124,19 @@ def loading(source: object, kind: str) -> Iterator[None]:
             f"{source} holds Python objects, and loading those could run code. Save it with "
             "types of numbers and text."
             if is_pickle
-            else f"{source} is cut short, damaged or no {kind} file ({str(error).rstrip('.')})."
+            else f"{source} is cut short, damaged or not a {kind} file ({str(error).rstrip('.')})."
         ) from error
 
 
 def native(values: NDArray[Any]) -> NDArray[Any]:
-    """Numbers in this machine's byte order, and text as Python strings."""
+    """Convert numbers to this machine's byte order, and text to Python strings."""
     if values.dtype.kind in "SUT":
         return values.astype("T").astype(object)
     return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
 
 def native_type(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
-    """The type that `native` gives. `what` names the array, in case it cannot be a column."""
+    """Return the type that `native` gives. `what` names the array if it must be refused."""
     if dtype.kind not in "biufMmSUT":
         held = "complex numbers" if dtype.kind == "c" else "nested or variable-length values"
         raise ArmillaryError(f"{what} holds {held}, which a catalogue cannot.")
@@ -149,7 +144,7 @@ def native_type(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
 
 
 def unique_names(names: Iterable[Any]) -> pd.Index:
-    """Repeats get -1, -2 and so on, as in scanpy, so that each can be a feature."""
+    """Add -1, -2 and so on to repeated names, as scanpy does, so that each can be a feature."""
     texts = ["" if pd.isna(name) else str(name) for name in names]
     taken, repeats = set(texts), dict.fromkeys(texts, -1)
     for position, text in enumerate(texts):
@@ -191,12 +186,13 @@ def _variables(frame: pd.DataFrame) -> dict[str, xr.Variable]:
 
 
 def _freed(frame: pd.DataFrame, taken: Container[str], prefix: str) -> pd.DataFrame:
+    """Add a prefix to the columns whose names are taken."""
     names = [f"{prefix}{name}" if str(name) in taken else name for name in frame.columns]
     return frame.set_axis(unique_names(names), axis=1)
 
 
 def _plain_notes(notes: pd.Series) -> NDArray[Any]:
-    """Annotations of columns have no masks: a gap is NaN or empty text."""
+    """Convert annotations of columns, which have no masks: a missing value is NaN or empty text."""
     if pd.api.types.is_numeric_dtype(notes):
         return notes.to_numpy(float, na_value=np.nan) if notes.hasnans else np.array(notes.tolist())
     return notes.astype("string").to_numpy(object, na_value="")
@@ -212,7 +208,7 @@ class _Piece(NamedTuple):
 
 
 def spill_sparse(pieces: Iterator[coo_array], shape: tuple[int, int]) -> FileArray | csr_array:
-    """The sum of at least one sparse matrix of this shape, whatever rows each of them touches."""
+    """Sum sparse pieces into a matrix that can be read by rows. Several go to a temporary disk."""
     first = list(islice(pieces, 2))
     if len(first) == 1:
         return first[0].tocsr()
@@ -226,7 +222,7 @@ def spill_sparse(pieces: Iterator[coo_array], shape: tuple[int, int]) -> FileArr
 
 
 def spill_dense(pieces: Iterator[NDArray[Any]], transpose: bool) -> FileArray | NDArray[Any]:
-    """At least one dense matrix, each below the last."""
+    """Stack dense pieces into a matrix that can be read by rows. Several go to a temporary disk."""
     first = list(islice(pieces, 2))
     if len(first) == 1:
         return first[0].T if transpose else first[0]

@@ -1,7 +1,4 @@
-"""VOTables, which astropy reads whole.
-
-Text tables that declare their columns, which astropy reads whole: ECSV, IPAC and CDS.
-"""
+"""Formats that astropy reads whole: VOTable, and the text formats ECSV, IPAC, MRT and CDS."""
 
 import warnings
 from collections.abc import Callable
@@ -34,7 +31,7 @@ def read_votable(source: SourceFile, options: ReadOptions) -> SourceTable:
 
 
 def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> None:
-    """An archive reports how its query went above the rows, or below them if it failed late."""
+    """Refuse the result of a query that failed or was cut at the archive's row limit."""
     for info in document.iter_info():
         status = str(info.value).upper() if info.name == "QUERY_STATUS" else "OK"
         if status == "ERROR":
@@ -50,7 +47,7 @@ def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> No
 
 
 def _refuse_links(file: IO[bytes], source: SourceFile) -> None:
-    """astropy would fetch whatever address a STREAM names."""
+    """Refuse a STREAM that names an address, since astropy would fetch it."""
 
     def check(tag: str, attributes: dict[str, str]) -> None:
         if tag.endswith("STREAM") and any(key.endswith("href") for key in attributes):
@@ -65,7 +62,7 @@ def _refuse_links(file: IO[bytes], source: SourceFile) -> None:
 
 
 def read_ecsv(source: SourceFile, options: ReadOptions) -> SourceTable:
-    # Gaia's bulk files spell a gap "null".
+    # Gaia's bulk files spell a missing value "null".
     parse = partial(ascii.read, guess=False, format="ecsv", fill_values=[("", "0"), ("null", "0")])
     lines = _lines(source, options)
     if all(line.startswith("#") for line in lines if line):
@@ -82,14 +79,14 @@ def read_mrt(source: SourceFile, options: ReadOptions) -> SourceTable:
 
 
 def read_cds(source: SourceFile, options: ReadOptions) -> SourceTable:
-    """A VizieR catalogue as it is downloaded: bare rows, which the ReadMe beside them describes."""
+    """Read a VizieR download: bare rows whose columns the ReadMe beside them describes."""
     reader = ascii.Cds(readme=str(source.beside("ReadMe").local))
     reader.data.table_name = source.plain_name
     return _read_aligned(source, options, reader.read)
 
 
 def _read_aligned(source: SourceFile, options: ReadOptions, parse: Parser) -> SourceTable:
-    """Columns of fixed width, in which a cut line would pass for one that ends in gaps."""
+    """Read columns of fixed width, and refuse a truncated last line, which astropy would accept."""
     lines = _lines(source, options)
     table = _parse(source, lines, parse)
     rows = lines[-max(sum(table.sizes or ()), 1) :]

@@ -1,7 +1,4 @@
-"""HDF5: a group with a dataset per column, a dataset of records, or one matrix.
-
-Sparse matrices in HDF5 or Zarr, as AnnData and Cell Ranger store them.
-"""
+"""HDF5 tables, and the dense and sparse arrays that AnnData, Cell Ranger and MATLAB store."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -45,7 +42,7 @@ def variant_of(source: SourceFile) -> str:
 
 
 def read(source: SourceFile, options: ReadOptions) -> xr.Dataset | SourceTable:
-    """Read any HDF5 file, AnnData's and Cell Ranger's among them."""
+    """Read a group with a dataset for each column, a dataset of records, or one matrix."""
     with h5py.File(source.local) as file:
         table = _table(file, source, options)
         if "pandas_type" in table.attrs or "pandas_type" in table.parent.attrs:
@@ -132,7 +129,7 @@ def _notes(attrs: Mapping[str, Any]) -> dict[str, str]:
 def compressed_rows(
     group: Any, shape: tuple[int, int], transpose: bool, names: Sequence[str] = PARTS
 ) -> FileArray | csr_array:
-    """The matrix that the named arrays make when taken as CSR of this shape, or its transpose."""
+    """Read the named HDF5 or Zarr arrays as a CSR matrix of this shape, or as its transpose."""
     is_hdf5 = isinstance(group, h5py.Group)
     path = Path(group.file.filename if is_hdf5 else group.store.root)
     values, indices, bounds = parts = [group[name] for name in names]
@@ -160,7 +157,7 @@ def _csr_rows(opened: Any, origin: str, n_columns: int, start: int, stop: int) -
 
 
 def _turned(rows: FileArray, bounds: np.ndarray) -> Iterator[coo_array]:
-    """Pieces of the transpose, each with a bounded number of values."""
+    """Yield the transpose in pieces, each with a bounded number of values."""
     cuts = np.flatnonzero(np.diff(bounds[:-1] // PIECE_VALUES)) + 1
     for start, stop in pairwise([0, *cuts.tolist(), rows.shape[0]]):
         piece = rows.read(start, stop).tocoo()

@@ -1,7 +1,4 @@
-"""MATLAB files of any version. Each array, or each field of a struct, is a column.
-
-What Tenenbaum's MATLAB Isomap returns: a struct of `coords` and `index`, beside `R`.
-"""
+"""MATLAB files of any version, including the results of Tenenbaum's Isomap code."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,7 +23,7 @@ HDF5_VERSION = 2  # what MATLAB calls 7.3
 
 
 def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
-    """Read all the variables, or the one that --table names. Lone values are passed over."""
+    """Read each array, or each field of a struct, as a column. Scalars are skipped."""
     with loading(source, "MATLAB"):
         if matfile_version(str(source.local), appendmat=False)[0] == HDF5_VERSION:
             with h5py.File(source.local) as file:
@@ -97,7 +94,7 @@ def _from_scipy(array: Any, transpose: bool) -> Any:
 
 
 def _from_hdf5(item: h5py.Group | h5py.Dataset, transpose: bool) -> Any:
-    """MATLAB stores arrays by columns, so HDF5 sees each transposed."""
+    """Convert a variable of a version 7.3 file, in which each array is stored transposed."""
     kind = item.attrs.get("MATLAB_class", b"").decode()
     if isinstance(item, h5py.Group):
         if "MATLAB_sparse" not in item.attrs or "data" not in item:
@@ -134,7 +131,7 @@ def _text(units: NDArray[Any]) -> str:
 def _isomap_result(
     cells: list[NDArray[Any]], index: Any, variances: Any, source: object
 ) -> xr.Dataset:
-    """A row for each that was embedded. `cells` holds a (dimension, row) matrix for each run."""
+    """Make a catalogue of the embedded rows. `cells` has a (dimension, row) matrix for each run."""
     numbers = np.ravel(index)
     # A dimension that exceeds the number of rows leaves its cell empty.
     runs = {at: cell for at, cell in enumerate(cells) if cell.size}

@@ -1,4 +1,4 @@
-"""A table whose columns are all of one kind, such as genes × samples, as one labelled matrix."""
+"""A text table of numbers, such as genes × samples, as one labelled matrix."""
 
 import csv
 import re
@@ -43,7 +43,7 @@ def read(source: SourceFile, options: ReadOptions) -> xr.Dataset:
 
 
 def is_matrix(table: SourceTable) -> bool:
-    """Whether it has the names of genes or the like, and then only numbers."""
+    """Return whether a table starts with gene names or similar ids, followed only by numbers."""
     first, values = next(iter(table.fields.values())), _after_notes(table)
     is_named = ID_HEADING.fullmatch(first.name) or (first.name == UNNAMED and first.type == TEXT)
     has_header = "col2" not in table.fields
@@ -56,10 +56,10 @@ def matrix_of(
     notes: Sequence[str] | None = None,
     column_notes: Mapping[str, Sequence[str]] = {},
 ) -> xr.Dataset:
-    """The fields `notes` annotate the rows, and the first of them holds the ids.
+    """Convert a table to a matrix. The fields `notes` annotate its rows, and the first holds ids.
 
-    By default they are the first field, those of text, and those with the customary headings.
-    `column_notes` annotate the others.
+    By default, those are the first field, text fields and fields with customary headings.
+    `column_notes` annotate the matrix's columns.
     """
     if notes is None:
         numeric = {field.name for field in _after_notes(table) if _is_numeric(field)}
@@ -87,7 +87,7 @@ def sample_annotations(
 
 
 def annotations(columns: Mapping[str, Any], options: ReadOptions) -> pd.DataFrame:
-    """Columns of text in the types that they spell. The first, of ids, is never fractional."""
+    """Convert columns of text to the types that they show. The first, of ids, is never float."""
     arrays = {}
     for position, (name, given) in enumerate(columns.items()):
         cells = pa.chunked_array([given], TEXT) if isinstance(given, list) else given
@@ -117,7 +117,7 @@ def cells_of(line: str) -> list[str]:
 def heading_cells(
     line: tuple[int, str], n_notes: int, n_values: int, source: SourceFile
 ) -> list[str]:
-    """The cells that a numbered line has above the values. Empty ones may be left off its end."""
+    """Return a heading line's cells above the values. Empty cells may be missing at its end."""
     cells = cells_of(line[1])[n_notes:]
     if any(cells[n_values:]):
         raise ArmillaryError(
@@ -138,9 +138,9 @@ def heading_rows(
 def embedded_table(
     lines: Iterable[tuple[int, str]], origin: object, options: ReadOptions
 ) -> Iterator[SourceTable]:
-    """The table that some numbered lines of a file make, the first being its header.
+    """Read a table from some numbered lines of a file, of which the first is its header.
 
-    They are copied to a file in which each has its own number, so that messages are right.
+    The lines are copied to a temporary file at the same line numbers, so that messages are right.
     """
     with TemporaryDirectory(prefix="armillary-") as folder:
         path, n_written, header = Path(folder) / "table.tsv", 0, None
@@ -195,5 +195,5 @@ def _check_numbers(batch: pa.Table, name: str, origin: str) -> None:
         stray = (batch.schema.metadata or {}).get(name.encode(), f"text in {origin}".encode())
         raise ArmillaryError(
             f"Column {name!r} of the matrix should hold numbers, but has {stray.decode()}. "
-            "Mend it, or name the word with --missing."
+            "Fix it, or name the word with --missing."
         )

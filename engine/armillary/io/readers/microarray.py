@@ -1,9 +1,4 @@
-"""The Broad Institute's GCT, versions 1.2 and 1.3.
-
-Stanford's PCL, and the CDT that Cluster and TreeView make of it.
-
-The Gene Expression Omnibus: series matrices, and SOFT files of DataSets and of series.
-"""
+"""Expression matrices as annotated text: GCT, PCL and CDT, and GEO's series matrix and SOFT."""
 
 import re
 from collections import defaultdict
@@ -42,6 +37,7 @@ SAMPLE_FACT = re.compile(r'(?i)"?!sample_')
 
 
 def read_gct(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+    """Read the Broad Institute's GCT, version 1.2 or 1.3."""
     lines = ((n, line) for n, line in enumerate(lines_of(source, options)) if line.strip())
     version, sizes = (" ".join(cells_of(next(lines, (0, ""))[1])).split() for _ in range(2))
     if version not in (["#1.2"], ["#1.3"]):
@@ -72,7 +68,7 @@ def _check_size(source: SourceFile, what: str, declared: int, found: int) -> Non
 
 
 def read_pcl(source: SourceFile, options: ReadOptions) -> xr.Dataset:
-    """All up to the column GWEIGHT and the row EWEIGHT is annotation. Either may be absent."""
+    """Read Stanford's PCL or Cluster's CDT. Annotations end at GWEIGHT and EWEIGHT, if present."""
     numbered = islice(enumerate(lines_of(source, options)), options.skip, None)
     lines = ((number, line) for number, line in numbered if line.strip())
     top = list(islice(lines, 1 + MAX_NOTE_ROWS))
@@ -102,6 +98,7 @@ def _n_notes(names: list[str], weight: str, known: set[str]) -> int:
 
 
 def read_series_matrix(source: SourceFile, options: ReadOptions) -> xr.Dataset:
+    """Read a series matrix from the Gene Expression Omnibus, with its samples' annotations."""
     lines = enumerate(lines_of(source, options))
     above = []
     for number, line in lines:

@@ -1,4 +1,4 @@
-"""Tables that are already in Python: Arrow, pandas, Dask, astropy, xarray and NumPy."""
+"""Tables that are already in Python: Arrow, pandas, Dask, astropy and dicts of arrays."""
 
 import json
 import warnings
@@ -34,7 +34,7 @@ HELD_ROWS = 2**20
 
 
 def fields_of(schema: pa.Schema, first_row: Callable[[str], Any], origin: object) -> list[Field]:
-    """The columns that a catalogue can hold. `first_row(name)` gives some of a column's rows."""
+    """List the columns that a catalogue can hold. `first_row(name)` returns a few rows of one."""
     fields, nested = [], []
     for column in schema:
         element, shape = column.type, list[int]()
@@ -121,7 +121,7 @@ def from_arrays(
 
 
 def _as_series(column: Any) -> pd.Series | None:
-    """Columns of which NumPy would make floats, and so round long ids, to hold their gaps."""
+    """Wrap a column in pandas if NumPy would round long ids to floats to hold missing values."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column.to_pandas(types_mapper=pd.ArrowDtype)
     if isinstance(column, list | tuple) and all(map(pd.api.types.is_scalar, column)):
@@ -142,7 +142,7 @@ def _partition(name: str, frame: pd.DataFrame) -> Piece:
 
 
 def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
-    """An index becomes a column unless it only counts."""
+    """Convert a DataFrame. Its index becomes a column, unless it is unnamed integers."""
     index = frame.index
     says_more = index.name is not None or not pd.api.types.is_integer_dtype(index)
     if says_more and index.name not in frame.columns:
@@ -152,7 +152,7 @@ def _frame_to_arrow(frame: pd.DataFrame) -> pa.Table:
 
 
 def _series_to_arrow(series: pd.Series) -> pa.Array:
-    """What only pandas can hold, such as intervals or numbers among words, becomes text."""
+    """Convert a column. What only pandas can hold, such as intervals, becomes text."""
     with suppress(pa.ArrowException, OverflowError):
         array = pa.array(series)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):

@@ -1,4 +1,4 @@
-"""Parquet files, and HATS folders of them."""
+"""Parquet files, read one row group at a time."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -162,7 +162,7 @@ def _opened(source: SourceFile) -> Any:
 
 
 def _named_range(schema: pa.Schema, n_rows: int) -> dict[str, range]:
-    """An index of evenly spaced ids, of which pandas stores only the ends."""
+    """Recover an index of evenly spaced ids, of which pandas stores only the ends."""
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"] not in (None, *schema.names):
             ids = range(index["start"], index["stop"], index["step"])

@@ -52,7 +52,7 @@ def read_codebook(path: str | os.PathLike[str]) -> SomPakCodebook:
         header, names, nodes, _ = _contents(source, ReadOptions())
     if len(header) < 4 or header[1] not in ("rect", "hexa") or not "".join(header[2:4]).isdecimal():
         raise ArmillaryError(
-            f"{source} is no codebook: its first line should give the dimension, rect or hexa, "
+            f"{source} is not a codebook: its first line should give the dimension, rect or hexa, "
             f"and the map's width and height, but is {' '.join(header)!r}."
         )
     columns, rows = map(int, header[2:4])

@@ -145,7 +145,7 @@ def _check_numerals(entries: bytes, n_lines: int) -> None:
     """SciPy reads 1,5 as 1, and crashes the process at a null byte."""
     if stray := entries.translate(None, NUMERALS)[:1]:
         number = n_lines + entries.count(b"\n", 0, entries.index(stray)) + 1
-        raise ValueError(f"line {number:,} has {repr(stray)[1:]}, which is no part of a number")
+        raise ValueError(f"line {number:,} has {repr(stray)[1:]}, which is not part of a number")
 
 
 def _check_filled(n_rows: int, n_columns: int, has_enough: bool) -> None:

@@ -1,4 +1,4 @@
-"""CSV, TSV and columns between blanks, parsed by Arrow a block of lines at a time."""
+"""CSV, TSV and whitespace-separated tables, parsed by Arrow one block of lines at a time."""
 
 import codecs
 import re
@@ -82,6 +82,8 @@ def _spans(source: SourceFile, start: int, line: int) -> list[tuple[int, int | N
 
 @dataclass(frozen=True)
 class _Lines(Piece):
+    """A range of a file's bytes that holds whole rows."""
+
     source: SourceFile
     encoding: str
     layout: TextLayout
@@ -130,7 +132,7 @@ class _Lines(Piece):
         return data
 
     def _refuse_commented_rows(self, block: TextBlock) -> None:
-        """A line like `# of stars,4` could be a row, or one that has been commented out."""
+        """Refuse a line like `# of stars,4`, which could be either a row or a comment."""
         layout = self.layout
         for found in re.finditer(rb"(?<![^\r\n])# [^\r\n]*", block.data):
             line = found[0].decode(errors="replace")
@@ -152,7 +154,7 @@ class _Lines(Piece):
     def _parse(self, block: TextBlock, data: bytes, fields: Sequence[Field]) -> pa.Table:
         layout = self.layout
         likely = {f.name: TEXT if f.type == TEXT else layout.fields[f.name].type for f in fields}
-        floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.gaps)
+        floats = {name for name in likely if likely[name] == pa.float64()} - set(layout.missing)
         unnamed = dict.fromkeys(set(layout.columns).difference(layout.fields), TEXT)
         types = {name: likely[name] if name in floats else TEXT for name in likely} | unnamed
         try:
@@ -178,7 +180,7 @@ class _Lines(Piece):
         for name, column in zip(likely, cells.columns, strict=False):
             if column.type == TEXT:
                 column, stray = typed(
-                    column, likely[name], layout.marks, layout.gaps.get(name, MISSING_CELLS)
+                    column, likely[name], layout.marks, layout.missing.get(name, MISSING_CELLS)
                 )
                 if stray is not None:
                     notes[name] = (
@@ -204,7 +206,7 @@ class _Lines(Piece):
         return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
 
     def _refuse_swallowed_rows(self, block: TextBlock) -> None:
-        """Two stray quotation marks would make one cell of all the rows between them."""
+        """Refuse two stray quotation marks that would make one cell of the rows between them."""
         layout, lines = self.layout, block.data.splitlines()
         opens = re.compile(_open_quote(layout)).search
         for number, pair in enumerate(pairwise(lines), block.line + 1):
@@ -215,6 +217,7 @@ class _Lines(Piece):
                 )
 
     def _explain(self, block: TextBlock, fault: object) -> NoReturn:
+        """Find the line that Arrow could not parse, and raise an error that shows it."""
         lines = _decoded(block.data.splitlines(), block.line, self.source)
         width = len(self.layout.columns)
         last = max((number for number, line in enumerate(lines) if '"' in line), default=None)
@@ -230,13 +233,13 @@ class _Lines(Piece):
                     f"Line {block.line + number + 1:,} of {self.source} has {len(cells):,} "
                     f"cell{'s' * (len(cells) != 1)}, where the table has {width:,} columns: "
                     f"{lines[number]!r:.80}. "
-                    + ("The file may be cut short." if is_cut else "Mend it, or give --delimiter.")
+                    + ("The file may be cut short." if is_cut else "Fix it, or give --delimiter.")
                 )
         raise ArmillaryError(f"Cannot read {self.source} from line {block.line + 1:,} on: {fault}.")
 
 
 def _is_row(line: bytes, layout: TextLayout) -> bool:
-    """Whether it would be a whole row, if quotation marks meant nothing."""
+    """Return whether a line would be a whole row if quotation marks were ordinary characters."""
     cells = line.decode(errors="replace").split(layout.delimiter.strip(BLANKS) or None)
     if len(cells) != len(layout.columns):
         return False
@@ -262,7 +265,7 @@ def _utf8(source: SourceFile, encoding: str) -> Iterator[IO[bytes]]:
 
 
 def _first_lines(file: IO[bytes], source: SourceFile, skip: int) -> tuple[list[str], list[int]]:
-    """Enough lines to judge the layout by, and the offset at which each starts."""
+    """Read enough lines to detect the layout. Return them, and the offset of each."""
     data, size = b"", SAMPLE_BYTES
     while True:
         more = file.read(size)
@@ -299,7 +302,7 @@ def _decoded(lines: list[bytes], first: int, source: SourceFile) -> list[str]:
 
 
 def _open_quote(layout: TextLayout) -> bytes:
-    """A cell that opens with a quotation mark and runs on to the end."""
+    """Return a pattern for a cell that opens with a quotation mark which is never closed."""
     return rb'(?:\A|[\n%b])"(?:[^"]++|"")*+\Z' % re.escape(layout.delimiter.encode())
 
 

@@ -1,4 +1,4 @@
-"""A block of a text table without its comments, repeated headers, padding and summaries."""
+"""Cutting a text table into blocks of rows, and removing comments, padding and summaries."""
 
 import re
 from codecs import BOM_UTF8
@@ -38,7 +38,7 @@ class TextBlock(NamedTuple):
 
 
 def read_blocks(file: IO[bytes], line: int, source: SourceFile, size: int) -> Iterator[TextBlock]:
-    """Whole records, about `size` bytes at a time. The last block is never a mere line or two."""
+    """Yield whole rows, about `size` bytes at a time. A short last block joins the one before."""
     held: list[TextBlock] = []
     for block in _cut(file, line, source, size):
         held.append(block)
@@ -77,7 +77,7 @@ def _last_record_end(data: bytes, newline: bytes) -> int:
 
 
 def count_byte(sign: bytes, data: bytes, end: int) -> int:
-    """Ten times as fast as `bytes.count`."""
+    """Count a byte in `data[:end]`, ten times as fast as `bytes.count`."""
     octets = np.frombuffer(data, np.uint8, end if sign in data else 0)
     tiles = (octets[start : start + SCAN_BYTES] for start in range(0, len(octets), SCAN_BYTES))
     return sum(int(np.count_nonzero(tile == ord(sign))) for tile in tiles)
@@ -91,7 +91,7 @@ def refuse_long_line(source: SourceFile, line: int) -> NoReturn:
 
 
 def tidy(data: bytes, layout: TextLayout) -> bytes:
-    """Only the rows, with one delimiter between cells. A clean block is not even copied."""
+    """Keep only the rows, with one delimiter between cells. A clean block is not copied."""
     delimiter = layout.delimiter.encode()
     mark, n_marks = re.escape(delimiter), len(layout.columns) - 1
     if b"\n" not in data:
@@ -108,7 +108,7 @@ def tidy(data: bytes, layout: TextLayout) -> bytes:
         data = re.sub(REMARK.encode(), rb"\1", data) if b"#" in data else data
         data = _single_spaced(data)
     elif n_marks and begins(b" ", b"\t", b'""', b"\x1a", delimiter):
-        # A spreadsheet's empty row is no object, for it lacks even an id.
+        # A spreadsheet's empty row is not a row of data, since it has no id.
         blanks = b" \t\x1a".replace(delimiter, b"") + mark * layout.has_ids
         data = _without(rb'(?:[%b]|"")++' % blanks, data)
     if b'"' in data and b" " in data and delimiter + b' "' in data:
@@ -117,7 +117,7 @@ def tidy(data: bytes, layout: TextLayout) -> bytes:
 
 
 def without_counters(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
-    """A tidy block without a read counter's summary rows, wherever they are, and their labels."""
+    """Remove STAR's and HTSeq's summary rows from a tidy block, and return their labels too."""
     begins = _line_test(data)
     names = [name for name in COUNTERS if begins(name, b'"' + name)]
     if not names:
@@ -128,7 +128,7 @@ def without_counters(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]
 
 
 def without_footer(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
-    """A table's last tidy block without the totals and notes that end it, and their labels."""
+    """Remove the totals and notes that end a table's last block, and return their labels too."""
     mark = re.escape(layout.delimiter.encode())
     sign = rb"[^\n%b]" % mark
     prose = rb"%b*?: |(?:%b*? ++(?=\S)){2}" % (sign, sign)  # a colon, or three words
@@ -159,7 +159,7 @@ def without_footer(data: bytes, layout: TextLayout) -> tuple[bytes, list[str]]:
 
 
 def _line_test(data: bytes) -> Callable[..., bool]:
-    """Whether any line may begin with one of some prefixes, without a search for each."""
+    """Return a quick test of whether any line may begin with one of some prefixes."""
     octets = np.frombuffer(data, np.uint8)
     tiles = range(0, len(octets), SCAN_BYTES)
     ends = [
@@ -194,7 +194,7 @@ def _without(line: bytes, data: bytes) -> bytes:
 
 
 def _single_spaced(data: bytes) -> bytes:
-    """Each run of blanks as one space, and none at the ends of lines. Quoted cells stay as is."""
+    """Reduce each run of blanks outside quotation marks to one space, and trim the lines."""
     octets = np.frombuffer(data.replace(b"\t", b" ").replace(b"\r", b" ") + b"\n", np.uint8)
     blank = octets == ord(" ")
     if b'"' in data:

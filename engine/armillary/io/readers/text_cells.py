@@ -1,9 +1,4 @@
-"""What the cells of a text table hold. A column takes the narrowest type that loses nothing.
-
-A few lines of text as cells, for judging a layout and for explaining a fault.
-
-Text that a spreadsheet would run as a formula. CSV holds it behind an apostrophe.
-"""
+"""The cells of a text table: splitting lines, recognising numbers, and escaping formulas."""
 
 import csv
 import re
@@ -16,7 +11,7 @@ import pyarrow.compute as pc
 
 from armillary.io.table import TEXT
 
-# Among numbers these are gaps. In a column of words, such as gene names, "NA" stays a word.
+# Among numbers these mean a missing value. Among words, such as gene names, "NA" stays a word.
 MISSING_CELLS = (
     *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "null", "NULL", "Null", "None"),
     *("<NA>", "\\N", "INDEF", "-", "--", "---", "...", ".", "?", "–", "—"),
@@ -68,15 +63,15 @@ def is_number(cell: str, marks: str = ".") -> bool:
 
 
 def is_numeric(cell: str) -> bool:
-    """Whether it is a number by any convention."""
+    """Return whether a cell is a number with either decimal mark."""
     return is_number(cell, ",.") or (("," in cell or "." in cell) and is_number(cell, ".,"))
 
 
 def likely_type(
-    sample: Sequence[str], marks: str, gaps: Sequence[str] = MISSING_CELLS
+    sample: Sequence[str], marks: str, missing: Sequence[str] = MISSING_CELLS
 ) -> pa.DataType:
     """The type of most of these cells."""
-    filled = set(sample).difference(gaps)
+    filled = set(sample).difference(missing)
     if not filled:
         return pa.null()
     if filled.issubset(TRUTHS):
@@ -93,15 +88,15 @@ def likely_type(
 
 
 def typed(
-    cells: Any, likely: pa.DataType, marks: str, gaps: Sequence[str] = MISSING_CELLS
+    cells: Any, likely: pa.DataType, marks: str, missing: Sequence[str] = MISSING_CELLS
 ) -> Typed:
-    """A column of text as its likely type, or as a wider one if some cell demands it."""
+    """Convert a column of text to its likely type, or to a wider one if some cell needs that."""
     if likely == pa.int64() and (plain := _plain_integers(cells)) is not None:
         return Typed(plain)
     text = pc.utf8_trim_whitespace(cells)
     if likely == TEXT:
         return Typed(text)
-    values = pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
+    values = pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
     if values.null_count == len(values):
         return Typed(pa.nulls(len(values), likely))
     if likely in (pa.bool_(), pa.null()) and _first(values, "|".join(TRUTHS), False) is None:
@@ -128,7 +123,7 @@ def typed(
 
 
 def may_be_rounded(floats: Any) -> bool:
-    """Whether any is as large as the 64-bit integers that floats cannot hold."""
+    """Return whether any value is in the range of 64-bit integers that floats would round."""
     least, most = (end or 0 for end in pc.min_max(floats).as_py().values())
     if max(-least, most) < 2**53:
         return False
@@ -144,7 +139,7 @@ def _would_round(numbers: Any) -> bool:
 
 
 def _plain_integers(cells: Any) -> Any:
-    """Integers that print back as they were written, which rules out 007 and 0x1F."""
+    """Convert integers that print back as they were written, which rules out 007 and 0x1F."""
     if cells.null_count or len(cells) == 0:
         return None
     try:
@@ -174,6 +169,8 @@ def _first(cells: Any, pattern: str, matching: bool, shown: Any = None) -> str |
 
 
 class Record(NamedTuple):
+    """One row of a text table, split into cells."""
+
     line: int  # from 0
     cells: list[str]
 
@@ -183,7 +180,7 @@ class Record(NamedTuple):
 
 
 def records(lines: Sequence[str], delimiter: str, first: int = 0) -> Iterator[Record]:
-    """The lines from `first` on as cells, without blank lines and comments."""
+    """Split the lines from `first` on into cells, skipping blank lines and comments."""
     if delimiter == BLANKS:
         lines = [re.sub(REMARK, r"\1", line.replace("\t", " ")).strip() for line in lines]
     # The sample's cells may be longer than the csv module allows by default.
@@ -211,7 +208,7 @@ def usual_width(rows: Sequence[Record]) -> int:
 
 
 def escaped(text: Any) -> Any:
-    """Mark each formula as text. One that has an apostrophe of its own gets another."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = pc.match_substring_regex(text, f"(?s)^'*{FORMULA}")
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 

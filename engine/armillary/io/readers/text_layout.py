@@ -1,7 +1,4 @@
-"""How a text table is laid out, judged from its first lines: delimiter, header, units, types.
-
-The top of a text table: its titles, names and units, and where its rows begin.
-"""
+"""Detecting a text table's delimiter, header, units and types from its first lines."""
 
 import re
 import warnings
@@ -28,7 +25,7 @@ from armillary.io.readers.text_cells import (
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, Field, described
 
 DELIMITERS = ("\t", ";", "|", ",", BLANKS)
-JUDGED_ROWS = 24  # for the types, which the parser widens if it must
+TYPED_ROWS = 24  # for the types, which the parser widens if it must
 MARKS = {".": ",.", ",": ".,"}
 NUMBERED = re.compile(r"#\s*(\d+)\s+[^\s\d]")
 ID_HEADING = re.compile(r"(?i)(\w+_)?(id|name|object|source|sample|gene|orf|probe)s?")
@@ -41,7 +38,7 @@ class TextLayout:
     marks: str  # of numbers: the decimal mark, after any of thousands
     columns: list[str]  # every cell of a row, also those that are no field
     fields: dict[str, Field]
-    gaps: dict[str, tuple[str, ...]]  # of the columns that have more than the customary ones
+    missing: dict[str, tuple[str, ...]]  # of the columns that have more than the customary ones
     first_line: int  # of the rows, from 0
     line_bytes: int  # on average
     decimal: str | None  # the mark that the first rows show, if any
@@ -59,7 +56,7 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
     delimiter = {"\\t": "\t", "tab": "\t"}.get(delimiter or "", delimiter)
     delimiter = delimiter or _likely_delimiter(lines, start)
     if len(delimiter.encode()) != 1:
-        raise ArmillaryError(f"--delimiter takes one sign, not {delimiter!r}.")
+        raise ArmillaryError(f"--delimiter takes one character, not {delimiter!r}.")
     if options.decimal not in (None, *MARKS):
         raise ArmillaryError(f"--decimal takes '.' or ',', not {options.decimal!r}.")
     rows = list(records(lines, delimiter, start))
@@ -77,16 +74,16 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
     as_text = [glob_matcher(pattern) for pattern in options.text]
     blanks = [(glob_matcher(pattern), word) for pattern, word in options.blanks]
     samples = list(zip(*(row.cells for row in body), strict=True)) or [()] * len(columns)
-    fields, gaps = {}, {}
+    fields, missing = {}, {}
     for number, (name, sample) in enumerate(zip(columns, samples, strict=True)):
         if words := [word for fits, word in blanks if fits(name)]:
-            gaps[name] = (*MISSING_CELLS, *words)
+            missing[name] = (*MISSING_CELLS, *words)
         if head.names[number] or any(sample):  # not the nothing after a closing delimiter
             is_text = any(fits(name) for fits in as_text)
             likely = (
                 TEXT
                 if is_text
-                else likely_type(sample[:JUDGED_ROWS], marks, gaps.get(name, MISSING_CELLS))
+                else likely_type(sample[:TYPED_ROWS], marks, missing.get(name, MISSING_CELLS))
             )
             fields[name] = Field(name, likely, attrs=head.attrs.get(number, {}))
     if not fields:
@@ -95,7 +92,7 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
     line_bytes = sum(len(lines[row.line]) for row in body) // max(len(body), 1) + 1
     decimal = _shown_decimal(body, columns, fields) if marks == "." else marks[-1]
     return TextLayout(
-        delimiter, marks, columns, fields, gaps, head.first_line, line_bytes, decimal, header
+        delimiter, marks, columns, fields, missing, head.first_line, line_bytes, decimal, header
     )
 
 
@@ -106,7 +103,7 @@ class _Merit(NamedTuple):
 
 
 def _likely_delimiter(lines: list[str], start: int) -> str:
-    """The one that cuts most lines into equally many cells, and then most into numbers."""
+    """Choose the delimiter that gives most lines the same width, and then the most numbers."""
 
     def merit(delimiter: str) -> _Merit:
         rows = list(records(lines, delimiter, start))
@@ -134,7 +131,7 @@ def _likely_delimiter(lines: list[str], start: int) -> str:
 
 
 def _likely_marks(rows: Sequence[Record], origin: object) -> str:
-    """The decimal mark and any mark of thousands, from the numbers that only one reading fits."""
+    """Choose the decimal and thousands marks, from the numbers that fit only one convention."""
     commas = [(row.line, c) for row in rows for c in row.cells if "," in c and is_numeric(c)]
     if not commas:
         return "."
@@ -183,7 +180,7 @@ def _distinct(names: Sequence[str], origin: object) -> list[str]:
 
 
 class Header:
-    """Takes the titles, names and units off the top of the records."""
+    """Finds the titles, column names and units above a table's first row."""
 
     def __init__(self, lines: list[str], rows: list[Record], delimiter: str, origin: str) -> None:
         self.lines, self.rows, self.delimiter, self.origin = lines, rows, delimiter, origin
@@ -255,7 +252,7 @@ class Header:
         )
 
     def _drop_titles(self) -> None:
-        """A title fills few cells, or has fewer words than the line of names below it."""
+        """Skip titles, which fill few cells or have fewer words than the names below them."""
         full = [row for row in self.rows if not self._is_title(row)]
         if not full:
             return
@@ -310,7 +307,7 @@ class Header:
         return numeric
 
     def _is_header(self, top: Record, has_rival: bool) -> bool | None:
-        """None if it could as well be a row."""
+        """Return whether this line names the columns, or None if it could equally be a row."""
         if len(top.cells) != self.width or top is self.rows[-1]:
             return not any(map(is_numeric, top.cells))
         numeric = self._numeric(top)
@@ -364,7 +361,7 @@ class Header:
         )
 
     def _take_numbered_list(self, has_rival: bool) -> bool:
-        """Columns listed one to a line, as by SExtractor."""
+        """Read the names from comments that list one column per line, as SExtractor writes them."""
         top = self.lines[: self.first_line]
         numbered = [(int(m[1]), line) for line in top if (m := NUMBERED.match(line))]
         numbers = [number for number, _ in numbered]
@@ -382,7 +379,7 @@ class Header:
         return True
 
     def _place_unnamed_column(self, line: int) -> None:
-        """Either each row ends in a delimiter, or R has left the row names without a heading."""
+        """Complete a header that is one name short, for a closing delimiter or R's row names."""
         if not any(row.cells[-1] for row in self.rows):
             self.names.append("")
         elif self._has_row_names():
@@ -395,7 +392,7 @@ class Header:
             )
 
     def _has_row_names(self) -> bool:
-        """R fills every cell. Its unquoted tables have tabs, or are matrices of numbers."""
+        """Return whether R wrote it. R fills every cell, and has quotes, tabs or only numbers."""
         firsts, lasts = ([row.cells[end] for row in self.rows] for end in (0, -1))
         if len(set(firsts)) < len(firsts) or not all(lasts):
             return False
@@ -408,7 +405,7 @@ class Header:
         )
 
     def _take_units(self) -> None:
-        """A line of units under the names, and VizieR's rule of dashes under that."""
+        """Read a line of units below the names, and skip VizieR's line of dashes below that."""
         units: list[str] = []
         is_rule = [bool(re.fullmatch("[-=]{3,}", "".join(row.cells))) for row in self.rows[:2]]
         if is_rule == [False, True] and not any(map(is_numeric, self.rows[0].cells[:1])):

@@ -1,4 +1,4 @@
-"""A sheet of a workbook. It is read as text is, so titles, units and totals mean the same."""
+"""Excel and OpenDocument sheets. They are read as text, with the same rules for headers."""
 
 import csv
 import io
@@ -33,7 +33,7 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable:
 
 
 def _cell(shown: str | None, number: float | None, options: ReadOptions) -> str:
-    """fastexcel's text of a number has nine decimals at most, and never an exponent."""
+    """Return a cell as text. fastexcel's own text of a number has at most nine decimals."""
     if shown is None:
         return ""
     if number is None or not is_number(shown):

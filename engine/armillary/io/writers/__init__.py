@@ -1,6 +1,7 @@
-"""Table files written a block at a time, one module per format.
+"""The output formats, and the table that they write one block at a time.
 
-A catalogue as Arrow batches, in row order, with only a few blocks in memory at once.
+A writer is a module with a function `write(table: OutputTable, path) -> int`, which returns the
+number of rows. To add a format, write that module and add its suffixes to `WRITERS`.
 """
 
 from collections.abc import Callable, Iterator
@@ -45,7 +46,7 @@ class OutputColumn:
 
 @dataclass(frozen=True)
 class OutputTable:
-    """Columns to be read in order, any number of times. Rows that `keep` weighs 0 are left out."""
+    """Columns that can be read in order, any number of times. `keep` selects the rows."""
 
     columns: tuple[OutputColumn, ...]
     keep: ColumnBlocks | None = None
@@ -67,14 +68,14 @@ class OutputTable:
         return pa.schema(fields)
 
     def having(self, names: set[str]) -> "OutputTable":
-        """The stream of only the columns that yield any of these fields."""
+        """Keep only the columns that give any of these fields."""
         return replace(self, columns=tuple(c for c in self.columns if names & set(c.names)))
 
     def batches(self, description: str) -> Iterator[pa.RecordBatch]:
         return (batch for batch in self.mapped(identity, description) if batch.num_rows)
 
     def mapped(self, encode: Callable[[pa.RecordBatch], T], description: str) -> Iterator[T]:
-        """What `encode` makes of each batch, empty ones too. It runs where the batch is read."""
+        """Yield `encode` of each batch, even an empty one. It runs on the worker that reads it."""
         splits = {column.name: bool(column.parts) for column in self.columns}
         sizes = self.columns[0].values.chunks[0]
         arrays: dict[str, da.Array | None] = {}

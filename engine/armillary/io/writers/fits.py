@@ -11,21 +11,21 @@ from armillary.io.writers import OutputTable, note
 from armillary.io.writers.fixed_width import Slot, pack_rows, plan_slots
 
 MAX_COLUMNS = 999
-LONGEST_NAME = 68
+MAX_NAME_LENGTH = 68
 BLOCK_BYTES = 2880
 CODES = {"b1": "L", "i2": "I", "i4": "J", "i8": "K", "f4": "E", "f8": "D"}
 
 
-def write(stream: OutputTable, path: Path) -> int:
-    _check(stream.schema.names)
-    slots = plan_slots(stream, unicode="utf-8")
+def write(table: OutputTable, path: Path) -> int:
+    _check(table.schema.names)
+    slots = plan_slots(table, unicode="utf-8")
     header = _header(slots)
-    header.append(("PROVENAN", stream.provenance), end=True)
+    header.append(("PROVENAN", table.provenance), end=True)
     with path.open("wb") as file:
         file.write(fits.PrimaryHDU().header.tostring().encode())
         start = file.tell()
         file.write(header.tostring().encode())
-        for records in pack_rows(stream, slots, null_flags=False):
+        for records in pack_rows(table, slots, null_flags=False):
             file.write(records.data)
             header["NAXIS2"] += len(records)
         file.write(bytes(-file.tell() % BLOCK_BYTES))
@@ -39,9 +39,9 @@ def _check(names: list[str]) -> None:
     if len(names) > MAX_COLUMNS:
         raise ArmillaryError(f"FITS holds {MAX_COLUMNS} columns, not {len(names):,}. {remedy}")
     # A quote is written twice.
-    if long := [name for name in names if len(_ascii(name)) + name.count("'") > LONGEST_NAME]:
+    if long := [name for name in names if len(_ascii(name)) + name.count("'") > MAX_NAME_LENGTH]:
         raise ArmillaryError(
-            f"FITS allows {LONGEST_NAME} characters in a name, which is too few for "
+            f"FITS allows {MAX_NAME_LENGTH} characters in a name, which is too few for "
             f"{preview(long, 3)}. {remedy}"
         )
 

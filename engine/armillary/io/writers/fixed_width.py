@@ -15,7 +15,7 @@ MAX_PACKED_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Slot:
-    """How one column lies in a row."""
+    """The type and width of one column within a row."""
 
     field: pa.Field
     element: np.dtype  # bool, a signed integer, a float, or bytes for text
@@ -53,7 +53,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class _Range:
-    """What a column holds, so far as its width depends on it."""
+    """The extremes of a column, on which its width depends."""
 
     low: int = 0
     high: int = 0
@@ -75,27 +75,27 @@ class _Range:
         )
 
 
-def plan_slots(stream: OutputTable, unicode: str) -> list[Slot]:
+def plan_slots(table: OutputTable, unicode: str) -> list[Slot]:
     """Choose types that lose nothing. Text and awkward integers are read once to find them.
 
     Text that is not ASCII takes the encoding `unicode`.
     """
-    masked = {name for c in stream.columns if c.null is not None for name in c.names}
-    ranges = {f.name: _Range() for f in stream.schema if _must_be_seen(f, f.name in masked)}
+    masked = {name for c in table.columns if c.null is not None for name in c.names}
+    ranges = {f.name: _Range() for f in table.schema if _must_be_seen(f, f.name in masked)}
     if ranges:
-        for batch in stream.having(set(ranges)).batches("Measuring"):
+        for batch in table.having(set(ranges)).batches("Measuring"):
             ranges = {name: seen.widened(flat_values(batch[name])) for name, seen in ranges.items()}
-    return [_slot(field, ranges.get(field.name, _Range()), unicode) for field in stream.schema]
+    return [_slot(field, ranges.get(field.name, _Range()), unicode) for field in table.schema]
 
 
-def pack_rows(stream: OutputTable, slots: list[Slot], *, null_flags: bool) -> Iterator[np.ndarray]:
+def pack_rows(table: OutputTable, slots: list[Slot], *, null_flags: bool) -> Iterator[np.ndarray]:
     """Rows as records. With `null_flags`, each starts with one bit per column."""
     layout = [(str(i), _stored(slot.element), (slot.count,)) for i, slot in enumerate(slots)]
     flags = [("nulls", np.dtype(np.uint8), (-(-len(slots) // 8),))] if null_flags else []
     record = np.dtype(flags + layout)
     # One long text pads every row, so a block's size says little about its records'.
     step = max(1, MAX_PACKED_BYTES // record.itemsize)
-    for batch in stream.batches("Exporting"):
+    for batch in table.batches("Exporting"):
         for start in range(0, batch.num_rows, step):
             columns = batch.slice(start, step).columns
             records = np.empty(len(columns[0]), record)

@@ -29,12 +29,12 @@ def names_column(dataset: xr.Dataset) -> str | None:
 
 
 def annotate(
-    adata: anndata.AnnData, dataset: xr.Dataset, stream: OutputTable, prefix: str, overwrite: bool
+    adata: anndata.AnnData, dataset: xr.Dataset, output: OutputTable, prefix: str, overwrite: bool
 ) -> int:
-    """Add the stream's columns to `obs` and `obsm`; to `var` and `varm` if its rows are genes."""
+    """Add the output's columns to `obs` and `obsm`; to `var` and `varm` if its rows are genes."""
     axis = _axis(dataset)
     frame, held = getattr(adata, axis), getattr(adata, f"{axis}m")
-    new = _additions(dataset, stream, prefix, frame.index, () if overwrite else {*frame, *held})
+    new = _additions(dataset, output, prefix, frame.index, () if overwrite else {*frame, *held})
     # Fetched anew each time, since a view of an AnnData becomes a copy when it is first changed.
     for slot, values in (axis, new.columns), (f"{axis}m", new.matrices):
         for key, value in values.items():
@@ -46,7 +46,7 @@ def write(
     original: Path,
     path: Path,
     dataset: xr.Dataset,
-    stream: OutputTable,
+    output: OutputTable,
     prefix: str,
     overwrite: bool,
 ) -> int:
@@ -58,10 +58,10 @@ def write(
             frame, held = anndata.io.read_elem(file[axis]), list(file.get(f"{axis}m", ()))
     with anndata.settings.override(allow_write_nullable_strings=True):
         if old is not None:
-            n_rows = annotate(old, dataset, stream, prefix, overwrite)
+            n_rows = annotate(old, dataset, output, prefix, overwrite)
             old.write_h5ad(path)
             return n_rows
-        new = _additions(dataset, stream, prefix, frame.index, () if overwrite else {*frame, *held})
+        new = _additions(dataset, output, prefix, frame.index, () if overwrite else {*frame, *held})
         shutil.copyfile(original, path)
         with h5py.File(path, "r+") as file:
             anndata.io.write_elem(file, axis, frame.assign(**new.columns))
@@ -84,14 +84,14 @@ def _axis(dataset: xr.Dataset) -> str:
 
 def _additions(
     dataset: xr.Dataset,
-    stream: OutputTable,
+    output: OutputTable,
     prefix: str,
     names: pd.Index,
     protected: Container[str],
 ) -> _Additions:
-    """The stream's values in the order of `names`, under keys that are not `protected`."""
+    """The output's values in the order of `names`, under keys that are not `protected`."""
     named_by = names_column(dataset)
-    if named_by is None and (stream.keep is not None or dataset.sizes["row"] != len(names)):
+    if named_by is None and (output.keep is not None or dataset.sizes["row"] != len(names)):
         raise ArmillaryError(
             f"{source_name(dataset)} has no column of cell names ({preview(NAME_COLUMNS)}), so "
             f"only all {len(names):,} cells of the AnnData, in its order, can be matched."
@@ -101,18 +101,18 @@ def _additions(
         counting = pd.RangeIndex(len(names))
         index = counting if names.equals(counting.astype(str)) else names
         check_index(dataset, index, "the AnnData", source_name(dataset))
-    table = pa.Table.from_batches(stream.batches("Exporting"), stream.schema)
+    table = pa.Table.from_batches(output.batches("Exporting"), output.schema)
     n_rows = table.num_rows
     if named_by:
         own = pd.Index(table[named_by].cast(pa.string()).to_numpy())
         positions = _positions(own, names, source_name(dataset))
         table = table.drop_columns(named_by).take(pa.array(positions, mask=positions < 0))
         n_rows = int((positions >= 0).sum())
-    columns, matrices = _sorted_out(table, dataset, prefix)
+    columns, matrices = _columns_and_matrices(table, dataset, prefix)
     if held := [key for key in (*columns, *matrices) if key in protected]:
         raise ArmillaryError(
             f"The AnnData already has {preview(held)}. "
-            "Choose another --prefix, or pass --overwrite (overwrite=True)."
+            "Choose another --prefix, or pass --overwrite."
         )
     return _Additions(columns, matrices, n_rows)
 
@@ -135,10 +135,10 @@ def _positions(own: pd.Index, theirs: pd.Index, source: str) -> NDArray[np.intp]
     return positions
 
 
-def _sorted_out(
+def _columns_and_matrices(
     table: pa.Table, dataset: xr.Dataset, prefix: str
 ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Columns and matrices under their keys. Coordinates make `X_map`, which scanpy can plot."""
+    """Split a table into columns and matrices. Coordinates become `X_map`, which scanpy plots."""
     results = dataset.attrs["results"]
     coordinates = [n for n in table.column_names if n in dataset.attrs.get("coordinates", ())]
     angles = [name for name in coordinates if dataset[name].attrs.get("units") == "deg"]
@@ -165,7 +165,7 @@ def _matrix(column: pa.FixedSizeListArray) -> NDArray[Any]:
 
 
 def _annotation(column: pa.Array) -> Any:
-    """Text as categories, and integers and booleans with gaps in pandas' nullable types."""
+    """Convert text to categories, and integers and booleans with nulls to nullable types."""
     if pa.types.is_string(column.type):
         return pd.Categorical(column.to_pandas())
     if column.null_count and not pa.types.is_floating(column.type):

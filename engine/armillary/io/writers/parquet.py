@@ -10,14 +10,14 @@ from armillary.io.writers import OutputTable, votable
 from armillary.io.writers.fixed_width import plain_slot
 
 
-def write(stream: OutputTable, path: Path) -> int:
-    notes = {b"provenance": stream.provenance.encode()}
-    schema = stream.schema.with_metadata(notes | _for_topcat(stream.schema) | _for_pandas(stream))
+def write(table: OutputTable, path: Path) -> int:
+    notes = {b"provenance": table.provenance.encode()}
+    schema = table.schema.with_metadata(notes | _for_topcat(table.schema) | _for_pandas(table))
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     n_rows = 0
     # Measurements seldom repeat, and trying a dictionary on them doubles the time.
     with pq.ParquetWriter(path, schema, use_dictionary=text) as writer:
-        for batch in stream.batches("Exporting"):
+        for batch in table.batches("Exporting"):
             writer.write_batch(batch)
             n_rows += batch.num_rows
     return n_rows
@@ -32,11 +32,11 @@ def _for_topcat(schema: pa.Schema) -> dict[bytes, bytes]:
     }
 
 
-def _for_pandas(stream: OutputTable) -> dict[bytes, bytes]:
+def _for_pandas(table: OutputTable) -> dict[bytes, bytes]:
     """Name the nullable types. Otherwise pandas reads ids with nulls as floats, and rounds them."""
     nullable = {
         name: pd.array(column.values._meta.ravel())
-        for column in stream.columns
+        for column in table.columns
         if column.null is not None and column.values.dtype.kind in "biu"
         if column.values.ndim == 1 or column.parts
         for name in column.names

@@ -10,14 +10,14 @@ from armillary.io.readers.text_cells import escaped
 from armillary.io.writers import OutputTable
 
 
-def write(stream: OutputTable, path: Path) -> int:
+def write(table: OutputTable, path: Path) -> int:
     name = path.name.lower()
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     encode = partial(_encode, delimiter, name.endswith(".gz"))
     n_rows = 0
     with path.open("wb") as file:
-        file.write(encode(pa.RecordBatch.from_pylist([], stream.schema), header=True)[1])
-        for count, text in stream.mapped(encode, "Exporting"):
+        file.write(encode(pa.RecordBatch.from_pylist([], table.schema), header=True)[1])
+        for count, text in table.mapped(encode, "Exporting"):
             file.write(text)
             n_rows += count
     return n_rows

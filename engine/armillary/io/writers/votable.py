@@ -23,19 +23,19 @@ DATATYPES = {
 }
 
 
-def write(stream: OutputTable, path: Path) -> int:
-    slots = plan_slots(stream, unicode="utf-16-be")
+def write(table: OutputTable, path: Path) -> int:
+    slots = plan_slots(table, unicode="utf-16-be")
     n_rows, pending = 0, b""
     with path.open("wb") as file:
         file.write(f'{head(slots)}<DATA><BINARY2><STREAM encoding="base64">\n'.encode())
-        for records in pack_rows(stream, slots, null_flags=True):
+        for records in pack_rows(table, slots, null_flags=True):
             n_rows += len(records)
             pending += records.tobytes()
             whole = len(pending) - len(pending) % 3  # base64 pads anything but whole triples
             file.write(b2a_base64(memoryview(pending)[:whole]))
             pending = pending[whole:]
         file.write(b2a_base64(pending))
-        info = tostring(Element("INFO", name="provenance", value=stream.provenance), "unicode")
+        info = tostring(Element("INFO", name="provenance", value=table.provenance), "unicode")
         file.write(f"</STREAM></BINARY2></DATA>\n{info}\n{CLOSING}".encode())
     return n_rows
 
