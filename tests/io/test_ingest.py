@@ -207,7 +207,7 @@ def test_a_web_server_and_no_secret_in_the_store(path, tmp_path):
         ({"exclude": "*"}, "leaves no column"),
         ({"where": "g > 500"}, "no rows that meet"),
         ({"where": "r > 5"}, "no column r"),
-        ({"sample": 1.5}, "share below 1 or a count"),
+        ({"sample": 1.5}, "fraction below 1 or a count"),
         ({"format": "xls"}, "no format 'xls'"),
         ({"hdu": 1}, "no option 'hdu'.*table"),
     ],
