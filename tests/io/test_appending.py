@@ -104,7 +104,7 @@ def test_an_earlier_projection_keeps_its_rows():
     append()
     placed = contents(arm.open("placed.zarr"))
     assert (placed["id"], placed["flag"]) == (placed["node"], [0] * 20)
-    with pytest.raises(arm.ArmillaryError, match="no catalogue store"):
+    with pytest.raises(arm.ArmillaryError, match="not a catalogue store"):
         arm.ingest("night1.csv", "placed.zarr", append=True)
 
 

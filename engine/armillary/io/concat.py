@@ -165,7 +165,8 @@ def concat(
             holder = next(other.name for other in tables if absent[0] in other.fields)
             raise ArmillaryError(
                 f"{table.name} lacks {preview(absent)}, which {holder} has. Leave out what is "
-                "not shared with --exclude, or allow missing values by naming --columns ('*' for all)."
+                "not shared with --exclude, or keep it with missing values by naming --columns "
+                "('*' for all)."
             )
     fields = {name: _agreed(name, tables) for name in names}
     sparse = {}

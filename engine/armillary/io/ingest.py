@@ -57,7 +57,7 @@ def ingest(
         Names or globs of the columns to keep and to leave out. By default, all are kept. A column
         that `columns` names may be absent from some files.
     where : str, optional
-        Keep only the rows that meet this condition, such as ``"mag_i < 25"`` or ``"n_genes > 200"``.
+        Keep the rows that meet this condition, such as ``"mag_i < 25"`` or ``"n_genes > 200"``.
     sample : float or int, optional
         Of those rows, keep a random fraction (below 1) or an exact number, in the same order.
     seed : int, default 0
