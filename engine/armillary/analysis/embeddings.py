@@ -20,7 +20,7 @@ HALF_HEIGHT = float(np.sqrt(2))  # of Hammer's ellipse, which is twice as wide
 
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
-    """The named axes of an embedding: an array, a table or its file, or the catalogue's columns."""
+    """The axes of an embedding by name. It is an array, a table, a file or some column names."""
     if isinstance(embedding, list | tuple) and any(map(np.ndim, embedding[:1])):
         embedding = np.asarray(embedding)
     if (index := index_of(embedding)) is not None:
@@ -47,7 +47,7 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
 
 
 def attrs_of(embedding: Any) -> dict[str, Any]:
-    """What an embedding says of itself. Only a result from MATLAB says anything."""
+    """The attributes of an embedding. Only a Dataset or an Isomap result from MATLAB has any."""
     first = embedding[0] if isinstance(embedding, list | tuple) else embedding
     is_matlab = isinstance(first, str | Path) and Path(first).suffix.lower() == ".mat"
     return opener.open(first).attrs if is_matlab or isinstance(first, xr.Dataset) else {}
@@ -69,7 +69,7 @@ def _from_names(catalogue: xr.Dataset, names: list[str]) -> dict[str, Any]:
 
 
 def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
-    """Its columns of floats, or the rows that an Isomap result from MATLAB embeds."""
+    """The table's float columns, or the coordinates in an Isomap result from MATLAB."""
     if "isomap" in table.attrs:
         return _columns_of(_scattered(catalogue, table))
     check_rows(table, catalogue)
@@ -97,7 +97,7 @@ def _scattered(catalogue: xr.Dataset, result: xr.Dataset) -> Any:
 
 @compiled
 def hammer(x: Any, y: Any, z: Any) -> tuple[Any, Any]:
-    """Positions of unit vectors on Hammer's map."""
+    """The positions of unit vectors in Hammer's equal-area projection."""
     across, up = np.empty(len(x), np.float32), np.empty(len(x), np.float32)
     one, half, height = np.float32(1), np.float32(0.5), np.float32(HALF_HEIGHT)
     for i in range(len(x)):

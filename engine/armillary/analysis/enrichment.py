@@ -1,4 +1,4 @@
-"""Which gene sets or labels are commoner in a cluster than chance would make them."""
+"""Tests which gene sets or labels are over-represented in each cluster."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ from armillary.models.nec.tree import row_labels
 from armillary.stats.categories import MISSING
 
 ASPECTS = {"P": "process", "F": "function", "C": "component"}
-# A gene at the root of an aspect is one of which nothing is known.
+# These terms only say that nothing is known about a gene.
 UNKNOWN = (
     "biological_process",
     "molecular_function",
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def memberships(sets: Any) -> pd.DataFrame:
-    """`term` and `name`, from a GMT file, SGD's GO-slim mapping, or a mapping of terms to names."""
+    """A table of `term` and `name`, from a GMT file, SGD's GO-slim mapping or a dict."""
     if isinstance(sets, Mapping):
         pairs = [(str(term), str(name)) for term, names in sets.items() for name in names]
     else:
@@ -41,7 +41,9 @@ def memberships(sets: Any) -> pd.DataFrame:
         is_gmt = ".gmt" in map(str.lower, Path(sets).suffixes)
         pairs = list(_of_gmt(lines, sets) if is_gmt else _of_go_slim(lines, sets))
         if not pairs:
-            raise ArmillaryError(f"{sets} holds no gene set. Its columns must be parted by tabs.")
+            raise ArmillaryError(
+                f"{sets} holds no gene set. Its columns must be separated by tabs."
+            )
     table = pd.DataFrame(pairs, columns=["term", "name"], dtype=object)
     return table.assign(name=comparable(table["name"])).query("name != ''")
 
@@ -51,7 +53,7 @@ def comparable(names: pd.Series) -> pd.Series:
 
 
 def _lines(path: Any) -> list[list[str]]:
-    """Neither format quotes, so an open quote must not swallow lines. Spreadsheets add some."""
+    """Split lines at tabs, and strip any quotes, which neither format uses."""
     try:
         with fsspec.open(str(path), "rt", "infer", "utf-8-sig") as file:
             return [[cell.strip('" \n') for cell in line.split("\t")] for line in file]
@@ -62,7 +64,7 @@ def _lines(path: Any) -> list[list[str]]:
 
 
 def _of_gmt(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
-    """A line is a term, its description, and its genes. Unlike sets of one name stay apart."""
+    """Each line has a term, a description and genes. Different sets of one name are kept apart."""
     terms: dict[str, dict[frozenset[str], int]] = {}  # the first line of each set
     for number, (term, *cells) in enumerate(lines, 1):
         if names := frozenset(name.upper() for name in cells[1:] if name):
@@ -76,7 +78,7 @@ def _of_gmt(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
 
 
 def _of_go_slim(lines: list[list[str]], path: Any) -> Iterator[tuple[str, str]]:
-    """A line is three names of a gene, an aspect, and a term."""
+    """Each line has three names of a gene, an aspect and a term."""
     for number, cells in enumerate(lines, 1):
         if not any(cells) or cells[0].startswith(("!", "#")):
             continue
@@ -96,19 +98,40 @@ MAX_GENES = 2_000_000
 def enrich(
     clustered: Any, sets: Any = None, *, ids: str | None = None, reference: str | None = None
 ) -> pd.DataFrame:
-    """A line for each cluster and term, by rising `p`: that of a one-sided Fisher exact test.
+    """Test each cluster for over-represented gene sets or labels.
 
-    The universe is the genes that have a cluster. `q` is Benjamini and Hochberg's correction over
-    all the lines, as one family: every source's, and those with no overlap.
+    Each pair of a cluster and a term gets a one-sided Fisher exact test, among the genes that have
+    a cluster. All tests are corrected together, including those with no overlap.
 
     Parameters
     ----------
-    sets
-        A GMT file, a GO-slim mapping, a mapping of terms to names, or a list of these.
-    ids
-        The column of the genes' names; by default, the catalogue's ids. Case does not count.
-    reference
+    clustered : Dataset or path
+        A projection, usually from `cluster`.
+    sets : path, dict or list of these, optional
+        A GMT file, a GO-slim mapping from SGD, or a dict from terms to gene names.
+    ids : str, optional
+        The column of gene names, in which case is ignored. By default, the catalogue's ids.
+    reference : str, optional
         A column of labels, each of which is tested as a term.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each cluster and term, sorted by `p`, with the `overlap`, its `expected` value,
+        `cluster_size`, `term_size`, the adjusted p-value `q` and the term's `source`.
+
+    References
+    ----------
+    Benjamini and Hochberg (1995), Journal of the Royal Statistical Society B 57, 289.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> sky = arm.simulate(rows=500)
+    >>> clustered = arm.cluster(arm.SOM(grid=(4, 4)).fit(sky).project(sky), n_clusters=3)
+    >>> tests = arm.enrich(clustered, reference="class")
+    >>> bool(tests["q"].min() < 0.05)
+    True
     """
     projection, sets = Projection.of(clustered), sets or []
     sources = [sets] if isinstance(sets, str | os.PathLike | Mapping) else list(sets)
@@ -130,7 +153,7 @@ def enrich(
 
 
 def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
-    """From the (cluster, term) counts, and the size of each cluster."""
+    """One-sided Fisher exact tests, from the (cluster, term) counts and the clusters' sizes."""
     overlaps = overlaps.loc[:, overlaps.any()]
     overlap, size, annotated = np.broadcast_arrays(
         overlaps.to_numpy(), sizes.to_numpy()[:, None], overlaps.sum().to_numpy()
@@ -145,7 +168,7 @@ def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
 
 
 def _genes(projection: Projection, ids: str | None) -> pd.Series:
-    """Each name's cluster. Probes of one gene are not independent, so it counts once."""
+    """Each gene's cluster. A gene with several probes counts once, in their commonest."""
     if (ids := ids or projection.id_column) is None:
         raise ArmillaryError(f"Say which column of {projection.name} names the genes, with --ids.")
     if projection.n_rows > MAX_GENES:
@@ -155,7 +178,7 @@ def _genes(projection: Projection, ids: str | None) -> pd.Series:
     names = projection.reader.evaluate(projection.catalogue_column(ids))
     clusters = row_labels(projection.dataset["node"].data, tree_in(projection).cut())
     names, clusters = dask.compute(names, clusters)
-    if names.dtype.kind == "f":  # numbers with gaps, as Entrez ids can be
+    if names.dtype.kind == "f":  # numeric ids, such as Entrez ids, with missing values
         names = np.where(np.isnan(names), "", np.nan_to_num(names).astype(np.int64).astype(str))
     rows = pd.DataFrame({"name": comparable(pd.Series(names)), "cluster": clusters})
     votes = rows.query("cluster >= 0 and name != ''").value_counts(sort=False)

@@ -109,17 +109,20 @@ class Projection:
     def has_model(self) -> bool:
         return not self._embedding_axes and model_of(self.dataset) is not None
 
-    def require_model(self) -> xr.Dataset:
+    def _require_model(self) -> xr.Dataset:
         if (stored := model_of(self.dataset)) is None:
             raise ArmillaryError(f"{self.name} is not a projection. Run `armillary project` first.")
         return stored
 
-    stored = property(require_model, doc="The model as it is saved.")
+    @property
+    def stored(self) -> xr.Dataset:
+        """The model as it is saved."""
+        return self._require_model()
 
     @cached_property
     def estimator(self) -> Any:
         """The fitted model that projected the rows."""
-        self.require_model()
+        self._require_model()
         return maker_of(self.dataset)
 
     @property

@@ -14,7 +14,7 @@ from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner
 from armillary.estimators.training_data import TrainingData, found_in
 from armillary.features import FeatureOptions
-from armillary.features.extractor import CountPreparation, Extractor, attach, on_host
+from armillary.features.extractor import CountPreparation, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.sources import fingerprint
 from armillary.parallel.block import Block, weights_of
@@ -90,7 +90,7 @@ def survey_matrix(
     if not (are_counts or _holds_sparse(table)):
         return None
     features = resolve(options, table.schema, table.recorded, table.default_columns)
-    features, schema = attach(features, table.schema, table.beside)
+    features, schema = pair_arrays(features, table.schema, table.beside)
     check_used(options, features)
     transforms = {item.transform or "none" for item in features.items}
     obstacles = {

@@ -18,7 +18,7 @@ from armillary.estimators.scan import Scanner, remarks, screen_unpaired_zeros, w
 from armillary.features import FeatureOptions, Features
 from armillary.features.adapt import Translation, adapt, as_values, carried_sources, translate
 from armillary.features.expression import Column
-from armillary.features.extractor import Extractor, attach, on_host
+from armillary.features.extractor import Extractor, on_host, pair_arrays
 from armillary.features.options import Names, Rules
 from armillary.features.query import SAMPLE_WEIGHT, Query, names_in
 from armillary.features.reader import ColumnBlocks
@@ -76,12 +76,12 @@ def read(
         pilot = _pilot(arrays, table.n_rows)
         is_screened = pilot.n_rows == table.n_rows
         findings = pilot.reduce(_findings, extractor, screen)
-        screen.judge(findings, partial=not is_screened)
+        screen.validate(findings, partial=not is_screened)
     elif lacks_errors or not (stays_lazy or is_screened):
         pilot = _pilot(census.arrays(schema), table.n_rows)
         is_screened |= pilot.n_rows == table.n_rows
         tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
-        screen.judge(tally.findings, partial=not is_screened)
+        screen.validate(tally.findings, partial=not is_screened)
         sample = tally.entries.winners()
         screen_unpaired_zeros(replace(adapted, condition=None), schema, sample)
         if compares:
@@ -148,7 +148,7 @@ def _plan(
     model, translation = _matched(table, features, columns, absent)
     recorded = None if table.recorded == settled and not translation else table.recorded
     adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
-    adapted, schema = attach(adapted, table.schema, table.beside)
+    adapted, schema = pair_arrays(adapted, table.schema, table.beside)
     if compares:
         validation.check_units(model, translation, schema)
     census, extractor = Scanner(adapted, schema, weighs=False), Extractor(adapted, schema)
@@ -184,7 +184,7 @@ def _extract(extractor: Extractor, screen: Validator | None, sparse: bool, part:
         return block
     sources = extractor.sources(arrays)
     if screen is not None:
-        screen.judge(_scan(screen, arrays, sources), partial=True)
+        screen.validate(_scan(screen, arrays, sources), partial=True)
     return extractor.deriver.derive(sources)
 
 

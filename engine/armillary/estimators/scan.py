@@ -112,7 +112,7 @@ def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> 
     if paired := doubtful and with_likely_errors(doubtful, schema):
         items = tuple(Feature(source.name, Column(source.name)) for source in paired)
         census = Scanner(replace(features.with_sources(paired), items=items), schema)
-        census.screen.judge(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
+        census.screen.validate(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
 
 
 def has_values(block: Block) -> NDArray[np.bool_]:

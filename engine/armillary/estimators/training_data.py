@@ -16,7 +16,7 @@ from armillary.estimators.scan import Scanner, ScanStats
 from armillary.features import FeatureOptions
 from armillary.features.definition import Feature, Features, Source
 from armillary.features.expression import names_of
-from armillary.features.extractor import Deriver, Extractor, attach, on_host
+from armillary.features.extractor import Deriver, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
 from armillary.features.sources import fingerprint
@@ -88,7 +88,7 @@ def prepare_data(
     Blocks are made on the host. `for_gpu`, those that need only scaling stay on their device.
     """
     features = resolve(options, table.schema, table.recorded, table.default_columns)
-    features, schema = attach(features, table.schema, table.beside)
+    features, schema = pair_arrays(features, table.schema, table.beside)
     check_used(options, features)
     counter = Scanner(features, schema)
     arrays = counter.arrays(schema)
@@ -98,7 +98,7 @@ def prepare_data(
     most = max(MAX_SAMPLE_VALUES // len(features.inputs), 1)
     size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), most)
     tally = counter.take(parts, size, seed)
-    counter.screen.judge(tally.findings)
+    counter.screen.validate(tally.findings)
     validation.require_rows(table, features, tally)
     sources = tally.entries.winners()
     if len(sources) < min(size, tally.n_usable):

@@ -1,4 +1,8 @@
-"""From a table's columns to a model's features: options, expressions, errors and limits."""
+"""Turns a table's columns into values: expressions, missing codes, errors, limits and weights.
+
+`resolve` makes `Features` from the user's `options`, and `adapt` fits them to another table.
+`extractor` reads a model's features from a block, and `reader` any other columns. Both use `query`.
+"""
 
 from armillary.features.definition import Features
 from armillary.features.options import FeatureOptions

@@ -1,4 +1,4 @@
-"""A model's features, as they must be read from another table: its names, codes and errors."""
+"""Adapts a model's features to another table, which may have other names, codes and errors."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def translate(features: Features, schema: Schema, columns: Rules, absent: Names) -> Translation:
-    """From rules such as `mag_g=G_AUTO`, `mag_*=MAG_*` and `flux_g=1000 * F_G`."""
+    """Parse rules such as `mag_g=G_AUTO`, `mag_*=MAG_*` and `flux_g=1000 * F_G`."""
     partners = (name for source in features.sources.values() for name in source.partners)
     known = dict.fromkeys([*features.sources, *partners]) if columns or absent else {}
     needed = {source.name for source in features.inputs}
@@ -52,14 +52,14 @@ def translate(features: Features, schema: Schema, columns: Rules, absent: Names)
 
 
 def _tree(text: str, is_needed: bool, schema: Schema) -> Node:
-    """A glob may also catch a partner column that this table can do without."""
+    """Parse a rule's value. It may name a column that is not there, unless that `is_needed`."""
     if text in schema.addresses or (not is_needed and text.isidentifier()):
         return Column(text)
     return quantity(text, schema)
 
 
 def as_values(features: Features) -> Features:
-    """The same features, for a table that holds their expressions already worked out."""
+    """The same features, for a table that holds the values of their expressions."""
     items, sources = [], {}
     for item in features.items:
         own = features.sources[item.tree.name] if isinstance(item.tree, Column) else Source("")
@@ -75,7 +75,7 @@ def adapt(
     recorded: Mapping[str, Any] | None,
     overrides: FeatureOptions,
 ) -> Features:
-    """The model's ways of reading hold, until the table's own record or `overrides` differ."""
+    """The features for this table, whose record and `overrides` replace the model's rules."""
 
     def tree_of(column: Column) -> Node:
         return translation.get(column.name, column) or Column(f"{column.name} (absent)")
@@ -147,7 +147,7 @@ def carried_sources(
 def _carried(
     source: Source, tree: Node, translation: Translation, schema: Schema
 ) -> dict[str, Source]:
-    """The sources that stand for one of the model's."""
+    """The sources in this table that stand for one of the model's, with its codes and limits."""
     if not isinstance(tree, Column):
         codes = {"missing": source.missing, "undetected": source.undetected}
         fresh = new_sources(names_of(tree), schema)

@@ -1,4 +1,4 @@
-"""Arithmetic and conditions on measurements, with their errors and limits."""
+"""Evaluates arithmetic and conditions, and propagates errors and limits through them."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -15,8 +15,10 @@ from armillary.features.expression import Call, Column, Node, is_condition, name
 
 
 class Measured(NamedTuple):
+    """The values of a column or an expression, with their errors and limits."""
+
     values: Any
-    # The shift that each source's error causes. Kept apart, so that a source used twice is right.
+    # The shift that each column's error causes, kept apart so that `g - g` has no error.
     noise: Mapping[str, Any] = {}
     limits: Any = None  # as in a Block
     unknown: Any = None  # True where `values` means nothing
@@ -81,7 +83,7 @@ OPERATIONS = {
 
 
 def calculate(node: Node, lookup: Lookup) -> Measured:
-    """The value of a tree, given each column by name. A lone column keeps its type."""
+    """Evaluate a tree, reading its columns with `lookup`. A bare column keeps its type."""
     if isinstance(node, Column):
         return lookup(node.name)
     if isinstance(node, Call) and node.operator in dates.ORDERS:
@@ -93,7 +95,7 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
 
 
 def plain_values(node: Node, lookup: Lookup) -> Any:
-    """The value of a tree, with NaN for whatever is not a finite measurement."""
+    """Evaluate a tree, with NaN for missing values, limits and infinite results."""
     values, _, limits, unknown = calculate(node, lookup)
     if values.dtype.kind not in "fiub":
         return values
@@ -104,6 +106,7 @@ def plain_values(node: Node, lookup: Lookup) -> Any:
 
 @np.errstate(all="ignore")
 def operate(operator: str, *operands: Measured) -> Measured:
+    """Apply one operator, with first-order errors and the side of any resulting limit."""
     function, slopes, monotonic = OPERATIONS[operator]
     values = _numbers(operator, [operand.values for operand in operands])
     noise: dict[str, Any] = {}
@@ -117,7 +120,7 @@ def operate(operator: str, *operands: Measured) -> Measured:
                 sides.append(operand.limits * np.sign(slope).astype(np.int8))
 
     unknown = [operand.unknown for operand in operands]
-    if operator == "bitand":  # whole numbers have no NaN to carry a gap
+    if operator == "bitand":  # integers have no NaN to mark a missing value
         unknown += [operand.values != operand.values for operand in operands]
     if len(sides) == 2:
         unknown.append(sides[0] * sides[1] < 0)
@@ -130,7 +133,7 @@ def operate(operator: str, *operands: Measured) -> Measured:
 
 
 def either(*masks: Any) -> Any:
-    """Where any mask is true. None stands for a mask that never is."""
+    """The union of some masks, in which None stands for a mask that is all false."""
     present = [mask for mask in masks if mask is not None]
     return reduce(np.logical_or, present) if present else None
 
@@ -159,6 +162,7 @@ COMPARE = {
 
 
 def holds(condition: Node, lookup: Lookup) -> NDArray[np.bool_]:
+    """Where a condition is true. A comparison with a missing value is neither true nor false."""
     return _truth(condition, lookup) == TRUE
 
 
@@ -185,14 +189,14 @@ def _compare(sign: str, left: Measured, right: Measured) -> Any:
     unknown = either(_unknown(left), _unknown(right))
     if left.limits is not None or right.limits is not None:
         # A limit settles a comparison only if the truth lies further out on the same side.
-        gap = operate("-", left, right)
-        unknown = either(unknown, gap.unknown, gap.limits * gap.values < 0)
-        a, b = np.where(gap.limits == 0, np.greater(a, b) * 1 - np.less(a, b), gap.limits), 0
+        _, _, side, undefined = difference = operate("-", left, right)
+        unknown = either(unknown, undefined, side * difference.values < 0)
+        a, b = np.where(side == 0, np.greater(a, b) * 1 - np.less(a, b), side), 0
     return np.where(unknown, UNKNOWN, np.where(COMPARE[sign](a, b), TRUE, FALSE))
 
 
 def _are_dates(sign: str, *operands: Any) -> bool:
-    """Whether text in a comparison stands for dates, and so must not be put in letter order."""
+    """Whether the text in a comparison holds dates, which must not be sorted as text."""
     kinds = {np.asarray(operand).dtype.kind for operand in operands}
     if kinds.isdisjoint("OUT") or "M" in kinds:
         return not kinds.isdisjoint("OUT")
@@ -204,7 +208,7 @@ def _are_dates(sign: str, *operands: Any) -> bool:
 
 
 def _compare_dates(node: Call, left: Measured, right: Measured) -> Any:
-    """The answer under each order of day and month that fits the cells, if it is the same."""
+    """Compare dates. Stop if reading the day or the month first gives different answers."""
     sign, sides = node.operator, [left.values, right.values]
     # A column of labels may hold dates among other things, which are simply not equal to them.
     are_labels = sign in ("==", "!=") and all(np.asarray(side).dtype.kind != "M" for side in sides)

@@ -1,4 +1,4 @@
-"""Dates that are held as text: year first, day first, month first, or with the month's name."""
+"""Parses dates held as text: year first, day first, month first, or with the month's name."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ _DIGIT = re.compile(r"\d")
 
 
 def is_date(cell: object) -> bool:
-    """Whether a cell has the form of a date, be it a valid one or not."""
+    """Whether a cell has the form of a date, whether or not that day exists."""
     return isinstance(cell, str) and bool(_DATE.fullmatch(cell))
 
 
@@ -64,14 +64,14 @@ def readings(
         )
     cell = next((cell for cell in faults if not is_valid(cell)), None)
     raise ArmillaryError(
-        f"{cell!r:.60} is no date. Write it with the whole year, as '2024-01-31T12:00'."
+        f"{cell!r:.60} is not a date. Write it with the whole year, as '2024-01-31T12:00'."
         if cell is not None
         else f"{faults[0]!r} has its day and month in the other order. Exchange dmy and mdy."
     )
 
 
 class _NoDateError(Exception):
-    """Its text is the cell."""
+    """A cell is not a date. The message is the cell's text."""
 
 
 def _as_dates(operand: Any, order: str, strict: bool) -> Any:

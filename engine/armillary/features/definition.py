@@ -1,4 +1,4 @@
-"""What a model remembers of its features, so that it can read them from any catalogue."""
+"""`Features`: what a model stores about its features, so that it can read them from any table."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from armillary.features.expression import Column, Node, from_json, names_of, to_json
 
-# Each transform, and what undoes it.
+# The inverse of each transform.
 INVERSES: dict[str, Any] = {
     "asinh": np.sinh,
     "log": np.exp,
@@ -19,24 +19,28 @@ INVERSES: dict[str, Any] = {
 
 
 class Source(NamedTuple):
-    """A column, and how to read it. Its partners are columns' names or numbers."""
+    """A column that features are made from, and the rules for reading it.
+
+    Its partners are the columns that hold its errors, limit flags and limits.
+    """
 
     name: str
     unit: str = ""
     missing: tuple[str, ...] = ()  # codes as text, which keeps "inf" and long integers exact
     undetected: tuple[str, ...] = ()
-    trusted: bool = False  # holds no sentinels, whatever it looks like
+    trusted: bool = False  # skip the sentinel check
     error: str | float | None = None
     is_ivar: bool = False
     floor: float = 0.0
     relative_floor: float = 0.0
     flag: str | None = None
     ignores_flag: bool = False
-    side: str = ""  # of the truth: "<", ">", as the flag says ("<>"), or its opposite ("><")
-    limit: str | float | None = None  # None: the column itself holds it
+    # Where the true value lies: "<", ">", as the flag says ("<>"), or opposite to it ("><").
+    side: str = ""
+    limit: str | float | None = None  # None if the column itself holds the limits
     absent: bool = False
     typical_error: float = 0.0  # stands in for an error that is zero, negative or blank
-    seen: tuple[float, float, float] | None = None  # in the fit: least, greatest, median size
+    seen: tuple[float, float, float] | None = None  # min, max and median |value| in the fit
 
     @property
     def has_limits(self) -> bool:
@@ -50,13 +54,13 @@ class Source(NamedTuple):
 class Feature(NamedTuple):
     name: str
     tree: Node
-    transform: str = ""  # "none" also vouches for the feature's tails
+    transform: str = ""  # "none" also turns off the check for heavy tails
     softening: float = 1.0  # of asinh
 
 
 @dataclass(frozen=True)
 class Features:
-    """Features, the columns that they are made from, and the rows that count."""
+    """A model's features, the columns they are made from, and its condition and weights."""
 
     items: tuple[Feature, ...]
     sources: dict[str, Source]  # also those of the condition and of the weights
@@ -76,7 +80,7 @@ class Features:
 
     @cached_property
     def inputs(self) -> list[Source]:
-        """The sources of the features, in order of first use."""
+        """The columns that the features are made from, in order of first use."""
         names = dict.fromkeys(name for feature in self.items for name in names_of(feature.tree))
         return [self.sources[name] for name in names]
 
@@ -104,6 +108,7 @@ class Features:
         return any(source.has_limits for source in self.inputs)
 
     def under(self, transform: str) -> list[int]:
+        """The positions of the features that have this transform."""
         if transform not in self._transforms:
             return []
         return [index for index, item in enumerate(self.items) if item.transform == transform]
@@ -113,6 +118,7 @@ class Features:
         return {item.transform for item in self.items}
 
     def without(self, transform: str) -> Self:
+        """The same features with this transform removed."""
         if not self.under(transform):
             return self
         items = (Feature(i.name, i.tree) if i.transform == transform else i for i in self.items)
@@ -123,7 +129,7 @@ class Features:
 
     @np.errstate(all="ignore")
     def untransform(self, values: Any) -> Any:
-        """(..., feature) values as they were before their transforms."""
+        """Undo the transforms of an array whose last axis is the features."""
         for transform, inverse in INVERSES.items():
             if places := self.under(transform):
                 softening = np.array([item.softening for item in self.items])
@@ -174,6 +180,7 @@ def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _changed(record: Source | Feature) -> dict[str, Any]:
+    """The fields of a record that differ from their defaults, in a form that JSON takes."""
     defaults = record._field_defaults
     return {
         key: list(value) if isinstance(value, tuple) else value

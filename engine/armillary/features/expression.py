@@ -1,4 +1,4 @@
-"""The language of features and of `where`. It is parsed into a tree, and Python never runs it."""
+"""Parses features, weights and conditions into trees. Python's `eval` never sees their text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -70,7 +70,7 @@ def parse(text: str) -> Node:
 
 
 def _check_size(tree: Node) -> None:
-    """A tree can dwarf its text: `x in (1, 2)` and `1 < x < 2` each hold `x` twice."""
+    """Refuse a huge tree. It can be far larger than its text, since `1 < x < 2` holds `x` twice."""
     level, room = [tree], MAX_OPERANDS
     for _ in range(MAX_DEPTH + 1):
         below = (part for node in level if isinstance(node, Call) for part in node.operands)
@@ -94,6 +94,7 @@ def columns_of(node: Node | None) -> Iterator[Column]:
 
 
 def names_of(node: Node | None) -> list[str]:
+    """The names of the columns in a tree, each once, in order of first use."""
     if isinstance(node, Column):
         return [node.name]
     return list(dict.fromkeys(column.name for column in columns_of(node)))
@@ -106,6 +107,7 @@ def numbers_of(node: Node | None) -> list[float]:
 
 
 def substitute(node: Node, replacement: Callable[[Column], Node]) -> Node:
+    """The tree with each column replaced by what `replacement` returns for it."""
     if isinstance(node, Call):
         return Call(node.operator, tuple(substitute(part, replacement) for part in node.operands))
     return replacement(node) if isinstance(node, Column) else node
@@ -128,7 +130,7 @@ def from_json(stored: Any) -> Node:
 
 
 class _Parser:
-    """Precedence climbing. `&`, `|` and `~` bind as loosely as the words, as in pandas' `query`."""
+    """A precedence-climbing parser. `&`, `|` and `~` bind as loosely as in pandas' `query`."""
 
     def __init__(self, text: str) -> None:
         self.text = text

@@ -1,4 +1,4 @@
-"""From the raw arrays of a block to its features and row weights."""
+"""Extracts a model's features and row weights from the raw arrays of a block."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from armillary.parallel.gpu import to_host
 
 
 class Deriver:
-    """Features that are columns move and transform in bulk; only expressions take a step each."""
+    """Computes features from their sources: plain columns in bulk, expressions one by one."""
 
     def __init__(self, features: Features) -> None:
         inputs, items = features.inputs, features.items
@@ -49,7 +49,7 @@ class Deriver:
 
     @np.errstate(all="ignore")
     def derive(self, sources: Block, invalid: NDArray[np.int64] | None = None) -> Block:
-        """Adds to `invalid` each feature's count of values that it could not be computed from."""
+        """The features. Counts of undefined values, such as log(-1), are added to `invalid`."""
         sources = Block(sources.values, self._errors(sources), sources.limits, sources.weights)
         if self.changes_nothing:
             return _tidied(sources, in_place=False)
@@ -95,7 +95,7 @@ class Deriver:
         return errors
 
     def _transform(self, part: Measured, transform: str, targets: Any) -> Measured:
-        """All transforms rise, so a limit stays a limit on the same side."""
+        """Apply a transform. All of them are increasing, so a limit keeps its side."""
         if not transform:
             return part
         function, (slope_at,), _ = OPERATIONS[transform]
@@ -107,7 +107,7 @@ class Deriver:
 
 
 def _tidied(block: Block, *, in_place: bool) -> Block:
-    """A value of unbounded error is missing, and a missing one has neither error nor limit."""
+    """Blank the values whose errors are infinite, and the limits of missing values."""
     values, errors, limits = block.values, block.errors, block.limits
     if errors is not None and (unbounded := ~(errors < np.inf)).any():
         if not in_place:
@@ -150,7 +150,7 @@ def _store(features: Block, targets: Any, part: Measured) -> None:
 ERRORS, LIMITS = "<errors>", "<limits>"
 
 
-def attach(
+def pair_arrays(
     features: Features, schema: Schema, beside: Mapping[str, Any]
 ) -> tuple[Features, Schema]:
     """Pair the features' columns with arrays of errors and limits, by position.
@@ -185,10 +185,10 @@ def attach(
 
 
 class Extractor:
-    """It holds no data, so it can travel to workers."""
+    """Reads features and weights from blocks. It holds no data, so it can be sent to workers."""
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
-        """Unless it `weighs`, every row counts once, whatever its weight or the condition."""
+        """With `weighs=False`, the weights and the condition are ignored."""
         condition, weights = (features.condition, features.weights) if weighs else (None, None)
         self.query = Query(schema, features.sources, condition=condition, weights=weights)
         self.reader = SourceReader(features.inputs, schema, features.sources)
@@ -231,7 +231,7 @@ class Extractor:
 
 @dataclass(frozen=True)
 class CountPreparation:
-    """Each row is a cell or a library, and each feature a gene."""
+    """Filters and normalises raw counts. Rows are cells or libraries, and features are genes."""
 
     normalize: bool = False
     library_size: float | None = None  # the total to which each row is scaled
@@ -244,7 +244,7 @@ class CountPreparation:
         return bool(self.normalize or self.library_size or self.min_genes or self.min_counts)
 
     def prepare(self, raw: Block) -> Block:
-        """Sparse values stay so. A cell that fails a filter, or has no counts, weighs nothing."""
+        """Sparse values stay sparse. A cell that fails a filter or has no counts weighs 0."""
         if not (self.filters_cells or self.log1p):
             return raw
         if raw.errors is not None:
@@ -278,4 +278,5 @@ def _per_value(per_row: Any, values: Any) -> Any:
 
 
 def on_host(arrays: Arrays) -> Arrays:
+    """The arrays, copied from the GPU if they are on one."""
     return {name: to_host(array) for name, array in arrays.items()}

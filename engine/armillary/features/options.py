@@ -1,4 +1,4 @@
-"""The feature options as users give them, and the rules that they spell."""
+"""The feature options, and the parsing of their rules, such as `mag_*=magerr_*`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,6 +60,8 @@ class FeatureOptions(FeatureSettings):
 
 
 class Rule(NamedTuple):
+    """One rule of an option: a pattern of columns, and the value that it gives them."""
+
     option: str
     pattern: str
     value: str
@@ -99,6 +101,7 @@ def _spelled(option: str, given: Any) -> list[Rule]:
 
 
 def listed(given: Any) -> list[Any]:
+    """None, one item or several items, as a list."""
     if given is None:
         return []
     return [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)

@@ -1,4 +1,4 @@
-"""From feature options and a table's column names to the definition of its features."""
+"""Resolves the feature options against a table's columns, giving `Features`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ PAIRING = ("errors", "ivar", "limit_flags", "limit")
 
 
 def rules_of(recorded: FeatureOptions, given: FeatureOptions) -> list[Rule]:
-    """The rules about sources, in the order in which they take effect."""
+    """A catalogue's recorded rules and then the user's, so that the user's take precedence."""
     options = ("missing", "undetected", *PAIRING, "error_floor")
     own = [rule._replace(recorded=True) for option in options for rule in recorded.rules(option)]
     return own + [rule for option in options for rule in given.rules(option)]
@@ -29,7 +29,7 @@ def matches_of(rule: Rule, schema: Schema) -> list[Match]:
 
 
 def partners_of(rules: Iterable[Rule], schema: Schema) -> set[str]:
-    """The columns that serve another as its errors, flags or limits."""
+    """The columns that hold another column's errors, limit flags or limits."""
     return {
         partner
         for rule in rules
@@ -43,7 +43,7 @@ def partners_of(rules: Iterable[Rule], schema: Schema) -> set[str]:
 def apply_rules(
     sources: Mapping[str, Source], rules: list[Rule], schema: Schema, measured: set[str]
 ) -> dict[str, Source]:
-    """The sources as the rules describe them. Errors matter only for those in `measured`."""
+    """Apply the rules to the sources. Only the sources in `measured` get errors."""
     described = dict(sources)
     unpaired: dict[tuple[str, bool], tuple[Rule, Match]] = {}
     paired = set()
@@ -154,14 +154,14 @@ def require_numbers(names: Iterable[str], schema: Schema, remedy: str) -> None:
         kind += "s" * (kind != "text")
         raise ArmillaryError(
             f"{schema.name} has {kind} in {preview(text)}, where numbers are needed. {remedy}. If "
-            "it should be numeric, mend its stray cells, or name them with `ingest --missing`."
+            "it should be numeric, fix its cells of text, or declare them with `ingest --missing`."
         )
 
 
 def _with_partners_codes(
     sources: dict[str, Source], rules: list[Rule], schema: Schema
 ) -> dict[str, Source]:
-    """Codes for missing values hold in columns of errors and of limits too."""
+    """Apply the codes for missing values to the columns of errors and limits too."""
     partners = {name for source in sources.values() for name in source.partners} - set(sources)
     for rule in rules:
         if rule.option == "missing" and not rule.is_none and partners:
@@ -171,7 +171,7 @@ def _with_partners_codes(
     return sources
 
 
-# What a catalogue records of these is a fact about its columns, whichever features are chosen.
+# These options describe the columns themselves, so they apply whichever features are chosen.
 FACTS = ("missing", "undetected", "limit_flags", "limit")
 
 
@@ -186,7 +186,7 @@ def resolve(
     recorded: Mapping[str, Any] | None = None,
     default: Sequence[str] = (),
 ) -> Features:
-    """Without `options.features`, use those `recorded` by the catalogue, or else `default`."""
+    """Define the features: those of the options, else those `recorded`, else `default`."""
     wanted = listed(options.features)
     base = recorded_options(recorded, facts_only=bool(wanted))
     rules = rules_of(base, options)
@@ -226,6 +226,7 @@ def new_sources(names: Sequence[str], schema: Schema) -> dict[str, Source]:
 
 
 def quantity(text: str, schema: Schema) -> Node:
+    """Parse an expression that must give a number for each row."""
     tree = schema.tree(text)
     if is_condition(tree) or not names_of(tree):
         raise ArmillaryError(
@@ -315,7 +316,7 @@ def _transformed(
 
 
 def check_used(options: FeatureOptions, features: Features) -> None:
-    """An option that would change nothing is a mistake that should not pass in silence."""
+    """Refuse options that would have no effect, since they are probably mistakes."""
     sources = features.sources.values()
     if listed(options.limit) and not any(s.undetected or s.flag for s in sources):
         raise ArmillaryError(

@@ -1,4 +1,4 @@
-"""The names of a table's columns, and where each one's values are."""
+"""`Schema`: the names of a table's columns, their lookup by name or glob, and their types."""
 
 import re
 from collections import Counter
@@ -40,6 +40,8 @@ class Variable(NamedTuple):
 
 
 class Address(NamedTuple):
+    """The variable that holds a column, and the column's position if that is a matrix."""
+
     variable: str
     position: int | None
 
@@ -54,9 +56,11 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
+    """A table's columns by name. Each column of a matrix has a name of its own."""
+
     name: str
     variables: Mapping[str, Variable]
-    is_positional: bool = False  # an array's, whose names are made up
+    is_positional: bool = False  # true for an array, whose columns are named x0, x1...
 
     @classmethod
     def of(cls, dataset: "Dataset") -> Self:
@@ -77,7 +81,7 @@ class Schema:
 
     @cached_property
     def members(self) -> dict[str, list[str]]:
-        """Each variable's columns. A label names a column unless something else has that name."""
+        """The names of each variable's columns: their labels if unique, or else NAME[0]..."""
         taken = Counter(self.variables.keys())
         for variable in self.variables.values():
             taken.update(variable.labels or ())
@@ -102,7 +106,7 @@ class Schema:
 
     @property
     def listing(self) -> list[str]:
-        """The names to offer in a message: a matrix by its own name, if it has one."""
+        """The names to list in a message. A named matrix is listed once, not by column."""
         return [*self.members.get(UNNAMED, ()), *filter(None, self.variables)]
 
     def variable(self, column: str) -> Variable:
@@ -118,7 +122,7 @@ class Schema:
         return [Match(column, (), i) for i, column in enumerate(self.members.get(name, ()))]
 
     def patterns(self, texts: Iterable[str]) -> list[str]:
-        """A text that is no column's name may list several, with commas between them."""
+        """Split comma-separated lists, except where the whole text is a column's name."""
         return [
             pattern.strip()
             for text in texts
@@ -148,7 +152,7 @@ class Schema:
                 yield from (Match(c, found.groups()) for c in columns if (found := fits(c)))
 
     def tree(self, text: str) -> Node:
-        """A column's name or an expression, checked, with each column under its plain name."""
+        """Parse a column's name or an expression, and check its columns and their types."""
         if text in self.addresses:
             return Column(text)
         tree = substitute(parse(text), self._locate)
@@ -163,7 +167,7 @@ class Schema:
         data, _, _, labels = self.variables[column.name]
         members, element = self.members[column.name], column.element
         if data.ndim == 1:
-            raise ArmillaryError(f"{column.name} in {self.name} is no vector: drop [{element}].")
+            raise ArmillaryError(f"{column.name} in {self.name} is not a vector: drop [{element}].")
         if labels and element in labels:
             element = labels.index(element)
         if not isinstance(element, int) or not -len(members) <= element < len(members):
@@ -174,7 +178,7 @@ class Schema:
         return Column(members[element])
 
     def check_types(self, node: Node, text: str) -> str:
-        """Refuse sums of text and the like. Returns "condition" or a `kind_of`."""
+        """Refuse operands of the wrong type. Return "condition" or a result of `kind_of`."""
         if isinstance(node, Column):
             return kind_of(self.variable(node.name).data)
         if not isinstance(node, Call):
@@ -208,13 +212,14 @@ class Schema:
     def condition(self, text: str) -> Node:
         tree = self.tree(text)
         if not self._is_truth(tree):
-            raise ArmillaryError(f"--where {text!r} is no condition, such as 'mag_i < 25'.")
+            raise ArmillaryError(f"--where {text!r} is not a condition, such as 'mag_i < 25'.")
         return tree
 
     def _is_truth(self, node: Node) -> bool:
         return is_condition(node) or (isinstance(node, Column) and self.is_numeric(node.name))
 
     def lacks(self, names: Sequence[str], remedy: str = "") -> NoReturn:
+        """Raise the error for unknown columns, with the closest names that the table has."""
         known = {name.lower(): name for name in (*self.variables, *self.addresses)}
         close = [known[name] for name in get_close_matches(names[0].lower(), known, 3, 0.7)]
         hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.listing)}"
@@ -229,7 +234,7 @@ def kind_of(data: Any) -> str:
 
 
 def labels_of(index: Any) -> list[str] | None:
-    """The names in a matrix's coordinate, unless it only counts."""
+    """The labels in a matrix's coordinate, or None if it is just 0, 1, 2..."""
     if index is None or np.array_equal(index, np.arange(len(index))):
         return None
     return [str(label) for label in index]

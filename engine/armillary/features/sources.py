@@ -28,7 +28,7 @@ _FLAG_NAMES = ("f_{}", "{}_flag", "flag_{}")
 
 
 def sides(flags: NDArray[Any], source: Source, table: str) -> NDArray[np.int8]:
-    """The `limits` of a Block, from a column of flags."""
+    """Convert a column of flags to the `limits` of a Block."""
     if flags.dtype.kind in "fiub":
         marks = (flags > 0).view(np.int8) - (flags < 0)
     else:
@@ -59,7 +59,7 @@ def _text_marks(flags: NDArray[Any], source: Source, table: str) -> NDArray[np.i
 
 
 def unused_flags(sources: Iterable[Source], schema: Schema) -> dict[str, str]:
-    """Columns that look like the limit flags of a source that has none, each with that source."""
+    """Columns named like the limit flags of a source that has none, each with that source."""
     columns = {name.lower(): name for name, data in schema.variables.items() if data[0].ndim == 1}
     found = {}
     for source in sources if columns else ():
@@ -126,7 +126,7 @@ class ColumnSlice(NamedTuple):
 
 
 class SourceGroup(NamedTuple):
-    """Sources in one variable that are read alike, and so in one step however many they are."""
+    """Sources in one variable that have the same rules, and so are read in one step."""
 
     source: Source  # the first of them
     positions: Any  # among the reader's sources
@@ -147,15 +147,15 @@ class SourceGroup(NamedTuple):
 
 
 class SourceReader:
-    """Reads some sources as the columns of a Block, in which an unusable error is NaN.
+    """Reads some sources as the columns of a Block. It holds no data, only the rules.
 
-    It holds no data, so it can travel to workers.
+    In that Block, an error that is zero, negative or blank is NaN.
     """
 
     def __init__(
         self, sources: Sequence[Source], schema: Schema, known: Mapping[str, Source]
     ) -> None:
-        """`known` gives the codes of partner columns."""
+        """`known` supplies the missing codes of the sources' partner columns."""
         self.table, self.width = schema.name, len(sources)
         self.groups = _group(sources, schema, known)
         self.absent = [index for index, source in enumerate(sources) if source.absent]
@@ -194,7 +194,7 @@ class SourceReader:
         return Block(values, errors, limits)
 
     def measured(self, arrays: Arrays) -> Measured:
-        """The one source of this reader. Text and whole numbers keep their type."""
+        """Read this reader's only source. Text and integers keep their type."""
         if self.groups and not (group := self.groups[0]).source.has_limits:
             values, nulls = group.values.raw(arrays)
             codes = (*group.source.missing, *group.source.undetected)
@@ -220,9 +220,8 @@ class SourceReader:
             limits = self._limits(group, arrays, values.shape)
         if limits is not None and (limited := limits != 0).any():
             bounds = group.values if group.limit is None else group.limit
-            if isinstance(
-                bounds, ColumnSlice
-            ):  # once a limit stands in for a value, its codes hold too
+            # A limit takes the place of a value, so the value's missing codes apply to it too.
+            if isinstance(bounds, ColumnSlice):
                 bounds = bounds._replace(missing=tuple({*bounds.missing, *source.missing}))
             values = np.where(limited, self._numbers(bounds, arrays), values)
             if errors is not None:
@@ -269,7 +268,7 @@ def arrays_of(variables: Iterable[str], schema: Schema) -> dict[str, Any]:
 
 
 def fingerprint(arrays: Arrays) -> str | None:
-    """Identifies lazy arrays, by the names that Dask derives from their making."""
+    """A hash of the Dask names of lazy arrays, or None if any array is in memory."""
     names = [getattr(array, "name", None) for array in arrays.values()]
     return sha256(repr(sorted(map(str, names))).encode()).hexdigest()[:32] if all(names) else None
 
@@ -301,7 +300,7 @@ def _group(
 
 
 def as_index(positions: Sequence[int]) -> Any:
-    """A slice where one will do, since it copies nothing."""
+    """The positions as a slice if they are consecutive, since slicing copies nothing."""
     first, count = positions[0] if positions else 0, len(positions)
     consecutive = list(positions) == list(range(first, first + count))
     return slice(first, first + count) if consecutive else np.array(positions)
@@ -313,7 +312,7 @@ def _nulls_key(variable: str) -> str:
 
 @np.errstate(over="ignore")
 def is_code(values: NDArray[Any], codes: Sequence[str]) -> Any:
-    """Where values equal any code, compared in the values' own type."""
+    """Where the values equal any of the codes, compared in the values' own type."""
     if values.dtype.kind not in "fiu":
         return np.zeros(values.shape, bool) if codes else None
     numbers = [int(c) if c.lstrip("+-").isdigit() and len(c) < 22 else float(c) for c in codes]

@@ -1,4 +1,4 @@
-"""The checks that keep sentinels and unflagged limits out of fits and projections."""
+"""Finds sentinels and unflagged limits among the features, during a fit or a projection."""
 
 import re
 from collections import Counter
@@ -28,7 +28,7 @@ _ERROR_MARK = re.compile(r"^e[_.]|error|err|sigma|sig|unc|ivar", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Findings(Additive):
-    """What the rows hold, for each of the features' source columns. Blocks add."""
+    """Counts and extremes of each source column in some rows. Those of blocks can be added."""
 
     extremes: Extremes
     good_errors: NDArray[np.int64]  # measurements with an error that can be used
@@ -40,10 +40,10 @@ class Findings(Additive):
 
 
 class Validator:
-    """Scans blocks and judges the findings. It holds no data, so it can travel to workers."""
+    """Scans blocks, and validates the sum of the scans. It holds no data, only the rules."""
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool) -> None:
-        """If it `weighs`, as a fit does, the columns of the weights are checked too."""
+        """With `weighs=True`, as in a fit, the columns of the weights are checked too."""
         self.table, self.inputs = schema.name, features.inputs
         self.unused_flags = unused_flags(self.inputs, schema)
         weights = features.weights if weighs else None
@@ -53,7 +53,7 @@ class Validator:
         return arrays_of([*self.unused_flags, *self.query.variables], schema)
 
     def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
-        """`bounds` are the least and greatest of each source. Only `chosen` rows can offend."""
+        """Scan the `chosen` rows. `bounds` are the minimum and maximum of each source."""
         for flag, name in self.unused_flags.items():
             marks = ColumnSlice(flag, slice(None)).flags(arrays)
             marks = marks if chosen is None else marks[chosen]
@@ -64,8 +64,8 @@ class Validator:
         coded = _coded_limits(sources, extremes, chosen)
         return Findings(extremes, good, bad, zeros, limits, coded, selectors)
 
-    def judge(self, findings: Findings, *, partial: bool = False) -> None:
-        """Stop at a sentinel. `partial` findings cover only some rows, and lean on the fit's."""
+    def validate(self, findings: Findings, *, partial: bool = False) -> None:
+        """Stop at a sentinel. `partial` means that the findings cover only some of the rows."""
         suspects = []
         if findings.extremes.codes:
             unseen = (np.nan, np.nan)
@@ -90,14 +90,14 @@ class Validator:
         self.query.validate(findings.selectors, partial=partial)
 
     def _holder(self, suspect: Suspect, findings: Findings) -> str:
-        """The column in which a code stands, which may be that of the source's limits."""
+        """The column that holds a code: the source itself, or the column of its limits."""
         source = self.inputs[suspect.column]
         are_limits = findings.coded_limits[suspect.column, suspect.value] == suspect.rows
         return source.limit if are_limits and isinstance(source.limit, str) else source.name
 
 
 def with_likely_errors(sources: list[Source], schema: Schema) -> list[Source]:
-    """Those of the sources beside which stands a column named like their errors, paired with it."""
+    """The sources that have a column named like their errors, paired with that column."""
     errors = likely_errors((source.name for source in sources), schema)
     return [s._replace(error=errors[s.name]) for s in sources if s.name in errors]
 

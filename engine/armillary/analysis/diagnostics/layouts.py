@@ -15,7 +15,7 @@ from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
 from armillary.estimators.training_data import TrainingData
-from armillary.features.extractor import Extractor, attach, on_host
+from armillary.features.extractor import Extractor, on_host, pair_arrays
 from armillary.io import opener
 from armillary.io.pairing import check_rows
 from armillary.models.geometry import Floats
@@ -103,7 +103,7 @@ def placed_blocks(table: Input, data: TrainingData, layouts: list[Layout]) -> Bl
             f"A diagnosis takes at most {MAX_FEATURES:,} features, not {len(data.features):,}. "
             "Judge the layout against the principal components that it was made from."
         )
-    features, schema = attach(data.features, table.schema, table.beside)
+    features, schema = pair_arrays(data.features, table.schema, table.beside)
     extractor = Extractor(features, schema)
     keys = [[f"<layout {at}.{i}>" for i in range(len(one.axes))] for at, one in enumerate(layouts)]
     arrays = extractor.arrays(schema)
