@@ -68,7 +68,7 @@ def test_selections_combine_as_sets_do_and_survive_a_file(atlas, steps):
 
 @pytest.mark.parametrize("most_listed", [0, 1000])
 def test_selected_rows_of_a_store_are_read_across_its_blocks(most_listed, tmp_path, monkeypatch):
-    monkeypatch.setattr(subsets, "MOST_LISTED_ROWS", most_listed)
+    monkeypatch.setattr(subsets, "MAX_LISTED_ROWS", most_listed)
     frame = frame_of(600_000)
     table = Atlas(arm.ingest(frame, tmp_path / "rows.zarr"), embedding=["x", "y"]).table
     rows = (0, 5, table.stored[0] - 1, 599_998, 599_999)
@@ -154,7 +154,7 @@ def test_an_embedding_comes_in_many_forms(tmp_path):
 def test_columns_are_read_as_the_fit_read_them():
     frame = FRAME.assign(a=FRAME.a.where(FRAME.index % 9 > 0, -99))
     model = arm.SOM(grid=(3, 4), features=["a", "b - c"], missing="a=-99", max_iter=2).fit(frame)
-    assert Atlas(model.project(frame)).table.summary("a").least > -9
+    assert Atlas(model.project(frame)).table.summary("a").low > -9
 
     renamed = frame.rename(columns={"b": "other"})
     atlas = Atlas(model.project(renamed, columns={"b": "other"}))

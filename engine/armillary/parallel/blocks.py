@@ -101,6 +101,10 @@ class Blocks(ABC, Generic[Item]):
         """
         return self.reduce(function, *shared)
 
+    def take(self, numbers: Sequence[int]) -> list[Item]:
+        """Compute only the blocks with these numbers."""
+        return list(self._fetcher()(numbers))
+
     def __iter__(self) -> Iterator[Item]:
         return self.in_order()
 

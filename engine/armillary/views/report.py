@@ -1,9 +1,10 @@
-"""One HTML page about a projection. It holds its own pictures, so it works offline."""
+"""`report`: one HTML page about a projection. It holds its own images, so it works offline."""
 
 from base64 import b64encode
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,19 +15,41 @@ from armillary.analysis.clusters import agreement, overview
 from armillary.analysis.enrichment import DISCOVERY_RATE, enrich
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules
+from armillary.io.sources import linked_paths
 from armillary.models.nec.tree import tree_of
 from armillary.store.atomic import PathLike, replacing
-from armillary.store.links import linked_paths
 from armillary.views.data.atlas import Atlas
+from armillary.views.data.shared_pass import SharedPass
 from armillary.views.data.spaces import MAP_AXES
-from armillary.views.plots import clustering, components, plain
-from armillary.views.render import markup
+from armillary.views.data.vectors import values_at
+from armillary.views.plots import clusters, components, curves, maps, prototypes, scatters
+from armillary.views.plots.base import plot, scene_of, size_for
+from armillary.views.render import aggregate, markup
 from armillary.views.render.files import rendered
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Montage, PointView, View
 
+DPI = 150
+MATRIX_COLUMNS = 4
 TERMS_PER_CLUSTER = 6
+
+Planned = tuple[str, str, Callable[[], Any]]  # a figure's title, its caption, and what draws it
+
+
+class Figure(NamedTuple):
+    title: str
+    caption: str
+    view: Any = None  # None if the caption says why it could not be drawn
+
+    @property
+    def png(self) -> str:
+        """The image, in base 64."""
+        return b64encode(rendered(self.view, dpi=DPI)).decode()
 
 
 class Listing(NamedTuple):
+    """A table on the page."""
+
     title: str
     caption: str
     names: list[str]
@@ -38,24 +61,177 @@ class Listing(NamedTuple):
         return cls(title, caption, [str(name) for name in table.columns], cells)
 
 
-def figures(atlas: Atlas, reference: str | None) -> Iterator[tuple[str, str, Callable[[], Any]]]:
-    yield "Clusters", "Pale nodes hold no rows.", partial(clustering.cluster_map, atlas)
+@dataclass(frozen=True)
+class RowPlot:
+    """A plot that reads every row, and can declare beforehand what it will ask of them."""
+
+    view: View
+    scene: Scene
+    size: tuple[int, int]
+
+    def __call__(self) -> Any:
+        return plot(self.view, self.scene, {}, self.size)
+
+    def declare(self, shared: Any) -> None:
+        view, scene = self.view, replace(self.scene, table=shared)
+        window = view.home(scene, *self.size)  # this is where a histogram counts its rows
+        color = scene.coloring.color_column
+        if isinstance(view, Montage):
+            for cell in view.cells(scene, window):
+                RowPlot(cell.view, scene, (cell.width, cell.height)).declare(shared)
+        elif isinstance(view, maps.MapView) and scene.atlas.on_nodes:
+            scene.by_node(scene.selection, colored=True)
+        elif isinstance(view, PointView):
+            space = view.space(scene, window)
+            aggregate.by_pixel(shared, space, window.finer(scene.detail), color, None)
+        elif isinstance(view, curves.Curves) and color:
+            sample = scene.atlas.vectors.sample(None, None, curves.CURVE_ROWS)
+            values_at(shared, color.values, sample.rows)
+
+
+def report(
+    placed: Any,
+    output: PathLike,
+    *,
+    color: str | None = None,
+    embedding: Any = None,
+    features: Names = None,
+    missing: Rules = None,
+    sets: Any = None,
+    ids: str | None = None,
+    reference: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a web page that shows the map, its layers, its features and the course of its fit.
+
+    No column is kept in memory, so the memory needed does not grow with the number of rows.
+
+    Parameters
+    ----------
+    placed : Dataset, path or Atlas
+        A projection, or a catalogue with an `embedding`.
+    output : path
+        The file to write, which must end in `.html`.
+    color : str, optional
+        The column or expression to colour rows by. By default, colour shows their density.
+    embedding, features, missing : optional
+        As for `Atlas`.
+    sets, ids, reference : optional
+        As for `enrich`. For a clustered projection, they add tests of each cluster to the page.
+    overwrite : bool, default False
+        Replace `output` if it exists.
+    """
+    if Path(output).suffix.lower() not in (".html", ".htm"):
+        raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
+    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, hold=False)
+    inputs = linked_paths(placed, atlas.table.dataset, embedding, sets)
+    with replacing(output, overwrite, inputs) as draft:
+        has_clusters = bool(sets or reference or tree_of(atlas.table.dataset))
+        _describe_columns(atlas, color)
+        whole_map, others = _map(atlas, color), list(_figures(atlas, color))
+        _read_rows(atlas, [whole_map, *(draw for _, _, draw in others)])
+        # Without its map there is no report, so a fault in that figure is not caught.
+        parts: list[Any] = [Figure("The map", f"Every row, by {color or 'density'}.", whole_map())]
+        if has_clusters:
+            parts += [_attempt(*figure) for figure in _cluster_figures(atlas, reference)]
+            parts += _listings(atlas, sets, ids, reference)
+        parts += [_attempt(*figure) for figure in others]
+        values = {"name": atlas.title, "facts": dict(_facts(atlas)), "version": __version__}
+        draft.write_text(markup.page("report.html", parts=parts, **values), "utf-8")
+
+
+def _describe_columns(atlas: Atlas, color: str | None) -> None:
+    """One pass finds the ranges and classes of all the columns that the figures use."""
+    names = [*MAP_AXES[: len(atlas.axis_names)], *atlas.measurements[:MATRIX_COLUMNS]]
+    names += ["signal", "noise", "periodic"] * ("periodicity" in atlas.columns)
+    with suppress(ArmillaryError):  # the figure whose column is at fault will report it
+        atlas.table.describe([*names, color] if color else names)
+
+
+def _read_rows(atlas: Atlas, plots: list[Callable[[], Any]]) -> None:
+    """One more pass aggregates the rows for all the figures."""
+    shared = SharedPass(atlas.table)
+    for one in plots:
+        if isinstance(one, RowPlot):
+            with suppress(ArmillaryError):  # it recurs, and is reported, when the plot is drawn
+                one.declare(shared)
+    shared.run()
+
+
+def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:
+    n_rows, n_projected = atlas.table.n_rows, atlas.table.summary(MAP_AXES[0]).count
+    yield "Map", atlas.description
+    yield (
+        "Rows",
+        f"{n_rows:,}" + f", of which {n_rows - n_projected:,} unplaced" * (n_projected < n_rows),
+    )
+    if (model := atlas.model) is None:
+        return
+    yield f"Features ({len(model.features_)})", preview(model.features_.names, 40)
+    if model.features_.where:
+        yield "Fitted where", model.features_.where
+    for name, score in model.to_dataset().attrs["scores"].items():
+        if score is not None:
+            yield name.replace("_", " ").capitalize(), f"{score:.4g}"
+
+
+def _map(atlas: Atlas, color: str | None) -> RowPlot:
+    view = scatters.Scatter3D(*MAP_AXES) if atlas.surface == "cloud" else maps.MapView()
+    return RowPlot(view, scene_of(atlas, {"color": color}), size_for(580, atlas.aspect))
+
+
+def _figures(atlas: Atlas, color: str | None) -> Iterator[Planned]:
+    if color is not None:
+        yield "Density", "Where the rows lie.", _map(atlas, None)
+    if atlas.model is not None:
+        yield (
+            "U-matrix",
+            "How far each node lies from its neighbours. Ridges are the borders of clusters.",
+            partial(maps.map, atlas, layer="U-matrix"),
+        )
+        yield (
+            "Magnification",
+            "How much of the data's space a patch of the map covers. It is high between clusters.",
+            partial(maps.map, atlas, layer="magnification"),
+        )
+        yield (
+            "Component planes",
+            "Each feature over the map. Redundant features lie together.",
+            partial(prototypes.component_planes, atlas),
+        )
+    if components.linear_part(atlas):
+        yield "Scree", "Each component's share of the variance.", partial(components.scree, atlas)
+        yield (
+            "Loadings",
+            "The features of the first component.",
+            partial(components.loadings, atlas),
+        )
+    scene = scene_of(atlas, {"color": color})
+    yield "Features", "Each line is a row.", RowPlot(curves.Parallel(), scene, (900, 400))
+    pairs = scatters.Matrix(tuple(atlas.measurements[:MATRIX_COLUMNS]))
+    yield "Pairs", "The first four features.", RowPlot(pairs, scene, (720, 700))
+    if atlas.model is not None:
+        yield "The fit", "Its objective at each step.", partial(prototypes.history, atlas)
+
+
+def _cluster_figures(atlas: Atlas, reference: str | None) -> Iterator[Planned]:
+    yield "Clusters", "Pale nodes hold no rows.", partial(clusters.cluster_map, atlas)
     yield (
         "Prototypes",
         "Each cluster's mean and standard deviation. A flat one is noise.",
-        partial(clustering.cluster_prototypes, atlas),
+        partial(clusters.cluster_prototypes, atlas),
     )
-    yield "Dendrogram", "The last merges, and the cut.", partial(clustering.dendrogram, atlas)
-    yield "Plateaus", "A long step is stable structure.", partial(clustering.plateaus, atlas)
+    yield "Dendrogram", "The last merges, and the cut.", partial(clusters.dendrogram, atlas)
+    yield "Plateaus", "A long step is stable structure.", partial(clusters.plateaus, atlas)
     if "periodicity" in atlas.columns:
         yield (
             "Noise against signal",
             "What differs between one period and the next, and what repeats.",
-            partial(clustering.noise_against_signal, atlas, reference),
+            partial(scatters.noise_against_signal, atlas, reference),
         )
 
 
-def listings(atlas: Atlas, sets: Any, ids: str | None, reference: str | None) -> Iterator[Listing]:
+def _listings(atlas: Atlas, sets: Any, ids: str | None, reference: str | None) -> Iterator[Listing]:
     match = agreement(atlas, reference) if reference else None
     sizes = overview(atlas, match).rename(columns={"best_match": "best match"})
     yield Listing.of("The clusters", "With their shares of the rows.", sizes)
@@ -82,104 +258,8 @@ def _cell(value: Any) -> str:
     return "" if pd.isna(value) else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-DPI = 150
-
-
-class Figure(NamedTuple):
-    title: str
-    caption: str
-    view: Any = None  # None if the caption says why it could not be drawn
-
-    @property
-    def png(self) -> str:
-        """In base 64."""
-        return b64encode(rendered(self.view, dpi=DPI)).decode()
-
-
-def report(
-    placed: Any,
-    output: PathLike,
-    *,
-    color: str | None = None,
-    embedding: Any = None,
-    features: Names = None,
-    missing: Rules = None,
-    sets: Any = None,
-    ids: str | None = None,
-    reference: str | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Write the map, its layers, its features and the course of its fit.
-
-    Clusters come first, with `sets`, `ids` and `reference` as in `enrich`. The other keywords are
-    those of `explore`.
-    """
-    if Path(output).suffix.lower() not in (".html", ".htm"):
-        raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
-    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, hold=False)
-    inputs = linked_paths(placed, atlas.table.dataset, embedding, sets)
-    with replacing(output, overwrite, inputs) as draft:
-        jobs: list[Callable[[], Any]] = [partial(_map, atlas, color)]
-        if sets or reference or tree_of(atlas.table.dataset):
-            jobs += [partial(_attempt, *one) for one in figures(atlas, reference)]
-            jobs += [lambda: list(listings(atlas, sets, ids, reference))]
-        jobs += [partial(_attempt, *figure) for figure in _figures(atlas, color)]
-        facts, *parts = atlas.table.each([lambda: dict(_facts(atlas)), *jobs])
-        values = {"name": atlas.title, "facts": facts, "version": __version__}
-        draft.write_text(markup.page("report.html", parts=[*chain(*parts)], **values), "utf-8")
-
-
-def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:
-    n_rows, n_placed = atlas.table.n_rows, atlas.table.summary(MAP_AXES[0]).n_values
-    yield "Map", atlas.description
-    yield "Rows", f"{n_rows:,}" + f", of which {n_rows - n_placed:,} unplaced" * (n_placed < n_rows)
-    if (model := atlas.model) is None:
-        return
-    yield f"Features ({len(model.features_)})", preview(model.features_.names, 40)
-    if model.features_.where:
-        yield "Fitted where", model.features_.where
-    for name, score in model.to_dataset().attrs["scores"].items():
-        if score is not None:
-            yield name.replace("_", " ").capitalize(), f"{score:.4g}"
-
-
-def _figures(atlas: Atlas, color: str | None) -> Iterator[tuple[str, str, Callable[[], Any]]]:
-    if color is not None:
-        yield "Density", "Where the rows lie.", partial(plain.map, atlas)
-    if atlas.model is not None:
-        yield (
-            "U-matrix",
-            "How far each node lies from its neighbours. Ridges are the borders of clusters.",
-            partial(plain.map, atlas, layer="U-matrix"),
-        )
-        yield (
-            "Magnification",
-            "How much of the data's space a patch of the map covers. It is high across gaps.",
-            partial(plain.map, atlas, layer="magnification"),
-        )
-        yield (
-            "Component planes",
-            "Each feature over the map. Redundant features lie together.",
-            partial(plain.component_planes, atlas),
-        )
-    if components.linear_part(atlas):
-        yield "Scree", "Each component's share of the variance.", partial(plain.scree, atlas)
-        yield "Loadings", "The features of the first component.", partial(plain.loadings, atlas)
-    yield "Features", "Each line is a row.", partial(plain.parallel_coordinates, atlas, color=color)
-    yield "Pairs", "The first four features.", partial(plain.scatter_matrix, atlas, color=color)
-    if atlas.model is not None:
-        yield "The fit", "Its objective at each step.", partial(plain.history, atlas)
-
-
-def _map(atlas: Atlas, color: str | None) -> list[Figure]:
-    """Without its map there is no report, so a fault here stops it."""
-    return [
-        Figure("The map", f"Every row, by {color or 'density'}.", plain.map(atlas, color=color))
-    ]
-
-
-def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> list[Figure]:
+def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> Figure:
     try:
-        return [Figure(title, caption, draw())]
+        return Figure(title, caption, draw())
     except ArmillaryError as error:
-        return [Figure(title, f"Not drawn. {error}")]
+        return Figure(title, f"Not drawn. {error}")

@@ -20,7 +20,6 @@ from armillary.models.maps import Map
 from armillary.store.columns import NAMELESS, source_name
 from armillary.views.data.nodes import Mesh
 from armillary.views.data.spaces import MAP_AXES, NODE, Bounds
-from armillary.views.data.stream import Stream
 from armillary.views.data.table import Table
 from armillary.views.data.vectors import Vectors
 
@@ -70,8 +69,8 @@ class Atlas:
         embedded = () if own else self.axis_names
         self.projection = Projection(dataset, missing, features=features, axes=embedded)
         self.estimator = self.projection.estimator if self.projection.has_model else None
-        self.reader = self.projection.feature_model
-        self.model = self.reader if isinstance(self.reader, Map) else None
+        inner = self.projection.feature_model
+        self.model = inner if isinstance(inner, Map) else None
 
         extras = {
             name: axis.astype(np.float32)
@@ -80,8 +79,7 @@ class Atlas:
         if self.model is not None:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
-        table = (Table if hold else Stream)(dataset, extras, self._features)
-        self.table = table.declaring(missing)
+        self.table = Table(self.projection.reader, extras, self._features, hold)
 
     def _features(self, names: Sequence[str]) -> list[Any]:
         if all(name in self.derived for name in names):
@@ -104,7 +102,7 @@ class Atlas:
     def identity(self) -> str:
         """What a saved selection must share with the atlas that restores it."""
         ends = (self.table.summary(axis) for axis in MAP_AXES[: len(self.axis_names)])
-        sums = ", ".join(f"{end.least:.6g} to {end.most:.6g}" for end in ends)
+        sums = ", ".join(f"{end.low:.6g} to {end.high:.6g}" for end in ends)
         return f"{self.table.n_rows} rows on a {self.surface}, {sums}"
 
     @cached_property
@@ -167,7 +165,7 @@ class Atlas:
 
     @cached_property
     def vectors(self) -> Vectors:
-        return Vectors(self.table, *self.projection.space, self.projection.space_input[1])
+        return Vectors(self.table, self.projection)
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
         """The features that names or globs mean; by default all, or the `most` that vary most."""
@@ -190,7 +188,11 @@ class Atlas:
     @cached_property
     def columns(self) -> list[str]:
         schema = self.table.schema
-        drawn = schema.members.get("coordinates", ()) if "results" in self.table.given.attrs else ()
+        drawn = (
+            schema.members.get("coordinates", ())
+            if "results" in self.projection.dataset.attrs
+            else ()
+        )
         hidden = drawn if len(drawn) <= len(self.axis_names) else ()
         return [name for name in schema.addresses if name not in hidden]
 

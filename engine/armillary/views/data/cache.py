@@ -1,4 +1,4 @@
-"""Columns held in memory, here or on a cluster's workers, within a budget."""
+"""The views' caches: columns held within a memory budget, and the results of recent passes."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -13,7 +13,7 @@ from dask.utils import parse_bytes
 
 from armillary import progress
 
-Fact = TypeVar("Fact")
+Result = TypeVar("Result")
 
 LOCAL_BUDGET = "2.45 GB"
 SHARE_OF_WORKERS = 0.35
@@ -21,7 +21,7 @@ MAX_ARRAYS = 64
 
 
 def capacity() -> tuple[int, int]:
-    """The threads that will scan columns, and the bytes to hold for them."""
+    """The number of threads that will read columns, and the bytes of memory to keep those in."""
     threads, budget = CPU_COUNT, parse_bytes(LOCAL_BUDGET)
     if client := progress.current_client():
         client.wait_for_workers(1)
@@ -31,8 +31,8 @@ def capacity() -> tuple[int, int]:
     return threads, parse_bytes(dask.config.get("armillary.explorer_memory", budget))
 
 
-class Memory:
-    """Keeps the arrays used last. What does not fit stays lazy, and is read again when needed."""
+class ArrayCache:
+    """Persists the most recently used arrays, here or on the workers. Larger ones stay lazy."""
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
@@ -56,6 +56,12 @@ class Memory:
                     self._room -= n_bytes * fits
                 self._pinned[key] = list(dask.persist(*arrays)) if fits else arrays
             return self._pinned[key]
+
+    def reserve(self, n_bytes: int) -> None:
+        """Give up part of the budget to data that is held elsewhere."""
+        with self._lock:
+            if self._make_room(n_bytes):
+                self._room -= n_bytes
 
     def get(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
         with self._lock_of(key):
@@ -89,15 +95,15 @@ class Memory:
         return True
 
 
-class Facts:
+class ResultCache:
     """The last few results of passes."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._known: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = Lock()
 
-    def get(self, key: Hashable, find: Callable[[], Fact]) -> Fact:
+    def get(self, key: Hashable, find: Callable[[], Result]) -> Result:
         with self._lock:
             if key in self._known:
                 self._known.move_to_end(key)
@@ -105,6 +111,6 @@ class Facts:
         fact = find()  # outside the lock, so that one visitor's long pass holds up no other
         with self._lock:
             self._known[key] = fact
-            if len(self._known) > self._most:
+            if len(self._known) > self._size:
                 self._known.popitem(last=False)
         return fact

@@ -16,14 +16,15 @@ from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import MAP_AXES
+from armillary.views.data.vectors import values_at
 
 MAX_SAMPLE_VALUES = 2**22
 
 
 def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
     """A diagnosis's own, unless other `bins` are asked for. Any other is lifted from a sample."""
-    if bins is None and isinstance(atlas.reader, LiftedMesh):
-        return atlas.reader.parameters_
+    if bins is None and isinstance(model := atlas.projection.feature_model, LiftedMesh):
+        return model.parameters_
     return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins)))
 
 
@@ -55,10 +56,9 @@ def _axes(atlas: Atlas) -> list[da.Array]:
 
 def _lifted(atlas: Atlas, binning: Binning) -> Lifted:
     sample = atlas.vectors.sample(None, None, MAX_SAMPLE_VALUES // len(atlas.vectors.names))
-    order = sample.rows.argsort()
-    places = flat(np.column_stack(da.compute(*(a[sample.rows[order]] for a in _axes(atlas)))))
+    places = flat(np.column_stack([values_at(atlas.table, a, sample.rows) for a in _axes(atlas)]))
     placed = np.isfinite(places).all(axis=1)
-    places, rows = places[placed].astype(np.float64), Block(sample.values[order[placed]])
+    places, rows = places[placed].astype(np.float64), Block(sample.values[placed])
     if not (len(places) and np.ptp(places[:, 0])):
         raise ArmillaryError(f"The rows of {atlas.name} do not spread along its first axis.")
     extent = np.array([places.min(axis=0), places.max(axis=0)])

@@ -1,20 +1,28 @@
-"""A few rows in full: as text, and as measurements beside the prototype of their node."""
+"""Single rows: as text for a table, and as features beside the prototype of their node."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 from numpy.typing import NDArray
+from toolz import identity
 
 from armillary.errors import ArmillaryError
+from armillary.features.reader import ColumnBlock
 from armillary.parallel.block import Block
+from armillary.parallel.blocks import Blocks
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import NODE
 from armillary.views.data.subsets import ROW_NUMBER
-from armillary.views.data.table import Table
+from armillary.views.data.table import Table, only_rows
+
+MAX_COLUMNS = 100
 
 
 class Inspection(NamedTuple):
+    """One row's scaled features, beside the prototype of its node."""
+
     node: int | None
     scaled: Block  # of one row
     prototype: NDArray[np.float64]  # scaled; NaN if the row has no node
@@ -57,9 +65,6 @@ def inspect(atlas: Atlas, table: Table, row: int) -> Inspection:
     return table.fact(("inspection", row), look)
 
 
-MAX_COLUMNS = 100
-
-
 class Records(NamedTuple):
     names: list[str]
     rows: list[int]  # positions in the catalogue
@@ -67,29 +72,49 @@ class Records(NamedTuple):
 
 
 def records(atlas: Atlas, rows: Any, names: list[str] | None = None) -> Records:
-    """Rows by position: by default their ids, then text, then the other columns."""
-    table, schema, rows = atlas.table, atlas.table.schema, np.asarray(rows, np.int64)
+    """Some columns or expressions of the rows at these positions, as text.
+
+    By default the ids come first, then the text, the features and the other columns.
+    """
+    table, schema = atlas.table, atlas.table.schema
     if names is None:
         text = [name for name in atlas.columns if not schema.is_numeric(name)]
         ordered = [atlas.id_column or ROW_NUMBER, *text, *atlas.measurements, *atlas.columns]
         names = list(dict.fromkeys(ordered))[:MAX_COLUMNS]
-    places = [schema.addresses.get(name, (ROW_NUMBER, None)) for name in names]
-    wanted = {
-        name: [a if a is None else table.take(a, rows) for a in schema.variables[name][:2]]
-        for name in {name for name, _ in places} & schema.variables.keys()
-    }
-    taken = {ROW_NUMBER: [rows, None]} | dask.compute(wanted)[0]
-    columns = (
-        _texts(*(a if a is None or index is None else a[:, index] for a in taken[name]))
-        for name, index in places
-    )
-    return Records(names, rows.tolist(), [list(line) for line in zip(*columns, strict=True)])
+    rows = np.asarray(rows, np.int64)
+    distinct, order = np.unique(rows, return_inverse=True)
+    wanted = [name for name in names if name != ROW_NUMBER or name in schema.addresses]
+    texts = {ROW_NUMBER: distinct.astype(str)}
+    if wanted:
+        texts |= _read_texts(table, wanted, distinct)
+    cells = np.column_stack([texts[name] for name in names])[order]
+    return Records(names, rows.tolist(), cells.tolist())
 
 
-def _texts(values: Any, nulls: Any) -> list[str]:
-    if values.dtype.kind == "f":
-        nulls, digits = np.isnan(values), 6 if values.dtype.itemsize <= 4 else 9
-        texts = [f"{value:.{digits}g}" for value in values]
-    else:
-        texts = list(map(str, values))
-    return texts if nulls is None else np.where(nulls, "", texts).tolist()
+def _read_texts(table: Table, names: list[str], rows: NDArray[np.int64]) -> dict[str, Any]:
+    """Numbers are the reader's. Labels, and ids that a float cannot hold, are shown as stored."""
+    schema, stored = table.schema, {}
+    numbers = [n for n in names if n not in schema.addresses or table.reader.is_numeric(n)]
+    for name in filter(schema.addresses.__contains__, names):
+        (data, nulls), index = schema.variable(name)[:2], schema.addresses[name][1]
+        if name not in numbers or (index is None and data.dtype.kind in "iu"):
+            for key, array in (name, data), (f"{name} is null", nulls):
+                if array is not None:
+                    stored[key] = array if index is None else array[:, index]
+    read = table.read(numbers, stored)
+    picked = Blocks.of(read.arrays, table.stored).map(partial(only_rows, rows))
+    parts = picked.take(table.blocks_with(rows))
+    blocks = [replace(read, arrays=part.columns).array(identity) for part in parts]
+    return {name: np.concatenate([_texts(name, block) for block in blocks]) for name in names}
+
+
+def _texts(name: str, block: ColumnBlock) -> NDArray[np.str_]:
+    values, stored = block.values.get(name), block.columns.get(name)
+    if values is None or values.dtype.kind != "f":
+        texts = np.array([*map(str, stored if values is None else values)], str)
+        return np.where(block.columns.get(f"{name} is null", False), "", texts)
+    digits = 6 if values.dtype.itemsize <= 4 else 9
+    texts = np.array([f"{value:.{digits}g}" for value in values], str)
+    if stored is not None:
+        texts = np.where(stored == values, stored.astype(str), texts)
+    return np.where(np.isnan(values), "", texts)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -15,9 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from armillary.analysis.row_list import ROW_NUMBER as ROW_NUMBER
 from armillary.errors import ArmillaryError
+from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.views.data.selection import Selection
-from armillary.views.data.table import Table, read_rows
+from armillary.views.data.table import Table
 
 MAX_FILE_BYTES = 2**24
 MAX_LISTED_ROWS = 2**18  # the list goes with every task
@@ -36,7 +36,7 @@ def subset(table: Table, selection: Selection) -> xr.Dataset:
     if (mask := selection.mask(table)) is None:
         return dataset
     mask = mask.rechunk((table.stored,), method="tasks")
-    counts = np.array(dask.compute(*map(dask.delayed(np.count_nonzero), mask.to_delayed())))
+    counts = np.array(Blocks.of({"mask": mask}).reduce(_count))
     used = np.flatnonzero(counts).tolist() or [0]
     sizes, is_small = tuple(counts[used].tolist()), 0 < counts.sum() <= MAX_LISTED_ROWS
     listed = selection.first_rows(table, MAX_LISTED_ROWS) if is_small else None
@@ -67,7 +67,15 @@ def subset(table: Table, selection: Selection) -> xr.Dataset:
 def _take(
     read: Callable[[int, int], Any], stored: tuple[int, ...], rows: NDArray[np.int64], *span: int
 ) -> Any:
-    return read_rows(read, stored, rows[slice(*span)])
+    """A span of the listed rows, read with one stored block in memory at a time."""
+    rows = rows[slice(*span)]
+    runs = (run for run in np.split(rows, np.searchsorted(rows, np.cumsum(stored))) if len(run))
+    parts = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+    return np.concatenate(parts) if parts else read(0, 0)
+
+
+def _count(part: Part) -> list[int]:
+    return [int(np.count_nonzero(part.columns["mask"]))]
 
 
 def _compress(values: Any, mask: NDArray[np.bool_]) -> Any:

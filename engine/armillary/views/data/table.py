@@ -1,54 +1,52 @@
-"""A catalogue made ready for many quick passes: the columns in use stay in memory."""
+"""`Table`: a catalogue's columns as the views use them, with those in use kept in memory."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
+from copy import copy, deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from toolz import identity
 
 from armillary.errors import ArmillaryError
-from armillary.features.options import FeatureOptions, Rules
-from armillary.features.reader import check_sentinels, evaluate, select
-from armillary.features.schema import Schema
+from armillary.features.options import Rules
+from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
-from armillary.parallel.lazy import chunks_in_memory, even_chunks, reader_of
+from armillary.parallel.lazy import chunks_in_memory, even_chunks, lazy_column
 from armillary.stats import categories
+from armillary.stats.additive import SumDict
 from armillary.stats.categories import Categories
+from armillary.stats.summary import ColumnSummary
 from armillary.store.columns import BLOCK_ROWS
-from armillary.views.data.cache import Facts, Memory, capacity
+from armillary.views.data.cache import ArrayCache, ResultCache, capacity
 from armillary.views.data.spaces import FEATURE, Bounds
 
 Result = TypeVar("Result")
 
-TILE_ROWS = 2**15  # so that the steps of a scan meet in the cache
-# Each task of a scan fills a canvas of its own, so tasks are far longer than stored blocks.
+TILE_ROWS = 2**15  # so that consecutive steps find their rows in the processor's cache
+# Each task of a pass fills a canvas of its own, so tasks are far longer than stored blocks.
 MIN_TASK_ROWS, MAX_TASK_ROWS = 2**18, 2**23
 QUANTILE_ROWS = 200_000
 MAX_HELD_TOGETHER = 3
-SAMPLED_ROWS, SAMPLE_SHARE = 10**6, 0.1  # of the memory; a long table needs the rest for its map
 MAX_NUMBERED_CLASSES = 24
 
 
-class Summary(NamedTuple):
-    """The finite values of a column: their count, their range, and sorted samples of them."""
-
-    n_values: int
-    least: float
-    most: float
-    sample: NDArray[np.float64]
+class AxisSummary(ColumnSummary):
+    """The summary of a column's finite values, which also chooses the range of an axis."""
 
     def bounds(self, tail: float = 0.001) -> Bounds:
-        """A range worth drawing. It leaves out far outliers, and is never empty."""
-        if not self.n_values:
+        """A range that is never empty. It leaves out far outliers among the `tail` at each end."""
+        if not self.count:
             return 0.0, 1.0
-        low, high = self.least, self.most
+        low, high = self.low, self.high
         if tail and len(self.sample) > 100:
             skipped = round(tail * len(self.sample))
             inner = self.sample[[skipped, -1 - skipped]]
@@ -59,81 +57,78 @@ class Summary(NamedTuple):
 
 
 class Table:
-    """Columns, expressions and `extras` (arrays under names of their own), as Dask arrays.
+    """The columns and expressions of a `ColumnReader`, and some `extras`, as Dask arrays.
 
-    `features` gives the values for names that start with `feature:`. Arrays come in `chunks`,
-    each a run of the catalogue's `stored` blocks.
+    `extras` are arrays with names of their own, such as the map's axes. `features` gives the
+    values for names that start with `feature:`. All arrays have the same `chunks`, each of which
+    is a run of the catalogue's `stored` blocks. Unless `hold` is true, none stays in memory.
     """
 
     def __init__(
         self,
-        dataset: xr.Dataset,
+        reader: ColumnReader,
         extras: Mapping[str, Any],
         features: Callable[[Sequence[str]], list[Any]],
+        hold: bool = True,
     ) -> None:
-        self.n_rows = dataset.sizes["row"]
-        self.stored = dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
-        self.given = dataset
-        self.missing: tuple[str, ...] = ()
+        self.reader, self.schema, self.n_rows = reader, reader.schema, reader.dataset.sizes["row"]
+        self.stored = reader.dataset.chunksizes.get("row") or even_chunks(self.n_rows, BLOCK_ROWS)
         self._extras, self._features = extras, features
-        self.threads, budget = capacity()
-        self.chunks = _task_sizes(self.stored, self.threads)
-        self.memory, self._facts = Memory(budget), Facts(256)
-        self.rasters = Facts(12)
+        threads, budget = capacity()
+        self.chunks = _task_sizes(self.stored, threads) if hold else self.stored
+        self.memory = ArrayCache(budget if hold else 0)
+        self._facts, self.rasters = ResultCache(256), ResultCache(12)
+        self.prefetched: dict[str, Any] = {}  # the results of a `SharedPass`, by `reduction_key`
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The codes for missing values that the user has declared."""
+        return tuple(rule.text for rule in self.reader.missing)
 
     def declaring(self, missing: Rules) -> Self:
-        """The same table and memory, with more codes for values that were not observed."""
+        """The same table and caches, with more codes for missing values."""
         table = copy(self)
-        table.missing += tuple(r.text for r in FeatureOptions(missing=missing).rules("missing"))
+        table.reader = self.reader.with_missing(missing)
         return table
 
     @cached_property
     def dataset(self) -> xr.Dataset:
-        """As `given`, but with every column lazy, which is slow to arrange for thousands."""
-        columns = (v for v in self.given.data_vars.variables.values() if "row" in v.dims)
-        return self.given if all(v.chunks for v in columns) else self.given.chunk(row=self.stored)
+        """The catalogue with every column lazy, which is slow to arrange for thousands."""
+        return self.chunked(self.reader.dataset)
 
-    @cached_property
-    def schema(self) -> Schema:
-        return Schema.of(self.given)
+    def chunked(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Columns of these rows, with any that are in memory cut into the `stored` blocks."""
+        columns = (v for v in dataset.data_vars.variables.values() if "row" in v.dims)
+        return dataset if all(v.chunks for v in columns) else dataset.chunk(row=self.stored)
 
     def hold(self, key: Hashable, make: Callable[[], da.Array]) -> da.Array:
+        """The array for this key, kept in memory if it fits."""
+        if not self.memory.budget:  # the same lazy array each time, so that passes can be shared
+            return self.fact(("lazy", key), make)
         return self.memory.get((self.missing, key), make)
-
-    def pinned(self, key: Hashable, make: Callable[[], list[da.Array]]) -> list[da.Array]:
-        """Arrays of one row in `stride`, which stay in memory."""
-        return self.memory.pinned(key, make)
-
-    def stride(self, row_bytes: int) -> int:
-        """Of rows so wide, one in this many can be held."""
-        share = self.n_rows * row_bytes / max(self.memory.budget, 1)
-        return max(math.ceil(share / SAMPLE_SHARE), self.n_rows // SAMPLED_ROWS, 1)
-
-    def each(self, jobs: Iterable[Callable[[], Result]]) -> list[Result]:
-        """The results of jobs that do not depend on one another, and so may share their passes."""
-        return [job() for job in jobs]
 
     def holds(self, key: Hashable) -> bool:
         return (self.missing, key) in self.memory
 
     def fact(self, key: Hashable, find: Callable[[], Result]) -> Result:
+        """A small result of a pass, which is remembered for later views."""
         return self._facts.get((self.missing, key), find)
 
     def numbers(self, name: str) -> da.Array:
-        """The values of a column or expression, with NaN for what is not a measurement."""
+        """The values of a column or expression, with NaN for missing values and limits."""
         if name in self._extras:
             held = self.memory.pinned("extras", lambda: [*map(self.aligned, self._extras.values())])
             return held[list(self._extras).index(name)]
         return self.hold(name, lambda: self.aligned(self._stored_numbers(name)))
 
     def passing(self, name: str) -> da.Array:
-        """For a pass or two. A column so long that it would push out others stays in its blocks."""
+        """Like `numbers`, for a pass or two: a column that would evict others is not held."""
         is_short = 16 * 4 * self.n_rows < self.memory.budget
         keeps = is_short or name in self._extras or self.holds(name)
         return self.numbers(name) if keeps else self._stored_numbers(name)
 
     def several(self, names: Sequence[str]) -> list[da.Array]:
-        """Many columns are read as they are needed, lest they push everything else out."""
+        """Like `numbers` for each name. Many columns are not held, as they would evict the rest."""
         if len(names) <= MAX_HELD_TOGETHER:
             return [*map(self.numbers, names)]
         return [*map(self.aligned, self._stored_together(names))]
@@ -143,40 +138,25 @@ class Table:
         read = self.several if len(names) <= MAX_HELD_TOGETHER else self._stored_together
         return self.aligned(self.derive(function, read(names), dtype))
 
-    def places_of(self, rows: Any) -> tuple[Any, Any]:
-        """The stored block of each row, and its position in that."""
-        starts = np.cumsum((0, *self.stored))
-        numbers = np.searchsorted(starts, rows, "right") - 1
-        return numbers, rows - starts[numbers]
-
-    def take(self, column: Any, rows: NDArray[np.int64]) -> Any:
-        """A few rows of one of the catalogue's arrays; lazily, unless it can be read directly."""
-        if not (len(rows) and (read := reader_of(column))):
-            return column[rows]
-        order = np.argsort(rows)
-        return read_rows(read, self.stored, rows[order])[np.argsort(order)]
-
     def label(self, name: str) -> str:
         """A name with its unit, for an axis."""
-        if name in self._extras or name.startswith(FEATURE):
+        if self._is_internal(name):
             return name.partition(":")[2]
-        units = self._evaluated(name).attrs.get("units")
-        return f"{name} [{units}]" if units else name
+        return f"{name} [{units}]" if (units := self.reader.units(name)) else name
 
     def is_classes(self, name: str) -> bool:
-        """Text and conditions name classes, and so do a few whole numbers."""
-        if name in self._extras or name.startswith(FEATURE):
+        """Whether the values are classes: text, conditions, or a few whole numbers."""
+        if self._is_internal(name):
             return False
-        kind = self._evaluated(name).dtype.kind
         if name in self.schema.addresses and self.schema.variable(name).data.dtype.kind in "iu":
             summary = self.summary(name, keep=False)
-            return summary.most - summary.least < MAX_NUMBERED_CLASSES
-        return kind != "f" and kind not in "iu"
+            is_whole = not (summary.sample % 1).any()  # counts may have been normalised
+            return is_whole and summary.high - summary.low < MAX_NUMBERED_CLASSES
+        return self._evaluated(name).dtype.kind not in "fiu"
 
     def classes(self, name: str) -> Categories:
         def count() -> Categories:
-            values = {name: self._checked(name).data}
-            return categories.census(name, self._over_blocks(_count_values, values))
+            return categories.census(name, self.read([name]).reduce(_count_values, name))
 
         return self.fact(("classes", name), count)
 
@@ -185,27 +165,35 @@ class Table:
         encode = partial(categories.encode, self.classes(name).labels)
         return self.hold(
             ("codes", name),
-            lambda: self.aligned(self.derive(encode, [self._evaluated(name).data], np.uint16)),
+            lambda: self.aligned(self.derive(encode, [self._evaluated(name)], np.uint16)),
         )
 
     def condition(self, expression: str) -> da.Array:
-        chosen = select(self.dataset, expression, missing=self.missing)
-        self._checked(expression)
-        return self.aligned(chosen.data)
+        self.schema.condition(expression)  # refuses an expression that gives numbers
+        return self.aligned(self._checked(expression))
 
-    def summary(self, name: str, *, keep: bool = True) -> Summary:
-        def summarize() -> Summary:
+    def summary(self, name: str, *, keep: bool = True) -> AxisSummary:
+        """The count, range and quantiles of a column. With `keep`, the column is held too."""
+
+        def summarize() -> AxisSummary:
             values = self.numbers(name) if keep else self.aligned(self.passing(name))
-            parts = self.reduce(_summarize, [values], self.n_rows // QUANTILE_ROWS + 1)
-            if not parts:
-                return Summary(0, math.nan, math.nan, np.empty(0))
-            counts, lows, highs, samples = zip(*parts, strict=True)
-            return Summary(sum(counts), min(lows), max(highs), np.sort(np.concatenate(samples)))
+            return self.reduce(_summarize, [values])
 
         return self.fact(("summary", name), summarize)
 
+    def describe(self, names: Iterable[str]) -> None:
+        """Check many columns, and find each one's `summary` or `classes`, in a single pass."""
+        extras = {name: self._lazy(self._extras[name]) for name in names if name in self._extras}
+        own = [name for name in dict.fromkeys(names) if not self._is_internal(name)]
+        for name, found in self.read(own, extras).reduce(_describe).items():
+            self.fact(("checked", name), lambda: None)
+            if isinstance(found, AxisSummary):
+                self.fact(("summary", name), partial(identity, found))
+            else:
+                self.fact(("classes", name), partial(categories.census, name, found))
+
     def marking(self, rows: NDArray[np.int64]) -> da.Array:
-        """True at these rows."""
+        """A mask that is true at these rows."""
         numbers = da.arange(self.n_rows, chunks=(self.chunks,))
         return self.derive(partial(np.isin, test_elements=rows), [numbers], bool)
 
@@ -218,16 +206,19 @@ class Table:
         self, function: Callable[..., Result], arrays: Sequence[da.Array | None], *shared: Any
     ) -> Result:
         """Add up `function(*shared, first_row, *blocks)`. An array of None has blocks of None."""
+        work = partial(function, *shared)
+        if self.prefetched and (key := reduction_key(work, arrays)) in self.prefetched:
+            return deepcopy(self.prefetched[key])  # views may change an aggregate in place
         given = {str(at): array for at, array in enumerate(arrays) if array is not None}
-        here = [*map(chunks_in_memory, given.values())]
+        held = [*map(chunks_in_memory, given.values())]
         blocks: Blocks[Part]
-        if all(here):  # building a task graph would take longer than drawing a close-up
+        if all(held):  # building a task graph would take longer than drawing a close-up
             starts = accumulate(self.chunks[:-1], initial=0)
-            parts = (dict(zip(given, one, strict=True)) for one in zip(*here, strict=True))
+            parts = (dict(zip(given, one, strict=True)) for one in zip(*held, strict=True))
             blocks = MemoryBlocks([*map(Part, starts, parts)], self.chunks)
         else:
             blocks = Blocks.of(given, self.chunks)
-        return blocks.reduce_bulky(_by_position, partial(function, *shared), len(arrays))
+        return blocks.reduce_bulky(_by_position, work, len(arrays))
 
     def aligned(self, values: Any) -> da.Array:
         """Any column, in this table's chunks."""
@@ -235,16 +226,36 @@ class Table:
             return values.rechunk({0: self.chunks}, method="tasks")
         return da.from_array(values, (self.chunks,), name=False)
 
-    def _over_blocks(self, work: Callable[..., Result], arrays: Mapping[str, Any]) -> Result:
-        """Add up `work(blocks by name)` over the stored blocks, for columns too bulky to join."""
-        return Blocks.of(arrays).reduce(lambda part: work(part.columns))
+    def read(self, names: Sequence[str], beside: Mapping[str, Any] | None = None) -> ColumnBlocks:
+        """Some expressions and further arrays, lazily and in the `stored` blocks."""
+        blocks = self.reader.read(names).beside(beside or {})
+        arrays = {key: self._lazy(array) for key, array in blocks.arrays.items()}
+        return replace(blocks, arrays=arrays, sizes=self.stored)
 
-    def _evaluated(self, name: str) -> xr.DataArray:
-        return self.fact(("lazy", name), lambda: evaluate(self.dataset, name, missing=self.missing))
+    def blocks_with(self, rows: NDArray[np.int64]) -> list[int]:
+        """The numbers of the stored blocks that hold these rows; the first block if none does."""
+        return np.unique(np.searchsorted(np.cumsum(self.stored), rows, "right")).tolist() or [0]
 
-    def _checked(self, name: str) -> xr.DataArray:
-        check = partial(check_sentinels, missing=self.missing, total=self._over_blocks)
-        self.fact(("checked", name), lambda: check(self.dataset, name))
+    def _is_internal(self, name: str) -> bool:
+        return name in self._extras or name.startswith(FEATURE)
+
+    def _lazy(self, array: Any) -> da.Array:
+        """Unlike `from_array`, this does not copy a whole matrix for one of its columns."""
+        if isinstance(array, da.Array):
+            return array
+        return lazy_column(partial(_span, array), self.stored, array[:0], uuid4().hex)
+
+    def _evaluated(self, name: str) -> da.Array:
+        def evaluate() -> da.Array:
+            blocks = self.read([name])
+            # As tasks of their own, stored columns are read once for all expressions in a pass.
+            arrays = {key: a.map_blocks(identity, meta=a._meta) for key, a in blocks.arrays.items()}
+            return replace(blocks, arrays=arrays).array(partial(_values_of, name))
+
+        return self.fact(("evaluated", name), evaluate)
+
+    def _checked(self, name: str) -> da.Array:
+        self.fact(("checked", name), lambda: self.read([name]).check())
         return self._evaluated(name)
 
     def _stored_together(self, names: Sequence[str]) -> list[da.Array]:
@@ -255,55 +266,60 @@ class Table:
     def _stored_numbers(self, name: str) -> da.Array:
         if name.startswith(FEATURE):
             (values,) = self._stored_together([name])
-        elif (values := self._checked(name).data).dtype.kind not in "fiub":
+        elif (values := self._checked(name)).dtype.kind not in "fiub":
             raise ArmillaryError(f"{name!r} holds no numbers, so it cannot be an axis.")
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         return da.asarray(values.astype(exact))
 
 
-def _by_position(function: Callable[..., Result], count: int, part: Part) -> Result:
-    return function(part.first_row, *(part.columns.get(str(at)) for at in range(count)))
+def reduction_key(work: Callable[..., Any], arrays: Sequence[da.Array | None]) -> str:
+    """A text that is the same for two calls of `Table.reduce` that do the same work."""
+    return dask.base.tokenize(work, [getattr(array, "name", "") for array in arrays])
 
 
-def read_rows(
-    read: Callable[[int, int], Any], stored: Sequence[int], rows: NDArray[np.int64]
-) -> Any:
-    """Rows in rising order, with one stored block in memory at a time."""
-    runs = (run for run in np.split(rows, np.searchsorted(rows, np.cumsum(stored))) if len(run))
-    parts = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
-    return np.concatenate(parts) if parts else read(0, 0)
+def only_rows(rows: NDArray[np.int64], part: Part) -> Part:
+    """Those of the catalogue's `rows` that lie in this block."""
+    n_rows = next(iter(part.columns.values())).shape[0]
+    here = rows[(rows >= part.first_row) & (rows < part.first_row + n_rows)] - part.first_row
+    return Part(part.first_row, {name: values[here] for name, values in part.columns.items()})
 
 
 def tiles(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + TILE_ROWS) for start in range(0, n_rows, TILE_ROWS))
 
 
-def one_in(stride: int, first_row: int, n_rows: int) -> NDArray[np.int64]:
-    """A random position in each run of `stride`, since a fixed one may keep step with the rows."""
-    starts = np.arange(0, n_rows, stride)
-    if stride == 1:
-        return starts
-    return starts + np.random.default_rng(first_row).integers(np.minimum(stride, n_rows - starts))
-
-
 def _task_sizes(stored: tuple[int, ...], threads: int) -> tuple[int, ...]:
-    """Runs of stored blocks, as many for each thread."""
+    """The lengths of runs of stored blocks, with equally many runs for each thread."""
     n_rows = sum(stored)
     rounds = math.ceil(n_rows / MAX_TASK_ROWS / threads)
     count = max(min(rounds * threads, n_rows // MIN_TASK_ROWS, len(stored)), 1)
     return tuple(int(group.sum()) for group in np.array_split(np.array(stored), count))
 
 
-def _count_values(blocks: Mapping[str, Any]) -> Any:
-    ((name, values),) = blocks.items()
-    return categories.count_values(name, values)
+def _by_position(work: Callable[..., Result], count: int, part: Part) -> Result:
+    return work(part.first_row, *(part.columns.get(str(at)) for at in range(count)))
 
 
-def _summarize(stride: int, first_row: int, values: NDArray[Any]) -> list[tuple[Any, ...]]:
-    parts = []
-    for tile in tiles(len(values)):
-        finite = values[tile][np.isfinite(values[tile])]
-        if len(finite):
-            sample = finite[one_in(stride, first_row + tile.start, len(finite))].astype(np.float64)
-            parts.append((len(finite), float(finite.min()), float(finite.max()), sample))
-    return parts
+def _span(array: Any, start: int, stop: int) -> Any:
+    return array[start:stop]
+
+
+def _values_of(name: str, block: ColumnBlock) -> Any:
+    return block.values[name]
+
+
+def _count_values(name: str, block: ColumnBlock) -> Any:
+    return categories.count_values(name, block.values[name])
+
+
+def _summarize(first_row: int, values: NDArray[Any]) -> AxisSummary:
+    return AxisSummary.of(values, first_row=first_row, sample_size=QUANTILE_ROWS)
+
+
+def _describe(block: ColumnBlock) -> SumDict:
+    return SumDict(
+        (name, _summarize(block.first_row, values))
+        if values.dtype.kind in "fiu"
+        else (name, _count_values(name, block))
+        for name, values in (block.values | block.columns).items()
+    )

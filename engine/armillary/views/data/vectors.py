@@ -1,59 +1,67 @@
-"""Rows as vectors of features: for curves, tours and a row's profile."""
+"""Rows as vectors of features, for curves, tours and the profile of one row."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
+from uuid import uuid4
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.utils import parse_bytes
 from numpy.typing import NDArray
 
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
 from armillary.features import Features
-from armillary.features.projected import PREFIX, Adaptation
-from armillary.io.projections import model_of
+from armillary.features.projected import Adaptation
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
-from armillary.views.data.table import Table, one_in
+from armillary.parallel.lazy import lazy_column
+from armillary.stats.sampling import MAX_KEY, KeyedSample, Keys, keys_of, lowest
+from armillary.views.data.cache import LOCAL_BUDGET
+from armillary.views.data.table import Table, only_rows
 
 MIN_DRAWN = 500
+POOL_ROWS, POOL_SHARE = 10**6, 0.1  # of the memory; a long table needs the rest for its map
+SMALL_POOL_ROWS = 10_000  # for a table that holds no columns
 
 
-class Sample(NamedTuple):
-    rows: NDArray[np.int64]
+class VectorSample(NamedTuple):
+    rows: NDArray[np.int64]  # positions in the catalogue, in rising order
     values: NDArray[np.float32]  # (row, feature), scaled; a limit stands at its bound
-    codes: NDArray[np.uint16]
+    codes: NDArray[Any]  # of the column that colours the rows
 
 
 class Vectors:
-    """Features as the model sees them, held in half precision.
+    """The features of a projection, as its model sees them.
 
-    Of a long table, only one row in `stride` is held. A selection that has too few of those is
-    read from the catalogue.
-    `reading` is what `project` was told about the catalogue.
+    Samples are drawn from a pool that is kept in half precision. It holds the rows with the lowest
+    sampling keys: about one in `stride`. A selection with too few of those is read from the store.
     """
 
-    def __init__(
-        self, table: Table, features: Features, scaling: Scaling, reading: Mapping[str, Any]
-    ) -> None:
-        self.table, self.features, self.scaling = table, features, scaling
-        self.names, self._reading = features.names, {key: v for key, v in reading.items() if v}
-        self.stride = table.stride(8 + 2 * len(features))
+    def __init__(self, table: Table, projection: Projection) -> None:
+        self.table, self._projection = table, projection
+        self.features, self.scaling = projection.space
+        self.names = self.features.names
+        self.stride = max(table.n_rows // SMALL_POOL_ROWS, 1)
+        if budget := min(table.memory.budget, parse_bytes(LOCAL_BUDGET)):
+            share = table.n_rows * (16 + 2 * len(self.names)) / budget
+            self.stride = max(math.ceil(share / POOL_SHARE), table.n_rows // POOL_ROWS)
 
     def columns(self, names: Sequence[str]) -> list[da.Array]:
         """Some features of all rows, unscaled. Those asked for together are read together."""
-        if strangers := [name for name in names if name not in self.names]:
-            raise ArmillaryError(f"The map has no feature {strangers[0]!r}.")
+        if unknown := [name for name in names if name not in self.names]:
+            raise ArmillaryError(f"The map has no feature {unknown[0]!r}.")
 
         def read_together() -> list[da.Array]:
             items = tuple(item for item in self.features.items if item.name in names)
-            by_name = not (self.features.array_width or self._reading)
+            by_name = not (self.features.array_width or any(self._input[1].values()))
             some = replace(self.features, items=items) if by_name else self.features
             pick = partial(_pick, {name: some.names.index(name) for name in names})
             found = self._blocks(some).per_row(pick, like=dict.fromkeys(names, np.empty(0)))
@@ -61,111 +69,86 @@ class Vectors:
 
         return self.table.fact(("features", *names), read_together)
 
-    def blocks(self) -> Blocks[Block]:
-        """All rows, unscaled."""
-        return self.table.fact(
-            "feature blocks", partial(self._read, self.table.given, self.features)
-        )
-
     def of_row(self, row: int) -> Block:
         """One row, unscaled, with its errors and limits."""
-        return self._at(np.array([row]))[0]
+        return self._at(np.array([row]))
 
-    def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> Sample:
-        """Up to `size` of the rows in `mask`, at random, with their colour codes."""
-        held = self.table.pinned("vectors", self._thinned)
-        sample = _joined(self.table.reduce(_draw, [*held, mask, codes], size), size)
-        if self.stride == 1 or mask is None or len(sample.rows) >= min(size, MIN_DRAWN):
-            return sample
-        rows, _, found = _joined(self.table.reduce(_draw_unread, [mask, codes], size), size)
-        order = np.argsort(rows)
-        values = [self.scaling.apply(block).values for block in self._at(rows[order])]
-        return Sample(rows[order], np.concatenate([sample.values[:0], *values]), found[order])
-
-    def _at(self, rows: NDArray[np.int64]) -> list[Block]:
-        """Sorted rows, in a Block for each stored one that holds any. No other is read."""
-        blocks = self._blocks(self.features, partial(_picked, partial(_among, rows)))
-        lazy = blocks.per_row(_unnamed, like={"": np.empty(0, object)})[""].to_delayed()
-        return list(dask.compute(*lazy[np.unique(self.table.places_of(rows)[0])]))
-
-    def _thinned(self) -> list[da.Array]:
-        """Of one row in `stride`, the positions in the catalogue and the scaled values."""
-        stored, stride = self.table.stored, self.stride
-        sizes = tuple(-(-size // stride) for size in stored)
-        positions = da.arange(self.table.n_rows, chunks=(stored,)).map_blocks(
-            partial(_thin, stride), chunks=(sizes,), meta=np.empty(0, np.int64)
+    def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> VectorSample:
+        """Up to `size` of the rows in `mask`, at random, with their values of `codes`."""
+        rows, keys, pool = self._pool
+        among = (
+            np.arange(len(rows)) if mask is None else values_at(self.table, mask, rows).nonzero()[0]
         )
-        pick = partial(_picked, partial(one_in, stride)) if stride > 1 else None
-        blocks = self._blocks(self.features, pick)
-        like = {"": np.empty((0, len(self.names)), np.float16)}
-        values = replace(blocks, sizes=sizes).per_row(_halved, self.scaling, like=like)[""]
-        ends, wanted = (np.cumsum([0, *chunks]) for chunks in (stored, self.table.chunks))
-        joined = tuple(np.diff(np.cumsum([0, *sizes])[np.searchsorted(ends, wanted)]).tolist())
-        return [array.rechunk({0: joined}, method="tasks") for array in (positions, values)]
+        if mask is None or self.stride == 1 or len(among) >= min(size, MIN_DRAWN):
+            chosen = among[lowest(keys[among], size)[0]]
+            rows, values = rows[chosen], pool[chosen]
+        else:
+            rows = np.sort(self.table.reduce(_draw, [mask], size).winners())
+            values = self.scaling.apply(self._at(rows)).values
+        found = (
+            np.zeros(len(rows), np.uint16) if codes is None else values_at(self.table, codes, rows)
+        )
+        return VectorSample(rows, values.astype(np.float32), found)
+
+    def _at(self, rows: NDArray[np.int64]) -> Block:
+        """Rows in rising order. Only the stored blocks that hold them are read."""
+        blocks = self._blocks(self.features, partial(only_rows, rows))
+        return Block.concatenate(blocks.take(self.table.blocks_with(rows)))
+
+    @cached_property
+    def _pool(self) -> tuple[NDArray[np.int64], Keys, NDArray[np.float16]]:
+        pick = partial(_pooled, self.stride)
+        numbers = lazy_column(np.arange, self.table.stored, np.empty(0, np.int64), uuid4().hex)
+        places = Blocks.of({"row": numbers}).reduce(_pool_places, self.stride)
+        rows, keys = map(np.concatenate, zip(*places, strict=True))
+        blocks = self._blocks(self.features, pick if self.stride > 1 else None)
+        values = np.concatenate(blocks.reduce(_halved, self.scaling))
+        self.table.memory.reserve(rows.nbytes + keys.nbytes + values.nbytes)
+        return rows, keys, values
+
+    @cached_property
+    def _input(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        dataset, options = self._projection.space_input
+        return self.table.chunked(dataset), options
 
     def _blocks(self, features: Features, pick: Any = None) -> Blocks[Block]:
-        """One for each stored block."""
-        return self._read(self.table.dataset, features, pick)
-
-    def _read(self, dataset: xr.Dataset, features: Features, pick: Any = None) -> Blocks[Block]:
-        # A result, such as `distance`, may have taken the name of a feature's column.
-        taken = [name for name in features.sources if PREFIX + name in dataset]
-        if taken and (model := model_of(dataset)) is not None and "reduction" not in model.attrs:
-            dataset = dataset.assign({name: dataset[PREFIX + name] for name in taken})
+        """A block for each stored one. `pick` chooses its rows before their features are made."""
+        dataset, options = self._input
+        adaptation = Adaptation.of(options)._asdict()
         return read(
-            accept(dataset),
-            features,
-            force=True,
-            pick=pick,
-            is_screened=True,
-            **Adaptation.of(self._reading)._asdict(),
+            accept(dataset), features, force=True, pick=pick, is_screened=True, **adaptation
         )
+
+
+def values_at(table: Table, column: da.Array, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """The values of one of the table's arrays at some rows, which must be in rising order."""
+    return np.concatenate(table.reduce(_take, [column], rows))
+
+
+def _take(rows: NDArray[np.int64], first_row: int, values: NDArray[Any]) -> list[NDArray[Any]]:
+    start, stop = np.searchsorted(rows, [first_row, first_row + len(values)])
+    return [values[rows[start:stop] - first_row]]
 
 
 def _pick(positions: Mapping[str, int], block: Block) -> dict[str, Any]:
     return {name: block.values[:, at].astype(np.float64) for name, at in positions.items()}
 
 
-def _unnamed(block: Block) -> dict[str, Block]:
-    return {"": block}
+def _pooled(stride: int, part: Part) -> Part:
+    keys = keys_of(part.first_row, next(iter(part.columns.values())).shape[0], 0)
+    return only_rows(part.first_row + np.flatnonzero(keys <= MAX_KEY // stride), part)
 
 
-def _halved(scaling: Scaling, block: Block) -> dict[str, Any]:
-    return {"": np.clip(scaling.apply(block).values, -6e4, 6e4).astype(np.float16)}
+def _pool_places(stride: int, part: Part) -> list[tuple[Any, ...]]:
+    keys = keys_of(part.first_row, len(part.columns["row"]), 0)
+    is_pooled = keys <= MAX_KEY // stride
+    return [(part.columns["row"][is_pooled], keys[is_pooled])]
 
 
-def _thin(stride: int, positions: NDArray[Any]) -> NDArray[Any]:
-    return positions[one_in(stride, int(positions[0]) if len(positions) else 0, len(positions))]
+def _halved(scaling: Scaling, block: Block) -> list[NDArray[np.float16]]:
+    return [np.clip(scaling.apply(block).values, -6e4, 6e4).astype(np.float16)]
 
 
-def _picked(choose: Callable[[int, int], NDArray[np.int64]], part: Part) -> Part:
-    first_row, columns = part
-    rows = choose(first_row, next(iter(columns.values())).shape[0])
-    return Part(first_row, {name: values[rows] for name, values in columns.items()})
-
-
-def _among(rows: NDArray[np.int64], first_row: int, n_rows: int) -> NDArray[np.int64]:
-    return rows[(rows >= first_row) & (rows < first_row + n_rows)] - first_row
-
-
-def _joined(parts: list[tuple[int, Sample]], size: int) -> Sample:
-    """From each part in proportion to the rows that it could have given."""
-    ends = np.cumsum([0, *(count for count, _ in parts)])
-    quotas = np.diff(ends * min(size, ends[-1]) // max(ends[-1], 1))
-    kept = [[a[:quota] for a in drawn] for quota, (_, drawn) in zip(quotas, parts, strict=True)]
-    return Sample(*map(np.concatenate, zip(*kept, strict=True)))
-
-
-def _draw_unread(size: int, first_row: int, mask: Any, codes: Any) -> list[tuple[int, Sample]]:
-    rows = first_row + np.flatnonzero(mask)
-    return _draw(size, first_row, rows, np.empty((len(rows), 0)), None, codes)
-
-
-def _draw(
-    size: int, first_row: int, rows: Any, values: Any, mask: Any, codes: Any
-) -> list[tuple[int, Sample]]:
-    """How many rows could be drawn, and some of them in random order."""
-    chosen = np.arange(len(rows)) if mask is None else np.flatnonzero(mask[rows - first_row])
-    drawn = np.random.default_rng(first_row).choice(chosen, min(size, len(chosen)), replace=False)
-    found = np.zeros(len(drawn), np.uint16) if codes is None else codes[rows[drawn] - first_row]
-    return [(len(chosen), Sample(rows[drawn], values[drawn].astype(np.float32), found))]
+def _draw(size: int, first_row: int, mask: NDArray[np.bool_]) -> KeyedSample:
+    selected = np.flatnonzero(mask)
+    return KeyedSample.of(size, keys_of(first_row, len(mask), 0)[selected], first_row + selected)

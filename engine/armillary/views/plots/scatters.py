@@ -325,8 +325,8 @@ class Histogram(View):
     def _bins(self, scene: Scene) -> tuple[Bounds, int]:
         summary = scene.table.summary(self.x)
         low, high = summary.bounds()
-        count = int(np.clip(3 * summary.n_values ** (1 / 3), 10, 120))
-        if summary.n_values and not (summary.sample % 1).any():
+        count = int(np.clip(3 * summary.count ** (1 / 3), 10, 120))
+        if summary.count and not (summary.sample % 1).any():
             # Each bin must hold as many whole numbers as the next.
             low, step = np.floor(low) - 0.5, np.ceil((high - low + 1) / count)
             count = int(np.ceil((high - low) / step))
@@ -409,5 +409,5 @@ def _bounds(scene: Scene, name: str) -> Bounds:
 
 
 def _unless_empty(picture: Picture, scene: Scene, *names: str) -> Picture:
-    empty = [name for name in names if not scene.table.summary(name).n_values]
+    empty = [name for name in names if not scene.table.summary(name).count]
     return picture.saying(f"{empty[0]} has no values") if empty else picture

@@ -118,7 +118,7 @@ class ByValue(ColorMapping):
         summary = table.summary(column, keep=False)
         self.bounds = summary.bounds(0.01)
         self.scale: Legend | Scale = Scale(table.label(column), *self.bounds, palettes.VALUES)
-        if not summary.n_values:
+        if not summary.count:
             missing = Entry(categories.MISSING, palettes.MISSING, table.n_rows)
             self.scale = Legend(column, (missing,))
 

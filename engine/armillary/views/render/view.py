@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -124,7 +123,7 @@ class Montage(View):
         size = scene.detail
         whole = Picture(window, np.zeros((window.height * size, window.width * size, 4), np.uint8))
         cells = self.cells(scene, window)
-        parts = scene.table.each(partial(cell.draw, scene) for cell in cells)
+        parts = [cell.draw(scene) for cell in cells]
         for cell, part in zip(cells, parts, strict=True):
             if part.image is not None and whole.image is not None:
                 corner = whole.image[cell.bottom * size :, cell.left * size :]

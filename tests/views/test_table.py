@@ -1,13 +1,14 @@
 """A table that holds nothing gives the answers of one that holds its columns, in few passes."""
 
 from collections import Counter
-from functools import partial
 
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.sparse import csr_array
 
 import armillary as arm
 from armillary.store.arrays import StoredArray
@@ -18,6 +19,7 @@ from armillary.views.data.records import records
 from armillary.views.plots.curves import Parallel
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Matrix
+from armillary.views.render.color_mapping import ByValue
 from armillary.views.render.scene import Scene
 
 N_ROWS, CHUNK = 30_000, 4096
@@ -44,7 +46,7 @@ def pictures(atlas, views):
         scene = Scene(atlas, atlas.table, "kind")
         return view.draw(scene, view.home(scene, 300, 300))
 
-    return atlas.table.each(partial(draw, view) for view in views)
+    return [draw(view) for view in views]
 
 
 @pytest.mark.parametrize("where", ["threads", "workers", "persisted"])
@@ -59,7 +61,7 @@ def test_pictures_equal_those_of_held_columns(where, stored, request):
         assert found.note == held.note
 
 
-def test_a_report_makes_two_passes(stored, monkeypatch, tmp_path):
+def test_a_report_reads_each_column_twice(stored, monkeypatch, tmp_path):
     atlas = Atlas(stored, hold=False, missing="mag=99", **OPTIONS)
     reads, read = Counter(), StoredArray._chunk
     _ = atlas.vectors  # an embedding has no model, so a pass of its own finds the scaling
@@ -95,7 +97,7 @@ def test_a_column_that_needs_all_blocks_is_not_made_afresh_for_each():
     rows = xr.Dataset({"x": ("row", a), "y": ("row", a - a.mean())})
     table = Atlas(rows, embedding=["x", "y"], hold=False).table
     made.clear()
-    assert table.summary("map:y").least == pytest.approx(-19_999.5)
+    assert table.summary("map:y").low == pytest.approx(-19_999.5)
     assert sum(made) <= 2 * len(a)
 
 
@@ -103,3 +105,44 @@ def test_records_come_in_the_order_asked_for(stored):
     rows = [N_ROWS - 1, 3, CHUNK, 2, CHUNK - 1, 3]
     found = records(Atlas(stored, **OPTIONS), rows, ["row_number", "kind", "a"])
     assert found.cells == [[str(at), FRAME.kind[at], f"{FRAME.a[at]:.9g}"] for at in rows]
+
+
+def test_rows_and_colours_show_expression_features_as_pandas_computes_them():
+    frame = FRAME.head(500).assign(b=lambda rows: rows.b.where(rows.index != 7, -99))
+    model = arm.SOM(grid=(3, 4), features=["a - b", "c"], missing="b=-99", max_iter=2)
+    atlas = Atlas(model.fit(frame).project(frame))
+    expected = frame.a - frame.b.replace(-99, np.nan)
+    page = records(atlas, [391, 7, 0])
+    shown = pd.DataFrame(page.cells, columns=page.names)
+    np.testing.assert_allclose(pd.to_numeric(shown["a - b"]), expected[[391, 7, 0]], rtol=1e-5)
+    assert shown.row_number.tolist() == ["391", "7", "0"]
+    assert shown.b[1] == ""
+    table = arm.views.table(atlas, rows=500)
+    values = pd.to_numeric(table.dimension_values(page.names.index("a - b")))
+    np.testing.assert_allclose(values, expected, rtol=1e-5)
+    np.testing.assert_allclose(atlas.table.numbers("a - b"), expected, rtol=1e-5)
+
+
+def test_rows_keep_long_ids_exact_beside_nulls():
+    ids = pd.array([2**60 + 1, None, 3, 4], "Int64")
+    frame = FRAME.head(4).assign(number=ids, flag=pd.array([True, None, False, True], "boolean"))
+    atlas = Atlas(frame, **OPTIONS)
+    assert records(atlas, [0, 1], ["number", "flag"]).cells == [[str(2**60 + 1), "True"], ["", ""]]
+    assert records(atlas, []).cells == []
+
+
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+def test_a_gene_is_normalised_in_the_views_as_in_the_fit_and_in_summarize(layout):
+    counts = np.random.default_rng(0).poisson(np.arange(1, 31), (300, 30)).astype(np.int32)
+    cells = anndata.AnnData(layout(counts), var=pd.DataFrame(index=[f"g{n}" for n in range(30)]))
+    pca = arm.PCA(n_components=3, library_size=1000, normalize=True, transforms="log1p")
+    placed = arm.Reduced(pca, arm.SOM(grid=(3, 4), max_iter=2)).fit(cells).project(cells)
+    expected = np.log1p(1000 * counts[:, 2] / counts.sum(axis=1))
+    atlas = Atlas(placed)
+    scene = Scene(atlas, atlas.table, "g2")
+    assert isinstance(scene.coloring, ByValue)
+    np.testing.assert_allclose(atlas.table.numbers("g2"), expected, rtol=1e-5)
+    assert float(records(atlas, [5], ["g2"]).cells[0][0]) == pytest.approx(expected[5], rel=1e-5)
+    means = pd.Series(np.asarray(atlas.table.numbers("g2"))).groupby(placed["node"].values).mean()
+    summary = arm.summarize(placed, "g2")
+    np.testing.assert_allclose(summary["mean"].values.ravel()[means.index], means, rtol=1e-5)
