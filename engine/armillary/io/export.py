@@ -198,15 +198,15 @@ def flattened(dataset: xr.Dataset, prefix: str) -> xr.Dataset:
     return flat
 
 
-def plain_coordinates(placed: xr.Dataset, prefix: str) -> dict[str, xr.Variable]:
+def plain_coordinates(projection: xr.Dataset, prefix: str) -> dict[str, xr.Variable]:
     """Return a column for each axis of the map, and on a sphere longitude and latitude too."""
-    axes = list(placed.variables["coordinates"].data.T)
+    axes = list(projection.variables["coordinates"].data.T)
     letters = "xyz" if len(axes) <= 3 else range(1, len(axes) + 1)
     plain = {
         f"{prefix}_{letter}": xr.Variable("row", axis, {"description": f"Map coordinate {letter}"})
         for letter, axis in zip(letters, axes, strict=False)
     }
-    if placed.attrs.get("surface") == "sphere":
+    if projection.attrs.get("surface") == "sphere":
         x, y, z = axes
         angles = {"longitude": np.arctan2(y, x), "latitude": np.arctan2(z, np.hypot(x, y))}
         for name, angle in angles.items():

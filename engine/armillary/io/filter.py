@@ -1,5 +1,6 @@
-"""Which columns and rows `ingest` keeps, and which values it takes for nulls."""
+"""The columns and rows that `ingest` keeps, and the values that it stores as missing."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -103,7 +104,7 @@ def schema_of(table: SourceTable) -> Schema:
 
 
 def missing_words(missing: Rules) -> list[tuple[str, str]]:
-    """The codes that are no numbers, which a text reader must know before it detects types."""
+    """List the missing codes that are words, which a text reader needs to detect types."""
     return [
         (rule.pattern, word)
         for rule in FeatureOptions(missing=missing).rules("missing")
@@ -113,11 +114,11 @@ def missing_words(missing: Rules) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
-class Codes:
+class MissingCodes:
     """The values to store as nulls: for each column, its elements (None for all) and a code."""
 
-    by_column: dict[str, list[tuple[int | None, str]]]
-    trusted: frozenset[str]
+    by_column: dict[str, list[tuple[int | None, str]]] = dataclasses.field(default_factory=dict)
+    trusted: frozenset[str] = frozenset()  # the columns that were said to have no codes
 
     @classmethod
     def of(cls, table: SourceTable, missing: Rules) -> Self:
@@ -141,6 +142,9 @@ class Codes:
         return cls(codes, frozenset(trusted))
 
     def blank(self, batch: pa.Table, fields: Iterable[Field], origin: str) -> pa.Table:
+        """Replace the codes in these fields of a batch by nulls."""
+        if not self.by_column:
+            return batch
         columns = dict(zip(batch.column_names, batch.columns, strict=True))
         for field in fields:
             if field.name in self.by_column and field.name in columns:
@@ -166,8 +170,8 @@ def _equals(values: pa.ChunkedArray, code: str) -> NDArray[np.bool_]:
 
 
 @dataclass(frozen=True)
-class Filter:
-    """A condition on rows, tested a batch at a time."""
+class WhereFilter:
+    """The condition of --where, tested one batch at a time."""
 
     where: str
     tree: Node
@@ -182,11 +186,11 @@ class Filter:
         return cls(where, query.condition, needed, trusted)
 
     def may_hold(self, piece: Piece) -> bool:
-        """False if the bounds that a piece records rule out all its rows."""
+        """Return False if the bounds that a piece records rule out all its rows."""
         return self._is_possible(self.tree, piece)
 
     def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], SumDict]:
-        """Which rows meet the condition, and the extremes of its columns among those."""
+        """Return which rows meet the condition, and the extremes of its columns among those."""
         fields = {name: as_found(field, batch) for name, field in self.table.fields.items()}
         for name, field in fields.items():
             stray = (batch.schema.metadata or {}).get(name.encode())

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from armillary.io.sources import expand, is_own_store, is_zarr, labels_beside, map_files
+from armillary.io.sources import companions_of, expand, is_own_store, is_zarr, map_files
 from armillary.store.atomic import recover, store_files
 from armillary.store.files import HEAD_BYTES, SourceFile, read_errors, walk
 from armillary.store.stores import has_store
@@ -92,7 +92,7 @@ def _fingerprint(source: SourceFile, files: list[SourceFile], reads_all: bool) -
                     contents.append(_remembered_hash(file.absolute, _version(file.absolute)))
     is_whole = all(map(_is_small, files))
     if (is_whole or reads_all) and not source.is_remote:
-        contents += [_hash(str(one)) for one in labels_beside(Path(source.url).expanduser())]
+        contents += [_hash(str(one)) for one in companions_of(Path(source.url).expanduser())]
     modified = "" if is_whole else max(file.modified for file in files) or "unknown"
     rest = digest_of(contents) if contents else ""
     return Fingerprint(source.public, digest.hexdigest()[:32], modified, rest, source.constants)

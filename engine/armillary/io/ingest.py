@@ -13,7 +13,7 @@ from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
 from armillary.io.append import AppendState, IngestedFile
 from armillary.io.concat import all_columns, as_table, concat, in_order_of
-from armillary.io.filter import Codes, Filter, chosen_columns, missing_words, narrowed
+from armillary.io.filter import MissingCodes, WhereFilter, chosen_columns, missing_words, narrowed
 from armillary.io.fingerprints import fingerprints
 from armillary.io.join import Join
 from armillary.io.materialize import write_table
@@ -157,8 +157,8 @@ def _read_rows(
             known, fields=known.fields | all_columns(tables).fields, frame=tables[0].frame
         )
 
-    codes = Codes.of(known, selection.missing)
-    condition = Filter.of(known, selection.where, codes.trusted) if selection.where else None
+    codes = MissingCodes.of(known, selection.missing)
+    condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None
     row_filter = RowFilter(
         codes, join, condition, selection.sample, selection.seed, old is not None
     )

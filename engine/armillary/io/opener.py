@@ -103,9 +103,8 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
         dataset = read[0]
     else:
-        dataset = _as_dataset(
-            read, options, is_small(sources), digest_of((own_id, sources)) if is_on_disk else own_id
-        )
+        token = digest_of((own_id, sources)) if is_on_disk else own_id
+        dataset = _as_dataset(read, is_small(sources), token)
     dataset = _lazy(dataset, own_id)
     dataset.attrs |= {"kind": "catalogue", "id": own_id}
     dataset.encoding |= former
@@ -128,7 +127,7 @@ def _identity(sources: list[SourceFile], options: ReadOptions) -> tuple[str, dic
     return own_id, {"former_id": former_id, "former_id_has_time": any(f.modified for f in known)}
 
 
-def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) -> xr.Dataset:
+def _as_dataset(read: list[Any], small: bool, token: str) -> xr.Dataset:
     """Combine the tables: in place if they need no parsing, else in memory or a temporary store."""
     needs_parsing = any(isinstance(one, SourceTable) and one.sizes is None for one in read)
     scratch = scratch_folder() if needs_parsing and not small else None
@@ -155,8 +154,8 @@ def _as_dataset(read: list[Any], options: ReadOptions, small: bool, token: str) 
 
 def _temporary_store(table: SourceTable, scratch: Path) -> xr.Dataset:
     write_table(table, stamped(table.dataset(), "catalogue"), scratch / "table")
-    for parked in scratch.glob("*.arrow"):
-        parked.unlink()
+    for spilled in scratch.glob("*.arrow"):
+        spilled.unlink()
     dataset = read_store(scratch / "table")
     dataset.encoding["source"] = table.name
     return dataset

@@ -23,7 +23,7 @@ from toolz import partition_all
 from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.io.concat import all_columns, as_table, concat, refuse_as_text
-from armillary.io.filter import Codes, Filter
+from armillary.io.filter import MissingCodes, WhereFilter
 from armillary.io.join import Join
 from armillary.io.table import (
     TEXT,
@@ -37,6 +37,7 @@ from armillary.io.table import (
     read_batches,
     wider,
 )
+from armillary.stats.additive import SumDict
 from armillary.stats.sampling import MAX_KEY, Keys, cutoff_for, keys_of, lowest
 from armillary.store.columns import BLOCK_ROWS
 from armillary.store.sparse import rows_at
@@ -49,25 +50,23 @@ PIECE_KEYS = 2**40  # row numbers set aside for each piece, while its length is 
 class RowFilter:
     """The steps that each batch of rows goes through, in this order."""
 
-    codes: Codes | None = None
+    codes: MissingCodes = field(default_factory=MissingCodes)
     join: Join | None = None
-    filter: Filter | None = None
+    condition: WhereFilter | None = None
     sample: float | None = None
     seed: int = 0
     is_later_batch: bool = False
 
     @property
     def is_idle(self) -> bool:
-        return not (
-            self.join or self.filter or self.sample or (self.codes and self.codes.by_column)
-        )
+        return not (self.codes.by_column or self.join or self.condition or self.sample)
 
     @property
     def needs(self) -> list[str]:
         """The columns that it reads, whether or not they are kept."""
         return [
             *([self.join.key] if self.join else ()),
-            *(self.filter.table.fields if self.filter else ()),
+            *(self.condition.table.fields if self.condition else ()),
         ]
 
 
@@ -106,7 +105,7 @@ def scan(
             results[number] = result
     _report(table, row_filter, results, {name: strays[name] for name in dense if name in strays})
     sparse = dict(table.only(name for name in names if name in table.sparse).sparse)
-    if sparse and (row_filter.filter or row_filter.sample):
+    if sparse and (row_filter.condition or row_filter.sample):
         starts = np.cumsum([0, *(table.sizes or ())])[:-1]
         rows = np.concatenate(
             [start + kept for start, r in zip(starts, results, strict=True) for kept in r.kept]
@@ -131,11 +130,11 @@ class _Result:
 
     rows: int = 0
     pieces: list[Piece] = field(default_factory=list)
-    types: set[tuple[str, pa.DataType]] = field(default_factory=set)  # that were not expected
+    types: set[tuple[str, pa.DataType]] = field(default_factory=set)  # found in each column
     nullable: set[str] = field(default_factory=set)
     strays: dict[str, str] = field(default_factory=dict)
     kept: list[NDArray[np.intp]] = field(default_factory=list)
-    extremes: list[Any] = field(default_factory=list)
+    extremes: SumDict = field(default_factory=SumDict)
     matches: int = 0
 
     def numeric(self, texts: set[str]) -> list[tuple[str, pa.DataType]]:
@@ -169,10 +168,8 @@ class _Job:
         return [self._scan_piece(piece or next(others), draw) for piece, draw in known]
 
     def _scan_piece(self, piece: Piece, draw: _Draw) -> _Result:
-        result = _Result()
-        if not draw.cutoff or (
-            self.row_filter.filter and not self.row_filter.filter.may_hold(piece)
-        ):
+        result, condition = _Result(), self.row_filter.condition
+        if not draw.cutoff or (condition and not condition.may_hold(piece)):
             return result
         for batch, rows in self._filtered(piece, draw, result):
             notes = (batch.schema.metadata or {}).items()
@@ -195,27 +192,23 @@ class _Job:
         self, piece: Piece, draw: _Draw, result: _Result
     ) -> Iterator[tuple[pa.Table, Any]]:
         """Yield the rows of each batch that are kept, with their positions in the piece."""
-        row_filter, origin = self.row_filter, piece.origin
-        names = [
-            name for name in dict.fromkeys([*self.names, *row_filter.needs]) if name in piece.names
-        ]
+        steps, origin = self.row_filter, piece.origin
+        names = [name for name in dict.fromkeys([*self.names, *steps.needs]) if name in piece.names]
         fields = [self.fields[name] for name in names or [min(piece.names & self.fields.keys())]]
         read = passed = 0
         for batch in read_batches(piece, fields):
             rows = np.arange(len(batch))
-            if row_filter.codes and row_filter.codes.by_column:
-                batch = row_filter.codes.blank(batch, fields, origin)
-            if row_filter.join:
-                batch, matches = row_filter.join.extend(batch, origin)
+            batch = steps.codes.blank(batch, fields, origin)
+            if steps.join:
+                batch, matches = steps.join.extend(batch, origin)
+                batch = steps.codes.blank(batch, steps.join.fields.values(), origin)
                 result.matches += matches
-                if row_filter.codes:
-                    batch = row_filter.codes.blank(batch, row_filter.join.fields.values(), origin)
-            if row_filter.filter:
-                chosen, extremes = row_filter.filter.apply(batch, origin)
+            if steps.condition:
+                chosen, extremes = steps.condition.apply(batch, origin)
                 rows = rows[chosen]
-                result.extremes += [extremes] if extremes else []
+                result.extremes += extremes
             if draw.cutoff <= MAX_KEY:
-                keys = keys_of(draw.first_row + passed, len(rows), row_filter.seed)
+                keys = keys_of(draw.first_row + passed, len(rows), steps.seed)
                 rows, passed = rows[keys < np.uint64(draw.cutoff)], passed + len(rows)
             yield batch if len(rows) == len(batch) else batch.take(rows), read + rows
             read += len(batch)
@@ -248,7 +241,7 @@ def _draws(table: SourceTable, job: _Job) -> list[_Draw]:
         return every_row
     if sample < 1:
         return [_Draw(number * PIECE_KEYS, int(sample * MAX_KEY)) for number in range(n_pieces)]
-    sizes = None if job.row_filter.filter else table.sizes
+    sizes = None if job.row_filter.condition else table.sizes
     if sizes is None:
         sizes = [
             one.rows for one in replace(job, names=[]).run(table.pieces, every_row, "Counting")
@@ -288,16 +281,14 @@ def _final_fields(
 def _report(
     table: SourceTable, row_filter: RowFilter, results: Sequence[_Result], strays: Mapping[str, str]
 ) -> None:
-    if row_filter.filter:
-        row_filter.filter.refuse_sentinels(
-            [found for result in results for found in result.extremes]
-        )
+    if row_filter.condition:
+        row_filter.condition.refuse_sentinels([result.extremes for result in results])
     if (join := row_filter.join) and not any(result.matches for result in results):
         unmatched = (
             f"No {join.key} of {table.name} occurs in {join.name}, whose ids are "
             f"such as {join.ids[0] if len(join.ids) else 'none'}. Check --join-on."
         )
-        if not (row_filter.filter or row_filter.sample or row_filter.is_later_batch):
+        if not (row_filter.condition or row_filter.sample or row_filter.is_later_batch):
             raise ArmillaryError(unmatched)
         warnings.warn(unmatched, stacklevel=2)  # the rows that match may be among those not read
     for name in strays:

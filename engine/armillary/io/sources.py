@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from glob import escape, has_magic
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -247,14 +246,16 @@ def is_present(place: str) -> bool:
         return Path(place).exists() or bool(_local_files(place))
     with read_errors(source := SourceFile(place)):
         system, path = source.location
-        return has_magic(path) or has_store(place) or system.exists(path)
+        return glob.has_magic(path) or has_store(place) or system.exists(path)
 
 
-def labels_beside(file: Path) -> list[Path]:
-    """List the files of cell and gene names that are read along with a Matrix Market file."""
+def companions_of(file: Path) -> list[Path]:
+    """List what is read along with a file: a CDS ReadMe, or a matrix's cell and gene names."""
     prefix, is_matrix, _ = file.name.rpartition("matrix.mtx")
     stems = ("barcodes", "features", "genes") if is_matrix else ()
-    return sorted(one for stem in stems for one in file.parent.glob(f"{escape(prefix)}{stem}.tsv*"))
+    patterns = [f"{glob.escape(prefix)}{stem}.tsv*" for stem in stems]
+    patterns += ["ReadMe"] if ".dat" in file.suffixes else []
+    return sorted(found for pattern in patterns for found in file.parent.glob(pattern))
 
 
 def _local_files(source: str) -> list[Path]:
@@ -267,5 +268,5 @@ def _local_files(source: str) -> list[Path]:
             files = [Path(file.location[1]) for file in expand(source)]
     except ArmillaryError:
         return []
-    beside = [part for file in files for part in (file.with_name("ReadMe"), *labels_beside(file))]
+    beside = [companion for file in files for companion in companions_of(file)]
     return [file.resolve() for file in (*files, *beside)]

@@ -110,6 +110,9 @@ class StoredArray:
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        return self.read(rows.start, rows.stop)
+
     def _chunk(self, number: int) -> NDArray[Any]:
         layout = self.layout
         is_text = layout.dtype.kind == "O"

@@ -25,7 +25,7 @@ def visible(dataset: xr.Dataset) -> list[str]:
 
 
 def source_name(dataset: xr.Dataset) -> str:
-    """What to call a dataset in a message."""
+    """The name by which messages refer to a Dataset."""
     return str(dataset.encoding.get("source", NAMELESS))
 
 

@@ -66,7 +66,7 @@ def rows_of(parts: Sequence[Any], n_columns: int, start: int, stop: int) -> csr_
 
 
 def csr_blocks(variable: xr.Variable) -> da.Array:
-    """The matrix in CSR blocks, with no dense step unless it was changed since it was read."""
+    """The matrix in CSR blocks, without making it dense unless it was changed since it was read."""
     dense = da.asarray(variable.data)
     name, blocks = variable.encoding.get("csr", (None, None))
     if name == dense.name:
@@ -75,7 +75,7 @@ def csr_blocks(variable: xr.Variable) -> da.Array:
 
 
 def rows_at(variable: xr.Variable, rows: NDArray[np.intp]) -> xr.Variable:
-    """The rows at these rising positions, with no dense step."""
+    """Select the rows at these increasing positions without making the matrix dense."""
     blocks, name = csr_blocks(variable), f"csr-{uuid4().hex}"
     edges = np.cumsum((0, *blocks.chunks[0]))
     parts = np.split(rows, np.searchsorted(rows, edges[1:-1]))
@@ -90,7 +90,7 @@ def rows_at(variable: xr.Variable, rows: NDArray[np.intp]) -> xr.Variable:
 
 
 def columns_at(variable: xr.Variable, columns: Sequence[int]) -> xr.Variable:
-    """These columns, with no dense step."""
+    """Select these columns without making the matrix dense."""
     blocks = csr_blocks(variable)
     take = itemgetter((slice(None), np.array(columns)))
     chunks = blocks.chunks[0], (len(columns),)
@@ -98,7 +98,7 @@ def columns_at(variable: xr.Variable, columns: Sequence[int]) -> xr.Variable:
 
 
 def stacked(variables: Sequence[xr.Variable]) -> xr.Variable:
-    """Each matrix below the last, with no dense step."""
+    """Stack the matrices vertically without making them dense."""
     return _like(variables[0], da.concatenate([csr_blocks(variable) for variable in variables]))
 
 
@@ -131,8 +131,8 @@ def read(folder: str, chunks: tuple[int, ...]) -> xr.Variable:
     """Open a stored matrix lazily. `chunks` may cover only its first rows."""
     with read_errors(SourceFile(folder)):
         attrs = group_metadata(folder)["attributes"]
-        parts = [_Stored(folder, name) for name in PARTS]
-    like = np.empty((0, attrs["shape"][1]), parts[0].array.layout.dtype)
+        parts = [StoredArray.described(folder, n, group_metadata(f"{folder}/{n}")) for n in PARTS]
+    like = np.empty((0, attrs["shape"][1]), parts[0].layout.dtype)
     read_rows = partial(read_guarded, partial(rows_of, parts, like.shape[1]), folder, attrs["id"])
     token = f"{attrs['id']}-{hash(chunks)}"
     variable = on_demand(read_rows, chunks, like, tuple(attrs["dims"]), token)
@@ -151,14 +151,6 @@ def _like(variable: xr.Variable, blocks: da.Array) -> xr.Variable:
     result = of_blocks(blocks, tuple(map(str, variable.dims)))
     result.attrs |= variable.attrs
     return result
-
-
-class _Stored:
-    def __init__(self, folder: str, name: str) -> None:
-        self.array = StoredArray.described(folder, name, group_metadata(f"{folder}/{name}"))
-
-    def __getitem__(self, span: slice) -> NDArray[Any]:
-        return self.array.read(span.start, span.stop)
 
 
 class _Growing:

@@ -101,6 +101,8 @@ def test_a_vizier_folder_is_read_by_its_readme(tmp_path):
     sky = arm.open(tmp_path)
     assert contents(sky) == {"Name": ["M 31", "Vega"], "Vmag": [12.25, None]}
     assert sky["Vmag"].attrs["units"] == "mag"
+    (tmp_path / "ReadMe").write_text((tmp_path / "ReadMe").read_text().replace("mag  ", "Jy   ", 1))
+    assert arm.open(tmp_path).attrs["id"] != sky.attrs["id"]
 
 
 def test_a_query_that_was_cut_at_its_row_limit_is_not_taken_for_whole(tmp_path):

@@ -46,7 +46,7 @@ _is_long = re.compile(rf"({TOO_LONG_FOR_FLOATS})(\.0*)?").fullmatch
 BLANKS = " "  # as a delimiter, any run of spaces and tabs
 REMARK = r'(?m)^([^"#\n]*[^"#\s][ \t]+)#[ \t][^\n]*'  # after a row between blanks
 # A spreadsheet's error, such as #N/A, may begin a row.
-_ERRORS = "|".join(re.escape(gap[1:]) for gap in MISSING_CELLS if gap.startswith("#"))
+_ERRORS = "|".join(re.escape(cell[1:]) for cell in MISSING_CELLS if cell.startswith("#"))
 COMMENT = rf"[ \t]*#(?!(?:{_ERRORS})(?![^\s,;|]))"
 # A spreadsheet runs a cell that starts so, quoted or not. Signed numbers and angles are harmless.
 FORMULA = r"(\s*[=@]|[\t\r]|\s*[+-].*[^0-9.: ])"

@@ -29,7 +29,9 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable:
     )
     csv.writer(lines := io.StringIO(), delimiter="\t").writerows(zip(*columns, strict=True))
     sheet = _Sheet(source.url, content=lines.getvalue().encode())
-    return text.read(sheet, replace(options, delimiter="\t", encoding="utf-8"))
+    table = text.read(sheet, replace(options, delimiter="\t", encoding="utf-8"))
+    # The points are ours: a sheet's numbers have no decimal mark to compare with other files'.
+    return table if table.decimal == "," else replace(table, decimal=None)
 
 
 def _cell(shown: str | None, number: float | None, options: ReadOptions) -> str:
