@@ -54,6 +54,18 @@ def test_no_condition_takes_a_limit_for_a_value(frame, tmp_path, is_stored):
         assert set(counts_of(projection, where, tmp_path).values()) == {expected.sum()}
 
 
+def test_a_projection_keeps_the_limits_that_its_catalogue_records(tmp_path):
+    sky = arm.ingest(arm.simulate(rows=N_ROWS), tmp_path / "sky.zarr")
+    som = small_som(features=["mag_V", "mag_R"]).fit(sky)
+    arm.write_projection(som.project(sky), tmp_path / "projection.zarr")
+    is_limit = sky["mag_U"] == 99
+    expected = int((sky["mag_U"].where(~is_limit, sky["magerr_U"]) > 24).sum())
+    assert is_limit.any()
+    assert arm.export(sky, tmp_path / "sky.csv", where="mag_U > 24") == expected
+    for projection in som.project(sky), arm.cluster(tmp_path / "projection.zarr", n_clusters=2):
+        assert set(counts_of(projection, "mag_U > 24", tmp_path).values()) == {expected}
+
+
 def test_a_colour_cut_in_alhambra(data, tmp_path):
     path, colours = data / "survey/alhambra_field2.csv", ["F365W - F458W", "F458W - F644W"]
     som = small_som(features=[*colours, "F814W"], limit_flags="*=l_*", limit="*>*")

@@ -1,6 +1,6 @@
-"""The rows most like a given one, and the stored index that finds them.
+"""Finds the rows most similar to a given one, with a stored index of k-d trees for large tables.
 
-Rows are stored in sky order, so those near a given one lie in every block. Hence this sorted copy.
+Similar rows can lie in any block of a store, so the index is a sorted copy of the scaled features.
 """
 
 import json
@@ -43,7 +43,7 @@ LAYOUT = "k-d trees 1"
 TREE_VALUES, MAX_TREE_ROWS = 2**24, 2**20
 VALUE_BYTES, ROW_BYTES = 4.3, 4
 MAX_OF_DISK = 0.25  # of what is free
-TREES_AT_ONCE = 4  # they pass through this process
+TREES_AT_ONCE = 4  # each is held in this process's memory until it is written
 
 log = logging.getLogger(__name__)
 _building = Lock()  # an explorer's visitors share one index
@@ -51,7 +51,7 @@ _scratch = cache(scratch_folder)
 
 
 def _home_of(dataset: xr.Dataset) -> Path | None:
-    """Beside the store, if these are all the rows of one."""
+    """The index's path beside the store, or None unless the dataset is a whole store."""
     if not is_store(store := Path(source_name(dataset)).expanduser().resolve()):
         return None
     attrs = store_attrs(store)
@@ -65,9 +65,9 @@ def _home_of(dataset: xr.Dataset) -> Path | None:
 def trees_of(
     projection: Projection, values: Callable[[], Any], is_once: bool
 ) -> dict[int, KdTree] | None:
-    """By their first rows, or None if an index has no place. `values()` is read for a new one.
+    """The index's trees by their first rows, or None if there is nowhere to put an index.
 
-    One that lasts only for this process would not repay a search that `is_once`.
+    A missing index is built from `values()`. If the search `is_once`, no temporary one is built.
     """
     if (home := _home_of(projection.dataset)) is None and is_once:
         return None
@@ -89,7 +89,7 @@ def trees_of(
 
 
 def _facts(projection: Projection) -> dict[str, str]:
-    """All that the scaled features depend on."""
+    """Everything that the scaled features depend on, by which a stale index is recognised."""
     dataset, space = projection.dataset, projection.space
     facts = {
         "layout": LAYOUT,
@@ -111,7 +111,7 @@ def _facts_in(path: Path) -> dict[str, str] | None:
 
 
 def _claim_room(path: Path, n_rows: int, width: int) -> None:
-    """Nobody asked for this file, so it is announced, and leaves most of the disk to others."""
+    """Announce the index, which the user did not ask for, and refuse to fill the disk with it."""
     size, free = round(n_rows * (VALUE_BYTES * width + ROW_BYTES)), disk_usage(path.parent).free
     if size > free * MAX_OF_DISK:
         raise ArmillaryError(
@@ -147,7 +147,7 @@ def _write(path: Path, values: Any, facts: dict[str, str]) -> None:
 
 
 def _grown(blocks: tuple[Any, ...]) -> pa.RecordBatch:
-    """A line of the file: one tree, flattened."""
+    """One tree, flattened into a record of the index file."""
     values = np.concatenate(blocks)
     tree = KdTree.of(values)
     line = {
@@ -170,16 +170,40 @@ def _read(path: Path) -> dict[int, KdTree]:
 
 MAX_ALIKE = 10_000
 MAX_HELD_VALUES = 2**22  # so few are scanned in milliseconds, and need no index
-FARTHEST = 1e15  # whose square is still a float32
+FARTHEST = 1e15  # the largest scaled value, so that its square fits in float32
 
 
 def look_alikes(
     placed: Any, row: int | str, count: int = 10, columns: Names = None
 ) -> pd.DataFrame:
-    """The rows of least root-mean-square `difference` over the scaled features that `row` has.
+    """Find the rows that are most similar to a given row.
 
-    `row` is a position from 0; or else an id or a name, which `"COLUMN=VALUE"` makes explicit.
-    The first search of a large store leaves an index beside it if there is room, for later ones.
+    The first search of a large store writes an index beside it, if there is room, for later ones.
+
+    Parameters
+    ----------
+    placed : Dataset or path
+        A projection.
+    row : int or str
+        The row's position from 0, or else its id or name. `"COLUMN=VALUE"` names the column.
+    count : int, default=10
+        How many rows to return.
+    columns : str or list of str, optional
+        Names, globs or expressions to show beside each row's id.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The rows, most similar first. `difference` is the root-mean-square difference over the
+        scaled features that `row` has.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> sky = arm.simulate(rows=500)
+    >>> projection = arm.SOM(grid=(4, 4)).fit(sky).project(sky)
+    >>> len(arm.look_alikes(projection, 0, count=3))
+    3
     """
     check_length(count, MAX_ALIKE)
     projection = Projection.of(placed)

@@ -26,6 +26,8 @@ class ModelTag(str):
     """
 
     model: xr.Dataset
+    results: list[str]
+    record: dict[str, Any] | None  # the feature options that the catalogue recorded
     dtypes: dict[Any, tuple[Any, Any]]  # the type and blank of each integer result and mask
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -34,7 +36,7 @@ class ModelTag(str):
     @classmethod
     def of(cls, dataset: xr.Dataset) -> Self | None:
         tag = dataset.attrs.get(TAG)
-        return tag if isinstance(tag, cls) and "results" in dataset.attrs else None
+        return tag if isinstance(tag, cls) else None
 
     @property
     def is_reduced(self) -> bool:
@@ -45,6 +47,11 @@ class ModelTag(str):
     def input_attrs(self) -> dict[str, Any]:
         """The stored attributes of the part of the model that reads the catalogue."""
         return self.model.attrs.get("reduction", self.model.attrs)
+
+    @property
+    def has_new_record(self) -> bool:
+        """Whether the record differs from the one that the fit saw, and so overrules the model."""
+        return bool(self.record) and self.record != self.input_attrs.get("recorded")
 
     @cached_property
     def input_features(self) -> Features:

@@ -17,7 +17,7 @@ from armillary.features.adapt import Translation, adapt, carried_sources
 from armillary.features.definition import Feature, Features, Source
 from armillary.features.expression import Column, Node, is_condition, names_of
 from armillary.features.extractor import CountPreparation, Extractor
-from armillary.features.options import FeatureOptions, Names, Rules, listed
+from armillary.features.options import FeatureOptions, Names, Rule, Rules, listed
 from armillary.features.projected import Adaptation, ModelTag, reading_of
 from armillary.features.query import SAMPLE_WEIGHT, Query, names_in
 from armillary.features.resolve import (
@@ -133,16 +133,18 @@ class ColumnReader:
         }
         partners = (name for source in sources.values() for name in source.partners)
         sources = {name: known[name] for name in partners if name in known} | sources
-        records = self.dataset.attrs.get("features"), reading_of(self.dataset)
-        options = (recorded_options(record, facts_only=True) for record in records)
-        rules = [rule for recorded in options for rule in rules_of(recorded, FeatureOptions())]
+        if (tag := self._tag) is not None:
+            some = {n: s for n, s in sources.items() if tag.has_new_record or n not in known}
+            sources |= apply_rules(some, _recorded_rules(tag.record), self.schema, set())
+        rules = _recorded_rules(self.dataset.attrs.get("features"))
+        rules += _recorded_rules(reading_of(self.dataset))
         return apply_rules(sources, rules + self.missing, self.schema, set())
 
     @cached_property
     def _translation(self) -> Translation:
         assert self._tag is not None
-        adaptation, results = Adaptation.of(reading_of(self.dataset)), self.dataset.attrs["results"]
-        return adaptation.translation(self._tag.input_features, self.schema, results)
+        adaptation = Adaptation.of(reading_of(self.dataset))
+        return adaptation.translation(self._tag.input_features, self.schema, self._tag.results)
 
     @cached_property
     def _model_sources(self) -> dict[str, Source]:
@@ -276,6 +278,10 @@ def check_sentinels(
     dataset: xr.Dataset, expression: str, *, missing: Rules = None, total: Any = None
 ) -> None:
     ColumnReader(dataset, missing).read([expression]).check()
+
+
+def _recorded_rules(record: Mapping[str, Any] | None) -> list[Rule]:
+    return rules_of(recorded_options(record, facts_only=True), FeatureOptions())
 
 
 def _read_with_lookup(query: Query, part: Part) -> tuple[ColumnBlock, Any]:

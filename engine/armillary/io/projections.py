@@ -1,4 +1,4 @@
-"""A projection: per-row results, with their model and their catalogue's columns at hand."""
+"""Builds, writes and reads projections: per-row results beside their catalogue and their model."""
 
 import os
 import warnings
@@ -37,13 +37,15 @@ def attach(results: xr.Dataset, catalogue: xr.Dataset | None, model: xr.Dataset)
             )
         placed = _merged(placed, _renamed(catalogue, _free_names(catalogue, results)))
         placed.encoding["source"] = source_name(catalogue)
-    return _tagged(placed, model)
+    earlier = ModelTag.of(results)
+    record = None if catalogue is None else catalogue.attrs.get("features")
+    return _tagged(placed, model, record or (None if earlier is None else earlier.record))
 
 
 def model_of(placed: xr.Dataset) -> xr.Dataset | None:
     """The saved form of the model that projected these rows."""
     tag = ModelTag.of(placed)
-    return None if tag is None else tag.model
+    return None if tag is None or "results" not in placed.attrs else tag.model
 
 
 def model_input(placed: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
@@ -74,11 +76,12 @@ def restored(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign(changed) if changed else dataset
 
 
-def _tagged(placed: xr.Dataset, model: xr.Dataset) -> xr.Dataset:
+def _tagged(placed: xr.Dataset, model: xr.Dataset, record: dict[str, Any] | None) -> xr.Dataset:
     tag, results = ModelTag(model.attrs.get("model", "model")), placed.attrs["results"]
     types = {name: placed.variables[name].dtype for name in results}
     masks = {variable.attrs.get("mask") for variable in placed.variables.values()} - {None}
-    tag.model, tag.dtypes = model, dict.fromkeys(masks, (bool, True))
+    tag.model, tag.results, tag.record = model, results, record
+    tag.dtypes = dict.fromkeys(masks, (bool, True))
     tag.dtypes |= {n: (t, -1 if t.kind == "i" else 0) for n, t in types.items() if t.kind in "ib"}
     placed.attrs[TAG] = tag
     placed.variables[results[0]].encoding[TAG] = dict(placed.attrs)
@@ -86,17 +89,42 @@ def _tagged(placed: xr.Dataset, model: xr.Dataset) -> xr.Dataset:
 
 
 def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
-    """The columns beside the results, under their own names again."""
+    """The catalogue's columns without the results, under their original names."""
     results = placed[[name for name in placed.attrs["results"] if name in placed.variables]]
     columns, ours = placed.drop_vars(list(results.variables)), {*results.variables, *results.dims}
     columns.attrs, theirs = {}, {*columns.variables, *columns.dims}
     columns = _renamed(columns, {f"{PREFIX}{n}": str(n) for n in ours if f"{PREFIX}{n}" in theirs})
     columns.encoding = {"source": source_name(placed)}
+    if (tag := ModelTag.of(placed)) and tag.has_new_record:
+        columns.attrs["features"] = tag.record
     return columns
 
 
 def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
-    """Store the results and the model. Columns that a file still holds unchanged are linked."""
+    """Write a projection and its model to a Zarr store.
+
+    Columns that the catalogue's file still holds unchanged are linked, not copied.
+
+    Parameters
+    ----------
+    placed : Dataset
+        A projection, as an estimator's `project` returns it.
+    path : str or path
+        Where to write the store.
+    overwrite : bool, default=False
+        Whether to replace an existing store.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import armillary as arm
+    >>> sky = arm.simulate(rows=500)
+    >>> projection = arm.SOM(grid=(4, 4)).fit(sky).project(sky)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     arm.write_projection(projection, f"{folder}/projection.zarr")
+    ...     arm.open(f"{folder}/projection.zarr").sizes["row"]
+    500
+    """
     placed = restored(placed)
     link, columns = (None, {}) if "lost_catalogue" in placed.attrs else _linkable(placed)
     own = stamped(placed.drop_vars(columns), "projection")
@@ -131,7 +159,7 @@ def _has_stored_rows(placed: xr.Dataset) -> bool:
 
 
 def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
-    """Refuse to pass on results that have lost their rows' ids."""
+    """Refuse to write results whose catalogue is missing, since their rows have no ids."""
     if place := placed.attrs.get("lost_catalogue"):
         raise ArmillaryError(
             f"{source_name(placed)} lacks its catalogue, so its rows would have no ids. "
@@ -140,7 +168,7 @@ def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
 
 
 def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> xr.Dataset:
-    """Open a projection, checking that its catalogue is the one that was placed."""
+    """Open a projection, and check that its catalogue is the one that was projected."""
     attrs = store_attrs(path)
     link = attrs.get("catalogue")
     address, name = address_of(path), SourceFile(os.fspath(path))
@@ -159,7 +187,8 @@ def read_projection(path: PathLike, open_linked: Callable[..., xr.Dataset]) -> x
             f"{name} opens without its catalogue's columns: {places[0]} is not there.", stacklevel=3
         )
     if Path(address, "model").is_dir() or has_store(f"{address}/model"):
-        return _tagged(placed, read_group(f"{address}/model", guard=address))
+        record = None if columns is None else columns.attrs.get("features")
+        return _tagged(placed, read_group(f"{address}/model", guard=address), record)
     return placed
 
 
@@ -245,7 +274,7 @@ def _renamed(catalogue: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
 
 
 def _merged(results: xr.Dataset, columns: xr.Dataset) -> xr.Dataset:
-    """Both side by side, in the catalogue's chunks."""
+    """The results and the columns in one Dataset, in the catalogue's chunks."""
     chunks, both = row_chunks(columns), {**results.variables, **columns.variables}
     lazy = any(variable.chunks for variable in both.values())
     variables = {
