@@ -153,3 +153,33 @@ def test_sets_that_cannot_be_used(folder, tmp_path):
     assert "It names CDK1, TP53, and the data GENE" in refusal(f"{line}.gmt")
     assert "human.txt, line 1" in refusal(f"{line}.txt")
     assert not (tmp_path / "out.csv").exists()
+
+
+def assert_prototypes_are_summaries(clustered, expected):
+    """`expected` holds the values that both must have read."""
+    names, by_cluster = list(expected), expected.groupby(clustered["cluster"].values)
+    found = arm.prototypes(clustered, names).unstack()
+    summary = arm.summarize(clustered, names, per="cluster")
+    for name in names:
+        count, mean, deviation = (found[field][name] for field in ("count", "mean", "deviation"))
+        assert_array_equal(count, summary[f"{name}_weight"])
+        assert_allclose(mean, summary[f"{name}_mean"], rtol=1e-12)
+        assert_allclose(deviation * np.sqrt(1 - 1 / count), summary[f"{name}_std"], rtol=1e-6)
+        assert_allclose(mean, by_cluster[name].mean(), rtol=1e-5)
+        assert_allclose(deviation, by_cluster[name].std(), rtol=1e-5)
+
+
+def test_prototypes_and_summaries_keep_the_spread_of_dates(frame):
+    rows = frame[2:].assign(time=1.7e9 + np.random.default_rng(0).normal(size=len(frame) - 2))
+    placed = arm.SOM(grid=(5, 5), features=FEATURES).fit(rows).project(rows)
+    assert_prototypes_are_summaries(arm.cluster(placed, n_clusters=3), rows[["time"]])
+
+
+def test_prototypes_and_summaries_of_a_normalised_fit_are_normalised():
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(2, 3, (3, 12))[rng.integers(3, size=300)] * rng.uniform(1, 4, (300, 1))
+    counts = pd.DataFrame(rng.poisson(rates).astype(float), columns=[f"g{n}" for n in range(12)])
+    pca = arm.PCA(n_components=3, library_size=100, transforms="log1p")
+    placed = arm.Reduced(pca, arm.SOM(grid=(4, 4))).fit(counts).project(counts)
+    normalised = np.log1p(100 * counts.div(counts.sum(axis=1), axis=0))
+    assert_prototypes_are_summaries(arm.cluster(placed, n_clusters=3), normalised[["g0", "g7"]])

@@ -7,9 +7,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import armillary as arm
-from armillary.analysis import summarize
-from armillary.analysis.cell_sums import Listed, Moments, bins_of
+from armillary.analysis import cell_stats, summarize
 from armillary.analysis.summarize import as_table
+from armillary.stats.histogram import bins_of
+from armillary.stats.quantiles import ExactQuantiles
 
 
 @pytest.fixture(params=["exact", "ranked"])
@@ -18,7 +19,7 @@ def tolerance(request, monkeypatch):
     if request.param == "exact":
         return 0
     monkeypatch.setattr(summarize, "MAX_EXACT_ROWS", 0)
-    monkeypatch.setattr(summarize, "PASS_SUMS", 2**17)
+    monkeypatch.setattr(cell_stats, "PASS_SUMS", 2**17)
     return 0.01
 
 
@@ -53,7 +54,9 @@ def test_selection_finds_numpys_weighted_quantiles(seed, n_rows, decimals):
     cells, weights = rng.integers(4, size=n_rows), rng.random(n_rows) * (rng.random(n_rows) < 0.8)
     values = np.where(rng.random(n_rows) < 0.9, rng.normal(size=n_rows).round(decimals), np.nan)
     levels, counted = np.array([1, *rng.random(3), 1e-9]), weights * np.isfinite(values)
-    found = Listed(((cells, weights, values),)).quantiles(levels, np.bincount(cells, counted, 5))
+    found = ExactQuantiles.of(cells, values, weights).quantiles(
+        levels, np.bincount(cells, counted, 5)
+    )
     for cell, line in enumerate(found):
         own, exact = (cells == cell) & (counted > 0), np.nan
         if own.any():
@@ -83,19 +86,6 @@ def test_clusters_pool_their_nodes(placed, rows, client):
     by_cluster = rows.groupby(clustered["cluster"].values[5:])
     assert_allclose(found["z_mean"], by_cluster.z.mean())
     assert_allclose(found["w_fraction"], by_cluster.w.value_counts(normalize=True).unstack())
-
-
-@given(
-    st.lists(st.tuples(st.integers(0, 2), st.integers(1, 5), st.integers(-9, 9))), st.integers(0, 9)
-)
-def test_moments_do_not_depend_on_the_blocks(lines, cut):
-    cells, weights, values = np.array(lines, int).reshape(-1, 3).T
-    first, second, whole = (
-        Moments.of(cells[part].copy(), 1.0 * weights[part], 1.0 * values[part], 3)
-        for part in (slice(cut), slice(cut, None), slice(None))
-    )
-    assert_allclose((first + second).mean, whole.mean, atol=1e-12)
-    assert_allclose((first + second).scatter, whole.scatter, atol=1e-9)
 
 
 def test_carried_values_have_honest_uncertainties(frame, som, placed):

@@ -1,104 +1,99 @@
-"""The pass that sums columns in each cell, and the statistics that follow from its sums."""
+"""The pass that sums columns in each cell of a map, for `summarize`, `carry` and `prototypes`."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from toolz import partition_all
 
-from armillary.analysis.cell_sums import (
-    ClassWeights,
-    Counts,
-    Listed,
-    Moments,
-    Ranks,
-    bins_of,
-    crossed,
-)
-from armillary.analysis.projection import Floats, Integers, block_in, ratio, weights_in
+from armillary.analysis.projection import Projection, block_in, weights_in
 from armillary.errors import ArmillaryError
+from armillary.features.options import listed
 from armillary.features.reader import ColumnBlock
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.mixture import Mixture
+from armillary.models.gtm import GTM
+from armillary.parallel.lazy import even_chunks
 from armillary.stats import categories
 from armillary.stats.additive import SumDict
+from armillary.stats.histogram import bins_of, cross_count
+from armillary.stats.moments import Floats, Integers, Moments, ratio
+from armillary.stats.quantiles import BinnedQuantiles, ExactQuantiles
+from armillary.store.columns import BLOCK_ROWS
 
 Variables = dict[str, tuple[Any, ...]]  # as xarray takes them; the first dimension may be `cell`
 
-ALL = None  # the key of the counts of all rows, beside the columns' names
+ALL_ROWS = None  # the key of the counts of all rows, beside the columns' names
+EMPTY = np.empty(0)
+MAX_SUMS = 2**24  # for one column: cells × groups × bins or classes
+PASS_SUMS = 2**23  # for the columns of one pass; more columns take more passes
 USUAL_CLASSES = 32
-SOFT_VALUES, MIN_SHARE = 2**23, 1e-6
+MAX_SOFT_NODES, SOFT_VALUES, MIN_SHARE = 4096, 2**23, 1e-6
 
 
-class Shares(NamedTuple):
-    """Some rows of a block, each giving a share of its weight to a cell. A row may come again."""
+class Cells(NamedTuple):
+    """How rows are assigned to cells: by their node, and within that by the class of a column."""
+
+    of_nodes: Integers
+    by: str | None = None
+    groups: tuple[str, ...] = ("",)  # the classes of `by`
+    mixture: Mixture | None = None  # for sharing rows among nodes by their responsibilities
+
+    @property
+    def size(self) -> int:
+        return (int(self.of_nodes.max()) + 1) * len(self.groups)
+
+
+class Members(NamedTuple):
+    """Rows of a block with their cells. A row that several cells share appears once for each."""
 
     rows: Any
     cells: Integers
-    weights: Floats
+    n_cells: int
+    row_weights: Floats
     shares: Floats
-    given: Floats  # weight times share
-    size: int
+    weights: Floats  # the row's weight times its share
 
     def moments(self, values: Floats) -> Moments:
-        return Moments.of(self.cells, self.weights, values, self.size, self.shares)
+        return Moments.by_group(self.cells, self.n_cells, values, self.row_weights, self.shares)
 
 
-@dataclass(frozen=True)
-class Classes:
+class Numbers(NamedTuple):
+    """The plan for a numeric column: which sums to take, and which statistics they give."""
+
     name: str
+    levels: Floats = EMPTY
+    quantile_edges: Floats = EMPTY  # empty if the quantiles are to be exact
+    edges: Floats = EMPTY  # of the histogram, if there is one
 
-    def n_sums(self, size: int, n_listed: int) -> int:
-        return size * USUAL_CLASSES
+    def n_sums(self, n_cells: int, n_rows: int) -> int:
+        n_kept = n_rows if len(self.levels) and not len(self.quantile_edges) else 0
+        return n_cells * (7 + 2 * len(self.quantile_edges) + len(self.edges)) + n_kept
 
-    def sums(self, at: Shares, values: Any) -> dict[str, Any]:
-        codes, found = categories.factorized(values[at.rows])
-        gaps = np.array([np.nan if value is None else 0 for value in found])[codes]
-        weights = ClassWeights.of(self.name, at.cells, at.given, codes, found, at.size)
-        return {"moments": at.moments(gaps), "classes": weights}
-
-    def results(self, sums: dict[str, Any]) -> Variables:
-        found, across = _known(self.name, sums["moments"].counts), f"{self.name}_class"
-        labels, weights = sums["classes"].table()
-        return found | {
-            f"{self.name}_fraction": (("cell", across), ratio(weights, weights.sum(1)[:, None])),
-            across: ((across,), np.array(labels, object)),
-        }
-
-
-@dataclass(frozen=True)
-class Numbers:
-    name: str
-    levels: Floats
-    ranks: Floats  # empty if the quantiles are to be exact
-    edges: Floats  # empty without a histogram
-
-    def n_sums(self, size: int, n_listed: int) -> int:
-        return size * (5 + 2 * len(self.ranks) + len(self.edges)) + n_listed * bool(
-            len(self.levels)
-        )
-
-    def sums(self, at: Shares, values: Any) -> dict[str, Any]:
-        values = np.array(values[at.rows], np.float64)
-        found: dict[str, Any] = {"moments": at.moments(values)}
-        if len(self.ranks):
-            found["ranks"] = Ranks.of(at.cells, at.given, values, self.ranks, at.size)
+    def sums(self, members: Members, values: Any) -> SumDict:
+        cells, n_cells, weights = members.cells, members.n_cells, members.weights
+        values = np.array(values[members.rows], np.float64)
+        found = SumDict(moments=members.moments(values))
+        if len(edges := self.quantile_edges):
+            found["quantiles"] = BinnedQuantiles.of(cells, n_cells, values, weights, edges)
         elif len(self.levels):
-            found["ranks"] = Listed(((at.cells, at.given, values),))
+            found["quantiles"] = ExactQuantiles.of(cells, values, weights)
         if len(self.edges):
-            shape = at.size, len(self.edges) - 1
-            found["histogram"] = crossed(at.cells, bins_of(self.edges, values), at.given, shape)
+            shape = n_cells, len(self.edges) - 1
+            found["histogram"] = cross_count(cells, bins_of(self.edges, values), shape, weights)
         return found
 
-    def results(self, sums: dict[str, Any]) -> Variables:
+    def results(self, sums: SumDict) -> Variables:
         name, moments = self.name, sums["moments"]
-        found, weight = _known(name, moments.counts), moments.counts.weight
-        found[f"{name}_mean"] = ("cell",), np.where(weight > 0, moments.mean, np.nan)
-        found[f"{name}_std"] = ("cell",), np.sqrt(ratio(moments.scatter, weight))
+        found, has_values = _column_weights(name, moments), moments.weight > 0
+        found[f"{name}_mean"] = ("cell",), np.where(has_values, moments.mean, np.nan)
+        found[f"{name}_std"] = ("cell",), np.where(has_values, moments.deviation, np.nan)
         if len(self.levels):
-            quantiles = sums["ranks"].quantiles(self.levels, weight)
+            quantiles = sums["quantiles"].quantiles(self.levels, moments.weight)
             found[f"{name}_quantile"] = ("cell", "quantile"), quantiles
             found["quantile"] = ("quantile",), self.levels
         if len(self.edges):
@@ -107,57 +102,141 @@ class Numbers:
         return found
 
 
+class Classes(NamedTuple):
+    """The plan for a categorical column."""
+
+    name: str
+
+    def n_sums(self, n_cells: int, n_rows: int) -> int:
+        return n_cells * USUAL_CLASSES
+
+    def sums(self, members: Members, values: Any) -> SumDict:
+        codes, found = categories.factorized(values[members.rows])
+        categories.check_few(self.name, len(found))
+        check_sums(members.n_cells, len(found) - 1)
+        table = cross_count(members.cells, codes, (members.n_cells, len(found)), members.weights)
+        pairs = zip(found, table.T, strict=True)
+        weights = SumDict({value: w for value, w in pairs if value is not None and w.any()})
+        known = np.array([np.nan if value is None else 0 for value in found])[codes]
+        return SumDict(moments=members.moments(known), classes=ClassWeights(self.name, weights))
+
+    def results(self, sums: SumDict) -> Variables:
+        found, across = _column_weights(self.name, sums["moments"]), f"{self.name}_class"
+        by_class = sums["classes"].weights
+        labels = categories.census(self.name, Counter(list(by_class))).labels
+        weights = np.column_stack([by_class[value] for value in sorted(by_class)])
+        return found | {
+            f"{self.name}_fraction": (("cell", across), ratio(weights, weights.sum(1)[:, None])),
+            across: ((across,), np.array(labels, object)),
+        }
+
+
 @dataclass(frozen=True)
-class Adder:
-    cells: Integers  # (node,)
-    groups: tuple[str, ...]
-    size: int
-    by: list[str]  # the column of the groups, if any
-    plans: dict[str, Classes | Numbers]
-    mixture: Mixture | None  # for sharing rows by responsibility
+class ClassWeights:
+    """Each class's weight in each cell. Adding stops as soon as there are too many classes."""
 
-    def sums(self, part: ColumnBlock) -> SumDict:
-        weights, first_cells = weights_in(part), self.cells.astype(np.intp) * len(self.groups)
-        groups = [categories.encode(self.groups, part.values[name]) for name in self.by]
+    name: str
+    weights: SumDict
 
-        def of_shares(rows: Any, nodes: Integers, shares: Floats) -> SumDict:
-            cells = sum((codes[rows] for codes in groups), first_cells.take(nodes))
-            at = Shares(rows, cells, weights[rows], shares, weights[rows] * shares, self.size)
-            found: dict[Any, Any] = {ALL: Counts.of(cells, at.weights, self.size, shares)}
-            for name, plan in self.plans.items():
-                found[name] = SumDict(plan.sums(at, part.values[name]))
-            return SumDict(found)
-
-        return reduce(add, (of_shares(*shares) for shares in shared(self.mixture, part, weights)))
+    def __add__(self, other: Self) -> Self:
+        both = self.weights + other.weights
+        categories.check_few(self.name, len(both))
+        check_sums(len(next(iter(both.values()), ())), len(both))
+        return type(self)(self.name, both)
 
 
-def shared(
-    mixture: Mixture | None, part: ColumnBlock, weights: Floats
+Plans = Mapping[str, Numbers | Classes]
+
+
+def sum_columns(
+    source: Projection,
+    cells: Cells,
+    plans: Plans,
+    where: str | None = None,
+    weights: str | None = None,
+    *,
+    is_checked: bool = False,
+) -> Iterator[tuple[Any, Any]]:
+    """Yield the name and sums of each column, and the counts of `ALL_ROWS`.
+
+    A pass takes as many columns as keep the sums of a block small.
+    """
+    most = max((plan.n_sums(cells.size, source.n_rows) for plan in plans.values()), default=1)
+    features = source.scaled_features() if cells.mixture else {}
+    for batch in [*map(dict, partition_all(max(PASS_SUMS // most, 1), plans.items()))] or [{}]:
+        blocks = source.read([*batch, *listed(cells.by)], where, weights).beside(features)
+        blocks.is_checked = is_checked
+        if not blocks.is_lazy:  # each block fills tables of its own, so short ones would be slow
+            blocks.sizes = even_chunks(source.n_rows, BLOCK_ROWS)
+        found = blocks.reduce(_sum_block, cells, batch, description="Summarising")
+        require_rows(source, found[ALL_ROWS].weight.any())
+        yield from found.items()
+
+
+def _sum_block(cells: Cells, plans: Plans, block: ColumnBlock) -> SumDict:
+    weights, first_cells = weights_in(block), cells.of_nodes.astype(np.intp) * len(cells.groups)
+    groups = [categories.encode(cells.groups, block.values[name]) for name in listed(cells.by)]
+
+    def sums(rows: Any, nodes: Integers, shares: Floats) -> SumDict:
+        own = sum((codes[rows] for codes in groups), first_cells.take(nodes))
+        members = Members(rows, own, cells.size, weights[rows], shares, weights[rows] * shares)
+        columns = {name: plan.sums(members, block.values[name]) for name, plan in plans.items()}
+        return SumDict({ALL_ROWS: members.moments(shares), **columns})
+
+    return reduce(add, (sums(*some) for some in shares_of(cells.mixture, block, weights)))
+
+
+def shares_of(
+    mixture: Mixture | None, block: ColumnBlock, weights: Floats
 ) -> Iterator[tuple[Any, Integers, Floats]]:
-    """Rows, nodes, and the share that each of those rows gives to that node."""
+    """Yield rows, nodes, and the share of each of those rows that belongs to that node."""
     rows = np.flatnonzero(weights)
     if mixture is None or not len(rows):
         chosen = slice(None) if len(rows) == len(weights) else rows
-        yield chosen, part.columns["node"][chosen], np.ones(len(rows))
+        yield chosen, block.columns["node"][chosen], np.ones(len(rows))
         return
-    block, identity = block_in(part), np.eye(len(mixture.nodes))
+    features, identity = block_in(block), np.eye(len(mixture.nodes))
     for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
-        shares = posterior(block[some], mixture, identity).mean
+        shares = posterior(features[some], mixture, identity).mean
         row, node = np.nonzero(shares > MIN_SHARE)
         kept = shares[row, node].astype(np.float64)
         yield some[row], node, kept / np.bincount(row, kept)[row]
 
 
-def weight_variables(prefix: str, counts: Counts) -> Variables:
+def mixture_of(source: Projection) -> Mixture:
+    if not isinstance(source.model, GTM) or source.n_nodes > MAX_SOFT_NODES:
+        raise ArmillaryError(
+            f"Sharing rows by responsibility needs a GTM or PPS of up to {MAX_SOFT_NODES:,} "
+            f"nodes. Summarise {source.name} without --soft."
+        )
+    return source.model.parameters_.mixture
+
+
+def require_rows(source: Projection, any_counts: bool) -> None:
+    if not any_counts:
+        raise ArmillaryError(
+            f"No row of {source.name} is placed, meets the condition and has a weight above 0."
+        )
+
+
+def check_sums(n_cells: int, width: int) -> None:
+    if n_cells * width > MAX_SUMS:
+        raise ArmillaryError(
+            f"{n_cells:,} cells and groups, with their bins or classes, need over {MAX_SUMS:,} "
+            "sums. Choose fewer groups, or summarise by cluster."
+        )
+
+
+def weight_variables(prefix: str, moments: Moments) -> Variables:
     return {
-        f"{prefix}weight": (("cell",), counts.weight),
-        f"{prefix}effective_rows": (("cell",), counts.effective),
+        f"{prefix}weight": (("cell",), moments.weight),
+        f"{prefix}effective_rows": (("cell",), moments.effective_count),
     }
 
 
-def _known(name: str, counts: Counts) -> Variables:
-    if not counts.weight.any():
+def _column_weights(name: str, moments: Moments) -> Variables:
+    if not moments.weight.any():
         raise ArmillaryError(
             f"{name!r} has no value in any row that counts. Choose another column."
         )
-    return weight_variables(f"{name}_", counts)
+    return weight_variables(f"{name}_", moments)

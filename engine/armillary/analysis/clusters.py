@@ -1,8 +1,7 @@
-"""A projection's clusters: cutting its tree, agreement with labels, and each cluster's profile."""
+"""The clusters of a projection: finding them, comparing them with labels, and their profiles."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.stats import entropy
 
+from armillary.analysis.cell_stats import ALL_ROWS, Cells, Numbers, sum_columns
 from armillary.analysis.projection import Projection
 from armillary.analysis.series.design import recorded_in
 from armillary.analysis.summarize import summarize
@@ -18,14 +18,16 @@ from armillary.features.options import Names, listed
 from armillary.features.reader import ColumnBlock
 from armillary.io import opener
 from armillary.io.projections import model_of
-from armillary.models.geometry import Floats
 from armillary.models.nec.nec import NEC
-from armillary.models.nec.node_moments import pooled
 from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, tree_of
 from armillary.models.registry import load
 from armillary.parallel.block import Block
+from armillary.stats.additive import SumDict
 from armillary.stats.categories import MISSING
+from armillary.stats.moments import Integers, Moments, ratio
 from armillary.store.columns import source_name
+
+MAX_FEATURES = 64  # in a profile, unless columns are named
 
 
 def cluster(
@@ -37,10 +39,32 @@ def cluster(
     connected: bool | None = None,
     tree: Any = None,
 ) -> xr.Dataset:
-    """The projection with each row's `cluster`. The settings are those of `NEC`.
+    """Group the nodes of a map into clusters, and label each row with its cluster.
 
-    If it has been clustered in that manner before, its tree is cut again and no feature is read.
-    `tree` is another clustered projection of the same map, or a saved `NEC`, whose tree to use.
+    If the projection already has a tree with these settings, that tree is cut again and no
+    feature is read.
+
+    Parameters
+    ----------
+    placed : projection or path
+        Rows projected onto a SOM, GTM or PPS.
+    n_clusters, threshold, method, connected : optional
+        The settings of `NEC`. By default it chooses the number of clusters itself.
+    tree : projection, NEC store or path, optional
+        A clustering of the same map, whose tree is to be used.
+
+    Returns
+    -------
+    xarray.Dataset
+        The projection with the result `cluster`, which is −1 for rows without a node.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> int(arm.cluster(placed, n_clusters=3)["cluster"].max().values)
+    2
     """
     placed = opener.open(placed)
     if "node" not in placed.attrs.get("results", ()):
@@ -48,13 +72,16 @@ def cluster(
             f"{source_name(placed)} is not a projection onto a SOM, GTM or PPS. "
             "Make one with `armillary project`."
         )
-    found = tree_of(placed) if tree is None else _lent(opener.open(tree), placed)
+    found = tree_of(placed) if tree is None else _tree_from(opener.open(tree), placed)
     given: dict[str, Any] = {"method": method, "connected": connected}
-    manner = {name: value for name, value in given.items() if value is not None}
-    if found is None or any(getattr(found, name) != value for name, value in manner.items()):
+    settings = {name: value for name, value in given.items() if value is not None}
+    if found is None or any(getattr(found, name) != value for name, value in settings.items()):
         if tree is not None:
-            raise ArmillaryError("--tree was grown in another manner. Leave out it, or the manner.")
-        found = NEC(load(placed), n_clusters, threshold, **manner).fit(placed).tree_
+            raise ArmillaryError(
+                "--tree was built with another --method or --connected setting. "
+                "Leave out either the tree or that setting."
+            )
+        found = NEC(load(placed), n_clusters, threshold, **settings).fit(placed).tree_
     return labelled(placed, found.choosing(n_clusters, threshold))
 
 
@@ -73,7 +100,7 @@ def own_column(clustered: Any, name: str) -> str:
     return Projection.of(clustered).catalogue_column(name)
 
 
-def _lent(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
+def _tree_from(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
     if (tree := tree_of(source)) is None:
         raise ArmillaryError(f"{source_name(source)} holds no tree. Run `armillary cluster` on it.")
     if not is_placed_by(placed, model_of(source) or source):
@@ -86,7 +113,7 @@ def _lent(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Over the rows that have both a cluster and a label."""
+    """How well clusters match labels, over the rows that have both."""
 
     table: pd.DataFrame  # clusters down, labels across
 
@@ -104,14 +131,14 @@ class Agreement:
 
     @property
     def mutual_information(self) -> float:
-        """As a share of the mean of the two entropies."""
+        """The mutual information, divided by the mean of the two entropies."""
         counts = self.table.to_numpy(float)
         apart = entropy(counts.sum(0)) + entropy(counts.sum(1))
         return float(2 - 2 * entropy(counts.ravel()) / apart) if apart else 1.0
 
     @property
     def matches(self) -> pd.DataFrame:
-        """Each cluster's commonest label, its share of the cluster, and the cluster's of it."""
+        """Each cluster's commonest label, with its `purity` and its `coverage` (completeness)."""
         table = self.table[self.table.any(axis=1)]
         best, shared = table.idxmax(axis=1), table.max(axis=1)
         return pd.DataFrame(
@@ -124,7 +151,31 @@ class Agreement:
 
 
 def agreement(clustered: Any, reference: str, n_clusters: int | None = None) -> Agreement:
-    """Compare a projection's clusters with a column. Rows whose label is blank are left out."""
+    """Compare the clusters of a projection with known labels, such as cell types.
+
+    Parameters
+    ----------
+    clustered : projection, Atlas or path
+        A projection, usually the result of `cluster`.
+    reference : str
+        The column of labels. Rows without a label are left out.
+    n_clusters : int, optional
+        Cut the tree into this many clusters, in place of the stored cut.
+
+    Returns
+    -------
+    Agreement
+        It has the contingency `table`, each cluster's best `matches`, the `adjusted_rand` index
+        and the normalised `mutual_information`.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> len(arm.agreement(arm.cluster(placed, n_clusters=3), "class").table)
+    3
+    """
     source = Projection.of(clustered)
     table = contingency(source, reference, n_clusters).drop(columns=MISSING, errors="ignore")
     if not table.any(axis=None):
@@ -133,7 +184,7 @@ def agreement(clustered: Any, reference: str, n_clusters: int | None = None) -> 
 
 
 def overview(clustered: Any, match: Agreement | None = None) -> pd.DataFrame:
-    """Each cluster's nodes and share of the weight, and any best match."""
+    """Each cluster's number of nodes, its share of the weight, and any best matching label."""
     tree = tree_in(clustered)
     table = pd.DataFrame({"nodes": np.bincount(tree.cut()), "share": tree.shares()})
     return (table.join(match.matches) if match else table).reset_index(names="cluster")
@@ -154,65 +205,84 @@ def _counts_by_node(source: Projection, column: str) -> pd.DataFrame:
     return table.fillna(0).round().astype(np.int64)
 
 
-MAX_FEATURES = 64
-
-
 def prototypes(
     clustered: Any, columns: Names = None, n_clusters: int | None = None
 ) -> pd.DataFrame:
-    """By cluster and column: the count of values, their mean, deviation and the mean's error.
+    """Compute the mean profile of each cluster, reading the columns as `summarize` does.
 
-    The columns are by default the samples of time courses, or else the map's features. An `Atlas`
-    keeps each node's sums, so another `n_clusters` takes no further pass.
+    Parameters
+    ----------
+    clustered : projection, Atlas or path
+        A projection, usually the result of `cluster`.
+    columns : str or list of str, optional
+        Names, globs or expressions. The default is the samples of time courses, or else the
+        map's features (up to the 64 that vary most).
+    n_clusters : int, optional
+        Cut the tree into this many clusters, in place of the stored cut.
+        An Atlas keeps each node's sums, so another cut of it takes no further pass.
+
+    Returns
+    -------
+    pandas.DataFrame
+        For each cluster and column: the `count` of values, their `mean`, their sample standard
+        `deviation`, and the standard `error` of the mean.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> arm.prototypes(arm.cluster(placed, n_clusters=3), "redshift").shape
+    (3, 4)
     """
     source = Projection.of(clustered)
-    return _pooled(source, tree_in(source).cut(n_clusters), columns)
+    return _profiles(source, tree_in(source).cut(n_clusters), columns)
 
 
 def prototype_of(clustered: Any, nodes: Sequence[int]) -> pd.DataFrame:
-    """The same by column, for the rows of some nodes."""
+    """As `prototypes`, for one cluster that consists of these nodes."""
     source = Projection.of(clustered)
-    return _pooled(source, np.isin(np.arange(source.n_nodes), nodes).astype(int), None).loc[1]
+    return _profiles(source, np.isin(np.arange(source.n_nodes), nodes).astype(int), None).loc[1]
 
 
-def _pooled(source: Projection, labels: Any, columns: Names) -> pd.DataFrame:
-    key = "node sums", *listed(columns)
-    names, sums = source.cached(key, lambda: _node_sums(source, columns))
-    count, total, squares = pooled(labels, sums).transpose(2, 0, 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = total / count
-        variance = np.where(count > 1, (squares - total * mean).clip(0) / (count - 1), np.nan)
-        found = {"count": count.astype(int), "mean": mean, "deviation": np.sqrt(variance)}
-        found["error"] = np.sqrt(variance / count)
-    index = pd.MultiIndex.from_product([range(len(count)), names], names=["cluster", "column"])
+def _profiles(source: Projection, labels: Integers, columns: Names) -> pd.DataFrame:
+    by_node = source.cached(("node moments", *listed(columns)), lambda: _by_node(source, columns))
+    pooled = [moments.pooled(labels) for moments in by_node.values()]
+    count, mean, squares = (
+        np.column_stack([getattr(moments, field) for moments in pooled])
+        for field in ("count", "mean", "squares")
+    )
+    variance = ratio(squares, count - 1)
+    found = {
+        "count": count.astype(int),
+        "mean": np.where(count > 0, mean, np.nan),
+        "deviation": np.sqrt(variance),
+        "error": np.sqrt(ratio(variance, count)),
+    }
+    index = pd.MultiIndex.from_product([range(len(count)), [*by_node]], names=["cluster", "column"])
     return pd.DataFrame({name: values.ravel() for name, values in found.items()}, index)
 
 
-def _node_sums(source: Projection, columns: Names) -> tuple[list[str], Floats]:
-    experiments = recorded_in(source.dataset)
-    names = source.reader.expand(columns) or [c for one in experiments or () for c in one.columns]
+def _by_node(source: Projection, columns: Names) -> dict[str, Moments]:
+    cells, experiments = Cells(source.cells("node")), recorded_in(source.dataset)
+    names = source.reader.expand(columns) or [c for one in experiments for c in one.columns]
     if text := [name for name in names if not source.reader.is_numeric(name)]:
         raise ArmillaryError(f"{text[0]!r} of {source.name} holds no numbers.")
-    blocks = source.read(names)
-    if not names:
-        shown = source.most_varied(MAX_FEATURES)
-        names = np.array(source.space.features.names)[shown].tolist()
-        like = {"features": np.empty((0, len(shown)))}
-        blocks = blocks.beside(source.feature_blocks().per_row(partial(_picked, shown), like=like))
-    return names, blocks.reduce(_sum_powers, source.n_nodes, description="Summarising")
+    if names:
+        sums = sum_columns(source, cells, {name: Numbers(name) for name in names})
+        return {name: found["moments"] for name, found in sums if name is not ALL_ROWS}
+    # Features differ from columns of the same name by their transforms, so the model reads them.
+    shown = source.most_varied(MAX_FEATURES)
+    names = np.array(source.space.features.names)[shown].tolist()
+    like = {"features": np.empty((0, len(shown)))}
+    blocks = source.read().beside(source.feature_blocks().per_row(_picked, shown, like=like))
+    return blocks.reduce(_feature_moments, names, cells.size, description="Summarising")
 
 
-def _picked(positions: Any, block: Block) -> dict[str, Any]:
+def _picked(positions: Integers, block: Block) -> dict[str, Any]:
     return {"features": block.values[:, positions].astype(np.float64)}
 
 
-def _sum_powers(n_nodes: int, block: ColumnBlock) -> Floats:
-    """(node, column, power)."""
-    nodes, columns = block.columns["node"], [*block.values.values()] or block.columns["features"].T
-    sums = np.empty((n_nodes, len(columns), 3))
-    for number, column in enumerate(columns):
-        counted = (nodes >= 0) & np.isfinite(column)
-        homes, values = nodes[counted], column[counted].astype(np.float64)
-        for power, weights in enumerate((None, values, values**2)):
-            sums[:, number, power] = np.bincount(homes, weights, n_nodes)
-    return sums
+def _feature_moments(names: list[str], n_nodes: int, block: ColumnBlock) -> SumDict:
+    nodes, columns = block.columns["node"], zip(names, block.columns["features"].T, strict=True)
+    return SumDict({name: Moments.by_group(nodes, n_nodes, values) for name, values in columns})

@@ -1,4 +1,4 @@
-"""Two maps of the same rows, cell against cell."""
+"""Cross-tabulates two maps of the same rows: how many rows each pair of cells shares."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -8,11 +8,13 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from armillary.analysis.projection import Floats, Integers, Projection, weights_in
+from armillary.analysis.projection import Projection, weights_in
 from armillary.errors import ArmillaryError
 from armillary.features.options import Rules
 from armillary.features.reader import ColumnBlock
 from armillary.io.pairing import check_rows
+from armillary.stats.histogram import cross_count
+from armillary.stats.moments import Integers
 
 COLUMNS = {
     "first_cell": "The row's cell on this map; -1 if it is not in the cross-table",
@@ -31,9 +33,39 @@ def crosstab(
     where: str | None = None,
     missing: Rules = None,
 ) -> pd.DataFrame:
-    """A line for each pair of cells that share rows, with their weight and its share of each cell.
+    """Count the rows that each cell of one map shares with each cell of another.
 
-    `weights` and `where` are read from the first. Only rows that both maps place count.
+    Only rows that have a node on both maps count. Columns are read from the first projection.
+
+    Parameters
+    ----------
+    first, second : projection or path
+        The same rows, projected onto two maps.
+    per : {"node", "cluster"}, default "node"
+        The cells: the map's nodes, or the projection's clusters.
+    n_clusters : int, optional
+        Cut the map into this many clusters, and use those as the cells.
+    weights : str, optional
+        A column or expression that gives each row's weight.
+    where : str, optional
+        A condition that rows must meet.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values, in addition to those that the model knows.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A line for each pair of cells that share rows, with the columns `first`, `second`,
+        `weight`, `share_of_first` and `share_of_second`.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> other = arm.SOM(grid=(3, 3)).fit(data).project(data)
+    >>> float(arm.crosstab(placed, other)["weight"].sum())
+    500.0
     """
     pair = _Pair(first, second, per, n_clusters, weights, where, missing)
     table = pair.blocks.reduce(_count, *pair.cells, description="Counting").tocoo()
@@ -53,9 +85,28 @@ def crosstab(
 
 
 def crossed(first: Any, second: Any, **options: Any) -> xr.Dataset:
-    """The first projection with `first_cell`, `second_cell` and `pair_weight`, for the explorer.
+    """Add each row's cells on two maps to the first projection, for the explorer to compare them.
 
-    The options are those of `crosstab`.
+    Parameters
+    ----------
+    first, second : projection or path
+        The same rows, projected onto two maps.
+    **options
+        The options of `crosstab`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The first projection with the results `first_cell`, `second_cell` and `pair_weight`.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> other = arm.SOM(grid=(3, 3)).fit(data).project(data)
+    >>> arm.crossed(placed, other)["second_cell"].shape
+    (500,)
     """
     pair = _Pair(first, second, **options)
     like = dict(zip(COLUMNS, (np.empty(0, kind) for kind in ("i4", "i4", "f8")), strict=True))
@@ -69,12 +120,9 @@ def crossed(first: Any, second: Any, **options: Any) -> xr.Dataset:
     )
 
 
-def counted(shape: Any, first: Integers, second: Integers, weights: Floats) -> sparse.csr_array:
-    rows = np.flatnonzero(weights)
-    return sparse.csr_array((weights[rows], (first[rows], second[rows])), tuple(shape))
-
-
 class _Pair:
+    """Two projections that have been checked to hold the same rows."""
+
     def __init__(
         self,
         first: Any,
@@ -107,4 +155,5 @@ def _paired(down: Integers, across: Integers, part: ColumnBlock) -> dict[str, An
 
 
 def _count(down: Integers, across: Integers, part: ColumnBlock) -> sparse.csr_array:
-    return counted((down.max() + 1, across.max() + 1), *_paired(down, across, part).values())
+    first, second, weights = _paired(down, across, part).values()
+    return cross_count(first, second, (down.max() + 1, across.max() + 1), weights, sparse=True)

@@ -1,8 +1,8 @@
-"""How far a new set of rows has moved from a reference set, on one map."""
+"""`drift` measures how far new rows have moved from a reference set on the same map."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.additive import Additive
+from armillary.stats.moments import Moments
 from armillary.store.columns import source_name
 
 CHANCE_DRAWS = 32
@@ -18,14 +20,9 @@ MAX_NODES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class DriftStats:
-    """Blocks add."""
-
-    hits: NDArray[np.int64]  # (1 + node,), the unplaced rows first
-    moments: NDArray[np.float64]  # count, sum and sum of squares of the scores
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(self.hits + other.hits, self.moments + other.moments)
+class DriftStats(Additive):
+    hits: NDArray[np.int64]  # (1 + node,), with the rows that have no node first
+    scores: Moments  # of one column
 
     @property
     def shares(self) -> NDArray[np.float64]:
@@ -33,11 +30,11 @@ class DriftStats:
 
     @property
     def mean(self) -> float:
-        return self.moments[1] / self.moments[0]
+        return self.scores.mean[0]
 
     @property
     def spread(self) -> float:
-        return np.sqrt(max(self.moments[2] / self.moments[0] - self.mean**2, 0))
+        return self.scores.deviation[0]
 
 
 def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) -> dict[str, Any]:
@@ -53,10 +50,13 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
     reference, placed = source.dataset, target.dataset
     n_nodes = source.n_nodes
     score = "log_density" if "log_density" in placed.attrs["results"] else "distance"
-    before, after = _tally(reference, score, n_nodes), _tally(placed.isel(row=rows), score, n_nodes)
+    before, after = (
+        _stats_of(reference, score, n_nodes),
+        _stats_of(placed.isel(row=rows), score, n_nodes),
+    )
     if not before.spread:
         raise ArmillaryError(
-            f"All rows of {source_name(reference)} have one score. Choose a larger reference."
+            f"All rows of {source_name(reference)} have the same score. Choose a larger reference."
         )
     seen, by_chance = _variation(before.shares, after.shares), _chance_variation(before, after)
     change = (after.shares - before.shares)[1:]
@@ -83,19 +83,19 @@ def drift(reference: xr.Dataset, placed: xr.Dataset, rows: slice = slice(None)) 
     }
 
 
-def _tally(placed: xr.Dataset, score: str, n_nodes: int) -> DriftStats:
+def _stats_of(placed: xr.Dataset, score: str, n_nodes: int) -> DriftStats:
     blocks = Blocks.of({"node": placed["node"].data, "score": placed[score].data})
-    tally = blocks.reduce(partial(_tally_block, n_nodes), description="Counting")
-    if not tally.moments[0]:
+    stats = blocks.reduce(partial(_block_stats, n_nodes), description="Counting")
+    if not stats.scores.count[0]:
         raise ArmillaryError(f"No row of {source_name(placed)} could be placed on the map.")
-    return tally
+    return stats
 
 
-def _tally_block(n_nodes: int, part: Part) -> DriftStats:
+def _block_stats(n_nodes: int, part: Part) -> DriftStats:
     scores = part.columns["score"].astype(np.float64)
     scores = scores[np.isfinite(scores)]
     hits = np.bincount(part.columns["node"] + 1, minlength=1 + n_nodes)
-    return DriftStats(hits, np.array([len(scores), scores.sum(), np.square(scores).sum()]))
+    return DriftStats(hits, Moments.of(scores[:, None]))
 
 
 def _variation(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
@@ -105,5 +105,5 @@ def _variation(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
 def _chance_variation(before: DriftStats, after: DriftStats) -> float:
     """The mean total variation of two samples of these sizes from their pooled population."""
     rng, pooled = np.random.default_rng(0), (before + after).shares
-    sizes = (tally.hits.sum() for tally in (before, after))
+    sizes = (stats.hits.sum() for stats in (before, after))
     return _variation(*(rng.multinomial(size, pooled, CHANCE_DRAWS) / size for size in sizes))

@@ -1,7 +1,7 @@
-"""How badly a row fits the population that suits it best, given what was measured.
+"""The model behind `outliers`: how badly a row fits the best subspace of a mixture.
 
-With the precisions p = 1 / (v + s²), which are 0 at gaps and limits, a row's place z in a subspace
-solves (I + Wᵀ p W) z = Wᵀ p (t − μ). L is the Cholesky factor of that matrix, packed by lines.
+With the precisions p = 1 / (v + s²), which are 0 for missing values and limits, a row's position
+z solves (I + Wᵀ p W) z = Wᵀ p (t − μ). L is the Cholesky factor of that matrix, packed by lines.
 """
 
 from dataclasses import astuple, dataclass, replace
@@ -10,18 +10,118 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from armillary.analysis.projection import Floats
 from armillary.kernels.compiler import compiled
 from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.parallel.block import Block, is_measured
-from armillary.stats.moments import Moments
+from armillary.stats.moments import Floats, Moments
 
+MAX_POPULATIONS, MAX_COMPONENTS = 8, 6
+ROWS_PER_COMPONENT = 50  # of a population
+FIT_VALUES, MIN_FIT_ROWS = 2**18, 3000  # wide rows are more informative, so fewer are needed
+STARTS, ROUNDS, STEPS = 2, 3, 8
+MIN_GAIN = 1e-3  # of a step, in log-likelihood for each value
+TRIMMED_SHARE = 0.01
+ROWS_PER_GRADE, MAX_GRADES = 500, 12
+TAIL = 2.0  # standard deviations; the grades agree at the median and here
 TILE_VALUES, MIN_TILE_ROWS, MAX_TILE_ROWS = 2**13, 32, 128
 FACTORS_PER_LOG = 8  # so many variances multiply without overflow
 
 
+class Misfit(NamedTuple):
+    strangeness: Floats  # (row,) in standard deviations of a normal; NaN if nothing was measured
+    information: Floats  # (row,) the count of measured values, less for each that is noisy
+    pulls: Floats  # (row, feature): from the value that the row's others predict, in its spread
+
+
+@dataclass(frozen=True)
+class OutlierModel:
+    """A mixture of subspaces, and the misfits that are usual for each grade of information."""
+
+    subspaces: Subspaces
+    limit_errors: Floats  # (feature,)
+    information: Floats
+    medians: Floats
+    spreads: Floats
+
+    @classmethod
+    def of(cls, sample: Block, seed: int) -> Self:
+        """Precise rows reveal more of the model's errors, so each grade has its own scale."""
+        errors = np.zeros_like(sample.values) if sample.errors is None else sample.errors
+        limit_errors = np.quantile(errors, 1 - TRIMMED_SHARE, axis=0)
+        sample = _blurred(sample, limit_errors)
+        n_fitted = max(FIT_VALUES // sample.values.shape[1], MIN_FIT_ROWS)
+        subspaces = _populations(sample[:n_fitted], seed)
+        scores, information, _ = _misfit(sample, subspaces)
+        order = np.argsort(information, kind="stable")
+        grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MAX_GRADES))
+        levels = [0.5, NormalDist().cdf(TAIL)]
+        medians, tails = np.array([np.quantile(scores[rows], levels) for rows in grades]).T
+        knots, knot = np.unique([np.median(information[r]) for r in grades], return_inverse=True)
+        spreads = np.maximum((tails - medians) / TAIL, 0.1)
+        merged = (np.bincount(knot, line) / np.bincount(knot) for line in (medians, spreads))
+        return cls(subspaces, limit_errors, knots, *merged)
+
+    def misfit(self, block: Block) -> Misfit:
+        found = _misfit(_blurred(block, self.limit_errors), self.subspaces)
+        median, spread = (
+            np.interp(found.information, self.information, line)
+            for line in (self.medians, self.spreads)
+        )
+        return found._replace(strangeness=(found.strangeness - median) / spread)
+
+
+def _blurred(block: Block, limit_errors: Floats) -> Block:
+    """Noise decides what is detected, so a limit is as uncertain as the faintest measurements."""
+    if block.limits is None:
+        return block
+    errors = 0 if block.errors is None else block.errors
+    return replace(block, errors=np.maximum(errors, np.abs(block.limits) * limit_errors))
+
+
+def _populations(sample: Block, seed: int) -> Subspaces:
+    """Fit without the strangest rows and rarest populations, so that they stay unexpected."""
+    width = sample.values.shape[1]
+    n_components = min(max(width // 2, 1), MAX_COMPONENTS)
+    # Training rows fit better than others, by √(2 width) / rows σ. This keeps that under σ / 2.
+    rows_each = max(ROWS_PER_COMPONENT, 3 * width**0.5) * (n_components + 1)
+    count = np.clip(len(sample) // rows_each, 1, MAX_POPULATIONS)
+    learner = SubspaceLearner(int(count), n_components, STARTS)
+    rows = Block(np.where(is_measured(sample), sample.values, np.nan), sample.errors)
+    # A component that once points at a far clump makes it look usual, so that it is never trimmed.
+    offsets = rows.values - Moments.of(rows.values).mean
+    central = _untrimmed(np.nanmean(offsets**2, axis=1))
+    subspaces = learner.start(rows[central], np.random.default_rng(seed))
+    for _ in range(ROUNDS):
+        subspaces = _without_rare(subspaces)
+        usual = _untrimmed(_misfit(sample, subspaces).strangeness)
+        subspaces = learner.run(subspaces, rows[usual], STEPS, MIN_GAIN * width)[0]
+    return _without_rare(subspaces)
+
+
+def _untrimmed(scores: Floats) -> Any:
+    return scores <= np.quantile(scores, 1 - TRIMMED_SHARE, method="higher")
+
+
+def _without_rare(subspaces: Subspaces) -> Subspaces:
+    return Subspaces(*(part[subspaces.shares > TRIMMED_SHARE] for part in astuple(subspaces)))
+
+
+def _misfit(block: Block, subspaces: Subspaces) -> Misfit:
+    """χ² has as many degrees of freedom as the row has values, and their errors in its variance."""
+    squares, pulls = residuals(block, subspaces)
+    present = is_measured(block)
+    usual = float(np.average(subspaces.variances, weights=subspaces.shares))
+    sharpness = present if block.errors is None else present / (1 + block.errors**2 / usual)
+    count = present.sum(1)
+    freedom = np.where(count > 0, count, np.nan)
+    # Wilson and Hilferty's cube root is close to normal, and never underflows as a tail would.
+    spread = 2 / (9 * freedom)
+    scores = (np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread)
+    return Misfit(scores, sharpness.sum(1), pulls)
+
+
 def residuals(block: Block, subspaces: Subspaces) -> tuple[Floats, Floats]:
-    """χ², and the (row, feature) pulls. A limit adds to them only if it is broken."""
+    """χ², and the (row, feature) pulls. A limit adds to them only if it is violated."""
     shape, loadings = block.values.shape, np.ascontiguousarray(subspaces.loadings.mT)
     down, across = np.tril_indices(loadings.shape[1])
     products = np.ascontiguousarray(loadings[:, down] * loadings[:, across])
@@ -68,15 +168,15 @@ def _fit(
                     best = one
             total = _fitted(factors[best], solved[best], at, loadings[best], inverse, work)
             for feature in range(width):
-                gap = values[row, feature] - means[best, feature] - work[0, feature]
+                offset = values[row, feature] - means[best, feature] - work[0, feature]
                 spread, side = variances[best] + noise[row, feature], sides[row, feature]
                 # A measured value draws the fit towards itself, and a limit does not.
                 doubt = work[1, feature] if side else -min(work[1, feature], spread * (1 - 1e-9))
-                pull = gap / np.sqrt(spread + doubt)
-                if gap != gap or side * gap < 0:
+                pull = offset / np.sqrt(spread + doubt)
+                if offset != offset or side * offset < 0:
                     pull = 0.0
                 else:
-                    total += pull * pull if side else gap * gap / spread
+                    total += pull * pull if side else offset * offset / spread
                 pulls[row, feature] = pull
             squares[row] = total
 
@@ -87,13 +187,13 @@ def _weigh(tile: Any, mean: Any, variance: float, weighted: Any, costs: Any) -> 
     costs[:], product = 0, np.ones(len(costs))
     for feature in range(len(mean)):
         values, noise, measured = tile[0, feature], tile[1, feature], tile[2, feature]
-        precisions, gaps, centre = weighted[0, feature], weighted[1, feature], mean[feature]
+        precisions, offsets, centre = weighted[0, feature], weighted[1, feature], mean[feature]
         for row in range(len(costs)):
             precisions[row] = measured[row] / (variance + noise[row])
             product[row] *= precisions[row] + (1 - measured[row])
         for row in range(len(costs)):
-            gaps[row] = precisions[row] * (values[row] - centre)
-            costs[row] += gaps[row] * (values[row] - centre)
+            offsets[row] = precisions[row] * (values[row] - centre)
+            costs[row] += offsets[row] * (values[row] - centre)
         if (len(mean) - 1 - feature) % FACTORS_PER_LOG == 0:
             for row in range(len(costs)):
                 costs[row] -= np.log(product[row])
@@ -156,106 +256,3 @@ def _fitted(factor: Any, solved: Any, row: int, loadings: Any, inverse: Any, wor
             place += inverse[i, j] * solved[i, row]
         total += place * place
     return total
-
-
-MAX_POPULATIONS, MAX_COMPONENTS = 8, 6
-ROWS_PER_COMPONENT = 50  # of a population
-TAUGHT_VALUES, MIN_TAUGHT_ROWS = 2**18, 3000  # wide rows tell more each, so fewer will do
-STARTS, ROUNDS, STEPS = 2, 3, 8
-MIN_GAIN = 1e-3  # of a step, in log-likelihood for each value
-TRIMMED_SHARE = 0.01
-ROWS_PER_GRADE, MAX_GRADES = 500, 12
-TAIL = 2.0  # standard deviations; the grades agree at the median and here
-
-
-class Misfit(NamedTuple):
-    strangeness: Floats  # (row,) in standard deviations of a normal; NaN if nothing was measured
-    information: Floats  # (row,) the count of measured values, less for each that is noisy
-    pulls: Floats  # (row, feature): from the value that the row's others predict, in its spread
-
-
-@dataclass(frozen=True)
-class OutlierModel:
-    """A mixture of subspaces, and the misfits that are usual for each grade of information."""
-
-    subspaces: Subspaces
-    limit_errors: Floats  # (feature,)
-    information: Floats
-    medians: Floats
-    spreads: Floats
-
-    @classmethod
-    def of(cls, sample: Block, seed: int) -> Self:
-        """No model is exact, and precise rows show that more. So rows are judged by their peers."""
-        errors = np.zeros_like(sample.values) if sample.errors is None else sample.errors
-        limit_errors = np.quantile(errors, 1 - TRIMMED_SHARE, axis=0)
-        sample = _blurred(sample, limit_errors)
-        n_taught = max(TAUGHT_VALUES // sample.values.shape[1], MIN_TAUGHT_ROWS)
-        subspaces = _populations(sample[:n_taught], seed)
-        scores, information, _ = _misfit(sample, subspaces)
-        order = np.argsort(information, kind="stable")
-        grades = np.array_split(order, np.clip(len(order) // ROWS_PER_GRADE, 1, MAX_GRADES))
-        levels = [0.5, NormalDist().cdf(TAIL)]
-        medians, tails = np.array([np.quantile(scores[rows], levels) for rows in grades]).T
-        knots, knot = np.unique([np.median(information[r]) for r in grades], return_inverse=True)
-        spreads = np.maximum((tails - medians) / TAIL, 0.1)
-        merged = (np.bincount(knot, line) / np.bincount(knot) for line in (medians, spreads))
-        return cls(subspaces, limit_errors, knots, *merged)
-
-    def misfit(self, block: Block) -> Misfit:
-        found = _misfit(_blurred(block, self.limit_errors), self.subspaces)
-        median, spread = (
-            np.interp(found.information, self.information, line)
-            for line in (self.medians, self.spreads)
-        )
-        return found._replace(strangeness=(found.strangeness - median) / spread)
-
-
-def _blurred(block: Block, limit_errors: Floats) -> Block:
-    """Noise decides what is detected, so a limit is as uncertain as the faintest measurements."""
-    if block.limits is None:
-        return block
-    errors = 0 if block.errors is None else block.errors
-    return replace(block, errors=np.maximum(errors, np.abs(block.limits) * limit_errors))
-
-
-def _populations(sample: Block, seed: int) -> Subspaces:
-    """Fitted without the strangest rows and the rarest populations, lest it come to expect them."""
-    width = sample.values.shape[1]
-    n_components = min(max(width // 2, 1), MAX_COMPONENTS)
-    # Taught rows fit better than others, by √(2 width) / rows of a σ. This keeps it under a half.
-    rows_each = max(ROWS_PER_COMPONENT, 3 * width**0.5) * (n_components + 1)
-    count = np.clip(len(sample) // rows_each, 1, MAX_POPULATIONS)
-    learner = SubspaceLearner(int(count), n_components, STARTS)
-    rows = Block(np.where(is_measured(sample), sample.values, np.nan), sample.errors)
-    # A component that once points at a far clump makes it look usual, so that it is never trimmed.
-    offsets = rows.values - Moments.of(rows.values).mean
-    central = _untrimmed(np.nanmean(offsets**2, axis=1))
-    subspaces = learner.start(rows[central], np.random.default_rng(seed))
-    for _ in range(ROUNDS):
-        subspaces = _without_rare(subspaces)
-        usual = _untrimmed(_misfit(sample, subspaces).strangeness)
-        subspaces = learner.run(subspaces, rows[usual], STEPS, MIN_GAIN * width)[0]
-    return _without_rare(subspaces)
-
-
-def _untrimmed(scores: Floats) -> Any:
-    return scores <= np.quantile(scores, 1 - TRIMMED_SHARE, method="higher")
-
-
-def _without_rare(subspaces: Subspaces) -> Subspaces:
-    return Subspaces(*(part[subspaces.shares > TRIMMED_SHARE] for part in astuple(subspaces)))
-
-
-def _misfit(block: Block, subspaces: Subspaces) -> Misfit:
-    """χ² has as many degrees of freedom as the row has values, and their errors in its variance."""
-    squares, pulls = residuals(block, subspaces)
-    present = is_measured(block)
-    usual = float(np.average(subspaces.variances, weights=subspaces.shares))
-    sharpness = present if block.errors is None else present / (1 + block.errors**2 / usual)
-    count = present.sum(1)
-    freedom = np.where(count > 0, count, np.nan)
-    # Wilson and Hilferty's cube root is close to normal, and never underflows as a tail would.
-    spread = 2 / (9 * freedom)
-    scores = (np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread)
-    return Misfit(scores, sharpness.sum(1), pulls)

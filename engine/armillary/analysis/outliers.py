@@ -1,4 +1,4 @@
-"""The strangest rows of a projection, with the features to blame."""
+"""`outliers` finds the most unusual rows of a projection, and the features that make them so."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from armillary.features.options import Names, Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.threads import one_blas_thread
-from armillary.stats.sampling import MAX_KEY, KeyedSample, keys_of, lowest, taken
+from armillary.stats.sampling import KeyedSample, keys_of, taken
 
 SAMPLE_ROWS, SAMPLE_VALUES, MIN_ROWS = 12_000, 2**24, 20
 MAX_FEATURES, MAX_LISTED = 5000, 10**5
@@ -29,7 +29,33 @@ PIECE_VALUES = 2**17
 def outliers(
     placed: Any, *, where: str | None = None, missing: Rules = None, seed: int = 0
 ) -> "Outliers":
-    """Learn what is usual, in one pass. Only rows that meet `where` teach, and are judged."""
+    """Learn what is usual from a sample of the rows, in order to score how unusual each one is.
+
+    Parameters
+    ----------
+    placed : projection or path
+        Projected rows. Their model supplies the features, errors and scaling.
+    where : str, optional
+        A condition. Only the rows that meet it are sampled and scored.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values, in addition to those that the model knows.
+    seed : int, default 0
+        The seed for drawing the sample.
+
+    Returns
+    -------
+    Outliers
+        Its method `strangest(count, columns)` lists the most unusual rows. Its attribute `scored`
+        is the projection with the results `strangeness`, `blame` and `pull`.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> len(arm.outliers(placed).strangest(5))
+    5
+    """
     check_count("seed", seed, 0)
     source = Projection.of(placed, missing)
     if not 2 <= (n_features := len(source.model.features_)) <= MAX_FEATURES:
@@ -38,7 +64,7 @@ def outliers(
             f"{MAX_FEATURES:,}. Fit a map of wider rows with --reduce."
         )
     blocks = source.reader.read(where=where).beside(source.scaled_features())
-    sample = blocks.reduce(_entries, seed, description="Sampling").winners()
+    sample = blocks.reduce(_candidates, seed, description="Sampling").winners()
     if len(sample) < MIN_ROWS:
         raise ArmillaryError(
             f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
@@ -50,20 +76,20 @@ def outliers(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outliers:
-    """Each of `strangest` and `scored` is one more pass."""
+    """The result of `outliers`. Each of `strangest` and `scored` takes one more pass."""
 
     source: Projection
     blocks: ColumnBlocks
-    judge: OutlierModel
+    model: OutlierModel
 
     def strangest(self, count: int = 20, columns: Names = None) -> pd.DataFrame:
-        """Rows by falling strangeness, with their ids, any more `columns`, and what to blame.
+        """The `count` strangest rows, with their ids, any `columns` and their worst features.
 
         A pull says by how many standard deviations a feature lies above what the others predict.
         """
         check_length(count, MAX_LISTED)
         listing = RowList(self.source, columns)
-        top = self.blocks.reduce(_top, self.judge, count, description="Judging").lines
+        top = self.blocks.reduce(_top, self.model, count, description="Scoring").lines
         features = np.array(self.source.model.features_.names, object)
         top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
         return listing.described(top)
@@ -73,7 +99,7 @@ class Outliers:
         """The projection with `strangeness`, `blame` and `pull`; lazy if it is."""
         names = np.array([*self.source.model.features_.names, ""], object)
         like = {"strangeness": np.empty(0, "f4"), "blame": names, "pull": np.empty(0, "f4")}
-        found = self.blocks.per_row(_scores, self.judge, names, like=like)
+        found = self.blocks.per_row(_scores, self.model, names, like=like)
         descriptions = {
             "strangeness": "Misfit among equally well measured rows, in standard deviations",
             "blame": "The feature that fits worst",
@@ -84,7 +110,7 @@ class Outliers:
 
 @dataclass(frozen=True)
 class _Top:
-    """Blocks add."""
+    """The `count` strangest rows so far."""
 
     count: int
     lines: pd.DataFrame
@@ -94,29 +120,27 @@ class _Top:
         return type(self)(self.count, both.nlargest(self.count, "strangeness"))
 
 
-def _judged(part: ColumnBlock) -> tuple[Any, Block]:
+def _eligible(part: ColumnBlock) -> tuple[Any, Block]:
     block, chosen = block_in(part), True if part.weights is None else part.weights > 0
     return np.flatnonzero(is_measured(block).any(1) & chosen), block
 
 
-def _entries(seed: int, part: ColumnBlock) -> KeyedSample:
-    rows, block = _judged(part)
-    tickets = keys_of(part.first_row, len(block), seed)[rows]
+def _candidates(seed: int, part: ColumnBlock) -> KeyedSample:
+    rows, block = _eligible(part)
     size = min(SAMPLE_ROWS, SAMPLE_VALUES // block.values.shape[1])
-    best = lowest(tickets, size)[0]
-    return KeyedSample(size, MAX_KEY + 1, (tickets[best],), (taken(block, rows[best]),))
+    return KeyedSample.of(size, keys_of(part.first_row, len(block), seed), block, rows)
 
 
-def _verdicts(judge: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misfit]]:
-    """The judged rows and their misfits, in pieces that fit the cache. There is at least one."""
-    rows, block = _judged(part)
+def _misfits(model: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misfit]]:
+    """The eligible rows and their misfits, in pieces that fit the cache. There is at least one."""
+    rows, block = _eligible(part)
     for some in np.array_split(rows, len(rows) * block.values.shape[1] // PIECE_VALUES + 1):
-        yield some, judge.misfit(taken(block, some))
+        yield some, model.misfit(taken(block, some))
 
 
-def _top(judge: OutlierModel, count: int, part: ColumnBlock) -> _Top:
+def _top(model: OutlierModel, count: int, part: ColumnBlock) -> _Top:
     kept = []
-    for rows, found in _verdicts(judge, part):
+    for rows, found in _misfits(model, part):
         best = _highest(found.strangeness, count)
         worst = np.argsort(-np.abs(found.pulls[best]), axis=1)[:, :BLAMED]
         kept.append((rows[best], found.strangeness[best], worst, found.pulls[best[:, None], worst]))
@@ -133,10 +157,10 @@ def _highest(scores: Any, count: int) -> Any:
     return np.flatnonzero(scores >= least)
 
 
-def _scores(judge: OutlierModel, names: Any, part: ColumnBlock) -> dict[str, Any]:
+def _scores(model: OutlierModel, names: Any, part: ColumnBlock) -> dict[str, Any]:
     n_rows = len(part.columns["values"])
     (scores, pulls), worst = np.full((2, n_rows), np.nan, np.float32), np.full(n_rows, -1)
-    for rows, found in _verdicts(judge, part):
+    for rows, found in _misfits(model, part):
         scores[rows], worst[rows] = found.strangeness, np.abs(found.pulls).argmax(1)
         pulls[rows] = found.pulls[np.arange(len(rows)), worst[rows]]
     return {"strangeness": scores, "blame": names[worst], "pull": pulls}

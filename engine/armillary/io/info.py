@@ -15,6 +15,7 @@ from armillary.io.projections import model_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import SumDict
 from armillary.stats.sentinels import Extremes, Suspect, as_text
+from armillary.stats.summary import ColumnSummary
 from armillary.store.columns import array_of, row_chunks, source_name, visible
 
 MAX_LEVELS = 12  # a column of text with no more values than this has them counted
@@ -46,7 +47,7 @@ class _Tally:
     """Of one column's values. Blocks add."""
 
     gaps: int
-    ends: tuple[Any, ...] = ()  # the least and the greatest, exactly
+    summary: ColumnSummary
     extremes: Extremes | None = None
     levels: Counter[str] | None = None
     blank_zeros: int = 0  # with no usable error beside them
@@ -56,17 +57,16 @@ class _Tally:
     def of(cls, values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Self:
         if values.dtype.kind in "OUT":
             levels = Counter(values.ravel().tolist())
-            return cls(levels.pop("", 0), levels=_few(levels))
+            return cls(levels.pop("", 0), ColumnSummary(0, (), None), levels=_few(levels))
         absent = values != values if nulls is None else nulls
-        gaps = int(np.count_nonzero(absent))
-        present = values[~absent] if gaps else values
-        ends = (present.min(), present.max()) if present.size else ()
+        summary = ColumnSummary.of(values, ~absent)
+        gaps = values.size - summary.count
         if values.dtype.kind not in "fiu":
-            return cls(gaps, ends)
+            return cls(gaps, summary)
         numbers = values if values.dtype.kind == "f" else np.where(absent, np.nan, values)
         return cls(
             gaps,
-            ends,
+            summary,
             Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
         )
 
@@ -84,11 +84,10 @@ class _Tally:
         return found
 
     def __add__(self, other: Self) -> Self:
-        ends = self.ends + other.ends
         is_counted = self.levels is not None and other.levels is not None
         return type(self)(
             self.gaps + other.gaps,
-            ends and (min(ends), max(ends)),
+            self.summary + other.summary,
             self.extremes and other.extremes and self.extremes + other.extremes,
             _few(self.levels + other.levels) if is_counted else None,  # type: ignore[operator]
             self.blank_zeros + other.blank_zeros,
@@ -126,7 +125,7 @@ def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
     sentinels: Counter[str] = Counter()
     for suspect in suspects:
         sentinels[as_text(suspect.value)] += suspect.rows
-    low, high = tally.ends or (None, None)
+    low, high = tally.summary.ends or (None, None)
     if sentinels and tally.extremes:  # the range is that of the measurements
         low, high = _range(tally.extremes, suspects)
     kind = "text" if variable.dtype.kind in "OUT" else str(variable.dtype)

@@ -1,4 +1,4 @@
-"""Columns read as classes: their labels, and a small code for each row."""
+"""Categorical columns: the labels and counts of their classes, and an integer code for each row."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ MISSING = "(missing)"
 
 
 class Categories(NamedTuple):
-    """The classes of a column in their natural order, with the missing last."""
+    """The classes of a column in their natural order, with the missing value last."""
 
     labels: tuple[str, ...]
     counts: tuple[int, ...]
@@ -39,6 +39,7 @@ def check_few(column: str, n_values: int) -> None:
 
 
 def census(column: str, counts: Counter[Any]) -> Categories:
+    """The classes of a column, from the sum of `count_values` over its blocks."""
     check_few(column, len(counts))
     values = [*sorted(set(counts) - {None}), *({None} & set(counts))]
     return Categories(tuple(map(_label, values)), tuple(counts[value] for value in values))
@@ -52,7 +53,7 @@ def encode(labels: tuple[str, ...], values: NDArray[Any]) -> NDArray[np.uint16]:
 
 
 def factorized(values: NDArray[Any]) -> tuple[NDArray[np.intp], list[Any]]:
-    """Codes into a list of the values, whose first entry is None."""
+    """Each row's index into a list of the distinct values. None comes first, for missing ones."""
     codes, found = pd.factorize(values.astype(object) if values.dtype.kind == "T" else values)
     codes += 1
     return codes, [None, *(None if value == "" else value for value in found.tolist())]

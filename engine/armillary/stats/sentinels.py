@@ -1,4 +1,4 @@
-"""Finds the codes that catalogues put where a value is lacking, such as 99 and -9999."""
+"""Finds sentinels: undeclared codes for missing values, such as 99 and -9999."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _LARGE = [
     sign * code for code in (*_NINES, *_FILLS, *_INTEGER_ENDS, 999.25, np.inf) for sign in (1, -1)
 ]
 _SMALL = [-9, -9.9, -9.99, -9.999, -9.9999]
-# Counts and their logarithms often rest on these, so they are never suspected in a wide table.
+# Counts and their logarithms often have these minima, so a wide table may hold them.
 _FLOORS = [0, -1]
 WIDE_CODES, ALL_CODES = (
     np.union1d(codes, np.array(codes, np.float32))
@@ -118,7 +118,7 @@ def _is_far(value: float, rows: int, low: float, high: float) -> bool:
     is_small = abs(value) < 10
     if low != low:
         return not is_small
-    gap = max(low - value, value - high)
+    distance = max(low - value, value - high)
     is_continuous = low < high and not (low.is_integer() and high.is_integer())
     if is_small:
         if value < -1 and 0 <= low < high and (is_continuous or rows > 1):
@@ -128,11 +128,11 @@ def _is_far(value: float, rows: int, low: float, high: float) -> bool:
         if rows < 2:
             return low > max(4, high - low)
         # A zero stands out only below values that keep well away from it, as magnitudes do.
-        return low > max(4, high / 4) if value == 0 else gap >= (0.9 if value == -1 else 3)
+        return low > max(4, high / 4) if value == 0 else distance >= (0.9 if value == -1 else 3)
     if (value > 0) == (value < low):  # between zero and the others, where a long tail may end
-        return gap > max(high - low, abs(value) / 2)
+        return distance > max(high - low, abs(value) / 2)
     # Chance hardly ever repeats a value among continuous measurements.
-    return gap > abs(value) * (0.5 if rows < 3 else 0.05 if is_continuous else 0.2)
+    return distance > abs(value) * (0.5 if rows < 3 else 0.05 if is_continuous else 0.2)
 
 
 def _bounds(values: NDArray[Any]) -> tuple[Any, Any]:
@@ -157,9 +157,9 @@ def refuse(
     partial: bool,
     limits: bool = True,
 ) -> None:
-    """Stop at the first suspect, if any, and list the rest so that one more run settles all.
+    """Raise an error for the first suspect, and list the rest so that all can be declared.
 
-    Only features have `limits`: to an expression or a condition, a non-detection is a gap.
+    Only features have `limits`: an expression or a condition treats a non-detection as missing.
     """
     if not suspects:
         return

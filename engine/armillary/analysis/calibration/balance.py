@@ -1,4 +1,4 @@
-"""Whether a cell's reference rows look like its target rows, and means adjusted for the difference.
+"""Tests whether a cell's reference rows resemble its target rows, and corrects for differences.
 
 A survey's selection can cut through a cell. The cell then has spectra, but of one side only.
 
@@ -7,89 +7,36 @@ by chance or by selection, so is its mean value: by the slope times that offset.
 sampling's regression estimator.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from armillary.analysis.projection import Floats, Integers, ratio
-from armillary.kernels.compiler import compiled
-from armillary.stats.additive import Additive
+from armillary.stats.moments import Floats, Integers, Moments, ratio
 
 MAX_FEATURES = 32
 # The share of fairly sampled cells that fail by chance. It leaves room below the promised 5% for
 # cells whose values are far from Gaussian.
 FALSE_ALARMS = 0.01
+ROWS_PER_SLOPE = 10
 
 
-@dataclass(frozen=True, slots=True)
-class FeatureSums(Additive):
-    """(stratum, feature), over the scaled values that are present."""
-
-    weight: Floats
-    squared_weight: Floats
-    total: Floats
-    square: Floats
-
-    @classmethod
-    def of(cls, strata: Integers, weights: Floats, values: Any, size: int) -> Self:
-        sums = _feature_sums(strata, weights, np.ascontiguousarray(values, np.float32), size)
-        return cls(*sums.swapaxes(0, 1))
-
-    def moments(self, pooled: Callable[[Any], Any]) -> tuple[Floats, Floats, Floats]:
-        """The effective rows, mean and variance in each pooled stratum; NaN if it is empty."""
-        weight = pooled(self.weight)
-        mean = ratio(pooled(self.total), weight)
-        variance = ratio(pooled(self.square), weight) - mean**2
-        return ratio(weight**2, pooled(self.squared_weight)), mean, variance
-
-    def filled(self, weight: Floats, stand_ins: Floats) -> Floats:
-        """The totals of rows of this `weight`, with a stand-in at each gap."""
-        return self.total + (weight[:, None] - self.weight) * stand_ins
-
-
-@compiled
-def _feature_sums(strata: Any, weights: Any, values: Any, size: int) -> Any:
-    sums = np.zeros((size, 4, values.shape[1]))
-    for row in np.flatnonzero(weights):
-        stratum, weight = strata[row], weights[row]
-        for feature in range(values.shape[1]):
-            value = values[row, feature]
-            counted, value = (weight, np.float64(value)) if value == value else (0.0, 0.0)
-            sums[stratum, 0, feature] += counted
-            sums[stratum, 1, feature] += counted * weight
-            sums[stratum, 2, feature] += counted * value
-            sums[stratum, 3, feature] += counted * value * value
-    return sums
-
-
-def watched(nodes: Floats) -> Integers:
-    """The features that vary most over the map."""
-    return np.sort(np.argsort(-nodes.std(0), kind="stable")[:MAX_FEATURES])
-
-
-def is_skewed(
-    target: FeatureSums, reference: FeatureSums, pooled: Callable[[Any], Any], tolerance: float
-) -> Any:
-    """Whether a mean differs by more than chance, and by `tolerance` of the cell's spread.
+def is_skewed(target: Moments, reference: Moments, tolerance: float) -> Any:
+    """For each cell, whether a feature's mean differs beyond chance and `tolerance` spreads.
 
     Both means are noisy. In a fair cell both sides have one distribution, so its variance comes
     from all their rows together, as in a permutation test. That holds however few either has.
     """
-    n_target, target_mean, target_variance = target.moments(pooled)
-    n_reference, reference_mean, reference_variance = reference.moments(pooled)
-    shift, n_rows = np.abs(reference_mean - target_mean), n_target + n_reference
+    n_target, n_reference = (
+        np.where(side.weight > 0, side.effective_count, np.nan) for side in (target, reference)
+    )
+    shift, n_rows = np.abs(reference.mean - target.mean), n_target + n_reference
     by_chance = 1 / n_target + 1 / n_reference  # the variance of the shift, in units of a row's
-    scatter = n_target * target_variance + n_reference * reference_variance + shift**2 / by_chance
+    scatter = n_target * target.variance + n_reference * reference.variance + shift**2 / by_chance
     # The floor keeps rounding from counting as a shift where all values are equal.
     spread = np.sqrt(np.maximum(scatter / (n_rows - 1), 1e-8))
     sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / max(shift.shape[1], 1))
     return (shift > spread * np.maximum(sigmas * np.sqrt(by_chance), tolerance)).any(1)
-
-
-ROWS_PER_SLOPE = 10
 
 
 def products_of(bins: Integers, weights: Floats, lines: Floats, n_bins: int) -> Floats:
@@ -101,7 +48,7 @@ def products_of(bins: Integers, weights: Floats, lines: Floats, n_bins: int) -> 
 def adjustment(
     products: Floats, weight: Floats, means: Floats, offset: Floats, n_rows: Any
 ) -> tuple[float, float, float]:
-    """What to add to one bin's mean; the variance within its cells; and the share of that left.
+    """The correction to a bin's mean, the variance within its cells, and its unexplained share.
 
     The reference has a `weight` and (cell, term) `means` in each cell, and its features lie
     `offset` below the target's.

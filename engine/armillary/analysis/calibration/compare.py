@@ -1,4 +1,4 @@
-"""A reference sample with known values, reweighted cell by cell to stand for a target catalogue.
+"""`compare` reweights a reference sample, cell by cell, to represent a target catalogue.
 
 This is how weak-lensing surveys calibrate redshifts (Masters et al. 2015; Wright et al. 2020).
 """
@@ -7,25 +7,25 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-from armillary.analysis.calibration.balance import FeatureSums, products_of, watched
+from armillary.analysis.calibration.balance import MAX_FEATURES, products_of
 from armillary.analysis.calibration.comparison import (
     BUCKETS,
     Comparison,
+    ReferenceValues,
     Side,
-    Spread,
     Strata,
     known_weights,
 )
-from armillary.analysis.cell_sums import SAMPLE_ROWS, ColumnSample, Counts, bins_of, edges_of
-from armillary.analysis.projection import Floats, Projection, ratio
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_count
 from armillary.features.options import FeatureOptions, Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.stats.additive import SumDict
+from armillary.stats.histogram import bins_of, cross_count, edges_of
+from armillary.stats.moments import Floats, Moments, ratio
 from armillary.stats.sampling import keys_of
 
 NEIGHBOURS = 6
@@ -52,27 +52,63 @@ def compare(
     n_bootstrap: int = 200,
     seed: int = 0,
 ) -> Comparison:
-    """Compare two projections on one map: one pass over the target, and two over the reference.
+    """Reweight a reference sample with known values so that it represents a target catalogue.
+
+    Target rows are *gold* if their cell holds enough reference rows that resemble them. The
+    comparison takes one pass over the target and two over the reference.
 
     Parameters
     ----------
-    value
+    target, reference : projection or path
+        Two catalogues, projected with the same model.
+    value : str, optional
         The reference's column to calibrate, such as its redshift. Rows without it take no part.
-    edges, bin_by
-        Tomographic bins of a column that both have, such as a photometric redshift. Without
-        `bin_by`, each node is binned by the mean `value` of the nodes most like it.
-    per, n_clusters
-        The cells: nodes, the target's clusters, or a cut into so many clusters.
-    min_rows
-        The reference rows that a cell needs, within a bin, for its target rows to be gold.
-    tolerance
-        Nor is a cell gold if a feature's mean among its reference rows differs from the target's
-        by more than chance, and by so many of the cell's standard deviations. `inf` spares that
-        test, and the reading of the features.
-    missing
-        Codes for gaps. Each applies in whichever catalogue has its columns.
-    bins
-        Of the distribution of `value`: a count, or edges.
+    edges : list of float, optional
+        The edges of tomographic bins.
+    bin_by : str, optional
+        The column of both catalogues that is binned, such as a photometric redshift. By default,
+        each node is binned by the mean `value` of the nodes most like it.
+    per : {"node", "cluster"}, default "node"
+        The cells: the map's nodes, or the projection's clusters.
+    n_clusters : int, optional
+        Cut the map into this many clusters, and use those as the cells.
+    min_rows : int, default 10
+        The number of reference rows that a gold cell needs within a bin.
+    tolerance : float, default 0.25
+        A cell is not gold if a feature's mean differs between its reference and target rows by
+        more than chance, and by this many standard deviations. `inf` skips this test.
+    weights : str, optional
+        A column or expression that gives each target row's weight.
+    where : str, optional
+        A condition that target rows must meet.
+    reference_weights, reference_where : str, optional
+        The same for the reference.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values. Each applies to the catalogues that have its columns.
+    bins : int or list of float, default 60
+        The number of bins, or their edges, for the distribution of `value`.
+    n_bootstrap : int, default 200
+        The number of bootstrap samples for the errors.
+    seed : int, default 0
+        The seed of the bootstrap.
+
+    Returns
+    -------
+    Comparison
+        It has the gold fraction `coverage`, the tables `cells`, `bins`, `distribution` and
+        `coarseness`, and the projections `gold` and `reweighted`.
+
+    References
+    ----------
+    Masters et al. (2015), ApJ 813, 53. Wright et al. (2020), A&A 637, A100.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> data = arm.simulate(rows=500)
+    >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
+    >>> arm.compare(placed, placed, "redshift", min_rows=1).coverage
+    1.0
     """
     check_count("min_rows", min_rows, 1)
     if not tolerance >= 0:
@@ -82,44 +118,46 @@ def compare(
         raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MAX_DRAWS:,}.")
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
-    wide, known = Projection.of(target), Projection.of(reference)
-    wide.require_same_map(known)
-    wide, known = _with_codes(missing, wide, known)
-    cells = wide.cells(per, n_clusters)
+    target, reference = Projection.of(target), Projection.of(reference)
+    target.require_same_map(reference)
+    target, reference = _with_codes(missing, target, reference)
+    cells = target.cells(per, n_clusters)
     limits = edges_of([-np.inf, np.inf] if edges is None else edges)
-    if wide.n_nodes * len(limits) > MAX_STRATA:
+    if target.n_nodes * len(limits) > MAX_STRATA:
         raise ArmillaryError(f"Nodes × bins may not pass {MAX_STRATA:,}. Choose fewer bins.")
 
-    ours = _read(wide, {"by": bin_by}, where, weights)
-    theirs = _read(known, {"value": value, "by": bin_by}, reference_where, reference_weights)
-    first = theirs.reduce(_look, wide.n_nodes, known.n_rows, description="Looking")
-    _check_some(known, first["weight"], f", and has a value of {value}" if value else "")
-    guesses = np.zeros(wide.n_nodes)
+    ours = _read(target, {"by": bin_by}, where, weights)
+    theirs = _read(reference, {"value": value, "by": bin_by}, reference_where, reference_weights)
+    first = theirs.reduce(_by_node, target.n_nodes, description="Scanning")
+    _check_some(reference, first.weight, f", and has a value of {value}" if value else "")
+    guesses = np.zeros(target.n_nodes)
     if edges is not None and not bin_by:
-        guesses = _guesses(wide.model.scaled_nodes_, first["weight"], first["total"])
+        guesses = _guesses(target.model.scaled_nodes_, first.weight, first.total)
     strata = Strata(limits, bins_of(limits, guesses))
-    grid = edges_of(bins, *first["look"].sample[[0, -1]])
+    grid = edges_of(bins, np.nanmin(first.low), np.nanmax(first.high))
 
-    nodes = wide.model.scaled_nodes_
-    tested = watched(nodes)[: None if tolerance < np.inf else 0]
+    nodes = target.model.scaled_nodes_
+    tested = target.most_varied(MAX_FEATURES if tolerance < np.inf else 0)
     stand_ins = nodes[:, tested].repeat(strata.shape[1], 0)
 
     def with_features(source: Projection, blocks: ColumnBlocks) -> ColumnBlocks:
         return blocks.beside({"features": source.scaled_values(tested)} if len(tested) else {})
 
-    counted = with_features(wide, ours).reduce(_count, strata, description="Counting")
+    counted = with_features(target, ours).reduce(_count, strata, description="Counting")
     ours.is_checked = True
     within = f", and lies within the edges of {bin_by or value}" * (edges is not None)
-    _check_some(wide, counted["counts"].weight, within)
+    _check_some(target, counted["counts"].weight, within)
     shared = strata, grid, stand_ins, seed
-    sums = with_features(known, theirs).reduce(_reference_sums, *shared, description="Reweighting")
+    sums = with_features(reference, theirs).reduce(
+        _reference_sums, *shared, description="Reweighting"
+    )
     draws = np.random.default_rng(seed).multinomial(BUCKETS, [1 / BUCKETS] * BUCKETS, n_bootstrap)
     sides = (
-        Side(wide, ours, **counted),
-        Side(known, theirs, sums.pop("counts"), sums.pop("features"), sums.pop("node_counts")),
+        Side(target, ours, **counted),
+        Side(reference, theirs, sums.pop("counts"), sums.pop("features"), sums.pop("nodes")),
     )
-    spread = Spread(value, grid, draws, first["total"], stand_ins, **sums) if value else None
-    return Comparison(*sides, strata, cells, min_rows, tolerance, spread)
+    values = ReferenceValues(value, grid, draws, stand_ins, **sums) if value else None
+    return Comparison(*sides, strata, cells, min_rows, tolerance, values)
 
 
 def _read(
@@ -133,7 +171,7 @@ def _read(
 
 
 def _with_codes(missing: Rules, *both: Projection) -> list[Projection]:
-    """A rule whose columns neither has goes to both, to be refused where it is used."""
+    """Give each rule to the sides that have its columns; if neither has, both will refuse it."""
     rules = FeatureOptions(missing=missing).rules("missing")
     holders = [[one for one in both if one.schema.matches(rule.pattern)] or both for rule in rules]
     pairs = list(zip(rules, holders, strict=True))
@@ -141,9 +179,9 @@ def _with_codes(missing: Rules, *both: Projection) -> list[Projection]:
 
 
 def _guesses(nodes: Floats, weight: Floats, total: Floats) -> Floats:
-    """Each node's value, from other nodes' rows.
+    """Estimate each node's value from the rows of its neighbours.
 
-    Its own would sort the cells into bins by their noise, and bias the outer bins outwards.
+    Its own rows would sort the cells into bins by their noise, and bias the outer bins outwards.
     """
     held = np.flatnonzero(weight)
     search = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(held))).fit(nodes[held])
@@ -163,24 +201,19 @@ def _values(part: ColumnBlock, weights: Floats) -> Floats:
     return np.where(weights > 0, part.values.get("value", 0), 0).astype(np.float64)
 
 
-def _look(n_nodes: int, n_rows: int, part: ColumnBlock) -> SumDict:
-    weights, nodes = known_weights(part), np.maximum(part.columns["node"], 0)
-    values = _values(part, weights)
-    look = ColumnSample.at(values, weights > 0, part.first_row, SAMPLE_ROWS / n_rows)
-    weight, total = (np.bincount(nodes, term, n_nodes) for term in (weights, weights * values))
-    return SumDict({"look": look, "weight": weight, "total": total})
+def _by_node(n_nodes: int, part: ColumnBlock) -> Moments:
+    weights = known_weights(part)
+    return Moments.by_group(part.columns["node"], n_nodes, _values(part, weights), weights)
 
 
 def _count(strata: Strata, part: ColumnBlock) -> SumDict:
     (stratum, weights), size = strata.of(part), int(np.prod(strata.shape))
-    values = part.columns.get("features", np.empty((len(weights), 0)))
-    nodes = np.maximum(part.columns["node"], 0).astype(np.intp)
-    sums = {
-        "counts": Counts.of(stratum, weights, size),
-        "features": FeatureSums.of(stratum, weights, values, size),
-        "node_counts": Counts.of(nodes, known_weights(part), strata.shape[0]),
-    }
-    return SumDict(sums)
+    features = part.columns.get("features", np.empty((len(weights), 0)))
+    return SumDict(
+        counts=Moments.by_group(stratum, size, weights, weights),
+        features=Moments.by_group(stratum, size, features, weights),
+        nodes=_by_node(strata.shape[0], part),
+    )
 
 
 def _reference_sums(
@@ -188,15 +221,17 @@ def _reference_sums(
 ) -> SumDict:
     (stratum, weights), size, n_bins = strata.of(part), len(stand_ins), strata.shape[1]
     rows = np.flatnonzero(weights)
-    tickets = keys_of(part.first_row, len(weights), seed)[rows]
+    keys = keys_of(part.first_row, len(weights), seed)[rows]
     stratum, values, weights = stratum[rows], _values(part, weights)[rows], weights[rows]
-    buckets = (tickets % BUCKETS).astype(int)
+    buckets = (keys % BUCKETS).astype(int)
     columns = buckets * len(edges) + 1 + bins_of(edges, values)
     features = part.columns["features"][rows] if stand_ins.size else np.empty((len(rows), 0))
     lines = np.column_stack([np.where(np.isnan(features), stand_ins[stratum], features), values])
     sums = {
-        "totals": sparse.csr_array((weights * values, (stratum, buckets)), (size, BUCKETS)),
-        "histograms": sparse.csr_array((weights, (stratum, columns)), (size, BUCKETS * len(edges))),
+        "totals": cross_count(stratum, buckets, (size, BUCKETS), weights * values, sparse=True),
+        "histograms": cross_count(
+            stratum, columns, (size, BUCKETS * len(edges)), weights, sparse=True
+        ),
         "products": products_of(stratum % n_bins, weights, lines, n_bins),
     }
     return _count(strata, part) + SumDict(sums)

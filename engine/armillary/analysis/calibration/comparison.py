@@ -1,4 +1,4 @@
-"""What follows from the sums of two catalogues: gold rows, weights, distributions and errors.
+"""`Comparison`, the result of `compare`: gold rows, weights, distributions and their errors.
 
 A *stratum* is the rows of one cell in one tomographic bin.
 """
@@ -12,11 +12,12 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from armillary.analysis.calibration.balance import FeatureSums, adjustment, is_skewed
-from armillary.analysis.cell_sums import Counts, bins_of
-from armillary.analysis.projection import Floats, Integers, Projection, ratio, totals, weights_in
+from armillary.analysis.calibration.balance import adjustment, is_skewed
+from armillary.analysis.projection import Projection, weights_in
 from armillary.errors import ArmillaryError
 from armillary.features.reader import ColumnBlock, ColumnBlocks
+from armillary.stats.histogram import bins_of
+from armillary.stats.moments import Floats, Integers, Moments, ratio
 
 BUCKETS = 512  # rows are dealt into these at random, and the bootstrap draws whole buckets
 CUTS = 24
@@ -47,21 +48,27 @@ class Strata:
 
 @dataclass(frozen=True)
 class Side:
+    """The target or the reference, with its sums."""
+
     source: Projection
     blocks: ColumnBlocks
-    counts: Counts  # by node and bin
-    features: FeatureSums
-    node_counts: Counts  # by node, with the rows that lie outside every bin
+    counts: Moments  # by node and bin
+    features: Moments  # (node and bin, feature)
+    nodes: Moments  # of the value by node, with the rows that lie outside every bin
+
+    def feature_totals(self, stand_ins: Floats) -> Floats:
+        """The weighted sums of the features, with stand-ins for missing values."""
+        missing = self.counts.weight[:, None] - self.features.weight
+        return self.features.total + missing * stand_ins
 
 
 @dataclass(frozen=True)
-class Spread:
+class ReferenceValues:
     """The reference's values, by bucket."""
 
     name: str
     edges: Floats
     draws: Integers  # (replica, bucket): how often each is drawn
-    node_totals: Floats  # (node,) Σ w z, with the rows that lie outside every bin
     stand_ins: Floats  # (node and bin, feature): the prototype's value, for a row that has none
     totals: Any  # sparse (node and bin, bucket) Σ w z
     histograms: Any  # sparse (node and bin, bucket × (1 + bin of z)) Σ w; outside the edges first
@@ -70,7 +77,7 @@ class Spread:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Tables are small and at hand. `gold` and `reweighted` are as lazy as the projections."""
+    """The result of `compare`. `gold` and `reweighted` are lazy if the projections are."""
 
     target: Side
     reference: Side
@@ -78,7 +85,7 @@ class Comparison:
     node_cells: Integers
     min_rows: int
     tolerance: float
-    spread: Spread | None
+    values: ReferenceValues | None
 
     def __repr__(self) -> str:
         return f"Coverage {self.coverage:.1%}\n{self.bins.to_string(index=False)}"
@@ -97,27 +104,30 @@ class Comparison:
     def effective_rows(self) -> float:
         """(Σw)²/Σw² of the reweighted reference."""
         counts = self.reference.counts
-        return float(ratio((self._gains @ counts.weight) ** 2, self._gains**2 @ counts.squares, 0))
+        return float(
+            ratio((self._gains @ counts.weight) ** 2, self._gains**2 @ counts.squared_weight, 0)
+        )
 
     @cached_property
     def cells(self) -> pd.DataFrame:
         """All of each cell's rows on both sides, and the coverage of those within the bins."""
-
-        def by_cell(sums: Floats) -> Floats:
-            return totals(self.node_cells, sums.reshape(len(self.node_cells), -1).sum(1))
-
-        ours, theirs = self.target.node_counts, self.reference.node_counts
-        binned = self.target.counts.weight
+        ours, theirs = (
+            side.nodes.pooled(self.node_cells) for side in (self.target, self.reference)
+        )
+        binned, gold = (
+            np.bincount(self.node_cells, weight.reshape(self.strata.shape).sum(1))
+            for weight in (self.target.counts.weight, self.target.counts.weight * self._is_gold)
+        )
         table = {
             "cell": np.arange(self.node_cells.max() + 1),
-            "target_rows": by_cell(ours.rows).astype(int),
-            "target_weight": by_cell(ours.weight),
-            "reference_rows": by_cell(theirs.rows).astype(int),
-            "reference_weight": by_cell(theirs.weight),
-            "coverage": ratio(by_cell(binned * self._is_gold), by_cell(binned)),
+            "target_rows": ours.count.astype(int),
+            "target_weight": ours.weight,
+            "reference_rows": theirs.count.astype(int),
+            "reference_weight": theirs.weight,
+            "coverage": ratio(gold, binned),
         }
-        if self.spread:
-            table["mean"] = ratio(by_cell(self.spread.node_totals), table["reference_weight"])
+        if self.values:
+            table["mean"] = np.where(theirs.weight > 0, theirs.mean, np.nan)
         return pd.DataFrame(table)
 
     @cached_property
@@ -130,31 +140,31 @@ class Comparison:
             "bin": np.arange(self.strata.shape[1]),
             "low": self.strata.edges[:-1],
             "high": self.strata.edges[1:],
-            "target_rows": by_bin(ours.rows).astype(int),
-            "gold_rows": by_bin(ours.rows * self._is_gold).astype(int),
+            "target_rows": by_bin(ours.count).astype(int),
+            "gold_rows": by_bin(ours.count * self._is_gold).astype(int),
             "coverage": ratio(gold, by_bin(ours.weight)),
-            "reference_rows": by_bin(theirs.rows).astype(int),
-            "effective_rows": ratio(gold**2, by_bin(gains**2 * theirs.squares), 0),
+            "reference_rows": by_bin(theirs.count).astype(int),
+            "effective_rows": ratio(gold**2, by_bin(gains**2 * theirs.squared_weight), 0),
         }
-        if self.spread:
+        if self.values:
             table["unweighted_mean"] = ratio(
-                by_bin(self.spread.totals.sum(1)), by_bin(theirs.weight)
+                by_bin(self.values.totals.sum(1)), by_bin(theirs.weight)
             )
             table["mean"], table["error"] = self._estimates[0][:, 0], self._estimates[1][:, 0]
-        if self.spread and self.spread.stand_ins.size:
+        if self.values and self.values.stand_ins.size:
             shifts, variances, shares = self._adjustments().T
             table["adjusted_mean"] = table["mean"] + shifts
             # The gold rows, too, are only so many draws from their cells.
-            own = variances * ratio(by_bin(ours.squares * self._is_gold), gold**2)
+            own = variances * ratio(by_bin(ours.squared_weight * self._is_gold), gold**2)
             table["adjusted_error"] = np.sqrt((table["error"] ** 2 + own) * shares)
         return pd.DataFrame(table)
 
     @property
     def distribution(self) -> pd.DataFrame:
         """n(z): the density of the value among each bin's gold rows, with bootstrap errors."""
-        if not self.spread:
+        if not self.values:
             raise ArmillaryError("A distribution needs the reference's column. Give --value.")
-        edges, n_bins = self.spread.edges, self.strata.shape[1]
+        edges, n_bins = self.values.edges, self.strata.shape[1]
         density, error = ((table[:, 2:] / np.diff(edges)).ravel() for table in self._estimates)
         low, high = np.tile(edges[:-1], n_bins), np.tile(edges[1:], n_bins)
         bins = np.arange(n_bins).repeat(len(edges) - 1)
@@ -170,8 +180,8 @@ class Comparison:
             cut = replace(self, node_cells=tree.cut(count))
             line = {"clusters": count, "sampled": cut.sampled, "coverage": cut.coverage}
             line["effective_rows"] = cut.effective_rows
-            if self.spread:
-                means = self._by_bin(cut._gains, self.spread.totals.sum(1))
+            if self.values:
+                means = self._by_bin(cut._gains, self.values.totals.sum(1))
                 gold = self._by_bin(cut._gains, self.reference.counts.weight)
                 line |= {f"mean_{at}": mean for at, mean in enumerate(ratio(means, gold))}
             lines.append(line)
@@ -188,9 +198,9 @@ class Comparison:
         }
         tables = {"nodes": self.cells.iloc[self.node_cells]}
         tables |= {"coarseness": self.coarseness} if self.target.source.can_cut else {}
-        tables |= {"distribution": self.distribution} if self.spread and self.coverage else {}
+        tables |= {"distribution": self.distribution} if self.values and self.coverage else {}
         kept = {name: table.to_json(orient="split", index=False) for name, table in tables.items()}
-        value = self.spread.name if self.spread else ""
+        value = self.values.name if self.values else ""
         return self.target.source.with_results(results, comparison=kept | {"value": value})
 
     @cached_property
@@ -220,12 +230,12 @@ class Comparison:
 
     @property
     def _has_enough(self) -> Any:
-        return self._pooled(self.reference.counts.rows) >= self.min_rows
+        return self._pooled(self.reference.counts.count) >= self.min_rows
 
     @cached_property
     def _is_gold(self) -> Any:
-        sums = self.target.features, self.reference.features
-        return self._has_enough & ~is_skewed(*sums, self._pooled, self.tolerance)
+        ours, theirs = (side.features.pooled(self._pools) for side in (self.target, self.reference))
+        return self._has_enough & ~is_skewed(ours, theirs, self.tolerance)[self._pools]
 
     def _gains_for(self, reference_weight: Floats) -> Floats:
         gold = self._pooled(self.target.counts.weight) * self._is_gold
@@ -241,31 +251,29 @@ class Comparison:
 
     def _adjustments(self) -> Floats:
         """The `adjustment` of each bin."""
-        assert self.spread
+        assert self.values
         ours, theirs, gains = self.target, self.reference, self._gains
-        wanted, held = (
-            s.features.filled(s.counts.weight, self.spread.stand_ins) for s in (ours, theirs)
-        )
+        wanted, held = (side.feature_totals(self.values.stand_ins) for side in (ours, theirs))
         weight, n_bins = self._members @ theirs.counts.weight, self.strata.shape[1]
-        sums = self._members @ np.column_stack([held, self.spread.totals.sum(1)])
+        sums = self._members @ np.column_stack([held, self.values.totals.sum(1)])
         means = ratio(sums, weight[:, None], 0)
         lacking = self._is_gold[:, None] * wanted - gains[:, None] * held
         gold = self._by_bin(gains, theirs.counts.weight)
         offsets = ratio(lacking.reshape(*self.strata.shape, -1).sum(0), gold[:, None], 0)
-        rows = self._by_bin(1, theirs.counts.rows)
+        rows = self._by_bin(1, theirs.counts.count)
         return np.array(
             [
                 adjustment(products, weight[at::n_bins], means[at::n_bins], offsets[at], rows[at])
-                for at, products in enumerate(self.spread.products)
+                for at, products in enumerate(self.values.products)
             ]
         )
 
     @cached_property
     def _estimates(self) -> tuple[Floats, Floats]:
         """(bin, 2 + bin of z): the mean, the share outside, and the shares; then their errors."""
-        assert self.spread
-        values, histograms = self.spread.totals, self.spread.histograms.tocoo()
-        n_bins, width = self.strata.shape[1], len(self.spread.edges)
+        assert self.values
+        values, histograms = self.values.totals, self.values.histograms.tocoo()
+        n_bins, width = self.strata.shape[1], len(self.values.edges)
         bucket, column = np.divmod(histograms.col, width)
         entries, entry = np.unique(
             histograms.row.astype(np.intp) * width + column, return_inverse=True
@@ -275,15 +283,15 @@ class Comparison:
 
         def estimate(draw: Any) -> Floats:
             weights = by_bucket @ draw
-            gains = self._gains_for(totals(strata, weights, len(self._pools)))
-            shares = totals(
+            gains = self._gains_for(np.bincount(strata, weights, len(self._pools)))
+            shares = np.bincount(
                 strata % n_bins * width + column, gains[strata] * weights, n_bins * width
             )
             shares = shares.reshape(n_bins, width)
             sums = np.column_stack([self._by_bin(gains, values @ draw), shares])
             return ratio(sums, shares.sum(1, keepdims=True))
 
-        replicas = np.ma.masked_invalid([estimate(draw) for draw in self.spread.draws])
+        replicas = np.ma.masked_invalid([estimate(draw) for draw in self.values.draws])
         return estimate(np.ones(BUCKETS)), replicas.std(0, ddof=1).filled(np.nan)
 
 

@@ -1,4 +1,4 @@
-"""How well 2-D layouts fit their data: every layout and every grid in the same passes."""
+"""`diagnose` measures how well 2-D layouts fit their data. All layouts and grids share passes."""
 
 import json
 import logging
@@ -20,8 +20,8 @@ from armillary.analysis.diagnostics.layouts import (
     extents_of,
     flat,
     is_projection,
+    layout_blocks,
     layouts_of,
-    placed_blocks,
 )
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.checks import check_choice, check_count, check_number
@@ -40,13 +40,20 @@ from armillary.models.mesh import (
     Values,
 )
 from armillary.parallel.blocks import Blocks
+from armillary.stats.additive import SumDict
 from armillary.store.atomic import PathLike
 
-COARSEST, USUAL, FINEST, N_GRIDS = 5, 30, 200, 12
+COARSEST, USUAL, FINEST = 5, 30, 200  # numbers of bins across
+N_GRIDS = 12
+MAX_VERTEX_VALUES = 2**26
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Binning:
+    """The settings of the hexagonal grids. `diagnose` describes them."""
+
     bins: int | None = None
     sweep: Sequence[int] | None = None
     buffer: float = BUFFER
@@ -70,7 +77,7 @@ class Binning:
             raise ArmillaryError(f"shift is {self.shift}. Give two shares of a bin, from 0 to 1.")
 
     def counts(self, extent: Floats, n_rows: int) -> tuple[int, list[int]]:
-        """Bins across, for the mesh and for the sweep. The finest grid has about a bin a row."""
+        """The bins across the mesh and each grid of the sweep, up to about one bin per row."""
         width, height = extent[1] - extent[0]
         n_bins = min(n_rows, FINEST**2 * max(height / width, 1) ** 0.5)
         finest = np.clip(math.sqrt(n_bins * width / max(height, width / FINEST)), COARSEST, FINEST)
@@ -87,15 +94,12 @@ class Binning:
         return Lifted.of(grid, sums, pruning, self.centroids == "mean")
 
 
-MAX_VERTEX_VALUES = 2**26
-
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Diagnosis:
+    """The tables, the lifted mesh and the projection that `diagnose` returns."""
+
     errors: pd.DataFrame  # a line for each layout and grid
-    neighborhoods: pd.DataFrame  # a line for each layout
+    neighbourhoods: pd.DataFrame  # a line for each layout
     mesh: LiftedMesh  # of the first layout
     placed: xr.Dataset  # a projection: that layout, with each row's bins and residual
 
@@ -110,13 +114,6 @@ class Trial(NamedTuple):
     grid: Honeycomb
 
 
-class Each(list[Any]):
-    """Results side by side, which add one by one."""
-
-    def __add__(self, other: Any) -> "Each":
-        return Each(ours + theirs for ours, theirs in zip(self, other, strict=True))
-
-
 def diagnose(
     X: Any,
     layout: Any = None,
@@ -126,19 +123,55 @@ def diagnose(
     random_state: int = 0,
     **options: Any,
 ) -> Diagnosis:
-    """Judge a projection's own map, and any other layouts of the same rows.
+    """Measure how well a map, or any other 2-D layout such as UMAP, fits its data.
 
-    `layout` is a (row, 2) array, a table or projection or their path, the names of two columns,
-    or a mapping of such by name. `options` are the fields of `Binning`, `scale` and the feature
-    options. A projection is read as its model reads it, and other data is not rescaled.
+    The layout is cut into hexagonal bins, whose means form a mesh in the space of the features.
+    A good layout leaves the rows close to that mesh, and keeps their neighbours.
+
+    Parameters
+    ----------
+    X : projection, catalogue, table or array
+        The data. A projection's own map is the first layout, and its rows are read as its model
+        reads them. Other data is not rescaled unless `scale` is given.
+    layout : array, table, projection, path, two column names, or a dict of those, optional
+        Further layouts of the same rows, each with two axes.
+    n_neighbors : int, default 10
+        The size of the neighbourhoods for trustworthiness and continuity.
+    sample_weight : array of shape (rows,), optional
+        The weight of each row.
+    random_state : int, default 0
+        The seed for sampling rows.
+    **options
+        `scale`, the feature options of the estimators, and these settings of the grids: `bins`
+        and `sweep` (the bins across the mesh, and across each grid to compare), `buffer`, `shift`,
+        `centroids` ("center" or "mean"), `min_rows`, `min_density` and `max_edge`.
+
+    Returns
+    -------
+    Diagnosis
+        It has the data frames `errors` and `neighbourhoods`, the `mesh` of the first layout, and
+        that layout as the projection `placed`.
+
+    References
+    ----------
+    Gamage, Cook, Harrison, Lydeamore and Talagala (2025), "Choosing better NLDR layouts by
+    evaluating the model in the high-dimensional data space".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import armillary as arm
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> arm.diagnose(X, X[:, :2], sweep=[5, 8]).errors["across"].tolist()
+    [5, 8]
     """
     binning = Binning(**{f.name: options.pop(f.name) for f in fields(Binning) if f.name in options})
     check_count("n_neighbors", n_neighbors, 1)
     table = accept(X, sample_weight=sample_weight)
     layouts = layouts_of(table.dataset, layout)
-    mesh, table = _reader(table, layouts, options | {"random_state": random_state})
+    mesh, table = _mesh_and_table(table, layouts, options | {"random_state": random_state})
     data = mesh.surveyed(table)
-    blocks = placed_blocks(table, data, layouts)
+    blocks = layout_blocks(table, data, layouts, mesh._seed())
     extents, n_rows = extents_of(blocks, layouts, data)
 
     trials = [
@@ -149,25 +182,24 @@ def diagnose(
     columns = binning.counts(extents[0], n_rows)[0]
     trials.append(Trial(0, columns, binning.grid(extents[0], columns)))
     _check_grids(trials, extents, layouts, n_rows, len(data.features))
-    share = neighborhoods.share_needed(n_rows)
-    samples, *sums = blocks.reduce(_sum, trials, share, mesh._seed(), description="Lifting")
+    sample, *sums = blocks.reduce(_sum, trials, n_rows, description="Lifting").values()
     mesh = mesh.holding(data, binning.lift(trials[-1].grid, sums[-1], 1))
 
     errors = pd.DataFrame(_errors(blocks, trials[:-1], sums[:-1], binning, layouts, mesh._unit))
-    scores = pd.DataFrame(neighborhoods.table(samples, layouts, n_neighbors, mesh._seed()))
+    scores = pd.DataFrame(neighborhoods.table(sample, layouts, n_neighbors))
     tables = {"errors": errors, "neighbourhoods": scores}
     report = {
         name: json.loads(lines.to_json(orient="records", double_precision=15))
         for name, lines in tables.items()
     }
-    placed = _placed(table, mesh, layouts[0]).assign_attrs(diagnosis=report)
+    placed = _projection(table, mesh, layouts[0]).assign_attrs(diagnosis=report)
     return Diagnosis(errors, scores, mesh, placed)
 
 
-def _reader(
+def _mesh_and_table(
     table: Input, layouts: list[Layout], options: dict[str, Any]
 ) -> tuple[LiftedMesh, Input]:
-    """The settings by which to read the rows, and the table less a projection's results."""
+    """An unfitted mesh with the settings for reading the rows, and the table without results."""
     settings: dict[str, Any] = {"scale": "none"}
     model = model_of(dataset := table.dataset)
     if is_projection(dataset):
@@ -180,7 +212,7 @@ def _reader(
         own = model.attrs["settings"] | model_input(dataset)[1]
         if own.get("library_size"):
             raise ArmillaryError(
-                f"{table.name} was placed by normalised counts, which its columns are not. Choose "
+                f"{table.name} was projected from normalised counts, but holds raw ones. Choose "
                 "the features, or export its components and give it as their --layout."
             )
         settings = {key: own[key] for key in ("scale", *(f.name for f in fields(FeatureOptions)))}
@@ -198,8 +230,8 @@ def _check_grids(
     n_vertices = sum(min(len(trial.grid), n_rows) for trial in trials)
     if n_vertices * width > MAX_VERTEX_VALUES:
         raise ArmillaryError(
-            f"These grids have up to {n_vertices:,} vertices of {width:,} features, and "
-            f"{MAX_VERTEX_VALUES:,} values are the most. Choose coarser ones with --sweep."
+            f"These grids have up to {n_vertices:,} vertices of {width:,} features, which is "
+            f"over {MAX_VERTEX_VALUES:,} values. Choose coarser ones with --sweep."
         )
     for number, (layout, extent) in enumerate(zip(layouts, extents, strict=True)):
         if short := {
@@ -211,11 +243,11 @@ def _check_grids(
             )
 
 
-def _sum(trials: list[Trial], share: float, seed: int, rows: LayoutRows) -> Each:
-    drawn = np.random.default_rng([seed, rows.first_row]).random(len(rows.block)) < share
-    sample = LayoutRows(0, rows.block[drawn], [points[drawn] for points in rows.places])
+def _sum(trials: list[Trial], n_rows: int, rows: LayoutRows) -> SumDict:
+    """The sample, and then the sums of each trial."""
     values, places = Values.of(rows.block), list(map(flat, rows.places))
-    return Each([[sample], *(BinSums.of(t.grid, places[t.layout], values) for t in trials)])
+    sums = (BinSums.of(trial.grid, places[trial.layout], values) for trial in trials)
+    return SumDict(enumerate([neighborhoods.candidates(rows, n_rows), *sums]))
 
 
 def _errors(
@@ -226,13 +258,13 @@ def _errors(
     layouts: list[Layout],
     unit: float,
 ) -> Iterator[dict[str, Any]]:
-    # A lone row is its own vertex, which would flatter a fine grid.
+    # A row that is alone in its bin has no error, which would favour fine grids.
     meshes = [
         (trial, Lifted.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
         for trial, found in zip(trials, sums, strict=True)
         if found.sums[:, 0].max() >= (binning.min_rows or 2)
     ]
-    totals: Any = blocks.reduce(_misfits, meshes, description="Judging") if meshes else []
+    totals: Any = blocks.reduce(_misfits, meshes, description="Measuring errors") if meshes else []
     for (trial, whole, pruned), (weight, absolute, near, own) in zip(meshes, totals, strict=True):
         yield {
             "layout": layouts[trial.layout].name,
@@ -259,8 +291,8 @@ def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: LayoutRows) -> Fl
     return totals
 
 
-def _placed(table: Input, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:
-    """What `project` gives, with the layout's own places and bins beside those it predicts."""
+def _projection(table: Input, mesh: LiftedMesh, layout: Layout) -> xr.Dataset:
+    """The mesh's projection, with the layout's own positions and bins beside the predicted."""
     placed = mesh.project(table)
     points = da.stack([da.asarray(axis) for axis in layout.axes], axis=1).rechunk({1: -1})
     points = points.astype(np.float64).map_blocks(flat, chunks=(points.chunks[0], 2), dtype=float)

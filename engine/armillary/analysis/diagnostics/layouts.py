@@ -1,4 +1,4 @@
-"""The layouts to be judged, and blocks of features beside their places on each."""
+"""The layouts to diagnose, and blocks that pair the rows' features with their positions."""
 
 import logging
 from collections.abc import Mapping
@@ -21,7 +21,13 @@ from armillary.io.pairing import check_rows
 from armillary.models.geometry import Floats
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.moments import Moments
+from armillary.stats.sampling import Keys, keys_of
 from armillary.store.columns import source_name
+
+MAX_FEATURES = 1000
+
+log = logging.getLogger(__name__)
 
 
 class Layout(NamedTuple):
@@ -32,7 +38,7 @@ class Layout(NamedTuple):
 
 
 def flat(points: Floats) -> Floats:
-    """(row, axis) places on a plane. A sphere is opened out with its areas kept."""
+    """(row, axis) positions on a plane. A sphere is flattened by Hammer's equal-area map."""
     if points.shape[1] == 2:
         return points
     singles = np.ascontiguousarray(points.T, np.float32)
@@ -44,7 +50,7 @@ def is_projection(dataset: Any) -> bool:
 
 
 def layouts_of(catalogue: xr.Dataset, given: Any) -> list[Layout]:
-    """A projection's own, and then one layout or a mapping of them by name."""
+    """A projection's own layout, followed by the one given, or by several given by name."""
     named = given if isinstance(given, Mapping) and not isinstance(given, xr.Dataset) else None
     if named is None:
         named = {} if given is None else {name_of(given): given}
@@ -76,32 +82,29 @@ def _layout(catalogue: xr.Dataset, name: str, given: Any) -> Layout:
     return _own(given, name)
 
 
-def _own(placed: xr.Dataset, name: str) -> Layout:
-    points, surface = placed["coordinates"].data, placed.attrs.get("surface")
+def _own(projection: xr.Dataset, name: str) -> Layout:
+    points, surface = projection["coordinates"].data, projection.attrs.get("surface")
     if points.shape[1] < 2:
         raise ArmillaryError(f"The layout {name} has one axis. Fit it with two components.")
     axes = [points[:, axis] for axis in range(3 if surface == "sphere" else 2)]
-    return Layout(name, axes, np.ptp(placed.attrs["extent"], 1) if surface == "torus" else None)
-
-
-MAX_FEATURES = 1000
-
-log = logging.getLogger(__name__)
+    return Layout(name, axes, np.ptp(projection.attrs["extent"], 1) if surface == "torus" else None)
 
 
 class LayoutRows(NamedTuple):
-    """The rows of a block that count, scaled, with their (row, axis) places on each layout."""
+    """The usable rows of a block, scaled, with their (row, axis) positions on each layout."""
 
-    first_row: int
+    keys: Keys  # for sampling
     block: Block
     places: list[Floats]
 
 
-def placed_blocks(table: Input, data: TrainingData, layouts: list[Layout]) -> Blocks[LayoutRows]:
+def layout_blocks(
+    table: Input, data: TrainingData, layouts: list[Layout], seed: int
+) -> Blocks[LayoutRows]:
     if len(data.features) > MAX_FEATURES:
         raise ArmillaryError(
             f"A diagnosis takes at most {MAX_FEATURES:,} features, not {len(data.features):,}. "
-            "Judge the layout against the principal components that it was made from."
+            "Diagnose the layout against the principal components that it was made from."
         )
     features, schema = pair_arrays(data.features, table.schema, table.beside)
     extractor = Extractor(features, schema)
@@ -109,40 +112,39 @@ def placed_blocks(table: Input, data: TrainingData, layouts: list[Layout]) -> Bl
     arrays = extractor.arrays(schema)
     for names, layout in zip(keys, layouts, strict=True):
         arrays |= zip(names, layout.axes, strict=True)
-    return Blocks.of(arrays).map(partial(_rows, extractor, data.scaling, keys))
+    return Blocks.of(arrays).map(partial(_rows, extractor, data.scaling, keys, seed))
 
 
-def _rows(extractor: Extractor, scaling: Scaling, keys: list[list[str]], part: Part) -> LayoutRows:
-    """Layouts are compared on the rows that all of them place."""
+def _rows(
+    extractor: Extractor, scaling: Scaling, keys: list[list[str]], seed: int, part: Part
+) -> LayoutRows:
+    """Layouts are compared on the rows that have a position on all of them."""
     columns = on_host(part.columns)
     block = extractor.features(columns)
     places = [np.stack([columns[key] for key in axes], 1, dtype=np.float64) for axes in keys]
     kept = usable_rows(block)
     kept = kept[np.isfinite(sum(points.sum(axis=1) for points in places)[kept])]  # type: ignore[index]
+    sample_keys = keys_of(part.first_row, len(block), seed)[kept]
     block = block if len(kept) == len(block) else block[kept]
-    return LayoutRows(part.first_row, scaling.apply(block, np.float64), [p[kept] for p in places])
+    return LayoutRows(sample_keys, scaling.apply(block, np.float64), [p[kept] for p in places])
 
 
 def extents_of(
     blocks: Blocks[LayoutRows], layouts: list[Layout], data: TrainingData
 ) -> tuple[list[Floats], int]:
     """Each layout's lower and upper corner, and the number of rows."""
-    found = blocks.reduce(_corners, description="Measuring")
-    n_rows = sum(count for count, _ in found)
+    found = blocks.reduce(_position_moments, description="Measuring")
+    n_rows = int(found.count[0])
     if n_rows < 3:
         raise ArmillaryError(f"Only {n_rows} rows have values and a place on every layout.")
     if n_rows < data.n_usable:
         log.warning(f"{data.n_usable - n_rows:,} rows lack a place on a layout, and are left out.")
-    corners = np.concatenate([ends for _, ends in found], axis=1)
-    extents = [np.array([ends.min(axis=0), ends.max(axis=0)]) for ends in corners]
+    extents = np.hsplit(np.array([found.low, found.high]), len(layouts))
     for layout, (low, high) in zip(layouts, extents, strict=True):
         if low[0] == high[0]:
             raise ArmillaryError(f"The first axis of {layout.name} is {low[0]:g} in every row.")
     return extents, n_rows
 
 
-def _corners(rows: LayoutRows) -> list[tuple[int, Floats]]:
-    if not len(rows.block):
-        return []
-    ends = [(points.min(axis=0), points.max(axis=0)) for points in map(flat, rows.places)]
-    return [(len(rows.block), np.array(ends))]
+def _position_moments(rows: LayoutRows) -> Moments:
+    return Moments.of(np.hstack([flat(points) for points in rows.places]))

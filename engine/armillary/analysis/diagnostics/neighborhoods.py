@@ -11,27 +11,26 @@ from armillary.models.geometry import Floats
 from armillary.models.mesh import Values
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks
+from armillary.stats.sampling import KeyedSample, cutoff_for
 
 N_SAMPLES, SAMPLE_ROWS = 5, 5000
 
 
-def share_needed(n_rows: int) -> float:
-    """The chance with which to draw each row, so that the samples are all but sure to fill."""
-    return 1.05 * N_SAMPLES * SAMPLE_ROWS / n_rows
+def candidates(rows: LayoutRows, n_rows: int) -> KeyedSample:
+    """The rows of a block that may be in the samples of a table of `n_rows`."""
+    size = N_SAMPLES * SAMPLE_ROWS
+    likely = np.flatnonzero(rows.keys <= np.uint64(cutoff_for(size, n_rows)))
+    return KeyedSample.of(size, rows.keys, (rows.block, *rows.places), likely)
 
 
-def table(
-    parts: list[LayoutRows], layouts: list[Layout], k: int, seed: int
-) -> Iterator[dict[str, Any]]:
-    """The mean and spread over disjoint samples, or all rows at once if they are few."""
-    block = Block.concatenate([part.block for part in parts])
+def table(sample: KeyedSample, layouts: list[Layout], k: int) -> Iterator[dict[str, Any]]:
+    """Each layout's scores: their mean and spread over disjoint samples, if there are enough."""
+    block, *positions = sample.winners()
     size = min(len(block), SAMPLE_ROWS)
     k = min(k, (size - 1) // 2)  # the scores' scale holds only below half the rows
-    order = np.random.default_rng(seed).permutation(len(block))
     count = min(len(block) // size, N_SAMPLES)
-    samples: Blocks[Any] = MemoryBlocks(np.split(order[: count * size], count), (size,) * count)
-    for number, layout in enumerate(layouts):
-        places = np.concatenate([part.places[number] for part in parts])
+    samples: Blocks[Any] = MemoryBlocks(np.split(np.arange(count * size), count), (size,) * count)
+    for layout, places in zip(layouts, positions, strict=True):
         found = np.array(samples.reduce(_score, block, places, k, layout.period))
         spread = found.std(axis=0, ddof=1) if count > 1 else (np.nan, np.nan)
         yield {
@@ -51,7 +50,7 @@ def _score(block: Block, places: Floats, k: int, period: Any, rows: Any) -> list
 
 
 def scores(rows: Values, places: Floats, k: int, period: Floats | None = None) -> Floats:
-    """Are neighbours on the layout neighbours among the data, and the other way round?
+    """Trustworthiness and continuity: whether the layout and the data share k neighbours.
 
     Ties go to the earlier row, so shuffle the rows. On a sphere, chords rank as arcs do.
     """
@@ -78,8 +77,8 @@ def _excess_ranks(values: Any, precision: Any, places: Any, period: Any, k: int)
         for axis in range(len(places)):
             place, length = places[axis, row], period[axis]
             for other in range(n_rows):
-                gap = abs(places[axis, other] - place)
-                across[other] += (min(gap, length - gap) if length else gap) ** 2
+                offset = abs(places[axis, other] - place)
+                across[other] += (min(offset, length - offset) if length else offset) ** 2
         among[row] = across[row] = np.inf
         excess[0] += _excess(across, among, k)
         excess[1] += _excess(among, across, k)

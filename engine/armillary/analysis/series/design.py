@@ -1,4 +1,4 @@
-"""Which columns make up each experiment, and when each was sampled."""
+"""The design of time courses: the columns of each experiment, and their sampling times."""
 
 import math
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ SHEET_HEADINGS = ("sample", "experiment", "time")
 class Experiment(NamedTuple):
     name: str
     columns: list[str]
-    times: list[float]  # rising; replicates share one
+    times: list[float]  # in rising order; replicates have equal times
 
 
 def experiments_of(catalogue: xr.Dataset, series: Names, sheet: Any) -> list[Experiment]:
-    """From name patterns or a sample sheet, or else as an earlier step recorded them."""
+    """The design from name patterns or a sample sheet, or else the one stored in the data."""
     if series and sheet is not None:
         raise ArmillaryError("Give --series patterns or a --sheet, not both.")
     if not series and sheet is None:
@@ -66,19 +66,19 @@ def as_record(experiments: list[Experiment]) -> dict[str, Any]:
 
 
 def spans_of(experiments: list[Experiment]) -> list[slice]:
-    """Where each experiment lies among the columns of them all."""
+    """The slice of each experiment among the columns of all experiments."""
     stops = np.cumsum([len(one.columns) for one in experiments]).tolist()
     return list(map(slice, [0, *stops], stops))
 
 
-def surveyed(
+def scan_experiments(
     catalogue: xr.Dataset,
     experiments: list[Experiment],
     missing: Rules,
     where: str | None = None,
     seed: int = 0,
 ) -> TrainingData:
-    """The experiments' columns side by side, checked as a fit would check them."""
+    """Validate and sample the experiments' columns, as a fit would."""
     columns = [column for experiment in experiments for column in experiment.columns]
     options = FeatureOptions(features=columns, missing=missing, where=where)
     return prepare_data(
@@ -108,9 +108,9 @@ def _by_name(schema: Schema, patterns: Names) -> Iterator[tuple[str, str, float]
         name = name or pattern.replace("*", "").strip("_-. ") or "series"
         for fit in found:
             where = f"--series {text!r} gives {fit.string}"
-            # In heat-30, the dash joins. Only a sheet can say that a time is negative.
+            # The dash in heat-30 is a separator, so negative times need a sample sheet.
             if fit[1].startswith("-"):
-                raise ArmillaryError(f"{where} a negative time. Mend the pattern, or use --sheet.")
+                raise ArmillaryError(f"{where} a negative time. Fix the pattern, or use --sheet.")
             yield fit.string, name, _time(fit[1], where)
 
 
@@ -149,4 +149,4 @@ def _time(text: str, where: str) -> float:
             return time
     except ValueError:
         pass
-    raise ArmillaryError(f"{where} the time {text!r}, which is no number.")
+    raise ArmillaryError(f"{where} the time {text!r}, which is not a number.")

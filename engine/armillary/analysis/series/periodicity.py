@@ -1,4 +1,4 @@
-"""The noise filter: lay a series over itself one period later, and see how much of it repeats."""
+"""`periodicity` scores how well each time course repeats, by overlaying it one period later."""
 
 import logging
 import math
@@ -13,8 +13,8 @@ from armillary.analysis.series.design import (
     Experiment,
     as_record,
     experiments_of,
+    scan_experiments,
     spans_of,
-    surveyed,
     with_columns,
 )
 from armillary.errors import ArmillaryError, preview
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class Overlay(NamedTuple):
-    """For each row; NaN where too little of it is known."""
+    """The best period of each row. All fields are NaN if the row has too few values."""
 
     period: Floats
     signal: Floats  # the standard deviation of the two pieces' mean
@@ -52,25 +52,48 @@ def periodicity(
     keep: float = 0.5,
     missing: Rules = None,
 ) -> xr.Dataset:
-    """The catalogue, with each row's `signal`, `noise` and periods, and whether it is `periodic`.
+    """Score how well each row, such as a gene, repeats over time, and flag the best rows.
 
     Parameters
     ----------
-    period
-        The range to search, in the units of the times: (least, most), "50:80", or for each
-        experiment a mapping or texts such as "heat=50:80". Experiments with none are not scored.
-    series, sheet
-        Patterns in which * is the time, or a table of sample, experiment and time.
-    keep
-        The share of all rows that count as periodic: those of the highest `periodicity`, which is
-        signal² − noise², each summed over the experiments.
+    catalogue : catalogue, table or path
+        A row for each time course, and a column for each sample.
+    period : (float, float), str, list of str, or dict
+        The range of periods to search, in the units of the times: `(50, 80)` or "50:80". For one
+        experiment, write "heat=50:80" or use a dict. Experiments without a range are not scored.
+    series : str or list of str, optional
+        Patterns of column names in which * is the time, one for each experiment.
+    sheet : table or path, optional
+        Instead of `series`, a table with the columns sample, experiment and time.
+    keep : float, default 0.5
+        The fraction of all rows to flag as periodic.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values.
+
+    Returns
+    -------
+    xarray.Dataset
+        The catalogue with `signal`, `noise`, a period for each experiment, the score `periodicity`
+        (signal² − noise², each summed over the experiments) and the flag `periodic`.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> import armillary as arm
+    >>> times = np.arange(0, 120, 5)
+    >>> genes = np.random.default_rng(0).normal(0, 0.1, (10, len(times)))
+    >>> genes[3] += np.sin(2 * np.pi * times / 40)
+    >>> table = pd.DataFrame(genes, columns=[f"heat_{time}" for time in times])
+    >>> found = arm.periodicity(table, series="heat_*", period=(30, 50), keep=0.1)
+    >>> np.flatnonzero(found["periodic"]).tolist()
+    [3]
     """
     if not 0 < keep <= 1:
         raise ArmillaryError(f"keep is {keep}. Give a share above 0 and at most 1.")
     dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
     ranges = _long_enough(experiments, _ranges(experiments, period))
-    blocks = read(accept(dataset), surveyed(dataset, experiments, missing).features)
+    blocks = read(accept(dataset), scan_experiments(dataset, experiments, missing).features)
     like = _scored(experiments, ranges, Block(np.empty((0, spans_of(experiments)[-1].stop))))
     (found,) = dask.compute(blocks.per_row(_scored, experiments, ranges, like=like))
 
@@ -88,10 +111,10 @@ def periodicity(
 
 
 def overlay(times: Floats, values: Floats, periods: Range) -> Overlay:
-    """At the lag that best correlates each (row, time) series with itself."""
+    """Compare each (row, time) series with itself, at the lag of the highest correlation."""
     times, values = _without_replicates(times, values)
     is_full = np.isnan(values).mean(1) <= MAX_MISSING
-    bridged = _bridged(times, values)
+    interpolated = _interpolated(times, values)
     best, found = np.full(len(values), -np.inf), np.full((3, len(values)), np.nan)
     for lag in np.unique(np.linspace(*periods, N_LAGS)):
         ends = times[times + lag <= times[-1]] + lag
@@ -100,7 +123,7 @@ def overlay(times: Floats, values: Floats, periods: Range) -> Overlay:
         pieces = np.stack(
             [
                 values[:, : len(ends)],
-                (1 - share) * bridged[:, after - 1] + share * bridged[:, after],
+                (1 - share) * interpolated[:, after - 1] + share * interpolated[:, after],
             ]
         )
         paired = ~np.isnan(pieces).any(0)
@@ -123,8 +146,8 @@ def _without_replicates(times: Floats, values: Floats) -> tuple[Floats, Floats]:
         return distinct, np.add.reduceat(np.nan_to_num(values), starts, axis=1) / counts
 
 
-def _bridged(times: Floats, values: Floats) -> Floats:
-    """Straight lines across the gaps, but nothing beyond a row's first and last values."""
+def _interpolated(times: Floats, values: Floats) -> Floats:
+    """Interpolate missing values linearly, between a row's first and last values only."""
     known, places = ~np.isnan(values), np.arange(len(times))
     before = np.maximum.accumulate(np.where(known, places, 0), axis=1)
     after = np.minimum.accumulate(np.where(known, places, places[-1])[:, ::-1], axis=1)[:, ::-1]
@@ -146,7 +169,7 @@ def _scored(experiments: list[Experiment], ranges: dict[str, Range], block: Bloc
 
 
 def parse_periods(period: Any) -> dict[str, Range]:
-    """By experiment; a blank name stands for all."""
+    """The range of periods for each experiment. The name "" applies to all of them."""
     if not isinstance(period, Mapping):
         texts = isinstance(period, str) or all(isinstance(part, str) for part in period)
         period = dict(t.rpartition("=")[::2] for t in listed(period)) if texts else {"": period}
@@ -157,22 +180,22 @@ def parse_periods(period: Any) -> dict[str, Range]:
         except (ValueError, TypeError):
             least = most = math.nan
         if not 0 < least <= most < math.inf:
-            raise ArmillaryError(f"The period {given!r} is no range. Give one such as 50:80.")
+            raise ArmillaryError(f"The period {given!r} is not a range. Give one such as 50:80.")
         ranges[name.strip()] = least, most
     return ranges
 
 
 def _ranges(experiments: list[Experiment], period: Any) -> dict[str, Range]:
     given, names = parse_periods(period), [one.name for one in experiments]
-    if strangers := set(given) - {"", *names}:
+    if unknown := set(given) - {"", *names}:
         raise ArmillaryError(
-            f"--period names {preview(sorted(strangers))}. The experiments are {preview(names)}."
+            f"--period names {preview(sorted(unknown))}. The experiments are {preview(names)}."
         )
     return {name: found for name in names if (found := given.get(name, given.get("")))}
 
 
 def _long_enough(experiments: list[Experiment], ranges: dict[str, Range]) -> dict[str, Range]:
-    """Each range, less the periods that its experiment is too short to see repeat."""
+    """Trim each range to the periods that can repeat within its experiment."""
     kept = {}
     for name, _, times in (one for one in experiments if one.name in ranges):
         (least, most), longest = ranges[name], (times[-1] - times[0]) / MIN_PERIODS

@@ -1,6 +1,6 @@
-"""A few features for the shape of each time course, which a stray value cannot sway.
+"""`series_features` describes the shape of each time course by a few robust principal components.
 
-Each experiment has a probabilistic PCA whose squared residuals give way to log cosh(e / c): the
+Each experiment has a probabilistic PCA with log cosh(e / c) in place of squared residuals: the
 objective of the robust nonlinear PCA of Tagliaferri et al. (1999), solved by reweighting. A weight
 p is the same as an error of √(v (1/p − 1)), so the subspace's own steps do all the work.
 """
@@ -15,8 +15,8 @@ from scipy.stats import median_abs_deviation
 from armillary.analysis.series.design import (
     as_record,
     experiments_of,
+    scan_experiments,
     spans_of,
-    surveyed,
     with_columns,
 )
 from armillary.errors import ArmillaryError
@@ -31,8 +31,8 @@ from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
 
 BEND = 1.5  # c, in robust standard deviations of the plain fit's residuals
-# Of the plain fit's noise. The loss has no prior on the scores, and at full strength, one would
-# shrink the weaker components to nothing, as their rows' residuals grow and lose weight.
+# The robust fit assumes this fraction of the plain fit's noise. With all of it, the prior on the
+# scores would shrink weak components to nothing, as their rows' residuals grow and lose weight.
 NOISE_SHARE = 0.5
 FITTING_ROUNDS, SCORING_ROUNDS = 20, 10
 MIN_VALUES = 3
@@ -43,7 +43,7 @@ class Axes(NamedTuple):
     bend: float  # infinite for plain least squares
 
     def scores(self, rows: Floats) -> Floats:
-        """(row, component): each row's fit along the principal axes; NaN if it holds nothing."""
+        """(row, component) scores along the principal axes; NaN for a row without values."""
         held = ~np.isnan(rows).all(1)
         block = Block(rows[held])
         for _ in range(SCORING_ROUNDS * (self.bend < np.inf)):
@@ -74,16 +74,48 @@ def series_features(
     missing: Rules = None,
     random_state: int = 0,
 ) -> xr.Dataset:
-    """The catalogue with a matrix `shape` of unit rows, which becomes its default features.
+    """Describe the shape of each time course by a few features, whatever its level and amplitude.
 
-    An experiment gives `n_components` scores, but at most two for every three samples. Rows outside
-    `where` get none, so a map leaves them unplaced. `series` and `sheet` are as for `periodicity`,
-    whose result needs neither.
+    Parameters
+    ----------
+    catalogue : catalogue, table or path
+        A row for each time course, and a column for each sample.
+    series, sheet : optional
+        The experiments and their times, as for `periodicity`, whose result needs neither.
+    n_components : int, default 8
+        The number of features from each experiment, but at most two for every three samples.
+    robust : bool, default True
+        Give less weight to outlying values. False uses plain least squares.
+    where : str, optional
+        A condition. Other rows get missing features, so a map does not project them.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values.
+    random_state : int, default 0
+        The seed for sampling rows and starting the fit.
+
+    Returns
+    -------
+    xarray.Dataset
+        The catalogue with the matrix `shape`, whose rows have unit length. It becomes the
+        catalogue's default features.
+
+    References
+    ----------
+    Tagliaferri et al. (1999), A&AS 137, 391.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> import armillary as arm
+    >>> genes = np.random.default_rng(0).normal(size=(50, 6))
+    >>> table = pd.DataFrame(genes, columns=[f"heat_{10 * step}" for step in range(6)])
+    >>> arm.series_features(table, series="heat_*", n_components=2)["shape"].shape
+    (50, 2)
     """
     check_count("n_components", n_components, 1)
     dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
-    data = surveyed(dataset, experiments, missing, where, random_state)
+    data = scan_experiments(dataset, experiments, missing, where, random_state)
     sample, rng = data.scaling.restore(data.sample.values), np.random.default_rng(random_state)
     unit, parts, labels = float(data.scaling.scale[0]), [], []
     for (name, columns, _), span in zip(experiments, spans_of(experiments), strict=True):
@@ -121,7 +153,7 @@ def robust_axes(rows: Floats, count: int, rng: np.random.Generator, *, robust: b
 
 
 def _centred(rows: Floats) -> Floats:
-    """Each row about its own mean. One with too few values has no shape."""
+    """Subtract each row's own mean. A row with too few values becomes NaN."""
     counts = (~np.isnan(rows)).sum(1, keepdims=True)
     return rows - np.nansum(rows, 1, keepdims=True) / np.where(counts < MIN_VALUES, np.nan, counts)
 
@@ -131,7 +163,7 @@ def _shapes(parts: list[tuple[slice, Axes]], unit: float, block: Block) -> dict[
     if block.weights is not None:
         values = np.where(block.weights[:, None] > 0, values, np.nan)
     scores = np.hstack([axes.scores(_centred(values[:, span])) for span, axes in parts])
-    # A row that lacks an experiment is as long as the others are without it.
+    # A row that lacks an experiment gets the length that complete rows have without it.
     usual = np.concatenate([(axes.subspace.loadings[0] ** 2).sum(0) for _, axes in parts])
     held = ~np.isnan(scores) @ usual / usual.sum()
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -8,10 +8,11 @@ import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.crosstab import COLUMNS, counted
+from armillary.analysis.crosstab import COLUMNS
 from armillary.analysis.projection import ratio
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
+from armillary.stats.histogram import cross_count
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, InClass, Predicate, Range, Selection
 from armillary.views.data.spaces import Window
@@ -77,7 +78,8 @@ class CrossTable(View):
         table = _table(scene, scene.selection)[:, _order(scene)].tocoo()
         steps = np.ceil(MIN_PIXELS * np.array(window.pixel)).astype(int)
         shape = -(-np.array(table.shape) // steps)
-        pooled = counted(shape, table.row // steps[0], table.col // steps[1], table.data)
+        down, across = table.row // steps[0], table.col // steps[1]
+        pooled = cross_count(down, across, shape, table.data, sparse=True)
         values = pooled.tocoo()
         if self.measure == "rows":
             low, high = (values.data.min(), values.data.max()) if values.nnz else (1, 1)
@@ -129,7 +131,7 @@ def _table(scene: Scene, selection: Selection) -> Any:
 
 def _count(shape: Any, first_row: int, first: Any, second: Any, weights: Any, mask: Any) -> Any:
     chosen = weights if mask is None else weights * mask
-    return counted(shape, first.astype(np.int32), second.astype(np.int32), chosen)
+    return cross_count(first.astype(np.int32), second.astype(np.int32), shape, chosen, sparse=True)
 
 
 def _order(scene: Scene) -> NDArray[np.intp]:
