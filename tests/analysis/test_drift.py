@@ -63,7 +63,7 @@ def test_rows_that_can_no_longer_be_placed_are_drift():
         (projection(np.arange(9), n_nodes=10), "different maps"),
         (xr.Dataset({"node": ("row", np.arange(9))}), "not a projection"),
         (projection(np.full(9, -1), np.full(9, np.nan)), "No row"),
-        (projection(np.arange(9), np.ones(9)), "one score"),
+        (projection(np.arange(9), np.ones(9)), "the same score"),
     ],
 )
 def test_what_cannot_be_compared_is_refused(reference, message):
