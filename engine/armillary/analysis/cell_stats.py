@@ -123,7 +123,7 @@ class Classes(NamedTuple):
     def results(self, sums: SumDict) -> Variables:
         found, across = _column_weights(self.name, sums["moments"]), f"{self.name}_class"
         by_class = sums["classes"].weights
-        labels = categories.census(self.name, Counter(list(by_class))).labels
+        labels = categories.from_counts(self.name, Counter(list(by_class))).labels
         weights = np.column_stack([by_class[value] for value in sorted(by_class)])
         return found | {
             f"{self.name}_fraction": (("cell", across), ratio(weights, weights.sum(1)[:, None])),

@@ -113,7 +113,7 @@ def summarize(
         require_rows(source, scan["rows"])
         summaries = {name: found for name, found in scan["columns"].items() if found.count}
         if by:
-            cells = cells._replace(groups=categories.census(by, scan["groups"]).labels)
+            cells = cells._replace(groups=categories.from_counts(by, scan["groups"]).labels)
     check_sums(cells.size, 1)
 
     n_bins = int(np.clip(QUANTILE_SUMS // cells.size, MIN_QUANTILE_BINS, MAX_QUANTILE_BINS))

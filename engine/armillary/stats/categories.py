@@ -38,7 +38,7 @@ def check_few(column: str, n_values: int) -> None:
         )
 
 
-def census(column: str, counts: Counter[Any]) -> Categories:
+def from_counts(column: str, counts: Counter[Any]) -> Categories:
     """The classes of a column, from the sum of `count_values` over its blocks."""
     check_few(column, len(counts))
     values = [*sorted(set(counts) - {None}), *({None} & set(counts))]

@@ -156,7 +156,7 @@ class Table:
 
     def classes(self, name: str) -> Categories:
         def count() -> Categories:
-            return categories.census(name, self.read([name]).reduce(_count_values, name))
+            return categories.from_counts(name, self.read([name]).reduce(_count_values, name))
 
         return self.fact(("classes", name), count)
 
