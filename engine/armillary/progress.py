@@ -20,7 +20,7 @@ QUIET_SECONDS = 0.5
 
 
 def is_watched() -> bool:
-    """Whether this is a terminal or a notebook."""
+    """Whether the output goes to a terminal or a notebook."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
@@ -52,9 +52,9 @@ def current_client() -> "Client | None":
 
 
 def without_cluster() -> AbstractContextManager[Any]:
-    """Name Dask's default scheduler, or it would import `distributed` to look for a client."""
-    is_open = "distributed" not in sys.modules and not dask.config.get("scheduler", None)
-    return dask.config.set({"scheduler": dask.threaded.get} if is_open else {})
+    """Set Dask's threaded scheduler if none is chosen, so that it need not import `distributed`."""
+    is_unset = "distributed" not in sys.modules and not dask.config.get("scheduler", None)
+    return dask.config.set({"scheduler": dask.threaded.get} if is_unset else {})
 
 
 def compute(tasks: Sequence[Delayed], rows: Sequence[int], description: str | None) -> list[Any]:

@@ -105,7 +105,7 @@ def test_an_address_with_no_scheduler_is_named():
 def test_a_task_that_kills_every_worker_suggests_memory():
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        pytest.raises(ArmillaryError, match="want of memory"),
+        pytest.raises(ArmillaryError, match="lack of memory"),
         connect(1),
     ):
         dask.delayed(os._exit)(1).compute()

@@ -117,7 +117,7 @@ def test_the_users_own_filters_hide_no_job_from_listing_or_cancelling(slurm, mon
             patch.setenv(name, "other")
         patch.setenv("SQUEUE_STATES", "running")
         with jobqueue._cluster(file) as cluster:
-            keeper = jobqueue.Keeper(cluster, file)
+            keeper = jobqueue.JobKeeper(cluster, file)
             keeper.replace_ended_jobs()
             (job,) = cluster.workers.values()
             assert keeper._queued() == {job.job_id}
@@ -131,7 +131,7 @@ def test_a_queue_that_hangs_counts_as_not_answering(kind, tmp_path, monkeypatch)
     command.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(jobqueue, "LISTING_SECONDS", 0.1)
-    assert jobqueue.Keeper(None, ClusterFile(kind=kind, workers=1))._queued() is None
+    assert jobqueue.JobKeeper(None, ClusterFile(kind=kind, workers=1))._queued() is None
 
 
 def test_jobs_that_die_at_once_end_the_wait_and_name_their_logs(slurm):

@@ -1,4 +1,4 @@
-"""A table that holds nothing gives the answers of one that holds its columns, in few passes."""
+"""The views read the same values as pandas and `summarize`, whether or not they hold columns."""
 
 from collections import Counter
 
@@ -145,4 +145,4 @@ def test_a_gene_is_normalised_in_the_views_as_in_the_fit_and_in_summarize(layout
     assert float(records(atlas, [5], ["g2"]).cells[0][0]) == pytest.approx(expected[5], rel=1e-5)
     means = pd.Series(np.asarray(atlas.table.numbers("g2"))).groupby(placed["node"].values).mean()
     summary = arm.summarize(placed, "g2")
-    np.testing.assert_allclose(summary["mean"].values.ravel()[means.index], means, rtol=1e-5)
+    np.testing.assert_allclose(summary["g2_mean"].values.ravel()[means.index], means, rtol=1e-5)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import armillary as arm
 from armillary import views
-from armillary.views.data.branches import FAINTEST, Branches
+from armillary.views.data.branches import MIN_RESPONSIBILITY, Branches
 from armillary.views.data.spaces import Window
 from armillary.views.plots.hierarchy import Branch, TreeView
 
@@ -32,7 +32,7 @@ def test_a_row_counts_by_its_responsibility(kind, clumps, tmp_path):
     atlas = views.Atlas(model.fit(clumps).project(clumps))
     branches, window = Branches.of(atlas), Window((-9, 9), (-9, 9), 30, 30)
     for name, own in zip(model.leaves_, model.responsibilities(clumps).T, strict=True):
-        shown = own >= FAINTEST
+        shown = own >= MIN_RESPONSIBILITY
         x, y = branches.drawn(model.maps_[name].transform(clumps)[shown]).T
         expected, _, _ = np.histogram2d(y, x, 30, [(-9, 9)] * 2, weights=own[shown])
         found = branches.totals(name, window, None, None)[..., 0]
@@ -62,7 +62,9 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
     visitor.outline("Box", visitor.to_screen(0, [(0, -3), (3, 3)]))
     x, y = model.maps_["2"].transform(clumps).T
     inside = (
-        (model.responsibilities(clumps)[:, 1] >= FAINTEST) & (abs(x - 1.5) < 1.5) & (abs(y) < 3)
+        (model.responsibilities(clumps)[:, 1] >= MIN_RESPONSIBILITY)
+        & (abs(x - 1.5) < 1.5)
+        & (abs(y) < 3)
     )
     assert visitor.explorer.session.scene.n_selected == pytest.approx(inside.sum(), abs=6)
 

@@ -1,4 +1,4 @@
-"""Settings under which glibc reuses a block's memory for the next, instead of paging it in anew."""
+"""Settings that make glibc's malloc reuse one block's memory for the next, which is faster."""
 
 import ctypes
 import platform
@@ -16,7 +16,7 @@ WORKER_ENVIRONMENT = {
 
 
 def keep_freed_memory() -> None:
-    """For the threads of a process that is ours alone: it cannot be undone."""
+    """Stop malloc from returning freed memory. This cannot be undone, so only the CLI calls it."""
     if not (glibc := _glibc()):
         return
     mallopt = glibc.mallopt
@@ -27,7 +27,7 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Give the system back the freed memory that has been kept so far."""
+    """Return to the system the freed memory that malloc has kept."""
     if glibc := _glibc():
         glibc.malloc_trim(0)
 

@@ -1,4 +1,4 @@
-"""The bare arrays that models and kernels work on."""
+"""`Block`: the arrays of values, errors, limits and weights that models and kernels work on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Consecutive rows of features. A field that is None holds nothing but its default.
+    """Consecutive rows of features. A field is None if all its entries have the default.
 
-    A value is observed, missing (NaN) or a limit. Infinities never get this far.
+    A value is observed, missing (NaN) or a limit. It is never infinite.
     """
 
     values: NDArray[Any]  # (row, feature), float; for a non-detection, its limit
@@ -40,7 +40,7 @@ class Block:
         return type(self)(*changed)
 
     def dense(self) -> Self:
-        """Only models that ask for them get sparse values."""
+        """The block with any sparse values as a dense array."""
         return self.converted(lambda part: part.toarray() if hasattr(part, "toarray") else part)
 
     @classmethod
@@ -67,6 +67,6 @@ def weights_of(block: Block) -> NDArray[np.float64]:
 
 
 def is_measured(block: Block) -> Any:
-    """Neither a gap nor a limit."""
+    """True for each value that is neither missing nor a limit."""
     present = ~np.isnan(block.values)
     return present if block.limits is None else present & (block.limits == 0)

@@ -31,7 +31,7 @@ from armillary.parallel.threads import is_nested, pool, working_on_block
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MAX_BLOCK_VALUES = 2**22  # of data in memory; lazy data brings its own chunks
+MAX_BLOCK_VALUES = 2**22  # for data in memory; lazy data keeps its own chunks
 FAN_IN = 8
 MAX_DRIVER_RESULTS = 32
 MAX_BULKY_RESULTS = 4
@@ -120,7 +120,7 @@ class Blocks(ABC, Generic[Item]):
 
     @abstractmethod
     def keep(self, n_bytes: int, budget: int | None = None) -> "Blocks[Item]":
-        """Hold the blocks in memory for repeated passes, if they fit with ease or in `budget`."""
+        """Hold the blocks in memory for repeated passes, if `n_bytes` fit in the budget."""
 
     @abstractmethod
     def per_row(
@@ -130,7 +130,7 @@ class Blocks(ABC, Generic[Item]):
         like: Mapping[str, Any],
         description: str | None = None,
     ) -> dict[str, Any]:
-        """Join the named arrays of `function(*shared, block)` along rows: lazy in, lazy out.
+        """Join the named arrays of `function(*shared, block)` along rows; lazily if the blocks are.
 
         `like` gives each array's type and trailing shape.
         """
@@ -215,7 +215,7 @@ class MemoryBlocks(Blocks[Item]):
 
 
 class LazyBlocks(Blocks[Item]):
-    """Blocks as the chunks of a Dask array of objects, so that Dask fuses reading and working."""
+    """Blocks as the chunks of a Dask array of objects, so that one task reads and works on each."""
 
     @staticmethod
     def cut(columns: Mapping[str, Any], sizes: tuple[int, ...]) -> "LazyBlocks[Part]":
@@ -352,7 +352,7 @@ def _sums(sizes: tuple[int, ...], count: int) -> tuple[int, ...]:
 
 
 def _numbers(count: int, per_chunk: int) -> da.Array:
-    """Counting from 0, within the tasks that use the numbers."""
+    """The numbers from 0, which are made inside the tasks that use them."""
     return lazy_column(np.arange, even_chunks(count, per_chunk), np.empty(0, int), uuid4().hex)
 
 
@@ -411,7 +411,7 @@ def _pick(results: Mapping[str, Any], name: str) -> Any:
 def _branches(
     leaves: Iterable[Any], count: int, join: Callable[..., Any], most: int = MAX_DRIVER_RESULTS
 ) -> Iterable[Any]:
-    """The top of the one tree in which results are added, wherever they were made."""
+    """Join the leaves in the fixed tree, until at most `most` branches remain."""
     while count > most:
         leaves, count = starmap(join, partition_all(FAN_IN, leaves)), math.ceil(count / FAN_IN)
     return leaves

@@ -1,4 +1,4 @@
-"""What `--on` can mean, checked without starting anything."""
+"""Parses and validates the value of `--on` and cluster files, without starting any workers."""
 
 import json
 import os
@@ -12,13 +12,13 @@ from armillary import config
 from armillary.errors import ArmillaryError
 
 LOOPBACK = "127.0.0.1"
-NO_HTTP = "armillary.parallel.no_http"
+NO_HTTP = "armillary.parallel.workers"  # as a Dask preload, this module closes the HTTP port
 MAX_WORKERS = 10_000
 MAX_LOCAL_WORKERS = 1_024
 
 
 class ClusterFile(BaseModel):
-    """A cluster for us to start. See `cluster-config/` for examples."""
+    """The settings of a cluster that Armillary starts. See `cluster-config/` for examples."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -29,7 +29,7 @@ class ClusterFile(BaseModel):
     dashboard: int = Field(0, ge=0, le=65_535)  # its port on loopback; 0 for none
     # Job scripts name this folder unquoted.
     logs: str = Field("armillary-jobs", pattern=r"^[\w./][\w./-]*$")
-    poll: float = Field(30, gt=0)  # seconds between looks at the queue
+    poll: float = Field(30, gt=0)  # seconds between checks of the queue
     options: dict[str, Any] = {}  # keywords of Dask's cluster class
 
     @property
@@ -41,7 +41,7 @@ class ClusterFile(BaseModel):
 
 
 def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:
-    """A cluster to start, a running scheduler's file, or its address."""
+    """Interpret `--on` as a cluster to start, or as a running scheduler's file or address."""
     text = str(on)
     if re.fullmatch(r"\d{1,9}", text):
         target = ClusterFile.model_construct(kind="local", workers=int(text))

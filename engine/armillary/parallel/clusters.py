@@ -1,4 +1,4 @@
-"""Start or reach the workers that `--on` names, and leave nothing behind afterwards."""
+"""`connect` starts or joins the Dask cluster that `--on` names, and cleans up afterwards."""
 
 import logging
 import os
@@ -18,8 +18,7 @@ from distributed.worker_memory import parse_memory_limit
 from armillary.errors import ArmillaryError
 from armillary.parallel.allocator import WORKER_ENVIRONMENT
 from armillary.parallel.cluster_config import LOOPBACK, NO_HTTP, ClusterFile, resolve
-from armillary.parallel.watchdog import watchdog
-from armillary.parallel.worker_memory import MemoryGuard, require_memory
+from armillary.parallel.workers import MemoryGuard, require_memory, watchdog
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +35,9 @@ def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[
     with ExitStack() as stack:
         stack.enter_context(_private_scratch())
         if not isinstance(target, ClusterFile):
-            client = stack.enter_context(_reach(target))
+            client = stack.enter_context(_join(target))
         elif target.kind == "local":
-            client = stack.enter_context(_start_here(target, gpu))
+            client = stack.enter_context(_start_local(target, gpu))
         else:
             from armillary.parallel.jobqueue import submit
 
@@ -49,7 +48,7 @@ def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[
         except KilledWorker as error:
             raise ArmillaryError(
                 f"{error.allowed_failures + 1} workers in a row died on the same block, most "
-                "likely for want of memory. Give each worker more memory or fewer threads."
+                "likely from lack of memory. Give each worker more memory or fewer threads."
             ) from error
 
 
@@ -66,7 +65,7 @@ def _private_scratch() -> Iterator[None]:
 
 
 @contextmanager
-def _reach(target: str | Path) -> Iterator[Client]:
+def _join(target: str | Path) -> Iterator[Client]:
     try:
         client = Client(scheduler_file=str(target)) if isinstance(target, Path) else Client(target)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -87,7 +86,7 @@ def _reach(target: str | Path) -> Iterator[Client]:
 
 
 @contextmanager
-def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
+def _start_local(file: ClusterFile, gpu: bool) -> Iterator[Client]:
     # Dask's default shares memory by cores, which strands most of it when workers are few.
     options = {"threads_per_worker": 1, "memory_limit": MEMORY_LIMIT // file.workers} | file.options
     preload = file.options.get("preload", [])
@@ -98,7 +97,7 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
         try:
             limit, threads = options["memory_limit"], options["threads_per_worker"]
             require_memory(parse_memory_limit(limit, threads, logger=log))
-            with _deaf_to_ctrl_c():
+            with _ignoring_ctrl_c():
                 cluster = LocalCluster(
                     n_workers=0,
                     host=LOOPBACK,
@@ -121,14 +120,14 @@ def _start_here(file: ClusterFile, gpu: bool) -> Iterator[Client]:
 
 def _restart_check(cluster: LocalCluster) -> Callable[[], None]:
     """Dask restarts a worker that dies, but gives up in silence if it dies again while starting."""
-    checks_alone = 0  # counted, not timed, so that a suspended command may go on
+    empty_checks = 0  # counted, not timed, so that a suspended command may go on
 
     def check() -> None:
-        nonlocal checks_alone
-        checks_alone = 0 if cluster.scheduler.workers else checks_alone + 1
-        if checks_alone > RESTART_SECONDS:
+        nonlocal empty_checks
+        empty_checks = 0 if cluster.scheduler.workers else empty_checks + 1
+        if empty_checks > RESTART_SECONDS:
             raise ArmillaryError(
-                "All local workers have died and none has started again, most likely for want of "
+                "All local workers have died and none has started again, most likely from lack of "
                 "memory. Ask for fewer workers, or give each more memory."
             )
 
@@ -136,7 +135,7 @@ def _restart_check(cluster: LocalCluster) -> Callable[[], None]:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
+def _ignoring_ctrl_c() -> Iterator[None]:
     """Threads started meanwhile, and the processes that they spawn, leave Ctrl-C to the driver."""
     with ExitStack() as stack:
         if os.name == "posix":

@@ -1,4 +1,4 @@
-"""Blocks on a GPU, and arrays that are copied back from one."""
+"""Checks for a GPU, and moves blocks and arrays to it and back."""
 
 from importlib import import_module
 from typing import Any
@@ -10,6 +10,9 @@ from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
+
+KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
+LONG_BLOCK_VALUES = 2**26
 
 
 def is_on_device(array: Any) -> bool:
@@ -30,10 +33,6 @@ def type_of(array: Any) -> np.dtype[Any]:
     return array.dtype if isinstance(array.dtype, np.dtype) else to_host(array[:0, ...]).dtype
 
 
-KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
-LONG_BLOCK_VALUES = 2**26
-
-
 def require_gpu() -> int:
     """Check for GPUs where the passes will run, and say how many bytes of blocks they can keep."""
     if not (client := progress.current_client()):
@@ -46,13 +45,13 @@ def require_gpu() -> int:
             f"{len(faults)} of {len(answers)} workers cannot use a GPU, and each needs its own. "
             f"{faults[0]}"
         )
-    # Blocks are shared out evenly, so the fullest device sets the limit. A lost worker has no say.
+    # Blocks are shared out evenly, so the fullest device sets the limit. Lost workers are ignored.
     free = [answer for answer in answers if isinstance(answer, int)]
     return int(KEPT_SHARE * min(free, default=0) * len(free))
 
 
 def in_long_blocks(blocks: Blocks[Block], n_features: int) -> Blocks[Block]:
-    """The same rows on the device, which a processor's short blocks would leave idle."""
+    """The same rows on the GPU, in longer blocks, because short ones would leave it idle."""
     count = max(LONG_BLOCK_VALUES // (max(blocks.sizes) * n_features), 1)
     return blocks.joined(Block.concatenate, count).map(on_device)
 
@@ -70,7 +69,7 @@ def _cupy() -> Any:
         return import_module("cupy")
     except ImportError:
         raise ArmillaryError(
-            "--gpu (gpu=True) needs CuPy, which is not installed. Install 'armillary[cuda12]' or "
+            "--gpu needs CuPy, which is not installed. Install 'armillary[cuda12]' or "
             "'armillary[cuda13]', or run without it."
         ) from None
 
@@ -81,6 +80,6 @@ def _free_bytes() -> int:
         return runtime.memGetInfo()[0]
     except RuntimeError as error:
         raise ArmillaryError(
-            f"--gpu (gpu=True) found no usable device ({error}). Ask for no more workers than "
+            f"--gpu found no usable device ({error}). Ask for no more workers than "
             "there are GPUs, or run without it."
         ) from None

@@ -23,8 +23,7 @@ from distributed import Client, Status
 from armillary.errors import ArmillaryError
 from armillary.parallel.allocator import WORKER_ENVIRONMENT
 from armillary.parallel.cluster_config import LOOPBACK, NO_HTTP, ClusterFile
-from armillary.parallel.watchdog import watchdog
-from armillary.parallel.worker_memory import require_memory
+from armillary.parallel.workers import require_memory, watchdog
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +37,7 @@ PRIVATE_SCRATCH = [
 
 
 class QueuedJob(Job):
-    """A job that notes a refusal. One that raised it would keep the cluster from closing."""
+    """A job that records the queue's refusal. Raising it would keep the cluster from closing."""
 
     submit_command: Any
     list_command: str  # prints a user's unfinished jobs, each starting with its number
@@ -61,7 +60,7 @@ class QueuedJob(Job):
 
 
 def _without_filters() -> dict[str, str]:
-    """The environment, less defaults such as SQUEUE_STATES that would hide some of our jobs."""
+    """The environment without variables such as SQUEUE_STATES, which would hide some jobs."""
     filters = ("SQUEUE_", "SCANCEL_")
     return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
 
@@ -79,16 +78,16 @@ JOBS: dict[str, type[QueuedJob]] = {"slurm": Slurm, "pbs": Pbs}
 
 @contextmanager
 def submit(file: ClusterFile) -> Iterator[Client]:
-    """A client, once the first worker has come through the queue."""
+    """Submit the jobs, and yield a client as soon as the first worker has connected."""
     with _cluster(file) as cluster, Client(cluster) as client:
-        keeper = Keeper(cluster, file)
+        keeper = JobKeeper(cluster, file)
         keeper.wait_for_first_worker()
         with watchdog(client, keeper.replace_ended_jobs, file.poll):
             yield client
 
 
 def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
-    """The file's options, on top of what every cluster of ours needs."""
+    """The keywords for dask-jobqueue: Armillary's defaults, overridden by the file's options."""
     options = dict(file.options)
     hours, minutes, seconds = map(int, file.walltime.split(":"))
     walltime = 3600 * hours + 60 * minutes + seconds
@@ -134,7 +133,7 @@ def _cluster(file: ClusterFile) -> Iterator[JobQueueCluster]:
         yield cluster
 
 
-class Keeper:
+class JobKeeper:
     """Keeps the wanted number of workers in the queue.
 
     Dask's adaptive scaling would not do: it overlooks the end of a job that held several workers,
@@ -152,12 +151,12 @@ class Keeper:
         if not (accepted := sum(not job.refusal for job in jobs)):
             raise ArmillaryError(f"{self.file.kind} refused the jobs: {jobs[0].refusal}")
         log.info("Submitted %d %s job(s); waiting for a worker", accepted, self.file.kind)
-        last_look = time.monotonic()
+        last_check = time.monotonic()
         while not self.cluster.observed:
             time.sleep(0.1)
-            if time.monotonic() - last_look > self.file.poll:
+            if time.monotonic() - last_check > self.file.poll:
                 self.replace_ended_jobs()
-                last_look = time.monotonic()
+                last_check = time.monotonic()
         self._idle_jobs()
 
     def replace_ended_jobs(self) -> None:

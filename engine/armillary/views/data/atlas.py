@@ -1,4 +1,4 @@
-"""Everything that views share: a catalogue, its places on a map, and the model behind them."""
+"""`Atlas`: a `Projection` with the caches that all its views share."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -27,21 +27,30 @@ from armillary.views.data.vectors import Vectors
 class Atlas:
     """A projection, or a catalogue with an `embedding`, opened once for any number of views.
 
-    Columns are read when a view first needs them, and then kept. Visitors only read an atlas.
+    Columns are read when a view first needs them, and are then kept in memory. Views never change
+    an atlas, so several users can share one.
 
     Parameters
     ----------
-    placed
-        A projection or a catalogue, as a Dataset or a path.
-    embedding
-        For a catalogue, its places in 2 or 3 dimensions: an array, the names of its columns, or
-        another table of as many rows.
-    features
+    placed : Dataset or path
+        A projection, or a catalogue if `embedding` is given.
+    embedding : array, list of str, table or path, optional
+        The coordinates of the rows in 2 or 3 dimensions, such as a UMAP: an array, the names of
+        columns, or another table with the same rows.
+    features : str or list of str, optional
         For a catalogue, the columns to draw as curves and to compare rows by.
-    missing
-        Codes for values that were not observed, as `[COLUMNS=]VALUE`, beside the model's own.
-    hold
-        If False, nothing per row is kept, and each view reads its columns afresh.
+    missing : str, list or dict, optional
+        Codes for missing values, as `[COLUMNS=]VALUE`, in addition to those that the model knows.
+    hold : bool, default True
+        If False, no column is kept in memory, and each view reads its columns again.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from armillary import views
+    >>> atlas = views.Atlas(arm.simulate(rows=500), embedding=["mag_B", "mag_I"])
+    >>> atlas.description
+    '2-D embedding'
     """
 
     def __init__(
@@ -100,14 +109,14 @@ class Atlas:
 
     @cached_property
     def identity(self) -> str:
-        """What a saved selection must share with the atlas that restores it."""
+        """A description of the layout, which must match for a saved selection to be restored."""
         ends = (self.table.summary(axis) for axis in MAP_AXES[: len(self.axis_names)])
         sums = ", ".join(f"{end.low:.6g} to {end.high:.6g}" for end in ends)
         return f"{self.table.n_rows} rows on a {self.surface}, {sums}"
 
     @cached_property
     def extent(self) -> tuple[Bounds, Bounds]:
-        """Of a flat map. On a torus, one period."""
+        """The range of each axis of a flat map. On a torus, this is one period."""
         if self.model is None:
             across, up = (self.table.summary(axis).bounds(0) for axis in MAP_AXES[:2])
             return across, up
@@ -116,7 +125,7 @@ class Atlas:
 
     @property
     def aspect(self) -> float:
-        """The width to height of the whole map, within reason."""
+        """The ratio of the map's width to its height, limited to what suits a screen."""
         if self.surface == "sphere":
             return 2.0
         width, height = np.ptp(self.extent, axis=1)
@@ -160,7 +169,7 @@ class Atlas:
 
     @cached_property
     def prototypes(self) -> NDArray[np.float64]:
-        """(node, feature), in the scaled units of `vectors`."""
+        """The nodes' prototypes (node, feature), in the scaled units of `vectors`."""
         return self.fitted.scaled_nodes_
 
     @cached_property
@@ -168,7 +177,7 @@ class Atlas:
         return Vectors(self.table, self.projection)
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
-        """The features that names or globs mean; by default all, or the `most` that vary most."""
+        """The positions of the features that match names or globs, or else of the most varied."""
         names = self.vectors.names
         chosen: list[int] = []
         for pattern in listed(wanted):
@@ -209,7 +218,7 @@ def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:
     if "coordinates" not in dataset.attrs.get("results", ()):
         raise ArmillaryError(
             f"{source_name(dataset)} is not a projection. Make one with `armillary project`, or "
-            "name a layout of your own with --embedding (embedding=)."
+            "name a layout of your own with --embedding."
         )
     coordinates = dataset["coordinates"].data
     if coordinates.shape[1] < 2:

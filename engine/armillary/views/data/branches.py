@@ -1,4 +1,4 @@
-"""The maps of a hierarchy as columns: each row's place on each, and its responsibility."""
+"""The maps of a hierarchy as columns: each row's coordinates and responsibility on each map."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -26,9 +26,10 @@ from armillary.models.hierarchy.tree import (
 from armillary.models.manifold import Manifold
 from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
-from armillary.views.data.spaces import FEATURE, AllSky, Bounds, Plane
+from armillary.views.data.spaces import FEATURE, MAP_AXES, AllSky, Bounds, Plane
+from armillary.views.data.vectors import sample_rows
 
-FAINTEST = 0.02  # a row for which a map is less responsible is not on it
+MIN_RESPONSIBILITY = 0.02  # a row for which a map is less responsible is not drawn on it
 SPLIT_ROWS = 20_000
 PLANE_SIGMAS = 3.5
 COLUMNS = ("x", "y", "responsibility")
@@ -73,7 +74,7 @@ class Branches:
         return Plane((x, y))
 
     def columns(self, name: str) -> list[str]:
-        """Their names in the table, which computes them for a whole family when first asked."""
+        """The table's names for a map's x, y and responsibility. Siblings are computed together."""
         names = [f"{column} on map {name} ({self._digest(name)})" for column in COLUMNS]
         for at, column in enumerate(names):
             self.atlas.derived.setdefault(column, partial(self._column, name, at))
@@ -89,7 +90,7 @@ class Branches:
         return _drawn(np.asarray(places, np.float64).reshape(-1, 2 + self.on_spheres))
 
     def place_at(self, x: float, y: float) -> NDArray[Any]:
-        """NaN beside a sphere."""
+        """The map coordinates of a point on the screen, which are NaN outside a sphere's outline."""
         space = AllSky() if self.on_spheres else Plane()
         return space.unproject(np.array([x]), np.array([y]))[0]
 
@@ -98,11 +99,11 @@ class Branches:
         return replace(self, tree=self.model.regrown(self.tree, name, places, self._sample()))
 
     def _sample(self) -> Block:
-        dataset, n_rows = self.atlas.table.dataset, self.atlas.table.n_rows
-        rng = np.random.default_rng(0)
-        chosen = np.sort(rng.choice(n_rows, min(n_rows, SPLIT_ROWS), replace=False))
-        rows = self.model.measurements(dataset.isel(row=chosen), **self._reading)
-        return rows[rng.permutation(usable_rows(rows))]
+        table = self.atlas.table
+        drawn = sample_rows(table, da.isfinite(table.numbers(MAP_AXES[0])), SPLIT_ROWS)
+        rising, shuffle = np.unique(drawn, return_inverse=True)
+        rows = self.model.measurements(table.dataset.isel(row=rising), **self._reading)[shuffle]
+        return rows[usable_rows(rows)]
 
     @cached_property
     def _reading(self) -> dict[str, Any]:
@@ -113,7 +114,7 @@ class Branches:
         return root if name == ROOT else self.tree.families[parent_of(name)]
 
     def _digest(self, name: str) -> str:
-        """Tells a family from those that other visitors have put in its place."""
+        """A checksum that tells this map's family from another user's split of the same parent."""
         family, place = self._family(name), np.ones((1, 2 + self.on_spheres))
         numbers = np.r_[family.shares, values_at(family.sheets[0], place)[0]]
         return f"{crc32(numbers.astype(np.float32)):08x}"
@@ -132,7 +133,7 @@ class Branches:
 
 
 def _drawn(places: NDArray[Any]) -> NDArray[Any]:
-    """A sphere is drawn whole."""
+    """Screen positions. A sphere is drawn whole, in Hammer's projection."""
     return np.column_stack(AllSky().project(*places.T)) if places.shape[1] == 3 else places
 
 
@@ -141,7 +142,7 @@ def _on_each(tree: MapTree, parent: str, family: Family, scaling: Scaling, raw: 
     parts, seen = family.share_out(block)
     parts = parts * tree.responsibility(parent, block)
     columns = [
-        np.where(part[:, None] >= FAINTEST, np.c_[_drawn(one.places), part], np.nan)
+        np.where(part[:, None] >= MIN_RESPONSIBILITY, np.c_[_drawn(one.places), part], np.nan)
         for part, one in zip(parts, seen, strict=True)
     ]
     return {"": np.hstack(columns).astype(np.float32)}

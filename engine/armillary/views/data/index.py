@@ -1,4 +1,4 @@
-"""Rows listed by where they lie on the map, so that a close-up need not visit the rest."""
+"""A spatial index of the rows on the map, so that a close-up need not read the others."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from armillary.kernels.compiler import compiled
 from armillary.views.data.spaces import MAP_AXES, AllSky, Globe, Plane, Space, Window
 from armillary.views.data.table import Table
 
-MIN_ROWS = 10**6  # fewer are scanned in no time
+MIN_ROWS = 10**6  # for fewer rows, reading them all is fast enough
 MAX_SHARE = 0.2  # of the cells or of the rows: more are faster to scan
 _SIDES = {2: 128, 3: 48}  # cells along each axis
 _PROBES = 16
@@ -21,8 +21,8 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
     """Runs of cells (run, start and stop) that cover a window, and the index; or None to scan."""
     n_axes = len(space.columns)
     on_map = space.columns == MAP_AXES[:n_axes] and isinstance(space, Plane | Globe | AllSky)
-    repays = MIN_ROWS <= table.n_rows <= table.memory.budget / 64
-    if not (repays and on_map):
+    is_worthwhile = MIN_ROWS <= table.n_rows <= table.memory.budget / 64
+    if not (is_worthwhile and on_map):
         return None
     low, high = np.array([table.summary(axis).bounds(0) for axis in space.columns]).T
     side = _SIDES[n_axes]
@@ -46,7 +46,7 @@ def near(table: Table, space: Space, window: Window) -> tuple[NDArray[Any], da.A
 
 
 def _box(space: Any, window: Window) -> NDArray[np.float64]:
-    """(least and greatest, axis) of all places in a window."""
+    """The bounding box (low and high, axis) of the map coordinates in a window."""
     if isinstance(space, Plane):
         return np.array([window.x, window.y]).T
     x, y = np.meshgrid(*(np.linspace(*ends, _PROBES) for ends in (window.x, window.y)))
@@ -68,7 +68,7 @@ def _index(low: Any, per_unit: Any, side: int, *columns: NDArray[Any]) -> NDArra
 
 @compiled
 def _refine(cells: Any, column: Any, least: float, scale: float, side: int) -> None:
-    """By one more axis. An unplaced row may go in any cell, since it is never drawn."""
+    """Split the cells along one more axis. A row without coordinates may go in any cell."""
     for row in range(len(cells)):
         along = (column[row] - least) * scale
         cells[row] = cells[row] * side + np.int32(min(along, side - 1.0) if along > 0 else 0.0)
@@ -78,8 +78,8 @@ def _refine(cells: Any, column: Any, least: float, scale: float, side: int) -> N
 def _sorted(cells: Any, count: int, columns: Any) -> Any:
     """A counting sort. The first lines say where each cell starts; then comes a line for each row.
 
-    It holds the row's number and the bits of its place, since fetching scattered places would take
-    longer than the rest of a redraw.
+    It holds the row's number and the bits of its coordinates, because gathering those from all
+    over the table would take longer than the rest of a redraw.
     """
     starts = np.zeros(count + 1, np.int32)
     for cell in cells:

@@ -1,4 +1,4 @@
-"""An atlas's layout as a lifted mesh, and the tables that came with it."""
+"""The data for views of a layout's quality: its mesh in feature space, and its error tables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ MAX_SAMPLE_VALUES = 2**22
 
 
 def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
-    """A diagnosis's own, unless other `bins` are asked for. Any other is lifted from a sample."""
+    """The mesh that `diagnose` stored, or with other `bins` or none stored, one from a sample."""
     if bins is None and isinstance(model := atlas.projection.feature_model, LiftedMesh):
         return model.parameters_
     return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins)))
@@ -39,14 +39,14 @@ def holding(atlas: Atlas, mesh: Lifted, selection: Selection) -> NDArray[np.bool
 
 
 def residual_variances(atlas: Atlas) -> pd.DataFrame | None:
-    """Of an Isomap: ours, or one from MATLAB."""
+    """The residual variance by dimension of an Isomap, fitted here or imported from MATLAB."""
     if lines := atlas.layout_attrs.get("isomap"):
         return pd.DataFrame(lines)
     return getattr(atlas.estimator, "residual_variance_", None)
 
 
 def errors_in(attrs: Mapping[str, Any]) -> pd.DataFrame:
-    """Of a diagnosis, by layout and grid."""
+    """The errors that `diagnose` found, by layout and grid."""
     return pd.DataFrame(attrs.get("diagnosis", {}).get("errors"))
 
 

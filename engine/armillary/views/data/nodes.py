@@ -1,4 +1,4 @@
-"""The map's nodes as pictures need them: whose cell a pixel lies in, and what to draw there."""
+"""The map's nodes for drawing: the node under each pixel, and the ranges of prototypes."""
 
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,8 @@ from armillary.views.data.spaces import MapSpace, Window
 
 
 class Mesh:
+    """The nodes of a map and the edges between neighbours."""
+
     def __init__(self, geometry: Geometry) -> None:
         self.points, self.edges = geometry.points, geometry.edges.astype(np.int64)
         self.spacing = float(geometry.spacing.min())
@@ -60,15 +62,15 @@ class Mesh:
 
 @compiled
 def _walk(places: Any, points: Any, period: Any, starts: Any, neighbours: Any, sides: Any) -> Any:
-    """Step from the last pixel's node to ever nearer neighbours: on these meshes, the nearest."""
+    """Walk from the last pixel's node to ever nearer neighbours, which ends at the nearest node."""
 
     def square(place: int, node: int) -> float:
         total = 0.0
         for axis in range(len(period)):
-            gap = places[place, axis] - points[node, axis]
+            offset = places[place, axis] - points[node, axis]
             if period[axis] > 0:
-                gap -= period[axis] * np.rint(gap / period[axis])
-            total += gap * gap
+                offset -= period[axis] * np.rint(offset / period[axis])
+            total += offset * offset
         return total
 
     nodes, node = np.full(len(places), -1, np.int32), 0
@@ -118,13 +120,13 @@ def redundancy_order(prototypes: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def within_usual(prototypes: NDArray[Any], hits: NDArray[Any]) -> NDArray[np.float64]:
-    """Clipped to the nodes of all but 1% of the rows, since empty ones can lie far away."""
+    """Clip prototypes to the range that holds 99% of the rows. Empty nodes can lie far outside."""
     weights = hits if hits.any() else None
     ends = np.quantile(prototypes, [0.005, 0.995], axis=0, weights=weights, method="inverted_cdf")
     return np.clip(prototypes, *ends)
 
 
 def shares_of_range(prototypes: NDArray[Any]) -> NDArray[np.float64]:
-    """Each feature from 0 at its least node to 1 at its greatest."""
+    """Rescale each feature from 0 at its lowest node to 1 at its highest."""
     above = prototypes - prototypes.min(axis=0)
     return above / np.maximum(above.max(axis=0), np.finfo(float).tiny)

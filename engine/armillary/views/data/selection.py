@@ -1,4 +1,4 @@
-"""Selections, held as predicates on rows: small, exact at any size, and fit to be saved."""
+"""Selections as predicates on rows, which are small, exact for any table, and can be saved."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +18,7 @@ BANDS = 512
 
 
 class Polygon:
-    """An outline under the even-odd rule. A point meets only the edges at its own height."""
+    """An outline under the even-odd rule. A point is tested only against edges at its height."""
 
     def __init__(self, xs: Any, ys: Any) -> None:
         start = np.column_stack([xs, ys]).astype(np.float64)
@@ -195,7 +195,7 @@ _SIGNS = {"new": "", "add": "+ ", "subtract": "− ", "intersect": "∩ "}
 
 @dataclass(frozen=True)
 class Selection:
-    """Predicates combined from first to last. With none, nothing is singled out."""
+    """Predicates combined from first to last. With none, all rows are selected."""
 
     steps: tuple[tuple[Mode, Predicate], ...] = ()
 
@@ -206,7 +206,7 @@ class Selection:
         return "  ".join(f"{_SIGNS[mode]}{predicate}" for mode, predicate in self.steps)
 
     def then(self, mode: Mode, predicate: Predicate) -> Self:
-        """One step more. As a first step, `subtract` takes from all rows."""
+        """The selection with one more step. As a first step, `subtract` takes from all rows."""
         if mode == "new" or (not self and mode != "subtract"):
             return type(self)((("new", predicate),))
         return type(self)((*self.steps, (mode, predicate)))

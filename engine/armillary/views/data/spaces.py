@@ -1,4 +1,4 @@
-"""Ways to lay rows on a screen. Pictures, lassos and clicks all go through the same one."""
+"""Projections from the rows' coordinates to the screen, shared by pictures, lassos and clicks."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -22,13 +22,13 @@ def as_rotation(matrix: NDArray[Any]) -> Rotation:
 
 
 def unit_vectors(longitude: Any, latitude: Any) -> NDArray[np.float64]:
-    """(..., 3) from degrees."""
+    """Unit vectors (..., 3) from angles in degrees."""
     lon, lat = np.broadcast_arrays(np.radians(longitude), np.radians(latitude))
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def facing(longitude: float, latitude: float) -> Rotation:
-    """Look straight at a place, with north up."""
+    """The rotation that centres a longitude and latitude, with north up."""
     towards, right = unit_vectors(longitude, latitude), unit_vectors(longitude + 90, 0)
     return as_rotation(np.array([right, np.cross(towards, right), towards]))
 
@@ -89,7 +89,7 @@ class Window:
 
     @classmethod
     def around(cls, x: Bounds, y: Bounds, width: int, height: int, margin: float = 0.02) -> Self:
-        """Hold these ranges, with one scale on both axes."""
+        """A window that contains these ranges, with the same scale on both axes."""
         step = (0.5 + margin) * max((x[1] - x[0]) / width, (y[1] - y[0]) / height)
         across, up = sum(x) / 2, sum(y) / 2
         x, y = (
@@ -112,7 +112,7 @@ class Window:
         return replace(self, width=self.width * factor, height=self.height * factor)
 
     def centres(self) -> Positions:
-        """Of all pixels, each (height, width)."""
+        """The x and y of the centres of all pixels, each (height, width)."""
         across = self.x[0] + (np.arange(self.width) + 0.5) * self.pixel[0]
         up = self.y[0] + (np.arange(self.height) + 0.5) * self.pixel[1]
         x, y = np.meshgrid(across, up)
@@ -121,7 +121,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Plane:
-    """Two columns or expressions, as they are."""
+    """Two columns or expressions, as x and y."""
 
     columns: tuple[str, str] = MAP_AXES[:2]
     kind: Literal["plane"] = field(default="plane", repr=False)
@@ -174,7 +174,7 @@ class Globe:
 
 @dataclass(frozen=True)
 class AllSky:
-    """The whole of a spherical map, with areas kept."""
+    """The whole of a spherical map, in Hammer's equal-area projection."""
 
     kind: Literal["all-sky"] = field(default="all-sky", repr=False)
     columns = MAP_AXES
@@ -189,7 +189,7 @@ class AllSky:
 
 @dataclass(frozen=True)
 class Shadow:
-    """Several columns cast on a plane: a 3-D scatter, or one frame of a tour."""
+    """A linear projection of several columns onto a plane, for a 3-D scatter or a tour."""
 
     columns: tuple[str, ...]
     centre: Vector

@@ -1,4 +1,4 @@
-"""Selections put to use: their rows as a lazy Dataset, and files that hold them by name."""
+"""The selected rows as a lazy Dataset, and JSON files of named selections."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -83,7 +83,7 @@ class Vectors:
             chosen = among[lowest(keys[among], size)[0]]
             rows, values = rows[chosen], pool[chosen]
         else:
-            rows = np.sort(self.table.reduce(_draw, [mask], size).winners())
+            rows = np.sort(sample_rows(self.table, mask, size))
             values = self.scaling.apply(self._at(rows)).values
         found = (
             np.zeros(len(rows), np.uint16) if codes is None else values_at(self.table, codes, rows)
@@ -118,6 +118,11 @@ class Vectors:
         return read(
             accept(dataset), features, force=True, pick=pick, is_screened=True, **adaptation
         )
+
+
+def sample_rows(table: Table, mask: da.Array, size: int) -> NDArray[np.int64]:
+    """The positions of up to `size` of the rows in `mask`, in random order."""
+    return table.reduce(_draw, [mask], size).winners()
 
 
 def values_at(table: Table, column: da.Array, rows: NDArray[np.int64]) -> NDArray[Any]:
