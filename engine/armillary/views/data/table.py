@@ -190,7 +190,7 @@ class Table:
             if isinstance(found, AxisSummary):
                 self.fact(("summary", name), partial(identity, found))
             else:
-                self.fact(("classes", name), partial(categories.census, name, found))
+                self.fact(("classes", name), partial(categories.from_counts, name, found))
 
     def marking(self, rows: NDArray[np.int64]) -> da.Array:
         """A mask that is true at these rows."""
