@@ -1,4 +1,7 @@
-"""Maps of huge catalogues. Each public name is imported on first use, so importing is instant."""
+"""Maps of huge catalogues and expression matrices.
+
+Each public name, and the module `views`, is imported on first use, so importing is instant.
+"""
 
 from importlib import import_module
 from typing import Any
@@ -37,10 +40,12 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "views":
+        return import_module("armillary.views")
     if name not in _HOMES:
         raise AttributeError(f"module 'armillary' has no attribute {name!r}")
     return getattr(import_module(f"armillary.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "views"]

@@ -1,15 +1,28 @@
-"""Faults that the user can mend. The command line prints them without a traceback."""
+"""Errors that the user can fix. The command line prints them without a traceback."""
 
 from collections.abc import Iterable
+
+from armillary.options.base import flag
+from armillary.options.spelling import Spelled
 
 LONGEST_LINE = 1_500
 
 
-class ArmillaryError(ValueError):
-    """Bad input or settings. The message names the thing, the evidence and the way out."""
+class ArmillaryError(Spelled, ValueError):
+    """Bad input or options. The message says what is wrong, where, and how to fix it.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> try:
+    ...     arm.simulate(rows=0)
+    ... except arm.ArmillaryError as error:
+    ...     print(error)
+    rows is 0. Give a whole number of at least 1.
+    """
 
     def __str__(self) -> str:
-        """Evidence can be as long as the input, so the middle of a vast line is left out."""
+        # A message may quote input of any length, so the middle of a very long line is left out.
         half = LONGEST_LINE // 2
         return "\n".join(
             line if len(line) <= LONGEST_LINE else f"{line[:half]} … {line[-half:]}"
@@ -17,16 +30,28 @@ class ArmillaryError(ValueError):
         )
 
 
+class OptionError(ArmillaryError):
+    """One option has a wrong value. A recipe reports this under the option's key."""
+
+    def __init__(self, key: str, fault: str) -> None:
+        super().__init__(f"{flag(key)} {fault}")
+        self.key, self.fault = key, fault
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.key, self.fault), vars(self)
+
+
 class NoFilesError(ArmillaryError):
-    """A glob or a folder stands for no file."""
+    """A glob or a folder matches no file."""
 
 
 class DriftError(ArmillaryError):
-    """Nothing went wrong but the data: it has moved further than was allowed."""
+    """New rows differ from the reference rows by more than was allowed."""
 
 
 def preview(names: Iterable[object], most: int = 12) -> str:
     """List names for a message, cut short when there are many."""
     texts = [str(name) for name in names]
-    shown = ", ".join(texts[:most])
+    # Quotes keep a name that looks like a flag from being respelled as an option.
+    shown = ", ".join(repr(text) if "--" in text else text for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"

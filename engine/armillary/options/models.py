@@ -1,0 +1,395 @@
+"""The options of each estimator, which are also those of its `fit` command."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from armillary.options import parsers
+from armillary.options.base import FEATURES, MODEL, TRAINING, changed, group, option
+from armillary.options.data import CountOptions, FeatureSettings, GpuOptions, seed_option
+
+MAX_BASIS = 4096
+LINKAGES = ("negentropy", "ward", "average", "complete", "single", "weighted", "centroid", "median")
+
+
+@group(TRAINING)
+class FitOptions(FeatureSettings):
+    """The options of every estimator."""
+
+    scale: str = option(
+        "How to scale the features: standard uses the mean and standard deviation, robust the "
+        "median and interquartile range, and none keeps their proportions.",
+        "standard",
+        choices=("standard", "robust", "none"),
+        heading=FEATURES,
+    )
+    random_state: int | Any = seed_option("the fit. With the data, it fixes the result")
+    gpu: bool = changed(
+        GpuOptions, "gpu", description="Only SOM, GTM and PPS can run on a GPU.", python_only=True
+    )
+
+
+@group(TRAINING)
+class IterativeOptions(FitOptions):
+    algorithm: str = option(
+        "How to go through the rows: auto converges on a sample and then makes full passes, batch "
+        "reads every row in every iteration, and online uses minibatches and then full passes.",
+        "auto",
+        choices=("auto", "batch", "online"),
+    )
+    max_iter: int | None = option("The maximum number of iterations.", automatic="200", least=1)
+    tol: float = option(
+        "Stop when an iteration improves the objective per row, such as the log-likelihood, by "
+        "less than this. 0 runs all iterations.",
+        1e-4,
+        least=0,
+    )
+    n_passes: int = option(
+        "The number of full passes over the rows after the sample or the minibatches.",
+        2,
+        key="passes",
+        least=0,
+    )
+
+
+@group(MODEL)
+class MapOptions(IterativeOptions):
+    grid: tuple[int, int] | None = option(
+        "The number of rows and columns of nodes.",
+        automatic="32x32",
+        metavar="ROWSxCOLUMNS",
+        parse=parsers.shape,
+    )
+    n_nodes: int | None = option(
+        "The number of nodes, as an alternative to --grid.", automatic="1,024", key="nodes", least=2
+    )
+    tol: float = changed(
+        IterativeOptions,
+        "tol",
+        description="Stop when the nodes' mean squared movement, in units of the noise variance, "
+        "is less than this. 0 runs all iterations.",
+    )
+    gpu: bool = changed(GpuOptions, "gpu")
+
+
+@group(MODEL)
+class SOMOptions(MapOptions):
+    grid: tuple[int, int] | None = changed(MapOptions, "grid", automatic="shaped like the data")
+    n_nodes: int | None = changed(
+        MapOptions, "n_nodes", automatic="two for each row up to 1,024, then 5√rows up to 4,096"
+    )
+    lattice: str = option(
+        "The arrangement of the nodes.", "rectangular", choices=("rectangular", "hexagonal")
+    )
+    toroidal: bool = option("Join opposite edges, so that the map has no border.", False)
+    sigma_start: float | None = option(
+        "The radius of the neighbourhood at the start, in nodes. It shrinks geometrically over "
+        "the first four fifths of the iterations.",
+        automatic="a quarter of the longer side",
+        above=0,
+    )
+    sigma_end: float | None = option(
+        "The radius of the neighbourhood at the end, in nodes. A smaller one fits the data more "
+        "closely, and folds the map more.",
+        automatic="√nodes / 32, but at least 1.1",
+        above=0,
+    )
+    projection: str = option(
+        "Where a row goes on the map: to its nearest node, or between nodes on a triangle.",
+        "node",
+        choices=("node", "triangle"),
+    )
+    max_iter: int | None = changed(
+        MapOptions, "max_iter", automatic="14 to 30 by the rows per node; 40 for batch or online"
+    )
+
+
+@group(MODEL)
+class GTMOptions(MapOptions):
+    basis: tuple[int, int] | int | None = option(
+        "The number of radial basis functions, or on a plane their rows and columns. More of "
+        "them let the map bend more.",
+        automatic="√rows, from 64 to 100, but at most a sixth of the rows",
+        metavar="N|ROWSxCOLUMNS",
+        parse=parsers.count_or_shape,
+    )
+    basis_width: float = option(
+        "The width of the basis functions, in units of their spacing.", 1.0, above=0
+    )
+    regularization: float = option(
+        "The precision of the Gaussian prior on the weights of the basis functions. A larger one "
+        "gives a smoother map.",
+        0.1,
+        least=0,
+    )
+    projection: str = option(
+        "Where a row goes on the map: to the mean or to the mode of its posterior.",
+        "mean",
+        choices=("mean", "mode"),
+    )
+    max_iter: int | None = changed(MapOptions, "max_iter", automatic="140")
+    tol: float = changed(IterativeOptions, "tol")
+
+
+@group(MODEL)
+class PPSOptions(GTMOptions):
+    surface: str = option(
+        "The shape of the map. A sphere has no edge for outlying rows to pile up on.",
+        "sphere",
+        choices=("sphere", "plane"),
+    )
+    alpha: float = option(
+        "The noise variance along the surface, as a share of its mean over all directions. "
+        "1 gives a GTM.",
+        0.5,
+        above=0,
+    )
+    grid: tuple[int, int] | None = changed(MapOptions, "grid", automatic="32x32 on a plane")
+    projection: str = option(
+        "Where a row goes on the map: to the mean or mode of its posterior, to its nearest node, "
+        "or to the nearest point of a triangle at that node.",
+        "mean",
+        choices=("mean", "mode", "node", "triangle"),
+    )
+    tol: float = changed(MapOptions, "tol")
+
+
+@group(MODEL)
+class LinearOptions(IterativeOptions):
+    n_components: int = option("The number of components.", 2, key="components", least=1)
+
+
+@group(MODEL)
+class PCAOptions(LinearOptions, CountOptions):
+    scale: str = changed(FitOptions, "scale", default="none")
+    tol: float = changed(IterativeOptions, "tol", default=1e-8)
+
+
+@group(MODEL)
+class PPCAOptions(PCAOptions):
+    scale: str = changed(FitOptions, "scale")
+
+
+@group(MODEL)
+class MixtureOptions(LinearOptions):
+    n_subspaces: int = option(
+        "The number of clusters, each with a subspace of its own.", 2, key="subspaces", least=1
+    )
+    n_components: int = changed(
+        LinearOptions, "n_components", description="The number of components of each subspace."
+    )
+
+
+@group(MODEL)
+class IsomapOptions(FitOptions):
+    n_components: int = changed(
+        LinearOptions,
+        "n_components",
+        description="The number of axes. The first d of them are the solution in d dimensions.",
+    )
+    n_neighbors: int | None = option(
+        "Join each row to this many nearest neighbours.", automatic="10", key="neighbors", least=1
+    )
+    radius: float | None = option(
+        "Join each row to all rows within this distance, as an alternative to --neighbors.", above=0
+    )
+    compare: Sequence[float] = option(
+        "Other numbers of neighbours, or other radii, for which to compute the residual variance.",
+        (),
+    )
+    metric: str = option(
+        "How distances are found. With precomputed, each row holds its distances from the "
+        "training rows.",
+        "euclidean",
+        choices=("euclidean", "precomputed"),
+    )
+    n_anchors: int = option(
+        "The maximum number of rows in the graph. All other rows are projected from them.",
+        20_000,
+        key="anchors",
+        least=2,
+        most=100_000,
+    )
+    n_landmarks: int | None = option(
+        "The number of anchors from which shortest paths start. With all of them, Isomap is exact.",
+        automatic="all if there are at most 2,000, and otherwise 400",
+        key="landmarks",
+        least=2,
+    )
+    bridge: bool = option(
+        "Join a disconnected graph by its shortest links, instead of embedding its largest part.",
+        False,
+    )
+    scale: str = changed(FitOptions, "scale", default="none")
+
+
+@group(TRAINING)
+class AutoencoderOptions(FitOptions):
+    n_components: int = changed(
+        LinearOptions, "n_components", description="The width of the bottleneck, which is the map."
+    )
+    n_hidden: int | None = option(
+        "The width of each hidden tanh layer.",
+        automatic="twice the number of features, from 16 to 256",
+        key="hidden",
+        least=1,
+        heading=MODEL,
+    )
+    max_iter: int = option("The maximum number of rounds, each of 100 batches.", 100, least=1)
+    batch_size: int = option("The number of rows in a batch.", 256, least=1)
+    learning_rate: float = option(
+        "The initial learning rate of the Adam optimiser. It falls to zero over the rounds.",
+        0.01,
+        above=0,
+    )
+    dropout: float = option(
+        "The share of inputs hidden in training, which teaches the network to handle missing "
+        "values.",
+        0.1,
+        least=0,
+        below=1,
+    )
+    n_init: int = option(
+        "The number of random starts. The best after a tenth of the rounds is trained further.",
+        3,
+        key="starts",
+        least=1,
+    )
+
+
+@group(TRAINING)
+class CompositeOptions(IterativeOptions):
+    """For a model of several maps. A minibatch could miss a small one, so none is online."""
+
+    algorithm: str = option(
+        "How to go through the rows: auto converges on a sample and then makes full passes, and "
+        "batch reads every row in every iteration.",
+        "auto",
+        choices=("auto", "batch"),
+    )
+
+
+@group(MODEL)
+class HierarchyOptions(CompositeOptions):
+    kind: str = option(
+        "The kind of the maps: curved sheets (gtm), spheres (pps) or flat planes (ppca).",
+        "gtm",
+        choices=("gtm", "pps", "ppca"),
+    )
+    depth: int = option(
+        "The number of levels to grow automatically, including the root.", 2, least=1, most=5
+    )
+    n_children: int | None = option(
+        "The number of children of each map.",
+        automatic="2 to 5 or none, whichever fits held-out rows best",
+        key="children",
+        least=1,
+        most=12,
+    )
+    centres: Mapping[str, Any] | None = option(
+        "For a map, by name, the positions on it where its children start. In a command, write "
+        "'root=-0.5,0; 0.5,0'.",
+        metavar="MAP=POSITIONS",
+        parse=parsers.centres,
+        text_type=list[str],
+    )
+    n_nodes: int = option(
+        "The maximum number of nodes of a GTM or PPS. Each gets 16 for every basis function.",
+        1024,
+        key="nodes",
+        least=9,
+    )
+    basis: int = option(
+        "The maximum number of basis functions of a GTM or PPS. Each gets 2√rows.",
+        100,
+        least=4,
+        most=MAX_BASIS,
+    )
+    max_iter: int | None = changed(IterativeOptions, "max_iter", automatic="100")
+
+
+@group(MODEL)
+class ClassifierOptions(CompositeOptions):
+    priors: str | Mapping[Any, float] | Sequence[float] | None = option(
+        "The expected share of each class among the rows to label, or 'equal'. In a command, "
+        "write 'QSO=0.01' for each class.",
+        automatic="the shares among the training rows",
+        key="prior",
+        metavar="CLASS=SHARE",
+        parse=parsers.priors,
+        text_type=list[str],
+    )
+    folds: int = option(
+        "The number of cross-validation folds, which give training rows their out-of-fold "
+        "results. 0 skips cross-validation.",
+        0,
+        least=0,
+    )
+    n_nodes: int = option(
+        "The maximum number of nodes of a surface. A class gets one for every 3 of its rows.",
+        1024,
+        key="nodes",
+        least=8,
+    )
+    basis: int = option(
+        "The maximum number of basis functions of a surface. A class gets one for every 10 rows.",
+        128,
+        least=4,
+        most=MAX_BASIS,
+    )
+    # Narrower functions than a map's follow a class more closely; a stronger prior steadies them.
+    basis_width: float = changed(GTMOptions, "basis_width", default=0.7)
+    regularization: float = changed(GTMOptions, "regularization", default=1.0)
+    # A few outliers would otherwise shrink the distances between classes.
+    scale: str = changed(FitOptions, "scale", default="robust")
+    max_iter: int | None = changed(IterativeOptions, "max_iter", automatic="40")
+
+
+@group(MODEL)
+class PPSClassifierOptions(ClassifierOptions):
+    rule: str = option(
+        "How to choose a class: posterior takes the most probable one, and manifold the one with "
+        "the nearest node, whatever the priors.",
+        "posterior",
+        choices=("posterior", "manifold"),
+    )
+    alpha: float | None = changed(
+        PPSOptions, "alpha", default=None, automatic="1.5, or less if there are few features"
+    )
+
+
+@group(MODEL)
+class CommitteeOptions(ClassifierOptions):
+    method: str = option(
+        "How to combine the members: with bagging each learns from a bootstrap sample and all "
+        "count equally; with stacking each learns from all rows and is weighted on held-out ones.",
+        "bagging",
+        choices=("bagging", "stacking"),
+    )
+    n_members: int = option(
+        "The number of surfaces for each class in a committee.",
+        10,
+        key="members",
+        least=1,
+        most=100,
+    )
+    alphas: tuple[float, float] | None = option(
+        "The `alpha` of the first member and of the last. The others lie between them.",
+        automatic="1 and 2, or less if there are few features",
+        python_only=True,
+    )
+
+
+@group("Clustering")
+class NECOptions:
+    n_clusters: int | None = option(
+        "The number of clusters.", automatic="chosen from the data", key="clusters", least=1
+    )
+    threshold: float | None = option(
+        "Keep the merges that cost at most this, as an alternative to --clusters.", least=0
+    )
+    method: str = option(
+        "How to merge the nodes: by negentropy, or by one of SciPy's linkages of their means.",
+        "negentropy",
+        choices=LINKAGES,
+    )
+    connected: bool = option("Keep each cluster in one piece on the map.", False)

@@ -1,0 +1,43 @@
+"""Python values from the text of those options that are more than a word or a number.
+
+Each raises a ValueError with the rest of a sentence that starts with the option's name.
+"""
+
+import re
+
+COUNT = r"\d{1,9}"
+
+
+def shape(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(rf"\s*({COUNT})\s*[xX×,]\s*({COUNT})\s*", text)):
+        raise ValueError(f"is {text!r}. Give rows by columns, as in 32x32.")
+    return int(match[1]), int(match[2])
+
+
+def count_or_shape(text: str) -> int | tuple[int, int]:
+    return int(text) if re.fullmatch(COUNT, text) else shape(text)
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise ValueError(f"is {text!r}. Give numbers and commas, as in 0.1,0.5.") from None
+
+
+def centres(texts: list[str]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    by_map = {name.strip(): places for name, _, places in pairs}
+    if len(by_map) < len(pairs):
+        raise ValueError("names a map twice. Join its places with ';'.")
+    return by_map
+
+
+def priors(texts: list[str]) -> str | dict[str, float]:
+    if texts == ["equal"]:
+        return "equal"
+    try:
+        pairs = (text.rsplit("=", 1) for text in texts)
+        return {name.strip(): float(share) for name, share in pairs}
+    except ValueError:
+        raise ValueError("takes CLASS=SHARE, as in 'QSO=0.01', or equal.") from None
