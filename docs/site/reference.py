@@ -1,15 +1,12 @@
-"""The reference of commands, recipes and the API as Markdown, from the steps and docstrings."""
+"""The reference of commands, recipes and the API as Markdown, from declarations and docstrings."""
 
 import inspect
 import re
-from dataclasses import fields, is_dataclass
 from html import escape
-from typing import Literal, get_args, get_origin
 
 import armillary
 from armillary import views
-from armillary.commands.base import flag
-from armillary.commands.cli import COMMANDS, most_particular_first
+from armillary.commands.cli import COMMANDS, by_heading, help_of, metavar_of
 from armillary.commands.recipes import recipe
 
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
@@ -20,37 +17,26 @@ def commands():
 
 
 def _command(step):
-    specs, names, lines = step.options(), [], []
-    for field in sorted(
-        most_particular_first(step), key=lambda one: not specs[one.name].positional
-    ):
-        spec, kinds = specs[field.name], (field.type, *get_args(field.type))
-        choices = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
-        if spec.positional:
-            names.append(typed := spec.metavar or field.name.upper())
-        else:
-            flags = ", ".join(filter(None, [spec.short, flag(field.name)]))
-            typed = f"{flags} {spec.metavar or ''}".strip()
-        notes = [_text(spec.help)]
-        if choices:
-            notes.append(f"One of {', '.join(f'`{word}`' for word in choices)}.")
-        if not spec.positional and field.default not in (None, "") and field.default is not False:
-            notes.append(f"By default `{field.default}`.")
-        if any(get_origin(kind) is list for kind in kinds):
-            notes.append("It repeats.")
-        lines.append([f"`{typed}`", " ".join(notes)])
-    usage = " ".join(["armillary", step.command, *names, "[OPTIONS]"])
-    table = _table(["option", "meaning"], lines)
-    return (
-        f"### {step.command}\n\n{_text(inspect.getdoc(step))}\n\n```text\n{usage}\n```\n\n{table}"
-    )
+    sections = by_heading(step)
+    arguments = map(metavar_of, sections.get("Arguments", []))
+    usage = " ".join(["armillary", step.command, *arguments, "[OPTIONS]"])
+    parts = [f"### {step.command}", _text(inspect.getdoc(step)), f"```text\n{usage}\n```"]
+    for heading, options in sections.items():
+        lines = [[f"`{_as_typed(option)}`", _text(help_of(option))] for option in options]
+        parts.append(_table([heading, "meaning"], lines))
+    return "\n\n".join(parts)
+
+
+def _as_typed(option):
+    flags = "" if option.positional else ", ".join(filter(None, [option.short, option.flag]))
+    return f"{flags} {metavar_of(option)}".strip()
 
 
 def recipe_keys():
     lines = []
     for name, step in recipe.COMMANDS.items():
-        options = [key for key, spec in step.options().items() if not spec.positional]
-        keys = sorted(flag(key).removeprefix("--") for key in options if key != "dry_run")
+        flags = [option.flag for option in step.options().values() if not option.positional]
+        keys = sorted(flag.removeprefix("--") for flag in flags if flag != "--dry-run")
         link = f"[`{name}`](commands.md#{name.replace(' ', '-')})"
         lines.append([link, " ".join(f"`{key}`" for key in keys)])
     return "## Every key\n\n" + _table(["`command`", "keys, beside its inputs"], lines)
@@ -72,8 +58,6 @@ def api():
 def _entry(name, thing):
     parts = [f"### {name}", f"```python\n{_signature(name, thing)}\n```", _docstring(thing)]
     if inspect.isclass(thing):
-        if is_dataclass(thing) and "features" in {field.name for field in fields(thing)}:
-            parts.append("It also takes the [feature options](features.md#options).")
         methods = [
             [f"`{member}`", f"`{_signature('', method, width=999)}`<br>{_summary(method)}"]
             for member, method in inspect.getmembers(thing, inspect.isroutine)
@@ -108,16 +92,24 @@ def _signature(name, thing, width=80):
 
 
 def _docstring(thing):
-    """Sections hold `names : meaning`, or names with the meaning indented below them."""
+    """A numpydoc docstring: examples as code, lists of names as tables, and the rest as text."""
     opening, *sections = SECTION.split(inspect.getdoc(thing) or "")
     parts = [_text(opening)]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
-        lines = []
-        for entry in re.split(r"\n(?=\S)", body.strip()):
-            names, _, meaning = re.sub(r" : |\n", "\0", entry, count=1).partition("\0")
-            lines.append([", ".join(f"`{name}`" for name in names.split(", ")), _text(meaning)])
-        parts.append(_table([title.lower(), "meaning"], lines))
+        if title == "Examples":
+            parts.append(f"```pycon\n{body.strip()}\n```")
+        elif title in ("Parameters", "Attributes", "Returns", "Yields", "Raises"):
+            entries = re.split(r"\n(?=\S)", body.strip())
+            parts.append(_table([title.lower(), "type", "meaning"], map(_named_entry, entries)))
+        else:
+            parts.append(f"**{title}.** {_text(body.strip())}")
     return "\n\n".join(parts)
+
+
+def _named_entry(entry):
+    first, _, meaning = entry.partition("\n")
+    names, _, kind = first.partition(" : ")
+    return [", ".join(f"`{name}`" for name in names.split(", ")), _text(kind), _text(meaning)]
 
 
 def _summary(thing):

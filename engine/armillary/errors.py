@@ -15,10 +15,10 @@ class ArmillaryError(Spelled, ValueError):
     --------
     >>> import armillary as arm
     >>> try:
-    ...     arm.simulate(rows=0)
+    ...     arm.simulate(seed=-1)
     ... except arm.ArmillaryError as error:
     ...     print(error)
-    rows is 0. Give a whole number of at least 1.
+    seed is -1. Give a whole number of at least 0.
     """
 
     def __str__(self) -> str:

@@ -20,9 +20,9 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import armillary as arm
-from armillary.commands.base import flag
 from armillary.commands.cli import COMMANDS
 from armillary.io.options import ReadOptions
+from armillary.options.base import flag
 from armillary.views.report import report
 from command_line import refusal, type_in
 from processes import ARMILLARY, ROOT, listening_hosts, running

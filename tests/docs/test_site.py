@@ -7,8 +7,8 @@ import pytest
 
 import armillary
 from armillary import views
-from armillary.commands.base import flag
 from armillary.commands.cli import COMMANDS
+from armillary.options.base import flag
 from processes import ROOT
 
 
@@ -27,7 +27,8 @@ def test_every_option_is_listed_under_its_command(reference):
     for step in COMMANDS:
         for name, spec in step.options().items():
             assert spec.positional or flag(name) in listed[step.command]
-    assert "One of `sphere`, `plane`" in listed["fit pps"]
+    assert "--surface sphere|plane" in listed["fit pps"]
+    assert "default: sphere" in listed["fit pps"]
 
 
 def test_every_public_name_is_described(reference):

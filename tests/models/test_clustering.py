@@ -12,10 +12,11 @@ from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
 from armillary.estimators.inputs import accept
-from armillary.models.nec.linkage import METHODS, Negentropy, Ward, agglomerate, negentropy
+from armillary.models.nec.linkage import Negentropy, Ward, agglomerate, negentropy
 from armillary.models.nec.nec import moments
 from armillary.models.nec.node_moments import Groups
 from armillary.models.nec.tree import ClusterTree
+from armillary.options.models import LINKAGES
 from blobs import blobs
 
 MAPS = {
@@ -206,7 +207,7 @@ def test_merging_and_cutting_agree_with_scipy(seed, n_points):
         assert {*labels[labels != tree.cut(max(count - 1, 1))]} <= {count - 1}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LINKAGES)
 def test_every_method_labels_every_node_and_finds_the_blobs(som, method):
     nec = arm.NEC(som, method=method).fit(ROWS)
     assert (som.hits_ == 0).any()

@@ -1,53 +1,40 @@
-"""Each command's options and action, defined once for the command line and for recipes.
+"""The commands, each defined once for the command line and for recipes.
 
-A new command is one subclass of `Command` or `Writer`, and one entry here.
+A new command is a subclass of `Command` or `Writer`, and an entry in `STEPS`. Options that it
+shares with an estimator or a function are declared in `armillary.options`.
 """
 
-from armillary.commands.analyze import Alike, Compare, Crosstab, Drift, Outliers, Summarize
+from armillary.commands import analyze, cluster, fit, io, project, view
 from armillary.commands.base import Command
-from armillary.commands.cluster import Cluster, Enrich, FilterSeries, SeriesFeatures
-from armillary.commands.diagnose import Diagnose
-from armillary.commands.fit import FitGTM, FitPPS, FitSOM
-from armillary.commands.fit_others import (
-    Classify,
-    FitAutoencoder,
-    FitHierarchy,
-    FitIsomap,
-    FitMixture,
-    FitPCA,
-    FitPPCA,
-)
-from armillary.commands.io import Export, Info, Ingest, Simulate
-from armillary.commands.project import Project
-from armillary.commands.view import Explore, Report
 
+# In the order of `armillary --help`. Those that write an output can be the steps of a recipe.
 STEPS: tuple[type[Command], ...] = (
-    Simulate,
-    Ingest,
-    Info,
-    FilterSeries,
-    SeriesFeatures,
-    FitSOM,
-    FitGTM,
-    FitPPS,
-    FitPCA,
-    FitPPCA,
-    FitMixture,
-    FitIsomap,
-    FitAutoencoder,
-    FitHierarchy,
-    Project,
-    Cluster,
-    Enrich,
-    Summarize,
-    Compare,
-    Crosstab,
-    Outliers,
-    Alike,
-    Classify,
-    Diagnose,
-    Drift,
-    Explore,
-    Report,
-    Export,
+    io.Simulate,
+    io.Ingest,
+    io.Info,
+    cluster.FilterSeries,
+    cluster.SeriesFeatures,
+    fit.FitSOM,
+    fit.FitGTM,
+    fit.FitPPS,
+    fit.FitPCA,
+    fit.FitPPCA,
+    fit.FitMixture,
+    fit.FitIsomap,
+    fit.FitAutoencoder,
+    fit.FitHierarchy,
+    project.Project,
+    cluster.Cluster,
+    cluster.Enrich,
+    analyze.Summarize,
+    analyze.Compare,
+    analyze.Crosstab,
+    analyze.Outliers,
+    analyze.Alike,
+    fit.Classify,
+    analyze.Diagnose,
+    analyze.Drift,
+    view.Explore,
+    view.Report,
+    io.Export,
 )

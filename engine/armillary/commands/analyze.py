@@ -1,36 +1,35 @@
-"""`summarize`, `compare`, `crosstab`, `outliers`, `alike` and `drift`."""
+"""The commands that analyse a projection.
+
+They are `summarize`, `compare`, `crosstab`, `outliers`, `alike`, `diagnose` and `drift`.
+"""
 
 import json
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
 import armillary
-from armillary.commands.base import Command, OptionError, Writer, about, argument, option
-from armillary.commands.options import condition, rules
+from armillary.commands.base import Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_records, as_text
-from armillary.errors import DriftError
+from armillary.errors import DriftError, OptionError
+from armillary.options.analysis import (
+    BinningOptions,
+    CarryOptions,
+    CellOptions,
+    CompareOptions,
+    DiagnoseOptions,
+    LookAlikeOptions,
+    OutlierOptions,
+    SummarizeOptions,
+)
+from armillary.options.base import RUNNING, changed, option
+from armillary.options.data import TableOptions
 
 LISTED_LINES = 20
 
 
-def _numbers(name: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise armillary.ArmillaryError(
-            f"Give numbers and commas, as in 0.1,0.5, not {text!r}."
-        ) from None
-
-
-def numbers(help: str) -> Any:
-    return option(help, metavar="X,Y,...", parse=_numbers)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer(Writer):
-    """It prints its findings, and can also write a table or a projection."""
+class Analysis(Writer):
+    """A command that prints its results, and can also write them as a table or a projection."""
 
     @property
     def only_prints(self) -> bool:
@@ -38,6 +37,7 @@ class Answer(Writer):
 
     @property
     def writes_rows(self) -> bool:
+        """Whether the result is a projection, which may go to a store as well as a table."""
         return False
 
     def check(self) -> None:
@@ -52,12 +52,12 @@ class Answer(Writer):
         from armillary.io.projections import write_projection
 
         if self.writes_rows and self._to_store:
-            write_projection(result, self.output, overwrite=self.overwrite)
+            write_projection(result, self.output, **self.writing)
         else:
-            armillary.export(result, self.output, overwrite=self.overwrite)
+            armillary.export(result, self.output, **self.writing)
 
     def show(self, table: Any, most: int = LISTED_LINES, **facts: Any) -> str:
-        """All lines, or the first few of those that are saved."""
+        """Save a table if there is an output, and print its first lines; or else print it all."""
         if self.output:
             self.save(table)
         shown = table.head(most) if self.output else table
@@ -67,46 +67,21 @@ class Answer(Writer):
             facts | {"lines": len(table), "saved_in": self.output, "table": as_records(shown)}
         )
 
-    def lists(self, *names: str) -> dict[str, Any]:
-        return {name: _numbers(name, text) for name, text in self.keywords(*names).items()}
-
     @property
     def _to_store(self) -> bool:
         return self.output.rstrip("/").endswith(".zarr")
 
 
-@dataclass(frozen=True, kw_only=True)
-class CountsInCells(Command):
-    per: Literal["node", "cluster"] | None = option("The cells. By default, nodes.")
-    clusters: int | None = option("Or cut the map into so many clusters.", metavar="N", least=1)
-    weights: str | None = option("The rows' weights.", metavar="COLUMN")
-    where: str | None = condition("Count only such rows.")
-    missing: list[str] | None = rules("A value that means unknown, or not detected.")
+class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
+    """Compute the statistics of columns in each node or cluster of a map.
 
-    @property
-    def counting(self) -> dict[str, Any]:
-        return self.keywords("per", "weights", "where", "missing", n_clusters="clusters")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Summarize(CountsInCells, Answer):
-    """Give the statistics of columns in each node or cluster.
-
-    The output is a table, such as a .csv. With --onto, it is that projection with the values and
-    labels that its cells carry, as a .zarr store or a table.
+    The output is a table, such as a .csv file. With --onto, each row of that projection instead
+    gets the values and labels of its cell, and the output is a .zarr store or a table.
     """
 
     command = "summarize"
 
     placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
-    columns: list[str] | None = option("A column, glob, expression or condition.", metavar="X")
-    classes: list[str] | None = option("A column whose numbers name classes.", metavar="X")
-    by: str | None = option("Summarise the classes of this column apart.", metavar="X")
-    soft: bool = option("Share each row among the nodes by its responsibilities.", False)
-    quantiles: str | None = numbers("By default 0.16,0.5,0.84.")
-    bins: int | None = option("Add histograms of so many bins.", metavar="N", least=1)
-    onto: str | None = option("Carry the columns to its rows.", metavar="PROJECTION", role="input")
-    min_rows: float | None = option("The known rows that support a cell.", metavar="N", least=1)
 
     @property
     def only_prints(self) -> bool:
@@ -118,51 +93,37 @@ class Summarize(CountsInCells, Answer):
 
     def check(self) -> None:
         super().check()
-        for name in self.keywords(*(("by", "quantiles", "bins") if self.onto else ("min_rows",))):
-            raise OptionError(name, f"has no meaning with{'out' * (not self.onto)} --onto.")
+        for key in ("by", "quantiles", "bins") if self.onto else ("min_rows",):
+            if key in self.given():
+                raise OptionError(key, f"has no meaning with{'out' * (not self.onto)} --onto.")
 
     def act(self) -> str:
         from armillary.analysis.summarize import as_table
 
-        options = self.counting | self.lists("quantiles")
-        options |= self.keywords("columns", "classes", "by", "soft", "bins", "onto", "min_rows")
         if not self.onto:
-            return self.show(as_table(armillary.summarize(self.placed, **options)), most=5)
-        carried = armillary.carry(self.placed, **options)
+            summary = armillary.summarize(self.placed, **self.keywords(SummarizeOptions))
+            return self.show(as_table(summary), most=5)
+        carried = armillary.carry(self.placed, **self.keywords(CarryOptions))
         self.save(carried)
         return f"Wrote {carried.sizes['row']:,} rows with what their cells carry to {self.output}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Compare(CountsInCells, Answer):
-    """Reweight a reference sample to stand for a target catalogue on the same map.
+class Compare(Analysis, shares=[CompareOptions]):
+    """Reweight a reference sample so that it represents a target catalogue.
 
-    It prints the coverage, and the mean value in each tomographic bin with its error.
+    Both must be projected onto the same map. It prints how much of the target the reference
+    covers, and the mean value in each tomographic bin with its error.
     """
 
     command = "compare"
 
-    target: str = argument("The projection to calibrate.")
-    reference: str = argument("The projection of the known sample, such as the spectra.")
-    value: str | None = option("The reference's column to calibrate.", metavar="X")
-    edges: str | None = numbers("Of the tomographic bins.")
-    bin_by: str | None = option(
-        "A column of both. By default, whole nodes are binned.", metavar="X"
-    )
-    min_rows: int | None = option("Reference rows that make a cell gold: 10.", metavar="N", least=1)
-    tolerance: float | None = option(
-        "By how many of a cell's deviations a feature's two means may differ: 0.25.",
-        metavar="X",
-        least=0,
-    )
-    reference_weights: str | None = option("The reference's own weights.", metavar="COLUMN")
-    reference_where: str | None = condition("Use only such rows of the reference.")
-    bins: int | None = option("Of the value's distribution: 60.", metavar="N", least=1)
-    bootstrap: int | None = option("Replicas for the errors: 200.", metavar="N", least=2)
-    seed: int = option("It fixes the bootstrap.", 0, metavar="N", least=0)
+    target: str = argument("The projection of the catalogue to calibrate.")
+    reference: str = argument("The projection of the sample with known values, such as spectra.")
     write: Literal["gold", "reweighted", "cells", "bins", "distribution", "coarseness"] = option(
-        "What the output holds. The first two are projections, for a .zarr store or a table.",
+        "What the output holds: the target with its gold sample flagged, or the reweighted "
+        "reference, as a .zarr store or a table; or one of four tables of statistics.",
         "gold",
+        heading=RUNNING,
     )
 
     @property
@@ -170,13 +131,7 @@ class Compare(CountsInCells, Answer):
         return self.write in ("gold", "reweighted")
 
     def act(self) -> str:
-        options = self.keywords(
-            *("value", "bin_by", "min_rows", "reference_weights", "reference_where"),
-            *("tolerance", "bins", "seed"),
-            n_bootstrap="bootstrap",
-        )
-        options |= self.counting | self.lists("edges")
-        found = armillary.compare(self.target, self.reference, **options)
+        found = armillary.compare(self.target, self.reference, **self.keywords(CompareOptions))
         if self.output:
             self.save(getattr(found, self.write))
         coverage = found.cells["coverage"].dropna()
@@ -193,18 +148,17 @@ class Compare(CountsInCells, Answer):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Crosstab(CountsInCells, Answer):
-    """Cross-tabulate the cells of two maps of the same rows.
+class Crosstab(Analysis, shares=[CellOptions]):
+    """Cross-tabulate the nodes or clusters of two maps of the same rows.
 
-    The output is a table of the pairs; or, as a .zarr store, the first projection with each row's
-    two cells, of which `explore` draws the table.
+    The output is a table with a line for each pair of cells. A .zarr output is instead the first
+    projection with each row's two cells, from which `armillary explore` draws the table.
     """
 
     command = "crosstab"
 
     first: str = argument("A projection.")
-    second: str = argument("The same catalogue on another map.")
+    second: str = argument("A projection of the same catalogue onto another map.")
 
     @property
     def writes_rows(self) -> bool:
@@ -212,56 +166,48 @@ class Crosstab(CountsInCells, Answer):
 
     def act(self) -> str:
         if not self.writes_rows:
-            return self.show(armillary.crosstab(self.first, self.second, **self.counting))
-        crossed = armillary.crossed(self.first, self.second, **self.counting)
+            return self.show(
+                armillary.crosstab(self.first, self.second, **self.keywords(CellOptions))
+            )
+        crossed = armillary.crossed(self.first, self.second, **self.keywords(CellOptions))
         self.save(crossed)
         return f"Wrote {crossed.sizes['row']:,} rows with their two cells to {self.output}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outliers(Answer):
-    """Rank the strangest rows, with the features to blame.
+class Outliers(Analysis, shares=[OutlierOptions]):
+    """List the most unusual rows, with the features that make them so.
 
-    The output is that list as a table; or, as a .zarr store, the projection with every row's score.
+    The output is that list as a table. A .zarr output is instead the projection with a score for
+    every row.
     """
 
     command = "outliers"
 
-    placed: str = argument("A projection.", metavar="PROJECTION")
-    count: int = option("How many to list.", LISTED_LINES, metavar="N", least=1)
-    columns: list[str] | None = option("More columns to list.", metavar="X")
-    where: str | None = condition("Learn from, and judge, only such rows.")
-    missing: list[str] | None = rules("A value that --where must not take as a measurement.")
-    seed: int = option("It fixes the sample.", 0, metavar="N", least=0)
+    placed: str = argument("The projection whose rows to score.", metavar="PROJECTION")
+    count: int = changed(LookAlikeOptions, "count", default=LISTED_LINES, heading="Outliers")
+    columns: list[str] | None = changed(LookAlikeOptions, "columns", heading="Outliers")
 
     @property
     def writes_rows(self) -> bool:
         return self._to_store
 
     def act(self) -> str:
-        found = armillary.outliers(self.placed, **self.keywords("where", "missing", "seed"))
+        found = armillary.outliers(self.placed, **self.keywords(OutlierOptions))
         if not self.writes_rows:
             return self.show(found.strangest(self.count, self.columns))
         self.save(found.scored)
         return f"Scored {found.scored.sizes['row']:,} rows in {self.output}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Alike(Answer):
-    """List the rows most like a given one.
+class Alike(Analysis, shares=[LookAlikeOptions]):
+    """List the rows that are most similar to a given one.
 
-    The first search of a large projection leaves an index beside it, PROJECTION.alike.
+    The first search of a large projection saves an index beside it, named PROJECTION.alike.
     """
 
     command = "alike"
 
-    placed: str = argument("A projection.", metavar="PROJECTION")
-    row: str | None = option(
-        "Its position from 0, as `outliers` lists it; or else its id or name; or COLUMN=VALUE.",
-        metavar="ROW",
-    )
-    count: int = option("How many to list.", 10, metavar="N", least=1)
-    columns: list[str] | None = option("More columns to list.", metavar="X")
+    placed: str = argument("The projection to search.", metavar="PROJECTION")
 
     def check(self) -> None:
         super().check()
@@ -273,25 +219,79 @@ class Alike(Answer):
         return self.show(found, like_row=str(found.attrs["like_row"]))
 
 
-@dataclass(frozen=True, kw_only=True)
+class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
+    """Measure how well 2-D layouts represent their data.
+
+    A layout may be a projection's own, or come from UMAP, t-SNE or any other method. With
+    --output, the first layout and its mesh are saved for `armillary explore` and `project`.
+    """
+
+    command = "diagnose"
+
+    catalogue: str = argument("The data: a projection, a catalogue store or a table file.")
+    layout: list[str] | None = option(
+        "A layout in a file: a table with two axes, or a projection, of the same rows.",
+        metavar="FILE",
+        role="input",
+        heading="Layouts",
+    )
+    embedding: list[str] | None = option(
+        "A layout among the catalogue's columns: two names as in 'x;y', a glob or a matrix column.",
+        metavar="COLUMNS",
+        heading="Layouts",
+    )
+    json: bool = json_option()
+
+    @property
+    def only_prints(self) -> bool:
+        return not self.output
+
+    def check(self) -> None:
+        from armillary.analysis.diagnostics.diagnose import Binning
+
+        super().check()
+        Binning(**self.keywords(BinningOptions))
+
+    def act(self) -> str:
+        from armillary.analysis.diagnostics.layouts import name_of
+        from armillary.io.projections import write_projection
+
+        files = self.layout or []
+        names_differ = len(set(map(name_of, files))) == len(files)
+        layouts: dict[str, Any] = {name_of(path) if names_differ else path: path for path in files}
+        layouts |= {text: [*map(str.strip, text.split(";"))] for text in self.embedding or []}
+        options = self.keywords(DiagnoseOptions)
+        found = armillary.diagnose(self.open(self.catalogue), layouts, **options)
+        if self.output:
+            write_projection(found.placed, self.output, **self.writing)
+        mesh = f"{len(found.mesh.bins_):,} vertices and {len(found.mesh.edges_):,} edges"
+        report = {"features": found.mesh.features_.names, "mesh": mesh, "saved_in": self.output}
+        return (as_json if self.json else as_text)(report | found.placed.attrs["diagnosis"])
+
+
 class Drift(Writer):
     """Measure how new rows differ from reference rows on the same map.
 
-    Past a threshold, the exit status is 3. After `project --new-rows`, the last batch is judged.
-    With --output, so is every batch that has not yet passed: the JSON report keeps track.
+    The exit status is 3 if a threshold is passed. After `armillary project --new-rows`, the last
+    batch of rows is tested. With --output, so is every batch that has not yet passed, which the
+    JSON report keeps track of.
     """
 
     command = "drift"
 
-    reference: str = argument("The projection to compare with.")
-    placed: str = argument("The projection to judge.")
+    reference: str = argument("The projection of the reference rows.")
+    placed: str = argument("The projection of the rows to test.")
     max_occupancy_shift: float | None = option(
-        "Fail if more than this share of the rows has moved between nodes.", metavar="X", least=0
+        "Fail if more than this share of the rows has moved between nodes.", least=0
     )
     max_score_shift: float | None = option(
-        "Fail if the mean score has moved by more standard deviations.", metavar="X", least=0
+        "Fail if the mean log-density, or a SOM's mean distance, has moved by more than this many "
+        "standard deviations.",
+        least=0,
     )
-    accept: bool = option("Let the batches so far pass, drifted or not.", False, role="manner")
+    accept: bool = option(
+        "Accept all batches so far, whether or not they have drifted.", False, role="execution"
+    )
 
     @property
     def only_prints(self) -> bool:
@@ -305,13 +305,13 @@ class Drift(Writer):
         ends = dict(placed.attrs.get("batches") or [(None, placed.sizes.get("row"))])
         batches = dict(zip(ends, pairwise([0, *ends.values()]), strict=True))
         passed = self._last_passed()
-        for batch in self._to_judge(list(batches), passed):
+        for batch in self._to_test(list(batches), passed):
             report = drift(reference, placed, rows=slice(*batches[batch]))
             if excesses := self._excesses(report):
                 break
             passed = batch
         if self.output:
-            with replacing(self.output, self.overwrite) as draft:
+            with replacing(self.output, bool(self.overwrite)) as draft:
                 draft.write_text(as_json(report | {"last_passed": passed}), encoding="utf-8")
         if excesses:
             first, end = batches[batch]
@@ -322,7 +322,7 @@ class Drift(Writer):
             )
         return as_text(report)
 
-    def _to_judge(self, batches: list[str], passed: str | None) -> list[str]:
+    def _to_test(self, batches: list[str], passed: str | None) -> list[str]:
         waiting = batches[batches.index(passed) + 1 :] if passed in batches else batches
         return waiting if waiting and self.output and not self.accept else batches[-1:]
 

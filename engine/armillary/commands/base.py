@@ -1,117 +1,124 @@
-"""A step: one command's options and action, from which the command line and recipes are made.
+"""`Command`: one command's options and action, from which the command line and recipes are made.
 
-Modules of steps import their libraries inside methods, so that `--help` stays instant.
+The modules of commands import heavy libraries inside their methods, so that `--help` is instant.
 """
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from dataclasses import MISSING, dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, dataclass_transform, get_origin
 
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, OptionError
+from armillary.options.base import RUNNING, Option, Role, as_field, flag, option, options_of
+from armillary.options.data import ConnectOptions, Names, OutputOptions, Rules, TableOptions
 
-# An input is a file whose content matters, an output is written, and a manner leaves the result
-# as it is. Anything else is a setting.
-Role = Literal["setting", "input", "output", "manner"]
+if TYPE_CHECKING:
+    import xarray as xr
 
 
-class OptionError(ArmillaryError):
-    """A fault of one option, which a recipe can name by its key."""
+def argument(description: str, *, metavar: str = "") -> Any:
+    """Declare an input file that is given without a flag on the command line."""
+    return option(description, MISSING, metavar=metavar, role="input", positional=True)
 
-    def __init__(self, name: str, fault: str) -> None:
-        super().__init__(f"{flag(name)} {fault}")
-        self.name, self.fault = name, fault
+
+def json_option() -> Any:
+    return option("Print the results as JSON.", False, role="execution", heading=RUNNING)
 
 
 @contextmanager
-def about(name: str) -> Iterator[None]:
-    """Blame this option for a fault that the library finds."""
+def about(key: str) -> Iterator[None]:
+    """Report an error from the library as one of this option."""
     try:
         yield
     except ArmillaryError as error:
-        fault = str(error).removeprefix(f"{flag(name)} ")
-        raise OptionError(name, fault if fault != str(error) else f"is wrong. {fault}") from None
+        fault = error.args[0].removeprefix(f"{flag(key)} ")
+        raise OptionError(key, fault if fault != error.args[0] else f"is wrong. {fault}") from None
 
 
-class Option(NamedTuple):
-    help: str
-    metavar: str | None
-    role: Role
-    least: float | None = None
-    short: str | None = None
-    parse: Callable[[str, Any], object] | None = None  # of its name and value
-    positional: bool = False
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Declarative:
+    """Makes each subclass a frozen dataclass, with fields for the groups that it `shares`."""
+
+    def __init_subclass__(cls, shares: Sequence[type] = ()) -> None:
+        own = set(cls.__annotations__)
+        for group in reversed(shares):
+            for declared in options_of(group).values():
+                if not declared.python_only and declared.key not in own:
+                    cls.__annotations__[declared.key] = _text_type(declared) | None
+                    # None tells an option that was not given from one that equals its default.
+                    setattr(cls, declared.key, _unset_field(declared))
+        dataclass(cls, frozen=True, kw_only=True, repr=False)
+
+    if TYPE_CHECKING:  # the shared fields exist only at run time
+
+        def __getattr__(self, key: str) -> Any: ...
 
 
-def option(
-    help: str,
-    default: Any = None,
-    *,
-    metavar: str | None = None,
-    role: Role = "setting",
-    least: float | None = None,
-    short: str | None = None,
-    parse: Callable[[str, Any], object] | None = None,
-) -> Any:
-    """A field that is `--its-name` on the command line, and `its-name` in a recipe."""
-    return field(
-        default=default, metadata={Option: Option(help, metavar, role, least, short, parse)}
-    )
+def _unset_field(declared: Option) -> Any:
+    field = as_field(declared)
+    field.default = declared.default if declared.always_recorded else None
+    return field
 
 
-def argument(help: str, *, metavar: str | None = None) -> Any:
-    """A field for an input that comes without a flag on the command line."""
-    return field(
-        default=MISSING, metadata={Option: Option(help, metavar, "input", positional=True)}
-    )
+def _text_type(declared: Option) -> Any:
+    """The type of an option's value on the command line and in a recipe."""
+    first = declared.types[0]
+    if declared.choices:
+        return Literal[declared.choices]
+    if declared.parse:
+        return declared.text_type or str
+    if declared.annotation in (Names, Rules):
+        return list[str]
+    return list.__class_getitem__(first.__args__) if get_origin(first) is Sequence else first
 
 
-@dataclass(frozen=True, kw_only=True)
-class Command(ABC):
-    """The docstring of a subclass is its help."""
+class Command(_Declarative, ABC, shares=[ConnectOptions]):
+    """The base of all commands. The docstring of a subclass is its help.
+
+    A subclass lists the groups of options that it shares with Python, as in
+    `class Ingest(Writer, shares=[IngestOptions])`, and declares any others as fields. Each is
+    `--its-name` on the command line, and `its-name` in a recipe.
+    """
 
     __pydantic_config__: ClassVar = {"coerce_numbers_to_str": True}
     command: ClassVar[str]
 
-    on: str | None = option(
-        "Where to compute: a number of local workers, a scheduler's address or file, or a "
-        "cluster file. By default, on this machine's threads.",
-        metavar="WHERE",
-        role="manner",
-    )
-
     @abstractmethod
     def act(self) -> str:
-        """Do the work on the current Dask scheduler, and say what came of it."""
+        """Do the work on the current Dask scheduler, and return the text to print."""
 
     def check(self) -> None:
         """Refuse options that are wrong whatever the data."""
+        from armillary.parallel import cluster_config
+        from armillary.parallel.gpu import require_gpu
         from armillary.store.atomic import local_path
 
-        for name, path in self.keyed_paths("input", "output"):
+        for key, path in self.keyed_paths("input", "output"):
             if "://" not in path:
-                with about(name):
+                with about(key):
                     local_path(path)
-        for name, spec in self.options().items():
-            value = getattr(self, name)
-            if None not in (spec.least, value) and not value >= spec.least:
-                raise OptionError(name, f"is {value}. It must be {spec.least} or more.")
-            if value and spec.parse:
-                with about(name):
-                    spec.parse(name, value)
+        for key, value in self.given().items():
+            declared = self.options()[key]
+            if not declared.parse and (fault := declared.fault(value)):
+                raise OptionError(key, fault)
+            _parsed(declared, value)
+            if declared.syntax:
+                _check_syntax(declared, value)
+        if "gpu" in self.given() and cluster_config.is_here(self.on):
+            require_gpu()
 
     def run(self, workers: "Workers") -> str:
-        """Fail early if possible; only then start the workers, and act."""
+        """Check the options and the files, and only then start the workers and act."""
         self.check()
         with self.claim():
-            workers.use(self.on, gpu=getattr(self, "gpu", False))
+            workers.use(self.on, gpu="gpu" in self.given())
             return self.act()
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Make sure of the files."""
+        """Make sure that the inputs exist."""
         from armillary.io.fingerprints import fingerprint_of
 
         for path in self.inputs:
@@ -120,50 +127,92 @@ class Command(ABC):
 
     @classmethod
     def options(cls) -> dict[str, Option]:
-        return {one.name: one.metadata[Option] for one in fields(cls)}
+        """All options and arguments by key, starting with the most particular."""
+        return options_of(cls)
 
     def given(self, *roles: Role) -> dict[str, Any]:
-        """The options that have one of these roles, and a value other than off."""
-        specs = self.options()
+        """The options that are set, by key: all of them, or those with one of these roles."""
+        values = {
+            key: getattr(self, key)
+            for key, declared in self.options().items()
+            if not roles or declared.role in roles
+        }
         return {
-            name: value
-            for name, value in asdict(self).items()
-            if specs[name].role in roles and value is not False and value not in (None, [], "")
+            key: value
+            for key, value in values.items()
+            if value is not False and value not in (None, [], "")
         }
 
-    def keywords(self, *names: str, **renamed: str) -> dict[str, Any]:
-        """Options as a function's keywords. Those not given are left to its defaults."""
-        given = self.given("setting", "input", "manner")
-        wanted = dict(zip(names, names, strict=True)) | renamed
-        return {keyword: given[name] for keyword, name in wanted.items() if name in given}
+    def keywords(self, group: type) -> dict[str, Any]:
+        """A group's options as Python keywords. Those not given are left to their defaults."""
+        given = self.given()
+        return {
+            name: _parsed(declared, given[declared.key])
+            for name, declared in options_of(group).items()
+            if declared.key in given
+        }
+
+    def open(self, source: str) -> "xr.Dataset":
+        """Open a store, or a table file with the options for reading it."""
+        from armillary.io import opener
+
+        return opener.open(source, **self.keywords(TableOptions))
 
     @property
     def inputs(self) -> list[str]:
         return [path for _, path in self.keyed_paths("input")]
 
     def keyed_paths(self, *roles: Role) -> Iterator[tuple[str, str]]:
-        for name, value in self.given(*roles).items():
+        for key, value in self.given(*roles).items():
             for path in value if isinstance(value, list) else [value]:
-                yield name, path
+                yield key, path
+
+    def changed(self, **options: Any) -> Self:
+        """This command with other values for some options."""
+        return replace(self, **options)
 
     def with_paths(self, move: Callable[[str], str]) -> Self:
-        """This step with `move(path)` in place of each input and output."""
-        moved: dict[str, Any] = {
-            name: list(map(move, value)) if isinstance(value, list) else move(value)
-            for name, value in self.given("input", "output").items()
+        """This command with `move(path)` in place of each input and output."""
+        moved = {
+            key: list(map(move, value)) if isinstance(value, list) else move(value)
+            for key, value in self.given("input", "output").items()
         }
-        return replace(self, **moved)
+        return self.changed(**moved)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Writer(Command):
-    """A step with an output. Only these can be in a recipe."""
+def _parsed(declared: Option, value: Any) -> Any:
+    try:
+        return declared.parse(value) if declared.parse else value
+    except ValueError as error:
+        raise OptionError(declared.key, str(error)) from None
 
-    output: str = option("Where to write.", "", metavar="PATH", role="output", short="-o")
-    overwrite: bool = option("Replace the output if it exists.", False, role="manner")
+
+def _check_syntax(declared: Option, value: Any) -> None:
+    from armillary.features.expression import parse
+    from armillary.features.options import parse_rules
+
+    with about(declared.key):
+        if declared.syntax == "condition":
+            parse(value)
+        else:
+            parse_rules("transforms" if declared.key == "transform" else declared.key, value)
+
+
+class Writer(Command, shares=[OutputOptions]):
+    """A command with an output. Only these can be the steps of a recipe."""
+
+    output: str = option(
+        "The file or store to write.",
+        "",
+        metavar="PATH",
+        role="output",
+        short="-o",
+        heading=RUNNING,
+    )
 
     @property
     def only_prints(self) -> bool:
+        """Whether this run writes nothing."""
         return False
 
     @property
@@ -181,23 +230,37 @@ class Writer(Command):
         if not (self.output or self.only_prints):
             raise OptionError("output", "is missing. Say where to write.")
 
+    def record(self) -> dict[str, Any]:
+        """What the output is made from. Equal records give equal outputs, wherever files lie."""
+        from armillary.io.fingerprints import fingerprint_of
+        from armillary.version import code_version
+
+        inputs: dict[str, list[str]] = {}
+        for key, path in self.keyed_paths("input"):
+            inputs.setdefault(key, []).append(fingerprint_of(path, strict=True))
+        return {
+            "command": self.command,
+            "settings": self.given("setting"),
+            "inputs": inputs,
+            "code": code_version(),
+        }
+
+    @cached_property
+    def writing(self) -> dict[str, Any]:
+        """The keywords for a function that writes the output."""
+        return {"overwrite": bool(self.overwrite), "provenance": self.record()}
+
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Keep other runs off the output and its checkpoint, and tell stores how they were made."""
-        import dask
-
-        from armillary.commands.provenance import record_of
+        """Record the inputs as they are before the work, and keep other runs off the output."""
         from armillary.io.sources import linked_paths
         from armillary.store.atomic import check_output, locked
 
-        record = record_of(self)
+        may_replace = self.writing["overwrite"] or self.extends_output
         with ExitStack() as stack:
             if not self.only_prints:
                 stack.enter_context(locked(self.output, "running"))
-                read = linked_paths(self.inputs, self.on)
-                check_output(self.output, self.overwrite or self.extends_output, read)
-            # As text, since Dask rewrites the keys of a nested setting.
-            stack.enter_context(dask.config.set({"armillary.step": json.dumps(record)}))
+                check_output(self.output, may_replace, linked_paths(self.inputs, self.on))
             yield
 
 
@@ -219,7 +282,3 @@ class Workers(ExitStack):
             from armillary.parallel.clusters import connect
 
             self.enter_context(connect(on, gpu=gpu))
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -4,23 +4,26 @@ import atexit
 import gc
 import inspect
 import logging
+import math
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import MISSING, Field, fields
-from typing import Annotated, Any, NoReturn
+from dataclasses import MISSING, fields
+from typing import Annotated, Any, Literal, NoReturn, get_origin
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from armillary import __version__
 from armillary.commands import STEPS
-from armillary.commands.base import Command, Option, Workers, flag
-from armillary.commands.recipes import Demo, Run
+from armillary.commands.base import Command, Workers
+from armillary.commands.run import Demo, Run
 from armillary.errors import ArmillaryError, DriftError
+from armillary.options.base import COMMON_HEADINGS, Option
+from armillary.options.spelling import Caller, called_by
 from armillary.parallel.allocator import keep_freed_memory
 
 FAILED, DRIFTED, SIGNALLED = 1, 3, 128
@@ -28,11 +31,12 @@ STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 class Stopped(SystemExit):
-    """A signal, as an exception that unwinds the stack, and that no library takes for its own."""
+    """A signal as an exception, which unwinds the stack and which no library catches."""
 
 
 @contextmanager
 def plain_endings() -> Iterator[None]:
+    """Turn errors and signals into a short message and an exit status."""
     try:
         with _logging(), _catching_signals(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
@@ -95,13 +99,28 @@ def _explain(error: Exception) -> str:
 
 COMMANDS: tuple[type[Command], ...] = (Demo, *STEPS, Run)
 GROUPS = {
-    "fit": "Fit a map to a catalogue. An interrupted fit resumes when repeated.",
-    "series": "Prepare time courses for a map.",
+    "fit": "Fit a model to a catalogue. An interrupted fit resumes when repeated.",
+    "series": "Prepare time courses, such as those of gene expression, for a map.",
 }
 
 
+class WithHeadings(TyperCommand):
+    """Lists options under their headings, which Typer does only when it draws with rich."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            heading = getattr(parameter, "rich_help_panel", None) or COMMON_HEADINGS[-1]
+            usage, text = parameter.get_help_record(ctx) or ("", "")
+            name = parameter.metavar if parameter.param_type_name == "argument" else usage
+            sections.setdefault(heading, []).append((name or usage, text))
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
 class InOrder(TyperGroup):
-    """Typer would list `fit` last, as it is a group."""
+    """Lists commands in the order of `COMMANDS`. Typer would put `fit` last, as it is a group."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         words = [word for step in COMMANDS for word in step.command.split()]
@@ -110,12 +129,17 @@ class InOrder(TyperGroup):
 
 def application(arguments: Sequence[str]) -> typer.Typer:
     """Only commands that the arguments name get their options, so that help stays quick."""
-    root = _group("Maps of huge catalogues: ingest, fit, project, explore. Start with demo.")
+    root = _group(
+        "Make maps of huge catalogues and expression matrices. The usual steps are ingest, fit, "
+        "project and explore. To see an example, run `armillary demo`."
+    )
     root.callback()(_root_options)
     groups = {"": root} | {name: _group(text) for name, text in GROUPS.items()}
     for step in COMMANDS:
         group, _, name = step.command.rpartition(" ")
-        add = groups[group].command(name, help=step.__doc__, no_args_is_help=step is not Demo)
+        add = groups[group].command(
+            name, cls=WithHeadings, help=step.__doc__, no_args_is_help=step is not Demo
+        )
         add(_command(step) if name in arguments else lambda: None)
     for name in GROUPS:
         root.add_typer(groups[name], name=name)
@@ -151,35 +175,64 @@ def _root_options(
 
 def _command(step: type[Command]) -> Callable[..., None]:
     def command(**options: Any) -> None:
-        with Workers() as workers:
+        caller = Caller("command", step.options().values())
+        with called_by(caller), Workers() as workers:
             if outcome := step(**options).run(workers):
                 print(outcome, flush=True)
 
-    parameters = [_parameter(field) for field in most_particular_first(step)]
+    defaults = {field.name: field.default for field in fields(step)}
+    parameters = [
+        _parameter(option, heading, defaults[option.key])
+        for heading, options in by_heading(step).items()
+        for option in options
+    ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in parameters}
     return command
 
 
-def most_particular_first(step: type[Command]) -> list[Field[Any]]:
-    names = [name for parent in step.__mro__ for name in inspect.get_annotations(parent)]
-    return sorted(fields(step), key=lambda field: (field.name != "output", names.index(field.name)))
+def by_heading(step: type[Command]) -> dict[str, list[Option]]:
+    """A command's options as its help lists them: arguments first, and common headings last."""
+    sections: dict[str, list[Option]] = {"Arguments": []}
+    for option in sorted(step.options().values(), key=lambda option: option.role != "output"):
+        heading = "Arguments" if option.positional else option.heading or "Options"
+        sections.setdefault(heading, []).append(option)
+    order = [name for name in sections if name not in COMMON_HEADINGS] + list(COMMON_HEADINGS)
+    return {heading: sections[heading] for heading in order if sections.get(heading)}
 
 
-def _parameter(field: Field[Any]) -> inspect.Parameter:
-    spec: Option = field.metadata[Option]
-    if spec.positional:
-        info = typer.Argument(help=spec.help, metavar=spec.metavar or field.name.upper())
-    else:
-        flags = filter(None, [flag(field.name), spec.short])
-        info = typer.Option(
-            *flags, help=spec.help, metavar=spec.metavar, show_default=field.default != ""
-        )
+def metavar_of(option: Option) -> str:
+    """What stands for an option's value in help."""
+    kind = option.types[0]
+    if option.positional:
+        return option.metavar or option.key.upper()
+    if get_origin(kind) is Literal:
+        return "|".join(kind.__args__)
+    return option.metavar or {bool: "", int: "N"}.get(kind, "X")
+
+
+def help_of(option: Option) -> str:
+    repeats = get_origin(option.types[0]) is list and not option.positional
+    notes = [f"default: {option.default_text}"] * bool(option.default_text)
+    notes += [option.bounds_text] * bool(option.most or option.below) * (option.most != math.inf)
+    notes += ["can be repeated"] * repeats
+    return f"{option.description} [{'; '.join(notes)}]" if notes else option.description
+
+
+def _parameter(option: Option, heading: str, default: Any) -> inspect.Parameter:
+    shown: dict[str, Any] = {
+        "help": help_of(option),
+        "metavar": metavar_of(option) or None,
+        "rich_help_panel": heading,
+        "show_default": False,
+    }
+    flags = filter(None, [option.flag, option.short])
+    info = typer.Argument(**shown) if option.positional else typer.Option(*flags, **shown)
     return inspect.Parameter(
-        field.name,
+        option.key,
         inspect.Parameter.KEYWORD_ONLY,
-        default=inspect.Parameter.empty if field.default is MISSING else field.default,
-        annotation=Annotated[field.type, info],
+        default=inspect.Parameter.empty if default is MISSING else default,
+        annotation=Annotated[option.annotation, info],
     )
 
 
@@ -189,13 +242,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _spare_the_collector()
         if "--on" not in arguments:  # the blocks will pass through this process
             keep_freed_memory()
-    with plain_endings():
-        pass  # GONE  # here, an early Ctrl-C is caught too
-
+    with called_by(Caller("command")), plain_endings():
         application(arguments)(arguments, prog_name="armillary")
 
 
 def _spare_the_collector() -> None:
-    """A quarter of a short command's time went on searching the libraries for garbage."""
+    """Collect garbage less often: searching the libraries takes a quarter of a short command."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

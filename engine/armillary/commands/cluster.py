@@ -1,40 +1,35 @@
-"""`cluster`, `enrich` and the two `series` commands."""
+"""The commands for clusters and time courses: `cluster`, `enrich` and `series`."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import armillary
-from armillary.commands.base import OptionError, Writer, about, argument, option
-from armillary.commands.options import NamesGenes, ReadsTables, condition, rules
+from armillary.commands.base import Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_records, as_text
+from armillary.errors import OptionError
+from armillary.options.analysis import (
+    ClusterOptions,
+    EnrichOptions,
+    PeriodicityOptions,
+    SeriesFeatureOptions,
+)
+from armillary.options.base import changed, option
+from armillary.options.data import TableOptions
 
 LISTED_PLATEAUS, LISTED_DISCOVERIES = 5, 20
 
-Method = Literal[
-    "negentropy", "ward", "average", "complete", "single", "weighted", "centroid", "median"
-]
 
+class Cluster(Writer, shares=[ClusterOptions]):
+    """Merge the nodes of a map into clusters.
 
-@dataclass(frozen=True, kw_only=True)
-class Cluster(Writer):
-    """Merge a map's nodes into clusters.
-
-    The output is the projection with a column `cluster`, and the tree. Given such a projection,
-    the tree is cut anew without reading the features.
+    The output is the projection with a new column, `cluster`, and the tree of merges. If the input
+    has such a tree already, it is cut again without reading the features.
     """
 
     command = "cluster"
 
     placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
-    clusters: int | None = option("How many. By default, the data decide.", metavar="N", least=1)
-    threshold: float | None = option("Or keep the merges up to this cost.", metavar="X", least=0)
-    method: Method | None = option("By default negentropy; the rest are SciPy's linkages.")
-    connected: bool | None = option("Keep each cluster in one piece on the map.")
-    tree: str | None = option(
-        "Use the tree of this clustered projection of the same map.", metavar="STORE", role="input"
-    )
-    reference: str | None = option("Compare with these labels.", metavar="COLUMN")
-    json: bool = option("Print JSON.", False, role="manner")
+    reference: str | None = changed(EnrichOptions, "reference", heading="Clustering")
+    json: bool = json_option()
 
     @property
     def only_prints(self) -> bool:
@@ -48,11 +43,10 @@ class Cluster(Writer):
     def act(self) -> str:
         from armillary.io.projections import write_projection
 
-        settings = self.keywords("threshold", "method", "connected", "tree", n_clusters="clusters")
-        clustered = armillary.cluster(self.placed, **settings)
+        clustered = armillary.cluster(self.placed, **self.keywords(ClusterOptions))
         summary = self._summary(clustered)
         if self.output:
-            write_projection(clustered, self.output, overwrite=self.overwrite)
+            write_projection(clustered, self.output, **self.writing)
         return (as_json if self.json else as_text)(summary)
 
     def _summary(self, clustered: Any) -> dict[str, Any]:
@@ -75,16 +69,15 @@ class Cluster(Writer):
         return summary
 
 
-@dataclass(frozen=True, kw_only=True)
-class Enrich(NamesGenes, Writer):
-    """Test each cluster for gene sets or labels that are commoner in it than by chance.
+class Enrich(Writer, shares=[EnrichOptions]):
+    """Test each cluster for over-represented gene sets or labels.
 
-    With --output, every test is written to a table, such as a .csv.
+    With --output, every test is written to a table, such as a .csv file.
     """
 
     command = "enrich"
 
-    placed: str = argument("A clustered projection.", metavar="PROJECTION")
+    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
 
     @property
     def only_prints(self) -> bool:
@@ -103,42 +96,33 @@ class Enrich(NamesGenes, Writer):
     def act(self) -> str:
         from armillary.analysis.enrichment import DISCOVERY_RATE
 
-        tests = armillary.enrich(self.placed, **self.keywords("sets", "ids", "reference"))
+        tests = armillary.enrich(self.placed, **self.keywords(EnrichOptions))
         if self.output:
-            armillary.export(tests, self.output, overwrite=self.overwrite)
+            armillary.export(tests, self.output, **self.writing)
         found = tests[tests["q"] <= DISCOVERY_RATE]
         summary = {"tests": len(tests), f"with q ≤ {DISCOVERY_RATE}": len(found)}
         strongest = as_records(found.head(LISTED_DISCOVERIES))
         return as_text(summary | {"saved_in": self.output, "strongest": strongest})
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadsSeries(ReadsTables, Writer):
+class Series(Writer, shares=[TableOptions]):
+    """A command that adds columns to a catalogue of time courses."""
+
     catalogue: str = argument("A catalogue store or a table file, with a column for each sample.")
-    series: list[str] | None = option(
-        "One experiment's columns, with * for the time: 'heat_*'.", metavar="[NAME=]PATTERN"
-    )
-    sheet: str | None = option(
-        "Or a table with the columns sample, experiment and time.", metavar="FILE", role="input"
-    )
-    missing: list[str] | None = rules("A value that means not observed.")
 
     def write(self, catalogue: Any) -> None:
         from armillary.store.stores import write_store
 
-        write_store(catalogue, self.output, kind="catalogue", overwrite=self.overwrite)
+        write_store(catalogue, self.output, kind="catalogue", **self.writing)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FilterSeries(ReadsSeries):
-    """Measure each row's periodic signal and its noise, and flag the best as `periodic`."""
+class FilterSeries(Series, shares=[PeriodicityOptions]):
+    """Flag the rows with the strongest periodic signal.
+
+    The output is the catalogue with each row's signal and noise, and a column `periodic`.
+    """
 
     command = "series filter"
-
-    period: list[str] | None = option(
-        "The periods to search, in one experiment or all: 'heat=50:80'.", metavar="[NAME=]LOW:HIGH"
-    )
-    keep: float = option("The share of the rows to flag.", 0.5, metavar="X", least=0)
 
     def check(self) -> None:
         from armillary.analysis.series.periodicity import parse_periods
@@ -150,31 +134,27 @@ class FilterSeries(ReadsSeries):
             parse_periods(self.period)
 
     def act(self) -> str:
-        settings = self.keywords("series", "sheet", "missing", "period", "keep")
+        settings = self.keywords(PeriodicityOptions)
         scored = armillary.periodicity(self.open(self.catalogue), **settings)
         self.write(scored)
         n_kept = int(scored["periodic"].sum())
         return f"Flagged {n_kept:,} of {scored.sizes['row']:,} rows as periodic in {self.output}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class SeriesFeatures(ReadsSeries):
+class SeriesFeatures(Series, shares=[SeriesFeatureOptions]):
     """Describe the shape of each row's time courses by robust principal components.
 
-    They become the output's default features. Fit a map to them with --scale none.
+    They become the output's default features. Fit a map to them with `--scale none`.
     """
 
     command = "series features"
 
-    components: int = option("For each experiment.", 8, metavar="N", least=1)
-    plain: bool = option("Use least squares, in place of the robust loss.", False)
-    where: str | None = condition("Only such rows get features: 'periodic'.")
-    seed: int = option("It fixes the sample.", 0, metavar="N", least=0)
+    plain: bool = option(
+        "Use least squares instead of the robust loss.", False, heading="Shape features"
+    )
 
     def act(self) -> str:
-        settings = self.keywords(
-            "series", "sheet", "missing", "where", n_components="components", random_state="seed"
-        )
+        settings = self.keywords(SeriesFeatureOptions)
         shaped = armillary.series_features(
             self.open(self.catalogue), robust=not self.plain, **settings
         )

@@ -1,55 +1,34 @@
-"""`fit`: the options of every model, and then those of each."""
+"""The `fit` commands, one for each estimator, and `classify`."""
 
-import re
-from dataclasses import dataclass, fields
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import armillary
-from armillary.commands.base import OptionError, Writer, argument, option
-from armillary.commands.options import (
-    ReadsCounts,
-    ReadsMeasurements,
-    ReadsTables,
-    UsesGpus,
-    condition,
-    rules,
-)
+from armillary.commands.base import Writer, argument
+from armillary.errors import OptionError
+from armillary.options import models
+from armillary.options.base import COUNTS, MODEL, RUNNING, TRAINING, changed, option
+from armillary.options.data import CountOptions, FeatureSettings, TableOptions
 
 if TYPE_CHECKING:
     import xarray as xr
 
-COUNT = r"\d{1,9}"
+CLASSES = "Classes"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fit(ReadsMeasurements, ReadsTables, Writer):
-    catalogue: str = argument("A catalogue store or a table file.")
+class Fit(Writer, shares=[TableOptions]):
+    """Fits the public estimator named `estimator`. A subclass shares that estimator's options."""
 
-    features: list[str] | None = option(
-        "A column, a glob or an expression. By default, those that the store records.", metavar="X"
+    estimator: ClassVar[str]
+
+    catalogue: str = argument("The rows to fit: a catalogue store or a table file.")
+    dry_run: bool = option(
+        "Only print the features that the fit would use, with their counts.",
+        False,
+        role="execution",
+        heading=RUNNING,
     )
-    exclude: list[str] | None = option("Drop these from the features.", metavar="COLUMNS")
-    transform: list[str] | None = rules(
-        "asinh, log, log1p or none: 'flux_*=asinh'.", "[COLUMNS=]NAME"
-    )
-    scale: Literal["standard", "robust", "none"] | None = option("How to scale the features.")
-    weights: str | None = option("The rows' weights.", metavar="COLUMN")
-    where: str | None = condition("Train only on such rows: 'mag_i < 25'.")
-
-    seed: int = option("With the data, it fixes the result.", 0, metavar="N", least=0)
-    dry_run: bool = option("Only show the features, with counts.", False, role="manner")
-
-    model: ClassVar[str]  # the estimator's public name
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The estimator's keywords."""
-        return self.conventions | self.keywords(
-            *("features", "exclude", "scale", "weights", "where"),
-            transforms="transform",
-            random_state="seed",
-        )
 
     @property
     def only_prints(self) -> bool:
@@ -57,164 +36,230 @@ class Fit(ReadsMeasurements, ReadsTables, Writer):
 
     def check(self) -> None:
         super().check()
-        self._unfitted().check_settings()
+        self.unfitted().check_settings()
 
     def act(self) -> str:
         from armillary.estimators.checkpoint import checkpoints_for
+        from armillary.store.stores import write_store
 
         catalogue = self.open(self.catalogue)
         if self.dry_run:
-            return self._unfitted().describe(catalogue)
+            return self.unfitted().describe(catalogue)
         with checkpoints_for(self.output) as checkpoint:
-            estimator = self.fitted(catalogue, checkpoint)
-            estimator.save(self.output, overwrite=self.overwrite)
-        steps = f" in {estimator.n_iter_:,} iterations" if estimator.n_iter_ > 1 else ""
+            model = self.fitted(catalogue, checkpoint)
+            write_store(model.to_dataset(), self.output, kind="model", **self.writing)
+        steps = f" in {model.n_iter_:,} iterations" if model.n_iter_ > 1 else ""
         return (
-            f"Fitted {self.parts(estimator)} to {len(estimator.features_):,} features{steps}, "
+            f"Fitted {self.parts(model)} to {len(model.features_):,} features{steps}, "
             f"and saved them in {self.output}"
         )
 
-    def parts(self, estimator: Any) -> str:
-        """What was fitted, for the closing line."""
-        return f"{len(estimator.get_feature_names_out()):,} components"
+    def unfitted(self) -> Any:
+        estimator = getattr(armillary, self.estimator)
+        return estimator(**self.keywords(estimator.option_group))
 
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
-        return self._unfitted().fit(catalogue, checkpoint=checkpoint)
+        return self.unfitted().fit(catalogue, checkpoint=checkpoint)
 
-    def _unfitted(self) -> Any:
-        return getattr(armillary, self.model)(**self.settings)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitInLoop(Fit):
-    algorithm: Literal["auto", "batch", "online"] | None = option(
-        "auto converges on a sample, then makes full passes; batch reads every row each time."
-    )
-    max_iter: int | None = option("The most iterations.", metavar="N", least=1)
-    tol: float | None = option("When to stop; 0 runs all iterations.", metavar="X", least=0)
-    passes: int | None = option("Full passes after the sample.", metavar="N", least=0)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return super().settings | self.keywords("algorithm", "max_iter", "tol", n_passes="passes")
+    def parts(self, model: Any) -> str:
+        """What was fitted, for the closing line."""
+        return f"{len(model.get_feature_names_out()):,} components"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitMap(FitInLoop, ReadsCounts, UsesGpus):
+class FitMap(Fit, shares=[CountOptions]):
     start_from: str | None = option(
-        "Refit this model, keeping its orientation.", metavar="MODEL", role="input"
+        "Refit this saved model. The new map keeps its orientation, and the settings that you "
+        "do not give.",
+        metavar="MODEL",
+        role="input",
+        heading=TRAINING,
     )
-    grid: str | None = option("Rows by columns of nodes.", metavar="32x32")
-    nodes: int | None = option("How many nodes, instead of a grid.", metavar="N", least=2)
     reduce: int | None = option(
-        "Map so many principal components, and save them with the map.", metavar="N", least=2
+        "First reduce the features to this many principal components, which are saved with the "
+        "map. The other options in this section need it.",
+        least=2,
+        heading=COUNTS,
     )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        grid = {"grid": _shape("grid", self.grid)} if self.grid else {}
-        return super().settings | grid | self.keywords("projection", "gpu", n_nodes="nodes")
 
     def check(self) -> None:
-        if self.counting and not self.reduce:
-            raise OptionError(next(iter(self.counting)), "prepares counts for --reduce. Add that.")
-        if self.reduce and (self.start_from or getattr(self, "codebook", None)):
+        if (counting := self.keywords(CountOptions)) and not self.reduce:
+            raise OptionError(next(iter(counting)), "prepares counts for --reduce. Add --reduce.")
+        if self.reduce and self.given().keys() & {"start_from", "codebook"}:
             raise OptionError("reduce", "finds new components, so the map must be new too.")
         super().check()
 
-    def parts(self, estimator: Any) -> str:
-        if self.reduce:
-            return f"{self.reduce:,} components and {len(estimator.map_.hits_):,} nodes"
-        return f"{len(estimator.hits_):,} nodes"
+    def unfitted(self) -> Any:
+        if not self.reduce:
+            return super().unfitted()
+        estimator = getattr(armillary, self.estimator)
+        # The PCA reads the data, so it takes the feature options and the scaling.
+        reading = self.keywords(FeatureSettings) | ({"scale": self.scale} if self.scale else {})
+        own = {k: v for k, v in self.keywords(estimator.option_group).items() if k not in reading}
+        reading |= self.keywords(CountOptions)
+        reduction = armillary.PCA(n_components=self.reduce, random_state=self.seed, **reading)
+        return armillary.Reduced(reduction, estimator(**own))
 
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
         if not self.start_from:
             return super().fitted(catalogue, checkpoint)
         previous = armillary.load(self.start_from)
-        return self._unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
+        return self.unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
 
-    def _unfitted(self) -> Any:
-        if not self.reduce:
-            return super()._unfitted()
-        from armillary.features import FeatureOptions
-
-        settings, names = self.settings, ["scale", *(one.name for one in fields(FeatureOptions))]
-        reading = {name: settings.pop(name) for name in names if name in settings} | self.counting
-        reduction = armillary.PCA(n_components=self.reduce, random_state=self.seed, **reading)
-        return armillary.Reduced(reduction, getattr(armillary, self.model)(**settings))
+    def parts(self, model: Any) -> str:
+        if self.reduce:
+            return f"{self.reduce:,} components and {len(model.map_.hits_):,} nodes"
+        return f"{len(model.hits_):,} nodes"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitSOM(FitMap):
-    """Fit a self-organising map."""
+class FitSOM(FitMap, shares=[models.SOMOptions]):
+    """Fit a self-organising map (SOM)."""
 
-    command, model = "fit som", "SOM"
+    command, estimator = "fit som", "SOM"
 
-    lattice: Literal["rectangular", "hexagonal"] | None = option("How the nodes are laid out.")
-    toroidal: bool | None = option("Join opposite edges.")
-    sigma_start: float | None = option("The first neighbourhood radius, in nodes.", metavar="X")
-    sigma_end: float | None = option("The last neighbourhood radius, in nodes.", metavar="X")
-    projection: Literal["node", "triangle"] | None = option("Place rows at or between nodes.")
     codebook: str | None = option(
-        "Adopt this SOM_PAK codebook instead of training.", metavar="FILE.cod", role="input"
+        "Take the nodes from this SOM_PAK codebook, without training.",
+        metavar="FILE.cod",
+        role="input",
+        heading=TRAINING,
     )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return super().settings | self.keywords("lattice", "toroidal", "sigma_start", "sigma_end")
 
     def check(self) -> None:
         super().check()
         if self.codebook and self.start_from:
-            raise OptionError("codebook", "is adopted as it is. Refit it in a second step.")
+            raise OptionError("codebook", "is taken as it is. Refit it in a second step.")
 
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
         if self.codebook:
-            return armillary.SOM.from_codebook(self.codebook, catalogue, **self.settings)
+            settings = self.keywords(models.SOMOptions)
+            return armillary.SOM.from_codebook(self.codebook, catalogue, **settings)
         return super().fitted(catalogue, checkpoint)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitManifold(FitMap):
-    basis: str | None = option("Basis functions: a grid, or a count on a sphere.", metavar="8x8")
-    basis_width: float | None = option("Their width, in their own spacing.", metavar="X")
-    regularization: float | None = option("The prior's precision.", metavar="X", least=0)
+class FitGTM(FitMap, shares=[models.GTMOptions]):
+    """Fit a generative topographic map (GTM) on a plane."""
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        settings = super().settings | self.keywords("basis_width", "regularization")
-        if text := self.basis:
-            settings["basis"] = int(text) if re.fullmatch(COUNT, text) else _shape("basis", text)
-        return settings
+    command, estimator = "fit gtm", "GTM"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitGTM(FitManifold):
-    """Fit a generative topographic map on a plane."""
+class FitPPS(FitMap, shares=[models.PPSOptions]):
+    """Fit a probabilistic principal surface (PPS), by default on a sphere."""
 
-    command, model = "fit gtm", "GTM"
-
-    projection: Literal["mean", "mode"] | None = option("Where a row is placed.")
+    command, estimator = "fit pps", "PPS"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitPPS(FitManifold):
-    """Fit a probabilistic principal surface, by default a sphere."""
+class FitPCA(Fit, shares=[models.PCAOptions]):
+    """Find the principal components (PCA). A sparse matrix stays sparse."""
 
-    command, model = "fit pps", "PPS"
+    command, estimator = "fit pca", "PCA"
 
-    surface: Literal["sphere", "plane"] | None = option("The shape of the map.")
-    alpha: float | None = option("Noise along the surface; 1 is a GTM.", metavar="X")
-    projection: Literal["mean", "mode", "node", "triangle"] | None = option(
-        "Where a row is placed."
+    def parts(self, model: Any) -> str:
+        share = model.explained_variance_ratio_.sum()
+        return f"{super().parts(model)} ({share:.1%} of the variance)"
+
+
+class FitPPCA(FitPCA, shares=[models.PPCAOptions]):
+    """Fit probabilistic PCA, by default to standardised features."""
+
+    command, estimator = "fit ppca", "PPCA"
+
+
+class FitMixture(Fit, shares=[models.MixtureOptions]):
+    """Fit a mixture of probabilistic PCAs: clusters with axes of their own."""
+
+    command, estimator = "fit mppca", "MixturePPCA"
+
+    def parts(self, model: Any) -> str:
+        return f"{model.n_subspaces:,} subspaces of {super().parts(model)}"
+
+
+class FitIsomap(Fit, shares=[models.IsomapOptions]):
+    """Embed the rows by their distances along a graph of neighbours (Isomap)."""
+
+    command, estimator = "fit isomap", "Isomap"
+
+
+class FitAutoencoder(Fit, shares=[models.AutoencoderOptions]):
+    """Train a five-layer autoencoder, whose bottleneck is the map."""
+
+    command, estimator = "fit autoencoder", "Autoencoder"
+
+
+class FitHierarchy(Fit, shares=[models.HierarchyOptions]):
+    """Fit a tree of maps, in which each child shows a part of its parent in detail."""
+
+    command, estimator = "fit hierarchy", "Hierarchy"
+
+    def parts(self, model: Any) -> str:
+        return f"{len(model.maps_)} maps ({', '.join(model.maps_)})"
+
+
+class Classify(Fit, shares=[models.CommitteeOptions]):
+    """Learn classes from labelled rows, cross-validate, and label every row.
+
+    Training rows get their out-of-fold results, which agree with the printed confusion matrix.
+    The output holds the classifier too, so `armillary project` can label other catalogues with it.
+    """
+
+    command = "classify"
+
+    catalogue: str = argument("A catalogue store or a table file in which some rows have labels.")
+    label: str = option(
+        "The column or condition that gives the classes. Rows where it is blank are labelled, but "
+        "not learnt from. Required.",
+        "",
+        metavar="COLUMN",
+        heading=CLASSES,
     )
+    apply: str | None = option(
+        "Label the rows of this catalogue, instead of those of the training catalogue.",
+        metavar="CATALOGUE",
+        role="input",
+        heading=CLASSES,
+    )
+    method: Literal["bagging", "stacking", "posterior", "manifold"] = option(
+        "bagging and stacking fit a committee of surfaces to each class. posterior and manifold "
+        "fit one surface to each, and choose the most probable class or the nearest.",
+        "bagging",
+        heading=MODEL,
+    )
+    folds: int = changed(models.ClassifierOptions, "folds", default=5)
+
+    def check(self) -> None:
+        if not self.label:
+            raise OptionError("label", "is missing. Name the column that holds the classes.")
+        if self.members and not self._is_committee:
+            raise OptionError("members", "needs a committee: --method bagging or stacking.")
+        super().check()
+
+    def act(self) -> str:
+        from armillary.estimators.checkpoint import checkpoints_for
+        from armillary.io.projections import write_projection
+        from armillary.models.classifiers.trainer import as_text
+
+        if self.dry_run:
+            return super().act()
+        catalogue = self.open(self.catalogue)
+        target = self.open(self.apply) if self.apply else catalogue
+        if self.apply:
+            self.unfitted().check_readable(target, after=catalogue)
+        model = self.unfitted()
+        with checkpoints_for(self.output) as checkpoint:
+            if self.apply and realpath(self.apply) != realpath(self.catalogue):
+                labelled = model.fit(catalogue, self.label, checkpoint=checkpoint).project(target)
+            else:
+                labelled = model.fit_project(catalogue, self.label, checkpoint=checkpoint)
+            write_projection(labelled, self.output, **self.writing)
+        n_rows, n_odd = target.sizes["row"], int(armillary.open(self.output)["unlike_any"].sum())
+        outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
+        if model.confusion_ is None:
+            return outcome
+        return f"Cross-validated in {self.folds} folds:\n{as_text(model.confusion_)}\n\n{outcome}"
+
+    def unfitted(self) -> Any:
+        if self._is_committee:
+            return armillary.PPSCommittee(**self.keywords(models.CommitteeOptions))
+        return armillary.PPSClassifier(rule=self.method, **self.keywords(models.ClassifierOptions))
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return super().settings | self.keywords("surface", "alpha")
-
-
-def _shape(name: str, text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(rf"\s*({COUNT})\s*[xX×,]\s*({COUNT})\s*", text)):
-        raise OptionError(name, f"is {text!r}. Give rows by columns, as in 32x32.")
-    return int(match[1]), int(match[2])
+    def _is_committee(self) -> bool:
+        return self.method in ("bagging", "stacking")

@@ -1,58 +1,46 @@
-"""`ingest`, `info`, `simulate` and `export`."""
+"""The commands that read and write tables: `ingest`, `info`, `simulate` and `export`."""
 
-from dataclasses import dataclass
-
-from armillary.commands.base import Writer, about, argument, option
-from armillary.commands.options import ReadsTables, condition, own_options, rules
+import armillary
+from armillary.commands.base import Command, Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_text
+from armillary.options.data import ExportOptions, IngestOptions, SimulateOptions, TableOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class Ingest(ReadsTables, Writer):
+class Ingest(Writer, shares=[IngestOptions]):
     """Read table or matrix files into one catalogue store."""
 
     command = "ingest"
 
-    sources: list[str] = argument("Files, folders, globs or URLs.", metavar="FILE...")
-    columns: list[str] | None = option("Keep only these names or globs.", metavar="COLUMNS")
-    exclude: list[str] | None = option("Drop these names or globs.", metavar="COLUMNS")
-    where: str | None = condition("Keep only such rows: 'mag_i < 25'.")
-    sample: float | None = option("Keep a random share (below 1) or count of rows.", metavar="N")
-    seed: int = option("Of the sample.", 0, metavar="N", least=0)
-    missing: list[str] | None = rules("Store this value as a null.")
-    join: str | None = option("A second table to add columns from.", metavar="FILE", role="input")
-    join_on: str | None = option("The id to join by.", metavar="ID|OURS=THEIRS")
-    append: bool = option("Add the files that the output does not hold yet.", False)
+    sources: list[str] = argument("The files, folders, globs or URLs to read.", metavar="FILE...")
 
     @property
     def extends_output(self) -> bool:
-        return self.append
+        return bool(self.append)
 
     @property
     def accumulates(self) -> bool:
-        return self.append
+        return bool(self.append)
 
     def act(self) -> str:
         from armillary.features.schema import Schema
-        from armillary.io.ingest import ingest
 
-        options = self.keywords(*own_options(Ingest), "overwrite")
-        catalogue = ingest(output=self.output, **options, **self.reading)
+        options = self.keywords(IngestOptions) | self.writing
+        catalogue = armillary.ingest(self.sources, self.output, **options)
         rows, columns = catalogue.sizes["row"], len(Schema.of(catalogue).addresses)
         return f"{self.output} has {rows:,} rows and {columns:,} columns"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Info(ReadsTables):
+class Info(Command, shares=[TableOptions]):
     """Describe a store or a table, column by column.
 
-    Each has its type, unit, gaps, range and suspected sentinels.
+    For each column it prints the type, the unit, the number of missing values, the range, and any
+    values such as -99 that look like codes for missing data.
     """
 
     command = "info"
 
     source: str = argument("A catalogue, model, projection or table file.", metavar="STORE")
-    json: bool = option("Print JSON.", False)
+    json: bool = json_option()
 
     def act(self) -> str:
         from armillary.io.info import overview
@@ -60,24 +48,20 @@ class Info(ReadsTables):
         return (as_json if self.json else as_text)(overview(self.open(self.source)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Simulate(Writer):
-    """Simulate a deep seven-band survey, with its truth."""
+class Simulate(Writer, shares=[SimulateOptions]):
+    """Simulate a deep seven-band survey of galaxies, stars and quasars.
+
+    The catalogue holds each object's true class, redshift and magnitudes too.
+    """
 
     command = "simulate"
 
-    rows: int = option("How many objects.", 1_000_000, metavar="N", least=1)
-    seed: int = option("With the rows, it fixes every value.", 0, metavar="N", least=0)
-
     def act(self) -> str:
-        from armillary.datasets import simulate
-
-        simulate(self.output, **self.keywords("rows", "seed", "overwrite"))
+        armillary.simulate(self.output, **self.keywords(SimulateOptions) | self.writing)
         return f"Simulated {self.rows:,} rows in {self.output}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Export(Writer):
+class Export(Writer, shares=[ExportOptions]):
     """Write the results and the catalogue's columns as a table.
 
     The output's suffix gives the format: .parquet, .fits, .vot, .csv, .tsv or .h5ad.
@@ -85,16 +69,7 @@ class Export(Writer):
 
     command = "export"
 
-    source: str = argument("A projection, catalogue or model.", metavar="STORE")
-    columns: list[str] | None = option("Only these of the catalogue's.", metavar="COLUMNS")
-    exclude: list[str] | None = option("Leave these out.", metavar="COLUMNS")
-    where: str | None = condition("Only such rows: 'node == 12'.")
-    missing: list[str] | None = rules("A value that --where must not take as a measurement.")
-    nodes: bool = option("Write the map's nodes instead of its rows.", False)
-    into: str | None = option(
-        "Add the results to a copy of this AnnData file.", metavar="FILE.h5ad", role="input"
-    )
-    prefix: str | None = option("Of the coordinates' names.", metavar="TEXT")
+    source: str = argument("The projection, catalogue or model to export.", metavar="STORE")
 
     def check(self) -> None:
         from armillary.io.export import writer_of
@@ -104,7 +79,6 @@ class Export(Writer):
             writer_of(self.output, self.into)
 
     def act(self) -> str:
-        from armillary.io.export import export
-
-        rows = export(output=self.output, **self.keywords(*own_options(Export), "overwrite"))
-        return f"Wrote {rows:,} rows to {self.output}"
+        options = self.keywords(ExportOptions) | self.writing
+        n_rows = armillary.export(self.source, self.output, **options)
+        return f"Wrote {n_rows:,} rows to {self.output}"

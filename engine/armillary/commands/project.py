@@ -1,39 +1,38 @@
+"""The `project` command, which can also extend a projection as its catalogue grows."""
+
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import armillary
-from armillary.commands.base import OptionError, Writer, argument, option
-from armillary.commands.options import ReadsMeasurements, ReadsTables, UsesGpus, condition, rules
-from armillary.errors import ArmillaryError
+from armillary.commands.base import Writer, argument
+from armillary.errors import ArmillaryError, OptionError
+from armillary.options.base import MODEL, RUNNING, changed, option
+from armillary.options.data import GpuOptions, ProjectOptions, TableOptions
+from armillary.options.models import PPSOptions
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-@dataclass(frozen=True, kw_only=True)
-class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
-    """Place every row of a catalogue on a map.
+class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
+    """Project every row of a catalogue onto a fitted model.
 
-    For another survey, give its names, and whatever it writes differently: errors, gaps, limits.
+    If the catalogue is not the one that the model was fitted to, say what differs: the names of
+    its columns, and how it writes errors, missing values and limits.
     """
 
     command = "project"
 
-    model: str = argument("A fitted map.")
-    catalogue: str = argument("A catalogue store or a table file.")
-    column: list[str] | None = rules(
-        "The model's name for a column, and the catalogue's: 'mag_g=G_AUTO'.", "PAIR"
-    )
-    absent: list[str] | None = option("Columns that this survey lacks.", metavar="COLUMNS")
-    force: bool | None = option("Go on although units or ranges differ from the model's.")
-    where: str | None = condition("Flag the rows by this, not by the fit's condition.")
-    projection: Literal["mean", "mode", "node", "triangle"] | None = option(
-        "Where a row is placed, if not as the model says."
+    model: str = argument("A model that `armillary fit` or `classify` wrote.")
+    catalogue: str = argument("The rows to project: a catalogue store or a table file.")
+    projection: Literal["mean", "mode", "node", "triangle"] | None = changed(
+        PPSOptions, "projection", default=None, automatic="as in the model", heading=MODEL
     )
     new_rows: bool = option(
-        "If the catalogue has grown, keep the output's rows and place only the new ones.", False
+        "If the catalogue has grown, keep the output's rows and project only the new ones.",
+        False,
+        heading=RUNNING,
     )
 
     @property
@@ -46,15 +45,16 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
-        placer = model.map_ if isinstance(model, armillary.Reduced | armillary.NEC) else model
-        if self.projection and not hasattr(placer, "projection"):
-            raise OptionError("projection", f"is for maps, not for a {type(placer).__name__}.")
-        placer.set_params(gpu=self.gpu, **self.keywords("projection")).check_settings()
+        the_map = model.map_ if isinstance(model, armillary.Reduced | armillary.NEC) else model
+        if self.projection and not hasattr(the_map, "projection"):
+            raise OptionError("projection", f"is for maps, not for a {type(the_map).__name__}.")
+        where_to = {"projection": self.projection} if self.projection else {}
+        the_map.set_params(gpu=bool(self.gpu), **where_to).check_settings()
         earlier = self._earlier()
         n_rows, n_kept = catalogue.sizes["row"], self._rows_to_keep(earlier, catalogue)
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"
-        options = self.conventions | self.keywords("absent", "force", "where", columns="column")
+        options = self.keywords(ProjectOptions)
         if n_kept:
             fresh = model.project(catalogue.isel(row=slice(n_kept, None)), **options)
             placed = _continued(armillary.open(self.output), fresh, catalogue)
@@ -62,7 +62,8 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
             placed = model.project(catalogue, **options)
         if self.new_rows:
             placed.attrs["batches"] = _batches(earlier, catalogue)
-        write_projection(placed, self.output, overwrite=self.overwrite or self.new_rows)
+        writing = self.writing | ({"overwrite": True} if self.new_rows else {})
+        write_projection(placed, self.output, **writing)
         after = f", after the {n_kept:,} that it had" if n_kept else ""
         return f"Placed {n_rows - n_kept:,} rows in {self.output}{after}"
 
@@ -74,22 +75,21 @@ class Project(ReadsMeasurements, ReadsTables, UsesGpus, Writer):
         return store_attrs(output) if self.new_rows and output.exists() else {}
 
     def _rows_to_keep(self, earlier: dict[str, Any], catalogue: "xr.Dataset") -> int:
-        """How many of the catalogue's first rows the output holds, placed just as they would be."""
+        """How many of the catalogue's first rows the output holds, as this run would give them."""
         if not earlier:
             return 0
         if not (obstacle := self._obstacle(earlier, catalogue)):
             return earlier["catalogue"]["rows"]
         if not self.overwrite:
             raise ArmillaryError(
-                f"Cannot add rows to {self.output}: {obstacle}. Pass --overwrite to place all anew."
+                f"Cannot add rows to {self.output}: {obstacle}. Pass --overwrite to start again."
             )
         logging.getLogger(__name__).info("Placing all rows anew: %s", obstacle)
         return 0
 
     def _obstacle(self, earlier: dict[str, Any], catalogue: "xr.Dataset") -> str | None:
-        from armillary.commands.provenance import record_of
-
-        before, now = earlier["provenance"].get("step", {}), record_of(self)
+        """Why the output cannot be extended, if it cannot."""
+        before, now = earlier["provenance"].get("step", {}), self.writing["provenance"]
         if not _holds_first_rows(earlier, catalogue):
             return f"it does not hold the first rows of {self.catalogue}"
         if before.get("inputs", {}).get("model") != now["inputs"]["model"]:
@@ -105,7 +105,7 @@ def _holds_first_rows(earlier: dict[str, Any], catalogue: "xr.Dataset") -> bool:
 
 
 def _batches(earlier: dict[str, Any], catalogue: "xr.Dataset") -> list[list[Any]]:
-    """The catalogue's id and count of rows at each addition. They outlast a placing anew."""
+    """The catalogue's id and count of rows at each addition. A fresh projection keeps them."""
     latest = [catalogue.attrs["id"], catalogue.sizes["row"]]
     if not _holds_first_rows(earlier, catalogue):
         return [latest]

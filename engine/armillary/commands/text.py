@@ -1,4 +1,4 @@
-"""Summaries as plain text."""
+"""Print the results of a command as aligned text or as JSON."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
 
 
 def as_records(table: Any) -> list[dict[str, Any]]:
-    """A DataFrame as a summary holds it, with None for its gaps."""
+    """A DataFrame as a summary holds it, with None for its missing values."""
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
@@ -62,5 +62,5 @@ def _cell(value: Any) -> str:
             return preview(f"{key}: {_cell(one)}" for key, one in value.items() if _cell(one))
         case list() | tuple():
             return preview(map(_cell, value))
-    # A file's text must not steer the terminal.
+    # Control characters from a file must not reach the terminal.
     return "".join(letter if letter.isprintable() else " " for letter in str(value))

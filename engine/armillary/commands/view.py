@@ -1,53 +1,48 @@
-"""`explore` and `report`."""
+"""The commands that show a projection: `explore` and `report`."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from armillary.commands.base import Command, OptionError, Writer, argument, option
-from armillary.commands.options import NamesGenes, own_options, rules
+from armillary.commands.base import Command, Writer, argument
+from armillary.errors import OptionError
+from armillary.options.analysis import ExploreOptions, ReportOptions, ServerOptions
+from armillary.options.base import option
+
+SHOWN = "The projection to show, or a catalogue together with --embedding."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shows(Command):
-    placed: str = argument("A projection, or a catalogue with --embedding.", metavar="PROJECTION")
-    color: str | None = option("A column or expression to colour by.", metavar="X")
-    embedding: list[str] | None = option(
-        "A layout made elsewhere: 2 or 3 columns, a matrix column, or a table file.", metavar="X"
+class Serves(Command, shares=[ServerOptions]):
+    """A command that ends by serving the explorer."""
+
+    no_browser: bool = option(
+        "Print the page's address without opening a web browser.", False, heading="Server"
     )
-    features: list[str] | None = option("The columns to profile and tour.", metavar="X")
-    missing: list[str] | None = rules("A value that means not observed.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Serves(Command):
-    port: int | None = option("By default, any free one.", metavar="N", least=0)
-    address: str | None = option("Listen here, instead of on loopback.", metavar="HOST")
-    no_browser: bool = option("Only print the page's address.", False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Explore(Shows, Serves):
-    """Open a projection in the linked explorer, until Ctrl-C."""
+class Explore(Serves, shares=[ExploreOptions]):
+    """Explore a projection in a web browser, until you press Ctrl-C."""
 
     command = "explore"
+
+    placed: str = argument(SHOWN, metavar="PROJECTION")
 
     def act(self) -> str:
         from armillary.views.explorer import explore
 
-        options = self.keywords(*own_options(Shows), "port", "address")
-        site: Any = explore(browser=not self.no_browser, block=False, **options)
-        # A signal is how serving ends, so it is no failure.
+        options = self.keywords(ExploreOptions)
+        site: Any = explore(self.placed, browser=not self.no_browser, block=False, **options)
+        # A signal is the normal way to stop serving, so it is no failure.
         with suppress(SystemExit), site:
             site.wait()
         return ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report(Shows, NamesGenes, Writer):
+class Report(Writer, shares=[ReportOptions]):
     """Write one HTML page about a projection, which works offline."""
 
     command = "report"
+
+    placed: str = argument(SHOWN, metavar="PROJECTION")
 
     def check(self) -> None:
         super().check()
@@ -57,8 +52,5 @@ class Report(Shows, NamesGenes, Writer):
     def act(self) -> str:
         from armillary.views.report import report
 
-        report(
-            output=self.output,
-            **self.keywords(*own_options(Shows), *own_options(NamesGenes), "overwrite"),
-        )
+        report(self.placed, self.output, **self.keywords(ReportOptions))
         return f"Wrote {self.output}"

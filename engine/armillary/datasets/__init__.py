@@ -10,13 +10,14 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from armillary.checks import takes
 from armillary.datasets.survey import THRESHOLD, UNDETECTED, observe
 from armillary.errors import ArmillaryError
+from armillary.options.data import Provenance, SimulateOptions
 from armillary.parallel.lazy import even_chunks
 
 # Part of what a seed means: each run of this many rows has its own random stream.
 STREAM_ROWS = 2**18
-MAX_ROWS = 10**11
 
 FEATURES = {
     "features": ["mag_*", "flux_*", "kron_*"],
@@ -44,8 +45,14 @@ _MEANINGS = {
 }
 
 
+@takes(SimulateOptions)
 def simulate(
-    output: str | PathLike[str] | None = None, *, rows: int, seed: int = 0, overwrite: bool = False
+    output: str | PathLike[str] | None = None,
+    *,
+    rows: int = SimulateOptions.rows,
+    seed: int = SimulateOptions.seed,
+    overwrite: bool = False,
+    provenance: Provenance = None,
 ) -> xr.Dataset:
     """Simulate a catalogue of galaxies, stars and quasars, observed in the bands UBVRIJK.
 
@@ -57,12 +64,6 @@ def simulate(
     ----------
     output : str or path-like, optional
         The store to write. By default nothing is written, and rows are made as they are read.
-    rows : int
-        Number of rows. They are in the order in which the survey scans the sky.
-    seed : int, default 0
-        Random seed. Together with `rows` it fixes every value.
-    overwrite : bool, default False
-        Replace `output` if it exists.
 
     Returns
     -------
@@ -78,10 +79,6 @@ def simulate(
     >>> sorted(set(catalogue["class"].values))
     ['galaxy', 'quasar', 'star']
     """
-    if not 1 <= rows <= MAX_ROWS:
-        raise ArmillaryError(f"Cannot simulate {rows:,} rows. Choose from 1 to {MAX_ROWS:,}.")
-    if seed < 0:
-        raise ArmillaryError(f"The seed is {seed}. Choose 0 or more.")
     survey = _lazy_survey(rows, seed)
     if output is None:
         return survey
@@ -89,7 +86,7 @@ def simulate(
     from armillary.io import opener
     from armillary.store import stores
 
-    stores.write_store(survey, output, kind="catalogue", overwrite=overwrite)
+    stores.write_store(survey, output, kind="catalogue", overwrite=overwrite, provenance=provenance)
     return opener.open(output)
 
 

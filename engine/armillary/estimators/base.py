@@ -16,8 +16,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from armillary.checks import check_options
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.checks import check_choice, check_count, check_size
+from armillary.estimators.checks import check_size
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.learner import Iteration
 from armillary.estimators.new_data import read
@@ -26,8 +27,9 @@ from armillary.estimators.scaling import Scaling
 from armillary.estimators.storage import STAMP, as_json, load_history, model_dataset
 from armillary.estimators.training_data import TrainingData, prepare_data
 from armillary.features import FeatureOptions, Features
-from armillary.features.options import FeatureSettings, Names, Rules
 from armillary.io.projections import attach
+from armillary.options.data import FeatureSettings, Names, Rules
+from armillary.options.models import FitOptions
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import MAX_BLOCK_VALUES, Blocks, MemoryBlocks
 from armillary.parallel.gpu import on_device, require_gpu
@@ -71,11 +73,12 @@ class Estimator(
 ):
     """A model of a table's rows. The manual lists these settings."""
 
-    scale: str = "standard"
+    scale: str = FitOptions.scale
 
-    random_state: Any = 0
-    gpu: bool = False
+    random_state: Any = FitOptions.random_state
+    gpu: bool = FitOptions.gpu
 
+    option_group: ClassVar[type] = FitOptions  # `takes` sets this for each public estimator
     _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # the rest are refused
     _slice_values: ClassVar[int] = MAX_BLOCK_VALUES  # the most that `_project_block` gets at a time
 
@@ -304,7 +307,7 @@ class Estimator(
 
     def check_settings(self) -> None:
         """Raise an error for settings that cannot work with any data. `fit` calls this first."""
-        check_choice("scale", self.scale, ("standard", "robust", "none"))
+        check_options(self.option_group, vars(self))
         if self.gpu:
             self._refuse_unless_used("gpu")
 
@@ -396,7 +399,6 @@ class Estimator(
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
-            check_count("random_state", self.random_state, 0)
             return int(self.random_state)
         if isinstance(self.random_state, np.random.Generator):
             return int(self.random_state.integers(2**31))

@@ -1,14 +1,14 @@
 """Settings that cannot work are refused before any data is read."""
 
-import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import psutil
 from dask.utils import format_bytes
 
 from armillary.errors import ArmillaryError
+from armillary.options.base import Option
 
 MAX_NODES = 2**20
 
@@ -21,16 +21,14 @@ def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
 
 
 def check_count(name: str, value: Any, least: int) -> None:
-    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-        raise ArmillaryError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    """Check a count whose bound is not declared, as when it depends on another option."""
+    if fault := Option(name, least=least, annotation=int).fault(value):
+        raise ArmillaryError(f"{name} {fault}")
 
 
 def check_number(name: str, value: Any, *, positive: bool = True) -> None:
-    if value is None:
-        return
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
-        bound = "above 0" if positive else "of at least 0"
-        raise ArmillaryError(f"{name} is {value!r}. Give a finite number {bound}.")
+    if fault := Option(name, least=0, above=0 if positive else None, annotation=float).fault(value):
+        raise ArmillaryError(f"{name} {fault}")
 
 
 def check_shape(name: str, value: Any, least: int) -> None:

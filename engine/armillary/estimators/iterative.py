@@ -11,11 +11,11 @@ import numpy as np
 
 from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.checkpoint import Checkpoint
-from armillary.estimators.checks import check_choice, check_count, check_number
 from armillary.estimators.inputs import Input
 from armillary.estimators.learner import Learner
-from armillary.estimators.loop import ALGORITHMS, InMemoryData, Loop, Schedule
+from armillary.estimators.loop import InMemoryData, Loop, Schedule
 from armillary.estimators.training_data import TrainingData
+from armillary.options.models import IterativeOptions
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import on_host, require_gpu
 
@@ -26,21 +26,13 @@ MIN_MINIBATCH_ROWS, MINIBATCH_ROWS_PER_NODE = 20_000, 20
 class IterativeEstimator(Estimator):
     """An estimator that supplies a `Learner`, which the shared loop runs."""
 
-    algorithm: str = "auto"
-    max_iter: int | None = None
-    tol: float = 1e-4
-    n_passes: int = 2
+    algorithm: str = IterativeOptions.algorithm
+    max_iter: int | None = IterativeOptions.max_iter
+    tol: float = IterativeOptions.tol
+    n_passes: int = IterativeOptions.n_passes
 
     _default_max_iter: ClassVar[int]
-    _algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
     _rough_share: ClassVar[float] = 0.0  # see `Schedule`
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_choice("algorithm", self.algorithm, self._algorithms)
-        check_count("max_iter", self.max_iter, 1)
-        check_count("n_passes", self.n_passes, 0)
-        check_number("tol", self.tol, positive=False)
 
     @abstractmethod
     def _learner(self, data: TrainingData, previous: Any) -> Learner[Any]: ...

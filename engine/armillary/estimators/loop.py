@@ -21,7 +21,6 @@ from armillary.parallel.threads import one_blas_thread
 
 log = logging.getLogger(__name__)
 
-ALGORITHMS = ("auto", "batch", "online")
 MAX_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs one pass to draw
 FORGETTING = 0.6  # the exponent of stepwise EM's step size
 

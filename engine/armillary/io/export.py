@@ -9,12 +9,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from armillary import __version__
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnReader
@@ -23,6 +23,7 @@ from armillary.io import opener
 from armillary.io.projections import attach, model_of, require_catalogue
 from armillary.io.sources import is_path, linked_paths
 from armillary.io.writers import WRITERS, OutputColumn, OutputTable
+from armillary.options.data import ExportOptions, Provenance
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import block_rows, source_name
 from armillary.store.sparse import columns_at
@@ -30,6 +31,7 @@ from armillary.store.sparse import columns_at
 MAX_NAMED_ELEMENTS = 900  # a wider matrix stays one vector column, since FITS holds 999 columns
 
 
+@takes(ExportOptions)
 def export(
     source: Any,
     output: Any,
@@ -40,8 +42,9 @@ def export(
     missing: Rules = None,
     nodes: bool = False,
     into: PathLike | None = None,
-    prefix: str = "map",
+    prefix: str = ExportOptions.prefix,
     overwrite: bool = False,
+    provenance: Provenance = None,
 ) -> int:
     """Write a projection, a catalogue or a map's nodes to a table file or an AnnData.
 
@@ -52,23 +55,6 @@ def export(
     output : str, path-like or anndata.AnnData
         A file whose suffix gives the format: .parquet, .fits, .vot, .csv, .tsv (those two also
         with .gz) or .h5ad. Or an AnnData object, to which the results are added.
-    columns : str or list of str, optional
-        Names or globs of the catalogue's columns to write beside the results. By default a table
-        gets all of them, and an AnnData none.
-    exclude : str or list of str, optional
-        Names or globs of columns or results to leave out.
-    where : str, optional
-        Write only the rows that meet this condition. It may use columns that are not written.
-    missing : number, str, list or dict, optional
-        Values that `where` treats as missing, such as ``{"z": -1}``. They are written unchanged.
-    nodes : bool, default False
-        Write the nodes of a projection's map instead of its rows.
-    into : str or path-like, optional
-        For an .h5ad output, the AnnData file that is copied and given the results.
-    prefix : str, default "map"
-        The start of the coordinates' names (``map_x``) and of the keys in an AnnData (``X_map``).
-    overwrite : bool, default False
-        Replace an output that exists, and an AnnData's keys of the same names.
 
     Returns
     -------
@@ -97,7 +83,9 @@ def export(
     table = OutputTable(
         choose_columns(dataset, chosen, listed(exclude), vectors=writer != "text"),
         ColumnReader(dataset, missing).read(where=where) if where else None,
-        _provenance(opened),
+        json.dumps(
+            {"armillary": __version__, "source": opened.attrs.get("id"), "step": provenance}
+        ),
     )
     if not is_path(output):
         return module.annotate(output, dataset, table, prefix, overwrite)
@@ -126,11 +114,6 @@ def writer_of(output: Any, into: PathLike | None) -> str:
     if into is not None and not Path(into).expanduser().is_file():
         raise ArmillaryError(f"--into {into}: there is no such file.")
     return writer
-
-
-def _provenance(source: xr.Dataset) -> str:
-    step = json.loads(dask.config.get("armillary.step", "null") or "null")
-    return json.dumps({"armillary": __version__, "source": source.attrs.get("id"), "step": step})
 
 
 def _annotations(dataset: xr.Dataset, chosen: Sequence[str], named_by: str | None) -> list[str]:

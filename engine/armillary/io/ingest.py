@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import xarray as xr
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
@@ -21,11 +22,13 @@ from armillary.io.options import IngestOptions, ReadOptions, join_keys
 from armillary.io.scan import RowFilter, scan, scan_all
 from armillary.io.sources import expand, linked_paths
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
+from armillary.options.data import IngestOptions, Provenance
 from armillary.store.atomic import PathLike, Unchanged, replacing
 from armillary.store.files import SourceFile
 from armillary.store.stores import stamped
 
 
+@takes(IngestOptions)
 def ingest(
     sources: Any,
     output: PathLike,
@@ -34,12 +37,13 @@ def ingest(
     exclude: Names = None,
     where: str | None = None,
     sample: float | None = None,
-    seed: int = 0,
+    seed: int = IngestOptions.seed,
     missing: Rules = None,
     join: Any = None,
     join_on: str | Mapping[str, str] | None = None,
     append: bool = False,
     overwrite: bool = False,
+    provenance: Provenance = None,
     **reading: Any,
 ) -> xr.Dataset:
     """Read tables into a catalogue store, and open it.
@@ -53,25 +57,6 @@ def ingest(
         list of these. Their columns are matched by name.
     output : str or path-like
         The store to write, such as ``"catalogue.zarr"``.
-    columns, exclude : str or list of str, optional
-        Names or globs of the columns to keep and to leave out. By default, all are kept. A column
-        that `columns` names may be absent from some files.
-    where : str, optional
-        Keep the rows that meet this condition, such as ``"mag_i < 25"`` or ``"n_genes > 200"``.
-    sample : float or int, optional
-        Of those rows, keep a random fraction (below 1) or an exact number, in the same order.
-    seed : int, default 0
-        Random seed for drawing the sample.
-    missing : number, str, list or dict, optional
-        Values to store as missing: ``-9999``, ``"mag_*=99"`` or ``{"z": -1}``.
-    join : str, path-like or table, optional
-        A second table whose columns are added to the matching rows. It must fit in memory.
-    join_on : str or dict, optional
-        The id column to match: ``"ID"``, or ``"OURS=THEIRS"`` if its names differ.
-    append : bool, default False
-        Add to `output` the files that it does not hold yet.
-    overwrite : bool, default False
-        Replace `output` if it exists.
     **reading
         How to read a file whose layout is not detected: `format`, `table`, `transpose`,
         `delimiter`, `decimal`, `names`, `skip`, `text` and `encoding`.
@@ -109,7 +94,7 @@ def ingest(
             raise Unchanged
         selection = held.completed(selection)
         table, decimal = _read_rows(new, completed, selection, draft.parent, held.catalogue)
-        template = stamped(table.dataset(), "catalogue")
+        template = stamped(table.dataset(), "catalogue", provenance)
         added = [
             IngestedFile(known[one], completed.table, decimal)
             if isinstance(one, SourceFile)

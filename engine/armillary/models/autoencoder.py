@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from sklearn.utils.extmath import svd_flip
 
 from armillary import progress
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Estimator, Job, Trained
-from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.learner import Iteration
 from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.models.geometry import Floats
+from armillary.options.models import AutoencoderOptions
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
 
@@ -197,47 +198,21 @@ class Restart:
             bar.update()
 
 
+@takes(AutoencoderOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
-    """A five-layer auto-associative network, whose bottleneck is the map.
+    """A five-layer auto-associative network, whose bottleneck is the map."""
 
-    Parameters
-    ----------
-    n_components
-        The width of the bottleneck.
-    n_hidden
-        The width of each tanh layer. By default twice the features, within 16 to 256.
-    max_iter
-        The most rounds, each of 100 batches of `batch_size` rows from the sample.
-    learning_rate
-        Adam's first, which falls to nothing over `max_iter` rounds.
-    dropout
-        The share of inputs that training hides, which teaches the network to take gaps.
-    n_init
-        Starts to try for a tenth of the rounds. The best goes on.
-    """
-
-    n_components: int = 2
-    n_hidden: int | None = None
-    max_iter: int = 100
-    batch_size: int = 256
-    learning_rate: float = 0.01
-    dropout: float = 0.1
-    n_init: int = 3
+    n_components: int = AutoencoderOptions.n_components
+    n_hidden: int | None = AutoencoderOptions.n_hidden
+    max_iter: int = AutoencoderOptions.max_iter
+    batch_size: int = AutoencoderOptions.batch_size
+    learning_rate: float = AutoencoderOptions.learning_rate
+    dropout: float = AutoencoderOptions.dropout
+    n_init: int = AutoencoderOptions.n_init
 
     _uses: ClassVar = frozenset({"errors", "limits"})
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_count("n_components", self.n_components or 0, 1)
-        for name in "n_hidden", "max_iter", "batch_size", "n_init":
-            check_count(name, getattr(self, name), 1)
-        check_number("learning_rate", self.learning_rate)
-        check_number("dropout", self.dropout, positive=False)
-        if self.dropout >= 1:
-            raise ArmillaryError(f"dropout is {self.dropout}. Give a share below 1.")
-
-    @np.errstate(over="ignore", invalid="ignore")  # a start that diverges is never the best
     def _train(self, job: Job) -> Trained:
         sample, widths = job.data.sample, self._widths(len(job.data.features))
         n_held = min(round(HELD_OUT_SHARE * len(sample)), MAX_HELD_OUT)

@@ -16,6 +16,7 @@ import numpy as np
 import xarray as xr
 
 from armillary import progress
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import Input
@@ -24,6 +25,7 @@ from armillary.estimators.learner import Iteration
 from armillary.estimators.results import RESULTS, Result
 from armillary.estimators.storage import Nested, as_json
 from armillary.estimators.training_data import TrainingData
+from armillary.options.models import IterativeOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import SumDict
@@ -38,6 +40,7 @@ class Arrays(SumDict):
         super().__init__({name: np.asarray(value) for name, value in named.items()})
 
 
+@takes(IterativeOptions)
 @dataclass_transform(kw_only_default=True, eq_default=False)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(IterativeEstimator):

@@ -3,25 +3,26 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_choice, check_count, check_number, check_shape
+from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.geometry import Floats, Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
+from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
 
 DEFAULT_NODES = 1024
 MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100
-MAX_BASIS = 4096
 MIN_ROWS = 5
 STRIDE = 1.8  # where EM creeps, each step goes this much further
 TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
@@ -31,18 +32,10 @@ MIN_NODE_SPREAD = 0.25  # in scaled units; nodes that follow the data spread by 
 log = logging.getLogger(__name__)
 
 
+@takes(GTMOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class GTM(Map):
     """A generative topographic map: a mixture of Gaussians along a smooth sheet.
-
-    Parameters
-    ----------
-    grid, n_nodes : (rows, columns) or a count of nodes on [−1, 1]²; by default 32 × 32.
-    basis : (rows, columns) or a count of radial basis functions; more bend more.
-        By default √rows, from 64 to 100, but at most a sixth of the rows.
-    basis_width : their width, in their own spacing.
-    regularization : the precision of the Gaussian prior on their weights.
-    projection : "mean" or "mode" of the posterior.
 
     Attributes
     ----------
@@ -51,15 +44,14 @@ class GTM(Map):
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
-    basis: tuple[int, int] | int | None = None
-    basis_width: float = 1.0
-    regularization: float = 0.1
-    projection: str = "mean"
+    basis: tuple[int, int] | int | None = GTMOptions.basis
+    basis_width: float = GTMOptions.basis_width
+    regularization: float = GTMOptions.regularization
+    projection: str = GTMOptions.projection
 
     _default_max_iter = 140
     _scores = ("log_likelihood",)
     _shortest_side = 2
-    _projections: ClassVar[tuple[str, ...]] = ("mean", "mode")
 
     @property
     def variance_(self) -> float:
@@ -96,15 +88,12 @@ class GTM(Map):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("projection", self.projection, self._projections)
-        check_number("basis_width", self.basis_width)
-        check_number("regularization", self.regularization, positive=False)
         if self._basis_is_grid:
-            check_shape("basis", self.basis, 2)
+            check_shape("--basis", self.basis, 2)
         else:
-            check_count("basis", self.basis, 4)
+            check_count("--basis", self.basis, 4)
         if self.basis is not None and np.prod(self.basis, dtype=float) > MAX_BASIS:
-            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
+            raise ArmillaryError(f"--basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
 
     @property
     def _basis_is_grid(self) -> bool:
@@ -171,7 +160,7 @@ class GTM(Map):
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         if wanted == ["imputed"]:
             return self._imputed(block)
-        check_choice("projection", self.projection, self._projections)
+        check_options(self.option_group, {"projection": self.projection})
         mixture = self.parameters_.mixture
         results = posterior(block, mixture, self.latent_)._asdict()
         if self.projection in ("node", "triangle"):

@@ -20,13 +20,14 @@ from armillary.features.adapt import as_values
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.portable import closest_in_fans
 from armillary.models.geometry import Floats, Geometry
+from armillary.options.models import MapOptions
 from armillary.parallel.block import Block
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
-    grid: tuple[int, int] | None = None
-    n_nodes: int | None = None
+    grid: tuple[int, int] | None = MapOptions.grid
+    n_nodes: int | None = MapOptions.n_nodes
 
     _scores: ClassVar[tuple[str, ...]]  # fitted attributes, without their last underscore
     _shortest_side: ClassVar[int]
@@ -103,10 +104,10 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_shape("grid", self.grid, self._shortest_side)
-        check_count("n_nodes", self.n_nodes, max(self._shortest_side**2, 2))
+        check_shape("--grid", self.grid, self._shortest_side)
+        check_count("--nodes", self.n_nodes, max(self._shortest_side**2, 2))
         if self.grid is not None and self.n_nodes is not None:
-            raise ArmillaryError("Give the map's grid or its number of nodes, not both.")
+            raise ArmillaryError("Give --grid or --nodes, not both.")
         if self.grid is not None and math.prod(self.grid) < 2:
             raise ArmillaryError("A map needs at least two nodes. Give a larger grid.")
 

@@ -3,48 +3,39 @@
 import warnings
 from dataclasses import dataclass
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.checks import check_count
 from armillary.models.geometry import Geometry
 from armillary.models.gtm import GTM
+from armillary.options.models import PPSOptions
 
 MIN_STEADY_ALPHA = 0.3
 
 
+@takes(PPSOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPS(GTM):
     """A probabilistic principal surface: a GTM whose noise is oriented, by default on a sphere.
 
     A sphere has no rim for outlying rows to pile up on. It takes the settings of a GTM, with
     `n_nodes` and `basis` as counts, and also these.
-
-    Parameters
-    ----------
-    surface : "sphere" or "plane".
-    alpha : the noise's variance along the surface, as a share of its mean over all directions.
-        Below 1, a row pulls on the node that it projects to; 1 is a GTM.
-    projection : "mean" or "mode" of the posterior, the nearest "node", or the nearest point on a
-        "triangle" at that node.
     """
 
-    surface: str = "sphere"
-    alpha: float = 0.5
-
-    _projections = ("mean", "mode", "node", "triangle")
+    surface: str = PPSOptions.surface
+    alpha: float = PPSOptions.alpha
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("surface", self.surface, ("sphere", "plane"))
-        check_number("alpha", self.alpha)
         if self.alpha < MIN_STEADY_ALPHA:
             warnings.warn(f"Below alpha={MIN_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
         if self.surface == "sphere":
             if self.grid is not None or self._basis_is_grid:
                 raise ArmillaryError(
-                    "A sphere has no grid. Give counts, as in --nodes 1024 --basis 64 (n_nodes, "
-                    "basis), or --surface plane."
+                    "A sphere has no grid. Give counts, as in --nodes 1024 --basis 64, or "
+                    "use --surface plane."
                 )
-            check_count("n_nodes", self.n_nodes, 4)
+            check_count("--nodes", self.n_nodes, 4)
 
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
         if self.surface == "plane":

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_choice, check_number
 from armillary.estimators.inputs import accept
 from armillary.estimators.mixins import mean_score
 from armillary.estimators.training_data import TrainingData
@@ -23,6 +23,7 @@ from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
 from armillary.models.kohonen import Codebook, FitStats, KohonenRule, tally, torn
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
+from armillary.options.models import SOMOptions
 from armillary.parallel.block import Block
 
 USUAL_NODES, MAX_DEFAULT_NODES = 1024, 4096
@@ -33,20 +34,10 @@ STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with i
 MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the rows that a node has
 
 
+@takes(SOMOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class SOM(Map):
     """A batch self-organising map.
-
-    Parameters
-    ----------
-    grid, n_nodes : (rows, columns), or a count for a grid shaped like the data.
-        By default two nodes a row up to 1,024, and then 5√rows up to 4,096.
-    lattice : "rectangular" or "hexagonal".
-    toroidal : whether opposite edges are joined.
-    sigma_start, sigma_end : the neighbourhood's radius, in nodes. It shrinks geometrically over
-        the first four fifths of `max_iter`, by default from a quarter of the longer side to
-        √nodes / 32, but at least 1.1. A smaller end fits closer, and folds the map more.
-    projection : "node" places a row at its nearest node, and "triangle" between nodes.
 
     Attributes
     ----------
@@ -54,11 +45,11 @@ class SOM(Map):
     quantization_error_, topographic_error_ : of the training rows.
     """
 
-    lattice: str = "rectangular"
-    toroidal: bool = False
-    sigma_start: float | None = None
-    sigma_end: float | None = None
-    projection: str = "node"
+    lattice: str = SOMOptions.lattice
+    toroidal: bool = SOMOptions.toroidal
+    sigma_start: float | None = SOMOptions.sigma_start
+    sigma_end: float | None = SOMOptions.sigma_end
+    projection: str = SOMOptions.projection
 
     _default_max_iter = 40
     _rough_share = 0.6  # a wide neighbourhood pools many rows
@@ -127,10 +118,6 @@ class SOM(Map):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("lattice", self.lattice, ("rectangular", "hexagonal"))
-        check_choice("projection", self.projection, ("node", "triangle"))
-        check_number("sigma_start", self.sigma_start)
-        check_number("sigma_end", self.sigma_end)
         if self._needs_even_rows and self.grid is not None and self.grid[0] % 2:
             raise ArmillaryError(
                 f"A hexagonal torus closes only with an even number of rows, not {self.grid[0]}."

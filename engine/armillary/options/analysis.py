@@ -176,7 +176,7 @@ class BinningOptions:
     buffer: float = option(
         "The margin of the grid, as a share of the layout's size.", 0.1, least=0.05, most=0.2
     )
-    shift: Sequence[float] = option(
+    shift: tuple[float, float] = option(
         "Move the grid's origin left and down by these shares of a bin.",
         (0, 0),
         metavar="X,Y",

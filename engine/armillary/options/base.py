@@ -80,7 +80,7 @@ class Option:
     @property
     def bounds_text(self) -> str:
         """The bounds in words, such as "above 0 and at most 1"."""
-        bounds = {"at least": self.least, "above": self.above}
+        bounds = {"at least": self.least} if self.above is None else {"above": self.above}
         bounds |= {"at most": self.most, "below": self.below}
         return " and ".join(
             f"{words} {bound:,}" for words, bound in bounds.items() if bound not in (None, math.inf)
@@ -97,7 +97,7 @@ class Option:
         if not self.bounds_text or is_other or self._is_within_bounds(value):
             return None
         number = "whole" if int in self.types else "" if self.most == math.inf else "finite"
-        wanted = f"{number} number {'of ' * (self.least is not None)}{self.bounds_text}"
+        wanted = f"{number} number {'of ' * (self.above is None)}{self.bounds_text}"
         return f"is {value!r}. Give a {wanted.strip()}."
 
     def _is_within_bounds(self, value: Any) -> bool:

@@ -18,6 +18,7 @@ from armillary.options.base import (
 
 Names: TypeAlias = str | Sequence[str] | None
 Rules: TypeAlias = str | float | Sequence[str | float] | Mapping[str, Any] | None
+Provenance: TypeAlias = Mapping[str, Any] | None
 
 TRANSFORMS = ("asinh", "log", "log10", "log1p", "none")
 
@@ -47,7 +48,7 @@ class GpuOptions:
 @group(RUNNING)
 class OutputOptions:
     overwrite: bool = option("Replace the output if it exists.", False, role="execution")
-    provenance: Mapping[str, Any] | None = option(
+    provenance: Provenance = option(
         "A record of how the output was made, which is stored with it as JSON. Commands pass "
         "their settings and the fingerprints of their inputs.",
         python_only=True,
@@ -212,7 +213,7 @@ class IngestOptions(TableOptions, OutputOptions):
     seed: int = seed_option("drawing the sample")
     missing: Rules = rules("A value to store as missing, as in --missing 'z=-99'.")
     join: str | Any = option(
-        "A second table whose columns are added to the matching rows.", metavar="FILE", role="input"
+        "A second table whose columns are added to the matching rows. It must fit in memory.", metavar="FILE", role="input"
     )
     join_on: str | Mapping[str, str] | None = option(
         "The id column by which --join matches rows. Write OURS=THEIRS if its names differ.",
@@ -225,7 +226,7 @@ class IngestOptions(TableOptions, OutputOptions):
 
 @group("Simulation")
 class SimulateOptions(OutputOptions):
-    rows: int = option("The number of objects.", 1_000_000, least=1, always_recorded=True)
+    rows: int = option("The number of objects.", 1_000_000, least=1, most=10**11, always_recorded=True)
     seed: int = seed_option("the simulation. With --rows, it fixes every value")
 
 
@@ -239,7 +240,9 @@ class ExportOptions(OutputOptions):
     exclude: Names = option(
         "Names or globs of columns to leave out. They may be results.", metavar="COLUMNS"
     )
-    where: str | None = condition("Write only the rows that meet a condition, such as 'node == 12'.")
+    where: str | None = condition(
+        "Write only the rows that meet a condition, such as 'node == 12'."
+    )
     missing: Rules = rules("A value that --where treats as missing. It is written unchanged.")
     nodes: bool = option("Write a line for each node of the map, not for each row.", False)
     into: str | Any = option(

@@ -7,7 +7,7 @@ from armillary.options import parsers
 from armillary.options.base import FEATURES, MODEL, TRAINING, changed, group, option
 from armillary.options.data import CountOptions, FeatureSettings, GpuOptions, seed_option
 
-MAX_BASIS = 4096
+MAX_BASIS, MAX_CHILDREN, MAX_LEVELS = 4096, 12, 5
 LINKAGES = ("negentropy", "ward", "average", "complete", "single", "weighted", "centroid", "median")
 
 
@@ -276,14 +276,14 @@ class HierarchyOptions(CompositeOptions):
         choices=("gtm", "pps", "ppca"),
     )
     depth: int = option(
-        "The number of levels to grow automatically, including the root.", 2, least=1, most=5
+        "The number of levels to grow automatically, including the root.", 2, least=1, most=MAX_LEVELS
     )
     n_children: int | None = option(
         "The number of children of each map.",
         automatic="2 to 5 or none, whichever fits held-out rows best",
         key="children",
         least=1,
-        most=12,
+        most=MAX_CHILDREN,
     )
     centres: Mapping[str, Any] | None = option(
         "For a map, by name, the positions on it where its children start. In a command, write "

@@ -9,6 +9,7 @@ anything but a declared flag that stands as a word of its own.
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -89,8 +90,8 @@ def declared_flags() -> Mapping[str, Option]:
     return {
         one.flag: one
         for module in (analysis, data, models)
-        for name, group in vars(module).items()
-        if name.endswith("Options") and group.__module__ == module.__name__
+        for group in vars(module).values()
+        if is_dataclass(group) and group.__module__ == module.__name__
         for one in options_of(group).values()
     }
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import dask
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from armillary import __version__
 from armillary.errors import ArmillaryError
+from armillary.options.data import Provenance
 from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.lazy import even_chunks, lazy_column
 from armillary.store import sparse
@@ -41,21 +41,28 @@ MAX_KEY_LENGTH = 120
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]|^\.|^_(?=_)|\.$|\.(?=json$)")
 
 
-def write_store(dataset: xr.Dataset, path: PathLike, *, kind: str, overwrite: bool = False) -> None:
+def write_store(
+    dataset: xr.Dataset,
+    path: PathLike,
+    *,
+    kind: str,
+    overwrite: bool = False,
+    provenance: Provenance = None,
+) -> None:
     """Store a Dataset, whole or not at all. Lazy blocks are computed once, in parallel."""
     with replacing(path, overwrite, source_paths(dataset)) as draft:
-        write_group(stamped(dataset, kind), draft)
+        write_group(stamped(dataset, kind, provenance), draft)
 
 
-def stamped(dataset: xr.Dataset, kind: str) -> xr.Dataset:
+def stamped(dataset: xr.Dataset, kind: str, provenance: Provenance = None) -> xr.Dataset:
     """Return a copy of the Dataset with the id, version and provenance of a new store."""
-    made = {
+    made: dict[str, Any] = {
         "armillary": __version__,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "python": sys.version.split()[0],
     }
-    if step := dask.config.get("armillary.step", None):
-        made["step"] = json.loads(step)
+    if provenance:
+        made["step"] = dict(provenance)
     earlier = dataset.attrs.get("provenance") or {}
     earlier = dict(earlier) if isinstance(earlier, dict) else {"notes": earlier}
     earlier.pop("step", None)

@@ -98,7 +98,7 @@ def test_a_login_node_needs_no_gpu_of_its_own(recipe, monkeypatch):
         ('"out/map.zarr"', '"recipe.toml"', "steps.map.output is also the recipe"),
         ("max-iter = 5", 'limit = "mag_*"', "steps.map.limit"),
         ("max-iter = 5", 'where = "mag_I <"', "steps.map.where is wrong"),
-        ("max-iter = 5", "sigma-end = -1", "steps.map: sigma_end is -1"),
+        ("max-iter = 5", "sigma-end = -1", "steps.map.sigma-end is -1"),
         ("max-iter = 5", 'on = "absent.toml"', "steps.map.on"),
         ("max-iter = 5", "dry-run = true", "steps.map.dry-run"),
         ("max-iter = 5", "max-iter = 5\nmax_iter = 6", "a key twice"),

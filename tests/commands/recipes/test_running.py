@@ -9,7 +9,7 @@ import pytest
 from astropy.io import fits
 
 import armillary as arm
-from armillary.commands import provenance
+from armillary import version
 from armillary.io import fingerprints
 from armillary.store.atomic import locked
 from command_line import refusal, type_in
@@ -91,7 +91,7 @@ def test_only_what_changed_runs_again(folder, monkeypatch):
     assert steps_run("run recipe.toml --set map.seed=1 --on 2") == []
     write_sky("sky.csv", seed=1)
     assert steps_run() == ["sky", "map", "placed", "table"]
-    monkeypatch.setattr(provenance, "code_version", lambda: "9.9")
+    monkeypatch.setattr(version, "code_version", lambda: "9.9")
     assert steps_run() == ["sky", "map", "placed", "table"]
 
 
@@ -190,7 +190,7 @@ def test_a_drifted_batch_is_not_cleared_by_the_next_nor_by_an_upgrade(growing, m
     assert "drift: its last run failed" in type_in("run recipe.toml --dry-run").out
     write_sky("in/3.csv", seed=4)
     assert "Rows 600 to 899 of p have drifted" in type_in("run recipe.toml", 3).err
-    monkeypatch.setattr(provenance, "code_version", lambda: "9.9")
+    monkeypatch.setattr(version, "code_version", lambda: "9.9")
     assert "Rows 600 to 899 of p have drifted" in type_in("run recipe.toml", 3).err
     assert arm.open("placed.csv").sizes["row"] == 600
 

@@ -1,19 +1,20 @@
-"""From a TOML file to steps, with every fault that can be known beforehand reported at once."""
+"""Read a recipe's steps, and report at once every error that can be found before they run."""
 
 import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from armillary import config
 from armillary.commands import STEPS
-from armillary.commands.base import OptionError, Writer
-from armillary.commands.recipes.records import record_path, stocked
-from armillary.errors import ArmillaryError
+from armillary.commands.base import Writer
+from armillary.commands.recipes.records import record_path, without_emptied_sources
+from armillary.errors import ArmillaryError, OptionError
 from armillary.io.fingerprints import fingerprint_of
+from armillary.options.spelling import Caller, called_by
 from armillary.parallel import cluster_config
 from armillary.store.atomic import local_path
 
@@ -49,19 +50,21 @@ def read_recipe(
         try:
             step = _step(table, path, name)
             key = f"steps.{name}.on" if step.on else "on"
-            step = replace(step, on=on or _cluster(step.on or recipe.on, path, key))
+            step = step.changed(on=on or _cluster(step.on or recipe.on, path, key))
             _check(step, f"{path}: steps.{name}")  # with its cluster, which may hold the GPUs
             steps[name] = step.with_paths(lambda file: _within(base, file))
         except ArmillaryError as error:
             faults.append(str(error))
     if not faults:
-        faults = [f"{path}: {fault}" for fault in _collisions(steps, path) or _loose_ends(steps)]
+        faults = [
+            f"{path}: {fault}" for fault in _collisions(steps, path) or _missing_inputs(steps)
+        ]
     if faults:
         raise ArmillaryError("\n".join(dict.fromkeys(faults)))
     return steps
 
 
-class Makers:
+class Producers:
     """Finds the steps that write an input."""
 
     def __init__(self, steps: Mapping[str, Writer]) -> None:
@@ -123,9 +126,10 @@ def _step(table: dict[str, Any], path: Path, name: str) -> Writer:
 
 def _check(step: Writer, place: str) -> None:
     try:
-        step.check()
+        with called_by(Caller("recipe", step.options().values())):
+            step.check()
     except OptionError as error:
-        raise ArmillaryError(f"{place}.{config.key_of(error.name)} {error.fault}") from None
+        raise ArmillaryError(f"{place}.{error}") from None
     except ArmillaryError as error:
         raise ArmillaryError(f"{place}: {error}") from None
 
@@ -165,18 +169,18 @@ def _collisions(steps: dict[str, Writer], recipe: Path) -> list[str]:
     ]
 
 
-def _loose_ends(steps: dict[str, Writer]) -> list[str]:
+def _missing_inputs(steps: dict[str, Writer]) -> list[str]:
     """Inputs that neither exist nor come from an earlier step."""
-    faults, names, writing = [], list(steps), Makers(steps)
+    faults, names, writing = [], list(steps), Producers(steps)
     for position, (name, step) in enumerate(steps.items()):
-        for key, source in stocked(step).keyed_paths("input"):
+        for key, source in without_emptied_sources(step).keyed_paths("input"):
             place = f"steps.{name}.{config.key_of(key)}"
-            makers = writing.of(source)
-            if late := set(makers) - set(names[:position]):
+            producers = writing.of(source)
+            if late := set(producers) - set(names[:position]):
                 faults.append(
                     f"{place} is written by steps.{min(late)}, which does not precede it."
                 )
-            elif not makers:
+            elif not producers:
                 try:
                     fingerprint_of(source)
                 except ArmillaryError as error:

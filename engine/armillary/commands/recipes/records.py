@@ -1,4 +1,4 @@
-"""The record that a recipe keeps beside each output, and what it says is out of date."""
+"""The record that a recipe keeps beside each output, which shows whether it is out of date."""
 
 import json
 import re
@@ -11,7 +11,6 @@ from typing import Any
 
 from armillary.commands.base import Writer
 from armillary.commands.io import Ingest
-from armillary.commands.provenance import record_of
 from armillary.config import key_of
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io.fingerprints import digest_of, fingerprint_of, store_digest
@@ -23,8 +22,8 @@ def record_path(step: Writer) -> Path:
     return Path(f"{step.output}.provenance.json")
 
 
-def stocked(step: Writer) -> Writer:
-    """The step, less the globs and folders that fed its growing output and have been emptied."""
+def without_emptied_sources(step: Writer) -> Writer:
+    """An appending step without the globs and folders that it read before and are now empty."""
     if not (isinstance(step, Ingest) and step.accumulates and _output(step)):
         return step
     known = _read(step).get("paths", [])
@@ -36,10 +35,10 @@ def stocked(step: Writer) -> Writer:
 
 @contextmanager
 def recording(step: Writer) -> Iterator[None]:
-    """Own the output from the start, so that a run that is killed at any moment can be repeated."""
+    """Record the step before it runs too, so that a run killed at any moment can be repeated."""
     earlier, found = _read(step), _output(step)
     paths = [SourceFile(path).public for path in step.inputs]
-    record = record_of(stocked(step)) | {"paths": paths, "started": _now()}
+    record = without_emptied_sources(step).record() | {"paths": paths, "started": _now()}
     _write(step, record)
     try:
         yield
@@ -76,11 +75,11 @@ def staleness(step: Writer) -> str | None:
         return f"{step.output} is not what the recipe wrote"
     if is_damaged(step):
         return f"{step.output} is damaged, or has been edited"
-    if isinstance(step := stocked(step), Ingest) and not step.sources:
+    if isinstance(step := without_emptied_sources(step), Ingest) and not step.sources:
         return None
     if "finished" not in before:
         return "its last run failed" if "failed" in before else "its last run did not finish"
-    now = record_of(step)
+    now = step.record()
     if before["command"] != now["command"]:
         return f"its command was {before['command']}"
     for part, noun in (("settings", "a setting"), ("inputs", "an input")):
@@ -90,13 +89,13 @@ def staleness(step: Writer) -> str | None:
 
 
 def changed_settings(step: Writer) -> str:
-    """Those in which the step differs from the one that wrote its output."""
+    """The settings in which the step differs from the one that wrote its output."""
     before = _read(step).get("settings") if _output(step) else None
     return "" if before is None else _differences(before, step.given("setting"))
 
 
 def _is_emptied(source: str) -> bool:
-    """Not so if its folder is gone as well, as on a disk that is not mounted."""
+    """Whether a source matches no file although its folder exists, unlike an unmounted disk."""
     try:
         fingerprint_of(source)
     except NoFilesError:

@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 
 from armillary.commands.base import Workers, Writer
 from armillary.commands.recipes import records
-from armillary.commands.recipes.recipe import Makers
+from armillary.commands.recipes.recipe import Producers
 from armillary.errors import ArmillaryError
 from armillary.io.sources import linked_paths
+from armillary.options.spelling import Caller, called_by
 from armillary.store.atomic import check_output, locked
 
 log = logging.getLogger(__name__)
@@ -19,12 +19,14 @@ log = logging.getLogger(__name__)
 def plan(steps: Mapping[str, Writer]) -> dict[str, str | None]:
     """For each step, why it would run; None if it is up to date. Changes nothing."""
     reasons: dict[str, str | None] = {}
-    makers = Makers(steps)
+    producers = Producers(steps)
     for name, step in steps.items():
         _check_intact(name, step)
         if not step.overwrite:
             _check_ownership(name, step)
-        feeding = dict.fromkeys(maker for source in step.inputs for maker in makers.of(source))
+        feeding = dict.fromkeys(
+            producer for source in step.inputs for producer in producers.of(source)
+        )
         causes = list(filter(reasons.get, feeding))
         reasons[name] = f"it follows {', '.join(causes)}" if causes else records.staleness(step)
     return reasons
@@ -77,8 +79,9 @@ def _refresh(name: str, step: Writer, workers: Workers) -> bool:
     log.info("%s: running, since %s", name, reason)
     start, may_replace = time.monotonic(), step.overwrite or not step.accumulates
     try:
-        with records.recording(step):
-            outcome = replace(records.stocked(step), overwrite=may_replace).run(workers)
+        with records.recording(step), called_by(Caller("recipe", step.options().values())):
+            current = records.without_emptied_sources(step)
+            outcome = current.changed(overwrite=may_replace).run(workers)
     except Exception:
         log.error("%s: failed after %.1f s", name, time.monotonic() - start)
         raise

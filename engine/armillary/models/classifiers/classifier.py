@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
-from armillary.errors import ArmillaryError, preview
+from armillary.errors import ArmillaryError, OptionError, preview
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.labels import LabeledData, find_classes, labels_for
@@ -27,8 +26,6 @@ from armillary.features.expression import names_of
 from armillary.kernels.dispatch import sum_rows
 from armillary.models.classifiers.ensemble import Ensemble, EnsembleLearner
 from armillary.models.classifiers.trainer import (
-    MIN_FUNCTIONS,
-    MIN_NODES,
     NO_FOLD,
     ROWS_PER_FUNCTION,
     CrossValidation,
@@ -36,9 +33,9 @@ from armillary.models.classifiers.trainer import (
     Trainer,
 )
 from armillary.models.geometry import Floats
-from armillary.models.gtm import MAX_BASIS
 from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
+from armillary.options.models import ClassifierOptions
 from armillary.parallel.block import Block
 
 CLASS_RESULTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
@@ -57,18 +54,6 @@ class Fitted(NamedTuple):
 class Classifier(ClassifierMixin, IterativeEstimator):
     """What `PPSClassifier` and `PPSCommittee` share.
 
-    Parameters
-    ----------
-    n_nodes, basis : the most nodes and basis functions of a surface. A class gets one node for
-        3 of its rows, and one function for 10.
-    basis_width, regularization : as for a PPS. Narrower functions than a map's follow a class
-        more closely, and a stronger prior steadies them.
-    priors : "equal", or a share for each class, as a mapping or in order. By default, the
-        classes' shares of the weight of the training rows.
-    folds : with 2 or more, `fit` also cross-validates, and `fit_project` gives the training rows
-        their out-of-fold results.
-    scale : "robust" by default, since a few outliers would flatten the gaps between classes.
-
     Attributes
     ----------
     classes_, priors_ : the labels in order, and their prior probabilities.
@@ -76,16 +61,15 @@ class Classifier(ClassifierMixin, IterativeEstimator):
     map_ : a PPS of all labelled rows, on which `transform` and `project` place rows.
     """
 
-    scale: str = "robust"
-    n_nodes: int = 1024
-    basis: int = 128
-    basis_width: float = 0.7
-    regularization: float = 1.0
-    priors: Any = None
-    folds: int = 0
+    scale: str = ClassifierOptions.scale
+    n_nodes: int = ClassifierOptions.n_nodes
+    basis: int = ClassifierOptions.basis
+    basis_width: float = ClassifierOptions.basis_width
+    regularization: float = ClassifierOptions.regularization
+    priors: Any = ClassifierOptions.priors
+    folds: int = ClassifierOptions.folds
 
     _default_max_iter = 40
-    _algorithms = ("auto", "batch")  # a minibatch could miss a small class altogether
     _uses = frozenset({"errors", "limits"})
     _fold_ensembles = ()  # only the copy that `fit_project` makes has any
 
@@ -163,15 +147,10 @@ class Classifier(ClassifierMixin, IterativeEstimator):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_count("n_nodes", self.n_nodes, MIN_NODES)
-        check_count("basis", self.basis, MIN_FUNCTIONS)
-        check_number("basis_width", self.basis_width)
-        check_number("regularization", self.regularization, positive=False)
-        check_count("folds", self.folds, 2 if self.folds else 0)
-        if self.basis > MAX_BASIS:
-            raise ArmillaryError(f"basis is {self.basis}. The most is {MAX_BASIS:,} functions.")
+        if self.folds == 1:
+            raise OptionError("folds", "is 1. Give at least 2, or 0 to skip cross-validation.")
         if isinstance(self.priors, str) and self.priors != "equal":
-            raise ArmillaryError(f"priors is {self.priors!r}. Give 'equal', or the shares.")
+            raise ArmillaryError(f"--prior is {self.priors!r}. Give 'equal', or the shares.")
 
     @abstractmethod
     def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
@@ -233,7 +212,7 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         shares = pd.to_numeric(np.ravel(given), errors="coerce")
         if shares.shape != (len(names),) or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
             raise ArmillaryError(
-                f"priors is {self.priors!r}. Give a share of at least 0 for each of the classes, "
+                f"--prior is {self.priors!r}. Give a share of at least 0 for each of the classes, "
                 f"and for no other: {preview(names)}."
             )
         return shares / shares.sum()

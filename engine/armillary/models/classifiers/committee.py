@@ -5,32 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.checks import check_number
 from armillary.models.classifiers.classifier import Classifier
 from armillary.models.geometry import Floats
+from armillary.options.models import CommitteeOptions, PPSClassifierOptions
 
-MAX_MEMBERS = 100
 
-
+@takes(PPSClassifierOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPSClassifier(Classifier):
-    """One spherical PPS for each class. It takes the settings of `Classifier`, and these.
+    """One spherical PPS for each class. It takes the settings of `Classifier`, and these."""
 
-    Parameters
-    ----------
-    rule : "posterior" chooses the most probable class. "manifold" chooses the class with the
-        nearest node, whatever the priors.
-    alpha : as for a PPS. By default 1.5, or less if there are few features.
-    """
-
-    rule: str = "posterior"
-    alpha: float | None = None
+    rule: str = PPSClassifierOptions.rule
+    alpha: float | None = PPSClassifierOptions.alpha
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("rule", self.rule, ("posterior", "manifold"))
-        check_number("alpha", self.alpha)
         if self.rule == "manifold" and self.priors is not None:
             raise ArmillaryError(
                 "The rule 'manifold' goes by distance alone. Leave out the priors."
@@ -46,25 +38,19 @@ class PPSClassifier(Classifier):
         return self.rule
 
 
+@takes(CommitteeOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPSCommittee(Classifier):
     """Several PPS for each class, whose densities are mixed. It takes `Classifier`'s settings too.
-
-    Parameters
-    ----------
-    method : with "bagging" each member learns from a bootstrap sample, and all count alike. With
-        "stacking" each learns from all rows, and counts as its held-out densities merit.
-    n_members : how many for each class.
-    alphas : the first and the last member's alpha. By default 1 and 2, or less for few features.
 
     Attributes
     ----------
     shares_ : (class, member) weights of the members.
     """
 
-    method: str = "bagging"
-    n_members: int = 10
-    alphas: tuple[float, float] | None = None
+    method: str = CommitteeOptions.method
+    n_members: int = CommitteeOptions.n_members
+    alphas: tuple[float, float] | None = CommitteeOptions.alphas
 
     @property
     def shares_(self) -> Floats:
@@ -72,10 +58,6 @@ class PPSCommittee(Classifier):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("method", self.method, ("bagging", "stacking"))
-        check_count("n_members", self.n_members, 1)
-        if self.n_members > MAX_MEMBERS:
-            raise ArmillaryError(f"n_members is {self.n_members}. The most is {MAX_MEMBERS}.")
         if self.alphas is not None:
             if np.shape(self.alphas) != (2,):
                 raise ArmillaryError(f"alphas is {self.alphas!r}. Give the first and the last.")

@@ -33,10 +33,10 @@ from armillary.models.linear.mixture import MixturePPCA
 from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.pps import PPS
+from armillary.options.models import MAX_CHILDREN, MAX_LEVELS
 from armillary.parallel.block import Block, weights_of
 
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
-MAX_DEPTH, MAX_CHILDREN = 5, 12
 MIN_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
 MIN_ROWS, MIN_AUTOMATIC_ROWS = 10, 40  # for a child that the user asked for, and an automatic one
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
@@ -78,7 +78,7 @@ class Grower:
         if not (isinstance(name, str) and re.fullmatch(r"root|[1-9]\d?(\.[1-9]\d?){0,2}", name)):
             raise ArmillaryError(
                 f"No map called {name!r} can be split. Names are 'root', '1', '1.2' and so on, "
-                f"and there are at most {MAX_DEPTH} levels."
+                f"and there are at most {MAX_LEVELS} levels."
             )
         n_axes = 3 if self.kind == "pps" else 2
         try:

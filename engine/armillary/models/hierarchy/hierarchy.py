@@ -8,34 +8,26 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_choice, check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
-from armillary.models.gtm import DEFAULT_NODES, MAX_DEFAULT_BASIS
-from armillary.models.hierarchy.growth import KINDS, MAX_CHILDREN, MAX_DEPTH, MIN_FUNCTIONS, Grower
+from armillary.models.hierarchy.growth import KINDS, Grower
 from armillary.models.hierarchy.tree import ROOT, Family, MapTree, Siblings, children_of
+from armillary.options.models import HierarchyOptions
 from armillary.parallel.block import Block
 
 
+@takes(HierarchyOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Hierarchy(ScoreMixin, IterativeEstimator):
     """A map of all rows, and below it maps that each show one part of them in detail.
 
     The root is called "root", its children "1", "2"…, and theirs "1.1", "1.2"….
-
-    Parameters
-    ----------
-    kind : "gtm", "pps" (spheres) or "ppca" (planes; siblings are a mixture of PPCA).
-    depth : the levels, the root's included, down to which maps are split automatically.
-    n_children : of each split. By default 2 to 5 or none, whichever held-out rows favour.
-    centres : for a map's name, the (child, axis) places on it where its children start.
-    n_nodes, basis : the most nodes and basis functions of a GTM or PPS. Each gets 2√rows
-        functions, and 16 nodes for each function.
 
     Attributes
     ----------
@@ -44,15 +36,14 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
     leaves_ : the names of the maps that have no children.
     """
 
-    kind: str = "gtm"
-    depth: int = 2
-    n_children: int | None = None
-    centres: Mapping[str, Any] | None = None
-    n_nodes: int = DEFAULT_NODES
-    basis: int = MAX_DEFAULT_BASIS
+    kind: str = HierarchyOptions.kind
+    depth: int = HierarchyOptions.depth
+    n_children: int | None = HierarchyOptions.n_children
+    centres: Mapping[str, Any] | None = HierarchyOptions.centres
+    n_nodes: int = HierarchyOptions.n_nodes
+    basis: int = HierarchyOptions.basis
 
     _default_max_iter = 100
-    _algorithms = ("auto", "batch")  # a minibatch could miss a small map altogether
     _uses = frozenset({"errors", "limits"})
 
     @property
@@ -78,16 +69,6 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("kind", self.kind, list(KINDS))
-        check_count("depth", self.depth or 0, 1)
-        check_count("n_children", self.n_children, 1)
-        check_count("n_nodes", self.n_nodes or 0, MIN_FUNCTIONS)
-        check_count("basis", self.basis or 0, 4)
-        KINDS["gtm"](basis=self.basis).check_settings()
-        if self.depth > MAX_DEPTH or (self.n_children or 0) > MAX_CHILDREN:
-            raise ArmillaryError(
-                f"A hierarchy has at most {MAX_DEPTH} levels, and {MAX_CHILDREN} children a map."
-            )
         if not isinstance(self.centres, Mapping | None):
             raise ArmillaryError("Give centres by map, as in {'root': [(-0.5, 0), (0.5, 0)]}.")
         for name, places in (self.centres or {}).items():

@@ -10,9 +10,10 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.base import MIN_SAMPLE_ROWS, Estimator, Job, Trained
-from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.base import Estimator, Job, Trained
+from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
@@ -20,6 +21,7 @@ from armillary.models.geometry import Floats
 from armillary.models.isomap import geodesics, inputs
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated, Triangulation
 from armillary.models.isomap.inputs import Completion
+from armillary.options.models import IsomapOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
@@ -50,49 +52,26 @@ class Parameters:
     completion: Completion | None  # None if rows are distances
 
 
+@takes(IsomapOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Isomap(Estimator):
-    """Classical scaling of the shortest paths through a graph of neighbours.
+    """Classical scaling of the shortest paths through a graph of neighbours."""
 
-    Parameters
-    ----------
-    n_components
-        Axes to give. The first d of them are the solution in d dimensions.
-    n_neighbors, radius
-        Join each row to so many others, by default 10; or else to all within a distance.
-    compare
-        Other values of whichever of those is in use, for `residual_variance_`.
-    metric
-        With "precomputed", a row holds its distances from the rows of the fit.
-    n_anchors
-        The graph joins a sample of at most so many rows.
-    n_landmarks
-        Paths start from so many anchors: by default from all of up to 2,000, and else from 400.
-        With every row a landmark, Isomap is exact.
-    bridge
-        Join a disconnected graph by its shortest links, instead of embedding its largest part.
-    """
-
-    n_components: int = 2
-    n_neighbors: int | None = None
-    radius: float | None = None
-    compare: Sequence[float] = ()
-    metric: str = "euclidean"
-    n_anchors: int = 20_000
-    n_landmarks: int | None = None
-    bridge: bool = False
-    scale: str = "none"
+    n_components: int = IsomapOptions.n_components
+    n_neighbors: int | None = IsomapOptions.n_neighbors
+    radius: float | None = IsomapOptions.radius
+    compare: Sequence[float] = IsomapOptions.compare
+    metric: str = IsomapOptions.metric
+    n_anchors: int = IsomapOptions.n_anchors
+    n_landmarks: int | None = IsomapOptions.n_landmarks
+    bridge: bool = IsomapOptions.bridge
+    scale: str = IsomapOptions.scale
 
     _uses: ClassVar = frozenset({"errors", "limits"})
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_count("n_components", self.n_components or 0, 1)
-        check_count("n_neighbors", self.n_neighbors, 1)
-        check_number("radius", self.radius)
-        check_choice("metric", self.metric, ("euclidean", "precomputed"))
-        check_count("n_anchors", self.n_anchors, 2)
-        check_count("n_landmarks", self.n_landmarks, self.n_components + 1)
+        check_count("--landmarks", self.n_landmarks, self.n_components + 1)
         if self.n_neighbors and self.radius:
             raise ArmillaryError("Give the number of neighbours or their radius, not both.")
         if np.ndim(self.compare) != 1:
@@ -101,11 +80,6 @@ class Isomap(Estimator):
             check_number("compare", size)
             if not self.radius and size % 1:
                 raise ArmillaryError(f"compare holds {size}. Give whole numbers of neighbours.")
-        if self.n_anchors > MIN_SAMPLE_ROWS:
-            raise ArmillaryError(
-                f"n_anchors is {self.n_anchors:,}. Give at most {MIN_SAMPLE_ROWS:,}: all other "
-                "rows are placed from them."
-            )
         if self.metric == "precomputed" and (self.scale != "none" or self.transforms):
             raise ArmillaryError("Distances are taken as they are. Give no scale or transform.")
 
@@ -141,7 +115,7 @@ class Isomap(Estimator):
                 lines += [(size, d, v, share) for d, v in enumerate(found.residual_variance, 1)]
         if len(found.sizes) > 1:
             remedy = "The largest is embedded, and rows of the others stay unplaced. Choose a "
-            remedy += "larger neighbourhood, or join them with --bridge (bridge=True)."
+            remedy += "larger neighbourhood, or join them with --bridge."
             log.warning(
                 f"The graph of neighbours has {len(found.sizes):,} components, of "
                 f"{preview((f'{size:,}' for size in found.sizes), 6)} distinct rows. "

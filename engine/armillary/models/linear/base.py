@@ -14,6 +14,7 @@ from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.training_data import TrainingData
 from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
+from armillary.options.models import LinearOptions
 from armillary.stats.moments import Floats
 
 SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
@@ -21,7 +22,7 @@ SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their resu
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Linear(ScoreMixin, IterativeEstimator):
-    n_components: int = 2
+    n_components: int = LinearOptions.n_components
 
     _default_max_iter = 200
     _uses = frozenset({"errors"})
@@ -38,10 +39,6 @@ class Linear(ScoreMixin, IterativeEstimator):
         rng = np.random.default_rng(self._seed() if random_state is None else random_state)
         rows, source = self._subspaces.draw(n_samples, rng)
         return self._in_input_units(rows), source
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_count("n_components", self.n_components or 0, 1)
 
     def _check_components(self, n_features: int, n_rows: int) -> None:
         if self.n_components > min(n_features, n_rows):

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.mixins import DecoderMixin
 from armillary.models.linear.base import Linear
 from armillary.models.linear.subspaces import Subspaces, infer, starved
+from armillary.options.models import MixtureOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
@@ -22,16 +23,12 @@ DIMENSIONS = ("subspace", "feature", "component")
 log = logging.getLogger(__name__)
 
 
+@takes(MixtureOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class MixturePPCA(Linear):
     """Clusters that each lie near a flat subspace of their own.
 
     A row is placed within its likeliest subspace, at the posterior mean of z.
-
-    Parameters
-    ----------
-    n_subspaces : how many clusters.
-    n_components : the dimension of each.
 
     Attributes
     ----------
@@ -42,7 +39,7 @@ class MixturePPCA(Linear):
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
-    n_subspaces: int = 2
+    n_subspaces: int = MixtureOptions.n_subspaces
 
     # There is no `inverse_transform`, because coordinates do not say which subspace they are in.
     impute: ClassVar[Any] = DecoderMixin.impute
@@ -80,10 +77,6 @@ class MixturePPCA(Linear):
     def responsibilities(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """(row, subspace) posterior probabilities."""
         return self._column("responsibilities", accept(X, errors=errors, limits=limits))
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_count("n_subspaces", self.n_subspaces or 0, 1)
 
     @property
     def _subspaces(self) -> Subspaces:

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy.sparse import issparse
 
+from armillary.checks import takes
 from armillary.estimators.base import Job, Trained
-from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.count_data import (
     MatrixData,
     scaled_columns,
@@ -30,6 +30,7 @@ from armillary.models.linear.covariance import (
 )
 from armillary.models.linear.spectrum import MAX_AXES, Spectrum, along, decompose
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
+from armillary.options.models import PCAOptions, PPCAOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.moments import Floats, Moments
@@ -45,17 +46,10 @@ class Components(NamedTuple):
     gaussian: Gaussian | None = None  # it fills the gaps of features with unequal spreads
 
 
+@takes(PCAOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PCA(DecoderMixin, Linear):
     """Principal component analysis of dense or sparse rows, with any gaps and errors.
-
-    Parameters
-    ----------
-    n_components : how many.
-    normalize : scale each row of counts to their mean total. `transforms="log1p"` comes after it.
-    library_size : normalise to this total instead.
-    min_genes, min_counts : train only on cells with so many genes above zero, and counts.
-    min_cells : use only genes that are above zero in so many of those cells.
 
     Attributes
     ----------
@@ -67,14 +61,16 @@ class PCA(DecoderMixin, Linear):
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
-    n_components: int = field(default=2, kw_only=False)  # PCA(3), as in scikit-learn
-    scale: str = "none"
-    tol: float = 1e-8
-    normalize: bool = False
-    library_size: float | None = None
-    min_genes: int | None = None
-    min_counts: float | None = None
-    min_cells: int | None = None
+    n_components: int = field(
+        default=PCAOptions.n_components, kw_only=False
+    )  # PCA(3), as in scikit-learn
+    scale: str = PCAOptions.scale
+    tol: float = PCAOptions.tol
+    normalize: bool = PCAOptions.normalize
+    library_size: float | None = PCAOptions.library_size
+    min_genes: int | None = PCAOptions.min_genes
+    min_counts: float | None = PCAOptions.min_counts
+    min_cells: int | None = PCAOptions.min_cells
 
     _has_one_noise: ClassVar[bool] = False  # even where gaps are filled
 
@@ -119,13 +115,6 @@ class PCA(DecoderMixin, Linear):
     def scree(self) -> Floats:
         """Each component's share of the variance; after an exact fit, also of those not kept."""
         return self._spectrum.variances / self._spectrum.total
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_number("library_size", self.library_size)
-        check_number("min_counts", self.min_counts, positive=False)
-        check_count("min_genes", self.min_genes, 0)
-        check_count("min_cells", self.min_cells, 0)
 
     @property
     def _spectrum(self) -> Spectrum:
@@ -301,6 +290,7 @@ class PCA(DecoderMixin, Linear):
         return Components(spectrum, dataset.attrs["rows"], counts, kept, gaussian)
 
 
+@takes(PPCAOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPCA(PCA):
     """Probabilistic PCA: t = W z + μ + noise. Its settings and attributes are those of `PCA`.
@@ -309,7 +299,7 @@ class PPCA(PCA):
     N(0, I).
     """
 
-    scale: str = "standard"
+    scale: str = PPCAOptions.scale
 
     _has_one_noise = True
 

@@ -24,7 +24,6 @@ from armillary.models.nec.node_moments import Groups
 from armillary.models.nec.tree import count_seeds
 
 CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
-METHODS = (*CONNECTABLE, "weighted", "centroid", "median")
 N_NEIGHBOURS = 8
 CLEARLY_APART = 50  # about seven standard deviations, squared
 PRIOR_GAP_ROWS = 0.1  # assumed between any two groups, so that tiny ones are never clearly apart

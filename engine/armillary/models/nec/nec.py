@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClusterMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.estimators.inputs import Input, accept
@@ -24,7 +25,7 @@ from armillary.models.linear.reduced import Reduced
 from armillary.models.linear.spectrum import Spectrum
 from armillary.models.maps import Map
 from armillary.models.nec.cut import grown
-from armillary.models.nec.linkage import CONNECTABLE, METHODS
+from armillary.models.nec.linkage import CONNECTABLE
 from armillary.models.nec.node_moments import (
     Groups,
     NodeMoments,
@@ -35,6 +36,7 @@ from armillary.models.nec.node_moments import (
 )
 from armillary.models.nec.tree import ClusterTree, check_cut, is_placed_by, labelled, row_labels
 from armillary.models.som import SOM
+from armillary.options.models import NECOptions
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.gpu import on_device
@@ -42,6 +44,7 @@ from armillary.parallel.threads import one_blas_thread
 from armillary.store.atomic import PathLike
 
 
+@takes(NECOptions)
 @dataclass(eq=False, repr=False)
 class NEC(ClusterMixin, Wrapper):
     """Clusters of a map's nodes, merged by negentropy along Fisher's direction.
@@ -49,9 +52,6 @@ class NEC(ClusterMixin, Wrapper):
     Parameters
     ----------
     model : a SOM (the default), GTM or PPS. One that is fitted is used as it is, and else cloned.
-    n_clusters, threshold : where to cut the tree. With neither, the data decide.
-    method : "negentropy", or the name of a SciPy linkage, which sees the nodes' means.
-    connected : whether each cluster must be one piece of the map.
 
     Attributes
     ----------
@@ -62,10 +62,10 @@ class NEC(ClusterMixin, Wrapper):
     """
 
     model: Map | Reduced | None = None
-    n_clusters: int | None = None
-    threshold: float | None = None
-    method: str = "negentropy"
-    connected: bool = False
+    n_clusters: int | None = NECOptions.n_clusters
+    threshold: float | None = NECOptions.threshold
+    method: str = NECOptions.method
+    connected: bool = NECOptions.connected
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
         self.fit(X, y, sample_weight, **arrays)
@@ -112,8 +112,10 @@ class NEC(ClusterMixin, Wrapper):
         return nec
 
     def check_settings(self) -> None:
+        check_options(NECOptions, vars(self))
         check_cut(self.n_clusters, self.threshold)
-        check_choice("method", self.method, CONNECTABLE if self.connected else METHODS)
+        if self.connected:
+            check_choice("--method", self.method, CONNECTABLE)
         if not isinstance(self.model, Map | Reduced | None):
             raise ArmillaryError(
                 f"Clustering merges the nodes of a SOM, GTM or PPS, and a "

@@ -11,11 +11,12 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
+from armillary.checks import check_options
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.storage import Nested
 from armillary.io.projections import attach, catalogue_of, model_of
 from armillary.models.geometry import Floats, Indices
+from armillary.options.models import NECOptions
 
 CLUSTER = "cluster"
 MAX_SEEDS = 128
@@ -146,8 +147,7 @@ def tree_of(dataset: xr.Dataset) -> ClusterTree | None:
 
 
 def check_cut(n_clusters: int | None, threshold: float | None) -> None:
-    check_count("n_clusters", n_clusters, 1)
-    check_number("threshold", threshold, positive=False)
+    check_options(NECOptions, {"n_clusters": n_clusters, "threshold": threshold})
     if n_clusters is not None and threshold is not None:
         raise ArmillaryError("Cut by a number of clusters or by a threshold, not both.")
 
