@@ -12,7 +12,6 @@ import xarray as xr
 
 from armillary.checks import takes
 from armillary.datasets.survey import THRESHOLD, UNDETECTED, observe
-from armillary.errors import ArmillaryError
 from armillary.options.data import Provenance, SimulateOptions
 from armillary.parallel.lazy import even_chunks
 

@@ -1,40 +1,18 @@
 """The feature options, and the parsing of their rules, such as `mag_*=magerr_*`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from armillary.errors import ArmillaryError, preview
-
-Names: TypeAlias = str | Sequence[str] | None
-Rules: TypeAlias = str | float | Sequence[str | float] | Mapping[str, Any] | None
+from armillary.options.base import options_of
+from armillary.options.data import TRANSFORMS, FeatureSettings
+from armillary.options.data import Names as Names
+from armillary.options.data import Rules as Rules
 
 EVERY = "*"
 NONE = "none"
-TRANSFORMS = ("asinh", "log", "log10", "log1p", NONE)
 SIDES = ("<>", "><", "<", ">")
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class FeatureSettings:
-    """Which columns to use, and how to read them.
-
-    Rules are given as on the command line (`"mag_*=magerr_*"`), as a list of such, or as a dict
-    (`{"mag_*": "magerr_*"}`; for `limit`, `{"mag_*": ">magerr_*"}`). A later rule wins.
-    """
-
-    features: Names = None
-    exclude: Names = None
-    errors: Rules = None
-    ivar: Rules = None
-    error_floor: Rules = None
-    missing: Rules = None
-    undetected: Rules = None
-    limit_flags: Rules = None
-    limit: Rules = None
-    transforms: Rules = None
-    weights: str | None = None
-    where: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -69,8 +47,8 @@ class Rule(NamedTuple):
     recorded: bool = False  # by a catalogue, which may since have lost the columns that it names
 
     def __str__(self) -> str:
-        flag = "transform" if self.option == "transforms" else self.option.replace("_", "-")
-        return f"--{flag} '{self.text}'"
+        declared = options_of(FeatureSettings).get(self.option)
+        return f"{declared.flag if declared else '--' + self.option} '{self.text}'"
 
     @property
     def text(self) -> str:

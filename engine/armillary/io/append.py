@@ -14,7 +14,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.features.options import FeatureOptions, listed
 from armillary.io import opener
 from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
-from armillary.io.options import IngestOptions, ReadOptions, join_keys
+from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.sources import expand, partitions_of
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike
@@ -105,7 +105,7 @@ class AppendState:
         return self.is_all_files and paths.issuperset(file.fingerprint.path for file in self.files)
 
     def is_current(
-        self, selection: IngestOptions, options: ReadOptions, files: Collection[Fingerprint]
+        self, selection: IngestSelection, options: ReadOptions, files: Collection[Fingerprint]
     ) -> bool:
         """Return whether the rows that it holds are what these files and options would give."""
         is_alike = self.options == _lasting(selection) and not self._joins_anew(selection)
@@ -113,7 +113,7 @@ class AppendState:
         return is_alike and is_read_alike and not self._conflict(selection, options, files)
 
     def check(
-        self, selection: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
+        self, selection: IngestSelection, options: ReadOptions, files: Iterable[Fingerprint]
     ) -> None:
         if conflict := self._conflict(selection, options, files):
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
@@ -124,11 +124,11 @@ class AppendState:
                 stacklevel=2,
             )
 
-    def _joins_anew(self, selection: IngestOptions) -> bool:
+    def _joins_anew(self, selection: IngestSelection) -> bool:
         return selection.join is not None and (not self.joined or self.joined != _joined(selection))
 
     def _conflict(
-        self, selection: IngestOptions, options: ReadOptions, files: Iterable[Fingerprint]
+        self, selection: IngestSelection, options: ReadOptions, files: Iterable[Fingerprint]
     ) -> str | None:
         """Explain why these files cannot be added with these options, or return None."""
         paths = {file.fingerprint.path for file in self.files}
@@ -173,7 +173,7 @@ class AppendState:
             )
         return None
 
-    def completed(self, selection: IngestOptions) -> IngestOptions:
+    def completed(self, selection: IngestSelection) -> IngestSelection:
         """Fill in the options that were not given from those that made the store."""
         given = _lasting(selection)
         return replace(selection, **{k: v for k, v in (self.options or {}).items() if not given[k]})
@@ -190,7 +190,7 @@ class AppendState:
         return options
 
     def attrs(
-        self, selection: IngestOptions, options: ReadOptions, added: Sequence[IngestedFile | None]
+        self, selection: IngestSelection, options: ReadOptions, added: Sequence[IngestedFile | None]
     ) -> dict[str, Any]:
         """Return the store's record once these files are added. None stands for a Python table."""
         record = {
@@ -249,7 +249,7 @@ def _kind(table: str | int | None) -> tuple[bool, bool]:
     return table is None, str(table).isdecimal()
 
 
-def _lasting(selection: IngestOptions) -> dict[str, Any]:
+def _lasting(selection: IngestSelection) -> dict[str, Any]:
     """Return the options that must be the same for every batch."""
     return {
         "columns": listed(selection.columns),
@@ -265,7 +265,7 @@ def _lasting(selection: IngestOptions) -> dict[str, Any]:
     }
 
 
-def _joined(selection: IngestOptions) -> str | None:
+def _joined(selection: IngestSelection) -> str | None:
     """A digest of the second table, if that lies in files."""
     given = [] if selection.join is None else expand(selection.join)
     if not given or not all(isinstance(one, SourceFile) for one in given):

@@ -18,7 +18,7 @@ from armillary.io.filter import MissingCodes, WhereFilter, chosen_columns, missi
 from armillary.io.fingerprints import fingerprints
 from armillary.io.join import Join
 from armillary.io.materialize import write_table
-from armillary.io.options import IngestOptions, ReadOptions, join_keys
+from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.scan import RowFilter, scan, scan_all
 from armillary.io.sources import expand, linked_paths
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
@@ -77,7 +77,7 @@ def ingest(
     [1, 3]
     """
     options = ReadOptions.of(reading)
-    selection = IngestOptions(columns, exclude, where, sample, seed, missing, join, join_on)
+    selection = IngestSelection(columns, exclude, where, sample, seed, missing, join, join_on)
     given = expand(sources)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
@@ -109,7 +109,7 @@ def ingest(
 def _read_rows(
     sources: Sequence[Any],
     options: ReadOptions,
-    selection: IngestOptions,
+    selection: IngestSelection,
     scratch: Path,
     earlier: xr.Dataset | None,
 ) -> tuple[SourceTable, str | None]:
@@ -161,7 +161,7 @@ def _read_rows(
 
 
 def _read_join(
-    ours: SourceTable, our_marks: set[str | None], selection: IngestOptions, options: ReadOptions
+    ours: SourceTable, our_marks: set[str | None], selection: IngestSelection, options: ReadOptions
 ) -> Join:
     """Read the table to join. It often comes from elsewhere, so it shows its own decimal mark."""
     keys, sources = join_keys(selection.join_on), expand(selection.join)

@@ -5,27 +5,18 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.options import Names, Rules
+from armillary.options.data import Names, Rules, TableOptions
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+@dataclass(kw_only=True, unsafe_hash=True)
+class ReadOptions(TableOptions):
     """How to read a file whose layout is not detected. These are keywords of `ingest` and `open`.
 
     Stores record a digest of this class's `repr`, so its name and its fields' order must stay.
     """
 
-    format: str | None = None  # a name in FORMATS
-    table: str | int | None = None  # which HDU, VOTable table, array, group or layer
-    transpose: bool = False  # a matrix's columns become the rows
-    delimiter: str | None = None  # of text; " " is any run of blanks
-    decimal: str | None = None  # "." or ","
-    names: Sequence[str] | None = None  # for text without a header
-    skip: int | None = None  # lines above the header, or above the rows if `names` is given
-    text: Sequence[str] = ()  # names or globs of text columns that look like numbers
-    encoding: str = "utf-8-sig"
     blanks: Sequence[tuple[str, str]] = ()  # (columns, word): further spellings of an empty cell
 
     @classmethod
@@ -42,7 +33,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class IngestOptions:
+class IngestSelection:
     """The keywords of `ingest` that choose a catalogue's rows and columns."""
 
     columns: Names = None
@@ -60,8 +51,6 @@ class IngestOptions:
             raise ArmillaryError(
                 f"--sample takes a fraction below 1 or a count of rows, not {size}."
             )
-        if self.seed < 0:
-            raise ArmillaryError(f"--seed cannot be negative, as {self.seed} is.")
         if self.join is not None:
             join_keys(self.join_on)
         elif self.join_on:

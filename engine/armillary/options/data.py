@@ -57,7 +57,7 @@ class OutputOptions:
 
 @group(READING)
 class TableOptions:
-    """What a table file cannot say about itself."""
+    """What a table file cannot say about itself. Stores record these in this order."""
 
     format: str | None = option(
         "The format of the file, such as text, fits or parquet.",
@@ -213,7 +213,9 @@ class IngestOptions(TableOptions, OutputOptions):
     seed: int = seed_option("drawing the sample")
     missing: Rules = rules("A value to store as missing, as in --missing 'z=-99'.")
     join: str | Any = option(
-        "A second table whose columns are added to the matching rows. It must fit in memory.", metavar="FILE", role="input"
+        "A second table whose columns are added to the matching rows. It must fit in memory.",
+        metavar="FILE",
+        role="input",
     )
     join_on: str | Mapping[str, str] | None = option(
         "The id column by which --join matches rows. Write OURS=THEIRS if its names differ.",
@@ -226,7 +228,9 @@ class IngestOptions(TableOptions, OutputOptions):
 
 @group("Simulation")
 class SimulateOptions(OutputOptions):
-    rows: int = option("The number of objects.", 1_000_000, least=1, most=10**11, always_recorded=True)
+    rows: int = option(
+        "The number of objects.", 1_000_000, least=1, most=10**11, always_recorded=True
+    )
     seed: int = seed_option("the simulation. With --rows, it fixes every value")
 
 

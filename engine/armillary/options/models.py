@@ -276,7 +276,10 @@ class HierarchyOptions(CompositeOptions):
         choices=("gtm", "pps", "ppca"),
     )
     depth: int = option(
-        "The number of levels to grow automatically, including the root.", 2, least=1, most=MAX_LEVELS
+        "The number of levels to grow automatically, including the root.",
+        2,
+        least=1,
+        most=MAX_LEVELS,
     )
     n_children: int | None = option(
         "The number of children of each map.",

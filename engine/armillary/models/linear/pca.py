@@ -61,9 +61,8 @@ class PCA(DecoderMixin, Linear):
     log_likelihood_ : the mean over the training rows, in scaled units.
     """
 
-    n_components: int = field(
-        default=PCAOptions.n_components, kw_only=False
-    )  # PCA(3), as in scikit-learn
+    # Positional too, so that PCA(3) works as in scikit-learn.
+    n_components: int = field(default=PCAOptions.n_components, kw_only=False)
     scale: str = PCAOptions.scale
     tol: float = PCAOptions.tol
     normalize: bool = PCAOptions.normalize
