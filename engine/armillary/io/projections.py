@@ -8,9 +8,11 @@ from typing import Any
 
 import xarray as xr
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.projected import PREFIX, TAG, ModelTag, reading_of
 from armillary.io.sources import is_present, linked_paths, places_of_catalogue
+from armillary.options.data import OutputOptions, Provenance
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import row_chunks, source_name
 from armillary.store.files import SourceFile, address_of
@@ -100,7 +102,10 @@ def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
     return columns
 
 
-def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
+@takes(OutputOptions)
+def write_projection(
+    placed: xr.Dataset, path: PathLike, *, overwrite: bool = False, provenance: Provenance = None
+) -> None:
     """Write a projection and its model to a Zarr store.
 
     Columns that the catalogue's file still holds unchanged are linked, not copied.
@@ -111,8 +116,6 @@ def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = Fa
         A projection, as an estimator's `project` returns it.
     path : str or path
         Where to write the store.
-    overwrite : bool, default=False
-        Whether to replace an existing store.
 
     Examples
     --------
@@ -127,7 +130,7 @@ def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = Fa
     """
     placed = restored(placed)
     link, columns = (None, {}) if "lost_catalogue" in placed.attrs else _linkable(placed)
-    own = stamped(placed.drop_vars(columns), "projection")
+    own = stamped(placed.drop_vars(columns), "projection", provenance)
     own.attrs.pop(TAG, None)
     home, lost = Path(path).expanduser().resolve(), own.attrs.pop("lost_catalogue", None)
     if not _has_stored_rows(placed):
@@ -145,7 +148,10 @@ def write_projection(placed: xr.Dataset, path: PathLike, *, overwrite: bool = Fa
             own.attrs.pop("catalogue", None)
         write_group(own, draft)
         if (model := model_of(placed)) is not None:
-            write_group(model if "id" in model.attrs else stamped(model, "model"), draft / "model")
+            write_group(
+                model if "id" in model.attrs else stamped(model, "model", provenance),
+                draft / "model",
+            )
 
 
 def _relative(target: str, home: Path) -> str:
