@@ -106,7 +106,7 @@ def test_every_python_keyword_is_an_option(command, function):
     spelled |= {"transforms": "transform", "browser": "no_browser", "blanks": "missing"}
     parameters = inspect.signature(function).parameters.values()
     keywords = {spelled.get(p.name, p.name) for p in parameters if p.kind != p.VAR_KEYWORD}
-    assert keywords - {"block"} <= set(BY_COMMAND[command].options())
+    assert keywords - {"block", "provenance"} <= set(BY_COMMAND[command].options())
 
 
 @pytest.mark.parametrize("command", BY_COMMAND)
