@@ -11,7 +11,8 @@ from scipy import stats
 
 from armillary.estimators.scaling import Scaling
 from armillary.parallel.block import Block
-from armillary.stats.moments import Moments, quantiles
+from armillary.stats.moments import Moments
+from armillary.stats.quantiles import quantiles
 from surveying import joined, surveyed
 
 TABLES = arrays(

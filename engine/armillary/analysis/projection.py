@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 
 from armillary.errors import ArmillaryError
@@ -29,10 +28,9 @@ from armillary.models.nec.tree import ClusterTree, is_placed_by, tree_of
 from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
+from armillary.stats.moments import Floats, Integers
 from armillary.store.columns import source_name
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
 Result = TypeVar("Result")
 
 MAX_WARD_NODES = 12_000  # the distances between them take 1 GB
@@ -296,16 +294,6 @@ def block_in(part: Part | ColumnBlock) -> Block:
     """The Block that a slice of `Projection.scaled_features` stands for."""
     values, errors, limits = (part.columns[name] for name in ("values", "errors", "limits"))
     return Block(values, errors if errors.any() else None, limits if limits.any() else None)
-
-
-def totals(cells: Integers, weights: Any, size: int = 0) -> Floats:
-    """`bincount`, which gives integers if there are no rows."""
-    return np.bincount(cells, weights, size).astype(np.float64, copy=False)
-
-
-def ratio(above: Any, below: Any, otherwise: float = np.nan) -> Floats:
-    shape = np.broadcast_shapes(np.shape(above), np.shape(below))
-    return np.divide(above, below, out=np.full(shape, float(otherwise)), where=np.greater(below, 0))
 
 
 def _scaled(scaling: Scaling, raw: Block) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import Additive, SumDict
 from armillary.stats.moments import Floats
-from armillary.stats.sampling import MAX_KEY, KeyedSample, Keys, keys_of, lowest, taken
+from armillary.stats.sampling import KeyedSample, Keys, keys_of, taken
 
 LABELS = "<labels>"
 MAX_CLASSES = 100
@@ -157,8 +157,7 @@ def _by_class(size: int, read: tuple[LabeledBlock, list[Any]]) -> SumDict:
     found = SumDict({})
     for code in present:
         rows = np.flatnonzero(block.classes == code)
-        best = rows[lowest(block.keys[rows], size)[0]]
-        entries = KeyedSample(size, MAX_KEY + 1, (block.keys[best],), (taken(block, best),))
+        entries = KeyedSample.of(size, block.keys, block, rows)
         weight = np.asarray(block.weights)[rows].sum()
         found += SumDict({names[code]: _Found(len(rows), weight, entries)})
     return found

@@ -11,7 +11,8 @@ from armillary.errors import ArmillaryError
 from armillary.kernels.compiler import compiled
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import is_on_device
-from armillary.stats.moments import Floats, frozen, is_by_column, quantiles, run_length
+from armillary.stats.moments import Floats, frozen, is_by_column, run_length
+from armillary.stats.quantiles import quantiles
 
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32

@@ -18,7 +18,8 @@ from armillary.features.validation import Findings, Validator, count_columns, wi
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import Additive
-from armillary.stats.moments import Moments, quantiles
+from armillary.stats.moments import Moments
+from armillary.stats.quantiles import quantiles
 from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of, lowest, taken
 from armillary.stats.sentinels import Extremes
 
@@ -77,9 +78,9 @@ class Scanner:
         usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
         weights = everything.weights
         expected = rate * len(everything)
-        tickets = keys_of(part.first_row, len(everything) if size else 0, seed)
-        tickets = tickets if len(usable) == len(tickets) or not size else tickets[usable]
-        best, cutoff = lowest(tickets, min(size, math.ceil(expected + 4 * expected**0.5 + 12)))
+        keys = keys_of(part.first_row, len(everything) if size else 0, seed)
+        keys = keys if len(usable) == len(keys) or not size else keys[usable]
+        best, cutoff = lowest(keys, min(size, math.ceil(expected + 4 * expected**0.5 + 12)))
         return ScanStats(
             len(rows),
             len(usable),
@@ -88,16 +89,16 @@ class Scanner:
             0 * invalid if block.limits is None else count_columns(block.limits),
             invalid,
             findings,
-            KeyedSample(size, cutoff, (tickets[best],), (taken(everything, usable[best]),)),
+            KeyedSample(size, cutoff, (keys[best],), (taken(everything, usable[best]),)),
         )
 
     def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:
         arrays = on_host(part.columns)
-        tickets = keys_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
-        rows = np.flatnonzero(tickets <= np.uint64(cutoff))
+        keys = keys_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
+        rows = np.flatnonzero(keys <= np.uint64(cutoff))
         sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
         usable = usable_rows(self.extractor.deriver.derive(replace(sources, errors=None)))
-        return KeyedSample(size, cutoff + 1, (tickets[rows[usable]],), (taken(sources, usable),))
+        return KeyedSample(size, cutoff + 1, (keys[rows[usable]],), (taken(sources, usable),))
 
 
 def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:

@@ -19,7 +19,8 @@ from armillary.features.extractor import Deriver
 from armillary.features.options import listed
 from armillary.features.schema import Schema
 from armillary.parallel.block import Block, is_measured, weights_of
-from armillary.stats.moments import Floats, Moments, quantiles
+from armillary.stats.moments import Floats, Moments
+from armillary.stats.quantiles import quantiles
 from armillary.stats.sentinels import WIDE
 
 FEW = 0.01  # of the rows

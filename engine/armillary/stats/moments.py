@@ -158,19 +158,6 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def quantiles(values: NDArray[Any], *levels: float) -> Floats:
-    """(level, column), leaving out NaN. One sort is far quicker than `np.nanquantile`."""
-    ordered = np.full((values.shape[1], len(values) + 1), np.nan, values.dtype)
-    ordered[:, :-1] = values.T
-    ordered.sort()
-    places = np.outer(np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0), levels)
-    below, above = (
-        np.take_along_axis(ordered, whole(places).astype(int), 1).astype(np.float64)
-        for whole in (np.floor, np.ceil)
-    )
-    return (below + (above - below) * (places % 1)).T
-
-
 _UNWEIGHTED = frozen(np.empty(0))
 
 

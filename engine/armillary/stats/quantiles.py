@@ -1,9 +1,10 @@
-"""Weighted quantiles in each group of rows: exact for few rows, or from narrow bins for many."""
+"""Quantiles of columns, and weighted ones by group: exact for few rows, binned for many."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from armillary.kernels.compiler import compiled
 from armillary.stats.additive import Additive
@@ -12,6 +13,19 @@ from armillary.stats.moments import Floats, Integers, ratio
 
 # Weights that were added in another order may fall this far short of a level that they reach.
 _REACHED = 1 - 1e-12
+
+
+def quantiles(values: NDArray[Any], *levels: float) -> Floats:
+    """(level, column) quantiles, leaving out NaN. One sort is far faster than `np.nanquantile`."""
+    ordered = np.full((values.shape[1], len(values) + 1), np.nan, values.dtype)
+    ordered[:, :-1] = values.T
+    ordered.sort()
+    places = np.outer(np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0), levels)
+    below, above = (
+        np.take_along_axis(ordered, whole(places).astype(int), 1).astype(np.float64)
+        for whole in (np.floor, np.ceil)
+    )
+    return (below + (above - below) * (places % 1)).T
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from armillary.models.geometry import Floats, Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.parallel.block import Block
 from armillary.stats.additive import SumDict
-from armillary.stats.moments import quantiles
+from armillary.stats.quantiles import quantiles
 from armillary.stats.sampling import taken
 
 EVEN_SHARE = 0.02  # the share of a surface's density that is spread evenly over its nodes

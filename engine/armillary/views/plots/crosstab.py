@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.analysis.crosstab import COLUMNS
-from armillary.analysis.projection import ratio
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.stats.histogram import cross_count
+from armillary.stats.moments import ratio
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, InClass, Predicate, Range, Selection
 from armillary.views.data.spaces import Window
