@@ -20,7 +20,9 @@ def placed(source, **reading):
     catalogue = arm.open(source, **reading)
     node = np.arange(catalogue.sizes["row"], dtype="i4")
     coordinates = (("row", "axis"), np.c_[node, -node].astype("f4"))
-    return attach(xr.Dataset({"coordinates": coordinates, "node": ("row", node)}), catalogue, None)
+    return attach(
+        xr.Dataset({"coordinates": coordinates, "node": ("row", node)}), catalogue, xr.Dataset()
+    )
 
 
 def test_results_go_to_obs_and_obsm():

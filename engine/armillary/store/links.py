@@ -44,10 +44,3 @@ def source_paths(dataset: xr.Dataset) -> set[str]:
     encodings = [variable.encoding for variable in dataset.variables.values()]
     linked = {one["origin"].link.path for one in encodings if "origin" in one}
     return linked.union(*(one.get("sources", ()) for one in encodings))
-
-
-def linked_paths(*sources: Any) -> Any:
-    """Forward to `io.sources.linked_paths`, until the report imports that itself."""
-    from armillary.io import sources as moved
-
-    return moved.linked_paths(*sources)
