@@ -12,6 +12,7 @@ from armillary import views
 from armillary.views.data.branches import MIN_RESPONSIBILITY, Branches
 from armillary.views.data.spaces import Window
 from armillary.views.plots.hierarchy import Branch, TreeView
+from armillary.views.render.scene import Scene
 
 SMALL = {"n_nodes": 64, "basis": 9, "max_iter": 10}
 
@@ -31,11 +32,12 @@ def test_a_row_counts_by_its_responsibility(kind, clumps, tmp_path):
     model = arm.Hierarchy(features=list("abcd"), kind=kind, depth=3, n_children=2, **SMALL)
     atlas = views.Atlas(model.fit(clumps).project(clumps))
     branches, window = Branches.of(atlas), Window((-9, 9), (-9, 9), 30, 30)
+    scene = Scene(atlas, atlas.table)
     for name, own in zip(model.leaves_, model.responsibilities(clumps).T, strict=True):
         shown = own >= MIN_RESPONSIBILITY
         x, y = branches.drawn(model.maps_[name].transform(clumps)[shown]).T
         expected, _, _ = np.histogram2d(y, x, 30, [(-9, 9)] * 2, weights=own[shown])
-        found = branches.totals(name, window, None, None)[..., 0]
+        found = Branch(branches, name).aggregated(scene, window, None, scene.selection)[..., 0]
         assert found.sum() == pytest.approx(expected.sum(), rel=1e-3)
         assert np.abs(found - expected).sum() < 0.05 * expected.sum()
     with pytest.raises(arm.ArmillaryError, match="no map '3'"):

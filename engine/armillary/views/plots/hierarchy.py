@@ -1,6 +1,7 @@
 """Views of a hierarchy of maps: its whole tree, and each map on its own."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 import holoviews as hv
@@ -71,12 +72,16 @@ class Branch(PointView):
     def space(self, scene: Scene, window: Window) -> Space:
         return self.branches.space(self.name)
 
-    def draw(self, scene: Scene, window: Window) -> Picture:
-        def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
-            weights = scene.table.numbers(self.branches.columns(self.name)[2])
-            mask, fine = selection.mask(scene.table), window.finer(scene.detail)
-            return aggregate.by_pixel(scene.table, space, fine, color, mask, weights)
+    def aggregated(
+        self, scene: Scene, window: Window, color: ColorColumn | None, selection: Selection
+    ) -> Aggregate:
+        """Aggregate the selected rows, each weighted by this map's responsibility for it."""
+        table, space = scene.table, self.space(scene, window)
+        weights = table.numbers(self.branches.columns(self.name)[2])
+        return aggregate.by_pixel(table, space, window, color, selection.mask(table), weights)
 
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        aggregator = partial(self.aggregated, scene, window.finer(scene.detail))
         space = self.space(scene, window)
         picture, count = scene.shaded(aggregator, window, space, as_dots=True)
         note = f"Map {self.name}: {count:,} rows in view, each counted by its responsibility"
