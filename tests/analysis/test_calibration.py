@@ -172,7 +172,7 @@ def test_what_cannot_be_compared(frame, gtm, placed):
         arm.compare(placed, frame)
     with pytest.raises(arm.ArmillaryError, match="weight above 0"):
         arm.compare(placed, placed, reference_weights="0 * w")
-    with pytest.raises(arm.ArmillaryError, match="need --edges"):
+    with pytest.raises(arm.ArmillaryError, match="need `edges`"):
         arm.compare(placed, placed, bin_by="a")
     nothing = arm.compare(placed, placed, "z", min_rows=10_000)
     assert nothing.coverage == 0

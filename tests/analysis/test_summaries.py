@@ -151,7 +151,7 @@ def test_bad_requests(placed, options, message):
 
 def test_a_code_for_unknown_must_be_declared(frame, som):
     placed = som.project(frame.assign(z=frame.z.where(frame.w > 0, -99)))
-    with pytest.raises(arm.ArmillaryError, match="pass --missing 'z=-99'; if it is a measurement"):
+    with pytest.raises(arm.ArmillaryError, match='pass missing="z=-99"; if it is a measurement'):
         arm.summarize(placed, "z")
     found = arm.summarize(placed, "z", missing="z=-99", n_clusters=1)
     assert_allclose(found["z_mean"], frame[5:].query("w > 0").z.mean())

@@ -69,7 +69,7 @@ def test_a_limit_changes_side_from_magnitude_to_flux(sky):
 def test_a_limit_column_may_itself_hold_codes_or_blanks(caplog):
     options = {"features": "m", "undetected": "m=99", "limit": "m>e"}
     sky = catalogue(m=[20, 21.5, 99, 99, 99, 99], e=[0.1, 0.1, 26, 99, -99, nan])
-    with pytest.raises(ArmillaryError, match="--missing 'e=99'"):
+    with pytest.raises(ArmillaryError, match='missing="e=99"'):
         surveyed(sky, missing="m=-99", **options)
     block = extracted(sky, missing=["m=-99", "e=99"], **options)
     assert_array_equal(block.values[2:, 0], [26, nan, nan, nan])
@@ -110,7 +110,7 @@ def test_a_flag_column_marks_limits_on_the_side_that_is_given(flags):
     assert_array_equal(extracted(sky, limit="F*<", **options).limits[:, 0], [0, -1, 0, 0])
     with pytest.raises(ArmillaryError, match="their side is not given"):
         surveyed(sky, **options)
-    with pytest.raises(ArmillaryError, match=r"l_F1 .* flags some values of F1.*--limit-flags"):
+    with pytest.raises(ArmillaryError, match=r"l_F1 .* flags some values of F1.*limit_flags="):
         surveyed(sky, features=["F1 - F2"])
     assert extracted(sky, features="F*", limit_flags="none").limits is None
 

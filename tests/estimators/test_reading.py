@@ -114,7 +114,7 @@ def test_lacking_errors_are_those_of_the_fit(sky, fitted, caplog):
 
 def test_an_absent_band_must_be_declared_and_is_then_missing(sky, fitted):
     shallow = sky.drop_vars(["mag_g", "err_g"])
-    with pytest.raises(ArmillaryError, match=r"no column mag_g.*--column 'mag_g=NAME'.*--absent"):
+    with pytest.raises(ArmillaryError, match=r"no column mag_g.*columns=.mag_g=NAME.*absent="):
         reread(shallow, fitted)
     block = reread(shallow, fitted, absent="mag_g")
     assert np.isnan(block.values[:, 0]).all()
@@ -158,7 +158,7 @@ def test_units_that_plainly_differ_stop(sky, fitted, column, unit, differs):
 @pytest.mark.parametrize("factor", [1e-6, 1e-3, 1e3])
 def test_ranges_that_plainly_differ_stop_until_converted(sky, fitted, factor):
     other = sky.assign(flux=sky.flux * factor).chunk(row=150)
-    with pytest.raises(ArmillaryError, match=r"flux in .* gives values near.*--force"):
+    with pytest.raises(ArmillaryError, match=r"flux in .* gives values near.*force=True"):
         reread(other, fitted)
     assert_same(reread(other, fitted, columns=f"flux=flux / {factor}"), reread(sky, fitted))
 
@@ -175,7 +175,7 @@ def test_expressions_convert_whole_families_of_columns_with_their_errors(sky, ca
     assert_allclose([block.values, block.errors], [expected.values, expected.errors])
     assert not caplog.text
     assert reread(other, fitted, columns=columns).errors is None
-    assert "Pass --errors 'F_g=COLUMN'" in caplog.text
+    assert 'Pass errors="F_g=COLUMN"' in caplog.text
 
 
 def test_fluxes_are_not_magnitudes_but_a_deeper_survey_is_welcome(sky, fitted):

@@ -148,11 +148,11 @@ def test_constant_columns_are_idle_and_empty_ones_refused(caplog):
     frame = pd.DataFrame({"a": [1, 2, 4.0], "b": 0.1})
     assert_array_equal(surveyed(frame).sample.values[:, 1], 0)
     assert "Constant features cannot shape the map: b" in caplog.text
-    with pytest.raises(ArmillaryError, match=r"no value of c\. .*--exclude"):
+    with pytest.raises(ArmillaryError, match=r"no value of c\. .*`exclude`"):
         surveyed(frame.assign(c=np.nan))
     with pytest.raises(ArmillaryError, match="nothing to map"):
         surveyed(frame[["b"]])
-    with pytest.raises(ArmillaryError, match="All 3 rows of the frame fail --where 'a > 9'"):
+    with pytest.raises(ArmillaryError, match='All 3 rows of the frame fail where="a > 9"'):
         surveyed(frame, where="a > 9")
 
 
@@ -168,7 +168,7 @@ def test_a_matrix_sheds_its_idle_columns(caplog):
 
 def test_infinities_stop_a_fit_until_they_are_declared():
     X = np.append(RANDOM.normal(size=(20, 2)), [[np.inf, 0], [-np.inf, 1]], axis=0)
-    with pytest.raises(ArmillaryError, match=r"x0 in X holds -inf in 1 row.*--missing 'x0=-inf'"):
+    with pytest.raises(ArmillaryError, match=r"x0 in X holds -inf in 1 row.*missing=.x0=-inf"):
         surveyed(X, missing="none")
     assert np.isnan(joined(surveyed(X, missing=[np.inf, -np.inf]).blocks).values[-2:, 0]).all()
     with pytest.raises(ArmillaryError, match="too large or too small to square"):
@@ -185,9 +185,9 @@ def fluxes():
 def test_a_few_bright_rows_stop_a_fit_of_raw_fluxes(fluxes):
     shares = np.sort((stats.zscore(fluxes.to_numpy()) ** 2).sum(1))
     share = shares[-50:].sum() / shares.sum()
-    with pytest.raises(ArmillaryError, match=f"hold {share:.0%} .*'asinh'.*--transform none"):
+    with pytest.raises(ArmillaryError, match=f"hold {share:.0%} .*'asinh'.*transforms=.none"):
         surveyed(fluxes)
-    with pytest.raises(ArmillaryError, match=r"--transform 'f_\*=asinh'"):
+    with pytest.raises(ArmillaryError, match=r'transforms="f_\*=asinh"'):
         surveyed(fluxes.assign(size=RANDOM.normal(size=5000)))
     for transform in "asinh", "log", "none":
         assert not surveyed(fluxes, transforms=transform).notes

@@ -90,7 +90,7 @@ def test_a_recorded_limit_settles_only_comparisons_that_it_can(sky):
 
 def test_a_sentinel_stops_only_what_it_would_change(sky):
     for expression in ("g", "g - r", "g > 24", "g > 30"):
-        with pytest.raises(ArmillaryError, match=r"g in .* holds 99 in 1 row,.*--missing 'g=99'"):
+        with pytest.raises(ArmillaryError, match=r"g in .* holds 99 in 1 row,.*missing=.g=99."):
             check_sentinels(sky, expression)
     for expression in ("g < 24", "g == 99", "r", "kind"):
         check_sentinels(sky, expression)

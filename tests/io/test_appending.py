@@ -62,7 +62,7 @@ def test_the_first_options_hold_for_later_batches():
     night(0)
     append(where="id % 2 == 0", exclude="name", missing="flag=0")
     night(1)
-    with pytest.raises(arm.ArmillaryError, match="was made with --where 'id % 2 == 0'"):
+    with pytest.raises(arm.ArmillaryError, match='was made with where="id % 2 == 0"'):
         append(where="id > 5")
     found = contents(append())
     assert (found["id"], found["flag"]) == (list(range(0, 40, 2)), [None] * 20)
@@ -138,7 +138,7 @@ def test_a_join_is_neither_forgotten_nor_left_stale():
     joined = {"join": "z.csv", "join_on": "id"}
     append(**joined)
     night(1)
-    with pytest.raises(arm.ArmillaryError, match="made with --join-on 'id'"):
+    with pytest.raises(arm.ArmillaryError, match='made with join_on="id"'):
         append()
     with pytest.warns(UserWarning, match="No id of .*night1"):
         assert contents(append(**joined))["z"] == [0.5] + [None] * 39
@@ -151,7 +151,7 @@ def test_a_join_is_neither_forgotten_nor_left_stale():
 def test_a_join_cannot_be_added_to_rows_that_are_held():
     night(0)
     append()
-    with pytest.raises(arm.ArmillaryError, match="made with no --join-on"):
+    with pytest.raises(arm.ArmillaryError, match="made with no `join_on`"):
         append(join={"id": [0], "z": [0.5]}, join_on="id")
 
 
@@ -172,7 +172,7 @@ def test_the_decimal_mark_holds_for_later_batches():
     append(decimal=",")
     Path("night1.csv").write_text("id;x\n2;3.456\n")
     assert contents(append())["x"] == [1234, 3456]
-    with pytest.raises(arm.ArmillaryError, match="with --decimal ','"):
+    with pytest.raises(arm.ArmillaryError, match='with decimal=","'):
         append(decimal=".")
     Path("night2.csv").write_text("id;x\n3;0.5\n")
     assert contents(append("night2.csv", decimal="."))["x"] == [1234, 3456, 0.5]
@@ -223,7 +223,7 @@ def test_another_table_of_a_held_file_is_added_once():
     for table in ("T1", "T2", "t2", "T1"):
         grown = append("both.fits", table=table)
     assert contents(grown)["x"] == [1, 2]
-    with pytest.raises(arm.ArmillaryError, match="with --table T1"):
+    with pytest.raises(arm.ArmillaryError, match='with table="T1"'):
         append("both.fits", table=2)
 
 

@@ -275,7 +275,7 @@ def test_a_failure_leaves_the_old_file(tmp_path, suffix):
     path = tmp_path / f"out.{suffix}"
     path.write_text("old")
     table = xr.Dataset({"x": ("row", da.arange(100, chunks=10).map_blocks(fail_late))})
-    with pytest.raises(arm.ArmillaryError, match="--overwrite"):
+    with pytest.raises(arm.ArmillaryError, match="overwrite=True"):
         arm.export(table, path)
     with pytest.raises(arm.ArmillaryError, match="No space"):
         arm.export(table, path, overwrite=True)

@@ -81,7 +81,7 @@ def test_files_of_any_format_and_column_order_make_one_catalogue(tmp_path, clien
 
 def test_a_column_that_some_files_lack_is_kept_only_when_named():
     parts = [pd.DataFrame({"id": [1], "g": [1.5]}), pd.DataFrame({"id": [2], "G": [7]})]
-    with pytest.raises(arm.ArmillaryError, match=r"lacks G.*--columns"):
+    with pytest.raises(arm.ArmillaryError, match=r"lacks G.*`columns`"):
         arm.ingest(parts, "t.zarr")
     assert contents(arm.ingest(parts, "t.zarr", columns="*")) == {
         "id": [1, 2],

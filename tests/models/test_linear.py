@@ -232,7 +232,7 @@ def test_a_full_gaussian_conditions_as_the_textbook_does():
 
 def test_wide_rows_whose_few_large_features_have_gaps_are_refused():
     rows = np.random.default_rng(0).normal(size=(200, 150)) * np.r_[100, 50, np.ones(148)]
-    with pytest.raises(arm.ArmillaryError, match="--scale standard"):
+    with pytest.raises(arm.ArmillaryError, match='scale="standard"'):
         arm.PCA().fit(with_gaps(rows))
 
 

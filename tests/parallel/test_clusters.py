@@ -96,7 +96,7 @@ def test_an_address_with_no_scheduler_is_named():
     address = f"tcp://127.0.0.1:{free_port()}"
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
-        pytest.raises(ArmillaryError, match=f"Cannot reach the scheduler of --on {address}"),
+        pytest.raises(ArmillaryError, match=f"Cannot reach the scheduler of on=.{address}"),
         connect(address),
     ):
         pass
@@ -177,7 +177,7 @@ def test_a_bad_cluster_file_is_refused_by_key(tmp_path, text, message):
 
 @pytest.mark.parametrize("on", ["0", "-2", "four", "absent.toml", "absent.json", __file__])
 def test_what_names_no_cluster_is_refused(on):
-    with pytest.raises(ArmillaryError, match="--on"):
+    with pytest.raises(ArmillaryError, match=r"^on\b"):
         resolve(on)
 
 

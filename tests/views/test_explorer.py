@@ -304,7 +304,7 @@ def test_it_listens_on_loopback_and_names_a_port_in_use(awkward):
         (listening,) = site._server._http._sockets.values()
         address, port = listening.getsockname()
         assert (address, listening.family) == ("127.0.0.1", socket.AF_INET)
-        with pytest.raises(arm.ArmillaryError, match=f"port {port}.*another --port"):
+        with pytest.raises(arm.ArmillaryError, match=f"port {port}.*another `port`"):
             arm.explore(awkward, port=port, **options)
 
 

@@ -13,6 +13,7 @@ from armillary.analysis.cell_stats import ALL_ROWS, Cells, Numbers, sum_columns
 from armillary.analysis.projection import Projection
 from armillary.analysis.series.design import recorded_in
 from armillary.analysis.summarize import summarize
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, listed
 from armillary.features.reader import ColumnBlock
@@ -21,6 +22,7 @@ from armillary.io.projections import model_of
 from armillary.models.nec.nec import NEC
 from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, tree_of
 from armillary.models.registry import load
+from armillary.options.analysis import ClusterOptions
 from armillary.parallel.block import Block
 from armillary.stats.additive import SumDict
 from armillary.stats.categories import MISSING
@@ -30,6 +32,7 @@ from armillary.store.columns import source_name
 MAX_FEATURES = 64  # in a profile, unless columns are named
 
 
+@takes(ClusterOptions)
 def cluster(
     placed: Any,
     *,
@@ -48,10 +51,6 @@ def cluster(
     ----------
     placed : projection or path
         Rows projected onto a SOM, GTM or PPS.
-    n_clusters, threshold, method, connected : optional
-        The settings of `NEC`. By default it chooses the number of clusters itself.
-    tree : projection, NEC store or path, optional
-        A clustering of the same map, whose tree is to be used.
 
     Returns
     -------

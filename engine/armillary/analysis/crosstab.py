@@ -9,10 +9,12 @@ import xarray as xr
 from scipy import sparse
 
 from armillary.analysis.projection import Projection, weights_in
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Rules
 from armillary.features.reader import ColumnBlock
 from armillary.io.pairing import check_rows
+from armillary.options.analysis import CellOptions
 from armillary.stats.histogram import cross_count
 from armillary.stats.moments import Integers
 
@@ -23,6 +25,7 @@ COLUMNS = {
 }
 
 
+@takes(CellOptions)
 def crosstab(
     first: Any,
     second: Any,
@@ -41,16 +44,6 @@ def crosstab(
     ----------
     first, second : projection or path
         The same rows, projected onto two maps.
-    per : {"node", "cluster"}, default "node"
-        The cells: the map's nodes, or the projection's clusters.
-    n_clusters : int, optional
-        Cut the map into this many clusters, and use those as the cells.
-    weights : str, optional
-        A column or expression that gives each row's weight.
-    where : str, optional
-        A condition that rows must meet.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values, in addition to those that the model knows.
 
     Returns
     -------
@@ -84,6 +77,7 @@ def crosstab(
     )
 
 
+@takes(CellOptions)
 def crossed(first: Any, second: Any, **options: Any) -> xr.Dataset:
     """Add each row's cells on two maps to the first projection, for the explorer to compare them.
 

@@ -15,8 +15,10 @@ from scipy.stats import false_discovery_control, hypergeom
 
 from armillary.analysis.clusters import contingency, tree_in
 from armillary.analysis.projection import Projection
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.models.nec.tree import row_labels
+from armillary.options.analysis import EnrichOptions
 from armillary.stats.categories import MISSING
 
 ASPECTS = {"P": "process", "F": "function", "C": "component"}
@@ -95,6 +97,7 @@ DISCOVERY_RATE = 0.05
 MAX_GENES = 2_000_000
 
 
+@takes(EnrichOptions)
 def enrich(
     clustered: Any, sets: Any = None, *, ids: str | None = None, reference: str | None = None
 ) -> pd.DataFrame:
@@ -107,12 +110,6 @@ def enrich(
     ----------
     clustered : Dataset or path
         A projection, usually from `cluster`.
-    sets : path, dict or list of these, optional
-        A GMT file, a GO-slim mapping from SGD, or a dict from terms to gene names.
-    ids : str, optional
-        The column of gene names, in which case is ignored. By default, the catalogue's ids.
-    reference : str, optional
-        A column of labels, each of which is tested as a term.
 
     Returns
     -------

@@ -12,10 +12,11 @@ import xarray as xr
 from armillary.analysis.outlier_model import Misfit, OutlierModel
 from armillary.analysis.projection import Projection, block_in
 from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_count
 from armillary.features.options import Names, Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
+from armillary.options.analysis import OutlierOptions
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.sampling import KeyedSample, keys_of, taken
@@ -26,8 +27,9 @@ BLAMED = 3
 PIECE_VALUES = 2**17
 
 
+@takes(OutlierOptions)
 def outliers(
-    placed: Any, *, where: str | None = None, missing: Rules = None, seed: int = 0
+    placed: Any, *, where: str | None = None, missing: Rules = None, seed: int = OutlierOptions.seed
 ) -> "Outliers":
     """Learn what is usual from a sample of the rows, in order to score how unusual each one is.
 
@@ -35,12 +37,6 @@ def outliers(
     ----------
     placed : projection or path
         Projected rows. Their model supplies the features, errors and scaling.
-    where : str, optional
-        A condition. Only the rows that meet it are sampled and scored.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values, in addition to those that the model knows.
-    seed : int, default 0
-        The seed for drawing the sample.
 
     Returns
     -------
@@ -56,12 +52,11 @@ def outliers(
     >>> len(arm.outliers(placed).strangest(5))
     5
     """
-    check_count("seed", seed, 0)
     source = Projection.of(placed, missing)
     if not 2 <= (n_features := len(source.model.features_)) <= MAX_FEATURES:
         raise ArmillaryError(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
-            f"{MAX_FEATURES:,}. Fit a map of wider rows with --reduce."
+            f"{MAX_FEATURES:,}. Reduce wider rows first, as by `armillary fit --reduce`."
         )
     blocks = source.reader.read(where=where).beside(source.scaled_features())
     sample = blocks.reduce(_candidates, seed, description="Sampling").winners()

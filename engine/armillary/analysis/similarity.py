@@ -27,10 +27,12 @@ from toolz import partition_all
 from armillary import progress
 from armillary.analysis.projection import Projection
 from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
 from armillary.features.options import Names
 from armillary.kernels.neighbors import KdTree, NearestRows, Singles
+from armillary.options.analysis import LookAlikeOptions
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.store.atomic import is_store, replacing
@@ -173,8 +175,9 @@ MAX_HELD_VALUES = 2**22  # so few are scanned in milliseconds, and need no index
 FARTHEST = 1e15  # the largest scaled value, so that its square fits in float32
 
 
+@takes(LookAlikeOptions)
 def look_alikes(
-    placed: Any, row: int | str, count: int = 10, columns: Names = None
+    placed: Any, row: int | str, count: int = LookAlikeOptions.count, columns: Names = None
 ) -> pd.DataFrame:
     """Find the rows that are most similar to a given row.
 
@@ -184,12 +187,6 @@ def look_alikes(
     ----------
     placed : Dataset or path
         A projection.
-    row : int or str
-        The row's position from 0, or else its id or name. `"COLUMN=VALUE"` names the column.
-    count : int, default=10
-        How many rows to return.
-    columns : str or list of str, optional
-        Names, globs or expressions to show beside each row's id.
 
     Returns
     -------

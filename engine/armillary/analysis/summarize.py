@@ -22,11 +22,12 @@ from armillary.analysis.cell_stats import (
     weight_variables,
 )
 from armillary.analysis.projection import Projection, weights_in
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_number
 from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnBlock
 from armillary.kernels.mixture import Mixture
+from armillary.options.analysis import CarryOptions, SummarizeOptions
 from armillary.stats import categories
 from armillary.stats.additive import SumDict
 from armillary.stats.categories import MISSING, encode
@@ -39,6 +40,7 @@ QUANTILE_SUMS, MIN_QUANTILE_BINS, MAX_QUANTILE_BINS = 2**20, 128, 1024
 SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 2**22  # for the edges of those bins
 
 
+@takes(SummarizeOptions)
 def summarize(
     placed: Any,
     columns: Names = None,
@@ -51,7 +53,7 @@ def summarize(
     where: str | None = None,
     missing: Rules = None,
     soft: bool = False,
-    quantiles: Sequence[float] = (0.16, 0.5, 0.84),
+    quantiles: Sequence[float] = SummarizeOptions.quantiles,
     bins: int | Sequence[float] | None = None,
 ) -> xr.Dataset:
     """Compute statistics of columns in each node or cluster, in one or two passes over them.
@@ -60,29 +62,6 @@ def summarize(
     ----------
     placed : projection or path
         Rows projected onto a SOM, GTM or PPS.
-    columns : str or list of str, optional
-        Names, globs or expressions. Numbers get a mean, a standard deviation and quantiles.
-        Text and conditions get the fraction of the rows in each class.
-    classes : str or list of str, optional
-        Numeric columns to treat as classes.
-    per : {"node", "cluster"}, default "node"
-        The cells: the map's nodes, or the projection's clusters.
-    n_clusters : int, optional
-        Cut the map into this many clusters, and use those as the cells.
-    by : str, optional
-        A column whose classes are summarised separately, along the dimension `group`.
-    weights : str, optional
-        A column or expression that gives each row's weight.
-    where : str, optional
-        A condition that rows must meet.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values, in addition to those that the model knows.
-    soft : bool, default False
-        Share each row among the nodes of a GTM or PPS by its responsibilities.
-    quantiles : list of float, default (0.16, 0.5, 0.84)
-        The levels of the quantiles, from 0 to 1.
-    bins : int or list of float, optional
-        Also make histograms, with this many bins or these edges.
 
     Returns
     -------
@@ -186,6 +165,7 @@ SUPPORTED: Outputs = {"supported": (False, "Whether the row's cell holds enough 
 ROUNDING = 1e-9  # of a fraction of a cell's weight
 
 
+@takes(CarryOptions)
 def carry(
     known: Any,
     columns: Names = None,
@@ -194,7 +174,7 @@ def carry(
     classes: Names = None,
     per: Literal["node", "cluster"] = "node",
     n_clusters: int | None = None,
-    min_rows: float = 1,
+    min_rows: float = CarryOptions.min_rows,
     missing: Rules = None,
     **counting: Any,
 ) -> xr.Dataset:
@@ -207,20 +187,6 @@ def carry(
     ----------
     known : projection or path
         The rows whose values are known, such as spectroscopic redshifts or cell types.
-    columns : str or list of str
-        The names, globs or expressions to estimate.
-    onto : projection or path, optional
-        The rows to estimate them for, on the same map. The default is `known` itself.
-    classes : str or list of str, optional
-        Numeric columns to treat as classes.
-    per : {"node", "cluster"}, default "node"
-        The cells: the map's nodes, or the projection's clusters.
-    n_clusters : int, optional
-        Cut the map into this many clusters, and use those as the cells.
-    min_rows : float, default 1
-        The effective number of known rows that a cell needs.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values, in addition to those that the model knows.
     **counting
         `weights`, `where` and `soft`, which apply to the known rows as in `summarize`.
 
@@ -239,7 +205,6 @@ def carry(
     >>> arm.carry(placed, "redshift")["redshift_carried"].shape
     (500,)
     """
-    check_number("min_rows", min_rows)
     source = Projection.of(known, missing)
     target = source if onto is None else Projection.of(onto)
     source.require_same_map(target)

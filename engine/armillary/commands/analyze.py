@@ -229,12 +229,6 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
     command = "diagnose"
 
     catalogue: str = argument("The data: a projection, a catalogue store or a table file.")
-    layout: list[str] | None = option(
-        "A layout in a file: a table with two axes, or a projection, of the same rows.",
-        metavar="FILE",
-        role="input",
-        heading="Layouts",
-    )
     embedding: list[str] | None = option(
         "A layout among the catalogue's columns: two names as in 'x;y', a glob or a matrix column.",
         metavar="COLUMNS",
@@ -260,8 +254,8 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
         names_differ = len(set(map(name_of, files))) == len(files)
         layouts: dict[str, Any] = {name_of(path) if names_differ else path: path for path in files}
         layouts |= {text: [*map(str.strip, text.split(";"))] for text in self.embedding or []}
-        options = self.keywords(DiagnoseOptions)
-        found = armillary.diagnose(self.open(self.catalogue), layouts, **options)
+        options = self.keywords(DiagnoseOptions) | {"layout": layouts}
+        found = armillary.diagnose(self.open(self.catalogue), **options)
         if self.output:
             write_projection(found.placed, self.output, **self.writing)
         mesh = f"{len(found.mesh.bins_):,} vertices and {len(found.mesh.edges_):,} edges"

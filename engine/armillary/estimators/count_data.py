@@ -17,6 +17,7 @@ from armillary.features import FeatureOptions
 from armillary.features.extractor import CountPreparation, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.sources import fingerprint
+from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import Additive
@@ -136,7 +137,7 @@ def survey_matrix(
             "Pass --normalize --transform log1p."
         )
     for note in notes:
-        log.warning(note)
+        log.warning(spell(note))
     nothing = Block(np.empty((0, len(features)), np.float32))
     scaling = Scaling.choose(scale, totals.mean, np.sqrt(totals.variances), nothing)
     return MatrixData(

@@ -26,6 +26,7 @@ from armillary.features.resolve import new_sources, resolve
 from armillary.features.schema import Schema
 from armillary.features.sources import Arrays, arrays_of, fingerprint
 from armillary.features.validation import Findings, Validator
+from armillary.options.spelling import spell
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.parallel.gpu import to_host
@@ -91,7 +92,7 @@ def read(
             extractor = Extractor(adapted, schema)
         for note in remarks(adapted, tally):
             log.warning(
-                note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}"
+                spell(note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}")
             )
     extract = partial(_extract, extractor, None if is_screened else screen, sparse)
     blocks = Blocks.of(arrays)
@@ -106,7 +107,7 @@ def weighted_rows(features: Features, table: Input, where: str | None = None) ->
     schema, weights = table.schema, features.weights
     condition = schema.condition(where) if where else features.condition
     if not schema.addresses.keys() >= set(names_in(weights)):
-        log.warning("%s lacks the model's --weights, so all rows count alike.", table.name)
+        log.warning(spell("%s lacks the model's --weights, so all rows count alike."), table.name)
         weights = None
     if weights is None or not schema.addresses.keys() >= set(names_in(condition)):
         condition = None

@@ -20,6 +20,7 @@ from armillary.features.extractor import Deriver, Extractor, on_host, pair_array
 from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
 from armillary.features.sources import fingerprint
+from armillary.options.spelling import spell
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.gpu import is_on_device
@@ -118,7 +119,7 @@ def prepare_data(
     notes += validation.judge_tails(table, features, trusted, mean, deviation, unit)
     notes += validation.judge_errors(table, features, sample, deviation)
     for note in notes:
-        log.warning(note)
+        log.warning(spell(note))
 
     counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
     if not kept.all():

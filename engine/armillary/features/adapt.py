@@ -18,6 +18,7 @@ from armillary.features.resolve import (
     rules_of,
 )
 from armillary.features.schema import Schema, fill, glob_matcher
+from armillary.options.spelling import spell
 
 # For each of a model's columns, what gives it in this table. None: the table lacks it.
 Translation = Mapping[str, Node | None]
@@ -89,8 +90,8 @@ def adapt(
     if lacking := [name for name in used if not is_here(name)]:
         schema.lacks(
             lacking,
-            f" The model needs it: pass --column '{lacking[0]}=NAME', or --absent {lacking[0]} if "
-            "it was not observed.",
+            f" The model needs it: pass --column '{lacking[0]}=NAME', or --absent {lacking[0]!r} "
+            "if it was not observed.",
         )
     if not used:
         raise ArmillaryError("--absent leaves none of the model's columns.")
@@ -98,7 +99,9 @@ def adapt(
     where, condition = (None, None) if overrides.where else (features.where, features.condition)
     selectors = names_of(condition)
     if not all(map(is_here, selectors)):
-        log.warning("%s lacks the columns of the model's --where, so all rows count.", schema.name)
+        log.warning(
+            spell("%s lacks the columns of the model's --where, so all rows count."), schema.name
+        )
         where, condition, selectors = None, None, []
     sources: dict[str, Source] = {}
     for name in (*(source.name for source in features.inputs), *selectors):
@@ -174,7 +177,9 @@ def _carried(
 def _warn_if_exact(sources: Sequence[Source], name: str) -> None:
     if all(source.error is None for source in sources):
         log.warning(
-            "The model's %s had errors, but its expression has none. Pass --errors '%s=COLUMN'.",
+            spell(
+                "The model's %s had errors, but its expression has none. Pass --errors '%s=COLUMN'."
+            ),
             name,
             sources[0].name,
         )
@@ -185,8 +190,10 @@ def _without_lacking_errors(sources: Sequence[Source], schema: Schema) -> dict[s
     named = [source for source in lacking if not str(source.error).startswith(ERRORS)]
     if named and not schema.is_positional:
         log.warning(
-            "%s lacks %s, so values are taken to have the median errors of the fit. "
-            "To use its own, pass --errors.",
+            spell(
+                "%s lacks %s, so values are taken to have the median errors of the fit. "
+                "To use its own, pass --errors."
+            ),
             schema.name,
             preview((source.error for source in named), 4),
         )

@@ -16,6 +16,7 @@ from armillary.io import opener
 from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.sources import expand, partitions_of
+from armillary.options.spelling import spell
 from armillary.store.arrays import StoredArray
 from armillary.store.atomic import PathLike
 from armillary.store.files import SourceFile
@@ -119,8 +120,10 @@ class AppendState:
             raise ArmillaryError(f"{conflict} To start afresh, name all files with --overwrite.")
         if self.catalogue is not None and self._joins_anew(selection):
             warnings.warn(
-                f"The rows that {self.name} already holds keep what was joined to them before. "
-                "To join them to this table too, name all files with --overwrite.",
+                spell(
+                    f"The rows that {self.name} already holds keep what was joined to them before. "
+                    "To join them to this table too, name all files with --overwrite."
+                ),
                 stacklevel=2,
             )
 
@@ -164,7 +167,7 @@ class AppendState:
             )
         # A name, a number and no choice at all may mean the same table.
         if _spelling(twin.table) not in tables and _kind(twin.table) != _kind(options.table):
-            was = "no --table" if twin.table is None else f"--table {twin.table}"
+            was = "no --table" if twin.table is None else f"--table {twin.table!r}"
             return f"{file.path} went into {self.name} with {was}. Choose its tables in that way."
         if options.decimal and twin.decimal not in (None, options.decimal):
             return (

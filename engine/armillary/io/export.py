@@ -24,6 +24,7 @@ from armillary.io.projections import attach, model_of, require_catalogue
 from armillary.io.sources import is_path, linked_paths
 from armillary.io.writers import WRITERS, OutputColumn, OutputTable
 from armillary.options.data import ExportOptions, Provenance
+from armillary.options.spelling import spell
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import block_rows, source_name
 from armillary.store.sparse import columns_at
@@ -230,8 +231,10 @@ def _usual(dataset: xr.Dataset, schema: Schema, unwanted: Container[str]) -> Ite
             yield name
         elif members[0] not in unwanted:
             warnings.warn(
-                f"The sparse matrix {name} ({len(members):,} columns) is left out. "
-                "To export it or some of its columns, name them with --columns.",
+                spell(
+                    f"The sparse matrix {name} ({len(members):,} columns) is left out. "
+                    "To export it or some of its columns, name them with --columns."
+                ),
                 stacklevel=2,
             )
 

@@ -13,6 +13,7 @@ import dask.threaded
 import pyarrow as pa
 import xarray as xr
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.io import readers
 from armillary.io.concat import partition_types, with_partition_columns
@@ -23,6 +24,7 @@ from armillary.io.projections import read_projection, restored
 from armillary.io.scan import scan_all
 from armillary.io.sources import expand, is_own_store, is_path, is_zarr, map_files
 from armillary.io.table import Field, MemoryPiece, Piece, SourceTable
+from armillary.options.data import TableOptions
 from armillary.store.atomic import recover
 from armillary.store.columns import row_chunks
 from armillary.store.files import (
@@ -39,6 +41,7 @@ SMALL_BYTES = 2**25  # files up to this size in all are parsed into memory
 MAX_HELD_BYTES = 2**20  # of each of many files that a library can only read whole
 
 
+@takes(TableOptions)
 def open(source: Any, **options: Any) -> xr.Dataset:
     """Open a store, a table file or a Python table as a lazy Dataset.
 

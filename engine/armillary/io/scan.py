@@ -37,6 +37,7 @@ from armillary.io.table import (
     read_batches,
     wider,
 )
+from armillary.options.spelling import spell
 from armillary.stats.additive import SumDict
 from armillary.stats.sampling import MAX_KEY, Keys, cutoff_for, keys_of, lowest
 from armillary.store.columns import BLOCK_ROWS
@@ -290,10 +291,14 @@ def _report(
         )
         if not (row_filter.condition or row_filter.sample or row_filter.is_later_batch):
             raise ArmillaryError(unmatched)
-        warnings.warn(unmatched, stacklevel=2)  # the rows that match may be among those not read
+        warnings.warn(
+            spell(unmatched), stacklevel=2
+        )  # the rows that match may be among those not read
     for name in strays:
         warnings.warn(
-            f"Column {name!r} is kept as text, because of {strays[name]}. "
-            "If it should be numeric, fix such cells or name them with --missing.",
+            spell(
+                f"Column {name!r} is kept as text, because of {strays[name]}. "
+                "If it should be numeric, fix such cells or name them with --missing."
+            ),
             stacklevel=2,
         )

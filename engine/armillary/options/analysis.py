@@ -139,7 +139,11 @@ class CompareOptions(CellOptions):
         least=1,
     )
     n_bootstrap: int = option(
-        "The number of bootstrap samples for the errors.", 200, key="bootstrap", least=2
+        "The number of bootstrap samples for the errors.",
+        200,
+        key="bootstrap",
+        least=2,
+        most=10_000,
     )
     seed: int = seed_option("the bootstrap")
 
@@ -200,6 +204,11 @@ class BinningOptions:
 
 @group("Layouts")
 class DiagnoseOptions(BinningOptions, FeatureSettings):
+    layout: Sequence[str] | Any = option(
+        "A layout in a file: a table with two axes, or a projection, of the same rows.",
+        metavar="FILE",
+        role="input",
+    )
     n_neighbors: int = option(
         "The number of neighbours for trustworthiness and continuity.", 10, key="neighbors", least=1
     )
@@ -229,7 +238,8 @@ class SeriesOptions(MissingOptions):
 class PeriodicityOptions(SeriesOptions):
     period: Sequence[str] | Any = option(
         "The range of periods to search, in the units of the times: '50:80' for all experiments, "
-        "or 'heat=50:80' for one. In Python, a pair or a dict of pairs also serves.",
+        "or 'heat=50:80' for one. In Python, a pair or a dict of pairs also serves. "
+        "Experiments without a range are not scored.",
         metavar="[NAME=]LOW:HIGH",
     )
     keep: float = option(
@@ -262,12 +272,12 @@ class ViewOptions(MissingOptions):
         "A column or expression to colour the rows by.", automatic="density", metavar="COLUMN"
     )
     embedding: Sequence[str] | Any = option(
-        "A layout made elsewhere, as by UMAP: two or three columns, a matrix column, or a table.",
+        "A layout made elsewhere, as by UMAP: two or three columns, a matrix column, or a table. "
+        "In Python, an array also serves.",
         metavar="COLUMNS",
     )
     features: Names = option(
-        "The columns to show in profiles and tours.",
-        automatic="the model's features",
+        "For a catalogue, the columns to draw as curves and to compare rows by.",
         metavar="COLUMNS",
     )
 

@@ -13,10 +13,12 @@ import pandas as pd
 from armillary import __version__
 from armillary.analysis.clusters import agreement, overview
 from armillary.analysis.enrichment import DISCOVERY_RATE, enrich
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules
 from armillary.io.sources import linked_paths
 from armillary.models.nec.tree import tree_of
+from armillary.options.analysis import ReportOptions
 from armillary.store.atomic import PathLike, replacing
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.shared_pass import SharedPass
@@ -89,6 +91,7 @@ class RowPlot:
             values_at(shared, color.values, sample.rows)
 
 
+@takes(ReportOptions)
 def report(
     placed: Any,
     output: PathLike,
@@ -112,14 +115,6 @@ def report(
         A projection, or a catalogue with an `embedding`.
     output : path
         The file to write, which must end in `.html`.
-    color : str, optional
-        The column or expression to colour rows by. By default, colour shows their density.
-    embedding, features, missing : optional
-        As for `Atlas`.
-    sets, ids, reference : optional
-        As for `enrich`. For a clustered projection, they add tests of each cluster to the page.
-    overwrite : bool, default False
-        Replace `output` if it exists.
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")

@@ -79,7 +79,7 @@ def test_each_array_is_a_column(tmp_path, name):
 def test_one_array_is_a_matrix(tmp_path, name):
     path = tmp_path / name
     SAVERS[name](path, {"train": MATRIX, "test": MATRIX[:4]})
-    with pytest.raises(arm.ArmillaryError, match=r"differ in length.*has 4 rows.*--table"):
+    with pytest.raises(arm.ArmillaryError, match=r"differ in length.*has 4 rows.*`table`"):
         arm.open(path)
     with pytest.raises(arm.ArmillaryError, match=r"no .* named valid"):
         arm.open(path, table="valid")
@@ -132,7 +132,7 @@ def test_hdf5_groups_units_and_descriptions(tmp_path):
     save_hdf5(tmp_path / "a.h5", {"stars/mag": IDS, "stars/id": IDS, "galaxies/mag": IDS[:2]})
     with h5py.File(tmp_path / "a.h5", "a") as file:
         file["stars/mag"].attrs.update(Unit=np.bytes_("mag"), description="PSF")
-    with pytest.raises(arm.ArmillaryError, match="--table: galaxies, stars"):
+    with pytest.raises(arm.ArmillaryError, match="`table`: galaxies, stars"):
         arm.open(tmp_path / "a.h5")
     stars = arm.open(tmp_path / "a.h5", table="stars")
     assert stars["mag"].attrs == {"units": "mag", "description": "PSF"}

@@ -77,7 +77,7 @@ def test_many_pieces_agree_with_astropy(name, tmp_path, monkeypatch):
 
 def test_one_of_several_tables_is_chosen_not_guessed(tmp_path):
     path = write(tmp_path / "t.fits", stars(), fits.ImageHDU(np.ones((2, 2))), stars("GALAXIES"))
-    with pytest.raises(arm.ArmillaryError, match=r"several tables.*--table: 1 STARS, 3 GALAXIES"):
+    with pytest.raises(arm.ArmillaryError, match=r"several tables.*`table`: 1 STARS, 3 GALAXIES"):
         arm.open(path)
     for table in 3, "3", "galaxies":
         assert contents(arm.open(path, table=table)) == {"x": [8, 9, 10]}

@@ -69,7 +69,7 @@ def test_a_platform_annotates_its_probes(saved):
     path = saved("family.soft", SAMPLES["family.soft"])
     assert arm.open(path)["symbol"].values.tolist() == ["a", "b", ""]
     path = saved("two.soft", "GPL2".join(SAMPLES["family.soft"].rsplit("GPL1", 1)))
-    with pytest.raises(arm.ArmillaryError, match="--table: GPL1, GPL2"):
+    with pytest.raises(arm.ArmillaryError, match="`table`: GPL1, GPL2"):
         arm.open(path)
     assert arm.open(path, table="GPL2")["X"].values.tolist() == [[99], [4]]
 

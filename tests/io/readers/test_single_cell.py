@@ -79,7 +79,7 @@ def test_anndata(tmp_path, ingested, container, form):
     assert_array_equal(genes["X"], 2 * COUNTS.T)
     assert genes["var_names"].values.tolist() == UNIQUE
     assert_array_equal(ingested(source, table="raw")["X"].sel(column="c"), COUNTS[:, 2] + 1)
-    with pytest.raises(arm.ArmillaryError, match="--table: X, raw, twice"):
+    with pytest.raises(arm.ArmillaryError, match="`table`: X, raw, twice"):
         ingested(source, table="counts")
 
 

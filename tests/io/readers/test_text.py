@@ -107,7 +107,7 @@ def test_an_archive_of_several_files_is_not_read_in_part(read):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_other_encodings_are_named_not_guessed(encoding, read):
-    with pytest.raises(arm.ArmillaryError, match=r"Line [13] of .* --encoding"):
+    with pytest.raises(arm.ArmillaryError, match=r"Line [13] of .* encoding="):
         read(CLEAN.encode(encoding))
     assert contents(read(CLEAN.encode(encoding), encoding=encoding)) == ROWS
 
@@ -173,7 +173,7 @@ def test_a_type_may_change_on_the_last_row(name, read, small_blocks):
 
 
 def test_long_ids_are_never_rounded_to_suit_a_late_fraction(read, small_blocks):
-    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*--text"):
+    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*text="):
         read("id,x\n" + f"{2**60 + 1},1\n" * 100 + "1,1\n" * 300 + "0.5,1\n").load()
 
 
@@ -181,7 +181,7 @@ def test_long_ids_are_never_rounded_to_suit_early_fractions(read):
     top = "id,x\n" + "0.5,1\n" * 30
     with pytest.warns(UserWarning, match="kept as text"):
         assert contents(read(f"{top}{2**60 + 1},1\n"))["id"][-1] == str(2**60 + 1)
-    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*--text"):
+    with pytest.raises(arm.ArmillaryError, match=r"'id'.*exactly.*text="):
         read(top.replace("0.5", "0.0") + f"{2**60 + 1}.0,1\n").load()
     assert contents(read(f"{top}{2**60},1\n1.1e18,1\n"))["id"][-2:] == [2.0**60, 1.1e18]
 

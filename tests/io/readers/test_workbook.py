@@ -50,7 +50,7 @@ def test_a_sheet_keeps_every_digit_and_drops_its_title_and_total(saved, decimal)
 
 def test_one_of_several_sheets_is_chosen_by_name_or_number(saved):
     path = saved(stars=[["x"], [1]], genes=[["gene", "a", "b"], ["MYC", 1, 2], ["RB1", 3, 4]])
-    with pytest.raises(arm.ArmillaryError, match="--table: 1 stars, 2 genes"):
+    with pytest.raises(arm.ArmillaryError, match="`table`: 1 stars, 2 genes"):
         arm.open(path)
     assert contents(arm.open(path, table=1)) == {"x": [1]}
     assert arm.open(path, table="genes")["X"].values.tolist() == [[1, 2], [3, 4]]

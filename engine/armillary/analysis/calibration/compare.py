@@ -19,19 +19,21 @@ from armillary.analysis.calibration.comparison import (
     known_weights,
 )
 from armillary.analysis.projection import Projection
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_count
 from armillary.features.options import FeatureOptions, Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
+from armillary.options.analysis import CompareOptions
 from armillary.stats.additive import SumDict
 from armillary.stats.histogram import bins_of, cross_count, edges_of
 from armillary.stats.moments import Floats, Moments, ratio
 from armillary.stats.sampling import keys_of
 
 NEIGHBOURS = 6
-MAX_STRATA, MAX_DRAWS = 2**17, 10_000
+MAX_STRATA = 2**17
 
 
+@takes(CompareOptions)
 def compare(
     target: Any,
     reference: Any,
@@ -41,16 +43,16 @@ def compare(
     bin_by: str | None = None,
     per: Literal["node", "cluster"] = "node",
     n_clusters: int | None = None,
-    min_rows: int = 10,
-    tolerance: float = 0.25,
+    min_rows: int = CompareOptions.min_rows,
+    tolerance: float = CompareOptions.tolerance,
     weights: str | None = None,
     where: str | None = None,
     reference_weights: str | None = None,
     reference_where: str | None = None,
     missing: Rules = None,
-    bins: int | Sequence[float] = 60,
-    n_bootstrap: int = 200,
-    seed: int = 0,
+    bins: int | Sequence[float] = CompareOptions.bins,
+    n_bootstrap: int = CompareOptions.n_bootstrap,
+    seed: int = CompareOptions.seed,
 ) -> Comparison:
     """Reweight a reference sample with known values so that it represents a target catalogue.
 
@@ -61,36 +63,6 @@ def compare(
     ----------
     target, reference : projection or path
         Two catalogues, projected with the same model.
-    value : str, optional
-        The reference's column to calibrate, such as its redshift. Rows without it take no part.
-    edges : list of float, optional
-        The edges of tomographic bins.
-    bin_by : str, optional
-        The column of both catalogues that is binned, such as a photometric redshift. By default,
-        each node is binned by the mean `value` of the nodes most like it.
-    per : {"node", "cluster"}, default "node"
-        The cells: the map's nodes, or the projection's clusters.
-    n_clusters : int, optional
-        Cut the map into this many clusters, and use those as the cells.
-    min_rows : int, default 10
-        The number of reference rows that a gold cell needs within a bin.
-    tolerance : float, default 0.25
-        A cell is not gold if a feature's mean differs between its reference and target rows by
-        more than chance, and by this many standard deviations. `inf` skips this test.
-    weights : str, optional
-        A column or expression that gives each target row's weight.
-    where : str, optional
-        A condition that target rows must meet.
-    reference_weights, reference_where : str, optional
-        The same for the reference.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values. Each applies to the catalogues that have its columns.
-    bins : int or list of float, default 60
-        The number of bins, or their edges, for the distribution of `value`.
-    n_bootstrap : int, default 200
-        The number of bootstrap samples for the errors.
-    seed : int, default 0
-        The seed of the bootstrap.
 
     Returns
     -------
@@ -110,12 +82,6 @@ def compare(
     >>> arm.compare(placed, placed, "redshift", min_rows=1).coverage
     1.0
     """
-    check_count("min_rows", min_rows, 1)
-    if not tolerance >= 0:
-        raise ArmillaryError(f"The tolerance is {tolerance}. Give 0 or more.")
-    check_count("seed", seed, 0)
-    if not 2 <= n_bootstrap <= MAX_DRAWS:
-        raise ArmillaryError(f"Cannot bootstrap {n_bootstrap} times. Choose 2 to {MAX_DRAWS:,}.")
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
     target, reference = Projection.of(target), Projection.of(reference)

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -23,22 +23,22 @@ from armillary.analysis.diagnostics.layouts import (
     layout_blocks,
     layouts_of,
 )
+from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.checks import check_choice, check_count, check_number
+from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import Input, accept
 from armillary.features import FeatureOptions
 from armillary.io.projections import model_input, model_of, write_projection
 from armillary.models.geometry import Floats
 from armillary.models.mesh import (
-    BUFFER,
     BinSums,
     Honeycomb,
     Lifted,
     LiftedMesh,
-    Pair,
     Pruning,
     Values,
 )
+from armillary.options.analysis import BinningOptions, DiagnoseOptions
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import SumDict
 from armillary.store.atomic import PathLike
@@ -50,31 +50,16 @@ MAX_VERTEX_VALUES = 2**26
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Binning:
-    """The settings of the hexagonal grids. `diagnose` describes them."""
-
-    bins: int | None = None
-    sweep: Sequence[int] | None = None
-    buffer: float = BUFFER
-    shift: Pair = (0, 0)
-    centroids: str = "center"
-    min_rows: int | None = None
-    min_density: float = 0
-    max_edge: float | None = None
+@dataclass(kw_only=True)
+class Binning(BinningOptions):
+    """How to cut a layout into hexagons, and which of them to keep."""
 
     def __post_init__(self) -> None:
-        for count in self.bins, *([] if self.sweep is None else self.sweep):
-            check_count("The number of bins across", count, 2)
-        check_count("min_rows", self.min_rows, 1)
-        check_choice("centroids", self.centroids, ("center", "mean"))
-        check_number("buffer", self.buffer, positive=False)
-        check_number("min_density", self.min_density, positive=False)
-        check_number("max_edge", self.max_edge)
-        if not 0.05 <= self.buffer <= 0.2:
-            raise ArmillaryError(f"buffer is {self.buffer}. Give a share from 0.05 to 0.2.")
+        check_options(BinningOptions, vars(self))
+        for count in [] if self.sweep is None else self.sweep:
+            check_count("--sweep", count, 2)
         if np.shape(self.shift) != (2,) or not all(0 <= share < 1 for share in self.shift):
-            raise ArmillaryError(f"shift is {self.shift}. Give two shares of a bin, from 0 to 1.")
+            raise ArmillaryError(f"--shift is {self.shift}. Give two shares of a bin, from 0 to 1.")
 
     def counts(self, extent: Floats, n_rows: int) -> tuple[int, list[int]]:
         """The bins across the mesh and each grid of the sweep, up to about one bin per row."""
@@ -114,13 +99,14 @@ class Trial(NamedTuple):
     grid: Honeycomb
 
 
+@takes(DiagnoseOptions)
 def diagnose(
     X: Any,
     layout: Any = None,
     *,
-    n_neighbors: int = 10,
+    n_neighbors: int = DiagnoseOptions.n_neighbors,
     sample_weight: Any = None,
-    random_state: int = 0,
+    random_state: int = DiagnoseOptions.random_state,
     **options: Any,
 ) -> Diagnosis:
     """Measure how well a map, or any other 2-D layout such as UMAP, fits its data.
@@ -135,12 +121,8 @@ def diagnose(
         reads them. Other data is not rescaled unless `scale` is given.
     layout : array, table, projection, path, two column names, or a dict of those, optional
         Further layouts of the same rows, each with two axes.
-    n_neighbors : int, default 10
-        The size of the neighbourhoods for trustworthiness and continuity.
     sample_weight : array of shape (rows,), optional
         The weight of each row.
-    random_state : int, default 0
-        The seed for sampling rows.
     **options
         `scale`, the feature options of the estimators, and these settings of the grids: `bins`
         and `sweep` (the bins across the mesh, and across each grid to compare), `buffer`, `shift`,
@@ -166,7 +148,6 @@ def diagnose(
     [5, 8]
     """
     binning = Binning(**{f.name: options.pop(f.name) for f in fields(Binning) if f.name in options})
-    check_count("n_neighbors", n_neighbors, 1)
     table = accept(X, sample_weight=sample_weight)
     layouts = layouts_of(table.dataset, layout)
     mesh, table = _mesh_and_table(table, layouts, options | {"random_state": random_state})

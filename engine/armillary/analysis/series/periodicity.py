@@ -17,12 +17,14 @@ from armillary.analysis.series.design import (
     spans_of,
     with_columns,
 )
+from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
 from armillary.models.geometry import Floats
+from armillary.options.analysis import PeriodicityOptions
 from armillary.parallel.block import Block
 
 N_LAGS = 31
@@ -43,13 +45,14 @@ class Overlay(NamedTuple):
     noise: Floats  # and of half their difference
 
 
+@takes(PeriodicityOptions)
 def periodicity(
     catalogue: Any,
     *,
     period: Any,
     series: Names = None,
     sheet: Any = None,
-    keep: float = 0.5,
+    keep: float = PeriodicityOptions.keep,
     missing: Rules = None,
 ) -> xr.Dataset:
     """Score how well each row, such as a gene, repeats over time, and flag the best rows.
@@ -58,17 +61,6 @@ def periodicity(
     ----------
     catalogue : catalogue, table or path
         A row for each time course, and a column for each sample.
-    period : (float, float), str, list of str, or dict
-        The range of periods to search, in the units of the times: `(50, 80)` or "50:80". For one
-        experiment, write "heat=50:80" or use a dict. Experiments without a range are not scored.
-    series : str or list of str, optional
-        Patterns of column names in which * is the time, one for each experiment.
-    sheet : table or path, optional
-        Instead of `series`, a table with the columns sample, experiment and time.
-    keep : float, default 0.5
-        The fraction of all rows to flag as periodic.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values.
 
     Returns
     -------
@@ -88,8 +80,6 @@ def periodicity(
     >>> np.flatnonzero(found["periodic"]).tolist()
     [3]
     """
-    if not 0 < keep <= 1:
-        raise ArmillaryError(f"keep is {keep}. Give a share above 0 and at most 1.")
     dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
     ranges = _long_enough(experiments, _ranges(experiments, period))

@@ -19,14 +19,15 @@ from armillary.analysis.series.design import (
     spans_of,
     with_columns,
 )
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules
 from armillary.io import opener
 from armillary.models.geometry import Floats
 from armillary.models.linear.subspaces import SubspaceLearner, Subspaces, fitted, infer, sum_rows
+from armillary.options.analysis import SeriesFeatureOptions
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
 
@@ -63,16 +64,17 @@ class Axes(NamedTuple):
         return replace(block, errors=errors)
 
 
+@takes(SeriesFeatureOptions)
 def series_features(
     catalogue: Any,
     *,
     series: Names = None,
     sheet: Any = None,
-    n_components: int = 8,
+    n_components: int = SeriesFeatureOptions.n_components,
     robust: bool = True,
     where: str | None = None,
     missing: Rules = None,
-    random_state: int = 0,
+    random_state: int = SeriesFeatureOptions.random_state,
 ) -> xr.Dataset:
     """Describe the shape of each time course by a few features, whatever its level and amplitude.
 
@@ -80,18 +82,8 @@ def series_features(
     ----------
     catalogue : catalogue, table or path
         A row for each time course, and a column for each sample.
-    series, sheet : optional
-        The experiments and their times, as for `periodicity`, whose result needs neither.
-    n_components : int, default 8
-        The number of features from each experiment, but at most two for every three samples.
     robust : bool, default True
         Give less weight to outlying values. False uses plain least squares.
-    where : str, optional
-        A condition. Other rows get missing features, so a map does not project them.
-    missing : number, str, list or dict, optional
-        Codes that stand for missing values.
-    random_state : int, default 0
-        The seed for sampling rows and starting the fit.
 
     Returns
     -------
@@ -112,7 +104,6 @@ def series_features(
     >>> arm.series_features(table, series="heat_*", n_components=2)["shape"].shape
     (50, 2)
     """
-    check_count("n_components", n_components, 1)
     dataset = opener.open(catalogue)
     experiments = experiments_of(dataset, series, sheet)
     data = scan_experiments(dataset, experiments, missing, where, random_state)

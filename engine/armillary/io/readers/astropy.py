@@ -13,6 +13,7 @@ from armillary.errors import ArmillaryError
 from armillary.io.options import ReadOptions, choose_table
 from armillary.io.readers.objects import from_astropy
 from armillary.io.table import SourceTable
+from armillary.options.spelling import spell
 from armillary.store.files import SourceFile
 
 Parser = Callable[[list[str]], Any]
@@ -41,9 +42,9 @@ def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> No
             if not options.format:
                 raise ArmillaryError(
                     f"{fault} Repeat the query with a larger MAXREC, or as an asynchronous job. "
-                    "To read the rows that are there, pass --format votable."
+                    "To read the rows that are there, pass --format 'votable'."
                 )
-            warnings.warn(fault, stacklevel=2)
+            warnings.warn(spell(fault), stacklevel=2)
 
 
 def _refuse_links(file: IO[bytes], source: SourceFile) -> None:

@@ -78,7 +78,7 @@ def read_pcl(source: SourceFile, options: ReadOptions) -> xr.Dataset:
     if "\t" not in header[1].rstrip():
         raise ArmillaryError(
             f"Line {header[0] + 1} of {source} should be its header, with tabs between the cells. "
-            "Pass --skip for lines above the header, or --format matrix for other delimiters."
+            "Pass --skip for lines above the header, or --format 'matrix' for other delimiters."
         )
     n_note_rows = _n_notes([cells_of(line)[0] for _, line in below], "EWEIGHT", NOTE_ROWS)
     with embedded_table(chain([header], below[n_note_rows:], lines), source, options) as table:

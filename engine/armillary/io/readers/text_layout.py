@@ -23,6 +23,7 @@ from armillary.io.readers.text_cells import (
     usual_width,
 )
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, Field, described
+from armillary.options.spelling import spell
 
 DELIMITERS = ("\t", ";", "|", ",", BLANKS)
 TYPED_ROWS = 24  # for the types, which the parser widens if it must
@@ -246,8 +247,11 @@ class Header:
             )
         self.names = [f"col{number}" for number in range(1, self.width + 1)]
         warnings.warn(
-            f"{self.origin} has no header, so its columns are {preview(self.names, 3)}. Name them "
-            f"with --names, or pass --skip {top.line} if line {top.line + 1} is the header.",
+            spell(
+                f"{self.origin} has no header, so its columns are {preview(self.names, 3)}. "
+                f"Name them with --names, or pass --skip {top.line} if line {top.line + 1} is "
+                "the header."
+            ),
             stacklevel=2,
         )
 

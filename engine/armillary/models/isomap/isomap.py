@@ -22,6 +22,7 @@ from armillary.models.isomap import geodesics, inputs
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated, Triangulation
 from armillary.models.isomap.inputs import Completion
 from armillary.options.models import IsomapOptions
+from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
@@ -117,9 +118,11 @@ class Isomap(Estimator):
             remedy = "The largest is embedded, and rows of the others stay unplaced. Choose a "
             remedy += "larger neighbourhood, or join them with --bridge."
             log.warning(
-                f"The graph of neighbours has {len(found.sizes):,} components, of "
-                f"{preview((f'{size:,}' for size in found.sizes), 6)} distinct rows. "
-                + ("They were joined by their shortest links." if self.bridge else remedy)
+                spell(
+                    f"The graph of neighbours has {len(found.sizes):,} components, of "
+                    f"{preview((f'{size:,}' for size in found.sizes), 6)} distinct rows. "
+                    + ("They were joined by their shortest links." if self.bridge else remedy)
+                )
             )
         whole = found.triangulation
         wanted = replace(whole, projector=whole.projector[:, : self.n_components].copy())

@@ -14,6 +14,7 @@ from armillary.estimators.learner import Iteration
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.compiler import compiled
 from armillary.models.linear.subspaces import MIN_LONE_VARIANCE, Subspaces, signed
+from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
@@ -118,8 +119,10 @@ def decompose(
             found = lanczos(n_passes, SETTLED if tol else -np.inf)
             if (gain := found.history[-1].movement) >= SETTLED:
                 log.warning(
-                    f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
-                    "Raise --max-iter to continue."
+                    spell(
+                        f"After {n_passes} passes a component's variance still grew by {gain:.2%}. "
+                        "Raise --max-iter to continue."
+                    )
                 )
             return found
         n_spared = n_columns // (4 * width)

@@ -6,7 +6,9 @@ from typing import Any
 
 import panel as pn
 
+from armillary.checks import takes
 from armillary.features.options import Names, Rules
+from armillary.options.analysis import ExploreOptions
 from armillary.views.data.atlas import Atlas
 from armillary.views.explorer.page import Explorer
 from armillary.views.explorer.server import Site
@@ -16,6 +18,7 @@ from armillary.views.render.scene import Scene
 __all__ = ["Explorer", "Site", "explore"]
 
 
+@takes(ExploreOptions)
 def explore(
     placed: Any,
     *,
@@ -38,19 +41,6 @@ def explore(
     ----------
     placed : Dataset, path or Atlas
         A projection, or a catalogue for which you give an `embedding`.
-    color : str, optional
-        The column or expression to colour rows by. By default, colour shows their density.
-    embedding : array, list of str, Dataset or path, optional
-        For a catalogue, the coordinates of its rows in 2 or 3 dimensions: an array, the names of
-        its columns, or another table with the same rows.
-    features : str or list of str, optional
-        For a catalogue, the columns to draw as curves and to compare rows by.
-    missing : str, list or dict, optional
-        Codes for missing values, such as ``{"mag_*": 99}``, in addition to the model's own.
-    port : int, optional
-        The port to listen on. By default, any free one.
-    address : str, optional
-        The address to listen on, in place of loopback. The traffic is not encrypted.
     browser : bool, default True
         Open the page in a web browser.
     block : bool, optional
