@@ -1,4 +1,4 @@
-"""What a store or a table holds, as plain values: the report of `armillary info`."""
+"""`armillary info`: a summary of a store or a table, as values that JSON can hold."""
 
 from collections import Counter
 from collections.abc import Mapping

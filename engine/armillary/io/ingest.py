@@ -120,7 +120,7 @@ def _read_rows(
         texts = (name for name, field in old.fields.items() if field.type == TEXT)
         options = replace(options, text=[*options.text, *texts])
     read = opener.read_sources(sources, options)
-    marks = {options.decimal} if options.decimal else set(map(opener.decimal_of, read))
+    marks = {options.decimal or opener.decimal_of(one) for one in read}
     read = [in_order_of(read[0] if earlier is None else earlier, one) for one in read]
 
     tables = [as_table(one) for one in read]
