@@ -90,7 +90,7 @@ class Branches:
         return _drawn(np.asarray(places, np.float64).reshape(-1, 2 + self.on_spheres))
 
     def place_at(self, x: float, y: float) -> NDArray[Any]:
-        """The map coordinates of a point on the screen, which are NaN outside a sphere's outline."""
+        """The map coordinates of a point on the screen, or NaN outside a sphere."""
         space = AllSky() if self.on_spheres else Plane()
         return space.unproject(np.array([x]), np.array([y]))[0]
 
