@@ -12,6 +12,7 @@ from scipy import stats
 
 from armillary.datasets import simulate
 from armillary.errors import ArmillaryError
+from armillary.estimators.training_data import describe_data
 from armillary.features import Features
 from surveying import catalogue, joined, surveyed
 
@@ -123,11 +124,9 @@ def test_the_simulation_needs_no_options_and_its_definition_survives_json():
 
 def test_the_report_counts_each_kind_of_value():
     sky = catalogue(m=[20, 99, 99, 21.5, np.nan], e=[0.1, 25, 26, 0.1, 0.1], f=[1, 2, -1, 0, 3.0])
-    lines = (
+    lines = describe_data(
         surveyed(sky, features=["m", "log(f)"], undetected="m=99", limit="m>e")
-        .report()
-        .splitlines()
-    )
+    ).splitlines()
     assert "5 usable rows of 5" in lines[0]
     assert lines[2].split()[:5] == ["m", "2", "2", "1", "0"]
     assert lines[2].endswith("99 means > e")

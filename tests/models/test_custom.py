@@ -82,7 +82,7 @@ def test_a_namesake_of_ours_stays_apart(KMeans, tmp_path):
 @pytest.mark.parametrize(
     ("method", "result", "message"),
     [
-        ("sums", {"objective": np.nan}, "Allow for gaps"),
+        ("sums", {"objective": np.nan}, "Allow for missing values"),
         ("sums", {"total": 1}, 'one "objective"'),
         ("update", {"centers": 1}, "every parameter"),
         ("place", {"coordinates": [1.0]}, r"gave coordinates \(1,\)"),

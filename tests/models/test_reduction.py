@@ -106,7 +106,7 @@ def test_normalising_frees_the_first_component_from_depth(data, caplog):
     ("settings", "rows", "message"),
     [
         ({"library_size": 1}, -COUNTS, "cannot be negative"),
-        ({"normalize": True}, np.where(COUNTS == 3, np.nan, COUNTS), "with gaps"),
+        ({"normalize": True}, np.where(COUNTS == 3, np.nan, COUNTS), "with missing"),
         ({"library_size": 1, "transforms": "asinh"}, SPARSE, "other than log1p"),
         ({"min_cells": 2, "scale": "robust"}, SPARSE, "--scale robust"),
         ({"min_genes": 999, "normalize": True}, SPARSE, "leave 0 of the 500 rows"),
@@ -116,6 +116,16 @@ def test_normalising_frees_the_first_component_from_depth(data, caplog):
 def test_what_counts_cannot_be_is_refused(settings, rows, message):
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.PCA(**settings).fit(rows)
+
+
+def test_a_code_among_the_weights_of_counts_is_refused():
+    weights = np.where(np.arange(len(COUNTS)) % 10, np.linspace(0.5, 2, len(COUNTS)), 9999)
+    frame = pd.DataFrame(COUNTS[:, :50]).add_prefix("gene").assign(w=weights)
+    model = arm.PCA(features="gene*", weights="w", normalize=True)
+    with pytest.raises(arm.ArmillaryError, match="9999"):
+        model.fit(frame)
+    declared = model.set_params(missing={"w": 9999}).fit(frame).components_
+    assert_allclose(declared, model.fit(frame[weights < 9999]).components_, atol=1e-5)
 
 
 def test_a_map_of_components_is_the_two_fits_in_turn(client):

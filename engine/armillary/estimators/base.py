@@ -25,7 +25,7 @@ from armillary.estimators.new_data import read
 from armillary.estimators.results import RESULTS, Result, finish_results
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.storage import STAMP, as_json, load_history, model_dataset
-from armillary.estimators.training_data import TrainingData, prepare_data
+from armillary.estimators.training_data import TrainingData, describe_data, prepare_data
 from armillary.features import FeatureOptions, Features
 from armillary.io.projections import attach
 from armillary.options.data import FeatureSettings, Names, Rules
@@ -44,7 +44,7 @@ REFUSALS = {
     "errors": "cannot use measurement errors. Leave them out with --errors none, or fit a GTM.",
     "limits": "cannot use limits. Declare them as missing values with --missing, or fit a GTM.",
     "gpu": "does not run on a GPU. Leave out --gpu.",
-    "start_from": "cannot start from another model. Fit it anew.",
+    "start_from": "cannot start from another model. Leave out --start-from.",
 }
 
 
@@ -71,7 +71,11 @@ class Trained(NamedTuple):
 class Estimator(
     FeatureSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
 ):
-    """A model of a table's rows. The manual lists these settings."""
+    """A model of a table's rows.
+
+    A subclass supplies the abstract methods below, which work on scaled blocks of rows. This class
+    reads the table, runs the passes, and saves and loads the result.
+    """
 
     scale: str = FitOptions.scale
 
@@ -119,9 +123,9 @@ class Estimator(
         -------
         self
         """
-        fitter = (
-            self if start_from is None else replace(self, **self._inherited_settings(start_from))
-        )
+        fitter = self
+        if start_from is not None:
+            fitter = replace(self, **self._inherited_settings(start_from))
         fitter.check_settings()
         if self.gpu:
             require_gpu()
@@ -134,7 +138,7 @@ class Estimator(
         if start_from is not None and start_from.features_.names != data.features.names:
             raise ArmillaryError(
                 f"The map to start from has the features {preview(start_from.features_.names)}, "
-                f"not {preview(data.features.names)}. Fit anew, or use the same ones."
+                f"not {preview(data.features.names)}. Use the same ones, or fit a new map."
             )
         job = Job(table, data, seed, start_from, checkpoint, y)
         parameters, history, scores = fitter._train(job)
@@ -158,7 +162,8 @@ class Estimator(
             missing values.
         """
         self.check_settings()
-        return self._scan(accept(X, sample_weight=sample_weight, **arrays), self._seed()).report()
+        table = accept(X, sample_weight=sample_weight, **arrays)
+        return describe_data(self._scan(table, self._seed()))
 
     def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """Return each row's coordinates on the map.
@@ -238,15 +243,15 @@ class Estimator(
         return self._projection(table, blocks, {"columns": columns, "absent": absent, **overrides})
 
     def measurements(self, X: Any, **reading: Any) -> Block:
-        """A few rows in memory as the model sees them: scaled, with their errors and limits.
+        """Return a few rows in memory, scaled, with their errors and limits.
 
-        `reading` is the attribute of that name of their projection.
+        `reading` holds the options with which they were projected, such as `columns`.
         """
-        blocks = self.blocks_of(X, **reading)
-        return self.scaling_.apply(Block.concatenate(blocks.reduce(_listed)), np.float64)
+        blocks = [block.dense() for block in self.blocks_of(X, **reading)]
+        return self.scaling_.apply(Block.concatenate(blocks), np.float64)
 
     def blocks_of(self, X: Any, **reading: Any) -> Blocks[Block]:
-        """Any number of rows, read as `measurements` reads them but not yet scaled."""
+        """Return any number of rows as unscaled blocks. The arguments are as for `measurements`."""
         given = {f.name: reading.pop(f.name) for f in fields(FeatureOptions) if f.name in reading}
         options = FeatureOptions(**given) if given else None
         return self._read(accept(X), force=True, overrides=options, **reading)
@@ -452,7 +457,7 @@ class Estimator(
     # Projecting.
 
     def _projection(self, table: Input, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
-        """The results for the table's `blocks`, which were read with the options in `reading`."""
+        """Return the projection of `blocks`, which were read from `table` with `reading`."""
         names = [*self._result_names(), "n_observed"]
         if self.features_.has_limits or "limits" in table.beside or reading.get("limit"):
             names.append("n_limits")
@@ -478,7 +483,7 @@ class Estimator(
         return self.features_.untransform(self.scaling_.restore(scaled))
 
     def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
-        return read(table, self.features_, settled=self._recorded, **reading)
+        return read(table, self.features_, fit_record=self._recorded, **reading)
 
     def _column(self, name: str, table: Input) -> Any:
         check_is_fitted(self)
@@ -510,7 +515,3 @@ class Estimator(
         if "distance" in results:
             results["distance"] = results["distance"].astype(np.float64) * self._unit
         return finish_results(results, names, raw, self.features_, self.scaling_)
-
-
-def _listed(block: Block) -> list[Block]:
-    return [block.dense()]

@@ -1,4 +1,4 @@
-"""Settings that cannot work are refused before any data is read."""
+"""Checks of settings whose bounds depend on other settings or on the machine's memory."""
 
 from collections.abc import Sequence
 from numbers import Integral

@@ -12,26 +12,25 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner
-from armillary.estimators.training_data import TrainingData, found_in
+from armillary.estimators.training_data import TrainingData, resolve_features, with_table_layout
 from armillary.features import FeatureOptions
-from armillary.features.extractor import CountPreparation, Extractor, on_host, pair_arrays
-from armillary.features.resolve import check_used, resolve
+from armillary.features.extractor import CountPreparation, Extractor, on_host
 from armillary.features.sources import fingerprint
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
-from armillary.stats.additive import Additive
+from armillary.stats.additive import Additive, SumDict
 from armillary.stats.moments import Floats, Moments
 
-ROUNDING = 1e-12  # of a mean square; a smaller variance is none
-SPARSITY = 16
+ROUNDING = 1e-12  # a variance below this share of the mean square is rounding error
+SPARSITY = 16  # a sparse block holds this many times the rows of a dense one
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Totals(Additive):
-    """Over complete rows, dense or sparse."""
+    """Weighted sums over rows that have no missing values, dense or sparse."""
 
     n_rows: int
     weight: float
@@ -59,16 +58,17 @@ class Totals(Additive):
 
 
 @dataclass(frozen=True, slots=True)
-class _Tally(Additive):
+class _CountStats(Additive):
     totals: Totals
     n_cells: Any  # (feature,) rows with a value other than zero
-    n_gaps: int
+    n_missing: int
     n_fractions: int  # values that cannot be counts
+    extremes: SumDict  # of the columns of the weights and the condition, which may hold sentinels
 
 
 @dataclass(frozen=True)
 class MatrixData(TrainingData):
-    """Its blocks hold CSR values that are scaled, but not centred."""
+    """Training data whose blocks are CSR matrices, scaled but not centred."""
 
     preparation: CountPreparation
     kept: Any  # (feature,) whether a gene passes its filter; if not, it is zero in the blocks
@@ -79,20 +79,18 @@ class MatrixData(TrainingData):
         return 12 * self.n_stored
 
 
-def survey_matrix(
+def scan_matrix(
     table: Input,
     options: FeatureOptions,
     counts: CountPreparation,
     min_cells: int | None,
     scale: str,
 ) -> MatrixData | None:
-    """None unless these are counts, or plain columns of a sparse matrix without gaps."""
+    """Prepare counts, or a sparse matrix without missing values. Return None for other data."""
     are_counts = counts.filters_cells or bool(min_cells)
     if not (are_counts or _holds_sparse(table)):
         return None
-    features = resolve(options, table.schema, table.recorded, table.default_columns)
-    features, schema = pair_arrays(features, table.schema, table.beside)
-    check_used(options, features)
+    features, schema = resolve_features(table, options)
     transforms = {item.transform or "none" for item in features.items}
     obstacles = {
         "errors or limits": features.has_errors or features.has_limits,
@@ -100,8 +98,8 @@ def survey_matrix(
         "--scale robust": scale == "robust",
     }
     if obstacle := next((name for name, found in obstacles.items() if found), None):
-        return _declined(obstacle, are_counts)
-    # A count of 99 is no code for a gap.
+        return _refuse_if_counts(obstacle, are_counts)
+    # Counts hold no sentinels: 99 is just a count.
     features = features.with_sources(source._replace(trusted=True) for source in features.inputs)
     extractor = Extractor(features.without("log1p"), schema)
     is_sparse = _holds_sparse(table, extractor.reader.variables)
@@ -113,16 +111,17 @@ def survey_matrix(
     if counts.normalize and not counts.library_size:
         counts = replace(counts, library_size=_mean_size(parts, extractor, counts))
     blocks = parts.map(partial(_usable, extractor, counts))
-    tally = blocks.reduce(_tally, description="Surveying")
-    if tally.n_gaps:
-        return _declined("gaps or infinite values", are_counts)
-    totals, kept = tally.totals, tally.n_cells >= (min_cells or 0)
+    stats = parts.reduce(_scan_block, extractor, counts, description="Scanning")
+    extractor.query.validate(stats.extremes)
+    if stats.n_missing:
+        return _refuse_if_counts("missing or infinite values", are_counts)
+    totals, kept = stats.totals, stats.n_cells >= (min_cells or 0)
     if totals.n_rows < 2 or not totals.variances[kept].any():
         if not are_counts:
             return None
         raise ArmillaryError(
             f"The filters leave {totals.n_rows:,} of the {table.n_rows:,} rows of {table.name} and "
-            f"{kept.sum():,} features, with nothing that varies. Lower them."
+            f"{kept.sum():,} features, and nothing varies. Lower the filters."
         )
 
     notes = []
@@ -131,9 +130,9 @@ def survey_matrix(
             f"The fit uses {totals.n_rows:,} of {table.n_rows:,} cells and {kept.sum():,} of "
             f"{len(kept):,} genes."
         )
-    if table.is_catalogue and not (tally.n_fractions or counts.library_size):
+    if table.is_catalogue and not (stats.n_fractions or counts.library_size):
         notes.append(
-            f"{table.name} looks like raw counts, whose first component is only their depth. "
+            f"{table.name} looks like raw counts, whose first component is only sequencing depth. "
             "Pass --normalize --transform log1p."
         )
     for note in notes:
@@ -141,7 +140,7 @@ def survey_matrix(
     nothing = Block(np.empty((0, len(features)), np.float32))
     scaling = Scaling.choose(scale, totals.mean, np.sqrt(totals.variances), nothing)
     return MatrixData(
-        found_in(table, features, fingerprint(arrays)),
+        with_table_layout(table, features, fingerprint(arrays)),
         scaling,
         blocks.map(partial(scaled_columns, kept / scaling.scale)),
         nothing,
@@ -154,7 +153,7 @@ def survey_matrix(
         schema,
         counts,
         kept,
-        int(tally.n_cells.sum()),
+        int(stats.n_cells.sum()),
     )
 
 
@@ -164,7 +163,7 @@ def scaled_columns(factors: Floats, block: Block) -> Block:
     return replace(block, values=csr_array((stored, rows.indices, rows.indptr), rows.shape))
 
 
-def _declined(obstacle: str, are_counts: bool) -> Any:
+def _refuse_if_counts(obstacle: str, are_counts: bool) -> Any:
     if are_counts:
         raise ArmillaryError(
             f"--normalize and the filters for counts cannot be used with {obstacle}. "
@@ -190,18 +189,25 @@ def _usable(extractor: Extractor, counts: CountPreparation, part: Part) -> Block
 
 
 def _mean_size(parts: Blocks[Part], extractor: Extractor, counts: CountPreparation) -> float:
-    """A far larger total would turn the logarithm into a count of the genes that were detected."""
+    """Return the mean library size, which is the default total for normalisation.
+
+    With a far larger total, the logarithm would mostly count the genes that were detected.
+    """
     raw = parts.map(partial(_usable, extractor, replace(counts, log1p=False)))
     totals = raw.reduce(Totals.of, description="Counting")
     return float(np.nansum(totals.mean)) if totals.n_rows else 1.0
 
 
-def _tally(block: Block) -> _Tally:
+def _scan_block(extractor: Extractor, counts: CountPreparation, part: Part) -> _CountStats:
+    block, query = _usable(extractor, counts, part), extractor.query
+    lookup = query.lookup(on_host(part.columns))
+    weights = query.row_weights(lookup)
     rows: Any = block.values
     stored = rows.data
-    return _Tally(
+    return _CountStats(
         Totals.of(block),
         np.bincount(rows.indices[stored != 0], minlength=rows.shape[1]),
         int(np.count_nonzero(~np.isfinite(stored))),
         int(np.count_nonzero((stored < 0) | (stored != np.rint(stored)))),
+        query.scan(lookup, None if weights is None else weights > 0),
     )

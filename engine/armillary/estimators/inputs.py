@@ -1,4 +1,4 @@
-"""Whatever users pass as `X`, as one kind of table. Nothing is copied or read."""
+"""Turns whatever users pass as `X` into one kind of table, without copying or reading it."""
 
 import os
 import sys
@@ -32,10 +32,10 @@ class Input:
     catalogue: "xr.Dataset | None" = None
     is_frame: bool = False
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
-    index: dict[str, Variable] = field(default_factory=dict)  # a frame's, if it says anything
+    index: dict[str, Variable] = field(default_factory=dict)  # a frame's, unless it is 0, 1, 2...
     row_labels: "pd.Index | None" = None  # the index that it came with, which others must share
-    lent_record: dict[str, Any] | None = None  # stands in if the table records no features
-    withheld: Collection[str] = ()  # columns that are features only if chosen: those of a label
+    lent_record: dict[str, Any] | None = None  # used if the table records no feature options
+    withheld: Collection[str] = ()  # label columns, which are not features by default
 
     @property
     def name(self) -> str:
@@ -43,12 +43,12 @@ class Input:
 
     @property
     def is_array(self) -> bool:
-        """Whether its columns go by position, under the names x0, x1..."""
+        """Whether its columns are identified by position, under the names x0, x1 and so on."""
         return self.schema.is_positional
 
     @property
     def plain_array(self) -> Any:
-        """The NumPy array that is all there is to the table, or else None."""
+        """The NumPy array, if the table is nothing more than one, and otherwise None."""
         whole = self.schema.variables.get(UNNAMED) if self.is_array else None
         if whole is None or whole.nulls is not None or whole.unit or self.beside or self.recorded:
             return None
@@ -65,19 +65,19 @@ class Input:
 
     @property
     def recorded(self) -> dict[str, Any] | None:
-        """The feature options that a catalogue brings."""
+        """The feature options that are recorded in the catalogue."""
         own = None if self.catalogue is None else self.catalogue.attrs.get("features")
         return own or self.lent_record
 
     @property
     def default_columns(self) -> list[str]:
-        """An array or a frame gives all its columns; a catalogue's would include its ids."""
+        """All columns of an array or a frame, and none of a catalogue, which also holds ids."""
         columns = self.schema.addresses if self.is_array or self.is_frame else ()
         return [name for name in columns if name not in self.withheld]
 
     @cached_property
     def dataset(self) -> "xr.Dataset":
-        """The table as a catalogue on `row`."""
+        """The table as a Dataset with the dimension `row`."""
         import xarray as xr
 
         from armillary.parallel.lazy import even_chunks
@@ -138,7 +138,7 @@ def check_paired(X: Any, given: Any, name: str) -> None:
 
 
 def index_of(given: Any) -> "pd.Index | None":
-    """The row labels of a frame, a Series or a DataArray."""
+    """Return the row labels of a frame, a Series or a DataArray."""
     if _is(given, "xarray", "DataArray") and given.ndim:
         return given.indexes.get("row" if "row" in given.dims else given.dims[0])
     return given.index if _is_pandas(given) else None
@@ -169,7 +169,7 @@ def _table(X: Any) -> Input:
 
 
 def _is(X: Any, module: str, kind: str) -> bool:
-    """`isinstance`, without importing a library that the user has not."""
+    """Test `isinstance` without importing a library that the user has not imported."""
     return isinstance(X, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -297,7 +297,7 @@ def _beside(given: Any, name: str, table: Input) -> Any:
         if name == "limits" and (odd := ~np.isin(array, (-1, 0, 1)) & (array == array)).any():
             raise ArmillaryError(
                 f"limits holds {array[odd][0]}. It takes only sides: +1, -1, or 0 for a "
-                "measurement. The limits themselves stand in X."
+                "measurement. The values of the limits belong in X."
             )
     if array.ndim == ndim - 1:  # the same for every row
         array = np.broadcast_to(array, (n_rows, *array.shape))
@@ -308,7 +308,7 @@ def _beside(given: Any, name: str, table: Input) -> Any:
 
 
 def _in_order_of(columns: list[str], given: Any) -> Any:
-    """Errors or limits that are labelled with the table's column names are matched by name."""
+    """Reorder errors or limits by name, if they are labelled with the table's column names."""
     if _is(given, "xarray", "DataArray") and given.ndim:
         given = given.transpose("row", ...) if "row" in given.dims else given
         across = given.dims[-1]
@@ -320,5 +320,5 @@ def _in_order_of(columns: list[str], given: Any) -> Any:
 
 
 def _sized(array: Any) -> Any:
-    """A Dask array learns the lengths of its blocks, at the cost of one pass."""
+    """Compute the block lengths of a Dask array if they are unknown, which costs one pass."""
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array

@@ -1,4 +1,4 @@
-"""Rows with known classes: a sample that holds every class, and blocks that carry the labels."""
+"""Training data for classifiers: a sample that holds every class, and blocks with labels."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,43 +31,43 @@ SAMPLE_ROWS, MIN_SAMPLE_ROWS, MAX_SAMPLE_VALUES = 10_000, 200, 2**22  # of each 
 
 @dataclass(frozen=True, slots=True)
 class LabeledBlock(Block):
-    """Its weights are always given."""
+    """A block of labelled rows. Its weights are never None."""
 
     classes: Any = None  # (row,) positions among the classes
     keys: Any = None  # (row,) uint64, hashed from the seed and the row's position
 
 
-class LabelledRows(NamedTuple):
+class LabeledRows(NamedTuple):
     """A whole unscaled block, and those of its rows that are usable and have a label."""
 
     block: Block
     positions: NDArray[np.intp]
-    codes: NDArray[np.intp]  # for each position, its label's place among the `names`
+    codes: NDArray[np.intp]  # for each position, its label's index in the `names`
     names: list[Any]  # the labels of this block
     keys: Keys  # for each position
 
 
 class LabeledData(NamedTuple):
-    """`data` holds the labelled rows. The weights of a class add up to its count of rows."""
+    """The classes of a table. In `data`, a class's weights add up to its number of rows."""
 
     names: NDArray[Any]
     counts: NDArray[np.int64]
     totals: Floats  # of the weights as they were given
     data: TrainingData
-    rows: Blocks[LabelledRows]  # the whole table
+    rows: Blocks[LabeledRows]  # the whole table
 
 
 @dataclass(frozen=True)
-class _Found(Additive):
-    """One class's rows. Blocks add."""
+class _ClassStats(Additive):
+    """The count, weight and sample candidates of one class. Those of two blocks add."""
 
     count: int
     weight: float
-    entries: KeyedSample
+    candidates: KeyedSample
 
 
 def labels_for(table: Input, y: Any, missing: Rules) -> Any:
-    """`y` is one label for each row, or the column or expression that gives them."""
+    """Return a label for each row. `y` is an array, or a column or expression of the table."""
     if y is None:
         raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
     if isinstance(y, str):
@@ -84,7 +84,7 @@ def labels_for(table: Input, y: Any, missing: Rules) -> Any:
 
 
 def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
-    """One pass. Rows with a blank label take no part."""
+    """Find and sample the classes in one pass. Rows with a blank label are left out."""
     extractor = Extractor(data.features, data.schema)
     parts = Blocks.of(extractor.arrays(data.schema) | {LABELS: labels})
     table = parts.map(partial(_read, extractor, seed))
@@ -102,13 +102,13 @@ def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
 
     samples = []
     for number, name in enumerate(names):
-        rows: Any = found[name].entries.winners()
+        rows: Any = found[name].candidates.winners()
         weights = rows.weights * (counts[number] / rows.weights.sum())
         samples.append(replace(rows, weights=weights, classes=np.full(len(rows), number)))
     sample = LabeledBlock.concatenate(samples)
     labelled = replace(
         data,
-        features=replace(data.features, origin=None),  # a checkpoint must go by the labels too
+        features=replace(data.features, origin=None),  # so that checkpoints hash the labels too
         blocks=scaled.map(partial(_numbered, names, counts / totals)),
         sample=taken(sample, np.argsort(sample.keys * np.uint64(2**32 + 1))),
         n_usable=int(counts.sum()),
@@ -119,12 +119,12 @@ def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
 
 
 def uniform(keys: Keys, stream: int) -> Floats:
-    """A number in [0, 1) for each key. Different streams give independent ones."""
+    """Return a number in [0, 1) for each key. Different streams are independent."""
     multiplier = keys_of(stream, 1, 0) | np.uint64(1)
     return (keys * multiplier >> np.uint64(11)) / 2.0**53
 
 
-def _read(extractor: Extractor, seed: int, part: Part) -> LabelledRows:
+def _read(extractor: Extractor, seed: int, part: Part) -> LabeledRows:
     columns = dict(part.columns)
     labels = np.asarray(columns.pop(LABELS))
     codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "TU" else labels)
@@ -133,11 +133,11 @@ def _read(extractor: Extractor, seed: int, part: Part) -> LabelledRows:
     rows = usable_rows(block)
     rows = rows[np.array([*(name != "" for name in names), False])[codes[rows]]]
     keys = keys_of(part.first_row, len(labels), seed + 1)[rows]
-    return LabelledRows(block, rows, codes[rows], names, keys)
+    return LabeledRows(block, rows, codes[rows], names, keys)
 
 
-def _scaled(scaling: Scaling, rows: LabelledRows) -> tuple[LabeledBlock, list[Any]]:
-    """The labelled rows, with classes that are positions in the list of this block's labels."""
+def _scaled(scaling: Scaling, rows: LabeledRows) -> tuple[LabeledBlock, list[Any]]:
+    """Return the scaled labelled rows, whose classes index this block's list of labels."""
     block = scaling.apply(taken(rows.block, rows.positions))
     arrays = block.values, block.errors, block.limits, weights_of(block)
     return LabeledBlock(*arrays, rows.codes, rows.keys), rows.names
@@ -157,9 +157,9 @@ def _by_class(size: int, read: tuple[LabeledBlock, list[Any]]) -> SumDict:
     found = SumDict({})
     for code in present:
         rows = np.flatnonzero(block.classes == code)
-        entries = KeyedSample.of(size, block.keys, block, rows)
+        candidates = KeyedSample.of(size, block.keys, block, rows)
         weight = np.asarray(block.weights)[rows].sum()
-        found += SumDict({names[code]: _Found(len(rows), weight, entries)})
+        found += SumDict({names[code]: _ClassStats(len(rows), weight, candidates)})
     return found
 
 
@@ -177,8 +177,8 @@ def _check_labels(names: list[Any]) -> None:
 
 
 def _numbered(
-    classes: list[Any], gains: Floats, read: tuple[LabeledBlock, list[Any]]
+    classes: list[Any], factors: Floats, read: tuple[LabeledBlock, list[Any]]
 ) -> LabeledBlock:
     block, names = read
     numbers = pd.Index(classes, object).get_indexer(pd.Index(names, object))[block.classes]
-    return replace(block, classes=numbers, weights=block.weights * gains[numbers])
+    return replace(block, classes=numbers, weights=block.weights * factors[numbers])

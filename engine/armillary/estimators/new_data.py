@@ -1,4 +1,4 @@
-"""Any table's rows as a fitted model's features, checked against what the model was fitted on."""
+"""Reading any table as a fitted model's features, validated against what the fit saw."""
 
 import logging
 from collections.abc import Callable
@@ -14,7 +14,7 @@ import numpy as np
 from armillary.errors import ArmillaryError
 from armillary.estimators import validation
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.scan import Scanner, remarks, screen_unpaired_zeros, with_typical_errors
+from armillary.estimators.scan import Scanner, check_unpaired_zeros, scan_notes, with_typical_errors
 from armillary.features import FeatureOptions, Features
 from armillary.features.adapt import Translation, adapt, as_values, carried_sources, translate
 from armillary.features.expression import Column
@@ -33,8 +33,8 @@ from armillary.parallel.gpu import to_host
 from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.stats.moments import bounds_of
 
-# A long table is checked at once in a few places, and everywhere else as it is read.
-PILOT_PLACES = 8
+# A long table is validated at once in a few runs of rows, the pilot, and the rest as it is read.
+PILOT_RUNS = 8
 PILOT_VALUES = 2**23
 PILOT_SAMPLE = 2048
 
@@ -50,51 +50,52 @@ def read(
     force: bool = False,
     overrides: FeatureOptions | None = None,
     sparse: bool = False,
-    settled: dict[str, Any] | None = None,
+    fit_record: dict[str, Any] | None = None,
     pick: Callable[[Part], Part] | None = None,
     is_screened: bool = False,
 ) -> Blocks[Block]:
-    """Every row, unscaled. Its weight is 0 if it falls outside the model's condition.
+    """Return every row, unscaled. A row outside the model's condition has weight 0.
 
-    `columns` and `absent` name the model's columns; `overrides` say how to read the table's.
-    With `sparse`, the blocks of a sparse matrix stay so where they can. `settled` is the record of
-    the fit's own catalogue: where the fit overruled it, it stays overruled. `pick` takes some rows
-    of each block before the work on them. Rows that a model has placed are `is_screened` already.
+    `columns` and `absent` name the model's columns, and `overrides` say how to read the table's.
+    With `sparse`, blocks of a sparse matrix stay sparse where possible. `fit_record` holds the
+    feature options recorded in the fit's catalogue: if this table records the same ones, the fit's
+    own options still take precedence. `pick` takes some rows of each block before any work on them.
+    `is_screened` skips the sentinel check, for rows on which `project` has already run it.
     """
     compares = not (force or table.is_array)
     plain = table.plain_array
     if plain is not None and features.array_width and not (columns or absent or overrides):
-        plan = _plan_for_arrays(_Same(features, id(features)), plain.shape[1], plain.dtype)
+        plan = _plan_for_arrays(_ByIdentity(features, id(features)), plain.shape[1], plain.dtype)
         schema = table.schema
     else:
-        plan, schema = _plan(table, features, columns, absent, overrides, settled, compares)
-    model, translation, adapted, census, extractor, lacks_errors = plan
-    screen = census.screen
-    arrays = extractor.arrays(schema) | screen.arrays(schema)
+        plan, schema = _plan(table, features, columns, absent, overrides, fit_record, compares)
+    model, translation, adapted, scanner, extractor, lacks_errors = plan
+    validator = scanner.validator
+    arrays = extractor.arrays(schema) | validator.arrays(schema)
     is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
     stays_lazy = table.lazy and (is_known or not table.is_catalogue)
-    if plain is not None and extractor.only_copies and not is_screened:  # nothing to remark on
+    if plain is not None and extractor.only_copies and not is_screened:  # no notes can arise
         pilot = _pilot(arrays, table.n_rows)
         is_screened = pilot.n_rows == table.n_rows
-        findings = pilot.reduce(_findings, extractor, screen)
-        screen.validate(findings, partial=not is_screened)
+        findings = pilot.reduce(_findings, extractor, validator)
+        validator.validate(findings, partial=not is_screened)
     elif lacks_errors or not (stays_lazy or is_screened):
-        pilot = _pilot(census.arrays(schema), table.n_rows)
+        pilot = _pilot(scanner.arrays(schema), table.n_rows)
         is_screened |= pilot.n_rows == table.n_rows
-        tally = census.take(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
-        screen.validate(tally.findings, partial=not is_screened)
-        sample = tally.entries.winners()
-        screen_unpaired_zeros(replace(adapted, condition=None), schema, sample)
+        stats = scanner.scan(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
+        validator.validate(stats.findings, partial=not is_screened)
+        sample = stats.candidates.winners()
+        check_unpaired_zeros(replace(adapted, condition=None), schema, sample)
         if compares:
             validation.check_ranges(model, translation, adapted, sample, table.name)
         if lacks_errors:
             adapted = with_typical_errors(adapted, sample)
             extractor = Extractor(adapted, schema)
-        for note in remarks(adapted, tally):
+        for note in scan_notes(adapted, stats):
             log.warning(
                 spell(note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}")
             )
-    extract = partial(_extract, extractor, None if is_screened else screen, sparse)
+    extract = partial(_extract, extractor, None if is_screened else validator, sparse)
     blocks = Blocks.of(arrays)
     return (blocks.map(pick) if pick else blocks).map(extract)
 
@@ -127,14 +128,14 @@ def row_weights(features: Features, table: Input, where: str | None = None) -> l
 
 
 class _Plan(NamedTuple):
-    """What follows from a table's columns, whatever its rows."""
+    """How to read a table. It depends on the table's columns, but not on its rows."""
 
     model: Features
     translation: Translation
     adapted: Features
-    census: Scanner
+    scanner: Scanner
     extractor: Extractor
-    lacks_errors: bool  # typical ones, for which a sample is needed
+    lacks_errors: bool  # whether typical errors must still be estimated from a sample
 
 
 def _plan(
@@ -143,56 +144,56 @@ def _plan(
     columns: Rules = None,
     absent: Names = None,
     overrides: FeatureOptions | None = None,
-    settled: dict[str, Any] | None = None,
+    fit_record: dict[str, Any] | None = None,
     compares: bool = False,
 ) -> tuple[_Plan, Schema]:
     model, translation = _matched(table, features, columns, absent)
-    recorded = None if table.recorded == settled and not translation else table.recorded
+    recorded = None if table.recorded == fit_record and not translation else table.recorded
     adapted = adapt(model, table.schema, translation, recorded, overrides or FeatureOptions())
     adapted, schema = pair_arrays(adapted, table.schema, table.beside)
     if compares:
         validation.check_units(model, translation, schema)
-    census, extractor = Scanner(adapted, schema, weighs=False), Extractor(adapted, schema)
+    scanner, extractor = Scanner(adapted, schema, weighs=False), Extractor(adapted, schema)
     lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
-    return _Plan(model, translation, adapted, census, extractor, lacks_errors), schema
+    return _Plan(model, translation, adapted, scanner, extractor, lacks_errors), schema
 
 
 @dataclass(frozen=True)
-class _Same:
-    """A key for a cache, since comparing thousands of features is slow."""
+class _ByIdentity:
+    """A cache key that goes by identity, because comparing thousands of features is slow."""
 
     features: Features = field(compare=False)
     identity: int
 
 
 @lru_cache(maxsize=8)
-def _plan_for_arrays(key: _Same, width: int, dtype: Any) -> _Plan:
-    """Planning takes longer than placing a thousand rows."""
+def _plan_for_arrays(key: _ByIdentity, width: int, dtype: Any) -> _Plan:
+    """Cache the plan, which takes longer to make than projecting a thousand rows."""
     return _plan(accept(np.empty((1, width), dtype)), key.features)[0]
 
 
-def _findings(extractor: Extractor, screen: Validator, part: Part) -> Findings:
-    return _scan(screen, part.columns, extractor.sources(part.columns))
+def _findings(extractor: Extractor, validator: Validator, part: Part) -> Findings:
+    return _scan(validator, part.columns, extractor.sources(part.columns))
 
 
-def _scan(screen: Validator, arrays: Arrays, sources: Block) -> Findings:
-    return screen.scan(arrays, sources, bounds_of(sources.values), None)
+def _scan(validator: Validator, arrays: Arrays, sources: Block) -> Findings:
+    return validator.scan(arrays, sources, bounds_of(sources.values), None)
 
 
-def _extract(extractor: Extractor, screen: Validator | None, sparse: bool, part: Part) -> Block:
+def _extract(extractor: Extractor, validator: Validator | None, sparse: bool, part: Part) -> Block:
     arrays = on_host(part.columns)
     if sparse and (block := extractor.sparse_features(arrays)) is not None:
         return block
     sources = extractor.sources(arrays)
-    if screen is not None:
-        screen.validate(_scan(screen, arrays, sources), partial=True)
+    if validator is not None:
+        validator.validate(_scan(validator, arrays, sources), partial=True)
     return extractor.deriver.derive(sources)
 
 
 def _matched(
     table: Input, features: Features, columns: Rules, absent: Names
 ) -> tuple[Features, Translation]:
-    """Columns go by name where both sides have names, and otherwise by position."""
+    """Match columns by name if both sides have names, and otherwise by position."""
     translation = translate(features, table.schema, columns, absent)
     if columns or not (table.is_array or features.array_width):
         return features, translation
@@ -217,12 +218,12 @@ def _matched(
 
 
 def _pilot(arrays: dict[str, Any], n_rows: int) -> Blocks[Part]:
-    """All the rows if they are few, and otherwise runs from evenly spaced places."""
+    """Return all rows if they are few, and otherwise evenly spaced runs of rows."""
     width = sum(int(np.prod(array.shape[1:])) for array in arrays.values())
-    length = max(PILOT_VALUES // width // PILOT_PLACES, 1)
-    if n_rows <= 2 * length * PILOT_PLACES:
+    length = max(PILOT_VALUES // width // PILOT_RUNS, 1)
+    if n_rows <= 2 * length * PILOT_RUNS:
         return Blocks.of(arrays)
-    starts = np.linspace(0, n_rows - length, PILOT_PLACES).astype(int).tolist()
+    starts = np.linspace(0, n_rows - length, PILOT_RUNS).astype(int).tolist()
     if all(isinstance(array, np.ndarray) for array in arrays.values()):  # these need no copy
         parts = [Part(s, {name: a[s : s + length] for name, a in arrays.items()}) for s in starts]
         return MemoryBlocks(parts, (length,) * len(starts))

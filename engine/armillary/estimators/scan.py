@@ -1,4 +1,4 @@
-"""One pass over a table that counts, measures and screens its rows, and draws a sample of them."""
+"""The scan: one pass that counts, summarises and validates a table's rows, and samples them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,13 +23,13 @@ from armillary.stats.quantiles import quantiles
 from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of, lowest, taken
 from armillary.stats.sentinels import Extremes
 
-# Each block enters this many times its share of the sample, in case others have fewer usable rows.
+# Each block offers this many times its share of the sample, in case others have fewer usable rows.
 SURPLUS = 1.5
 
 
 @dataclass(frozen=True, slots=True)
 class ScanStats(Additive):
-    """What a census finds. Blocks add."""
+    """What a scan finds in some rows. Those of two blocks add."""
 
     n_selected: int  # meeting the condition, with a weight above zero
     n_usable: int  # and with something observed
@@ -38,30 +38,30 @@ class ScanStats(Additive):
     limits: NDArray[np.int64]  # (feature,) counts
     invalid: NDArray[np.int64]
     findings: Findings
-    entries: KeyedSample  # sources, not features
+    candidates: KeyedSample  # for the sample; the source columns, not yet the features
 
 
 class Scanner:
-    """It holds no data, so it can travel to workers."""
+    """Scans a table for given features. It holds no data, so it can be sent to workers."""
 
     def __init__(self, features: Features, schema: Schema, *, weighs: bool = True) -> None:
         self.extractor = Extractor(features.without("asinh"), schema, weighs=weighs)
-        self.screen = Validator(features, schema, weighs=weighs)
+        self.validator = Validator(features, schema, weighs=weighs)
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
-        return self.extractor.arrays(schema) | self.screen.arrays(schema)
+        return self.extractor.arrays(schema) | self.validator.arrays(schema)
 
-    def take(self, parts: Blocks[Part], size: int, seed: int) -> ScanStats:
-        """Go through all the rows, and enter enough of them for a sample of this size."""
-        count = partial(self._count, size, SURPLUS * size / max(parts.n_rows, 1), seed)
-        return parts.reduce(count, description="Surveying")
+    def scan(self, parts: Blocks[Part], size: int, seed: int) -> ScanStats:
+        """Summarise all rows, and collect the candidates for a sample of `size` rows."""
+        count = partial(self._scan_block, size, SURPLUS * size / max(parts.n_rows, 1), seed)
+        return parts.reduce(count, description="Scanning")
 
     def draw(self, parts: Blocks[Part], size: int, n_usable: int, seed: int) -> Block:
-        """The sources of a sample of usable rows, by a pass that works on no others."""
-        enter = partial(self._enter, size, cutoff_for(size, n_usable), seed)
-        return parts.reduce(enter, description="Sampling").winners()
+        """Sample the source columns of usable rows, in a pass that evaluates no other rows."""
+        sample = partial(self._sample_block, size, cutoff_for(size, n_usable), seed)
+        return parts.reduce(sample, description="Sampling").winners()
 
-    def _count(self, size: int, rate: float, seed: int, part: Part) -> ScanStats:
+    def _scan_block(self, size: int, rate: float, seed: int, part: Part) -> ScanStats:
         arrays = on_host(part.columns)
         everything = sources = self.extractor.sources(arrays)
         chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
@@ -73,7 +73,7 @@ class Scanner:
         block = self.extractor.deriver.derive(replace(sources, errors=None), invalid)
         moments = Moments.of(block.values, block.weights)
         ranges = moments if block.values is everything.values else Moments.of(everything.values)
-        findings = self.screen.scan(arrays, everything, (ranges.low, ranges.high), chosen)
+        findings = self.validator.scan(arrays, everything, (ranges.low, ranges.high), chosen)
 
         usable = rows if moments.count.max() == len(rows) else rows[has_values(block)]
         weights = everything.weights
@@ -92,7 +92,7 @@ class Scanner:
             KeyedSample(size, cutoff, (keys[best],), (taken(everything, usable[best]),)),
         )
 
-    def _enter(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:
+    def _sample_block(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:
         arrays = on_host(part.columns)
         keys = keys_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
         rows = np.flatnonzero(keys <= np.uint64(cutoff))
@@ -101,29 +101,32 @@ class Scanner:
         return KeyedSample(size, cutoff + 1, (keys[rows[usable]],), (taken(sources, usable),))
 
 
-def screen_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:
-    """Zeros with zero errors are a sentinel even if the fit is not to use those errors.
+def check_unpaired_zeros(features: Features, schema: Schema, sample: Block) -> None:
+    """Refuse zeros that have zero errors, a sentinel, even if the fit does not use those errors.
 
-    The errors are read only if a sample of the sources holds repeated zeros.
+    The errors are read only if the sample of the source columns holds repeated zeros.
     """
     if len(schema.variables) == 1:
         return
     zeros = zip(features.inputs, count_columns(sample.values == 0), strict=True)
-    doubtful = [s for s, count in zeros if count > 1 and s.error is None and not s.trusted]
-    if paired := doubtful and with_likely_errors(doubtful, schema):
+    suspect = [s for s, count in zeros if count > 1 and s.error is None and not s.trusted]
+    if paired := suspect and with_likely_errors(suspect, schema):
         items = tuple(Feature(source.name, Column(source.name)) for source in paired)
-        census = Scanner(replace(features.with_sources(paired), items=items), schema)
-        census.screen.validate(census.take(Blocks.of(census.arrays(schema)), 0, 0).findings)
+        scanner = Scanner(replace(features.with_sources(paired), items=items), schema)
+        scanner.validator.validate(scanner.scan(Blocks.of(scanner.arrays(schema)), 0, 0).findings)
 
 
 def has_values(block: Block) -> NDArray[np.bool_]:
-    """A reduction along short rows is slow, so a few whole columns settle most rows first."""
-    empty = np.isnan(block.values[:, 0])
+    """Return whether each row has at least one value.
+
+    A reduction along short rows is slow, so the first few columns decide most rows.
+    """
+    is_empty = np.isnan(block.values[:, 0])
     for column in block.values.T[1:4]:
-        empty &= np.isnan(column)
-    doubtful = np.flatnonzero(empty)
-    empty[doubtful] = np.isnan(block.values[doubtful]).all(axis=1)
-    return ~empty
+        is_empty &= np.isnan(column)
+    suspect = np.flatnonzero(is_empty)
+    is_empty[suspect] = np.isnan(block.values[suspect]).all(axis=1)
+    return ~is_empty
 
 
 def usable_rows(block: Block) -> NDArray[np.intp]:
@@ -132,12 +135,12 @@ def usable_rows(block: Block) -> NDArray[np.intp]:
 
 
 def median_sizes(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Each column's median magnitude, apart from zeros; 0 if it has nothing else."""
+    """Return each column's median magnitude, ignoring zeros; 0 if it has nothing else."""
     return np.nan_to_num(quantiles(np.where(values == 0, np.nan, np.abs(values)), 0.5)[0])
 
 
 def median_errors(block: Block) -> NDArray[np.float64]:
-    """Each column's median error among its measurements; 0 if it has none."""
+    """Return each column's median error among its measurements; 0 if it has none."""
     if block.errors is None:
         return np.zeros(block.values.shape[1])
     is_size = is_measured(block) & ~muted_values(block)
@@ -145,7 +148,7 @@ def median_errors(block: Block) -> NDArray[np.float64]:
 
 
 def muted_values(block: Block) -> NDArray[np.bool_]:
-    """Where a value's error is a code such as 99, which catalogues use to mark it as worthless."""
+    """Return where a value's error is a code such as 99, which marks the value as worthless."""
     muted = np.zeros(block.values.shape, bool)
     if block.errors is not None:
         errors = np.where(is_measured(block), block.errors, np.nan)
@@ -155,20 +158,20 @@ def muted_values(block: Block) -> NDArray[np.bool_]:
 
 
 def with_typical_errors(features: Features, sample: Block) -> Features:
-    """Give sources that have no typical error yet the median of a sample of them."""
+    """Give each source that has no typical error yet the median error of the sample."""
     if sample.errors is None:
         return features
     typical = zip(features.inputs, median_errors(sample).tolist(), strict=True)
     return features.with_sources(s._replace(typical_error=s.typical_error or e) for s, e in typical)
 
 
-def remarks(features: Features, tally: ScanStats) -> list[str]:
-    """What was done to some values without being asked for."""
-    findings, notes = tally.findings, []
-    if tally.invalid.any():
+def scan_notes(features: Features, stats: ScanStats) -> list[str]:
+    """Describe the values that had to be replaced or dropped."""
+    findings, notes = stats.findings, []
+    if stats.invalid.any():
         notes.append(
             "Values that cannot be computed, such as the log of a negative flux, count as "
-            f"missing: {_counted(features.names, tally.invalid)}."
+            f"missing: {_counted(features.names, stats.invalid)}."
         )
     names = [source.name for source in features.inputs]
     if findings.blank_limits.any():

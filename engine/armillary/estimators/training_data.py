@@ -1,4 +1,4 @@
-"""All that a fit must know before it starts: its features, their scaling and a sample."""
+"""What a fit needs before it starts: its features, their scaling, a sample and its blocks."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -28,17 +28,19 @@ from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import taken
 
 MAX_SAMPLE_VALUES = 2**26
-# Medians and quartiles come from at least this many rows, however small a sample is asked for.
+# Medians and quartiles come from at low_end this many rows, however small a sample is asked for.
 MEDIAN_ROWS = 2**16
-# Sizes only serve to tell one unit from another.
+# A column's typical size serves only to detect other units later, so a few rows are enough.
 SIZE_ROWS = 256
+MAX_LINES = 200
+HEADINGS = ("feature", "measured", "limits", "missing", "invalid", "center", "scale", "read with")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """A table made ready for a fit. Usable rows are selected, weigh something and hold a value."""
+    """A table prepared for a fit. A usable row is selected, has weight, and has some value."""
 
     features: Features
     scaling: Scaling
@@ -54,24 +56,27 @@ class TrainingData:
 
     @property
     def n_bytes(self) -> int:
-        """The size of all the blocks."""
+        """The size of all blocks in memory."""
         parts = self.sample.values, self.sample.errors, self.sample.limits, self.sample.weights
         return self.n_usable * sum(part[:1].nbytes for part in parts if part is not None)
 
     @property
     def prior_weight(self) -> float:
-        """Against a prior, a row counts as its weight, unless the weights are mere proportions."""
+        """The factor on a prior: 1, or the mean weight if weights are only proportions."""
         return min(self.total_weight / self.n_usable, 1.0)
 
     def draw(self, n: int, seed: int) -> Block:
-        """Another uniform sample of usable rows, or all of them if there are fewer: one pass."""
+        """Draw another uniform sample of at most `n` usable rows. This takes one pass."""
         sources = self.scanner.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
         return self.scaling.apply(Deriver(self.features).derive(sources))
 
-    def report(self) -> str:
-        """The features as they were resolved, with counts."""
 
-        return describe(self)
+def resolve_features(table: Input, options: FeatureOptions) -> tuple[Features, Schema]:
+    """Return the features that the options choose, and the schema with any arrays given beside."""
+    features = resolve(options, table.schema, table.recorded, table.default_columns)
+    features, schema = pair_arrays(features, table.schema, table.beside)
+    check_used(options, features)
+    return features, schema
 
 
 def prepare_data(
@@ -83,63 +88,60 @@ def prepare_data(
     seed: int = 0,
     for_gpu: bool = False,
 ) -> TrainingData:
-    """Resolve, check and scale the features in one pass.
+    """Resolve, validate and scale the features in one pass.
 
-    A second is needed only for a full sample when the usable rows lie in a few of the blocks.
-    Blocks are made on the host. `for_gpu`, those that need only scaling stay on their device.
+    A second pass fills the sample if the usable rows lie in only a few blocks. Blocks are prepared
+    on the host, but with `for_gpu` those that need only scaling stay on their device.
     """
-    features = resolve(options, table.schema, table.recorded, table.default_columns)
-    features, schema = pair_arrays(features, table.schema, table.beside)
-    check_used(options, features)
-    counter = Scanner(features, schema)
-    arrays = counter.arrays(schema)
+    features, schema = resolve_features(table, options)
+    scanner = Scanner(features, schema)
+    arrays = scanner.arrays(schema)
     parts = Blocks.of(arrays)
 
     needs_medians = scale == "robust" or features.has_errors or bool(features.under("asinh"))
-    most = max(MAX_SAMPLE_VALUES // len(features.inputs), 1)
-    size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), most)
-    tally = counter.take(parts, size, seed)
-    counter.screen.validate(tally.findings)
-    validation.require_rows(table, features, tally)
-    sources = tally.entries.winners()
-    if len(sources) < min(size, tally.n_usable):
-        sources = counter.draw(parts, size, tally.n_usable, seed)
-    scan.screen_unpaired_zeros(features, schema, sources)
-    validation.judge_weights(table, tally, sources)
-    validation.judge_limits(table, features, sources)
+    max_size = max(MAX_SAMPLE_VALUES // len(features.inputs), 1)
+    size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), max_size)
+    stats = scanner.scan(parts, size, seed)
+    scanner.validator.validate(stats.findings)
+    validation.require_rows(table, features, stats)
+    sources = stats.candidates.winners()
+    if len(sources) < min(size, stats.n_usable):
+        sources = scanner.draw(parts, size, stats.n_usable, seed)
+    scan.check_unpaired_zeros(features, schema, sources)
+    validation.check_weights(table, stats, sources)
+    validation.check_limits(table, features, sources)
 
-    features = _learned(features, table, tally, sources, fingerprint(arrays))
+    features = _with_learned_values(features, table, stats, sources, fingerprint(arrays))
     sample = Deriver(features).derive(sources)
     trusted, has_muted = _without_muted(features, sources, sample)
-    mean, deviation = _moments(features, tally.moments, trusted, has_muted)
-    kept, column_notes = validation.judge_columns(table, options, features, tally.moments)
-    notes = scan.remarks(features, tally) + column_notes
+    mean, deviation = _moments(features, stats.moments, trusted, has_muted)
+    kept, column_notes = validation.check_columns(table, options, features, stats.moments)
+    notes = scan.scan_notes(features, stats) + column_notes
     scaling = Scaling.choose(scale, mean, deviation, trusted)
     unit = scaling.scale if scale == "robust" else deviation
-    notes += validation.judge_tails(table, features, trusted, mean, deviation, unit)
-    notes += validation.judge_errors(table, features, sample, deviation)
+    notes += validation.check_tails(table, features, trusted, mean, deviation, unit)
+    notes += validation.check_errors(table, features, sample, deviation)
     for note in notes:
         log.warning(spell(note))
 
-    counts = np.array([tally.moments.count, tally.limits, tally.invalid], np.int64)
+    counts = np.array([stats.moments.count, stats.limits, stats.invalid], np.int64)
     if not kept.all():
         features, sample = _only(kept, features, sample)
         scaling = Scaling.choose(scale, mean[kept], deviation[kept], _columns(trusted, kept))
-        counter, counts = Scanner(features, schema), counts[:, kept]
+        scanner, counts = Scanner(features, schema), counts[:, kept]
     extractor = Extractor(features, schema)
-    prepare = partial(_prepared, extractor, scaling, tally.n_usable == table.n_rows, for_gpu)
+    prepare = partial(_prepared, extractor, scaling, stats.n_usable == table.n_rows, for_gpu)
+    to_read = Blocks.of(extractor.arrays(schema)) if scanner.validator.unused_flags else parts
     return TrainingData(
         features,
         scaling,
-        (Blocks.of(extractor.arrays(schema)) if counter.screen.unused_flags else parts).map(
-            prepare
-        ),
+        to_read.map(prepare),
         scaling.apply(sample[:sample_rows]),
-        tally.n_usable,
-        float(tally.weight),
+        stats.n_usable,
+        float(stats.weight),
         counts,
         notes,
-        counter,
+        scanner,
         parts,
         schema,
     )
@@ -159,16 +161,16 @@ def _prepared(
     return scaling.apply(block)
 
 
-def _learned(
-    features: Features, table: Input, tally: ScanStats, sample: Block, origin: str | None
+def _with_learned_values(
+    features: Features, table: Input, stats: ScanStats, sample: Block, origin: str | None
 ) -> Features:
-    """The features with what the data tells of them, which a projection must use unchanged."""
-    low, high = tally.findings.extremes.whole_range()
+    """Add the ranges, typical errors and asinh softenings that projections must reuse."""
+    low, high = stats.findings.extremes.whole_range()
     sizes = 0 * low if table.is_array else scan.median_sizes(sample.values[:SIZE_ROWS])
     seen = zip(features.inputs, low.tolist(), high.tolist(), sizes.tolist(), strict=True)
     features = features.with_sources(
-        source._replace(seen=(least, most, size) if least <= most else None)
-        for source, least, most, size in seen
+        source._replace(seen=(low_end, high_end, size) if low_end <= high_end else None)
+        for source, low_end, high_end, size in seen
     )
     features = scan.with_typical_errors(features, sample)
     items = list(features.items)
@@ -179,11 +181,11 @@ def _learned(
             widths = np.where(widths > 0, widths, scan.median_sizes(raw.values))
         for index, width in zip(softened, widths.tolist(), strict=True):
             items[index] = items[index]._replace(softening=width or 1.0)
-    return found_in(table, replace(features, items=tuple(items)), origin)
+    return with_table_layout(table, replace(features, items=tuple(items)), origin)
 
 
-def found_in(table: Input, features: Features, origin: str | None) -> Features:
-    """The features with the shape of their table, by which other tables are matched to them."""
+def with_table_layout(table: Input, features: Features, origin: str | None) -> Features:
+    """Record the table's width or column names, by which other tables are matched to it."""
     return replace(
         features,
         array_width=len(table.schema.addresses) if table.is_array else None,
@@ -236,28 +238,27 @@ def _columns(block: Block, which: Any) -> Block:
     return Block(values, errors, limits, block.weights)  # type: ignore[arg-type]
 
 
-MAX_LINES = 200
-HEADINGS = ("feature", "measured", "limits", "missing", "invalid", "center", "scale", "read with")
-
-
-def describe(data: TrainingData) -> str:
+def describe_data(data: TrainingData) -> str:
+    """Return a text table of the features, with their counts, scaling and reading rules."""
     features, scaling = data.features, data.scaling
     rows: list[tuple[str, ...]] = [HEADINGS]
     for index, item in enumerate(features.items[:MAX_LINES]):
         present, limits, invalid = data.counts[:, index]
         counts = (present - limits, limits, data.n_usable - present, invalid)
         numbers = (f"{scaling.center[index]:.6g}", f"{scaling.scale[index]:.4g}")
-        rows.append((item.name, *(f"{n:,}" for n in counts), *numbers, _manner(item, features)))
+        rows.append(
+            (item.name, *(f"{n:,}" for n in counts), *numbers, _describe_reading(item, features))
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), manner]).rstrip()
-        for name, *cells, manner in rows
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), reading]).rstrip()
+        for name, *cells, reading in rows
     ]
     if len(features) > MAX_LINES:
         lines.append(f"and {len(features) - MAX_LINES:,} more")
 
     title = (
-        f"{len(features):,} feature{'s' * (len(features) > 1)} of {data.scanner.screen.table}: "
+        f"{len(features):,} feature{'s' * (len(features) > 1)} of {data.scanner.validator.table}: "
         f"{data.n_usable:,} usable rows of {data.parts.n_rows:,}"
     )
     title += f", where {features.where}" * bool(features.where)
@@ -265,8 +266,10 @@ def describe(data: TrainingData) -> str:
     return "\n".join([title, *lines, *data.notes])
 
 
-def _manner(item: Feature, features: Features) -> str:
-    parts = [part for name in names_of(item.tree) for part in _rules(features.sources[name])]
+def _describe_reading(item: Feature, features: Features) -> str:
+    parts = [
+        part for name in names_of(item.tree) for part in _describe_source(features.sources[name])
+    ]
     if item.transform == "asinh":
         parts.append(f"asinh(x / {item.softening:.4g})")
     elif item.transform not in ("", "none"):
@@ -274,7 +277,7 @@ def _manner(item: Feature, features: Features) -> str:
     return "; ".join(dict.fromkeys(parts))
 
 
-def _rules(source: Source) -> list[str]:
+def _describe_source(source: Source) -> list[str]:
     parts = []
     if source.error is not None:
         parts.append(f"{'ivar' if source.is_ivar else 'error'} {source.error}")

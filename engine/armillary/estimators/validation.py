@@ -1,4 +1,4 @@
-"""Checks that a table can give a useful map, and that it holds what a model was fitted on."""
+"""Checks that a table can give a useful map, and that a new table matches a model's fit."""
 
 import math
 import re
@@ -23,58 +23,62 @@ from armillary.stats.moments import Floats, Moments
 from armillary.stats.quantiles import quantiles
 from armillary.stats.sentinels import WIDE
 
-FEW = 0.01  # of the rows
-# The shares of the variance that they may hold before a map is poor, and before it is useless.
+TAIL_SHARE = 0.01  # of the rows
+# The shares of the variance that this tail may hold before a map is poor, and before it is useless.
 POOR, USELESS = 0.5, 0.7
-FLATTENED = 0.9  # and of one feature's, before it no longer tells the other rows apart
-SWAMPING = 100  # a scaled variance at which even a bare array stops
-MIN_JUDGED_ROWS = 100
-MIN_JUDGED_MEASUREMENTS = 10
-MAX_JUDGED_VALUES = 2**19
+FLATTENED = 0.9  # the tail's share of one feature's variance at which that feature is reported
+SWAMPING = 100  # a scaled variance at which even a plain array is refused
+MIN_CHECKED_ROWS = 100
+MIN_CHECKED_MEASUREMENTS = 10
+MAX_CHECKED_VALUES = 2**19
 MAX_ERROR_RATIO = 2.0  # to a feature's spread, which already includes any true errors
 HEAVY_ROWS, MAX_HEAVY_SHARE = 10, 0.99  # so few rows may not hold more of the total weight
+# For comparing a new table with the fit:
+MIN_VALUES = 20  # a handful of odd objects is no reason to stop
+MAX_SIZE_RATIO = 100
+MARGIN = 0.25  # of the fit's range, on either side
 
 
-def require_rows(table: Input, features: Features, tally: ScanStats) -> None:
+def require_rows(table: Input, features: Features, stats: ScanStats) -> None:
     if not table.n_rows:
         raise ArmillaryError(f"{table.name} has no rows (n_samples=0).")
-    if not tally.n_selected:
+    if not stats.n_selected:
         reasons = [f"fail --where {features.where!r}"] * bool(features.where)
         if features.weights is not None or "sample_weight" in table.beside:
             reasons.append("have a weight of zero")
         raise ArmillaryError(f"All {table.n_rows:,} rows of {table.name} {' or '.join(reasons)}.")
-    if not tally.n_usable:
+    if not stats.n_usable:
         raise ArmillaryError(f"No row of {table.name} has a value of {preview(features.names)}.")
-    if tally.n_usable == 1:
+    if stats.n_usable == 1:
         raise ArmillaryError(f"{table.name} has only one usable row (n_samples=1).")
 
 
-def judge_weights(table: Input, tally: ScanStats, sample: Block) -> None:
-    """Stop if a few rows hold nearly all the weight, since a model would describe only them.
+def check_weights(table: Input, stats: ScanStats, sample: Block) -> None:
+    """Stop if a few rows hold nearly all the weight, because a model would describe only them.
 
-    The other rows are measured against the total weight, so the few need not be in the sample.
+    The other rows are compared with the total weight, so the few need not be in the sample.
     """
     if sample.weights is None:
         return
     ordinary = np.sort(sample.weights)[: -min(HEAVY_ROWS, len(sample) // 2)]
-    if ordinary.mean() * tally.n_usable < (1 - MAX_HEAVY_SHARE) * tally.weight:
+    if ordinary.mean() * stats.n_usable < (1 - MAX_HEAVY_SHARE) * stats.weight:
         raise ArmillaryError(
             f"A few rows of {table.name} hold over {MAX_HEAVY_SHARE:.0%} of its weight, so a model "
-            f"would describe only them. The weights add up to {tally.weight:.3g}, and their median "
+            f"would describe only them. The weights add up to {stats.weight:.3g}, and their median "
             f"is {np.median(sample.weights):.3g}. Correct the largest weights, or leave out their "
             "rows with --where."
         )
 
 
-def judge_errors(table: Input, features: Features, sample: Block, deviation: Floats) -> list[str]:
-    """Stop if every feature's errors lie far above its spread, as errors in other units do.
+def check_errors(table: Input, features: Features, sample: Block, deviation: Floats) -> list[str]:
+    """Stop if every feature's errors are far above its spread, as errors in other units would be.
 
-    If only some features' do, they get a note: a narrow selection in one has the same effect.
+    If only some features' are, return a note, because a narrow selection has the same effect.
     """
-    sample = sample[: max(MAX_JUDGED_VALUES // len(features), MIN_JUDGED_ROWS)]
+    sample = sample[: max(MAX_CHECKED_VALUES // len(features), MIN_CHECKED_ROWS)]
     if sample.errors is None:
         return []
-    # The best tenth is judged, since a huge error is also a way to mark a single bad value.
+    # Look at the smallest tenth, because a huge error is also a way to mark a single bad value.
     errors = quantiles(np.where(is_measured(sample), sample.errors, np.nan), 0.1)[0]
     varies = deviation > 0
     swamped = varies & (errors > MAX_ERROR_RATIO * deviation)
@@ -92,14 +96,14 @@ def judge_errors(table: Input, features: Features, sample: Block, deviation: Flo
     return [f"{problem}, so those values will hardly shape the model. {remedy}"]
 
 
-def judge_limits(table: Input, features: Features, sources: Block) -> None:
-    """Stop at limits so far on the near side of all measurements that they cannot be limits."""
+def check_limits(table: Input, features: Features, sources: Block) -> None:
+    """Stop at limits that lie far on the wrong side of all measurements."""
     if sources.limits is None:
         return
     for index in np.flatnonzero(sources.limits.any(axis=0)):
         values, sides = sources.values[:, index], sources.limits[:, index]
         measured = values[(sides == 0) & (values == values)]
-        if len(measured) < MIN_JUDGED_MEASUREMENTS:
+        if len(measured) < MIN_CHECKED_MEASUREMENTS:
             continue
         low, high = measured.min(), measured.max()
         idle = np.where(sides > 0, values < 2 * low - high, values > 2 * high - low) & (sides != 0)
@@ -111,10 +115,10 @@ def judge_limits(table: Input, features: Features, sources: Block) -> None:
             )
 
 
-def judge_columns(
+def check_columns(
     table: Input, options: FeatureOptions, features: Features, moments: Moments
 ) -> tuple[NDArray[np.bool_], list[str]]:
-    """Which features to keep, with notes. Only those that nobody named are ever dropped."""
+    """Return which features to keep, and notes. A feature that the user named is never dropped."""
     varies = moments.low < moments.high
     if varies.all():
         return varies, []
@@ -138,52 +142,55 @@ def judge_columns(
     return ~empty, [f"Constant features cannot shape the map: {preview(names[~varies], 6)}."]
 
 
-def judge_tails(
+def check_tails(
     table: Input, features: Features, sample: Block, mean: Floats, deviation: Floats, unit: Floats
 ) -> list[str]:
-    """Stop if a few rows of a catalogue hold nearly all its variance. A matrix only gets a note.
+    """Stop if a few rows of a catalogue hold nearly all its variance. A matrix gets only a note.
 
-    The other rows are measured against the variance of all, so the few need not be in the sample.
-    A `unit` below the deviation, as robust scaling gives, lets them swamp all other features too.
+    The other rows are compared with the variance of all rows, so the few need not be in the sample.
+    If `unit` is below the deviation, as with robust scaling, they also swamp all other features.
     """
-    judged = [
+    checked = [
         i for i, item in enumerate(features.items) if item.transform != "none" and deviation[i]
     ]
-    if len(sample) < MIN_JUDGED_ROWS or not judged:
+    if len(sample) < MIN_CHECKED_ROWS or not checked:
         return []
-    sample = sample[: max(MAX_JUDGED_VALUES // len(features), MIN_JUDGED_ROWS * 10)]
-    values = sample.values if len(judged) == len(features) else sample.values[:, judged]
-    squares = np.square((values - mean[judged]) / deviation[judged])
+    sample = sample[: max(MAX_CHECKED_VALUES // len(features), MIN_CHECKED_ROWS * 10)]
+    values = sample.values if len(checked) == len(features) else sample.values[:, checked]
+    squares = np.square((values - mean[checked]) / deviation[checked])
     present = squares == squares
     squares[~present] = 0
-    n_ordinary = len(sample) - math.floor(FEW * len(sample))
+    n_ordinary = len(sample) - math.floor(TAIL_SHARE * len(sample))
     weights = weights_of(sample)
     ordinary = weights.copy()
     ordinary[np.argpartition(np.einsum("nd->n", squares), n_ordinary - 1)[n_ordinary:]] = 0
     held, expected = ordinary @ squares, np.einsum("n,nd->d", weights, present)
-    gains = np.square(np.maximum(deviation[judged] / unit[judged], 1))
+    gains = np.square(np.maximum(deviation[checked] / unit[checked], 1))
     share = 1 - held @ gains / (expected @ gains) if expected.any() else 0
     is_matrix = _is_matrix(table, features) or (table.is_array and len(features) >= WIDE)
     if share <= POOR and is_matrix:
         return []
 
-    wild = np.flatnonzero(held < expected * (1 - (POOR if share > POOR else FLATTENED)))
-    items = (features.items[judged[index]] for index in wild)
+    heavy_tailed = np.flatnonzero(held < expected * (1 - (POOR if share > POOR else FLATTENED)))
+    items = (features.items[checked[index]] for index in heavy_tailed)
     if not (names := [item.name for item in items if not item.transform]):
         return []
     pattern = "" if len(names) == len(features) else f"{_pattern(names)}="
-    few, remedy = f"{FEW:.0%} of the rows of {table.name}", f"Pass --transform '{pattern}asinh'"
+    few, remedy = (
+        f"{TAIL_SHARE:.0%} of the rows of {table.name}",
+        f"Pass --transform '{pattern}asinh'",
+    )
     if share <= POOR:
         return [
             f"{few} hold nearly all the variance of {preview(names, 6)}. {remedy} to spread it."
         ]
     problem = (
         f"{few} hold {share:.0%} of its standardised variance, so a map would show little else. "
-        f"{remedy} to tame {preview(names, 6)}"
+        f"{remedy} to compress {preview(names, 6)}"
     )
     if share <= USELESS or is_matrix or (table.is_array and gains.max() < SWAMPING):
         return [f"{problem}."]
-    raise ArmillaryError(f"{problem}, or --transform none to go on.")
+    raise ArmillaryError(f"{problem}, or --transform none to continue.")
 
 
 def _is_matrix(table: Input, features: Features) -> bool:
@@ -193,16 +200,11 @@ def _is_matrix(table: Input, features: Features) -> bool:
 
 
 def _pattern(names: list[str]) -> str:
-    """A glob for these features, or else a placeholder."""
+    """Return a glob that matches these features, or else a placeholder."""
     start = commonprefix(names)  # noqa: RUF071 - these are names, not paths
     if len(names) == 1:
         return start
     return f"{start}*" if start else "COLUMNS"
-
-
-MIN_VALUES = 20  # a handful of odd objects is no reason to stop
-MAX_SIZE_RATIO = 100
-MARGIN = 0.25  # of the fit's range, on either side
 
 
 def check_units(model: Features, translation: Translation, schema: Schema) -> None:
@@ -221,7 +223,7 @@ def check_units(model: Features, translation: Translation, schema: Schema) -> No
 def check_ranges(
     model: Features, translation: Translation, adapted: Features, sample: Block, table: str
 ) -> None:
-    """`sample` holds the adapted features' sources. Only medians count, so outliers pass."""
+    """Compare the sample's medians with the fit's ranges, so that outliers do not matter."""
     pairs = [
         (source, tree)
         for source in model.inputs
@@ -256,7 +258,7 @@ def check_ranges(
 
 
 def _differ(fitted: str, given: str) -> bool:
-    """A unit that is blank, or that astropy does not know, is no evidence."""
+    """Return whether two units are known to differ. A blank or unknown unit never does."""
     if not given or fitted == given:
         return False
     from astropy import units

@@ -1,7 +1,4 @@
-"""Kramer's five-layer auto-associative network: input, tanh, bottleneck, tanh, output.
-
-The autoencoder: a network trained to pass each row through a narrow bottleneck.
-"""
+"""The autoencoder: Kramer's network of input, tanh, bottleneck, tanh and output layers."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,16 +18,16 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.learner import Iteration
 from armillary.estimators.mixins import DecoderMixin, ScoreMixin
-from armillary.models.geometry import Floats
 from armillary.options.models import AutoencoderOptions
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
+from armillary.stats.moments import Floats
 
 Array = NDArray[Any]
 
-SCATTER = 0.1  # the variance about the map, in scaled units, that a value's error is set against
-FORGETTING, SLOW_FORGETTING, ADAM_FLOOR = 0.1, 0.001, 1e-8
-MIN_UNITS, MAX_USUAL_UNITS, MAX_WEIGHTS = 16, 256, 2**26
+SCATTER = 0.1  # the assumed variance about the map, in scaled units, for weighting by errors
+MEAN_DECAY, SQUARE_DECAY, ADAM_FLOOR = 0.1, 0.001, 1e-8
+MIN_UNITS, MAX_DEFAULT_UNITS, MAX_WEIGHTS = 16, 256, 2**26
 ROUND_BATCHES = 100
 TRIAL_SHARE = 0.1  # of the rounds, after which only the best start goes on
 HELD_OUT_SHARE, MIN_ROWS_TO_HOLD_OUT, MAX_HELD_OUT = 0.1, 1000, 2000
@@ -39,16 +36,16 @@ TILE_ROWS, AXES_ROWS = 1024, 20_000
 
 
 class Batch(NamedTuple):
-    """Scaled rows as the network meets them."""
+    """Scaled rows, arranged as the network's inputs and targets."""
 
-    inputs: Array  # (row, 2·feature): values shrunk by their doubts, then the doubts
-    targets: Array  # (row, feature), 0 in a gap
-    weights: Array  # (row, feature): the row's weight times the value's precision; 0 in a gap
+    inputs: Array  # (row, 2·feature): the values shrunk by their uncertainties, then those
+    targets: Array  # (row, feature), 0 if missing
+    weights: Array  # (row, feature): the row's weight times the value's precision; 0 if missing
     limits: Array | None
 
     @classmethod
     def of(cls, block: Block, dtype: Any = np.float32) -> Self:
-        """A doubt is 1 for a gap, s² / (1 + s²) for an error s, and −1 for a limit."""
+        """An uncertainty is 1 for a missing value, s² / (1 + s²) for an error s, −1 for a limit."""
         present = ~np.isnan(block.values)
         targets = np.where(present, block.values, 0).astype(dtype, copy=False)
         trust, weights = present.astype(dtype), present.astype(dtype)
@@ -58,8 +55,8 @@ class Batch(NamedTuple):
             weights /= 1 + noise / SCATTER
         if block.weights is not None:
             weights *= block.weights[:, None] / block.weights.mean()
-        doubts = 1 - trust if block.limits is None else np.where(block.limits, -1, 1 - trust)
-        return cls(np.hstack([targets * trust, doubts]), targets, weights, block.limits)
+        uncertainty = 1 - trust if block.limits is None else np.where(block.limits, -1, 1 - trust)
+        return cls(np.hstack([targets * trust, uncertainty]), targets, weights, block.limits)
 
     def between(self, start: int, stop: int | None) -> Self:
         return self._each(lambda part: part[start:stop])
@@ -69,17 +66,17 @@ class Batch(NamedTuple):
         return self._each(lambda part: part.take(rows, axis=0))
 
     def hide(self, share: float, rng: np.random.Generator) -> None:
-        """Turn some inputs into gaps. They are still scored, so the network learns to fill gaps."""
+        """Mark some inputs as missing. They are still scored, so the network learns to impute."""
         count, width = self.targets.size, self.targets.shape[1]
         places = rng.integers(count, size=round(share * count))
         places += places // width * width
         inputs = self.inputs.reshape(-1)
         inputs[places], inputs[places + width] = 0, 1
 
-    def gaps(self, outputs: Array) -> Array:
-        """Output less target. Anything beyond a limit is right."""
-        gaps = outputs - self.targets
-        return gaps if self.limits is None else gaps * (gaps * self.limits <= 0)
+    def residuals(self, outputs: Array) -> Array:
+        """Return output minus target, or 0 if the output lies on the allowed side of a limit."""
+        residuals = outputs - self.targets
+        return residuals if self.limits is None else residuals * (residuals * self.limits <= 0)
 
     def _each(self, change: Callable[[Array], Array]) -> Self:
         parts: list[Any] = [part if part is None else change(part) for part in self]
@@ -93,7 +90,7 @@ class Network:
 
     @classmethod
     def start(cls, widths: tuple[int, int, int], rng: np.random.Generator) -> Self:
-        """Glorot's uniform weights. Doubts have no say at first."""
+        """Use Glorot's uniform initialisation. The uncertainties start with zero weights."""
         size = sum((fan_in + 1) * fan_out for fan_in, fan_out in _shapes(widths))
         network = cls(widths, np.zeros(size, np.float32))
         for weights, _ in network.layers:
@@ -119,30 +116,30 @@ class Network:
         return self._through(3, self._through(2, codes))
 
     def loss(self, batch: Batch) -> float:
-        """The weighted mean of the squared gaps."""
-        squares = batch.weights * batch.gaps(self.decode(self.encode(batch.inputs))) ** 2
+        """Return the weighted mean of the squared residuals."""
+        squares = batch.weights * batch.residuals(self.decode(self.encode(batch.inputs))) ** 2
         return float(squares.sum(dtype=np.float64) / batch.weights.sum(dtype=np.float64))
 
     def differentiate(self, batch: Batch, gradient: "Network") -> None:
-        """Write the gradient of half the weighted sum of the squared gaps."""
+        """Write the gradient of half the weighted sum of squared residuals into `gradient`."""
         signals = [batch.inputs]
         for layer in range(4):
             signals.append(self._through(layer, signals[-1]))
-        blame = batch.gaps(signals.pop())
-        blame *= batch.weights
-        ones = np.ones(len(blame), blame.dtype)
+        delta = batch.residuals(signals.pop())
+        delta *= batch.weights
+        ones = np.ones(len(delta), delta.dtype)
         for layer in reversed(range(4)):
             signal, (weights, biases) = signals[layer], gradient.layers[layer]
-            np.dot(signal.T, blame, out=weights)
-            np.dot(ones, blame, out=biases)
+            np.dot(signal.T, delta, out=weights)
+            np.dot(ones, delta, out=biases)
             if layer:
-                blame = blame @ self.layers[layer][0].T
+                delta = delta @ self.layers[layer][0].T
             if layer % 2:
                 signal *= signal
-                blame *= np.subtract(1, signal, out=signal)
+                delta *= np.subtract(1, signal, out=signal)
 
     def recoded(self, centre: Array, rotation: Array) -> Self:
-        """The same outputs, from the codes `(old − centre) @ rotation`."""
+        """Return a network with the same outputs, whose codes are `(old − centre) @ rotation`."""
         network = self.copy(np.float64)
         (into, into_bias), (out, out_bias) = network.layers[1:3]
         out_bias += centre @ out
@@ -168,11 +165,11 @@ class Adam:
         self.network.differentiate(batch, self._gradient)
         self._n_steps += 1
         gradient, flat = self._gradient.flat, self.network.flat
-        self._mean += FORGETTING * (gradient - self._mean)
+        self._mean += MEAN_DECAY * (gradient - self._mean)
         # The floor also keeps the squares of idle weights clear of slow subnormal numbers.
-        self._square += SLOW_FORGETTING * (gradient * gradient + ADAM_FLOOR - self._square)
-        warmth = math.sqrt(1 - (1 - SLOW_FORGETTING) ** self._n_steps)
-        size = rate * warmth / (1 - (1 - FORGETTING) ** self._n_steps)
+        self._square += SQUARE_DECAY * (gradient * gradient + ADAM_FLOOR - self._square)
+        correction = math.sqrt(1 - (1 - SQUARE_DECAY) ** self._n_steps)
+        size = rate * correction / (1 - (1 - MEAN_DECAY) ** self._n_steps)
         flat -= size * self._mean / np.sqrt(self._square)
 
 
@@ -183,7 +180,7 @@ def _shapes(widths: tuple[int, int, int]) -> list[tuple[int, int]]:
 
 @dataclass
 class Restart:
-    """One start, as far as it has come."""
+    """One random initialisation, with its training so far."""
 
     rounds: Iterator[tuple[Network, Iteration]]
     history: list[Iteration] = field(default_factory=list)
@@ -201,7 +198,30 @@ class Restart:
 @takes(AutoencoderOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
-    """A five-layer auto-associative network, whose bottleneck is the map."""
+    """A five-layer auto-associative network, whose bottleneck gives each row's coordinates.
+
+    It is a nonlinear PCA, trained with Adam on a sample of the rows. Missing values, measurement
+    errors and limits are all used.
+
+    Attributes
+    ----------
+    history_ : DataFrame
+        The loss after each round of the best initialisation, on held-out rows if there are enough.
+
+    References
+    ----------
+    Kramer (1991). Nonlinear principal component analysis using autoassociative neural networks.
+    AIChE Journal 37, 233.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> network = arm.Autoencoder(max_iter=2, n_init=1).fit(X)
+    >>> network.inverse_transform(network.transform(X)).shape
+    (200, 5)
+    """
 
     n_components: int = AutoencoderOptions.n_components
     n_hidden: int | None = AutoencoderOptions.n_hidden
@@ -223,7 +243,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
         runs = [Restart(self._rounds(widths, rows, held_out, rng)) for rng in generators]
         trial = math.ceil(TRIAL_SHARE * self.max_iter)
         total = self.max_iter + trial * (self.n_init - 1)
-        # Products this small are fastest on one thread, which also fixes their last bits.
+        # Products this small are fastest on one thread, which also makes them reproducible.
         with one_blas_thread(), progress.bar("Fitting", total, "rounds") as bar:
             for run in runs:
                 run.advance(trial, bar)
@@ -234,7 +254,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
             return Trained(_on_principal_axes(run.best, sample[:AXES_ROWS]), run.history)
 
     def _widths(self, n_features: int) -> tuple[int, int, int]:
-        units = self.n_hidden or min(max(2 * n_features, MIN_UNITS), MAX_USUAL_UNITS)
+        units = self.n_hidden or min(max(2 * n_features, MIN_UNITS), MAX_DEFAULT_UNITS)
         if self.n_components > n_features:
             raise ArmillaryError(
                 f"n_components is {self.n_components}, but n_features = {n_features}. Choose fewer."
@@ -264,7 +284,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
                 return
 
     def _batches(self, rows: Batch, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Without end, and each row once before any twice. Several are prepared at a time."""
+        """Yield batches endlessly, in shuffled epochs. Several are prepared at a time."""
         n_rows, order = len(rows.inputs), np.empty(0, int)
         length = size * max(2**17 // rows.inputs[:size].size, 1)
         while True:
@@ -292,10 +312,10 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
         weight[weight == 0] = np.nan
         results = {"coordinates": codes + 0 * weight[:, None]}
         if {"distance", "imputed"} & {*wanted}:
-            gaps = batch.gaps(outputs := self.parameters_.decode(codes))
-            results["distance"] = np.sqrt((batch.weights * gaps**2).sum(axis=1) / weight)
+            residuals = batch.residuals(outputs := self.parameters_.decode(codes))
+            results["distance"] = np.sqrt((batch.weights * residuals**2).sum(axis=1) / weight)
         if "imputed" in wanted:  # never on the wrong side of a limit
-            results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - gaps)
+            results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - residuals)
         return results
 
     def _decode(self, places: Floats) -> Floats:
@@ -313,7 +333,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
 
 
 def _on_principal_axes(network: Network, sample: Block) -> Network:
-    """The bottleneck's axes are arbitrary, so centre the codes and put the widest first."""
+    """Centre and rotate the bottleneck, whose axes are arbitrary, onto its principal axes."""
     codes = network.encode(Batch.of(sample).inputs).astype(np.float64)
     centre = np.average(codes, axis=0, weights=sample.weights)
     spread = np.atleast_2d(np.cov(codes.T, aweights=sample.weights, bias=True))

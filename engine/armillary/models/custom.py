@@ -1,4 +1,4 @@
-"""The base of a user's own model: four methods over named arrays."""
+"""The base class for a user's own model, which supplies four methods over named arrays."""
 
 import json
 from abc import abstractmethod
@@ -44,16 +44,40 @@ class Arrays(SumDict):
 @dataclass_transform(kw_only_default=True, eq_default=False)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(IterativeEstimator):
-    """Subclass this to add a model that is fitted by adding up sums over rows, as EM is.
+    """The base class for your own model, fitted by adding up sums over rows, as in EM.
 
-    Annotated class attributes become settings. Parameters, sums and results are dictionaries of
-    numeric arrays. `rows.values` is (row, feature), scaled, in float64 and with NaN for gaps, and
-    `rows.weights` is (row,).
+    Define `start`, `sums`, `update` and `place`. Annotated class attributes become settings.
+    Parameters, sums and results are dictionaries of numeric arrays. `rows.values` has the shape
+    (n_rows, n_features), and is scaled, float64, and NaN where a value is missing. `rows.weights` has
+    the shape (n_rows,).
 
     Attributes
     ----------
-    parameters_ : the last result of `update`.
-    objective_ : their mean objective over the training rows.
+    parameters_ : dict of arrays
+        The last result of `update`.
+    objective_ : float
+        The mean objective of the training rows.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> class Centre(arm.Model):
+    ...     def start(self, rows, rng):
+    ...         return {"centre": rows.values[0]}
+    ...
+    ...     def sums(self, parameters, rows):
+    ...         offsets, w = rows.values - parameters["centre"], rows.weights
+    ...         return {"total": w @ offsets, "n": w.sum(), "objective": (w @ offsets**2).sum()}
+    ...
+    ...     def update(self, parameters, sums):
+    ...         return {"centre": parameters["centre"] + sums["total"] / sums["n"]}
+    ...
+    ...     def place(self, parameters, rows):
+    ...         return {"coordinates": (rows.values - parameters["centre"])[:, :2]}
+    >>> Centre().fit_transform(X).shape
+    (200, 2)
     """
 
     _default_max_iter = 200
@@ -68,19 +92,70 @@ class Model(IterativeEstimator):
 
     @abstractmethod
     def start(self, rows: Block, rng: np.random.Generator) -> Mapping[str, Any]:
-        """The first parameters, from a uniform sample."""
+        """Return the initial parameters.
+
+        Parameters
+        ----------
+        rows : Block
+            A uniform sample of the scaled rows.
+        rng : numpy.random.Generator
+            The source of all randomness, seeded by `random_state`.
+
+        Returns
+        -------
+        dict of arrays
+        """
 
     @abstractmethod
     def sums(self, parameters: Arrays, rows: Block) -> Mapping[str, Any]:
-        """Weighted sums over some rows. The fit ends when the one named "objective" settles."""
+        """Return weighted sums over one block of rows. The sums of all blocks are added.
+
+        Parameters
+        ----------
+        parameters : dict of arrays
+            The current parameters.
+        rows : Block
+            Some scaled rows.
+
+        Returns
+        -------
+        dict of arrays
+            It must include a scalar "objective". The fit ends when its mean stops changing.
+        """
 
     @abstractmethod
     def update(self, parameters: Arrays, sums: Arrays) -> Mapping[str, Any]:
-        """The next parameters, from the sums over all rows."""
+        """Return the next parameters.
+
+        Parameters
+        ----------
+        parameters : dict of arrays
+            The current parameters.
+        sums : dict of arrays
+            The results of `sums`, added over all rows.
+
+        Returns
+        -------
+        dict of arrays
+            With the same names as `parameters`.
+        """
 
     @abstractmethod
     def place(self, parameters: Arrays, rows: Block) -> Mapping[str, Any]:
-        """(row, axis) "coordinates", and any other results for each row."""
+        """Return the results for each row, which become the columns of a projection.
+
+        Parameters
+        ----------
+        parameters : dict of arrays
+            The fitted parameters.
+        rows : Block
+            Some scaled rows, or none.
+
+        Returns
+        -------
+        dict of arrays
+            It must include "coordinates", of shape (n_rows, n_axes).
+        """
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -98,7 +173,7 @@ class Model(IterativeEstimator):
         return super()._read(table, **reading)
 
     def _check_workers(self) -> None:
-        """Dask stops a worker that cannot import its task, and then waits for another."""
+        """Fail early, because Dask would stop a worker that cannot import the class, and wait."""
         package, client = type(self).__module__.partition(".")[0], progress.current_client()
         if client and package != "__main__" and not all(client.run(_can_import, package).values()):
             raise ArmillaryError(
@@ -110,7 +185,7 @@ class Model(IterativeEstimator):
         return _Learner(replace(self))
 
     def _train(self, job: Job) -> Trained:
-        if job.checkpoint is not None:  # so that no other class resumes it, nor this one if edited
+        if job.checkpoint is not None:  # only this class, unedited, may resume the checkpoint
             folder = f"{type(self).__name__}-{crc32(_code_of(type(self))):08x}"
             job = job._replace(checkpoint=Path(job.checkpoint) / folder)
         return super()._train(job)
@@ -125,7 +200,7 @@ class Model(IterativeEstimator):
         return RESULTS.get(result) or Result(None, f"From {type(self).__name__}", f"{result}_axis")
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        results = Arrays(self.place(self.parameters_, _plainly(block)))
+        results = Arrays(self.place(self.parameters_, _user_rows(block)))
         if np.ndim(results.get("coordinates", 0)) != 2 or any(
             result.shape[:1] != (len(block),) or result.ndim > 2 for result in results.values()
         ):
@@ -166,12 +241,12 @@ class Model(IterativeEstimator):
 
 @dataclass(frozen=True)
 class _Learner:
-    """A model's methods, as the loop asks for them."""
+    """Adapts a user's methods to the interface that the loop expects."""
 
     model: Model  # unfitted, since workers receive it
 
     def start(self, sample: Block, rng: np.random.Generator) -> Arrays:
-        return self._checked("start", self.model.start(_plainly(sample), rng))
+        return self._checked("start", self.model.start(_user_rows(sample), rng))
 
     def statistics(self, parameters: Arrays) -> Callable[[Block], Arrays]:
         return partial(self._sums, parameters)
@@ -196,7 +271,7 @@ class _Learner:
         return len(steps) > 1 and abs(steps[-1].objective - steps[-2].objective) < tol
 
     def _sums(self, parameters: Arrays, block: Block) -> Arrays:
-        rows = _plainly(block)
+        rows = _user_rows(block)
         sums = self._checked("sums", self.model.sums(parameters, rows))
         if np.ndim(sums.get("objective", [])):
             raise ArmillaryError(f'{type(self.model).__name__}.sums must give one "objective".')
@@ -208,7 +283,7 @@ class _Learner:
             if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
                 raise ArmillaryError(
                     f"{type(self.model).__name__}.{method} gave {name!r} values that are not "
-                    "finite numbers. Allow for gaps, which are NaN, and for sums of no rows."
+                    "finite numbers. Allow for missing values (NaN) and for sums over no rows."
                 )
         return arrays
 
@@ -217,8 +292,8 @@ def _can_import(package: str) -> bool:
     return find_spec(package) is not None
 
 
-def _plainly(block: Block) -> Block:
-    """With a copy of the values, which are read again in later passes."""
+def _user_rows(block: Block) -> Block:
+    """Return float64 rows with weights. The values are copied, because later passes reuse them."""
     return replace(block, values=block.values.astype(np.float64), weights=weights_of(block))
 
 
@@ -228,10 +303,10 @@ def _mean_objective(sums: Arrays) -> float:
 
 def _code_of(kind: type[Model]) -> bytes:
     methods: Any = kind.start, kind.sums, kind.update
-    return repr([_spelled(unwrap(method).__code__) for method in methods]).encode()
+    return repr([_portable_code(unwrap(method).__code__) for method in methods]).encode()
 
 
-def _spelled(code: CodeType) -> list[Any]:
-    """Without file names or addresses, which differ between runs."""
-    constants = [_spelled(one) if iscode(one) else one for one in code.co_consts]
+def _portable_code(code: CodeType) -> list[Any]:
+    """Return a function's code without file names or addresses, which differ between runs."""
+    constants = [_portable_code(one) if iscode(one) else one for one in code.co_consts]
     return [code.co_code, code.co_names, [one for one in constants if type(one) is not frozenset]]

@@ -1,4 +1,4 @@
-"""Where a map's nodes lie, and which are neighbours: for training, scores and plots alike."""
+"""Where a map's nodes lie, and which are neighbours. Training, scores and plots all use this."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import ConvexHull
 
-Floats = NDArray[np.float64]
+from armillary.stats.moments import Floats
+
 Indices = NDArray[np.intp]
 
 ROW_HEIGHT = math.sqrt(3) / 2  # of a hexagonal lattice
@@ -36,7 +37,7 @@ class Geometry:
 
     @cached_property
     def points(self) -> Floats:
-        """(node, axis)."""
+        """The nodes' coordinates, with shape (node, axis)."""
         index = np.arange(self.n_nodes)
         if self.shape is None:
             height = 1 - (2 * index + 1) / self.n_nodes
@@ -49,7 +50,7 @@ class Geometry:
 
     @cached_property
     def spacing(self) -> Floats:
-        """The step along each axis; on a sphere, the usual chord to the nearest node."""
+        """The step along each axis; on a sphere, the RMS chord to the nearest node."""
         if self.shape is None:
             chords = np.full(self.n_nodes, np.inf)
             lengths = np.linalg.norm(self.offsets(*self.edges.T), axis=1)
@@ -65,7 +66,7 @@ class Geometry:
 
     @property
     def cell(self) -> Floats | None:
-        """The corners of a grid node's cell, about the node."""
+        """The corners of a grid node's cell, relative to the node."""
         if self.shape is None:
             return None
         if not self.hexagonal:
@@ -88,7 +89,7 @@ class Geometry:
 
     @cached_property
     def triangles(self) -> Indices:
-        """(face, 3): the mesh that covers the surface."""
+        """The corners of the faces that cover the surface, with shape (face, 3)."""
         if self.shape is None:
             return np.sort(ConvexHull(self.points).simplices.astype(np.intp), axis=1)
         here, right, above, diagonal = (self._shifted(*step) for step in np.ndindex(2, 2))
@@ -99,7 +100,7 @@ class Geometry:
 
     @cached_property
     def edges(self) -> Indices:
-        """(edge, 2): four for a node inside a rectangular grid, and otherwise about six."""
+        """The (edge, 2) neighbours: four per node in a rectangular grid, else about six."""
         if self.shape is None or (self.hexagonal and len(self.triangles)):
             return _distinct(self.triangles[:, [[0, 1], [1, 2], [0, 2]]].reshape(-1, 2))
         here = self._shifted(0, 0)
@@ -107,7 +108,7 @@ class Geometry:
 
     @cached_property
     def fans(self) -> Indices:
-        """(node, face, 2): the far corners of the faces at each node, filled up with the node."""
+        """The (node, face, 2) other corners of the faces at each node, padded with the node."""
         faces = self.triangles if len(self.triangles) else self.edges[:, [0, 1, 1]]
         corners = np.concatenate([np.roll(faces, shift, axis=1) for shift in range(3)])
         corners = corners[corners[:, 0].argsort(kind="stable")]
@@ -117,16 +118,16 @@ class Geometry:
         return fans
 
     def offsets(self, origins: Any, targets: Any) -> Floats:
-        """The shortest steps between nodes."""
+        """Return the shortest displacements between nodes, which may wrap around a torus."""
         return shortest(self.points[targets] - self.points[origins], self.period)
 
     def adjacent(self, first: Any, second: Any) -> NDArray[np.bool_]:
-        """Whether cells of a unit grid touch, if only at a corner."""
+        """Return whether cells of a unit grid touch, even if only at a corner."""
         offsets = self.offsets(first, second)
         return np.einsum("na,na->n", offsets, offsets) < 2.5
 
     def settle(self, places: Floats) -> Floats:
-        """Bring places back onto the unit sphere, or into the torus's one period."""
+        """Move points back onto the unit sphere, or into one period of the torus."""
         if self.extent is None:
             return places / np.linalg.norm(places, axis=1, keepdims=True)
         if self.period is None:
@@ -134,7 +135,7 @@ class Geometry:
         return (places - self.extent[:, 0]) % self.period + self.extent[:, 0]
 
     def frames(self, places: Floats) -> Floats:
-        """(place, 2, axis): orthonormal directions along the surface."""
+        """Return (point, 2, axis) orthonormal directions along the surface."""
         if self.shape is not None:
             return np.broadcast_to(np.eye(2), (len(places), 2, 2))
         first = np.cross(places, np.eye(3)[np.abs(places).argmin(1)])
@@ -142,14 +143,14 @@ class Geometry:
         return np.stack([first, np.cross(places, first)], 1)
 
     def points_on(self, other: "Geometry") -> Floats:
-        """Where these nodes would lie on another map of the same surface."""
+        """Return where these nodes would lie on another map of the same surface."""
         if self.shape is None:
             return self.points
         shares = (self.points - self.points.min(0)) / np.maximum(np.ptp(self.points, axis=0), 1)
         return other.points.min(0) + shares * np.ptp(other.points, axis=0)
 
     def _shifted(self, up: int, right: int) -> Indices:
-        """The node that lies so many rows and columns on from each; −1 beyond a plane's rim."""
+        """Return the node at that offset from each node; −1 beyond the edge of a plane."""
         assert self.shape
         nodes = np.arange(self.n_nodes).reshape(self.shape)
         if self.surface == "torus":
@@ -162,6 +163,6 @@ def shortest(steps: Floats, period: Any) -> Floats:
 
 
 def _distinct(corners: Indices) -> Indices:
-    """Edges or faces, each once, without those that leave the grid or collapse."""
+    """Return the distinct edges or faces, without those that leave the grid or collapse."""
     corners = np.sort(corners, axis=1)
     return np.unique(corners[(corners[:, 0] >= 0) & np.diff(corners, axis=1).all(1)], axis=0)

@@ -1,4 +1,4 @@
-"""The generative topographic map as an estimator."""
+"""The generative topographic map."""
 
 import logging
 import math
@@ -15,16 +15,17 @@ from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.mixture import Mixture, Sums
-from armillary.models.geometry import Floats, Geometry
+from armillary.models.geometry import Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
 from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 DEFAULT_NODES = 1024
 MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100
 MIN_ROWS = 5
-STRIDE = 1.8  # where EM creeps, each step goes this much further
+STRIDE = 1.8  # when EM moves slowly, each step is lengthened by this factor
 TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
 MIN_NODE_SPREAD = 0.25  # in scaled units; nodes that follow the data spread by about 1 or more
@@ -35,13 +36,39 @@ log = logging.getLogger(__name__)
 @takes(GTMOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class GTM(Map):
-    """A generative topographic map: a mixture of Gaussians along a smooth sheet.
+    """A generative topographic map: a mixture of Gaussians whose centres lie on a smooth sheet.
+
+    It is the probabilistic counterpart of a SOM. Each row gets a position on [−1, 1]² and a
+    probability density. Missing values, measurement errors and limits are all used.
 
     Attributes
     ----------
-    nodes_, latent_, hits_ : each node's values, place and summed responsibility.
-    variance_ : of the noise about a node, in scaled units.
-    log_likelihood_ : the mean over the training rows, in scaled units.
+    nodes_ : array of shape (n_nodes, n_features)
+        Each node's feature values, in the input's units.
+    latent_ : array of shape (n_nodes, n_axes)
+        Each node's coordinates on the map.
+    hits_ : array of shape (n_nodes,)
+        The weight of the training rows at each node.
+    variance_ : float
+        The variance of the noise about a node, in scaled units.
+    log_likelihood_ : float
+        The mean log-likelihood of the training rows, in scaled units.
+
+    References
+    ----------
+    Bishop, Svensén & Williams (1998). GTM: the generative topographic mapping. Neural Computation
+    10, 215.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> gtm = arm.GTM(grid=(6, 6), max_iter=5).fit(X)
+    >>> gtm.transform(X).shape
+    (200, 2)
+    >>> gtm.score_samples(X).shape
+    (200,)
     """
 
     basis: tuple[int, int] | int | None = GTMOptions.basis
@@ -58,13 +85,34 @@ class GTM(Map):
         return self._unit**2 * float(self.parameters_.variance)
 
     def magnification(self) -> Floats:
-        """√det(JᵀJ) at each node. Large values mark the gaps between clusters."""
+        """Return the area in the data space that a unit of the map's area covers.
+
+        Returns
+        -------
+        array of shape (n_nodes,)
+            √det(JᵀJ) at each node. Large values mark gaps between clusters.
+        """
         jacobians = self.parameters_.jacobians
         metric = jacobians @ jacobians.transpose(0, 2, 1)
         return self._unit**2 * np.sqrt(np.linalg.det(metric).clip(0))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
-        """Draw (row, feature) values from the model, and say which node each came from."""
+        """Draw random rows from the fitted density.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int or Generator, optional
+            The random seed. By default, that of the model.
+
+        Returns
+        -------
+        values : array of shape (n_samples, n_features)
+            The rows, in the input's units.
+        node : array of shape (n_samples,)
+            The node that each row was drawn from.
+        """
         check_is_fitted(self)
         check_count("n_samples", n_samples, 0)
         rng = np.random.default_rng(self._seed() if random_state is None else random_state)
@@ -74,13 +122,9 @@ class GTM(Map):
         n_tiles = 1 + values.size // TILE_VALUES
         for tile, homes in zip(*(np.array_split(a, n_tiles) for a in (values, node)), strict=True):
             if mixture.tangents is not None:
-                frames, gain = (
-                    mixture.tangents[homes],
-                    math.sqrt(mixture.alpha / mixture.across) - 1,
-                )
-                tile += np.einsum(
-                    "na,nad->nd", gain * np.einsum("nad,nd->na", frames, tile), frames
-                )
+                frames, gain = mixture.tangents[homes], math.sqrt(mixture.alpha / mixture.across)
+                along = (gain - 1) * np.einsum("nad,nd->na", frames, tile)
+                tile += np.einsum("na,nad->nd", along, frames)
             tile *= math.sqrt(mixture.across * mixture.variance[0])
             tile += mixture.nodes.take(homes, 0)
             tile[:] = self._in_input_units(tile)
@@ -113,7 +157,7 @@ class GTM(Map):
         return 2 * super()._bytes_per_node(n_features) + 100 * self._n_basis(MAX_DEFAULT_BASIS**2)
 
     def _layouts(self, n_rows: int) -> tuple[Geometry, Geometry]:
-        """Those of the nodes and of the basis functions' centres."""
+        """Return the geometries of the nodes and of the basis functions' centres."""
         shape = shape_for(self._n_nodes(n_rows), 1) if self.grid is None else self.grid
         if self._basis_is_grid:
             centres: Any = self.basis
@@ -132,7 +176,7 @@ class GTM(Map):
                 f"and only {data.n_usable} can be used."
             )
         geometry, centres = self._layouts(data.n_usable)
-        basis = Basis(geometry, centres.points, self.basis_width * centres.spacing)
+        basis = Basis.on(geometry, centres, self.basis_width)
         first = None
         if previous is not None:
             rescaling = np.mean((previous.scaling_.scale / data.scaling.scale) ** 2)

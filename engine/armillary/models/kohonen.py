@@ -10,10 +10,11 @@ import numpy as np
 from armillary.estimators.learner import Iteration, moved
 from armillary.kernels.dispatch import nearest, sum_rows
 from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Nearest, Sums
-from armillary.models.geometry import Floats, Geometry, shortest
+from armillary.models.geometry import Geometry, shortest
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host
 from armillary.stats.additive import Additive
+from armillary.stats.moments import Floats
 
 MIN_KERNEL_WEIGHT = 1e-100  # so that products of two weights avoid slow subnormal numbers
 

@@ -16,9 +16,10 @@ from scipy.spatial.distance import cdist
 from armillary.estimators.learner import Iteration, moved
 from armillary.kernels.dispatch import sum_rows
 from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Sums
-from armillary.models.geometry import Floats, Geometry
+from armillary.models.geometry import Geometry
 from armillary.models.principal import principal
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 # Exponents are floored here, which keeps the products of basis functions clear of subnormals.
 MIN_EXPONENT = -150.0

@@ -1,4 +1,4 @@
-"""What all maps share: nodes that lie both on a latent surface and among the data."""
+"""What SOM, GTM and PPS share: nodes that lie both on a latent surface and in the data space."""
 
 import math
 from abc import abstractmethod
@@ -19,9 +19,10 @@ from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
 from armillary.kernels.dispatch import posterior
 from armillary.kernels.portable import closest_in_fans
-from armillary.models.geometry import Floats, Geometry
+from armillary.models.geometry import Geometry
 from armillary.options.models import MapOptions
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,34 +34,53 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     _shortest_side: ClassVar[int]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
+        """Fit the map and return the same rows' nodes. The arguments are those of `fit`."""
         table = accept(X, sample_weight=sample_weight, **arrays)
         return self.fit(table).predict(table)
 
     @property
     def geometry_(self) -> Geometry:
+        """The layout of the nodes on the map, with their neighbours."""
         return self.parameters_.geometry
 
     @property
     def latent_(self) -> Floats:
-        """(node, axis): where the nodes lie on the map."""
+        """The nodes' coordinates on the map, with shape (n_nodes, n_axes)."""
         return self.geometry_.points
 
     @property
     def nodes_(self) -> Floats:
-        """(node, feature): where the nodes lie among the data, in the input's units."""
+        """The nodes' feature values in the input's units, with shape (n_nodes, n_features)."""
         return self._in_input_units(self.parameters_.nodes)
 
     @property
     def scaled_nodes_(self) -> Floats:
-        """The nodes as the model sees them: transformed, centred and scaled."""
+        """The nodes' feature values after transforming, centring and scaling."""
         return self.parameters_.nodes
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's node; −1 for a row that holds nothing."""
+        """Return each row's node: the nearest for a SOM, and the most probable for a GTM or PPS.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            An index into `nodes_`; −1 for a row that has no values.
+        """
         return self._column("node", accept(X, errors=errors, limits=limits))
 
     def u_matrix(self) -> Floats:
-        """Each node's mean distance from its neighbours. Ridges are the borders of clusters."""
+        """Return each node's mean distance from its neighbours, in scaled units.
+
+        Returns
+        -------
+        array of shape (n_nodes,)
+            Ridges of large values are the borders between clusters.
+        """
         check_is_fitted(self)
         edges, nodes = self.geometry_.edges, self.parameters_.nodes
         lengths = np.linalg.norm(nodes[edges[:, 0]] - nodes[edges[:, 1]], axis=1)
@@ -70,23 +90,34 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     @abstractmethod
     def magnification(self) -> Floats:
-        """At each node, the area among the data that a unit of the map's area covers."""
+        """Return the area in the data space that a unit of the map's area covers.
+
+        Returns
+        -------
+        array of shape (n_nodes,)
+        """
 
     def node_density(self) -> Floats:
-        """At each node, the share of the training rows per unit of area, or per steradian."""
+        """Return the share of the training rows per unit of the map's area, at each node.
+
+        Returns
+        -------
+        array of shape (n_nodes,)
+            On a sphere, the unit of area is the steradian.
+        """
         return self.hits_ / (self.hits_.sum() * self.geometry_.cell_area)
 
     def _imputed(self, block: Block) -> dict[str, Any]:
         nothing = np.empty((self.geometry_.n_nodes, 0))
         expected = posterior(block, self.parameters_.mixture, nothing, fill=True).expected
-        # A row that holds nothing has the mean of all nodes.
+        # A row that has no values gets the mean of all nodes.
         return {"imputed": np.where(np.isnan(expected), self.parameters_.nodes.mean(0), expected)}
 
     def _at_nodes(self, node: Any) -> Floats:
         return np.vstack([self.latent_, np.full(self._n_features_out, np.nan)])[node]
 
     def _in_triangles(self, block: Block, node: Any) -> Floats:
-        """The closest point among the data on the faces at each row's node, as a place."""
+        """Return the map position of the point nearest to each row on the faces at its node."""
         geometry, home = self.geometry_, np.maximum(node, 0)
         corners, shares = closest_in_fans(block, self.parameters_.mixture, home, geometry.fans)
         steps = np.einsum("nc,nca->na", shares, geometry.offsets(home[:, None], corners))
@@ -130,7 +161,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         return inherited | {"grid": self.grid, "n_nodes": self.n_nodes}
 
     def _nodes_from(self, previous: "Map", geometry: Geometry, data: TrainingData) -> Floats:
-        """The scaled nodes at which a refit starts."""
+        """Return the scaled nodes from which a refit starts."""
         if previous.geometry_.surface != geometry.surface:
             raise ArmillaryError(
                 f"A {geometry.surface} cannot start from a map on a {previous.geometry_.surface}."
@@ -166,13 +197,13 @@ def geometry_in(dataset: xr.Dataset) -> Geometry:
 
 
 def scaled(values: Floats, data: TrainingData) -> Floats:
-    """Values in the input's units, as a fit to `data` sees them."""
-    parts = read(accept(values), as_values(data.features)).reduce(lambda block: [block.values])
-    return data.scaling.apply(Block(np.concatenate(parts)), np.float64).values
+    """Transform and scale values in the input's units, as a fit to `data` does."""
+    blocks = list(read(accept(values), as_values(data.features)))
+    return data.scaling.apply(Block.concatenate(blocks), np.float64).values
 
 
 def shape_for(n_nodes: int, ratio: float, multiple: int = 1) -> tuple[int, int]:
-    """Rows and columns in about that ratio; exactly `n_nodes` if a nearby count of rows allows."""
+    """Return rows and columns in about that ratio, with exactly `n_nodes` nodes if possible."""
     ideal = math.sqrt(n_nodes / ratio)
     nearby = range(multiple, math.isqrt(n_nodes) + 1, multiple)
     exact = [rows for rows in nearby if n_nodes % rows == 0 and 1 / 1.5 < rows / ideal < 1.5]

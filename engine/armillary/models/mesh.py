@@ -1,9 +1,8 @@
-"""A grid of hexagons over a 2-D layout, laid out and numbered as in the R package quollr.
+"""A hexagonal mesh over a 2-D layout, lifted into the data space (Gamage et al., quollr).
 
-A layout's bins lifted among the data, each to the mean of its rows (Gamage et al., quollr).
-
-A value counts by its precision 1 / (1 + s²), with its error s in scaled units. A limit stands at
-its bound, and differs from a vertex only if that lies on its wrong side.
+Each occupied bin becomes a vertex at the mean of its rows. Bins are laid out and numbered as in the
+R package quollr. A value counts by its precision 1 / (1 + s²), where s is its scaled error. A limit
+counts as its bound, and differs from a vertex only if the vertex lies on its wrong side.
 """
 
 import math
@@ -23,12 +22,12 @@ from armillary.estimators.training_data import TrainingData
 from armillary.kernels.compiler import compiled
 from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
-from armillary.models.geometry import Floats
+from armillary.models.geometry import ROW_HEIGHT
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 BUFFER = 0.1
 MAX_BINS = 2**20
-RISE = math.sqrt(3) / 2  # from one row of hexagons to the next, in their widths
 SHARPNESS = 1e-3  # a noise so small that the kernels treat a limit as a hard bound
 
 Pair = tuple[float, float]
@@ -36,7 +35,7 @@ Pair = tuple[float, float]
 
 @dataclass(frozen=True)
 class Honeycomb:
-    """In the layout's own units. Bins count from 0 along rows. Odd rows lie half a bin right."""
+    """A hexagonal grid in the layout's units. Bins count along rows; odd rows shift right."""
 
     origin: Pair  # the centre of bin 0
     width: float
@@ -47,19 +46,19 @@ class Honeycomb:
     def over(
         cls, low: Pair, high: Pair, columns: int, buffer: float = BUFFER, shift: Pair = (0, 0)
     ) -> Self:
-        """`shift` moves the origin left and down by shares of a bin. A bin is added to make up."""
+        """Cover a rectangle. `shift` moves the origin left and down by fractions of a bin."""
         span = high[0] - low[0]
         ratio = (high[1] - low[1]) / span
         height = ratio + buffer * (1 + ratio)
-        rows = math.ceil(1 + height * (columns - 1) / (RISE * (1 + 2 * buffer)))
+        rows = math.ceil(1 + height * (columns - 1) / (ROW_HEIGHT * (1 + 2 * buffer)))
         if rows * columns > MAX_BINS:
             raise ArmillaryError(
                 f"{columns:,} bins across need {rows:,} up, and a grid holds at most "
                 f"{MAX_BINS:,}. Choose fewer, or give the layout's longer axis first."
             )
-        width = span * height / (RISE * (rows - 1))
+        width = span * height / (ROW_HEIGHT * (rows - 1))
         x = low[0] - buffer * span - shift[0] * width
-        y = low[1] - buffer * ratio * span - shift[1] * width * RISE
+        y = low[1] - buffer * ratio * span - shift[1] * width * ROW_HEIGHT
         return cls((x, y), width, columns + (shift[0] > 0), rows + (shift[1] > 0))
 
     def __len__(self) -> int:
@@ -67,25 +66,27 @@ class Honeycomb:
 
     @property
     def right(self) -> float:
-        """Where the hexagons end. Points beyond join the last ones."""
+        """The right edge of the grid. Points beyond it join the last hexagons."""
         return self.origin[0] + self.columns * self.width
 
     def centres(self, bins: NDArray[Any]) -> Floats:
         row, column = np.divmod(bins, self.columns)
-        return self.width * np.stack([column + row % 2 / 2, row * RISE], axis=-1) + self.origin
+        return (
+            self.width * np.stack([column + row % 2 / 2, row * ROW_HEIGHT], axis=-1) + self.origin
+        )
 
     def corners(self, bins: NDArray[Any]) -> Floats:
-        """(bin, 6, 2), anticlockwise from the top."""
+        """Return the (bin, 6, 2) corners, anticlockwise from the top."""
         angles = np.radians(90 + 60 * np.arange(6))
         around = np.column_stack([np.cos(angles), np.sin(angles)]) * self.width / math.sqrt(3)
         return self.centres(bins)[:, None] + around
 
     def locate(self, places: NDArray[Any]) -> NDArray[np.int64]:
-        """The nearest bin to each of (point, 2), the lower one on a tie; −1 for NaN."""
+        """Return the nearest bin to each of (point, 2), the lower one on a tie; −1 for NaN."""
         return _locate((places - np.array(self.origin)) / self.width, self.columns, self.rows)
 
     def edges(self, bins: NDArray[Any]) -> NDArray[np.intp]:
-        """(edge, 2): the positions of those sorted `bins` that share a side."""
+        """Return (edge, 2) indices into the sorted `bins`, for those that share a side."""
         row, column = np.divmod(bins, self.columns)
         pairs = []
         for rise, beside in (0, column + 1), (1, column + row % 2 - 1), (1, column + row % 2):
@@ -103,21 +104,21 @@ def _locate(places: Any, columns: int, rows: int) -> Any:
         x, y, least = places[point, 0], places[point, 1], np.inf
         if not np.isfinite(x + y):
             continue
-        below = int(min(max(y / RISE, 0), rows - 2))
+        below = int(min(max(y / ROW_HEIGHT, 0), rows - 2))
         for row in range(below, below + 2):
             along = x - row % 2 / 2
             column = int(min(max(np.ceil(along - 0.5), 0), columns - 1))
-            square = (along - column) ** 2 + (y - row * RISE) ** 2
+            square = (along - column) ** 2 + (y - row * ROW_HEIGHT) ** 2
             if square < least:
                 least, bins[point] = square, row * columns + column
     return bins
 
 
 class Values(NamedTuple):
-    """A scaled block with every default written out."""
+    """A scaled block with its precisions, limits and weights as full arrays, for the kernels."""
 
-    values: Floats  # (row, feature), 0 in a gap
-    precision: Floats  # 0 in a gap
+    values: Floats  # (row, feature), 0 if missing
+    precision: Floats  # 0 if missing
     limits: NDArray[np.int8]
     weights: Floats  # (row,)
 
@@ -155,7 +156,7 @@ class BinSums:
 
 
 class Pruning(NamedTuple):
-    """What a mesh leaves out."""
+    """Which bins and edges a mesh leaves out."""
 
     min_rows: int = 1
     min_density: float = 0  # the mean count of a bin's occupied neighbours, over that of all bins
@@ -173,7 +174,7 @@ class Lifted:
 
     @classmethod
     def of(cls, grid: Honeycomb, found: BinSums, pruning: Pruning, at_means: bool = False) -> Self:
-        """A feature that a bin's rows all lack takes its mean over the catalogue."""
+        """Build the mesh. A feature that all rows of a bin lack takes its overall mean."""
         counts = found.sums[:, 0].astype(np.int64)
         kept = counts >= pruning.min_rows
         if pruning.min_density:
@@ -196,7 +197,7 @@ class Lifted:
 
     @property
     def lengths(self) -> Floats:
-        """Of the lifted edges. Long ones show where the layout joins rows that lie far apart."""
+        """The edges' lengths in the data space. Long ones join rows that lie far apart."""
         return _lengths(self.vertices, self.edges)
 
     @cached_property
@@ -204,17 +205,17 @@ class Lifted:
         return Mixture(self.vertices, np.full(self.vertices.shape[1], SHARPNESS), SHARPNESS)
 
     def nearest(self, block: Block) -> NDArray[Any]:
-        """Each row's nearest vertex among the data; −1 if it holds nothing."""
+        """Return each row's nearest vertex in the data space; −1 if it has no values."""
         return place(block, self.mixture)[0]
 
     def own(self, places: Floats) -> NDArray[np.intp]:
-        """The vertex of each place's bin; −1 if it has none."""
+        """Return the vertex of the bin at each position of the layout; −1 if it has none."""
         vertex = np.full(len(self.grid) + 1, -1)
         vertex[self.bins] = np.arange(len(self.bins))
         return vertex[self.grid.locate(places)]
 
     def misfit(self, rows: Values, vertex: NDArray[Any]) -> Floats:
-        """(row, 2): Σ|e| and Σe² from a vertex, made up to all features. NaN for the vertex −1."""
+        """Return each row's Σ|e| and Σe² from its vertex, scaled up to all features."""
         return _misfit(rows, self.vertices, vertex.astype(np.int64))
 
 
@@ -275,7 +276,31 @@ _DIMENSIONS = {
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LiftedMesh(Estimator):
-    """What `armillary.diagnose` makes of a layout. A row goes to its nearest vertex."""
+    """A hexagonal mesh over a 2-D layout, with each vertex at the mean of its bin's rows.
+
+    `armillary.diagnose` makes one from a layout such as a UMAP; it has no `fit` of its own. It
+    projects a new row onto the layout at its nearest vertex.
+
+    Attributes
+    ----------
+    vertices_ : array of shape (n_vertices, n_features)
+        The vertices, in the input's units.
+    bins_, edges_ : DataFrame
+        The occupied bins, and the edges between them.
+
+    References
+    ----------
+    Gamage et al., the R package quollr.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> mesh = arm.diagnose(X, X[:, :2]).mesh
+    >>> mesh.transform(X[:10]).shape
+    (10, 2)
+    """
 
     _uses: ClassVar = frozenset({"errors", "limits"})
     _n_features_out: ClassVar = 2
@@ -290,33 +315,54 @@ class LiftedMesh(Estimator):
 
     @property
     def vertices_(self) -> Floats:
-        """(vertex, feature), in the input's units."""
+        """The vertices in the input's units, with shape (n_vertices, n_features)."""
         return self._in_input_units(self.parameters_.vertices)
 
     @property
     def bins_(self) -> pd.DataFrame:
-        """A line for each vertex: its bin, its count of rows, and its place on the layout."""
+        """A table with each vertex's bin, number of rows, and position on the layout."""
         lifted = self.parameters_
         x, y = lifted.places.T
         return pd.DataFrame({"bin": lifted.bins, "rows": lifted.counts, "x": x, "y": y})
 
     @property
     def edges_(self) -> pd.DataFrame:
-        """A line for each edge: its two bins, and its length among the data."""
+        """A table with each edge's two bins, and its length in the data space."""
         start, end = self.parameters_.bins[self.parameters_.edges].T
         lengths = self._unit * self.parameters_.lengths
         return pd.DataFrame({"start": start, "end": end, "length": lengths})
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """The bin of each row's nearest vertex; −1 for a row that holds nothing."""
+        """Return the bin of each row's nearest vertex.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            −1 for a row that has no values.
+        """
         return self._column("bin", accept(X, errors=errors, limits=limits))
 
     def residuals(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, feature): each value less its nearest vertex's, unscaled."""
+        """Return each value minus that of the row's nearest vertex, without scaling.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features)
+        """
         return self._column("residuals", accept(X, errors=errors, limits=limits))
 
     def _train(self, job: Job) -> Trained:
-        raise ArmillaryError("A mesh is lifted from a layout. Call armillary.diagnose(X, layout).")
+        raise ArmillaryError("A mesh is made from a layout. Call armillary.diagnose(X, layout).")
 
     def _result_names(self) -> list[str]:
         return ["coordinates", "bin", "distance"]

@@ -1,4 +1,4 @@
-"""The probabilistic principal surface as an estimator."""
+"""The probabilistic principal surface."""
 
 import warnings
 from dataclasses import dataclass
@@ -16,10 +16,36 @@ MIN_STEADY_ALPHA = 0.3
 @takes(PPSOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPS(GTM):
-    """A probabilistic principal surface: a GTM whose noise is oriented, by default on a sphere.
+    """A probabilistic principal surface: a GTM with oriented noise, by default on a sphere.
 
-    A sphere has no rim for outlying rows to pile up on. It takes the settings of a GTM, with
-    `n_nodes` and `basis` as counts, and also these.
+    A sphere has no edge on which outlying rows could pile up. Its coordinates are unit vectors, and
+    `n_nodes` and `basis` are then counts. A PPS needs at least three features.
+
+    Attributes
+    ----------
+    nodes_ : array of shape (n_nodes, n_features)
+        Each node's feature values, in the input's units.
+    latent_ : array of shape (n_nodes, n_axes)
+        Each node's coordinates on the map.
+    hits_ : array of shape (n_nodes,)
+        The weight of the training rows at each node.
+    variance_ : float
+        The variance of the noise about a node, in scaled units.
+    log_likelihood_ : float
+        The mean log-likelihood of the training rows, in scaled units.
+
+    References
+    ----------
+    Chang & Ghosh (2001). A unified model for probabilistic principal surfaces. IEEE Transactions on
+    Pattern Analysis and Machine Intelligence 23, 22.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> arm.PPS(n_nodes=50, max_iter=5).fit_transform(X).shape
+    (200, 3)
     """
 
     surface: str = PPSOptions.surface
@@ -28,7 +54,7 @@ class PPS(GTM):
     def check_settings(self) -> None:
         super().check_settings()
         if self.alpha < MIN_STEADY_ALPHA:
-            warnings.warn(f"Below alpha={MIN_STEADY_ALPHA}, a fit may not settle.", stacklevel=3)
+            warnings.warn(f"Below alpha={MIN_STEADY_ALPHA}, a fit may not converge.", stacklevel=3)
         if self.surface == "sphere":
             if self.grid is not None or self._basis_is_grid:
                 raise ArmillaryError(

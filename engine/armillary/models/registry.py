@@ -1,4 +1,4 @@
-"""A saved model, back as an estimator. A store names its class, but never causes an import."""
+"""Loading a saved model. A store names its class, but never causes outside code to be imported."""
 
 import os
 import sys
@@ -19,9 +19,27 @@ from armillary.store.columns import source_name
 
 
 def load(source: Any) -> Any:
-    """Load a model from its store, or the one that a projection holds.
+    """Load a fitted model.
 
-    The class of a model of your own must have been imported.
+    Parameters
+    ----------
+    source : str, path or xarray.Dataset
+        A model's store, or a projection, which holds the model that made it. The class of a model
+        of your own must already have been imported.
+
+    Returns
+    -------
+    estimator
+        The fitted model. A saved `Reduced` or `NEC` comes back as one; a clustered projection gives
+        the model that was clustered.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> catalogue = arm.simulate(rows=500)
+    >>> projection = arm.SOM(grid=(4, 4), max_iter=3).fit(catalogue).project(catalogue)
+    >>> arm.load(projection).grid
+    (4, 4)
     """
     is_path = isinstance(source, str | os.PathLike)
     if is_path and not opener.is_store(source) and Path(source).exists():
@@ -54,18 +72,18 @@ def load(source: Any) -> Any:
     return fitted
 
 
-def maker_of(placed: xr.Dataset) -> Any:
-    """A projection's model. If its class is not imported, all of it that reads the features."""
-    dataset = model_of(placed)
+def maker_of(projection: xr.Dataset) -> Any:
+    """Return a projection's model, or a stand-in if its class has not been imported."""
+    dataset = model_of(projection)
     if dataset is None or "defined_in" not in dataset.attrs or _class_of(dataset):
-        return load(placed)
+        return load(projection)
     common = {field.name for field in fields(Unimported)}
     settings = {key: value for key, value in dataset.attrs["settings"].items() if key in common}
     return Unimported.from_dataset(dataset.assign_attrs(settings=settings))
 
 
 class Unimported(Estimator):
-    """The features and the scaling of a model whose class is not at hand."""
+    """A stand-in with only the features and scaling of a model whose class is not imported."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ArmillaryError("This needs the model's own class. Import it first.")

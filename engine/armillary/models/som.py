@@ -1,4 +1,4 @@
-"""The self-organising map as an estimator."""
+"""The self-organising map."""
 
 import math
 import os
@@ -19,30 +19,56 @@ from armillary.estimators.mixins import mean_score
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.portable import closest_on_faces
-from armillary.models.geometry import ROW_HEIGHT, Floats, Geometry, shortest
+from armillary.models.geometry import ROW_HEIGHT, Geometry, shortest
 from armillary.models.kohonen import Codebook, FitStats, KohonenRule, tally, torn
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
 from armillary.options.models import SOMOptions
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 USUAL_NODES, MAX_DEFAULT_NODES = 1024, 4096
 LONGEST_DEFAULT_RATIO = 2.0
 MIN_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
-STRIDE = 1.7  # nodes lag behind a shrinking radius; longer steps keep up with it in half the time
-MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the rows that a node has
+STRIDE = 1.7  # nodes lag behind a shrinking radius, and longer steps halve the iterations needed
+MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the number of rows per node
 
 
 @takes(SOMOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class SOM(Map):
-    """A batch self-organising map.
+    """A self-organising map, trained with the batch algorithm.
+
+    A grid of nodes is fitted to the rows so that neighbouring nodes stand for similar rows. Missing
+    values, measurement errors and limits are all used.
 
     Attributes
     ----------
-    nodes_, latent_, hits_ : each node's prototype, place and weight of training rows.
-    quantization_error_, topographic_error_ : of the training rows.
+    nodes_ : array of shape (n_nodes, n_features)
+        Each node's feature values, in the input's units.
+    latent_ : array of shape (n_nodes, n_axes)
+        Each node's coordinates on the map.
+    hits_ : array of shape (n_nodes,)
+        The weight of the training rows at each node.
+    quantization_error_ : float
+        The mean distance from a training row to its nearest node.
+    topographic_error_ : float
+        The share of training rows whose two nearest nodes are not neighbours.
+
+    References
+    ----------
+    Kohonen (1995). Self-Organizing Maps. Springer.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> catalogue = arm.simulate(rows=500)
+    >>> som = arm.SOM(grid=(4, 5), max_iter=5).fit(catalogue)
+    >>> som.latent_.shape
+    (20, 2)
+    >>> som.project(catalogue)["coordinates"].shape
+    (500, 2)
     """
 
     lattice: str = SOMOptions.lattice
@@ -58,11 +84,21 @@ class SOM(Map):
 
     @classmethod
     def from_codebook(cls, codebook: Any, X: Any = None, **settings: Any) -> Self:
-        """Adopt prototypes that were trained elsewhere, as they are.
+        """Make a fitted SOM from prototypes that were trained elsewhere, without changing them.
 
-        `codebook` is a SOM_PAK file, a (rows, columns, feature) array, or a (node, feature) array
-        or data frame in row-major order, with `grid`. Distances are unscaled unless `scale` is
-        given. With `X`, the features are read from it, and its rows give the hits and scores.
+        Parameters
+        ----------
+        codebook : path, array or DataFrame
+            A SOM_PAK file, an array of shape (rows, columns, n_features), or a table of shape
+            (n_nodes, n_features) in row-major order. The last also needs the setting `grid`.
+        X : array, DataFrame, Dataset or path, optional
+            A table from which to read the features. Its rows give `hits_` and the errors.
+        **settings
+            Settings of the SOM. Distances are unscaled unless `scale` is given.
+
+        Returns
+        -------
+        SOM
         """
         if isinstance(codebook, str | os.PathLike):
             from armillary.io.readers.som_pak import read_codebook
@@ -88,7 +124,9 @@ class SOM(Map):
                 "Give grid=(rows, columns), and one line for each node."
             )
         if not np.isfinite(nodes).all():
-            raise ArmillaryError("The codebook has gaps. Every node needs all of its values.")
+            raise ArmillaryError(
+                "The codebook has missing values. Every node needs all of its values."
+            )
 
         data = som._scan(accept(codebook if X is None else X), som._seed())
         parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
@@ -98,16 +136,42 @@ class SOM(Map):
         return som
 
     def quantization_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
-        """The mean distance from a row to its nearest node."""
+        """Return the mean distance from a row to its nearest node.
+
+        Parameters
+        ----------
+        X, sample_weight, **arrays
+            The rows, their weights, and their `errors` and `limits`, as for `score`.
+
+        Returns
+        -------
+        float
+        """
         return -self.score(X, sample_weight=sample_weight, **arrays)
 
     def topographic_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
-        """The share of rows whose two nearest nodes do not touch. Diagonal neighbours touch."""
+        """Return the share of rows whose two nearest nodes do not touch, even at a corner.
+
+        Parameters
+        ----------
+        X, sample_weight, **arrays
+            The rows, their weights, and their `errors` and `limits`, as for `score`.
+
+        Returns
+        -------
+        float
+        """
         table = accept(X, **arrays)
         return mean_score(self, self._column("torn", table), table, sample_weight)
 
     def magnification(self) -> Floats:
-        """The area among the data per unit of the map's area, over the faces at each node."""
+        """Return the area in the data space that a unit of the map's area covers.
+
+        Returns
+        -------
+        array of shape (n_nodes,)
+            The mean over the faces at each node. Large values mark gaps between clusters.
+        """
         geometry, nodes = self.geometry_, self.parameters_.nodes
         corners = geometry.triangles
         a, b = (nodes[corners[:, i]] - nodes[corners[:, 0]] for i in (1, 2))
@@ -128,7 +192,7 @@ class SOM(Map):
         return self.lattice == "hexagonal" and bool(self.toroidal)
 
     def _default_n_nodes(self, n_rows: int) -> int:
-        roomy = min(2 * n_rows, USUAL_NODES)  # few rows are told apart better with a node each
+        roomy = min(2 * n_rows, USUAL_NODES)  # in a small table, each row can have its own node
         return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MAX_DEFAULT_NODES)
 
     def _shape_like(self, axes: Principal, n_rows: int) -> tuple[int, int]:
@@ -150,7 +214,7 @@ class SOM(Map):
         shape = self._shape_like(axes, data.n_usable) if self.grid is None else self.grid
         geometry = self._geometry(shape)
         if previous is None:
-            nodes = None if self.toroidal else axes.spanned(geometry.points)  # no plane closes up
+            nodes = None if self.toroidal else axes.spanned(geometry.points)  # a plane cannot wrap
             widest = max(shape) / 4
         else:
             nodes = self._nodes_from(previous, geometry, data)
@@ -194,7 +258,7 @@ class SOM(Map):
         return results
 
     def _decode(self, places: Floats) -> Floats:
-        """Prototypes, interpolated over the faces of the grid."""
+        """Interpolate the prototypes over the faces of the grid."""
         geometry = self.geometry_
         places = geometry.settle(places)
         corner = np.asarray(geometry.extent)[:, 0]

@@ -1,4 +1,4 @@
-"""Classifiers that give each class one or more probabilistic principal surfaces."""
+"""The base class of the classifiers, which give each class probabilistic principal surfaces."""
 
 import logging
 from abc import abstractmethod
@@ -32,18 +32,18 @@ from armillary.models.classifiers.trainer import (
     FoldedBlock,
     Trainer,
 )
-from armillary.models.geometry import Floats
 from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
 from armillary.options.models import ClassifierOptions
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 
 CLASS_RESULTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
 
 log = logging.getLogger(__name__)
 
 
-class Fitted(NamedTuple):
+class ClassifierParameters(NamedTuple):
     classes: NDArray[Any]
     ensemble: Ensemble
     overview: Manifold
@@ -52,14 +52,7 @@ class Fitted(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, IterativeEstimator):
-    """What `PPSClassifier` and `PPSCommittee` share.
-
-    Attributes
-    ----------
-    classes_, priors_ : the labels in order, and their prior probabilities.
-    confusion_ : cross-validated counts, with true classes as rows; None without `folds`.
-    map_ : a PPS of all labelled rows, on which `transform` and `project` place rows.
-    """
+    """What `PPSClassifier` and `PPSCommittee` share."""
 
     scale: str = ClassifierOptions.scale
     n_nodes: int = ClassifierOptions.n_nodes
@@ -74,9 +67,19 @@ class Classifier(ClassifierMixin, IterativeEstimator):
     _fold_ensembles = ()  # only the copy that `fit_project` makes has any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
-        """`y` is an array of labels, or a column's name or a condition. Blank labels are skipped.
+        """Fit the surfaces of each class to its labelled rows.
 
-        The other arguments are those of a map's `fit`.
+        Parameters
+        ----------
+        X, sample_weight, **options
+            As for `PPS.fit`, except that there is no `start_from`.
+        y : array of shape (n_rows,) or str
+            The labels, or a column or condition of `X` that gives them, such as "redshift > 2".
+            Rows with a blank label are left out.
+
+        Returns
+        -------
+        self
         """
         self._fit(X, y, sample_weight, **options)
         return self
@@ -91,11 +94,21 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         limits: Any = None,
         **options: Any,
     ) -> xr.Dataset:
-        """Fit, and label the same table. The arguments are those of `fit`.
+        """Fit, and classify the same table without overstating the accuracy of its training rows.
 
-        With `folds`, each training row is labelled by the fold that did not learn from it, and is
-        marked `held_out`. Its results are then as good as a new row's, and agree with `confusion_`.
-        `fit(X).project(X)` would flatter them. Other rows are labelled by the whole classifier.
+        With `folds`, each training row is classified by the fold that was not trained on it, and is
+        marked `held_out`. Its results are then as reliable as a new row's, and agree with
+        `confusion_`. Other rows are classified by the classifier of all training rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, errors, limits, **options
+            As for `fit`.
+
+        Returns
+        -------
+        xarray.Dataset
+            A projection, as from `project`.
         """
         table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
         validation = self._fit(table, y, **options)
@@ -109,25 +122,70 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         return labeller._projection(table, validation.blocks, {"columns": None, "absent": None})
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose predicted class is `y`."""
+        """Return the accuracy: the share of rows whose predicted class is `y`.
+
+        Parameters
+        ----------
+        X, sample_weight
+            The rows and their weights, as for `fit`.
+        y : array of shape (n_rows,)
+            The true classes.
+
+        Returns
+        -------
+        float
+        """
         check_paired(X, y, "y")
         check_paired(X, sample_weight, "sample_weight")
         return super().score(X, y, sample_weight)
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's most probable class."""
+        """Return each row's most probable class.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Labels from `classes_`.
+        """
         return self._column("predicted", accept(X, errors=errors, limits=limits))
 
     def predict_proba(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, class) probabilities. A row that holds nothing keeps the priors."""
+        """Return the probability of each class for each row.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+            In the order of `classes_`. A row that has no values gets the priors.
+        """
         return self._column("probabilities", accept(X, errors=errors, limits=limits))
 
     def novelty(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's misfit to the class that it fits best. Above 1, it is unlike any class."""
+        """Return each row's misfit to the class that it fits best.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            A row above 1 is unlike any class.
+        """
         return self._column("novelty", accept(X, errors=errors, limits=limits))
 
     def check_readable(self, other: Any, *, after: Any) -> None:
-        """Before any training, refuse a table that could not be labelled `after` a fit to this."""
+        """Refuse, before any training, a table that a fit to the table `after` could not read."""
         read(accept(other), self._scan(accept(after), self._seed()).features)
 
     @property
@@ -189,7 +247,9 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         job, priors = job._replace(data=classes.data), self._priors(classes)
         for name, count in zip(classes.names, classes.counts, strict=True):
             if count < ROWS_PER_FUNCTION:
-                log.warning("The class %r has only %d rows, so it is a rough guess", name, count)
+                log.warning(
+                    "The class %r has only %d rows, so its model is unreliable", name, count
+                )
         trainer, confusion = self._trainer(len(job.data.features)), None
         if self.folds:
             confusion, self._validation = trainer.cross_validate(
@@ -199,7 +259,7 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         *surfaces, overview = trained.parameters.weighted()
         ensemble = trainer.weighed(surfaces, job.data.sample, priors, job.seed)
         return trained._replace(
-            parameters=Fitted(classes.names, ensemble, overview.manifold, confusion)
+            parameters=ClassifierParameters(classes.names, ensemble, overview.manifold, confusion)
         )
 
     def _priors(self, classes: LabeledData) -> Floats:
@@ -291,9 +351,9 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         )
 
     @classmethod
-    def _load_parameters(cls, dataset: xr.Dataset) -> Fitted:
+    def _load_parameters(cls, dataset: xr.Dataset) -> ClassifierParameters:
         names = dataset.attrs["classes"]
-        return Fitted(
+        return ClassifierParameters(
             np.array(names, object if isinstance(names[0], str) else None),
             Ensemble.from_dataset(dataset),
             PPS._load_parameters(dataset),

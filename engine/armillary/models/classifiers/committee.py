@@ -1,4 +1,4 @@
-"""One surface for each class, or a committee of them (Staiano et al. 2004)."""
+"""The public classifiers: one surface for each class, or a committee of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +9,43 @@ from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_number
 from armillary.models.classifiers.classifier import Classifier
-from armillary.models.geometry import Floats
 from armillary.options.models import CommitteeOptions, PPSClassifierOptions
+from armillary.stats.moments import Floats
 
 
 @takes(PPSClassifierOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPSClassifier(Classifier):
-    """One spherical PPS for each class. It takes the settings of `Classifier`, and these."""
+    """A classifier that models each class with one spherical probabilistic principal surface.
+
+    It gives class probabilities for rows with missing values, errors and limits, and flags rows
+    that are unlike any class.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The labels, sorted.
+    priors_ : array of shape (n_classes,)
+        Their prior probabilities.
+    confusion_ : DataFrame or None
+        With `folds`, the cross-validated counts, with a row for each true class.
+    map_ : PPS
+        A map of all labelled rows, whose coordinates `transform` and `project` return.
+
+    References
+    ----------
+    Chang & Ghosh (2001). A unified model for probabilistic principal surfaces. IEEE Transactions on
+    Pattern Analysis and Machine Intelligence 23, 22.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(300, n_features=5, centers=3, random_state=0)
+    >>> classifier = arm.PPSClassifier(n_nodes=16, max_iter=5).fit(X[:200], y[:200])
+    >>> classifier.score(X[200:], y[200:]) > 0.95
+    True
+    """
 
     rule: str = PPSClassifierOptions.rule
     alpha: float | None = PPSClassifierOptions.alpha
@@ -24,9 +53,7 @@ class PPSClassifier(Classifier):
     def check_settings(self) -> None:
         super().check_settings()
         if self.rule == "manifold" and self.priors is not None:
-            raise ArmillaryError(
-                "The rule 'manifold' goes by distance alone. Leave out the priors."
-            )
+            raise ArmillaryError("The rule 'manifold' uses only distances. Leave out the priors.")
 
     def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
         if self.alpha is None:
@@ -41,11 +68,39 @@ class PPSClassifier(Classifier):
 @takes(CommitteeOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPSCommittee(Classifier):
-    """Several PPS for each class, whose densities are mixed. It takes `Classifier`'s settings too.
+    """A classifier that models each class with a mixture of several principal surfaces.
+
+    It is like `PPSClassifier`, but the members of a class differ in `alpha`, and are combined by
+    bagging or stacking.
 
     Attributes
     ----------
-    shares_ : (class, member) weights of the members.
+    classes_ : array of shape (n_classes,)
+        The labels, sorted.
+    priors_ : array of shape (n_classes,)
+        Their prior probabilities.
+    confusion_ : DataFrame or None
+        With `folds`, the cross-validated counts, with a row for each true class.
+    map_ : PPS
+        A map of all labelled rows, whose coordinates `transform` and `project` return.
+    shares_ : array of shape (n_classes, n_members)
+        The weight of each member in its class.
+
+    References
+    ----------
+    Staiano et al. (2004) introduced committees of spherical PPS.
+
+    Smyth & Wolpert (1999). Linearly combining density estimators via stacking. Machine Learning 36,
+    59.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(300, n_features=5, centers=3, random_state=0)
+    >>> committee = arm.PPSCommittee(n_members=2, n_nodes=16, max_iter=5).fit(X, y)
+    >>> committee.predict_proba(X).shape
+    (300, 3)
     """
 
     method: str = CommitteeOptions.method
@@ -70,7 +125,7 @@ class PPSCommittee(Classifier):
 
 
 def _widest_alpha(n_features: int) -> float:
-    """With two features or fewer, nothing lies across a surface, and the noise is round."""
+    """Return the largest default alpha. With two features or fewer, the noise is isotropic."""
     return min(2, 0.45 * n_features) if n_features > 2 else 1.0
 
 

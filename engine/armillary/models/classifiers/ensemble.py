@@ -15,10 +15,11 @@ from armillary.estimators.labels import LabeledBlock, uniform
 from armillary.estimators.learner import Iteration
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture
-from armillary.models.geometry import Floats, Geometry
+from armillary.models.geometry import Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.parallel.block import Block
 from armillary.stats.additive import SumDict
+from armillary.stats.moments import Floats
 from armillary.stats.quantiles import quantiles
 from armillary.stats.sampling import taken
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.labels import LabeledBlock, LabeledData, LabelledRows
+from armillary.estimators.labels import LabeledBlock, LabeledData, LabeledRows
 from armillary.estimators.learner import Learner
 from armillary.models.classifiers.ensemble import (
     N_FOLDS,
@@ -25,12 +25,11 @@ from armillary.models.classifiers.ensemble import (
     sphere,
     stacking_shares,
 )
-from armillary.models.geometry import Floats
 from armillary.models.manifold import ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
-from armillary.stats.moments import Moments
+from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import Keys
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
@@ -193,7 +192,7 @@ def folded_blocks(classes: LabeledData, sample_folds: NDArray[np.intp]) -> Block
 
 
 def _with_folds(
-    sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabelledRows
+    sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabeledRows
 ) -> FoldedBlock:
     # No fold was trained on a labelled row outside the sample, so any fold may take it.
     at_random = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)

@@ -15,7 +15,6 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.learner import Learner
 from armillary.estimators.training_data import TrainingData
-from armillary.models.geometry import Floats
 from armillary.models.gtm import GTM
 from armillary.models.hierarchy.tree import (
     ROOT,
@@ -35,6 +34,7 @@ from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.options.models import MAX_CHILDREN, MAX_LEVELS
 from armillary.parallel.block import Block, weights_of
+from armillary.stats.moments import Floats
 
 KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
 MIN_FUNCTIONS, NODES_PER_FUNCTION = 9, 16

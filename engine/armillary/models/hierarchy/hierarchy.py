@@ -1,4 +1,4 @@
-"""A hierarchy of maps as an estimator."""
+"""The hierarchy of maps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,15 +25,34 @@ from armillary.parallel.block import Block
 @takes(HierarchyOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Hierarchy(ScoreMixin, IterativeEstimator):
-    """A map of all rows, and below it maps that each show one part of them in detail.
+    """A tree of maps: one of all rows, and below it maps that each show one part in detail.
 
-    The root is called "root", its children "1", "2"…, and theirs "1.1", "1.2"….
+    The root is called "root", its children "1", "2" and so on, and theirs "1.1", "1.2" and so on.
 
     Attributes
     ----------
-    maps_ : each map by its name, as a fitted GTM, PPS or one-subspace MixturePPCA.
-    shares_ : each map's share of the rows.
-    leaves_ : the names of the maps that have no children.
+    maps_ : dict
+        Each map by name, as a fitted GTM, PPS or one-subspace MixturePPCA.
+    shares_ : dict
+        Each map's share of the rows.
+    leaves_ : list of str
+        The names of the maps that have no children.
+
+    References
+    ----------
+    Bishop & Tipping (1998). A hierarchical latent variable model for data visualization. IEEE
+    Transactions on Pattern Analysis and Machine Intelligence 20, 281.
+
+    Tiňo & Nabney (2002). Hierarchical GTM. IEEE Transactions on Pattern Analysis and Machine
+    Intelligence 24, 639.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(300, n_features=5, centers=3, random_state=0)
+    >>> arm.Hierarchy(n_children=3, n_nodes=25, max_iter=5).fit(X).leaves_
+    ['1', '2', '3']
     """
 
     kind: str = HierarchyOptions.kind
@@ -48,7 +67,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
 
     @property
     def map_(self) -> Any:
-        """The root, on which `transform` places rows."""
+        """The root map, whose coordinates `transform` returns."""
         return self.maps_[ROOT]
 
     @property
@@ -60,11 +79,32 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
         return self.parameters_.leaves
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """The position in `leaves_` of each row's likeliest leaf; −1 if the row holds nothing."""
+        """Return each row's most probable leaf.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            An index into `leaves_`; −1 for a row that has no values.
+        """
         return self._column("leaf_number", accept(X, errors=errors, limits=limits))
 
     def responsibilities(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, leaf) probabilities that a row belongs to each leaf."""
+        """Return the probability that each row belongs to each leaf.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_leaves)
+        """
         return self._column("responsibilities", accept(X, errors=errors, limits=limits))
 
     def check_settings(self) -> None:
@@ -140,7 +180,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
         }
 
     def _parameters_dataset(self) -> xr.Dataset:
-        """The root's variables, and those of each other map under a prefix."""
+        """Return the root's variables, with each other map nested under a prefix."""
         root, *others = (model._parameters_dataset() for model in self.maps_.values())
         for name, part in zip(list(self.maps_)[1:], others, strict=True):
             root = _nested(name).store(part, root)

@@ -17,12 +17,12 @@ from armillary.estimators.learner import Iteration, Learner
 from armillary.kernels import dispatch
 from armillary.kernels.dispatch import nearest
 from armillary.kernels.mixture import Mixture
-from armillary.models.geometry import Floats
 from armillary.models.linear import subspaces
 from armillary.models.linear.subspaces import Subspaces
 from armillary.models.manifold import Manifold
 from armillary.parallel.block import Block, weights_of
 from armillary.stats.additive import SumDict
+from armillary.stats.moments import Floats
 from armillary.stats.sampling import taken
 
 Sheet = Manifold | Subspaces  # the parameters of one map

@@ -21,7 +21,8 @@ from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.kernels.compiler import compiled
 from armillary.kernels.neighbors import Balls
-from armillary.models.geometry import Floats, Indices
+from armillary.models.geometry import Indices
+from armillary.stats.moments import Floats
 
 MAX_SEARCHED_FEATURES = 64  # with more features, a brute-force search is faster than a tree
 MAX_EDGES = 2**24

@@ -10,9 +10,9 @@ import xarray as xr
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
 from armillary.estimators.training_data import TrainingData
-from armillary.models.geometry import Floats
 from armillary.models.linear.subspaces import Subspaces, fitted, infer
 from armillary.parallel.block import Block
+from armillary.stats.moments import Floats
 from armillary.store.sparse import csr_blocks
 
 MAX_ROWS = 10_000

@@ -1,4 +1,4 @@
-"""Isomap (Tenenbaum, de Silva & Langford 2000): places that keep distances along the data."""
+"""Isomap: coordinates that preserve the distances between rows along the data."""
 
 import logging
 from collections.abc import Sequence
@@ -17,7 +17,6 @@ from armillary.estimators.checks import check_count, check_number
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
-from armillary.models.geometry import Floats
 from armillary.models.isomap import geodesics, inputs
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated, Triangulation
 from armillary.models.isomap.inputs import Completion
@@ -26,11 +25,12 @@ from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.threads import one_blas_thread
+from armillary.stats.moments import Floats
 
-MAX_EXACT_ROWS, USUAL_LANDMARKS = 2000, 400
-USUAL_NEIGHBOURS = 10
+MAX_EXACT_ROWS, DEFAULT_LANDMARKS = 2000, 400
+DEFAULT_NEIGHBOURS = 10
 MAX_PATHS = 10**8
-JUDGED_AXES = 10
+RESIDUAL_AXES = 10
 MAX_NEIGHBOURS_IN_RADIUS = 64  # through which a new row's paths may lead
 TILE_ROWS = 4096
 COMPLETION = Nested("ppca", unprefixed=("subspace", "feature", "factor"))
@@ -38,8 +38,8 @@ COMPLETION = Nested("ppca", unprefixed=("subspace", "feature", "factor"))
 log = logging.getLogger(__name__)
 
 
-class Unrolled(NamedTuple):
-    """What one neighbourhood gives."""
+class _Embedding(NamedTuple):
+    """The result for one size of neighbourhood."""
 
     triangulation: Triangulation
     residual_variance: Floats  # (axis,)
@@ -47,7 +47,7 @@ class Unrolled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parameters:
+class IsomapParameters:
     space: Space
     triangulation: Triangulation
     completion: Completion | None  # None if rows are distances
@@ -56,7 +56,35 @@ class Parameters:
 @takes(IsomapOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class Isomap(Estimator):
-    """Classical scaling of the shortest paths through a graph of neighbours."""
+    """Isomap: classical scaling of the shortest paths through a graph of neighbouring rows.
+
+    The graph joins a sample of the rows, the anchors. Any other row is projected by way of its
+    nearest anchors, so the table may have any length.
+
+    Attributes
+    ----------
+    residual_variance_ : DataFrame
+        For each neighbourhood and number of dimensions, the share of the variance of the path
+        lengths that the coordinates do not explain. Its elbow suggests the data's dimension.
+    component_sizes_ : array
+        The number of anchors in each connected component of the graph, largest first.
+
+    References
+    ----------
+    Tenenbaum, de Silva & Langford (2000). A global geometric framework for nonlinear dimensionality
+    reduction. Science 290, 2319.
+
+    de Silva & Tenenbaum (2003). Global versus local methods in nonlinear dimensionality reduction.
+    Advances in Neural Information Processing Systems 15.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> arm.Isomap(n_neighbors=10).fit_transform(X).shape
+    (200, 2)
+    """
 
     n_components: int = IsomapOptions.n_components
     n_neighbors: int | None = IsomapOptions.n_neighbors
@@ -90,6 +118,7 @@ class Isomap(Estimator):
         return tags
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **given: Any) -> Any:
+        """Fit, and return the same rows' coordinates. The arguments are those of `fit`."""
         if self.metric == "precomputed":
             X = inputs.with_gaps(accept(X), own=True)
         return super().fit_transform(X, y, sample_weight, **given)
@@ -106,16 +135,16 @@ class Isomap(Estimator):
 
     def _train(self, job: Job) -> Trained:
         unit = job.data.scaling.scale[0] if self.scale == "none" else 1.0
-        own = self.radius or self.n_neighbors or USUAL_NEIGHBOURS
+        own = self.radius or self.n_neighbors or DEFAULT_NEIGHBOURS
         lines = []
         with one_blas_thread():
             space, weights, completion = self._anchors(job)
             for size in [*sorted({*self.compare} - {own}), own]:
-                found = self._unroll(space, weights, size, unit, job.seed)
+                found = self._embed(space, weights, size, unit, job.seed)
                 share = 1.0 if self.bridge else found.sizes[0] / found.sizes.sum()
                 lines += [(size, d, v, share) for d, v in enumerate(found.residual_variance, 1)]
         if len(found.sizes) > 1:
-            remedy = "The largest is embedded, and rows of the others stay unplaced. Choose a "
+            remedy = "The largest is embedded, and other rows get no coordinates. Choose a "
             remedy += "larger neighbourhood, or join them with --bridge."
             log.warning(
                 spell(
@@ -127,10 +156,12 @@ class Isomap(Estimator):
         whole = found.triangulation
         wanted = replace(whole, projector=whole.projector[:, : self.n_components].copy())
         space = Tabulated(np.empty((0, 0))) if completion is None else space
-        return Trained(Parameters(space, wanted, completion), (), (sorted(lines), found.sizes))
+        return Trained(
+            IsomapParameters(space, wanted, completion), (), (sorted(lines), found.sizes)
+        )
 
     def _anchors(self, job: Job) -> tuple[Space, Floats, Completion | None]:
-        """Rows that are alike become one anchor, which weighs as much as they all do."""
+        """Return the anchors. Identical rows become one anchor, with their total weight."""
         if self.metric == "precomputed":
             matrix = inputs.distance_matrix(job.data, job.table.name)
             weights = weights_of(matrix)
@@ -140,7 +171,7 @@ class Isomap(Estimator):
         points, which = np.unique(completion.rows(sample), axis=0, return_inverse=True)
         return Euclidean(points), np.bincount(which, sample.weights).astype(float), completion
 
-    def _unroll(self, space: Space, weights: Any, size: float, unit: float, seed: int) -> Unrolled:
+    def _embed(self, space: Space, weights: Any, size: float, unit: float, seed: int) -> _Embedding:
         graph = geodesics.neighbour_graph(space, int(size), self.radius and size / unit)
         labels, sizes = geodesics.components(graph)
         if self.bridge:
@@ -148,7 +179,7 @@ class Isomap(Estimator):
         members = np.random.default_rng(seed).permutation(np.flatnonzero(labels == 0))
         if len(members) < 2:
             raise ArmillaryError(f"No two distinct rows lie within {size:g}. Give a larger radius.")
-        usual = len(members) if len(members) <= MAX_EXACT_ROWS else USUAL_LANDMARKS
+        usual = len(members) if len(members) <= MAX_EXACT_ROWS else DEFAULT_LANDMARKS
         landmarks = members[: self.n_landmarks or max(usual, 4 * self.n_components)]
         if len(landmarks) * len(labels) > MAX_PATHS:
             raise ArmillaryError(
@@ -156,8 +187,8 @@ class Isomap(Estimator):
                 f"{MAX_PATHS:,} paths. Choose fewer of either."
             )
         paths = geodesics.shortest_paths(graph, landmarks)
-        found = Triangulation.of(paths, landmarks, weights, max(self.n_components, JUDGED_AXES))
-        return Unrolled(found, found.residual_variance(members, landmarks, weights), sizes)
+        found = Triangulation.of(paths, landmarks, weights, max(self.n_components, RESIDUAL_AXES))
+        return _Embedding(found, found.residual_variance(members, landmarks, weights), sizes)
 
     def _set_scores(self, scores: Any) -> None:
         lines, self.component_sizes_ = scores
@@ -194,7 +225,7 @@ class Isomap(Estimator):
         else:
             rows = completion.rows(block)
         if not (radius := self.settings_["radius"]):
-            return space.near(rows, self.settings_["n_neighbors"] or USUAL_NEIGHBOURS)
+            return space.near(rows, self.settings_["n_neighbors"] or DEFAULT_NEIGHBOURS)
         near = space.near(rows, MAX_NEIGHBOURS_IN_RADIUS)
         further = near.distances[:, 1:]  # the nearest leads into the graph, however far it lies
         further[further > radius / self._unit] = np.inf
@@ -215,12 +246,12 @@ class Isomap(Estimator):
         return COMPLETION.store(parameters.completion.to_dataset(), dataset)
 
     @classmethod
-    def _load_parameters(cls, dataset: xr.Dataset) -> Parameters:
+    def _load_parameters(cls, dataset: xr.Dataset) -> IsomapParameters:
         found = Triangulation(**{name: dataset[name].values for name in _TRIANGULATION})
         if "anchors" not in dataset:
-            return Parameters(Tabulated(np.empty((0, 0))), found, None)
+            return IsomapParameters(Tabulated(np.empty((0, 0))), found, None)
         completion = Completion.from_dataset(COMPLETION.load(dataset))
-        return Parameters(Euclidean(dataset["anchors"].values), found, completion)
+        return IsomapParameters(Euclidean(dataset["anchors"].values), found, completion)
 
 
 _TRIANGULATION = {

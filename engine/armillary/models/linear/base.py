@@ -1,4 +1,4 @@
-"""What PCA, PPCA and their mixture share: a Gaussian density, fitted by EM where need be."""
+"""What PCA, PPCA and their mixture share: a Gaussian density, fitted by EM if necessary."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
 from armillary.options.models import LinearOptions
 from armillary.stats.moments import Floats
 
-SUMS_HELD = 24  # arrays of the largest kind, among a few threads and their results
+SUMS_HELD = 24  # how many copies of the largest sums a few threads hold at once
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,7 +33,22 @@ class Linear(ScoreMixin, IterativeEstimator):
     def _subspaces(self) -> Subspaces: ...
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
-        """Draw (row, feature) values from the model, and say which subspace each came from."""
+        """Draw random rows from the fitted density.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int or Generator, optional
+            The random seed. By default, that of the model.
+
+        Returns
+        -------
+        values : array of shape (n_samples, n_features)
+            The rows, in the input's units.
+        subspace : array of shape (n_samples,)
+            The subspace that each row was drawn from.
+        """
         check_is_fitted(self)
         check_count("n_samples", n_samples, 0)
         rng = np.random.default_rng(self._seed() if random_state is None else random_state)
@@ -43,8 +58,8 @@ class Linear(ScoreMixin, IterativeEstimator):
     def _check_components(self, n_features: int, n_rows: int) -> None:
         if self.n_components > min(n_features, n_rows):
             raise ArmillaryError(
-                f"{n_rows:,} rows of {n_features:,} features cannot have {self.n_components:,} "
-                f"components. Choose at most {min(n_features, n_rows):,}."
+                f"{n_rows:,} rows of {n_features:,} feature(s) cannot have "
+                f"{self.n_components:,} components. Choose at most {min(n_features, n_rows):,}."
             )
 
     def _learner(self, data: TrainingData, previous: Any) -> SubspaceLearner:

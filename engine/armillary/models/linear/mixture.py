@@ -1,4 +1,4 @@
-"""The mixture of probabilistic principal component analysers as an estimator."""
+"""The mixture of probabilistic PCA."""
 
 import logging
 from dataclasses import dataclass, fields
@@ -26,17 +26,37 @@ log = logging.getLogger(__name__)
 @takes(MixtureOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class MixturePPCA(Linear):
-    """Clusters that each lie near a flat subspace of their own.
+    """A mixture of probabilistic PCA: clusters that each lie near a flat subspace of their own.
 
-    A row is placed within its likeliest subspace, at the posterior mean of z.
+    A row's coordinates are its posterior mean within its most probable subspace.
 
     Attributes
     ----------
-    weights_ : (subspace,) their shares of the rows.
-    means_ : (subspace, feature), in the input's units.
-    components_ : (subspace, component, feature), orthonormal, among the scaled features.
-    loadings_, noise_variance_ : (subspace, feature, component) and (subspace,), in scaled units.
-    log_likelihood_ : the mean over the training rows, in scaled units.
+    weights_ : array of shape (n_subspaces,)
+        Each subspace's share of the rows.
+    means_ : array of shape (n_subspaces, n_features)
+        Their centres, in the input's units.
+    components_ : array of shape (n_subspaces, n_components, n_features)
+        Their orthonormal axes, in the space of the scaled features.
+    loadings_ : array of shape (n_subspaces, n_features, n_components)
+        Their matrices W, in scaled units.
+    noise_variance_ : array of shape (n_subspaces,)
+        Their noise variances, in scaled units.
+    log_likelihood_ : float
+        The mean log-likelihood of the training rows, in scaled units.
+
+    References
+    ----------
+    Tipping & Bishop (1999). Mixtures of probabilistic principal component analyzers. Neural
+    Computation 11, 443.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(300, n_features=5, centers=3, random_state=0)
+    >>> arm.MixturePPCA(n_subspaces=3).fit(X).weights_.round(2)
+    array([0.33, 0.33, 0.33])
     """
 
     n_subspaces: int = MixtureOptions.n_subspaces
@@ -66,16 +86,42 @@ class MixturePPCA(Linear):
         return self._unit**2 * self._subspaces.variances
 
     def scree(self) -> Floats:
-        """(subspace, component): the share of its subspace's variance along each axis."""
+        """Return the share of each subspace's variance that lies along each of its components.
+
+        Returns
+        -------
+        array of shape (n_subspaces, n_components)
+        """
         signals, noise = (self.loadings_**2).sum(1), self.noise_variance_[:, None]
         return (signals + noise) / (signals.sum(1, keepdims=True) + len(self.features_) * noise)
 
     def predict(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """Each row's likeliest subspace; −1 for a row that holds nothing."""
+        """Return each row's most probable subspace.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            −1 for a row that has no values.
+        """
         return self._column("subspace", accept(X, errors=errors, limits=limits))
 
     def responsibilities(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
-        """(row, subspace) posterior probabilities."""
+        """Return the posterior probability that each row belongs to each subspace.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_subspaces)
+        """
         return self._column("responsibilities", accept(X, errors=errors, limits=limits))
 
     @property
@@ -96,7 +142,7 @@ class MixturePPCA(Linear):
         if count := starved(sums).sum():
             log.warning(
                 f"{count} of the {self.n_subspaces} subspaces hold fewer than {each} rows, and "
-                "mean nothing. Choose fewer subspaces, or leave out the outliers."
+                "are unreliable. Choose fewer subspaces, or leave out the outliers."
             )
         return Trained(subspaces.orthogonal(), history, sums.log_likelihood)
 

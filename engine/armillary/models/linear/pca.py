@@ -1,4 +1,4 @@
-"""Principal components, plain and probabilistic."""
+"""Principal component analysis, plain and probabilistic."""
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -13,7 +13,7 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.count_data import (
     MatrixData,
     scaled_columns,
-    survey_matrix,
+    scan_matrix,
 )
 from armillary.estimators.inputs import Input
 from armillary.estimators.mixins import DecoderMixin
@@ -43,22 +43,50 @@ class Components(NamedTuple):
     n_rows: float  # counting whole weights as repeats
     counts: CountPreparation
     kept: Any  # (feature,) whether each passed the gene filter
-    gaussian: Gaussian | None = None  # it fills the gaps of features with unequal spreads
+    gaussian: Gaussian | None = None  # imputes missing values if the features' spreads are unequal
 
 
 @takes(PCAOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PCA(DecoderMixin, Linear):
-    """Principal component analysis of dense or sparse rows, with any gaps and errors.
+    """Principal component analysis of a dense or sparse table.
+
+    Rows may have missing values and measurement errors, which are handled by EM. Raw counts can be
+    filtered and normalised as they are read, and a sparse matrix is never made dense.
 
     Attributes
     ----------
-    components_ : (component, feature), orthonormal, among the scaled features.
-    explained_variance_, explained_variance_ratio_ : along each, and as a share of the whole.
-    singular_values_ : of the centred rows, as in scikit-learn.
-    mean_, loadings_, noise_variance_ : μ, W and v of the density N(μ, W Wᵀ + v I).
-    kept_, library_size_ : whether each feature passed the gene filter, and each row's total.
-    log_likelihood_ : the mean over the training rows, in scaled units.
+    components_ : array of shape (n_components, n_features)
+        The orthonormal principal axes, in the space of the scaled features.
+    explained_variance_, explained_variance_ratio_ : array of shape (n_components,)
+        The variance along each axis, and its share of the total.
+    singular_values_ : array of shape (n_components,)
+        The singular values of the centred rows, as in scikit-learn.
+    mean_, loadings_, noise_variance_ : array, array, float
+        μ, W and v of the density N(μ, W Wᵀ + v I).
+    kept_ : array of shape (n_features,)
+        Whether each feature passed the filter `min_cells`.
+    library_size_ : float or None
+        The total to which each row of counts is normalised.
+    log_likelihood_ : float
+        The mean log-likelihood of the training rows, in scaled units.
+
+    References
+    ----------
+    Tipping & Bishop (1999). Probabilistic principal component analysis. Journal of the Royal
+    Statistical Society B 61, 611.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> pca = arm.PCA(n_components=2).fit(X)
+    >>> pca.components_.shape
+    (2, 5)
+    >>> X[0, 0] = np.nan
+    >>> bool(np.isnan(pca.impute(X)).any())
+    False
     """
 
     # Positional too, so that PCA(3) works as in scikit-learn.
@@ -71,7 +99,7 @@ class PCA(DecoderMixin, Linear):
     min_counts: float | None = PCAOptions.min_counts
     min_cells: int | None = PCAOptions.min_cells
 
-    _has_one_noise: ClassVar[bool] = False  # even where gaps are filled
+    _has_one_noise: ClassVar[bool] = False  # whether imputation too assumes equal noise
 
     @property
     def components_(self) -> Floats:
@@ -79,7 +107,7 @@ class PCA(DecoderMixin, Linear):
 
     @property
     def explained_variance_(self) -> Floats:
-        """Unbiased, as in scikit-learn."""
+        """The variance along each component. It is unbiased, as in scikit-learn."""
         n_rows, variances = self.parameters_.n_rows, self._spectrum.variances
         return self._unit**2 * n_rows / (n_rows - 1) * variances[: self._n_features_out]
 
@@ -112,7 +140,13 @@ class PCA(DecoderMixin, Linear):
         return self.parameters_.counts.library_size
 
     def scree(self) -> Floats:
-        """Each component's share of the variance; after an exact fit, also of those not kept."""
+        """Return each component's share of the total variance.
+
+        Returns
+        -------
+        array of shape (n_components,) or longer
+            After an exact fit it also includes the components that were not kept.
+        """
         return self._spectrum.variances / self._spectrum.total
 
     @property
@@ -124,19 +158,19 @@ class PCA(DecoderMixin, Linear):
         return self._spectrum.subspaces
 
     @property
-    def _to_places(self) -> Floats:
-        """(component,) factors, from scaled distances along the axes."""
+    def _scores_to_coordinates(self) -> Floats:
+        """The factor for each component, from a scaled distance along it to a coordinate."""
         return np.full(self._n_features_out, self._unit)
 
     @property
-    def _from_places(self) -> Floats:
-        return 1 / self._to_places
+    def _coordinates_to_scores(self) -> Floats:
+        return 1 / self._scores_to_coordinates
 
     def _scan(self, table: Input, seed: int) -> TrainingData:
         counts = CountPreparation(
             self.normalize, self.library_size, self.min_genes, self.min_counts
         )
-        found = survey_matrix(table, self._options, counts, self.min_cells, self.scale)
+        found = scan_matrix(table, self._options, counts, self.min_cells, self.scale)
         return found or super()._scan(table, seed)
 
     def _train(self, job: Job) -> Trained:
@@ -156,7 +190,7 @@ class PCA(DecoderMixin, Linear):
         return trained._replace(parameters=Components(spectrum, n_rows, counts, kept, gaussian))
 
     def _of_complete_rows(self, job: Job, n_kept: int) -> tuple[Trained, Floats | None]:
-        """With the covariance, if later rows will need it for their gaps."""
+        """Also return the covariance, if it will be needed to impute values of later rows."""
         spectrum, history, covariance = decompose(
             job.data, int(self.n_components), n_kept, self.max_iter, self.tol, job.seed
         )
@@ -167,11 +201,11 @@ class PCA(DecoderMixin, Linear):
         return Trained(spectrum, history, spectrum.log_likelihood), covariance
 
     def _of_incomplete_rows(self, job: Job, n_rows: float) -> tuple[Trained, Floats | None]:
-        data, gap_shares = job.data, 1 - job.data.counts[0] / job.data.n_usable
+        data, missing_shares = job.data, 1 - job.data.counts[0] / job.data.n_usable
         variances = Moments.of(data.sample.values, data.sample.weights).deviation ** 2
-        if not (gap_shares.any() and self._needs_covariance(variances)):
+        if not (missing_shares.any() and self._needs_covariance(variances)):
             if not self._has_one_noise:
-                refuse_if_dominated(variances, gap_shares)
+                refuse_if_dominated(variances, missing_shares)
             one, history, sums = super()._train(job)
             return Trained(Spectrum.of(one), history, sums.log_likelihood), None
         learner, sample = GaussianLearner(n_rows), data.sample[:MAX_GAUSSIAN_SAMPLE_ROWS]
@@ -188,7 +222,7 @@ class PCA(DecoderMixin, Linear):
     def _read(self, table: Input, **reading: Any) -> Blocks[Block]:
         counts, kept = self.parameters_.counts, self.kept_
         features = self.features_.without("log1p") if counts.log1p else self.features_
-        blocks = read(table, features, sparse=True, settled=self._recorded, **reading)
+        blocks = read(table, features, sparse=True, fit_record=self._recorded, **reading)
         return blocks.map(partial(_prepared, counts, kept))
 
     def _result_names(self) -> list[str]:
@@ -196,7 +230,7 @@ class PCA(DecoderMixin, Linear):
         return ["coordinates", "residual", "log_density", *filtered]
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
-        """Complete rows need no scaled copy, and sparse ones no dense copy."""
+        """Skip the scaled copy for complete rows, and the dense copy for sparse ones."""
         found = None if {"imputed", "n_limits"} & {*names} else self._scores_of_complete(raw)
         if found is None:
             return super()._results_for(names, raw.dense())
@@ -210,7 +244,7 @@ class PCA(DecoderMixin, Linear):
         return {name: results[name] for name in names}
 
     def _scores_of_complete(self, raw: Block) -> tuple[Floats, Floats] | None:
-        """Scaled distances along the axes, and squared distances from the mean."""
+        """Return the scaled scores, and the squared distances from the mean."""
         axes, factors = self._spectrum.axes, self.kept_ / self.scaling_.scale
         if issparse(raw.values):
             rows = scaled_columns(factors, Block(raw.values.astype(np.float64))).values
@@ -223,7 +257,7 @@ class PCA(DecoderMixin, Linear):
         return (scores, lengths) if np.isfinite(lengths.sum()) else None
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        """A row with gaps or errors lies where its likely true values do."""
+        """Project a row with missing values or errors from its expected true values."""
         spectrum, values, exact = self._spectrum, block.values, {}
         if block.errors is not None or np.isnan(values).any():
             gaussian = self.parameters_.gaussian
@@ -244,7 +278,9 @@ class PCA(DecoderMixin, Linear):
     def _of_scores(
         self, scores: Floats, squared_lengths: Floats, wanted: list[str]
     ) -> dict[str, Any]:
-        places = scores @ np.diag(self._to_places)  # broadcasting along so short an axis is slow
+        places = scores @ np.diag(
+            self._scores_to_coordinates
+        )  # broadcasting along so short an axis is slow
         if wanted == ["coordinates"]:
             return {"coordinates": places}
         left = (squared_lengths - np.einsum("nc,nc->n", scores, scores)).clip(0)
@@ -255,8 +291,8 @@ class PCA(DecoderMixin, Linear):
         }
 
     def _decode(self, places: Floats) -> Floats:
-        """One product also scales and shifts, which takes longer along short rows."""
-        steps = np.outer(self._from_places, self.scaling_.scale) * self._spectrum.axes
+        """Scale and shift in the same product, because broadcasting along short rows is slow."""
+        steps = np.outer(self._coordinates_to_scores, self.scaling_.scale) * self._spectrum.axes
         extended = np.ones((len(places), len(steps) + 1))
         extended[:, :-1] = places
         return self.features_.untransform(extended @ np.vstack([steps, self.mean_]))
@@ -292,10 +328,28 @@ class PCA(DecoderMixin, Linear):
 @takes(PPCAOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class PPCA(PCA):
-    """Probabilistic PCA: t = W z + μ + noise. Its settings and attributes are those of `PCA`.
+    """Probabilistic PCA, in which a row is W z + μ + noise, and z is standard normal.
 
-    It standardises by default, and places each row at the posterior mean of z, whose prior is
-    N(0, I).
+    Unlike `PCA`, it standardises the features by default, and a row's coordinates are the posterior
+    mean of z.
+
+    Attributes
+    ----------
+    components_, explained_variance_, mean_, loadings_, noise_variance_, log_likelihood_
+        These and the other attributes are as for `PCA`.
+
+    References
+    ----------
+    Tipping & Bishop (1999). Probabilistic principal component analysis. Journal of the Royal
+    Statistical Society B 61, 611.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> arm.PPCA(n_components=2).fit_transform(X).shape
+    (200, 2)
     """
 
     scale: str = PPCAOptions.scale
@@ -303,16 +357,16 @@ class PPCA(PCA):
     _has_one_noise = True
 
     @property
-    def _to_places(self) -> Floats:
-        return self._from_places / (self._spectrum.signals + self._spectrum.noise)
+    def _scores_to_coordinates(self) -> Floats:
+        return self._coordinates_to_scores / (self._spectrum.signals + self._spectrum.noise)
 
     @property
-    def _from_places(self) -> Floats:
+    def _coordinates_to_scores(self) -> Floats:
         return np.sqrt(self._spectrum.signals)
 
 
 def _prepared(counts: CountPreparation, kept: Any, raw: Block) -> Block:
-    """In dense rows, a gene that was filtered out is a gap."""
+    """Normalise counts. In dense rows, a gene that was filtered out becomes missing."""
     block = counts.prepare(raw)
     if kept.all() or issparse(block.values):
         return block

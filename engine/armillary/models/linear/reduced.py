@@ -1,4 +1,4 @@
-"""A map of the principal components of wide rows, fitted, saved and used as one model."""
+"""A map of the principal components of a wide table, fitted, saved and used as one model."""
 
 import math
 from dataclasses import dataclass, fields
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.mixins import mean_score
+from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.new_data import row_weights
 from armillary.estimators.storage import Nested
 from armillary.estimators.wrapper import Wrapper
@@ -22,17 +22,38 @@ from armillary.models.maps import Map
 from armillary.store.atomic import PathLike
 
 REDUCTION = Nested("reduction")
-# Components keep their variances, since the last ones are mostly noise. They hold no codes.
-AS_THEY_ARE = {"scale": "none", "transforms": "none", "missing": "none"}
+# Components are not rescaled, because the last ones are mostly noise. They hold no sentinels.
+MAP_SETTINGS = {"scale": "none", "transforms": "none", "missing": "none"}
 
 
 @dataclass(eq=False, repr=False)
-class Reduced(TransformerMixin, Wrapper):
-    """`Reduced(PCA(n_components=50), GTM())`. The reduction's settings say how to read the data.
+class Reduced(ScoreMixin, TransformerMixin, Wrapper):
+    """A map of the principal components of a wide table, such as an expression matrix.
+
+    Both steps are fitted, saved and applied as one model.
+
+    Parameters
+    ----------
+    reduction : PCA or PPCA
+        The first step. Its settings say which features to read, and how.
+    map : SOM, GTM or PPS
+        The second step. It sees only the components, and so takes no feature options.
 
     Attributes
     ----------
-    reduction_, map_ : both, fitted. The map's features are PC1, PC2 and so on.
+    reduction_ : PCA or PPCA
+        The fitted reduction.
+    map_ : SOM, GTM or PPS
+        The fitted map, whose features are PC1, PC2 and so on.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> model = arm.Reduced(arm.PCA(n_components=3), arm.SOM(grid=(4, 4), max_iter=5)).fit(X)
+    >>> model.map_.nodes_.shape
+    (16, 3)
     """
 
     reduction: PCA
@@ -43,43 +64,102 @@ class Reduced(TransformerMixin, Wrapper):
         return self.map_.n_iter_
 
     def transform(self, X: Any, **arrays: Any) -> Any:
+        """Return each row's coordinates on the map.
+
+        Parameters
+        ----------
+        X, **arrays
+            The rows and their `errors`, as for `PCA.transform`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_axes)
+        """
         components = self._components(X, **arrays)
         return self.map_.transform(components)
 
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        errors: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Fit, and return the same rows' coordinates. The arguments are those of `fit`."""
+        table = accept(X, sample_weight=sample_weight, errors=errors)
+        return self.fit(table, **options).transform(table)
+
     def predict(self, X: Any, **arrays: Any) -> Any:
+        """Return each row's node on the map.
+
+        Parameters
+        ----------
+        X, **arrays
+            The rows and their `errors`, as for `PCA.transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
         components = self._components(X, **arrays)
         return self.map_.predict(components)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> float:
-        """The map's score of the components."""
-        table = accept(X, **arrays)
-        components = self._components(table)
-        return mean_score(self, self.map_.score_samples(components), table, sample_weight)
+    def score_samples(self, X: Any, **arrays: Any) -> Any:
+        """Return how well the map explains each row's components. Higher is better.
+
+        Parameters
+        ----------
+        X, **arrays
+            The rows and their `errors`, as for `PCA.transform`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
+        components = self._components(X, **arrays)
+        return self.map_.score_samples(components)
 
     def inverse_transform(self, X: Any) -> Any:
+        """Return the feature values at positions on the map, as `PCA.inverse_transform` does."""
         check_is_fitted(self)
         return self.reduction_.inverse_transform(self.map_.inverse_transform(X))
 
     def project(self, X: Any, **reading: Any) -> xr.Dataset:
-        """The map's results and the components. The keywords are those of `PCA.project`."""
+        """Return the map's results and the components of each row, beside the table's own columns.
+
+        Parameters
+        ----------
+        X, **reading
+            The rows and how to read them, as for `PCA.project`.
+
+        Returns
+        -------
+        xarray.Dataset
+            A projection, which also has the columns PC1, PC2 and so on.
+        """
         check_is_fitted(self)
         table = accept(X)
         reduced = self.reduction_.project(table, **reading)
         components = _labelled(reduced["coordinates"].data)
-        placed = self.map_.project(components, force=True)
+        projection = self.map_.project(components, force=True)
         own = [name for name in reduced.attrs["results"] if name in ("n_observed", "selected")]
-        results = placed[placed.attrs["results"]].assign(reduced[own].reset_coords(drop=True))
+        results = projection[projection.attrs["results"]].assign(
+            reduced[own].reset_coords(drop=True)
+        )
         for number, name in enumerate(self.map_.features_.names):
             results[name] = "row", components.data[:, number]
         results.attrs["reading"] = reading_of(reduced)
         return attach(results, table.dataset, self.to_dataset())
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
-        """What a fit would read from `X`, with counts."""
+        """Report what a fit would read from a table, as `PCA.describe` does."""
         self.check_settings()
         return self.reduction.describe(X, sample_weight, **arrays)
 
     def check_settings(self) -> None:
+        """Raise an error for settings that cannot work with any data."""
         if not (isinstance(self.reduction, PCA) and isinstance(self.map, Map)):
             raise ArmillaryError("Reduced takes a PCA or PPCA, and then a SOM, GTM or PPS.")
         names = [field.name for field in fields(FeatureOptions)]
@@ -89,7 +169,7 @@ class Reduced(TransformerMixin, Wrapper):
         self.map.check_settings()
 
     def to_dataset(self) -> xr.Dataset:
-        """The map's, with the reduction's variables and dimensions under a prefix."""
+        """Return what `save` writes: the map's Dataset, with the reduction's nested in it."""
         check_is_fitted(self)
         return REDUCTION.store(self.reduction_.to_dataset(), self.map_.to_dataset())
 
@@ -107,7 +187,7 @@ class Reduced(TransformerMixin, Wrapper):
         factors = row_weights(reduction.features_, table)
         if "selected" in reduced.attrs["results"]:
             factors.append(reduced["selected"].data)
-        self.map_ = clone(self.map).set_params(**AS_THEY_ARE)
+        self.map_ = clone(self.map).set_params(**MAP_SETTINGS)
         self.map_.fit(
             _labelled(reduced["coordinates"].data),
             sample_weight=math.prod(factors) if factors else None,

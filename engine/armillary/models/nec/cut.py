@@ -14,10 +14,11 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, multigammaln
 
 from armillary.kernels.mixture import MIN_VARIANCE
-from armillary.models.geometry import Floats, Indices
+from armillary.models.geometry import Indices
 from armillary.models.nec.linkage import Stretched, Ward, agglomerate, merges_of
 from armillary.models.nec.node_moments import Groups, pooled
 from armillary.models.nec.tree import ClusterTree, count_seeds
+from armillary.stats.moments import Floats
 
 POOLING_ROWS = np.array([1, 4, 16, 64, 256, 1e5])  # prior rows that pull the covariances together
 # These two are shares of the largest gain in evidence of any cut over a single cluster.

@@ -19,9 +19,10 @@ from sklearn.neighbors import kneighbors_graph
 
 from armillary.estimators.checks import check_memory
 from armillary.kernels.mixture import MIN_VARIANCE
-from armillary.models.geometry import Floats, Indices
+from armillary.models.geometry import Indices
 from armillary.models.nec.node_moments import Groups
 from armillary.models.nec.tree import count_seeds
+from armillary.stats.moments import Floats
 
 CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
 N_NEIGHBOURS = 8

@@ -1,4 +1,4 @@
-"""Negentropy clustering as an estimator."""
+"""Negentropy clustering of a map's nodes."""
 
 import math
 from copy import copy
@@ -20,7 +20,6 @@ from armillary.estimators.new_data import read, row_weights
 from armillary.estimators.wrapper import Wrapper
 from armillary.features.projected import Adaptation, reading_of
 from armillary.io.projections import catalogue_of
-from armillary.models.geometry import Floats
 from armillary.models.linear.reduced import Reduced
 from armillary.models.linear.spectrum import Spectrum
 from armillary.models.maps import Map
@@ -41,24 +40,53 @@ from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
 from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
+from armillary.stats.moments import Floats
 from armillary.store.atomic import PathLike
 
 
 @takes(NECOptions)
 @dataclass(eq=False, repr=False)
 class NEC(ClusterMixin, Wrapper):
-    """Clusters of a map's nodes, merged by negentropy along Fisher's direction.
+    """Negentropy clustering: merges a map's nodes into roughly Gaussian clusters.
+
+    Two groups merge early if their union looks Gaussian along Fisher's direction. The result is a
+    tree that can be cut at any level without reading the rows again.
+    `fit` also accepts a projection.
 
     Parameters
     ----------
-    model : a SOM (the default), GTM or PPS. One that is fitted is used as it is, and else cloned.
+    model : SOM, GTM, PPS or Reduced, optional
+        The map whose nodes are clustered; by default a SOM. A fitted one is used as it is, and an
+        unfitted one is cloned and fitted.
 
     Attributes
     ----------
-    model_ : the fitted model.
-    tree_ : all the merges; `tree_.cut` gives any other clustering at once.
-    node_labels_, n_clusters_ : each node's cluster, and their count.
-    labels_ : each row's cluster, after a fit to an array or a frame in memory.
+    model_ : SOM, GTM, PPS or Reduced
+        The fitted model.
+    tree_ : ClusterTree
+        All merges. `tree_.cut` gives the nodes' clusters at any level.
+    node_labels_ : array of shape (n_nodes,)
+        Each node's cluster.
+    n_clusters_ : int
+        The number of clusters.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. It is set only by a fit to an array or a frame in memory.
+
+    References
+    ----------
+    Ciaramella et al. (2005). NEC: a hierarchical agglomerative clustering based on Fisher and
+    negentropy information.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> from sklearn.datasets import make_blobs
+    >>> X, y = make_blobs(300, n_features=5, centers=3, random_state=0)
+    >>> nec = arm.NEC(arm.SOM(grid=(6, 6))).fit(X)
+    >>> nec.n_clusters_
+    3
+    >>> nec.cut(2).n_clusters_
+    2
     """
 
     model: Map | Reduced | None = None
@@ -68,6 +96,7 @@ class NEC(ClusterMixin, Wrapper):
     connected: bool = NECOptions.connected
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
+        """Fit, and return the same rows' clusters. The arguments are those of `fit`."""
         self.fit(X, y, sample_weight, **arrays)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X, **arrays)
 
@@ -84,23 +113,59 @@ class NEC(ClusterMixin, Wrapper):
         return self.tree_.n_clusters
 
     def predict(self, X: Any, **arrays: Any) -> Any:
-        """Each row's cluster; −1 for a row that holds nothing."""
+        """Return each row's cluster.
+
+        Parameters
+        ----------
+        X, **arrays
+            The rows, and their `errors` and `limits`, as for `SOM.predict`.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            −1 for a row that has no values.
+        """
         check_is_fitted(self)
         return row_labels(self.model_.predict(X, **arrays), self.node_labels_)
 
     def project(self, X: Any, **reading: Any) -> xr.Dataset:
-        """The model's projection, with each row's `cluster` and the tree."""
+        """Return the model's projection, with each row's cluster.
+
+        Parameters
+        ----------
+        X, **reading
+            The rows and how to read them, as for `SOM.project`.
+
+        Returns
+        -------
+        xarray.Dataset
+            A projection that also has the column `cluster`, and holds the tree.
+        """
         check_is_fitted(self)
         return labelled(self.model_.project(X, **reading), self.tree_)
 
     def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> Self:
-        """A fitted copy that is cut elsewhere. It needs no data."""
+        """Cut the tree at another level. This needs no data.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            The number of clusters.
+        threshold : float, optional
+            The greatest height of a merge to keep. Give at most one of the two.
+
+        Returns
+        -------
+        NEC
+            A fitted copy.
+        """
         check_is_fitted(self)
         other = replace(self, n_clusters=n_clusters, threshold=threshold)
         other.model_, other.tree_ = self.model_, self.tree_.choosing(n_clusters, threshold)
         return other
 
     def to_dataset(self) -> xr.Dataset:
+        """Return what `save` writes: the model's Dataset, with the tree nested in it."""
         check_is_fitted(self)
         return self.tree_.stored_in(self.model_.to_dataset())
 
@@ -112,6 +177,7 @@ class NEC(ClusterMixin, Wrapper):
         return nec
 
     def check_settings(self) -> None:
+        """Raise an error for settings that cannot work with any data."""
         check_options(NECOptions, vars(self))
         check_cut(self.n_clusters, self.threshold)
         if self.connected:
@@ -140,9 +206,9 @@ class NEC(ClusterMixin, Wrapper):
 
 
 def moments(model: Map | Reduced, table: Input) -> Groups:
-    """Of each node's rows, as the fit selected and weighted them."""
+    """Return the moments of each node's rows, selected and weighted as in the fit."""
     fitted = copy(_map_in(model))
-    if fitted.projection == "triangle":  # the same node, without the search between nodes
+    if fitted.projection == "triangle":  # this finds the same node, and is faster
         fitted.projection = "node"
     with one_blas_thread():
         axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
@@ -172,18 +238,20 @@ def _nodes_of(fitted: Map, block: Block) -> Any:
 
 
 def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
-    placed = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
-    is_own = placed is not None and is_placed_by(placed, model.to_dataset())
-    if placed is not None:
-        if "row" not in (catalogue := catalogue_of(placed)).dims:
+    projection = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
+    is_own = projection is not None and is_placed_by(projection, model.to_dataset())
+    if projection is not None:
+        if "row" not in (catalogue := catalogue_of(projection)).dims:
             raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
         table = accept(catalogue, **table.beside)
-    reading = reading_of(placed) if placed is not None and is_own else {}
+    reading = reading_of(projection) if projection is not None and is_own else {}
     factors = row_weights(model.features_, table, reading.get("where"))
     if isinstance(model, Reduced):
-        placed = placed if placed is not None and is_own else model.project(table)
-        factors += [placed["selected"].data] if "selected" in placed.attrs["results"] else []
-        table, is_own, reading = accept(placed[placed.attrs["results"]]), False, {}
+        projection = projection if projection is not None and is_own else model.project(table)
+        factors += (
+            [projection["selected"].data] if "selected" in projection.attrs["results"] else []
+        )
+        table, is_own, reading = accept(projection[projection.attrs["results"]]), False, {}
     if factors:
         table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
     features, adaptation = _map_in(model).features_, Adaptation.of(reading)._asdict()

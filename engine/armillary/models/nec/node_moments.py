@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
 from armillary.kernels.mixture import MIN_VARIANCE
-from armillary.models.geometry import Floats
 from armillary.models.linear.spectrum import Spectrum, rough_spectrum
 from armillary.models.linear.subspaces import infer
 from armillary.parallel.block import Block, is_measured, weights_of
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import Additive
+from armillary.stats.moments import Floats
 
 MAX_AXES = 32  # wider rows are reduced to this many principal axes
 ROWS_PER_AXIS = 10  # with fewer, the directions that separate groups are fitted to noise

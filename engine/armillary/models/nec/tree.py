@@ -15,8 +15,9 @@ from armillary.checks import check_options
 from armillary.errors import ArmillaryError
 from armillary.estimators.storage import Nested
 from armillary.io.projections import attach, catalogue_of, model_of
-from armillary.models.geometry import Floats, Indices
+from armillary.models.geometry import Indices
 from armillary.options.models import NECOptions
+from armillary.stats.moments import Floats
 
 CLUSTER = "cluster"
 MAX_SEEDS = 128
