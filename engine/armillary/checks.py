@@ -28,7 +28,7 @@ def takes(group: type) -> Callable[[Target], Target]:
     """
 
     def apply(target: Any) -> Any:
-        target.__doc__ = _documented(inspect.cleandoc(target.__doc__ or ""), group)
+        target.__doc__ = _documented(target, group)
         target.option_group = group
         return target if inspect.isclass(target) else _checked(target, group)
 
@@ -60,14 +60,20 @@ def _checked(function: Target, group: type) -> Target:
     return cast(Target, call)
 
 
-def _documented(docstring: str, group: type) -> str:
+def _documented(target: Any, group: type) -> str:
     """The docstring with a numpydoc entry for each option that it does not describe itself."""
+    docstring = inspect.cleandoc(target.__doc__ or "")
     summary, *sections = (part.rstrip() for part in SECTION.split(docstring))
-    own = sections.pop(0) if sections and sections[0].startswith(PARAMETERS) else PARAMETERS[:-1]
-    described = re.findall(r"\w+", " ".join(re.findall(r"^\w[\w, ]*", own, re.MULTILINE)))
-    options = options_of(group)
-    entries = [_entry(options[name], group) for name in options if name not in described]
-    return "\n\n".join([summary, "\n".join([own, *entries]), *sections])
+    entries = {}
+    if sections and sections[0].startswith(PARAMETERS):
+        for entry in re.split(r"\n(?=\S)", sections.pop(0).removeprefix(PARAMETERS)):
+            entries |= dict.fromkeys(re.findall(r"\w+", re.split(r" : |\n", entry)[0]), entry)
+    for name, option in options_of(group).items():
+        entries.setdefault(name, _entry(option, group))
+    # An estimator lists its most particular options first, and a function follows its signature.
+    order = [*([] if inspect.isclass(target) else inspect.signature(target).parameters), *entries]
+    listed = dict.fromkeys(entries[name] for name in order if name in entries)
+    return "\n\n".join([summary, PARAMETERS + "\n".join(listed), *sections])
 
 
 def _entry(option: Option, group: type) -> str:
