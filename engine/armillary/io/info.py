@@ -37,16 +37,16 @@ def overview(dataset: xr.Dataset) -> dict[str, Any]:
         summary["catalogue"] = attrs.get("catalogue", {}).get("absolute_path")
     summary["files"] = [file["path"] for file in attrs.get("ingested", {}).get("files", ())]
     summary["features"] = attrs.get("features") if summary["kind"] == "catalogue" else None
-    tallies = _tallies(dataset, names)
-    summary["columns"] = [_column(name, dataset.variables[name], tallies[name]) for name in names]
+    by_name = _column_stats(dataset, names)
+    summary["columns"] = [_column(name, dataset.variables[name], by_name[name]) for name in names]
     return summary
 
 
 @dataclass(frozen=True)
-class _Tally:
-    """Of one column's values. Blocks add."""
+class _ColumnStats:
+    """Statistics of one column's values, which add over blocks."""
 
-    gaps: int
+    n_missing: int
     summary: ColumnSummary
     extremes: Extremes | None = None
     levels: Counter[str] | None = None
@@ -60,12 +60,12 @@ class _Tally:
             return cls(levels.pop("", 0), ColumnSummary(0, (), None), levels=_few(levels))
         absent = values != values if nulls is None else nulls
         summary = ColumnSummary.of(values, ~absent)
-        gaps = values.size - summary.count
+        n_missing = values.size - summary.count
         if values.dtype.kind not in "fiu":
-            return cls(gaps, summary)
+            return cls(n_missing, summary)
         numbers = values if values.dtype.kind == "f" else np.where(absent, np.nan, values)
         return cls(
-            gaps,
+            n_missing,
             summary,
             Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
         )
@@ -86,7 +86,7 @@ class _Tally:
     def __add__(self, other: Self) -> Self:
         is_counted = self.levels is not None and other.levels is not None
         return type(self)(
-            self.gaps + other.gaps,
+            self.n_missing + other.n_missing,
             self.summary + other.summary,
             self.extremes and other.extremes and self.extremes + other.extremes,
             _few(self.levels + other.levels) if is_counted else None,  # type: ignore[operator]
@@ -99,7 +99,7 @@ def _few(levels: Counter[str]) -> Counter[str] | None:
     return levels if len(levels) <= MAX_LEVELS else None
 
 
-def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
+def _column_stats(dataset: xr.Dataset, names: list[str]) -> dict[str, _ColumnStats]:
     masks = {name: dataset.variables[name].attrs.get("mask") for name in names}
     needed = [*names, *filter(None, masks.values())]
     variables = {name: dataset.variables[name].transpose("row", ...) for name in needed}
@@ -109,25 +109,25 @@ def _tallies(dataset: xr.Dataset, names: list[str]) -> dict[str, _Tally]:
     scalars = (n for n in names if variables[n].ndim == 1 and variables[n].dtype.kind in "fiu")
     errors = likely_errors(scalars, Schema.of(dataset))
     blocks = Blocks.of({name: array_of(variable) for name, variable in variables.items()}, sizes)
-    return blocks.reduce(_tally_block, masks, errors, description="Reading")
+    return blocks.reduce(_block_stats, masks, errors, description="Reading")
 
 
-def _tally_block(masks: Mapping[str, Any], errors: Mapping[str, str], part: Part) -> Any:
+def _block_stats(masks: Mapping[str, Any], errors: Mapping[str, str], part: Part) -> Any:
     block = part.columns
-    tallies = {name: _Tally.of(block[name], block.get(mask)) for name, mask in masks.items()}
+    by_name = {name: _ColumnStats.of(block[name], block.get(mask)) for name, mask in masks.items()}
     for name, error in errors.items():
-        tallies[name] = tallies[name].beside(block[name], block.get(masks[name]), block[error])
-    return SumDict(tallies)
+        by_name[name] = by_name[name].beside(block[name], block.get(masks[name]), block[error])
+    return SumDict(by_name)
 
 
-def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
-    suspects = tally.suspects()
+def _column(name: str, variable: xr.Variable, stats: _ColumnStats) -> dict[str, Any]:
+    suspects = stats.suspects()
     sentinels: Counter[str] = Counter()
     for suspect in suspects:
         sentinels[as_text(suspect.value)] += suspect.rows
-    low, high = tally.summary.ends or (None, None)
-    if sentinels and tally.extremes:  # the range is that of the measurements
-        low, high = _range(tally.extremes, suspects)
+    low, high = stats.summary.ends or (None, None)
+    if sentinels and stats.extremes:  # the range is that of the measurements
+        low, high = _range(stats.extremes, suspects)
     kind = "text" if variable.dtype.kind in "OUT" else str(variable.dtype)
     widths = [size for dim, size in variable.sizes.items() if dim != "row"]
     stray = variable.attrs.get("stray")
@@ -135,18 +135,18 @@ def _column(name: str, variable: xr.Variable, tally: _Tally) -> dict[str, Any]:
         "name": name,
         "type": kind + "".join(f"[{width}]" for width in widths),
         "unit": variable.attrs.get("units"),
-        "gaps": tally.gaps,
+        "gaps": stats.n_missing,
         "min": _plain(low),
         "max": _plain(high),
         "sentinels": dict(sentinels),
-        "values": dict(tally.levels.most_common()) if tally.levels else {},
+        "values": dict(stats.levels.most_common()) if stats.levels else {},
         "description": variable.attrs.get("description"),
         "note": stray and f"text because of {stray}",
     }
 
 
 def _range(extremes: Extremes, suspects: list[Suspect]) -> tuple[Any, Any]:
-    """The least and greatest value that is no suspect."""
+    """Return the least and greatest value that is not a suspected sentinel."""
     codes = {(suspect.column, suspect.value) for suspect in suspects}
     real = [value for column, value in extremes.codes if (column, value) not in codes]
     values = np.concatenate([extremes.low, extremes.high, real])
