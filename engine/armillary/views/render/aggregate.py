@@ -149,10 +149,17 @@ def _aggregate(
     if color is None:
         return _zero_if_empty(draw(rows).values)[..., None]
     values, class_colors = color
+
+    def total(name: str, amount: NDArray[Any]) -> Any:
+        columns[name] = np.require(amount if weights is None else amount * weights, "f4", "CW")
+        return ds.sum(name)
+
     if class_colors is None:
-        amounts = [~np.isnan(values), values]
+        known = ds.count("value") if weights is None else total("known", ~np.isnan(values))
+        reductions = {"rows": rows, "known": known, "value": total("value", values)}
     elif (n_classes := len(class_colors)) > MAX_CLASS_CHANNELS:
-        amounts = [channel.take(values) for channel in class_colors.T]
+        channels = zip("rgb", class_colors.T, strict=True)
+        reductions = {"rows": rows} | {name: total(name, of.take(values)) for name, of in channels}
     else:
         # Each number of categories is compiled separately, so only two are used.
         # Category 0 has no rows, which leaves room for the total without a copy.
@@ -161,10 +168,6 @@ def _aggregate(
         counts = _zero_if_empty(draw(ds.by("class", rows)).values)
         counts[..., 0] = np.einsum("yxc->yx", counts)
         return counts[..., : 1 + n_classes]
-    reductions = {"rows": rows}
-    for name, amount in zip("abc", amounts, strict=False):
-        columns[name] = np.require(amount if weights is None else amount * weights, "f4", "CW")
-        reductions[name] = ds.sum(name)
     sums = draw(ds.summary(**reductions))
     return np.moveaxis(_zero_if_empty(np.stack([sums[name].values for name in reductions])), 0, -1)
 

@@ -21,6 +21,8 @@ from armillary.views.render.aggregate import MAX_CLASS_CHANNELS, Aggregate, Colo
 from armillary.views.render.dots import crowded_count
 from armillary.views.render.picture import Entry, Legend, Scale
 
+LINE_PIXELS = 1024
+
 Image = NDArray[np.uint8]  # (..., RGBA)
 
 _colormap = cache(ListedColormap)
@@ -182,6 +184,8 @@ def _shade(
 ) -> Image:
     """Datashader's colours (pixel, RGBA) for a list of pixels, (pixel,) or (pixel, class)."""
     classes = {"class": range(pixels.shape[1])} if pixels.ndim == 2 else {}
-    line = xr.DataArray(pixels[None], coords=classes, dims=["y", "x", *classes])
-    image = tf.shade(line, how=how, span=(float(span[0]), float(span[1])), **options)
-    return image.values.view(np.uint8).reshape(-1, 4)
+    # Folded into short lines: to mix the classes of one long line, BLAS would start threads.
+    lines = np.resize(pixels, (-(-len(pixels) // LINE_PIXELS), LINE_PIXELS, *pixels.shape[1:]))
+    folded = xr.DataArray(lines, coords=classes, dims=["y", "x", *classes])
+    image = tf.shade(folded, how=how, span=(float(span[0]), float(span[1])), **options)
+    return image.values.view(np.uint8).reshape(-1, 4)[: len(pixels)]
