@@ -9,6 +9,7 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.training_data import prepare_data
 from armillary.features import FeatureOptions
+from armillary.features.reader import ColumnReader
 from armillary.parallel.block import Block
 
 
@@ -40,3 +41,17 @@ def extracted(X, beside=None, **options):
 def _feature_options(keywords):
     names = [field.name for field in fields(FeatureOptions) if field.name in keywords]
     return FeatureOptions(**{name: keywords.pop(name) for name in names})
+
+
+def evaluate(dataset, expression, missing=None):
+    reader = ColumnReader(dataset, missing)
+    units = {"units": reader.units(expression)}
+    return xr.DataArray(reader.evaluate(expression), dims="row", attrs=units)
+
+
+def select(dataset, where, missing=None):
+    return xr.DataArray(ColumnReader(dataset, missing).select(where), dims="row")
+
+
+def check_sentinels(dataset, expression, missing=None):
+    ColumnReader(dataset, missing).read([expression]).check()

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from armillary.errors import ArmillaryError
-from armillary.features.reader import check_sentinels, evaluate, select
-from surveying import catalogue
+from surveying import catalogue, check_sentinels, evaluate, select
 
 
 @pytest.fixture(params=["in memory", "lazy"])

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import armillary as arm
-from armillary.features.reader import select
-from surveying import catalogue
+from surveying import catalogue, select
 
 TIMES = [datetime(2023, 12, 25, 9) + timedelta(days=n, hours=n % 9) for n in range(0, 440, 37)]
 TIMES = [TIMES[0], datetime(2024, 1, 31), *TIMES[1:]]

@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose
 from armillary.errors import ArmillaryError
 from armillary.features.algebra import OPERATIONS, Measured, calculate
 from armillary.features.expression import FUNCTIONS, from_json, parse, to_json
-from armillary.features.reader import check_sentinels, evaluate, select
 from mutations import examples
-from surveying import catalogue
+from surveying import catalogue, check_sentinels, evaluate, select
 
 POINT = {"a": 1.7, "b": 0.6}
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import armillary as arm
-from armillary.features.reader import evaluate
 from armillary.parallel.lazy import lazy_column
 from armillary.store import columns
 from armillary.store.columns import visible
 from armillary.store.stores import write_store
+from surveying import evaluate
 
 NAMES = ["[Fe/H]", "id", "ID", "zarr.json", "..", "__x", "a b", "µ", "model", "x" * 400, "a%2Fb"]
 

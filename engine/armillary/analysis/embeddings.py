@@ -9,7 +9,7 @@ import xarray as xr
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import index_of
 from armillary.features.options import listed
-from armillary.features.reader import evaluate
+from armillary.features.reader import ColumnReader
 from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.pairing import check_index, check_rows
@@ -65,7 +65,8 @@ def _from_names(catalogue: xr.Dataset, names: list[str]) -> dict[str, Any]:
             names = [match.column for match in matches]
         else:
             return _from_table(catalogue, opener.open(names[0]))
-    return {name: evaluate(catalogue, name).data for name in names}
+    reader = ColumnReader(catalogue)
+    return {name: reader.evaluate(name) for name in names}
 
 
 def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
@@ -73,14 +74,15 @@ def _from_table(catalogue: xr.Dataset, table: xr.Dataset) -> dict[str, Any]:
     if "isomap" in table.attrs:
         return _columns_of(_scattered(catalogue, table))
     check_rows(table, catalogue)
-    schema = Schema.of(table)
+    reader = ColumnReader(table)
+    schema = reader.schema
     names = [name for name in schema.addresses if schema.variable(name).data.dtype.kind == "f"]
     if not names:
         raise ArmillaryError(
             f"{source_name(table)} has no column of floats, and whole numbers are taken for ids. "
             "Write the places with decimals."
         )
-    return {name: evaluate(table, name).data for name in names}
+    return {name: reader.evaluate(name) for name in names}
 
 
 def _scattered(catalogue: xr.Dataset, result: xr.Dataset) -> Any:

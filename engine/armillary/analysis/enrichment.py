@@ -138,18 +138,18 @@ def enrich(
     if reference:
         counts = contingency(projection, reference)
         labelled = counts.drop(columns=MISSING, errors="ignore")
-        tables.append(tested(labelled, counts.sum(axis=1)).assign(source=reference))
+        tables.append(fisher_tests(labelled, counts.sum(axis=1)).assign(source=reference))
     genes = _genes(projection, ids) if sources else None
     for source in sources:
         name = "sets" if isinstance(source, Mapping) else Path(source).name
         overlaps = _overlaps(genes, memberships(source), name, tree_in(projection).n_clusters)
-        tables.append(tested(*overlaps).assign(source=name))
+        tables.append(fisher_tests(*overlaps).assign(source=name))
     tests = pd.concat(tables).sort_values("p", kind="stable", ignore_index=True)
     tests.insert(tests.columns.get_loc("p") + 1, "q", false_discovery_control(tests["p"]))
     return tests
 
 
-def tested(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
+def fisher_tests(overlaps: pd.DataFrame, sizes: pd.Series) -> pd.DataFrame:
     """One-sided Fisher exact tests, from the (cluster, term) counts and the clusters' sizes."""
     overlaps = overlaps.loc[:, overlaps.any()]
     overlap, size, annotated = np.broadcast_arrays(

@@ -17,7 +17,7 @@ from armillary.estimators.scan import usable_rows
 from armillary.estimators.training_data import TrainingData
 from armillary.features.extractor import Extractor, on_host
 from armillary.features.options import Rules
-from armillary.features.reader import evaluate
+from armillary.features.reader import ColumnReader
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import Additive, SumDict
@@ -71,7 +71,7 @@ def labels_for(table: Input, y: Any, missing: Rules) -> Any:
     if y is None:
         raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
     if isinstance(y, str):
-        return evaluate(table.dataset, y, missing=missing).data
+        return ColumnReader(table.dataset, missing).evaluate(y)
     check_paired(table, y, "y")
     if isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype):
         y = y.to_numpy(object, na_value=None)

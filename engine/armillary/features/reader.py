@@ -263,23 +263,6 @@ class ColumnBlocks:
         return self.blocks.per_row(_unnamed, function, like={"": like})[""]
 
 
-def evaluate(dataset: xr.Dataset, expression: str, *, missing: Rules = None) -> xr.DataArray:
-    """`ColumnReader.evaluate` with a name and units, for a caller that needs only one column."""
-    reader = ColumnReader(dataset, missing)
-    attrs = {"units": unit} if (unit := reader.units(expression)) else {}
-    return xr.DataArray(reader.evaluate(expression), dims="row", name=expression, attrs=attrs)
-
-
-def select(dataset: xr.Dataset, where: str, *, missing: Rules = None) -> xr.DataArray:
-    return xr.DataArray(ColumnReader(dataset, missing).select(where), dims="row", name=where)
-
-
-def check_sentinels(
-    dataset: xr.Dataset, expression: str, *, missing: Rules = None, total: Any = None
-) -> None:
-    ColumnReader(dataset, missing).read([expression]).check()
-
-
 def _recorded_rules(record: Mapping[str, Any] | None) -> list[Rule]:
     return rules_of(recorded_options(record, facts_only=True), FeatureOptions())
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import armillary as arm
-from armillary.features.reader import evaluate
 from armillary.features.schema import Schema
 from armillary.store.columns import visible
+from surveying import evaluate
 
 
 def mean(name):
