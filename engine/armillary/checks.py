@@ -64,7 +64,7 @@ def _documented(target: Any, group: type) -> str:
     """The docstring with a numpydoc entry for each option that it does not describe itself."""
     docstring = inspect.cleandoc(target.__doc__ or "")
     summary, *sections = (part.rstrip() for part in SECTION.split(docstring))
-    entries = {}
+    entries: dict[str, str] = {}
     if sections and sections[0].startswith(PARAMETERS):
         for entry in re.split(r"\n(?=\S)", sections.pop(0).removeprefix(PARAMETERS)):
             entries |= dict.fromkeys(re.findall(r"\w+", re.split(r" : |\n", entry)[0]), entry)

@@ -1,4 +1,4 @@
-"""TOML files of settings, with errors that name the file and the key."""
+"""Read recipes and cluster files, which are TOML, with errors that name the file and the key."""
 
 import tomllib
 from dataclasses import fields, is_dataclass
@@ -16,6 +16,7 @@ MAX_BYTES = 2**20
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Parse a TOML file."""
     if not path.is_file():
         raise ArmillaryError(f"There is no file {path}.")
     if path.stat().st_size > MAX_BYTES:
@@ -24,14 +25,14 @@ def read(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ArmillaryError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except ValueError as error:  # also of an integer with thousands of digits
+    except ValueError as error:  # an integer with thousands of digits raises this too
         raise ArmillaryError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise ArmillaryError(f"{path} nests its values hundreds deep. Flatten them.") from None
 
 
 def validate(kind: type[Settings], table: dict[str, Any], path: Path, *place: str) -> Settings:
-    """Make a `kind` of the table that lies under the keys `place` in the file `path`."""
+    """Build a `kind` from a TOML table. `path` and the keys `place` locate it in messages."""
     try:
         made = TypeAdapter(kind).validate_python(table, extra="forbid")
     except ValidationError as error:
@@ -48,11 +49,12 @@ def validate(kind: type[Settings], table: dict[str, Any], path: Path, *place: st
 
 
 def key_of(name: object) -> str:
-    """A field's name as people write it."""
+    """A field's name as a TOML key, with hyphens in place of underscores."""
     return str(name).replace("_", "-")
 
 
 def suggest(word: str, known: list[str]) -> str:
+    """A sentence that offers the closest known word, or else all of them."""
     close = get_close_matches(word, known, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from {preview(known, 40)}."
 

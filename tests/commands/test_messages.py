@@ -112,7 +112,11 @@ def test_every_flag_in_the_source_exists():
     unknown = []
     for name, tree in source_trees():
         # Outside commands/, a flag needs a declaration from which to make its Python keyword.
-        known = of_commands | {"--help", "--version"} if name.startswith("commands/") else declared_flags()
+        known = (
+            of_commands | {"--help", "--version"}
+            if name.startswith("commands/")
+            else declared_flags()
+        )
         for text in texts_in(tree):
             quoted = " ".join(re.findall(r"`armillary ([^`]*)`", text))
             plain = re.sub(r"`[^`]*`", "", text)

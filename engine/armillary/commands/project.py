@@ -62,7 +62,7 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
             placed = model.project(catalogue, **options)
         if self.new_rows:
             placed.attrs["batches"] = _batches(earlier, catalogue)
-        writing = self.writing | ({"overwrite": True} if self.new_rows else {})
+        writing: dict[str, Any] = self.writing | {"overwrite": self.overwrite or self.new_rows}
         write_projection(placed, self.output, **writing)
         after = f", after the {n_kept:,} that it had" if n_kept else ""
         return f"Placed {n_rows - n_kept:,} rows in {self.output}{after}"

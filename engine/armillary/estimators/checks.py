@@ -26,8 +26,8 @@ def check_count(name: str, value: Any, least: int) -> None:
         raise ArmillaryError(f"{name} {fault}")
 
 
-def check_number(name: str, value: Any, *, positive: bool = True) -> None:
-    if fault := Option(name, least=0, above=0 if positive else None, annotation=float).fault(value):
+def check_number(name: str, value: Any) -> None:
+    if fault := Option(name, above=0, annotation=float).fault(value):
         raise ArmillaryError(f"{name} {fault}")
 
 

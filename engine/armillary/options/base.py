@@ -101,8 +101,9 @@ class Option:
         return f"is {value!r}. Give a {wanted.strip()}."
 
     def _is_within_bounds(self, value: Any) -> bool:
+        is_number = isinstance(value, Integral if int in self.types else Real)
         return (
-            isinstance(value, Integral if int in self.types else Real)
+            is_number
             and (self.least is None or self.least <= value)
             and (self.above is None or self.above < value)
             and (value < math.inf if self.most is None else value <= self.most)

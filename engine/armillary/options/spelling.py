@@ -9,7 +9,6 @@ anything but a declared flag that stands as a word of its own.
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import is_dataclass
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -91,7 +90,7 @@ def declared_flags() -> Mapping[str, Option]:
         one.flag: one
         for module in (analysis, data, models)
         for group in vars(module).values()
-        if is_dataclass(group) and group.__module__ == module.__name__
+        if isinstance(group, type) and group.__module__ == module.__name__
         for one in options_of(group).values()
     }
 
@@ -120,7 +119,8 @@ def _without_advice(text: str, lacking: set[str]) -> str:
     parts = ["", *SENTENCE_BREAK.split(text)]
     kept, dropped = "", set()
     for gap, sentence in zip(parts[::2], parts[1::2], strict=True):
-        pieces, clauses = ["", *CLAUSE_BREAK.split(sentence)], []
+        pieces = ["", *CLAUSE_BREAK.split(sentence)]
+        clauses: list[str] = []
         for joint, clause in zip(pieces[::2], pieces[1::2], strict=True):
             if (kept or clauses) and (named := lacking.intersection(FLAG.findall(clause))):
                 dropped |= named

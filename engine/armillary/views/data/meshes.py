@@ -25,7 +25,7 @@ def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
     """The mesh that `diagnose` stored, or with other `bins` or none stored, one from a sample."""
     if bins is None and isinstance(model := atlas.projection.feature_model, LiftedMesh):
         return model.parameters_
-    return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins)))
+    return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins=bins)))
 
 
 def holding(atlas: Atlas, mesh: Lifted, selection: Selection) -> NDArray[np.bool_]:
