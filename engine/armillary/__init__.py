@@ -14,7 +14,7 @@ _HOMES = {
     **{name: f"models.{module}" for name, module in _MODELS.items()},
     "ArmillaryError": "errors",
     "agreement": "analysis.clusters",
-    "carry": "analysis.summarize",
+    "carry": "analysis.carry",
     "cluster": "analysis.clusters",
     "compare": "analysis.calibration.compare",
     "connect": "parallel.clusters",

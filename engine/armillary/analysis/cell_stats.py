@@ -181,7 +181,7 @@ def _sum_block(cells: Cells, plans: Plans, block: ColumnBlock) -> SumDict:
         own = sum((codes[rows] for codes in groups), first_cells.take(nodes))
         members = Members(rows, own, cells.size, weights[rows], shares, weights[rows] * shares)
         columns = {name: plan.sums(members, block.values[name]) for name, plan in plans.items()}
-        return SumDict({ALL_ROWS: members.moments(shares), **columns})
+        return SumDict([(ALL_ROWS, members.moments(shares)), *columns.items()])
 
     return reduce(add, (sums(*some) for some in shares_of(cells.mixture, block, weights)))
 

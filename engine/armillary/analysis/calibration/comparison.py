@@ -237,7 +237,7 @@ class Comparison:
         ours, theirs = (side.features.pooled(self._pools) for side in (self.target, self.reference))
         return self._has_enough & ~is_skewed(ours, theirs, self.tolerance)[self._pools]
 
-    def _gains_for(self, reference_weight: Floats) -> Floats:
+    def _gains_for(self, reference_weight: Any) -> Floats:
         gold = self._pooled(self.target.counts.weight) * self._is_gold
         return ratio(gold, self._pooled(reference_weight), 0)
 
