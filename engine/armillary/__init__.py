@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from armillary.models import MODULES as _MODELS
-
-__version__ = "0.2.0"
+from armillary.version import __version__ as __version__
 
 _HOMES = {
     **{name: f"models.{module}" for name, module in _MODELS.items()},

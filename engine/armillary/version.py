@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from armillary import __version__
+__version__ = "0.2.0"
 
 
 @cache

@@ -13,7 +13,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from armillary import __version__
 from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
@@ -28,6 +27,7 @@ from armillary.options.spelling import spell
 from armillary.store.atomic import PathLike, replacing
 from armillary.store.columns import block_rows, source_name
 from armillary.store.sparse import columns_at
+from armillary.version import __version__
 
 MAX_NAMED_ELEMENTS = 900  # a wider matrix stays one vector column, since FITS holds 999 columns
 

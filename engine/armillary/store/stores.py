@@ -16,7 +16,6 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary import __version__
 from armillary.errors import ArmillaryError
 from armillary.options.data import Provenance
 from armillary.parallel.blocks import Blocks, Part
@@ -34,6 +33,7 @@ from armillary.store.atomic import PathLike, is_store, replacing
 from armillary.store.columns import array_of, block_rows
 from armillary.store.files import SourceFile, address_of, read_errors
 from armillary.store.links import source_paths
+from armillary.version import __version__
 
 FORMAT_VERSION = 2  # version 1 had shards, and no checksums
 KINDS = ("catalogue", "model", "projection")
