@@ -13,7 +13,7 @@ from sklearn.manifold import trustworthiness
 import armillary as arm
 from armillary.analysis.diagnostics import neighborhoods
 from armillary.io.projections import write_projection
-from armillary.models.mesh import Honeycomb, Values
+from armillary.models.mesh import HexGrid, MeshRows
 from armillary.parallel.block import Block
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
@@ -69,7 +69,7 @@ def test_quollrs_model(quollr):
 
 @given(st.integers(2, 12), st.floats(0, 3), st.floats(0, 0.99), st.floats(0, 0.99))
 def test_bins_are_the_nearest_centres_and_edges_join_neighbours(columns, height, across, up):
-    grid = Honeycomb.over((0, 0), (1, height), columns, shift=(across, up))
+    grid = HexGrid.over((0, 0), (1, height), columns, shift=(across, up))
     points, bins = np.random.default_rng(0).random((200, 2)) * (1, height), np.arange(len(grid))
     assert_array_equal(grid.locate(points), cdist(points, grid.centres(bins)).argmin(axis=1))
     some = bins[bins % 5 > 0]
@@ -85,7 +85,7 @@ def test_neighbourhood_scores_are_scikit_learns():
 
 def test_a_torus_wraps():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (500, 2))
-    rows = Values.of(Block(np.c_[np.cos(angles), np.sin(angles)]))
+    rows = MeshRows.of(Block(np.c_[np.cos(angles), np.sin(angles)]))
     assert neighborhoods.scores(rows, angles, 10, np.full(2, 2 * np.pi)).min() > 0.9999
     assert neighborhoods.scores(rows, angles, 10)[1] < 0.97
 

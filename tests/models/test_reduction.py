@@ -108,7 +108,7 @@ def test_normalising_frees_the_first_component_from_depth(data, caplog):
         ({"library_size": 1}, -COUNTS, "cannot be negative"),
         ({"normalize": True}, np.where(COUNTS == 3, np.nan, COUNTS), "with missing"),
         ({"library_size": 1, "transforms": "asinh"}, SPARSE, "other than log1p"),
-        ({"min_cells": 2, "scale": "robust"}, SPARSE, "--scale robust"),
+        ({"min_cells": 2, "scale": "robust"}, SPARSE, 'scale="robust"'),
         ({"min_genes": 999, "normalize": True}, SPARSE, "leave 0 of the 500 rows"),
         ({"min_cells": 999}, SPARSE, "0 features"),
     ],

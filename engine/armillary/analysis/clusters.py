@@ -20,7 +20,7 @@ from armillary.features.reader import ColumnBlock
 from armillary.io import opener
 from armillary.io.projections import model_of
 from armillary.models.nec.nec import NEC
-from armillary.models.nec.tree import ClusterTree, is_placed_by, labelled, tree_of
+from armillary.models.nec.tree import ClusterTree, is_projected_by, tree_of, with_clusters
 from armillary.models.registry import load
 from armillary.options.analysis import ClusterOptions
 from armillary.parallel.block import Block
@@ -81,7 +81,7 @@ def cluster(
                 "Leave out either the tree or that setting."
             )
         found = NEC(load(placed), n_clusters, threshold, **settings).fit(placed).tree_
-    return labelled(placed, found.choosing(n_clusters, threshold))
+    return with_clusters(placed, found.choosing(n_clusters, threshold))
 
 
 def tree_in(clustered: Any) -> ClusterTree:
@@ -102,7 +102,7 @@ def own_column(clustered: Any, name: str) -> str:
 def _tree_from(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
     if (tree := tree_of(source)) is None:
         raise ArmillaryError(f"{source_name(source)} holds no tree. Run `armillary cluster` on it.")
-    if not is_placed_by(placed, model_of(source) or source):
+    if not is_projected_by(placed, model_of(source) or source):
         raise ArmillaryError(
             f"{source_name(source)} and {source_name(placed)} come from different maps, so their "
             "nodes do not match. Project both with one model."

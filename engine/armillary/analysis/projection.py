@@ -24,7 +24,7 @@ from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.projections import attach, catalogue_of, model_input, model_of
 from armillary.models.maps import Map
-from armillary.models.nec.tree import ClusterTree, is_placed_by, tree_of
+from armillary.models.nec.tree import ClusterTree, is_projected_by, tree_of
 from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
@@ -164,7 +164,7 @@ class Projection:
 
     def require_same_map(self, other: "Projection") -> None:
         """Stop unless both have the same nodes. Their clusters and coordinates may differ."""
-        if other.n_nodes != self.n_nodes or not is_placed_by(other.dataset, self.stored):
+        if other.n_nodes != self.n_nodes or not is_projected_by(other.dataset, self.stored):
             raise ArmillaryError(
                 f"{self.name} and {other.name} lie on different maps, so their nodes "
                 "cannot be compared. Project both catalogues with one model."
@@ -264,7 +264,7 @@ class Projection:
         adaptation = Adaptation.of(options)._asdict()
         # Skip the sentinel check: `project` or `space` has already run it on these rows.
         return read(
-            accept(dataset), self.space.features, force=True, is_screened=True, **adaptation
+            accept(dataset), self.space.features, force=True, is_validated=True, **adaptation
         )
 
     def most_varied(self, count: int) -> Integers:
@@ -280,7 +280,7 @@ class Projection:
     def _per_row(self, function: Callable[[Block], dict[str, Any]]) -> dict[str, Any]:
         model = self.model
         dataset, options = model_input(self.dataset)
-        blocks = model.blocks_of(dataset, is_screened=True, **options)
+        blocks = model.blocks_of(dataset, is_validated=True, **options)
         return blocks.per_row(function, like=function(Block(np.empty((0, len(model.features_))))))
 
 

@@ -132,7 +132,7 @@ class Estimator(
         table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
         seed = self._seed()
         if start_from is not None:
-            table = replace(table, lent_record=start_from._recorded)
+            table = replace(table, fallback_record=start_from._recorded)
         data = fitter._scan(table, seed)
         self._check_usable(data.sample)
         if start_from is not None and start_from.features_.names != data.features.names:

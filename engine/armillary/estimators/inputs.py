@@ -34,7 +34,7 @@ class Input:
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
     index: dict[str, Variable] = field(default_factory=dict)  # a frame's, unless it is 0, 1, 2...
     row_labels: "pd.Index | None" = None  # the index that it came with, which others must share
-    lent_record: dict[str, Any] | None = None  # used if the table records no feature options
+    fallback_record: dict[str, Any] | None = None  # used if the table records no feature options
     withheld: Collection[str] = ()  # label columns, which are not features by default
 
     @property
@@ -67,7 +67,7 @@ class Input:
     def recorded(self) -> dict[str, Any] | None:
         """The feature options that are recorded in the catalogue."""
         own = None if self.catalogue is None else self.catalogue.attrs.get("features")
-        return own or self.lent_record
+        return own or self.fallback_record
 
     @property
     def default_columns(self) -> list[str]:

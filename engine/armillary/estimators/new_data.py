@@ -52,7 +52,7 @@ def read(
     sparse: bool = False,
     fit_record: dict[str, Any] | None = None,
     pick: Callable[[Part], Part] | None = None,
-    is_screened: bool = False,
+    is_validated: bool = False,
 ) -> Blocks[Block]:
     """Return every row, unscaled. A row outside the model's condition has weight 0.
 
@@ -60,7 +60,7 @@ def read(
     With `sparse`, blocks of a sparse matrix stay sparse where possible. `fit_record` holds the
     feature options recorded in the fit's catalogue: if this table records the same ones, the fit's
     own options still take precedence. `pick` takes some rows of each block before any work on them.
-    `is_screened` skips the sentinel check, for rows on which `project` has already run it.
+    `is_validated` skips the sentinel check, for rows on which `project` has already run it.
     """
     compares = not (force or table.is_array)
     plain = table.plain_array
@@ -74,16 +74,16 @@ def read(
     arrays = extractor.arrays(schema) | validator.arrays(schema)
     is_known = features.origin and features.origin == fingerprint(arrays) and not features.where
     stays_lazy = table.lazy and (is_known or not table.is_catalogue)
-    if plain is not None and extractor.only_copies and not is_screened:  # no notes can arise
+    if plain is not None and extractor.only_copies and not is_validated:  # no notes can arise
         pilot = _pilot(arrays, table.n_rows)
-        is_screened = pilot.n_rows == table.n_rows
+        is_validated = pilot.n_rows == table.n_rows
         findings = pilot.reduce(_findings, extractor, validator)
-        validator.validate(findings, partial=not is_screened)
-    elif lacks_errors or not (stays_lazy or is_screened):
+        validator.validate(findings, partial=not is_validated)
+    elif lacks_errors or not (stays_lazy or is_validated):
         pilot = _pilot(scanner.arrays(schema), table.n_rows)
-        is_screened |= pilot.n_rows == table.n_rows
+        is_validated |= pilot.n_rows == table.n_rows
         stats = scanner.scan(pilot, PILOT_SAMPLE * (lacks_errors or not table.is_array), seed=0)
-        validator.validate(stats.findings, partial=not is_screened)
+        validator.validate(stats.findings, partial=not is_validated)
         sample = stats.candidates.winners()
         check_unpaired_zeros(replace(adapted, condition=None), schema, sample)
         if compares:
@@ -93,9 +93,11 @@ def read(
             extractor = Extractor(adapted, schema)
         for note in scan_notes(adapted, stats):
             log.warning(
-                spell(note if is_screened else f"Among {pilot.n_rows:,} rows checked first: {note}")
+                spell(
+                    note if is_validated else f"Among {pilot.n_rows:,} rows checked first: {note}"
+                )
             )
-    extract = partial(_extract, extractor, None if is_screened else validator, sparse)
+    extract = partial(_extract, extractor, None if is_validated else validator, sparse)
     blocks = Blocks.of(arrays)
     return (blocks.map(pick) if pick else blocks).map(extract)
 

@@ -48,8 +48,8 @@ class Model(IterativeEstimator):
 
     Define `start`, `sums`, `update` and `place`. Annotated class attributes become settings.
     Parameters, sums and results are dictionaries of numeric arrays. `rows.values` has the shape
-    (n_rows, n_features), and is scaled, float64, and NaN where a value is missing. `rows.weights` has
-    the shape (n_rows,).
+    (n_rows, n_features), and is scaled, float64, and NaN where a value is missing. `rows.weights`
+    has the shape (n_rows,).
 
     Attributes
     ----------

@@ -123,18 +123,20 @@ class FitStats(Additive):
 
     hits: Floats
     distance: float
-    torn: float
+    is_topographic_error: float
 
 
-def tally(codebook: Codebook, block: Block) -> FitStats:
+def fit_stats(codebook: Codebook, block: Block) -> FitStats:
     found = nearest(block, codebook.mixture)
     weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
     hits = np.bincount(found.node, weights, len(codebook.nodes)).astype(np.float64)
     return FitStats(
-        hits, float(weights @ found.distance), float(weights @ torn(codebook.geometry, found))
+        hits,
+        float(weights @ found.distance),
+        float(weights @ is_topographic_error(codebook.geometry, found)),
     )
 
 
-def torn(geometry: Geometry, found: Nearest) -> Any:
+def is_topographic_error(geometry: Geometry, found: Nearest) -> Any:
     """Return whether each row's two nearest nodes are not neighbours: a topographic error."""
     return ~geometry.adjacent(found.node, found.runner_up)

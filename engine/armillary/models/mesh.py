@@ -34,7 +34,7 @@ Pair = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Honeycomb:
+class HexGrid:
     """A hexagonal grid in the layout's units. Bins count along rows; odd rows shift right."""
 
     origin: Pair  # the centre of bin 0
@@ -114,7 +114,7 @@ def _locate(places: Any, columns: int, rows: int) -> Any:
     return bins
 
 
-class Values(NamedTuple):
+class MeshRows(NamedTuple):
     """A scaled block with its precisions, limits and weights as full arrays, for the kernels."""
 
     values: Floats  # (row, feature), 0 if missing
@@ -141,7 +141,7 @@ class BinSums:
     sums: Floats  # (bin, 4 + 2·feature): 1, w, w·place, w·p, w·p·t
 
     @classmethod
-    def of(cls, grid: Honeycomb, places: Floats, rows: Values) -> Self:
+    def of(cls, grid: HexGrid, places: Floats, rows: MeshRows) -> Self:
         homes = grid.locate(places)
         occupied = np.bincount(homes + 1, minlength=len(grid) + 1)[1:] > 0
         lines = np.append(occupied.cumsum() - 1, -1)[homes]
@@ -164,8 +164,8 @@ class Pruning(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lifted:
-    grid: Honeycomb
+class Mesh:
+    grid: HexGrid
     bins: NDArray[np.int64]  # (vertex,), sorted
     counts: NDArray[np.int64]
     places: Floats  # (vertex, 2) on the layout
@@ -173,7 +173,7 @@ class Lifted:
     edges: NDArray[np.intp]  # (edge, 2) vertices
 
     @classmethod
-    def of(cls, grid: Honeycomb, found: BinSums, pruning: Pruning, at_means: bool = False) -> Self:
+    def of(cls, grid: HexGrid, found: BinSums, pruning: Pruning, at_means: bool = False) -> Self:
         """Build the mesh. A feature that all rows of a bin lack takes its overall mean."""
         counts = found.sums[:, 0].astype(np.int64)
         kept = counts >= pruning.min_rows
@@ -214,7 +214,7 @@ class Lifted:
         vertex[self.bins] = np.arange(len(self.bins))
         return vertex[self.grid.locate(places)]
 
-    def misfit(self, rows: Values, vertex: NDArray[Any]) -> Floats:
+    def misfit(self, rows: MeshRows, vertex: NDArray[Any]) -> Floats:
         """Return each row's Σ|e| and Σe² from its vertex, scaled up to all features."""
         return _misfit(rows, self.vertices, vertex.astype(np.int64))
 
@@ -229,7 +229,7 @@ def _crowding(edges: NDArray[Any], counts: NDArray[Any]) -> Floats:
 
 
 @compiled
-def _sum_bins(lines: Any, n_lines: int, places: Any, rows: Values) -> Any:
+def _sum_bins(lines: Any, n_lines: int, places: Any, rows: MeshRows) -> Any:
     width = rows.values.shape[1]
     sums = np.zeros((n_lines, 4 + 2 * width))
     for row in range(len(lines)):
@@ -248,7 +248,7 @@ def _sum_bins(lines: Any, n_lines: int, places: Any, rows: Values) -> Any:
 
 
 @compiled
-def _misfit(rows: Values, vertices: Any, vertex: Any) -> Any:
+def _misfit(rows: MeshRows, vertices: Any, vertex: Any) -> Any:
     width, found = vertices.shape[1], np.full((len(vertex), 2), np.nan)
     for row in range(len(vertex)):
         if vertex[row] < 0:
@@ -305,11 +305,11 @@ class LiftedMesh(Estimator):
     _uses: ClassVar = frozenset({"errors", "limits"})
     _n_features_out: ClassVar = 2
 
-    def surveyed(self, table: Input) -> TrainingData:
+    def scan(self, table: Input) -> TrainingData:
         self.check_settings()
         return self._scan(table, self._seed())
 
-    def holding(self, data: TrainingData, lifted: Lifted) -> Self:
+    def with_mesh(self, data: TrainingData, lifted: Mesh) -> Self:
         self._set_fitted(data.features, data.scaling, lifted, [], self._settings())
         return self
 
@@ -373,7 +373,7 @@ class LiftedMesh(Estimator):
         results = {
             "coordinates": np.vstack([lifted.places, (np.nan, np.nan)])[vertex],
             "bin": np.append(lifted.bins, -1)[vertex],
-            "distance": np.sqrt(lifted.misfit(Values.of(block), vertex)[:, 1]),
+            "distance": np.sqrt(lifted.misfit(MeshRows.of(block), vertex)[:, 1]),
         }
         if "residuals" in wanted:
             gaps = (block.values - lifted.vertices[vertex]) * self.scaling_.scale
@@ -387,7 +387,7 @@ class LiftedMesh(Estimator):
         return xr.Dataset(variables, attrs={"grid": asdict(lifted.grid)})
 
     @classmethod
-    def _load_parameters(cls, dataset: xr.Dataset) -> Lifted:
+    def _load_parameters(cls, dataset: xr.Dataset) -> Mesh:
         grid = dataset.attrs["grid"]
         arrays = {name: dataset[name].values for name in _DIMENSIONS}
-        return Lifted(Honeycomb(**grid | {"origin": tuple(grid["origin"])}), **arrays)
+        return Mesh(HexGrid(**grid | {"origin": tuple(grid["origin"])}), **arrays)

@@ -20,7 +20,13 @@ from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.portable import closest_on_faces
 from armillary.models.geometry import ROW_HEIGHT, Geometry, shortest
-from armillary.models.kohonen import Codebook, FitStats, KohonenRule, tally, torn
+from armillary.models.kohonen import (
+    Codebook,
+    FitStats,
+    KohonenRule,
+    fit_stats,
+    is_topographic_error,
+)
 from armillary.models.maps import Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
 from armillary.options.models import SOMOptions
@@ -132,7 +138,7 @@ class SOM(Map):
         parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
         som._set_fitted(data.features, data.scaling, parameters, [], som._settings())
         unscored = FitStats(np.zeros(len(nodes)), math.nan, math.nan)
-        som._set_scores(unscored if X is None else data.blocks.reduce(tally, parameters))
+        som._set_scores(unscored if X is None else data.blocks.reduce(fit_stats, parameters))
         return som
 
     def quantization_error(self, X: Any, sample_weight: Any = None, **arrays: Any) -> float:
@@ -232,7 +238,7 @@ class SOM(Map):
 
     def _train(self, job: Job) -> Trained:
         learner = self._learner(job.data, job.previous)
-        return self._loop(learner, job, lambda codebook: partial(tally, codebook))
+        return self._loop(learner, job, lambda codebook: partial(fit_stats, codebook))
 
     def _set_scores(self, scores: FitStats) -> None:
         self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan
@@ -247,7 +253,11 @@ class SOM(Map):
             return self._imputed(block)
         if wanted == ["torn"]:
             found = nearest(block, self.parameters_.mixture)
-            return {"torn": np.where(found.node < 0, np.nan, torn(self.geometry_, found))}
+            return {
+                "torn": np.where(
+                    found.node < 0, np.nan, is_topographic_error(self.geometry_, found)
+                )
+            }
         node, distance = place(block, self.parameters_.mixture)
         results = {"node": node, "distance": distance}
         if "coordinates" in wanted:

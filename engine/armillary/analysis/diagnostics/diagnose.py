@@ -32,11 +32,11 @@ from armillary.io.projections import model_input, model_of, write_projection
 from armillary.models.geometry import Floats
 from armillary.models.mesh import (
     BinSums,
-    Honeycomb,
-    Lifted,
+    HexGrid,
     LiftedMesh,
+    Mesh,
+    MeshRows,
     Pruning,
-    Values,
 )
 from armillary.options.analysis import BinningOptions, DiagnoseOptions
 from armillary.parallel.blocks import Blocks
@@ -70,13 +70,13 @@ class Binning(BinningOptions):
         usual = int(np.clip(round(finest / 2), COARSEST, USUAL))
         return self.bins or usual, sorted({round(count) for count in sweep})
 
-    def grid(self, extent: Floats, columns: int) -> Honeycomb:
+    def grid(self, extent: Floats, columns: int) -> HexGrid:
         low, high = extent.tolist()
-        return Honeycomb.over(low, high, int(columns), self.buffer, self.shift)
+        return HexGrid.over(low, high, int(columns), self.buffer, self.shift)
 
-    def lift(self, grid: Honeycomb, sums: BinSums, min_rows: int) -> Lifted:
+    def lift(self, grid: HexGrid, sums: BinSums, min_rows: int) -> Mesh:
         pruning = Pruning(self.min_rows or min_rows, self.min_density, self.max_edge)
-        return Lifted.of(grid, sums, pruning, self.centroids == "mean")
+        return Mesh.of(grid, sums, pruning, self.centroids == "mean")
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Diagnosis:
 class Trial(NamedTuple):
     layout: int
     columns: int
-    grid: Honeycomb
+    grid: HexGrid
 
 
 @takes(DiagnoseOptions)
@@ -151,7 +151,7 @@ def diagnose(
     table = accept(X, sample_weight=sample_weight)
     layouts = layouts_of(table.dataset, layout)
     mesh, table = _mesh_and_table(table, layouts, options | {"random_state": random_state})
-    data = mesh.surveyed(table)
+    data = mesh.scan(table)
     blocks = layout_blocks(table, data, layouts, mesh._seed())
     extents, n_rows = extents_of(blocks, layouts, data)
 
@@ -164,7 +164,7 @@ def diagnose(
     trials.append(Trial(0, columns, binning.grid(extents[0], columns)))
     _check_grids(trials, extents, layouts, n_rows, len(data.features))
     sample, *sums = blocks.reduce(_sum, trials, n_rows, description="Lifting").values()
-    mesh = mesh.holding(data, binning.lift(trials[-1].grid, sums[-1], 1))
+    mesh = mesh.with_mesh(data, binning.lift(trials[-1].grid, sums[-1], 1))
 
     errors = pd.DataFrame(_errors(blocks, trials[:-1], sums[:-1], binning, layouts, mesh._unit))
     scores = pd.DataFrame(neighborhoods.table(sample, layouts, n_neighbors))
@@ -188,7 +188,7 @@ def _mesh_and_table(
         names = [] if model is None else model["feature"].values.tolist()
         rest = dataset.drop_vars({*dataset.attrs["results"]} - {*names})
         record = None if model is None else model.attrs["recorded"]
-        table = replace(accept(rest), beside=table.beside, lent_record=record)
+        table = replace(accept(rest), beside=table.beside, fallback_record=record)
     if is_projection(dataset) and model is not None and not options.get("features"):
         own = model.attrs["settings"] | model_input(dataset)[1]
         if own.get("library_size"):
@@ -226,7 +226,7 @@ def _check_grids(
 
 def _sum(trials: list[Trial], n_rows: int, rows: LayoutRows) -> SumDict:
     """The sample, and then the sums of each trial."""
-    values, places = Values.of(rows.block), list(map(flat, rows.places))
+    values, places = MeshRows.of(rows.block), list(map(flat, rows.places))
     sums = (BinSums.of(trial.grid, places[trial.layout], values) for trial in trials)
     return SumDict(enumerate([neighborhoods.candidates(rows, n_rows), *sums]))
 
@@ -241,7 +241,7 @@ def _errors(
 ) -> Iterator[dict[str, Any]]:
     # A row that is alone in its bin has no error, which would favour fine grids.
     meshes = [
-        (trial, Lifted.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
+        (trial, Mesh.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
         for trial, found in zip(trials, sums, strict=True)
         if found.sums[:, 0].max() >= (binning.min_rows or 2)
     ]
@@ -259,8 +259,8 @@ def _errors(
         }
 
 
-def _misfits(meshes: list[tuple[Trial, Lifted, Lifted]], rows: LayoutRows) -> Floats:
-    values, places = Values.of(rows.block), list(map(flat, rows.places))
+def _misfits(meshes: list[tuple[Trial, Mesh, Mesh]], rows: LayoutRows) -> Floats:
+    values, places = MeshRows.of(rows.block), list(map(flat, rows.places))
     totals = np.zeros((len(meshes), 4))
     for line, (trial, whole, pruned) in zip(totals, meshes, strict=True):
         near = pruned.misfit(values, pruned.nearest(rows.block))

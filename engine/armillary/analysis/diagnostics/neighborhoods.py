@@ -8,7 +8,7 @@ import numpy as np
 from armillary.analysis.diagnostics.layouts import Layout, LayoutRows
 from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Floats
-from armillary.models.mesh import Values
+from armillary.models.mesh import MeshRows
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.stats.sampling import KeyedSample, cutoff_for
@@ -46,10 +46,10 @@ def table(sample: KeyedSample, layouts: list[Layout], k: int) -> Iterator[dict[s
 
 
 def _score(block: Block, places: Floats, k: int, period: Any, rows: Any) -> list[Floats]:
-    return [scores(Values.of(block[rows]), places[rows], k, period)]
+    return [scores(MeshRows.of(block[rows]), places[rows], k, period)]
 
 
-def scores(rows: Values, places: Floats, k: int, period: Floats | None = None) -> Floats:
+def scores(rows: MeshRows, places: Floats, k: int, period: Floats | None = None) -> Floats:
     """Trustworthiness and continuity: whether the layout and the data share k neighbours.
 
     Ties go to the earlier row, so shuffle the rows. On a sphere, chords rank as arcs do.

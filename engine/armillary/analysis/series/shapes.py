@@ -26,7 +26,13 @@ from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules
 from armillary.io import opener
 from armillary.models.geometry import Floats
-from armillary.models.linear.subspaces import SubspaceLearner, Subspaces, fitted, infer, sum_rows
+from armillary.models.linear.subspaces import (
+    SubspaceLearner,
+    Subspaces,
+    fit_subspaces,
+    infer,
+    sum_rows,
+)
 from armillary.options.analysis import SeriesFeatureOptions
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread
@@ -130,7 +136,7 @@ def series_features(
 
 def robust_axes(rows: Floats, count: int, rng: np.random.Generator, *, robust: bool = True) -> Axes:
     block, learner = Block(rows), SubspaceLearner(1, count)
-    axes = Axes(fitted(block, 1, count, rng), np.inf)
+    axes = Axes(fit_subspaces(block, 1, count, rng), np.inf)
     if not robust:
         return axes
     spread = median_abs_deviation(axes.residuals(block), None, scale="normal", nan_policy="omit")

@@ -19,9 +19,9 @@ from armillary.models.gtm import GTM
 from armillary.models.hierarchy.tree import (
     ROOT,
     Family,
+    FamilyLearner,
+    MapParameters,
     MapTree,
-    Sheet,
-    Siblings,
     cells_of,
     likely_centres,
     lineage_of,
@@ -50,7 +50,7 @@ class _Parent(NamedTuple):
     """A map that may get children, with a shuffled sample of its rows."""
 
     name: str
-    sheet: Sheet
+    sheet: MapParameters
     rows: Block
     gain: float = 1.0  # rows of the table for each in the sample
 
@@ -93,7 +93,7 @@ class Grower:
             )
         return array
 
-    def root_learner(self, data: TrainingData) -> Siblings:
+    def root_learner(self, data: TrainingData) -> FamilyLearner:
         if data.n_usable < MIN_ROWS:
             raise ArmillaryError(
                 f"A hierarchy needs at least {MIN_ROWS} rows, and n_samples={data.n_usable}."
@@ -105,7 +105,7 @@ class Grower:
         learner = self._learner_for(
             data.n_usable, data.sample, GTM.regularization * data.prior_weight
         )
-        return Siblings([learner], np.zeros((1, len(data.features))))
+        return FamilyLearner([learner], np.zeros((1, len(data.features))))
 
     def _learner_for(self, n_rows: float, sample: Block, regularization: float) -> Learner[Any]:
         if self.kind == "ppca":
@@ -121,7 +121,7 @@ class Grower:
             sample.errors is not None,
         )
 
-    def grow(self, root: Siblings, job: Job) -> Trained:
+    def grow(self, root: FamilyLearner, job: Job) -> Trained:
         """Fit the tree level by level. A map is held fixed while its children are fitted."""
         family, history, sums = self.fit(root, job)
         tree, scores = MapTree(_with_sorted_axes(family).sheets[0], {}), {ROOT: sums[0]}
@@ -148,7 +148,7 @@ class Grower:
             )
         return Trained(tree, history, scores)
 
-    def _children_of(self, parent: _Parent, seed: int) -> Siblings | None:
+    def _children_of(self, parent: _Parent, seed: int) -> FamilyLearner | None:
         if self.centres and parent.name in self.centres:
             return self._at_places(
                 parent, self.checked_centres(parent.name, self.centres[parent.name])
@@ -183,7 +183,7 @@ class Grower:
         best = int(np.argmax(scores - MIN_GAIN * np.array([len(one) for one in trials])))
         return [trials[best]] if best else []
 
-    def _at_places(self, parent: _Parent, places: Floats) -> Siblings:
+    def _at_places(self, parent: _Parent, places: Floats) -> FamilyLearner:
         centres = values_at(parent.sheet, places)
         counts = _rows_per_centre(parent.rows, centres)
         if counts.min() < MIN_ROWS:
@@ -193,13 +193,13 @@ class Grower:
             )
         return self._siblings(parent.rows, centres, parent.gain)
 
-    def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> Siblings:
+    def _siblings(self, rows: Block, centres: Floats, gain: float = 1.0) -> FamilyLearner:
         counts, weights = gain * _rows_per_centre(rows, centres), weights_of(rows)
         # Weights may be only proportions, so scale the prior by a typical one. The weighted median
         # ignores rows that mostly belong to other maps.
         usual = float(np.quantile(weights, 0.5, weights=weights, method="inverted_cdf"))
         regularization = CHILD_REGULARIZATION * min(usual, 1.0)
-        return Siblings([self._learner_for(n, rows, regularization) for n in counts], centres)
+        return FamilyLearner([self._learner_for(n, rows, regularization) for n in counts], centres)
 
 
 def listed_places(places: Any) -> Any:

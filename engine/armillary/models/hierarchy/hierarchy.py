@@ -17,7 +17,7 @@ from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
 from armillary.models.hierarchy.growth import KINDS, Grower
-from armillary.models.hierarchy.tree import ROOT, Family, MapTree, Siblings, children_of
+from armillary.models.hierarchy.tree import ROOT, Family, FamilyLearner, MapTree, children_of
 from armillary.options.models import HierarchyOptions
 from armillary.parallel.block import Block
 
@@ -129,7 +129,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
     def _check_usable(self, block: Block) -> None:
         KINDS[self.kind]()._check_usable(block)
 
-    def _learner(self, data: TrainingData, previous: Any) -> Siblings:
+    def _learner(self, data: TrainingData, previous: Any) -> FamilyLearner:
         return self._grower.root_learner(data)
 
     def _train(self, job: Job) -> Trained:

@@ -25,7 +25,7 @@ from armillary.stats.additive import SumDict
 from armillary.stats.moments import Floats
 from armillary.stats.sampling import taken
 
-Sheet = Manifold | Subspaces  # the parameters of one map
+MapParameters = Manifold | Subspaces  # the parameters of one map
 
 ROOT = "root"  # its children are "1", "2"…, and theirs "1.1", "1.2"…
 NEGLIGIBLE = 1e-5  # a map ignores rows for which its responsibility is below this
@@ -33,29 +33,31 @@ MIN_SHARE = 1e-12
 LIKELIHOOD = "log-likelihood"
 
 
-class Seen(NamedTuple):
+class MapProjection(NamedTuple):
     """The density and coordinates of rows under one map; NaN for a row that has no values."""
 
     log_density: Floats
     places: Floats  # (row, axis)
 
 
-def see(sheet: Sheet, block: Block) -> Seen:
+def project_onto(sheet: MapParameters, block: Block) -> MapProjection:
     if isinstance(sheet, Manifold):
         found = dispatch.posterior(block, sheet.mixture, sheet.geometry.points)
-        return Seen(found.log_density.astype(np.float64), sheet.geometry.settle(found.mean))
+        return MapProjection(
+            found.log_density.astype(np.float64), sheet.geometry.settle(found.mean)
+        )
     inferred = subspaces.infer(block, sheet)
     blank = np.where(np.isnan(block.values).all(1), np.nan, 0)
-    return Seen(inferred.log_density + blank, inferred.places[:, 0] + blank[:, None])
+    return MapProjection(inferred.log_density + blank, inferred.places[:, 0] + blank[:, None])
 
 
-def sums_of(sheet: Sheet, block: Block) -> Any:
+def sums_of(sheet: MapParameters, block: Block) -> Any:
     if isinstance(sheet, Manifold):
         return dispatch.sum_rows(block, sheet.mixture)
     return subspaces.sum_rows(sheet, block)
 
 
-def values_at(sheet: Sheet, places: Floats) -> Floats:
+def values_at(sheet: MapParameters, places: Floats) -> Floats:
     """Return the scaled (point, feature) values at points of a map."""
     if isinstance(sheet, Manifold):
         return sheet.basis.at(sheet.geometry.settle(places)) @ sheet.weights
@@ -67,21 +69,21 @@ class Family:
     """The children of one map."""
 
     shares: Floats
-    sheets: tuple[Sheet, ...]
+    sheets: tuple[MapParameters, ...]
 
-    def joint(self, seen: Sequence[Seen]) -> Floats:
+    def joint(self, seen: Sequence[MapProjection]) -> Floats:
         """Return the log of share × density, with shape (child, row)."""
         return np.array([one.log_density for one in seen]) + np.log(self.shares)[:, None]
 
-    def share_out(self, block: Block) -> tuple[Floats, list[Seen]]:
+    def share_out(self, block: Block) -> tuple[Floats, list[MapProjection]]:
         """Return each child's part of the parent's responsibility, and its view of the rows."""
-        seen = [see(sheet, block) for sheet in self.sheets]
+        seen = [project_onto(sheet, block) for sheet in self.sheets]
         return softmax(self.joint(seen), axis=0), seen
 
 
 @dataclass(frozen=True)
 class MapTree:
-    root: Sheet
+    root: MapParameters
     families: dict[str, Family]  # by the parent's name
 
     @property
@@ -99,7 +101,7 @@ class MapTree:
     def children(self, name: str) -> list[str]:
         return children_of(name, len(self.families[name].sheets) if name in self.families else 0)
 
-    def sheet(self, name: str) -> Sheet:
+    def sheet(self, name: str) -> MapParameters:
         return self.root if name == ROOT else self.families[parent_of(name)].sheets[rank_of(name)]
 
     def share(self, name: str) -> float:
@@ -126,9 +128,9 @@ class MapTree:
         weighted = replace(block, weights=weights_of(block) * responsibility)
         return taken(weighted, np.flatnonzero(responsibility >= NEGLIGIBLE))
 
-    def walk(self, block: Block) -> dict[str, tuple[Any, Seen]]:
+    def walk(self, block: Block) -> dict[str, tuple[Any, MapProjection]]:
         """Return, for each map, its responsibilities and its view of the rows."""
-        top = see(self.root, block)
+        top = project_onto(self.root, block)
         found = {ROOT: (np.where(np.isnan(top.log_density), np.nan, 1), top)}
         for parent in filter(self.families.__contains__, self.names):
             parts, seen = self.families[parent].share_out(block)
@@ -155,7 +157,7 @@ def lineage_of(name: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Siblings:
+class FamilyLearner:
     """The learner of a family. Each child starts on the rows nearest to its centre."""
 
     learners: Sequence[Learner[Any]]
@@ -194,7 +196,7 @@ class Siblings:
 
 
 def mean_log_density(family: Family, rows: Block) -> float:
-    joint = family.joint([see(sheet, rows) for sheet in family.sheets])
+    joint = family.joint([project_onto(sheet, rows) for sheet in family.sheets])
     return float(np.average(logsumexp(joint, axis=0), weights=rows.weights))
 
 
@@ -205,9 +207,9 @@ def cells_of(rows: Block, centres: Floats) -> Any:
     return nearest(rows, Mixture(centres, np.ones(centres.shape[1]))).node
 
 
-def likely_centres(parent: Sheet, rows: Block, count: int, seed: int) -> Floats:
+def likely_centres(parent: MapParameters, rows: Block, count: int, seed: int) -> Floats:
     """Run k-means on the parent's reconstruction of the rows, which has no missing values."""
-    rendered = values_at(parent, see(parent, rows).places)
+    rendered = values_at(parent, project_onto(parent, rows).places)
     points, point_of = np.unique(rendered.astype(np.float32), axis=0, return_inverse=True)
     means = KMeans(min(count, len(points)), n_init=3, random_state=seed)
     means.fit(points, sample_weight=np.bincount(point_of, weights_of(rows)))
@@ -222,7 +224,7 @@ def sum_each(family: Family, block: Block) -> SumDict:
         sums = sums_of(family.sheets[0], block)
         return SumDict({0: sums, LIKELIHOOD: sums.objective})
     weights = weights_of(block)
-    joint = family.joint([see(sheet, block) for sheet in family.sheets])
+    joint = family.joint([project_onto(sheet, block) for sheet in family.sheets])
     total = logsumexp(joint, axis=0)
     parts: dict[Any, Any] = {LIKELIHOOD: weights @ total}
     for at, share in enumerate(np.exp(joint - total)):

@@ -10,7 +10,7 @@ import xarray as xr
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
 from armillary.estimators.training_data import TrainingData
-from armillary.models.linear.subspaces import Subspaces, fitted, infer
+from armillary.models.linear.subspaces import Subspaces, fit_subspaces, infer
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 from armillary.store.sparse import csr_blocks
@@ -110,7 +110,7 @@ class Completion:
         """Fit to a sample. Limits count as values, because dropping them would hide a tail."""
         rows = Block(sample.values, sample.errors, None, sample.weights)[:COMPLETION_ROWS]
         size = min(rows.values.shape[1] - 1, len(rows) // 4, MAX_COMPONENTS)
-        fit = partial(fitted, rows, 1, max(size, 1), rng)
+        fit = partial(fit_subspaces, rows, 1, max(size, 1), rng)
         is_whole = rows.errors is None and not np.isnan(rows.values).any()
         return cls(fit(max_iter=STEPS_FOR_WHOLE_ROWS) if is_whole else fit())
 

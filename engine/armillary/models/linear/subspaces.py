@@ -352,7 +352,7 @@ class SubspaceLearner:
         return Subspaces(shares, means, loadings, variances.clip(self._least_variance))
 
 
-def fitted(
+def fit_subspaces(
     rows: Block, n_subspaces: int, n_components: int, rng: np.random.Generator, max_iter: int = 200
 ) -> Subspaces:
     """Fit a mixture to rows in memory."""

@@ -84,7 +84,7 @@ class Cut(NamedTuple):
         return int(self.labels.max()) + 1
 
 
-def grown(
+def build_tree(
     groups: Groups, nodes: Floats, edges: Indices, method: str, connected: bool
 ) -> ClusterTree:
     """Build the tree of a map's nodes, and choose its default cut."""

@@ -23,7 +23,7 @@ from armillary.io.projections import catalogue_of
 from armillary.models.linear.reduced import Reduced
 from armillary.models.linear.spectrum import Spectrum
 from armillary.models.maps import Map
-from armillary.models.nec.cut import grown
+from armillary.models.nec.cut import build_tree
 from armillary.models.nec.linkage import CONNECTABLE
 from armillary.models.nec.node_moments import (
     Groups,
@@ -33,7 +33,13 @@ from armillary.models.nec.node_moments import (
     row_spectrum,
     score_moments,
 )
-from armillary.models.nec.tree import ClusterTree, check_cut, is_placed_by, labelled, row_labels
+from armillary.models.nec.tree import (
+    ClusterTree,
+    check_cut,
+    is_projected_by,
+    row_labels,
+    with_clusters,
+)
 from armillary.models.som import SOM
 from armillary.options.models import NECOptions
 from armillary.parallel.block import Block
@@ -142,7 +148,7 @@ class NEC(ClusterMixin, Wrapper):
             A projection that also has the column `cluster`, and holds the tree.
         """
         check_is_fitted(self)
-        return labelled(self.model_.project(X, **reading), self.tree_)
+        return with_clusters(self.model_.project(X, **reading), self.tree_)
 
     def cut(self, n_clusters: int | None = None, threshold: float | None = None) -> Self:
         """Cut the tree at another level. This needs no data.
@@ -194,7 +200,9 @@ class NEC(ClusterMixin, Wrapper):
         fitted, groups = _map_in(model), moments(model, table)
         edges = fitted.geometry_.edges
         with one_blas_thread():
-            tree = grown(groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected))
+            tree = build_tree(
+                groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected)
+            )
         self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
         self.__dict__.pop("labels_", None)
         if not (table.lazy or table.is_catalogue):
@@ -239,7 +247,7 @@ def _nodes_of(fitted: Map, block: Block) -> Any:
 
 def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
     projection = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
-    is_own = projection is not None and is_placed_by(projection, model.to_dataset())
+    is_own = projection is not None and is_projected_by(projection, model.to_dataset())
     if projection is not None:
         if "row" not in (catalogue := catalogue_of(projection)).dims:
             raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
@@ -255,7 +263,7 @@ def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
     if factors:
         table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
     features, adaptation = _map_in(model).features_, Adaptation.of(reading)._asdict()
-    return read(table, features, force=is_own, is_screened=is_own, **adaptation)
+    return read(table, features, force=is_own, is_validated=is_own, **adaptation)
 
 
 def _map_in(model: Map | Reduced) -> Map:

@@ -153,7 +153,7 @@ def check_cut(n_clusters: int | None, threshold: float | None) -> None:
         raise ArmillaryError("Cut by a number of clusters or by a threshold, not both.")
 
 
-def labelled(projection: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
+def with_clusters(projection: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
     """Add each row's `cluster` to a projection, and the tree to its model."""
     model = model_of(projection)
     assert model is not None
@@ -170,7 +170,7 @@ def row_labels(nodes: Any, node_labels: Any) -> Any:
     return nodes.map_blocks(lookup, dtype=np.int32) if hasattr(nodes, "dask") else lookup(nodes)
 
 
-def is_placed_by(projection: xr.Dataset, model: xr.Dataset) -> bool:
+def is_projected_by(projection: xr.Dataset, model: xr.Dataset) -> bool:
     """Return whether the projection was made by a map with this model's nodes."""
     own = model_of(projection)
     return own is not None and "nodes" in own and np.array_equal(own["nodes"], model["nodes"])

@@ -19,8 +19,8 @@ from armillary.models.hierarchy.tree import (
     Family,
     MapTree,
     parent_of,
+    project_onto,
     rank_of,
-    see,
     values_at,
 )
 from armillary.models.manifold import Manifold
@@ -84,7 +84,7 @@ class Branches:
         """(child, 2): where the mean of each child lies on a map."""
         sheets = self.tree.families[name].sheets
         means = [s.nodes.mean(0) if isinstance(s, Manifold) else s.means[0] for s in sheets]
-        return self.drawn(see(self.tree.sheet(name), Block(np.array(means))).places)
+        return self.drawn(project_onto(self.tree.sheet(name), Block(np.array(means))).places)
 
     def drawn(self, places: Any) -> NDArray[Any]:
         return _drawn(np.asarray(places, np.float64).reshape(-1, 2 + self.on_spheres))

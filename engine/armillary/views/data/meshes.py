@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armillary.analysis.diagnostics.diagnose import Binning
 from armillary.analysis.diagnostics.layouts import flat
 from armillary.errors import ArmillaryError
-from armillary.models.mesh import BinSums, Lifted, LiftedMesh, Values
+from armillary.models.mesh import BinSums, LiftedMesh, Mesh, MeshRows
 from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
@@ -21,14 +21,14 @@ from armillary.views.data.vectors import values_at
 MAX_SAMPLE_VALUES = 2**22
 
 
-def mesh_of(atlas: Atlas, bins: int | None) -> Lifted:
+def mesh_of(atlas: Atlas, bins: int | None) -> Mesh:
     """The mesh that `diagnose` stored, or with other `bins` or none stored, one from a sample."""
     if bins is None and isinstance(model := atlas.projection.feature_model, LiftedMesh):
         return model.parameters_
     return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins=bins)))
 
 
-def holding(atlas: Atlas, mesh: Lifted, selection: Selection) -> NDArray[np.bool_]:
+def holding(atlas: Atlas, mesh: Mesh, selection: Selection) -> NDArray[np.bool_]:
     """The vertices whose bins hold a selected row."""
 
     def count() -> NDArray[Any]:
@@ -54,7 +54,7 @@ def _axes(atlas: Atlas) -> list[da.Array]:
     return [atlas.table.numbers(axis) for axis in MAP_AXES[: 2 + (atlas.surface == "sphere")]]
 
 
-def _lifted(atlas: Atlas, binning: Binning) -> Lifted:
+def _lifted(atlas: Atlas, binning: Binning) -> Mesh:
     sample = atlas.vectors.sample(None, None, MAX_SAMPLE_VALUES // len(atlas.vectors.names))
     places = flat(np.column_stack([values_at(atlas.table, a, sample.rows) for a in _axes(atlas)]))
     placed = np.isfinite(places).all(axis=1)
@@ -63,7 +63,7 @@ def _lifted(atlas: Atlas, binning: Binning) -> Lifted:
         raise ArmillaryError(f"The rows of {atlas.name} do not spread along its first axis.")
     extent = np.array([places.min(axis=0), places.max(axis=0)])
     grid = binning.grid(extent, binning.counts(extent, len(places))[0])
-    return binning.lift(grid, BinSums.of(grid, places, Values.of(rows)), 1)
+    return binning.lift(grid, BinSums.of(grid, places, MeshRows.of(rows)), 1)
 
 
 def _count(grid: Any, first_row: int, mask: Any, *axes: Any) -> NDArray[Any]:

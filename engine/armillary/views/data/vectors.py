@@ -116,7 +116,7 @@ class Vectors:
         dataset, options = self._input
         adaptation = Adaptation.of(options)._asdict()
         return read(
-            accept(dataset), features, force=True, pick=pick, is_screened=True, **adaptation
+            accept(dataset), features, force=True, pick=pick, is_validated=True, **adaptation
         )
 
 
