@@ -132,7 +132,7 @@ def test_it_beats_its_root_on_oil_flow(kind, data):
             {"centres": {"root": [(0, 0), (90, 90)]}},
             "Centre 2 on map root is the nearest to only 0",
         ),
-        ({"depth": 6}, "at most 5 levels"),
+        ({"depth": 6}, "depth is 6.*at most 5"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):
