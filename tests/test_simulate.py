@@ -98,5 +98,5 @@ def test_oddities_are_strange_jointly_and_not_in_any_one_column(sky):
 
 @pytest.mark.parametrize("settings", [{"rows": 0}, {"rows": 10**15}, {"rows": 5, "seed": -1}])
 def test_impossible_settings_are_refused(settings):
-    with pytest.raises(arm.ArmillaryError, match="Choose"):
+    with pytest.raises(arm.ArmillaryError, match="Give a whole number"):
         arm.simulate(**settings)

@@ -18,8 +18,9 @@ def test_a_public_name_describes_its_parameters_and_has_an_example(name):
     assert re.search(r"^Examples\n-+\n(.*\n)*?>>> ", docstring, re.MULTILINE)
     if name != "ArmillaryError":
         described = " ".join(re.findall(r"^[*\w][*\w, ]*(?= : |$)", docstring, re.MULTILINE))
-        parameters = inspect.signature(PUBLIC[name]).parameters
-        assert parameters.keys() <= set(re.findall(r"\w+", described))
+        parameters = inspect.signature(PUBLIC[name]).parameters.values()
+        named = {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
+        assert named <= set(re.findall(r"\w+", described))
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Estimator, Job, Trained
 from armillary.estimators.inputs import Input, accept
@@ -23,6 +24,7 @@ from armillary.kernels.compiler import compiled
 from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import ROW_HEIGHT
+from armillary.options.models import FitOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
@@ -274,6 +276,7 @@ _DIMENSIONS = {
 }
 
 
+@takes(FitOptions)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LiftedMesh(Estimator):
     """A hexagonal mesh over a 2-D layout, with each vertex at the mean of its bin's rows.

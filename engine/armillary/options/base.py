@@ -96,7 +96,8 @@ class Option:
         is_other = not isinstance(value, Real) and set(self.types) - {int, float}
         if not self.bounds_text or is_other or self._is_within_bounds(value):
             return None
-        number = "whole" if int in self.types else "" if self.most == math.inf else "finite"
+        is_unlimited = self.most is None and self.below is None
+        number = "whole" if int in self.types else "finite" * is_unlimited
         wanted = f"{number} number {'of ' * (self.above is None)}{self.bounds_text}"
         return f"is {value!r}. Give a {wanted.strip()}."
 

@@ -27,9 +27,25 @@ RESTART_SECONDS = 120
 
 @contextmanager
 def connect(on: int | str | os.PathLike[str], *, gpu: bool = False) -> Iterator[Client]:
-    """Compute on a number of local workers, a scheduler's address or file, or a cluster file.
+    """Compute on a Dask cluster within a `with` block, and shut down what was started afterwards.
 
-    With `gpu`, each local worker sees one device of its own.
+    Parameters
+    ----------
+    on : int, str or path-like
+        A number of local workers, a Dask scheduler's address or file, or a cluster file (.toml).
+    gpu : bool, default=False
+        Give each local worker one GPU of its own.
+
+    Yields
+    ------
+    distributed.Client
+        The client, which every computation in the block uses.
+
+    Examples
+    --------
+    >>> import armillary as arm
+    >>> with arm.connect(4):  # doctest: +SKIP
+    ...     model = arm.SOM().fit(arm.simulate(rows=10_000_000))
     """
     target = resolve(on)
     with ExitStack() as stack:
