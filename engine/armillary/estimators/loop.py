@@ -150,7 +150,7 @@ class Loop:
             for blocks, n_rows, factor, until in levels:
                 while len(steps) < until and not self._has_converged(steps, n_rows):
                     title = (
-                        f"Pass {len(steps) + 1} of at pool_rows {plan.max_iter}" if long else None
+                        f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
                     )
                     with self._logged(title):
                         statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))

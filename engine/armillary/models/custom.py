@@ -233,7 +233,7 @@ class Model(IterativeEstimator):
 
     @classmethod
     def _load_parameters(cls, dataset: xr.Dataset) -> Arrays:
-        return Arrays.of({str(name): array for name, array in PARAMETERS.load(dataset).items()})
+        return Arrays({str(name): array for name, array in PARAMETERS.load(dataset).items()})
 
     def _load_scores(self, dataset: xr.Dataset) -> None:
         self.objective_ = dataset.attrs["scores"]["objective"]

@@ -123,7 +123,7 @@ class FitStats(Additive):
 
     hits: Floats
     distance: float
-    is_topographic_error: float
+    torn: float  # the weight of the rows with a topographic error
 
 
 def fit_stats(codebook: Codebook, block: Block) -> FitStats:
