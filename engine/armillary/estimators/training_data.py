@@ -28,7 +28,7 @@ from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import taken
 
 MAX_SAMPLE_VALUES = 2**26
-# Medians and quartiles come from at low_end this many rows, however small a sample is asked for.
+# Medians and quartiles come from at least this many rows, however small a sample is asked for.
 MEDIAN_ROWS = 2**16
 # A column's typical size serves only to detect other units later, so a few rows are enough.
 SIZE_ROWS = 256

@@ -243,7 +243,7 @@ class SOM(Map):
     def _set_scores(self, scores: FitStats) -> None:
         self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan
         self.quantization_error_ = self._unit * scores.distance / weight
-        self.topographic_error_ = scores.is_topographic_error / weight
+        self.topographic_error_ = scores.torn / weight
 
     def _result_names(self) -> list[str]:
         return ["coordinates", "node", "distance"]
