@@ -141,7 +141,7 @@ def test_a_sparse_graph_of_neighbours(tmp_path):
     ("matrix", "message"),
     [
         (DISTANCES + np.eye(300, k=5), "not symmetric: row 1 has .* in column 6"),
-        (DISTANCES[1:], "is square, but X has 299 rows"),
+        (DISTANCES[1:], "is square, but X has 299 usable rows"),
         (-DISTANCES, "Negative values"),
         (np.exp(-DISTANCES), "similarities"),
         (DISTANCES * (DISTANCES < 1), "unknown ones as NaN"),

@@ -149,9 +149,7 @@ class Loop:
         with progress.bar("Fitting", plan.max_iter, "steps", len(steps)) as bar:
             for blocks, n_rows, factor, until in levels:
                 while len(steps) < until and not self._has_converged(steps, n_rows):
-                    title = (
-                        f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
-                    )
+                    title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
                     with self._logged(title):
                         statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))
                         statistics = statistics if factor == 1 else statistics * factor

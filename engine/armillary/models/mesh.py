@@ -166,7 +166,7 @@ class Pruning(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mesh:
+class HexMesh:
     grid: HexGrid
     bins: NDArray[np.int64]  # (vertex,), sorted
     counts: NDArray[np.int64]
@@ -312,7 +312,7 @@ class LiftedMesh(Estimator):
         self.check_settings()
         return self._scan(table, self._seed())
 
-    def with_mesh(self, data: TrainingData, lifted: Mesh) -> Self:
+    def with_mesh(self, data: TrainingData, lifted: HexMesh) -> Self:
         self._set_fitted(data.features, data.scaling, lifted, [], self._settings())
         return self
 
@@ -390,7 +390,7 @@ class LiftedMesh(Estimator):
         return xr.Dataset(variables, attrs={"grid": asdict(lifted.grid)})
 
     @classmethod
-    def _load_parameters(cls, dataset: xr.Dataset) -> Mesh:
+    def _load_parameters(cls, dataset: xr.Dataset) -> HexMesh:
         grid = dataset.attrs["grid"]
         arrays = {name: dataset[name].values for name in _DIMENSIONS}
-        return Mesh(HexGrid(**grid | {"origin": tuple(grid["origin"])}), **arrays)
+        return HexMesh(HexGrid(**grid | {"origin": tuple(grid["origin"])}), **arrays)

@@ -253,11 +253,8 @@ class SOM(Map):
             return self._imputed(block)
         if wanted == ["torn"]:
             found = nearest(block, self.parameters_.mixture)
-            return {
-                "torn": np.where(
-                    found.node < 0, np.nan, is_topographic_error(self.geometry_, found)
-                )
-            }
+            is_error = is_topographic_error(self.geometry_, found)
+            return {"torn": np.where(found.node < 0, np.nan, is_error)}
         node, distance = place(block, self.parameters_.mixture)
         results = {"node": node, "distance": distance}
         if "coordinates" in wanted:

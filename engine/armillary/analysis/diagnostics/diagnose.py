@@ -33,8 +33,8 @@ from armillary.models.geometry import Floats
 from armillary.models.mesh import (
     BinSums,
     HexGrid,
+    HexMesh,
     LiftedMesh,
-    Mesh,
     MeshRows,
     Pruning,
 )
@@ -74,9 +74,9 @@ class Binning(BinningOptions):
         low, high = extent.tolist()
         return HexGrid.over(low, high, int(columns), self.buffer, self.shift)
 
-    def lift(self, grid: HexGrid, sums: BinSums, min_rows: int) -> Mesh:
+    def lift(self, grid: HexGrid, sums: BinSums, min_rows: int) -> HexMesh:
         pruning = Pruning(self.min_rows or min_rows, self.min_density, self.max_edge)
-        return Mesh.of(grid, sums, pruning, self.centroids == "mean")
+        return HexMesh.of(grid, sums, pruning, self.centroids == "mean")
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,7 @@ def _errors(
 ) -> Iterator[dict[str, Any]]:
     # A row that is alone in its bin has no error, which would favour fine grids.
     meshes = [
-        (trial, Mesh.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
+        (trial, HexMesh.of(trial.grid, found, Pruning()), binning.lift(trial.grid, found, 2))
         for trial, found in zip(trials, sums, strict=True)
         if found.sums[:, 0].max() >= (binning.min_rows or 2)
     ]
@@ -259,7 +259,7 @@ def _errors(
         }
 
 
-def _misfits(meshes: list[tuple[Trial, Mesh, Mesh]], rows: LayoutRows) -> Floats:
+def _misfits(meshes: list[tuple[Trial, HexMesh, HexMesh]], rows: LayoutRows) -> Floats:
     values, places = MeshRows.of(rows.block), list(map(flat, rows.places))
     totals = np.zeros((len(meshes), 4))
     for line, (trial, whole, pruned) in zip(totals, meshes, strict=True):

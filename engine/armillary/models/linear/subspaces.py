@@ -119,7 +119,7 @@ def signed(axes: Floats) -> Floats:
     return np.where(np.take_along_axis(axes, largest, -1) < 0, -axes, axes)
 
 
-class _Tile:
+class _RowTile:
     """Some rows as (feature, row) arrays, with zeros for missing values."""
 
     def __init__(self, block: Block) -> None:
@@ -141,7 +141,7 @@ class _Tile:
 class _Posterior:
     """The posterior of z in one subspace. Its mean is `places`, and its covariance v M⁻¹."""
 
-    def __init__(self, tile: _Tile, subspaces: Subspaces, number: int) -> None:
+    def __init__(self, tile: _RowTile, subspaces: Subspaces, number: int) -> None:
         theta, variance = subspaces.coefficients[number], subspaces.variances[number]
         size, self.tile, self.variance = len(theta) - 1, tile, variance
         self.precisions, self.weighted, squares = tile.present, tile.values, tile.squares
@@ -207,13 +207,13 @@ def _solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     return logs, explained
 
 
-def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_Tile]:
+def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_RowTile]:
     _, n_features, size = subspaces.loadings.shape
     step = max(TILE_VALUES // max(n_features, (size + 1) ** 2), MIN_TILE_ROWS)
-    return (_Tile(block[start : start + step]) for start in range(0, max(len(block), 1), step))
+    return (_RowTile(block[start : start + step]) for start in range(0, max(len(block), 1), step))
 
 
-def _posteriors(tile: _Tile, subspaces: Subspaces) -> tuple[list[_Posterior], Floats, Floats]:
+def _posteriors(tile: _RowTile, subspaces: Subspaces) -> tuple[list[_Posterior], Floats, Floats]:
     """Return each subspace's posterior, the responsibilities and the rows' log densities."""
     each = [_Posterior(tile, subspaces, number) for number in range(len(subspaces.shares))]
     joint = np.array([one.log_density for one in each]) + np.log(subspaces.shares)[:, None]
@@ -223,7 +223,7 @@ def _posteriors(tile: _Tile, subspaces: Subspaces) -> tuple[list[_Posterior], Fl
     return each, odds / total, best + np.log(total)
 
 
-def _summed(tile: _Tile, subspaces: Subspaces) -> SubspaceSums:
+def _summed(tile: _RowTile, subspaces: Subspaces) -> SubspaceSums:
     each, responsibilities, log_density = _posteriors(tile, subspaces)
     weights = tile.weights * (tile.n_observed > 0)
     lines = (one.sums(weights * share) for one, share in zip(each, responsibilities, strict=True))
@@ -232,7 +232,7 @@ def _summed(tile: _Tile, subspaces: Subspaces) -> SubspaceSums:
     return SubspaceSums(*terms)
 
 
-def _inferred(tile: _Tile, subspaces: Subspaces, fill: bool) -> Inference:
+def _inferred(tile: _RowTile, subspaces: Subspaces, fill: bool) -> Inference:
     each, responsibilities, log_density = _posteriors(tile, subspaces)
     filled = np.zeros((len(tile.values) * fill, len(log_density)))
     for number, one in enumerate(each if fill else ()):

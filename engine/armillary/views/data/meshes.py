@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armillary.analysis.diagnostics.diagnose import Binning
 from armillary.analysis.diagnostics.layouts import flat
 from armillary.errors import ArmillaryError
-from armillary.models.mesh import BinSums, LiftedMesh, Mesh, MeshRows
+from armillary.models.mesh import BinSums, HexMesh, LiftedMesh, MeshRows
 from armillary.parallel.block import Block
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
@@ -21,14 +21,14 @@ from armillary.views.data.vectors import values_at
 MAX_SAMPLE_VALUES = 2**22
 
 
-def mesh_of(atlas: Atlas, bins: int | None) -> Mesh:
+def mesh_of(atlas: Atlas, bins: int | None) -> HexMesh:
     """The mesh that `diagnose` stored, or with other `bins` or none stored, one from a sample."""
     if bins is None and isinstance(model := atlas.projection.feature_model, LiftedMesh):
         return model.parameters_
     return atlas.table.fact(("lifted", bins), lambda: _lifted(atlas, Binning(bins=bins)))
 
 
-def holding(atlas: Atlas, mesh: Mesh, selection: Selection) -> NDArray[np.bool_]:
+def holding(atlas: Atlas, mesh: HexMesh, selection: Selection) -> NDArray[np.bool_]:
     """The vertices whose bins hold a selected row."""
 
     def count() -> NDArray[Any]:
@@ -54,7 +54,7 @@ def _axes(atlas: Atlas) -> list[da.Array]:
     return [atlas.table.numbers(axis) for axis in MAP_AXES[: 2 + (atlas.surface == "sphere")]]
 
 
-def _lifted(atlas: Atlas, binning: Binning) -> Mesh:
+def _lifted(atlas: Atlas, binning: Binning) -> HexMesh:
     sample = atlas.vectors.sample(None, None, MAX_SAMPLE_VALUES // len(atlas.vectors.names))
     places = flat(np.column_stack([values_at(atlas.table, a, sample.rows) for a in _axes(atlas)]))
     placed = np.isfinite(places).all(axis=1)

@@ -14,7 +14,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.features.options import Names, listed
 from armillary.io import opener
-from armillary.models.mesh import Mesh
+from armillary.models.mesh import HexMesh
 from armillary.views.data import meshes
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
@@ -201,7 +201,7 @@ class LiftedFrame(TourFrame):
         return _with_mesh(super().draw(scene, window), scene, mesh, points)
 
 
-def _with_mesh(picture: Picture, scene: Scene, mesh: Mesh, points: NDArray[Any]) -> Picture:
+def _with_mesh(picture: Picture, scene: Scene, mesh: HexMesh, points: NDArray[Any]) -> Picture:
     """Add a mesh. Edges fade unless their bins hold selected rows, and long ones are blue."""
     chosen: Any = np.ones(len(mesh.edges), bool)
     if scene.selection:
