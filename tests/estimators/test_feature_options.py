@@ -171,7 +171,7 @@ def test_weights_and_where_multiply(sky):
 
 
 def test_sentinels_are_found_in_sources_and_in_conditions(sky):
-    message = r"mag_u in .* holds -99 in 1 row.*--missing 'mag_u=-99'.*99 in mag_g \(2\)"
+    message = r"mag_u in .* holds -99 in 1 row.*missing=.mag_u=-99.*99 in mag_g \(2\)"
     with pytest.raises(ArmillaryError, match=message):
         surveyed(sky, features="mag_u - mag_g")
     with pytest.raises(ArmillaryError, match=r"mag_u in .* holds -99"):
@@ -182,7 +182,9 @@ def test_sentinels_are_found_in_sources_and_in_conditions(sky):
 
 def test_repeated_zeros_with_zero_error_are_a_sentinel():
     sky = catalogue(f=[0, 0, 0, -0.5, 3], e=[0, 0, 0.3, 0.2, 0.1])
-    with pytest.raises(ArmillaryError, match=r"f in .* holds 0 in 2 rows, with no error.*'f=0'"):
+    with pytest.raises(
+        ArmillaryError, match=r"f in .* holds 0 in 2 rows, with no error.*missing=.f=0"
+    ):
         surveyed(sky, features="f", errors="f=e")
     assert surveyed(sky.isel(row=slice(1, None)), features="f", errors="f=e").n_usable == 4
 
@@ -218,20 +220,20 @@ def test_a_code_matches_whatever_precision_it_was_stored_in():
         ({"features": "w", "weights": np.ones(5)}, "Pass arrays to `fit`"),
         ({"features": "w", "errors": np.ones((5, 1))}, "Pass arrays to `fit`"),
         ({"features": "kind"}, "text in kind"),
-        ({"features": "id > 1"}, "belongs in --where"),
+        ({"features": "id > 1"}, "belongs in `where`"),
         ({"features": "w", "exclude": "w"}, "leaves none"),
-        ({"features": "w", "exclude": "ww"}, "Check --exclude"),
+        ({"features": "w", "exclude": "ww"}, "Check `exclude`"),
         ({"features": "w", "errors": "w"}, "should pair"),
         ({"features": "w", "errors": "w=e_w"}, "no column e_w"),
         ({"features": "w", "errors": "w=kind"}, "text in kind"),
         ({"features": "w", "error_floor": 0.1}, "needs errors"),
         ({"features": "w", "missing": "w=x"}, "needs a number"),
-        ({"features": "w", "missing": "v=1"}, "Check --missing"),
+        ({"features": "w", "missing": "v=1"}, "Check missing="),
         ({"features": "w", "transforms": "sqrt"}, "names no transform"),
         ({"features": "w", "transforms": "id=log"}, "matches none of the features"),
         ({"features": "w", "limit": "w>1"}, "no value is marked"),
         ({"features": "w", "weights": "id - 2"}, "cannot be weights"),
-        ({"features": "mag_g", "undetected": 99}, "no limits for them.*--limit"),
+        ({"features": "mag_g", "undetected": 99}, "no limits for them.*limit="),
         ({"features": "mag_g", "undetected": 99, "limit": "mag_g=27"}, "gives no side"),
         ({"features": "mag_g", "undetected": 99, "limit": "mag_g>mag_g"}, "limit from elsewhere"),
     ],

@@ -166,7 +166,7 @@ def test_arrays_beside_the_table_line_up_with_its_rows():
         (X.astype(str), {}, "strings"),
         (da.ones(5), {}, "Expected a 2D array"),
         (da.ones((0, 2)), {}, "no rows"),
-        (FRAME.assign(kind="star"), {}, "text in kind.*--exclude"),
+        (FRAME.assign(kind="star"), {}, "text in kind.*`exclude`"),
         (FRAME.assign(kind=pd.Categorical([1, 2] * 100)), {}, "text in kind"),
         (FRAME.assign(day=pd.Timestamp(0)), {}, "dates in day"),
         (FRAME[["a", "a"]], {}, "are named a"),

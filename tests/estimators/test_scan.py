@@ -184,7 +184,7 @@ def fluxes():
 def test_a_few_bright_rows_stop_a_fit_of_raw_fluxes(fluxes):
     shares = np.sort((stats.zscore(fluxes.to_numpy()) ** 2).sum(1))
     share = shares[-50:].sum() / shares.sum()
-    with pytest.raises(ArmillaryError, match=f"hold {share:.0%} .*'asinh'.*transforms=.none"):
+    with pytest.raises(ArmillaryError, match=f"hold {share:.0%} .*=.asinh.*transforms=.none"):
         surveyed(fluxes)
     with pytest.raises(ArmillaryError, match=r'transforms="f_\*=asinh"'):
         surveyed(fluxes.assign(size=RANDOM.normal(size=5000)))

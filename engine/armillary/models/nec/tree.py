@@ -130,7 +130,7 @@ class ClusterTree:
     @classmethod
     def from_dataset(cls, model: xr.Dataset) -> Self:
         part = TREE.load(model)
-        facts = part.attrs | {"supported": tuple(part.attrs["supported"])}
+        facts: Any = part.attrs | {"supported": tuple(part.attrs["supported"])}
         return cls(part["linkage"].values, part["cluster_weight"].values, **facts)
 
 
