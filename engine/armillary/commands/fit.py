@@ -66,14 +66,7 @@ class Fit(Writer, shares=[TableOptions]):
         return f"{len(model.get_feature_names_out()):,} components"
 
 
-class FitMap(Fit, shares=[CountOptions]):
-    start_from: str | None = option(
-        "Refit this saved model. The new map keeps its orientation, and the settings that you "
-        "do not give.",
-        metavar="MODEL",
-        role="input",
-        heading=TRAINING,
-    )
+class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
     reduce: int | None = option(
         "First reduce the features to this many principal components, which are saved with the "
         "map. The other options in this section need it.",

@@ -51,6 +51,18 @@ class IterativeOptions(FitOptions):
     )
 
 
+@group(TRAINING)
+class RefitOptions:
+    """In Python, this is a keyword of `fit` and not of the estimator."""
+
+    start_from: str | Any = option(
+        "Refit this saved model. The new map keeps its orientation, and the settings that you "
+        "do not give.",
+        metavar="MODEL",
+        role="input",
+    )
+
+
 @group(MODEL)
 class MapOptions(IterativeOptions):
     grid: tuple[int, int] | None = option(
