@@ -214,7 +214,7 @@ def test_the_command(tmp_path, monkeypatch):
 
     noise.assign(id=sky["id"].values[::-1]).to_csv("turned.csv", index=False)
     assert "rows do not match" in refusal("diagnose sky.zarr --layout turned.csv")
-    assert "two shares" in refusal("diagnose sphere.zarr --shift left")
+    assert "0.1,0.5" in refusal("diagnose sphere.zarr --shift left")
 
 
 def test_a_layout_whose_index_is_in_another_order_is_refused():
