@@ -24,6 +24,7 @@ from armillary.parallel.lazy import chunks_in_memory, even_chunks, lazy_column
 from armillary.stats import categories
 from armillary.stats.additive import SumDict
 from armillary.stats.categories import Categories
+from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of
 from armillary.stats.summary import ColumnSummary
 from armillary.store.columns import BLOCK_ROWS
 from armillary.views.data.cache import ArrayCache, ResultCache, capacity
@@ -177,7 +178,7 @@ class Table:
 
         def summarize() -> AxisSummary:
             values = self.numbers(name) if keep else self.aligned(self.passing(name))
-            return self.reduce(_summarize, [values])
+            return self.reduce(_summarize, [values], self.n_rows)
 
         return self.fact(("summary", name), summarize)
 
@@ -185,7 +186,7 @@ class Table:
         """Check many columns, and find each one's `summary` or `classes`, in a single pass."""
         extras = {name: self._lazy(self._extras[name]) for name in names if name in self._extras}
         own = [name for name in dict.fromkeys(names) if not self._is_internal(name)]
-        for name, found in self.read(own, extras).reduce(_describe).items():
+        for name, found in self.read(own, extras).reduce(_describe, self.n_rows).items():
             self.fact(("checked", name), lambda: None)
             if isinstance(found, AxisSummary):
                 self.fact(("summary", name), partial(identity, found))
@@ -312,13 +313,17 @@ def _count_values(name: str, block: ColumnBlock) -> Any:
     return categories.count_values(name, block.values[name])
 
 
-def _summarize(first_row: int, values: NDArray[Any]) -> AxisSummary:
-    return AxisSummary.of(values, first_row=first_row, sample_size=QUANTILE_ROWS)
+def _summarize(n_rows: int, first_row: int, values: NDArray[Any]) -> AxisSummary:
+    """A block keeps only its share of the sample, so that waiting results take little memory."""
+    is_finite, keys = np.isfinite(values), keys_of(first_row, len(values), 0)
+    likely = np.flatnonzero(is_finite & (keys <= cutoff_for(QUANTILE_ROWS, n_rows)))
+    candidates = KeyedSample.of(QUANTILE_ROWS, keys, values, likely)
+    return replace(AxisSummary.of(values, is_finite), candidates=candidates)
 
 
-def _describe(block: ColumnBlock) -> SumDict:
+def _describe(n_rows: int, block: ColumnBlock) -> SumDict:
     return SumDict(
-        (name, _summarize(block.first_row, values))
+        (name, _summarize(n_rows, block.first_row, values))
         if values.dtype.kind in "fiu"
         else (name, _count_values(name, block))
         for name, values in (block.values | block.columns).items()
