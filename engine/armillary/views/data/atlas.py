@@ -176,7 +176,7 @@ class Atlas:
     def vectors(self) -> Vectors:
         return Vectors(self.table, self.projection)
 
-    def feature_numbers(self, wanted: Names, most: int) -> NDArray[np.intp]:
+    def feature_numbers(self, wanted: Names, most: int) -> NDArray[Any]:
         """The positions of the features that match names or globs, or else of the most varied."""
         names = self.vectors.names
         chosen: list[int] = []

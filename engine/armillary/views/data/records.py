@@ -109,9 +109,10 @@ def _read_texts(table: Table, names: list[str], rows: NDArray[np.int64]) -> dict
 
 
 def _texts(name: str, block: ColumnBlock) -> NDArray[np.str_]:
-    values, stored = block.values.get(name), block.columns.get(name)
+    values: Any = block.values.get(name)
+    stored: Any = block.columns.get(name)
     if values is None or values.dtype.kind != "f":
-        texts = np.array([*map(str, stored if values is None else values)], str)
+        texts = np.array([*map(str, block.values.get(name, stored))], np.str_)
         return np.where(block.columns.get(f"{name} is null", False), "", texts)
     digits = 6 if values.dtype.itemsize <= 4 else 9
     texts = np.array([f"{value:.{digits}g}" for value in values], str)
