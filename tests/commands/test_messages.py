@@ -39,6 +39,7 @@ def folder(tmp_path, monkeypatch):
         ("Try --nodes 64 --basis 9.", "Try n_nodes=64, basis=9.", "Try nodes = 64, basis = 9."),
         ("Use --scale robust.", 'Use scale="robust".', 'Use scale = "robust".'),
         ("Raise --max-iter to go on.", "Raise `max_iter` to go on.", "Raise `max-iter` to go on."),
+        ("Add --names ('*' too).", "Add `names` ('*' too).", "Add `names` ('*' too)."),
         ("--passes is -1.", "n_passes is -1.", "passes is -1."),
     ],
 )

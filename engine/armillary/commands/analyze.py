@@ -73,7 +73,7 @@ class Analysis(Writer):
 
 
 class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
-    """Compute the statistics of columns in each node or cluster of a map.
+    """Compute statistics of columns in each node or cluster.
 
     The output is a table, such as a .csv file. With --onto, each row of that projection instead
     gets the values and labels of its cell, and the output is a .zarr store or a table.
@@ -109,7 +109,7 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
 
 
 class Compare(Analysis, shares=[CompareOptions]):
-    """Reweight a reference sample so that it represents a target catalogue.
+    """Reweight a reference sample to represent a target catalogue.
 
     Both must be projected onto the same map. It prints how much of the target the reference
     covers, and the mean value in each tomographic bin with its error.
@@ -149,7 +149,7 @@ class Compare(Analysis, shares=[CompareOptions]):
 
 
 class Crosstab(Analysis, shares=[CellOptions]):
-    """Cross-tabulate the nodes or clusters of two maps of the same rows.
+    """Cross-tabulate the cells of two maps of the same rows.
 
     The output is a table with a line for each pair of cells. A .zarr output is instead the first
     projection with each row's two cells, from which `armillary explore` draws the table.
@@ -175,7 +175,7 @@ class Crosstab(Analysis, shares=[CellOptions]):
 
 
 class Outliers(Analysis, shares=[OutlierOptions]):
-    """List the most unusual rows, with the features that make them so.
+    """List the most unusual rows, and the features responsible.
 
     The output is that list as a table. A .zarr output is instead the projection with a score for
     every row.
@@ -264,7 +264,7 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
 
 
 class Drift(Writer):
-    """Measure how new rows differ from reference rows on the same map.
+    """Measure how new rows differ from reference rows on one map.
 
     The exit status is 3 if a threshold is passed. After `armillary project --new-rows`, the last
     batch of rows is tested. With --output, so is every batch that has not yet passed, which the

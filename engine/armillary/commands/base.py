@@ -42,10 +42,9 @@ class _Declarative:
     """Makes each subclass a frozen dataclass, with fields for the groups that it `shares`."""
 
     def __init_subclass__(cls, shares: Sequence[type] = ()) -> None:
-        own = set(cls.__annotations__)
-        for group in reversed(shares):
+        for group in shares:
             for declared in options_of(group).values():
-                if not declared.python_only and declared.key not in own:
+                if not declared.python_only and declared.key not in cls.__annotations__:
                     cls.__annotations__[declared.key] = _text_type(declared) | None
                     # None tells an option that was not given from one that equals its default.
                     setattr(cls, declared.key, _unset_field(declared))

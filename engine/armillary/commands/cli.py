@@ -100,7 +100,7 @@ def _explain(error: Exception) -> str:
 COMMANDS: tuple[type[Command], ...] = (Demo, *STEPS, Run)
 GROUPS = {
     "fit": "Fit a model to a catalogue. An interrupted fit resumes when repeated.",
-    "series": "Prepare time courses, such as those of gene expression, for a map.",
+    "series": "Prepare time courses of gene expression for a map.",
 }
 
 

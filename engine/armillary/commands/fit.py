@@ -135,7 +135,7 @@ class FitGTM(FitMap, shares=[models.GTMOptions]):
 
 
 class FitPPS(FitMap, shares=[models.PPSOptions]):
-    """Fit a probabilistic principal surface (PPS), by default on a sphere."""
+    """Fit a probabilistic principal surface (PPS) on a sphere or plane."""
 
     command, estimator = "fit pps", "PPS"
 
@@ -157,7 +157,10 @@ class FitPPCA(FitPCA, shares=[models.PPCAOptions]):
 
 
 class FitMixture(Fit, shares=[models.MixtureOptions]):
-    """Fit a mixture of probabilistic PCAs: clusters with axes of their own."""
+    """Fit a mixture of probabilistic PCAs.
+
+    Each cluster of rows gets a flat subspace, with axes of its own.
+    """
 
     command, estimator = "fit mppca", "MixturePPCA"
 
@@ -166,7 +169,7 @@ class FitMixture(Fit, shares=[models.MixtureOptions]):
 
 
 class FitIsomap(Fit, shares=[models.IsomapOptions]):
-    """Embed the rows by their distances along a graph of neighbours (Isomap)."""
+    """Embed rows by their distances along a graph of neighbours."""
 
     command, estimator = "fit isomap", "Isomap"
 
@@ -178,7 +181,10 @@ class FitAutoencoder(Fit, shares=[models.AutoencoderOptions]):
 
 
 class FitHierarchy(Fit, shares=[models.HierarchyOptions]):
-    """Fit a tree of maps, in which each child shows a part of its parent in detail."""
+    """Fit a tree of maps.
+
+    Each child map shows one part of its parent in more detail.
+    """
 
     command, estimator = "fit hierarchy", "Hierarchy"
 
@@ -187,9 +193,10 @@ class FitHierarchy(Fit, shares=[models.HierarchyOptions]):
 
 
 class Classify(Fit, shares=[models.CommitteeOptions]):
-    """Learn classes from labelled rows, cross-validate, and label every row.
+    """Learn classes from labelled rows, and label every row.
 
-    Training rows get their out-of-fold results, which agree with the printed confusion matrix.
+    The classifier is cross-validated. Training rows get their out-of-fold results, which agree with
+    the printed confusion matrix.
     The output holds the classifier too, so `armillary project` can label other catalogues with it.
     """
 

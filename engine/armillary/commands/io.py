@@ -49,7 +49,7 @@ class Info(Command, shares=[TableOptions]):
 
 
 class Simulate(Writer, shares=[SimulateOptions]):
-    """Simulate a deep seven-band survey of galaxies, stars and quasars.
+    """Simulate a seven-band survey of galaxies, stars and quasars.
 
     The catalogue holds each object's true class, redshift and magnitudes too.
     """

@@ -1,5 +1,6 @@
 """`Option`, and the functions that declare options as the fields of a group."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
@@ -153,7 +154,7 @@ def group(heading: str) -> Callable[[Group], Group]:
 @cache
 def options_of(cls: Any) -> dict[str, Option]:
     """The options of a group by Python keyword: its own first, and then those of its bases."""
-    order = [name for base in cls.__mro__ for name in vars(base).get("__annotations__", ())]
+    order = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
     declared = [one for one in fields(cls) if Option in one.metadata]
     return {
         one.name: replace(

@@ -20,7 +20,7 @@ MARK = "\ue000"
 QUOTATION = re.compile(rf"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*"|`[^`\n]*`)|{MARK}""")
 MASKED = re.compile(rf"{MARK}(\d+){MARK}")
 FLAG = re.compile(r"(?<![^\s(])--[a-z]+(?:-[a-z]+)*(?=[.,;:)]?(?:\s|$))")
-FLAG_AND_WORD = re.compile(rf"({FLAG.pattern})(?: (?!--)(\S*[^\s.,;:)]))?")
+FLAG_AND_WORD = re.compile(rf"({FLAG.pattern})(?: (?!--|\()(\S*[^\s.,;:)]))?")
 SENTENCE_BREAK = re.compile(r"(?<=\.)( +|\n)(?=[A-Z]|--)")
 CLAUSE_BREAK = re.compile(r"(; |, or )")
 INGEST_FIRST = " Read the file with `ingest` first, which has more options for that."
