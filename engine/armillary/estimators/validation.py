@@ -275,5 +275,5 @@ def _differ(fitted: str, given: str) -> bool:
 def _stop(evidence: str, source: Source) -> NoReturn:
     raise ArmillaryError(
         f"{evidence}. Convert it with --column '{source.name}=EXPRESSION', or pass --force "
-        "(`project(force=True)`) if these are the same quantity."
+        "if these are the same quantity."
     )

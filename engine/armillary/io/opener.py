@@ -193,7 +193,7 @@ def read_sources(sources: Sequence[Any], options: ReadOptions) -> list[SourceTab
         raise ArmillaryError(
             f"{sources[marks.index(',')]} has decimal commas, but {sources[marks.index('.')]} has "
             "points in its numbers. If those points group thousands, pass --decimal ','. "
-            "Otherwise, --append each kind of file with its own --decimal."
+            "Otherwise, add each kind with --append and its own --decimal."
         )
     if "," in marks and " " in marks:  # the first rows of some show no mark, but later rows may
         return _read_each(sources, replace(options, decimal=","))

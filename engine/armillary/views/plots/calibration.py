@@ -123,7 +123,7 @@ def comparison_table(attrs: Any, name: str) -> pd.DataFrame:
     """One of the tables in the attributes of a comparison's gold projection."""
     if name not in attrs.get("comparison", {}):
         raise ArmillaryError(
-            f"There is no {name} table here. Run `armillary compare` with --value, on cells that "
+            f"There is no {name} table here. Run `armillary compare --value`, on cells that "
             "give some gold rows."
         )
     return pd.read_json(StringIO(attrs["comparison"][name]), orient="split", dtype=False).astype(
