@@ -46,7 +46,7 @@ def after_each_pass(action):
         if match := re.match(r"Pass (\d+)", record.getMessage()):
             action(int(match[1]))
 
-    log = logging.getLogger("armillary.estimators")
+    log = logging.getLogger("armillary.estimators.loop")
     log.setLevel(logging.INFO)
     log.addFilter(notice)
     try:
