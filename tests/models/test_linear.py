@@ -118,7 +118,7 @@ def test_sorted_lazy_rows_fit_as_well_as_rows_at_hand(algorithm, monkeypatch, tm
 @KINDS
 def test_a_saved_model_is_the_same_model(kind, tmp_path):
     sky = arm.simulate(rows=1500)
-    with pytest.raises(arm.ArmillaryError, match="Declare them as gaps"):
+    with pytest.raises(arm.ArmillaryError, match="Declare them as missing values"):
         kind().fit(sky)
     model = kind(missing="mag_*=99", max_iter=5).fit(sky)
     model.save(tmp_path / "model.zarr")
@@ -227,7 +227,7 @@ def test_a_full_gaussian_conditions_as_the_textbook_does():
         assert_allclose(filled.offsets[at], gain @ (rows[at] - mean)[seen], atol=1e-8)
         expected = multivariate_normal(mean[seen], noisy).logpdf(rows[at, seen])
         assert filled.log_density[at] == pytest.approx(expected)
-    assert_allclose(filled.doubt, doubt, atol=1e-8)
+    assert_allclose(filled.uncertainty, doubt, atol=1e-8)
 
 
 def test_wide_rows_whose_few_large_features_have_gaps_are_refused():
