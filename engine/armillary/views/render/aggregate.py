@@ -137,10 +137,13 @@ def _aggregate(
     weights: NDArray[Any] | None = None,
 ) -> Aggregate:
     dtype = np.result_type(x, y, np.float32)
-    columns: dict[str, Any] = {"x": np.require(x, dtype, "CW"), "y": np.require(y, dtype, "CW")}
+    columns: dict[str, Any] = {
+        "x": np.require(x, dtype, ["C", "W"]),
+        "y": np.require(y, dtype, ["C", "W"]),
+    }
     rows = ds.count()
     if weights is not None:
-        columns["weight"], rows = np.require(weights, np.float32, "CW"), ds.sum("weight")
+        columns["weight"], rows = np.require(weights, np.float32, ["C", "W"]), ds.sum("weight")
 
     def draw(reduction: Any) -> Any:
         canvas = ds.Canvas(window.width, window.height, _floats(window.x), _floats(window.y))
@@ -151,7 +154,9 @@ def _aggregate(
     values, class_colors = color
 
     def total(name: str, amount: NDArray[Any]) -> Any:
-        columns[name] = np.require(amount if weights is None else amount * weights, "f4", "CW")
+        columns[name] = np.require(
+            amount if weights is None else amount * weights, "f4", ["C", "W"]
+        )
         return ds.sum(name)
 
     if class_colors is None:
