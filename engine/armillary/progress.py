@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 QUIET_SECONDS = 0.5
+# A file that takes the progress as plain text, in place of the terminal. The explorer shows it.
+listener: ContextVar[Any] = ContextVar("listener", default=None)
 
 
 def is_watched() -> bool:
@@ -30,6 +33,9 @@ def bar(description: str | None, total: float | None, unit: str = "rows", done: 
     Work with no description has no bar. The Dask setting `armillary.progress` forces bars on
     or off.
     """
+    if description and (file := listener.get()):
+        text = "{desc}: {percentage:.0f}%" if total else "{desc}"
+        return tqdm(desc=description, total=total, initial=done, file=file, bar_format=text)
     return tqdm(
         desc=description,
         total=total,

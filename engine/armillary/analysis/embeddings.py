@@ -17,6 +17,15 @@ from armillary.kernels.compiler import compiled
 from armillary.store.columns import source_name
 
 HALF_HEIGHT = float(np.sqrt(2))  # of Hammer's ellipse, which is twice as wide
+SCANPY_EMBEDDINGS = ("X_umap", "X_tsne", "X_draw_graph_fa", "X_draw_graph_fr", "spatial", "X_pca")
+
+
+def embedding_in(catalogue: xr.Dataset) -> list[str]:
+    """The columns of the embedding that an AnnData file holds, if it has one."""
+    for name in filter(catalogue.variables.__contains__, SCANPY_EMBEDDINGS):
+        if len(axes := Schema.of(catalogue).members[name]) > 1:
+            return axes if len(axes) == 3 else axes[:2]
+    return []
 
 
 def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:

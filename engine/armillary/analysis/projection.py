@@ -1,5 +1,6 @@
 """`Projection`: an opened projection, with its model, its features and a reader of its columns."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy
 from functools import cached_property, partial
@@ -74,6 +75,7 @@ class Projection:
         self.reader = ColumnReader(self.dataset, missing)
         self._wanted_features, self._embedding_axes = listed(features), axes
         self._cache: dict[Hashable, Any] = {}
+        self.versions: dict[str, Hashable] = {}  # of the columns that `revised` has changed
 
     @staticmethod
     def of(source: Any, missing: Rules = None) -> "Projection":
@@ -86,12 +88,25 @@ class Projection:
     def with_missing(self, missing: Rules) -> Self:
         """The same projection, read with more codes for missing values."""
         other = copy(self)
-        other.reader, other._cache = self.reader.with_missing(missing), {}
+        other.reader = self.reader.with_missing(missing)
         return other
+
+    def revised(self, dataset: xr.Dataset, versions: Mapping[str, Hashable]) -> Self:
+        """The same rows and cache, with a new version of some columns in `dataset`."""
+        other = copy(self)
+        other.dataset, other.versions = dataset, self.versions | dict(versions)
+        other.reader = ColumnReader(dataset, [rule.text for rule in self.reader.missing])
+        vars(other).pop("tree", None)
+        return other
+
+    def scoped(self, key: Hashable) -> Hashable:
+        """A cache's key, with the missing codes and the versions of the columns that it names."""
+        versions = [item for item in self.versions.items() if names_column(key, item[0])]
+        return key, *(rule.text for rule in self.reader.missing), *versions
 
     def cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """A small result, such as sums by node, that later analyses of this object may reuse."""
-        if key not in self._cache:
+        if (key := self.scoped(key)) not in self._cache:
             self._cache[key] = compute()
         return self._cache[key]
 
@@ -237,11 +252,14 @@ class Projection:
         floats = [name for name in names if schema.variable(name).data.dtype.kind == "f"]
         return list(dict.fromkeys([*first, *(floats if len(floats) > 1 else names)]))
 
-    @cached_property
+    @property
     def space(self) -> FeatureSpace:
         """The features of `feature_model`. Without one, finding their scaling takes a pass."""
         if self.feature_model is not None:
             return FeatureSpace(self.feature_model.features_, self.feature_model.scaling_)
+        return self.cached("feature space", self._scan_features)
+
+    def _scan_features(self) -> FeatureSpace:
         chosen = self._chosen_features
         if not (chosen or "features" in self.dataset.attrs):
             chosen = self.measurements[:MAX_GUESSED_FEATURES]
@@ -282,6 +300,11 @@ class Projection:
         dataset, options = model_input(self.dataset)
         blocks = model.blocks_of(dataset, is_validated=True, **options)
         return blocks.per_row(function, like=function(Block(np.empty((0, len(model.features_))))))
+
+
+def names_column(description: Any, column: str) -> bool:
+    """Whether a key or a selection may refer to a column. It errs on the side of yes."""
+    return bool(re.search(rf"(?<!\w){re.escape(column)}", repr(description)))
 
 
 def weights_in(block: ColumnBlock) -> Floats:

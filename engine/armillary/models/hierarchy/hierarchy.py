@@ -1,8 +1,9 @@
 """The hierarchy of maps."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,14 @@ from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
 from armillary.models.hierarchy.growth import KINDS, Grower
-from armillary.models.hierarchy.tree import ROOT, Family, FamilyLearner, MapTree, children_of
+from armillary.models.hierarchy.tree import (
+    ROOT,
+    Family,
+    FamilyLearner,
+    MapTree,
+    children_of,
+    lineage_of,
+)
 from armillary.options.models import HierarchyOptions
 from armillary.parallel.block import Block
 
@@ -119,9 +127,23 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
         settings = self.kind, self.depth, self.n_children, self.centres, self.n_nodes, self.basis
         return Grower(*settings, self._loop, self._fit_in_memory)
 
-    def regrown(self, tree: MapTree, name: str, places: Any, rows: Block) -> MapTree:
-        """Return `tree` with new children for one map, fitted to some scaled rows."""
-        return self._grower.regrown(tree, name, places, rows)
+    def regrown(self, name: str, places: Any, rows: Block) -> Self:
+        """Return a copy with new children for one map, fitted to a sample of scaled rows."""
+        model = copy(self)
+        model.parameters_ = tree = self._grower.regrown(self.parameters_, name, places, rows)
+        earlier = (self.settings_["centres"] or {}).items()
+        model.centres = {k: v for k, v in earlier if name not in lineage_of(k)} | {name: places}
+        model.settings_, model._stamp = self.settings_ | {"centres": model.centres}, {}
+        new = {child: part for child, part in model._maps().items() if child in tree.children(name)}
+        for child, part in new.items():
+            if self.kind == "ppca":
+                part._set_scores(np.nan)
+                continue
+            nodes = part._project_block(rows, ["node"])["node"]
+            hits = np.bincount(nodes, tree.responsibility(child, rows), len(part.nodes_))
+            part.hits_, part.log_likelihood_ = hits * self.map_.hits_.sum() / len(rows), np.nan
+        model.maps_ = {one: (self.maps_ | new)[one] for one in tree.names}
+        return model
 
     def _n_nodes(self, n_rows: int) -> int:
         return self.n_nodes

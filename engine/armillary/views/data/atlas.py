@@ -1,9 +1,10 @@
 """`Atlas`: a `Projection` with the caches that all its views share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -17,6 +18,7 @@ from armillary.features.schema import glob_matcher
 from armillary.io import opener
 from armillary.io.projections import model_of
 from armillary.models.maps import Map
+from armillary.stats.sampling import keys_of
 from armillary.store.columns import NAMELESS, source_name
 from armillary.views.data.nodes import Mesh
 from armillary.views.data.spaces import MAP_AXES, NODE, Bounds
@@ -36,7 +38,7 @@ class Atlas:
         A projection, or a catalogue if `embedding` is given.
     embedding : array, list of str, table or path, optional
         The coordinates of the rows in 2 or 3 dimensions, such as a UMAP: an array, the names of
-        columns, or another table with the same rows.
+        columns, or another table with the same rows. An AnnData file's own is the default.
     features : str or list of str, optional
         For a catalogue, the columns to draw as curves and to compare rows by.
     missing : str, list or dict, optional
@@ -68,6 +70,9 @@ class Atlas:
         if not dataset.sizes.get("row"):
             raise ArmillaryError(f"{source_name(dataset)} has no rows to show. Give a projection.")
         own = embedding is None or (isinstance(embedding, list | tuple) and not embedding)
+        if own and "results" not in dataset.attrs:
+            embedding = embeddings.embedding_in(dataset)
+            own = not embedding
         self._maker = getattr(model_of(dataset), "attrs", {}).get("model")
         axes = _own_axes(dataset) if own else embeddings.axes_of(dataset, embedding)
         self.layout_attrs = dataset.attrs if own else embeddings.attrs_of(embedding)
@@ -89,6 +94,35 @@ class Atlas:
             extras[NODE] = dataset["node"].data.astype(np.min_scalar_type(-len(self.model.hits_)))
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         self.table = Table(self.projection.reader, extras, self._features, hold)
+        self.table.scoped = self.projection.scoped
+        self._plain = self  # without revised columns
+        self._by_missing: dict[tuple[str, ...], Any] = {(): self}
+
+    def declaring(self, missing: Sequence[str]) -> Self:
+        """The same atlas, read with more codes for missing values."""
+        new = tuple(rule for rule in missing if rule not in self.table.missing)
+        if new not in self._by_missing:
+            atlas = self._on(self.projection.with_missing(list(new)))
+            atlas._plain, atlas._by_missing = atlas, {(): atlas}
+            self._by_missing[new] = atlas
+        return self._by_missing[new]
+
+    def revised(
+        self, dataset: xr.Dataset, versions: Mapping[str, Hashable], estimator: Any = None
+    ) -> Self:
+        """The same layout, with new versions of some columns, and perhaps a regrown model."""
+        _ = self.measurements, self.id_column  # new columns are neither features nor ids
+        atlas = self._on(self.projection.revised(dataset, versions))
+        if estimator is not None:
+            atlas.estimator = atlas.projection.estimator = estimator
+        return atlas
+
+    def _on(self, projection: Projection) -> Self:
+        atlas = copy(self)
+        atlas.projection, atlas.table = projection, self.table.reading(projection, atlas._features)
+        for stale in "columns", "vectors":
+            vars(atlas).pop(stale, None)
+        return atlas
 
     def _features(self, names: Sequence[str]) -> list[Any]:
         if all(name in self.derived for name in names):
@@ -109,10 +143,17 @@ class Atlas:
 
     @cached_property
     def identity(self) -> str:
-        """A description of the layout, which must match for a saved selection to be restored."""
+        """The layout's size and extent, which must match for a saved selection to be restored."""
         ends = (self.table.summary(axis) for axis in MAP_AXES[: len(self.axis_names)])
         sums = ", ".join(f"{end.low:.6g} to {end.high:.6g}" for end in ends)
         return f"{self.table.n_rows} rows on a {self.surface}, {sums}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A checksum of each row's node or position, which tells two fits of one grid apart."""
+        names = MAP_AXES[:2] if self.model is None else [NODE]
+        sums = (self.table.reduce(_checksum, [self.table.numbers(name)]) for name in names)
+        return "".join(f"{total % 2**64:016x}" for total in sums)
 
     @cached_property
     def extent(self) -> tuple[Bounds, Bounds]:
@@ -174,7 +215,7 @@ class Atlas:
 
     @cached_property
     def vectors(self) -> Vectors:
-        return Vectors(self.table, self.projection)
+        return Vectors(self.table, self.projection) if self._plain is self else self._plain.vectors
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[Any]:
         """The positions of the features that match names or globs, or else of the most varied."""
@@ -212,6 +253,11 @@ class Atlas:
     @property
     def id_column(self) -> str | None:
         return self.projection.id_column
+
+
+def _checksum(first_row: int, values: NDArray[Any]) -> int:
+    bits = np.nan_to_num(values.astype(np.float32)).view(np.uint32)
+    return int((keys_of(first_row, len(values), 0) * bits).sum())
 
 
 def _own_axes(dataset: xr.Dataset) -> dict[str, Any]:

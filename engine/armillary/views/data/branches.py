@@ -52,7 +52,10 @@ class Branches:
         if not cls.exist(atlas):
             raise ArmillaryError(f"{atlas.name} holds no hierarchy. See `armillary fit hierarchy`.")
         model: Any = atlas.estimator
-        return cls(atlas, model, model.parameters_)
+        branches = cls(atlas, model, model.parameters_)
+        for name in branches.tree.names:  # a saved outline may lie on any of the maps
+            branches.columns(name)
+        return branches
 
     @property
     def on_spheres(self) -> bool:
@@ -96,7 +99,8 @@ class Branches:
 
     def split(self, name: str, places: Any) -> Self:
         """With new children for a map, fitted to a uniform sample of the rows."""
-        return replace(self, tree=self.model.regrown(self.tree, name, places, self._sample()))
+        model = self.model.regrown(name, places, self._sample())
+        return replace(self, model=model, tree=model.parameters_)
 
     def _sample(self) -> Block:
         table = self.atlas.table

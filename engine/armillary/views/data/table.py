@@ -16,6 +16,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from toolz import identity
 
+from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.features.options import Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader
@@ -80,6 +81,7 @@ class Table:
         self.memory = ArrayCache(budget if hold else 0)
         self._facts, self.rasters = ResultCache(256), ResultCache(12)
         self.prefetched: dict[str, Any] = {}  # the results of a `SharedPass`, by `reduction_key`
+        self.scoped: Callable[[Hashable], Hashable] = identity  # as `Projection.scoped`
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -90,6 +92,15 @@ class Table:
         """The same table and caches, with more codes for missing values."""
         table = copy(self)
         table.reader = self.reader.with_missing(missing)
+        table.scoped = lambda key: (table.missing, key)
+        return table
+
+    def reading(self, projection: Projection, features: Callable[..., list[Any]]) -> Self:
+        """The same extras and caches, over a projection with other columns or missing codes."""
+        table = copy(self)
+        table.reader, table.schema = projection.reader, projection.schema
+        table.scoped, table._features = projection.scoped, features
+        vars(table).pop("dataset", None)
         return table
 
     @cached_property
@@ -106,14 +117,14 @@ class Table:
         """The array for this key, kept in memory if it fits."""
         if not self.memory.budget:  # the same lazy array each time, so that passes can be shared
             return self.fact(("lazy", key), make)
-        return self.memory.get((self.missing, key), make)
+        return self.memory.get(self.scoped(key), make)
 
     def holds(self, key: Hashable) -> bool:
-        return (self.missing, key) in self.memory
+        return self.scoped(key) in self.memory
 
     def fact(self, key: Hashable, find: Callable[[], Result]) -> Result:
         """A small result of a pass, which is remembered for later views."""
-        return self._facts.get((self.missing, key), find)
+        return self._facts.get(self.scoped(key), find)
 
     def numbers(self, name: str) -> da.Array:
         """The values of a column or expression, with NaN for missing values and limits."""

@@ -18,7 +18,7 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
-from armillary.features import Features
+from armillary.features import FeatureOptions, Features
 from armillary.features.projected import Adaptation
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
@@ -109,6 +109,9 @@ class Vectors:
     @cached_property
     def _input(self) -> tuple[xr.Dataset, dict[str, Any]]:
         dataset, options = self._projection.space_input
+        if self.table.missing:
+            earlier = FeatureOptions(missing=options.get("missing")).rules("missing")
+            options = options | {"missing": [*(rule.text for rule in earlier), *self.table.missing]}
         return self.table.chunked(dataset), options
 
     def _blocks(self, features: Features, pick: Any = None) -> Blocks[Block]:

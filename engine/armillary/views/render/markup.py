@@ -26,6 +26,11 @@ def part(macro: str, *values: Any, **named: Any) -> str:
     return str(getattr(_templates().get_template("parts.html").module, macro)(*values, **named))
 
 
+def macros(template: str) -> Any:
+    """The macros of a template, as attributes."""
+    return _templates().get_template(template).module
+
+
 def page(template: str, **values: Any) -> str:
     """Render a whole template."""
     return _templates().get_template(template).render(values)

@@ -60,7 +60,7 @@ class Scene:
 
     def cached(self, key: Hashable, find: Callable[[], Any]) -> Any:
         """Keep an image or a sample, so that a change of selection need not compute it again."""
-        return self.table.rasters.get((self.table.missing, key), find)
+        return self.table.rasters.get(self.table.scoped(key), find)
 
     def rows(self, space: Space, window: Window) -> Picture:
         """Draw every row as a dot, with the selected ones in colour."""

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.views.data.selection import Node, Outline, Predicate
-from armillary.views.data.spaces import Bounds, Space, Window
+from armillary.views.data.selection import InClass, Node, Outline, Predicate
+from armillary.views.data.spaces import Bounds, Shadow, Space, Window
 from armillary.views.data.table import tiles
+from armillary.views.render import palettes
 from armillary.views.render.picture import Line, Marks, Picture, Text
 from armillary.views.render.scene import Scene
 
+OUTLINE_POINTS = 600  # along an outline that is drawn in another projection
 CLICK_PIXELS = 12  # how far from a row a click may land
 
 
@@ -46,6 +48,10 @@ class View(ABC):
         """The row, node or other view under a click, if there is one."""
         return None
 
+    def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
+        """The lasso or box that gave a step of the selection, if this view can show it."""
+        return []
+
 
 class PointView(View):
     """A view that draws each row as a point."""
@@ -61,6 +67,27 @@ class PointView(View):
         columns = scene.table.several(space.columns)
         found = scene.table.reduce(_near_click, columns, space, (x, y), window.pixel)
         return Row(min(found)[1]) if found else None
+
+    def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
+        if not isinstance(predicate, Outline):
+            return []
+        space, drawn_on, corners = self.space(scene, window), predicate.space, predicate.corners
+        if drawn_on == space:
+            return [brush_line(corners)]
+        if isinstance(drawn_on, Shadow) or drawn_on.columns != space.columns:
+            return []
+        # The map has been turned or panned since, or is drawn in another projection.
+        closed, shares = np.array([*corners, corners[0]]), np.linspace(0, 1, OUTLINE_POINTS)
+        x, y = (np.interp(shares, np.linspace(0, 1, len(closed)), axis) for axis in closed.T)
+        points = np.column_stack(space.project(*drawn_on.unproject(x, y).T))
+        longest = np.hypot(np.diff(x), np.diff(y)).max()
+        points[1:][np.hypot(*np.diff(points, axis=0).T) > 10 * longest] = np.nan  # at a seam
+        return [brush_line(corners)._replace(points=points)]
+
+
+def brush_line(corners: Any) -> Line:
+    """The closed outline of a lasso or a box."""
+    return Line(np.array([*corners, corners[0]], np.float64), palettes.INK, 1.2, 0.8)
 
 
 def _near_click(
@@ -142,6 +169,15 @@ class Montage(View):
             inner = cell.window(scene)
             return cell.view.click(scene, inner, *cell.inward(inner, (x, y)))
         return None
+
+    def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
+        lines = []
+        for cell in () if isinstance(predicate, InClass) else self.cells(scene, window):
+            inner = cell.window(scene)
+            for line in cell.view.brush(scene, inner, predicate):
+                inside = np.clip(line.points, *np.transpose([inner.x, inner.y]))
+                lines.append(line._replace(points=cell.outward(inner, inside)))
+        return lines
 
     def cell_at(self, scene: Scene, window: Window, x: float, y: float) -> Cell | None:
         return next((cell for cell in self.cells(scene, window) if cell.holds(x, y)), None)
