@@ -53,6 +53,7 @@ def test_full_shards_are_shared_and_only_changed_columns_rewritten():
         "n": [1] * 20 + [0.5] * 20,
         "flag": [0] * 20 + [None] * 20,
         "name": ["007"] * 20 + ["8"] * 20,
+        "file": ["night0.csv"] * 20 + ["night1.csv"] * 20,
     }
     assert Path("sky.zarr/id/c.1").stat().st_ino == before["id"]
     assert Path("sky.zarr/n/c.1").stat().st_ino != before["n"]

@@ -74,9 +74,11 @@ def test_files_of_any_format_and_column_order_make_one_catalogue(tmp_path, clien
         write(part.iloc[:, :: (-1) ** number], f"parts/part{8 + number}.{suffix}")
     for name in "README.txt", ".hidden.csv", "_SUCCESS", "plot.png":
         (tmp_path / "parts" / name).write_text("not, a\ntable")
+    files = [f"part{8 + n}.{suffix}" for n, suffix in enumerate(WRITERS) for _ in range(300)]
+    expected = stars(0, 1500).assign(file=files).to_dict("list")
     for number, source in enumerate(["parts", "parts/part*", ["parts/part8.csv", "parts"]]):
-        assert contents(arm.ingest(source, f"{number}.zarr")) == stars(0, 1500).to_dict("list")
-    assert contents(arm.open("parts")) == stars(0, 1500).to_dict("list")
+        assert contents(arm.ingest(source, f"{number}.zarr")) == expected
+    assert contents(arm.open("parts")) == expected
 
 
 def test_a_column_that_some_files_lack_is_kept_only_when_named():
@@ -93,7 +95,12 @@ def test_a_column_that_some_files_lack_is_kept_only_when_named():
 def test_types_widen_across_files(tmp_path):
     (tmp_path / "a.csv").write_text("id,x,z\n12,1,\n")
     (tmp_path / "b.csv").write_text("id,x,z\n007,1.5,3\n")
-    assert contents(arm.open("?.csv")) == {"id": ["12", "007"], "x": [1, 1.5], "z": [None, 3]}
+    assert contents(arm.open("?.csv")) == {
+        "id": ["12", "007"],
+        "x": [1, 1.5],
+        "z": [None, 3],
+        "file": ["a.csv", "b.csv"],
+    }
 
 
 @pytest.mark.parametrize(

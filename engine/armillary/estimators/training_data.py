@@ -180,7 +180,8 @@ def _with_learned_values(
         if not widths.all():
             widths = np.where(widths > 0, widths, scan.median_sizes(raw.values))
         for index, width in zip(softened, widths.tolist(), strict=True):
-            items[index] = items[index]._replace(softening=width or 1.0)
+            cofactor = table.schema.cofactor(items[index].tree)
+            items[index] = items[index]._replace(softening=cofactor or width or 1.0)
     return with_table_layout(table, replace(features, items=tuple(items)), origin)
 
 

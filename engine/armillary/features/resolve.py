@@ -306,7 +306,7 @@ def _exclude(trees: dict[str, Node], patterns: list[str], schema: Schema) -> dic
 def _transformed(
     trees: dict[str, Node], recorded: list[Rule], given: list[Rule], schema: Schema
 ) -> tuple[Feature, ...]:
-    transforms: dict[str, str] = {}
+    transforms = {name: "asinh" for name, tree in trees.items() if schema.cofactor(tree)}
     for rule in (*recorded, *given):
         named = _named(rule.pattern, trees, schema)
         if not named and rule in given:

@@ -37,6 +37,7 @@ class Variable(NamedTuple):
     nulls: Any = None  # a mask of the same shape
     unit: str = ""
     labels: Sequence[str] | None = None  # of a matrix's columns; without them, NAME[0], NAME[1]...
+    cofactor: float | None = None  # of a cytometer's channel, whose usual scale is asinh(x / this)
 
 
 class Address(NamedTuple):
@@ -76,6 +77,7 @@ class Schema:
                     dataset.variables[mask].data if mask else None,
                     str(array.attrs.get("units") or ""),
                     labels_of(dataset.indexes.get(array.dims[1])) if array.ndim == 2 else None,
+                    array.attrs.get("cofactor"),
                 )
         return cls(source_name(dataset), variables)
 
@@ -86,7 +88,7 @@ class Schema:
         for variable in self.variables.values():
             taken.update(variable.labels or ())
         members = {}
-        for name, (data, _, _, labels) in self.variables.items():
+        for name, (data, _, _, labels, _) in self.variables.items():
             if data.ndim == 1:
                 members[name] = [name]
             else:
@@ -111,6 +113,10 @@ class Schema:
 
     def variable(self, column: str) -> Variable:
         return self.variables[self.addresses[column].variable]
+
+    def cofactor(self, tree: Node) -> float | None:
+        """The customary cofactor of asinh, if the tree is just a cytometer's channel."""
+        return self.variable(tree.name).cofactor if isinstance(tree, Column) else None
 
     def is_numeric(self, column: str) -> bool:
         return kind_of(self.variable(column).data) == "number"
@@ -164,7 +170,7 @@ class Schema:
             return Column(str(column))
         if column.name not in self.variables:
             self.lacks([column.name])
-        data, _, _, labels = self.variables[column.name]
+        data, _, _, labels, _ = self.variables[column.name]
         members, element = self.members[column.name], column.element
         if data.ndim == 1:
             raise ArmillaryError(f"{column.name} in {self.name} is not a vector: drop [{element}].")

@@ -15,6 +15,8 @@ import xarray as xr
 from armillary.errors import ArmillaryError, preview
 from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
+from armillary.io.readers import FORMATS
+from armillary.io.sources import file_names
 from armillary.io.table import (
     TEXT,
     Field,
@@ -31,6 +33,7 @@ from armillary.store.columns import source_name, visible
 from armillary.store.files import SourceFile
 from armillary.store.sparse import stacked
 
+FILE = "file"  # the column that names the file from which each row came
 MAX_DATASET_PIECES = 64
 NULL = "__HIVE_DEFAULT_PARTITION__"
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -160,7 +163,7 @@ def concat(
     if len(tables) == 1:
         return first.only(names)
     for table in tables:
-        absent = [name for name in names if name not in table.fields]
+        absent = [name for name in names if name not in table.fields and name != FILE]
         if absent and not (allow_absent and len(absent) < len(names) and not first.sparse):
             holder = next(other.name for other in tables if absent[0] in other.fields)
             raise ArmillaryError(
@@ -262,26 +265,66 @@ def with_partition_columns(
     table: SourceTable | xr.Dataset, file: SourceFile, types: Mapping[str, pa.DataType]
 ) -> SourceTable | xr.Dataset:
     """Add a constant column for each partition of the file, unless it has one of that name."""
-    own = table.variables if isinstance(table, xr.Dataset) else table.fields
     values = {
         name: pa.scalar(None if value == NULL else value).cast(types[name])
         for name, value in file.constants
-        if name not in own
     }
+    return _with_constants(table, values)
+
+
+def needs_file_column(sources: Sequence[Any]) -> bool:
+    """Return whether rows get `FILE` unasked: not if the files are the parts of one table."""
+    files = [source for source in sources if isinstance(source, SourceFile)]
+    return not all(file.constants or file.suffix in FORMATS["parquet"].suffixes for file in files)
+
+
+def with_file_column(
+    tables: Sequence[Any], sources: Sequence[Any], earlier: Sequence[str] = ()
+) -> tuple[list[Any], list[str]]:
+    """Add `FILE` to each file's table, unless it has such a column. Also return the names given.
+
+    The names differ from those of the `earlier` paths too.
+    """
+    if len(tables) < len(sources):  # the files are the columns of one matrix
+        return list(tables), []
+    paths = {
+        number: source.public
+        for number, (table, source) in enumerate(zip(tables, sources, strict=True))
+        if isinstance(source, SourceFile) and FILE not in _names_in(table)
+    }
+    names = dict(zip(paths, file_names([*paths.values(), *earlier]), strict=False))
+    named = [
+        _with_constants(table, {FILE: pa.scalar(names[number])}) if number in names else table
+        for number, table in enumerate(tables)
+    ]
+    return named, list(names.values())
+
+
+def _names_in(table: SourceTable | xr.Dataset) -> Container[Any]:
+    return table.variables if isinstance(table, xr.Dataset) else table.fields
+
+
+def _with_constants(
+    table: SourceTable | xr.Dataset, values: Mapping[str, pa.Scalar]
+) -> SourceTable | xr.Dataset:
+    values = {name: value for name, value in values.items() if name not in _names_in(table)}
     added = {name: Field(name, v.type, (), not v.is_valid) for name, v in values.items()}
     if isinstance(table, xr.Dataset):
         for name, field in added.items():
-            column = pa.repeat(values[name].cast(field.stored), table.sizes["row"])
-            table = table.assign(field.variables(*to_numpy(pa.chunked_array([column]), field)))
+            one = to_numpy(pa.chunked_array([pa.repeat(values[name].cast(field.stored), 1)]), field)
+            arrays = (
+                part if part is None else np.broadcast_to(part, table.sizes["row"]) for part in one
+            )
+            table = table.assign(field.variables(*arrays))
         return table
     fields = table.fields | added
-    pieces = [_PartitionPiece(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
+    pieces = [_ConstantsPiece(p.origin, frozenset(fields), p.rows, p, values) for p in table.pieces]
     return replace(table, fields=fields, pieces=pieces)
 
 
 @dataclass(frozen=True)
-class _PartitionPiece(WrappedPiece):
-    values: dict[str, pa.Scalar]
+class _ConstantsPiece(WrappedPiece):
+    values: Mapping[str, pa.Scalar]
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
         own = [field for field in fields if field.name not in self.values]

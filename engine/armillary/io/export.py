@@ -256,7 +256,7 @@ def _output_column(
     rows: int,
     vectors: bool,
 ) -> OutputColumn:
-    data, nulls, units, labels = schema.variables[name]
+    data, nulls, units, labels, _ = schema.variables[name]
     arrays: list[Any] = [
         array if array is None or isinstance(array, da.Array) else _chunked(array, rows)
         for array in (data, nulls)

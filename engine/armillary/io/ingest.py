@@ -1,5 +1,6 @@
 """`armillary.ingest`: any tables into one catalogue store."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,18 @@ from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
 from armillary.io.append import AppendState, IngestedFile
-from armillary.io.concat import all_columns, as_table, concat, in_order_of
+from armillary.io.concat import (
+    FILE,
+    all_columns,
+    as_table,
+    concat,
+    in_order_of,
+    needs_file_column,
+    with_file_column,
+)
 from armillary.io.filter import MissingCodes, WhereFilter, chosen_columns, missing_words, narrowed
 from armillary.io.fingerprints import fingerprints
-from armillary.io.join import Join
+from armillary.io.join import Join, column_annotations
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.scan import RowFilter, scan, scan_all
@@ -93,7 +102,7 @@ def ingest(
         if not new:
             raise Unchanged
         selection = held.completed(selection)
-        table, decimal = _read_rows(new, completed, selection, draft.parent, held.catalogue)
+        table, decimal = _read_rows(new, completed, selection, draft.parent, held, append)
         template = stamped(table.dataset(), "catalogue", provenance)
         added = [
             IngestedFile(known[one], completed.table, decimal)
@@ -111,21 +120,35 @@ def _read_rows(
     options: ReadOptions,
     selection: IngestSelection,
     scratch: Path,
-    earlier: xr.Dataset | None,
+    held: AppendState,
+    may_grow: bool,
 ) -> tuple[SourceTable, str | None]:
-    """Return the wanted rows below those of an `earlier` catalogue, and their decimal mark."""
+    """Return the wanted rows below those that the store holds, and their decimal mark."""
+    earlier, paths = held.catalogue, [file.fingerprint.path for file in held.files]
     options = replace(options, blanks=missing_words(selection.missing))
     old = None if earlier is None else _extensible(earlier)
     if old:
         texts = (name for name, field in old.fields.items() if field.type == TEXT)
         options = replace(options, text=[*options.text, *texts])
-    read = opener.read_sources(sources, options)
+    read = opener.read_sources(sources, options, must_stack=bool(old and "X" not in old.fields))
     marks = {options.decimal or opener.decimal_of(one) for one in read}
+    files: list[str] = []
+    if FILE in old.fields if old else _wants_file_column(sources, selection, may_grow):
+        read, files = with_file_column(read, sources, paths)
     read = [in_order_of(read[0] if earlier is None else earlier, one) for one in read]
 
     tables = [as_table(one) for one in read]
     known = all_columns(tables)
-    join = None if selection.join is None else _read_join(known, marks, selection, options)
+    join = None
+    if selection.join is not None and (samples := _samples_to_join(read, known, selection)):
+        sheet = _read_join(samples, marks, selection, options)
+        read = [sheet.annotate(one) if isinstance(one, xr.Dataset) else one for one in read]
+        tables = [as_table(one) for one in read]
+        known = all_columns(tables)
+    elif selection.join is not None:
+        join = _read_join(known, marks, selection, options)
+        if join.key == FILE:
+            join.check_samples(files, may_lack_all=old is not None)
     joined = join.fields if join else {}
     known = replace(known, fields=known.fields | joined)
     names = chosen_columns(known, selection.columns, selection.exclude)
@@ -158,6 +181,26 @@ def _read_rows(
         which = which or (" in the sample" if selection.sample else "")
         raise ArmillaryError(f"{table.name} has no rows{which}.")
     return table, next((mark[0] for mark in marks if mark), None)
+
+
+def _wants_file_column(sources: Sequence[Any], selection: IngestSelection, may_grow: bool) -> bool:
+    """Return whether a new store gets `FILE`: for several files, or if an option names it."""
+    key = join_keys(selection.join_on)[0] if selection.join_on else None
+    texts = [*listed(selection.columns), *listed(selection.exclude), selection.where, key]
+    is_named = any(re.search(rf"\b{FILE}\b", text) for text in texts if text)
+    return is_named or ((len(sources) > 1 or may_grow) and needs_file_column(sources))
+
+
+def _samples_to_join(
+    read: Sequence[Any], known: SourceTable, selection: IngestSelection
+) -> SourceTable | None:
+    """Return the annotations of a matrix's columns, if the id to join by is among those."""
+    key = join_keys(selection.join_on)[0]
+    if key in known.fields or not isinstance(read[0], xr.Dataset):
+        return None
+    if key not in (notes := column_annotations(read[0])):
+        return None
+    return replace(known, fields=known.fields | as_table(notes).fields)
 
 
 def _read_join(

@@ -1,5 +1,7 @@
 """`ingest --join`: columns from a second table, which is held in memory, matched by id."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,10 +10,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import xarray as xr
 
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 from armillary.io.filter import schema_of
-from armillary.io.table import TEXT, Field, SourceTable, elements, from_elements, read_batches
+from armillary.io.table import (
+    TEXT,
+    Field,
+    SourceTable,
+    elements,
+    from_elements,
+    from_numpy,
+    read_batches,
+)
+from armillary.store.columns import source_name
 
 SUFFIX = "_joined"
 
@@ -75,6 +87,28 @@ class Join:
             batch = batch.append_column(name, found[name])
         return batch, len(batch) - int(np.count_nonzero(unmatched))
 
+    def annotate(self, matrix: xr.Dataset) -> xr.Dataset:
+        """Add the second table's columns to the annotations of a matrix's columns."""
+        from armillary.io.readers.arrays import plain_notes
+
+        ids = column_annotations(matrix)[self.key].values
+        joined, _ = self.extend(pa.table({self.key: from_numpy(ids)}), source_name(matrix))
+        self.check_samples(ids.tolist())
+        notes = joined.select(list(self.fields)).to_pandas(types_mapper=pd.ArrowDtype)
+        return matrix.assign_coords({name: ("column", plain_notes(notes[name])) for name in notes})
+
+    def check_samples(self, samples: Sequence[Any], may_lack_all: bool = False) -> None:
+        """Warn of the samples or files that a sample sheet lacks, and stop if it has none."""
+        known = set(self.ids.cast(TEXT).to_pylist())
+        if lacking := [sample for sample in samples if str(sample) not in known]:
+            problem = (
+                f"{self.name} has no line for the {self.key} {preview(lacking, 4)}. It lists "
+                f"{preview(self.ids.to_pylist(), 2)}."
+            )
+            if len(lacking) == len(samples) and not may_lack_all:
+                raise ArmillaryError(f"{problem} Check --join-on.")
+            warnings.warn(problem, stacklevel=2)
+
     @cached_property
     def _by_number(self) -> pd.Index:
         return _ready(pd.Index(self.ids.to_numpy()))
@@ -82,6 +116,12 @@ class Join:
     @cached_property
     def _by_text(self) -> pd.Index:
         return _ready(pd.Index(self.ids.cast(TEXT).to_numpy()))
+
+
+def column_annotations(matrix: xr.Dataset) -> xr.Dataset:
+    """The annotations of a matrix's columns, with a row for each. Their labels are `sample`."""
+    notes = {name: ("row", v.values) for name, v in matrix.coords.items() if v.dims == ("column",)}
+    return xr.Dataset(({"sample": notes["column"]} if "column" in notes else {}) | notes)
 
 
 def _ready(index: pd.Index) -> pd.Index:

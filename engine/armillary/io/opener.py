@@ -16,7 +16,12 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.io import readers
-from armillary.io.concat import partition_types, with_partition_columns
+from armillary.io.concat import (
+    needs_file_column,
+    partition_types,
+    with_file_column,
+    with_partition_columns,
+)
 from armillary.io.fingerprints import digest_of, fingerprints
 from armillary.io.materialize import lazy_dataset, loaded_dataset, write_table
 from armillary.io.options import ReadOptions
@@ -103,6 +108,8 @@ def open_table(source: Any, **reading: Any) -> xr.Dataset:
     is_on_disk = all(isinstance(one, SourceFile) for one in sources)
     own_id, former = _identity(sources, options) if is_on_disk else (uuid4().hex, {})
     read = read_sources(sources, options)
+    if len(sources) > 1 and needs_file_column(sources):
+        read, _ = with_file_column(read, sources)
     if len(read) == 1 and isinstance(read[0], xr.Dataset):
         dataset = read[0]
     else:
@@ -185,8 +192,18 @@ def is_small(sources: Sequence[Any]) -> bool:
     return len(files) == len(sources) and sum(sizes) < SMALL_BYTES
 
 
-def read_sources(sources: Sequence[Any], options: ReadOptions) -> list[SourceTable | xr.Dataset]:
-    """Read the layout of each source, with one decimal mark for all. Rows are read later."""
+def read_sources(
+    sources: Sequence[Any], options: ReadOptions, must_stack: bool = False
+) -> list[SourceTable | xr.Dataset]:
+    """Read the layout of each source, with one decimal mark for all. Rows are read later.
+
+    Files that each hold one sample's counts give one matrix, unless the sources `must_stack`.
+    """
+    if (len(sources) > 1 and not must_stack) or options.format == "counts":
+        from armillary.io.readers import counts
+
+        if counts.are_samples(sources, options):
+            return [counts.read(sources, options)]
     tables = _read_each(sources, options)
     marks = [] if options.decimal else [(decimal_of(table) or " ")[0] for table in tables]
     if "," in marks and "." in marks:

@@ -218,7 +218,8 @@ class IngestOptions(TableOptions, OutputOptions):
         role="input",
     )
     join_on: str | Mapping[str, str] | None = option(
-        "The id column by which --join matches rows. Write OURS=THEIRS if its names differ.",
+        "The id column by which --join matches rows: `file` for a sample sheet, or `sample` for "
+        "the columns of a matrix. Write OURS=THEIRS if its names differ.",
         metavar="ID|OURS=THEIRS",
     )
     append: bool = option(

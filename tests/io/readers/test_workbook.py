@@ -59,7 +59,7 @@ def test_one_of_several_sheets_is_chosen_by_name_or_number(saved):
 def test_a_sheet_goes_with_text_of_either_decimal_mark(saved, tmp_path):
     (tmp_path / "more.csv").write_text("id;x\n2;0,5\n")
     both = arm.open([saved(stars=[["id", "x"], [1, 1.234]]), tmp_path / "more.csv"])
-    assert contents(both) == {"id": [1, 2], "x": [1.234, 0.5]}
+    assert contents(both) == {"id": [1, 2], "x": [1.234, 0.5], "file": ["book.xlsx", "more.csv"]}
 
 
 def test_a_worker_needs_no_file(saved):

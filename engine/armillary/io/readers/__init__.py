@@ -91,7 +91,9 @@ FORMATS = {
     "soft": Format("microarray:read_soft", (".soft",), begins(rb"\s*\^[A-Z]+ = ")),
     "pcl": Format("microarray:read_pcl", (".pcl", ".cdt"), begins(rb'[^\r\n]*\t"?GWEIGHT"?\t')),
     "som_pak": Format("som_pak:read", (".cod",), begins(SOM_PAK)),
+    "fcs": Format("fcs:read", (".fcs", ".lmd"), begins(rb"FCS\d\.\d    ")),
     "matrix": Format("matrix:read"),
+    "counts": Format("text:read"),  # `counts.read` takes all the files at once
     "parquet": Format("parquet:read", (".parquet", ".pq", ".parq"), begins(b"PAR1")),
     "fits": Format("fits:read", (".fits", ".fit", ".fts", ".ldac", ".fz"), begins(b"SIMPLE  =")),
     "votable": Format(
@@ -104,7 +106,10 @@ FORMATS = {
     "workbook": Format(
         "workbook:read", (".xlsx", ".xlsm", ".xlsb", ".ods"), begins(b"\xd0\xcf\x11\xe0")
     ),
-    "text": Format("text:read", (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc")),
+    "text": Format(
+        "text:read",
+        (".csv", ".tsv", ".txt", ".tab", ".cat", ".dat", ".tbl", ".asc", ".counts", ".count"),
+    ),
 }
 # What people may take for a table file, by its first bytes, and the way to one.
 UNREAD = {
@@ -113,7 +118,6 @@ UNREAD = {
     rb"SQLite format 3": "an SQLite database. Export its table as CSV",
     rb"\x80[\x02-\x05]": "a Python pickle, which could run code if loaded. Save it as Parquet",
     rb"CDF[\x01\x02\x05]": "classic netCDF. Pass it to armillary.ingest as an xarray Dataset",
-    rb"FCS\d\.\d    ": "an FCS file. Export its events as CSV",
     rb"%PDF-": "a PDF document. Find its table as CSV or FITS",
     rb".{257}ustar *\x00": "a tar archive. Unpack it",
     rb"\x1f\x8b": "compressed with gzip. Add .gz to its name",

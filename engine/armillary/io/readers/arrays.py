@@ -63,7 +63,7 @@ def matrix_catalogue(
     coords: dict[str, Any] = {"column": unique_names(labels)}
     if columns is not None:
         for name, notes in _freed(columns.iloc[:, 1:], {*taken, *on_rows}, "column_").items():
-            coords[str(name)] = ("column", _plain_notes(notes))
+            coords[str(name)] = ("column", plain_notes(notes))
     dataset = lazy_catalogue(on_rows | arrays).assign_coords(coords)
     return dataset.assign_attrs(features={"features": [MATRIX]})
 
@@ -191,7 +191,7 @@ def _freed(frame: pd.DataFrame, taken: Container[str], prefix: str) -> pd.DataFr
     return frame.set_axis(unique_names(names), axis=1)
 
 
-def _plain_notes(notes: pd.Series) -> NDArray[Any]:
+def plain_notes(notes: pd.Series) -> NDArray[Any]:
     """Convert annotations of columns, which have no masks: a missing value is NaN or empty text."""
     if pd.api.types.is_numeric_dtype(notes):
         return notes.to_numpy(float, na_value=np.nan) if notes.hasnans else np.array(notes.tolist())

@@ -62,7 +62,7 @@ def matrix_of(
     `column_notes` annotate the matrix's columns.
     """
     if notes is None:
-        numeric = {field.name for field in _after_notes(table) if _is_numeric(field)}
+        numeric = {field.name for field in value_fields(table)}
         notes = [name for name in table.fields if name not in numeric]
     labels = [name for name in table.fields if name not in notes]
     if not labels:
@@ -159,6 +159,11 @@ class _Copy(SourceFile):
 
     def __str__(self) -> str:
         return self.original
+
+
+def value_fields(table: SourceTable) -> list[Field]:
+    """The numeric fields that are neither the ids nor their customary annotations."""
+    return [field for field in _after_notes(table) if _is_numeric(field)]
 
 
 def _after_notes(table: SourceTable) -> list[Field]:
