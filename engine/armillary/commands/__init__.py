@@ -6,9 +6,11 @@ shares with an estimator or a function are declared in `armillary.options`.
 
 from armillary.commands import analyze, cluster, fit, io, project, view
 from armillary.commands.base import Command
+from armillary.commands.map import Map
 
 # In the order of `armillary --help`. Those that write an output can be the steps of a recipe.
 STEPS: tuple[type[Command], ...] = (
+    Map,
     io.Simulate,
     io.Ingest,
     io.Info,

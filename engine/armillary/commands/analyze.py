@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import armillary
 from armillary.commands.base import Writer, about, argument, json_option
-from armillary.commands.text import as_json, as_records, as_text
+from armillary.commands.text import as_json, as_records, as_text, printable
 from armillary.errors import DriftError, OptionError
 from armillary.options.analysis import (
     BinningOptions,
@@ -260,7 +260,10 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
             write_projection(found.placed, self.output, **self.writing)
         mesh = f"{len(found.mesh.bins_):,} vertices and {len(found.mesh.edges_):,} edges"
         report = {"features": found.mesh.features_.names, "mesh": mesh, "saved_in": self.output}
-        return (as_json if self.json else as_text)(report | found.placed.attrs["diagnosis"])
+        report |= found.placed.attrs["diagnosis"]
+        if self.json:
+            return as_json(report | {"verdict": found.verdict})
+        return "\n".join([as_text(report), "", *map(printable, found.verdict.splitlines())])
 
 
 class Drift(Writer):

@@ -130,8 +130,9 @@ class InOrder(TyperGroup):
 def application(arguments: Sequence[str]) -> typer.Typer:
     """Only commands that the arguments name get their options, so that help stays quick."""
     root = _group(
-        "Make maps of huge catalogues and expression matrices. The usual steps are ingest, fit, "
-        "project and explore. To see an example, run `armillary demo`."
+        "Make maps of huge catalogues and expression matrices. `armillary map` takes a table to a "
+        "picture. Step by step, that is ingest, fit, project and explore. To see an example, run "
+        "`armillary demo`."
     )
     root.callback()(_root_options)
     groups = {"": root} | {name: _group(text) for name, text in GROUPS.items()}

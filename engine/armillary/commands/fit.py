@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import armillary
 from armillary.commands.base import Writer, argument
+from armillary.commands.text import as_records, as_text, printable
 from armillary.errors import OptionError
-from armillary.options import models
+from armillary.options import models, parsers
 from armillary.options.base import COUNTS, MODEL, RUNNING, TRAINING, changed, option
 from armillary.options.data import CountOptions, FeatureSettings, TableOptions
 
@@ -48,17 +49,20 @@ class Fit(Writer, shares=[TableOptions]):
         with checkpoints_for(self.output) as checkpoint:
             model = self.fitted(catalogue, checkpoint)
             write_store(model.to_dataset(), self.output, kind="model", **self.writing)
+        return self.outcome(model, f", and saved them in {self.output}")
+
+    def outcome(self, model: Any, ending: str = "") -> str:
+        """The closing lines: what was fitted, and for a map how good it is."""
         steps = f" in {model.n_iter_:,} iterations" if model.n_iter_ > 1 else ""
-        return (
-            f"Fitted {self.parts(model)} to {len(model.features_):,} features{steps}, "
-            f"and saved them in {self.output}"
-        )
+        line = f"Fitted {self.parts(model)} to {len(model.features_):,} features{steps}{ending}"
+        quality = str(getattr(model, "quality_", None) or "")
+        return "\n".join([line, *map(printable, quality.splitlines())])
 
     def unfitted(self) -> Any:
         estimator = getattr(armillary, self.estimator)
         return estimator(**self.keywords(estimator.option_group))
 
-    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path | None) -> Any:
         return self.unfitted().fit(catalogue, checkpoint=checkpoint)
 
     def parts(self, model: Any) -> str:
@@ -74,7 +78,33 @@ class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
         heading=COUNTS,
     )
 
+    compare_nodes: str | None = option(
+        "Save nothing, but fit maps with these numbers of nodes to a sample, and print how well "
+        "each does on held-out rows.",
+        metavar="N,N,...",
+        parse=parsers.counts,
+        heading=MODEL,
+    )
+
+    @property
+    def only_prints(self) -> bool:
+        return self.dry_run or bool(self.compare_nodes)
+
+    def act(self) -> str:
+        if self.dry_run or not self.compare_nodes:
+            return super().act()
+        sizes = parsers.counts(self.compare_nodes)
+        table = self.unfitted().compare_sizes(self.open(self.catalogue), sizes)
+        verdict = (
+            f"On held-out rows, {table.nodes[table.neighbors_kept.idxmax()]:,} nodes keep the most "
+            f"neighbours, and {table.nodes[table.median_score.idxmax()]:,} have the best score."
+        )
+        return f"{as_text({'sizes': as_records(table.round(3))}).lstrip()}\n\n{verdict}"
+
     def check(self) -> None:
+        clashes = self.given().keys() & {"grid", "nodes", "start_from", "codebook"}
+        if self.compare_nodes and clashes:
+            raise OptionError(min(clashes), "sets the size, so it cannot go with --compare-nodes.")
         if (counting := self.keywords(CountOptions)) and not self.reduce:
             raise OptionError(next(iter(counting)), "prepares counts for --reduce. Add --reduce.")
         if self.reduce and self.given().keys() & {"start_from", "codebook"}:
@@ -92,7 +122,7 @@ class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
         reduction = armillary.PCA(n_components=self.reduce, random_state=self.seed, **reading)
         return armillary.Reduced(reduction, estimator(**own))
 
-    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path | None) -> Any:
         if not self.start_from:
             return super().fitted(catalogue, checkpoint)
         previous = armillary.load(self.start_from)
@@ -121,7 +151,7 @@ class FitSOM(FitMap, shares=[models.SOMOptions]):
         if self.codebook and self.start_from:
             raise OptionError("codebook", "is taken as it is. Refit it in a second step.")
 
-    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path) -> Any:
+    def fitted(self, catalogue: "xr.Dataset", checkpoint: Path | None) -> Any:
         if self.codebook:
             settings = self.keywords(models.SOMOptions)
             return armillary.SOM.from_codebook(self.codebook, catalogue, **settings)
@@ -234,7 +264,7 @@ class Classify(Fit, shares=[models.CommitteeOptions]):
     def act(self) -> str:
         from armillary.estimators.checkpoint import checkpoints_for
         from armillary.io.projections import write_projection
-        from armillary.models.classifiers.trainer import as_text
+        from armillary.models.classifiers.trainer import as_text as confusion_text
 
         if self.dry_run:
             return super().act()
@@ -253,7 +283,8 @@ class Classify(Fit, shares=[models.CommitteeOptions]):
         outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
         if model.confusion_ is None:
             return outcome
-        return f"Cross-validated in {self.folds} folds:\n{as_text(model.confusion_)}\n\n{outcome}"
+        table = confusion_text(model.confusion_)
+        return f"Cross-validated in {self.folds} folds:\n{table}\n\n{outcome}"
 
     def unfitted(self) -> Any:
         if self._is_committee:

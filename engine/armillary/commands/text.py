@@ -62,5 +62,9 @@ def _cell(value: Any) -> str:
             return preview(f"{key}: {_cell(one)}" for key, one in value.items() if _cell(one))
         case list() | tuple():
             return preview(map(_cell, value))
-    # Control characters from a file must not reach the terminal.
-    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+    return printable(str(value))
+
+
+def printable(text: str) -> str:
+    """Control characters from a file must not reach the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

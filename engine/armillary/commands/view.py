@@ -18,6 +18,16 @@ class Serves(Command, shares=[ServerOptions]):
         "Print the page's address without opening a web browser.", False, heading="Server"
     )
 
+    def serve(self, projection: Any, **options: Any) -> str:
+        from armillary.views.explorer import explore
+
+        options |= self.keywords(ServerOptions)
+        site: Any = explore(projection, browser=not self.no_browser, block=False, **options)
+        # A signal is the normal way to stop serving, so it is no failure.
+        with suppress(SystemExit), site:
+            site.wait()
+        return ""
+
 
 class Explore(Serves, shares=[ExploreOptions]):
     """Explore a projection in a web browser, until you press Ctrl-C."""
@@ -27,14 +37,7 @@ class Explore(Serves, shares=[ExploreOptions]):
     placed: str = argument(SHOWN, metavar="PROJECTION")
 
     def act(self) -> str:
-        from armillary.views.explorer import explore
-
-        options = self.keywords(ExploreOptions)
-        site: Any = explore(self.placed, browser=not self.no_browser, block=False, **options)
-        # A signal is the normal way to stop serving, so it is no failure.
-        with suppress(SystemExit), site:
-            site.wait()
-        return ""
+        return self.serve(self.placed, **self.keywords(ExploreOptions))
 
 
 class Report(Writer, shares=[ReportOptions]):

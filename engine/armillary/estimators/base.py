@@ -141,10 +141,7 @@ class Estimator(
                 f"not {preview(data.features.names)}. Use the same ones, or fit a new map."
             )
         job = Job(table, data, seed, start_from, checkpoint, y)
-        parameters, history, scores = fitter._train(job)
-        self._set_fitted(data.features, data.scaling, parameters, history, fitter._settings())
-        self._set_scores(scores)
-        self._recorded: dict[str, Any] | None = table.recorded
+        self._set_trained(job, fitter._train(job), fitter._settings())
         return self
 
     def describe(self, X: Any, sample_weight: Any = None, **arrays: Any) -> str:
@@ -428,6 +425,12 @@ class Estimator(
             own["random_state"] = None
         return own
 
+    def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
+        parameters, history, scores = trained
+        self._set_fitted(job.data.features, job.data.scaling, parameters, history, settings)
+        self._set_scores(scores)
+        self._recorded: dict[str, Any] | None = job.table.recorded
+
     def _set_fitted(
         self,
         features: Features,
@@ -492,6 +495,7 @@ class Estimator(
     def _columns(self, names: list[str], table: Input, blocks: Blocks[Block]) -> Mapping[str, Any]:
         # A copy, so that lazy results do not follow a later fit.
         work, model = type(self)._results_for, copy(self)
+        vars(model).pop("_quality", None)  # a map's sample of rows need not travel to the workers
         model.gpu = self._takes_gpu(table)
         if model.gpu:
             require_gpu()

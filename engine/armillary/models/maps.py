@@ -2,14 +2,18 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from armillary.errors import ArmillaryError
+from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.inputs import accept
 from armillary.estimators.iterative import IterativeEstimator
@@ -17,12 +21,18 @@ from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.estimators.new_data import read
 from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
-from armillary.kernels.dispatch import posterior
+from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.portable import closest_in_fans
+from armillary.models import quality
 from armillary.models.geometry import Geometry
+from armillary.models.quality import Quality
 from armillary.options.models import MapOptions
-from armillary.parallel.block import Block
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import MemoryBlocks
+from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
+
+HELD_OUT_SHARE, MIN_ROWS_TO_COMPARE = 0.2, 50
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -107,6 +117,117 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         """
         return self.hits_ / (self.hits_.sum() * self.geometry_.cell_area)
 
+    @property
+    def quality_(self) -> Quality | None:
+        """How well the map shows its rows. None for one that was saved by 0.2.0 or earlier."""
+        check_is_fitted(self)
+        if isinstance(found := vars(self).get("_quality"), Block):  # measured only when wanted
+            found = self._quality = self._measure(found)
+        if found and self._settings().get("projection") != self.settings_.get("projection"):
+            return replace(found, neighbors_kept=None)  # rows now lie elsewhere
+        return found
+
+    def compare_sizes(
+        self, X: Any, n_nodes: Sequence[int], sample_weight: Any = None, **arrays: Any
+    ) -> pd.DataFrame:
+        """Fit maps of several sizes to a sample, and judge each on rows that it has not seen.
+
+        The table is read once, and this estimator is left as it is.
+
+        Parameters
+        ----------
+        X, sample_weight, **arrays
+            The rows, their weights, and their `errors` and `limits`, as for `fit`.
+        n_nodes : sequence of int
+            The numbers of nodes to try.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each size. `median_score` is the median of `score_samples` over the held-out
+            rows, which an outlier cannot swing as it does the mean. `neighbors_kept` and `folded`
+            are those of `quality_`, but for the held-out rows. `empty_nodes` is a count.
+        """
+        if not len(n_nodes):
+            raise ArmillaryError("Give at least one number of nodes to compare.")
+        trials = [replace(self, grid=None, n_nodes=size) for size in sorted(set(n_nodes))]
+        for trial in trials:
+            trial.check_settings()
+        table, seed = accept(X, sample_weight=sample_weight, **arrays), self._seed()
+        data = trials[-1]._scan(table, seed)
+        if len(rows := data.sample) < MIN_ROWS_TO_COMPARE:
+            raise ArmillaryError(
+                f"Comparing sizes takes at least {MIN_ROWS_TO_COMPARE} rows, and {table.name} has "
+                f"{len(rows)} that can be used."
+            )
+        n_held = min(int(HELD_OUT_SHARE * len(rows)), quality.TESTED_ROWS)
+        rest = rows[n_held:]
+        totals: dict[str, Any] = {"n_usable": len(rest), "total_weight": weights_of(rest).sum()}
+        data = replace(data, sample=rest, blocks=MemoryBlocks.split(rest), **totals)
+        job = Job(table, data, seed, None, None)
+        return pd.DataFrame(trial._trial(job, rows, n_held) for trial in trials)
+
+    def _trial(self, job: Job, rows: Block, n_held: int) -> dict[str, Any]:
+        """Fit the job, and judge the map on the first `n_held` of `rows`, which the job lacks."""
+        self._set_trained(job, self._train(job), self._settings())
+        pool = rows[: max(quality.sample_size(len(self.features_)), n_held)]
+        found, held = self._measure(pool, n_held), rows[:n_held]
+        errors = None if held.errors is None else held.errors * self.scaling_.scale
+        unscaled = replace(held, values=self.scaling_.restore(held.values), errors=errors)
+        has_density = "log_density" in self._result_names()
+        name, sign = ("log_density", 1) if has_density else ("distance", -1)
+        scores = sign * self._results_for([name], unscaled)[name]
+        median = np.quantile(scores, 0.5, weights=weights_of(held), method="inverted_cdf")
+        return {
+            "nodes": found.n_nodes,
+            "median_score": float(median),
+            "neighbors_kept": found.neighbors_kept,
+            "folded": found.folded,
+            "empty_nodes": found.empty_nodes,
+        }
+
+    def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
+        super()._set_trained(job, trained, settings)
+        rows = job.data.sample[: quality.sample_size(len(self.features_))]
+        self._quality: Quality | Block | None = rows.converted(np.copy)
+
+    def _measure(self, rows: Block, n_held: int | None = None) -> Quality:
+        """Measure the map on scaled rows. With `n_held`, only the first so many are tested."""
+        model, names, weights = copy(self), self.features_.names, weights_of(rows)
+        vars(model).update(self.settings_)  # whatever was set since the fit
+        block = replace(rows, values=rows.values.astype(np.float64), weights=None)
+        if block.errors is not None:
+            block = replace(block, errors=block.errors.astype(np.float64))
+        with one_blas_thread():
+            found = model._project_block(block, ["coordinates", "node"])
+            places, period = found["coordinates"], self.geometry_.period
+            kept = quality.neighbors_kept(rows, places, period, n_held or quality.TESTED_ROWS)
+        if (folded := self._folded(block[:n_held])) is not None:
+            folded = round(float(np.average(folded, weights=weights[:n_held])), 4)
+        at_nodes = self.parameters_.nodes[found["node"]]
+        explained = dict(zip(names, quality.explained(rows, at_nodes).tolist(), strict=True))
+        shares, brightness = quality.variance_shares(at_nodes, rows.weights)
+        # The hits of a GTM are sums of responsibilities, which are never quite 0.
+        is_empty = self.hits_ < weights.min() / 2
+        is_empty[found["node"]] = False
+        return Quality(
+            n_rows=len(rows),
+            n_neighbors=quality.n_neighbors(len(rows)),
+            neighbors_kept=kept and round(kept, 4),
+            folded=folded,
+            empty_nodes=int(is_empty.sum()),
+            n_nodes=len(is_empty),
+            explained={name: round(share, 4) for name, share in explained.items() if share >= 0},
+            leading_feature=names[shares.argmax()],
+            leading_share=round(float(shares.max()), 4),
+            brightness_share=round(brightness, 4),
+        )
+
+    def _folded(self, block: Block) -> Any:
+        """Return whether each row lies in a fold, or None for a map that cannot have any."""
+        found = nearest(block, replace(self.parameters_.mixture, tangents=None, alpha=1.0))
+        return quality.is_folded(self.geometry_, found.node, found.runner_up)
+
     def _imputed(self, block: Block) -> dict[str, Any]:
         nothing = np.empty((self.geometry_.n_nodes, 0))
         expected = posterior(block, self.parameters_.mixture, nothing, fill=True).expected
@@ -182,10 +303,13 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
                 name: None if math.isnan(score) else score for name, score in scores.items()
             },
         }
+        if found := self.quality_:
+            attrs["quality"] = asdict(found)
         return xr.Dataset(variables, attrs=attrs | self._surface_attrs())
 
     def _load_scores(self, dataset: xr.Dataset) -> None:
         self.hits_ = dataset["hits"].values
+        self._quality = Quality(**dataset.attrs["quality"]) if "quality" in dataset.attrs else None
         for name in self._scores:
             score = dataset.attrs["scores"][name]
             setattr(self, f"{name}_", math.nan if score is None else score)

@@ -18,6 +18,12 @@ def count_or_shape(text: str) -> int | tuple[int, int]:
     return int(text) if re.fullmatch(COUNT, text) else shape(text)
 
 
+def counts(text: str) -> list[int]:
+    if not re.fullmatch(rf"{COUNT}(\s*,\s*{COUNT})*", text):
+        raise ValueError(f"is {text!r}. Give whole numbers and commas, as in 256,1024,4096.")
+    return list(map(int, text.split(",")))
+
+
 def numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(",")))

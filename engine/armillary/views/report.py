@@ -168,6 +168,10 @@ def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:
     for name, score in model.to_dataset().attrs["scores"].items():
         if score is not None:
             yield name.replace("_", " ").capitalize(), f"{score:.4g}"
+    if quality := model.quality_:
+        yield from quality.facts().items()
+        if remarks := quality.remarks():
+            yield "Warning", " ".join(remarks)
 
 
 def _map(atlas: Atlas, color: str | None) -> RowPlot:

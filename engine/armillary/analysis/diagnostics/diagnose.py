@@ -88,6 +88,11 @@ class Diagnosis:
     mesh: LiftedMesh  # of the first layout
     placed: xr.Dataset  # a projection: that layout, with each row's bins and residual
 
+    @property
+    def verdict(self) -> str:
+        """How far each layout can be trusted, and which is the best, in words."""
+        return neighborhoods.verdict(self.neighbourhoods)
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a projection, which also serves as a model for new rows."""
         write_projection(self.placed, path, overwrite=overwrite)
@@ -131,8 +136,8 @@ def diagnose(
     Returns
     -------
     Diagnosis
-        It has the data frames `errors` and `neighbourhoods`, the `mesh` of the first layout, and
-        that layout as the projection `placed`.
+        It has the data frames `errors` and `neighbourhoods`, the `mesh` of the first layout, that
+        layout as the projection `placed`, and a `verdict` in words.
 
     References
     ----------

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from armillary.analysis.diagnostics.layouts import Layout, LayoutRows
 from armillary.kernels.compiler import compiled
@@ -14,6 +15,18 @@ from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.stats.sampling import KeyedSample, cutoff_for
 
 N_SAMPLES, SAMPLE_ROWS = 5, 5000
+GOOD, FAIR = 0.95, 0.85  # a layout at random scores 0.5
+MIN_LEAD = 0.005  # the spread between samples of 5,000 rows is a few thousandths
+TRUSTWORTHINESS = (
+    "rows that lie together are alike",
+    "some rows that lie together are not alike",
+    "many rows that lie together are not alike, so do not trust its groups",
+)
+CONTINUITY = (
+    "similar rows stay together",
+    "some similar rows are torn apart",
+    "many similar rows are torn apart, so do not trust its gaps",
+)
 
 
 def candidates(rows: LayoutRows, n_rows: int) -> KeyedSample:
@@ -43,6 +56,29 @@ def table(sample: KeyedSample, layouts: list[Layout], k: int) -> Iterator[dict[s
             "samples": count,
             "sample_rows": size,
         }
+
+
+def verdict(table: pd.DataFrame) -> str:
+    """Put each layout's scores into words, and name the best layout if one stands out."""
+    both = table[["trustworthiness", "continuity"]].to_numpy()
+    if not (table["neighbors"].all() and np.isfinite(both).all()):
+        return "There are too few rows to judge a layout by its neighbourhoods."
+    grades, names = (both < GOOD).astype(int) + (both < FAIR), table["layout"].tolist()
+    lines = [
+        f"{name} is {('good', 'fair', 'poor')[max(trust, continuity)]}: "
+        f"{TRUSTWORTHINESS[trust]}; {CONTINUITY[continuity]}."
+        for name, (trust, continuity) in zip(names, grades, strict=True)
+    ]
+    if len(names) > 1:
+        means = both.mean(1)
+        margin = np.fmax(MIN_LEAD, table[["trustworthiness_sd", "continuity_sd"]].max(axis=None))
+        *rest, last = table["layout"][means >= means.max() - margin]
+        lines.append(
+            f"{', '.join(rest)} and {last} keep neighbours about equally well."
+            if rest
+            else f"{last} keeps neighbours best."
+        )
+    return "\n".join(lines)
 
 
 def _score(block: Block, places: Floats, k: int, period: Any, rows: Any) -> list[Floats]:

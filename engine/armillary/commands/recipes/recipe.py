@@ -119,6 +119,8 @@ def _step(table: dict[str, Any], path: Path, name: str) -> Writer:
     step = config.validate(kind, options, path, "steps", name)
     if not step.output:
         raise ArmillaryError(f"{place}.output is missing.")
+    if "compare_nodes" in step.given():
+        raise ArmillaryError(f"{place}.compare-nodes writes nothing, so it has no use in a recipe.")
     if step.only_prints:
         raise ArmillaryError(f"{place}.dry-run has no use in a recipe. Use `run --dry-run`.")
     return step

@@ -1,9 +1,11 @@
 """A map of the principal components of a wide table, fitted, saved and used as one model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import pandas as pd
 import xarray as xr
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
@@ -19,6 +21,7 @@ from armillary.features.projected import reading_of
 from armillary.io.projections import attach
 from armillary.models.linear.pca import PCA, PPCA
 from armillary.models.maps import Map
+from armillary.models.quality import Quality
 from armillary.store.atomic import PathLike
 
 REDUCTION = Nested("reduction")
@@ -62,6 +65,21 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
     @property
     def n_iter_(self) -> int:
         return self.map_.n_iter_
+
+    @property
+    def quality_(self) -> Quality | None:
+        """How well the map shows the rows' components."""
+        return self.map_.quality_
+
+    def compare_sizes(
+        self, X: Any, n_nodes: Sequence[int], sample_weight: Any = None, **arrays: Any
+    ) -> pd.DataFrame:
+        """Judge maps of several sizes, as `SOM.compare_sizes` does. The PCA sees all rows."""
+        self.check_settings()
+        table = accept(X, sample_weight=sample_weight, **arrays)
+        components, weights = _components_to_fit(clone(self.reduction).fit(table), table)
+        the_map = clone(self.map).set_params(**MAP_SETTINGS)
+        return the_map.compare_sizes(components, n_nodes, weights)
 
     def transform(self, X: Any, **arrays: Any) -> Any:
         """Return each row's coordinates on the map.
@@ -183,16 +201,9 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
 
     def _fit(self, table: Input, checkpoint: PathLike | None) -> None:
         reduction = clone(self.reduction).fit(table, checkpoint=checkpoint)
-        reduced = reduction.project(table)
-        factors = row_weights(reduction.features_, table)
-        if "selected" in reduced.attrs["results"]:
-            factors.append(reduced["selected"].data)
+        components, weights = _components_to_fit(reduction, table)
         self.map_ = clone(self.map).set_params(**MAP_SETTINGS)
-        self.map_.fit(
-            _labelled(reduced["coordinates"].data),
-            sample_weight=math.prod(factors) if factors else None,
-            checkpoint=checkpoint,
-        )
+        self.map_.fit(components, sample_weight=weights, checkpoint=checkpoint)
         self.reduction_ = reduction
 
     @property
@@ -202,6 +213,15 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
     def _components(self, X: Any, **arrays: Any) -> xr.DataArray:
         check_is_fitted(self)
         return _labelled(self.reduction_.transform(X, **arrays))
+
+
+def _components_to_fit(reduction: PCA, table: Input) -> tuple[xr.DataArray, Any]:
+    """The rows' components, and the weights that the rows had in the fit of the reduction."""
+    reduced = reduction.project(table)
+    factors = row_weights(reduction.features_, table)
+    if "selected" in reduced.attrs["results"]:
+        factors.append(reduced["selected"].data)
+    return _labelled(reduced["coordinates"].data), math.prod(factors) if factors else None
 
 
 def _labelled(components: Any) -> xr.DataArray:

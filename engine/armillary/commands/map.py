@@ -1,0 +1,112 @@
+"""The `map` command, which takes a table to a picture in one step."""
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from armillary.commands.base import about
+from armillary.commands.fit import FitGTM, FitMap, FitPPS, FitSOM
+from armillary.commands.view import Serves
+from armillary.errors import OptionError
+from armillary.options.analysis import ServerOptions, ViewOptions
+from armillary.options.base import MODEL, RUNNING, changed, option, options_of
+from armillary.options.models import MapOptions, PPSOptions, SOMOptions
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MODELS: dict[str, type[FitMap]] = {"som": FitSOM, "gtm": FitGTM, "pps": FitPPS}
+SHOWING = ("color", "no_browser", *options_of(ServerOptions))
+BY_MODEL = "depends on the model"
+
+
+class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions]):
+    """Fit a map, project every row onto it, and open the explorer.
+
+    It prints how good the map is. With --output it writes the projection, which holds the model
+    too, and does not open the explorer. It takes the options of `armillary fit` for its model.
+    """
+
+    command = "map"
+
+    model: str = option("The kind of map.", "som", choices=tuple(MODELS), heading=MODEL)
+    color: str | None = changed(ViewOptions, "color", heading="Server")
+    output: str = option(
+        "Write the projection to this store, instead of opening the explorer.",
+        "",
+        metavar="PATH",
+        role="output",
+        short="-o",
+        heading=RUNNING,
+    )
+    grid: str | None = changed(MapOptions, "grid", automatic=BY_MODEL)
+    nodes: int | None = changed(MapOptions, "n_nodes", automatic=BY_MODEL)
+    max_iter: int | None = changed(MapOptions, "max_iter", automatic=BY_MODEL)
+    projection: str | None = changed(PPSOptions, "projection", default=None, automatic=BY_MODEL)
+
+    @property
+    def only_prints(self) -> bool:
+        return super().only_prints or not self.output
+
+    @property
+    def _fit(self) -> FitMap:
+        """The `fit` command of the chosen model, with the options that it has."""
+        kind = MODELS[self.model]
+        return kind(**{key: value for key, value in self.given().items() if key in kind.options()})
+
+    def check(self) -> None:
+        if fault := self.options()["model"].fault(self.model):
+            raise OptionError("model", fault)
+        for key in self.given():
+            takers = [name for name, kind in MODELS.items() if key in kind.options()]
+            if takers and self.model not in takers:
+                raise OptionError(key, f"needs another --model: {' or '.join(takers)}.")
+            if key in SHOWING and self.output:
+                raise OptionError(key, "is for the explorer, which does not open with --output.")
+        super().check()
+        self._fit.changed(dry_run=True).check()
+
+    def unfitted(self) -> Any:
+        return self._fit.unfitted()
+
+    def act(self) -> str:
+        from armillary.estimators.checkpoint import checkpoints_for
+        from armillary.io.projections import write_projection
+
+        if super().only_prints:
+            return super().act()
+        catalogue = self.open(self.catalogue)
+        self._check_color(catalogue)
+        with checkpoints_for(self.output) if self.output else nullcontext() as checkpoint:
+            model = self._fit.fitted(catalogue, checkpoint)
+            projection = model.project(catalogue)
+            if self.output:
+                write_projection(projection, self.output, **self.writing)
+        if self.output:
+            n_rows = catalogue.sizes["row"]
+            return self.outcome(model, f", and projected {n_rows:,} rows into {self.output}")
+        print(self.outcome(model), flush=True)
+        return self.serve(_computed_once(projection), color=self.color)
+
+    def _check_color(self, catalogue: "xr.Dataset") -> None:
+        """Refuse a mistyped column before the fit, which would otherwise be lost."""
+        from armillary.estimators.results import RESULTS
+        from armillary.features.schema import Schema
+
+        components = [f"PC{number + 1}" for number in range(self.reduce or 0)]
+        results = dict.fromkeys([*RESULTS, *components], ("row", list[float]()))
+        if self.color:
+            with about("color"):
+                Schema.of(catalogue.isel(row=slice(0)).assign(results)).tree(self.color)
+
+
+def _computed_once(projection: "xr.Dataset") -> "xr.Dataset":
+    """Keep the results in a temporary store, so that no view has to project the rows again."""
+    from armillary.store.columns import row_chunks
+    from armillary.store.files import scratch_folder
+    from armillary.store.stores import read_store, write_store
+
+    names, path = projection.attrs["results"], scratch_folder() / "results.zarr"
+    results = projection[names].reset_coords(drop=True).drop_attrs(deep=False)
+    write_store(results, path, kind="catalogue")
+    stored = read_store(path, row_chunks(projection))
+    return projection.assign({name: stored.variables[name] for name in names})
