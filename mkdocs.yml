@@ -54,6 +54,7 @@ nav:
       - simulator.md
   - Models:
       - models.md
+      - embedding.md
       - linear.md
       - hierarchies.md
       - isomap.md

@@ -28,6 +28,7 @@ ESTIMATORS = {
         arm.SOM(**SMALL),
         arm.GTM(**SMALL),
         arm.PPS(**SMALL),
+        arm.NeighborEmbedding(**SMALL),
         arm.PCA(max_iter=5),
         arm.PPCA(max_iter=5),
         arm.MixturePPCA(max_iter=5),

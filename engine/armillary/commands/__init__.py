@@ -19,6 +19,7 @@ STEPS: tuple[type[Command], ...] = (
     fit.FitSOM,
     fit.FitGTM,
     fit.FitPPS,
+    fit.FitEmbedding,
     fit.FitPCA,
     fit.FitPPCA,
     fit.FitMixture,

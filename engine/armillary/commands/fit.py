@@ -170,6 +170,12 @@ class FitPPS(FitMap, shares=[models.PPSOptions]):
     command, estimator = "fit pps", "PPS"
 
 
+class FitEmbedding(FitMap, shares=[models.EmbeddingOptions]):
+    """Fit a neighbour embedding, with islands as in UMAP."""
+
+    command, estimator = "fit embedding", "NeighborEmbedding"
+
+
 class FitPCA(Fit, shares=[models.PCAOptions]):
     """Find the principal components (PCA). A sparse matrix stays sparse."""
 

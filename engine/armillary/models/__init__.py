@@ -10,6 +10,7 @@ MODULES = {
     "MixturePPCA": "linear.mixture",
     "Model": "custom",
     "NEC": "nec.nec",
+    "NeighborEmbedding": "embedding.embedding",
     "PCA": "linear.pca",
     "PPCA": "linear.pca",
     "PPS": "pps",

@@ -166,6 +166,42 @@ class PPSOptions(GTMOptions):
 
 
 @group(MODEL)
+class EmbeddingOptions(IterativeOptions):
+    n_nodes: int | None = option(
+        "The maximum number of nodes. More show finer detail, and the time to lay them out grows "
+        "with the square of their number.",
+        automatic="one for each row, up to 4,096",
+        key="nodes",
+        least=2,
+        most=50_000,
+    )
+    perplexity: float = option(
+        "About how many neighbouring nodes each node stays close to. A larger value gives smoother "
+        "islands.",
+        25.0,
+        least=1,
+        most=500,
+    )
+    arrangement: float = option(
+        "How strongly the islands are held to their overall arrangement in the data. 0 gives a "
+        "plain t-SNE, in which the distances between islands mean little.",
+        1.0,
+        least=0,
+        most=10,
+    )
+    max_iter: int | None = changed(
+        IterativeOptions,
+        "max_iter",
+        description="The maximum number of iterations that move the nodes to the means of their "
+        "rows.",
+        automatic="3",
+    )
+    tol: float = changed(MapOptions, "tol")
+    n_passes: int = changed(IterativeOptions, "n_passes", default=1)
+    gpu: bool = changed(GpuOptions, "gpu")
+
+
+@group(MODEL)
 class LinearOptions(IterativeOptions):
     n_components: int = option("The number of components.", 2, key="components", least=1)
 

@@ -1,0 +1,1 @@
+"""The neighbour embedding: nodes that summarise the rows, laid out by their neighbours."""

@@ -1,0 +1,108 @@
+"""The nodes of a neighbour embedding: k-means, with missing values, errors and limits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from armillary.estimators.learner import Iteration, moved
+from armillary.kernels.dispatch import place, posterior, sum_rows
+from armillary.kernels.mixture import Mixture, Sums
+from armillary.parallel.block import Block, is_measured, weights_of
+from armillary.parallel.gpu import on_host
+from armillary.stats.additive import Additive
+from armillary.stats.moments import Floats
+
+SEED_ROWS_PER_NODE = 20
+# The share of nodes that start at rows far from the other nodes, so that rare populations get some.
+FAR_SHARE = 0.25
+MIN_VARIANCE = 0.01  # of scaled values, so that no precise value alone decides a row's node
+
+
+@dataclass(frozen=True)
+class Centroids:
+    """Nodes, and a metric in which a value with error s weighs 1 / (variance + s²)."""
+
+    nodes: Floats  # (node, feature)
+    variance: float  # of true values about their node
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.nodes, np.full(self.nodes.shape[1], self.variance))
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """The learner of the nodes. They start at rows, and move to the means of their rows."""
+
+    n_nodes: int
+    # A fit with many rows at each node. It supplies the variance, which cannot be measured at nodes
+    # of a single row, and the values that the starting rows leave uncertain.
+    rough: Centroids | None = None
+
+    def start(self, sample: Block, rng: np.random.Generator) -> Centroids:
+        variance = self.rough.variance if self.rough else 1.0
+        if len(sample) <= self.n_nodes:
+            return Centroids(np.unique(self._completed(sample), axis=0), variance)
+        rows = sample[: SEED_ROWS_PER_NODE * self.n_nodes]
+
+        def drawn(count: int, chances: Floats) -> Floats:
+            keys = chances / rng.exponential(size=len(rows))
+            return self._completed(rows[np.argsort(-keys, kind="stable")[:count]])
+
+        nodes = np.unique(drawn(int((1 - FAR_SHARE) * self.n_nodes), weights_of(rows)), axis=0)
+        squares = place(rows, Centroids(nodes, variance).mixture)[1].astype(np.float64) ** 2
+        far = drawn(self.n_nodes - len(nodes), weights_of(rows) * squares)
+        return Centroids(np.unique(np.vstack([nodes, far]), axis=0), variance)
+
+    def statistics(self, parameters: Centroids) -> Callable[[Block], Sums]:
+        return partial(sum_rows, mixture=parameters.mixture, hard=True)
+
+    def update(self, parameters: Centroids, statistics: Sums, elapsed: float) -> Centroids:
+        """An EM step: a value that is missing or noisy pulls its node less, or not at all."""
+        hits, nodes = statistics.hits[:, None], parameters.nodes
+        pull = statistics.total - statistics.weight * nodes
+        nodes = nodes + np.divide(pull, hits, out=np.zeros_like(nodes), where=hits > 0)
+        if self.rough:
+            return Centroids(nodes, self.rough.variance)
+        variance = statistics.residual(nodes).sum() / statistics.n_values
+        return Centroids(nodes, max(float(variance), MIN_VARIANCE))
+
+    def assess(self, before: Centroids, statistics: Sums, after: Centroids) -> tuple[float, float]:
+        objective = statistics.objective * before.variance / statistics.n_values
+        return float(objective), moved(before.nodes, after.nodes, after.variance)
+
+    def converged(self, steps: Sequence[Iteration], elapsed: float, tol: float) -> bool:
+        return steps[-1].movement ** 2 < tol
+
+    def _completed(self, rows: Block) -> Floats:
+        """Move each value towards the rough fit's expectation, as far as it is uncertain."""
+        values = rows.values.astype(np.float64)
+        if rows.errors is None and is_measured(rows).all():
+            return values
+        rough = self.rough or Centroids(np.zeros((1, values.shape[1])), 1.0)
+        expected = posterior(rows, rough.mixture, rough.nodes[:, :0], fill=True).expected
+        noise = 0.0 if rows.errors is None else rows.errors.astype(np.float64) ** 2
+        trust = rough.variance / (rough.variance + noise)
+        return np.where(is_measured(rows), expected + trust * (values - expected), expected)
+
+
+@dataclass(frozen=True)
+class NodeStats(Additive):
+    """Sums over each node's rows."""
+
+    hits: Floats  # their weight
+    n_rows: Floats
+    squares: Floats  # of their distances from the node, unweighted
+    distance: float  # weighted, over all nodes
+
+
+def node_stats(centroids: Centroids, block: Block) -> NodeStats:
+    node, distance = place(block, centroids.mixture)
+    weights, distance = weights_of(on_host(block)), distance.astype(np.float64)
+    sums = (
+        np.bincount(node, terms, len(centroids.nodes)).astype(np.float64)
+        for terms in (weights, None, distance**2)
+    )
+    return NodeStats(*sums, distance=float(weights @ distance))  # type: ignore[misc]
