@@ -110,7 +110,7 @@ def test_a_sentinel_stops_only_what_it_would_change(sky):
         ("r[0] > 1", "not a vector"),
         ("r + 1", "not a condition"),
         ("r >", "expected a column"),
-        ("mean(r) > 1", "not one of the functions"),
+        ("mode(r) > 1", "not one of the functions"),
         ("1 < 2", "names no column"),
     ],
 )

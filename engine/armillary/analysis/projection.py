@@ -242,8 +242,9 @@ class Projection:
         skipped |= {*axes} if len(axes) <= (len(self._embedding_axes) or 3) else set()
         names = [n for n in schema.addresses if n not in skipped and schema.is_numeric(n)]
         if self.feature_model is not None:
-            items, known = self.feature_model.features_.items, schema.addresses.keys()
-            own = [item.name for item in items if known >= set(names_of(item.tree))]
+            features, known = self.feature_model.features_, schema.addresses.keys()
+            here = {id(tree) for tree in features.trees if known >= set(names_of(tree))}
+            own = [item.name for item in features.items if id(item.tree) in here]
             return list(dict.fromkeys([*own, *names]))
         recorded = listed((self.dataset.attrs.get("features") or {}).get("features"))
         first = [

@@ -192,7 +192,7 @@ def _check_syntax(declared: Option, value: Any) -> None:
 
     with about(declared.key):
         if declared.syntax == "condition":
-            parse(value)
+            parse(value, is_glob=lambda _: False)
         else:
             parse_rules("transforms" if declared.key == "transform" else declared.key, value)
 

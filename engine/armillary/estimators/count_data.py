@@ -13,6 +13,7 @@ from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner
 from armillary.estimators.training_data import TrainingData, resolve_features, with_table_layout
+from armillary.estimators.variable_genes import highest, normalized_dispersions
 from armillary.features import FeatureOptions
 from armillary.features.extractor import CountPreparation, Extractor, on_host
 from armillary.features.sources import fingerprint
@@ -60,6 +61,7 @@ class Totals(Additive):
 @dataclass(frozen=True, slots=True)
 class _CountStats(Additive):
     totals: Totals
+    unlogged: Totals  # the same before any log1p, if the variable genes are to be chosen
     n_cells: Any  # (feature,) rows with a value other than zero
     n_missing: int
     n_fractions: int  # values that cannot be counts
@@ -111,7 +113,8 @@ def scan_matrix(
     if counts.normalize and not counts.library_size:
         counts = replace(counts, library_size=_mean_size(parts, extractor, counts))
     blocks = parts.map(partial(_usable, extractor, counts))
-    stats = parts.reduce(_scan_block, extractor, counts, description="Scanning")
+    n_variable = options.variable_genes
+    stats = parts.reduce(_scan_block, extractor, counts, n_variable, description="Scanning")
     extractor.query.validate(stats.extremes)
     if stats.n_missing:
         return _refuse_if_counts("missing or infinite values", are_counts)
@@ -123,6 +126,12 @@ def scan_matrix(
             f"The filters leave {totals.n_rows:,} of the {table.n_rows:,} rows of {table.name} and "
             f"{kept.sum():,} features, and nothing varies. Lower the filters."
         )
+
+    if n_variable:
+        scores = totals.variances
+        if counts.library_size:
+            scores = normalized_dispersions(stats.unlogged.mean, stats.unlogged.variances, kept)
+        kept = highest(scores, kept, n_variable)
 
     notes = []
     if (totals.n_rows < table.n_rows and counts.filters_cells) or not kept.all():
@@ -198,14 +207,18 @@ def _mean_size(parts: Blocks[Part], extractor: Extractor, counts: CountPreparati
     return float(np.nansum(totals.mean)) if totals.n_rows else 1.0
 
 
-def _scan_block(extractor: Extractor, counts: CountPreparation, part: Part) -> _CountStats:
+def _scan_block(
+    extractor: Extractor, counts: CountPreparation, n_variable: int | None, part: Part
+) -> _CountStats:
     block, query = _usable(extractor, counts, part), extractor.query
     lookup = query.lookup(on_host(part.columns))
     weights = query.row_weights(lookup)
     rows: Any = block.values
     stored = rows.data
+    totals = Totals.of(block)
     return _CountStats(
-        Totals.of(block),
+        totals,
+        Totals.of(replace(block, values=rows.expm1())) if n_variable and counts.log1p else totals,
         np.bincount(rows.indices[stored != 0], minlength=rows.shape[1]),
         int(np.count_nonzero(~np.isfinite(stored))),
         int(np.count_nonzero((stored < 0) | (stored != np.rint(stored)))),

@@ -13,9 +13,10 @@ from armillary.estimators import scan, validation
 from armillary.estimators.inputs import Input
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner, ScanStats
+from armillary.estimators.variable_genes import highest
 from armillary.features import FeatureOptions
 from armillary.features.definition import Feature, Features, Source
-from armillary.features.expression import names_of
+from armillary.features.expression import Column, leaves_of, names_of
 from armillary.features.extractor import Deriver, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
@@ -116,6 +117,8 @@ def prepare_data(
     trusted, has_muted = _without_muted(features, sources, sample)
     mean, deviation = _moments(features, stats.moments, trusted, has_muted)
     kept, column_notes = validation.check_columns(table, options, features, stats.moments)
+    if options.variable_genes:
+        kept = highest(deviation, kept, options.variable_genes)
     notes = scan.scan_notes(features, stats) + column_notes
     scaling = Scaling.choose(scale, mean, deviation, trusted)
     unit = scaling.scale if scale == "robust" else deviation
@@ -268,9 +271,12 @@ def describe_data(data: TrainingData) -> str:
 
 
 def _describe_reading(item: Feature, features: Features) -> str:
-    parts = [
-        part for name in names_of(item.tree) for part in _describe_source(features.sources[name])
+    leaves = leaves_of(item.tree, reduced=False)
+    names = [
+        one.name if isinstance(one, Column) else one.names[item.element or 0] for one in leaves
     ]
+    names = names or names_of(item.tree)[:1]  # the first column stands for a reduced vector
+    parts = [part for name in names for part in _describe_source(features.sources[name])]
     if item.transform == "asinh":
         parts.append(f"asinh(x / {item.softening:.4g})")
     elif item.transform not in ("", "none"):

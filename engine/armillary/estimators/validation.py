@@ -130,6 +130,7 @@ def check_columns(
         )
     wanted = listed(options.features)
     whole = wanted and all(len(table.schema.members.get(name, ())) > 1 for name in wanted)
+    whole = whole or all(item.element is not None for item in features.items)
     if table.is_catalogue and not table.is_frame and (whole or not wanted):
         idle = names[~varies]
         return varies, [f"Left out {len(idle):,} constant or empty features: {preview(idle, 6)}."]

@@ -2,6 +2,7 @@
 
 `resolve` makes `Features` from the user's `options`, and `adapt` fits them to another table.
 `extractor` reads a model's features from a block, and `reader` any other columns. Both use `query`.
+An `expression` is parsed into a tree, which `algebra` evaluates to `measured` values.
 """
 
 from armillary.features.definition import Features

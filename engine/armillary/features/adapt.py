@@ -6,7 +6,7 @@ from typing import Any
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.definition import Features, Source
-from armillary.features.expression import Call, Column, Node, names_of, substitute
+from armillary.features.expression import Call, Column, Node, distinct, names_of, substitute
 from armillary.features.extractor import ERRORS
 from armillary.features.options import FeatureOptions, Names, Rules, listed, parse_rules
 from armillary.features.resolve import (
@@ -23,7 +23,7 @@ from armillary.options.spelling import spell
 # For each of a model's columns, what gives it in this table. None: the table lacks it.
 Translation = Mapping[str, Node | None]
 
-FIXED = ("features", "exclude", "transforms", "weights")
+FIXED = ("features", "exclude", "transforms", "variable_genes", "weights")
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def as_values(features: Features) -> Features:
     for item in features.items:
         own = features.sources[item.tree.name] if isinstance(item.tree, Column) else Source("")
         sources[item.name] = own._replace(name=item.name)
-        items.append(item._replace(tree=Column(item.name)))
+        items.append(item._replace(tree=Column(item.name), element=None))
     return Features(tuple(items), sources)
 
 
@@ -112,9 +112,10 @@ def adapt(
 
     items = features.items
     if translation:
-        items = tuple(item._replace(tree=substitute(item.tree, tree_of)) for item in items)
+        items = features.substituted(tree_of)
         condition = condition and substitute(condition, tree_of)
-    measured = {name for item in items for name in names_of(item.tree)} & schema.addresses.keys()
+    trees = distinct(item.tree for item in items)
+    measured = {name for tree in trees for name in names_of(tree)} & schema.addresses.keys()
     require_numbers(sorted(measured), schema, "The model needs it")
     if overrides.where:
         where, condition = overrides.where, schema.condition(overrides.where)

@@ -1,7 +1,7 @@
 """Evaluates arithmetic and conditions, and propagates errors and limits through them."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
@@ -11,24 +11,21 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
 from armillary.features import dates
-from armillary.features.expression import Call, Column, Node, is_condition, names_of
+from armillary.features.expression import (
+    REDUCTIONS,
+    Call,
+    Column,
+    Node,
+    Vector,
+    free_vectors,
+    is_condition,
+    leaves_of,
+    names_of,
+)
+from armillary.features.measured import Measured, Origin, either, limits_through, reduced
 
-
-class Measured(NamedTuple):
-    """The values of a column or an expression, with their errors and limits."""
-
-    values: Any
-    # The shift that each column's error causes, kept apart so that `g - g` has no error.
-    noise: Mapping[str, Any] = {}
-    limits: Any = None  # as in a Block
-    unknown: Any = None  # True where `values` means nothing
-
-    @property
-    def errors(self) -> Any:
-        return np.sqrt(sum(np.square(shift, dtype=np.float64) for shift in self.noise.values()))
-
-
-Lookup = Callable[[str], Measured]
+# Reads a column by its name, or a vector by its columns' names. A vector's values may be sparse.
+Lookup = Callable[[Any], Measured]
 
 
 class Operation(NamedTuple):
@@ -65,6 +62,8 @@ OPERATIONS = {
     ),
     "%": Operation(np.mod, (lambda a, b: 1, lambda a, b: -(a // b)), _never),
     "bitand": Operation(np.bitwise_and, (lambda a, b: 0, lambda a, b: 0), _never),
+    "minimum": Operation(np.minimum, (lambda a, b: 1.0 * (a <= b), lambda a, b: 1.0 * (a > b))),
+    "maximum": Operation(np.maximum, (lambda a, b: 1.0 * (a >= b), lambda a, b: 1.0 * (a < b))),
     "negative": Operation(np.negative, (lambda a: -1,)),
     "abs": Operation(np.abs, (lambda a: np.copysign(1, a),), lambda side, a: side * a > 0),
     "sqrt": Operation(np.sqrt, (lambda a: 0.5 / np.sqrt(a),)),
@@ -86,12 +85,25 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
     """Evaluate a tree, reading its columns with `lookup`. A bare column keeps its type."""
     if isinstance(node, Column):
         return lookup(node.name)
-    if isinstance(node, Call) and node.operator in dates.ORDERS:
-        text = calculate(node.operands[0], lookup)
-        return text._replace(values=dates.readings([text.values], [node.operator])[0][0])
-    if isinstance(node, Call):
-        return operate(node.operator, *(calculate(part, lookup) for part in node.operands))
-    return Measured(node)
+    if isinstance(node, Vector):
+        vector = lookup(node.names)
+        return Measured(vector.values.toarray()) if hasattr(vector.values, "toarray") else vector
+    if not isinstance(node, Call):
+        return Measured(node)
+    name, (first, *others) = node.operator, node.operands
+    if is_condition(node):
+        truth = _truth(node, lookup)
+        return Measured(truth == TRUE, unknown=truth == UNKNOWN)
+    if name in dates.ORDERS:
+        text = calculate(first, lookup)
+        return text._replace(values=dates.readings([text.values], [name])[0][0])
+    if name == "where":
+        return _chosen(_truth(first, lookup), *(calculate(part, lookup) for part in others))
+    if name in ("sum", "mean") and (matrix := sparse_values(first, lookup)) is not None:
+        return Measured(matrix.sum(axis=0) / (matrix.shape[0] if name == "mean" else 1))
+    if name in REDUCTIONS:
+        return reduced(name, calculate(first, lookup))
+    return operate(name, *(calculate(part, lookup) for part in node.operands))
 
 
 def plain_values(node: Node, lookup: Lookup) -> Any:
@@ -109,7 +121,7 @@ def operate(operator: str, *operands: Measured) -> Measured:
     """Apply one operator, with first-order errors and the side of any resulting limit."""
     function, slopes, monotonic = OPERATIONS[operator]
     values = _numbers(operator, [operand.values for operand in operands])
-    noise: dict[str, Any] = {}
+    noise: dict[Origin, Any] = {}
     sides = []
     for operand, slope_at in zip(operands, slopes, strict=True):
         if operand.noise or operand.limits is not None:
@@ -120,6 +132,9 @@ def operate(operator: str, *operands: Measured) -> Measured:
                 sides.append(operand.limits * np.sign(slope).astype(np.int8))
 
     unknown = [operand.unknown for operand in operands]
+    if sides and operator in ("minimum", "maximum"):  # a limit may matter where its slope is 0
+        limits, is_open = limits_through(function, result := function(*values), operands)
+        return Measured(result, noise, limits, either(is_open, *unknown))
     if operator == "bitand":  # integers have no NaN to mark a missing value
         unknown += [operand.values != operand.values for operand in operands]
     if len(sides) == 2:
@@ -132,10 +147,53 @@ def operate(operator: str, *operands: Measured) -> Measured:
     return Measured(function(*values), noise, limits, either(*unknown))
 
 
-def either(*masks: Any) -> Any:
-    """The union of some masks, in which None stands for a mask that is all false."""
-    present = [mask for mask in masks if mask is not None]
-    return reduce(np.logical_or, present) if present else None
+def _chosen(truth: Any, first: Measured, second: Measured) -> Measured:
+    """The first value where a condition is true, and the second where it is false."""
+
+    def pick(one: Any, other: Any) -> Any:
+        return np.where(truth == TRUE, 0 if one is None else one, 0 if other is None else other)
+
+    origins = {**first.noise, **second.noise}
+    has_limits = first.limits is not None or second.limits is not None
+    return Measured(
+        pick(*_numbers("where", [first.values, second.values])),
+        {origin: pick(first.noise.get(origin), second.noise.get(origin)) for origin in origins},
+        pick(first.limits, second.limits) if has_limits else None,
+        (truth == UNKNOWN) | (pick(first.unknown, second.unknown) != 0),
+    )
+
+
+def sparse_values(node: Node, lookup: Lookup) -> Any:
+    """A vector's values as a sparse (element, row) matrix, or None if they are not sparse.
+
+    They are if the tree has one vector, which is sparse, and gives 0 wherever that is 0.
+    """
+    vectors = {vector.names for vector in free_vectors(node)}
+    if len(vectors) != 1 or not hasattr(matrix := lookup(*vectors).values, "toarray"):
+        return None
+    per_row: dict[str, Any] = {}
+
+    def flattened(part: Node) -> Node:
+        if isinstance(part, Call) and free_vectors(part):
+            return Call(part.operator, tuple(map(flattened, part.operands)))
+        if isinstance(part, Vector):
+            return Column("")
+        if not any(leaves_of(part)):
+            return part
+        per_row[name := str(len(per_row))] = plain_values(part, lookup)
+        return Column(name)
+
+    def at(values: Any, repeats: Any) -> Any:
+        columns = {name: column.repeat(repeats) for name, column in per_row.items()} | {"": values}
+        return plain_values(tree, lambda name: Measured(columns[name])).astype(np.float64)
+
+    tree = flattened(node)
+    if at(np.zeros(matrix.shape[1]), 1).any():
+        return None
+    stored = at(matrix.data, np.diff(matrix.indptr))
+    if np.isnan(stored).any():
+        return None
+    return type(matrix)((stored, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _numbers(operator: str, values: list[Any]) -> list[Any]:

@@ -1,21 +1,34 @@
 """`Features`: what a model stores about its features, so that it can read them from any table."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from armillary.features.expression import Column, Node, from_json, names_of, to_json
+from armillary.features.expression import (
+    REDUCTIONS,
+    Column,
+    Node,
+    Vector,
+    distinct,
+    from_json,
+    leaves_of,
+    names_of,
+    substitute,
+    to_json,
+)
 
 # The inverse of each transform.
 INVERSES: dict[str, Any] = {
     "asinh": np.sinh,
     "log": np.exp,
+    "log2": np.exp2,
     "log10": partial(np.power, 10.0),
     "log1p": np.expm1,
 }
+_KEEP_UNITS = ("+", "-", "negative", "abs", "minimum", "maximum", *REDUCTIONS)
 
 
 class Source(NamedTuple):
@@ -56,6 +69,7 @@ class Feature(NamedTuple):
     tree: Node
     transform: str = ""  # "none" also turns off the check for heavy tails
     softening: float = 1.0  # of asinh
+    element: int | None = None  # its position, if the tree is a vector that several features share
 
 
 @dataclass(frozen=True)
@@ -78,10 +92,14 @@ class Features:
     def names(self) -> list[str]:
         return [feature.name for feature in self.items]
 
+    @property
+    def trees(self) -> list[Node]:
+        return distinct(feature.tree for feature in self.items)
+
     @cached_property
     def inputs(self) -> list[Source]:
         """The columns that the features are made from, in order of first use."""
-        names = dict.fromkeys(name for feature in self.items for name in names_of(feature.tree))
+        names = dict.fromkeys(name for tree in self.trees for name in names_of(tree))
         return [self.sources[name] for name in names]
 
     @property
@@ -94,8 +112,9 @@ class Features:
 
     @property
     def units(self) -> list[str]:
+        units = {id(tree): self._unit(tree) for tree in self.trees}
         return [
-            "" if feature.transform not in ("", "none") else self._unit(feature.tree)
+            "" if feature.transform not in ("", "none") else units[id(feature.tree)]
             for feature in self.items
         ]
 
@@ -121,8 +140,16 @@ class Features:
         """The same features with this transform removed."""
         if not self.under(transform):
             return self
-        items = (Feature(i.name, i.tree) if i.transform == transform else i for i in self.items)
+        items = (
+            i._replace(transform="", softening=1.0) if i.transform == transform else i
+            for i in self.items
+        )
         return replace(self, items=tuple(items))
+
+    def substituted(self, replacement: Callable[[Column], Node]) -> tuple[Feature, ...]:
+        """The items, with each column replaced by what `replacement` returns for it."""
+        trees = {id(tree): substitute(tree, replacement) for tree in self.trees}
+        return tuple(item._replace(tree=trees[id(item.tree)]) for item in self.items)
 
     def with_sources(self, changed: Iterable[Source]) -> Self:
         return replace(self, sources=self.sources | {source.name: source for source in changed})
@@ -140,15 +167,23 @@ class Features:
     def _unit(self, tree: Any) -> str:
         if isinstance(tree, Column):
             return self.sources[tree.name].unit
-        if getattr(tree, "operator", None) in ("+", "-", "negative", "abs"):
-            units = {self._unit(part) for part in tree.operands if names_of(part)}
-            return units.pop() if len(units) == 1 else ""
-        return ""
+        units = set()
+        if isinstance(tree, Vector):
+            units = {self.sources[name].unit for name in tree.names}
+        elif getattr(tree, "operator", None) in _KEEP_UNITS:
+            units = {self._unit(part) for part in tree.operands if any(leaves_of(part))}
+        return units.pop() if len(units) == 1 else ""
 
     def to_dict(self) -> dict[str, Any]:
         trees = {"condition": self.condition, "weights": self.weights}
+        items, firsts = [], dict[int, int]()
+        for number, item in enumerate(self.items):
+            # A vector's tree is stored once, with the first of its elements.
+            first = number if item.element is None else firsts.setdefault(id(item.tree), number)
+            tree: Any = to_json(item.tree) if first == number else {"as_item": first}
+            items.append(_changed(item._replace(tree=tree)))
         return {
-            "items": [_changed(item._replace(tree=to_json(item.tree))) for item in self.items],
+            "items": items,
             "sources": [_changed(source) for source in self.sources.values()],
             "where": self.where,
             **{name: None if tree is None else to_json(tree) for name, tree in trees.items()},
@@ -159,7 +194,11 @@ class Features:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        items = (Feature(**item | {"tree": from_json(item["tree"])}) for item in stored["items"])
+        items: list[Feature] = []
+        for item in stored["items"]:
+            first = item["tree"].get("as_item") if isinstance(item["tree"], dict) else None
+            tree = from_json(item["tree"]) if first is None else items[first].tree
+            items.append(Feature(**item | {"tree": tree}))
         sources = (Source(**_with_tuples(source)) for source in stored["sources"])
         return cls(
             tuple(items),

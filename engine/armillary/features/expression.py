@@ -1,9 +1,10 @@
 """Parses features, weights and conditions into trees. Python's `eval` never sees their text."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import chain, islice
 from typing import Any, NoReturn, TypeAlias
 
 from armillary.errors import ArmillaryError, preview
@@ -12,16 +13,27 @@ MAX_CHARACTERS = 100_000
 MAX_DEPTH = 150
 MAX_OPERANDS = 200_000
 
+# These turn a vector into one value for each row. Given several values, min and max choose one.
+REDUCTIONS = ("sum", "mean", "median", "std", "min", "max")
 FUNCTIONS = {
     **dict.fromkeys(["abs", "sqrt", "exp", "log", "log2", "log10", "log1p", "asinh"], 1),
     **dict.fromkeys(["sin", "cos", "tan", "atan", "radians", "isnull", "dmy", "mdy"], 1),
+    **dict.fromkeys(REDUCTIONS, 1),
     "bitand": 2,
+    "where": 3,
 }
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 CONDITIONS = (*COMPARISONS, "and", "or", "not", "isnull")
 
 _SYNONYMS = {"=": "==", "&": "and", "&&": "and", "|": "or", "||": "or", "~": "not", "!": "not"}
-_FUNCTION_SYNONYMS = {"ln": "log", "arcsinh": "asinh", "arctan": "atan", "isnan": "isnull"}
+_FUNCTION_SYNONYMS = {
+    "ln": "log",
+    "arcsinh": "asinh",
+    "arctan": "atan",
+    "isnan": "isnull",
+    "if": "where",
+}
+_PAIRWISE = {"min": "minimum", "max": "maximum"}
 _TRUTHS = {"true": 1, "false": 0}
 _BINDING = {
     "or": 1,
@@ -33,21 +45,37 @@ _BINDING = {
 }
 _TOKEN = re.compile(
     r"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-      | (?P<sign>\*\*|[=!<>]=|&&|\|\||[-+*/%<>=&|~!()\[\],]|(?i:and|or|not|in)(?![\w.]))
+      | (?P<sign>\*\*|[=!<>]=|&&|\|\||[-+*/%<>=&|~!()\[\],:]|(?i:and|or|not|in)(?![\w.]))
       | (?P<name>[^\W\d][\w.]*|`[^`]+`)
       | (?P<text>'[^']*'|"[^"]*")
       | (?P<stray>\S)""",
     re.VERBOSE,
 )
+# Quoted text, or else a run of letters and wildcards that no operand follows.
+_RUN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|([\w*?][\w.*?-]*+)(?=(\s*[\w.(`'"])?)""")
+_AFTER_OPERAND = re.compile(r"[\w)\]`]\s*$")
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
     name: str
-    element: int | str | None = None  # of a vector column: a position from 0, or a label
+    # Of a vector column: a position from 0, a label, or the bounds of a slice.
+    element: int | str | tuple[int | None, ...] | None = None
+    span: tuple[int, int] = field(default=(0, 0), compare=False, repr=False)  # in the text
 
     def __str__(self) -> str:
         return self.name if self.element is None else f"{self.name}[{self.element}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """The columns that a matrix, a slice or a glob stands for. `Schema` finds them."""
+
+    names: tuple[str, ...]
+    span: tuple[int, int] = field(default=(0, 0), compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return preview(self.names, 3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,15 +86,35 @@ class Call:
     operands: tuple["Node", ...]
 
 
-Node: TypeAlias = Column | Call | int | float | str
+Node: TypeAlias = Column | Vector | Call | int | float | str
 
 
-def parse(text: str) -> Node:
+def parse(text: str, is_glob: Callable[[str], object] | None = None) -> Node:
+    """Parse an expression. With `is_glob`, it may hold globs such as `CD*` without backticks.
+
+    A run such as `a*b`, which is a product too, is a glob only if `is_glob` says so.
+    """
     if len(text) > MAX_CHARACTERS:
         raise ArmillaryError(f"An expression may have at most {MAX_CHARACTERS:,} characters.")
-    tree = _Parser(text).whole()
+
+    def hidden(found: re.Match[str]) -> str:
+        run, before = found[1], text[max(found.start() - 9, 0) : found.start()]
+        if not (run and is_glob and re.search(r"[*?]", run) and re.search(r"\w", run)):
+            return found[0]
+        multiplies = found[2] or (run[0] == "*" and _AFTER_OPERAND.search(before))
+        return run if multiplies or (_is_readable(run) and not is_glob(run)) else "_" * len(run)
+
+    tree = _Parser(text, _RUN.sub(hidden, text)).whole()
     _check_size(tree)
     return tree
+
+
+def _is_readable(text: str) -> bool:
+    try:
+        parse(text)
+    except ArmillaryError:
+        return False
+    return True
 
 
 def _check_size(tree: Node) -> None:
@@ -85,19 +133,49 @@ def _refuse_depth() -> NoReturn:
     raise ArmillaryError(f"An expression may chain or nest at most {MAX_DEPTH} steps.")
 
 
-def columns_of(node: Node | None) -> Iterator[Column]:
-    if isinstance(node, Column):
+def leaves_of(node: Node | None, reduced: bool = True) -> Iterator[Column | Vector]:
+    """The columns and vectors in a tree. With `reduced=False`, not those within a reduction."""
+    if isinstance(node, Column | Vector):
         yield node
-    elif isinstance(node, Call):
+    elif isinstance(node, Call) and (reduced or node.operator not in REDUCTIONS):
         for operand in node.operands:
-            yield from columns_of(operand)
+            yield from leaves_of(operand, reduced)
+
+
+def free_vectors(node: Node | None) -> list[Vector]:
+    """The vectors that no reduction encloses. A tree that has any is itself a vector."""
+    return [leaf for leaf in leaves_of(node, reduced=False) if isinstance(leaf, Vector)]
 
 
 def names_of(node: Node | None) -> list[str]:
     """The names of the columns in a tree, each once, in order of first use."""
     if isinstance(node, Column):
         return [node.name]
-    return list(dict.fromkeys(column.name for column in columns_of(node)))
+    each = (leaf.names if isinstance(leaf, Vector) else [leaf.name] for leaf in leaves_of(node))
+    return list(dict.fromkeys(chain.from_iterable(each)))
+
+
+def distinct(trees: Iterable[Node]) -> list[Node]:
+    """Each tree once. Thousands of features may share one vector's tree, which is slow to walk."""
+    return list({id(tree): tree for tree in trees}.values())
+
+
+def element_texts(text: str, tree: Node) -> list[str]:
+    """An expression for each element of a vector: `CD3 / 5` and `CD4 / 5` for `CD* / 5`."""
+    vectors = sorted({vector.span: vector.names for vector in free_vectors(tree)}.items())
+    if not vectors:
+        return []
+    edges = [0, *(edge for span, _ in vectors for edge in span), len(text)]
+    around = [text[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+    return [
+        "".join(chain(*zip(around, [*map(_quoted, names), ""], strict=True)))
+        for names in zip(*(names for _, names in vectors), strict=True)
+    ]
+
+
+def _quoted(name: str) -> str:
+    is_plain = re.fullmatch(r"[^\W\d][\w.]*(\[\d+\])?", name)
+    return name if is_plain and name.lower() not in (*_BINDING, *_TRUTHS) else f"`{name}`"
 
 
 def numbers_of(node: Node | None) -> list[float]:
@@ -110,7 +188,25 @@ def substitute(node: Node, replacement: Callable[[Column], Node]) -> Node:
     """The tree with each column replaced by what `replacement` returns for it."""
     if isinstance(node, Call):
         return Call(node.operator, tuple(substitute(part, replacement) for part in node.operands))
+    if isinstance(node, Vector):
+        return _zipped([replacement(Column(name)) for name in node.names], node)
     return replacement(node) if isinstance(node, Column) else node
+
+
+def _zipped(parts: Sequence[Any], vector: Vector) -> Node:
+    """One tree of vectors, from the trees of its elements, which may differ only in columns."""
+    if all(isinstance(part, Column) for part in parts):
+        return Vector(tuple(part.name for part in parts))
+    forms = {(p.operator, len(p.operands)) if isinstance(p, Call) else p for p in parts}
+    if len(forms) > 1:
+        raise ArmillaryError(
+            f"The model uses {vector} as one vector, so --column must compute all of them in the "
+            "same way. Give one rule with a glob."
+        )
+    if not isinstance(parts[0], Call):
+        return parts[0]
+    operands = zip(*(part.operands for part in parts), strict=True)
+    return Call(parts[0].operator, tuple(_zipped(alike, vector) for alike in operands))
 
 
 def is_condition(node: Node) -> bool:
@@ -120,21 +216,26 @@ def is_condition(node: Node) -> bool:
 def to_json(node: Node) -> Any:
     if isinstance(node, Call):
         return [node.operator, *map(to_json, node.operands)]
+    if isinstance(node, Vector):
+        return {"vector": list(node.names)}
     return {"column": str(node)} if isinstance(node, Column) else node
 
 
 def from_json(stored: Any) -> Node:
     if isinstance(stored, list):
         return Call(stored[0], tuple(map(from_json, stored[1:])))
-    return Column(stored["column"]) if isinstance(stored, dict) else stored
+    if isinstance(stored, dict):
+        return Vector(tuple(stored["vector"])) if "vector" in stored else Column(stored["column"])
+    return stored
 
 
 class _Parser:
     """A precedence-climbing parser. `&`, `|` and `~` bind as loosely as in pandas' `query`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, masked: str) -> None:
+        """`masked` is the text with a name of the same length in place of each glob."""
         self.text = text
-        self.tokens = list(_TOKEN.finditer(text))[::-1]
+        self.tokens = list(_TOKEN.finditer(masked))[::-1]
 
     def whole(self) -> Node:
         node = self._expression(0, 0)
@@ -205,9 +306,10 @@ class _Parser:
         if token.lastgroup == "number":
             is_whole = token[0].isdigit() and len(token[0]) <= 20 and int(token[0]) < 2**64
             return int(token[0]) if is_whole else float(token[0])
-        return token[0][1:-1] if token.lastgroup == "text" else self._named(token[0], depth)
+        return token[0][1:-1] if token.lastgroup == "text" else self._named(*token.span(), depth)
 
-    def _named(self, word: str, depth: int) -> Node:
+    def _named(self, start: int, stop: int, depth: int) -> Node:
+        word = self.text[start:stop]
         if self._sign() == "(":
             name = _FUNCTION_SYNONYMS.get(word.lower(), word.lower())
             if name not in FUNCTIONS:
@@ -216,16 +318,27 @@ class _Parser:
                     f"{preview(FUNCTIONS, len(FUNCTIONS))}."
                 )
             operands = self._list("()", depth)
+            if name in _PAIRWISE and len(operands) > 1:
+                return reduce(lambda left, right: Call(_PAIRWISE[name], (left, right)), operands)
             if len(operands) != FUNCTIONS[name]:
                 raise ArmillaryError(f"In {self.text!r}, {word} takes {FUNCTIONS[name]} value(s).")
             return Call(name, operands)
         if self._take("["):
-            element = self._operand(depth + 1)
-            if not isinstance(element, int | str):
-                self._fail("a whole number or a quoted label in the brackets")
+            element = self._element(depth + 1)
+            stop = self.tokens[-1].end() if self.tokens else stop
             self._expect("]")
-            return Column(word.strip("`"), element)
-        return _TRUTHS.get(word.lower(), Column(word.strip("`")))
+            return Column(word.strip("`"), element, (start, stop))
+        return _TRUTHS.get(word.lower(), Column(word.strip("`"), span=(start, stop)))
+
+    def _element(self, depth: int) -> Any:
+        parts: list[Any] = []
+        while not parts or self._take(":"):
+            parts.append(None if self._sign() in (":", "]") else self._operand(depth))
+        if len(parts) == 1 and isinstance(parts[0], int | str):
+            return parts[0]
+        if len(parts) != 2 or not all(isinstance(part, int | None) for part in parts):
+            self._fail("a whole number, a slice such as 10:400, or a quoted label in the brackets")
+        return tuple(parts)
 
     def _sign(self) -> str:
         if not self.tokens or self.tokens[-1].lastgroup != "sign":

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import OPERATIONS, Measured, calculate, either
+from armillary.features.algebra import OPERATIONS, calculate, sparse_values
 from armillary.features.definition import Features
-from armillary.features.expression import Column, names_of
+from armillary.features.expression import Column, leaves_of
+from armillary.features.measured import Measured, either
 from armillary.features.query import SAMPLE_WEIGHT, Query
 from armillary.features.schema import Schema, Variable
 from armillary.features.sources import Arrays, SourceReader, arrays_of, as_index
@@ -21,7 +23,7 @@ from armillary.parallel.gpu import to_host
 
 
 class Deriver:
-    """Computes features from their sources: plain columns in bulk, expressions one by one."""
+    """Computes features from their sources: plain columns in bulk, and each expression once."""
 
     def __init__(self, features: Features) -> None:
         inputs, items = features.inputs, features.items
@@ -32,15 +34,27 @@ class Deriver:
         self.floors *= [source.error is not None for source in inputs]
         self.softening = np.array([item.softening for item in items])
 
-        plain = defaultdict(list)
-        self.expressions = []
-        for index, (_, tree, transform, _) in enumerate(items):
+        # Where each column and each vector of the expressions lies among the sources.
+        self.places: dict[Any, Any] = {}
+        for leaf in (
+            leaf for t in features.trees if not isinstance(t, Column) for leaf in leaves_of(t)
+        ):
+            if isinstance(leaf, Column):
+                self.places[leaf.name] = position[leaf.name]
+            else:
+                self.places[leaf.names] = as_index([position[name] for name in leaf.names])
+
+        plain, computed = defaultdict(list), defaultdict(list)
+        for index, (_, tree, transform, _, element) in enumerate(items):
             transform = transform if transform in OPERATIONS else ""
             if isinstance(tree, Column):
                 plain[transform].append((index, position[tree.name]))
             else:
-                used = {name: position[name] for name in names_of(tree)}
-                self.expressions.append((slice(index, index + 1), tree, used, transform))
+                computed[id(tree), transform].append((index, element or 0))
+        self.expressions = [
+            (items[pairs[0][0]].tree, transform, *map(as_index, zip(*pairs, strict=True)))
+            for (_, transform), pairs in computed.items()
+        ]
         self.columns = [
             (transform, *map(as_index, zip(*pairs, strict=True)))
             for transform, pairs in plain.items()
@@ -72,14 +86,37 @@ class Deriver:
             _store(
                 features, targets, _valid(part, present, invalid, targets) if transform else part
             )
-        for target, tree, used, transform in self.expressions:
-            operands = {name: _columns(sources, slice(i, i + 1), name) for name, i in used.items()}
-            part = self._transform(calculate(tree, operands.__getitem__), transform, target)
-            present = None
+
+        def lookup(name: Any) -> Measured:
+            return _columns(sources, self.places[name], name, transpose=True)
+
+        for tree, transform, targets, elements in self.expressions:
+            whole, present = calculate(tree, lookup), None
+            pick = partial(_as_columns, whole.values.shape, elements)
             if invalid is not None:
-                present = ~either(part.unknown, *(np.isnan(m.values) for m in operands.values()))
-            _store(features, target, _valid(part, present, invalid, target))
+                operands = (calculate(leaf, lookup) for leaf in leaves_of(tree, reduced=False))
+                present = pick(~either(whole.unknown, *(np.isnan(o.values) for o in operands)))
+            noise = {"": pick(whole.errors)} if whole.noise else {}
+            part = Measured(pick(whole.values), noise, pick(whole.limits), pick(whole.unknown))
+            part = self._transform(part, transform, targets)
+            _store(features, targets, _valid(part, present, invalid, targets))
         return features
+
+    def derive_sparse(self, sources: Any) -> Any:
+        """The features as CSR, or None unless they are columns or one vector that keeps zeros."""
+        if self.changes_nothing:
+            return sources
+        if len(self.expressions) != 1 or any(self.columns):
+            return None
+        tree, transform, _, elements = self.expressions[0]
+
+        def lookup(name: Any) -> Measured:
+            if isinstance(name, str):
+                return Measured(sources[:, [self.places[name]]].toarray()[:, 0])
+            return Measured(sources[:, self.places[name]].T)
+
+        values = None if transform else sparse_values(tree, lookup)
+        return None if values is None else values.T[:, elements]
 
     def _errors(self, sources: Block) -> NDArray[Any] | None:
         errors = sources.errors
@@ -119,12 +156,20 @@ def _tidied(block: Block, *, in_place: bool) -> Block:
     return Block(values, errors, limits, block.weights)
 
 
-def _columns(block: Block, index: Any, name: str) -> Measured:
-    return Measured(
-        block.values[:, index],
-        {} if block.errors is None else {name: block.errors[:, index]},
-        None if block.limits is None else block.limits[:, index],
+def _columns(block: Block, index: Any, name: Any, transpose: bool = False) -> Measured:
+    values, errors, limits = (
+        part if part is None else part[:, index].T if transpose else part[:, index]
+        for part in (block.values, block.errors, block.limits)
     )
+    return Measured(values, {} if errors is None else {name: errors}, limits)
+
+
+def _as_columns(shape: tuple[int, ...], elements: Any, array: Any) -> Any:
+    """Some elements of a vector, or the one of a column, as a (row, element) array."""
+    if array is None:
+        return None
+    whole = array if np.shape(array) == shape else np.broadcast_to(array, shape)
+    return np.atleast_2d(whole)[elements].T
 
 
 def _valid(part: Measured, present: Any, invalid: Any, targets: Any) -> Measured:
@@ -143,7 +188,7 @@ def _store(features: Block, targets: Any, part: Measured) -> None:
         shifts = list(part.noise.values())
         features.errors[:, targets] = np.abs(shifts[0]) if len(shifts) == 1 else part.errors
     if features.limits is not None:
-        features.limits[:, targets] = part.limits
+        features.limits[:, targets] = 0 if part.limits is None else part.limits
 
 
 # The keys of arrays that were given beside a table. No column has such a name.
@@ -215,14 +260,12 @@ class Extractor:
         return self.deriver.derive(self.sources(arrays))
 
     def sparse_features(self, arrays: Arrays) -> Block | None:
-        """The features with CSR values, if they are plain columns of a finite sparse matrix."""
-        if self.reader.is_one_piece and self.deriver.changes_nothing:
-            group = self.reader.groups[0]
-            if group.is_plain and hasattr(matrix := arrays[group.values.variable], "toarray"):
-                values = matrix.tocsr()[:, group.values.columns].astype(self.reader.dtype)
-                if np.isfinite(values.data).all():
-                    return Block(values, weights=self._weights(arrays))
-        return None
+        """The features with CSR values, if they come from a sparse matrix and are finite."""
+        sources = self.reader.sparse(arrays)
+        values = None if sources is None else self.deriver.derive_sparse(sources)
+        if values is None or not np.isfinite(values.data).all():
+            return None
+        return Block(values, weights=self._weights(arrays))
 
     def _weights(self, arrays: Arrays) -> NDArray[np.float64] | None:
         given = arrays[SAMPLE_WEIGHT] if SAMPLE_WEIGHT in self.variables else None

@@ -8,9 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import Lookup, Measured, calculate, either, holds, plain_values
+from armillary.features.algebra import Lookup, calculate, holds, plain_values
 from armillary.features.definition import Source
-from armillary.features.expression import Call, Column, Node, is_condition, names_of, numbers_of
+from armillary.features.expression import (
+    Call,
+    Column,
+    Node,
+    Vector,
+    is_condition,
+    leaves_of,
+    names_of,
+    numbers_of,
+)
+from armillary.features.measured import Measured, either
 from armillary.features.schema import Schema
 from armillary.features.sources import Arrays, SourceReader
 from armillary.stats.additive import SumDict
@@ -36,6 +46,7 @@ class _SentinelCheck(NamedTuple):
     names: list[str]
     condition: Node | None  # if given, the rows that it selects are the ones to check
     real: list[float]  # values that are never taken for sentinels here
+    is_vector: bool = False  # whether the names are read together
 
 
 class Query:
@@ -57,14 +68,20 @@ class Query:
         self.table, self.trees = schema.name, dict(trees or {})
         self.condition, self.weights, self.normalizer = condition, weights, normalizer
         normalized = normalizer.positions if normalizer else {}
-        self._readers = {
-            name: SourceReader([sources[name]._replace(error=None)], schema, sources)
-            for name in names_in(*self.trees.values(), condition, weights)
-            if name not in normalized
-        }
+        self._readers: dict[Column | Vector, SourceReader] = {}
+        for leaf in _leaves_in(*self.trees.values(), condition, weights):
+            raw = [sources[n]._replace(error=None) for n in names_of(leaf) if n not in normalized]
+            if len(raw) == len(names_of(leaf)):
+                self._readers[leaf] = SourceReader(raw, schema, sources)
+            elif raw:
+                raise ArmillaryError(
+                    f"The model of {self.table} normalised some of {leaf}, but not {raw[0].name}, "
+                    "so they cannot form one vector. Narrow the glob, or use the catalogue."
+                )
+        self._trusted = {n for leaf in self._readers for n in names_of(leaf) if sources[n].trusted}
         own = [name for reader in self._readers.values() for name in reader.variables]
         self.variables = list(dict.fromkeys(own + (normalizer.variables if normalizer else [])))
-        self._checks = self._plan_checks(schema, sources)
+        self._checks = self._plan_checks(schema)
 
     @property
     def has_checks(self) -> bool:
@@ -72,11 +89,12 @@ class Query:
         return bool(self._checks)
 
     def lookup(self, arrays: Arrays) -> Lookup:
-        """A function that reads a column of the block by name, at most once."""
-        normalized = cache(partial(self._normalized, arrays))
-        if len(self._readers) > 1:
-            arrays = {**arrays, **{name: _by_column(arrays[name]) for name in self.variables}}
-        return cache(partial(self._column, arrays, normalized))
+        """A function that reads a column or a vector of the block by name, at most once."""
+        normalized, by_column = cache(partial(self._normalized, arrays)), arrays
+        if sum(isinstance(leaf, Column) for leaf in self._readers) > 1:
+            by_column = {**arrays, **{name: _by_column(arrays[name]) for name in self.variables}}
+        column, vector = partial(self._column, by_column), partial(self._vector, arrays)
+        return cache(lambda name: (column if isinstance(name, str) else vector)(normalized, name))
 
     def values(self, lookup: Lookup) -> dict[str, Any]:
         """Each expression's values: booleans for a condition, and NaN for all but measurements."""
@@ -108,8 +126,11 @@ class Query:
     def scan(self, lookup: Lookup, chosen: Chosen = None) -> SumDict:
         """The extremes of the columns among the `chosen` rows, for `validate`."""
         found = SumDict()
-        for number, (names, condition, _) in enumerate(self._checks):
-            columns = [plain_values(Column(name), lookup) for name in names]
+        for number, (names, condition, _, is_vector) in enumerate(self._checks):
+            if is_vector:
+                columns = plain_values(Vector(tuple(names)), lookup)
+            else:
+                columns = [plain_values(Column(name), lookup) for name in names]
             values = np.array(columns, np.result_type(np.float32, *{c.dtype for c in columns}))
             rows = chosen if condition is None else holds(condition, lookup)
             found[number] = Extremes.of(values.T, None, rows)
@@ -118,14 +139,24 @@ class Query:
     def validate(self, found: SumDict, *, partial: bool = False) -> None:
         """Stop at an undeclared sentinel, given the sum of the scans of all blocks, or of some."""
         for number, extremes in found.items():
-            names, _, real = self._checks[number]
-            suspects = [suspect for suspect in extremes.suspects() if suspect.value not in real]
+            names, _, real, _ = self._checks[number]
+            suspects = [
+                suspect
+                for suspect in extremes.suspects()
+                if suspect.value not in real and names[suspect.column] not in self._trusted
+            ]
             refuse(suspects, names, self.table, partial, limits=False)
 
-    def _plan_checks(self, schema: Schema, sources: Mapping[str, Source]) -> list[_SentinelCheck]:
+    def _plan_checks(self, schema: Schema) -> list[_SentinelCheck]:
         def doubtful(*trees: Node | None) -> list[str]:
-            names = (name for name in names_in(*trees) if name in self._readers)
-            return [name for name in names if schema.is_numeric(name) and not sources[name].trusted]
+            read = (leaf for leaf in _leaves_in(*trees) if leaf in self._readers)
+            names = (leaf.name for leaf in read if isinstance(leaf, Column))
+            return [name for name in names if schema.is_numeric(name) and name not in self._trusted]
+
+        def has_doubts(vector: Vector) -> bool:
+            # Checking an expression matrix would make it dense, and 99 is just a count there.
+            is_matrix = is_gene(vector.names[0]) and schema.variable(vector.names[0]).labels
+            return vector in self._readers and not (is_matrix or self._trusted >= {*vector.names})
 
         def is_gene(name: str) -> bool:
             return len(schema.members[schema.addresses[name].variable]) >= WIDE
@@ -141,6 +172,12 @@ class Query:
             # Counts and their logarithms often rest on 0 or -1.
             _SentinelCheck([name for name in names if is_gene(name)], None, [0, -1]),
         ]
+        for tree in (*self.trees.values(), self.condition, self.weights):
+            rows, real = (tree, numbers_of(tree)) if tree and is_condition(tree) else (None, [])
+            for leaf in _leaves_in(tree):
+                if isinstance(leaf, Vector) and has_doubts(leaf):
+                    floors = [0, -1] if is_gene(leaf.names[0]) else []
+                    checks.append(_SentinelCheck([*leaf.names], rows, [*real, *floors], True))
         return [check for check in checks if check.names]
 
     def _normalized(self, arrays: Arrays) -> Any:
@@ -148,12 +185,25 @@ class Query:
         return _by_column(self.normalizer.values(arrays))
 
     def _column(self, arrays: Arrays, normalized: Callable[[], Any], name: str) -> Measured:
-        if name in self._readers:
-            return self._readers[name].measured(arrays)
+        if reader := self._readers.get(Column(name)):
+            return reader.measured(arrays)
         assert self.normalizer
         position = self.normalizer.positions[name]
         values = normalized()[:, position : position + 1]
         return Measured((values.toarray() if hasattr(values, "toarray") else values)[:, 0])
+
+    def _vector(
+        self, arrays: Arrays, normalized: Callable[[], Any], names: tuple[str, ...]
+    ) -> Measured:
+        if reader := self._readers.get(Vector(names)):
+            return reader.vector(arrays)
+        assert self.normalizer
+        values = normalized()[:, [self.normalizer.positions[name] for name in names]]
+        return Measured(_by_column(values.T))
+
+
+def _leaves_in(*trees: Node | None) -> list[Column | Vector]:
+    return list(dict.fromkeys(leaf for tree in trees for leaf in leaves_of(tree)))
 
 
 def names_in(*trees: Node | None) -> list[str]:

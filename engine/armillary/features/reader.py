@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError
 from armillary.features.adapt import Translation, adapt, carried_sources
 from armillary.features.definition import Feature, Features, Source
-from armillary.features.expression import Column, Node, is_condition, names_of
+from armillary.features.expression import (
+    Column,
+    Node,
+    Vector,
+    element_texts,
+    is_condition,
+    names_of,
+)
 from armillary.features.extractor import CountPreparation, Extractor
 from armillary.features.options import FeatureOptions, Names, Rule, Rules, listed
 from armillary.features.projected import Adaptation, ModelTag, reading_of
@@ -67,9 +74,18 @@ class ColumnReader:
         return reader
 
     def expand(self, columns: Names) -> list[str]:
-        """The names and expressions, with each glob or matrix replaced by its columns."""
-        each = (columns_named(text, self.schema) or [text] for text in listed(columns))
+        """The names and expressions, with each glob, matrix or vector replaced by its elements."""
+        each = (
+            columns_named(text, self.schema) or self._elements(text) for text in listed(columns)
+        )
         return list(dict.fromkeys(chain.from_iterable(each)))
+
+    def _elements(self, text: str) -> list[str]:
+        try:
+            tree = self.schema.tree_or_vector(text)
+        except ArmillaryError:  # reading it will say what is wrong
+            return [text]
+        return names_of(tree) if isinstance(tree, Vector) else element_texts(text, tree) or [text]
 
     def is_numeric(self, expression: str) -> bool:
         """Whether it gives numbers, and not text, dates or booleans."""

@@ -7,7 +7,15 @@ from typing import Any
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.definition import Feature, Features, Source
-from armillary.features.expression import Column, Node, is_condition, names_of
+from armillary.features.expression import (
+    Column,
+    Node,
+    Vector,
+    distinct,
+    element_texts,
+    is_condition,
+    names_of,
+)
 from armillary.features.options import EVERY, FeatureOptions, Rule, listed, number_in
 from armillary.features.schema import Match, Schema, fill, glob_matcher, is_glob, kind_of
 
@@ -199,12 +207,14 @@ def resolve(
     )
     remaining = [t for t in listed(base.features) if schema.matches(t) or _is_expression(t, schema)]
     if wanted := wanted or remaining:
-        trees = {k: tree for text in wanted for k, tree in _select(str(text), schema, skipped)}
+        excluded = {m.column for text in listed(options.exclude) for m in schema.matches(text)}
+        found = (_select(str(text), schema, skipped, excluded) for text in wanted)
+        chosen = {item.name: item for items in found for item in items}
     else:
-        trees = {name: Column(name) for name in default if name not in skipped}
-    unwanted = [t for t in listed(base.exclude) if _named(t, trees, schema)]
-    trees = _exclude(trees, [*unwanted, *listed(options.exclude)], schema)
-    if not trees:
+        chosen = {name: Feature(name, Column(name)) for name in default if name not in skipped}
+    unwanted = [t for t in listed(base.exclude) if _named(t, chosen, schema)]
+    chosen = _exclude(chosen, [*unwanted, *listed(options.exclude)], schema)
+    if not chosen:
         numeric = [
             k for k, columns in schema.members.items() if any(map(schema.is_numeric, columns))
         ]
@@ -213,11 +223,12 @@ def resolve(
             f"expressions. Its numeric columns: {preview(numeric, 60)}."
         )
 
-    measured = dict.fromkeys(name for tree in trees.values() for name in names_of(tree))
+    trees = distinct(item.tree for item in chosen.values())
+    measured = dict.fromkeys(name for tree in trees for name in names_of(tree))
     require_numbers(measured, schema, "Leave it out with --exclude")
     others = [name for tree in (condition, weights) if tree for name in names_of(tree)]
     sources = apply_rules(new_sources([*measured, *others], schema), rules, schema, set(measured))
-    items = _transformed(trees, base.rules("transforms"), options.rules("transforms"), schema)
+    items = _transformed(chosen, base.rules("transforms"), options.rules("transforms"), schema)
     return Features(items, sources, where, condition, weights)
 
 
@@ -227,7 +238,10 @@ def new_sources(names: Sequence[str], schema: Schema) -> dict[str, Source]:
 
 def quantity(text: str, schema: Schema) -> Node:
     """Parse an expression that must give a number for each row."""
-    tree = schema.tree(text)
+    return _checked_quantity(schema.tree(text), text, schema)
+
+
+def _checked_quantity(tree: Node, text: str, schema: Schema) -> Node:
     if is_condition(tree) or not names_of(tree):
         raise ArmillaryError(
             f"{text!r} is not a quantity made from columns. A condition belongs in --where."
@@ -245,7 +259,8 @@ def columns_named(text: str, schema: Schema) -> list[str]:
             "Put spaces around * to multiply, or name the columns."
         )
     looks_like_glob = text.startswith("*") or text.endswith("*") or "?" in text or "_*" in text
-    if not names and looks_like_glob and not _is_expression(text, schema):
+    has_operator = re.search(r"[(\[/+]| [-*] ", text)
+    if not names and looks_like_glob and not (has_operator or _is_expression(text, schema)):
         schema.lacks([text])
     return names
 
@@ -254,8 +269,11 @@ def _is_pattern(text: str, schema: Schema) -> bool:
     return is_glob(text) and not schema.exact(text.strip("`"))
 
 
-def _select(text: str, schema: Schema, skipped: set[str]) -> list[tuple[str, Node]]:
-    """The features that one name, glob or expression stands for."""
+def _select(text: str, schema: Schema, skipped: set[str], excluded: set[str]) -> list[Feature]:
+    """The features that one name, glob or expression stands for.
+
+    The vectors in an expression leave out the `excluded` columns, and its globs the `skipped` too.
+    """
     text = text if text in schema.addresses else text.strip()
     names = columns_named(text, schema)
     if names and _is_pattern(text, schema):
@@ -263,56 +281,58 @@ def _select(text: str, schema: Schema, skipped: set[str]) -> list[tuple[str, Nod
         if not names:
             raise ArmillaryError(f"--features {text!r} matches only errors, flags or weights.")
     if names:
-        return [(name, Column(name)) for name in names]
+        return [Feature(name, Column(name)) for name in names]
     if len(parts := re.split(r"[,\s]+", text)) > 1 and all(map(schema.exact, parts)):
         raise ArmillaryError(
             f"--features {text!r} names several columns. Repeat the option for each."
         )
     if text.isdigit() and schema.is_positional:
         raise ArmillaryError(f"The columns of an array are named by position: write 'x{text}'.")
-    tree = quantity(text, schema)
-    return [(tree.name if isinstance(tree, Column) else text, tree)]
+    tree = _checked_quantity(schema.tree_or_vector(text, skipped, excluded), text, schema)
+    if isinstance(tree, Column | Vector):
+        return [Feature(name, Column(name)) for name in names_of(tree)]
+    elements = [Feature(name, tree, element=i) for i, name in enumerate(element_texts(text, tree))]
+    return elements or [Feature(text, tree)]
 
 
 def _is_expression(text: str, schema: Schema) -> bool:
     try:
-        schema.tree(text)
+        return not isinstance(schema.tree_or_vector(text), Vector)
     except ArmillaryError:
         return False
-    return True
 
 
-def _named(pattern: str, trees: Mapping[str, Node], schema: Schema) -> set[str]:
+def _named(pattern: str, items: Mapping[str, Feature], schema: Schema) -> set[str]:
     """The features that a pattern names: as columns, or by the text of their expressions."""
-    if pattern == EVERY or pattern in trees:
-        return set(trees) if pattern == EVERY else {pattern}
+    if pattern == EVERY or pattern in items:
+        return set(items) if pattern == EVERY else {pattern}
     fits = glob_matcher(pattern)
-    expressions = {name for name in trees if name not in schema.addresses and fits(name)}
-    return expressions | ({match.column for match in schema.matches(pattern)} & trees.keys())
+    expressions = {name for name in items if name not in schema.addresses and fits(name)}
+    return expressions | ({match.column for match in schema.matches(pattern)} & items.keys())
 
 
-def _exclude(trees: dict[str, Node], patterns: list[str], schema: Schema) -> dict[str, Node]:
+def _exclude(items: dict[str, Feature], patterns: list[str], schema: Schema) -> dict[str, Feature]:
     dropped: set[str] = set()
     for pattern in patterns:
-        named = _named(pattern, trees, schema)
+        named = _named(pattern, items, schema)
         if not named and not schema.matches(pattern):
             schema.lacks([pattern], " Check --exclude.")
         dropped |= named
-    if trees and dropped == trees.keys():
-        raise ArmillaryError(f"--exclude leaves none of the features {preview(trees)}.")
-    return {name: tree for name, tree in trees.items() if name not in dropped}
+    if items and dropped == items.keys():
+        raise ArmillaryError(f"--exclude leaves none of the features {preview(items)}.")
+    return {name: item for name, item in items.items() if name not in dropped}
 
 
 def _transformed(
-    trees: dict[str, Node], recorded: list[Rule], given: list[Rule], schema: Schema
+    items: dict[str, Feature], recorded: list[Rule], given: list[Rule], schema: Schema
 ) -> tuple[Feature, ...]:
-    transforms = {name: "asinh" for name, tree in trees.items() if schema.cofactor(tree)}
+    transforms = {name: "asinh" for name, item in items.items() if schema.cofactor(item.tree)}
     for rule in (*recorded, *given):
-        named = _named(rule.pattern, trees, schema)
+        named = _named(rule.pattern, items, schema)
         if not named and rule in given:
-            raise ArmillaryError(f"{rule} matches none of the features: {preview(trees)}.")
+            raise ArmillaryError(f"{rule} matches none of the features: {preview(items)}.")
         transforms |= dict.fromkeys(named, rule.value.lower())
-    return tuple(Feature(name, tree, transforms.get(name, "")) for name, tree in trees.items())
+    return tuple(item._replace(transform=transforms.get(item.name, "")) for item in items.values())
 
 
 def check_used(options: FeatureOptions, features: Features) -> None:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -14,9 +14,12 @@ from armillary.errors import ArmillaryError, preview
 from armillary.features import dates
 from armillary.features.expression import (
     COMPARISONS,
+    REDUCTIONS,
     Call,
     Column,
     Node,
+    Vector,
+    free_vectors,
     is_condition,
     parse,
     substitute,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 
 
 UNNAMED = ""  # the key of a matrix that is the whole table
+_SLICE = re.compile(r"(.+)\[(-?\d{1,18})?:(-?\d{1,18})?\]")
 
 
 class Variable(NamedTuple):
@@ -136,8 +140,12 @@ class Schema:
         ]
 
     def matches(self, pattern: str) -> list[Match]:
-        """The columns that an exact name means, or else a glob with `*` and `?`."""
-        return self.exact(pattern) or self.exact(pattern.strip("`")) or list(self._glob(pattern))
+        """The columns that an exact name means, or else a slice, or a glob with `*` and `?`."""
+        exact = self.exact(pattern) or self.exact(pattern.strip("`"))
+        if not exact and (cut := _SLICE.fullmatch(pattern)) and cut[1] not in self.addresses:
+            start, stop = (bound and int(bound) for bound in cut.groups()[1:])
+            return [Match(column) for column in self.members.get(cut[1], [])[start:stop]]
+        return exact or list(self._glob(pattern))
 
     def partner(self, match: Match, template: str) -> str | None:
         """The column that `template` names, with the wildcards of a match filled in."""
@@ -158,35 +166,115 @@ class Schema:
                 yield from (Match(c, found.groups()) for c in columns if (found := fits(c)))
 
     def tree(self, text: str) -> Node:
-        """Parse a column's name or an expression, and check its columns and their types."""
-        if text in self.addresses:
-            return Column(text)
-        tree = substitute(parse(text), self._locate)
-        self.check_types(tree, text)
+        """Parse a column's name, or an expression that gives one value for each row."""
+        tree = self.tree_or_vector(text)
+        for vector in free_vectors(tree):
+            written, names = text[slice(*vector.span)], vector.names
+            raise ArmillaryError(
+                f"{written} in {self.name} has {len(names):,} elements. Name one, from {names[0]} "
+                f"to {names[-1]}, or reduce them to one value, as mean({written}) does."
+            )
         return tree
 
-    def _locate(self, column: Column) -> Column:
+    def tree_or_vector(
+        self, text: str, skipped: Container[str] = (), excluded: Container[str] = ()
+    ) -> Node:
+        """Parse any expression, and check its columns and their types.
+
+        Its vectors leave out the `excluded` columns, and its globs the `skipped` ones too.
+        """
+        if text in self.addresses:
+            return Column(text)
+        locate = partial(self._locate, skipped, excluded, {})
+        try:
+            tree = substitute(parse(text), locate)
+        except ArmillaryError:  # a star multiplies wherever that makes sense
+            tree = substitute(parse(text, self.matches), locate)
+        self.check_types(tree, text)
+        self._check_lengths(tree, text)
+        return tree
+
+    def _locate(
+        self,
+        skipped: Container[str],
+        excluded: Container[str],
+        orders: dict[Any, Any],
+        column: Column,
+    ) -> Node:
+        name, element = column.name, column.element
         if str(column) in self.addresses:
             return Column(str(column))
-        if column.name not in self.variables:
-            self.lacks([column.name])
-        data, _, _, labels, _ = self.variables[column.name]
-        members, element = self.members[column.name], column.element
-        if data.ndim == 1:
-            raise ArmillaryError(f"{column.name} in {self.name} is not a vector: drop [{element}].")
-        if labels and element in labels:
-            element = labels.index(element)
-        if not isinstance(element, int) or not -len(members) <= element < len(members):
-            raise ArmillaryError(
-                f"{column.name} in {self.name} has {len(members):,} elements. "
-                f"Name one, from {column.name}[0] to {column.name}[{len(members) - 1}]."
+        if name == "X" and name not in self.variables and UNNAMED in self.variables:
+            name = UNNAMED
+        if name in self.variables:
+            found = self._elements(name, element)
+            if isinstance(found, Column):
+                return found
+        elif element is None and (
+            matches := [m for m in self.matches(name) if m.column not in skipped]
+        ):
+            # Globs pair by what their wildcards match, as flux_g with fluxerr_g, in any order.
+            stems = [match.wildcards for match in matches]
+            order = orders.setdefault(frozenset(stems), {stem: i for i, stem in enumerate(stems)})
+            found = [m.column for m in sorted(matches, key=lambda m: order[m.wildcards])]
+        else:
+            self.lacks([name])
+        if not (names := tuple(member for member in found if member not in excluded)):
+            raise ArmillaryError(f"No element of {column.name} in {self.name} is left to use.")
+        return Vector(names, column.span)
+
+    def _elements(self, name: str, element: Any) -> Column | list[str]:
+        """The element of a matrix at a position or label, or those of a slice or glob."""
+        variable, members = self.variables[name], self.members[name]
+        if variable.data.ndim == 1:
+            raise ArmillaryError(f"{name} in {self.name} is not a vector: drop the brackets.")
+        if element is None or isinstance(element, tuple):
+            return members[slice(*element or [None])]
+        if variable.labels and element in variable.labels:
+            element = variable.labels.index(element)
+        if isinstance(element, int) and -len(members) <= element < len(members):
+            return Column(members[element])
+        if isinstance(element, str) and is_glob(element):
+            fits, labelled = (
+                glob_matcher(element),
+                zip(members, variable.labels or (), strict=False),
             )
-        return Column(members[element])
+            return [member for member, label in labelled if fits(label)]
+        raise ArmillaryError(
+            f"{name} in {self.name} has {len(members):,} elements. "
+            f"Name one, from {name}[0] to {name}[{len(members) - 1}]."
+        )
+
+    def _check_lengths(self, node: Node, text: str) -> None:
+        if not isinstance(node, Call):
+            return
+        vectors = [vector for operand in node.operands for vector in free_vectors(operand)]
+        lengths = {len(vector.names): text[slice(*vector.span)] for vector in vectors}
+        if len(lengths) > 1:
+            sizes = preview(f"{written} has {length:,}" for length, written in lengths.items())
+            raise ArmillaryError(
+                f"In {text!r} on {self.name}, the vectors must have equally many elements: {sizes}."
+            )
+        if node.operator in REDUCTIONS and not lengths:
+            raise ArmillaryError(
+                f"In {text!r} on {self.name}, {node.operator} works along each row, so it needs a "
+                "matrix, a vector column or a glob."
+            )
+        for operand in node.operands:
+            self._check_lengths(operand, text)
 
     def check_types(self, node: Node, text: str) -> str:
         """Refuse operands of the wrong type. Return "condition" or a result of `kind_of`."""
         if isinstance(node, Column):
             return kind_of(self.variable(node.name).data)
+        if isinstance(node, Vector):
+            homes = {self.addresses[name].variable: name for name in node.names}
+            if others := [name for name in homes.values() if not self.is_numeric(name)]:
+                raise ArmillaryError(
+                    f"In {text!r} on {self.name}, a vector takes in {preview(others)}, where "
+                    "numbers are needed. Narrow the glob."
+                )
+            return "number"
         if not isinstance(node, Call):
             return "text" if isinstance(node, str) else "number"
         kinds = [self.check_types(operand, text) for operand in node.operands]
@@ -196,6 +284,10 @@ class Schema:
             fits |= quoted and set(kinds) == {"date", "text"}
         elif is_condition(node):
             fits = all(map(self._is_truth, node.operands))
+        elif node.operator == "where":
+            fits = self._is_truth(node.operands[0]) and kinds[1:] == ["number", "number"]
+        elif node.operator in REDUCTIONS:
+            fits = kinds in (["number"], ["condition"])
         elif node.operator in dates.ORDERS:
             fits = kinds in (["text"], ["date"])
         else:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import Measured, either
 from armillary.features.definition import Source
+from armillary.features.measured import Measured, either
 from armillary.features.schema import Schema
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import type_of
@@ -204,6 +204,21 @@ class SourceReader:
         return Measured(
             block.values[:, 0], {}, None if block.limits is None else block.limits[:, 0]
         )
+
+    def vector(self, arrays: Arrays) -> Measured:
+        """Read all the sources as one vector, which is sparse if they are."""
+        if (matrix := self.sparse(arrays)) is not None:
+            return Measured(matrix.T)
+        block = self.read(arrays)
+        return Measured(block.values.T, {}, None if block.limits is None else block.limits.T)
+
+    def sparse(self, arrays: Arrays) -> Any:
+        """The sources as a CSR matrix, or None unless they are plain columns of a sparse one."""
+        if self.is_one_piece and (group := self.groups[0]).is_plain:
+            matrix = arrays[group.values.variable]
+            if hasattr(matrix, "toarray"):
+                return matrix.tocsr()[:, group.values.columns].astype(self.dtype)
+        return None
 
     @np.errstate(all="ignore")
     def _read(self, group: SourceGroup, arrays: Arrays) -> Block:

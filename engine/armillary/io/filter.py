@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 from armillary.features.algebra import COMPARE, holds
-from armillary.features.expression import Call, Column, Node, columns_of, parse
+from armillary.features.expression import Call, Column, Node, Vector, leaves_of
 from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
 from armillary.features.query import Query
 from armillary.features.reader import ColumnReader
@@ -53,10 +53,12 @@ def chosen_columns(table: SourceTable, columns: Names, exclude: Names) -> list[s
     return kept
 
 
-def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | None) -> xr.Dataset:
+def narrowed(
+    dataset: xr.Dataset, columns: Names, exclude: Names, condition: Node | None
+) -> xr.Dataset:
     """A catalogue whose labelled matrices have only the chosen of their columns.
 
-    Any other that `where` reads is set beside its matrix.
+    Any other that the `condition` reads is set beside its matrix.
     """
     if not (listed(columns) or listed(exclude)):
         return dataset
@@ -69,12 +71,19 @@ def narrowed(dataset: xr.Dataset, columns: Names, exclude: Names, where: str | N
         }
         for given in (columns, exclude)
     )
-    read = {column.name for column in columns_of(parse(where))} if where else set()
+    leaves = list(leaves_of(condition))
+    read = {leaf.name for leaf in leaves if isinstance(leaf, Column)}
+    vectors = {name for leaf in leaves if isinstance(leaf, Vector) for name in leaf.names}
     for name, members in schema.members.items():
         kept = [
             i for i, m in enumerate(members) if m not in dropped and (m in wanted or not wanted)
         ]
         if schema.variables[name].labels and 0 < len(kept) < len(members):
+            if lost := vectors.intersection(members).difference(members[i] for i in kept):
+                raise ArmillaryError(
+                    f"--where needs {preview(sorted(lost), 3)}, which --columns or --exclude drops "
+                    f"from {name}. Ingest with --where first, and choose the columns afterwards."
+                )
             whole = dataset.variables[name]
             dataset = dataset.isel({whole.dims[1]: kept})
             if whole.attrs.get("sparse"):
@@ -177,6 +186,8 @@ class WhereFilter:
     tree: Node
     table: SourceTable  # of the columns that it reads, without rows
     trusted: frozenset[str]  # the columns in which not to look for sentinels
+    # For each set of the columns' types. A query of thousands of genes is slow to make.
+    _queries: dict[Any, Query] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, table: SourceTable, where: str, trusted: frozenset[str]) -> Self:
@@ -201,7 +212,8 @@ class WhereFilter:
                 )
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}
         dataset = SourceTable(origin, fields, [], self.table.frame).dataset(columns)
-        query = self._query(dataset)
+        types = tuple(field.type for field in fields.values())
+        query = self._queries[types] = self._queries.get(types) or self._query(dataset)
         lookup = query.lookup(arrays_of(query.variables, Schema.of(dataset)))
         chosen = holds(self.tree, lookup)
         return chosen, query.scan(lookup) if chosen.any() else SumDict()

@@ -23,7 +23,14 @@ from armillary.io.concat import (
     needs_file_column,
     with_file_column,
 )
-from armillary.io.filter import MissingCodes, WhereFilter, chosen_columns, missing_words, narrowed
+from armillary.io.filter import (
+    MissingCodes,
+    WhereFilter,
+    chosen_columns,
+    missing_words,
+    narrowed,
+    schema_of,
+)
 from armillary.io.fingerprints import fingerprints
 from armillary.io.join import Join, column_annotations
 from armillary.io.materialize import write_table
@@ -155,8 +162,9 @@ def _read_rows(
     if any(isinstance(one, xr.Dataset) for one in read) and (
         selection.columns or selection.exclude
     ):
+        tree = schema_of(known).condition(selection.where) if selection.where else None
         tables = [
-            as_table(narrowed(one, selection.columns, selection.exclude, selection.where))
+            as_table(narrowed(one, selection.columns, selection.exclude, tree))
             if isinstance(one, xr.Dataset)
             else table
             for one, table in zip(read, tables, strict=True)

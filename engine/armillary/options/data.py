@@ -20,7 +20,7 @@ Names: TypeAlias = str | Sequence[str] | None
 Rules: TypeAlias = str | float | Sequence[str | float] | Mapping[str, Any] | None
 Provenance: TypeAlias = Mapping[str, Any] | None
 
-TRANSFORMS = ("asinh", "log", "log10", "log1p", "none")
+TRANSFORMS = ("asinh", "log", "log2", "log10", "log1p", "none")
 
 
 def seed_option(purpose: str, **details: Any) -> Any:
@@ -137,14 +137,15 @@ class MeasurementOptions(MissingOptions):
 
 @group(FEATURES)
 class FeatureSettings(MeasurementOptions):
-    """The twelve feature options: which columns to use, and how to read them.
+    """The feature options: which columns to use, and how to read them.
 
     A rule is text as on the command line (`"mag_*=magerr_*"`), a list of such, or a dict
     (`{"mag_*": "magerr_*"}`; for `limit`, `{"mag_*": ">magerr_*"}`). A later rule wins.
     """
 
     features: Names = option(
-        "The columns to use: a name, a glob such as 'mag_*', or an expression such as 'u - g'.",
+        "The columns to use: a name, a glob such as 'mag_*', or an expression such as 'u - g' "
+        "or 'X - mean(X)'.",
         automatic="a matrix's columns, or the features that the store records",
         metavar="COLUMNS",
     )
@@ -154,6 +155,11 @@ class FeatureSettings(MeasurementOptions):
         "--transform 'flux_*=asinh'.",
         "[COLUMNS=]NAME",
         key="transform",
+    )
+    variable_genes: int | None = option(
+        "Use only this many of the features: those with the largest variance, or after "
+        "--normalize those that vary most for their mean count.",
+        least=1,
     )
     weights: str | None = option(
         "A column or expression that gives the weight of each row.", metavar="COLUMN"

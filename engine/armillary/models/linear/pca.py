@@ -65,7 +65,7 @@ class PCA(DecoderMixin, Linear):
     mean_, loadings_, noise_variance_ : array, array, float
         μ, W and v of the density N(μ, W Wᵀ + v I).
     kept_ : array of shape (n_features,)
-        Whether each feature passed the filter `min_cells`.
+        Whether each feature passed `min_cells` and `variable_genes`.
     library_size_ : float or None
         The total to which each row of counts is normalised.
     log_likelihood_ : float
