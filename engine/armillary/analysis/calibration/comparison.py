@@ -114,17 +114,13 @@ class Comparison:
         ours, theirs = (
             side.nodes.pooled(self.node_cells) for side in (self.target, self.reference)
         )
-        binned, gold = (
-            np.bincount(self.node_cells, weight.reshape(self.strata.shape).sum(1))
-            for weight in (self.target.counts.weight, self.target.counts.weight * self._is_gold)
-        )
         table = {
             "cell": np.arange(self.node_cells.max() + 1),
             "target_rows": ours.count.astype(int),
             "target_weight": ours.weight,
             "reference_rows": theirs.count.astype(int),
             "reference_weight": theirs.weight,
-            "coverage": ratio(gold, binned),
+            "coverage": self._share_of_cells(self._is_gold),
         }
         if self.values:
             table["mean"] = np.where(theirs.weight > 0, theirs.mean, np.nan)
@@ -196,12 +192,13 @@ class Comparison:
             "tomographic_bin": (found["bin"], "The row's tomographic bin; -1 if it has none"),
             "gold": (found["gold"], "Whether the reference sample represents the row"),
         }
-        tables = {"nodes": self.cells.iloc[self.node_cells]}
+        cells = self.cells.assign(sampled=self._share_of_cells(self._has_enough))
+        tables = {"nodes": cells.iloc[self.node_cells]}
         tables |= {"coarseness": self.coarseness} if self.target.source.can_cut else {}
         tables |= {"distribution": self.distribution} if self.values and self.coverage else {}
         kept = {name: table.to_json(orient="split", index=False) for name, table in tables.items()}
-        value = self.values.name if self.values else ""
-        return self.target.source.with_results(results, comparison=kept | {"value": value})
+        facts = {"value": self.values.name if self.values else "", "min_rows": self.min_rows}
+        return self.target.source.with_results(results, comparison=kept | facts)
 
     @cached_property
     def reweighted(self) -> xr.Dataset:
@@ -236,6 +233,14 @@ class Comparison:
     def _is_gold(self) -> Any:
         ours, theirs = (side.features.pooled(self._pools) for side in (self.target, self.reference))
         return self._has_enough & ~is_skewed(ours, theirs, self.tolerance)[self._pools]
+
+    def _share_of_cells(self, is_chosen: Any) -> Floats:
+        """For each cell, the share of the target's binned weight that lies in the chosen strata."""
+        binned, chosen = (
+            np.bincount(self.node_cells, weight.reshape(self.strata.shape).sum(1))
+            for weight in (self.target.counts.weight, self.target.counts.weight * is_chosen)
+        )
+        return ratio(chosen, binned)
 
     def _gains_for(self, reference_weight: Any) -> Floats:
         gold = self._pooled(self.target.counts.weight) * self._is_gold

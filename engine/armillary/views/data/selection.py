@@ -162,10 +162,11 @@ class Cluster(Node):
 
     cluster: int
     nodes: tuple[int, ...]
+    among: int = 0  # the number of clusters in its cut, if that is known
     kind: Literal["cluster"] = field(default="cluster", repr=False)  # type: ignore[assignment]
 
     def __str__(self) -> str:
-        return f"cluster {self.cluster}"
+        return f"cluster {self.cluster}" + f" of {self.among}" * bool(self.among)
 
     def mask(self, table: Table) -> da.Array:
         return table.derive(partial(np.isin, test_elements=self.nodes), [table.numbers(NODE)], bool)

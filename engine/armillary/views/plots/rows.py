@@ -12,11 +12,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.analysis.outliers import outliers
-from armillary.errors import ArmillaryError, preview
 from armillary.store.atomic import PathLike
-from armillary.views.data import subsets
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.records import inspect, records
+from armillary.views.data.saved import Saved
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Window
 from armillary.views.data.subsets import ROW_NUMBER
@@ -132,13 +131,8 @@ def selected(placed: Any, file: PathLike, name: str | None = None) -> xr.Dataset
     {som}
     >>> rows = views.selected(placed, "selections.json", "red stars")  # doctest: +SKIP
     """
-    atlas = Atlas.of(placed)
-    text = Path(file).expanduser().read_bytes()
-    saved, rows = subsets.from_json(text, str(file), atlas.table, atlas.identity)
-    name = next(iter(saved)) if name is None and len(saved) == 1 else name
-    if name not in saved:
-        raise ArmillaryError(f"Name one of the selections in {file}: {preview(saved)}.")
-    return subsets.subset(rows, saved[name])
+    saved = Saved.from_json(Path(file).expanduser().read_bytes(), str(file))
+    return saved.rows(Atlas.of(placed), name, str(file))
 
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:

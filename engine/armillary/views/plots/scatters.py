@@ -26,7 +26,7 @@ from armillary.views.plots.menu import Column, MenuEntry, NameList, Toggle
 from armillary.views.render import aggregate, color_mapping, palettes
 from armillary.views.render.picture import Line, Picture, Text, number
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Montage, PointView, View
+from armillary.views.render.view import Cell, Clicked, Montage, PointView, View, brush_line
 
 MAX_MATRIX_COLUMNS = 8
 OBLIQUE = spaces.facing(-60, 20)  # across the diagonal, along which correlated columns lie
@@ -318,6 +318,12 @@ class Histogram(View):
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
         return Range(self.x, float(corners[:, 0].min()), float(corners[:, 0].max()))
+
+    def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
+        if not (isinstance(predicate, Range) and predicate.column == self.x):
+            return []
+        left, right, (low, high) = predicate.low, predicate.high, window.y
+        return [brush_line([(left, low), (right, low), (right, high), (left, high)])]
 
     def _heights(self, counts: NDArray[Any]) -> NDArray[Any]:
         return np.log10(1 + counts) if self.log else counts.astype(np.float64)
