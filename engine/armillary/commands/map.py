@@ -4,22 +4,27 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from armillary.commands.base import about
-from armillary.commands.fit import FitGTM, FitMap, FitPPS, FitSOM
+from armillary.commands.fit import FitEmbedding, FitGTM, FitMap, FitPPS, FitSOM
 from armillary.commands.view import Serves
 from armillary.errors import OptionError
 from armillary.options.analysis import ServerOptions, ViewOptions
 from armillary.options.base import MODEL, RUNNING, changed, option, options_of
-from armillary.options.models import MapOptions, PPSOptions, SOMOptions
+from armillary.options.models import EmbeddingOptions, MapOptions, PPSOptions, SOMOptions
 
 if TYPE_CHECKING:
     import xarray as xr
 
-MODELS: dict[str, type[FitMap]] = {"som": FitSOM, "gtm": FitGTM, "pps": FitPPS}
+MODELS: dict[str, type[FitMap]] = {
+    "embedding": FitEmbedding,
+    "som": FitSOM,
+    "gtm": FitGTM,
+    "pps": FitPPS,
+}
 SHOWING = ("color", "no_browser", *options_of(ServerOptions))
 BY_MODEL = "depends on the model"
 
 
-class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions]):
+class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions]):
     """Fit a map, project every row onto it, and open the explorer.
 
     It prints how good the map is. With --output it writes the projection, which holds the model
@@ -28,7 +33,13 @@ class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions]):
 
     command = "map"
 
-    model: str = option("The kind of map.", "som", choices=tuple(MODELS), heading=MODEL)
+    model: str = option(
+        "The kind of map: islands (embedding), a grid of cells (som), a smooth plane (gtm) or a "
+        "sphere (pps).",
+        "embedding",
+        choices=tuple(MODELS),
+        heading=MODEL,
+    )
     color: str | None = changed(ViewOptions, "color", heading="Server")
     output: str = option(
         "Write the projection to this store, instead of opening the explorer.",
@@ -41,6 +52,7 @@ class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions]):
     grid: str | None = changed(MapOptions, "grid", automatic=BY_MODEL)
     nodes: int | None = changed(MapOptions, "n_nodes", automatic=BY_MODEL)
     max_iter: int | None = changed(MapOptions, "max_iter", automatic=BY_MODEL)
+    passes: int | None = changed(MapOptions, "n_passes", default=None, automatic=BY_MODEL)
     projection: str | None = changed(PPSOptions, "projection", default=None, automatic=BY_MODEL)
 
     @property

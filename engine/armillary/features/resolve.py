@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
+from itertools import chain, pairwise
 from typing import Any
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.definition import Feature, Features, Source
 from armillary.features.expression import (
+    Call,
     Column,
     Node,
     Vector,
@@ -20,6 +22,8 @@ from armillary.features.options import EVERY, FeatureOptions, Rule, listed, numb
 from armillary.features.schema import Match, Schema, fill, glob_matcher, is_glob, kind_of
 
 PAIRING = ("errors", "ivar", "limit_flags", "limit")
+COLORS = re.compile(r"colou?rs\s*\((.*)\)", re.DOTALL)
+BAND = re.compile(r"(?:`[^`]*`|[^,])+")  # a comma in backticks belongs to the name
 
 
 def rules_of(recorded: FeatureOptions, given: FeatureOptions) -> list[Rule]:
@@ -275,6 +279,8 @@ def _select(text: str, schema: Schema, skipped: set[str], excluded: set[str]) ->
     The vectors in an expression leave out the `excluded` columns, and its globs the `skipped` too.
     """
     text = text if text in schema.addresses else text.strip()
+    if text not in schema.addresses and (bands := COLORS.fullmatch(text)):
+        return _colors(bands[1], schema, skipped, excluded)
     names = columns_named(text, schema)
     if names and _is_pattern(text, schema):
         names = [name for name in names if name not in skipped]
@@ -293,6 +299,18 @@ def _select(text: str, schema: Schema, skipped: set[str], excluded: set[str]) ->
         return [Feature(name, Column(name)) for name in names_of(tree)]
     elements = [Feature(name, tree, element=i) for i, name in enumerate(element_texts(text, tree))]
     return elements or [Feature(text, tree)]
+
+
+def _colors(bands: str, schema: Schema, skipped: set[str], excluded: set[str]) -> list[Feature]:
+    """Each band minus the next. `bands` lists columns, globs or vectors, with commas."""
+    items = (_select(text, schema, skipped, excluded) for text in BAND.findall(bands))
+    trees = [item.tree for item in chain.from_iterable(items) if item.name not in excluded]
+    if len(trees) < 2 or not all(isinstance(tree, Column) for tree in trees):
+        raise ArmillaryError(
+            f"colors({bands}) needs two or more columns of magnitudes, as in "
+            "--features 'colors(u, g, r, i, z)'."
+        )
+    return [Feature(f"{blue} - {red}", Call("-", (blue, red))) for blue, red in pairwise(trees)]
 
 
 def _is_expression(text: str, schema: Schema) -> bool:

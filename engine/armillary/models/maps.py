@@ -150,7 +150,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         """
         if not len(n_nodes):
             raise ArmillaryError("Give at least one number of nodes to compare.")
-        trials = [replace(self, grid=None, n_nodes=size) for size in sorted(set(n_nodes))]
+        unsized = replace(self, grid=None) if self.grid else self
+        trials = [replace(unsized, n_nodes=size) for size in sorted(set(n_nodes))]
         for trial in trials:
             trial.check_settings()
         table, seed = accept(X, sample_weight=sample_weight, **arrays), self._seed()
@@ -189,7 +190,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
         super()._set_trained(job, trained, settings)
         rows = job.data.sample[: quality.sample_size(len(self.features_))]
-        self._quality: Quality | Block | None = rows.converted(np.copy)
+        self._quality: Quality | Block | None = rows.converted(np.copy) if len(rows) > 1 else None
 
     def _measure(self, rows: Block, n_held: int | None = None) -> Quality:
         """Measure the map on scaled rows. With `n_held`, only the first so many are tested."""
@@ -200,20 +201,20 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
             block = replace(block, errors=block.errors.astype(np.float64))
         with one_blas_thread():
             found = model._project_block(block, ["coordinates", "node"])
-            places, period = found["coordinates"], self.geometry_.period
-            kept = quality.neighbors_kept(rows, places, period, n_held or quality.TESTED_ROWS)
+            on_map = quality.map_neighbors(found["coordinates"], self.geometry_.period)
+            kept = quality.neighbors_kept(rows, on_map[: n_held or quality.TESTED_ROWS])
         if (folded := self._folded(block[:n_held])) is not None:
             folded = round(float(np.average(folded, weights=weights[:n_held])), 4)
-        at_nodes = self.parameters_.nodes[found["node"]]
-        explained = dict(zip(names, quality.explained(rows, at_nodes).tolist(), strict=True))
-        shares, brightness = quality.variance_shares(at_nodes, rows.weights)
+        predicted, by_feature = quality.explained(rows, on_map)
+        explained = dict(zip(names, by_feature.tolist(), strict=True))
+        shares, brightness = quality.variance_shares(predicted, rows.weights)
         # The hits of a GTM are sums of responsibilities, which are never quite 0.
         is_empty = self.hits_ < weights.min() / 2
         is_empty[found["node"]] = False
         return Quality(
             n_rows=len(rows),
-            n_neighbors=quality.n_neighbors(len(rows)),
-            neighbors_kept=kept and round(kept, 4),
+            n_neighbors=on_map.shape[1],
+            neighbors_kept=round(kept, 4),
             folded=folded,
             empty_nodes=int(is_empty.sum()),
             n_nodes=len(is_empty),

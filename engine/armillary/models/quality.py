@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from armillary.errors import preview
-from armillary.models.geometry import Geometry
+from armillary.models.geometry import Geometry, Indices
 from armillary.models.mesh import MeshRows
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block, is_measured
@@ -37,7 +38,8 @@ class Quality:
     empty_nodes, n_nodes : int
         The number of nodes without rows, and of all nodes.
     explained : dict
-        For each feature that varies, the share of its variance that the rows' nodes reproduce.
+        For each feature that varies, the share of its variance that a row's neighbours on the map
+        predict.
     leading_feature, leading_share : str, float
         The feature that varies most across the map, and its share of all variance across it.
     brightness_share : float
@@ -89,8 +91,9 @@ class Quality:
             remark = (
                 f"The map shows little but brightness: in {self.brightness_share:.0%} of the "
                 "variance across it, all features rise and fall together. For magnitudes, map "
-                "--features 'colors(u, g, r, i, z)' and at most one band. For expression levels, "
-                "take logarithms and subtract each row's mean."
+                "--features 'colors(u, g, r, i, z)' and at most one band; for fluxes, their "
+                "ratios. For a matrix X of expression levels, map --features 'X - mean(X)' if "
+                "they are logarithms, and otherwise --features 'log2(X) - mean(log2(X))'."
             )
         else:
             return []
@@ -105,26 +108,23 @@ def sample_size(n_features: int) -> int:
     return min(SAMPLE_ROWS, max(MAX_SAMPLE_VALUES // n_features, MIN_SAMPLE_ROWS))
 
 
-def n_neighbors(n_rows: int) -> int:
-    return min(NEIGHBORS, n_rows // 4)
-
-
-def neighbors_kept(
-    rows: Block, places: Floats, period: Any = None, n_tested: int = TESTED_ROWS
-) -> float | None:
-    """Return the share of the first rows' nearest neighbours that are also nearest on the map.
-
-    The rows must be scaled and shuffled. Rows that are equally near count alike.
-    """
-    if not (k := n_neighbors(len(rows))):
-        return None
-    tested = np.arange(min(n_tested, len(rows)))
+def map_neighbors(places: Floats, period: Any = None) -> Indices:
+    """Return each row's nearest other rows on the map, with shape (row, neighbour)."""
     if period is not None:
         places = places % period % period  # once can round up to the period itself
-    found = KDTree(places, boxsize=period).query(places[tested], k + 1)[1]
-    others = (found == tested[:, None]).argsort(axis=1, kind="stable")[:, :k]
-    on_map = np.take_along_axis(found, others, 1)
+    k = min(NEIGHBORS, max(len(places) // 4, 1))
+    found = KDTree(places, boxsize=period).query(places, k + 1)[1]
+    # Where several rows share a place, a row need not be its own first neighbour.
+    others = (found == np.arange(len(places))[:, None]).argsort(axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(found, others, 1)
 
+
+def neighbors_kept(rows: Block, on_map: Indices) -> float:
+    """Return the share of neighbours on the map that are also among the nearest in the data.
+
+    The rows must be scaled and shuffled, and `on_map` may cover only the first of them.
+    """
+    tested, k = np.arange(len(on_map)), on_map.shape[1]
     values, precision = MeshRows.of(rows)[:2]
     n_kept = 0
     for tile in np.array_split(tested, 1 + len(tested) // TILE_ROWS):
@@ -153,22 +153,28 @@ def is_folded(geometry: Geometry, node: Any, runner_up: Any) -> Any:
     return np.vecdot(steps, steps) > FOLD_SPACINGS**2
 
 
-def explained(rows: Block, at_nodes: Floats) -> Floats:
-    """Return the share of each feature's variance that `at_nodes` reproduces; NaN if it has none.
+def explained(rows: Block, on_map: Indices) -> tuple[Floats, Floats]:
+    """Predict each row from its neighbours on the map, which leave the row itself out.
 
-    Only measured values count, each by its row's weight and its precision.
+    Return the predictions, and the share of each feature's variance that they explain, which is
+    NaN for a constant. Only measured values count, each by its row's weight and its precision.
     """
     values, precision, _, weights = MeshRows.of(rows)
     weights = weights[:, None] * precision * is_measured(rows)
+    starts = np.arange(len(on_map) + 1) * on_map.shape[1]
+    links = csr_array((np.ones(on_map.size), on_map.ravel(), starts), (len(rows), len(rows)))
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = (weights * values).sum(0) / weights.sum(0)
-        total, left = ((weights * (values - fit) ** 2).sum(0) for fit in (mean, at_nodes))
-        return np.where(total > 1e-12 * weights.sum(0), (1 - left / total).clip(0), np.nan)
+        mean = np.nan_to_num((weights * values).sum(0) / weights.sum(0))
+        values = values - mean
+        predicted = np.nan_to_num((links @ (weights * values)) / (links @ weights))
+        total, left = ((weights * (values - fit) ** 2).sum(0) for fit in (0, predicted))
+        shares = np.where(total > 1e-12 * weights.sum(0), (1 - left / total).clip(0), np.nan)
+    return predicted, shares
 
 
-def variance_shares(at_nodes: Floats, weights: Floats | None) -> tuple[Floats, float]:
+def variance_shares(values: Floats, weights: Floats | None) -> tuple[Floats, float]:
     """Return the shares of the variance that lie along each feature, and along their sum."""
-    along_sum = at_nodes.sum(1) / np.sqrt(at_nodes.shape[1])
-    variances = Moments.of(np.c_[at_nodes, along_sum], weights).deviation ** 2
+    along_sum = values.sum(1) / np.sqrt(values.shape[1])
+    variances = Moments.of(np.c_[values, along_sum], weights).deviation ** 2
     shares = variances / (variances[:-1].sum() or 1.0)
     return shares[:-1], float(shares[-1])
