@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
@@ -92,7 +93,9 @@ def test_carried_values_have_honest_uncertainties(frame, som, placed):
     known = som.project(frame.iloc[::12].query("b < 0.6"))
     found = arm.carry(known, ["z", "kind"], onto=placed).compute()
     supported = found["z_supported"].values
-    assert np.array_equal(supported, np.isin(found["node"], known["node"]) & (found["node"] >= 0))
+    is_known = np.isin(frame.source_id, known["source_id"])
+    others = (found["node"].values[:, None] == known["node"].values).sum(1) - is_known
+    assert np.array_equal(supported, (others > 0) & (found["node"] >= 0))
     assert not supported[frame.b > 0.9].any()
     assert np.isnan(found["z_carried"][~supported]).all()
     assert set(found["kind_carried"].values[~supported]) == {""}
@@ -117,6 +120,24 @@ def test_a_known_row_is_left_out_of_what_is_carried_onto_it(frame, gtm, soft):
         assert_allclose(found["z_carried"][row], expected["z_carried"], rtol=1e-5)
         for name in "z_supported", "field_supported", "field_carried":
             assert found[name][row] == expected[name]
+
+
+@pytest.mark.parametrize("ids", [np.arange(200) + 2**60, [f"cell{n}" for n in range(200)]])
+def test_the_rows_of_a_separate_extract_are_left_out_by_their_ids(frame, som, ids):
+    rows = frame[:200].assign(source_id=ids)
+    whole, extract = som.project(rows), som.project(rows[::-3]).chunk(row=30)
+    results = ["z_carried", "z_uncertainty", "z_supported", "kind_carried"]
+
+    def carried(known, **options):
+        return arm.carry(known, ["z", "kind"], **options)[results].to_pandas().rename_axis(None)
+
+    within = carried(whole.assign(known=("row", rows.index % 3 == 1)), where="known")
+    assert_frame_equal(carried(extract, onto=whole.chunk(row=70)), within)
+    assert_frame_equal(carried(whole, onto=extract), carried(whole)[::-3].reset_index(drop=True))
+    strangers = whole.assign(source_id=("row", np.arange(200)))
+    assert_frame_equal(
+        carried(extract, onto=strangers), carried(extract, onto=whole.drop_vars("source_id"))
+    )
 
 
 def test_carried_noise_scores_no_better_than_chance_on_its_own_rows(frame, som):

@@ -1,9 +1,13 @@
 """`carry` transfers the values of known rows to the other rows in their cells of a map."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from armillary.analysis.cell_stats import (
     mixture_of,
@@ -14,7 +18,7 @@ from armillary.analysis.summarize import summarize
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
-from armillary.features.reader import ColumnBlock
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.kernels.mixture import Mixture
 from armillary.options.analysis import CarryOptions
 from armillary.stats.categories import MISSING, encode
@@ -41,8 +45,8 @@ def carry(
 ) -> xr.Dataset:
     """Estimate columns for the rows of a projection from the known rows in the same cells.
 
-    If `onto` holds the same rows as `known`, each known row is left out of its own cell, so that
-    its estimate can be scored against its value.
+    Wherever a known row occurs in `onto`, it is left out of its own cell, so that its estimate can
+    be scored against its value. In another catalogue, it is recognised by its id and its node.
 
     Parameters
     ----------
@@ -81,12 +85,20 @@ def carry(
         for carrier in carriers.values()
         for column, table in carrier.by_node(cells).items()
     }
-    if _are_same_rows(source, target):
+    are_same = _are_same_rows(source, target)
+    id_column = None if are_same else _shared_id(source, target)
+    if are_same or id_column:
         mixture = mixture_of(source) if counting.get("soft") else None
         blocks = source.read(names, counting.get("where"), counting.get("weights"))
         blocks = blocks.beside(source.scaled_features() if mixture else {})
         blocks.is_checked = True  # by `summarize`
-        found = blocks.per_row(_left_out, by_node, carriers, cells, mixture, like=by_node)
+        left_out = partial(_left_out, by_node, carriers, cells, mixture)
+    if are_same:
+        found = blocks.per_row(left_out, like=by_node)
+    elif id_column:
+        blocks = blocks.beside({"id": source.dataset[id_column].data})
+        rows = target.read().beside({"id": target.dataset[id_column].data})
+        found = rows.per_row(_recognised, by_node, _twins(blocks, left_out, rows), like=by_node)
     else:
         found = target.read().per_row(_looked_up, by_node, like=by_node)
     results = {
@@ -204,6 +216,62 @@ def _are_same_rows(source: Projection, target: Projection) -> bool:
     """On one map, only identical rows give an identical sequence of nodes."""
     ours, theirs = source.dataset["node"].data, target.dataset["node"].data
     return source is target or (len(ours) == len(theirs) and bool((ours == theirs).all()))
+
+
+def _shared_id(source: Projection, target: Projection) -> str | None:
+    """A column that identifies the rows of one projection, and that the other has too."""
+    shared = source.schema.variables.keys() & target.schema.variables.keys()
+    return next((name for name in (source.id_column, target.id_column) if name in shared), None)
+
+
+def _keys(block: ColumnBlock) -> NDArray[np.uint64]:
+    """Hash each row's id and node. Unrelated catalogues may share ids, but seldom their nodes."""
+    ids = block.columns["id"]
+    ids = ids.astype(np.int64 if ids.dtype.kind in "iu" else object)
+    return pd.util.hash_array(ids) + block.columns["node"].astype(np.uint64)
+
+
+class Twins(NamedTuple):
+    """The results of known rows that may occur in another catalogue, in order of their keys."""
+
+    keys: NDArray[np.uint64]
+    results: dict[str, Any]
+
+
+def _twins(
+    known: ColumnBlocks, left_out: Callable[[ColumnBlock], dict[str, Any]], target: ColumnBlocks
+) -> Twins:
+    """Collect the known rows' own results, for no more rows than the shorter catalogue has."""
+    wanted = np.concatenate([*target.in_order(_keys)]) if target.n_rows < known.n_rows else None
+    parts = list(known.in_order(partial(_keyed, left_out, wanted)))
+    all_keys = np.concatenate([part.keys for part in parts])
+    keys, first, counts = np.unique(all_keys, return_index=True, return_counts=True)
+    first = first[counts == 1]  # a repeated or blank id identifies no row
+    results = {
+        name: np.concatenate([part.results[name] for part in parts])[first]
+        for name in parts[0].results
+    }
+    return Twins(keys[counts == 1], results)
+
+
+def _keyed(
+    left_out: Callable[[ColumnBlock], dict[str, Any]],
+    wanted: NDArray[np.uint64] | None,
+    block: ColumnBlock,
+) -> Twins:
+    keys = _keys(block)
+    kept = slice(None) if wanted is None else np.isin(keys, wanted)
+    return Twins(keys[kept], {name: values[kept] for name, values in left_out(block).items()})
+
+
+def _recognised(by_node: dict[str, Any], twins: Twins, block: ColumnBlock) -> dict[str, Any]:
+    """Look up each row's node, but give a known row the result that leaves it out."""
+    found, keys = _looked_up(by_node, block), _keys(block)
+    positions = np.searchsorted(twins.keys, keys)
+    is_known = np.searchsorted(twins.keys, keys, "right") > positions
+    for name, values in twins.results.items():
+        found[name][is_known] = values[positions[is_known]]
+    return found
 
 
 def _looked_up(by_node: dict[str, Any], block: ColumnBlock) -> dict[str, Any]:
