@@ -85,6 +85,12 @@ def test_however_it_was_saved_a_table_reads_the_same(way, read):
     assert contents(read(SAVED_AS[way])) == ROWS | {"name": names}
 
 
+@pytest.mark.parametrize("names", ["id,g,r", "name,a,b"])
+def test_names_below_a_title_are_not_taken_for_units(names, read):
+    with pytest.raises(arm.ArmillaryError, match=r"Lines 1 and 2 .* could each be its header"):
+        read(f"Table 3, final, v2\n{names}\n1,2,3\n2,3,4\n")
+
+
 def zipped(*contents):
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for number, content in enumerate(contents):

@@ -124,9 +124,10 @@ class _Lines(Piece):
             data, footer = without_footer(data, self.layout)
             labels += footer
         if labels:
+            verb = "is" if len(labels) == 1 else "are"
             warnings.warn(
-                f"In {self.source}, {preview(map(repr, labels))} is left out as a summary of the "
-                "rows or a note on them. To keep such a row, rename it.",
+                f"In {self.source}, {preview(map(repr, labels))} {verb} left out as a summary of "
+                "the rows or a note on them. To keep such a row, rename it.",
                 stacklevel=2,
             )
         return data

@@ -281,7 +281,8 @@ class Header:
             return False
         if len(row.cells) != self.width or row.cells == above.cells:
             return False
-        if self.delimiter == BLANKS and ID_HEADING.fullmatch(row.cells[0]):
+        is_only_id = self.delimiter == BLANKS or not any(map(ID_HEADING.fullmatch, above.cells))
+        if is_only_id and ID_HEADING.fullmatch(row.cells[0]):
             return True
         cells = [row.cells[n] for n in self._numeric(row)]
         names = [
