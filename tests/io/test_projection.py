@@ -98,6 +98,27 @@ def test_a_projection_never_replaces_its_catalogue(sky, tmp_path):
         )
 
 
+@pytest.mark.parametrize("name", ["sky.zarr", "sky.csv"])
+@pytest.mark.parametrize("is_reduced", [False, True])
+def test_a_model_is_never_saved_over_the_table_of_its_fit(tmp_path, name, is_reduced):
+    rows = {column: np.random.default_rng(n).normal(size=40) for n, column in enumerate("abc")}
+    arm.export(arm.ingest(rows, tmp_path / "sky.zarr"), tmp_path / "sky.csv")
+    model = arm.PCA(n_components=2, features="*")
+    model = arm.Reduced(model, arm.SOM(grid=(2, 2))) if is_reduced else model
+    with pytest.raises(arm.ArmillaryError, match="destroy the input"):
+        model.fit(tmp_path / name).save(tmp_path / name, overwrite=True)
+    assert arm.open(tmp_path / name).sizes["row"] == 40
+
+
+@pytest.mark.filterwarnings("ignore:.*is not there")
+def test_an_analysis_of_features_names_the_catalogue_that_is_missing(tmp_path):
+    sky = arm.ingest(np.random.default_rng(0).normal(size=(40, 3)), tmp_path / "sky.zarr")
+    write_projection(arm.SOM(grid=(2, 2)).fit(sky).project(sky), tmp_path / "placed.zarr")
+    shutil.rmtree(tmp_path / "sky.zarr")
+    with pytest.raises(arm.ArmillaryError, match=r"lacks its catalogue.*sky\.zarr"):
+        arm.outliers(tmp_path / "placed.zarr")
+
+
 def test_results_that_lack_their_catalogue_are_written_only_on_request(stored, tmp_path):
     shutil.rmtree(tmp_path / "here/sky.zarr")
     with pytest.warns(UserWarning, match="is not there"):

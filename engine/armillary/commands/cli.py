@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, fields
+from functools import cache
 from typing import Annotated, Any, Literal, NoReturn, get_origin
 
 import typer
@@ -39,7 +40,8 @@ def plain_endings() -> Iterator[None]:
     """Turn errors and signals into a short message and an exit status."""
     try:
         with _logging(), _catching_signals(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            say_once = cache(_say)  # a command may open the same input twice
+            warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
             yield
     except Stopped as stop:
         name = signal.Signals(stop.args[0] - SIGNALLED).name

@@ -28,6 +28,7 @@ from armillary.estimators.storage import STAMP, as_json, load_history, model_dat
 from armillary.estimators.training_data import TrainingData, describe_data, prepare_data
 from armillary.features import FeatureOptions, Features
 from armillary.io.projections import attach
+from armillary.io.sources import linked_paths
 from armillary.options.data import FeatureSettings, Names, Rules
 from armillary.options.models import FitOptions
 from armillary.parallel.block import Block
@@ -261,9 +262,10 @@ class Estimator(
         path : str or path
             Where to write the store.
         overwrite : bool, default=False
-            Whether to replace an existing store.
+            Whether to replace an existing store. The table of the fit is never replaced.
         """
-        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+        dataset, inputs = self.to_dataset(), linked_paths(*self._input_paths)
+        write_store(dataset, path, kind="model", overwrite=overwrite, inputs=inputs)
 
     def to_dataset(self) -> xr.Dataset:
         """Return what `save` writes: the parameters, features, scaling, settings and history."""
@@ -430,6 +432,7 @@ class Estimator(
         self._set_fitted(job.data.features, job.data.scaling, parameters, history, settings)
         self._set_scores(scores)
         self._recorded: dict[str, Any] | None = job.table.recorded
+        self._input_paths = job.table.paths
 
     def _set_fitted(
         self,
@@ -441,6 +444,7 @@ class Estimator(
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
         self._history, self.settings_ = list(history), settings
+        self._input_paths: tuple[str, ...] = ()  # of the fit's table, which `save` must not replace
         self._recorded = None  # the feature options that the catalogue recorded
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
         # With scale="none" all features are divided by one factor, which results must undo.

@@ -59,6 +59,13 @@ class Input:
         return self.catalogue is not None
 
     @property
+    def paths(self) -> tuple[str, ...]:
+        """The files, globs and stores that it was opened from."""
+        from armillary.store.links import source_paths
+
+        return () if self.catalogue is None else tuple(source_paths(self.catalogue))
+
+    @property
     def is_on_gpu(self) -> bool:
         arrays = (variable.data for variable in self.schema.variables.values())
         return any(is_cupy_array(getattr(array, "_meta", array)) for array in arrays)
@@ -175,10 +182,12 @@ def _is(X: Any, module: str, kind: str) -> bool:
 
 def _catalogue(source: Any, name: str | None = None) -> Input:
     from armillary.io import opener
+    from armillary.io.projections import require_catalogue
     from armillary.store import sparse
 
     dataset = opener.open(source)
     if "row" not in dataset.dims:
+        require_catalogue(dataset)
         first = {array.dims[0] for array in dataset.data_vars.values() if array.dims}
         if len(first) != 1 or dataset.attrs.get("kind") == "model":
             raise ArmillaryError(

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from armillary.estimators.inputs import Input, accept
 from armillary.features import Features
+from armillary.io.sources import linked_paths
 from armillary.store.atomic import PathLike
 from armillary.store.stores import write_store
 
@@ -18,6 +19,8 @@ class Wrapper(BaseEstimator, ABC):
 
     Its store is that of the map, with the other step nested in it (`storage.Nested`).
     """
+
+    _input_paths: tuple[str, ...] = ()
 
     def fit(
         self,
@@ -41,7 +44,9 @@ class Wrapper(BaseEstimator, ABC):
         self
         """
         self.check_settings()
-        self._fit(accept(X, sample_weight=sample_weight, errors=errors, limits=limits), checkpoint)
+        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
+        self._fit(table, checkpoint)
+        self._input_paths = table.paths
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -52,9 +57,10 @@ class Wrapper(BaseEstimator, ABC):
         path : str or path
             Where to write the store.
         overwrite : bool, default=False
-            Whether to replace an existing store.
+            Whether to replace an existing store. The table of the fit is never replaced.
         """
-        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite)
+        inputs = linked_paths(*self._input_paths)
+        write_store(self.to_dataset(), path, kind="model", overwrite=overwrite, inputs=inputs)
 
     @property
     def features_(self) -> Features:

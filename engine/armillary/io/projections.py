@@ -94,7 +94,8 @@ def catalogue_of(placed: xr.Dataset) -> xr.Dataset:
     """The catalogue's columns without the results, under their original names."""
     results = placed[[name for name in placed.attrs["results"] if name in placed.variables]]
     columns, ours = placed.drop_vars(list(results.variables)), {*results.variables, *results.dims}
-    columns.attrs, theirs = {}, {*columns.variables, *columns.dims}
+    columns.attrs = {key: placed.attrs[key] for key in placed.attrs.keys() & {"lost_catalogue"}}
+    theirs = {*columns.variables, *columns.dims}
     columns = _renamed(columns, {f"{PREFIX}{n}": str(n) for n in ours if f"{PREFIX}{n}" in theirs})
     columns.encoding = {"source": source_name(placed)}
     if (tag := ModelTag.of(placed)) and tag.has_new_record:
@@ -165,10 +166,10 @@ def _has_stored_rows(placed: xr.Dataset) -> bool:
 
 
 def require_catalogue(placed: xr.Dataset, advice: str = "") -> None:
-    """Refuse to write results whose catalogue is missing, since their rows have no ids."""
+    """Refuse a projection whose catalogue is missing."""
     if place := placed.attrs.get("lost_catalogue"):
         raise ArmillaryError(
-            f"{source_name(placed)} lacks its catalogue, so its rows would have no ids. "
+            f"{source_name(placed)} lacks its catalogue, which holds its rows' ids and features. "
             f"Put the catalogue back at {place}{advice}."
         )
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -48,9 +49,10 @@ def write_store(
     kind: str,
     overwrite: bool = False,
     provenance: Provenance = None,
+    inputs: Iterable[PathLike] = (),
 ) -> None:
-    """Store a Dataset, whole or not at all. Lazy blocks are computed once, in parallel."""
-    with replacing(path, overwrite, source_paths(dataset)) as draft:
+    """Store a Dataset, whole or not at all, and never over its own sources or other `inputs`."""
+    with replacing(path, overwrite, chain(source_paths(dataset), inputs)) as draft:
         write_group(stamped(dataset, kind, provenance), draft)
 
 
