@@ -16,7 +16,7 @@ from armillary.estimators.scan import Scanner, ScanStats
 from armillary.estimators.variable_genes import highest
 from armillary.features import FeatureOptions
 from armillary.features.definition import Feature, Features, Source
-from armillary.features.expression import Column, leaves_of, names_of
+from armillary.features.expression import names_of
 from armillary.features.extractor import Deriver, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
@@ -271,11 +271,7 @@ def describe_data(data: TrainingData) -> str:
 
 
 def _describe_reading(item: Feature, features: Features) -> str:
-    leaves = leaves_of(item.tree, reduced=False)
-    names = [
-        one.name if isinstance(one, Column) else one.names[item.element or 0] for one in leaves
-    ]
-    names = names or names_of(item.tree)[:1]  # the first column stands for a reduced vector
+    names = item.columns or names_of(item.tree)[:1]  # the first column stands for a reduced vector
     parts = [part for name in names for part in _describe_source(features.sources[name])]
     if item.transform == "asinh":
         parts.append(f"asinh(x / {item.softening:.4g})")

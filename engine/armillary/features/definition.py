@@ -71,6 +71,12 @@ class Feature(NamedTuple):
     softening: float = 1.0  # of asinh
     element: int | None = None  # its position, if the tree is a vector that several features share
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it reads, but for those that only a reduction reads."""
+        leaves = leaves_of(self.tree, reduced=False)
+        return [n.name if isinstance(n, Column) else n.names[self.element or 0] for n in leaves]
+
 
 @dataclass(frozen=True)
 class Features:
