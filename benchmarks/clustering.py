@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from benchmarks import datasets
+from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
@@ -32,26 +33,80 @@ YEAST_SERIES = ["alpha*", "cdc15_*", "cdc28_*", "elu*"]
 YEAST_PERIODS = ["alpha=50:80", "cdc15=90:130", "cdc28=70:100"]
 
 
+def components_of(name):
+    """30 components of the 2,000 most variable genes, prepared by scanpy."""
+    import scanpy as sc
+
+    cells = sc.read_h5ad(datasets.public(f"expression/{name}.h5ad"))
+    sc.pp.filter_genes(cells, min_cells=3)
+    sc.pp.normalize_total(cells, target_sum=1e4)
+    sc.pp.log1p(cells)
+    sc.pp.highly_variable_genes(cells, n_top_genes=2000, subset=True)
+    genes = np.minimum(scale(cells.X.toarray()), 10)
+    return sc.pp.pca(genes, 30, svd_solver="randomized"), cells.obs["label"]
+
+
+def spleen():
+    """FlowSOM's example: seven compensated markers, and the manual gates."""
+    import flowio
+
+    file = flowio.FlowData(str(datasets.public("cytometry/flowsom_68983.fcs")))
+    events = np.reshape(file.events, (-1, file.channel_count)).astype(float)
+    count, *spill = file.text["spill"].split(",")
+    channels = [file.pnn_labels.index(name) for name in spill[: int(count)]]
+    matrix = np.array(spill[int(count) :], float).reshape(int(count), -1)
+    events[:, channels] = events[:, channels] @ np.linalg.inv(matrix)
+    names = ["CD8", "TCRyd", "TCRb", "NK1/1", "CD4", "CD19", "CD3"]
+    gates = pd.read_csv(datasets.public("cytometry/flowsom_68983_gates.csv"), header=None)[0]
+    rows = scale(np.arcsinh(events[:, [*map(file.pns_labels.index, names)]] / 150))
+    return rows, gates.where(gates != "Unlabeled")
+
+
 def labelled_sets():
+    """Yield each table's name, rows and labels. The default was chosen on the first six."""
     olive = pd.read_csv(datasets.public("classic/olive_oils.csv"))
     oil = pd.read_csv(datasets.public("classic/oil_flow.csv"))
     small = pd.read_csv(datasets.public("expression/pbmc3k_pca50.csv"))
     large = pd.read_csv(datasets.public("expression/pbmc68k_reduced_pca50.csv"))
-    yield "olive areas", scale(olive.drop(columns=["region", "area"])), olive["area"]
-    yield "oil flow", scale(oil.drop(columns="class")), oil["class"]
-    yield "PBMC3k", small.filter(like="PC_").to_numpy()[:, :9], small["cluster"]
-    yield "PBMC68k", large.filter(like="PC_").to_numpy(), large["cell_type"]
-    # These had no part in the choice of NEC's method and settings.
+    marrow = pd.read_csv(datasets.public("cytometry/samusik_2000.csv"))
     digits, tumours = load_digits(), load_breast_cancer()
     atlas = pd.read_parquet(datasets.public("survey/vst_atlas_wise_classes.parquet"))
     atlas = atlas.sample(2000, random_state=0)
     files = sorted(datasets.public("survey/sdss_dr10_star_galaxy").iterdir())
     sdss = pd.concat(pd.read_csv(file, skiprows=[1], na_values=-9999) for file in files)
     sdss = sdss.dropna().sample(2000, random_state=0)
-    yield "digits", digits.data, pd.Series(digits.target)
+    yield "PBMC3k, 30", *components_of("pbmc3k_raw")
+    yield "PBMC3k, 9", small.filter(like="PC_").to_numpy()[:, :9], small["cluster"]
+    yield "Samusik", marrow.drop(columns="label").to_numpy(), marrow["label"]
+    yield "olive areas", scale(olive.drop(columns=["region", "area"])), olive["area"]
     yield "tumours", scale(tumours.data), pd.Series(tumours.target)
-    yield "ATLAS", atlas.drop(columns="class").to_numpy(), atlas["class"]
     yield "SDSS", scale(sdss.loc[:, "psfMag_r":"mRrCc_r"]), sdss["#class"]
+    yield "sorted PBMC", *components_of("pbmc_facs_raw")
+    yield "PBMC68k", large.filter(like="PC_").to_numpy(), large["cell_type"]
+    yield "spleen", *spleen()
+    yield "oil flow", scale(oil.drop(columns="class")), oil["class"]
+    yield "digits", digits.data, pd.Series(digits.target)
+    yield "ATLAS", atlas.drop(columns="class").to_numpy(), atlas["class"]
+
+
+def judged(truth, labels):
+    """The adjusted Rand index, the mean F1 of classes matched one to one, and the count."""
+    known = truth >= 0
+    counts = pd.crosstab(truth[known], labels[known]).to_numpy()
+    f1 = 2 * counts / (counts.sum(0) + counts.sum(1)[:, None])
+    matched = f1[linear_sum_assignment(f1, maximize=True)].sum() / len(f1)
+    return adjusted_rand_score(truth[known], labels[known]), matched, len(np.unique(labels))
+
+
+def leiden(rows, resolutions):
+    """Yield scanpy's clusters at each resolution, on its default graph of 15 neighbours."""
+    import scanpy as sc
+
+    cells = sc.AnnData(np.asarray(rows, np.float32))
+    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn" if len(rows) < 50_000 else None)
+    for resolution in resolutions:
+        sc.tl.leiden(cells, resolution, flavor="igraph", n_iterations=2)
+        yield cells.obs["leiden"].cat.codes.to_numpy()
 
 
 def scores(rows, truth):

@@ -1,6 +1,6 @@
 """The clusters of a projection: finding them, comparing them with labels, and their profiles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,7 @@ def cluster(
     method: str | None = None,
     connected: bool | None = None,
     tree: Any = None,
+    names: Mapping[Any, str] | Sequence[str] | None = None,
 ) -> xr.Dataset:
     """Group the nodes of a map into clusters, and label each row with its cluster.
 
@@ -56,6 +57,7 @@ def cluster(
     -------
     xarray.Dataset
         The projection with the result `cluster`, which is −1 for rows without a node.
+        Named clusters add the result `cluster_name`.
 
     Examples
     --------
@@ -81,7 +83,8 @@ def cluster(
                 "Leave out either the tree or that setting."
             )
         found = NEC(load(placed), n_clusters, threshold, **settings).fit(placed).tree_
-    return with_clusters(placed, found.choosing(n_clusters, threshold))
+    found = found.choosing(n_clusters, threshold)
+    return with_clusters(placed, found if names is None else found.naming(names))
 
 
 def tree_in(clustered: Any) -> ClusterTree:
@@ -186,6 +189,8 @@ def overview(clustered: Any, match: Agreement | None = None) -> pd.DataFrame:
     """Each cluster's number of nodes, its share of the weight, and any best matching label."""
     tree = tree_in(clustered)
     table = pd.DataFrame({"nodes": np.bincount(tree.cut()), "share": tree.shares()})
+    if tree.names is not None:
+        table.insert(0, "name", tree.cluster_names())
     return (table.join(match.matches) if match else table).reset_index(names="cluster")
 
 

@@ -28,6 +28,8 @@ STEPS: tuple[type[Command], ...] = (
     fit.FitHierarchy,
     project.Project,
     cluster.Cluster,
+    cluster.Markers,
+    cluster.Proportions,
     cluster.Enrich,
     analyze.Summarize,
     analyze.Compare,

@@ -1,21 +1,24 @@
-"""The commands for clusters and time courses: `cluster`, `enrich` and `series`."""
+"""The commands for clusters and time courses: `cluster`, `markers`, `enrich` and others."""
 
 from typing import Any
 
 import armillary
+from armillary.commands.analyze import Analysis
 from armillary.commands.base import Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_records, as_text
 from armillary.errors import OptionError
 from armillary.options.analysis import (
     ClusterOptions,
     EnrichOptions,
+    MarkerOptions,
     PeriodicityOptions,
+    ProportionOptions,
     SeriesFeatureOptions,
 )
 from armillary.options.base import changed, option
 from armillary.options.data import TableOptions
 
-LISTED_PLATEAUS, LISTED_DISCOVERIES = 5, 20
+LISTED_PLATEAUS, LISTED_MARKERS, LISTED_DISCOVERIES = 5, 5, 20
 
 
 class Cluster(Writer, shares=[ClusterOptions]):
@@ -67,6 +70,44 @@ class Cluster(Writer, shares=[ClusterOptions]):
             lines = match.table.rename(columns={"cluster": "(cluster)"})
             summary["contingency"] = as_records(lines.reset_index())
         return summary
+
+
+class Markers(Analysis, shares=[MarkerOptions]):
+    """Rank the features that set each cluster apart.
+
+    Each cluster is compared with all other rows by Welch's t-test. The best five of each are
+    printed. With --output, all are written to a table, such as a .csv file. The clusters were
+    chosen to differ, so the p-values are too small, and serve only to rank.
+    """
+
+    command = "markers"
+
+    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
+
+    def act(self) -> str:
+        table = armillary.markers(self.placed, **self.keywords(MarkerOptions))
+        if self.output:
+            self.save(table)
+        best = table.groupby("cluster").head(self.count or LISTED_MARKERS)
+        shown = best.drop(columns=["score", "p"]).round(2).assign(q=best["q"].map("{:.1e}".format))
+        facts = {"clusters": table["cluster"].nunique(), "saved_in": self.output}
+        return as_text(facts | {"best": as_records(shown)})
+
+
+class Proportions(Analysis, shares=[ProportionOptions]):
+    """Tabulate the share of each sample's rows that lies in each cluster.
+
+    The output is a table, such as a .csv file, with a line for each sample and a column for each
+    cluster. Clusters that have the same name are added together.
+    """
+
+    command = "proportions"
+
+    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
+
+    def act(self) -> str:
+        table = armillary.proportions(self.placed, **self.keywords(ProportionOptions))
+        return self.show(table.rename(columns=str).reset_index())
 
 
 class Enrich(Writer, shares=[EnrichOptions]):

@@ -27,6 +27,42 @@ class ClusterOptions(NECOptions):
         metavar="STORE",
         role="input",
     )
+    names: Sequence[str] | Any = option(
+        "A name for a cluster, such as '3=B cells'. In Python, a dict from clusters to names, or a "
+        "list with a name for each. Rows keep their names when the tree is cut again.",
+        key="name",
+        metavar="CLUSTER=NAME",
+        parse=parsers.names,
+        text_type=list[str],
+    )
+
+
+@group("Clusters and rows")
+class ClusterRowOptions:
+    n_clusters: int | None = option(
+        "Cut the tree into this many clusters.", automatic="the stored cut", key="clusters", least=1
+    )
+    where: str | None = condition("Count only the rows that meet a condition, such as 'selected'.")
+
+
+@group("Markers")
+class MarkerOptions(ClusterRowOptions):
+    count: int | None = option(
+        "The number of features to list for each cluster.", automatic="all", least=1
+    )
+
+
+@group("Samples")
+class ProportionOptions(ClusterRowOptions):
+    by: Names = option(
+        "The column that tells the samples apart, such as 'file'. Further columns, such as a "
+        "sample's condition, are listed beside it.",
+        metavar="COLUMN",
+    )
+    counts: bool = option("Give the numbers of rows in place of their shares.", False)
+    weights: str | None = option(
+        "A column or expression that gives the weight of each row.", metavar="COLUMN"
+    )
 
 
 @group("Enrichment")

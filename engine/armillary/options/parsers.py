@@ -39,6 +39,13 @@ def centres(texts: list[str]) -> dict[str, str]:
     return by_map
 
 
+def names(texts: list[str]) -> dict[str, str]:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise ValueError(f"is {wrong[0]!r}. Give CLUSTER=NAME, as in '3=B cells'.")
+    pairs = (text.split("=", 1) for text in texts)
+    return {cluster.strip(): name.strip() for cluster, name in pairs}
+
+
 def priors(texts: list[str]) -> str | dict[str, float]:
     if texts == ["equal"]:
         return "equal"

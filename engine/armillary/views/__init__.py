@@ -19,6 +19,7 @@ from armillary.views.plots.curves import andrews_curves, parallel_coordinates
 from armillary.views.plots.hierarchy import hierarchy
 from armillary.views.plots.layouts import layout_errors, layout_mesh, lifted_tour, residual_variance
 from armillary.views.plots.maps import map
+from armillary.views.plots.markers import markers
 from armillary.views.plots.node_statistics import node_statistic
 from armillary.views.plots.prototypes import component_planes, glyphs, history
 from armillary.views.plots.rows import profile, selected, strangest, table
@@ -53,6 +54,7 @@ __all__ = [
     "lifted_tour",
     "loadings",
     "map",
+    "markers",
     "node_statistic",
     "noise_against_signal",
     "parallel_coordinates",

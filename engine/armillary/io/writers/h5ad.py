@@ -153,6 +153,8 @@ def _columns_and_matrices(
         column = table[name].combine_chunks()
         if pa.types.is_fixed_size_list(column.type):
             matrices[key] = _matrix(column)
+        elif name == "cluster" and name in results:
+            columns[key] = _clusters(column)
         else:
             columns[key] = _annotation(column)
     return columns, matrices
@@ -164,10 +166,17 @@ def _matrix(column: pa.FixedSizeListArray) -> NDArray[Any]:
     return pd.DataFrame(held, np.flatnonzero(present)).reindex(range(len(column))).to_numpy()
 
 
+def _clusters(column: pa.Array) -> pd.Categorical:
+    """Convert cluster numbers to categories of text in numeric order, as scanpy's own are."""
+    codes = column.fill_null(-1).to_numpy()
+    labels = pd.Index([*map(str, range(codes.max(initial=-1) + 1))])
+    return pd.Categorical.from_codes(codes, labels).remove_unused_categories()
+
+
 def _annotation(column: pa.Array) -> Any:
     """Convert text to categories, and integers and booleans with nulls to nullable types."""
     if pa.types.is_string(column.type):
-        return pd.Categorical(column.to_pandas())
+        return pd.Categorical(column.to_pandas().replace("", None))
     if column.null_count and not pa.types.is_floating(column.type):
         return pd.array(column.to_pylist())
     return column.to_numpy(zero_copy_only=False)

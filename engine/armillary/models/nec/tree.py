@@ -1,6 +1,6 @@
 """The cluster tree of a map's nodes, which can be cut anywhere without the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,11 +19,11 @@ from armillary.models.geometry import Indices
 from armillary.options.models import NECOptions
 from armillary.stats.moments import Floats
 
-CLUSTER = "cluster"
+CLUSTER, NAME = "cluster", "cluster_name"
 MAX_SEEDS = 128
 TREE = Nested(
     "clustering",
-    unprefixed=("cluster", "cluster_weight", "linkage", "node", "merge", "merge_field"),
+    unprefixed=(CLUSTER, NAME, "cluster_weight", "linkage", "node", "merge", "merge_field"),
 )
 
 
@@ -37,6 +37,7 @@ class ClusterTree:
     connected: bool
     n_clusters: int = 1  # of the chosen cut
     supported: tuple[int, ...] = (1,)  # the numbers of clusters that the evidence supports
+    names: NDArray[np.object_] | None = None  # (node,) "" if unnamed. They outlast a new cut.
 
     @classmethod
     def of(cls, merges: Sequence[tuple[int, int, float]], weight: Floats, *settings: Any) -> Self:
@@ -88,6 +89,33 @@ class ClusterTree:
         """Return each cluster's share of the rows' weight."""
         return np.bincount(self.cut(n_clusters), self.weight) / self.weight.sum()
 
+    def naming(self, names: Mapping[Any, str] | Sequence[str]) -> Self:
+        """Return the tree with names for clusters of the chosen cut. Others keep their names."""
+        if not isinstance(names, Mapping):
+            if isinstance(names, str) or len(names) != self.n_clusters:
+                raise ArmillaryError(
+                    f"Give a list of {self.n_clusters} names, one for each cluster, or a dict from "
+                    "clusters to names."
+                )
+            names = dict(enumerate(names))
+        labels = self.cut()
+        of_nodes = np.full(len(labels), "", object) if self.names is None else self.names.copy()
+        for cluster, name in names.items():
+            if not (str(cluster).isdecimal() and int(cluster) < self.n_clusters):
+                raise ArmillaryError(
+                    f"There is no cluster {cluster!r} to call {name!r}. "
+                    f"The clusters are numbered from 0 to {self.n_clusters - 1}."
+                )
+            of_nodes[labels == int(cluster)] = str(name)
+        return replace(self, names=of_nodes)
+
+    def cluster_names(self, n_clusters: int | None = None) -> NDArray[np.object_]:
+        """Return the name that all nodes of each cluster share, or else an empty text."""
+        labels = self.cut(n_clusters)
+        names = pd.Series("" if self.names is None else self.names, range(len(labels)))
+        by_cluster = names.groupby(labels)
+        return by_cluster.first().where(by_cluster.nunique() == 1, "").to_numpy(object)
+
     @cached_property
     def lineage(self) -> tuple[Indices, Indices]:
         """Each node's cluster in the finest cut, and for each cluster the one that it split from.
@@ -124,14 +152,19 @@ class ClusterTree:
             "cluster_weight": ("node", self.weight),
             "linkage": (("merge", "merge_field"), self.linkage),
         }
+        if self.names is not None:
+            variables[NAME] = "node", self.names
         attrs = facts | {"supported": list(self.supported)}
-        return TREE.store(xr.Dataset(variables, attrs=attrs), model)
+        return TREE.store(
+            xr.Dataset(variables, attrs=attrs), model.drop_vars(NAME, errors="ignore")
+        )
 
     @classmethod
     def from_dataset(cls, model: xr.Dataset) -> Self:
         part = TREE.load(model)
         facts: Any = part.attrs | {"supported": tuple(part.attrs["supported"])}
-        return cls(part["linkage"].values, part["cluster_weight"].values, **facts)
+        names = part[NAME].values.astype(object) if NAME in part else None
+        return cls(part["linkage"].values, part["cluster_weight"].values, **facts, names=names)
 
 
 def count_seeds(weight: Floats) -> int:
@@ -154,20 +187,28 @@ def check_cut(n_clusters: int | None, threshold: float | None) -> None:
 
 
 def with_clusters(projection: xr.Dataset, tree: ClusterTree) -> xr.Dataset:
-    """Add each row's `cluster` to a projection, and the tree to its model."""
+    """Add the rows' `cluster` and any `cluster_name` to a projection, and the tree to its model."""
     model = model_of(projection)
     assert model is not None
     description = {"description": "The row's cluster; -1 if the row has no values"}
     column = xr.Variable("row", row_labels(projection["node"].data, tree.cut()), description)
-    results = projection[projection.attrs["results"]].assign({CLUSTER: column})
+    kept = [name for name in projection.attrs["results"] if name != NAME]
+    results = projection[kept].assign({CLUSTER: column})
+    if tree.names is not None:
+        names = _looked_up(projection["node"].data, np.append(tree.names, ""))
+        results[NAME] = "row", names, {"description": "The name given to the row's cluster"}
     catalogue = catalogue_of(projection)
     return attach(results, catalogue if "row" in catalogue.dims else None, tree.stored_in(model))
 
 
 def row_labels(nodes: Any, node_labels: Any) -> Any:
     """Look up each row's cluster from its node. The result is lazy if `nodes` is."""
-    lookup = np.append(node_labels, -1).astype(np.int32).take
-    return nodes.map_blocks(lookup, dtype=np.int32) if hasattr(nodes, "dask") else lookup(nodes)
+    return _looked_up(nodes, np.append(node_labels, -1).astype(np.int32))
+
+
+def _looked_up(nodes: Any, table: NDArray[Any]) -> Any:
+    is_lazy = hasattr(nodes, "dask")
+    return nodes.map_blocks(table.take, meta=table[:0]) if is_lazy else table.take(nodes)
 
 
 def is_projected_by(projection: xr.Dataset, model: xr.Dataset) -> bool:

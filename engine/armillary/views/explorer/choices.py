@@ -20,6 +20,7 @@ from armillary.views.plots import (
     curves,
     layouts,
     maps,
+    markers,
     node_statistics,
     prototypes,
     rows,
@@ -52,6 +53,7 @@ TOPICS = (
     prototypes,
     components,
     clusters,
+    markers,
 )
 TABLE = "Rows"
 SLIDER_CLUSTERS = 40  # the slider reaches at least this many, if the tree has them

@@ -207,7 +207,7 @@ class ClusterMap(MapView):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         node, (tree, count) = self.node_at(scene, window, x, y), _cut_of(scene)
-        return node and _cluster(scene, int(tree.cut(count)[node.node]))
+        return node and selected_cluster(scene, int(tree.cut(count)[node.node]))
 
 
 @dataclass(frozen=True)
@@ -248,7 +248,7 @@ class Dendrogram(View):
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         edges, owners = self._leaves(*_cut_of(scene))
         hit = owners[(edges[:, 0] <= x) & (x < edges[:, 1])]
-        return _cluster(scene, int(hit[0])) if len(hit) else None
+        return selected_cluster(scene, int(hit[0])) if len(hit) else None
 
     @staticmethod
     def _leaves(tree: ClusterTree, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -342,7 +342,7 @@ class Prototype(View):
         )
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        return _cluster(scene, self.cluster)
+        return selected_cluster(scene, self.cluster)
 
 
 @dataclass(frozen=True)
@@ -411,7 +411,7 @@ class Contingency(View):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         is_on = 0 <= round(-y) < len(self._shown(self._agreement(scene)))
-        return _cluster(scene, round(-y)) if is_on else None
+        return selected_cluster(scene, round(-y)) if is_on else None
 
     @staticmethod
     def _agreement(scene: Scene) -> Agreement:
@@ -430,7 +430,7 @@ def _cut_of(scene: Scene) -> tuple[ClusterTree, int]:
     return tree, tree.count(scene.n_clusters)
 
 
-def _cluster(scene: Scene, cluster: int) -> Cluster:
+def selected_cluster(scene: Scene, cluster: int) -> Cluster:
     tree, count = _cut_of(scene)
     is_member = tree.cut(count) == cluster
     heaviest = int(np.argmax(tree.weight * is_member))

@@ -1,0 +1,133 @@
+"""The dot plot of clusters against the features that set them apart."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Unpack
+
+import holoviews as hv
+import numpy as np
+
+from armillary.analysis.clusters import tree_in
+from armillary.analysis.markers import marker_statistics
+from armillary.errors import ArmillaryError, preview
+from armillary.features.options import listed
+from armillary.stats.moments import Floats, ratio
+from armillary.views.data.atlas import Atlas
+from armillary.views.data.spaces import Window
+from armillary.views.plots.base import ViewOptions, documented, feature_labels, plot, scene_of
+from armillary.views.plots.clusters import GRID, MAX_PROTOTYPES, selected_cluster
+from armillary.views.plots.menu import MenuEntry, NameList
+from armillary.views.render import palettes
+from armillary.views.render.picture import Line, Marks, Picture, Scale, Text
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import Clicked, View, padded
+
+PER_CLUSTER = 3
+MAX_LABEL = 24  # characters
+FOOTING, LETTER, FEATURE_WIDTH, MAX_DOT = 72, 6.6, 14, 22  # pixels
+
+
+@documented
+def markers(
+    placed: Any,
+    features: str | Sequence[str] | None = None,
+    n_clusters: int | None = None,
+    **options: Unpack[ViewOptions],
+) -> hv.Overlay:
+    """Draw a dot plot of clusters against their markers.
+
+    A dot's area is the share of the cluster's values that are above 0. Its colour is their mean,
+    from the lowest of any cluster (0) to the highest (1).
+
+    Parameters
+    ----------
+    {placed}
+    features : str or list of str, optional
+        The features to show. By default, the three best of each cluster in `armillary.markers`.
+    n_clusters : int, optional
+        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+    {options}
+
+    {returns}
+
+    Examples
+    --------
+    {som}
+    >>> plot = views.markers(placed, n_clusters=4)
+    """
+    scene = replace(scene_of(placed, options), n_clusters=n_clusters)
+    height = 22 * min(tree_in(scene.atlas).count(n_clusters), MAX_PROTOTYPES) + FOOTING + 30
+    return plot(DotPlot(tuple(listed(features))), scene, options, (860, height))
+
+
+def menu(atlas: Atlas) -> Iterator[MenuEntry]:
+    if atlas.model is not None:
+        yield MenuEntry("Markers", DotPlot, cuts_tree=True, features=NameList("the best"))
+
+
+class _Dots(NamedTuple):
+    clusters: list[str]
+    features: list[str]
+    shares: Floats  # (cluster, feature)
+    levels: Floats  # from 0 to 1 for each feature
+
+
+@dataclass(frozen=True)
+class DotPlot(View):
+    """A line of dots for each cluster. A click selects a cluster."""
+
+    features: tuple[str, ...] = ()
+    zooms = False
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        dots = self._dots(scene, width)
+        margin = round(LETTER * max(map(len, dots.clusters))) + 12
+        size = max(width - margin - 6, 1), max(height - FOOTING - 6, 1)
+        inner = Window((-0.5, len(dots.features) - 0.5), (0.5 - len(dots.clusters), 0.5), *size)
+        return padded(inner, width, height, margin, FOOTING)
+
+    def draw(self, scene: Scene, window: Window) -> Picture:
+        (clusters, features, shares, levels), (across, up) = (
+            self._dots(scene, window.width),
+            window.pixel,
+        )
+        palette, diameter = palettes.COUNTS, min(0.9 / across, 0.9 / up, MAX_DOT)
+        colors = np.array(palette)[np.rint(levels * (len(palette) - 1)).astype(int)]
+        note = "a dot's area is the share of values above 0; the largest is 100%"
+        if tree_in(scene.atlas).count(scene.n_clusters) > len(clusters):
+            note += f"; only the first {len(clusters)} clusters"
+        rules = [[(-0.5, -at), (len(features) - 0.5, -at)] for at in range(len(clusters))]
+        return Picture(window, keys=(Scale("relative mean", 0, 1, palette),), note=note).adding(
+            Line.strokes(rules, GRID),
+            *(
+                Marks(np.array([(x, -y)], float), str(colors[y, x]), diameter * share**0.5)
+                for (y, x), share in np.ndenumerate(shares)
+                if share > 0
+            ),
+            *(Text(-0.5 - 6 * across, -at, label, "right") for at, label in enumerate(clusters)),
+            *feature_labels(features, 0.5 - len(clusters), window),
+        )
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
+        is_on = 0 <= round(-y) < len(self._dots(scene, window.width).clusters)
+        return selected_cluster(scene, round(-y)) if is_on else None
+
+    def _dots(self, scene: Scene, width: int) -> _Dots:
+        found, names = marker_statistics(scene.atlas.projection, scene.n_clusters)
+        if unknown := set(self.features).difference(names):
+            raise ArmillaryError(
+                f"The model has no feature {preview(sorted(unknown))}. It has {preview(names)}."
+            )
+        scores = found["score"][:MAX_PROTOTYPES]
+        each = np.clip((width - 100) // (FEATURE_WIDTH * len(scores)), 1, PER_CLUSTER)
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :each].ravel()
+        shown = [*map(names.index, self.features)] or list(dict.fromkeys(best.tolist()))
+        means, shares = (found[key][: len(scores), shown] for key in ("mean", "share"))
+        above = np.nan_to_num(means - np.fmin.reduce(means))
+        given = tree_in(scene.atlas).cluster_names(scene.n_clusters)[: len(scores)]
+        return _Dots(
+            [f"{name[:MAX_LABEL]} {at}".strip() for at, name in enumerate(given)],
+            [names[at] for at in shown],
+            shares,
+            ratio(above, above.max(0), 0),
+        )
