@@ -50,6 +50,8 @@ def test_dates_compare_as_datetimes_do_however_they_are_spelled(spelling):
         ("day == '01/03/2025'", ["01/03/2025", "03/01/2025"], [0]),
         ("day == '1/3/25'", ["1/3/25", "3/1/25"], [0]),
         ("day != '2024-01-31'", ["31.1.2024", "batch 2", "control"], [1, 2]),
+        ("day > '9:45'", ["9:30", "10:15", "1:00 PM", "12:10 am", "", "NA"], [1, 2]),
+        ("day < '-10:30:00'", ["-20:00:00", "-00:30:00.5", "+05:00:00", "-10:30:01"], [0, 3]),
         ("day > 'M31'", ["M13", "M33"], [1]),
     ],
 )
@@ -67,6 +69,7 @@ def test_conditions_on_text(where, day, expected):
         ("day > '2024-01-31'", ["2024-02-30"], "'2024-02-30' is not a date"),
         ("day > 'Jan 2024'", ["2024-02-01"], "'Jan 2024' is not a date"),
         ("mdy(day) > '2024-01-31'", ["31/01/2024"], "other order"),
+        ("day > '9:45'", ["10.15"], "'10.15' is not a time"),
     ],
 )
 def test_what_is_not_one_date_stops(where, day, message):
@@ -77,6 +80,22 @@ def test_what_is_not_one_date_stops(where, day, message):
 def test_a_stated_order_holds_in_every_block():
     day = ["02/01/2024", "01/03/2024", "31/01/2024"]
     assert rows("dmy(day) >= '2024-01-31'", chunks=1, day=day) == [1, 2]
+
+
+@pytest.mark.parametrize("chunks", [None, 1, 2])
+def test_the_order_of_day_and_month_is_judged_from_the_whole_column(chunks):
+    day = ["02/01/2024", "", "01/03/2024", "31/01/2024"]
+    assert rows("day >= '2024-01-31'", chunks, day=day) == [2, 3]
+    assert rows("day in ('2024-03-01', '2024-02-01')", chunks, day=day) == [2]
+    with pytest.raises(arm.ArmillaryError, match="different orders"):
+        rows("day > '2024-01-31'", chunks, day=[*day, "01/31/2024"])
+
+
+def test_ingest_judges_the_order_of_day_and_month_from_all_files(tmp_path):
+    for number, day in enumerate(["02/01/2024", "01/03/2024", "01/31/2024"]):
+        (tmp_path / f"{number}.csv").write_text(f"day,x\n{day},{number}\n")
+    kept = arm.ingest(tmp_path / "*.csv", tmp_path / "t.zarr", where="day > '2024-01-15'")
+    assert kept["x"].values.tolist() == [0, 2]
 
 
 def test_ingest_and_fit_select_by_date(tmp_path):

@@ -1,7 +1,7 @@
 """Evaluates arithmetic and conditions, and propagates errors and limits through them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
@@ -219,26 +219,35 @@ COMPARE = {
 }
 
 
-def holds(condition: Node, lookup: Lookup) -> NDArray[np.bool_]:
-    """Where a condition is true. A comparison with a missing value is neither true nor false."""
-    return _truth(condition, lookup) == TRUE
+def holds(
+    condition: Node, lookup: Lookup, date_examples: Mapping[str, str] = {}
+) -> NDArray[np.bool_]:
+    """Where a condition is true. A comparison with a missing value is neither true nor false.
+
+    `date_examples` gives, by column, a date from any block that shows the order of day and month.
+    """
+    return _truth(condition, lookup, date_examples) == TRUE
 
 
-def _truth(node: Node, lookup: Lookup) -> Any:
+def _truth(node: Node, lookup: Lookup, examples: Mapping[str, str]) -> Any:
     if not (isinstance(node, Call) and is_condition(node)):
-        return _truth(Call("!=", (node, 0)), lookup)
+        return _truth(Call("!=", (node, 0)), lookup, examples)
     if node.operator in ("and", "or"):
         join = np.minimum if node.operator == "and" else np.maximum
-        return reduce(join, (_truth(part, lookup) for part in node.operands))
+        return reduce(join, (_truth(part, lookup, examples) for part in node.operands))
     if node.operator == "not":
-        return -_truth(node.operands[0], lookup)
+        return -_truth(node.operands[0], lookup, examples)
     operands = [calculate(part, lookup) for part in node.operands]
     if node.operator == "isnull":
         values = operands[0].values
         blank = values == "" if np.asarray(values).dtype.kind in "OUT" else None
         return np.where(either(_unknown(operands[0]), blank), TRUE, FALSE)
     if _are_dates(node.operator, *(operand.values for operand in operands)):
-        return _compare_dates(node, *operands)
+        columns = (part.name for part in node.operands if isinstance(part, Column))
+        return _compare_dates(node, [examples[c] for c in columns if c in examples], *operands)
+    if node.operator not in ("==", "!=") and any(map(dates.is_clock, node.operands)):
+        # As text, 9:30 would come after 10:15, and -20:00 after -10:00.
+        operands = [one._replace(values=dates.as_hours(one.values)) for one in operands]
     return _compare(node.operator, *operands)
 
 
@@ -265,13 +274,13 @@ def _are_dates(sign: str, *operands: Any) -> bool:
     return all(map(dates.has_digit, quoted)) and any(map(dates.is_date, chain(quoted, cells)))
 
 
-def _compare_dates(node: Call, left: Measured, right: Measured) -> Any:
+def _compare_dates(node: Call, examples: list[str], left: Measured, right: Measured) -> Any:
     """Compare dates. Stop if reading the day or the month first gives different answers."""
     sign, sides = node.operator, [left.values, right.values]
     # A column of labels may hold dates among other things, which are simply not equal to them.
     are_labels = sign in ("==", "!=") and all(np.asarray(side).dtype.kind != "M" for side in sides)
     answers = []
-    for a, b in dates.readings(sides, strict=not are_labels):
+    for a, b, *_ in dates.readings([*sides, *examples], strict=not are_labels):
         answer = _compare(sign, left._replace(values=a), right._replace(values=b))
         if are_labels:
             answer = np.where(answer == UNKNOWN, _compare(sign, left, right), answer)

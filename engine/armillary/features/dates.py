@@ -22,6 +22,8 @@ _DAYS = (
 )
 _TIME = r"(?P<hour>\d\d?)(?P<rest>(?::[\d.]+)*)\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|[-+][\d:]+)?"
 _DATE = re.compile(rf"(?i)\s*(?P<day>{'|'.join(_DAYS)})(?:[T, ]+{_TIME})?\s*")
+_DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}")
+_CLOCK = re.compile(r"(?i)\s*([-+−]?)(\d+):(\d\d)(?::(\d\d(?:\.\d*)?))?\s*([ap]m)?\s*")
 _DIGIT = re.compile(r"\d")
 
 
@@ -40,6 +42,45 @@ def is_ambiguous(cell: object) -> bool:
 
 def has_digit(cell: object) -> bool:
     return isinstance(cell, str) and bool(_DIGIT.search(cell))
+
+
+def is_clock(cell: object) -> bool:
+    """Whether a cell is a time of day, a duration or an angle, such as 9:30 or -05:12:30.5."""
+    return isinstance(cell, str) and bool(_CLOCK.fullmatch(cell))
+
+
+def as_hours(operand: Any) -> Any:
+    """Cells such as 9:30 as numbers of hours (or degrees), with NaN for words and blanks."""
+    cells = np.ravel(operand).tolist()
+    hours = {cell: _hours(cell) for cell in dict.fromkeys(cells)}
+    return np.reshape([hours[cell] for cell in cells], np.shape(operand))
+
+
+def _hours(cell: Any) -> float:
+    if not has_digit(cell):
+        return np.nan
+    if not (found := _CLOCK.fullmatch(cell)):
+        raise ArmillaryError(f"{cell!r:.60} is not a time or an angle. Write it as '09:30:00'.")
+    sign, whole, minutes, seconds, half = found.groups()
+    hours = int(whole) % 12 + 12 * (half.lower() == "pm") if half else int(whole)
+    size = hours + int(minutes) / 60 + float(seconds or 0) / 3600
+    return size if sign in "+" else -size
+
+
+def example_of_order(blocks: Iterable[Any]) -> str | None:
+    """Find a date, such as 31/01/2024, that shows whether a column has the day or the month first.
+
+    The search ends at the first block that holds only other text, or dates of another form.
+    """
+    for block in blocks:
+        cells = [cell for cell in dict.fromkeys(np.ravel(block).tolist()) if cell]
+        dated = [found for cell in cells if (found := _DAY_AND_MONTH.match(str(cell)))]
+        if cells and not dated:
+            return None
+        for found in dated:
+            if max(map(int, found.groups())) > len(_MONTHS) and is_valid(found.string):
+                return found.string
+    return None
 
 
 def readings(

@@ -1,6 +1,6 @@
 """Evaluates columns, a condition and row weights on the arrays of one block."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
-from armillary.features.algebra import Lookup, calculate, holds, plain_values
+from armillary.features import dates
+from armillary.features.algebra import COMPARE, Lookup, calculate, holds, plain_values
 from armillary.features.definition import Source
 from armillary.features.expression import (
     Call,
@@ -21,7 +22,7 @@ from armillary.features.expression import (
     numbers_of,
 )
 from armillary.features.measured import Measured, either
-from armillary.features.schema import Schema
+from armillary.features.schema import Schema, kind_of
 from armillary.features.sources import Arrays, SourceReader
 from armillary.stats.additive import SumDict
 from armillary.stats.sentinels import WIDE, Extremes, refuse
@@ -82,6 +83,9 @@ class Query:
         own = [name for reader in self._readers.values() for name in reader.variables]
         self.variables = list(dict.fromkeys(own + (normalizer.variables if normalizer else [])))
         self._checks = self._plan_checks(schema)
+        self.date_examples = date_examples(
+            (*self.trees.values(), condition), schema, partial(_blocks_of, schema)
+        )
 
     @property
     def has_checks(self) -> bool:
@@ -96,10 +100,14 @@ class Query:
         column, vector = partial(self._column, by_column), partial(self._vector, arrays)
         return cache(lambda name: (column if isinstance(name, str) else vector)(normalized, name))
 
+    def holds(self, condition: Node, lookup: Lookup) -> NDArray[np.bool_]:
+        """Where one of the query's conditions is true."""
+        return holds(condition, lookup, self.date_examples)
+
     def values(self, lookup: Lookup) -> dict[str, Any]:
         """Each expression's values: booleans for a condition, and NaN for all but measurements."""
         return {
-            key: (holds if is_condition(tree) else plain_values)(tree, lookup)
+            key: (self.holds if is_condition(tree) else plain_values)(tree, lookup)
             for key, tree in self.trees.items()
         }
 
@@ -114,7 +122,7 @@ class Query:
             blank = either(unknown, None if limits is None else limits != 0)
             values = values if blank is None else np.where(blank, 0, values)
             factors[f"--weights in {self.table}"] = values
-        chosen = None if self.condition is None else holds(self.condition, lookup)
+        chosen = None if self.condition is None else self.holds(self.condition, lookup)
         weights = None if chosen is None else chosen.astype(np.float64)
         for name, factor in factors.items():
             factor = np.asarray(factor if chosen is None else np.where(chosen, factor, 0), float)
@@ -132,7 +140,7 @@ class Query:
             else:
                 columns = [plain_values(Column(name), lookup) for name in names]
             values = np.array(columns, np.result_type(np.float32, *{c.dtype for c in columns}))
-            rows = chosen if condition is None else holds(condition, lookup)
+            rows = chosen if condition is None else self.holds(condition, lookup)
             found[number] = Extremes.of(values.T, None, rows)
         return found
 
@@ -200,6 +208,35 @@ class Query:
         assert self.normalizer
         values = normalized()[:, [self.normalizer.positions[name] for name in names]]
         return Measured(_by_column(values.T))
+
+
+def date_examples(
+    trees: Iterable[Node | None], schema: Schema, blocks_of: Callable[[str], Iterable[Any]]
+) -> dict[str, str]:
+    """For each column of text that is compared as dates, one that shows its order of day and month.
+
+    A block's own dates may all be ambiguous, so the order is judged once, for the whole column.
+    """
+    names = dict.fromkeys(name for tree in trees for name in _maybe_dates(tree))
+    texts = (name for name in names if kind_of(schema.variable(name).data) == "text")
+    return {name: cell for name in texts if (cell := dates.example_of_order(blocks_of(name)))}
+
+
+def _maybe_dates(node: Node | None) -> Iterator[str]:
+    """The columns that are compared with a quoted date, or with each other."""
+    if not (isinstance(node, Call) and is_condition(node)):
+        return
+    parts = node.operands
+    if node.operator in COMPARE and all(isinstance(p, Column) or dates.is_date(p) for p in parts):
+        yield from names_of(node)
+    for part in parts:
+        yield from _maybe_dates(part)
+
+
+def _blocks_of(schema: Schema, name: str) -> Iterator[Any]:
+    data, index = schema.variable(name).data, schema.addresses[name][1]
+    column = data if data.ndim == 1 else data[:, index]
+    return map(np.asarray, getattr(column, "blocks", [column]))
 
 
 def _leaves_in(*trees: Node | None) -> list[Column | Vector]:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.algebra import COMPARE, holds
+from armillary.features.algebra import COMPARE
 from armillary.features.expression import Call, Column, Node, Vector, leaves_of
 from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
-from armillary.features.query import Query
+from armillary.features.query import Query, date_examples
 from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
@@ -29,6 +30,7 @@ from armillary.io.table import (
     as_found,
     elements,
     from_elements,
+    read_batches,
     to_numpy,
 )
 from armillary.stats.additive import SumDict
@@ -178,6 +180,14 @@ def _equals(values: pa.ChunkedArray, code: str) -> NDArray[np.bool_]:
     return is_code(values.fill_null(0).to_numpy(), [code])
 
 
+def _cells_of(table: SourceTable, name: str) -> Iterator[NDArray[np.object_]]:
+    """Read a column from its sources, a batch at a time."""
+    for piece in table.pieces:
+        if name in piece.names:
+            for batch in read_batches(piece, [table.fields[name]]):
+                yield batch[name].to_numpy()
+
+
 @dataclass(frozen=True)
 class WhereFilter:
     """The condition of --where, tested one batch at a time."""
@@ -186,15 +196,18 @@ class WhereFilter:
     tree: Node
     table: SourceTable  # of the columns that it reads, without rows
     trusted: frozenset[str]  # the columns in which not to look for sentinels
+    date_examples: dict[str, str]
     # For each set of the columns' types. A query of thousands of genes is slow to make.
     _queries: dict[Any, Query] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, table: SourceTable, where: str, trusted: frozenset[str]) -> Self:
-        query = ColumnReader(table.dataset()).query(where=where)
+        reader = ColumnReader(table.dataset())
+        query = reader.query(where=where)
         assert query.condition is not None
         needed = SourceTable(table.name, table.only(query.variables).fields, [], table.frame)
-        return cls(where, query.condition, needed, trusted)
+        examples = date_examples([query.condition], reader.schema, partial(_cells_of, table))
+        return cls(where, query.condition, needed, trusted, examples)
 
     def may_hold(self, piece: Piece) -> bool:
         """Return False if the bounds that a piece records rule out all its rows."""
@@ -215,7 +228,7 @@ class WhereFilter:
         types = tuple(field.type for field in fields.values())
         query = self._queries[types] = self._queries.get(types) or self._query(dataset)
         lookup = query.lookup(arrays_of(query.variables, Schema.of(dataset)))
-        chosen = holds(self.tree, lookup)
+        chosen = query.holds(self.tree, lookup)
         return chosen, query.scan(lookup) if chosen.any() else SumDict()
 
     def refuse_sentinels(self, extremes: Sequence[SumDict]) -> None:
@@ -224,7 +237,9 @@ class WhereFilter:
     def _query(self, dataset: xr.Dataset) -> Query:
         reader = ColumnReader(dataset)
         trusted = dict.fromkeys(self.trusted.intersection(reader.schema.addresses), "none")
-        return reader.with_missing(trusted).query(where=self.where)
+        query = reader.with_missing(trusted).query(where=self.where)
+        query.date_examples = self.date_examples
+        return query
 
     def _is_possible(self, node: Node, piece: Piece) -> bool:
         match node:

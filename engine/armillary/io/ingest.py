@@ -174,6 +174,7 @@ def _read_rows(
         )
 
     codes = MissingCodes.of(known, selection.missing)
+    known = replace(known, pieces=[piece for table in tables for piece in table.pieces])
     condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None
     row_filter = RowFilter(
         codes, join, condition, selection.sample, selection.seed, old is not None
