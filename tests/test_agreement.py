@@ -54,6 +54,27 @@ def test_no_condition_takes_a_limit_for_a_value(frame, tmp_path, is_stored):
         assert set(counts_of(projection, where, tmp_path).values()) == {expected.sum()}
 
 
+def test_a_models_limit_flags_hold_for_columns_that_are_not_its_features(frame, tmp_path):
+    is_limit = np.arange(N_ROWS) % 5 == 0
+    frame["l_a"] = frame["l_z"] = np.where(is_limit, "<", "")
+    projection = small_som(limit_flags="*=l_*", limit="*>*").fit(frame).project(frame)
+    expected = (frame.z < 0.5) & ~is_limit
+    assert set(counts_of(projection, "z < 0.5", tmp_path).values()) == {expected.sum()}
+    assert_allclose(mean_of(projection, "z"), frame.z[~is_limit].mean())
+
+
+def test_ids_that_xarray_has_rounded_are_never_written(frame, tmp_path):
+    projection = small_som().fit(frame).project(frame.assign(objid=2**60 + np.arange(N_ROWS)))
+    rounded = projection.where(projection["z"] > 0.5, drop=True)
+    for changed in rounded, arm.cluster(rounded, n_clusters=2):
+        for write, name in (arm.export, "rows.csv"), (arm.write_projection, "rows.zarr"):
+            with pytest.raises(arm.ArmillaryError, match="objid have been rounded"):
+                write(changed, tmp_path / name)
+    n_rows = (frame.z > 0.5).sum()
+    assert arm.export(rounded, tmp_path / "rows.csv", exclude="objid") == n_rows
+    assert arm.export(projection.isel(row=projection["z"] > 0.5), tmp_path / "ids.csv") == n_rows
+
+
 def test_a_projection_keeps_the_limits_that_its_catalogue_records(tmp_path):
     sky = arm.ingest(arm.simulate(rows=N_ROWS), tmp_path / "sky.zarr")
     som = small_som(features=["mag_V", "mag_R"]).fit(sky)

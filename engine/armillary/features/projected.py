@@ -29,6 +29,7 @@ class ModelTag(str):
     results: list[str]
     record: dict[str, Any] | None  # the feature options that the catalogue recorded
     dtypes: dict[Any, tuple[Any, Any]]  # the type and blank of each integer result and mask
+    long_integers: set[Any]  # the catalogue's columns of 64-bit integers, which floats may round
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

@@ -150,11 +150,27 @@ class ColumnReader:
         partners = (name for source in sources.values() for name in source.partners)
         sources = {name: known[name] for name in partners if name in known} | sources
         if (tag := self._tag) is not None:
+            sources |= self._flagged({n: s for n, s in sources.items() if n not in known}, tag)
             some = {n: s for n, s in sources.items() if tag.has_new_record or n not in known}
             sources |= apply_rules(some, _recorded_rules(tag.record), self.schema, set())
         rules = _recorded_rules(self.dataset.attrs.get("features"))
         rules += _recorded_rules(reading_of(self.dataset))
         return apply_rules(sources, rules + self.missing, self.schema, set())
+
+    def _flagged(self, others: dict[str, Source], tag: ModelTag) -> dict[str, Source]:
+        """The columns outside the model for which its rules name limit flags and their side.
+
+        The model's missing codes do not spread in this way: a 0 may be real in another column.
+        """
+        options = recorded_options(tag.input_attrs.get("settings"), facts_only=True)
+        flags, sides = options.rules("limit_flags"), options.rules("limit")
+        if not flags:
+            return {}
+        sided = {match.column for rule in sides for match in self.schema.matches(rule.pattern)}
+        numeric = {n: s for n, s in others.items() if n in sided and self.schema.is_numeric(n)}
+        rules = [rule._replace(recorded=True) for rule in (*flags, *sides)]
+        described = apply_rules(numeric, rules, self.schema, set())
+        return {name: source for name, source in described.items() if source.flag}
 
     @cached_property
     def _translation(self) -> Translation:

@@ -19,7 +19,7 @@ from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnReader
 from armillary.features.schema import Schema
 from armillary.io import opener
-from armillary.io.projections import attach, model_of, require_catalogue
+from armillary.io.projections import attach, model_of, refuse_rounded_ids, require_catalogue
 from armillary.io.sources import is_path, linked_paths
 from armillary.io.writers import WRITERS, OutputColumn, OutputTable
 from armillary.options.data import ExportOptions, Provenance
@@ -88,6 +88,7 @@ def export(
             {"armillary": __version__, "source": opened.attrs.get("id"), "step": provenance}
         ),
     )
+    refuse_rounded_ids(opened, (column.name for column in table.columns))
     if not is_path(output):
         return module.annotate(output, dataset, table, prefix, overwrite)
     with replacing(output, overwrite, linked_paths(source, opened, into)) as draft:

@@ -2,10 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from armillary.checks import takes
@@ -78,6 +79,18 @@ def restored(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign(changed) if changed else dataset
 
 
+def refuse_rounded_ids(placed: xr.Dataset, names: Iterable[Any]) -> None:
+    """Stop if one of these columns held integers that have been rounded since, as by `where`."""
+    tag = ModelTag.of(placed)
+    for name in tag.long_integers.intersection(names, placed.variables) if tag else ():
+        column = placed.variables[name]
+        if column.dtype.kind == "f" and (abs(column) >= 2**53).any():
+            raise ArmillaryError(
+                f"The integers in {name} have been rounded to floats, which xarray's `where` does. "
+                "Select the rows with `.isel(row=condition)` instead."
+            )
+
+
 def _tagged(placed: xr.Dataset, model: xr.Dataset, record: dict[str, Any] | None) -> xr.Dataset:
     tag, results = ModelTag(model.attrs.get("model", "model")), placed.attrs["results"]
     types = {name: placed.variables[name].dtype for name in results}
@@ -85,6 +98,9 @@ def _tagged(placed: xr.Dataset, model: xr.Dataset, record: dict[str, Any] | None
     tag.model, tag.results, tag.record = model, results, record
     tag.dtypes = dict.fromkeys(masks, (bool, True))
     tag.dtypes |= {n: (t, -1 if t.kind == "i" else 0) for n, t in types.items() if t.kind in "ib"}
+    tag.long_integers = {n for n, v in placed.variables.items() if v.dtype in (np.int64, np.uint64)}
+    if earlier := ModelTag.of(placed):
+        tag.long_integers |= earlier.long_integers
     placed.attrs[TAG] = tag
     placed.variables[results[0]].encoding[TAG] = dict(placed.attrs)
     return placed
@@ -130,6 +146,7 @@ def write_projection(
     500
     """
     placed = restored(placed)
+    refuse_rounded_ids(placed, placed.variables)
     link, columns = (None, {}) if "lost_catalogue" in placed.attrs else _linkable(placed)
     own = stamped(placed.drop_vars(columns), "projection", provenance)
     own.attrs.pop(TAG, None)
