@@ -1,6 +1,7 @@
 import operator
 from datetime import datetime, timedelta
 
+import dask.dataframe as dd
 import numpy as np
 import pytest
 
@@ -94,8 +95,9 @@ def test_the_order_of_day_and_month_is_judged_from_the_whole_column(chunks):
 def test_ingest_judges_the_order_of_day_and_month_from_all_files(tmp_path):
     for number, day in enumerate(["02/01/2024", "01/03/2024", "01/31/2024"]):
         (tmp_path / f"{number}.csv").write_text(f"day,x\n{day},{number}\n")
-    kept = arm.ingest(tmp_path / "*.csv", tmp_path / "t.zarr", where="day > '2024-01-15'")
-    assert kept["x"].values.tolist() == [0, 2]
+    for source in tmp_path / "*.csv", dd.read_csv(tmp_path / "*.csv"):
+        kept = arm.ingest(source, tmp_path / "t.zarr", where="day > '2024-01-15'", overwrite=True)
+        assert kept["x"].values.tolist() == [0, 2]
 
 
 def test_ingest_and_fit_select_by_date(tmp_path):

@@ -182,7 +182,8 @@ def _equals(values: pa.ChunkedArray, code: str) -> NDArray[np.bool_]:
 
 def _cells_of(table: SourceTable, name: str) -> Iterator[NDArray[np.object_]]:
     """Read a column from its sources, a batch at a time."""
-    for piece in table.pieces:
+    for given in table.pieces:
+        piece = given if isinstance(given, Piece) else given.compute()
         if name in piece.names:
             for batch in read_batches(piece, [table.fields[name]]):
                 yield batch[name].to_numpy()
