@@ -102,7 +102,7 @@ class Numbers(NamedTuple):
         return found
 
 
-class Classes(NamedTuple):
+class CategoryPlan(NamedTuple):
     """The plan for a categorical column."""
 
     name: str
@@ -145,7 +145,7 @@ class ClassWeights:
         return type(self)(self.name, both)
 
 
-Plans = Mapping[str, Numbers | Classes]
+Plans = Mapping[str, Numbers | CategoryPlan]
 
 
 def sum_columns(

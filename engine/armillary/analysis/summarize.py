@@ -11,8 +11,8 @@ import xarray as xr
 from armillary.analysis.cell_stats import (
     ALL_ROWS,
     EMPTY,
+    CategoryPlan,
     Cells,
-    Classes,
     Numbers,
     check_sums,
     mixture_of,
@@ -97,7 +97,7 @@ def summarize(
     check_sums(cells.size, 1)
 
     n_bins = int(np.clip(QUANTILE_SUMS // cells.size, MIN_QUANTILE_BINS, MAX_QUANTILE_BINS))
-    plans: dict[str, Classes | Numbers] = {name: Classes(name) for name in names}
+    plans: dict[str, CategoryPlan | Numbers] = {name: CategoryPlan(name) for name in names}
     plans |= {name: Numbers(name, EMPTY if is_binned else levels) for name in numbers}
     for name, summary in summaries.items():
         quantile_edges = summary.quantile_edges(n_bins) if is_binned else EMPTY

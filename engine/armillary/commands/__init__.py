@@ -6,11 +6,11 @@ shares with an estimator or a function are declared in `armillary.options`.
 
 from armillary.commands import analyze, cluster, fit, io, project, view
 from armillary.commands.base import Command
-from armillary.commands.map import Map
+from armillary.commands.map import MakeMap
 
 # In the order of `armillary --help`. Those that write an output can be the steps of a recipe.
 STEPS: tuple[type[Command], ...] = (
-    Map,
+    MakeMap,
     io.Simulate,
     io.Ingest,
     io.Info,
@@ -34,7 +34,7 @@ STEPS: tuple[type[Command], ...] = (
     analyze.Summarize,
     analyze.Compare,
     analyze.Crosstab,
-    analyze.Outliers,
+    analyze.ListOutliers,
     analyze.Alike,
     fit.Classify,
     analyze.Diagnose,

@@ -174,7 +174,7 @@ class Crosstab(Analysis, shares=[CellOptions]):
         return f"Wrote {crossed.sizes['row']:,} rows with their two cells to {self.output}"
 
 
-class Outliers(Analysis, shares=[OutlierOptions]):
+class ListOutliers(Analysis, shares=[OutlierOptions]):
     """List the most unusual rows, and the features responsible.
 
     The output is that list as a table. A .zarr output is instead the projection with a score for

@@ -7,7 +7,7 @@ from armillary.commands.base import about
 from armillary.commands.fit import FitEmbedding, FitGTM, FitMap, FitPPS, FitSOM
 from armillary.commands.view import Serves
 from armillary.errors import OptionError
-from armillary.options.analysis import ServerOptions, ViewOptions
+from armillary.options.analysis import PageOptions, ServerOptions
 from armillary.options.base import MODEL, RUNNING, changed, option, options_of
 from armillary.options.models import EmbeddingOptions, MapOptions, PPSOptions, SOMOptions
 
@@ -24,7 +24,7 @@ SHOWING = ("color", "no_browser", *options_of(ServerOptions))
 BY_MODEL = "depends on the model"
 
 
-class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions]):
+class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions]):
     """Fit a map, project every row onto it, and open the explorer.
 
     It prints how good the map is. With --output it writes the projection, which holds the model
@@ -40,7 +40,7 @@ class Map(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions]):
         choices=tuple(MODELS),
         heading=MODEL,
     )
-    color: str | None = changed(ViewOptions, "color", heading="Server")
+    color: str | None = changed(PageOptions, "color", heading="Server")
     output: str = option(
         "Write the projection to this store, instead of opening the explorer.",
         "",

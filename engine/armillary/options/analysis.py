@@ -303,7 +303,7 @@ class SeriesFeatureOptions(SeriesOptions):
 
 
 @group("What to show")
-class ViewOptions(MissingOptions):
+class PageOptions(MissingOptions):
     color: str | None = option(
         "A column or expression to colour the rows by.", automatic="density", metavar="COLUMN"
     )
@@ -329,10 +329,10 @@ class ServerOptions:
 
 
 @group("What to show")
-class ExploreOptions(ViewOptions, ServerOptions):
+class ExploreOptions(PageOptions, ServerOptions):
     pass
 
 
 @group("What to show")
-class ReportOptions(ViewOptions, EnrichOptions, OutputOptions):
+class ReportOptions(PageOptions, EnrichOptions, OutputOptions):
     pass

@@ -38,7 +38,7 @@ _INDEX_ENTRY = 16  # bytes
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """An array's shape, type and chunks. The columns of a wide table share a few of these."""
 
     metadata: str  # Zarr's JSON, without attributes or dimension names
@@ -56,14 +56,14 @@ class StoredArray:
 
     group: str
     key: str
-    layout: Layout
+    layout: ArrayLayout
 
     @classmethod
     def described(cls, group: str, key: str, metadata: Mapping[str, Any]) -> Self:
         return cls(group, key, _layout_of(metadata))
 
     @classmethod
-    def create(cls, folder: Path, layout: Layout) -> Self:
+    def create(cls, folder: Path, layout: ArrayLayout) -> Self:
         folder.mkdir()
         return cls(str(folder.parent.absolute()), folder.name, layout)
 
@@ -227,7 +227,7 @@ def read_guarded(
 
 
 @lru_cache(maxsize=256)
-def new_layout(shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int) -> Layout:
+def new_layout(shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int) -> ArrayLayout:
     """A file for each chunk of rows, compressed by Blosc and ending in a checksum."""
     documents: dict[str, Any] = {}
     zarr.create_array(
@@ -243,13 +243,13 @@ def new_layout(shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int) ->
     return _layout_of(json.loads(documents["zarr.json"].to_bytes()))
 
 
-def _layout_of(metadata: Mapping[str, Any]) -> Layout:
+def _layout_of(metadata: Mapping[str, Any]) -> ArrayLayout:
     shared = sorted(metadata.keys() - {"attributes", "dimension_names"})
     return _parse_layout(json.dumps({key: metadata[key] for key in shared}))
 
 
 @lru_cache(maxsize=256)
-def _parse_layout(metadata: str) -> Layout:
+def _parse_layout(metadata: str) -> ArrayLayout:
     fields = json.loads(metadata)
     if fields["zarr_format"] != 3 or "pickle" in metadata:  # zarr would run what a chunk holds
         raise ValueError("an array is pickled, or not in Zarr 3")
@@ -258,7 +258,7 @@ def _parse_layout(metadata: str) -> Layout:
     dtype = np.dtype(object) if array.dtype.kind in "TU" else array.dtype
     file = array.chunks if array.shards is None else array.shards
     is_sharded = array.shards is not None
-    return Layout(metadata, array.shape, dtype, array.chunks, file, is_ours, is_sharded)
+    return ArrayLayout(metadata, array.shape, dtype, array.chunks, file, is_ours, is_sharded)
 
 
 @lru_cache(maxsize=256)

@@ -77,7 +77,9 @@ def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: SourceFile) -> SourceT
         count, offset = min(size, n_rows - start), hdu.fileinfo()["datLoc"] + start * width
         rows = None if streams else count
         pieces.append(
-            _Rows(str(source), names, rows, source, source.version, offset, count, record, columns)
+            _FitsPiece(
+                str(source), names, rows, source, source.version, offset, count, record, columns
+            )
         )
     return SourceTable(str(source), by_name(fields, source), pieces)
 
@@ -138,7 +140,7 @@ class _Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Rows(Piece):
+class _FitsPiece(Piece):
     source: SourceFile
     version: tuple[Any, ...]
     offset: int
