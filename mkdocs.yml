@@ -44,6 +44,8 @@ nav:
           - guides/quasars.md
           - guides/redshifts.md
           - guides/expression.md
+          - guides/cytometry.md
+          - guides/portraits.md
       - surveys.md
       - limits.md
   - Data:

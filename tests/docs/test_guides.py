@@ -67,6 +67,36 @@ def test_calibrating_redshifts_on_slurm(data, desk, require, tmp_path_factory, m
         assert abs(np.average((nz.low + nz.high) / 2, weights=nz.density) - truth[number]) < 0.03
 
 
+def test_abundances_by_condition(data, desk):
+    page, reader = "docs/guides/cytometry.md", Reader()
+    shutil.copytree(data / "cytometry/bodenmiller", "fcs")
+    Path("samples.csv").write_text(examples(page)[0].text)
+    reader.follow(page)
+
+    shares = pd.read_csv("abundances.csv", index_col=["condition", "patient"])
+    cells = reader.names["named"][["cluster_name", "file", "pS6", "condition"]].to_dataframe()
+    first = cells["cluster_name"][cells["file"] == "PBMC_patient1_BCRXL.fcs"]
+    assert shares.shape == (8, 6)
+    assert np.isclose(shares["B cells"]["stimulated", 1], np.sum(first == "B cells") / 528)
+    assert (shares["monocytes"]["stimulated"] < shares["monocytes"]["reference"]).all()
+    signal = cells[cells["cluster_name"] == "B cells"].groupby("condition")["pS6"].median()
+    assert signal["stimulated"] > 3 * signal["reference"]
+    assert Path("markers.png").stat().st_size > 10_000
+
+
+def test_portraits_and_modules(data, desk):
+    shutil.copy(data / "formats/geo/GSE285754_series_matrix.txt.gz", ".")
+    Reader().follow("docs/guides/portraits.md")
+
+    table = pd.read_csv("GSE285754_series_matrix.txt.gz", sep="\t", comment="!", index_col=0)
+    logs = np.log2(table)
+    change = logs.iloc[:, :14].mean(axis=1) - logs.iloc[:, 14:].mean(axis=1)  # the last are healthy
+    induced = pd.read_csv("induced.csv")["ID_REF"]
+    assert 2 < 2 ** change[induced].mean() < 4
+    assert set(change.nlargest(5).index) <= set(induced)
+    assert Path("portraits.png").stat().st_size > 10_000
+
+
 def test_clustering_cells_in_a_notebook(data, desk):
     shutil.copy(data / "formats/h5ad/pbmc68k_reduced.h5ad", "pbmc.h5ad")
     notebook = nbformat.v4.new_notebook()

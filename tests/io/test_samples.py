@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import armillary as arm
 from armillary.errors import ArmillaryError
-from armillary.io.sources import file_names
+from armillary.store.files import file_names
 from surveying import surveyed
 
 GENES = [f"ENSG{number:05}" for number in range(30)]

@@ -51,7 +51,7 @@ class Deriver:
                 plain[transform].append((index, position[tree.name]))
             else:
                 computed[id(tree), transform].append((index, element or 0))
-        self.expressions = [
+        self.expressions: list[tuple[Any, ...]] = [
             (items[pairs[0][0]].tree, transform, *map(as_index, zip(*pairs, strict=True)))
             for (_, transform), pairs in computed.items()
         ]
@@ -96,7 +96,7 @@ class Deriver:
             if invalid is not None:
                 operands = (calculate(leaf, lookup) for leaf in leaves_of(tree, reduced=False))
                 present = pick(~either(whole.unknown, *(np.isnan(o.values) for o in operands)))
-            noise = {"": pick(whole.errors)} if whole.noise else {}
+            noise: dict[Any, Any] = {"": pick(whole.errors)} if whole.noise else {}
             part = Measured(pick(whole.values), noise, pick(whole.limits), pick(whole.unknown))
             part = self._transform(part, transform, targets)
             _store(features, targets, _valid(part, present, invalid, targets))

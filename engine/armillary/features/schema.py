@@ -143,7 +143,7 @@ class Schema:
         """The columns that an exact name means, or else a slice, or a glob with `*` and `?`."""
         exact = self.exact(pattern) or self.exact(pattern.strip("`"))
         if not exact and (cut := _SLICE.fullmatch(pattern)) and cut[1] not in self.addresses:
-            start, stop = (bound and int(bound) for bound in cut.groups()[1:])
+            start, stop = (int(bound) if bound else None for bound in cut.groups()[1:])
             return [Match(column) for column in self.members.get(cut[1], [])[start:stop]]
         return exact or list(self._glob(pattern))
 

@@ -15,8 +15,6 @@ import xarray as xr
 from armillary.errors import ArmillaryError, preview
 from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
-from armillary.io.readers import FORMATS
-from armillary.io.sources import file_names
 from armillary.io.table import (
     TEXT,
     Field,
@@ -30,7 +28,7 @@ from armillary.io.table import (
     wider,
 )
 from armillary.store.columns import source_name, visible
-from armillary.store.files import SourceFile
+from armillary.store.files import SourceFile, file_names
 from armillary.store.sparse import stacked
 
 FILE = "file"  # the column that names the file from which each row came
@@ -270,12 +268,6 @@ def with_partition_columns(
         for name, value in file.constants
     }
     return _with_constants(table, values)
-
-
-def needs_file_column(sources: Sequence[Any]) -> bool:
-    """Return whether rows get `FILE` unasked: not if the files are the parts of one table."""
-    files = [source for source in sources if isinstance(source, SourceFile)]
-    return not all(file.constants or file.suffix in FORMATS["parquet"].suffixes for file in files)
 
 
 def with_file_column(

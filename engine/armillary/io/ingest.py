@@ -20,7 +20,6 @@ from armillary.io.concat import (
     as_table,
     concat,
     in_order_of,
-    needs_file_column,
     with_file_column,
 )
 from armillary.io.filter import (
@@ -36,7 +35,7 @@ from armillary.io.join import Join, column_annotations
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.scan import RowFilter, scan, scan_all
-from armillary.io.sources import expand, linked_paths
+from armillary.io.sources import expand, linked_paths, needs_file_column
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
 from armillary.options.data import IngestOptions, Provenance
 from armillary.store.atomic import PathLike, Unchanged, replacing

@@ -17,7 +17,6 @@ from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.io import readers
 from armillary.io.concat import (
-    needs_file_column,
     partition_types,
     with_file_column,
     with_partition_columns,
@@ -27,7 +26,14 @@ from armillary.io.materialize import lazy_dataset, loaded_dataset, write_table
 from armillary.io.options import ReadOptions
 from armillary.io.projections import read_projection, restored
 from armillary.io.scan import scan_all
-from armillary.io.sources import expand, is_own_store, is_path, is_zarr, map_files
+from armillary.io.sources import (
+    expand,
+    is_own_store,
+    is_path,
+    is_zarr,
+    map_files,
+    needs_file_column,
+)
 from armillary.io.table import Field, MemoryPiece, Piece, SourceTable
 from armillary.options.data import TableOptions
 from armillary.store.atomic import recover

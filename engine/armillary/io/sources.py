@@ -4,7 +4,6 @@ import glob
 import os
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -30,10 +29,6 @@ NOT_DATA = re.compile(
     r"|_?(readme.*|(licen[cs]e|citation|disclaimer|(md5|sha\d+)sums?)(\.txt|\.md)?)",
     re.IGNORECASE,
 )
-# Cell Ranger gives every sample's output these names.
-SAME_FOR_ALL = re.compile(
-    r"(/(outs|count|(sample_)?(filtered|raw)_\w+_bc_\w+(\.h5)?|matrix\.mtx[.\w]*))+$"
-)
 
 
 def is_path(given: Any) -> bool:
@@ -58,16 +53,10 @@ def expand(sources: Any) -> list[Any]:
     return list(found.values())
 
 
-def file_names(paths: Sequence[str]) -> list[str]:
-    """Name each file, with as many of its folders as it takes to tell it from the others."""
-    plain = [path.replace(os.sep, "/").rstrip("/") for path in paths]
-    short = [SAME_FOR_ALL.sub("", path) for path in plain]
-    parts = [path.split("/") for path in (short if len({*short}) == len({*plain}) else plain)]
-    endings = Counter(tuple(p[start:]) for p in {*map(tuple, parts)} for start in range(len(p)))
-    return [
-        "/".join(next((p[s:] for s in range(len(p))[::-1] if endings[tuple(p[s:])] == 1), p))
-        for p in parts
-    ]
+def needs_file_column(sources: Sequence[Any]) -> bool:
+    """Return whether rows get the column `file` unasked. The parts of one table do not."""
+    files = [source for source in sources if isinstance(source, SourceFile)]
+    return not all(file.constants or file.suffix in FORMATS["parquet"].suffixes for file in files)
 
 
 def map_files(function: Any, items: Sequence[Any]) -> list[Any]:

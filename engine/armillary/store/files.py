@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,10 @@ from armillary.errors import ArmillaryError, preview
 from armillary.store.atomic import PathLike
 
 HEAD_BYTES = 2**16
+# Cell Ranger gives every sample's output these names.
+SAME_FOR_ALL = re.compile(
+    r"(/(outs|count|(sample_)?(filtered|raw)_\w+_bc_\w+(\.h5)?|matrix\.mtx[.\w]*))+$"
+)
 
 
 @contextmanager
@@ -193,6 +198,18 @@ class SourceFile:
 def address_of(path: PathLike) -> str:
     """Return a store's absolute path or URL."""
     return SourceFile(os.fspath(path)).absolute.rstrip("/")
+
+
+def file_names(paths: Sequence[str]) -> list[str]:
+    """Name each file, with as many of its folders as it takes to tell it from the others."""
+    plain = [path.replace(os.sep, "/").rstrip("/") for path in paths]
+    short = [SAME_FOR_ALL.sub("", path) for path in plain]
+    parts = [path.split("/") for path in (short if len({*short}) == len({*plain}) else plain)]
+    endings = Counter(tuple(p[start:]) for p in {*map(tuple, parts)} for start in range(len(p)))
+    return [
+        "/".join(next((p[s:] for s in range(len(p))[::-1] if endings[tuple(p[s:])] == 1), p))
+        for p in parts
+    ]
 
 
 def walk(folder: SourceFile, enters: Callable[[SourceFile], object] = bool) -> Iterator[SourceFile]:

@@ -21,6 +21,7 @@ from armillary.views.plots.layouts import layout_errors, layout_mesh, lifted_tou
 from armillary.views.plots.maps import map
 from armillary.views.plots.markers import markers
 from armillary.views.plots.node_statistics import node_statistic
+from armillary.views.plots.portraits import portraits
 from armillary.views.plots.prototypes import component_planes, glyphs, history
 from armillary.views.plots.rows import profile, selected, strangest, table
 from armillary.views.plots.scatters import (
@@ -59,6 +60,7 @@ __all__ = [
     "noise_against_signal",
     "parallel_coordinates",
     "plateaus",
+    "portraits",
     "profile",
     "residual_variance",
     "save",

@@ -19,9 +19,8 @@ from armillary.io.options import ReadOptions, chosen
 from armillary.io.readers import format_of, text
 from armillary.io.readers.arrays import MATRIX, matrix_catalogue, spill_dense
 from armillary.io.readers.matrix import ID_HEADING, UNNAMED, matrix_of, value_fields
-from armillary.io.sources import file_names
 from armillary.io.table import TEXT, SourceTable
-from armillary.store.files import SourceFile, read_errors
+from armillary.store.files import SourceFile, file_names, read_errors
 
 MAX_BYTES = 2**26  # a larger file is not taken for one sample's counts
 SAMPLES_AT_ONCE = 128
