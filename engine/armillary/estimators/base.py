@@ -432,7 +432,7 @@ class Estimator(
         self._set_fitted(job.data.features, job.data.scaling, parameters, history, settings)
         self._set_scores(scores)
         self._recorded: dict[str, Any] | None = job.table.recorded
-        self._input_paths = job.table.paths
+        self._input_paths: tuple[str, ...] = job.table.paths
 
     def _set_fitted(
         self,
@@ -444,7 +444,7 @@ class Estimator(
     ) -> None:
         self.features_, self.scaling_, self.parameters_ = features, scaling, parameters
         self._history, self.settings_ = list(history), settings
-        self._input_paths: tuple[str, ...] = ()  # of the fit's table, which `save` must not replace
+        self._input_paths = ()  # of the fit's table, which `save` must not replace
         self._recorded = None  # the feature options that the catalogue recorded
         self._stamp: dict[str, Any] = {}  # the id and provenance of the store that it came from
         # With scale="none" all features are divided by one factor, which results must undo.

@@ -229,7 +229,7 @@ def holds(
     return _truth(condition, lookup, date_examples) == TRUE
 
 
-def _truth(node: Node, lookup: Lookup, examples: Mapping[str, str]) -> Any:
+def _truth(node: Node, lookup: Lookup, examples: Mapping[str, str] = {}) -> Any:
     if not (isinstance(node, Call) and is_condition(node)):
         return _truth(Call("!=", (node, 0)), lookup, examples)
     if node.operator in ("and", "or"):
