@@ -26,7 +26,6 @@ from armillary.store.columns import BLOCK_ROWS
 from armillary.store.stores import write_store
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, Node, Selection, Where
-from armillary.views.data.subsets import to_json
 from armillary.views.explorer import Explorer
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Row
@@ -147,7 +146,7 @@ def redraw(options):
                 pairs = [pairs, np.mean(close, axis=0), max(close)]
                 ratios += [ours / own for ours, own in pairs]
                 cells = (f"{1000 * a:5.0f}/{1000 * b:<4.0f}({a / b:.2f}×)" for a, b in pairs)
-                print(f"  {card.menu.value:8} by {color or 'density':8}", *cells)
+                print(f"  {card.state.view:12} by {color or 'density':8}", *cells)
     print(f"  The largest ratio is {max(ratios):.2f}. The target is at most {MAX_REDRAW_RATIO}.")
 
 
@@ -218,10 +217,10 @@ def visit(store, folder, clock):
         return result
 
     def recolor(color):
-        session.change(lambda scene: replace(scene, color=color))
+        session.change(color=color)
 
     def show(name):
-        card.menu.value = name
+        card.choose(name)
         card.canvas.resize(WIDTH, HEIGHT)
 
     atlas = timed("open", partial(Atlas, store))
@@ -244,22 +243,22 @@ def visit(store, folder, clock):
     timed("undo", session.undo)
     timed("click a node", lambda: session.look_at(Node(int(atlas.model.hits_.argmax()))))
     scene = session.scene
-    timed("save the selection", lambda: to_json({"": scene.selection}, scene.table, atlas.identity))
+    timed("save the selection", session.state.to_json)
     timed("export its rows", lambda: export(explorer.selected, Path(folder) / f"{uuid4()}.parquet"))
-    settled(partial(session.restore, Selection()))
+    settled(partial(session.change, selection=Selection()))
     timed("first click on a row", lambda: session.look_at(Row(123)))
     timed("click a row", lambda: session.look_at(Row(atlas.table.n_rows // 2)))
     timed(
         "find the row under a click",
         lambda: canvas.view.click(scene, canvas.picture.window, 0.1, 0.2),
     )
-    settled(lambda: session.param.update(focus=None))
-    timed("save a PNG", explorer.cards[0]._figure)
-    for name in card.menu.options:
-        if name not in [other.menu.value for other in explorer.cards]:
+    settled(lambda: session.change(focus=None, ringed=()))
+    timed("save a PNG", partial(explorer.cards[0].figure, "png", "800", "600", ""))
+    for name in list(card.menu):
+        if name not in [other.state.view for other in explorer.cards]:
             timed(f"view: {name}", partial(show, name))
     settled(partial(show, "Grand tour"))
-    timed("step the tour", card._step_once)
+    timed("step the tour", card.step)
     corners = outline(0)
     window, view = card.canvas.picture.window, card.canvas.view
     timed("lasso on the tour", lambda: session.select(lambda s: view.select(s, window, corners)))

@@ -2,7 +2,6 @@
 
 import io
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,31 +20,37 @@ _FRAME = """(card) => {
 
 
 class Visitor:
-    def __init__(self, browser, site, width=1440, height=900):
+    def __init__(self, browser, site, url=None, width=1366, height=768):
         self.page = browser.new_page(viewport={"width": width, "height": height})
-        self.faults = []
+        self.site, self.faults = site, []
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", lambda m: m.type == "error" and self.faults.append(m.text))
         self.page.on(
             "dialog", lambda dialog: (self.faults.append("a script ran"), dialog.dismiss())
         )
-        local = (site.url, "blob:", "data:")
+        local = (url or site.url, "blob:", "data:")
         self.page.on("request", lambda r: r.url.startswith(local) or self.faults.append(r.url))
-        self._open(site)
-        try:
-            self.until(self._has_captions, 15)
-        except AssertionError:  # rarely, a page misses a caption that is sent as it loads
-            warnings.warn("A caption never arrived, so the page was opened again.", stacklevel=2)
-            self._open(site)
-            self.until(self._has_captions)
+        self.page.goto(url or site.url)
+        self.arrive()
 
-    def _open(self, site):
-        self.page.goto(site.url)
-        self.explorer = site.explorers[-1]
-        self.until(lambda: all(card.canvas.picture.note for card in self.explorer.cards))
+    def arrive(self):
+        """Wait until a page that has just loaded shows the caption of every picture."""
+        self.explorer = self.site.explorers[-1]
+        self.until(lambda: self.explorer.session.is_live and all(map(self._is_shown, self.cards)))
 
-    def _has_captions(self):
-        return self.page.locator(".card .caption").count() == len(self.explorer.cards)
+    def _is_shown(self, card):
+        if not (card.panel.visible and card.canvas.view):
+            return True
+        note, shown = card.canvas.picture.note, self.card(card.number).locator(".caption > .note")
+        return card.canvas.picture.window.width > 1 and shown.all_text_contents() == [note]
+
+    @property
+    def cards(self):
+        return self.explorer.cards
+
+    @property
+    def state(self):
+        return self.explorer.session.state
 
     def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
@@ -57,17 +62,17 @@ class Visitor:
     def rest(self):
         """Wait until the server has had nothing to do for a while, and the page has caught up."""
         quiet = 0
-        while quiet < 5:
+        while quiet < 3:
             self.page.evaluate("new Promise(requestAnimationFrame)")
             self.page.wait_for_timeout(40)
             quiet = 0 if self.explorer.session.busy else quiet + 1
 
     def changing(self, action):
-        """Do something that gives a new scene, or a message."""
+        """Do something that gives a new state, or a message."""
         session = self.explorer.session
-        scene, message = session.scene, session.message
+        state, message = session.state, session.message
         action()
-        self.until(lambda: session.scene is not scene or session.message is not message)
+        self.until(lambda: session.state is not state or session.message is not message)
 
     def card(self, number):
         return self.page.locator(".card").nth(number)
@@ -94,9 +99,20 @@ class Visitor:
         self.rest()
 
     def type(self, box, text, within=None):
-        field = (within or self.page).locator(f".{box} input").first
-        field.fill(text)
+        """Replace the text of a box with real keys, and press Enter."""
+        field = (within or self.page).locator(f"input[name={box}]").first
+        field.press("Control+a")
+        field.press("Delete")
+        field.press_sequentially(text)
         field.press("Enter")
+
+    def figure(self, number, format="png", **settings):
+        card = self.card(number)
+        self.press("figure", card)
+        card.locator("[name=format]").select_option(format)
+        for box, text in settings.items():
+            self.type(box, text, card)
+        return self.download("Download figure", card)
 
     def frame(self, number):
         return np.array(self.card(number).evaluate(_FRAME))

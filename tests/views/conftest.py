@@ -61,12 +61,13 @@ def visit(browser, tmp_path, monkeypatch, caplog):
     visitors = []
     with ExitStack() as stack:
 
-        def open_page(placed=None, **options):
+        def open_page(placed=None, through=None, **options):
             if placed is not None:
                 open_page.site = stack.enter_context(
                     arm.explore(placed, browser=False, block=False, **options)
                 )
-            visitors.append(Visitor(browser, open_page.site))
+            url = through and stack.enter_context(through.to(open_page.site.url))
+            visitors.append(Visitor(browser, open_page.site, url))
             stack.callback(visitors[-1].page.close)
             return visitors[-1]
 

@@ -29,13 +29,18 @@ def test_each_is_a_plot(surface, maps, comparison):
 def test_a_visitor_sees_each_answer(visit, comparison):
     visitor = visit(comparison.gold)
     visitor.show(0, "Node statistics")
-    visitor.redrawing(0, lambda: visitor.type("x", "redshift", visitor.card(0)))
+    visitor.redrawing(0, lambda: visitor.type("column", "redshift", visitor.card(0)))
     visitor.redrawing(0, lambda: visitor.type("where", "redshift > 2"))
     (scale,) = visitor.picture(0).keys
     assert (scale.title, scale.low > 2) == ("mean of redshift", True)
 
     visitor.show(0, "Coverage")
     assert visitor.picture(0).note.startswith(f"{(comparison.cells.coverage == 0).sum()} nodes")
+    cell = comparison.cells.query("reference_rows == 0 and coverage == 0").iloc[0]
+    place = arm.load(comparison.gold).latent_[int(cell["cell"])]
+    visitor.changing(lambda: visitor.page.mouse.click(*visitor.to_screen(0, place)))
+    why = visitor.page.locator(".details section", has_text="Calibration").inner_text()
+    assert "100% is not, because its tomographic bin has fewer than" in why
     visitor.show(1, "Distributions")
     first = comparison.distribution.query("bin == 0").density
     assert_allclose(visitor.picture(1).marks[0].points[:, 1].max(), first.max(), rtol=1e-6)
@@ -44,8 +49,8 @@ def test_a_visitor_sees_each_answer(visit, comparison):
     row = int(arm.outliers(comparison.gold).strangest(1).row_number[0])
     place = np.asarray(comparison.gold["coordinates"][row])
     visitor.page.mouse.click(*visitor.to_screen(0, place))
-    visitor.until(lambda: visitor.explorer.session.focus)
-    assert visitor.explorer.session.focus == Row(row)
+    visitor.until(lambda: visitor.state.focus)
+    assert visitor.state.focus == Row(row)
 
 
 def test_a_visitor_selects_in_the_cross_table_of_two_maps(visit, maps, tmp_path):

@@ -14,6 +14,7 @@ from armillary.analysis.similarity import most_like
 from armillary.views.data import subsets
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.records import inspect
+from armillary.views.data.saved import Saved
 from armillary.views.data.selection import Classes, InClass, Outline, Range, Rows, Selection, Where
 from armillary.views.data.spaces import Plane, Window
 from armillary.views.render import aggregate
@@ -57,8 +58,8 @@ def test_selections_combine_as_sets_do_and_survive_a_file(atlas, steps):
         outcomes = {"new": rows, "add": either, "subtract": expected & ~rows}
         expected = outcomes.get(mode, expected & rows)
         selection = selection.then(mode, predicate)
-    text = subsets.to_json({"it": selection}, atlas.table, atlas.identity)
-    assert subsets.from_json(text, "file", atlas.table, atlas.identity)[0] == {"it": selection}
+    text = Saved(atlas.identity, selection=selection).to_json()
+    assert Saved.from_json(text, "file").selection == selection
     chosen = subsets.subset(atlas.table, selection)
     assert chosen["id"].chunks
     assert chosen["id"].values.tolist() == FRAME.id[expected].tolist()
@@ -89,10 +90,10 @@ def test_what_is_in_memory_has_a_title():
 
 def test_files_of_selections_are_checked(atlas):
     other = atlas_of(FRAME.assign(x=FRAME.a), 400)
-    text = subsets.to_json({}, other.table, other.identity)
+    text = Saved(other.identity).to_json()
     for content, problem in (text, "another map"), (b"[" * 10**5, "not a file of selections"):
         with pytest.raises(arm.ArmillaryError, match=problem):
-            subsets.from_json(content, "file", atlas.table, atlas.identity)
+            Saved.from_json(content, "file").check(atlas, "file")
 
 
 def test_the_most_alike_are_the_nearest(atlas):

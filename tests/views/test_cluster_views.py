@@ -19,10 +19,10 @@ def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
         visitor.show(card, name)
     assert visitor.picture(0).note.startswith("5 clusters")
 
-    handles = visitor.page.locator(".cut .noUi-handle")
+    handles = visitor.page.locator("input[name=cut]")
     visitor.changing(lambda: handles.first.press("ArrowLeft"))
     visitor.until(lambda: all(visitor.picture(n).note.startswith("4 clusters") for n in (0, 1)))
-    assert [float(one.get_attribute("aria-valuenow")) for one in handles.all()] == [4] * 3
+    assert [int(one.input_value()) for one in handles.all()] == [4] * 3
     labels = arm.cluster(placed, n_clusters=4)["cluster"].values
     headings = [text.text for text in visitor.picture(2).texts if text.text.endswith("rows")]
     assert headings == [f"{at}: {size:,} rows" for at, size in enumerate(np.bincount(labels))]
@@ -31,9 +31,13 @@ def test_one_slider_cuts_every_card_and_a_click_selects_a_cluster(visit):
     visitor.changing(lambda: visitor.page.mouse.click(*visitor.to_screen(0, number[:2])))
     assert list(visitor.explorer.selected["row_number"].values) == list(np.flatnonzero(labels == 1))
     details = visitor.page.locator(".details")
-    expect(details.get_by_text("Cluster 1", exact=True)).to_be_visible()
+    expect(details.get_by_text("Cluster 1 of 4", exact=True)).to_be_visible()
     expect(details.get_by_text(f"{(labels == 1).sum():,} rows on")).to_be_visible()
     expect(details.get_by_text(f"{frame['b'][labels == 1].mean():.4g}")).to_be_visible()
+    commonest = str(np.bincount(truth[labels == 1]).argmax())
+    enriched = details.locator("section", has_text="Enriched in").locator("td").first
+    expect(enriched).to_have_text(commonest)
+    assert set(visitor.exported()["cluster"]) == {1}
     visitor.show(1, "Plateaus")
     assert "5" in [text.text for text in visitor.picture(1).texts]
 

@@ -72,5 +72,7 @@ def test_the_explorer_offers_both(visit):
     visitor.show(1, "Scree")
     assert visitor.picture(1).axes == ("component", "% of the variance")
     visitor.show(1, "Loadings")
-    visitor.redrawing(1, lambda: visitor.card(1).locator("select").last.select_option("3"))
+    visitor.redrawing(
+        1, lambda: visitor.card(1).locator(".controls select").last.select_option("3")
+    )
     assert visitor.picture(1).note == "component 3"

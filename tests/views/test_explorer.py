@@ -105,8 +105,7 @@ def test_selections_combine_undo_and_are_kept(visit, maps, survey, tmp_path):
     visitor.press("Subtract")
     visitor.changing(lambda: visitor.type("where", "redshift > 1"))
     assert selected() == (fewer := both - set(rows.id[rows.redshift > 1]))
-    visitor.type("name", "near")
-    visitor.press("Keep")
+    visitor.changing(lambda: visitor.type("name", "near"))
     visitor.changing(lambda: visitor.press("Undo"))
     assert selected() == both
 
@@ -153,8 +152,10 @@ def test_a_click_shows_a_row_its_node_and_its_like(visit, maps, survey):
     assert details.locator(".subject b").inner_text() == f"id {one['id'].item()}"
     details.get_by_text("Measurements").wait_for()
     details.get_by_text("Most like it").wait_for()
+    details.get_by_text("All its columns").wait_for()
     lines = details.locator("tr").all_inner_texts()
     assert f"mag_U [mag]\t> {one['magerr_U'].item():.5g}\t{prototype[0]:.5g}" in lines
+    assert f"class\t{one['class'].item()}" in lines
     flux = f"flux_I [uJy]\t{one['flux_I'].item():.5g} ± {one['fluxerr_I'].item():.2g}\t"
     assert any(line.startswith(flux) for line in lines)
 
@@ -193,7 +194,7 @@ def test_every_view_draws_and_follows_the_selection(visit, maps, survey):
     card, on_page = visitor.explorer.cards[1], visitor.card(1)
     visitor.press("enlarge", on_page)
     visitor.changing(lambda: visitor.type("where", "redshift > 1"))
-    for name in [name for name in card.menu.options if name not in ("All sky", "Rows")]:
+    for name in [name for name in card.menu if name not in (card.state.view, "Rows")]:
         visitor.show(1, name)
         assert on_page.locator(".problem").count() == 0
         colors = Image.open(io.BytesIO(on_page.screenshot())).getcolors(10**6)
@@ -202,7 +203,7 @@ def test_every_view_draws_and_follows_the_selection(visit, maps, survey):
     visitor.show(1, "Scatter matrix")
     visitor.redrawing(1, lambda: visitor.page.mouse.click(*visitor.at(1, (0.4, 0.15))))
     assert visitor.picture(1).axes == ("mag_B [mag]", "mag_R [mag]")
-    assert Image.open(io.BytesIO(visitor.download("PNG", on_page))).width > 2000
+    assert Image.open(io.BytesIO(visitor.figure(1, width="1000"))).width > 2000
 
     visitor.show(1, "Parallel coordinates")
     visitor.outline("Box", visitor.to_screen(1, [(3.8, 0.3), (4.2, 0.6)]))
@@ -236,7 +237,9 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     visitor.changing(page.get_by_title("Select =1+1").click)
     assert (visitor.picture(0).image == (255, 0, 0, 255))[..., :3].all(axis=-1).any()
     assert visitor.picture(1).axes == (MARKUP, "$\\oops{$")
-    assert visitor.download("PNG", visitor.card(1)).startswith(b"\x89PNG")
+    drawing = visitor.figure(1, "svg", title="A title").decode()
+    assert "A title" in drawing
+    assert "selected rows" not in drawing
     visitor.show(2, "Rows")
     assert MARKUP in visitor.card(2).locator("th").all_inner_texts()
     assert "=1+1" in visitor.card(2).locator("td").all_inner_texts()
@@ -253,11 +256,13 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     visitor.changing(lambda: visitor.type("color", "many"))
     assert page.locator(".classes button").count() == 500
     visitor.changing(lambda: visitor.type("color", "nothing"))
-    assert "(missing)" in visitor.card(0).locator(".entries").inner_text()
+    assert "(missing)" in visitor.card(0).locator(".caption").inner_text()
     visitor.changing(lambda: visitor.type("color", "mag"))
     assert "holds 99 in 300 rows" in page.get_by_role("alert").inner_text()
     visitor.changing(lambda: visitor.type("missing", "mag=99"))
     assert visitor.picture(0).keys[0].high < 26
+    visitor.show(1, "Parallel coordinates")
+    assert visitor.card(1).locator(".problem").count() == 0
 
     # A restored selection keeps its missing codes through a change of colour.
     visitor.changing(lambda: visitor.type("where", "mag > 22"))

@@ -1,7 +1,5 @@
 """Hierarchies and labelled catalogues, drawn and explored."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,8 +79,10 @@ def test_a_visitor_drills_down_selects_and_splits(visit, clumps):
     shares = canvas.view.branches.tree.families["root"].shares
     assert_allclose(shares, np.bincount(clumps["clump"]) / 900, atol=0.02)
 
-    centres = re.search("'root=(.*)'", visitor.explorer.session.message[0])[1]
-    kept = arm.Hierarchy(centres={"root": centres}, **settings).fit(clumps)
+    visitor.changing(lambda: visitor.press("Clear"))
+    assert (visitor.exported()["leaf"] == clumps["clump"] + 1).mean() > 0.95
+    centres = arm.load(visitor.explorer.projection).centres
+    kept = arm.Hierarchy(centres=centres, **settings).fit(clumps)
     assert_allclose(list(kept.shares_.values())[1:], shares, atol=1e-3)
 
 

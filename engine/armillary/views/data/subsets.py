@@ -1,7 +1,6 @@
-"""The selected rows as a lazy Dataset, and JSON files of named selections."""
+"""The selected rows as a lazy Dataset."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -10,16 +9,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
 
 from armillary.analysis.row_list import ROW_NUMBER as ROW_NUMBER
-from armillary.errors import ArmillaryError
 from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.lazy import lazy_column, reader_of
 from armillary.views.data.selection import Selection
 from armillary.views.data.table import Table
 
-MAX_FILE_BYTES = 2**24
 MAX_LISTED_ROWS = 2**18  # the list goes with every task
 
 
@@ -80,37 +76,3 @@ def _count(part: Part) -> list[int]:
 
 def _compress(values: Any, mask: NDArray[np.bool_]) -> Any:
     return values[mask]
-
-
-@dataclass(frozen=True)
-class _File:
-    made_on: str
-    missing: tuple[str, ...]
-    selections: dict[str, Selection]
-
-
-def to_json(selections: Mapping[str, Selection], table: Table, identity: str) -> bytes:
-    return TypeAdapter(_File).dump_json(_File(identity, table.missing, dict(selections)))
-
-
-def from_json(
-    text: bytes, source: str, table: Table, identity: str
-) -> tuple[dict[str, Selection], Table]:
-    """The selections, and the table with the missing codes under which they were made."""
-    if len(text) > MAX_FILE_BYTES:
-        raise ArmillaryError(f"{source} is over 16 MiB, which no file of selections is.")
-    try:
-        saved = TypeAdapter(_File).validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise ArmillaryError(
-            f"{source} is not a file of selections: {first['msg']} {place}".strip() + "."
-        ) from None
-    if saved.made_on != identity:
-        raise ArmillaryError(
-            f"{source} was saved on another map or catalogue, where its outlines, nodes and row "
-            "numbers mean other rows. Open the projection that it was made on."
-        )
-    new = [rule for rule in saved.missing if rule not in table.missing]
-    return saved.selections, table.declaring(new)

@@ -4,8 +4,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import panel as pn
 
+from armillary.analysis.embeddings import embedding_in
 from armillary.checks import takes
 from armillary.features.options import Names, Rules
 from armillary.options.analysis import ExploreOptions
@@ -17,6 +19,8 @@ from armillary.views.render.scene import Scene
 
 __all__ = ["Explorer", "Site", "explore"]
 
+TRIAL_ROWS, MAX_CELL_TYPES = 100_000, 60
+
 
 @takes(ExploreOptions)
 def explore(
@@ -26,6 +30,9 @@ def explore(
     embedding: Any = None,
     features: Names = None,
     missing: Rules = None,
+    sets: Any = None,
+    ids: str | None = None,
+    reference: str | None = None,
     port: int | None = None,
     address: str | None = None,
     browser: bool = True,
@@ -40,7 +47,7 @@ def explore(
     Parameters
     ----------
     placed : Dataset, path or Atlas
-        A projection, or a catalogue for which you give an `embedding`.
+        A projection, or a catalogue with an `embedding`. An AnnData file's own is the default.
     browser : bool, default True
         Open the page in a web browser.
     block : bool, optional
@@ -62,19 +69,34 @@ def explore(
     >>> site.stop()
     """
     atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
-    scene = prepared(Scene(atlas, atlas.table, color))
+    scene = prepared(Scene(atlas, atlas.table, color or _cell_types(atlas)))
+    _ = atlas.identity, atlas.fingerprint, atlas.measurements  # so that no page waits for them
+    enrichment = {"sets": sets, "ids": ids, "reference": reference}
     in_notebook = "IPython" in sys.modules and hasattr(
         sys.modules["IPython"].get_ipython(), "kernel"
     )
     if in_notebook and port is None and address is None and block is None:
         pn.extension(inline=True)
-        return Explorer(scene)
-    site = Site(scene, port, address)
+        return Explorer(scene, **enrichment)
+    site = Site(scene, port, address, **enrichment)
     print(f"Exploring at {site.url}", flush=True)
+    if site.hub_path:
+        print(f"On JupyterHub, open {site.hub_path} at the hub's address.", flush=True)
     if browser:
         site.open_browser()
     if block is False or (block is None and in_notebook):
         return site
     with site, suppress(KeyboardInterrupt):
         site.wait()
+    return None
+
+
+def _cell_types(atlas: Atlas) -> str | None:
+    """For an AnnData file on its own embedding, the first column of text with a few classes."""
+    if atlas.estimator is not None or not embedding_in(atlas.projection.dataset):
+        return None
+    for name, (data, *_) in atlas.table.schema.variables.items():
+        is_text = data.ndim == 1 and data.dtype.kind in "OUT" and name != atlas.id_column
+        if is_text and 1 < len({*np.asarray(data[:TRIAL_ROWS])}) <= MAX_CELL_TYPES:
+            return name
     return None

@@ -1,61 +1,62 @@
 """The layout of the explorer's page: a header, the sidebar, the cards and the details."""
 
-from dataclasses import replace
-from typing import Any
+from itertools import chain, count
+from typing import Any, get_args
 
 import panel as pn
 import xarray as xr
 from bokeh.models.ui.ui_element import UIElement
 from panel.io.notebook import patch_inline_stylesheets
 
+from armillary.estimators.checks import check_choice
+from armillary.views.data.additions import as_projection
 from armillary.views.data.selection import Mode, Selection, Where
 from armillary.views.data.subsets import subset
 from armillary.views.explorer.card import Card
+from armillary.views.explorer.controls import first_cards
+from armillary.views.explorer.descriptions import introduction
 from armillary.views.explorer.details import Details
-from armillary.views.explorer.session import Session, prepared
+from armillary.views.explorer.session import Session
 from armillary.views.explorer.sidebar import sidebar
-from armillary.views.explorer.widgets import Markup, control
-from armillary.views.render import markup
+from armillary.views.explorer.state import Search
+from armillary.views.explorer.widgets import Connection, Markup, html
 from armillary.views.render.scene import Scene
 
 NOTEBOOK_HEIGHT = 780
+# Messages float over the foot of the page, so that plots keep their size and menus stay free.
+_FLOATING = {"position": "absolute", "bottom": "0", "left": "0", "z-index": "50"}
 
 
 class Explorer(pn.viewable.Viewer):
     """The explorer of one visitor. In a notebook, `selected` follows what is done on screen."""
 
-    def __init__(self, scene: Scene, height: int | None = NOTEBOOK_HEIGHT) -> None:
+    def __init__(self, scene: Scene, height: int | None = NOTEBOOK_HEIGHT, **enrichment: Any):
         super().__init__()
-        self.session = session = Session(scene)
-        on_sphere = scene.atlas.surface == "sphere"
-        names = (
-            [["Globe", "All sky"], ["Scatter", "Histogram"]]
-            if on_sphere
-            else [["Map"], ["Scatter", "Histogram"]]
-        )
-        if "diagnosis" in scene.atlas.layout_attrs:
-            names = [["Hexagon mesh"], ["Lifted tour", "Scatter"]]
-        self._groups = [[Card(session, name, self._resize) for name in group] for group in names]
-        self.cards = [card for group in self._groups for card in group]
-        outer, inner = (pn.Column, pn.Row) if on_sphere else (pn.Row, pn.Column)
+        bands, numbers = first_cards(scene.atlas), count()
+        self.session = session = Session(scene, tuple(chain(*bands)), **enrichment)
+        self._groups = [[Card(session, next(numbers)) for _ in band] for band in bands]
+        self.cards = list(chain(*self._groups))
+        is_wide = len(self.cards) == 4  # a globe and the whole sphere lie side by side
+        outer, inner = (pn.Column, pn.Row) if is_wide else (pn.Row, pn.Column)
         self._bands = [
-            inner(*(card.panel for card in group), **_share(1)) for group in self._groups
+            inner(*(card.panel for card in group), **_share(share))
+            for group, share in zip(self._groups, (1.3, 1), strict=True)
         ]
-        self._bands[0].styles = _share(1.3)["styles"]
-        for card, share in zip(
-            self.cards, (1, 1.6, 1, 1) if on_sphere else (1, 1.2, 1), strict=True
-        ):
+        for card, share in zip(self.cards, (1, 1.6, 1, 1) if is_wide else (1, 1.2, 1), strict=True):
             card.panel.styles = card.panel.styles | _share(share)["styles"]
+        session.follow(self._enlarge)
         body = pn.Row(
             sidebar(session),
             outer(*self._bands, margin=4, **_share(1)),
             Details(session).panel,
             **_share(1),
         )
+        dismiss = {"dismiss": lambda _: session.say(None)}
         self._layout = pn.Column(
             _header(session),
-            _messages(session),
             body,
+            Markup(session, lambda: html.message(session.message), dismiss, styles=_FLOATING),
+            *([Connection(session)] if session.document else []),
             height=height,
             sizing_mode="stretch_width" if height else "stretch_both",
             styles={"background": "#f5f6f8"},
@@ -81,23 +82,28 @@ class Explorer(pn.viewable.Viewer):
         """The selected rows, lazily, with their positions in the catalogue as `row_number`."""
         return subset(self.session.scene.table, self.selection)
 
+    @property
+    def projection(self) -> xr.Dataset:
+        """All rows, with the cut, the splits and the kept selections of the page as columns."""
+        return as_projection(self.session.scene.atlas)
+
     def select(self, where: str | Selection, mode: Mode = "new") -> None:
         """Select by a condition, in the mode `new`, `add`, `subtract` or `intersect`."""
-        self.session.param.mode._validate(mode)
+        check_choice("mode", mode, get_args(Mode))
         selection = self.selection.then(mode, Where(where)) if isinstance(where, str) else where
-        self.session.adopt(prepared(replace(self.session.scene, selection=selection)))
+        self.session.apply(selection=selection)
 
     def close(self) -> None:
         """Stop any tour that is playing."""
         for card in self.cards:
             card.pause()
 
-    def _resize(self, chosen: Card, large: bool) -> None:
-        chosen.large.label = "shrink" if large else "enlarge"
+    def _enlarge(self) -> None:
+        shown = [card for card in self.cards if card.number == self.session.state.enlarged]
         for band, group in zip(self._bands, self._groups, strict=True):
-            band.visible = chosen in group or not large
+            band.visible = not shown or shown[0] in group
         for card in self.cards:
-            card.panel.visible = card is chosen or not large
+            card.panel.visible = not shown or card in shown
 
 
 def _inline_stylesheets(layout: Any, root: Any) -> None:
@@ -110,47 +116,15 @@ def _share(weight: float) -> dict[str, Any]:
     return {"sizing_mode": "stretch_both", "styles": styles}
 
 
-def _header(session: Session) -> pn.Row:
-    atlas = session.scene.atlas
-    name = markup.part("heading", atlas.title, atlas.table.n_rows, atlas.description)
-    activity = Markup(
-        html=markup.part("activity", False),
-        sizing_mode="fixed",
-        width=18,
-        height=18,
-        margin=(6, 14),
-    )
-    session.param.watch(
-        lambda e: activity.param.update(html=markup.part("activity", e.new > 0)), "slow"
-    )
-    switches = []
-    for setting in "tool", "mode":
-        options = {value.capitalize(): value for value in session.param[setting].objects}
-        switch = control(pn.widgets.RadioButtonGroup, setting, options=options, margin=(2, 8))
-        switch.link(session, value=setting)
-        switches.append(switch)
-    return pn.Row(
-        Markup(html=name, margin=(4, 12), styles={"min-width": "0"}),
-        *switches,
-        activity,
-        sizing_mode="stretch_width",
-        styles={"background": "white", "padding": "5px 0", "border-bottom": "1px solid #e1e4e8"},
-    )
+def _header(session: Session) -> Markup:
+    atlas, about = session.atlas, introduction(session.atlas)
 
+    def render() -> str:
+        return html.header(atlas.title, atlas.table.n_rows, *about, session.state, session.slow > 0)
 
-def _messages(session: Session) -> Markup:
-    # It floats over the page, so that plots keep their size.
-    styles = {
-        "position": "absolute",
-        "top": "41px",
-        "left": "250px",
-        "width": "calc(100% - 250px)",
-        "z-index": "50",
+    actions = {
+        "tool": lambda click: session.change(tool=click["value"]),
+        "mode": lambda click: session.change(mode=click["value"]),
+        "search": lambda typed: session.change(focus=Search(typed["value"].strip()), ringed=()),
     }
-    banner = Markup({"dismiss": lambda _: session.param.update(message=None)}, styles=styles)
-
-    def show(event: Any) -> None:
-        banner.html = markup.part("message", *event.new) if event.new else ""
-
-    session.param.watch(show, "message")
-    return banner
+    return Markup(session, render, actions)

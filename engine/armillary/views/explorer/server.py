@@ -2,10 +2,11 @@
 
 import asyncio
 import html
+import os
 import secrets
 import socket
 import webbrowser
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +26,7 @@ from armillary.views.render.scene import Scene
 
 LOOPBACK = "127.0.0.1"
 _EVERYWHERE = ("0.0.0.0", "::")
+MAX_THREADS = 32  # slow views must leave some for the rest of the page
 _ICON = "static/extensions/panel/images/favicon.ico"
 
 
@@ -51,12 +53,15 @@ class _Refusal(RequestHandler):
 class Site:
     """A server in a thread of its own. `explorers` has one for each open page.
 
-    `url` holds a random secret, and nothing is served without it.
+    `url` holds a random secret, and nothing is served without it. Under JupyterHub, `hub_path` is
+    where its proxy offers the page.
     """
 
-    def __init__(self, scene: Scene, port: int | None = None, address: str | None = None) -> None:
+    def __init__(
+        self, scene: Scene, port: int | None = None, address: str | None = None, **enrichment: Any
+    ) -> None:
         self.explorers: list[Explorer] = []
-        self._scene, address = scene, address or LOOPBACK
+        self._scene, self._enrichment, address = scene, enrichment, address or LOOPBACK
         # It goes in the path, since a browser would send a cookie to every port of the host.
         self._secret = secrets.token_hex(24)
         self._files = ExitStack()
@@ -74,6 +79,8 @@ class Site:
         host = socket.gethostname() if address in _EVERYWHERE else address
         host = f"[{host}]" if ":" in host else host
         self.url = f"http://{host}:{self._server.port}/{self._secret}/"
+        hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
+        self.hub_path = hub and f"{hub}proxy/{self._server.port}/{self._secret}/"
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +104,7 @@ class Site:
 
     async def _serve(self, address: str, port: int, started: Future[Any]) -> None:
         self._stopping = asyncio.Event()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
         try:
             server = get_server(
                 {"/": self._visit},
@@ -106,14 +114,15 @@ class Site:
                 title="Armillary",
                 location=False,
                 prefix=self._secret,
+                liveness=True,
+                websocket_compression_level=1,
                 # The page asks for its icon beside itself, and Bokeh serves it only at the root.
                 extra_patterns=[("/favicon.ico", RedirectHandler, {"url": _ICON})],
             )
             server._tornado.add_handlers(".*", [Rule(_LacksSecret(self._secret), _Refusal)])
-            # Only pages from this server may open its socket, whatever port it was given.
-            names = {"localhost", LOOPBACK, address}
-            names |= {socket.gethostname(), socket.getfqdn()} if address in _EVERYWHERE else set()
-            server._tornado.websocket_origins.update(f"{name}:{server.port}" for name in names)
+            # A proxy or a tunnel gives the page another origin. The socket's path needs the secret
+            # too, and there is no cookie for another site to borrow, so the origin adds nothing.
+            server._tornado.websocket_origins.add("*")
             server.start()
         except Exception as error:
             started.set_exception(error)
@@ -125,10 +134,15 @@ class Site:
         server.unlisten()
 
     def _visit(self) -> Explorer:
-        explorer = Explorer(self._scene, height=None)
+        explorer = Explorer(self._scene, height=None, **self._enrichment)
+        # The page reloads instead, which also works after Bokeh has discarded its session.
+        assert explorer.session.document
+        settings = {"reconnect_session": False, "notify_connection_status": False}
+        explorer.session.document.config.update(**settings)
         self.explorers.append(explorer)
 
         def leave(_: Any) -> None:
+            explorer.session.is_live = False
             explorer.close()
             self.explorers.remove(explorer)
 

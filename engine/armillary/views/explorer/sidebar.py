@@ -1,7 +1,9 @@
-"""The controls that all views share: colours, the selection, saved selections and export."""
+"""The controls that all views share: colours, the selection, kept selections and files."""
 
+import asyncio
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,213 +12,156 @@ import panel as pn
 
 from armillary.errors import ArmillaryError
 from armillary.io.export import export
-from armillary.views.data import subsets
+from armillary.io.projections import write_projection
+from armillary.views.data.additions import as_projection
 from armillary.views.data.selection import Classes, Selection, Where
-from armillary.views.explorer.session import Session, prepared
-from armillary.views.explorer.widgets import (
-    Download,
-    Markup,
-    button,
-    control,
-    expression,
-    when_changed,
-)
-from armillary.views.render import color_mapping, markup
+from armillary.views.data.subsets import subset
+from armillary.views.explorer.controls import names_in
+from armillary.views.explorer.kept import KeptList
+from armillary.views.explorer.session import Session
+from armillary.views.explorer.state import Changes, State
+from armillary.views.explorer.widgets import Markup, html
+from armillary.views.render.color_mapping import ByClass
 from armillary.views.render.scene import Scene
 
 MAX_DOWNLOADED_ROWS = 100_000
-_WIDE = {"sizing_mode": "stretch_width"}
-_KINDS = {"automatic": None, "classes": True, "numbers": False}
+KINDS = {"automatic": None, "classes": True, "numbers": False}
+_STYLE = {
+    "overflow": "hidden auto",
+    "padding": "0 10px",
+    "border-right": "1px solid #e1e4e8",
+    "background": "white",
+}
 
 
 def sidebar(session: Session) -> pn.Column:
+    parts = [_colors(session), _selection(session), KeptList(session).panel, _files(session)]
     return pn.Column(
-        *_color_controls(session),
-        *_selection_controls(session),
-        *_saved_selections(session),
-        *_export_controls(session),
-        width=250,
-        sizing_mode="stretch_height",
-        styles={
-            "overflow": "hidden auto",
-            "padding": "0 9px",
-            "border-right": "1px solid #e1e4e8",
-            "background": "white",
-        },
-        css_classes=["sidebar"],
+        *parts, width=250, sizing_mode="stretch_height", styles=_STYLE, css_classes=["sidebar"]
     )
 
 
-def _title(text: str) -> Markup:
-    return Markup(html=markup.part("title", text), margin=(4, 3, 0, 3))
+def _colors(session: Session) -> Markup:
+    given = session.atlas.table.missing  # on opening, and so not in the box
+
+    def recolor(fields: dict[str, str]) -> Changes:
+        state, color = session.state, fields["color"].strip() or None
+        color = None if color == "density" and color not in session.scene.atlas.columns else color
+        missing = (*given, *names_in(fields["missing"]))
+        return {
+            "color": color,
+            "categorical": KINDS[fields["kind"]],
+            "missing": missing,
+            "class_colors": state.class_colors * ((color, missing) == (state.color, state.missing)),
+        }
+
+    def select(click: dict[str, str]) -> None:
+        session.select(lambda scene: Classes(scene.color or "", (click["label"],)))
+
+    def paint(swatch: dict[str, str]) -> None:
+        chosen = swatch["label"], swatch["value"]
+        session.edit(lambda: {"class_colors": (*session.state.class_colors, chosen)})
+
+    def render() -> str:
+        scene, state = session.scene, session.state
+        entries = scene.coloring.legend.entries if isinstance(scene.coloring, ByClass) else ()
+        kind = next(name for name, value in KINDS.items() if value is state.categorical)
+        codes = "; ".join(rule for rule in state.missing if rule not in given)
+        return html.colors(state.color or "", kind, KINDS, codes, entries, scene.selected_by_class)
+
+    actions = {
+        "recolor": lambda typed: session.edit(partial(recolor, typed["fields"])),
+        "class": select,
+        "paint": paint,
+    }
+    return Markup(session, render, actions, when=lambda: session.scene)
 
 
-def _color_controls(session: Session) -> list[Any]:
-    atlas = session.scene.atlas
-    color = expression(
-        atlas.columns,
-        "color",
-        value=session.scene.color or "",
-        placeholder="density, or a column or expression",
-        **_WIDE,
-    )
-    kind = control(pn.widgets.Select, "kind", options=list(_KINDS), width=96)
-    missing = control(pn.widgets.TextInput, "missing", placeholder="missing codes", **_WIDE)
-
-    def recolor(_: Any) -> None:
-        text, categorical, codes = (color.value or "").strip(), _KINDS[kind.value], missing.value
-        table = atlas.table.declaring([rule for rule in map(str.strip, codes.split(";")) if rule])
-
-        def edit(scene: Scene) -> Scene:
-            kept = (
-                scene.class_colors
-                if (text, table.missing) == (scene.color, scene.table.missing)
-                else ()
-            )
-            return replace(
-                scene, table=table, color=text or None, categorical=categorical, class_colors=kept
-            )
-
-        session.change(edit)
-
-    def entry(click: dict[str, str]) -> str:
-        return session.scene.coloring.legend.entries[int(click["value"])].label
-
-    def select_class(click: dict[str, str]) -> None:
-        predicate = Classes(session.scene.color, (entry(click),))
-        session.select(lambda _: predicate)
-
-    def paint_class(click: dict[str, str]) -> None:
-        chosen = (entry(click), click["color"])
-        session.change(lambda scene: replace(scene, class_colors=(*scene.class_colors, chosen)))
-
-    legend = Markup({"class": select_class, "recolor": paint_class}, margin=(4, 3))
-
-    def show(*_: Any) -> None:
-        scene, legend_html = session.scene, ""
-        if isinstance(scene.coloring, color_mapping.ByClass):
-            legend_html = markup.part(
-                "classes", scene.coloring.legend.entries, scene.selected_by_class
-            )
-        legend.html = legend_html
-
-    def show_codes(event: Any) -> None:
-        """Restored selections bring their own codes, which a change of colour must keep."""
-        if (codes := event.new.table.missing) != event.old.table.missing:
-            missing.value = "; ".join(codes[len(atlas.table.missing) :])
-
-    for widget in color, kind, missing:
-        when_changed(widget, recolor)
-    session.param.watch(show, "scene")
-    session.param.watch(show_codes, "scene")
-    show()
-    return [_title("Colour"), color, pn.Row(kind, missing, **_WIDE), legend]
-
-
-def _selection_controls(session: Session) -> list[Any]:
-    status = Markup(margin=(2, 3, 4, 3))
-    where = control(pn.widgets.TextInput, "where", placeholder="condition, then Enter", **_WIDE)
-
-    def apply(_: Any) -> None:
-        if text := where.value_input.strip():
+def _selection(session: Session) -> Markup:
+    def select(typed: dict[str, str]) -> None:
+        if text := typed["value"].strip():
             session.select(lambda _: Where(text))
 
-    def show(*_: Any) -> None:
+    def render() -> str:
         scene = session.scene
-        status.html = markup.part(
-            "status", scene.n_selected, scene.table.n_rows, str(scene.selection)
+        return html.selection(scene.n_selected, scene.table.n_rows, str(scene.selection))
+
+    actions = {
+        "where": select,
+        "undo": lambda _: session.undo(),
+        "clear": lambda _: session.change(selection=Selection()),
+    }
+    return Markup(session, render, actions, when=lambda: session.scene)
+
+
+def _files(session: Session) -> Markup:
+    def in_turn(start: Callable[[dict[str, str]], None]) -> Callable[[dict[str, Any]], None]:
+        """Start after the changes that are under way, but hold up none that come later."""
+        return lambda click: session.attempt(lambda: click["fields"], start)
+
+    def download(fields: dict[str, str]) -> None:
+        panel.download(partial(_rows_file, session.scene, fields["file"]))
+
+    def write(make: Callable[[Scene, str], str], box: str, fields: dict[str, str]) -> None:
+        session.attempt(partial(make, session.scene, fields[box]), session.say, asyncio.Lock())
+
+    def save(_: Any) -> None:
+        panel.download(lambda: ("selections.json", session.state.to_json()))
+
+    def restore(file: dict[str, str]) -> None:
+        def read() -> State:
+            saved = State.from_json(file["value"], file["name"])
+            saved.check(session.atlas, file["name"])
+            return saved
+
+        def adopt(saved: State) -> None:
+            session.edit(lambda: session.state.opening(saved, session.atlas))
+            if not saved.fingerprint:
+                session.say(
+                    f"{file['name']} is from an earlier version, which did not record the fit. Its "
+                    "selections are right only on the projection that they were made on."
+                )
+
+        session.attempt(read, adopt)
+
+    actions = {
+        "download": in_turn(download),
+        "write": in_turn(partial(write, _write_rows, "file")),
+        "projection": in_turn(partial(write, _write_projection, "store")),
+        "save": in_turn(save),
+        "open": restore,
+    }
+    panel = Markup(session, html.files, actions, when=lambda: None)
+    return panel
+
+
+def _new_path(folder: Path, name: str) -> Path:
+    """A visitor chooses only a file's name, and never replaces a file."""
+    if not re.fullmatch(r"\w[\w .+-]{0,120}", name):
+        raise ArmillaryError("Name the file without a folder, as in selection.parquet.")
+    if (path := folder / name).exists():
+        raise ArmillaryError(f"{path} exists. Choose another name.")
+    return path
+
+
+def _rows_file(scene: Scene, name: str) -> tuple[str, bytes]:
+    if scene.n_selected > MAX_DOWNLOADED_ROWS:
+        raise ArmillaryError(
+            f"{scene.n_selected:,} rows are too many for a download "
+            f"(at most {MAX_DOWNLOADED_ROWS:,}). Use Write to disk."
         )
-
-    where.param.watch(apply, "enter_pressed")
-    session.param.watch(show, "scene")
-    show()
-    undo = button("Undo", session.undo, **_WIDE)
-    clear = button("Clear", lambda: session.restore(Selection()), **_WIDE)
-    return [_title("Selection"), status, where, pn.Row(undo, clear, **_WIDE)]
+    with TemporaryDirectory() as folder:
+        path = _new_path(Path(folder), name)
+        export(subset(scene.table, scene.selection), path)
+        return name, path.read_bytes()
 
 
-def _saved_selections(session: Session) -> list[Any]:
-    name = control(pn.widgets.TextInput, "name", placeholder="a name for this one", **_WIDE)
-    upload = control(pn.widgets.FileInput, "upload", accept=".json", **_WIDE)
-    listing = Markup(
-        {
-            "restore": lambda click: session.restore(
-                list(session.named.values())[int(click["value"])]
-            )
-        },
-        margin=(0, 3),
-    )
-
-    def keep(selections: dict[str, Selection]) -> None:
-        session.named |= selections
-        listing.html = markup.part("named", list(session.named))
-
-    def keep_current() -> None:
-        keep(
-            {
-                name.value_input.strip()
-                or f"selection {len(session.named) + 1}": session.scene.selection
-            }
-        )
-        name.value = name.value_input = ""
-
-    def file() -> tuple[str, bytes]:
-        scene = session.scene
-        selections = session.named or {"selection": scene.selection}
-        return "selections.json", subsets.to_json(selections, scene.table, scene.atlas.identity)
-
-    def read() -> tuple[dict[str, Selection], Scene]:
-        scene = session.scene
-        saved, table = subsets.from_json(
-            upload.value, upload.filename, scene.table, scene.atlas.identity
-        )
-        first = next(iter(saved.values()), scene.selection)
-        return saved, prepared(replace(scene, table=table, selection=first))
-
-    def restore(found: tuple[dict[str, Selection], Scene]) -> None:
-        keep(found[0])
-        session.adopt(found[1])
-
-    upload.param.watch(lambda _: session.attempt(read, restore), "value", onlychanged=False)
-    return [
-        _title("Kept selections"),
-        listing,
-        pn.Row(name, button("Keep", keep_current), **_WIDE),
-        pn.Row(Download("Save", session, file), upload, **_WIDE),
-    ]
+def _write_rows(scene: Scene, name: str) -> str:
+    path = _new_path(Path.cwd(), name)
+    return f"Wrote {export(subset(scene.table, scene.selection), path):,} rows to {path}"
 
 
-def _export_controls(session: Session) -> list[Any]:
-    name = control(pn.widgets.TextInput, "file", value="selection.csv", **_WIDE)
-
-    def write(folder: Path) -> tuple[Path, int]:
-        # A visitor chooses only the file's name, and never replaces a file.
-        if not re.fullmatch(r"\w[\w .+-]{0,120}", name.value):
-            raise ArmillaryError("Name the file without a folder, as in selection.parquet.")
-        if (path := folder / name.value).exists():
-            raise ArmillaryError(f"{path} exists. Choose another name.")
-        return path, export(subsets.subset(session.scene.table, session.scene.selection), path)
-
-    def file() -> tuple[str, bytes]:
-        if (count := session.scene.n_selected) > MAX_DOWNLOADED_ROWS:
-            raise ArmillaryError(
-                f"{count:,} rows are too many for a download (at most {MAX_DOWNLOADED_ROWS:,}). "
-                "Use Write to disk."
-            )
-        with TemporaryDirectory() as folder:
-            path, _ = write(Path(folder))
-            return path.name, path.read_bytes()
-
-    def written(result: tuple[Path, int]) -> None:
-        session.message = f"Wrote {result[1]:,} rows to {result[0]}", False
-
-    to_disk = button(
-        "Write to disk", lambda: session.attempt(lambda: write(Path.cwd()), written), **_WIDE
-    )
-    hint = Markup(html=markup.part("hint", ".csv, .parquet, .fits or .vot"), margin=(0, 3, 8, 3))
-    return [
-        _title("Export the rows"),
-        name,
-        pn.Row(Download("Download", session, file), to_disk, **_WIDE),
-        hint,
-    ]
+def _write_projection(scene: Scene, name: str) -> str:
+    path = _new_path(Path.cwd(), name.removesuffix(".zarr") + ".zarr")
+    write_projection(as_projection(scene.atlas), path)
+    return f"Wrote the projection to {path}"

@@ -1,114 +1,104 @@
-"""Controls in the explorer's style."""
+"""The two components that the page is made of, besides its plots."""
 
+import asyncio
 from base64 import b64encode
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import panel as pn
 import param
 from panel.custom import JSComponent
 
+from armillary.views.explorer.search import columns_like
 from armillary.views.explorer.session import Session
 from armillary.views.render import markup
 
-stylesheet = cache(markup.page)
+Action = Callable[[dict[str, Any]], Any]
+
+MAX_SUGGESTIONS = 50
+CARD_STYLE = {
+    "background": "white",
+    "border": "1px solid #e1e4e8",
+    "border-radius": "6px",
+    "padding": "4px 6px",
+    "min-width": "0",
+    "min-height": "0",
+}
+
+html = markup.macros("explorer.html")
+_stylesheet = cache(markup.page)
 
 
 class Markup(JSComponent):
-    """HTML made by `markup`. Each click on an element with `data-act` calls that action."""
+    """A part of the page, whose HTML `render` makes from the session at each update.
 
-    html = param.String()
-
-    _esm = """
-    export function render({ model }) {
-      const root = document.createElement("div")
-      const show = () => { root.innerHTML = model.html }
-      const report = (event) => {
-        const element = event.target.closest("[data-act]")
-        if (element && (element.type === "color") === (event.type === "change"))
-          model.send_msg({ ...element.dataset, color: element.value ?? "" })
-      }
-      root.addEventListener("click", report)
-      root.addEventListener("change", report)
-      model.on("html", show)
-      show()
-      return root
-    }
+    Using an element with `data-act` calls that action, with the element's `data-` attributes, its
+    `value`, and the values of all named controls as `fields`. With `when`, a part that is slow to
+    render is rendered only if that function's result has changed.
     """
 
-    def __init__(
-        self, actions: dict[str, Callable[[dict[str, str]], Any]] | None = None, **params: Any
-    ):
-        usual = {"margin": 0, "sizing_mode": "stretch_width"}
-        super().__init__(stylesheets=[stylesheet("parts.css")], **usual | params)
-        self._actions = actions or {}
+    text = param.String()
 
-    def _handle_msg(self, message: dict[str, str]) -> None:
+    _esm = markup.page("markup.js")
+    _linked_properties = ()  # the browser sends only messages
+
+    def __init__(
+        self,
+        session: Session,
+        render: Callable[[], str],
+        actions: Mapping[str, Action] | None = None,
+        when: Callable[[], Any] = object,
+        **params: Any,
+    ) -> None:
+        usual = {"margin": 0, "sizing_mode": "stretch_width", "text": str(render())}
+        super().__init__(stylesheets=[_stylesheet("explorer.css")], **usual | params)
+        self._session, self._make, self._when, self._key = session, render, when, when()
+        self._actions = {"suggest": self._suggest, **(actions or {})}
+        self._body, self._suggestions = self.text, ""
+        session.follow(self._follow)
+
+    def download(self, make: Callable[[], tuple[str, bytes]], queue: Any = None) -> None:
+        """Make a file's name and content in a thread, and have the browser download it."""
+
+        def send(file: tuple[str, bytes]) -> None:
+            message = {"name": file[0], "content": b64encode(file[1]).decode()}
+            self._session.update_page(partial(self._send_msg, message))
+
+        self._session.attempt(make, send, queue or asyncio.Lock())
+
+    def _follow(self) -> None:
+        if (key := self._when()) != self._key:
+            self._key, self._body = key, str(self._make())
+        self.text = self._body + self._suggestions
+
+    def _suggest(self, typed: dict[str, Any]) -> None:
+        names = columns_like(self._session.scene.atlas, typed["value"])[:MAX_SUGGESTIONS]
+        self._suggestions = str(html.suggestions(names))
+        self._session.update_page()
+
+    def _handle_msg(self, message: dict[str, Any]) -> None:
         self._actions[message["act"]](message)
 
 
-def control(kind: Any, *classes: str, **params: Any) -> Any:
-    """A Panel widget in the explorer's style, with these CSS classes."""
-    usual = {"margin": (2, 3), "stylesheets": [stylesheet("widgets.css")]}
-    return kind(css_classes=list(classes), **usual | params)
+class Connection(JSComponent):
+    """Keeps a copy of the state in the browser's tab, and reloads after a lost connection."""
 
+    saved = param.String()
 
-def button(
-    label: str, action: Callable[[], Any], *classes: str, **params: Any
-) -> pn.widgets.Button:
-    return control(pn.widgets.Button, *classes, label=label, on_click=lambda _: action(), **params)
+    _esm = markup.page("connection.js")
+    _linked_properties = ()
 
+    def __init__(self, session: Session) -> None:
+        super().__init__(stylesheets=[_stylesheet("explorer.css")], height=0, margin=0)
+        self._session, self._state = session, session.state
+        session.follow(self._follow)
 
-def expression(columns: list[str], *classes: str, **params: Any) -> pn.widgets.AutocompleteInput:
-    """A text box that suggests column names, and accepts any expression."""
-    return control(
-        pn.widgets.AutocompleteInput,
-        *classes,
-        options=columns,
-        restrict=False,
-        case_sensitive=False,
-        search_strategy="includes",
-        min_characters=0,
-        **params,
-    )
+    def _follow(self) -> None:
+        if self._state is not self._session.state:
+            self._state = self._session.state
+            self.saved = self._state.to_json().decode()
 
-
-def when_changed(widget: Any, action: Callable[[Any], Any]) -> Any:
-    widget.param.watch(lambda event: action(event.new), "value")
-    return widget
-
-
-class Download(JSComponent):
-    """A button that makes a file in a thread, and then has the browser download it."""
-
-    label = param.String()
-
-    _esm = """
-    export function render({ model }) {
-      const button = document.createElement("button")
-      button.className = "fetch"
-      button.textContent = model.label
-      button.onclick = () => model.send_msg("make")
-      model.on("msg:custom", async ({ name, content }) => {
-        const file = await (await fetch(`data:application/octet-stream;base64,${content}`)).blob()
-        const link = document.createElement("a")
-        Object.assign(link, { href: URL.createObjectURL(file), download: name }).click()
-        URL.revokeObjectURL(link.href)
-      })
-      return button
-    }
-    """
-
-    def __init__(
-        self, label: str, session: Session, make: Callable[[], tuple[str, bytes]], *classes: str
-    ) -> None:
-        sheets = [stylesheet("widgets.css")]
-        super().__init__(label=label, margin=(2, 3), css_classes=list(classes), stylesheets=sheets)
-        self._session, self._make = session, make
-
-    def _handle_msg(self, message: str) -> None:
-        self._session.attempt(self._make, self._send)
-
-    def _send(self, file: tuple[str, bytes]) -> None:
-        self._send_msg({"name": file[0], "content": b64encode(file[1]).decode()})
+    def _handle_msg(self, message: dict[str, Any]) -> None:
+        if not self._session.is_live:
+            pn.state.onload(partial(self._session.resume, message["saved"]))
