@@ -81,7 +81,7 @@ def test_a_sample_is_called_one(atlases):
         return view.opts.get("plot", backend="bokeh").kwargs["title"]
 
     atlas = atlases["plane"]
-    assert note(views.andrews_curves(atlas, **SMALL)) == "a sample of 5,000 of 6,000 rows"
+    assert note(views.andrews_curves(atlas, **SMALL)).startswith("a sample of 5,000 of 6,000 rows;")
     assert note(views.map(atlas, **SMALL)) == "6,000 rows"
     panels = views.parallel_coordinates(atlas, per_class=True, color="class")
     assert {"galaxy", "quasar", "star"} <= set(panels.Labels.I["text"])
@@ -107,7 +107,7 @@ def test_awkward_columns(awkward, tmp_path):
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda atlas: views.map(atlas, color="mag"), "holds 99 in 300 rows.*--missing"),
+        (lambda atlas: views.map(atlas, color="mag"), "holds 99 in 300 rows.*missing="),
         (lambda atlas: views.map(atlas, where="mag > 23"), "holds 99"),
         (lambda atlas: views.map(atlas, color="magg"), "no column magg"),
         (lambda atlas: views.map(atlas, color="label", colors={"x": "red"}), "no class x"),

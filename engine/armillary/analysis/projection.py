@@ -29,7 +29,7 @@ from armillary.models.nec.tree import ClusterTree, is_projected_by, tree_of
 from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
-from armillary.stats.moments import Floats, Integers
+from armillary.stats.moments import Floats, Integers, Moments
 from armillary.store.columns import source_name
 
 Result = TypeVar("Result")
@@ -286,11 +286,20 @@ class Projection:
             accept(dataset), self.space.features, force=True, is_validated=True, **adaptation
         )
 
+    def by_variation(self) -> Integers:
+        """The positions of all features, starting with those that vary most.
+
+        On a map, that is among the nodes. Otherwise it is among the rows, which takes a pass.
+        """
+        if isinstance(self.feature_model, Map):
+            return np.argsort(-self.model.scaled_nodes_.std(axis=0), kind="stable")
+        moments = self.cached("feature moments", lambda: self.feature_blocks().reduce(_moments))
+        return np.argsort(-moments.deviation, kind="stable")
+
     def most_varied(self, count: int) -> Integers:
-        """The positions of the features that vary most over the map, or else of the first ones."""
-        if not isinstance(self.feature_model, Map):
-            return np.arange(len(self.space.features))[:count]
-        return np.sort(np.argsort(-self.model.scaled_nodes_.std(axis=0), kind="stable")[:count])
+        """The positions of up to `count` features that vary most, in the features' own order."""
+        total = len(self.space.features)
+        return np.arange(total) if total <= count else np.sort(self.by_variation()[:count])
 
     @property
     def _chosen_features(self) -> list[str]:
@@ -318,6 +327,10 @@ def block_in(part: Part | ColumnBlock) -> Block:
     """The Block that a slice of `Projection.scaled_features` stands for."""
     values, errors, limits = (part.columns[name] for name in ("values", "errors", "limits"))
     return Block(values, errors if errors.any() else None, limits if limits.any() else None)
+
+
+def _moments(raw: Block) -> Moments:
+    return Moments.of(raw.dense().values)
 
 
 def _scaled(scaling: Scaling, raw: Block) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Evaluates columns, a condition and row weights on the arrays of one block."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +83,7 @@ class Query:
         self._trusted = {n for leaf in self._readers for n in names_of(leaf) if sources[n].trusted}
         own = [name for reader in self._readers.values() for name in reader.variables]
         self.variables = list(dict.fromkeys(own + (normalizer.variables if normalizer else [])))
+        self._evaluate: Callable[[Node, Lookup], Any] = plain_values
         self._checks = self._plan_checks(schema)
         self.date_examples = date_examples(
             (*self.trees.values(), condition), schema, partial(_blocks_of, schema)
@@ -91,6 +93,16 @@ class Query:
     def has_checks(self) -> bool:
         """Whether any column could hold an undeclared sentinel."""
         return bool(self._checks)
+
+    @property
+    def has_limits(self) -> bool:
+        return any(reader.has_limits for reader in self._readers.values())
+
+    def using(self, evaluate: Callable[[Node, Lookup], Any]) -> Self:
+        """The same query, with another function in place of `plain_values`."""
+        query = copy(self)
+        query._evaluate = evaluate
+        return query
 
     def lookup(self, arrays: Arrays) -> Lookup:
         """A function that reads a column or a vector of the block by name, at most once."""
@@ -107,7 +119,7 @@ class Query:
     def values(self, lookup: Lookup) -> dict[str, Any]:
         """Each expression's values: booleans for a condition, and NaN for all but measurements."""
         return {
-            key: (self.holds if is_condition(tree) else plain_values)(tree, lookup)
+            key: (self.holds if is_condition(tree) else self._evaluate)(tree, lookup)
             for key, tree in self.trees.items()
         }
 

@@ -8,32 +8,47 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dask.array as da
 import pandas as pd
 
 from armillary import __version__
-from armillary.analysis.clusters import agreement, overview
+from armillary.analysis.clusters import agreement, overview, tree_in
 from armillary.analysis.enrichment import DISCOVERY_RATE, enrich
 from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules
 from armillary.io.sources import linked_paths
-from armillary.models.nec.tree import tree_of
+from armillary.models.nec.tree import row_labels, tree_of
 from armillary.options.analysis import ReportOptions
 from armillary.store.atomic import PathLike, replacing
+from armillary.views.data import meshes
 from armillary.views.data.atlas import Atlas
+from armillary.views.data.branches import Branches
+from armillary.views.data.records import records
 from armillary.views.data.shared_pass import SharedPass
-from armillary.views.data.spaces import MAP_AXES
-from armillary.views.data.vectors import values_at
-from armillary.views.plots import clusters, components, curves, maps, prototypes, scatters
+from armillary.views.data.spaces import MAP_AXES, NODE
+from armillary.views.data.vectors import sample_columns, values_at
+from armillary.views.plots import (
+    calibration,
+    clusters,
+    components,
+    crosstab,
+    curves,
+    hierarchy,
+    layouts,
+    maps,
+    prototypes,
+    scatters,
+)
 from armillary.views.plots.base import plot, scene_of, size_for
-from armillary.views.render import aggregate, markup
+from armillary.views.render import aggregate, annotations, markup
 from armillary.views.render.files import rendered
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Montage, PointView, View
 
 DPI = 150
 MATRIX_COLUMNS = 4
-TERMS_PER_CLUSTER = 6
+MAX_MEMBERS, EXAMPLES = 30_000, 20  # of more rows than the first, each cluster lists the second
 
 Planned = tuple[str, str, Callable[[], Any]]  # a figure's title, its caption, and what draws it
 
@@ -56,6 +71,7 @@ class Listing(NamedTuple):
     caption: str
     names: list[str]
     cells: list[list[str]]
+    wraps: bool = False  # for cells of long text
 
     @classmethod
     def of(cls, title: str, caption: str, table: pd.DataFrame) -> "Listing":
@@ -81,11 +97,18 @@ class RowPlot:
         if isinstance(view, Montage):
             for cell in view.cells(scene, window):
                 RowPlot(cell.view, scene, (cell.width, cell.height)).declare(shared)
-        elif isinstance(view, maps.MapView) and scene.atlas.on_nodes:
-            scene.by_node(scene.selection, colored=True)
+        elif isinstance(view, hierarchy.Branch):
+            view.aggregated(scene, window.finer(scene.detail), color, scene.selection)
         elif isinstance(view, PointView):
-            space = view.space(scene, window)
+            space, is_map = view.space(scene, window), isinstance(view, maps.MapView)
+            if is_map:
+                annotations.class_sample(scene, space)
+            if is_map and scene.atlas.on_nodes:
+                scene.by_node(scene.selection, colored=True)
+                return
             aggregate.by_pixel(shared, space, window.finer(scene.detail), color, None)
+            if not isinstance(view, scatters.Scatter):  # those of the matrix have no caption
+                scene.undrawn(space.columns)
         elif isinstance(view, curves.Curves) and color:
             sample = scene.atlas.vectors.sample(None, None, curves.CURVE_ROWS)
             values_at(shared, color.values, sample.rows)
@@ -107,6 +130,8 @@ def report(
 ) -> None:
     """Write a web page that shows the map, its layers, its features and the course of its fit.
 
+    The result that the store was made for comes first: a diagnosis, an Isomap's residual variance,
+    a calibration, a cross-table, a hierarchy or clusters.
     No column is kept in memory, so the memory needed does not grow with the number of rows.
 
     Parameters
@@ -124,9 +149,12 @@ def report(
         has_clusters = bool(sets or reference or tree_of(atlas.table.dataset))
         _describe_columns(atlas, color)
         whole_map, others = _map(atlas, color), list(_figures(atlas, color))
-        _read_rows(atlas, [whole_map, *(draw for _, _, draw in others)])
+        results = list(_results(atlas, color))
+        planned = (part for part in (*results, *others) if not isinstance(part, Listing))
+        _read_rows(atlas, [whole_map, *(draw for _, _, draw in planned)])
         # Without its map there is no report, so a fault in that figure is not caught.
         parts: list[Any] = [Figure("The map", f"Every row, by {color or 'density'}.", whole_map())]
+        parts += [part if isinstance(part, Listing) else _attempt(*part) for part in results]
         if has_clusters:
             parts += [_attempt(*figure) for figure in _cluster_figures(atlas, reference)]
             parts += _listings(atlas, sets, ids, reference)
@@ -177,6 +205,69 @@ def _facts(atlas: Atlas) -> Iterator[tuple[str, str]]:
 def _map(atlas: Atlas, color: str | None) -> RowPlot:
     view = scatters.Scatter3D(*MAP_AXES) if atlas.surface == "cloud" else maps.MapView()
     return RowPlot(view, scene_of(atlas, {"color": color}), size_for(580, atlas.aspect))
+
+
+def _results(atlas: Atlas, color: str | None) -> Iterator[Planned | Listing]:
+    """What sets this store apart from a plain projection, except for its clusters."""
+    scene, attrs = scene_of(atlas, {"color": color}), atlas.table.dataset.attrs
+    if "diagnosis" in attrs:
+        yield from _diagnosis(scene)
+    if (variances := meshes.residual_variances(atlas)) is not None:
+        caption = "The share of the variance in geodesic distances that the embedding leaves out."
+        yield "Residual variance", caption, partial(layouts.residual_variance, atlas)
+        yield Listing.of("Residual variance by dimension", "", _in_words(variances))
+    if "comparison" in attrs:
+        yield from _calibration(atlas, attrs)
+    if "crosstab" in attrs:
+        caption = "The rows in each pair of cells of the two maps."
+        yield "Cross-table", caption, partial(crosstab.cross_table, atlas)
+    if Branches.exist(atlas):
+        branches = Branches.of(atlas)
+        view = hierarchy.TreeView(branches)
+        caption = "Each map above its children, with its share of the rows."
+        yield "The hierarchy", caption, RowPlot(view, scene, (960, 640))
+
+
+def _diagnosis(scene: Scene) -> Iterator[Planned | Listing]:
+    attrs = scene.atlas.table.dataset.attrs
+    scores = pd.DataFrame(attrs["diagnosis"]["neighbourhoods"]).dropna(axis=1, how="all")
+    yield Listing.of(
+        "Trustworthiness and continuity",
+        "Trustworthiness is 1 if all neighbours in a layout are neighbours in the data, and "
+        "continuity is 1 if the reverse holds. A random layout scores about 0.5.",
+        _in_words(scores),
+    )
+    if len(meshes.errors_in(attrs)):
+        yield (
+            "The layouts compared",
+            "How far the rows lie from each layout's mesh, on grids from coarse to fine.",
+            partial(layouts.layout_errors, scene.atlas.table.dataset),
+        )
+    yield (
+        "The mesh",
+        "A long edge joins bins that are neighbours here, but far apart in the data.",
+        RowPlot(layouts.FlatMesh(), scene, size_for(580, scene.atlas.aspect)),
+    )
+
+
+def _calibration(atlas: Atlas, attrs: Any) -> Iterator[Planned | Listing]:
+    stored = attrs["comparison"]
+    caption = "A row of the target is gold if the reference represents its cell."
+    if "coverage" in stored:
+        caption += f" In all, {stored['coverage']:.1%} of the target is gold."
+    yield "Coverage", caption, partial(calibration.coverage, atlas)
+    if "bins" in stored:
+        bins = calibration.comparison_table(attrs, "bins").convert_dtypes()
+        caption = "Each bin's edges and its coverage."
+        caption += f" The means are of {stored['value']}." * bool(stored["value"])
+        edges = {"low": "lower edge", "high": "upper edge"}
+        yield Listing.of("Tomographic bins", caption, _in_words(bins.rename(columns=edges)))
+    if "distribution" in stored:
+        title, caption = f"n({stored['value']})", "The calibrated distribution in each bin."
+        yield title, caption, partial(calibration.distribution, atlas)
+    if "coarseness" in stored:
+        caption = "Coverage rises as the nodes are merged into fewer cells."
+        yield "Coarseness", caption, partial(calibration.coarseness, atlas)
 
 
 def _figures(atlas: Atlas, color: str | None) -> Iterator[Planned]:
@@ -234,6 +325,8 @@ def _listings(atlas: Atlas, sets: Any, ids: str | None, reference: str | None) -
     match = agreement(atlas, reference) if reference else None
     sizes = overview(atlas, match).rename(columns={"best_match": "best match"})
     yield Listing.of("The clusters", "With their shares of the rows.", sizes)
+    if (id_column := ids or atlas.id_column) is not None:
+        yield _members(atlas, atlas.projection.catalogue_column(id_column))
     if match:
         yield Listing.of(
             f"Clusters against {reference}",
@@ -244,17 +337,38 @@ def _listings(atlas: Atlas, sets: Any, ids: str | None, reference: str | None) -
     if sets or reference:
         tests = enrich(atlas, sets, ids=ids, reference=reference)
         found = tests[tests["q"] <= DISCOVERY_RATE]
-        shown = found.groupby("cluster").head(TERMS_PER_CLUSTER).sort_values(["cluster", "p"])
         yield Listing.of(
             "Enrichment",
             f"{len(found):,} of {len(tests):,} one-sided Fisher tests are discoveries, at a false "
-            f"discovery rate of {DISCOVERY_RATE}. Each cluster's strongest {TERMS_PER_CLUSTER}:",
-            shown.rename(columns=lambda name: name.replace("_", " ")),
+            f"discovery rate of {DISCOVERY_RATE}. All of them are listed.",
+            _in_words(found.sort_values(["cluster", "p"])),
         )
 
 
+def _members(atlas: Atlas, id_column: str) -> Listing:
+    table, tree = atlas.table, tree_in(atlas)
+    columns = [da.arange(table.n_rows, chunks=(table.chunks,)), table.numbers(NODE)]
+    rows, nodes = sample_columns(table, None, columns, MAX_MEMBERS)
+    found = pd.DataFrame({"row": rows, "cluster": row_labels(nodes, tree.cut())})
+    found, caption = found[found["cluster"] >= 0], f"Every row, by its {id_column}."
+    if table.n_rows > MAX_MEMBERS:
+        found = found.groupby("cluster").head(EXAMPLES)
+        caption = (
+            f"Up to {EXAMPLES} random rows of each cluster. `armillary export` lists them all."
+        )
+    found = found.sort_values("row")
+    names = pd.Series([name for (name,) in records(atlas, found["row"], [id_column]).cells])
+    groups = names.groupby(found["cluster"].to_numpy())
+    cells = [[str(cluster), ", ".join(members)] for cluster, members in groups]
+    return Listing("Members", caption, ["cluster", id_column], cells, wraps=True)
+
+
+def _in_words(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(columns=lambda name: name.replace("_sd", " spread").replace("_", " "))
+
+
 def _cell(value: Any) -> str:
-    return "" if pd.isna(value) else f"{value:.3g}" if isinstance(value, float) else str(value)
+    return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> Figure:

@@ -193,11 +193,12 @@ class Comparison:
             "gold": (found["gold"], "Whether the reference sample represents the row"),
         }
         cells = self.cells.assign(sampled=self._share_of_cells(self._has_enough))
-        tables = {"nodes": cells.iloc[self.node_cells]}
+        tables = {"nodes": cells.iloc[self.node_cells], "bins": self.bins}
         tables |= {"coarseness": self.coarseness} if self.target.source.can_cut else {}
         tables |= {"distribution": self.distribution} if self.values and self.coverage else {}
         kept = {name: table.to_json(orient="split", index=False) for name, table in tables.items()}
         facts = {"value": self.values.name if self.values else "", "min_rows": self.min_rows}
+        facts |= {"coverage": self.coverage}
         return self.target.source.with_results(results, comparison=kept | facts)
 
     @cached_property

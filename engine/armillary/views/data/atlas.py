@@ -1,6 +1,7 @@
 """`Atlas`: a `Projection` with the caches that all its views share."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,8 @@ from armillary.views.data.nodes import Mesh
 from armillary.views.data.spaces import MAP_AXES, NODE, Bounds
 from armillary.views.data.table import Table
 from armillary.views.data.vectors import Vectors
+
+MAX_FEATURES = 80  # drawn at once; of wider data, the views choose those that vary most
 
 
 class Atlas:
@@ -246,9 +249,16 @@ class Atlas:
         hidden = drawn if len(drawn) <= len(self.axis_names) else ()
         return [name for name in schema.addresses if name not in hidden]
 
-    @property
+    @cached_property
     def measurements(self) -> list[str]:
-        return self.projection.measurements
+        """The numeric columns, best first. Wide data starts with the features that vary most."""
+        names, first = self.projection.measurements, []
+        with suppress(ArmillaryError):  # a view of the features will report it
+            if len(names) > MAX_FEATURES and len(features := self.vectors.names) > MAX_FEATURES:
+                known = set(names)
+                ranked = (features[at] for at in self.projection.by_variation())
+                first = [name for name in ranked if name in known]
+        return list(dict.fromkeys([*first, *names]))
 
     @property
     def id_column(self) -> str | None:

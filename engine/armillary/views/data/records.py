@@ -41,7 +41,7 @@ class Inspection(NamedTuple):
         """Values and errors as the catalogue has them. Errors follow the slope of a transform."""
         step, vectors = 1e-4, atlas.vectors
         around = self.scaled.values[0] + step * np.outer([0, -1, 1], self.errors)
-        values, below, above = vectors.features.untransform(vectors.scaling.restore(around))
+        values, below, above = vectors.in_units(around, 1e-14)
         return values, abs(above - below) / (2 * step)
 
 

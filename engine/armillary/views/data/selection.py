@@ -11,7 +11,7 @@ from pydantic import Field
 
 from armillary.errors import preview
 from armillary.kernels.compiler import compiled
-from armillary.views.data.spaces import FEATURE, MAP_AXES, NODE, Space
+from armillary.views.data.spaces import BOUNDED, FEATURE, MAP_AXES, NODE, Space
 from armillary.views.data.table import Table, tiles
 
 BANDS = 512
@@ -63,7 +63,7 @@ class Outline:
     kind: Literal["outline"] = field(default="outline", repr=False)
 
     def __str__(self) -> str:
-        names = [name.removeprefix(FEATURE) for name in self.space.columns]
+        names = [name.removeprefix(FEATURE).removeprefix(BOUNDED) for name in self.space.columns]
         return f"outline on {'the map' if names[0] in MAP_AXES else preview(names, 3)}"
 
     def mask(self, table: Table) -> da.Array:
@@ -87,14 +87,22 @@ class Range:
     high: float
     kind: Literal["range"] = field(default="range", repr=False)
 
+    @classmethod
+    def rounded(cls, column: str, ends: Any, steps: Any) -> Self:
+        """With each end rounded within its step, so that it is short and is shown in full."""
+        decimals = np.ceil(-np.log10(np.broadcast_to(steps, 2))).astype(int).tolist()
+        low, high = (round(float(end), n) + 0 for end, n in zip(ends, decimals, strict=True))
+        return cls(column, low, high)
+
     def __str__(self) -> str:
-        return f"{self.low:.5g} ≤ {self.column.removeprefix(FEATURE)} ≤ {self.high:.5g}"
+        return f"{self.low:.15g} ≤ {self.column.removeprefix(FEATURE)} ≤ {self.high:.15g}"
 
     def mask(self, table: Table) -> da.Array:
         return table.derive(self._holds, [table.numbers(self.column)], bool)
 
     def _holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        return (values >= np.float64(self.low)) & (values <= np.float64(self.high))
+        # As in a condition, a float32 column is compared in its own precision.
+        return (values >= float(self.low)) & (values <= float(self.high))
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ def graticule(step: int = 30) -> NDArray[np.float64]:
 MAP_AXES = ("map:x", "map:y", "map:z")
 NODE = "map:node"
 FEATURE = "feature:"  # before a feature's name: its values as the model sees them
+BOUNDED = "bounded:"  # before a column or expression: its values, with each limit at its bound
 
 Positions = tuple[NDArray[Any], NDArray[Any]]
 Bounds = tuple[float, float]

@@ -18,6 +18,7 @@ from toolz import identity
 
 from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
+from armillary.features.algebra import plain_values
 from armillary.features.options import Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
@@ -29,7 +30,8 @@ from armillary.stats.sampling import KeyedSample, cutoff_for, keys_of
 from armillary.stats.summary import ColumnSummary
 from armillary.store.columns import BLOCK_ROWS
 from armillary.views.data.cache import ArrayCache, ResultCache, capacity
-from armillary.views.data.spaces import FEATURE, Bounds
+from armillary.views.data.limits import bounded_values, limit_sides
+from armillary.views.data.spaces import BOUNDED, FEATURE, Bounds
 
 Result = TypeVar("Result")
 
@@ -132,6 +134,19 @@ class Table:
             held = self.memory.pinned("extras", lambda: [*map(self.aligned, self._extras.values())])
             return held[list(self._extras).index(name)]
         return self.hold(name, lambda: self.aligned(self._stored_numbers(name)))
+
+    def has_limits(self, name: str) -> bool:
+        """Whether a column or expression may hold upper or lower limits."""
+        return not self._is_internal(name) and self.fact(
+            ("has limits", name),
+            lambda: self.reader.is_numeric(name) and self.reader.query([name]).has_limits,
+        )
+
+    def sides(self, name: str) -> da.Array | None:
+        """1 where the truth lies above a limit, −1 where below, and else 0. None without limits."""
+        if not self.has_limits(name):
+            return None
+        return self.hold(("sides", name), lambda: self.aligned(self._evaluated(name, limit_sides)))
 
     def passing(self, name: str) -> da.Array:
         """Like `numbers`, for a pass or two: a column that would evict others is not held."""
@@ -249,7 +264,7 @@ class Table:
         return np.unique(np.searchsorted(np.cumsum(self.stored), rows, "right")).tolist() or [0]
 
     def _is_internal(self, name: str) -> bool:
-        return name in self._extras or name.startswith(FEATURE)
+        return name in self._extras or name.startswith((FEATURE, BOUNDED))
 
     def _lazy(self, array: Any) -> da.Array:
         """Unlike `from_array`, this does not copy a whole matrix for one of its columns."""
@@ -257,18 +272,19 @@ class Table:
             return array
         return lazy_column(partial(_span, array), self.stored, array[:0], uuid4().hex)
 
-    def _evaluated(self, name: str) -> da.Array:
+    def _evaluated(self, name: str, how: Callable[..., Any] = plain_values) -> da.Array:
         def evaluate() -> da.Array:
             blocks = self.read([name])
             # As tasks of their own, stored columns are read once for all expressions in a pass.
             arrays = {key: a.map_blocks(identity, meta=a._meta) for key, a in blocks.arrays.items()}
-            return replace(blocks, arrays=arrays).array(partial(_values_of, name))
+            blocks = replace(blocks, query=blocks.query.using(how), arrays=arrays)
+            return blocks.array(partial(_values_of, name))
 
-        return self.fact(("evaluated", name), evaluate)
+        return self.fact(("evaluated", name, how.__name__), evaluate)
 
-    def _checked(self, name: str) -> da.Array:
+    def _checked(self, name: str, how: Callable[..., Any] = plain_values) -> da.Array:
         self.fact(("checked", name), lambda: self.read([name]).check())
-        return self._evaluated(name)
+        return self._evaluated(name, how)
 
     def _stored_together(self, names: Sequence[str]) -> list[da.Array]:
         if all(name.startswith(FEATURE) for name in names):
@@ -278,6 +294,8 @@ class Table:
     def _stored_numbers(self, name: str) -> da.Array:
         if name.startswith(FEATURE):
             (values,) = self._stored_together([name])
+        elif name.startswith(BOUNDED):
+            values = self._checked(name.removeprefix(BOUNDED), bounded_values)
         elif (values := self._checked(name)).dtype.kind not in "fiub":
             raise ArmillaryError(f"{name!r} holds no numbers, so it cannot be an axis.")
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64

@@ -19,6 +19,7 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
 from armillary.features import FeatureOptions, Features
+from armillary.features.expression import names_of
 from armillary.features.projected import Adaptation
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
@@ -68,6 +69,32 @@ class Vectors:
             return [found[name] for name in names]
 
         return self.table.fact(("features", *names), read_together)
+
+    def in_units(self, scaled: NDArray[Any], precision: float = 1e-6) -> NDArray[np.float64]:
+        """Scaled values (..., feature) as the catalogue has them.
+
+        Adding the centre back leaves a zero wrong by the centre times the values' `precision`.
+        """
+        values = self.scaling.restore(scaled)
+        is_zero = abs(values) <= precision * abs(self.scaling.center)
+        return self.features.untransform(np.where(is_zero, 0, values))
+
+    def unit(self, feature: int) -> str:
+        """The unit of a feature before its transform."""
+        item = self.features.items[feature]
+        return replace(self.features, items=(item._replace(transform=""),)).units[0]
+
+    def is_expression(self, feature: int) -> bool:
+        """Whether a feature's name gives its values here too, as no column has been renamed."""
+        (dataset, options), projection = self._input, self._projection
+        renamed = Adaptation.of(options).translation(self.features, projection.schema, [])
+        is_reduced = dataset.attrs.get("results") is not None
+        return all(
+            name in projection.schema.addresses
+            and name not in renamed
+            and (is_reduced or projection.catalogue_column(name) == name)
+            for name in names_of(self.features.items[feature].tree)
+        )
 
     def of_row(self, row: int) -> Block:
         """One row, unscaled, with its errors and limits."""
@@ -128,6 +155,13 @@ def sample_rows(table: Table, mask: da.Array, size: int) -> NDArray[np.int64]:
     return table.reduce(_draw, [mask], size).winners()
 
 
+def sample_columns(
+    table: Table, mask: da.Array | None, columns: Sequence[da.Array], size: int
+) -> tuple[NDArray[Any], ...]:
+    """Some of the table's arrays at up to `size` of the rows in `mask`, in random order."""
+    return table.reduce(_draw_columns, [mask, *columns], size).winners()
+
+
 def values_at(table: Table, column: da.Array, rows: NDArray[np.int64]) -> NDArray[Any]:
     """The values of one of the table's arrays at some rows, which must be in rising order."""
     return np.concatenate(table.reduce(_take, [column], rows))
@@ -160,3 +194,8 @@ def _halved(scaling: Scaling, block: Block) -> list[NDArray[np.float16]]:
 def _draw(size: int, first_row: int, mask: NDArray[np.bool_]) -> KeyedSample:
     selected = np.flatnonzero(mask)
     return KeyedSample.of(size, keys_of(first_row, len(mask), 0)[selected], first_row + selected)
+
+
+def _draw_columns(size: int, first_row: int, mask: Any, *columns: NDArray[Any]) -> KeyedSample:
+    keys = keys_of(first_row, len(columns[0]), 0)
+    return KeyedSample.of(size, keys, columns, None if mask is None else np.flatnonzero(mask))

@@ -1,6 +1,6 @@
 """What all topics share: the keywords of every view, and turning a view into a HoloViews object."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import cleandoc
 from typing import Any, TypedDict, TypeVar
@@ -14,6 +14,7 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection, Where
 from armillary.views.data.spaces import Bounds, Window
 from armillary.views.render import elements, palettes
+from armillary.views.render.files import check_size
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
@@ -37,6 +38,9 @@ _SHARED_DOCS = {
             A condition, or an explorer's `selection`. The other rows are drawn in grey.
         width, height : int, optional
             The size in pixels, without axes and legends. Each view has its own default.
+        title : str, optional
+            Makes a figure for a paper: this title, which may be empty, replaces the status line,
+            and a flat map gets axes.
         """,
     "{returns}": """
         Returns
@@ -64,6 +68,7 @@ class ViewOptions(TypedDict, total=False):
     where: str | Selection | None
     width: int
     height: int
+    title: str
 
 
 def documented(function: Function) -> Function:
@@ -102,12 +107,13 @@ def plot(
     """Draw a view of a projection or of a `Scene`. `size` is the default (width, height)."""
     scene = placed if isinstance(placed, Scene) else scene_of(placed, options)
     width, height = options.get("width", size[0]), options.get("height", size[1])
-    if not (100 <= width <= 4000 and 100 <= height <= 4000):
-        raise ArmillaryError(f"A view is 100 to 4,000 pixels a side, not {width} × {height}.")
+    check_size(width, height)
     window = view.home(scene, width, height)
     window = replace(window, x=tuple(xlim or window.x), y=tuple(ylim or window.y))  # type: ignore[arg-type]
     if window.x[0] >= window.x[1] or window.y[0] >= window.y[1]:
         raise ArmillaryError("Give xlim and ylim as (least, greatest).")
+    if "title" in options:
+        return elements.finished(view.for_paper(scene, window, options["title"]))
     return elements.finished(view.draw(scene, window))
 
 
@@ -135,7 +141,7 @@ class Chart(View):
         entries = tuple(map(Entry, self.curves, palettes.for_classes(len(self.curves))))
         keys = (Legend(self.title, entries),) if self.title else ()
         picture = Picture(window, axes=self.axes, keys=keys, note=self.note)
-        for (_, color, _), points in zip(entries, self.curves.values(), strict=True):
+        for (_, color, *_), points in zip(entries, self.curves.values(), strict=True):
             picture = picture.adding(Line(points, color, 1.6), Marks(points, color, 5))
         return picture
 
@@ -158,7 +164,8 @@ def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]
     ]
 
 
-def features_note(scene: Scene, n_shown: int) -> str:
-    """A caption that says how many features are shown, unless all are."""
+def features_note(scene: Scene, n_shown: int, named: Sequence[str] = ()) -> str:
+    """A caption that says which features are shown, unless all are."""
     total = len(scene.atlas.vectors.names)
-    return f"{n_shown} of {total:,} features" if n_shown < total else ""
+    some = f"{n_shown} of {total:,} features"
+    return "" if n_shown >= total else some if named else f"the {some} that vary most"

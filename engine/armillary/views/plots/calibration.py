@@ -29,6 +29,12 @@ from armillary.views.render.picture import Line, Picture
 from armillary.views.render.scene import Scene
 
 Quantity = Literal["coverage", "reference_rows", "target_rows", "mean"]
+QUANTITIES: dict[Quantity, str] = {
+    "coverage": "share of the target that is gold",
+    "reference_rows": "rows of the reference",
+    "target_rows": "rows of the target",
+    "mean": "the reference's mean",
+}
 
 
 @documented
@@ -108,7 +114,8 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     attrs = atlas.table.dataset.attrs
     tables = attrs.get("comparison", {})
     if "nodes" in tables:
-        yield MenuEntry("Coverage", Coverage, quantity=Select(get_args(Quantity)))
+        quantity = Select({words: name for name, words in QUANTITIES.items()})
+        yield MenuEntry("Coverage", Coverage, quantity=quantity)
     if "coarseness" in tables:
         yield MenuEntry("Coarseness", partial(CalibrationChart.of_coarseness, attrs))
     if "distribution" in tables:
@@ -131,6 +138,16 @@ def comparison_table(attrs: Any, name: str) -> pd.DataFrame:
     )
 
 
+def _bin_name(attrs: Any, number: Any) -> str:
+    """A tomographic bin with its edges, which stores of 0.2 and earlier lack."""
+    name = f"bin {number:g}"
+    if "bins" not in attrs["comparison"]:
+        return name
+    low, high = comparison_table(attrs, "bins").loc[int(number), ["low", "high"]]
+    edges = f"{low:g}" if np.isfinite(low) else "−∞", f"{high:g}" if np.isfinite(high) else "∞"
+    return f"{name}: {' to '.join(edges)}" if np.isfinite([low, high]).any() else "all rows"
+
+
 @dataclass(frozen=True)
 class Coverage(ColoredNodes):
     """One quantity of a comparison in each node."""
@@ -139,10 +156,10 @@ class Coverage(ColoredNodes):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         attrs = scene.table.dataset.attrs
-        table, title = comparison_table(attrs, "nodes"), self.quantity.replace("_", " ")
+        table, title = comparison_table(attrs, "nodes"), QUANTITIES[self.quantity]
         values = table.reindex(columns=[self.quantity])[self.quantity].to_numpy()
         if self.quantity == "mean":
-            title = f"the reference's mean {attrs['comparison']['value']}"
+            title += f" {attrs['comparison']['value']}"
         picture = self.of_values(scene, window, values, title, 0.01 * (self.quantity != "coverage"))
         note = f"{(table['coverage'] == 0).sum():,} nodes hold no gold row"
         return replace(picture, note=note)
@@ -161,9 +178,7 @@ class CalibrationChart(Chart):
         # Limit the axis to the bulk of the data, which a few distant rows would squeeze.
         reach = table["middle"][table["density"] > table["density"].max() / 300]
         bins = list(table[table["middle"].between(reach.min(), reach.max())].groupby("bin"))
-        curves = {
-            f"bin {number:g}": lines[["middle", "density"]].to_numpy() for number, lines in bins
-        }
+        curves = {_bin_name(attrs, n): lines[["middle", "density"]].to_numpy() for n, lines in bins}
         errors = tuple(lines["error"].to_numpy() for _, lines in bins)
         axes = attrs["comparison"]["value"], "density among the gold rows"
         return cls(curves, axes, "tomographic bins", "bars: bootstrap errors", errors)

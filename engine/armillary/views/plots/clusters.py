@@ -21,6 +21,7 @@ from armillary.views.plots.base import (
     ViewOptions,
     documented,
     feature_labels,
+    features_note,
     plot,
     scene_of,
     size_for,
@@ -28,7 +29,7 @@ from armillary.views.plots.base import (
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
-from armillary.views.render.picture import Line, Marks, Picture, Text, number
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Text, number
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
 
@@ -170,7 +171,7 @@ def contingency(
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     if atlas.model is not None:
-        bars = Select(get_args(Bars))
+        bars = Select({f"standard {name}": name for name in get_args(Bars)})
         yield MenuEntry("Clusters", ClusterMap, cuts_tree=True)
         yield MenuEntry("Dendrogram", Dendrogram, cuts_tree=True)
         yield MenuEntry("Plateaus", Plateaus, cuts_tree=True)
@@ -192,14 +193,17 @@ class ClusterMap(MapView):
         opacity = np.where(tree.weight > 0, HELD, EMPTY)
         colors = np.column_stack([palettes.as_bytes(palettes.for_classes(count))[labels], opacity])
         colors = np.vstack([colors, [0] * 4]).astype(np.uint8)
-        image = self.faded(scene, window, colors[self.cells(scene, window, scene.detail)])
+        image = colors[self.cells(scene, window, scene.detail)]
+        picture = self.faded(scene, Picture(window, image, note=_note(tree, count)))
+        if not tree.weight.all():
+            picture = picture.explaining(Entry("paler: no rows", palettes.EMPTY))
         points = scene.atlas.mesh.points
         middles = [
             _middle(points, tree.weight * (labels == at)) for at in range(min(count, MAX_NUMBERED))
         ]
         places = np.column_stack(space.project(*points[middles].T))
         shown = np.flatnonzero(np.isfinite(places).all(1))
-        return Picture(window, image, note=_note(tree, count)).adding(
+        return picture.adding(
             *self.outline(scene, space, graticule=False),
             Marks(places[shown], "#ffffff", 17),
             *(Text(places[at, 0], places[at, 1], str(at)) for at in shown),
@@ -375,7 +379,11 @@ class Prototypes(Montage):
         _, count = _cut_of(scene)
         note = f"mean ± standard {self.bars}"
         note += f"; the first {MAX_PROTOTYPES} of {count:,} clusters" * (count > MAX_PROTOTYPES)
-        return replace(super().draw(scene, window), note=note)
+        picture = super().draw(scene, window).noting(note)
+        if recorded_in(scene.atlas.table.dataset):
+            return picture
+        n_features = len(prototypes(scene.atlas, n_clusters=1))
+        return picture.noting("features are standardised", features_note(scene, n_features))
 
 
 @dataclass(frozen=True)
@@ -459,5 +467,11 @@ def _middle(points: NDArray[Any], weights: NDArray[Any]) -> int:
 
 
 def _note(tree: ClusterTree, count: int) -> str:
-    threshold = tree.thresholds[count - 1]
-    return f"{count:,} cluster{'s' * (count > 1)}, from a threshold of {threshold:.3g}"
+    """The number of clusters, and the shortest threshold near the cut's line that gives them."""
+    clusters, low = f"{count:,} cluster{'s' * (count > 1)}", tree.thresholds[count - 1]
+    high = tree.thresholds[count - 2] if count > 1 else 2 * low
+    middle = np.sqrt(low * high) if low > 0 else high / 2
+    for digits in range(2, 18):
+        if middle >= 0 and tree.count(threshold=float(text := f"{middle:.{digits}g}")) == count:
+            return f"{clusters}, at a threshold of {text}"
+    return f"{clusters}; no threshold gives this cut, as merges tie"

@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.features.definition import Feature
 from armillary.features.options import Names, listed
-from armillary.views.data.atlas import Atlas
+from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.selection import Classes, InClass, Outline, Predicate, Range, Selection
-from armillary.views.data.spaces import FEATURE, Bounds, Shadow, Vector, Window
+from armillary.views.data.spaces import FEATURE, Bounds, Plane, Shadow, Vector, Window
 from armillary.views.plots.base import (
     ViewOptions,
     documented,
@@ -34,13 +35,14 @@ from armillary.views.render.view import (
     Cell,
     Montage,
     View,
+    brush_line,
     grid,
     padded,
 )
 
 CURVE_ROWS = 5_000
-MAX_FEATURES = 80
 MAX_PANELS = 12
+BRUSH_STEP = 0.002  # of an axis: the ends of a brush are rounded within this
 
 Frame = tuple[Vector, ...]  # (feature, axis)
 
@@ -179,9 +181,11 @@ class Curves(View):
             return aggregate.of_lines(xs, heights, window.finer(scene.detail), drawn)
 
         picture, _ = scene.shaded(aggregator, window, (self, scene.color), as_dots=False)
-        notes = [sample_note(scene, self._within(scene, scene.selection), CURVE_ROWS)]
-        notes += [features_note(scene, len(self.shown(scene)))]
-        picture = replace(picture, note="; ".join(filter(None, notes)))
+        picture = picture.noting(
+            sample_note(scene, self._within(scene, scene.selection), CURVE_ROWS),
+            features_note(scene, len(self.shown(scene)), self.features),
+            "limits lie at their bounds" * scene.atlas.vectors.features.has_limits,
+        )
         if self.only is None:
             return picture
         place = sum(window.x) / 2, window.y[1] - 8 * window.pixel[1]
@@ -214,7 +218,7 @@ class Curves(View):
 
 @dataclass(frozen=True)
 class Parallel(Curves):
-    """Parallel coordinates. A box across an axis selects that range of the feature."""
+    """Parallel coordinates. A box across an axis selects the measured values in that range."""
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         count, top = self._values(scene).shape[1], 18 if self.only is None else 22
@@ -225,7 +229,7 @@ class Parallel(Curves):
         return padded(inner, width, height, 44, bottom)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        picture, (low, high) = super().draw(scene, window), self._ends(scene)
+        picture, (low, _) = super().draw(scene, window), self._ends(scene)
         assert picture.image is not None
         heights = window.finer(scene.detail).centres()[1][:, 0]
         picture.image[(heights < 0) | (heights > 1)] = 0
@@ -234,30 +238,52 @@ class Parallel(Curves):
         if self.frame:
             return picture.adding(axes, *feature_labels([f"{at + 1}" for at in places], 0, window))
         vectors, shown = scene.atlas.vectors, self.shown(scene)
-        names = [vectors.names[feature] for feature in shown]
+        names = [_axis_name(vectors.features.items[feature]) for feature in shown]
         if self.only is not None or 1 / window.pixel[0] < 36:
             return picture.adding(axes, *feature_labels(names, 0, window))
-        ends = np.zeros((2, len(vectors.names)))
-        ends[:, shown] = low, high
-        ends = vectors.features.untransform(vectors.scaling.restore(ends))[:, shown]
+        ends = self._in_units(scene, [0, 1])
+        is_plain = [name == vectors.names[at] for name, at in zip(names, shown, strict=True)]
+        spans = (ends[1] - ends[0]) * is_plain  # a logarithmic axis needs figures, not decimals
         numbers = [
-            Text(at, height, number(end, ends[1, at] - ends[0, at]), color=palettes.MUTED)
+            Text(at, height, number(end, spans[at]), color=palettes.MUTED)
             for height, row in zip((-8 * up, 1 + 8 * up), ends, strict=True)
             for at, end in enumerate(row)
         ]
         return picture.adding(axes, *numbers, *feature_labels(names, -11 * up, window))
 
+    def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
+        names = [scene.atlas.vectors.names[feature] for feature in self.shown(scene)]
+        if self.frame or not (isinstance(predicate, Range) and predicate.column in names):
+            return []
+        axis, heights = names.index(predicate.column), np.linspace(0, 1, 101)
+        values = self._in_units(scene, heights)[:, axis]
+        low, high = np.interp([predicate.low, predicate.high], values, heights)
+        left, right = axis - 6 * window.pixel[0], axis + 6 * window.pixel[0]
+        return [brush_line([(left, low), (right, low), (right, high), (left, high)])]
+
     def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
-        low, high = self._ends(scene)
-        axis = int(
-            np.clip(round(_span(corners, 0)[0] / 2 + _span(corners, 0)[1] / 2), 0, len(low) - 1)
-        )
-        ends = low[axis] + np.array(_span(corners, 1)) * (high[axis] - low[axis])
+        (low, high), heights = self._ends(scene), np.array(_span(corners, 1))
+        axis = int(np.clip(round(sum(_span(corners, 0)) / 2), 0, len(low) - 1))
+        ends = low[axis] + heights * (high[axis] - low[axis])
         if self.frame:
             return self._band(scene, np.eye(len(low))[axis], *ends)
         vectors, feature = scene.atlas.vectors, self.shown(scene)[axis]
-        ends = ends * vectors.scaling.scale[feature] + vectors.scaling.center[feature]
-        return Range(FEATURE + vectors.names[feature], *ends.tolist())
+        if vectors.is_expression(feature):
+            ends, beside = (
+                self._in_units(scene, heights + step)[:, axis] for step in (0, BRUSH_STEP)
+            )
+            return Range.rounded(vectors.names[feature], ends, beside - ends)
+        # No condition on this catalogue's columns says the same, so none is shown.
+        a, b = (ends * vectors.scaling.scale[feature] + vectors.scaling.center[feature]).tolist()
+        name = FEATURE + vectors.names[feature]
+        return Outline(Plane((name, name)), ((a, a), (b, a), (b, b), (a, b)))
+
+    def _in_units(self, scene: Scene, heights: Any) -> NDArray[np.float64]:
+        """The catalogue's values (height, axis) at some heights on the axes."""
+        (low, high), shown = self._ends(scene), self.shown(scene)
+        scaled = np.zeros((len(heights), len(scene.atlas.vectors.names)))
+        scaled[:, shown] = low + np.outer(heights, high - low)
+        return scene.atlas.vectors.in_units(scaled, 0)[:, shown]
 
     def _curves(self, scene: Scene, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         low, high = self._ends(scene)
@@ -320,13 +346,21 @@ class Panels(Montage):
         notes = [f"the {shown} largest of {total:,} classes"] * (shown < total)
         sampled = scene.n_selected > CURVE_ROWS or scene.atlas.vectors.stride > 1
         notes += [f"a sample of up to {CURVE_ROWS:,} rows of each class"] * sampled
-        return replace(picture, keys=(), note="; ".join(notes))
+        notes += [features_note(scene, len(self.curves.shown(scene)), self.curves.features)]
+        return replace(picture, keys=tuple(key for key in picture.keys if not key.title)).noting(
+            *notes
+        )
 
 
 def reach_of(values: NDArray[Any]) -> float:
     """A distance from the origin that contains nearly all rows in any projection."""
     widest = np.nan_to_num(values) @ principal_frame(values, 1)
     return 1.1 * float(np.quantile(abs(widest), 0.995)) or 1.0
+
+
+def _axis_name(feature: Feature) -> str:
+    is_plain = feature.transform in ("", "none")
+    return feature.name if is_plain else f"{feature.name} ({feature.transform})"
 
 
 def _span(corners: NDArray[Any], axis: int) -> Bounds:

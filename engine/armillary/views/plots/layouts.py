@@ -1,7 +1,7 @@
 """Views that assess a layout: its hexagonal mesh, and charts of its errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -29,7 +29,7 @@ from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
 from armillary.views.plots.tours import TourFrame, plot_tour
 from armillary.views.render import palettes
-from armillary.views.render.picture import Line, Marks, Picture
+from armillary.views.render.picture import Entry, Line, Marks, Picture
 from armillary.views.render.scene import Scene
 
 LONG = 3  # an edge is long at this many times the median length in feature space
@@ -167,7 +167,8 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     yield MenuEntry("Hexagon mesh", FlatMesh, bins=bins, hexagons=Toggle())
     yield MenuEntry("Lifted tour", LiftedFrame, bins=bins, features=NameList(), tour=("grand", 2))
     if len(errors := meshes.errors_in(atlas.layout_attrs)):
-        yield MenuEntry("Layout error", partial(_error_chart, errors), measure=Select([*MEASURES]))
+        measure = Select({words: name for name, words in MEASURES.items()})
+        yield MenuEntry("Layout error", partial(_error_chart, errors), measure=measure)
     if (variances := meshes.residual_variances(atlas)) is not None:
         yield MenuEntry("Residual variance", partial(_residual_chart, variances))
 
@@ -208,12 +209,14 @@ def _with_mesh(picture: Picture, scene: Scene, mesh: HexMesh, points: NDArray[An
         chosen = meshes.holding(scene.atlas, mesh, scene.selection)[mesh.edges].all(axis=1)
     long = mesh.lengths > LONG * (np.median(mesh.lengths) if len(mesh.edges) else 0)
     ends = points[mesh.edges]
-    note = f"{picture.note}; {len(points):,} bins"
-    note += f"; blue: over {LONG} median lengths" * bool(long.any())
-    return replace(picture, note=note).adding(
+    blue = palettes.for_classes(1)[0]
+    entries = [Entry(f"edge of over {LONG} median lengths", blue)] * bool(long.any())
+    entries += [Entry("edge without selected rows", palettes.RULE)] * bool(scene.selection)
+    picture = picture.noting(f"{len(points):,} bins").explaining(*entries)
+    return picture.adding(
         Line.strokes(ends[~chosen], palettes.MUTED, 0.6, 0.25),
         Line.strokes(ends[chosen & ~long], palettes.INK, 0.8, 0.7),
-        Line.strokes(ends[chosen & long], palettes.for_classes(1)[0], 1.6),
+        Line.strokes(ends[chosen & long], blue, 1.6),
     )
 
 

@@ -31,15 +31,16 @@ from armillary.views.plots.base import (
 )
 from armillary.views.plots.menu import MapParts, MenuEntry
 from armillary.views.plots.scatters import OBLIQUE, Scatter3D
-from armillary.views.render import color_mapping, palettes
+from armillary.views.render import annotations, color_mapping, palettes
 from armillary.views.render.dots import crowded_count
-from armillary.views.render.picture import Line, Marks, Picture, Scale
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Scale
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Clicked, PointView, View
 
 NODE_PIXELS = 5
 FADED = 0.15
-EMPTY_CELL = (244, 245, 247, 255)
+EMPTY_CELL = (*palettes.as_bytes([palettes.EMPTY])[0], 255)
+WHOLE_SPHERE = "All sky"
 
 _TITLES = {
     "hits": "hits: rows of the fit per node",
@@ -57,6 +58,7 @@ def map(
     rows: bool | None = None,
     nodes: bool = False,
     mesh: bool = False,
+    names: bool = True,
     facing: Bounds | None = None,
     xlim: Bounds | None = None,
     ylim: Bounds | None = None,
@@ -73,6 +75,8 @@ def map(
         Whether to draw the rows. By default they are drawn unless there is a `layer`.
     nodes, mesh : bool, default False
         Also draw the nodes, or the edges between neighbouring nodes.
+    names : bool, default True
+        Write the name of each class of `color` where its rows gather.
     facing : (float, float), optional
         Draw a sphere as a globe centred on this longitude and latitude, in degrees. By default,
         the whole sphere is drawn in Hammer's equal-area projection.
@@ -90,7 +94,8 @@ def map(
     """
     atlas = Atlas.of(placed)
     rotation = facing and spaces.facing(*facing)
-    view: View = MapView(rotation, layer, layer is None if rows is None else rows, nodes, mesh)
+    rows = layer is None if rows is None else rows
+    view: View = MapView(rotation, layer, rows, nodes, mesh, names)
     if atlas.surface == "cloud":
         view = Scatter3D(*MAP_AXES, rotation or OBLIQUE)
     size = size_for(580, 1 if facing and atlas.surface == "sphere" else atlas.aspect)
@@ -105,7 +110,7 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
     if atlas.surface == "sphere":
         yield entry("Globe", spaces.facing(0, 20))
-        yield entry("All sky")
+        yield entry(WHOLE_SPHERE)
     elif atlas.surface == "cloud":
         yield MenuEntry("Map", partial(Scatter3D, *MAP_AXES))
     else:
@@ -124,6 +129,7 @@ class MapView(PointView):
     rows: bool = True
     nodes: bool = False
     mesh: bool = False
+    names: bool = True
 
     def turned(self, right: float, up: float) -> Self:
         return replace(self, rotation=self.rotation and spaces.turned(self.rotation, right, up))
@@ -155,7 +161,17 @@ class MapView(PointView):
             picture = rows
         elif self.rows and not self.layer:
             picture = self.filled(scene, window)
-        return picture.adding(*self.outline(scene, space), *self._model(scene, space))
+        else:
+            return picture.adding(*self.outline(scene, space), *self._model(scene, space))
+        names = annotations.class_names(scene, space, window) if self.names else []
+        return picture.adding(*self.outline(scene, space), *self._model(scene, space), *names)
+
+    def for_paper(self, scene: Scene, window: Window, title: str) -> Picture:
+        picture, (across, up, *more) = (
+            super().for_paper(scene, window, title),
+            scene.atlas.axis_names,
+        )
+        return picture if more else replace(picture, axes=(across, up))
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         dots = self._shows_dots(scene)
@@ -185,14 +201,13 @@ class MapView(PointView):
             colors = color_mapping.over(
                 colors, color_mapping.unselected(scene.by_node(Selection())[None])
             )
-        colors[colors[..., 3] == 0] = EMPTY_CELL
+        colors[is_empty := colors[..., 3] == 0] = EMPTY_CELL
         image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
             self.cells(scene, window, scene.detail)
         ]
         note = scene.count_note(int(totals[..., 0].sum()))
-        picture = Picture(
-            window, image, keys=(scene.coloring.key(top, "rows per node"),), note=note
-        )
+        picture = scene.keyed(Picture(window, image, note=note), totals, top, "rows per node")
+        picture = picture.explaining(*[Entry("no rows", palettes.EMPTY)] * bool(is_empty.any()))
         return picture.adding(*scene.rings(self.space(scene, window)))
 
     def field(
@@ -205,15 +220,14 @@ class MapView(PointView):
         colors = color_mapping.values(np.append(values, np.nan), scale)
         return colors[self.cells(scene, window, scene.detail)]
 
-    def faded(
-        self, scene: Scene, window: Window, image: color_mapping.Image
-    ) -> color_mapping.Image:
-        """Fade the image, in place, over the nodes that hold no selected row."""
-        if scene.selection:
-            empty = np.append(scene.by_node(scene.selection)[:, 0] == 0, False)
-            alpha = image[..., 3]
-            alpha[empty[self.cells(scene, window, scene.detail)]] = 255 * FADED
-        return image
+    def faded(self, scene: Scene, picture: Picture) -> Picture:
+        """Fade the picture's image, in place, over the nodes that hold no selected row."""
+        if not scene.selection or picture.image is None:
+            return picture
+        empty = np.append(scene.by_node(scene.selection)[:, 0] == 0, False)
+        alpha = picture.image[..., 3]
+        alpha[empty[self.cells(scene, picture.window, scene.detail)] & (alpha > 0)] = 255 * FADED
+        return picture.explaining(Entry("faded: no selected row", palettes.FADED))
 
     def outline(self, scene: Scene, space: MapSpace, graticule: bool = True) -> list[Line]:
         """The border of the map, with meridians and parallels on a sphere."""
@@ -243,12 +257,10 @@ class MapView(PointView):
             max(high, low * 1.01),
             palette,
             log=bool(high > 10 * np.median(values) > 0),
-        )
+        ).over(values)
         smooth = name in ("density", "magnification") and scene.atlas.surface != "torus"
-        image = self.field(scene, window, values, scale, smooth)
-        return Picture(
-            window, image if under_rows else self.faded(scene, window, image), keys=(scale,)
-        )
+        picture = Picture(window, self.field(scene, window, values, scale, smooth), keys=(scale,))
+        return picture if under_rows else self.faded(scene, picture)
 
     def _model(self, scene: Scene, space: MapSpace) -> list[Line | Marks]:
         parts: list[Line | Marks] = []

@@ -78,6 +78,7 @@ class ColoredNodes(MapView):
         known = values[np.isfinite(values)]
         low, high = np.quantile(known, [tail, 1 - tail]) if len(known) else (0, 1)
         scale = Scale(title, low, high if high > low else low + (abs(low) or 1), palettes.VALUES)
+        scale = scale.over(known)
         return self.of_colors(
             scene, window, color_mapping.values(values, scale), np.isfinite(values), scale
         )
@@ -89,7 +90,8 @@ class ColoredNodes(MapView):
         image = colors.astype(np.uint8)[self.cells(scene, window, scene.detail)]
         note = f"{np.count_nonzero(known):,} of {len(known):,} nodes have a value"
         rim = self.outline(scene, self.space(scene, window))
-        return Picture(window, image, keys=(key,), note=note).adding(*rim)
+        greys = [] if known.all() else [Entry("no value", palettes.EMPTY)]
+        return Picture(window, image, keys=(key,), note=note).explaining(*greys).adding(*rim)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class NodeStatistic(ColoredNodes):
             return self._of_classes(scene, window, summary[f"{name}_fraction"].to_pandas())
         suffix = {"mean": "mean", "spread": "std", "median": "quantile"}[self.statistic]
         values = summary[f"{name}_{suffix}"].values.ravel()
-        return self.of_values(scene, window, values, f"{self.statistic} of {name}", 0.01)
+        title = f"{self.statistic} of {scene.table.label(name)}"
+        return self.of_values(scene, window, values, title, 0.01)
 
     def _of_classes(self, scene: Scene, window: Window, fractions: Any) -> Picture:
         if set(fractions) <= {"True", "False"}:

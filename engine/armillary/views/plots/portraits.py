@@ -102,7 +102,8 @@ class Portrait(View):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         plain, room = MapView(), max(int(window.width / LETTER), 2)
-        image = plain.faded(scene, window, plain.field(scene, window, self.values, self.scale))
+        image = plain.field(scene, window, self.values, self.scale)
+        picture = plain.faded(scene, Picture(window, image, keys=(self.scale,)))
         image[-HEADING * scene.detail :] = image[: MARGIN * scene.detail] = 0  # a torus repeats
         image[:, : MARGIN * scene.detail] = image[:, -MARGIN * scene.detail :] = 0
         half = (room - 1) // 2
@@ -111,7 +112,6 @@ class Portrait(View):
         )
         top = window.y[1] - HEADING / 2 * window.pixel[1]
         color = palettes.MUTED if self.is_sample else palettes.INK
-        picture = Picture(window, image, keys=(self.scale,))
         return picture.adding(Text(sum(window.x) / 2, top, title, color=color))
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
@@ -134,8 +134,8 @@ class Portraits(Montage):
         model, notes = atlas.fitted, _annotations(atlas)
         if notes is None:
             raise ArmillaryError(
-                f"Portraits need a map of genes whose features are the samples of one matrix, which "
-                f"{atlas.name} is not. Draw its component planes instead."
+                "Portraits need a map of genes whose features are the samples of one matrix, "
+                f"which {atlas.name} is not. Draw its component planes instead."
             )
         values = model.scaling_.restore(model.scaled_nodes_).T
         values = values - values.mean(axis=0)

@@ -135,7 +135,8 @@ class ComponentPlane(View):
         atlas, plain = scene.atlas, MapView()
         values = within_usual(atlas.prototypes[:, self.feature], atlas.fitted.hits_)
         scale = Scale("", values.min(), values.max() + 1e-9, palettes.VALUES)
-        image = plain.faded(scene, window, plain.field(scene, window, values, scale))
+        image = plain.field(scene, window, values, scale)
+        picture = plain.faded(scene, Picture(window, image))
         whole = np.flatnonzero(image[..., 3].any(axis=1)) / scene.detail
         bottom, top = max(whole.min(), FOOTING), min(whole.max(), window.height - HEADING)
         image[: int(bottom * scene.detail)] = image[int((top + 1) * scene.detail) :] = 0
@@ -146,22 +147,18 @@ class ComponentPlane(View):
 
         middle, (across, up) = sum(window.x) / 2, window.pixel
         side, under = (window.width / 9 + 4) * across, window.y[0] + (bottom - 11) * up
-        in_units = within_usual(atlas.fitted.nodes_[:, self.feature], atlas.fitted.hits_)
-        return Picture(window, image).adding(
-            Text(middle, window.y[0] + (top + 9) * up, atlas.vectors.names[self.feature]),
+        nodes = atlas.prototypes[:, self.feature]
+        ends = [abs(nodes - end).argmin() for end in (values.min(), values.max())]
+        low, high = atlas.vectors.in_units(atlas.prototypes[ends])[:, self.feature]
+        below, above = scale.over(nodes).clipped
+        name, unit = atlas.vectors.names[self.feature], atlas.vectors.unit(self.feature)
+        return picture.adding(
+            Text(middle, window.y[0] + (top + 9) * up, f"{name} [{unit}]" if unit else name),
             Text(
-                middle - side,
-                under,
-                number(in_units.min(), np.ptp(in_units)),
-                "right",
-                palettes.MUTED,
+                middle - side, under, "≤" * below + number(low, high - low), "right", palettes.MUTED
             ),
             Text(
-                middle + side,
-                under,
-                number(in_units.max(), np.ptp(in_units)),
-                "left",
-                palettes.MUTED,
+                middle + side, under, "≥" * above + number(high, high - low), "left", palettes.MUTED
             ),
         )
 
@@ -186,7 +183,7 @@ class ComponentPlanes(Montage):
         return grid(views, window, scene.atlas.aspect, HEADING + FOOTING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        note = features_note(scene, len(self.cells(scene, window)))
+        note = features_note(scene, len(self.cells(scene, window)), self.features)
         return replace(super().draw(scene, window), note=note)
 
 
@@ -204,7 +201,8 @@ class Glyphs(MapView):
         prototypes = within_usual(atlas.prototypes[:, shown], atlas.fitted.hits_)
         reach = atlas.mesh.spacing / 2
         centres = np.column_stack(space.project(*atlas.mesh.points.T))
-        rim, note = self.outline(scene, space, graticule=False), features_note(scene, len(shown))
+        rim = self.outline(scene, space, graticule=False)
+        note = features_note(scene, len(shown), self.features)
         if self.glyph == "spectrum":
             picture = self.filled(scene, window)
             assert picture.image is not None
@@ -212,18 +210,18 @@ class Glyphs(MapView):
             spectra = Line.strokes(_spectra(centres, reach, prototypes), palettes.INK, 0.9)
             return replace(picture, note=note).adding(*rim, spectra)
 
-        nodes, (x, y) = self.cells(scene, window, 2), window.finer(2).centres()
+        detail = max(scene.detail, 2)
+        nodes, (x, y) = self.cells(scene, window, detail), window.finer(detail).centres()
         offsets = np.nan_to_num([x - centres[nodes, 0], y - centres[nodes, 1]], nan=9) / reach
         figure = {"bars": _bars, "pie": _pies}[self.glyph]
         features = figure(offsets[0], offsets[1], nodes, shares_of_range(prototypes))
         colors = palettes.for_classes(len(shown))
         shades = np.insert(np.insert(palettes.as_bytes(colors), 3, 255, 1), len(shown), 0, 0)
         image = shades[np.where(nodes < 0, NO_FEATURE, features)]
-        image = self.faded(
-            scene, window, image if scene.detail == 2 else color_mapping.halved(image)
-        )
+        image = image if scene.detail == detail else color_mapping.halved(image)
         entries = tuple(map(Entry, (atlas.vectors.names[at] for at in shown), colors))
-        return Picture(window, image, keys=(Legend("feature", entries),), note=note).adding(*rim)
+        picture = Picture(window, image, keys=(Legend("feature", entries),), note=note)
+        return self.faded(scene, picture).adding(*rim)
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         return self.node_at(scene, window, x, y)

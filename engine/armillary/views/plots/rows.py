@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import holoviews as hv
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from armillary.analysis.outliers import outliers
 from armillary.store.atomic import PathLike
-from armillary.views.data.atlas import Atlas
+from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.records import inspect, records
 from armillary.views.data.saved import Saved
 from armillary.views.data.selection import Selection
@@ -23,6 +23,7 @@ from armillary.views.plots.base import (
     ViewOptions,
     documented,
     feature_labels,
+    features_note,
     plot,
     scene_of,
 )
@@ -30,11 +31,22 @@ from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.plots.node_statistics import plot_map
 from armillary.views.render import palettes
-from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text, number
+from armillary.views.render.elements import FONT_PIXELS
+from armillary.views.render.picture import (
+    Entry,
+    Line,
+    Marks,
+    Picture,
+    Text,
+    number,
+    ticks_between,
+)
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Clicked, Row, View, padded
 
 LABELLED, RING_PIXELS = 5, 11
+LEFT, BOTTOM = 44, 56  # pixels for the labels of a profile
+MAX_AXIS_SCALES = 50  # features share an axis if it spans at most so many of their usual spreads
 
 
 @documented
@@ -144,46 +156,86 @@ def _as_text(name: str) -> str:
     return name.replace("<", "‹").replace(">", "›")
 
 
+class Heights(NamedTuple):
+    """What a profile draws for each feature."""
+
+    features: NDArray[np.intp]
+    values: NDArray[Any]
+    errors: NDArray[Any]
+    prototype: NDArray[Any]
+    unit: str | None  # None if the features are too unlike for one axis, and so are scaled
+
+
 @dataclass(frozen=True)
 class Profile(View):
-    """A row's features with their errors and limits, against its node's prototype."""
+    """A row's features with their errors and limits, against its node's prototype.
+
+    Features of one kind share an axis in their own unit. Others are labelled with their values.
+    """
 
     row: int
     zooms = False
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        found = inspect(scene.atlas, scene.table, self.row)
-        drawn = np.concatenate([found.scaled.values[0], found.prototype, [-1, 1]])
-        low, high = float(np.nanmin(drawn)), float(np.nanmax(drawn))
-        ends = (low - (high - low) / 8, high + (high - low) / 8)
-        inner = Window(
-            (-0.7, len(found.prototype) - 0.3), ends, max(width - 34, 1), max(height - 56, 1)
-        )
-        return padded(inner, width, height, 30, 56)
+        heights = self._heights(scene)
+        drawn = np.concatenate([heights.values, heights.prototype])
+        drawn = drawn[np.isfinite(drawn)]
+        low, high = (drawn.min(), drawn.max()) if len(drawn) else (0, 0)
+        margin = (high - low) / (8 if heights.unit is not None else 3) or 1
+        size = max(width - LEFT - 4, 1), max(height - BOTTOM, 1)
+        inner = Window((-0.7, len(heights.values) - 0.3), (low - margin, high + margin), *size)
+        return padded(inner, width, height, LEFT, BOTTOM)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        found = inspect(scene.atlas, scene.table, self.row)
-        values, (across, up) = found.scaled.values[0], window.pixel
-        errors, limits = found.errors, found.limits
-        points = np.column_stack([np.arange(len(values)), values])
-        floor, blue = window.y[0] + 56 * up, palettes.for_classes(1)[0]
+        found, (across, up) = inspect(scene.atlas, scene.table, self.row), window.pixel
+        shown, values, errors, prototype, unit = self._heights(scene)
+        points, limits = np.column_stack([np.arange(len(values)), values]), found.limits[shown]
+        floor, blue = window.y[0] + BOTTOM * up, palettes.for_classes(1)[0]
         bars = points[:, None] + errors[:, None, None] * np.array([(0, -1), (0, 1)])
         bars[..., 1] = np.maximum(bars[..., 1], floor)
         arrow = np.array([(0, 0), (0, 13), (-3, 8), (0, 13), (3, 8)]) * (across, up)
         arrows = points[:, None] + limits[:, None, None] * arrow
-        ticks = np.unique(np.round(np.linspace(floor, window.y[1], 7)[1:-1]))
-        picture = Picture(window, note="in scaled units; an arrow is a limit").adding(
-            Line.strokes([[(-0.5, tick), (window.x[1], tick)] for tick in ticks], "#e6e9ec"),
-            Line(np.column_stack([points[:, 0], found.prototype]), palettes.ACCENT, 1.6),
+        ticks = ticks_between(floor, window.y[1] - 6 * up, 5)
+        labels = [Text(-0.7 - 2 * across, t, ticks[t], "right", palettes.MUTED) for t in ticks]
+        note = f"in {unit}" if unit else "in the catalogue's units"
+        if unit is None:
+            note = "heights are scaled"
+            if 1 / across > FONT_PIXELS:
+                note += ", and numbers are in each feature's unit"
+                real = zip(points, found.in_units(scene.atlas)[0][shown], strict=True)
+                labels = [
+                    Text(x, y + 8 * up, number(value), "left", palettes.MUTED, 90, boxed=True)
+                    for (x, y), value in real
+                    if np.isfinite(value)
+                ]
+        entries = [Entry(f"row {self.row}", blue)]
+        entries += [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
+        entries += [Entry("a limit", blue, marker="→")] * bool(limits.any())
+        picture = Picture(window).noting(note, features_note(scene, len(shown)))
+        return picture.explaining(*entries).adding(
+            Line.strokes(
+                np.reshape([[(-0.5, t), (window.x[1], t)] for t in ticks], (-1, 2, 2)), "#e6e9ec"
+            ),
+            Line(np.column_stack([points[:, 0], prototype]), palettes.ACCENT, 1.6),
             Line.strokes(bars[limits == 0], blue),
             Line.strokes(arrows[limits != 0], blue),
             Marks(points[limits == 0], blue, 5),
-            *(Text(-0.5 - 4 * across, t, number(t), "right", palettes.MUTED) for t in ticks),
-            *feature_labels(scene.atlas.vectors.names, floor, window),
+            *labels,
+            *feature_labels([scene.atlas.vectors.names[at] for at in shown], floor, window),
         )
-        entries = [Entry(f"row {self.row}", blue)]
-        entries += [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
-        return replace(picture, keys=(Legend("", tuple(entries)),))
+
+    def _heights(self, scene: Scene) -> Heights:
+        atlas, found = scene.atlas, inspect(scene.atlas, scene.table, self.row)
+        vectors, shown = atlas.vectors, atlas.feature_numbers(None, MAX_FEATURES)
+        centres, scales = vectors.scaling.center[shown], vectors.scaling.scale[shown]
+        (unit, _), *others = {
+            (vectors.unit(at), vectors.features.items[at].transform) for at in shown
+        }
+        if others or np.ptp(centres) + scales.max() > MAX_AXIS_SCALES * np.median(scales):
+            scaled = found.scaled.values[0], found.errors, found.prototype
+            return Heights(shown, scaled[0][shown], scaled[1][shown], scaled[2][shown], None)
+        (values, errors), prototype = found.in_units(atlas), vectors.in_units(found.prototype)
+        return Heights(shown, values[shown], errors[shown], prototype[shown], unit)
 
 
 @dataclass(frozen=True)

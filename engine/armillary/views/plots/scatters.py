@@ -7,7 +7,6 @@ from typing import Any, Self, Unpack
 
 import holoviews as hv
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from armillary.analysis.clusters import own_column
@@ -16,19 +15,20 @@ from armillary.stats.categories import MISSING
 from armillary.views.data import spaces
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, Predicate, Range, Selection
-from armillary.views.data.spaces import MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
+from armillary.views.data.spaces import BOUNDED, MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
 from armillary.views.plots.base import (
     ViewOptions,
     documented,
     plot,
 )
 from armillary.views.plots.menu import Column, MenuEntry, NameList, Toggle
-from armillary.views.render import aggregate, color_mapping, palettes
-from armillary.views.render.picture import Line, Picture, Text, number
+from armillary.views.render import aggregate, annotations, color_mapping, palettes
+from armillary.views.render.picture import Entry, Line, Picture, Text, number, ticks_between
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, PointView, View, brush_line
 
 MAX_MATRIX_COLUMNS = 8
+REST = "#e1e4e8"  # the histogram of all rows, behind that of the selected ones
 OBLIQUE = spaces.facing(-60, 20)  # across the diagonal, along which correlated columns lie
 
 
@@ -42,7 +42,7 @@ def scatter(
     ylim: Bounds | None = None,
     **options: Unpack[ViewOptions],
 ) -> hv.Overlay:
-    """Draw one column or expression against another.
+    """Draw one column or expression against another. Upper and lower limits are arrows.
 
     Parameters
     ----------
@@ -184,20 +184,36 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 @dataclass(frozen=True)
 class Scatter(PointView):
+    """Two columns. A row with a limit is an arrow, which lassos and clicks find at its tail."""
+
     x: str
     y: str
+    in_matrix: bool = False  # too small for arrows and a caption
     has_axes = True
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        return Window(_bounds(scene, self.x), _bounds(scene, self.y), width, height)
+        across, up = (_bounds(scene, name) for name in self._bounded(scene).columns)
+        return Window(across, up, width, height)
 
     def space(self, scene: Scene, window: Window) -> Plane:
-        return Plane((self.x, self.y))
+        return self._bounded(scene)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        picture = scene.rows(self.space(scene, window), window)
-        picture = replace(picture, axes=(scene.table.label(self.x), scene.table.label(self.y)))
-        return _unless_empty(picture, scene, self.x, self.y)
+        columns, space = (self.x, self.y), self._bounded(scene)
+        picture, in_view = scene.dots(Plane(columns), window)
+        note = "" if self.in_matrix else scene.count_note(in_view, columns)
+        axes = scene.table.label(self.x), scene.table.label(self.y)
+        picture = replace(picture, axes=axes, note=note).adding(*scene.rings(space))
+        if space.columns != columns:
+            picture = annotations.with_arrows(picture, scene, columns, space)
+        return _unless_empty(picture, scene, *space.columns)
+
+    def _bounded(self, scene: Scene) -> Plane:
+        x, y = (
+            name if self.in_matrix or not scene.table.has_limits(name) else BOUNDED + name
+            for name in (self.x, self.y)
+        )
+        return Plane((x, y))
 
 
 @dataclass(frozen=True)
@@ -276,6 +292,7 @@ class Histogram(View):
 
     x: str
     log: bool = False
+    in_matrix: bool = False
     has_axes = True
     zooms = False
 
@@ -292,15 +309,17 @@ class Histogram(View):
             else palettes.for_classes(1)
         )
         tops = self._heights(counts.cumsum(axis=0))
-        note = scene.count_note(int(counts.sum()))
+        note = "" if self.in_matrix else scene.count_note(int(counts.sum()), [self.x])
+        greys = []
         if scene.selection:
             rest = self._heights(self._counts(scene, Selection()).sum(axis=0))
             shrink = window.y[1] / 1.06 / max(rest.max(), 1)
             tops, colors = (
                 np.vstack([tops, np.maximum(rest * shrink, tops[-1])]),
-                [*colors, "#e1e4e8"],
+                [*colors, REST],
             )
-            note += f"; grey is scaled by {shrink:.2g}" if shrink < 1 else ""
+            scaled = ", scaled down" if self.in_matrix else f", scaled by {shrink:.2g}"
+            greys = [Entry("all rows" + scaled * bool(shrink < 1), REST)]
         shades = np.insert(palettes.as_bytes(colors), 3, 255, axis=1)
         levels = fine.centres()[1][:, 0]
         stacks = np.column_stack([np.searchsorted(column, levels) for column in tops.T])
@@ -314,10 +333,12 @@ class Histogram(View):
             else (),
             note=note,
         )
-        return _unless_empty(picture, scene, self.x)
+        return _unless_empty(picture.explaining(*greys), scene, self.x)
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate:
-        return Range(self.x, float(corners[:, 0].min()), float(corners[:, 0].max()))
+        return Range.rounded(
+            self.x, (corners[:, 0].min(), corners[:, 0].max()), window.pixel[0] / 2
+        )
 
     def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
         if not (isinstance(predicate, Range) and predicate.column == self.x):
@@ -363,7 +384,7 @@ class Matrix(Montage):
         across, up = (window.width - left) // count, (window.height - bottom) // count
         return [
             Cell(
-                Histogram(x) if row == column else Scatter(x, names[row]),
+                Histogram(x, in_matrix=True) if row == column else Scatter(x, names[row], True),
                 *(left + column * across, bottom + (count - 1 - row) * up),
                 *(max(across - gap, 1), max(up - gap, 1)),
             )
@@ -382,20 +403,24 @@ class Matrix(Montage):
                 picture = picture.adding(*_axis(cell, inner, 0, scene))
             if cell.left == cells[0].left and cell is not cells[0]:
                 picture = picture.adding(*_axis(cell, inner, 1, scene))
-        keys = Scatter(*self.columns[:2]).draw(scene, cells[1].window(scene)).keys
-        return replace(picture, keys=() if scene.color is None else keys)
+        keys = cells[1].draw(scene).keys
+        # Each cell has its own scale of density, so none is shown.
+        keys = tuple(key for key in keys if scene.color or not key.title)
+        lacks = any(scene.table.summary(name).count < scene.table.n_rows for name in self.columns)
+        note = "each cell leaves out the rows with a limit or no value in its columns" * lacks
+        return replace(picture, keys=keys, note=note)
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         cell = self.cell_at(scene, window, x, y)
-        return cell.view if cell else None
+        return cell and replace(cell.view, in_matrix=False)  # type: ignore[type-var]
 
 
 def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:
     """Tick labels and a name, below (axis 0) or to the left (axis 1) of a cell of the matrix."""
     low, high = (inner.x, inner.y)[axis]
     length = (cell.width, cell.height)[axis]
-    ticks = MaxNLocator(max(length // (40, 30)[axis], 2), steps=[1, 2, 5]).tick_values(low, high)
-    shares = [((tick - low) / (high - low), f"{tick + 0:.10g}".replace("-", "−")) for tick in ticks]
+    ticks = ticks_between(low, high, max(length // (40, 30)[axis], 2))
+    shares = [((tick - low) / (high - low), word) for tick, word in ticks.items()]
     marks = [(share * length, word) for share, word in shares if 0.06 < share < 0.94]
     name = scene.table.label(getattr(cell.view, "xy"[axis]))
     if axis:
@@ -416,4 +441,4 @@ def _bounds(scene: Scene, name: str) -> Bounds:
 
 def _unless_empty(picture: Picture, scene: Scene, *names: str) -> Picture:
     empty = [name for name in names if not scene.table.summary(name).count]
-    return picture.saying(f"{empty[0]} has no values") if empty else picture
+    return picture.saying(f"{empty[0].removeprefix(BOUNDED)} has no values") if empty else picture

@@ -13,18 +13,18 @@ from scipy.linalg import expm
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.features.options import Names, listed
-from armillary.views.data.atlas import Atlas
+from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Shadow, Window
 from armillary.views.plots.base import (
     ViewOptions,
     documented,
+    features_note,
     plot,
     scene_of,
 )
 from armillary.views.plots.curves import (
     CURVE_ROWS,
-    MAX_FEATURES,
     Andrews,
     Curves,
     Frame,
@@ -158,8 +158,9 @@ class TourFrame(PointView):
         if self.mesh:
             ends = (scene.atlas.prototypes[:, shown] @ axes)[scene.atlas.mesh.edges]
             picture = picture.adding(Line.strokes(ends, palettes.INK, 0.6, 0.3))
-        note = sample_note(scene, scene.selection, TOUR_ROWS)
-        return replace(picture, note=note).adding(*self._compass(scene, window, axes))
+        rows = sample_note(scene, scene.selection, TOUR_ROWS)
+        picture = picture.noting(rows, features_note(scene, len(shown), self.features))
+        return picture.adding(*self._compass(scene, window, axes))
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         sample = sample_of(scene, scene.selection, scene.coloring.color_column, TOUR_ROWS)

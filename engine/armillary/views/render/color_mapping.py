@@ -22,6 +22,7 @@ from armillary.views.render.dots import crowded_count
 from armillary.views.render.picture import Entry, Legend, Scale
 
 LINE_PIXELS = 1024
+NOT_SELECTED = Entry("not selected", palettes.UNSELECTED)
 
 Image = NDArray[np.uint8]  # (..., RGBA)
 
@@ -31,13 +32,15 @@ _colormap = cache(ListedColormap)
 class ColorMapping(ABC):
     """How the rows in a pixel give it a colour. `top` is the count at the top of the scale."""
 
+    greys: tuple[Entry, ...] = ()  # the colours that `key` does not explain
+
     @property
     def color_column(self) -> ColorColumn | None:
         """The column to aggregate, or None if counts are enough."""
         return None
 
     @abstractmethod
-    def key(self, top: float, counted: str) -> Legend | Scale:
+    def key(self, aggregate: Aggregate, top: float, counted: str) -> Legend | Scale:
         """The legend or colour bar. `counted` says what a count of rows refers to."""
 
     @abstractmethod
@@ -60,8 +63,9 @@ class ColorMapping(ABC):
 class Density(ColorMapping):
     """A pixel's colour shows the logarithm of its count of rows."""
 
-    def key(self, top: float, counted: str) -> Legend | Scale:
-        return Scale(counted, 1, top, palettes.COUNTS, log=True)
+    def key(self, aggregate: Aggregate, top: float, counted: str) -> Legend | Scale:
+        is_clipped = bool(aggregate[..., 0].max() > top)
+        return Scale(counted, 1, top, palettes.COUNTS, log=True, clipped=(False, is_clipped))
 
     def _colors(self, pixels: NDArray[np.float32], top: float, min_opacity: float) -> Image:
         return _shade(pixels[:, 0], (1, top), "log", cmap=_colormap(palettes.COUNTS))
@@ -99,7 +103,7 @@ class ByClass(ColorMapping):
     def color_column(self) -> ColorColumn:
         return ColorColumn(self.table.codes(self.column), self._rgb)
 
-    def key(self, top: float, counted: str) -> Legend | Scale:
+    def key(self, aggregate: Aggregate, top: float, counted: str) -> Legend | Scale:
         return self.legend
 
     def _colors(self, pixels: NDArray[np.float32], top: float, min_opacity: float) -> Image:
@@ -119,10 +123,16 @@ class ByValue(ColorMapping):
         self.table, self.column = table, column
         summary = table.summary(column, keep=False)
         self.bounds = summary.bounds(0.01)
-        self.scale: Legend | Scale = Scale(table.label(column), *self.bounds, palettes.VALUES)
+        self.scale: Legend | Scale
         if not summary.count:
             missing = Entry(categories.MISSING, palettes.MISSING, table.n_rows)
             self.scale = Legend(column, (missing,))
+            return
+        scale = Scale(table.label(column), *self.bounds, palettes.VALUES)
+        self.scale = scale.over([summary.low, summary.high])
+        if summary.count < table.n_rows:
+            label = "a limit or no value" if table.has_limits(column) else "no value"
+            self.greys = (Entry(label, palettes.MISSING, table.n_rows - summary.count),)
 
     @property
     def color_column(self) -> ColorColumn:
@@ -133,7 +143,7 @@ class ByValue(ColorMapping):
 
         return ColorColumn(self.table.hold(("rescaled", self.column), make))
 
-    def key(self, top: float, counted: str) -> Legend | Scale:
+    def key(self, aggregate: Aggregate, top: float, counted: str) -> Legend | Scale:
         return self.scale
 
     def _colors(self, pixels: NDArray[np.float32], top: float, min_opacity: float) -> Image:

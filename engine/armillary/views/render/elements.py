@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
+from textwrap import fill
 from typing import Any
 
 import holoviews as hv
@@ -12,17 +13,19 @@ from bokeh.core.properties import field
 from bokeh.models import BasicTickFormatter, PlainText
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_hex
-from matplotlib.ticker import LogFormatter
+from matplotlib.lines import Line2D
 from toolz import groupby
 
 from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
-from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
+from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text
 
 MAX_LEGEND_ENTRIES = 24
 PIXELS_PER_INCH = 100
 POINT = 72 / PIXELS_PER_INCH  # printer's points in a pixel
 FONT_PIXELS = 11
+ENTRY_PIXELS, BAR_PIXELS = 17, 88  # the height of a legend's line, and the width of a colour bar
+PATCH = "#ffffffcc"  # behind boxed text
 
 _NOWHERE = np.full((1, 2), np.nan)
 
@@ -35,6 +38,9 @@ _BOKEH_STYLES: dict[str, dict[str, Any]] = {
     },
     "Labels": {
         **{name: name for name in ("text_color", "text_align", "angle")},
+        "background_fill_color": "background_fill_color",
+        "padding": 2,
+        "border_radius": 3,
         "text_font_size": f"{FONT_PIXELS}px",
     },
 }
@@ -115,13 +121,13 @@ def finished(picture: Picture) -> hv.Overlay:
         for layer in (_image(picture), *_points_and_labels(picture))
     )
     layers = [image, *_paths(picture.lines), *rest]
-    for key in picture.keys:
-        layers += _legend(key) if isinstance(key, Legend) else [_color_bar(key)]
+    layers += [_color_bar(key) for key in picture.keys if isinstance(key, Scale)]
+    legend = _joint_legend(picture)
+    layers += map(_swatch, legend.entries)
     window, (xlabel, ylabel) = picture.window, picture.axes or ("", "")
-    legend = next((key.title for key in picture.keys if isinstance(key, Legend)), None)
+    heading = (picture.title or picture.note).replace("{", "{{").replace("}", "}}")
     both: dict[str, Any] = {"xlim": window.x, "ylim": window.y, "xlabel": xlabel, "ylabel": ylabel}
-    both |= {"title": picture.note.replace("{", "{{").replace("}", "}}")}
-    both |= {"show_legend": legend is not None, "show_frame": picture.axes is not None}
+    both |= {"show_frame": picture.axes is not None}
     bare = {} if picture.axes else {"xaxis": None, "yaxis": None}
     overlay = hv.Overlay(layers).opts(
         **both | bare,
@@ -129,8 +135,10 @@ def finished(picture: Picture) -> hv.Overlay:
         frame_width=window.width,
         frame_height=window.height,
         shared_axes=False,
+        title=heading,
+        show_legend=bool(legend.entries),
         legend_position="right",
-        legend_opts={"title": legend, "border_line_color": None},
+        legend_opts={"title": legend.title or None, "border_line_color": None},
         hooks=[_style_figure],
     )
     return overlay.opts(
@@ -138,7 +146,10 @@ def finished(picture: Picture) -> hv.Overlay:
         backend="matplotlib",
         aspect=window.width / window.height,
         fig_inches=(window.width / PIXELS_PER_INCH, window.height / PIXELS_PER_INCH),
-        hooks=[partial(_place_keys, picture.keys)],
+        fontsize={"title": (FONT_PIXELS + 3 * bool(picture.title)) * POINT},
+        title=fill(heading, max(window.width // (8 if picture.title else 6), 40)),
+        show_legend=False,
+        hooks=[partial(_finish_axes, picture)],
     )
 
 
@@ -164,23 +175,46 @@ def _style_figure(plot: Any, element: Any) -> None:
         figure.title.text_color = palettes.MUTED
 
 
-def _place_keys(keys: Sequence[Legend | Scale], plot: Any, element: Any) -> None:
-    """Place legends and colour bars in Matplotlib, which HoloViews would do too early."""
-    axes, left = plot.handles["axis"], 1.015
+def _finish_axes(picture: Picture, plot: Any, element: Any) -> None:
+    """Draw the keys with Matplotlib itself. HoloViews places them too early, and loses entries."""
+    axes, window = plot.handles["axis"], picture.window
     for earlier in list(axes.child_axes):  # left by the previous frame of a tour
         earlier.remove()
-    for key in sorted(keys, key=lambda key: isinstance(key, Legend)):
-        if isinstance(key, Legend):
-            place = {"loc": "upper left", "bbox_to_anchor": (left, 1)}
-            axes.legend(title=key.title, frameon=False, handletextpad=0, alignment="left", **place)
-            continue
-        norm = (LogNorm if key.log else Normalize)(key.low, key.high)
-        colors = ScalarMappable(norm, ListedColormap(key.palette))
-        bar = axes.figure.colorbar(colors, axes.inset_axes((left, 0, 0.022, 1)), label=key.title)
-        if key.log:  # Matplotlib would write it in TeX, which `save` does not read
-            bar.ax.yaxis.set_major_formatter(lambda value, _: number(value))
-            bar.ax.yaxis.set_minor_formatter(LogFormatter())
-        left += 0.18
+    for drawn, text in zip(axes.texts, picture.texts, strict=False):
+        patch = {"boxstyle": "round,pad=0.2", "facecolor": PATCH, "linewidth": 0}
+        drawn.set(rotation_mode="anchor", bbox=patch if text.boxed else None)
+    left = 1 + 8 / window.width
+    for scale in (key for key in picture.keys if isinstance(key, Scale)):
+        norm = (LogNorm if scale.log else Normalize)(scale.low, scale.high)
+        bar = axes.figure.colorbar(
+            ScalarMappable(norm, ListedColormap(scale.palette)),
+            axes.inset_axes((left, 0, 12 / window.width, 1)),
+            label=scale.title,
+            extend=("neither", "min", "max", "both")[scale.clipped[0] + 2 * scale.clipped[1]],
+            extendfrac=12 / window.height,
+        )
+        bar.set_ticks(list(scale.round_values), labels=list(scale.round_values.values()))
+        bar.minorticks_off()
+        left += BAR_PIXELS / window.width
+    title, entries = _joint_legend(picture)
+    if entries:
+        markers = (">" if entry.marker else "s" for entry in entries)
+        axes.legend(
+            [
+                Line2D([], [], ls="", marker=m, ms=6, c=e.color)
+                for m, e in zip(markers, entries, strict=True)
+            ],
+            [f" {entry.label}" for entry in entries],  # or a leading underscore would hide it
+            title=title or None,
+            ncols=-(-len(entries) // max(window.height // ENTRY_PIXELS - 1, 1)),
+            loc="upper left",
+            bbox_to_anchor=(left, 1),
+            frameon=False,
+            handletextpad=0,
+            columnspacing=0.5,
+            borderaxespad=0,
+            alignment="left",
+        )
 
 
 def _styled(layer: Any, backend: str) -> Any:
@@ -229,20 +263,29 @@ def _mark_columns(picture: Picture) -> dict[str, Any]:
 def _text_columns(picture: Picture) -> dict[str, Any]:
     texts = picture.texts or [Text(picture.window.x[0], picture.window.y[0], "")]
     names = ("x", "y", "text", "text_align", "text_color", "angle")
-    return dict(zip(names, map(np.array, zip(*texts, strict=True)), strict=True))
+    *columns, boxed = map(np.array, zip(*texts, strict=True))
+    patches = np.where(boxed, PATCH, "#00000000")
+    return dict(zip(names, columns, strict=True)) | {"background_fill_color": patches}
 
 
-def _legend(legend: Legend) -> Iterator[hv.Points]:
-    entries = list(legend.entries)
-    if len(entries) > MAX_LEGEND_ENTRIES:
-        entries.sort(key=lambda entry: -(entry.rows or 0))
-        rest = Entry(f"and {len(entries) - MAX_LEGEND_ENTRIES + 1:,} more", "#ffffff")
-        entries = [*entries[: MAX_LEGEND_ENTRIES - 1], rest]
-    for label, color, _ in entries:
-        # The space keeps Matplotlib from hiding a label that starts with an underscore.
-        swatch = hv.Points(_NOWHERE, label=f" {label}")
-        swatch.opts(backend="bokeh", color=color, size=9, marker="square")
-        yield swatch.opts(backend="matplotlib", color=color, s=30, marker="s")
+def _joint_legend(picture: Picture) -> Legend:
+    """All of a picture's legends as one. Of too many classes, it lists the largest."""
+    legends = [key for key in picture.keys if isinstance(key, Legend)]
+    joint: list[Entry] = []
+    for _, entries in legends:
+        if (excess := len(entries) - MAX_LEGEND_ENTRIES) > 0:
+            largest = sorted(entries, key=lambda entry: -(entry.rows or 0))
+            rest = Entry(f"and {excess + 1:,} more", "#ffffff")
+            entries = (*largest[: MAX_LEGEND_ENTRIES - 1], rest)
+        joint += entries
+    return Legend(legends[0].title if legends else "", tuple(joint))
+
+
+def _swatch(entry: Entry) -> hv.Points:
+    """An invisible point, whose only purpose is to carry a line of Bokeh's legend."""
+    swatch = hv.Points(_NOWHERE, label=f" {entry.label}")
+    shape = {"marker": "triangle", "angle": -90} if entry.marker else {"marker": "square"}
+    return swatch.opts(backend="bokeh", color=entry.color, size=9, **shape)
 
 
 def _color_bar(scale: Scale) -> hv.Points:
@@ -261,7 +304,7 @@ def _color_bar(scale: Scale) -> hv.Points:
         clim=(scale.low, scale.high),
         cnorm="log" if scale.log else "linear",
         colorbar=True,
-        clabel=scale.title,
+        clabel=scale.title + ", clipped" * any(scale.clipped),
         colorbar_opts={"width": 10, "title_text_font_style": "normal"},
         show_legend=False,
     )

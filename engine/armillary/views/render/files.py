@@ -1,5 +1,6 @@
 """Views as image files, drawn by Matplotlib, so that no browser is needed."""
 
+from dataclasses import replace
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
@@ -8,24 +9,35 @@ from typing import Any
 
 import holoviews as hv
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from armillary.errors import ArmillaryError
+from armillary.estimators.checks import check_choice
 from armillary.store.atomic import PathLike, replacing
+from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
-from armillary.views.render.elements import FONT_PIXELS, PIXELS_PER_INCH, POINT
+from armillary.views.render.elements import FONT_PIXELS, PIXELS_PER_INCH, POINT, finished
+from armillary.views.render.scene import Scene
+from armillary.views.render.view import View
 
 FORMATS = ("png", "pdf", "svg")
+MIN_PIXELS, MAX_PIXELS = 100, 4000
+MIN_PLOT_PIXELS, PADDING_PIXELS = 60, 8
+PAPER_DETAIL = 3  # journals ask for 300 dots per inch
 
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "font.size": FONT_PIXELS * POINT,
     "axes.titlesize": "medium",
-    "axes.titlecolor": palettes.MUTED,
+    "axes.titlecolor": palettes.INK,
     "axes.titlelocation": "left",
     "axes.labelsize": "large",
     "axes.edgecolor": palettes.MUTED,
     "axes.linewidth": 0.6,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+    "svg.fonttype": "none",  # text stays editable
 }
 _DRAWING = Lock()  # Matplotlib's settings belong to the whole process
 
@@ -63,17 +75,75 @@ def save(view: Any, path: PathLike, *, dpi: int = 200, overwrite: bool = False) 
 
 def rendered(view: Any, format: str = "png", dpi: int = 2 * PIXELS_PER_INCH) -> bytes:
     """The bytes of a view as an image file."""
-    import_module("holoviews.plotting.mpl")
-
     view = view.last if isinstance(view, hv.HoloMap) and len(view) else view
     view = view[()] if isinstance(view, hv.DynamicMap) else view
-    inches = view.opts.get("plot", backend="matplotlib").kwargs.get("fig_inches", (8, 6))
     with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(inches)
-        axes = figure.add_axes((0, 0, 1, 1))
-        hv.Store.renderers["matplotlib"].get_plot(view, fig=figure, axis=axes)
-        for text in axes.texts:
-            text.set_rotation_mode("anchor")
-        file = BytesIO()
-        figure.savefig(file, format=format, dpi=dpi, bbox_inches="tight", pad_inches=0.08)
+        return _encoded(*_figure_of(view), format, dpi)
+
+
+def paper_figure(
+    view: View,
+    scene: Scene,
+    window: Window | None,
+    format: str,
+    width: int = 600,
+    height: int = 450,
+    title: str = "",
+) -> bytes:
+    """An image file of a view, with axes, keys and a title, and without its status line.
+
+    `window` is the part to show, or None for all. `width` and `height` are those of the whole
+    figure, at 100 pixels to the inch, so that it need not be scaled to fit a column.
+    """
+    check_choice("format", format, FORMATS)
+    check_size(width, height)
+    detail = min(PAPER_DETAIL, -(-MAX_PIXELS // max(width, height)))
+    scene, whole = replace(scene, detail=detail), np.array([width, height])
+    size = whole * 4 // 5
+    for _ in range(4):  # the room that labels and legends take depends on the size of the plot
+        if size.min() < MIN_PLOT_PIXELS:
+            raise ArmillaryError(
+                f"A figure of {width} × {height} has no room beside its legend. Make it larger."
+            )
+        plot = finished(view.for_paper(scene, _resized(view, scene, window, *size.tolist()), title))
+        with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+            figure, box = _figure_of(plot)
+        spare = whole - np.rint(box.size * PIXELS_PER_INCH).astype(int)
+        if abs(spare).max() < PADDING_PIXELS:
+            break
+        size += spare
+    inches = np.where(spare > -2 * PADDING_PIXELS, whole / PIXELS_PER_INCH, box.size)
+    box = Bbox.from_bounds(*(box.p0 + (box.size - inches) / 2), *inches)
+    with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        return _encoded(figure, box, format, PAPER_DETAIL * PIXELS_PER_INCH)
+
+
+def check_size(width: int, height: int) -> None:
+    if not (min(width, height) >= MIN_PIXELS and max(width, height) <= MAX_PIXELS):
+        raise ArmillaryError(
+            f"A view is {MIN_PIXELS} to {MAX_PIXELS:,} pixels a side, not {width} × {height}."
+        )
+
+
+def _resized(view: View, scene: Scene, window: Window | None, width: int, height: int) -> Window:
+    """The same part of a view at another size. A map keeps one scale on both axes."""
+    if window is None or window == view.home(scene, window.width, window.height):
+        return view.home(scene, width, height)
+    if np.isclose(*view.home(scene, width, height).pixel, atol=0):
+        return Window.around(window.x, window.y, width, height, 0)
+    return replace(window, width=width, height=height)
+
+
+def _figure_of(view: Any) -> tuple[Figure, Bbox]:
+    """A Matplotlib figure, and the box in inches that holds all of it."""
+    import_module("holoviews.plotting.mpl")
+    inches = view.opts.get("plot", backend="matplotlib").kwargs.get("fig_inches", (8, 6))
+    figure = Figure(inches)
+    hv.Store.renderers["matplotlib"].get_plot(view, fig=figure, axis=figure.add_axes((0, 0, 1, 1)))
+    return figure, figure.get_tightbbox().padded(PADDING_PIXELS / PIXELS_PER_INCH)
+
+
+def _encoded(figure: Figure, box: Bbox, format: str, dpi: int) -> bytes:
+    file = BytesIO()
+    figure.savefig(file, format=format, dpi=dpi, bbox_inches=box)
     return file.getvalue()

@@ -14,6 +14,8 @@ MUTED = "#66727f"
 RULE = "#b8c0c8"
 MISSING = "#9a9a9a"
 UNSELECTED = "#c4c9cf"
+EMPTY = "#eceef1"  # a node that has nothing to show
+FADED = "#dfe6e8"
 ACCENT = "#d55e00"
 
 # Okabe and Ito's palette without its yellow, which is lost on white; then some of Tol's.

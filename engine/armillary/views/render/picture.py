@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import NDArray
 
 from armillary.views.data.spaces import Window
@@ -44,6 +45,7 @@ class Text(NamedTuple):
     align: Literal["left", "center", "right"] = "center"
     color: str = palettes.INK
     angle: float = 0
+    boxed: bool = False  # on a white patch, to be legible over rows
 
 
 class Entry(NamedTuple):
@@ -52,9 +54,12 @@ class Entry(NamedTuple):
     label: str
     color: str
     rows: int | None = None
+    marker: str = ""  # a character to print in place of a swatch
 
 
 class Legend(NamedTuple):
+    """A list of colours. The one without a title explains the greys and the symbols."""
+
     title: str
     entries: tuple[Entry, ...]
 
@@ -67,6 +72,32 @@ class Scale(NamedTuple):
     high: float
     palette: tuple[str, ...]
     log: bool = False
+    clipped: tuple[bool, bool] = (False, False)  # whether values lie beyond the low and high end
+
+    def over(self, values: Any) -> "Scale":
+        """The same scale, marked at each end that some of these values lie beyond."""
+        values = np.asarray(values)
+        return self._replace(
+            clipped=(bool((values < self.low).any()), bool((values > self.high).any()))
+        )
+
+    @property
+    def round_values(self) -> dict[float, str]:
+        """A few round values along the bar, with their labels."""
+        if self.log:
+            subs = (1,) if self.high > 200 * self.low else (1, 3)
+            values = np.array(LogLocator(subs=subs, numticks=9).tick_values(self.low, self.high))
+            values = values[(values >= self.low) & (values <= self.high)]
+            if len(values) > 1:
+                return {value: number(value) for value in values[:: -(-len(values) // 4)]}
+        return ticks_between(self.low, self.high, 5)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """The labels of `round_values`, each after its position from 0 to 1."""
+        warp: Any = np.log if self.log else float
+        low, length = warp(self.low), warp(self.high) - warp(self.low)
+        return [((warp(value) - low) / length, text) for value, text in self.round_values.items()]
 
 
 @dataclass(frozen=True)
@@ -80,7 +111,8 @@ class Picture:
     texts: tuple[Text, ...] = ()
     axes: tuple[str, str] | None = None  # the labels of the x and y axes, if they are drawn
     keys: tuple[Legend | Scale, ...] = ()
-    note: str = ""
+    note: str = ""  # the status line
+    title: str = ""  # takes its place in a figure for a paper
 
     def adding(self, *parts: Line | Marks | Text) -> Self:
         return replace(
@@ -90,6 +122,17 @@ class Picture:
             texts=(*self.texts, *(part for part in parts if isinstance(part, Text))),
         )
 
+    def explaining(self, *entries: Entry) -> Self:
+        """The picture with more entries in its legend of greys and symbols."""
+        known = [key for key in self.keys if isinstance(key, Legend) and not key.title]
+        merged = tuple(dict.fromkeys([*(one for key in known for one in key.entries), *entries]))
+        others = tuple(key for key in self.keys if key not in known)
+        return replace(self, keys=(*others, Legend("", merged))) if merged else self
+
+    def noting(self, *remarks: str) -> Self:
+        """The picture with more remarks in its status line. Empty ones are left out."""
+        return replace(self, note="; ".join(filter(None, [self.note, *remarks])))
+
     def saying(self, message: str) -> Self:
         """The picture with a message across its middle."""
         x, y = sum(self.window.x) / 2, sum(self.window.y) / 2
@@ -98,8 +141,19 @@ class Picture:
 
 def number(value: float, span: float = 0) -> str:
     """Format a number for a label, with three figures or enough to resolve a range of `span`."""
-    if 1e-3 < span < 1e7:
-        decimals = max(1 - int(np.floor(np.log10(span))), 0)
-        return f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")
-    plain = f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value + 0:.3g}"
-    return plain.replace("-", "−")
+    if 0 < span < np.inf:
+        decimals = 1 - int(np.floor(np.log10(span)))
+        if 1e-3 < span < 1e7:
+            text = f"{round(value, max(decimals, 0)) + 0:,.{max(decimals, 0)}f}"
+        else:
+            text = f"{round(value, decimals) + 0:.10g}"
+    else:
+        text = f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value + 0:.3g}"
+    return text.replace("-", "−")
+
+
+def ticks_between(low: float, high: float, most: int) -> dict[float, str]:
+    """Round values in a range, with their labels. There are at most `most` steps between them."""
+    values = MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high)
+    span = 10.1 * (values[1] - values[0])  # gives as many decimals as a step has
+    return {float(value): number(value, span) for value in values if low <= value <= high}

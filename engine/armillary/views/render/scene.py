@@ -1,6 +1,6 @@
 """The state that all linked views share: the rows, their colours, and the selection."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection
-from armillary.views.data.spaces import Space, Window
+from armillary.views.data.spaces import MAP_AXES, Space, Window
 from armillary.views.data.table import Table
 from armillary.views.render import aggregate, color_mapping, dots, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.picture import Marks, Picture
 
 Aggregator = Callable[[ColorColumn | None, Selection], Aggregate]
+
+NO_PLACE = "without a place on the map"
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,42 @@ class Scene:
         return self.table.rasters.get(self.table.scoped(key), find)
 
     def rows(self, space: Space, window: Window) -> Picture:
-        """Draw every row as a dot, with the selected ones in colour."""
+        """Draw every row as a dot, with the selected ones in colour, and count those not drawn."""
+        picture, in_view = self.dots(space, window)
+        note = self.count_note(in_view, space.columns)
+        return replace(picture, note=note).adding(*self.rings(space))
+
+    def dots(self, space: Space, window: Window) -> tuple[Picture, int]:
+        """The dots alone, and the number of selected rows among them."""
 
         def aggregator(color: ColorColumn | None, selection: Selection) -> Aggregate:
             mask = selection.mask(self.table)
             return aggregate.by_pixel(self.table, space, window.finer(self.detail), color, mask)
 
-        picture, in_view = self.shaded(aggregator, window, space, as_dots=True)
-        return replace(picture, note=self.count_note(in_view)).adding(*self.rings(space))
+        return self.shaded(aggregator, window, space, as_dots=True)
 
-    def count_note(self, in_view: int) -> str:
-        """A caption that says how many of the selected rows are in view."""
+    def count_note(self, in_view: int, columns: Sequence[str] = ()) -> str:
+        """A caption that accounts for each selected row that is not in view of these columns."""
         whole = f"{self.n_selected:,} {'selected ' * bool(self.selection)}rows"
-        return whole if in_view == self.n_selected else f"{in_view:,} of {whole} in view"
+        if not (hidden := self.n_selected - in_view):
+            return whole
+        reasons = dict(self.undrawn(columns)) if columns else {NO_PLACE: hidden}
+        reasons["out of view"] = hidden - sum(reasons.values())
+        return f"{whole}: {', '.join(f'{n:,} {why}' for why, n in reasons.items() if n > 0)}"
+
+    def undrawn(self, columns: Sequence[str]) -> Mapping[str, int]:
+        """The numbers of selected rows that lack a value in these columns, by their reason."""
+        table, is_map = self.table, columns[0] == MAP_AXES[0]
+        names = list(dict.fromkeys(columns[:1] if is_map else columns))
+
+        def count() -> list[int]:
+            arrays = [self.mask, *table.several(names), *map(table.sides, names)]
+            return table.reduce(_count_undrawn, arrays).tolist()
+
+        reasons = [NO_PLACE if is_map else f"without {name}" for name in names]
+        reasons += [f"with only a limit on {name}" for name in names]
+        counts = table.fact(("undrawn", *names, self.selection), count)
+        return dict(zip(reasons, counts, strict=True))
 
     def shaded(
         self, aggregator: Aggregator, window: Window, key: Hashable, *, as_dots: bool
@@ -104,7 +129,12 @@ class Scene:
         image = self.coloring.shade(selected, top)
         image = image if grey is None else color_mapping.over(image, grey)
         counted = "rows per pixel" if radius < dots.MIN_RADIUS else "overlapping rows"
-        return Picture(window, image, keys=(self.coloring.key(top, counted),)), count
+        return self.keyed(Picture(window, image), selected, top, counted), count
+
+    def keyed(self, picture: Picture, shown: Aggregate, top: float, counted: str) -> Picture:
+        """The picture of an aggregate, with the keys to its colours and its greys."""
+        greys = [*self.coloring.greys, *[color_mapping.NOT_SELECTED] * bool(self.selection)]
+        return replace(picture, keys=(self.coloring.key(shown, top, counted),)).explaining(*greys)
 
     def by_node(self, selection: Selection, colored: bool = False) -> NDArray[Any]:
         """Aggregate the rows of a selection as (node, channel), with or without their colours."""
@@ -134,3 +164,15 @@ class Scene:
             Marks(points[:1], "white", 17, hollow=True),
             Marks(points[:1], palettes.INK, 14, hollow=True),
         ]
+
+
+def _count_undrawn(first_row: int, mask: Any, *arrays: Any) -> NDArray[np.int64]:
+    """Rows that lack each column, then rows with a limit in each. A row counts only once."""
+    columns, sides = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    limited = [np.False_ if side is None else side != 0 for side in sides]
+    lacking = [~(np.isfinite(one) | limit) for one, limit in zip(columns, limited, strict=True)]
+    left, counts = np.True_ if mask is None else mask, []
+    for reason in *lacking, *limited:
+        counts.append(np.count_nonzero(reason & left))
+        left = left & ~reason
+    return np.array(counts)

@@ -40,6 +40,10 @@ class View(ABC):
     @abstractmethod
     def draw(self, scene: Scene, window: Window) -> Picture: ...
 
+    def for_paper(self, scene: Scene, window: Window, title: str) -> Picture:
+        """The picture with a title, which may be empty, in place of its status line."""
+        return replace(self.draw(scene, window), note="", title=title)
+
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
         """The rows that a lasso or box (corner, 2) selects, or None if it selects nothing."""
         return None
