@@ -40,7 +40,7 @@ from armillary.views.render.view import Clicked, PointView, View
 NODE_PIXELS = 5
 FADED = 0.15
 EMPTY_CELL = (*palettes.as_bytes([palettes.EMPTY])[0], 255)
-WHOLE_SPHERE = "All sky"
+WHOLE_SPHERE = "Whole sphere"
 
 _TITLES = {
     "hits": "hits: rows of the fit per node",
