@@ -87,7 +87,7 @@ def test_rows_unlike_the_training_rows_are_flagged_and_others_are_not():
     for model in fitted(), arm.NeighborEmbedding(scale="none").fit(blobs(1000)[0]):
         flagged = model.project(rows)["unlike_any"].values
         assert flagged[:20].all()
-        assert flagged[20:].mean() < 0.01
+        assert 0.003 < flagged[20:].mean() < 0.03
         assert_array_equal(model.novelty(rows) > 1, flagged)
 
 

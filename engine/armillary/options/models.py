@@ -175,10 +175,10 @@ class EmbeddingOptions(IterativeOptions):
         least=2,
         most=50_000,
     )
-    perplexity: float = option(
+    perplexity: float | None = option(
         "About how many neighbouring nodes each node stays close to. A larger value gives smoother "
         "islands.",
-        25.0,
+        automatic="25, and up to 60 with many rows at each node",
         least=1,
         most=500,
     )

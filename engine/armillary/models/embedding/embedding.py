@@ -70,7 +70,7 @@ class NeighborEmbedding(Map):
     (500, 2)
     """
 
-    perplexity: float = EmbeddingOptions.perplexity
+    perplexity: float | None = EmbeddingOptions.perplexity
     arrangement: float = EmbeddingOptions.arrangement
     n_passes: int = EmbeddingOptions.n_passes
 
@@ -98,7 +98,7 @@ class NeighborEmbedding(Map):
         -------
         array of shape (n_rows,)
             The distance from the row's node, relative to what is usual there. Among rows like those
-            of the fit, about one in a thousand exceeds 1. NaN for a row that has no values.
+            of the fit, about one in a hundred exceeds 1. NaN for a row that has no values.
         """
         return self._column("novelty", accept(X, errors=errors, limits=limits))
 

@@ -17,9 +17,9 @@ from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
 BISECTIONS = 11
-MAX_WIDENING = 1.5  # of a node's kernel over its neighbours' median, so that it spans no gap
+MAX_WIDENING = 2.0  # of a node's kernel over its neighbours' median, so that it spans no gap
 MIN_AFFINITY = 1e-3  # of a node's total; weaker links are dropped
-LANDMARKS, SCALING_STEPS = 256, 20
+LANDMARKS, SCALING_STEPS, SMOOTHING_STEPS = 256, 20, 5
 MAX_RADIUS = 4.0  # of an anchor, in mean radii, so that outliers do not shrink the picture
 STEPS, EXAGGERATED_STEPS, EXAGGERATION, MOMENTUM = 250, 60, 4.0, 0.85
 CELL_RADIUS = 1.5  # spacings
@@ -27,7 +27,7 @@ TINY = 1e-12
 
 
 def affinities(squares: Floats, neighbors: Indices, perplexity: float, masses: Floats) -> csr_array:
-    """Return t-SNE's symmetric (node, node) affinities, with each node's share set by its mass.
+    """Return t-SNE's symmetric (node, node) affinities, in proportion to both nodes' masses.
 
     `squares` and `neighbors` are (node, neighbour), and start with the node itself. What it gives
     to itself is dropped, so a tight population on a single node is only weakly tied to any other.
@@ -37,13 +37,9 @@ def affinities(squares: Floats, neighbors: Indices, perplexity: float, masses: F
     excess = np.minimum(excess, 1e6 * usual) / usual
     log_precision, step = np.ones_like(usual), 4.0
 
-    def kernel() -> tuple[Any, Any]:
+    for _ in range(BISECTIONS):
         energy = np.minimum(np.exp(log_precision) * excess, 60)
         weights = np.exp(-energy)
-        return weights, energy
-
-    for _ in range(BISECTIONS):
-        weights, energy = kernel()
         total = weights.sum(1)
         entropy = np.log(total) + np.vecdot(weights, energy) / total
         log_precision[:, 0] += np.where(entropy > np.log(perplexity), step, -step)
@@ -51,7 +47,7 @@ def affinities(squares: Floats, neighbors: Indices, perplexity: float, masses: F
     around = np.median((log_precision - np.log(usual))[neighbors, 0], axis=1, keepdims=True)
     log_precision = np.maximum(log_precision, around + np.log(usual / MAX_WIDENING)).clip(max=30)
 
-    shares = kernel()[0]
+    shares = masses[neighbors] * np.exp(-np.minimum(np.exp(log_precision) * excess, 60))
     shares /= shares.sum(1, keepdims=True)
     shares[:, 0] = 0
     nodes, ranks = np.nonzero(shares > MIN_AFFINITY)
@@ -60,7 +56,7 @@ def affinities(squares: Floats, neighbors: Indices, perplexity: float, masses: F
     return (graph + graph.T).astype(np.float32)
 
 
-def anchors(nodes: Floats, masses: Floats) -> Floats:
+def anchors(nodes: Floats, masses: Floats, graph: csr_array) -> Floats:
     """Return (node, 2) places that keep the large distances, with a mean radius of 1.
 
     They lie halfway between the principal plane and a metric scaling, which also separates
@@ -76,11 +72,16 @@ def anchors(nodes: Floats, masses: Floats) -> Floats:
         ratios = np.divide(wanted, found, out=found, where=found > 1e-6 * wanted)
         pulls = ratios.sum(1)[:, None] * places - ratios @ places[marks]
         places = places[marks].mean(0) + pulls / LANDMARKS
-    places = plane + places - masses @ places
-    radii = np.hypot(*places.T)
+    places = plane + places
+    links = diags_array(1 / masses) @ graph
+    degrees = links.sum(1)[:, None]
+    for _ in range(SMOOTHING_STEPS):  # neighbours with distant anchors would be torn apart
+        places += (links @ places - degrees * places) / np.maximum(degrees, 1)
+    places -= masses @ places
+    radii = np.hypot(*places.T) + TINY
     places /= np.hypot(radii, MAX_RADIUS * masses @ radii)[:, None]
     places -= masses @ places
-    return places / (masses @ np.hypot(*places.T))
+    return places / (masses @ np.hypot(*places.T) + TINY)
 
 
 def lay_out(graph: csr_array, masses: Floats, anchored_at: Floats, arrangement: float) -> Floats:

@@ -17,13 +17,14 @@ from armillary.parallel.block import Block, is_measured
 from armillary.parallel.gpu import on_host
 from armillary.stats.moments import Floats
 
-NEIGHBORS_PER_PERPLEXITY = 2.5
-MIN_POPULATION = 5  # a node with this many rows is its own neighbour
-CHART_NEIGHBORS, CANDIDATES = 16, 6
-NEAR_QUANTILE = 0.3  # of the neighbours' distances in the layout: the rest may be torn away
-MAX_REACH = 2.0  # in median reaches
-RIDGE, WIDTH = 0.3, 0.3
-CALIBRATION_ROWS, FALSE_ALARMS = 20_000, 1e-3
+PERPLEXITIES, NEIGHBORS_PER_PERPLEXITY = (25, 60), 2.5
+MIN_POPULATION, GAP = 5, 2.0
+CHART_NEIGHBORS, CANDIDATES = 32, 8
+NEAR_QUANTILE = 0.15  # of the neighbours' distances in the layout: the rest may be torn away
+MAX_REACH = 1.5  # in median reaches
+RIDGE, WIDTH = 0.2, 0.4
+SMOOTHING_NEIGHBORS = 16
+CALIBRATION_ROWS, FALSE_ALARMS = 20_000, 0.01
 
 
 @dataclass(frozen=True)
@@ -56,24 +57,30 @@ class Embedding:
 
 
 def embed(
-    centroids: Centroids, stats: NodeStats, sample: Block, perplexity: float, arrangement: float
+    centroids: Centroids,
+    stats: NodeStats,
+    sample: Block,
+    perplexity: float | None,
+    arrangement: float,
 ) -> Embedding:
     """Link the nodes to their neighbours, lay them out, and prepare to place rows among them."""
     nodes, masses = centroids.nodes, np.maximum(stats.hits / stats.hits.sum(), TINY)
+    # With many rows at each node, the layout's own clumps would show. A wider kernel evens them.
+    perplexity = perplexity or float(np.clip(16 * np.cbrt(stats.n_rows.mean()), *PERPLEXITIES))
     perplexity = min(perplexity, max((len(nodes) - 1) / 3, 1))
     count = max(round(NEIGHBORS_PER_PERPLEXITY * perplexity), CHART_NEIGHBORS)
     distances, neighbors = Euclidean(nodes).near(nodes, count + 1)
     squares, neighbors = distances[:, 1:] ** 2 + TINY, neighbors[:, 1:]
 
-    own = np.where(stats.n_rows >= MIN_POPULATION, stats.squares / stats.n_rows, np.inf)
+    own = _own_squares(stats, squares[:, 0])
     graph = affinities(np.c_[own, squares], np.c_[: len(nodes), neighbors], perplexity, masses)
-    places = lay_out(graph, masses, anchors(nodes, masses), arrangement)
+    places = lay_out(graph, masses, anchors(nodes, masses, graph), arrangement)
     charts = _charts(nodes, places, squares[:, :CHART_NEIGHBORS], neighbors[:, :CHART_NEIGHBORS])
     geometry = FreeGeometry(places, float(np.median(charts.reach)))
 
     # A row has drawn its node towards itself. Without it, a lone row would go to the next node.
     spread = np.log((stats.squares + squares[:, 0]) / stats.n_rows)
-    usual = np.exp(np.c_[spread, spread[neighbors[:, :CHART_NEIGHBORS]]].mean(1))
+    usual = np.exp(np.c_[spread, spread[neighbors[:, :SMOOTHING_NEIGHBORS]]].mean(1))
     embedding = Embedding(centroids, graph, geometry, charts, usual)
     rows = sample[:CALIBRATION_ROWS]
     node, distance = place(rows, centroids.mixture)
@@ -84,12 +91,27 @@ def embed(
     return replace(embedding, tolerance=max(float(np.quantile(ratios, 1 - FALSE_ALARMS)), 1.0))
 
 
+def _own_squares(stats: NodeStats, to_nearest: Floats) -> Floats:
+    """The squared distance at which each node counts as its own neighbour.
+
+    It is well beyond where the spread of its rows would put the next node, so it matters only for
+    a population that has a single node and a gap around it.
+    """
+    spreads = stats.squares / stats.n_rows + TINY
+    if not (is_populous := stats.n_rows >= MIN_POPULATION).any():
+        return np.full(len(spreads), np.inf)
+    usual = np.median((to_nearest / spreads)[is_populous])
+    return np.where(is_populous, GAP * usual * spreads, np.inf)
+
+
 def _charts(nodes: Floats, places: Floats, squares: Floats, neighbors: Indices) -> Charts:
     """Fit each node's linear map to those of its neighbours that stayed near in the layout."""
     offsets = places[neighbors] - places[:, None]
     apart = np.vecdot(offsets, offsets)
     near = np.quantile(apart, NEAR_QUANTILE, axis=1) + TINY
     near = np.minimum(near, MAX_REACH**2 * np.median(near))
+    # Rows of a lone node would otherwise all take the longest step, and draw a ring.
+    offsets /= np.sqrt(np.maximum(apart.min(1) / near, 1))[:, None, None]
     weighted = (offsets / (1 + apart / near[:, None])[..., None] ** 2).mT
     moments = weighted @ offsets
     moments += np.eye(2) * (0.02 * np.linalg.trace(moments) + TINY**2)[:, None, None]
