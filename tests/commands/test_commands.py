@@ -231,4 +231,4 @@ def test_the_demo_serves_its_map_on_loopback_until_ctrl_c():
             assert b"<title>Armillary</title>" in page.read()
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
-    assert arm.open("armillary-demo/placed.zarr")["coordinates"].shape == (3000, 3)
+    assert arm.open("armillary-demo/placed.zarr")["coordinates"].shape == (3000, 2)

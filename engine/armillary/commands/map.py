@@ -1,7 +1,7 @@
 """The `map` command, which takes a table to a picture in one step."""
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from armillary.commands.base import about
 from armillary.commands.fit import FitEmbedding, FitGTM, FitMap, FitPPS, FitSOM
@@ -33,11 +33,10 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions])
 
     command = "map"
 
-    model: str = option(
+    model: Literal["embedding", "som", "gtm", "pps"] = option(
         "The kind of map: islands (embedding), a grid of cells (som), a smooth plane (gtm) or a "
         "sphere (pps).",
         "embedding",
-        choices=tuple(MODELS),
         heading=MODEL,
     )
     color: str | None = changed(PageOptions, "color", heading="Server")
@@ -53,7 +52,9 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions])
     nodes: int | None = changed(MapOptions, "n_nodes", automatic=BY_MODEL)
     max_iter: int | None = changed(MapOptions, "max_iter", automatic=BY_MODEL)
     passes: int | None = changed(MapOptions, "n_passes", default=None, automatic=BY_MODEL)
-    projection: str | None = changed(PPSOptions, "projection", default=None, automatic=BY_MODEL)
+    projection: str | None = changed(
+        PPSOptions, "projection", default=None, automatic=BY_MODEL, metavar="NAME"
+    )
 
     @property
     def only_prints(self) -> bool:
@@ -66,8 +67,6 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions])
         return kind(**{key: value for key, value in self.given().items() if key in kind.options()})
 
     def check(self) -> None:
-        if fault := self.options()["model"].fault(self.model):
-            raise OptionError("model", fault)
         for key in self.given():
             takers = [name for name, kind in MODELS.items() if key in kind.options()]
             if takers and self.model not in takers:

@@ -1,14 +1,11 @@
 """The commands that run other commands: `run`, for a recipe, and `demo`."""
 
 from pathlib import Path
-from typing import Any
 
 from armillary.commands.base import Command, Workers, argument
-from armillary.commands.fit import FitPPS
 from armillary.commands.io import Simulate
-from armillary.commands.project import Project
-from armillary.commands.view import Explore, Serves
-from armillary.options.analysis import ServerOptions
+from armillary.commands.map import Map
+from armillary.commands.view import Serves
 from armillary.options.base import option
 
 
@@ -46,7 +43,7 @@ class Run(Command):
 
 
 class Demo(Serves):
-    """Simulate a survey, map it onto a sphere, and open the explorer."""
+    """Simulate a survey, map its colours and sizes, and open the explorer."""
 
     command = "demo"
 
@@ -60,13 +57,12 @@ class Demo(Serves):
     def act(self) -> str:
         from armillary.commands.recipes.runner import run_steps
 
-        sky, model, placed = (f"{self.folder}/{name}.zarr" for name in ("sky", "map", "placed"))
-        quick: dict[str, Any] = {"max_iter": 40, "passes": 1, "projection": "triangle"}
+        sky, placed = (f"{self.folder}/{name}.zarr" for name in ("sky", "placed"))
+        features = ["colors(mag_*)", "mag_I", "log(kron_I)"]
+        errors = ["mag_*=magerr_*", "kron_*=kronerr_*"]
         steps = {
             "simulate": Simulate(output=sky).changed(rows=self.rows),
-            "fit": FitPPS(catalogue=sky, output=model, **quick),
-            "project": Project(model=model, catalogue=sky, output=placed),
+            "map": Map(catalogue=sky, output=placed).changed(features=features, errors=errors),
         }
         run_steps({name: step.changed(on=self.on) for name, step in steps.items()})
-        explore = Explore(placed=placed, no_browser=self.no_browser)
-        return explore.changed(color="class", **self.keywords(ServerOptions)).act()
+        return self.serve(placed, color="class")
