@@ -4,7 +4,7 @@ from pathlib import Path
 
 from armillary.commands.base import Command, Workers, argument
 from armillary.commands.io import Simulate
-from armillary.commands.map import Map
+from armillary.commands.map import MakeMap
 from armillary.commands.view import Serves
 from armillary.options.base import option
 
@@ -62,7 +62,7 @@ class Demo(Serves):
         errors = ["mag_*=magerr_*", "kron_*=kronerr_*"]
         steps = {
             "simulate": Simulate(output=sky).changed(rows=self.rows),
-            "map": Map(catalogue=sky, output=placed).changed(features=features, errors=errors),
+            "map": MakeMap(catalogue=sky, output=placed).changed(features=features, errors=errors),
         }
         run_steps({name: step.changed(on=self.on) for name, step in steps.items()})
         return self.serve(placed, color="class")
