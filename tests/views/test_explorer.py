@@ -208,7 +208,7 @@ def test_every_view_draws_and_follows_the_selection(visit, maps, survey):
     visitor.show(1, "Parallel coordinates")
     visitor.outline("Box", visitor.to_screen(1, [(3.8, 0.3), (4.2, 0.6)]))
     ((_, chosen),) = visitor.explorer.selection.steps
-    magnitudes = np.where(survey["mag_I"] == 99, survey["magerr_I"], survey["mag_I"])
+    magnitudes = np.where(survey["mag_I"] == 99, np.nan, survey["mag_I"])
     expected = survey["id"].values[(magnitudes >= chosen.low) & (magnitudes <= chosen.high)]
     assert list(visitor.exported()["id"]) == list(expected)
     ends = np.nanquantile(magnitudes, [0.001, 0.999])

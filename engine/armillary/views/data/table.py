@@ -19,7 +19,6 @@ from toolz import identity
 from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError
 from armillary.features.algebra import plain_values
-from armillary.features.options import Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.parallel.lazy import chunks_in_memory, even_chunks, lazy_column
@@ -89,13 +88,6 @@ class Table:
     def missing(self) -> tuple[str, ...]:
         """The codes for missing values that the user has declared."""
         return tuple(rule.text for rule in self.reader.missing)
-
-    def declaring(self, missing: Rules) -> Self:
-        """The same table and caches, with more codes for missing values."""
-        table = copy(self)
-        table.reader = self.reader.with_missing(missing)
-        table.scoped = lambda key: (table.missing, key)
-        return table
 
     def reading(self, projection: Projection, features: Callable[..., list[Any]]) -> Self:
         """The same extras and caches, over a projection with other columns or missing codes."""

@@ -24,7 +24,7 @@ from armillary.views.plots.hierarchy import Branch
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.scatters import Scatter
 from armillary.views.plots.tours import touring
-from armillary.views.render import elements, files
+from armillary.views.render import files
 from armillary.views.render.view import View
 
 FRAME_SECONDS, ORDER_SECONDS = 0.08, 1.2
@@ -102,9 +102,7 @@ class Card:
         if view is None or not (width.isdecimal() and height.isdecimal()):
             raise ArmillaryError("A figure needs a view, and its width and height in whole pixels.")
         size = int(width), int(height)
-        window = self.state.zoom.resized(*size) if self.state.zoom else view.home(scene, *size)
-        picture = replace(view.draw(replace(scene, detail=2), window), note=title)
-        content = files.rendered(elements.finished(picture), format)
+        content = files.paper_figure(view, scene, self.state.zoom, format, *size, title=title)
         return f"{self.state.view.lower().replace(' ', '-')}.{format}", content
 
     @property

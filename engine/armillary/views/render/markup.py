@@ -21,11 +21,6 @@ def _templates() -> Environment:
     return environment
 
 
-def part(macro: str, *values: Any, **named: Any) -> str:
-    """Render one of the macros in parts.html."""
-    return str(getattr(_templates().get_template("parts.html").module, macro)(*values, **named))
-
-
 def macros(template: str) -> Any:
     """The macros of a template, as attributes."""
     return _templates().get_template(template).module
