@@ -52,6 +52,11 @@ def test_portraits_share_one_symmetric_scale_and_do_not_overlap(atlas, view, siz
     assert view.draw(scene, window).keys == (scale,)
 
 
+def test_a_vector_s_elements_go_by_their_columns_in_other_views(atlas):
+    assert atlas.vectors.features.labels == ["x0", "x1", "x2", "x3", "x4"]
+    assert atlas.feature_numbers("x3", 9).tolist() == [3]
+
+
 def test_the_menu_offers_the_annotations_and_mistakes_are_explained(atlas):
     (entry,) = menu(atlas)
     assert list(entry.controls["by"].options) == ["by tissue", "ungrouped"]

@@ -98,6 +98,12 @@ class Features:
     def names(self) -> list[str]:
         return [feature.name for feature in self.items]
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """Short names for figures: a vector's elements go by their columns, if those differ."""
+        short = [item.name if item.element is None else item.columns[0] for item in self.items]
+        return short if len({*short}) == len(short) else self.names
+
     @property
     def trees(self) -> list[Node]:
         return distinct(feature.tree for feature in self.items)

@@ -222,11 +222,11 @@ class Atlas:
 
     def feature_numbers(self, wanted: Names, most: int) -> NDArray[Any]:
         """The positions of the features that match names or globs, or else of the most varied."""
-        names = self.vectors.names
+        names, labels = self.vectors.names, self.vectors.features.labels
         chosen: list[int] = []
         for pattern in listed(wanted):
             fits = glob_matcher(pattern)
-            found = [at for at, name in enumerate(names) if fits(name)]
+            found = [at for at, name in enumerate(names) if fits(name) or fits(labels[at])]
             if not found:
                 raise ArmillaryError(
                     f"The map has no feature {pattern!r}. It has {preview(names)}."

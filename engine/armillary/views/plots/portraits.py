@@ -103,7 +103,6 @@ class Portrait(View):
     def draw(self, scene: Scene, window: Window) -> Picture:
         plain, room = MapView(), max(int(window.width / LETTER), 2)
         image = plain.field(scene, window, self.values, self.scale)
-        picture = plain.faded(scene, Picture(window, image, keys=(self.scale,)))
         image[-HEADING * scene.detail :] = image[: MARGIN * scene.detail] = 0  # a torus repeats
         image[:, : MARGIN * scene.detail] = image[:, -MARGIN * scene.detail :] = 0
         half = (room - 1) // 2
@@ -112,6 +111,7 @@ class Portrait(View):
         )
         top = window.y[1] - HEADING / 2 * window.pixel[1]
         color = palettes.MUTED if self.is_sample else palettes.INK
+        picture = plain.faded(scene, Picture(window, image, keys=(self.scale,)))
         return picture.adding(Text(sum(window.x) / 2, top, title, color=color))
 
     def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
@@ -165,9 +165,9 @@ class Portraits(Montage):
 
     def cells(self, scene: Scene, window: Window) -> list[Cell]:
         lines, aspect = self.lines(scene.atlas), scene.atlas.aspect
-        sizes = np.abs([one.values for line in lines for one in line if one])
-        reach = float(np.quantile(sizes, 1 - SATURATED)) or 1.0
-        scale = Scale("relative expression", -reach, reach, DIVERGING)
+        values = [one.values for line in lines for one in line if one]
+        reach = float(np.quantile(np.abs(values), 1 - SATURATED)) or 1.0
+        scale = Scale("relative expression", -reach, reach, DIVERGING).over(values)
         lead = 2 if self.by else 0  # a group's further samples wrap beneath its first
         if len(lines[0]) == lead:  # the means above the differences
             lines, lead = [list(line) for line in zip(*lines, strict=True)], 0
@@ -187,11 +187,12 @@ class Portraits(Montage):
         rows = max(map(wrapped, range(max(map(len, lines)), lead, -1)), key=side)
         width = window.width // max(map(len, rows))
         height = min(int(side(rows)) + HEADING + MARGIN, window.height // len(rows))
+        top = (window.height + len(rows) * height) // 2
         return [
             Cell(
                 replace(one, scale=scale),
                 x * width,
-                window.height - (y + 1) * height,
+                top - (y + 1) * height,
                 width,
                 height,
             )

@@ -151,7 +151,7 @@ class ComponentPlane(View):
         ends = [abs(nodes - end).argmin() for end in (values.min(), values.max())]
         low, high = atlas.vectors.in_units(atlas.prototypes[ends])[:, self.feature]
         below, above = scale.over(nodes).clipped
-        name, unit = atlas.vectors.names[self.feature], atlas.vectors.unit(self.feature)
+        name, unit = atlas.vectors.features.labels[self.feature], atlas.vectors.unit(self.feature)
         return picture.adding(
             Text(middle, window.y[0] + (top + 9) * up, f"{name} [{unit}]" if unit else name),
             Text(
@@ -219,7 +219,7 @@ class Glyphs(MapView):
         shades = np.insert(np.insert(palettes.as_bytes(colors), 3, 255, 1), len(shown), 0, 0)
         image = shades[np.where(nodes < 0, NO_FEATURE, features)]
         image = image if scene.detail == detail else color_mapping.halved(image)
-        entries = tuple(map(Entry, (atlas.vectors.names[at] for at in shown), colors))
+        entries = tuple(map(Entry, (atlas.vectors.features.labels[at] for at in shown), colors))
         picture = Picture(window, image, keys=(Legend("feature", entries),), note=note)
         return self.faded(scene, picture).adding(*rim)
 
