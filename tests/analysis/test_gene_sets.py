@@ -19,7 +19,7 @@ def test_an_open_quote_loses_no_set(tmp_path):
     [
         ("cut.gmt.gz", gzip.compress(TEXT.encode())[:20], "ended before"),
         ("latin.gmt", TEXT.encode("latin-1"), "Save it as UTF-8"),
-        ("spaces.gmt", TEXT.replace("\t", " ").encode(), "parted by tabs"),
+        ("spaces.gmt", TEXT.replace("\t", " ").encode(), "separated by tabs"),
     ],
     ids=["cut short", "latin", "spaces"],
 )

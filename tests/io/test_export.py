@@ -297,7 +297,7 @@ def test_the_input_is_never_replaced(tmp_path):
         (placed(), "out.csv", {"columns": "magg"}, "no column magg. The closest: mag"),
         (placed(), "out.csv", {"exclude": "*"}, "No column"),
         (placed(), "out.h5ad", {}, "--into"),
-        (placed(catalogue().rename(mag="map_x")), "out.csv", {}, "--prefix"),
+        (placed(catalogue().rename(mag="map_x")), "out.csv", {}, "`prefix`"),
         (catalogue().rename(mag="m" * 70), "out.fits", {}, "68 characters"),
         (xr.Dataset({f"c{n}": ("row", [1]) for n in range(1000)}), "out.fits", {}, "999 columns"),
     ],

@@ -146,8 +146,8 @@ def test_degenerate_data_gives_a_finite_map(kind, rows):
 def test_errors_and_limits_follow_their_columns():
     rng, names = np.random.default_rng(0), list("abcdef")
     frame = pd.DataFrame(X, columns=names, index=pd.Index(np.arange(1200) + 2**60, name="id"))
-    errors = pd.DataFrame(rng.uniform(0.01, 1, X.shape), columns=names)
-    limits = pd.DataFrame({"b": rng.integers(0, 2, len(X))})
+    errors = pd.DataFrame(rng.uniform(0.01, 1, X.shape), frame.index, names)
+    limits = pd.DataFrame({"b": rng.integers(0, 2, len(X))}, frame.index)
     model = arm.GTM(n_nodes=100, max_iter=5).fit(frame, errors=errors, limits=limits)
     expected = model.predict(frame, errors=errors, limits=limits)
     backwards = names[::-1]

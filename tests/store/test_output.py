@@ -80,7 +80,7 @@ def test_a_disk_that_takes_no_more_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("output", "overwrite", "message"),
     [
-        ("sky.zarr", False, "exists. Pass --overwrite"),
+        ("sky.zarr", False, "exists. Pass overwrite=True"),
         ("other", True, "folder that Armillary did not write"),
         ("sky.zarr/x", True, "inside a store"),
         ("notes/a.csv", True, "destroy the input"),

@@ -22,7 +22,7 @@ def test_each_is_a_plot(surface, maps, comparison):
     plots = [views.node_statistic(atlas, name) for name in ("class", "redshift > 1", "redshift")]
     plots += [view(comparison) for view in (views.coverage, views.distribution, views.coarseness)]
     assert all(hv.render(plot).renderers for plot in plots)
-    with pytest.raises(arm.ArmillaryError, match="Run `armillary compare`"):
+    with pytest.raises(arm.ArmillaryError, match="Run `armillary compare --value`"):
         views.coverage(atlas)
 
 

@@ -109,7 +109,7 @@ def test_a_text_extension(tmp_path):
         (lambda whole: gzip.compress(whole[:9000]), "t.fits.gz", "cut short"),
         (lambda whole: whole[:4000], "t.fits", "cut short"),
         (lambda whole: whole[:2880], "t.fits", "holds no table"),
-        (lambda whole: b"a,b\n1,2\n" * 999, "t.fits", "is not FITS.*--format"),
+        (lambda whole: b"a,b\n1,2\n" * 999, "t.fits", "is not FITS.*`format`"),
     ],
 )
 def test_damage_is_named(spoil, name, message, tmp_path):
