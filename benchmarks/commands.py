@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from armillary.commands.cli import COMMANDS
+from armillary.commands.application import COMMANDS
 
 ARMILLARY = [sys.executable, "-m", "armillary"]
 SMALL_ROWS = 1_000

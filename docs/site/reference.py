@@ -6,7 +6,7 @@ from html import escape
 
 import armillary
 from armillary import views
-from armillary.commands.cli import COMMANDS, by_heading, help_of, metavar_of
+from armillary.commands.application import COMMANDS, by_heading, help_of, metavar_of
 from armillary.commands.recipes import recipe
 
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)

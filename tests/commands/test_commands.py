@@ -20,7 +20,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import armillary as arm
-from armillary.commands.cli import COMMANDS
+from armillary.commands.application import COMMANDS
 from armillary.io.options import ReadOptions
 from armillary.options.base import flag
 from armillary.views.report import report

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import armillary as arm
-from armillary.commands.cli import COMMANDS
+from armillary.commands.application import COMMANDS
 from armillary.errors import preview
 from armillary.options.spelling import FLAG, Caller, called_by, declared_flags, spell
 from command_line import refusal, type_in

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import armillary as arm
-from armillary.commands.cli import COMMANDS
+from armillary.commands.application import COMMANDS
 from armillary.options.base import options_of
 from command_line import refusal, type_in
 

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 from typer.main import get_command
 
-from armillary.commands.cli import application
+from armillary.commands.application import application
 from command_line import type_in
 from processes import ROOT
 

@@ -7,7 +7,7 @@ import pytest
 
 import armillary
 from armillary import views
-from armillary.commands.cli import COMMANDS
+from armillary.commands.application import COMMANDS
 from armillary.options.base import flag
 from processes import ROOT
 
