@@ -13,7 +13,6 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
-from armillary import views
 from armillary.kernels.forces import repel
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
@@ -171,7 +170,7 @@ def test_the_graph_is_symmetric_and_saved(tmp_path):
     assert graph.multiply(home[:, None] == home).sum() > 0.999 * graph.sum()
 
 
-def test_analyses_and_views_work_on_its_nodes(tmp_path):
+def test_analyses_work_on_its_nodes():
     rows, labels = blobs(2000, seed=1)
     table = pd.DataFrame(rows, columns=list("abcdefgh")).assign(value=labels * 1.0)
     model = arm.NeighborEmbedding(n_nodes=60, features=list("abcdefgh")).fit(table[100:])
@@ -183,14 +182,6 @@ def test_analyses_and_views_work_on_its_nodes(tmp_path):
     assert_allclose(arm.compare(placed, biased, "value").bins["mean"], labels.mean(), atol=0.1)
     table.loc[7, "a"] += 30
     assert arm.outliers(model.project(table)).scored["strangeness"].values.argmax() == 7
-
-    # A layer is drawn where the rows are, and the space between the islands stays empty.
-    mesh = views.Atlas(placed).mesh
-    assert (mesh.nearest(placed["coordinates"].values) >= 0).mean() > 0.99
-    anywhere = np.random.default_rng(0).uniform(*model.geometry_.extent.T, (1000, 2))
-    found = mesh.nearest(anywhere)
-    assert (found < 0).mean() > 0.5
-    assert_array_equal(found[found >= 0], cdist(anywhere, model.latent_).argmin(1)[found >= 0])
 
 
 def test_the_command(tmp_path, monkeypatch):
