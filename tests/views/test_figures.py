@@ -22,7 +22,7 @@ from armillary.views.plots.curves import Parallel
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.node_statistics import NodeStatistic
 from armillary.views.plots.prototypes import ComponentPlanes
-from armillary.views.plots.rows import Profile
+from armillary.views.plots.rows import Profile, Strangest
 from armillary.views.plots.scatters import Histogram, Matrix, Scatter
 from armillary.views.render import palettes
 from armillary.views.render.files import paper_figure
@@ -222,6 +222,16 @@ def test_classes_are_named_where_they_gather():
     assert not picture(MapView(), atlas, color="odd").texts
 
 
+def test_stored_outlier_scores_are_shown_without_scoring_again(galaxies, monkeypatch):
+    scored = arm.outliers(galaxies.table.dataset).scored
+    expected = picture(Strangest(count=7), galaxies)
+    monkeypatch.delattr("armillary.views.plots.rows.outliers")
+    found = picture(Strangest(count=7), views.Atlas(scored))
+    assert found.texts == expected.texts
+    assert_allclose(found.marks[-1].points, expected.marks[-1].points)
+    assert len(picture(Strangest(count=100), galaxies).marks[-1].points) == 100
+
+
 def test_a_saved_map_of_22_classes_has_its_legend(galaxies, tmp_path):
     views.save(views.map(galaxies, color="kind", names=False), tmp_path / "map.svg")
     assert {*KINDS, "900 rows"} <= set(svg_texts((tmp_path / "map.svg").read_bytes()))
@@ -238,3 +248,40 @@ def test_a_figure_for_a_paper_has_its_size_title_and_axes(galaxies):
     assert Image.open(io.BytesIO(image)).size == (1050, 780)
     with pytest.raises(arm.ArmillaryError, match="no room beside its legend"):
         paper_figure(MapView(), scene, None, "pdf", 150, 110)
+
+
+def test_a_visitor_gets_the_rows_and_clusters_that_the_page_names(visit, model):
+    placed = model.project(GALAXIES)
+    visitor = visit(placed)
+    visitor.changing(lambda: visitor.type("color", "kind"))
+    assert set(KINDS) <= set(svg_texts(visitor.figure(0, "svg", title="Kinds")))
+
+    visitor.show(0, "Parallel coordinates")
+    for axis, values in (0, U), (2, GALAXIES.z):
+        visitor.outline("Box", visitor.to_screen(0, [(axis - 0.04, 0.45), (axis + 0.04, 0.8)]))
+        shown = visitor.page.locator(".status").inner_text()
+        low, high = map(float, re.search(rf"(\S+) ≤ {values.name} ≤ (\S+)", shown).groups())
+        assert list(visitor.exported().row_number) == list(values.index[values.between(low, high)])
+        assert 50 < values.between(low, high).sum() < 850
+    visitor.card(0).get_by_text("not selected").wait_for()
+
+    visitor.show(0, "Clusters")
+    handle = visitor.card(0).locator("input[type=range]")
+    visitor.redrawing(0, lambda: handle.press("ArrowRight"))
+    caption = visitor.card(0).locator(".caption > .note").inner_text()
+    count, threshold = re.fullmatch(r"(\d+) clusters, at a threshold of (\S+)", caption).groups()
+    assert arm.cluster(placed, threshold=float(threshold))["cluster"].max() + 1 == int(count)
+
+
+def test_a_visitor_sees_the_features_of_wide_data_that_vary_most(visit, counts):
+    visitor = visit(arm.PCA().fit(counts).project(counts))
+    assert visitor.picture(1).axes == tuple(counts.std().nlargest(2).index)
+    visitor.page.mouse.click(
+        *visitor.to_screen(0, visitor.explorer.session.scene.table.dataset["coordinates"].values[3])
+    )
+    details = visitor.page.locator(".details")
+    details.get_by_text("the 80 of 150 features that vary most").wait_for()
+    details.get_by_text("Measurements").wait_for()
+    cells = details.locator("td").all_inner_texts()
+    assert "0" in cells
+    assert not [cell for cell in cells if re.search(r"\de-1\d", cell)]

@@ -1,5 +1,6 @@
 """The map's nodes for drawing: the node under each pixel, and the ranges of prototypes."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from scipy.spatial.distance import squareform
 from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Geometry
 from armillary.views.data.spaces import MapSpace, Window
+
+BAND_LINES = 16
 
 
 class Mesh:
@@ -36,7 +39,7 @@ class Mesh:
 
     def cells(self, space: MapSpace, window: Window) -> NDArray[np.int32]:
         """The nearest node to each pixel, (height, width); −1 off the map."""
-        return self.nearest(space.unproject(*window.centres()))
+        return at_pixels(self.nearest, space, window)
 
     def nearest(self, places: NDArray[Any]) -> NDArray[np.int32]:
         flat = places.reshape(-1, places.shape[-1])
@@ -58,6 +61,12 @@ class Mesh:
         ends = np.column_stack(space.project(*self.points.T))[self.edges]
         lengths = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)
         return ends[lengths < 3 * np.nanmedian(lengths)] if len(ends) else ends
+
+
+def at_pixels(function: Callable[[Any], Any], space: MapSpace, window: Window) -> NDArray[Any]:
+    """A function of each pixel's place on the map. Narrow bands keep the temporary arrays small."""
+    bands = (np.split(axis, range(BAND_LINES, len(axis), BAND_LINES)) for axis in window.centres())
+    return np.concatenate([function(space.unproject(x, y)) for x, y in zip(*bands, strict=True)])
 
 
 @compiled

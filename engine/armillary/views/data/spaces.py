@@ -116,7 +116,7 @@ class Window:
         """The x and y of the centres of all pixels, each (height, width)."""
         across = self.x[0] + (np.arange(self.width) + 0.5) * self.pixel[0]
         up = self.y[0] + (np.arange(self.height) + 0.5) * self.pixel[1]
-        x, y = np.meshgrid(across, up)
+        x, y = np.meshgrid(across, up, copy=False)
         return x, y
 
 

@@ -82,7 +82,7 @@ def measurements(scene: Scene, row: Row) -> str:
     columns = [_labels(scene), map(_measurement, *found.in_units(atlas), found.limits)]
     names = ["", "this row"]
     if found.node is not None:
-        columns.append(_numbers(atlas.fitted.nodes_[found.node]))
+        columns.append(_numbers(atlas.vectors.in_units(found.prototype)))
         names.append(f"node {found.node}")
     return _features("Measurements", names, columns)
 
@@ -122,9 +122,8 @@ def node_members(scene: Scene, node: Node) -> str:
 
 
 def node_prototype(scene: Scene, node: Node) -> str:
-    return _features(
-        "Prototype", [], [_labels(scene), _numbers(scene.atlas.fitted.nodes_[node.node])]
-    )
+    values = scene.atlas.vectors.in_units(scene.atlas.prototypes[node.node])
+    return _features("Prototype", [], [_labels(scene), _numbers(values)])
 
 
 def calibration(scene: Scene, node: Node) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from armillary.views.data import spaces
 from armillary.views.data.atlas import Atlas
+from armillary.views.data.nodes import at_pixels
 from armillary.views.data.selection import Node, Selection
 from armillary.views.data.spaces import (
     MAP_AXES,
@@ -215,8 +216,8 @@ class MapView(PointView):
     ) -> color_mapping.Image:
         """An image of one value for each node, flat in each cell or `smooth` between nodes."""
         if smooth:
-            places = self.space(scene, window).unproject(*window.finer(scene.detail).centres())
-            return color_mapping.values(scene.atlas.mesh.blend(values, places), scale)
+            blend, fine = partial(scene.atlas.mesh.blend, values), window.finer(scene.detail)
+            return color_mapping.values(at_pixels(blend, self.space(scene, window), fine), scale)
         colors = color_mapping.values(np.append(values, np.nan), scale)
         return colors[self.cells(scene, window, scene.detail)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -11,7 +12,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.outliers import outliers
+from armillary.analysis.outliers import MAX_LISTED, outliers
+from armillary.analysis.row_list import check_length
 from armillary.store.atomic import PathLike
 from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.records import inspect, records
@@ -45,6 +47,7 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import Clicked, Row, View, padded
 
 LABELLED, RING_PIXELS = 5, 11
+RANKED = 300  # one pass ranks so many outliers, and serves any smaller count
 LEFT, BOTTOM = 44, 56  # pixels for the labels of a profile
 MAX_AXIS_SCALES = 50  # features share an axis if it spans at most so many of their usual spreads
 
@@ -73,6 +76,8 @@ def profile(placed: Any, row: int, **options: Unpack[ViewOptions]) -> hv.Overlay
 @documented
 def strangest(placed: Any, count: int = 20, **options: Unpack[ViewOptions]) -> hv.Overlay:
     """Draw the map, with rings around the rows that have the highest outlier scores.
+
+    A projection that `outliers` has scored shows those scores. Any other is scored first.
 
     Parameters
     ----------
@@ -149,7 +154,7 @@ def selected(placed: Any, file: PathLike, name: str | None = None) -> xr.Dataset
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     if atlas.estimator and atlas.surface != "cloud":
-        yield MenuEntry("Outliers", Strangest, count=Select([10, 30, 100, 300]))
+        yield MenuEntry("Outliers", Strangest, count=Select([10, 30, 100, RANKED]))
 
 
 def _as_text(name: str) -> str:
@@ -248,7 +253,7 @@ class Strangest(MapView):
         top, points = self._ringed(scene, window)
         lift, middle = 13 * window.pixel[1], np.mean([window.x, window.y], axis=1)
         labels: dict[tuple[float, float], str] = {}
-        for rank, (point, blame) in enumerate(zip(points[:LABELLED], top["blame_1"], strict=False)):
+        for rank, (point, blame) in enumerate(zip(points[:LABELLED], top["blame"], strict=False)):
             # Rows that share a place share the label of the strangest.
             crowded = any((abs(point - at) / window.pixel < (70, 13)).all() for at in labels)
             if np.isfinite(point).all() and not crowded:
@@ -278,10 +283,26 @@ class Strangest(MapView):
         )
 
     def _ringed(self, scene: Scene, window: Window) -> tuple[pd.DataFrame, NDArray[Any]]:
-        table = scene.table
-        found = table.fact("outliers", lambda: outliers(table.dataset))
-        top = table.fact(("strangest", self.count), lambda: found.strangest(self.count))
+        count = max(self.count, RANKED)
+        check_length(self.count, MAX_LISTED)
+        top = scene.table.fact(("strangest", count), partial(_ranked, scene.atlas, count))
+        top = top.head(self.count)
         others = replace(scene, ringed=(0, *top[ROW_NUMBER].tolist())).rings(
             self.space(scene, window)
         )
         return top, others[0].points
+
+
+def _ranked(atlas: Atlas, count: int) -> pd.DataFrame:
+    """The numbers of the strangest rows, and the feature that each fits worst."""
+    table = atlas.table
+    if "strangeness" not in table.dataset.attrs["results"]:
+        return outliers(table.dataset).strangest(count).assign(blame=lambda top: top["blame_1"])
+    scores = table.aligned(table.dataset["strangeness"].data)
+    rows = pd.concat(table.reduce(_highest, [scores], count)).nlargest(count).index
+    blames = [blame for (blame,) in records(atlas, rows, ["blame"]).cells]
+    return pd.DataFrame({ROW_NUMBER: rows, "blame": blames})
+
+
+def _highest(count: int, first_row: int, scores: NDArray[Any]) -> list[pd.Series]:
+    return [pd.Series(scores, pd.RangeIndex(len(scores)) + first_row).dropna().nlargest(count)]
