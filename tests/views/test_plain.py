@@ -112,7 +112,7 @@ def test_awkward_columns(awkward, tmp_path):
         (lambda atlas: views.map(atlas, color="magg"), "no column magg"),
         (lambda atlas: views.map(atlas, color="label", colors={"x": "red"}), "no class x"),
         (lambda atlas: views.map(atlas, color="label", colors={"=1+1": "rde"}), "not a colour"),
-        (lambda atlas: views.map(atlas, layer="hits"), "needs a SOM, GTM or PPS"),
+        (lambda atlas: views.map(atlas, layer="hits"), "needs a SOM, GTM, PPS or"),
         (lambda atlas: views.map(atlas, width=10**6), "100 to 4,000"),
         (lambda atlas: views.scatter(atlas, "x", "label"), "holds no numbers"),
         (lambda atlas: views.andrews_curves(atlas, per_class=True), "needs classes"),

@@ -147,7 +147,9 @@ class Projection:
     def n_nodes(self) -> int:
         is_map = "nodes" in self.stored and "node" in self.dataset.attrs["results"]
         if not (is_map and self.has_model):
-            raise ArmillaryError(f"{self.name} has no nodes. Project with a SOM, GTM or PPS.")
+            raise ArmillaryError(
+                f"{self.name} has no nodes. Project with a SOM, GTM, PPS or embedding."
+            )
         return self.stored.sizes["node"]
 
     @property

@@ -57,7 +57,7 @@ def summarize(
     Parameters
     ----------
     placed : projection or path
-        Rows projected onto a SOM, GTM or PPS.
+        Rows projected onto a SOM, GTM, PPS or embedding.
 
     Returns
     -------

@@ -81,7 +81,7 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
 
     command = "summarize"
 
-    placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
+    placed: str = argument("A projection onto a SOM, GTM, PPS or embedding.", metavar="PROJECTION")
 
     @property
     def only_prints(self) -> bool:

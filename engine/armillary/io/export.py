@@ -135,7 +135,7 @@ def node_table(source: xr.Dataset) -> xr.Dataset:
     if model is None or not {"nodes", "latent"} <= set(model.variables):
         raise ArmillaryError(
             f"{source_name(source)} has no nodes to export. "
-            "Give a fitted SOM, GTM or PPS, or a projection that one of them made."
+            "Give a fitted SOM, GTM, PPS or embedding, or a projection that one of them made."
         )
     results = xr.Dataset(
         {

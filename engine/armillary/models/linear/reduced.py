@@ -39,14 +39,14 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
     ----------
     reduction : PCA or PPCA
         The first step. Its settings say which features to read, and how.
-    map : SOM, GTM or PPS
+    map : SOM, GTM, PPS or NeighborEmbedding
         The second step. It sees only the components, and so takes no feature options.
 
     Attributes
     ----------
     reduction_ : PCA or PPCA
         The fitted reduction.
-    map_ : SOM, GTM or PPS
+    map_ : SOM, GTM, PPS or NeighborEmbedding
         The fitted map, whose features are PC1, PC2 and so on.
 
     Examples
@@ -179,7 +179,9 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
     def check_settings(self) -> None:
         """Raise an error for settings that cannot work with any data."""
         if not (isinstance(self.reduction, PCA) and isinstance(self.map, Map)):
-            raise ArmillaryError("Reduced takes a PCA or PPCA, and then a SOM, GTM or PPS.")
+            raise ArmillaryError(
+                "Reduced takes a PCA or PPCA, and then a SOM, GTM, PPS or embedding."
+            )
         names = [field.name for field in fields(FeatureOptions)]
         if given := [name for name in names if getattr(self.map, name) is not None]:
             raise ArmillaryError(f"The map sees only components. Give {preview(given)} to the PCA.")

@@ -182,7 +182,9 @@ class Atlas:
     @property
     def fitted(self) -> Any:
         if self.model is None:
-            raise ArmillaryError(f"{self.name} has no nodes. This view needs a SOM, GTM or PPS.")
+            raise ArmillaryError(
+                f"{self.name} has no nodes. This view needs a SOM, GTM, PPS or embedding."
+            )
         return self.model
 
     @property
