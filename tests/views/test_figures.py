@@ -281,7 +281,7 @@ def test_a_visitor_sees_the_features_of_wide_data_that_vary_most(visit, counts):
     )
     details = visitor.page.locator(".details")
     details.get_by_text("the 80 of 150 features that vary most").wait_for()
-    details.get_by_text("Measurements").wait_for()
+    details.get_by_text("the 100 of 150 features that vary most").wait_for()
     cells = details.locator("td").all_inner_texts()
     assert "0" in cells
     assert not [cell for cell in cells if re.search(r"\de-1\d", cell)]

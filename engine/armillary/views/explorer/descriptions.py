@@ -18,6 +18,7 @@ from armillary.views.data.subsets import ROW_NUMBER
 from armillary.views.explorer.search import columns_like, rows_like
 from armillary.views.explorer.state import Search
 from armillary.views.explorer.widgets import html
+from armillary.views.plots.base import features_note
 from armillary.views.plots.calibration import comparison_table
 from armillary.views.render.color_mapping import ByClass
 from armillary.views.render.picture import Picture
@@ -84,7 +85,7 @@ def measurements(scene: Scene, row: Row) -> str:
     if found.node is not None:
         columns.append(_numbers(atlas.vectors.in_units(found.prototype)))
         names.append(f"node {found.node}")
-    return _features("Measurements", names, columns)
+    return _features(scene, "Measurements", names, columns)
 
 
 def alike(scene: Scene, row: Row) -> tuple[str, tuple[int, ...]]:
@@ -123,7 +124,7 @@ def node_members(scene: Scene, node: Node) -> str:
 
 def node_prototype(scene: Scene, node: Node) -> str:
     values = scene.atlas.vectors.in_units(scene.atlas.prototypes[node.node])
-    return _features("Prototype", [], [_labels(scene), _numbers(values)])
+    return _features(scene, "Prototype", [], [_labels(scene), _numbers(values)])
 
 
 def calibration(scene: Scene, node: Node) -> str:
@@ -169,7 +170,10 @@ def cluster_members(scene: Scene, cluster: Cluster) -> str:
 def cluster_prototype(scene: Scene, cluster: Cluster) -> str:
     table = prototype_of(scene.atlas, cluster.nodes)
     columns = [table.index, _numbers(table["mean"], 4), _numbers(table["deviation"], 4)]
-    return _features("Prototype", ["", "mean", "deviation"], columns)
+    cells = list(zip(*columns, strict=True))[:MAX_FEATURES]
+    is_of_features = set(table.index) <= set(scene.atlas.vectors.names)
+    note = features_note(scene, len(cells)) if is_of_features else _first_of(len(cells), len(table))
+    return html.section("Prototype", ["", "mean", "deviation"], cells, note=note)
 
 
 def enrichment(
@@ -243,10 +247,10 @@ def _plain_first(atlas: Atlas) -> list[str]:
     return sorted(atlas.columns, key=lambda n: atlas.table.schema.addresses[n].position is not None)
 
 
-def _features(title: str, names: list[str], columns: list[Any]) -> str:
-    cells = list(zip(*columns, strict=True))
-    note = _first_of(min(len(cells), MAX_FEATURES), len(cells))
-    return html.section(title, names, cells[:MAX_FEATURES], note=note)
+def _features(scene: Scene, title: str, names: list[str], columns: list[Any]) -> str:
+    cells, shown = list(zip(*columns, strict=True)), scene.atlas.feature_numbers(None, MAX_FEATURES)
+    note = features_note(scene, len(shown))
+    return html.section(title, names, [cells[at] for at in shown], note=note)
 
 
 def _labels(scene: Scene) -> list[str]:

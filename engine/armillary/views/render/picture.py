@@ -85,7 +85,7 @@ class Scale(NamedTuple):
     def round_values(self) -> dict[float, str]:
         """A few round values along the bar, with their labels."""
         if self.log:
-            subs = (1,) if self.high > 200 * self.low else (1, 3)
+            subs = (1,) if self.high > 200 * self.low else (1, 2, 5)
             values = np.array(LogLocator(subs=subs, numticks=9).tick_values(self.low, self.high))
             values = values[(values >= self.low) & (values <= self.high)]
             if len(values) > 1:
