@@ -34,6 +34,7 @@ _HOMES = {
     "prototypes": "analysis.clusters",
     "series_features": "analysis.series.shapes",
     "simulate": "datasets",
+    "stability": "analysis.stability",
     "write_projection": "io.projections",
     "summarize": "analysis.summarize",
 }

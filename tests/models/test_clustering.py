@@ -33,6 +33,13 @@ def som():
     return arm.SOM(grid=(12, 12)).fit(ROWS)
 
 
+def counts_of(model, rows, **arrays):
+    """The numbers of clusters that negentropy and modularity choose on one map."""
+    nec = arm.NEC(model).fit(rows, **arrays)
+    other = arm.NEC(nec.model_, method="modularity").fit(rows, **arrays)
+    return {nec.n_clusters_, other.n_clusters_}
+
+
 def groups_of(rows, labels):
     each = Groups(np.ones(len(rows)), rows, rows[:, :, None] * rows[:, None])
     return each.pooled(labels)
@@ -51,7 +58,7 @@ def test_one_gaussian_is_one_cluster(kind, gaps):
     rng = np.random.default_rng(1)
     rows = rng.normal(size=(3000, 5)) @ (np.eye(5) + 0.3 * rng.normal(size=(5, 5)))
     rows[rng.random(rows.shape) < gaps] = np.nan
-    assert arm.NEC(MAPS[kind]).fit(rows).n_clusters_ == 1
+    assert counts_of(MAPS[kind], rows) == {1}
 
 
 @pytest.mark.parametrize("kind", ["SOM", "GTM", "PPS", "reduced"])
@@ -60,21 +67,28 @@ def test_noise_with_few_rows_for_its_features_is_one_cluster(kind, shape):
     rng = np.random.default_rng(shape)
     rows = rng.normal(size=shape) * rng.lognormal(0, 0.5, shape[1])
     model = MAPS.get(kind) or arm.Reduced(arm.PCA(min(shape) - 2), arm.SOM())
-    assert arm.NEC(model).fit(rows).n_clusters_ == 1
+    assert counts_of(model, rows) == {1}
+
+
+@pytest.mark.parametrize("shape", [(60, 1000), (300, 600), (1500, 10)])
+def test_noise_whose_size_varies_between_rows_is_one_cluster(shape):
+    rng = np.random.default_rng(shape)
+    rows = rng.normal(size=shape) * rng.lognormal(0, 0.25, (shape[0], 1))
+    assert counts_of(arm.SOM(), rows) == {1}
 
 
 def test_a_handful_of_noisy_rows_is_one_cluster():
     tables = np.random.default_rng(7).normal(size=(12, 10, 3))
-    assert {arm.NEC(arm.SOM(grid=(5, 5))).fit(rows).n_clusters_ for rows in tables} == {1}
+    assert all(counts_of(arm.SOM(grid=(5, 5)), rows) == {1} for rows in tables)
 
 
 @pytest.mark.parametrize("shape", [(100, 300), (600, 50)])
 def test_gaps_and_errors_make_no_clusters_in_wide_noise(shape):
     rng = np.random.default_rng(8)
     rows = rng.normal(size=shape)
-    assert arm.NEC(MAPS["GTM"]).fit(rows, errors=np.full(shape, 0.9)).n_clusters_ == 1
+    assert counts_of(MAPS["GTM"], rows, errors=np.full(shape, 0.9)) == {1}
     rows[rng.random(shape) < 0.5] = np.nan
-    assert arm.NEC(arm.SOM()).fit(rows).n_clusters_ == 1
+    assert counts_of(arm.SOM(), rows) == {1}
 
 
 @pytest.mark.parametrize("n_rows", [15, 120])
@@ -89,7 +103,7 @@ def test_three_groups_in_a_wide_table_are_three(n_rows, most_gaps):
 def test_copies_of_one_wide_row_are_one_cluster():
     rows = np.random.default_rng(10).normal(size=(20, 900))
     model = arm.SOM(grid=(4, 4)).fit(rows)
-    assert [arm.NEC(model).fit(rows[[0] * n]).n_clusters_ for n in (1, 4)] == [1, 1]
+    assert all(counts_of(model, rows[[0] * n]) == {1} for n in (1, 4, 300))
 
 
 def test_parallel_cigars_stay_whole_and_a_far_blob_hides_nothing():
@@ -207,7 +221,7 @@ def test_merging_and_cutting_agree_with_scipy(seed, n_points):
         assert {*labels[labels != tree.cut(max(count - 1, 1))]} <= {count - 1}
 
 
-@pytest.mark.parametrize("method", LINKAGES)
+@pytest.mark.parametrize("method", ["modularity", *LINKAGES])
 def test_every_method_labels_every_node_and_finds_the_blobs(som, method):
     nec = arm.NEC(som, method=method).fit(ROWS)
     assert (som.hits_ == 0).any()
@@ -264,7 +278,7 @@ def test_workers_grow_the_same_tree(som, client):
 @pytest.mark.parametrize("n_rows", [1, 2, 3])
 def test_a_handful_of_rows(som, n_rows):
     for rows in ROWS[:n_rows], ROWS[[0] * n_rows]:
-        assert 1 <= arm.NEC(som).fit(rows).n_clusters_ <= len(np.unique(rows, axis=0))
+        assert counts_of(som, rows) <= {*range(1, len(np.unique(rows, axis=0)) + 1)}
 
 
 @pytest.mark.parametrize(
@@ -275,6 +289,8 @@ def test_a_handful_of_rows(som, n_rows):
         ({"n_clusters": 144}, "nodes hold rows"),
         ({"threshold": float("nan")}, "finite"),
         ({"method": "median", "connected": True}, "Choose from"),
+        ({"resolution": 1}, "needs"),
+        ({"method": "modularity", "resolution": 0}, "above 0"),
         ({"model": arm.PCA()}, "none of these"),
     ],
 )

@@ -19,6 +19,7 @@ from armillary.features.options import Names, listed
 from armillary.features.reader import ColumnBlock
 from armillary.io import opener
 from armillary.io.projections import model_of
+from armillary.models.nec.modularity import MODULARITY
 from armillary.models.nec.nec import NEC
 from armillary.models.nec.tree import ClusterTree, is_projected_by, tree_of, with_clusters
 from armillary.models.registry import load
@@ -40,11 +41,13 @@ def cluster(
     threshold: float | None = None,
     method: str | None = None,
     connected: bool | None = None,
+    resolution: float | None = None,
     tree: Any = None,
     names: Mapping[Any, str] | Sequence[str] | None = None,
 ) -> xr.Dataset:
     """Group the nodes of a map into clusters, and label each row with its cluster.
 
+    By default the clusters are the separate groups, however rare, so a continuum is one cluster.
     If the projection already has a tree with these settings, that tree is cut again and no
     feature is read.
 
@@ -74,14 +77,15 @@ def cluster(
             "Make one with `armillary project`."
         )
     found = tree_of(placed) if tree is None else _tree_from(opener.open(tree), placed)
-    given: dict[str, Any] = {"method": method, "connected": connected}
+    given: dict[str, Any] = {"method": method, "connected": connected, "resolution": resolution}
     settings = {name: value for name, value in given.items() if value is not None}
     if found is None or any(getattr(found, name) != value for name, value in settings.items()):
         if tree is not None:
             raise ArmillaryError(
-                "--tree was built with another --method or --connected setting. "
+                "--tree was built with another --method, --connected or --resolution. "
                 "Leave out either the tree or that setting."
             )
+        settings.setdefault("method", "negentropy" if connected else MODULARITY)
         found = NEC(load(placed), n_clusters, threshold, **settings).fit(placed).tree_
     found = found.choosing(n_clusters, threshold)
     return with_clusters(placed, found if names is None else found.naming(names))
@@ -92,7 +96,7 @@ def tree_in(clustered: Any) -> ClusterTree:
     source = Projection.of(clustered)
 
     def grow() -> ClusterTree:
-        return NEC(source.n_nodes and source.estimator).fit(source.dataset).tree_
+        return NEC(source.n_nodes and source.estimator, method=MODULARITY).fit(source.dataset).tree_
 
     return source.cached("cluster tree", lambda: tree_of(source.dataset) or grow())
 

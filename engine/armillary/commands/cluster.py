@@ -17,8 +17,10 @@ from armillary.options.analysis import (
 )
 from armillary.options.base import changed, option
 from armillary.options.data import TableOptions
+from armillary.options.spelling import spell
 
 LISTED_PLATEAUS, LISTED_MARKERS, LISTED_DISCOVERIES = 5, 5, 20
+ONE_GROUP = "No groups are separate. To divide the rows anyway, pass --clusters or --resolution."
 
 
 class Cluster(Writer, shares=[ClusterOptions]):
@@ -32,6 +34,11 @@ class Cluster(Writer, shares=[ClusterOptions]):
 
     placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
     reference: str | None = changed(EnrichOptions, "reference", heading="Clustering")
+    stability: bool = option(
+        "List how well each cluster returns on ten subsamples of the rows, from 0 to 1.",
+        False,
+        heading="Clustering",
+    )
     json: bool = json_option()
 
     @property
@@ -63,7 +70,12 @@ class Cluster(Writer, shares=[ClusterOptions]):
         )
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
         summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))
-        summary["sizes"] = as_records(overview(projection, match or None))
+        sizes = overview(projection, match or None)
+        if self.stability:
+            sizes["stability"] = armillary.stability(projection)
+        summary["sizes"] = as_records(sizes)
+        if tree.method == "modularity" and tree.supported == (tree.n_clusters,) == (1,):
+            summary["note"] = spell(ONE_GROUP)
         if match:
             summary["adjusted_rand_index"] = match.adjusted_rand
             summary["mutual_information"] = match.mutual_information

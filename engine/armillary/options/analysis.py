@@ -19,7 +19,7 @@ from armillary.options.models import FitOptions, NECOptions
 @group("Clustering")
 class ClusterOptions(NECOptions):
     method: str = changed(
-        NECOptions, "method", default=None, automatic="negentropy, or that of a stored tree"
+        NECOptions, "method", default=None, automatic="modularity, or that of a stored tree"
     )
     connected: bool = changed(NECOptions, "connected", default=None)
     tree: str | Any = option(
@@ -35,6 +35,16 @@ class ClusterOptions(NECOptions):
         parse=parsers.names,
         text_type=list[str],
     )
+
+
+@group("Stability")
+class StabilityOptions:
+    n_subsamples: int = option(
+        "The number of subsamples, each of which is mapped and clustered again.",
+        10,
+        least=1,
+    )
+    seed: int = seed_option("drawing the subsamples")
 
 
 @group("Clusters and rows")

@@ -439,8 +439,16 @@ class NECOptions:
         "Keep the merges that cost at most this, as an alternative to --clusters.", least=0
     )
     method: str = option(
-        "How to merge the nodes: by negentropy, or by one of SciPy's linkages of their means.",
+        "How to group the nodes: by the modularity of a graph of their neighbours, which finds "
+        "separate groups however rare; by negentropy, which also divides a continuum; or by one "
+        "of SciPy's linkages of their means.",
         "negentropy",
-        choices=LINKAGES,
+        choices=("modularity", *LINKAGES),
     )
     connected: bool = option("Keep each cluster in one piece on the map.", False)
+    resolution: float | None = option(
+        "The resolution of modularity, as in scanpy's leiden: a higher one gives more clusters. "
+        "Try 0.3 to 2.",
+        automatic="only separate groups are clusters",
+        above=0,
+    )

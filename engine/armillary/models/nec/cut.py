@@ -15,7 +15,15 @@ from scipy.special import gammaln, logsumexp, multigammaln
 
 from armillary.kernels.mixture import MIN_VARIANCE
 from armillary.models.geometry import Indices
-from armillary.models.nec.linkage import Stretched, Ward, agglomerate, merges_of
+from armillary.models.nec.linkage import (
+    Stretched,
+    Ward,
+    agglomerate,
+    all_pairs,
+    merges_of,
+    renumbered,
+    separated,
+)
 from armillary.models.nec.node_moments import Groups, pooled
 from armillary.models.nec.tree import ClusterTree, count_seeds
 from armillary.stats.moments import Floats
@@ -27,7 +35,9 @@ CLUSTER_PENALTY = 0.02  # what each cluster costs
 MIN_GAIN = 5.0  # a Bayes factor of 150, "very strong" for Kass and Raftery (1995)
 CLEAR_RATIO = 4.0  # between the ends of a plateau
 PATIENCE, SETTLING_PATIENCE = 30, 8  # counts to try beyond the best so far
+CONCENTRIC = 2.0  # a lower separation than even the two halves of a Gaussian have, 2.65
 MAX_PIECES = 1024
+MAX_SHELLS = 6
 MAX_ROUNDS = 20
 RIDGE = 0.01  # a floor on variances, as a share of the variance within seeds
 
@@ -62,6 +72,11 @@ def evidence(pieces: Groups, labels: Any, ridge: Floats) -> float:
     covariances = (scatter + prior * shared) / (free + prior)[:, None, None]
     overlap = _overlap(pieces, labels, clusters, covariances)
     return float(fits.max() + volume + means + shares + renumberings + overlap)
+
+
+def ridge_for(groups: Groups) -> Floats:
+    within = groups.scatter.sum(0) / groups.weight.sum()
+    return max(RIDGE * within.diagonal().mean(), MIN_VARIANCE) * np.eye(len(within))
 
 
 def _overlap(pieces: Groups, labels: Any, clusters: Groups, covariances: Floats) -> float:
@@ -126,8 +141,7 @@ class Pieces:
         self.groups, self.n_seeds = groups.pooled(self.of_node), count_seeds(groups.weight)
         self.members = np.unique(self.of_node, return_index=True)[1]
         self.seeds = self.groups.pooled(self._labels(self.n_seeds))
-        within = self.seeds.scatter.sum(0) / self.seeds.weight.sum()
-        self.ridge = max(RIDGE * within.diagonal().mean(), MIN_VARIANCE) * np.eye(len(within))
+        self.ridge = ridge_for(self.seeds)
         self.of_one = evidence(self.groups, self._labels(1), self.ridge)
 
     def cut(self, count: int) -> Cut:
@@ -147,12 +161,12 @@ class Pieces:
             nearest = (pieces.means @ pulls - np.vecdot(means, pulls.T) / 2).argmax(1)
             if np.array_equal(nearest, labels):
                 break
-            labels = np.unique(nearest, return_inverse=True)[1]
+            labels = renumbered(nearest)
         return self._scored(labels)
 
     def settled_cuts(self) -> Iterator[Cut]:
         """Yield, for each count from two, the better of this tree's cut and Ward's, refined."""
-        pairs = np.column_stack(np.triu_indices(self.n_seeds, 1))
+        pairs = all_pairs(self.n_seeds)
         seed_of, merges = self._labels(self.n_seeds), agglomerate(Ward(self.seeds), pairs)
         wards = ClusterTree.of(merges, self.seeds.weight, "ward", False)
         for count in range(2, self.n_seeds + 1):
@@ -170,6 +184,13 @@ class Pieces:
 
     def _scored(self, labels: Indices) -> Cut:
         gain = evidence(self.groups, labels, self.ridge) - self.of_one
+        # Rows whose noise differs in size are Gaussians inside each other, which are no clusters.
+        if (
+            gain > 0
+            and labels.max() < MAX_SHELLS
+            and not separated(self.groups, labels, CONCENTRIC).any()
+        ):
+            gain = 0
         return Cut(labels, gain if gain >= MIN_GAIN else min(gain, 0))
 
 

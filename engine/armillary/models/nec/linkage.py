@@ -8,6 +8,7 @@ large cluster, which would then absorb the whole map node by node. So nodes are 
 import heapq
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from armillary.models.nec.tree import count_seeds
 from armillary.stats.moments import Floats
 
 CONNECTABLE = ("negentropy", "ward", "average", "complete", "single")
+WARD_OF_ROWS = "Ward's linkage, with each node weighted by its rows"
 N_NEIGHBOURS = 8
 CLEARLY_APART = 50  # about seven standard deviations, squared
 PRIOR_GAP_ROWS = 0.1  # assumed between any two groups, so that tiny ones are never clearly apart
@@ -48,6 +50,8 @@ def merges_of(
         merges = []
     elif method == "negentropy":
         merges = _by_negentropy(groups, edges, connected, None if labels is None else labels[used])
+    elif method == WARD_OF_ROWS:
+        merges = agglomerate(Ward(groups), all_pairs(len(groups)))
     else:
         merges = list(_by_linkage(groups.means, method, edges if connected else None))
     empty = [(at, node, 0.0) for node, at in enumerate(home.tolist()) if at != node]
@@ -142,6 +146,59 @@ class Negentropy(Stretched):
         super().absorb(group, other)
 
 
+class Separation(Stretched):
+    """The gap between two groups along Fisher's direction, over the mean of their deviations.
+
+    A rare group counts as much as a common one, with two exceptions. The share p at the end of an
+    exponential tail lies ln(1 / p) from the rest, so a group so rare needs that gap, or at most 7,
+    to reach `least`. And one of under `min_rows` gets less than 1, so it joins its nearest first.
+    """
+
+    def __init__(self, groups: Groups, least: float = math.inf, min_rows: float = 0) -> None:
+        super().__init__(groups)
+        self.least, self.min_rows = least, min_rows
+
+    def __call__(self, group: int, others: Indices) -> Floats:
+        steps, weight = self.means[others] - self.means[group], self.weight
+        within = self.scatter[group] + self.scatter[others]
+        # The covariance is shrunk to a ball, by as many rows as there are axes.
+        ball = np.linalg.trace(within) / (weight[group] + weight[others]) + MIN_VARIANCE
+        within += ball[:, None, None] * np.eye(steps.shape[1])
+        directions = np.linalg.solve(within, steps[..., None])[..., 0]
+        own, theirs = (
+            np.vecdot(directions, np.matvec(self.scatter[side], directions)).clip(0) / weight[side]
+            for side in (group, others)
+        )
+        gaps = 2 * np.vecdot(directions, steps) / np.maximum(own**0.5 + theirs**0.5, 1e-30)
+        tails = np.abs(np.log(weight[group] / weight[others])).clip(max=CLEARLY_APART**0.5)
+        gaps /= np.maximum(tails / self.least, 1)
+        is_small = np.minimum(weight[group], weight[others]) < self.min_rows
+        squares = np.vecdot(steps, steps) * self.n_rows / self.all_scatter
+        return np.where(is_small, squares / (1 + squares), gaps)
+
+    def table(self) -> Floats:
+        """Return the separations of all pairs, with infinity on the diagonal."""
+        every = np.arange(len(self.weight))
+        return np.array([np.where(every == one, np.inf, self(one, every)) for one in every])
+
+
+def separated(groups: Groups, labels: Indices, least: float, min_rows: float = 0) -> Indices:
+    """Merge the least separated clusters, until all are at least this far apart."""
+    clusters = groups.pooled(labels)
+    merges = agglomerate(Separation(clusters, least, min_rows), all_pairs(len(clusters)))
+    close = list(takewhile(lambda merge: merge[2] < least, merges))
+    return renumbered(owners(close, len(clusters)))[labels]
+
+
+def all_pairs(count: int) -> Indices:
+    return np.column_stack(np.triu_indices(count, 1))
+
+
+def renumbered(labels: Indices) -> Indices:
+    """Return the labels as 0, 1, 2 and so on, without gaps."""
+    return np.unique(labels, return_inverse=True)[1]
+
+
 def agglomerate(cost: Ward, edges: Indices, until: int = 1, labels: Any = None) -> list[Merge]:
     """Merge the cheapest pair of neighbours repeatedly. The union keeps the first one's number.
 
@@ -178,6 +235,14 @@ def agglomerate(cost: Ward, edges: Indices, until: int = 1, labels: Any = None) 
     return merges
 
 
+def owners(merges: list[Merge], n_groups: int) -> Indices:
+    """Return the group that has absorbed each group after these merges of `agglomerate`."""
+    owner = np.arange(n_groups)
+    for group, other, _ in reversed(merges):
+        owner[other] = owner[group]
+    return owner
+
+
 def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any) -> list[Merge]:
     def merged(cost: Ward, edges: Indices, labels: Any, until: int) -> list[Merge]:
         if not connected:  # maps fold, so neighbours among the data count too
@@ -189,10 +254,7 @@ def _by_negentropy(groups: Groups, edges: Indices, connected: bool, labels: Any)
         return agglomerate(cost, edges, until, labels)
 
     early = merged(Stretched(groups), edges, labels, count_seeds(groups.weight))
-    owner = np.arange(len(groups))
-    for group, other, _ in reversed(early):
-        owner[other] = owner[group]
-    heads, seed_of = np.unique(owner, return_inverse=True)
+    heads, seed_of = np.unique(owners(early, len(groups)), return_inverse=True)
     cost = Negentropy(groups.pooled(seed_of))
     late = merged(cost, seed_of[edges], None if labels is None else labels[heads], 1)
     late = [(heads[first], heads[second], cost) for first, second, cost in late]

@@ -25,10 +25,13 @@ from armillary.models.linear.spectrum import Spectrum
 from armillary.models.maps import Map
 from armillary.models.nec.cut import build_tree
 from armillary.models.nec.linkage import CONNECTABLE
+from armillary.models.nec.modularity import MIN_GRAPH_ROWS, MODULARITY, modularity_tree
 from armillary.models.nec.node_moments import (
+    MAX_AXES,
     Groups,
     NodeMoments,
     axes_of,
+    n_axes_for,
     node_moments,
     row_spectrum,
     score_moments,
@@ -57,7 +60,8 @@ class NEC(ClusterMixin, Wrapper):
 
     Two groups merge early if their union looks Gaussian along Fisher's direction. The result is a
     tree that can be cut at any level without reading the rows again.
-    `fit` also accepts a projection.
+    `fit` also accepts a projection. `method="modularity"`, which is the default of `cluster`,
+    finds only separate groups, and keeps rare ones better.
 
     Parameters
     ----------
@@ -100,6 +104,7 @@ class NEC(ClusterMixin, Wrapper):
     threshold: float | None = NECOptions.threshold
     method: str = NECOptions.method
     connected: bool = NECOptions.connected
+    resolution: float | None = NECOptions.resolution
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
         """Fit, and return the same rows' clusters. The arguments are those of `fit`."""
@@ -178,7 +183,7 @@ class NEC(ClusterMixin, Wrapper):
     @classmethod
     def around(cls, inner: Map | Reduced, dataset: xr.Dataset) -> Self:
         tree = ClusterTree.from_dataset(dataset)
-        nec = cls(inner, tree.n_clusters, method=tree.method, connected=tree.connected)
+        nec = cls(inner, tree.n_clusters, None, tree.method, tree.connected, tree.resolution)
         nec.model_, nec.tree_ = inner, tree
         return nec
 
@@ -188,6 +193,8 @@ class NEC(ClusterMixin, Wrapper):
         check_cut(self.n_clusters, self.threshold)
         if self.connected:
             check_choice("--method", self.method, CONNECTABLE)
+        if self.resolution is not None and self.method != MODULARITY:
+            raise ArmillaryError("--resolution needs --method modularity.")
         if not isinstance(self.model, Map | Reduced | None):
             raise ArmillaryError(
                 f"Clustering merges the nodes of a SOM, GTM or PPS, and a "
@@ -197,12 +204,13 @@ class NEC(ClusterMixin, Wrapper):
     def _fit(self, table: Input, checkpoint: PathLike | None) -> None:
         model = SOM() if self.model is None else self.model
         model = copy(model) if _is_fitted(model) else clone(model).fit(table, checkpoint=checkpoint)
-        fitted, groups = _map_in(model), moments(model, table)
-        edges = fitted.geometry_.edges
+        fitted, is_graph = _map_in(model), self.method == MODULARITY
+        parts = moments(model, table, is_graph), fitted.scaled_nodes_, fitted.geometry_.edges
         with one_blas_thread():
-            tree = build_tree(
-                groups, fitted.scaled_nodes_, edges, self.method, bool(self.connected)
-            )
+            if is_graph:
+                tree = modularity_tree(*parts, self.resolution and float(self.resolution))
+            else:
+                tree = build_tree(*parts, self.method, bool(self.connected))
         self.model_, self.tree_ = model, tree.choosing(self.n_clusters, self.threshold)
         self.__dict__.pop("labels_", None)
         if not (table.lazy or table.is_catalogue):
@@ -213,8 +221,11 @@ class NEC(ClusterMixin, Wrapper):
         return self.model_
 
 
-def moments(model: Map | Reduced, table: Input) -> Groups:
-    """Return the moments of each node's rows, selected and weighted as in the fit."""
+def moments(model: Map | Reduced, table: Input, keeps_distances: bool = False) -> Groups:
+    """Return the moments of each node's rows, selected and weighted as in the fit.
+
+    With `keeps_distances`, a short and wide table is seen along more axes than show its shapes.
+    """
     fitted = copy(_map_in(model))
     if fitted.projection == "triangle":  # this finds the same node, and is faster
         fitted.projection = "node"
@@ -227,7 +238,10 @@ def moments(model: Map | Reduced, table: Input) -> Groups:
             f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
         )
     if not found.has_rows_for(n_features := fitted.scaled_nodes_.shape[1]):
-        spectrum = row_spectrum(blocks, n_features, found.in_rows.weight.sum())
+        n_axes = n_axes_for(n_rows := found.in_rows.weight.sum())
+        if keeps_distances and n_rows < MIN_GRAPH_ROWS:
+            n_axes = max(n_axes, min(round(n_rows) - 1, MAX_AXES))
+        spectrum = row_spectrum(blocks, n_features, n_axes)
         found = blocks.reduce(_score_moments_of, fitted, spectrum, description="Moments")
     return found.in_rows
 

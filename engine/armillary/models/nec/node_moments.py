@@ -51,6 +51,10 @@ class Groups(Additive):
     def whole(self) -> Self:
         return type(self)(self.weight.sum(0), self.total.sum(0), self.products.sum(0))
 
+    def along(self, n_axes: int) -> Self:
+        """Return the sums along the first axes only."""
+        return type(self)(self.weight, self.total[:, :n_axes], self.products[:, :n_axes, :n_axes])
+
     def pooled(self, labels: Any) -> Self:
         parts = self.weight, self.total, self.products
         return type(self)(*(pooled(labels, part) for part in parts))
@@ -77,10 +81,14 @@ class NodeMoments(Additive):
         return bool(weight**2 / self.squared_weights >= ROWS_PER_AXIS * n_coefficients)
 
 
+def membership(labels: Any) -> csr_array:
+    """Return the (label, item) matrix that has a 1 where an item has a label."""
+    return csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+
+
 def pooled(labels: Any, values: Floats) -> Floats:
     """Sum the rows of `values` that share a label."""
-    members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
-    return (members @ values.reshape(len(labels), -1)).reshape(-1, *values.shape[1:])
+    return (membership(labels) @ values.reshape(len(labels), -1)).reshape(-1, *values.shape[1:])
 
 
 def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
@@ -93,14 +101,18 @@ def axes_of(nodes: Floats, hits: Floats) -> Floats | None:
     return randomized_svd(weighted, MAX_AXES, n_oversamples=MAX_AXES, random_state=0)[2].T
 
 
-def row_spectrum(blocks: Blocks[Block], n_features: int, n_rows: float) -> Spectrum:
-    """Return as many principal axes of the rows as their number supports, without using the map.
+def n_axes_for(n_rows: float) -> int:
+    """Return the number of axes along which so many rows can show the shape of their groups."""
+    return min(max(round(n_rows / ROWS_PER_AXIS), 2), MAX_AXES)
+
+
+def row_spectrum(blocks: Blocks[Block], n_features: int, n_axes: int) -> Spectrum:
+    """Return principal axes of the rows, without using the map.
 
     In a wide table each node leans towards its own rows, so along the nodes' axes even noise forms
     tight clumps. Along the principal axes of the rows, a Gaussian stays Gaussian.
     """
-    n_axes = min(max(round(n_rows / ROWS_PER_AXIS), 2), MAX_AXES, n_features)
-    return rough_spectrum(blocks.map(_directions), n_features, n_axes)
+    return rough_spectrum(blocks.map(_directions), n_features, min(n_axes, n_features))
 
 
 def _directions(block: Block) -> Block:

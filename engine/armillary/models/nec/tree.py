@@ -37,6 +37,7 @@ class ClusterTree:
     connected: bool
     n_clusters: int = 1  # of the chosen cut
     supported: tuple[int, ...] = (1,)  # the numbers of clusters that the evidence supports
+    resolution: float | None = None  # that was given to the method "modularity"
     names: NDArray[np.object_] | None = None  # (node,) "" if unnamed. They outlast a new cut.
 
     @classmethod
@@ -155,6 +156,7 @@ class ClusterTree:
         if self.names is not None:
             variables[NAME] = "node", self.names
         attrs = facts | {"supported": list(self.supported)}
+        attrs |= {} if self.resolution is None else {"resolution": self.resolution}
         return TREE.store(
             xr.Dataset(variables, attrs=attrs), model.drop_vars(NAME, errors="ignore")
         )
