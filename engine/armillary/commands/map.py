@@ -111,13 +111,17 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions])
 
 
 def _computed_once(projection: "xr.Dataset") -> "xr.Dataset":
-    """Keep the results in a temporary store, so that no view has to project the rows again."""
+    """Keep the results on the cluster or in a temporary store, so that no view computes them."""
+    from armillary.progress import current_client
     from armillary.store.columns import row_chunks
     from armillary.store.files import scratch_folder
     from armillary.store.stores import read_store, write_store
 
-    names, path = projection.attrs["results"], scratch_folder() / "results.zarr"
+    names = projection.attrs["results"]
     results = projection[names].reset_coords(drop=True).drop_attrs(deep=False)
-    write_store(results, path, kind="catalogue")
-    stored = read_store(path, row_chunks(projection))
+    if current_client():  # its workers may not see this machine's temporary folder
+        stored = results.persist()
+    else:
+        write_store(results, path := scratch_folder() / "results.zarr", kind="catalogue")
+        stored = read_store(path, row_chunks(projection))
     return projection.assign({name: stored.variables[name] for name in names})

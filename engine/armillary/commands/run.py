@@ -58,7 +58,7 @@ class Demo(Serves):
         from armillary.commands.recipes.runner import run_steps
 
         sky, placed = (f"{self.folder}/{name}.zarr" for name in ("sky", "placed"))
-        features = ["colors(mag_*)", "mag_I", "log(kron_I)"]
+        features = ["mag_I", "log(kron_I)", "colors(mag_*)"]
         errors = ["mag_*=magerr_*", "kron_*=kronerr_*"]
         steps = {
             "simulate": Simulate(output=sky).changed(rows=self.rows),
