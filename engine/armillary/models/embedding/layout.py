@@ -95,7 +95,7 @@ def lay_out(graph: csr_array, masses: Floats, anchored_at: Floats, arrangement: 
     target = np.ascontiguousarray(anchored_at.T, np.float32)
     padded = np.pad(target, ((0, 0), (0, -n_nodes % PADDING)))
     padded_masses = np.pad(masses.astype(np.float32), (0, -n_nodes % PADDING))
-    places, masses = padded[:, :n_nodes], padded_masses[:n_nodes]
+    places, weights = padded[:, :n_nodes], padded_masses[:n_nodes]
     pushes, pulls = np.empty((3, len(padded_masses)), np.float32), np.empty_like(target)
     velocity, gains = np.zeros_like(target), np.ones_like(target)
     with progress.bar("Laying out", STEPS, "steps") as bar:
@@ -103,12 +103,12 @@ def lay_out(graph: csr_array, masses: Floats, anchored_at: Floats, arrangement: 
             exaggeration = EXAGGERATION ** max(1 - step / EXAGGERATED_STEPS, 0)
             repel(padded, padded_masses, pushes)
             attract(padded, *parts, pulls)
-            force = exaggeration * pulls + pushes[:2, :n_nodes] / (masses @ pushes[2, :n_nodes])
-            force += arrangement * _anchor_force(places, target, masses)
+            force = exaggeration * pulls + pushes[:2, :n_nodes] / (weights @ pushes[2, :n_nodes])
+            force += arrangement * _anchor_force(places, target, weights)
             gains = np.where(force * velocity > 0, gains + 0.2, np.maximum(0.8 * gains, 0.01))
             velocity = MOMENTUM * velocity + gains * force / (exaggeration * stiffness)
             places += velocity
-            places -= (places @ masses)[:, None]
+            places -= (places @ weights)[:, None]
             bar.update()
     return places.T.astype(np.float64, order="C")
 

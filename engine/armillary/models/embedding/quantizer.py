@@ -101,8 +101,8 @@ class NodeStats(Additive):
 def node_stats(centroids: Centroids, block: Block) -> NodeStats:
     node, distance = place(block, centroids.mixture)
     weights, distance = weights_of(on_host(block)), distance.astype(np.float64)
-    sums = (
+    hits, n_rows, squares = (
         np.bincount(node, terms, len(centroids.nodes)).astype(np.float64)
         for terms in (weights, None, distance**2)
     )
-    return NodeStats(*sums, distance=float(weights @ distance))  # type: ignore[misc]
+    return NodeStats(hits, n_rows, squares, float(weights @ distance))
