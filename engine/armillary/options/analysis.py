@@ -339,7 +339,7 @@ class ServerOptions:
 
 
 @group("What to show")
-class ExploreOptions(PageOptions, ServerOptions):
+class ExploreOptions(PageOptions, EnrichOptions, ServerOptions):
     pass
 
 
