@@ -44,6 +44,8 @@ def test_turn_lasso_zoom_and_export_on_a_sphere(visit, maps, survey):
     visitor, ids = visit(maps["sphere"], color="group"), survey["id"].values
     places = arm.open(maps["sphere"])["coordinates"].values.astype(float)
     globe = visitor.explorer.cards[0].canvas
+    # In a taller window, the rim of the whole sphere stays clear of the plot's edges.
+    visitor.redrawing(1, lambda: visitor.page.set_viewport_size({"width": 1366, "height": 900}))
 
     # Roll the seam to the front, and then a pole: a drag of one radius turns one radian.
     radius = np.diff(visitor.to_screen(0, [(0, 0), (1, 0)])[:, 0])[0]
@@ -237,7 +239,7 @@ def test_awkward_columns_get_a_sensible_display(visit, awkward):
     visitor.changing(page.get_by_title("Select =1+1").click)
     assert (visitor.picture(0).image == (255, 0, 0, 255))[..., :3].all(axis=-1).any()
     assert visitor.picture(1).axes == (MARKUP, "$\\oops{$")
-    drawing = visitor.figure(1, "svg", title="A title").decode()
+    drawing = visitor.figure(1, "svg", width="1000", title="A title").decode()
     assert "A title" in drawing
     assert "selected rows" not in drawing
     visitor.show(2, "Rows")

@@ -81,6 +81,8 @@ HELP = {
     "measure": "The quantity to draw",
     "quantity": "The quantity to draw in each cell",
     "component": "The component to draw",
+    "by": "The annotation of the samples to group them by",
+    "means": "Draw each group's mean instead of its samples",
     "branch": "The map of the hierarchy to draw",
     "tree": "Also draw the maps below this one",
     "pick_centres": "Click on the map where each new child map should start",

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import panel as pn
@@ -23,7 +24,8 @@ class Details:
         self.session = session
         self._shown: tuple[Any, ...] = (None,)
         self._parts: dict[int, str] = {}  # the HTML of each, of which the first is the heading
-        # A search may first build an index, or read all ids: the other parts do not wait for it.
+        self._n_parts = 0
+        # A search may first build an index, or read all ids, and must not hold up the next click.
         self._reading, self._searching = asyncio.Lock(), asyncio.Lock()
         actions = {
             "close": lambda _: session.change(focus=None, ringed=()),
@@ -50,7 +52,10 @@ class Details:
         )
 
     def _body(self) -> str:
-        return "".join(text for at, text in sorted(self._parts.items()) if at)
+        """The parts up to the first that is not ready, so that none moves under the mouse."""
+        ready = list(takewhile(self._parts.__contains__, range(self._n_parts)))
+        waiting = html.waiting() if len(ready) < self._n_parts else ""
+        return "".join([*(self._parts[at] for at in ready[1:]), waiting])
 
     def _follow(self) -> None:
         scene, focus = self.session.scene, self.session.state.focus
@@ -64,7 +69,7 @@ class Details:
         self._shown = shown
         parts: list[Callable[..., Any]] = []
         if isinstance(focus, Row):
-            parts = [about.row_heading, about.measurements, about.alike, about.row_node]
+            parts = [about.row_heading, about.measurements, about.row_node, about.alike]
             parts += [about.all_columns]
         elif isinstance(focus, Cluster):
             enrichment = partial(about.enrichment, **self.session.enrichment)
@@ -73,6 +78,7 @@ class Details:
             parts = [about.heading, about.found_rows, about.found_columns]
         elif focus is not None:
             parts = [about.heading, about.calibration, about.node_members, about.node_prototype]
+        self._n_parts = len(parts)
         for at, part in enumerate(parts):
             is_slow = part in (about.alike, about.found_rows)
             describe = partial(self._describe, shown, partial(part, scene, focus))

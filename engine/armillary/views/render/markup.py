@@ -5,8 +5,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from armillary.views.render.picture import number
-
 
 @cache
 def _templates() -> Environment:
@@ -17,7 +15,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "thousands": "{:,}".format}
+    environment.filters["thousands"] = "{:,}".format
     return environment
 
 
