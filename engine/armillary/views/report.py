@@ -266,7 +266,7 @@ def _calibration(atlas: Atlas, attrs: Any) -> Iterator[Planned | Listing]:
         title, caption = f"n({stored['value']})", "The calibrated distribution in each bin."
         yield title, caption, partial(calibration.distribution, atlas)
     if "coarseness" in stored:
-        caption = "Coverage rises as the nodes are merged into fewer cells."
+        caption = "How the coverage changes as the nodes are merged into fewer cells."
         yield "Coarseness", caption, partial(calibration.coarseness, atlas)
 
 

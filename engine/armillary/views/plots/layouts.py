@@ -210,8 +210,10 @@ def _with_mesh(picture: Picture, scene: Scene, mesh: HexMesh, points: NDArray[An
     long = mesh.lengths > LONG * (np.median(mesh.lengths) if len(mesh.edges) else 0)
     ends = points[mesh.edges]
     blue = palettes.for_classes(1)[0]
-    entries = [Entry(f"edge of over {LONG} median lengths", blue)] * bool(long.any())
-    entries += [Entry("edge without selected rows", palettes.RULE)] * bool(scene.selection)
+    entries = [Entry(f"edge of over {LONG} median lengths", blue, marker="—")] * bool(long.any())
+    entries += [Entry("edge without selected rows", palettes.RULE, marker="—")] * bool(
+        scene.selection
+    )
     picture = picture.noting(f"{len(points):,} bins").explaining(*entries)
     return picture.adding(
         Line.strokes(ends[~chosen], palettes.MUTED, 0.6, 0.25),

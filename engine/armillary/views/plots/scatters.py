@@ -412,7 +412,7 @@ class Matrix(Montage):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         cell = self.cell_at(scene, window, x, y)
-        return cell and replace(cell.view, in_matrix=False)  # type: ignore[type-var]
+        return replace(cell.view, in_matrix=False) if cell else None  # type: ignore[type-var]
 
 
 def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:

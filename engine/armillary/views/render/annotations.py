@@ -108,8 +108,9 @@ def class_names(scene: Scene, space: Space, window: Window) -> list[Text]:
     for code in np.argsort(-counts, kind="stable")[: min(MAX_NAMES, np.count_nonzero(counts))]:
         is_own, label = codes == code, labels[code]
         together = np.bincount(cells[is_own])[cells[is_own]]
-        middle = _middle(places[is_own], together, together / crowds[cells[is_own]])
-        share, around = is_own.mean(), is_own[abs(places - middle) <= NEAR]
+        share, purity = is_own.mean(), together / crowds[cells[is_own]]
+        middle = _middle(places[is_own], together, np.maximum(purity - share, 1e-3))
+        around = is_own[abs(places - middle) <= NEAR]
         if label == MISSING or around.sum() < len(around) * (share + MIN_EXCESS * (1 - share)):
             continue
         label = label if len(label) <= MAX_LETTERS else label[: MAX_LETTERS - 1] + "…"
@@ -128,11 +129,11 @@ def class_names(scene: Scene, space: Space, window: Window) -> list[Text]:
     return names
 
 
-def _middle(places: NDArray[Any], together: NDArray[Any], purity: NDArray[Any]) -> complex:
+def _middle(places: NDArray[Any], together: NDArray[Any], excess: NDArray[Any]) -> complex:
     """Climb by mean shift from the place where a class is both dense and unmixed."""
-    middle = places[np.argmax(together * purity)]
+    middle = places[np.argmax(together * excess**2)]
     for _ in range(3):
-        middle = np.average(places, weights=purity**2 * (abs(places - middle) <= 1.5 * NEAR))
+        middle = np.average(places, weights=excess**2 * (abs(places - middle) <= 1.5 * NEAR))
     return complex(middle)
 
 

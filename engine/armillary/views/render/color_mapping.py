@@ -165,7 +165,7 @@ def values(numbers: NDArray[Any], scale: Scale) -> Image:
     transform: Any = np.log if scale.log else np.asarray
     clipped = np.clip(numbers, scale.low, scale.high).ravel()
     shares = _rescaled(transform(scale.low), transform(scale.high), transform(clipped))
-    colors = _shade(shares, (0, 1), "linear", cmap=_colormap(scale.palette))
+    colors = _colormap(scale.palette)(shares, bytes=True)
     return colors.reshape(*np.shape(numbers), 4)
 
 

@@ -27,6 +27,7 @@ FONT_PIXELS = 11
 ENTRY_PIXELS, BAR_PIXELS = 17, 88  # the height of a legend's line, and the width of a colour bar
 PATCH = "#ffffffcc"  # behind boxed text
 
+_MARKERS = {"": ("square", "s"), "→": ("triangle", ">"), "—": ("dash", "_")}  # Bokeh, Matplotlib
 _NOWHERE = np.full((1, 2), np.nan)
 
 # Bokeh's columns take the names of the styles that they set.
@@ -198,7 +199,7 @@ def _finish_axes(picture: Picture, plot: Any, element: Any) -> None:
         left += BAR_PIXELS / window.width
     title, entries = _joint_legend(picture)
     if entries:
-        markers = (">" if entry.marker else "s" for entry in entries)
+        markers = (_MARKERS[entry.marker][1] for entry in entries)
         axes.legend(
             [
                 Line2D([], [], ls="", marker=m, ms=6, c=e.color)
@@ -284,7 +285,7 @@ def _joint_legend(picture: Picture) -> Legend:
 def _swatch(entry: Entry) -> hv.Points:
     """An invisible point, whose only purpose is to carry a line of Bokeh's legend."""
     swatch = hv.Points(_NOWHERE, label=f" {entry.label}")
-    shape = {"marker": "triangle", "angle": -90} if entry.marker else {"marker": "square"}
+    shape = {"marker": _MARKERS[entry.marker][0], "angle": -90 * (entry.marker == "→")}
     return swatch.opts(backend="bokeh", color=entry.color, size=9, **shape)
 
 
