@@ -31,7 +31,7 @@ def test_a_visitor_sees_each_answer(visit, comparison):
     visitor.show(0, "Node statistics")
     visitor.redrawing(0, lambda: visitor.type("column", "redshift", visitor.card(0)))
     visitor.redrawing(0, lambda: visitor.type("where", "redshift > 2"))
-    (scale,) = visitor.picture(0).keys
+    scale = visitor.picture(0).keys[0]
     assert (scale.title, scale.low > 2) == ("mean of redshift", True)
 
     visitor.show(0, "Coverage")
