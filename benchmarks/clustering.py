@@ -1,6 +1,7 @@
-"""NEC's adjusted Rand index beside its peers, its steadiness on yeast, and its speed.
+"""The clusters' quality and speed beside Leiden's, NEC on yeast, and markers beside scanpy's.
 
-Arguments choose among the parts: quality, yeast, speed.
+Arguments choose among the parts: quality, yeast, speed, graph, markers. The last three take a
+number of rows, as in graph=100000.
 """
 
 import sys
@@ -13,9 +14,8 @@ import numpy as np
 import pandas as pd
 from benchmarks import datasets
 from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import load_breast_cancer, load_digits
-from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
+from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
 import armillary as arm
@@ -25,9 +25,13 @@ from armillary.kernels.dispatch import sum_rows
 from armillary.models.nec.nec import moments
 
 MAPS = arm.SOM, arm.GTM, arm.PPS
-PEERS = {
-    "k-means": lambda count: KMeans(count, n_init=10, random_state=0),
-    "Ward": AgglomerativeClustering,
+RESOLUTIONS = 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
+SCANPY_COLUMNS = {
+    "score": "scores",
+    "q": "pvals_adj",
+    "log2_fold_change": "logfoldchanges",
+    "share": "pct_nz_group",
+    "share_rest": "pct_nz_reference",
 }
 YEAST_SERIES = ["alpha*", "cdc15_*", "cdc28_*", "elu*"]
 YEAST_PERIODS = ["alpha=50:80", "cdc15=90:130", "cdc28=70:100"]
@@ -109,28 +113,31 @@ def leiden(rows, resolutions):
         yield cells.obs["leiden"].cat.codes.to_numpy()
 
 
-def scores(rows, truth):
-    """For each method, with no count and with the true one. Peers choose by silhouette."""
-
-    def cell(labels):
-        return f"{adjusted_rand_score(truth, labels):.2f} ({labels.max() + 1})"
-
-    count, gaps = truth.nunique(), pairwise_distances(rows)
-    for kind in MAPS:
-        nec = arm.NEC(kind(scale="none")).fit(rows)
-        yield ("no count", f"NEC, {kind.__name__}"), cell(nec.predict(rows))
-        yield ("true count", f"NEC, {kind.__name__}"), cell(nec.cut(count).predict(rows))
-    for name, peer in PEERS.items():
-        trials = {k: peer(k).fit_predict(rows) for k in range(2, 21)}
-        best = max(trials.values(), key=partial(silhouette_score, gaps, metric="precomputed"))
-        yield ("no count", name), cell(best)
-        yield ("true count", name), cell(trials[count])
-    yield ("no count", "HDBSCAN"), cell(HDBSCAN(copy=True).fit_predict(rows))
+def clusterings(rows, count):
+    """Yield each method's name and labels."""
+    for kind in arm.SOM, arm.GTM, arm.PPS, arm.NeighborEmbedding:
+        model = kind(scale="none").fit(rows)
+        nodes = model.predict(rows)
+        for method in "modularity", "negentropy":
+            tree = arm.NEC(model, method=method).fit(rows).tree_
+            yield f"{method}, {kind.__name__}", tree.cut()[nodes]
+            yield f"true count: {method}, {kind.__name__}", tree.cut(count)[nodes]
+    for resolution, labels in zip(RESOLUTIONS, leiden(rows, RESOLUTIONS), strict=True):
+        yield f"Leiden, {resolution}", labels
 
 
 def quality():
-    table = pd.DataFrame({name: dict(scores(rows, truth)) for name, rows, truth in labelled_sets()})
-    print(table.sort_index().to_string())
+    lines = []
+    for number, (name, rows, labels) in enumerate(labelled_sets()):
+        truth = pd.factorize(np.asarray(labels, object), sort=True)[0]
+        half = "chosen on" if number < 6 else "held out"
+        for method, found in clusterings(np.asarray(rows, np.float32), truth.max() + 1):
+            lines.append((half, name, method, *judged(truth, found)))
+    table = pd.DataFrame(lines, columns=["half", "table", "method", "index", "F1", "count"])
+    cells = table.apply(lambda it: "{index:.2f} / {F1:.2f} ({count})".format(**it), axis=1)
+    print(table.assign(cell=cells).pivot(index="method", columns="table")["cell"].to_string())
+    means = table.pivot_table(["index", "F1"], "method", "half", margins=True)
+    print(means.round(2).to_string())
 
 
 def yeast():
@@ -186,9 +193,53 @@ def speed(n_rows=10_000_000):
     print("10,000 nodes, the whole fit on 100,000 rows", timed(arm.NEC(model).fit, sample))
 
 
+def graph(n_rows=1_000_000):
+    """A default map and its clusters, beside Leiden with its neighbour graph."""
+
+    def ours(rows):
+        arm.NEC(arm.SOM(scale="none"), method="modularity").fit(rows)
+
+    def theirs(rows):
+        next(leiden(rows, [1]))
+
+    rows = datasets.sheet(n_rows)
+    for work, warming in (ours, 2000), (theirs, 50_000 if n_rows >= 50_000 else 500):
+        work(rows[:warming])
+        print(f"{n_rows:,} rows,", work.__name__, timed(work, rows), flush=True)
+
+
+def markers(n_cells=100_000):
+    """Markers of PBMC3k's cells, repeated, beside scanpy's of counts normalised beforehand."""
+    import scanpy as sc
+
+    few = sc.read_h5ad(datasets.public("expression/pbmc3k_raw.h5ad"))
+    pca = arm.PCA(30, library_size=1e4, transforms="log1p", variable_genes=2000)
+    nec = arm.NEC(arm.Reduced(pca, arm.SOM()), method="modularity").fit(few)
+    cells = sc.AnnData(few.X[np.arange(n_cells) % len(few)].astype(np.float32), var=few.var)
+    clustered = nec.project(cells)
+    clustered = clustered.assign(clustered[clustered.attrs["results"]].compute())
+    found = arm.markers(clustered).set_index(["cluster", "feature"])
+    print(f"{n_cells:,} cells, ours", timed(arm.markers, clustered))
+
+    arm.export(clustered, cells)
+    sc.pp.normalize_total(cells, target_sum=1e4)
+    sc.pp.log1p(cells)
+    rank = partial(sc.tl.rank_genes_groups, groupby="map_cluster", method="t-test", pts=True)
+    rank(cells[: len(few)].copy())
+    print("scanpy", timed(rank, cells))
+    print("scanpy without the shares", timed(partial(rank, pts=False, key_added="bare"), cells))
+    theirs = sc.get.rank_genes_groups_df(cells, None)
+    found = found.loc[zip(theirs["group"].astype(int), theirs["names"], strict=True)]
+    for own, other in SCANPY_COLUMNS.items():
+        gaps = np.abs(found[own].to_numpy() - theirs[other]) / (1 + theirs[other].abs())
+        print(f"{own} differs by at most {gaps.max():.1g}")
+
+
 def main():
-    for part in sys.argv[1:] or ["quality", "yeast", "speed"]:
-        {"quality": quality, "yeast": yeast, "speed": speed}[part]()
+    parts = {part.__name__: part for part in (quality, yeast, speed, graph, markers)}
+    for argument in sys.argv[1:] or parts:
+        name, *rows = argument.split("=")
+        parts[name](*map(int, rows))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from astropy.table import Table
 from nbclient import NotebookClient
-from sklearn.metrics import adjusted_rand_score
 
 from docs.pages import Reader, examples
 from processes import ROOT, private_slurm, until
@@ -97,8 +96,8 @@ def test_portraits_and_modules(data, desk):
     assert Path("portraits.png").stat().st_size > 10_000
 
 
-def test_clustering_cells_in_a_notebook(data, desk):
-    shutil.copy(data / "formats/h5ad/pbmc68k_reduced.h5ad", "pbmc.h5ad")
+def test_naming_cell_types_in_a_notebook(data, desk):
+    shutil.copy(data / "expression/pbmc3k_raw.h5ad", "pbmc3k.h5ad")
     notebook = nbformat.v4.new_notebook()
     for language, text in examples("docs/guides/expression.md"):
         if language == "python":
@@ -108,9 +107,18 @@ def test_clustering_cells_in_a_notebook(data, desk):
     NotebookClient(notebook, timeout=600).execute()
 
     for cell in notebook.cells:
-        if re.search(r"^(arm\.explore|views\.dendrogram)", cell.source, re.MULTILINE):
+        if re.search(r"^(arm\.explore|views\.markers)", cell.source, re.MULTILINE):
             assert "application/vnd.holoviews_exec.v0+json" in cell.outputs[-1].data
-    cells = anndata.read_h5ad("clustered.h5ad")
-    assert adjusted_rand_score(cells.obs["bulk_labels"], cells.obs["map_cluster"]) > 0.45
-    assert cells.obsm["X_map"].shape == (700, 2)
-    assert Path("clusters.png").stat().st_size > 10_000
+    cells = anndata.read_h5ad("named.h5ad")
+    published = cells.obs.groupby("map_cluster_name")["label"].agg(lambda labels: labels.mode()[0])
+    assert "CD4 T" in published["CD4 T"]
+    assert dict(published.drop("CD4 T")) == {
+        **{name: name for name in ("CD8 T", "NK", "B")},
+        "CD14 monocyte": "CD14+ Mono",
+        "FCGR3A monocyte": "FCGR3A+ Mono",
+        "dendritic": "DC",
+        "platelet": "Platelet",
+    }
+    assert cells.obs["map_cluster_name"].notna().mean() > 0.98
+    assert cells.obsm["X_map"].shape == (2638, 2)
+    assert Path("cell-types.png").stat().st_size > 10_000
