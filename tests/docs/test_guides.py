@@ -110,7 +110,7 @@ def test_naming_cell_types_in_a_notebook(data, desk):
         if re.search(r"^(arm\.explore|views\.markers)", cell.source, re.MULTILINE):
             assert "application/vnd.holoviews_exec.v0+json" in cell.outputs[-1].data
     cells = anndata.read_h5ad("named.h5ad")
-    published = cells.obs.groupby("map_cluster_name")["label"].agg(lambda labels: labels.mode()[0])
+    published = pd.crosstab(cells.obs["map_cluster_name"], cells.obs["label"]).idxmax(axis=1)
     assert "CD4 T" in published["CD4 T"]
     assert dict(published.drop("CD4 T")) == {
         **{name: name for name in ("CD8 T", "NK", "B")},
