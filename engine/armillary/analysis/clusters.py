@@ -54,7 +54,7 @@ def cluster(
     Parameters
     ----------
     placed : projection or path
-        Rows projected onto a SOM, GTM or PPS.
+        Rows projected onto a SOM, GTM, PPS or embedding.
 
     Returns
     -------
@@ -73,7 +73,7 @@ def cluster(
     placed = opener.open(placed)
     if "node" not in placed.attrs.get("results", ()):
         raise ArmillaryError(
-            f"{source_name(placed)} is not a projection onto a SOM, GTM or PPS. "
+            f"{source_name(placed)} is not a projection onto a SOM, GTM, PPS or embedding. "
             "Make one with `armillary project`."
         )
     found = tree_of(placed) if tree is None else _tree_from(opener.open(tree), placed)

@@ -32,7 +32,7 @@ class Cluster(Writer, shares=[ClusterOptions]):
 
     command = "cluster"
 
-    placed: str = argument("A projection onto a SOM, GTM or PPS.", metavar="PROJECTION")
+    placed: str = argument("A projection onto a SOM, GTM, PPS or embedding.", metavar="PROJECTION")
     reference: str | None = changed(EnrichOptions, "reference", heading="Clustering")
     stability: bool = option(
         "List how well each cluster returns on ten subsamples of the rows, from 0 to 1.",

@@ -197,7 +197,7 @@ class NEC(ClusterMixin, Wrapper):
             raise ArmillaryError("--resolution needs --method modularity.")
         if not isinstance(self.model, Map | Reduced | None):
             raise ArmillaryError(
-                f"Clustering merges the nodes of a SOM, GTM or PPS, and a "
+                f"Clustering merges the nodes of a SOM, GTM, PPS or embedding, and a "
                 f"{type(self.model).__name__} is none of these."
             )
 
