@@ -26,7 +26,7 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
 
     model: str = argument("A model that `armillary fit` or `classify` wrote.")
     catalogue: str = argument("The rows to project: a catalogue store or a table file.")
-    projection: Literal["mean", "mode", "node", "triangle"] | None = changed(
+    projection: Literal["local", "mean", "mode", "node", "triangle"] | None = changed(
         PPSOptions, "projection", default=None, automatic="as in the model", heading=MODEL
     )
     new_rows: bool = option(

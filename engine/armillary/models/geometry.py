@@ -7,13 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, KDTree
 
+from armillary.kernels.charts import Charts
 from armillary.stats.moments import Floats
 
 Indices = NDArray[np.intp]
 
 ROW_HEIGHT = math.sqrt(3) / 2  # of a hexagonal lattice
+# Of the local projection. Lengths are in node spacings, and squares in those among the data.
+N_CANDIDATES, CANDIDATE_RADIUS, TANGENT_RADIUS = 9, 1.6, 0.8
+RIDGE, REACH, WIDTH = 0.05, 1.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Geometry:
     shape: tuple[int, int] | None = None  # (rows, columns)
     hexagonal: bool = False
     normalized: bool = False
+    rotation: tuple[float, ...] | None = None  # of a sphere: a 3 × 3 matrix, row by row
 
     @classmethod
     def grid(cls, shape: Any, surface: str = "plane", **layout: bool) -> Self:
@@ -43,7 +48,8 @@ class Geometry:
             height = 1 - (2 * index + 1) / self.n_nodes
             longitude = index * math.pi * (3 - math.sqrt(5))
             radius = np.sqrt(1 - height**2)
-            return np.stack([radius * np.cos(longitude), radius * np.sin(longitude), height], 1)
+            points = np.stack([radius * np.cos(longitude), radius * np.sin(longitude), height], 1)
+            return points if self.rotation is None else points @ np.reshape(self.rotation, (3, 3))
         row, column = np.divmod(index, self.shape[1])
         steps = np.stack([column + 0.5 * self.hexagonal * (row % 2), row], 1)
         return steps * self.spacing - self.normalized
@@ -133,6 +139,47 @@ class Geometry:
         if self.period is None:
             return places
         return (places - self.extent[:, 0]) % self.period + self.extent[:, 0]
+
+    def confine(self, places: Floats) -> Floats:
+        """Settle places, and squeeze those beyond a plane's outer nodes into the nodes' cells."""
+        if self.extent is None or self.period is not None:
+            return self.settle(places)
+        for column, nodes, (_, edge) in zip(places.T, self.points.T, self.extent, strict=True):
+            beyond = np.flatnonzero((column < nodes.min()) | (column > nodes.max()))
+            rim = column[beyond].clip(nodes.min(), nodes.max())
+            excess = column[beyond] - rim
+            column[beyond] = rim + excess / np.sqrt(1 + (excess / (edge - nodes.max())) ** 2)
+        return places
+
+    def charts(self, nodes: Floats) -> Charts:
+        """Regress the values of the nodes around each node on their places."""
+        unit = np.ones(2) if self.shape and not self.normalized else self.spacing
+        points = (self.points - self.points.min(0)) / unit
+        tree = KDTree(points, boxsize=self.period)
+        lengths, near = tree.query(points, range(1, min(N_CANDIDATES, self.n_nodes) + 1))
+        offsets, frames = self.offsets(np.c_[: self.n_nodes], near), self.frames(self.points)
+
+        weights = np.exp(-0.5 * (lengths / TANGENT_RADIUS) ** 2) * (lengths < CANDIDATE_RADIUS)
+        weights /= weights.sum(1, keepdims=True)
+        steps = (offsets / unit) @ frames.mT
+        steps -= weights[:, None] @ steps
+        weighted = (weights[..., None] * steps).mT
+        # A map of one row has no slope across it.
+        slopes = np.linalg.solve(weighted @ steps + 1e-9 * np.eye(2), weighted)
+        tangents = np.zeros((self.n_nodes, 2, nodes.shape[1]))
+        for rank, others in enumerate(near.T):
+            tangents += slopes[..., rank, None] * (nodes[others] - nodes)[:, None]
+        squares = np.einsum("kad,kad->k", tangents, tangents) / 2
+        return Charts(
+            self.points,
+            np.where(lengths < CANDIDATE_RADIUS, near, -1).astype(np.int32),
+            tangents.astype(np.float32),
+            RIDGE * squares,
+            np.full(self.n_nodes, REACH),
+            WIDTH * np.vecdot(weights, squares[near]),
+            frames * unit,
+            offsets,
+        )
 
     def frames(self, places: Floats) -> Floats:
         """Return (point, 2, axis) orthonormal directions along the surface."""

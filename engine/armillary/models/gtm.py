@@ -2,8 +2,9 @@
 
 import logging
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -11,24 +12,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
+from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
 from armillary.estimators.training_data import TrainingData
-from armillary.kernels.dispatch import nearest, posterior
+from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.geometry import Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
+from armillary.models.unfolding import Unfolding
 from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
-DEFAULT_NODES = 1024
-MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100
+MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100  # of EM
+UNFOLDED_BASIS, UNFOLDING_STEPS = 256, 30
 MIN_ROWS = 5
 STRIDE = 1.8  # when EM moves slowly, each step is lengthened by this factor
 TILE_VALUES = 2**16  # of a temporary array that should stay in the processor's cache
 SHORTEST_MEAN = 1e-6  # on a sphere, a shorter posterior mean has no direction
 MIN_NODE_SPREAD = 0.25  # in scaled units; nodes that follow the data spread by about 1 or more
+# Hierarchies and classifiers weigh maps by their densities, so they use the published methods.
+PUBLISHED: dict[str, Any] = {"training": "em", "projection": "mean"}
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +79,7 @@ class GTM(Map):
     basis: tuple[int, int] | int | None = GTMOptions.basis
     basis_width: float = GTMOptions.basis_width
     regularization: float = GTMOptions.regularization
+    training: str = GTMOptions.training
     projection: str = GTMOptions.projection
 
     _default_max_iter = 140
@@ -130,6 +136,12 @@ class GTM(Map):
             tile[:] = self._in_input_units(tile)
         return values, node
 
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Self:
+        """Return the fitted model that `to_dataset` described."""
+        settings = {"training": "em"} | dataset.attrs["settings"]  # 0.2.0 had no other
+        return super().from_dataset(dataset.assign_attrs(settings=settings))
+
     def check_settings(self) -> None:
         super().check_settings()
         if self._basis_is_grid:
@@ -143,12 +155,14 @@ class GTM(Map):
     def _basis_is_grid(self) -> bool:
         return hasattr(self.basis, "__len__")
 
-    def _default_n_nodes(self, n_rows: int) -> int:
-        return DEFAULT_NODES
+    def _default_steps(self, n_rows: int) -> int:
+        return self._default_max_iter if self.training == "em" else UNFOLDING_STEPS
 
     def _n_basis(self, n_rows: int) -> int:
         if self.basis is not None:
             return int(np.prod(self.basis))
+        if self.training == "unfolded":  # the blur keeps the sheet smooth
+            return min(max(self._n_nodes(n_rows) // 3, 4), UNFOLDED_BASIS)
         supported = min(max(math.isqrt(n_rows), MIN_DEFAULT_BASIS), MAX_DEFAULT_BASIS)
         # With more, the sheet could pass through every row or node.
         return min(supported, max(self._n_nodes(n_rows) // 4, 4), max(n_rows // 6, 4))
@@ -176,6 +190,9 @@ class GTM(Map):
                 f"and only {data.n_usable} can be used."
             )
         geometry, centres = self._layouts(data.n_usable)
+        if previous is not None:  # a sphere stays turned as it was
+            rotation = previous.geometry_.rotation
+            geometry, centres = (replace(one, rotation=rotation) for one in (geometry, centres))
         basis = Basis.on(geometry, centres, self.basis_width)
         first = None
         if previous is not None:
@@ -187,7 +204,19 @@ class GTM(Map):
         constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
         idle = tuple(constant.tolist()) if len(constant) < len(data.features) else ()
         stride = 1.0 if self.algorithm == "online" else STRIDE  # it would magnify a sample's noise
-        return ExpectationMaximization(basis, alpha, prior, has_errors, first, idle, stride)
+        learner = ExpectationMaximization if self.training == "em" else Unfolding
+        return learner(basis, alpha, prior, has_errors, first, idle, stride)
+
+    def _train(self, job: Job) -> Trained:
+        learner, finished = self._learner(job.data, job.previous), []
+        if not isinstance(learner, Unfolding):
+            return self._loop(learner, job)
+
+        def scorer(manifold: Manifold) -> Any:
+            finished.append(learner.finish(manifold, job.data.sample))
+            return partial(sum_rows, mixture=finished[0].mixture)
+
+        return self._loop(learner, job, scorer)._replace(parameters=finished[0])
 
     def _set_scores(self, scores: Sums) -> None:
         self.hits_, self.log_likelihood_ = scores.hits, float(scores.objective / scores.hits.sum())
@@ -214,6 +243,10 @@ class GTM(Map):
             results["confidence"] = length = np.sqrt(np.vecdot(mean, mean))
             mean /= np.maximum(length, SHORTEST_MEAN)[:, None]
             mean[length < SHORTEST_MEAN] = self.latent_[node[length < SHORTEST_MEAN]]
+        if "coordinates" not in wanted:
+            return results
+        if self.projection == "local":
+            return results | {"coordinates": self._between_nodes(block, node)}
         if self.projection == "triangle":
             return results | {"coordinates": self._in_triangles(block, node)}
         return results | {

@@ -6,8 +6,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from armillary.estimators.learner import Iteration, moved
+from armillary.kernels.charts import Charts
 from armillary.kernels.dispatch import nearest, sum_rows
 from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Nearest, Sums
 from armillary.models.geometry import Geometry, shortest
@@ -17,6 +19,7 @@ from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats
 
 MIN_KERNEL_WEIGHT = 1e-100  # so that products of two weights avoid slow subnormal numbers
+MAX_SPHERE_SOURCES, SPHERE_TILE = 4096, 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Codebook:
     @cached_property
     def mixture(self) -> Mixture:
         return Mixture(self.nodes, self.misfit * self.floors**2, error_gain=self.misfit)
+
+    @cached_property
+    def charts(self) -> Charts:
+        return self.geometry.charts(self.nodes)
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,8 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
     A Gaussian is the product of one along the rows and one along the columns, so no (node, node)
     array is needed. The odd and even rows of a hexagonal grid are two rectangular grids.
     """
-    assert geometry.shape
+    if geometry.shape is None:
+        return _smooth_sphere(geometry, sigma, tables)
     points = geometry.points.reshape(*geometry.shape, 2)
     periods = (None, None) if geometry.period is None else geometry.period
 
@@ -115,6 +123,22 @@ def smooth(geometry: Geometry, sigma: float, *tables: Floats) -> list[Floats]:
         return result.reshape(table.shape)
 
     return [smoothed(table) for table in tables]
+
+
+def _smooth_sphere(geometry: Geometry, sigma: float, tables: Sequence[Floats]) -> list[Floats]:
+    """The sums of a large sphere are first pooled on a coarser one, so the cost stays linear."""
+    points = sources = geometry.points
+    sums = np.hstack(tables)
+    if len(points) > MAX_SPHERE_SOURCES:
+        sources, fine = Geometry("sphere", MAX_SPHERE_SOURCES).points, sums
+        sums = np.zeros((len(sources), fine.shape[1]))
+        np.add.at(sums, KDTree(sources).query(points)[1], fine)
+    sharpness = 1 / (sigma**2 * geometry.cell_area)
+    blurred = [
+        np.exp(np.maximum(sharpness * (tile @ sources.T - 1), np.log(MIN_KERNEL_WEIGHT))) @ sums
+        for tile in np.array_split(points, 1 + len(points) // SPHERE_TILE)
+    ]
+    return np.hsplit(np.vstack(blurred), np.cumsum([table.shape[1] for table in tables[:-1]]))
 
 
 @dataclass(frozen=True)

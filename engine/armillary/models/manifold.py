@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dposv
 from scipy.spatial.distance import cdist
 
 from armillary.estimators.learner import Iteration, moved
+from armillary.kernels.charts import Charts
 from armillary.kernels.dispatch import sum_rows
 from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Sums
 from armillary.models.geometry import Geometry
@@ -93,6 +94,18 @@ class Manifold:
         tangents = _orthonormal(self.jacobians)
         return Mixture(self.nodes, variance, tangents=tangents, alpha=self.alpha)
 
+    @cached_property
+    def charts(self) -> Charts:
+        return self.geometry.charts(self.nodes)
+
+    def turned(self, rotation: Floats) -> Self:
+        """Return the same sphere with its coordinates multiplied by a rotation matrix."""
+        geometry = replace(self.geometry, rotation=tuple(rotation.ravel().tolist()))
+        basis = Basis(geometry, self.basis.centres @ rotation, self.basis.widths)
+        weights = self.weights.copy()
+        weights[-4:-1] = rotation.T @ weights[-4:-1]  # those of the coordinates themselves
+        return replace(self, basis=basis, weights=weights)
+
 
 @dataclass(frozen=True)
 class ExpectationMaximization:
@@ -125,28 +138,35 @@ class ExpectationMaximization:
         return partial(sum_rows, mixture=parameters.mixture)
 
     def update(self, parameters: Manifold, statistics: Sums, elapsed: float) -> Manifold:
-        """Solve (ΦᵀAΦ + vΛ)W = ΦᵀB. With missing values or errors, each feature has its own A."""
         design, before = self.basis.design, parameters.variance
-        prior = np.diag(before * self._precisions)
-        targets = np.hsplit(design.T @ statistics.total, statistics.weight.shape[1])
-        solutions = []
-        for weight, target in zip(np.sqrt(statistics.weight.T), targets, strict=True):
-            weighted = weight[:, None] * design
-            solutions.append(_solve(weighted.T @ weighted + prior, target))
-        weights = np.hstack(solutions)
+        weights = self.solve(statistics.total, statistics.weight, before)
         if (
             elapsed < 1
             and moved(parameters.nodes, design @ weights, before) < MAX_MOVEMENT_TO_STRIDE
         ):
             # EM's bound is a parabola in W, so a stride up to 2 cannot lower the likelihood.
             weights += (self.stride - 1) * (weights - parameters.weights)
+        variance = self.variance(statistics, design @ weights, before)
+        return replace(parameters, weights=weights, variance=variance)
 
+    def solve(self, total: Floats, weight: Floats, variance: float) -> Floats:
+        """Solve (ΦᵀAΦ + vΛ)W = ΦᵀB. With missing values or errors, each feature has its own A."""
+        design, prior = self.basis.design, np.diag(variance * self._precisions)
+        targets = np.hsplit(design.T @ total, weight.shape[1])
+        solutions = []
+        for root, target in zip(np.sqrt(weight.T), targets, strict=True):
+            weighted = root[:, None] * design
+            solutions.append(_solve(weighted.T @ weighted + prior, target))
+        return np.hstack(solutions)
+
+    def variance(self, statistics: Sums, nodes: Floats, before: float) -> float:
+        """Return the next estimate of the variance of the noise about `nodes`."""
         counts = np.broadcast_to(statistics.fine_weight, statistics.fine_total.shape)
-        totals = np.stack([statistics.residual(design @ weights), counts.sum(0)])
+        totals = np.stack([statistics.residual(nodes), counts.sum(0)])
         variance = np.divide(*np.delete(totals, list(self.idle), axis=1).sum(1))
         if self.has_errors:  # then this is a scoring step, which may overshoot
             variance = np.clip(variance, before / 2, before * 2)
-        return replace(parameters, weights=weights, variance=max(float(variance), MIN_VARIANCE))
+        return max(float(variance), MIN_VARIANCE)
 
     def assess(self, before: Manifold, statistics: Sums, after: Manifold) -> tuple[float, float]:
         """The objective is the penalised log-likelihood per row, in scaled units."""

@@ -21,6 +21,7 @@ from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.estimators.new_data import read
 from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
+from armillary.kernels.charts import local_places
 from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.portable import closest_in_fans
 from armillary.models import quality
@@ -33,6 +34,8 @@ from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
 HELD_OUT_SHARE, MIN_ROWS_TO_COMPARE = 0.2, 50
+USUAL_NODES, ROWS_PER_NODE = 1024, 2
+LISTED = "shape", "rotation"  # the fields of a geometry that are stored as lists
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -238,6 +241,10 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def _at_nodes(self, node: Any) -> Floats:
         return np.vstack([self.latent_, np.full(self._n_features_out, np.nan)])[node]
 
+    def _between_nodes(self, block: Block, node: Any) -> Floats:
+        mixture, charts = self.parameters_.mixture, self.parameters_.charts
+        return self.geometry_.confine(local_places(block, mixture, node, charts))
+
     def _in_triangles(self, block: Block, node: Any) -> Floats:
         """Return the map position of the point nearest to each row on the faces at its node."""
         geometry, home = self.geometry_, np.maximum(node, 0)
@@ -269,8 +276,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
             return math.prod(map(int, self.grid))
         return int(self.n_nodes or self._default_n_nodes(n_rows))
 
-    @abstractmethod
-    def _default_n_nodes(self, n_rows: int) -> int: ...
+    def _default_n_nodes(self, n_rows: int) -> int:
+        return min(max(n_rows // ROWS_PER_NODE, round(5 * math.sqrt(n_rows)), 4), USUAL_NODES)
 
     def _inherited_settings(self, previous: Any) -> dict[str, Any]:
         inherited = super()._inherited_settings(previous)
@@ -299,7 +306,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         geometry = asdict(self.geometry_)
         scores = {name: getattr(self, f"{name}_") for name in self._scores}
         attrs = {
-            "geometry": geometry | {"shape": list(geometry["shape"] or ())},
+            "geometry": geometry
+            | {key: list(geometry[key] or ()) for key in LISTED if key in geometry},
             "scores": {
                 name: None if math.isnan(score) else score for name, score in scores.items()
             },
@@ -318,7 +326,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
 def geometry_in(dataset: xr.Dataset) -> Geometry:
     stored = dataset.attrs["geometry"]
-    return Geometry(**stored | {"shape": tuple(stored["shape"]) or None})
+    tuples: dict[str, Any] = {key: tuple(stored.get(key, ())) or None for key in LISTED}
+    return Geometry(**stored | tuples)
 
 
 def scaled(values: Floats, data: TrainingData) -> Floats:

@@ -33,7 +33,7 @@ from armillary.options.models import SOMOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
-USUAL_NODES, MAX_DEFAULT_NODES = 1024, 4096
+MAX_DEFAULT_NODES = 4096
 LONGEST_DEFAULT_RATIO = 2.0
 MIN_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
@@ -198,8 +198,8 @@ class SOM(Map):
         return self.lattice == "hexagonal" and bool(self.toroidal)
 
     def _default_n_nodes(self, n_rows: int) -> int:
-        roomy = min(2 * n_rows, USUAL_NODES)  # in a small table, each row can have its own node
-        return min(max(round(5 * math.sqrt(n_rows)), roomy, 2), MAX_DEFAULT_NODES)
+        usual = super()._default_n_nodes(n_rows)
+        return min(max(round(5 * math.sqrt(n_rows)), usual), MAX_DEFAULT_NODES)
 
     def _shape_like(self, axes: Principal, n_rows: int) -> tuple[int, int]:
         first, second = np.sqrt(axes.variances[:2])
@@ -257,7 +257,9 @@ class SOM(Map):
             return {"torn": np.where(found.node < 0, np.nan, is_error)}
         node, distance = place(block, self.parameters_.mixture)
         results = {"node": node, "distance": distance}
-        if "coordinates" in wanted:
+        if "coordinates" in wanted and self.projection == "local":
+            results["coordinates"] = self._between_nodes(block, node)
+        elif "coordinates" in wanted:
             between = self.projection == "triangle"
             results["coordinates"] = (
                 self._in_triangles(block, node) if between else self._at_nodes(node)

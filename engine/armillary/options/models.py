@@ -67,12 +67,15 @@ class RefitOptions:
 class MapOptions(IterativeOptions):
     grid: tuple[int, int] | None = option(
         "The number of rows and columns of nodes.",
-        automatic="32x32",
+        automatic="square",
         metavar="ROWSxCOLUMNS",
         parse=parsers.shape,
     )
     n_nodes: int | None = option(
-        "The number of nodes, as an alternative to --grid.", automatic="1,024", key="nodes", least=2
+        "The number of nodes, as an alternative to --grid.",
+        automatic="one for every two rows, up to 1,024",
+        key="nodes",
+        least=2,
     )
     tol: float = changed(
         IterativeOptions,
@@ -87,7 +90,9 @@ class MapOptions(IterativeOptions):
 class SOMOptions(MapOptions):
     grid: tuple[int, int] | None = changed(MapOptions, "grid", automatic="shaped like the data")
     n_nodes: int | None = changed(
-        MapOptions, "n_nodes", automatic="two for each row up to 1,024, then 5√rows up to 4,096"
+        MapOptions,
+        "n_nodes",
+        automatic="one for every two rows up to 1,024, then 5√rows up to 4,096",
     )
     lattice: str = option(
         "The arrangement of the nodes.", "rectangular", choices=("rectangular", "hexagonal")
@@ -106,9 +111,10 @@ class SOMOptions(MapOptions):
         above=0,
     )
     projection: str = option(
-        "Where a row goes on the map: to its nearest node, or between nodes on a triangle.",
-        "node",
-        choices=("node", "triangle"),
+        "Where a row goes on the map: between the nodes around its nearest one (local), to that "
+        "node, or to the nearest point of a triangle at that node.",
+        "local",
+        choices=("local", "node", "triangle"),
     )
     max_iter: int | None = changed(
         MapOptions, "max_iter", automatic="14 to 30 by the rows per node; 40 for batch or online"
@@ -120,7 +126,7 @@ class GTMOptions(MapOptions):
     basis: tuple[int, int] | int | None = option(
         "The number of radial basis functions, or on a plane their rows and columns. More of "
         "them let the map bend more.",
-        automatic="√rows, from 64 to 100, but at most a sixth of the rows",
+        automatic="a third of the nodes, up to 256; for EM, √rows from 64 to 100",
         metavar="N|ROWSxCOLUMNS",
         parse=parsers.count_or_shape,
     )
@@ -133,12 +139,19 @@ class GTMOptions(MapOptions):
         0.1,
         least=0,
     )
-    projection: str = option(
-        "Where a row goes on the map: to the mean or to the mode of its posterior.",
-        "mean",
-        choices=("mean", "mode"),
+    training: str = option(
+        "How the map is fitted. An unfolded map keeps similar rows together. The published EM "
+        "algorithm reaches a higher likelihood, but may fold the map.",
+        "unfolded",
+        choices=("unfolded", "em"),
     )
-    max_iter: int | None = changed(MapOptions, "max_iter", automatic="140")
+    projection: str = option(
+        "Where a row goes on the map: between the nodes around its most probable one (local), or "
+        "to the mean or mode of its posterior.",
+        "local",
+        choices=("local", "mean", "mode"),
+    )
+    max_iter: int | None = changed(MapOptions, "max_iter", automatic="30, or 140 for EM")
     tol: float = changed(IterativeOptions, "tol")
 
 
@@ -155,12 +168,13 @@ class PPSOptions(GTMOptions):
         0.5,
         above=0,
     )
-    grid: tuple[int, int] | None = changed(MapOptions, "grid", automatic="32x32 on a plane")
+    grid: tuple[int, int] | None = changed(MapOptions, "grid", automatic="square, on a plane")
     projection: str = option(
-        "Where a row goes on the map: to the mean or mode of its posterior, to its nearest node, "
-        "or to the nearest point of a triangle at that node.",
-        "mean",
-        choices=("mean", "mode", "node", "triangle"),
+        "Where a row goes on the map: between the nodes around its most probable one (local), to "
+        "the mean or mode of its posterior, to its nearest node, or to the nearest point of a "
+        "triangle at that node.",
+        "local",
+        choices=("local", "mean", "mode", "node", "triangle"),
     )
     tol: float = changed(MapOptions, "tol")
 

@@ -32,6 +32,7 @@ from armillary.models.classifiers.trainer import (
     FoldedBlock,
     Trainer,
 )
+from armillary.models.gtm import PUBLISHED
 from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
 from armillary.options.models import ClassifierOptions
@@ -284,11 +285,11 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         return settings
 
     def _set_scores(self, scores: Any) -> None:
-        self.map_ = self._as_part(PPS(), self.parameters_.overview)
+        self.map_ = self._as_part(PPS(**PUBLISHED), self.parameters_.overview)
         self.map_._set_scores(scores)
 
     def _load_scores(self, dataset: xr.Dataset) -> None:
-        self.map_ = self._as_part(PPS(), self.parameters_.overview)
+        self.map_ = self._as_part(PPS(**PUBLISHED), self.parameters_.overview)
         self.map_._load_scores(dataset)
 
     @property

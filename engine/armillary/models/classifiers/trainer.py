@@ -25,6 +25,7 @@ from armillary.models.classifiers.ensemble import (
     sphere,
     stacking_shares,
 )
+from armillary.models.gtm import PUBLISHED
 from armillary.models.manifold import ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
@@ -69,7 +70,7 @@ class Trainer:
 
     def learner(self, sample: Any) -> EnsembleLearner:
         """Return the learner of all members, and last of the overview map of all rows."""
-        overview = PPS(n_nodes=min(self.n_nodes, OVERVIEW_NODES))
+        overview = PPS(n_nodes=min(self.n_nodes, OVERVIEW_NODES), **PUBLISHED)
         size = overview._n_nodes(0), min(overview._n_basis(len(sample)), OVERVIEW_FUNCTIONS)
         alpha = overview.alpha if sample.values.shape[1] > 2 else 1.0
         learner = ExpectationMaximization(

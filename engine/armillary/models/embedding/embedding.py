@@ -199,7 +199,7 @@ class NeighborEmbedding(Map):
             Centroids(dataset["codebook"].values, attrs["variance"]),
             graph + graph.T,
             FreeGeometry(places, attrs["geometry"]["step"]),
-            Charts(places, *(dataset[name].values for name in Charts._fields[1:])),
+            Charts(places, *(dataset[name].values for name in Charts._fields[1:6])),
             dataset["usual_square"].values,
             attrs["tolerance"],
         )

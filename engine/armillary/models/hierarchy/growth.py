@@ -15,7 +15,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.learner import Learner
 from armillary.estimators.training_data import TrainingData
-from armillary.models.gtm import GTM
+from armillary.models.gtm import GTM, PUBLISHED
 from armillary.models.hierarchy.tree import (
     ROOT,
     Family,
@@ -36,7 +36,11 @@ from armillary.options.models import MAX_CHILDREN, MAX_LEVELS
 from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Floats
 
-KINDS: dict[str, Any] = {"gtm": GTM, "pps": PPS, "ppca": partial(MixturePPCA, n_subspaces=1)}
+KINDS: dict[str, Any] = {
+    "gtm": partial(GTM, **PUBLISHED),
+    "pps": partial(PPS, **PUBLISHED),
+    "ppca": partial(MixturePPCA, n_subspaces=1),
+}
 MIN_FUNCTIONS, NODES_PER_FUNCTION = 9, 16
 MIN_ROWS, MIN_AUTOMATIC_ROWS = 10, 40  # for a child that the user asked for, and an automatic one
 TRIAL_CHILDREN, TRIAL_ROWS, TRIAL_STEPS, TRIAL_HOLDS_OUT = range(2, 6), 4000, 30, 4
