@@ -67,7 +67,7 @@ def test_a_step_is_the_textbook_step(kind):
 
 @pytest.mark.parametrize("rows", [X, with_gaps(X)], ids=["complete", "gaps"])
 def test_the_penalised_likelihood_of_a_gtm_never_falls(rows):
-    gtm = arm.GTM(grid=(12, 12), max_iter=80, tol=0).fit(rows)
+    gtm = arm.GTM(grid=(12, 12), max_iter=80, tol=0, training="em").fit(rows)
     assert gtm.n_iter_ == 80
     assert np.diff(gtm.history_.objective).min() > -1e-5
 

@@ -17,7 +17,7 @@ Indices = NDArray[np.intp]
 ROW_HEIGHT = math.sqrt(3) / 2  # of a hexagonal lattice
 # Of the local projection. Lengths are in node spacings, and squares in those among the data.
 N_CANDIDATES, CANDIDATE_RADIUS, TANGENT_RADIUS = 9, 1.6, 0.8
-RIDGE, REACH, WIDTH = 0.05, 1.5, 1.0
+RIDGE, REACH, WIDTH = 0.01, 4.0, 1.0  # a stronger ridge or a shorter reach shows the lattice
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class MapOptions(IterativeOptions):
     )
     n_nodes: int | None = option(
         "The number of nodes, as an alternative to --grid.",
-        automatic="one for every two rows, up to 1,024",
+        automatic="half the rows or 5√rows if more, up to 1,024",
         key="nodes",
         least=2,
     )
@@ -92,7 +92,7 @@ class SOMOptions(MapOptions):
     n_nodes: int | None = changed(
         MapOptions,
         "n_nodes",
-        automatic="one for every two rows up to 1,024, then 5√rows up to 4,096",
+        automatic="half the rows up to 1,024, but at least 5√rows up to 4,096",
     )
     lattice: str = option(
         "The arrangement of the nodes.", "rectangular", choices=("rectangular", "hexagonal")
