@@ -73,16 +73,16 @@ def test_the_penalised_likelihood_of_a_gtm_never_falls(rows):
 
 
 def test_longer_strides_reach_the_map_of_plain_em_sooner(monkeypatch):
-    quick = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999).fit(X)
+    quick = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999, training="em").fit(X)
     monkeypatch.setattr("armillary.models.gtm.STRIDE", 1.0)
-    plain = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999).fit(X)
+    plain = arm.GTM(grid=(12, 12), tol=1e-5, max_iter=999, training="em").fit(X)
     assert quick.n_iter_ < 0.85 * plain.n_iter_
     assert quick.log_likelihood_ > plain.log_likelihood_ - 1e-3
 
 
 @MODELS
 def test_results_match_dense_gaussians(make):
-    model = make(max_iter=15).fit(X * UNITS)
+    model = make(max_iter=15, projection="mean").fit(X * UNITS)
     rows = with_gaps(X[:12] * UNITS)
     log_p, noise = np.empty((12, len(model.nodes_))), covariances(model)
     for n, k in np.ndindex(log_p.shape):
@@ -141,7 +141,7 @@ def test_samples_have_the_models_noise(make):
 @MODELS
 def test_imputation_recovers_the_truth(make):
     rows = with_gaps(X)
-    gaps, filled = np.isnan(rows), make().fit(rows).impute(rows)
+    gaps, filled = np.isnan(rows), make(training="em").fit(rows).impute(rows)
     assert_array_equal(filled[~gaps], rows[~gaps])
     # The best that can be done: the posterior mean over the true sheet.
     truth = CLEAN[:1000]
@@ -188,7 +188,7 @@ def test_a_sphere_wraps_a_spherical_shell():
     truth = rng.normal(size=(4000, 3))
     truth /= np.linalg.norm(truth, axis=1, keepdims=True)
     rows = truth + rng.normal(0, 0.03, truth.shape)
-    pps = arm.PPS(n_nodes=300, basis=20, scale="none").fit(rows)
+    pps = arm.PPS(n_nodes=300, basis=20, scale="none", training="em").fit(rows)
     assert_allclose(np.linalg.norm(pps.nodes_, axis=1), 1, atol=0.03)
 
     misses = {}
@@ -217,7 +217,7 @@ def test_a_map_that_shrinks_to_a_point_says_so(caplog):
     rows = np.random.default_rng(0).normal(size=(1000, 4))
     arm.GTM(grid=(6, 6)).fit(rows, errors=np.full(rows.shape, 0.5))
     assert not caplog.messages
-    arm.GTM(grid=(6, 6)).fit(rows, errors=np.full(rows.shape, 1.5))
+    arm.GTM(grid=(6, 6), training="em").fit(rows, errors=np.full(rows.shape, 1.5))
     assert "almost to a point" in caplog.text
 
 
@@ -236,7 +236,7 @@ def test_weights_may_pick_out_a_rare_class():
 
 @MODELS
 def test_a_row_with_a_distant_value_lies_at_its_most_probable_node(make):
-    model, rows = make(scale="none").fit(X), X[:6] + np.diag(np.full(6, 1e8))
+    model, rows = make(scale="none", projection="mean").fit(X), X[:6] + np.diag(np.full(6, 1e8))
     gaps = rows[:, None] - model.nodes_
     covariance = covariances(model)
     nodes = np.einsum("nkd,kde,nke->nk", gaps, np.linalg.inv(covariance), gaps).argmin(1)

@@ -23,9 +23,8 @@ KINDS = pytest.mark.parametrize("kind", [arm.SOM, arm.GTM, arm.PPS])
 @KINDS
 def test_it_serves_in_a_pipeline(kind):
     frame, labels = pd.DataFrame(X, columns=list("abcdef")), X[:, 0] > 0
-    pipeline = make_pipeline(kind(max_iter=10), KNeighborsClassifier()).set_output(
-        transform="pandas"
-    )
+    on_nodes = kind(max_iter=10, projection="node" if kind is arm.SOM else "mode")
+    pipeline = make_pipeline(on_nodes, KNeighborsClassifier()).set_output(transform="pandas")
     name = kind.__name__.lower()
     search = GridSearchCV(pipeline, {f"{name}__n_nodes": [4, 200]}, cv=2).fit(frame, labels)
     assert search.best_params_ == {f"{name}__n_nodes": 200}

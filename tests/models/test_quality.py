@@ -88,7 +88,7 @@ def test_a_geo_series_gets_the_remark_and_its_advice_removes_it(data):
 
 
 def test_sizes_are_compared_on_rows_that_the_maps_have_not_seen(cloud):
-    rows, som = cloud[:200], arm.SOM(scale="none", sigma_end=0.3)
+    rows, som = cloud[:200], arm.SOM(scale="none", sigma_end=0.3, projection="node")
     table = som.compare_sizes(rows, [900, 4]).set_index("nodes")
     assert not hasattr(som, "parameters_")
     assert table.neighbors_kept[900] > table.neighbors_kept[4]

@@ -88,7 +88,7 @@ def test_scores_follow_their_definitions(lattice, toroidal):
     assert_allclose([som.topographic_error_, som.topographic_error(X, weights)], topographic, 1e-5)
     assert topographic < (0.25 if toroidal else 0.05)
     assert_allclose(som.hits_, np.bincount(best, weights, 88))
-    assert_array_equal(som.transform(X), som.latent_[best])
+    assert_array_equal(som.set_params(projection="node").transform(X), som.latent_[best])
     assert_allclose(som.inverse_transform(som.latent_), som.nodes_)
     ends = som.geometry_.edges.T
     middles = som.latent_[ends[0]] + som.geometry_.offsets(*ends) / 2

@@ -25,7 +25,9 @@ def maps(survey, tmp_path_factory):
     models = {
         "sphere": arm.PPS(n_nodes=150, max_iter=4),
         "plane": arm.GTM(grid=(9, 12), max_iter=4),
-        "torus": arm.SOM(grid=(8, 10), lattice="hexagonal", toroidal=True, max_iter=6),
+        "torus": arm.SOM(
+            grid=(8, 10), lattice="hexagonal", toroidal=True, max_iter=6, projection="node"
+        ),
     }
     for surface, model in models.items():
         write_projection(model.fit(sky).project(sky), folder / f"{surface}.zarr")

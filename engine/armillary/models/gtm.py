@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from armillary import progress
 from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
@@ -23,6 +24,7 @@ from armillary.models.maps import Map, geometry_in, shape_for
 from armillary.models.unfolding import Unfolding
 from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
+from armillary.parallel.gpu import on_device
 from armillary.stats.moments import Floats
 
 MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100  # of EM
@@ -203,7 +205,12 @@ class GTM(Map):
         values, prior = data.sample.values, self.regularization * data.prior_weight
         constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
         idle = tuple(constant.tolist()) if len(constant) < len(data.features) else ()
-        stride = 1.0 if self.algorithm == "online" else STRIDE  # it would magnify a sample's noise
+        # Long steps would magnify a minibatch's noise. Unfolding takes them only when a SOM does.
+        is_plain = self.algorithm == "online" or (self.algorithm, self.training) == (
+            "batch",
+            "unfolded",
+        )
+        stride = 1.0 if is_plain else STRIDE
         learner = ExpectationMaximization if self.training == "em" else Unfolding
         return learner(basis, alpha, prior, has_errors, first, idle, stride)
 
@@ -213,7 +220,10 @@ class GTM(Map):
             return self._loop(learner, job)
 
         def scorer(manifold: Manifold) -> Any:
-            finished.append(learner.finish(manifold, job.data.sample))
+            sample = job.data.sample
+            if self._takes_gpu(job.table) and not progress.current_client():
+                sample = on_device(sample)  # the machine that drives a cluster may have no GPU
+            finished.append(learner.finish(manifold, sample))
             return partial(sum_rows, mixture=finished[0].mixture)
 
         return self._loop(learner, job, scorer)._replace(parameters=finished[0])

@@ -46,7 +46,8 @@ class Unfolding(ExpectationMaximization):
         weights = self.solve(*(s / (2 * math.pi * radius**2) for s in blurred), parameters.variance)
         if 0 < elapsed < 1 and not self.first:
             weights += (self.stride - 1) * (weights - parameters.weights)
-        misfit = statistics.residual(self.basis.design @ weights).sum() / statistics.n_values
+        n_values = statistics.n_values * (1 - len(self.idle) / weights.shape[1])
+        misfit = statistics.residual(self.basis.design @ weights).sum() / n_values
         return replace(parameters, weights=weights, variance=max(float(misfit), MIN_VARIANCE))
 
     def assess(self, before: Manifold, statistics: Sums, after: Manifold) -> tuple[float, float]:
