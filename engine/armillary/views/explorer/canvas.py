@@ -27,7 +27,13 @@ from armillary.views.render.view import Clicked, View
 MIN_PIXELS, MAX_PIXELS = 80, 4000
 PATIENT_SECONDS = 0.5  # after which a plot says that it is being drawn
 MAX_RECEIPT_SECONDS = 10  # to wait for the browser to show a frame, before sending the next
-_OVER_PLOT = {"position": "absolute", "inset": "0", "z-index": "20", "pointer-events": "none"}
+_OVER_PLOT = {
+    "position": "absolute",
+    "height": "100%",
+    "top": "0",
+    "z-index": "20",
+    "pointer-events": "none",
+}
 _BLANK = Picture(Window((0, 1), (0, 1), 1, 1))
 
 

@@ -83,6 +83,7 @@ HELP = {
     "component": "The component to draw",
     "by": "The annotation of the samples to group them by",
     "means": "Draw each group's mean instead of its samples",
+    "glyph": "How each node's prototype is drawn",
     "branch": "The map of the hierarchy to draw",
     "tree": "Also draw the maps below this one",
     "pick_centres": "Click on the map where each new child map should start",
@@ -92,6 +93,7 @@ HELP = {
 # Changing one of these controls returns the others to their defaults.
 RESETS = {
     "layer": ("rows",),
+    "glyph": "How each node's prototype is drawn",
     "branch": ("tree", "pick_centres", "centres"),
     "pick_centres": ("centres",),
 }
