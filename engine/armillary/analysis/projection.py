@@ -265,7 +265,7 @@ class Projection:
     def _scan_features(self) -> FeatureSpace:
         chosen = self._chosen_features
         if not (chosen or "features" in self.dataset.attrs):
-            chosen = self.measurements[:MAX_GUESSED_FEATURES]
+            chosen = [*filter(self._may_have_values, self.measurements[:MAX_GUESSED_FEATURES])]
         options = FeatureOptions(
             features=chosen,
             missing=[rule.text for rule in self.reader.missing],
@@ -273,6 +273,13 @@ class Projection:
         )
         found = prepare_data(accept(self.dataset), options, sample_rows=1000)
         return FeatureSpace(found.features, found.scaling)
+
+    def _may_have_values(self, name: str) -> bool:
+        """False for a plain column that is empty. Most are settled by their first rows."""
+        if self.schema.members.get(name) != [name]:
+            return True
+        values = self.reader.evaluate(name)
+        return any(np.isfinite(part).any() for part in (values[:ID_TRIAL_ROWS], values))
 
     @cached_property
     def space_input(self) -> tuple[xr.Dataset, dict[str, Any]]:

@@ -66,7 +66,7 @@ class Saved:
         self.check(atlas, source)
         kept = self.selections or {"selection": self.additions.keep(self.selection)}
         name = next(iter(kept)) if name is None and len(kept) == 1 else name
-        if name not in kept:
+        if name is None or name not in kept:
             raise ArmillaryError(f"Name one of the selections in {source}: {preview(kept)}.")
         table = kept[name].made_with.applied_to(atlas.declaring(self.missing)).table
         return subset(table, Selection(kept[name].steps))

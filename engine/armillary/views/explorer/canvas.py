@@ -73,7 +73,8 @@ class Canvas:
         self._size: tuple[int, int] | None = None  # None until the browser reports it
         self._stale, self._drawing, self._received = False, asyncio.Lock(), asyncio.Event()
         self._received.set()
-        self._sign, self._grabbed = "", None
+        self._sign = ""
+        self._grabbed: Any = None  # the view that is being turned
         self._pointer: Any = None  # where the mouse rests: x, y, and the same in pixels
         self._readout: list[str] = []
         self._reading = asyncio.Lock()

@@ -37,6 +37,7 @@ class Card:
         self._tree = tree_of(session.atlas.projection.dataset)  # or grown by a view of clusters
         self._run: object | None = None  # stands for the tour that is playing
         self._shown: Any = None
+        self._steps: Iterator[View] | None = None
         session.follow(self._follow)
         self.canvas = Canvas(session, self._open, self._moved, self._drawn)
         self._table = RowTable(session, self._table_settings, self.set)
@@ -54,7 +55,7 @@ class Card:
             "enlarge": lambda _: session.change(enlarged=None if self._is_large else number),
             "figure": lambda click: bar.download(partial(self.figure, **click["fields"])),
         }
-        bar = Markup(session, self._bar, actions)
+        bar: Markup = Markup(session, self._bar, actions)
         self.panel = pn.Column(
             bar,
             self.canvas.panel,

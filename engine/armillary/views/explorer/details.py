@@ -67,10 +67,10 @@ class Details:
             self._canvas.panel.visible = isinstance(focus, Row)
             self._canvas.show(Profile(focus.number) if isinstance(focus, Row) else None)
         self._shown = shown
-        parts: list[Callable[..., Any]] = []
+        parts: list[Any] = []
         if isinstance(focus, Row):
-            parts = [about.row_heading, about.measurements, about.row_node, about.alike]
-            parts += [about.all_columns]
+            parts += [about.row_heading, about.measurements, about.row_node, about.alike]
+            parts.append(about.all_columns)
         elif isinstance(focus, Cluster):
             enrichment = partial(about.enrichment, **self.session.enrichment)
             parts = [about.heading, enrichment, about.cluster_members, about.cluster_prototype]
