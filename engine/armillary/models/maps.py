@@ -124,8 +124,9 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def quality_(self) -> Quality | None:
         """How well the map shows its rows. None for one that was saved by 0.2.0 or earlier."""
         check_is_fitted(self)
-        if isinstance(found := vars(self).get("_quality"), Block):  # measured only when wanted
-            found = self._quality = self._measure(found)
+        if isinstance(found := getattr(self, "_quality", None), Block):
+            found = self._measure(found)
+            self._quality: Quality | Block | None = found  # until now, the rows to measure it on
         if found and self._settings().get("projection") != self.settings_.get("projection"):
             return replace(found, neighbors_kept=None)  # rows now lie elsewhere
         return found
@@ -193,12 +194,12 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
         super()._set_trained(job, trained, settings)
         rows = job.data.sample[: quality.sample_size(len(self.features_))]
-        self._quality: Quality | Block | None = rows.converted(np.copy) if len(rows) > 1 else None
+        self._quality = rows.converted(np.copy)
 
     def _measure(self, rows: Block, n_held: int | None = None) -> Quality:
         """Measure the map on scaled rows. With `n_held`, only the first so many are tested."""
         model, names, weights = copy(self), self.features_.names, weights_of(rows)
-        vars(model).update(self.settings_)  # whatever was set since the fit
+        model.__dict__.update(self.settings_)  # whatever was set since the fit
         block = replace(rows, values=rows.values.astype(np.float64), weights=None)
         if block.errors is not None:
             block = replace(block, errors=block.errors.astype(np.float64))
