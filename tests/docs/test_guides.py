@@ -28,9 +28,12 @@ def test_finding_quasars(data, desk):
     purity = np.mean(found["class"] == "QSO")
     assert abs(len(found) - 850) < 25
     assert (sure["class"] == "QSO").mean() > purity > 0.9
-    assert list(Table.read("candidates.fits")["ra"]) == list(found["ra"])
+    # The training rows were labelled out of fold, so only a new projection equals the candidates.
+    again = arm.load("labelled.zarr").project("sdss.zarr").compute()
+    is_quasar = (again.predicted == "QSO") & ~again.unlike_any
+    assert list(Table.read("candidates.fits")["ra"]) == list(again.ra.values[is_quasar])
     printed = "".join(reader.printed)
-    for share in re.search(r"(?s)\nQSO [^\n]* (0\.\d+)\n.*\npure +\S+ +(\S+)", printed).groups():
+    for share in re.search(r"(?s)\nQSO [^\n]* (0\.\d+)\n.*\npurity +\S+ +(\S+)", printed).groups():
         assert abs(float(share) - 0.92) < 0.015
 
 
