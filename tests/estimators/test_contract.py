@@ -56,6 +56,7 @@ TIES = "nine rows leave many nodes tied, and float32 rounding breaks the ties"
 SIZES = "a surface's size follows its class's count of rows, which a weight does not change"
 WEIGHTS_DIFFER = dict.fromkeys(["SOM", "GTM", "PPS", "Reduced"], TIES) | {
     "Autoencoder": "repeated rows change the random batches, and which inputs are hidden",
+    "NeighborEmbedding": "the check asks for 1e-9, and rows are placed in float32",
     "Hierarchy": "the check has nine rows, and a hierarchy needs ten",
     "PPSClassifier": SIZES,
     "PPSCommittee": SIZES,

@@ -128,6 +128,14 @@ def test_weights_set_the_share_of_the_nodes():
     assert_allclose(model.hits_.sum(), weights.sum())
 
 
+def test_a_weight_counts_as_repeated_rows():
+    rng = np.random.default_rng(0)
+    rows, counts = rng.random((15, 30)), rng.integers(5, size=15)
+    weighted = arm.NeighborEmbedding().fit(rows, sample_weight=counts)
+    repeated = arm.NeighborEmbedding().fit(rows.repeat(counts, 0))
+    assert_allclose(weighted.transform(rows), repeated.transform(rows), atol=1e-5)
+
+
 def test_a_row_is_placed_exactly_alike_in_any_company():
     rows = with_gaps(blobs(300, seed=1)[0], 0.05)
     together = fitted().transform(rows)
