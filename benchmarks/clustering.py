@@ -107,7 +107,7 @@ def leiden(rows, resolutions):
     import scanpy as sc
 
     cells = sc.AnnData(np.asarray(rows, np.float32))
-    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn" if len(rows) < 50_000 else None)
+    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn" if len(rows) < 20_000 else None)
     for resolution in resolutions:
         sc.tl.leiden(cells, resolution, flavor="igraph", n_iterations=2)
         yield cells.obs["leiden"].cat.codes.to_numpy()
@@ -203,7 +203,7 @@ def graph(n_rows=1_000_000):
         next(leiden(rows, [1]))
 
     rows = datasets.sheet(n_rows)
-    for work, warming in (ours, 2000), (theirs, 50_000 if n_rows >= 50_000 else 500):
+    for work, warming in (ours, 2000), (theirs, 20_000 if n_rows >= 20_000 else 500):
         work(rows[:warming])
         print(f"{n_rows:,} rows,", work.__name__, timed(work, rows), flush=True)
 

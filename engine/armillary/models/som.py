@@ -27,13 +27,14 @@ from armillary.models.kohonen import (
     fit_stats,
     is_topographic_error,
 )
-from armillary.models.maps import Map, geometry_in, scaled, shape_for
+from armillary.models.maps import USUAL_NODES, Map, geometry_in, scaled, shape_for
 from armillary.models.principal import Principal, principal
 from armillary.options.models import SOMOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
 MAX_DEFAULT_NODES = 4096
+FEW_SAMPLES, NODES_PER_SAMPLE = 200, 10
 LONGEST_DEFAULT_RATIO = 2.0
 MIN_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
@@ -205,7 +206,11 @@ class SOM(Map):
         first, second = np.sqrt(axes.variances[:2])
         ratio = first / max(second, first / LONGEST_DEFAULT_RATIO) if first else 1.0
         ratio = max(ratio * (ROW_HEIGHT if self.lattice == "hexagonal" else 1), 1)
-        return shape_for(self._n_nodes(n_rows), ratio, 1 + self._needs_even_rows)
+        n_nodes = self._n_nodes(n_rows)
+        if self.n_nodes is None and n_rows < min(len(axes.mean), FEW_SAMPLES):
+            # Among so many features all rows are far apart, and unlike ones would share a node.
+            n_nodes = min(NODES_PER_SAMPLE * n_rows, USUAL_NODES)
+        return shape_for(n_nodes, ratio, 1 + self._needs_even_rows)
 
     def _geometry(self, shape: tuple[int, int]) -> Geometry:
         surface = "torus" if self.toroidal else "plane"

@@ -92,7 +92,8 @@ class SOMOptions(MapOptions):
     n_nodes: int | None = changed(
         MapOptions,
         "n_nodes",
-        automatic="half the rows up to 1,024, but at least 5√rows up to 4,096",
+        automatic="half the rows up to 1,024, but at least 5√rows up to 4,096; for under 200 rows "
+        "with more features than rows, ten for each up to 1,024",
     )
     lattice: str = option(
         "The arrangement of the nodes.", "rectangular", choices=("rectangular", "hexagonal")

@@ -42,16 +42,23 @@ SIGNAL_RATIO = 1.3  # of an axis's variance to the median one's
 def modularity_tree(
     groups: Groups, nodes: Floats, edges: Indices, resolution: float | None
 ) -> ClusterTree:
-    """Build a tree whose chosen cut is the communities. Above and below that cut it is NEC's."""
-    is_used, labels = groups.weight > 0, np.zeros(len(groups), np.intp)
-    is_short = groups.weight.sum() < MIN_GRAPH_ROWS and resolution is None
-    if not is_short and np.count_nonzero(is_used) > 1:
-        labels[is_used] = communities(groups[is_used], resolution)
-    merges = merges_of(
-        groups, nodes, edges, WARD_OF_ROWS if is_short else "negentropy", False, labels
-    )
-    tree = ClusterTree.of(merges, groups.weight, MODULARITY, False)
-    count = _count_for_few_rows(tree, groups) if is_short else int(labels.max()) + 1
+    """Build a tree whose chosen cut is the communities. Above and below that cut it is NEC's.
+
+    With too few rows for a graph, it is Ward's tree.
+    """
+
+    def grow(groups: Groups, method: str, labels: Indices | None = None) -> ClusterTree:
+        merges = merges_of(groups, nodes, edges, method, False, labels)
+        return ClusterTree.of(merges, groups.weight, MODULARITY, False)
+
+    if groups.weight.sum() < MIN_GRAPH_ROWS and resolution is None:
+        tree = grow(signal := _without_noise_axes(groups), WARD_OF_ROWS)
+        count = _count_for_few_rows(tree, signal)
+    else:
+        is_used, labels = groups.weight > 0, np.zeros(len(groups), np.intp)
+        if np.count_nonzero(is_used) > 1:
+            labels[is_used] = communities(groups[is_used], resolution)
+        tree, count = grow(groups, "negentropy", labels), int(labels.max()) + 1
     return replace(tree, n_clusters=count, supported=(count,), resolution=resolution)
 
 
@@ -169,12 +176,18 @@ def _gain(groups: Groups, labels: Indices, first: int, second: int) -> float:
     return evidence(pieces, sides, ridge) - evidence(pieces, 0 * sides, ridge)
 
 
+def _without_noise_axes(groups: Groups) -> Groups:
+    """Keep as many principal axes as the rows support, and any more that stand out from noise."""
+    n_rows, variances = groups.weight.sum(), groups.whole.scatter.diagonal()
+    if len(variances) <= n_axes_for(n_rows):
+        return groups
+    n_signals = int(np.count_nonzero(variances > SIGNAL_RATIO * np.median(variances)))
+    return groups.along(max(n_axes_for(n_rows), min(n_signals, round(n_rows / 4))))
+
+
 def _count_for_few_rows(tree: ClusterTree, groups: Groups) -> int:
     """Return the count with the most evidence, among the cuts whose clusters are separated."""
-    n_rows, variances = groups.weight.sum(), groups.whole.scatter.diagonal()
-    if n_axes_for(n_rows) < len(variances):  # the axes are principal ones, and most show only noise
-        n_signals = np.count_nonzero(variances > SIGNAL_RATIO * np.median(variances))
-        groups = groups.along(max(n_axes_for(n_rows), min(n_signals, round(n_rows / 4))))
+    n_rows = groups.weight.sum()
     pieces = Pieces(tree, groups)
     most = min(tree.most_clusters, max(round(n_rows / MIN_SAMPLES_PER_CLUSTER), 1))
     cuts = sorted(map(pieces.cut, range(1, most + 1)), key=lambda cut: -cut.gain)
