@@ -14,6 +14,7 @@ import pandas as pd
 from astropy.table import Table
 from nbclient import NotebookClient
 
+import armillary as arm
 from docs.pages import Reader, examples
 from processes import ROOT, private_slurm, until
 
