@@ -36,7 +36,9 @@ def main(rows=100_000, held_out=4000):
         np.flatnonzero((per_band(sky, "mag") < 90).all(1))
     )
     test, train = sky.isel(row=detected[:held_out]), sky.isel(row=detected[held_out:])
-    model = arm.GTM(grid=(32, 32), features=COLOURS, errors="mag_*=magerr_*").fit(train)
+    model = arm.GTM(grid=(32, 32), training="em", features=COLOURS, errors="mag_*=magerr_*").fit(
+        train
+    )
 
     colours, truth = (per_band(test, name) @ DIFFERENCES.T for name in ("mag", "true_mag"))
     errors = per_band(test, "magerr")

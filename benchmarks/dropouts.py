@@ -23,9 +23,9 @@ def report_bias(title, truth, values, limits, **arrays):
     hidden = limits != 0
     print(f"{title}: {hidden.mean():.0%} of values hidden. Mean (RMS) of imputed - true")
     for kind in (arm.SOM, arm.GTM, arm.PPS):
-        cells = []
+        cells, settings = [], {} if kind is arm.SOM else {"training": "em"}
         for name, (rows, extra) in treatments(values, limits).items():
-            model = kind(n_nodes=1024).fit(rows, **arrays, **extra)
+            model = kind(n_nodes=1024, **settings).fit(rows, **arrays, **extra)
             misses = (model.impute(rows, **arrays, **extra) - truth)[hidden]
             cells.append(f"{name} {misses.mean():+.2f} ({np.sqrt(np.mean(misses**2)):.2f})")
         print(f"  {kind.__name__}: {', '.join(cells)}", flush=True)
@@ -47,7 +47,7 @@ def exact_log_p(mixture, row, limited):
 def report_approximation(n_features, n_rows=150):
     """With one limit in a row the exact likelihood has a closed form, by conditioning."""
     values, limits = datasets.with_limits(datasets.sheet(20_000, n_features).astype(float))
-    model = arm.PPS(n_nodes=256).fit(values, limits=limits)
+    model = arm.PPS(n_nodes=256, training="em", projection="mean").fit(values, limits=limits)
     chosen = np.flatnonzero(limits.sum(1) == 1)[:n_rows]
     placed = model.project(values[chosen], limits=limits[chosen])
     scaled = (values - model.scaling_.center) / model.scaling_.scale

@@ -37,7 +37,7 @@ def compare_soms(rows, held_out, side):
 
 def compare_gtms(rows, held_out):
     """ugtm cannot hold a million rows. It fits a few, and its time is scaled up to all of them."""
-    ours, our_time = timed(arm.GTM(scale="none").fit, rows)
+    ours, our_time = timed(arm.GTM(scale="none", training="em").fit, rows)
     goal = peers.log_likelihood(held_out, ours.nodes_, ours.variance_)
     few = rows[:UGTM_ROWS].astype(float)
     model, iterations, their_time = peers.ugtm_start(few, basis_side=10), 0, 0.0

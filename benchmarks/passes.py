@@ -25,8 +25,8 @@ BATCH = {"algorithm": "batch", "tol": 0, "scale": "none"}
 MODELS = {
     "SOM 32x32": arm.SOM(grid=(32, 32), max_iter=10, **BATCH),
     "SOM 100x100": arm.SOM(grid=(100, 100), max_iter=10, **BATCH),
-    "GTM 32x32": arm.GTM(grid=(32, 32), basis=(8, 8), max_iter=10, **BATCH),
-    "PPS 1,024": arm.PPS(n_nodes=1024, basis=64, max_iter=10, **BATCH),
+    "GTM 32x32": arm.GTM(grid=(32, 32), basis=(8, 8), training="em", max_iter=10, **BATCH),
+    "PPS 1,024": arm.PPS(n_nodes=1024, basis=64, training="em", max_iter=10, **BATCH),
 }
 
 

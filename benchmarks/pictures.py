@@ -52,7 +52,10 @@ def spleen():
 def simulated():
     sky = arm.simulate(rows=30_000).compute()
     fluxes = [sky[f"flux_{band}"] / np.nanmedian(sky[f"fluxerr_{band}"]) for band in "UBVRIJK"]
-    rows = np.c_[colours(np.arcsinh(np.stack(fluxes, 1)), 4), scale(np.log(sky["kron_I"].values))]
+    rows = np.c_[
+        colours(np.arcsinh(np.stack(fluxes, 1, dtype=float)), 4),
+        scale(np.log(sky["kron_I"].values, dtype=float)),
+    ]
     return rows[np.isfinite(rows).all(1)]
 
 
