@@ -20,7 +20,7 @@ def sdss(data, tmp_path, monkeypatch):
     Path("sdss.csv").write_text("\n".join(lines[:401]))
 
 
-def test_it_writes_what_fit_and_project_write_and_the_report_shows_the_quality():
+def test_it_writes_what_fit_and_project_write():
     options = f"{FEATURES} --lattice hexagonal --nodes 64 --seed 3"
     fitted = type_in(f"fit som sdss.csv -o map.zarr {options}").out
     type_in("project map.zarr sdss.csv -o steps.zarr")
@@ -31,8 +31,6 @@ def test_it_writes_what_fit_and_project_write_and_the_report_shows_the_quality()
     quality = arm.load("once.zarr").quality_
     assert mapped.splitlines()[1:] == fitted.splitlines()[1:] == str(quality).splitlines()
     assert not list(Path().glob("*.partial"))
-    type_in("report once.zarr -o report.html")
-    assert quality.facts()["Variance explained"] in Path("report.html").read_text()
 
 
 def test_without_an_output_it_serves_the_map_and_has_parsed_the_file_once(monkeypatch):

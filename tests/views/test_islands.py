@@ -30,6 +30,7 @@ def test_the_report_describes_the_embedding(placed, tmp_path):
     page = (tmp_path / "islands.html").read_text()
     assert "NeighborEmbedding of" in page
     assert "U-matrix" in page
+    assert "Neighbours kept" in page
 
 
 def test_the_explorer_draws_the_views_of_the_nodes(visit, placed):
