@@ -222,3 +222,15 @@ def test_long_ids_are_found_and_sorted_exactly(clustered):
     by_class = np.argsort(clustered["class"].values, kind="stable")
     assert list(sorted_rows(scene, "class", False, 5)) == list(by_class[:5])
     assert rows_like(scene.atlas, str(ids[4321])[-9:], 3) == [(4321, "id")]
+
+
+def test_the_colour_follows_a_catalogues_own_clusters_to_their_new_name():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+    placed = arm.SOM(grid=(4, 4), max_iter=3).fit(frame).project(frame.assign(cluster="mine"))
+    page = explorer_of(placed).session
+    page.apply(color="cluster")
+    thread = threading.Thread(target=page.cut, args=(3,))  # it runs a loop of its own
+    thread.start()
+    thread.join()
+    assert page.scene.color == "catalogue_cluster"
+    assert page.scene.table.classes("cluster").labels == ("0", "1", "2")
