@@ -96,6 +96,16 @@ def test_a_default_map_neither_folds_nor_shows_its_nodes(kind):
         assert ((geometry.extent[:, 0] <= places) & (places <= geometry.extent[:, 1])).all()
 
 
+def test_rows_with_many_features_do_not_gather_on_the_nodes():
+    rng = np.random.default_rng(0)
+    rows = CLOUD[:600, :2] @ rng.normal(0, 0.2, (2, 1000)) + rng.normal(size=(600, 1000))
+    gtm = arm.GTM(scale="none").fit(rows)
+    spacing = gtm.geometry_.spacing
+    assert (
+        np.mean(KDTree(gtm.latent_ / spacing).query(gtm.transform(rows) / spacing)[0] < 0.1) < 0.06
+    )
+
+
 def test_em_folds_to_reach_a_higher_likelihood():
     em, unfolded = (arm.PPS(n_nodes=400, training=t).fit(CLOUD) for t in ("em", "unfolded"))
     assert em.log_likelihood_ > unfolded.log_likelihood_

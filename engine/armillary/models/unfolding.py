@@ -22,6 +22,7 @@ from armillary.stats.moments import Floats
 
 MIN_RADIUS = 0.9  # of the blur at the end, in node spacings
 FIRST_RADIUS, LAST_RADIUS = 1 / 4, MIN_RADIUS / 32  # as shares of √nodes
+WIDE_FEATURES = 100, 2000  # between these counts, that radius grows with the features
 VARIANCE_STEPS, VARIANCE_TOLERANCE = 30, 3e-3
 N_TURNS, MAX_TURNED_NODES = 512, 2048
 SEAM_WIDTH, POLE_WIDTH = 0.15, 0.3  # in radians
@@ -38,7 +39,9 @@ class Unfolding(ExpectationMaximization):
     def update(self, parameters: Manifold, statistics: Sums, elapsed: float) -> Manifold:
         geometry = self.basis.geometry
         side = math.sqrt(geometry.n_nodes)
-        last = max(MIN_RADIUS, LAST_RADIUS * side)
+        # With many features a row would draw its node onto itself, and the lattice would show.
+        n_features = np.clip(parameters.nodes.shape[1] - len(self.idle), *WIDE_FEATURES)
+        last = max(MIN_RADIUS * (n_features / WIDE_FEATURES[0]) ** 0.25, LAST_RADIUS * side)
         first = last if self.first else max(FIRST_RADIUS * side, last)  # a refit keeps its layout
         radius = first * (last / first) ** elapsed
         sums = statistics.total, statistics.weight
