@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
@@ -30,6 +31,7 @@ from armillary.models.quality import Quality
 from armillary.options.models import MapOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import MemoryBlocks
+from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
@@ -203,11 +205,13 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         block = replace(rows, values=rows.values.astype(np.float64), weights=None)
         if block.errors is not None:
             block = replace(block, errors=block.errors.astype(np.float64))
+        if model.gpu and not progress.current_client():  # a cluster's driver may have no GPU
+            block = on_device(block)
         with one_blas_thread():
             found = model._project_block(block, ["coordinates", "node"])
             on_map = quality.map_neighbors(found["coordinates"], self.geometry_.period)
             kept = quality.neighbors_kept(rows, on_map[: n_held or quality.TESTED_ROWS])
-        if (folded := self._folded(block[:n_held])) is not None:
+        if (folded := self._folded(block[: n_held or len(block)])) is not None:
             folded = round(float(np.average(folded, weights=weights[:n_held])), 4)
         predicted, by_feature = quality.explained(rows, on_map)
         explained = dict(zip(names, by_feature.tolist(), strict=True))
