@@ -36,7 +36,7 @@ class Geometry:
     rotation: tuple[float, ...] | None = None  # of a sphere: a 3 × 3 matrix, row by row
 
     @classmethod
-    def grid(cls, shape: Any, surface: str = "plane", **layout: bool) -> Self:
+    def grid(cls, shape: Any, surface: str = "plane", **layout: Any) -> Self:
         rows, columns = map(int, shape)
         return cls(surface, rows * columns, (rows, columns), **layout)
 

@@ -46,7 +46,8 @@ class Unfolding(ExpectationMaximization):
         radius = first * (last / first) ** elapsed
         sums = statistics.total, statistics.weight
         blurred = smooth(replace(geometry, normalized=False), radius, *sums)
-        weights = self.solve(*(s / (2 * math.pi * radius**2) for s in blurred), parameters.variance)
+        total, weight = (table / (2 * math.pi * radius**2) for table in blurred)
+        weights = self.solve(total, weight, parameters.variance)
         if 0 < elapsed < 1 and not self.first:
             weights += (self.stride - 1) * (weights - parameters.weights)
         n_values = statistics.n_values * (1 - len(self.idle) / weights.shape[1])
