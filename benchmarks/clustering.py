@@ -16,6 +16,7 @@ from benchmarks import datasets
 from scipy.optimize import linear_sum_assignment
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import KNeighborsTransformer
 from sklearn.preprocessing import scale
 
 import armillary as arm
@@ -107,7 +108,8 @@ def leiden(rows, resolutions):
     import scanpy as sc
 
     cells = sc.AnnData(np.asarray(rows, np.float32))
-    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn" if len(rows) < 20_000 else None)
+    tree = KNeighborsTransformer(n_neighbors=14, algorithm="kd_tree")
+    sc.pp.neighbors(cells, use_rep="X", transformer="sklearn" if len(rows) < 20_000 else tree)
     for resolution in resolutions:
         sc.tl.leiden(cells, resolution, flavor="igraph", n_iterations=2)
         yield cells.obs["leiden"].cat.codes.to_numpy()
@@ -203,8 +205,8 @@ def graph(n_rows=1_000_000):
         next(leiden(rows, [1]))
 
     rows = datasets.sheet(n_rows)
-    for work, warming in (ours, 2000), (theirs, 20_000 if n_rows >= 20_000 else 500):
-        work(rows[:warming])
+    for work in ours, theirs:
+        work(rows[:2000])
         print(f"{n_rows:,} rows,", work.__name__, timed(work, rows), flush=True)
 
 

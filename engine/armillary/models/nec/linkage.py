@@ -179,7 +179,9 @@ class Separation(Stretched):
     def table(self) -> Floats:
         """Return the separations of all pairs, with infinity on the diagonal."""
         every = np.arange(len(self.weight))
-        return np.array([np.where(every == one, np.inf, self(one, every)) for one in every])
+        return np.array(
+            [np.where(every == one, np.inf, self(one, every)) for one in every.tolist()]
+        )
 
 
 def separated(groups: Groups, labels: Indices, least: float, min_rows: float = 0) -> Indices:

@@ -13,7 +13,14 @@ from sklearn.neighbors import NearestNeighbors
 
 from armillary.kernels.compiler import compiled
 from armillary.models.geometry import Indices
-from armillary.models.nec.cut import MIN_GAIN, Pieces, evidence, ridge_for
+from armillary.models.nec.cut import (
+    CLUSTER_PENALTY,
+    MIN_GAIN,
+    Pieces,
+    build_tree,
+    evidence,
+    ridge_for,
+)
 from armillary.models.nec.linkage import (
     WARD_OF_ROWS,
     Separation,
@@ -44,14 +51,17 @@ def modularity_tree(
 ) -> ClusterTree:
     """Build a tree whose chosen cut is the communities. Above and below that cut it is NEC's.
 
-    With too few rows for a graph, it is Ward's tree.
+    With too few rows for a graph, it is NEC's own tree, or Ward's if features outnumber the rows.
     """
 
     def grow(groups: Groups, method: str, labels: Indices | None = None) -> ClusterTree:
         merges = merges_of(groups, nodes, edges, method, False, labels)
         return ClusterTree.of(merges, groups.weight, MODULARITY, False)
 
-    if groups.weight.sum() < MIN_GRAPH_ROWS and resolution is None:
+    if (n_rows := groups.weight.sum()) < MIN_GRAPH_ROWS and resolution is None:
+        if n_rows >= nodes.shape[1]:
+            tree = build_tree(groups, nodes, edges, "negentropy", False)
+            return replace(tree, method=MODULARITY, supported=(tree.n_clusters,))
         tree = grow(signal := _without_noise_axes(groups), WARD_OF_ROWS)
         count = _count_for_few_rows(tree, signal)
     else:
@@ -186,11 +196,13 @@ def _without_noise_axes(groups: Groups) -> Groups:
 
 
 def _count_for_few_rows(tree: ClusterTree, groups: Groups) -> int:
-    """Return the count with the most evidence, among the cuts whose clusters are separated."""
+    """Return the count with the most penalised evidence, among cuts into separate clusters."""
     n_rows = groups.weight.sum()
     pieces = Pieces(tree, groups)
     most = min(tree.most_clusters, max(round(n_rows / MIN_SAMPLES_PER_CLUSTER), 1))
-    cuts = sorted(map(pieces.cut, range(1, most + 1)), key=lambda cut: -cut.gain)
+    cuts = [*map(pieces.cut, range(1, most + 1))]
+    penalty = CLUSTER_PENALTY * max(cut.gain for cut in cuts)
+    cuts.sort(key=lambda cut: penalty * cut.n_clusters - cut.gain)
     return next(
         cut.n_clusters
         for cut in cuts

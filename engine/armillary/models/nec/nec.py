@@ -239,7 +239,7 @@ def moments(model: Map | Reduced, table: Input, keeps_distances: bool = False) -
         )
     if not found.has_rows_for(n_features := fitted.scaled_nodes_.shape[1]):
         n_axes = n_axes_for(n_rows := found.in_rows.weight.sum())
-        if keeps_distances and n_rows < MIN_GRAPH_ROWS:
+        if keeps_distances and n_rows < min(MIN_GRAPH_ROWS, n_features):
             n_axes = max(n_axes, min(round(n_rows) - 1, MAX_AXES))
         spectrum = row_spectrum(blocks, n_features, n_axes)
         found = blocks.reduce(_score_moments_of, fitted, spectrum, description="Moments")
