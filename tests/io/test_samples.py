@@ -58,6 +58,19 @@ def test_cells_keep_their_sample_and_take_a_sample_sheet(data):
     assert cells.attrs["features"] == arm.open(folders[0]).attrs["features"]
 
 
+def test_a_folder_of_samples_may_hold_their_sheet(data):
+    for name in ("ill", "well"):
+        shutil.copytree(data / "formats/10x_mtx", f"study/{name}/filtered_feature_bc_matrix")
+    sheet = write("study/sheet.csv", "file,age\nwell,30\nill,70\n")
+    cells = arm.ingest("study", "cells.zarr", join=sheet, join_on="file")
+    assert_array_equal(cells["age"], np.repeat([70, 30], 1107))
+    write_counts()
+    sheet = write("counts/a.csv", "sample,dose\ns10,3\ns1,1\ns2,2\n")
+    matrix = arm.ingest("counts", "counts.zarr", join=sheet, join_on="sample")
+    assert_array_equal(matrix["X"], COUNTS)
+    assert matrix["dose"].values.tolist() == [1, 2, 3]
+
+
 def test_a_sheet_that_lacks_files_names_them():
     tables = [write("a.csv", "x,y\n1,2\n"), write("b.csv", "x,y\n3,4\n")]
     with pytest.warns(UserWarning, match="no line for the file b.csv"):
@@ -140,6 +153,69 @@ def test_other_files_of_two_columns_are_stacked_or_refused():
         arm.open("counts")
 
 
+@pytest.mark.parametrize("name", ["s1", "s2", "s10"])
+def test_a_file_of_counts_that_is_cut_short_is_refused(name):
+    write_counts()
+    write(f"counts/{name}.htseq.txt", "".join(f"{gene}\t1\n" for gene in GENES[:9]))
+    with pytest.raises(ArmillaryError, match="do not list the same genes"):
+        arm.open("counts")
+
+
+def write_integer_fcs(events, channels, **keywords):
+    """FCS 2.0 with 10 bits in big-endian words, as a FACSCalibur writes it."""
+    text = {"MODE": "L", "DATATYPE": "I", "BYTEORD": "4,3,2,1", "PAR": len(channels)}
+    for number, channel in enumerate(channels, 1):
+        text |= {
+            f"P{number}{key}": value for key, value in (channel | {"B": 16, "R": 1024}).items()
+        }
+    pairs = (text | {"TOT": len(events)} | keywords).items()
+    text = "/" + "".join(f"${key}/{value}/" for key, value in pairs if value is not None)
+    offsets = 58, 57 + len(text), 1024, 1023 + 2 * events.size, 0, 0
+    head = "FCS2.0    " + "".join(f"{offset:8}" for offset in offsets) + text
+    Path("old.fcs").write_bytes(head.ljust(1024).encode() + events.astype(">u2").tobytes())
+    return "old.fcs"
+
+
+def test_log_amplified_markers_are_linear_and_keep_their_lower_decades():
+    events = np.random.default_rng(0).integers(0, 1024, (50, 4))
+    channels = [
+        {"N": "FSC-H", "G": 2},
+        {"N": "FL1-H", "S": "CD15", "E": "4,0"},
+        {"N": "FL2-H", "S": "CD45", "E": "4,0"},
+        {"N": "FL2-A", "S": "FL2-Area"},
+    ]
+    cells = arm.open(write_integer_fcs(events, channels))
+    assert_allclose(cells["FSC-H"], events[:, 0] / 2)
+    assert_allclose(cells["CD45"], 10 ** (events[:, 2] / 256), rtol=1e-6)
+    features = surveyed(cells).features
+    assert features.names == ["CD15", "CD45"]
+    assert_allclose([item.softening for item in features.items], 5.72, atol=0.01)
+
+
+def test_an_empty_keyword_hides_no_other():
+    dyes = np.random.default_rng(0).integers(0, 50, (50, 2)) * 10
+    channels = [{"N": "A", "S": "CD4"}, {"N": "B", "G": "", "S": "CD8"}]
+    keywords = {"BYTEORD": "4, 3, 2, 1 ", "SRC": "", "SPILLOVER": "2,A,B,1,0.5,0,1"}
+    cells = arm.open(write_integer_fcs(dyes @ [[1, 0.5], [0, 1]], channels, **keywords))
+    assert_allclose(cells[["CD4", "CD8"]].to_dataframe(), dyes, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"BYTEORD": "3,4,1,2"}, "BYTEORD 3,4,1,2"),
+        ({"MODE": "U"}, "MODE U"),
+        ({"P1B": 24}, "P1B 24"),
+        ({"P2R": None}, "lacks the keyword .P2R"),
+        ({"P2N": None}, "names 1 of its 2 channels"),
+        ({"SPILL": "2,A,B,1,nan,0,1"}, "values are missing"),
+    ],
+)
+def test_events_that_would_be_misread_are_refused(keywords, message):
+    with pytest.raises(ArmillaryError, match=message):
+        arm.open(write_integer_fcs(np.ones((4, 2)), [{"N": "A"}, {"N": "B"}], **keywords))
+
+
 def write_fcs(path, events, channels, markers, **keywords):
     with Path(path).open("wb") as file:
         flowio.create_fcs(file, events.ravel().tolist(), channels, markers, keywords)
@@ -167,9 +243,9 @@ def test_compensation_recovers_the_dyes():
 
 
 def test_a_mass_cytometer_s_markers_lose_their_metals():
-    events = np.random.default_rng(0).gamma(1, 90, (50, 4))
-    channels = ["Time", "Center", "Nd142Di", "Nd145Di"]
-    path = write_fcs("a.fcs", events, channels, ["", "", "142Nd_CD19", "145Nd_CD4"])
+    events = np.random.default_rng(0).gamma(1, 90, (50, 5))
+    channels = ["Time", "Center", "Xe131Di", "Nd142Di", "Nd145Di"]
+    path = write_fcs("a.fcs", events, channels, ["", "", "131Xe", "142Nd_CD19", "145Nd_CD4"])
     assert surveyed(path).features.names == ["CD19", "CD4"]
 
 

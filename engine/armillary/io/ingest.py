@@ -1,5 +1,6 @@
 """`armillary.ingest`: any tables into one catalogue store."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +36,7 @@ from armillary.io.join import Join, column_annotations
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
 from armillary.io.scan import RowFilter, scan, scan_all
-from armillary.io.sources import expand, linked_paths, needs_file_column
+from armillary.io.sources import expand, is_path, linked_paths, needs_file_column
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
 from armillary.options.data import IngestOptions, Provenance
 from armillary.store.atomic import PathLike, Unchanged, replacing
@@ -93,7 +94,7 @@ def ingest(
     """
     options = ReadOptions.of(reading)
     selection = IngestSelection(columns, exclude, where, sample, seed, missing, join, join_on)
-    given = expand(sources)
+    given = _without_sample_sheet(expand(sources), selection)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
         files = [source for source in given if isinstance(source, SourceFile)]
@@ -119,6 +120,15 @@ def ingest(
         template.attrs |= held.attrs(selection, options, added)
         write_table(table, template, draft, held.arrays)
     return opener.open(output)
+
+
+def _without_sample_sheet(sources: list[Any], selection: IngestSelection) -> list[Any]:
+    """A sample sheet often lies in the folder that it describes, but is none of its samples."""
+    if not is_path(selection.join) or join_keys(selection.join_on)[0] not in (FILE, "sample"):
+        return sources
+    sheet = SourceFile(os.fspath(selection.join)).absolute
+    others = [s for s in sources if not (isinstance(s, SourceFile) and s.absolute == sheet)]
+    return others or sources
 
 
 def _read_rows(

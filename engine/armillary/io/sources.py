@@ -136,10 +136,19 @@ def tables_in(folder: SourceFile) -> list[SourceFile]:
             f"{folder} is a Delta Lake table, whose files also hold rows that were since changed "
             "or deleted. Export it as plain Parquet."
         )
-    found = list(walk(folder, lambda child: _is_data(child) and not is_zarr(child)))
+    matrices = set()  # Cell Ranger's folders, each of which is one table
+
+    def enters(child: SourceFile) -> bool:
+        if not _is_data(child) or is_zarr(child):
+            return False
+        if FORMATS["10x"].recognises(child):
+            matrices.add(child)
+        return child not in matrices
+
+    found = list(walk(folder, enters))
     data = [file for file in found if _is_data(file)]
     suffixes = {suffix for known in FORMATS.values() for suffix in known.suffixes}
-    tables = [file for file in data if file.suffix in suffixes] or data
+    tables = [file for file in data if file.suffix in suffixes or file in matrices] or data
     if len(tables) < len(found):
         kept, start = set(tables), len(folder.url.rstrip("/")) + 1
         skipped = [file for file in found if file not in kept]

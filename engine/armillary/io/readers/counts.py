@@ -41,7 +41,7 @@ def are_samples(sources: Sequence[Any], options: ReadOptions) -> bool:
         first, second = (_sample(source, options)[0].iloc[:, 0] for source in sources[:2])
     except ArmillaryError:  # such as repeated ids, which an ordinary table may have
         return False
-    return bool(first.isin(second).mean() > 0.5)
+    return bool(first.isin(second).sum() > min(len(first), len(second)) / 2)
 
 
 def read(sources: Sequence[SourceFile], options: ReadOptions) -> xr.Dataset:
