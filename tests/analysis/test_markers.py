@@ -73,6 +73,18 @@ def test_markers_are_welchs_test_on_normalised_counts_of_all_genes(model, cells,
     assert_allclose(best["log2_fold_change"], np.log2(ratios), rtol=1e-6)
 
 
+@pytest.mark.parametrize("reading", [{"transforms": "log1p"}, {"features": "log1p(X)"}])
+def test_markers_include_the_genes_that_were_not_variable(cells, reading, tmp_path):
+    arm.SOM(grid=(4, 4), variable_genes=3, **reading).fit(cells).save(tmp_path / "map.zarr")
+    som, values = arm.load(tmp_path / "map.zarr"), np.log1p(cells.to_df().astype(float))
+    clustered = arm.cluster(som.project(cells), n_clusters=3)
+    assert len(som.features_) == 3
+    assert_welch(arm.markers(clustered), values[GENES[:-1]], clustered["cluster"].values)
+    if "transforms" in reading:
+        fewer = arm.cluster(som.project(cells[:, 2:6].copy()), n_clusters=3)
+        assert_welch(arm.markers(fewer), values[GENES[2:6]], fewer["cluster"].values)
+
+
 def test_markers_leave_out_missing_values_and_limits_whatever_the_chunks():
     rng = np.random.default_rng(1)
     rows = pd.DataFrame(
@@ -98,6 +110,12 @@ def test_proportions_are_a_crosstab_and_equal_names_are_added(clustered, cells):
     named = arm.proportions(arm.cluster(clustered, names={0: "T", 2: "T"}), "day")
     assert list(named) == ["T", 1]
     assert_allclose(named, pd.crosstab(obs["day"], labels == 1, normalize="index"))
+    assert list(arm.proportions(arm.cluster(clustered, names={0: "2"}), ["day", "day"])) == ["2", 1]
+
+
+def test_a_hyphen_in_a_name_gets_advice():
+    with pytest.raises(arm.ArmillaryError, match="backticks around a name such as `HLA-DR`"):
+        arm.SOM(features="log1p(HLA-DR)").fit(pd.DataFrame({"HLA-DR": [1.0, 2.0]}))
 
 
 def test_names_are_stored_outlast_a_new_cut_and_export_as_categories(

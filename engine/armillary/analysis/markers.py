@@ -1,6 +1,6 @@
 """`markers` ranks the features that set each cluster apart from all other rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ def markers(
 
     Each cluster is compared with all other rows by Welch's t-test, as in scanpy's
     `rank_genes_groups`. Values are normalised and transformed as the model reads them, but not
-    scaled. All features are tested, also the genes that a PCA filtered out.
+    scaled. All features are tested, also those that `variable_genes` or `min_cells` left out.
 
     The clusters were chosen to differ in these same values, so the p-values are too small.
     Use them to rank features, not as evidence that a cluster is real.
@@ -97,33 +97,44 @@ def marker_statistics(
             f"{source.name} is one cluster, so there are no other rows to compare it with. "
             "Cut it into more with --clusters."
         )
-    features = tag.input_features
+    features = source.cached("marker features", lambda: _tested(tag.input_features, source))
 
     def compute() -> dict[str, Floats]:
-        stats = _sum_clusters(source, tag, tree.cut(n_clusters), where)
+        stats = _sum_clusters(source, tag, features, tree.cut(n_clusters), where)
         return _compared(stats, features)
 
-    return source.cached(("markers", n_clusters, where), compute), features.names
+    return source.cached(("markers", n_clusters, where), compute), features.labels
+
+
+def _tested(features: Features, source: Projection) -> Features:
+    """The model's features, and those that it left out if this catalogue has them."""
+    if not features.left_out:
+        return features
+    columns = {*source.reader.schema.addresses}
+    others = tuple(item for item in features.left_out if columns.issuperset(item.columns))
+    return replace(features, items=features.items + others, left_out=())
 
 
 def _sum_clusters(
-    source: Projection, tag: ModelTag, labels: Integers, where: str | None
+    source: Projection, tag: ModelTag, features: Features, labels: Integers, where: str | None
 ) -> _ClusterStats:
     counts = CountPreparation(**tag.input_attrs.get("counts", {}))
+    if len(features.under("log1p")) == len(features):  # taken this way, sparse rows stay sparse
+        counts = replace(counts, log1p=True)
     if "row" not in (catalogue := catalogue_of(source.dataset)).dims:
         raise ArmillaryError(
             f"Markers are read from the catalogue of {source.name}, which is gone."
         )
     rows = read(
         accept(catalogue),
-        tag.input_features.without("log1p") if counts.log1p else tag.input_features,
+        features.without("log1p") if counts.log1p else features,
         sparse=True,
         force=True,
         is_validated=True,  # `project` has already looked for sentinels in these rows
         fit_record=tag.input_attrs.get("recorded"),
         **Adaptation.of(reading_of(source.dataset))._asdict(),
     )
-    like = {"values": np.empty((0, len(tag.input_features)))}
+    like = {"values": np.empty((0, len(features)))}
     blocks = source.read((), where).beside(rows.per_row(_measured, counts, like=like))
     blocks.sizes = rows.sizes
     stats = blocks.reduce(_sum_block, labels, description="Comparing")
@@ -132,7 +143,7 @@ def _sum_clusters(
 
 
 def _measured(counts: CountPreparation, raw: Block) -> dict[str, Any]:
-    block = counts.prepare(raw)
+    block = counts.prepare(replace(raw, errors=None))
     if block.limits is None:
         return {"values": block.values}
     return {"values": np.where(is_measured(block), block.values, np.nan)}

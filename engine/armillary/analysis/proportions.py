@@ -51,7 +51,7 @@ def proportions(
     >>> int(table.sum().sum())
     500
     """
-    if not (names := listed(by)):
+    if not (names := list(dict.fromkeys(listed(by)))):
         raise OptionError("by", "is missing. Name the column that tells the samples apart.")
     source = Projection.of(clustered)
     tree, columns = tree_in(source), [*map(source.catalogue_column, names)]
@@ -61,7 +61,8 @@ def proportions(
 
     index = pd.MultiIndex.from_tuples([*found], names=names)
     table = pd.DataFrame([*found.values()], index if len(names) > 1 else index.get_level_values(0))
-    headings = [name or number for number, name in enumerate(tree.cluster_names(n_clusters))]
+    given = tree.cluster_names(n_clusters).tolist()
+    headings = [name or (str(at) if str(at) in given else at) for at, name in enumerate(given)]
     table = table.T.groupby(pd.Index(headings, name="cluster"), sort=False).sum().T.sort_index()
     if counts:
         return table if weights else table.astype(np.int64)

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,8 @@ def prepare_data(
     mean, deviation = _moments(features, stats.moments, trusted, has_muted)
     kept, column_notes = validation.check_columns(table, options, features, stats.moments)
     if options.variable_genes:
-        kept = highest(deviation, kept, options.variable_genes)
+        usable, kept = kept, highest(deviation, kept, options.variable_genes)
+        features = replace(features, left_out=tuple(compress(features.items, usable & ~kept)))
     notes = scan.scan_notes(features, stats) + column_notes
     scaling = Scaling.choose(scale, mean, deviation, trusted)
     unit = scaling.scale if scale == "robust" else deviation

@@ -90,6 +90,7 @@ class Features:
     array_width: int | None = None  # if fitted on an array, whose columns go by position
     frame_columns: tuple[str, ...] | None = None  # if fitted on a frame, all its columns
     origin: str | None = field(default=None, compare=False)  # identifies the lazy arrays of the fit
+    left_out: tuple[Feature, ...] = ()  # by --variable-genes; `markers` still tests them
 
     def __len__(self) -> int:
         return len(self.items)
@@ -189,13 +190,14 @@ class Features:
     def to_dict(self) -> dict[str, Any]:
         trees = {"condition": self.condition, "weights": self.weights}
         items, firsts = [], dict[int, int]()
-        for number, item in enumerate(self.items):
+        for number, item in enumerate(self.items + self.left_out):
             # A vector's tree is stored once, with the first of its elements.
             first = number if item.element is None else firsts.setdefault(id(item.tree), number)
             tree: Any = to_json(item.tree) if first == number else {"as_item": first}
             items.append(_changed(item._replace(tree=tree)))
         return {
-            "items": items,
+            "items": items[: len(self)],
+            **({"left_out": items[len(self) :]} if self.left_out else {}),
             "sources": [_changed(source) for source in self.sources.values()],
             "where": self.where,
             **{name: None if tree is None else to_json(tree) for name, tree in trees.items()},
@@ -207,13 +209,13 @@ class Features:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         items: list[Feature] = []
-        for item in stored["items"]:
+        for item in stored["items"] + stored.get("left_out", []):
             first = item["tree"].get("as_item") if isinstance(item["tree"], dict) else None
             tree = from_json(item["tree"]) if first is None else items[first].tree
             items.append(Feature(**item | {"tree": tree}))
         sources = (Source(**_with_tuples(source)) for source in stored["sources"])
         return cls(
-            tuple(items),
+            tuple(items[: len(stored["items"])]),
             {source.name: source for source in sources},
             stored["where"],
             from_json(stored["condition"]),
@@ -221,6 +223,7 @@ class Features:
             stored["array_width"],
             stored["frame_columns"] and tuple(stored["frame_columns"]),
             stored["origin"],
+            tuple(items[len(stored["items"]) :]),
         )
 
 

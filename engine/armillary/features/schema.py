@@ -321,6 +321,8 @@ class Schema:
         known = {name.lower(): name for name in (*self.variables, *self.addresses)}
         close = [known[name] for name in get_close_matches(names[0].lower(), known, 3, 0.7)]
         hint = f"The closest: {preview(close)}" if close else f"It has {preview(self.listing)}"
+        if whole := [name for name in known.values() if name.startswith(f"{names[0]}-")]:
+            hint = f"In an expression, put backticks around a name such as `{whole[0]}`"
         raise ArmillaryError(f"{self.name} has no column {preview(names)}. {hint}.{remedy}")
 
 
