@@ -70,7 +70,9 @@ def test_an_only_child_is_a_weighted_fit():
     weights = np.random.default_rng(0).uniform(0.2, 2, 800)
     model = arm.Hierarchy(n_children=1, tol=0, **SMALL).fit(X, sample_weight=weights)
     for name, regularization in ("root", 0.1), ("1", 2):
-        plain = arm.GTM(tol=0, regularization=regularization, **SMALL).fit(X, sample_weight=weights)
+        plain = arm.GTM(training="em", tol=0, regularization=regularization, **SMALL).fit(
+            X, sample_weight=weights
+        )
         assert_allclose(model.maps_[name].nodes_, plain.nodes_, atol=1e-2)
 
 
