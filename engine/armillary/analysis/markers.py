@@ -138,7 +138,7 @@ def _sum_clusters(
     blocks = source.read((), where).beside(rows.per_row(_measured, counts, like=like))
     blocks.sizes = rows.sizes
     stats = blocks.reduce(_sum_block, labels, description="Comparing")
-    require_rows(source, stats.moments.count.any())
+    require_rows(source, bool(stats.moments.count.any()))
     return stats
 
 
@@ -161,10 +161,11 @@ def _sum_block(labels: Integers, block: ColumnBlock) -> _ClusterStats:
     cells = (clusters * width).repeat(np.diff(values.indptr)) + values.indices
     stored = values.data.astype(np.float64)
     total, squares, n_positive = (
-        np.bincount(cells, terms, (n_clusters + 1) * width).reshape(-1, width)[1:]
+        np.bincount(cells, terms, (n_clusters + 1) * width).reshape(-1, width)[1:].astype(float)
         for terms in (stored, stored**2, stored > 0)
     )
-    count = np.broadcast_to(np.bincount(clusters, minlength=n_clusters + 1)[1:, None], total.shape)
+    sizes = np.bincount(clusters, minlength=n_clusters + 1).astype(float)
+    count = np.broadcast_to(sizes[1:, None], total.shape)
     mean, unknown = ratio(total, count, 0), np.broadcast_to(np.nan, total.shape)
     squares = np.maximum(squares - total * mean, 0)
     return _ClusterStats(Moments(count, count, count, mean, squares, unknown, unknown), n_positive)
