@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
+from armillary.analysis.drift import drift
 from armillary.kernels.forces import repel
 from command_line import refusal, type_in
 from sheets import sheet, with_gaps
@@ -192,6 +193,44 @@ def test_analyses_work_on_its_nodes():
     assert arm.outliers(model.project(table)).scored["strangeness"].values.argmax() == 7
 
 
+@cache
+def placed_with_a_node_for_each_row():
+    """The rows of the fit, and as many others of the same populations."""
+    rows, labels = blobs(1200, seed=2)
+    table = pd.DataFrame(rows, columns=list("abcdefgh")).assign(value=labels * 1.0)
+    model = arm.NeighborEmbedding(features=list("abcdefgh")).fit(table[:600])
+    assert len(model.nodes_) == 600
+    return model, table[600:], model.project(table[:600]), model.project(table[600:])
+
+
+def test_values_are_carried_although_each_row_is_alone_at_its_node():
+    _, _, own, new = placed_with_a_node_for_each_row()
+    for onto in own, new:
+        assert (arm.carry(own, "value", onto=onto)["value_carried"] == onto["value"]).mean() > 0.97
+    assert not arm.carry(own, "value", per="node")["value_supported"].any()
+
+
+def test_a_reference_covers_a_target_whose_rows_are_alone_at_their_nodes():
+    model, table, own, _ = placed_with_a_node_for_each_row()
+    biased = model.project(table[(table["value"] > 0) | (table.index % 2 == 0)])
+    found = arm.compare(own, biased, "value")
+    assert found.coverage > 0.85
+    assert_allclose(found.bins["mean"], own["value"][found.gold["gold"]].mean(), atol=0.01)
+    assert arm.compare(own, biased, "value", per="node").coverage == 0
+
+
+def test_the_rows_of_the_fit_can_be_the_reference_for_drift():
+    model, table, own, new = placed_with_a_node_for_each_row()
+    same = drift(own, new)
+    assert abs(same["score_shift"]) < 0.2
+    assert same["occupancy_shift"] < 0.05
+    assert drift(own, model.project(table[table["value"] > 1]))["occupancy_shift"] > 0.3
+    assert drift(own, model.project(table.assign(a=table["a"] + 8)))["score_shift"] > 1
+    gaps = table.mask(pd.Series(table.index < 700, table.index), axis=0)
+    report = drift(own, model.project(gaps), slice(50, None))
+    assert (report["rows"], report["unplaced_rows"]) == (550, 50)
+
+
 def test_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows, labels = blobs(400)
@@ -201,3 +240,6 @@ def test_the_command(tmp_path, monkeypatch):
     assert purity(arm.open("placed.zarr")["coordinates"].values, labels) == 1
     assert arm.load("placed.zarr").map_.perplexity == 10
     assert "at least 1" in refusal("fit embedding rows.csv -o other.zarr --perplexity 0")
+    assert "another --model" in refusal("map rows.csv -o other.zarr --start-from map.zarr")
+    assert "hold a single row" in type_in("summarize placed.zarr --columns a -o nodes.csv").out
+    assert "larger cells" in type_in("compare placed.zarr placed.zarr --per node").out

@@ -27,6 +27,7 @@ from armillary.stats.moments import Floats, Integers, ratio
 Outputs = dict[str, tuple[Any, str]]  # by suffix: the value if unsupported, and a description
 
 SUPPORTED: Outputs = {"supported": (False, "Whether the row's cell holds enough known rows")}
+ROWS_PER_CELL = 8  # on average, for each of `min_rows`, where an embedding's nodes are grouped
 ROUNDING = 1e-9  # of a fraction of a cell's weight
 
 
@@ -37,7 +38,7 @@ def carry(
     *,
     onto: Any = None,
     classes: Names = None,
-    per: Literal["node", "cluster"] = "node",
+    per: Literal["node", "cluster"] | None = None,
     n_clusters: int | None = None,
     min_rows: float = CarryOptions.min_rows,
     missing: Rules = None,
@@ -75,9 +76,13 @@ def carry(
     source.require_same_map(target)
     if not (names := source.reader.expand([*listed(columns), *listed(classes)])):
         raise ArmillaryError("Name a column to carry.")
-    cells = source.cells(per, n_clusters)
-    options = {"per": per, "n_clusters": n_clusters, **counting}
-    summary = summarize(source, columns, classes=classes, quantiles=(), **options)
+    options = {"per": per or "node", "classes": classes, "quantiles": (), **counting}
+    summary = summarize(source, columns, n_clusters=n_clusters, **options)
+    if per is None and n_clusters is None:
+        n_known = min(float(summary[f"{name}_effective_rows"].sum()) for name in names)
+        if n_clusters := source.count_for(n_known / (ROWS_PER_CELL * min_rows)):
+            summary = summarize(source, columns, n_clusters=n_clusters, **options)
+    cells = source.cells(per or "node", n_clusters)
 
     carriers = {name: Carrier.of(summary, name, min_rows) for name in names}
     by_node = {

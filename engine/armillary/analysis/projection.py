@@ -153,6 +153,11 @@ class Projection:
         return self.stored.sizes["node"]
 
     @property
+    def is_embedding(self) -> bool:
+        """Whether the map is a neighbour embedding, whose nodes may hold a single row each."""
+        return "usual_square" in self.stored
+
+    @property
     def can_cut(self) -> bool:
         return tree_of(self.dataset) is not None or self.n_nodes <= MAX_WARD_NODES
 
@@ -178,6 +183,15 @@ class Projection:
                 f"{self.name} has no clusters. Run `armillary cluster`, or say how many to cut."
             )
         return self.tree.cut(n_clusters)
+
+    def count_for(self, most_cells: float) -> int | None:
+        """The number of clusters to use as cells, if an embedding has more nodes than rows fill.
+
+        The size of a grid was chosen for its cells, but that of an embedding only for its picture.
+        """
+        if not (self.is_embedding and self.can_cut) or most_cells >= self.n_nodes:
+            return None
+        return int(np.clip(most_cells, 1, self.tree.most_clusters))
 
     def require_same_map(self, other: "Projection") -> None:
         """Stop unless both have the same nodes. Their clusters and coordinates may differ."""

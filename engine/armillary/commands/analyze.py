@@ -26,6 +26,7 @@ from armillary.options.base import RUNNING, changed, option
 from armillary.options.data import TableOptions
 
 LISTED_LINES = 20
+FEWER_CELLS = "For larger cells, give --clusters N, or fit a map with fewer --nodes."
 
 
 class Analysis(Writer):
@@ -102,7 +103,10 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
 
         if not self.onto:
             summary = armillary.summarize(self.placed, **self.keywords(SummarizeOptions))
-            return self.show(as_table(summary), most=5)
+            text, rows = self.show(as_table(summary), most=5), summary["rows"].values
+            if (rows == 1).sum() > (rows > 1).sum():
+                text += f"\n\nMost occupied cells hold a single row. {FEWER_CELLS}"
+            return text
         carried = armillary.carry(self.placed, **self.keywords(CarryOptions))
         self.save(carried)
         return f"Wrote {carried.sizes['row']:,} rows with what their cells carry to {self.output}"
@@ -135,7 +139,7 @@ class Compare(Analysis, shares=[CompareOptions]):
         if self.output:
             self.save(getattr(found, self.write))
         coverage = found.cells["coverage"].dropna()
-        return as_text(
+        text = as_text(
             {
                 "coverage": found.coverage,
                 "sampled": found.sampled,
@@ -146,6 +150,12 @@ class Compare(Analysis, shares=[CompareOptions]):
                 "bins": as_records(found.bins),
             }
         )
+        if found.sampled < 0.5:
+            text += (
+                f"\n\nMost of the target lies in cells with fewer than {found.min_rows:,} "
+                f"reference rows. {FEWER_CELLS}"
+            )
+        return text
 
 
 class Crosstab(Analysis, shares=[CellOptions]):
@@ -282,8 +292,8 @@ class Drift(Writer):
         "Fail if more than this share of the rows has moved between nodes.", least=0
     )
     max_score_shift: float | None = option(
-        "Fail if the mean log-density, or a SOM's mean distance, has moved by more than this many "
-        "standard deviations.",
+        "Fail if the mean log-density, or on a SOM or an embedding the mean distance, has moved by "
+        "more than this many standard deviations.",
         least=0,
     )
     accept: bool = option(

@@ -70,7 +70,7 @@ class Fit(Writer, shares=[TableOptions]):
         return f"{len(model.get_feature_names_out()):,} components"
 
 
-class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
+class FitMap(Fit, shares=[CountOptions]):
     reduce: int | None = option(
         "First reduce the features to this many principal components, which are saved with the "
         "map. The other options in this section need it.",
@@ -123,7 +123,7 @@ class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
         return armillary.Reduced(reduction, estimator(**own))
 
     def fitted(self, catalogue: "xr.Dataset", checkpoint: Path | None) -> Any:
-        if not self.start_from:
+        if "start_from" not in self.given():
             return super().fitted(catalogue, checkpoint)
         previous = armillary.load(self.start_from)
         return self.unfitted().fit(catalogue, checkpoint=checkpoint, start_from=previous)
@@ -134,7 +134,7 @@ class FitMap(Fit, shares=[CountOptions, models.RefitOptions]):
         return f"{len(model.hits_):,} nodes"
 
 
-class FitSOM(FitMap, shares=[models.SOMOptions]):
+class FitSOM(FitMap, shares=[models.SOMOptions, models.RefitOptions]):
     """Fit a self-organising map (SOM)."""
 
     command, estimator = "fit som", "SOM"
@@ -158,13 +158,13 @@ class FitSOM(FitMap, shares=[models.SOMOptions]):
         return super().fitted(catalogue, checkpoint)
 
 
-class FitGTM(FitMap, shares=[models.GTMOptions]):
+class FitGTM(FitMap, shares=[models.GTMOptions, models.RefitOptions]):
     """Fit a generative topographic map (GTM) on a plane."""
 
     command, estimator = "fit gtm", "GTM"
 
 
-class FitPPS(FitMap, shares=[models.PPSOptions]):
+class FitPPS(FitMap, shares=[models.PPSOptions, models.RefitOptions]):
     """Fit a probabilistic principal surface (PPS) on a sphere or plane."""
 
     command, estimator = "fit pps", "PPS"

@@ -9,7 +9,13 @@ from armillary.commands.view import Serves
 from armillary.errors import OptionError
 from armillary.options.analysis import PageOptions, ServerOptions
 from armillary.options.base import MODEL, RUNNING, changed, option, options_of
-from armillary.options.models import EmbeddingOptions, MapOptions, PPSOptions, SOMOptions
+from armillary.options.models import (
+    EmbeddingOptions,
+    MapOptions,
+    PPSOptions,
+    RefitOptions,
+    SOMOptions,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,7 +30,7 @@ SHOWING = ("color", "no_browser", *options_of(ServerOptions))
 BY_MODEL = "depends on the model"
 
 
-class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions]):
+class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, RefitOptions]):
     """Fit a map, project every row onto it, and open the explorer.
 
     It prints how good the map is. With --output it writes the projection, which holds the model

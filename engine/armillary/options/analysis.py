@@ -15,6 +15,8 @@ from armillary.options.data import (
 )
 from armillary.options.models import FitOptions, NECOptions
 
+FILLED_CELLS = "node, but an embedding's nodes are grouped until they hold enough known rows"
+
 
 @group("Clustering")
 class ClusterOptions(NECOptions):
@@ -137,8 +139,10 @@ class SummarizeOptions(ColumnStatsOptions):
 
 @group("Carrying values to other rows")
 class CarryOptions(ColumnStatsOptions):
+    per: str = changed(CellOptions, "per", default=None, automatic=FILLED_CELLS)
     onto: str | Any = option(
-        "A projection on the same map, whose rows get the values and labels of their cells.",
+        "A projection on the same map, whose rows get the values and labels of their cells. Unless "
+        "you choose the cells, an embedding's nodes are grouped until they hold enough known rows.",
         metavar="PROJECTION",
         role="input",
     )
@@ -149,6 +153,7 @@ class CarryOptions(ColumnStatsOptions):
 
 @group("Calibration")
 class CompareOptions(CellOptions):
+    per: str = changed(CellOptions, "per", default=None, automatic=FILLED_CELLS)
     value: str | None = option(
         "The reference's column to calibrate, such as its redshift. Rows without it are left out.",
         metavar="COLUMN",

@@ -31,6 +31,7 @@ from armillary.stats.sampling import keys_of
 
 NEIGHBOURS = 6
 MAX_STRATA = 2**17
+ROWS_PER_CELL = 3  # on average, for each of `min_rows`, where an embedding's nodes are grouped
 
 
 @takes(CompareOptions)
@@ -41,7 +42,7 @@ def compare(
     *,
     edges: Sequence[float] | None = None,
     bin_by: str | None = None,
-    per: Literal["node", "cluster"] = "node",
+    per: Literal["node", "cluster"] | None = None,
     n_clusters: int | None = None,
     min_rows: int = CompareOptions.min_rows,
     tolerance: float = CompareOptions.tolerance,
@@ -87,7 +88,7 @@ def compare(
     target, reference = Projection.of(target), Projection.of(reference)
     target.require_same_map(reference)
     target, reference = _with_codes(missing, target, reference)
-    cells = target.cells(per, n_clusters)
+    cells = target.cells(per or "node", n_clusters)
     limits = edges_of([-np.inf, np.inf] if edges is None else edges)
     if target.n_nodes * len(limits) > MAX_STRATA:
         raise ArmillaryError(f"Nodes × bins may not pass {MAX_STRATA:,}. Choose fewer bins.")
@@ -96,6 +97,8 @@ def compare(
     theirs = _read(reference, {"value": value, "by": bin_by}, reference_where, reference_weights)
     first = theirs.reduce(_by_node, target.n_nodes, description="Scanning")
     _check_some(reference, first.weight, f", and has a value of {value}" if value else "")
+    if per is None and n_clusters is None:
+        cells = target.cells("node", target.count_for(first.count.sum() / ROWS_PER_CELL / min_rows))
     guesses = np.zeros(target.n_nodes)
     if edges is not None and not bin_by:
         guesses = _guesses(target.model.scaled_nodes_, first.weight, first.total)
