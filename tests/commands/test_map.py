@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import armillary as arm
@@ -31,6 +32,20 @@ def test_it_writes_what_fit_and_project_write():
     quality = arm.load("once.zarr").quality_
     assert mapped.splitlines()[1:] == fitted.splitlines()[1:] == str(quality).splitlines()
     assert not list(Path().glob("*.partial"))
+
+
+def test_an_output_that_is_named_like_a_table_is_that_table():
+    for output in "placed.zarr", "mapped.csv":
+        type_in(f"map sdss.csv {FEATURES} -o {output}")
+    type_in("project placed.zarr sdss.csv -o projected.csv")
+    type_in("cluster placed.zarr --clusters 3 -o clustered.csv")
+    type_in("export placed.zarr -o exported.csv")
+    exported = pd.read_csv("exported.csv")
+    for name in "mapped", "projected", "clustered":
+        pd.testing.assert_frame_equal(pd.read_csv(f"{name}.csv")[exported.columns], exported)
+    assert pd.read_csv("clustered.csv")["cluster"].nunique() == 3
+    assert "armillary export" in refusal(f"map sdss.csv {FEATURES} -o cells.h5ad")
+    assert ".zarr" in refusal("project placed.zarr sdss.csv -o more.csv --new-rows")
 
 
 def test_without_an_output_it_serves_the_map_and_has_parsed_the_file_once(monkeypatch):

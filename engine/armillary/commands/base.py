@@ -249,6 +249,28 @@ class Writer(Command, shares=[OutputOptions]):
         """The keywords for a function that writes the output."""
         return {"overwrite": bool(self.overwrite), "provenance": self.record()}
 
+    @property
+    def writes_table(self) -> bool:
+        """Whether the output is named like a table file."""
+        from armillary.io.writers import WRITERS
+
+        return self.output.lower().endswith(tuple(WRITERS))
+
+    def write_rows(self, projection: "xr.Dataset", **changes: Any) -> None:
+        """Write a projection as the table file that the output names, or else as a store."""
+        from armillary.io.export import export
+        from armillary.io.projections import write_projection
+
+        write = export if self.writes_table else write_projection
+        write(projection, self.output, **self.writing | changes)
+
+    def check_rows_output(self) -> None:
+        if self.output.lower().endswith(".h5ad"):
+            raise OptionError(
+                "output",
+                "cannot be an .h5ad file. Write a .zarr store, and run `armillary export`.",
+            )
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Record the inputs as they are before the work, and keep other runs off the output."""

@@ -47,16 +47,15 @@ class Cluster(Writer, shares=[ClusterOptions]):
 
     def check(self) -> None:
         super().check()
+        self.check_rows_output()
         if self.clusters is not None and self.threshold is not None:
             raise OptionError("threshold", "cannot go with --clusters. Give one of them.")
 
     def act(self) -> str:
-        from armillary.io.projections import write_projection
-
         clustered = armillary.cluster(self.placed, **self.keywords(ClusterOptions))
         summary = self._summary(clustered)
         if self.output:
-            write_projection(clustered, self.output, **self.writing)
+            self.write_rows(clustered)
         return (as_json if self.json else as_text)(summary)
 
     def _summary(self, clustered: Any) -> dict[str, Any]:

@@ -33,8 +33,8 @@ BY_MODEL = "depends on the model"
 class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, RefitOptions]):
     """Fit a map, project every row onto it, and open the explorer.
 
-    It prints how good the map is. With --output it writes the projection, which holds the model
-    too, and does not open the explorer. It takes the options of `armillary fit` for its model.
+    It prints how good the map is. With --output it writes the projection, and does not open the
+    explorer. It takes the options of `armillary fit` for its model.
     """
 
     command = "map"
@@ -47,7 +47,8 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
     )
     color: str | None = changed(PageOptions, "color", heading="Server")
     output: str = option(
-        "Write the projection to this store, instead of opening the explorer.",
+        "Write the projection to this store or table file, instead of opening the explorer. Only "
+        "a .zarr store holds the model too.",
         "",
         metavar="PATH",
         role="output",
@@ -80,6 +81,7 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
             if key in SHOWING and self.output:
                 raise OptionError(key, "is for the explorer, which does not open with --output.")
         super().check()
+        self.check_rows_output()
         self._fit.changed(dry_run=True).check()
 
     def unfitted(self) -> Any:
@@ -87,7 +89,6 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
 
     def act(self) -> str:
         from armillary.estimators.checkpoint import checkpoints_for
-        from armillary.io.projections import write_projection
 
         if super().only_prints:
             return super().act()
@@ -97,7 +98,7 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
             model = self._fit.fitted(catalogue, checkpoint)
             projection = model.project(catalogue)
             if self.output:
-                write_projection(projection, self.output, **self.writing)
+                self.write_rows(projection)
         if self.output:
             n_rows = catalogue.sizes["row"]
             return self.outcome(model, f", and projected {n_rows:,} rows into {self.output}")

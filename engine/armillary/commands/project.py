@@ -39,9 +39,13 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
     def extends_output(self) -> bool:
         return self.new_rows
 
-    def act(self) -> str:
-        from armillary.io.projections import write_projection
+    def check(self) -> None:
+        super().check()
+        self.check_rows_output()
+        if self.new_rows and self.writes_table:
+            raise OptionError("new_rows", "adds to a store. Give an output that ends in .zarr.")
 
+    def act(self) -> str:
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
         if "row" not in catalogue.dims:
             raise ArmillaryError(f"{self.catalogue} has no rows. The model comes first.")
@@ -62,8 +66,7 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
             placed = model.project(catalogue, **options)
         if self.new_rows:
             placed.attrs["batches"] = _batches(earlier, catalogue)
-        writing: dict[str, Any] = self.writing | {"overwrite": self.overwrite or self.new_rows}
-        write_projection(placed, self.output, **writing)
+        self.write_rows(placed, overwrite=self.overwrite or self.new_rows)
         after = f", after the {n_kept:,} that it had" if n_kept else ""
         return f"Placed {n_rows - n_kept:,} rows in {self.output}{after}"
 
