@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import spearmanr
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
 
 import armillary as arm
 from armillary.analysis.drift import drift
@@ -191,6 +193,15 @@ def test_analyses_work_on_its_nodes():
     assert_allclose(arm.compare(placed, biased, "value").bins["mean"], labels.mean(), atol=0.1)
     table.loc[7, "a"] += 30
     assert arm.outliers(model.project(table)).scored["strangeness"].values.argmax() == 7
+
+
+def test_an_even_sheet_with_errors_does_not_break_into_islands():
+    rng = np.random.default_rng(3)
+    truth = 3 * rng.random((1000, 2)) @ rng.normal(size=(2, 6))
+    errors = 0.3 * rng.lognormal(0, 0.6, truth.shape)
+    rows = rng.normal(truth, errors)
+    places = arm.NeighborEmbedding().fit(rows, errors=errors).transform(rows, errors=errors)
+    assert connected_components(kneighbors_graph(places, 15))[0] == 1
 
 
 @cache

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from armillary.estimators.learner import Iteration, moved
 from armillary.kernels.dispatch import place, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
+from armillary.models.isomap.geodesics import Euclidean
 from armillary.parallel.block import Block, is_measured, weights_of
 from armillary.parallel.gpu import on_host
 from armillary.stats.additive import Additive
@@ -17,6 +19,7 @@ from armillary.stats.moments import Floats
 SEED_ROWS_PER_NODE = 20
 # The share of nodes that start at rows far from the other nodes, so that rare populations get some.
 FAR_SHARE = 0.25
+ROUGH_NEIGHBORS, PRIOR_WIDTH = 6, 2.0  # the width is in distances to those neighbours
 MIN_VARIANCE = 0.01  # of scaled values, so that no precise value alone decides a row's node
 
 
@@ -84,8 +87,30 @@ class Quantizer:
         rough = self.rough or Centroids(np.zeros((1, values.shape[1])), 1.0)
         expected = posterior(rows, rough.mixture, rough.nodes[:, :0], fill=True).expected
         noise = 0.0 if rows.errors is None else rows.errors.astype(np.float64) ** 2
+        if len(rough.nodes) > 1:
+            precision = np.where(is_measured(rows), 1 / (rough.variance + noise), 0)
+            residuals = np.where(is_measured(rows), values - expected, 0)
+            steps = _steps_between(rough.nodes, place(rows, rough.mixture)[0], residuals, precision)
+            expected = expected + np.where(is_measured(rows) | np.isnan(values), steps, 0)
         trust = rough.variance / (rough.variance + noise)
         return np.where(is_measured(rows), expected + trust * (values - expected), expected)
+
+
+def _steps_between(nodes: Floats, node: Any, residuals: Floats, precision: Floats) -> Floats:
+    """The part of each row's residual that lies towards the neighbours of its node.
+
+    It is a posterior mean, under a Gaussian prior that spans those neighbours. Without it,
+    uncertain rows would gather at the rough nodes, and each of those would become a false island.
+    """
+    neighbors = Euclidean(nodes).near(nodes, ROUGH_NEIGHBORS + 1)[1][:, 1:]
+    steps = np.zeros_like(residuals)
+    for home, others in enumerate(neighbors):
+        rows = node == home
+        axes = PRIOR_WIDTH * (nodes[others] - nodes[home]) / np.sqrt(len(others))
+        weighted = precision[rows, None] * axes
+        moments = weighted @ axes.T + np.eye(len(axes))
+        steps[rows] = np.linalg.solve(moments, weighted @ residuals[rows, :, None])[..., 0] @ axes
+    return steps
 
 
 @dataclass(frozen=True)
