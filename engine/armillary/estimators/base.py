@@ -499,7 +499,7 @@ class Estimator(
     def _columns(self, names: list[str], table: Input, blocks: Blocks[Block]) -> Mapping[str, Any]:
         # A copy, so that lazy results do not follow a later fit.
         work, model = type(self)._results_for, copy(self)
-        model.__dict__.pop("_quality", None)  # a map's sample need not travel to the workers
+        model.__dict__.pop("_sample", None)  # a map's sample need not travel to the workers
         model.gpu = self._takes_gpu(table)
         if model.gpu:
             require_gpu()

@@ -3,9 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
-from armillary.estimators.inputs import accept
+from armillary.estimators.inputs import Input, accept
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.estimators.new_data import read
@@ -36,6 +37,7 @@ from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
 HELD_OUT_SHARE, MIN_ROWS_TO_COMPARE = 0.2, 50
+REFIT_SAMPLES = 5  # the most rows for a second fit, in multiples of the quality's sample
 USUAL_NODES, ROWS_PER_NODE = 1024, 2
 LISTED = "shape", "rotation"  # the fields of a geometry that are stored as lists
 
@@ -47,6 +49,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     _scores: ClassVar[tuple[str, ...]]  # fitted attributes, without their last underscore
     _shortest_side: ClassVar[int]
+    _quality = cast(Quality | None, None)
+    _sample = cast(tuple[TrainingData, int] | None, None)  # the rows and seed for a second fit
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **arrays: Any) -> Any:
         """Fit the map and return the same rows' nodes. The arguments are those of `fit`."""
@@ -124,11 +128,23 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     @property
     def quality_(self) -> Quality | None:
-        """How well the map shows its rows. None for one that was saved by 0.2.0 or earlier."""
+        """How well the map shows its rows. None for one that was saved by 0.2.0 or earlier.
+
+        The first use fits a second map to at most 20,000 rows, to judge it on held-out ones.
+        `save` and `project` never wait for that: until then they record the neighbours that the
+        rows of the fit keep, and say so.
+        """
         check_is_fitted(self)
-        if isinstance(found := getattr(self, "_quality", None), Block):
-            found = self._measure(found)
-            self._quality: Quality | Block | None = found  # until now, the rows to measure it on
+        if self._sample and (found := self._quality_so_far()):
+            with suppress(ArmillaryError):  # too few rows are left, so the figure is not held out
+                self._quality = replace(found, **self._held_out(*self._sample))
+            self._sample = None
+        return self._quality_so_far()
+
+    def _quality_so_far(self) -> Quality | None:
+        if self._sample and not self._quality:
+            self._quality = self._measure(self._sample[0].sample)
+        found = self._quality
         if found and self._settings().get("projection") != self.settings_.get("projection"):
             return replace(found, neighbors_kept=None)  # rows now lie elsewhere
         return found
@@ -152,7 +168,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         pandas.DataFrame
             A line for each size. `median_score` is the median of `score_samples` over the held-out
             rows, which an outlier cannot swing as it does the mean. `neighbors_kept` and `folded`
-            are those of `quality_`, but for the held-out rows. `empty_nodes` is a count.
+            are as in `quality_`, both for the held-out rows. `empty_nodes` is a count.
         """
         if not len(n_nodes):
             raise ArmillaryError("Give at least one number of nodes to compare.")
@@ -162,23 +178,27 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
             trial.check_settings()
         table, seed = accept(X, sample_weight=sample_weight, **arrays), self._seed()
         data = trials[-1]._scan(table, seed)
-        if len(rows := data.sample) < MIN_ROWS_TO_COMPARE:
-            raise ArmillaryError(
-                f"Comparing sizes takes at least {MIN_ROWS_TO_COMPARE} rows, and {table.name} has "
-                f"{len(rows)} that can be used."
-            )
-        n_held = min(int(HELD_OUT_SHARE * len(rows)), quality.TESTED_ROWS)
-        rest = rows[n_held:]
-        totals: dict[str, Any] = {"n_usable": len(rest), "total_weight": weights_of(rest).sum()}
-        data = replace(data, sample=rest, blocks=MemoryBlocks.split(rest), **totals)
-        job = Job(table, data, seed, None, None)
-        return pd.DataFrame(trial._trial(job, rows, n_held) for trial in trials)
+        job, n_held = _hold_out(table, data, seed)
+        return pd.DataFrame(trial._trial(job, data.sample, n_held) for trial in trials)
+
+    def _held_out(self, data: TrainingData, seed: int) -> dict[str, Any]:
+        """Fit a map of this size and these settings to most of a sample, and judge the rest."""
+        job, n_held = _hold_out(accept(data.sample.values), data, seed)
+        twin = copy(self)
+        twin.__dict__.update(self.settings_ | self._chosen_settings(data.n_usable))
+        twin.parameters_ = twin._train(job).parameters
+        kept = twin._measure(data.sample, n_held).neighbors_kept
+        return {"neighbors_kept": kept, "n_held_out": n_held, "n_refitted": job.data.n_usable}
+
+    def _chosen_settings(self, n_rows: int) -> dict[str, Any]:
+        """Return the settings that followed from the rows of the fit, for a second fit to fewer."""
+        shape = self.geometry_.shape
+        return {"grid": shape, "n_nodes": None if shape else self.geometry_.n_nodes}
 
     def _trial(self, job: Job, rows: Block, n_held: int) -> dict[str, Any]:
         """Fit the job, and judge the map on the first `n_held` of `rows`, which the job lacks."""
         self._set_trained(job, self._train(job), self._settings())
-        pool = rows[: max(quality.sample_size(len(self.features_)), n_held)]
-        found, held = self._measure(pool, n_held), rows[:n_held]
+        found, held = self._measure(rows, n_held), rows[:n_held]
         errors = None if held.errors is None else held.errors * self.scaling_.scale
         unscaled = replace(held, values=self.scaling_.restore(held.values), errors=errors)
         has_density = "log_density" in self._result_names()
@@ -195,11 +215,18 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
         super()._set_trained(job, trained, settings)
-        rows = job.data.sample[: quality.sample_size(len(self.features_))]
-        self._quality = rows.converted(np.copy)
+        rows = job.data.sample[: REFIT_SAMPLES * quality.sample_size(len(self.features_))]
+        if job.previous is not None:  # that map may have seen any row, so none can be held out
+            self._quality, self._sample = self._measure(rows), None
+            return
+        # Without these parts, the model holds no reference to the table.
+        dropped: dict[str, Any] = dict.fromkeys(["blocks", "scanner", "parts", "schema"])
+        data = replace(job.data, sample=rows.converted(np.copy), **dropped)
+        self._quality, self._sample = None, (data, job.seed)
 
     def _measure(self, rows: Block, n_held: int | None = None) -> Quality:
-        """Measure the map on scaled rows. With `n_held`, only the first so many are tested."""
+        """Measure the map on scaled rows. With `n_held`, it is judged only on the first so many."""
+        rows = rows[: max(quality.sample_size(len(self.features_)), n_held or 0)]
         model, names, weights = copy(self), self.features_.names, weights_of(rows)
         model.__dict__.update(self.settings_)  # whatever was set since the fit
         block = replace(rows, values=rows.values.astype(np.float64), weights=None)
@@ -210,7 +237,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         with one_blas_thread():
             found = model._project_block(block, ["coordinates", "node"])
             on_map = quality.map_neighbors(found["coordinates"], self.geometry_.period)
-            kept = quality.neighbors_kept(rows, on_map[: n_held or quality.TESTED_ROWS])
+            kept = quality.neighbors_kept(rows, on_map[:n_held][: quality.TESTED_ROWS])
         if (folded := self._folded(block[: n_held or len(block)])) is not None:
             folded = round(float(np.average(folded, weights=weights[:n_held])), 4)
         predicted, by_feature = quality.explained(rows, on_map)
@@ -317,7 +344,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
                 name: None if math.isnan(score) else score for name, score in scores.items()
             },
         }
-        if found := self.quality_:
+        if found := self._quality_so_far():
             attrs["quality"] = asdict(found)
         return xr.Dataset(variables, attrs=attrs | self._surface_attrs())
 
@@ -327,6 +354,22 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         for name in self._scores:
             score = dataset.attrs["scores"][name]
             setattr(self, f"{name}_", math.nan if score is None else score)
+
+
+def _hold_out(table: Input, data: TrainingData, seed: int) -> tuple[Job, int]:
+    """Return a job for the sample without its first rows, and the number of those."""
+    if len(rows := data.sample) < MIN_ROWS_TO_COMPARE:
+        raise ArmillaryError(
+            f"Comparing sizes takes at least {MIN_ROWS_TO_COMPARE} rows, and {table.name} has "
+            f"{len(rows)} that can be used."
+        )
+    # Rows of the fit would flatter the map even as neighbours, so a whole sample is best held out.
+    most = max(quality.sample_size(len(data.features)), quality.TESTED_ROWS)
+    n_held = min(int(HELD_OUT_SHARE * len(rows)), most)
+    rest = rows[n_held:]
+    totals: dict[str, Any] = {"n_usable": len(rest), "total_weight": weights_of(rest).sum()}
+    data = replace(data, sample=rest, blocks=MemoryBlocks.split(rest), **totals)
+    return Job(table, data, seed, None, None), n_held
 
 
 def geometry_in(dataset: xr.Dataset) -> Geometry:

@@ -25,7 +25,7 @@ MAX_LISTED_FEATURES = 8
 
 @dataclass(frozen=True)
 class Quality:
-    """How well a map shows a sample of the rows that it was fitted to. `print` gives it in words.
+    """How well a map shows a sample of its table's rows. `print` gives it in words.
 
     Attributes
     ----------
@@ -33,6 +33,9 @@ class Quality:
         The size of the sample. A smaller sample keeps more of its neighbours.
     neighbors_kept : float or None
         The share of a row's `n_neighbors` nearest rows that are also its nearest on the map.
+    n_held_out, n_refitted : int
+        `neighbors_kept` is that of so many held-out rows, on a second map of the same size and
+        settings that was fitted to so many others. Both are 0 if it is that of rows of the fit.
     folded : float or None
         The share of rows whose two nearest nodes lie over four node spacings apart on the map.
     empty_nodes, n_nodes : int
@@ -56,13 +59,22 @@ class Quality:
     leading_feature: str
     leading_share: float
     brightness_share: float
+    n_held_out: int = 0
+    n_refitted: int = 0
 
     def facts(self) -> dict[str, str]:
         """Return each measure's label and its value in words."""
-        facts = {"Measured on": f"{self.n_rows:,} rows of the fit, not held out"}
+        source, row = f"{self.n_rows:,} rows of the fit, not held out", "row"
+        if self.n_held_out:
+            row = "held-out row"
+            source = (
+                f"{self.n_rows:,} rows; neighbours on {self.n_held_out:,} held out of a second fit "
+                f"to {self.n_refitted:,}"
+            )
+        facts = {"Measured on": source}
         if self.neighbors_kept is not None:
             facts["Neighbours kept"] = (
-                f"{self.neighbors_kept:.0%} of a row's {self.n_neighbors} nearest stay beside it"
+                f"{self.neighbors_kept:.0%} of a {row}'s {self.n_neighbors} nearest stay beside it"
             )
         if self.folded is not None:
             facts["Folded"] = f"{self.folded:.0%} of the rows fit two distant places on the map"

@@ -19,7 +19,7 @@ from armillary.estimators.training_data import TrainingData
 from armillary.kernels.charts import Charts, local_places
 from armillary.kernels.dispatch import place
 from armillary.models.embedding.layout import FreeGeometry
-from armillary.models.embedding.parameters import Embedding, embed
+from armillary.models.embedding.parameters import Embedding, default_perplexity, embed
 from armillary.models.embedding.quantizer import Centroids, NodeStats, Quantizer, node_stats
 from armillary.models.maps import Map
 from armillary.options.models import EmbeddingOptions
@@ -115,6 +115,10 @@ class NeighborEmbedding(Map):
 
     def _default_n_nodes(self, n_rows: int) -> int:
         return min(max(n_rows, 2), MAX_DEFAULT_NODES)
+
+    def _chosen_settings(self, n_rows: int) -> dict[str, Any]:
+        perplexity = self.settings_["perplexity"] or default_perplexity(n_rows / len(self.hits_))
+        return super()._chosen_settings(n_rows) | {"perplexity": perplexity}
 
     def _learner(self, data: TrainingData, previous: Any) -> Quantizer:
         rows = data.sample[:ROUGH_ROWS]

@@ -22,6 +22,7 @@ MIN_AFFINITY = 1e-3  # of a node's total; weaker links are dropped
 LANDMARKS, SCALING_STEPS, SMOOTHING_STEPS = 256, 20, 5
 MAX_RADIUS = 4.0  # of an anchor, in mean radii, so that outliers do not shrink the picture
 STEPS, EXAGGERATED_STEPS, EXAGGERATION, MOMENTUM = 250, 60, 4.0, 0.85
+GAP_SPACINGS, GAP_PER_SHARE = 1.5, 25.0  # 0.1% of the rows may lie 2.5% of the width away
 CELL_RADIUS = 1.5  # spacings
 TINY = 1e-12
 
@@ -111,6 +112,21 @@ def lay_out(graph: csr_array, masses: Floats, anchored_at: Floats, arrangement: 
             places -= (places @ weights)[:, None]
             bar.update()
     return places.T.astype(np.float64, order="C")
+
+
+def drawn_in(places: Floats, masses: Floats) -> Floats:
+    """Narrow the empty strips that only a few rows lie beyond, so that the rest fills the frame.
+
+    Each island moves as a whole, and the nodes keep their order along both axes.
+    """
+    width, moved = 4 * masses @ np.hypot(*places.T), places.copy()
+    for along in moved.T:
+        order = along.argsort()
+        gaps, before = np.diff(along[order]), masses[order].cumsum()[:-1]
+        beyond = np.minimum(before, 1 - before)
+        widest = width * np.maximum(GAP_PER_SHARE * beyond, GAP_SPACINGS / np.sqrt(len(masses)))
+        along[order[1:]] -= (gaps - widest).clip(0).cumsum()
+    return moved - masses @ moved
 
 
 def _anchor_force(places: Any, target: Any, masses: Any) -> Any:

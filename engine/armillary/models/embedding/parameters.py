@@ -9,7 +9,14 @@ from scipy.sparse import csr_array
 from armillary.kernels.charts import Charts
 from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
-from armillary.models.embedding.layout import TINY, FreeGeometry, affinities, anchors, lay_out
+from armillary.models.embedding.layout import (
+    TINY,
+    FreeGeometry,
+    affinities,
+    anchors,
+    drawn_in,
+    lay_out,
+)
 from armillary.models.embedding.quantizer import Centroids, NodeStats
 from armillary.models.geometry import Indices
 from armillary.models.isomap.geodesics import Euclidean
@@ -56,6 +63,11 @@ class Embedding:
         return np.minimum(distance / (self.tolerance * np.sqrt(expected)), 1e30)
 
 
+def default_perplexity(rows_per_node: float) -> float:
+    """With many rows at each node, the layout's clumps would show. A wider kernel evens them."""
+    return float(np.clip(16 * np.cbrt(rows_per_node), *PERPLEXITIES))
+
+
 def embed(
     centroids: Centroids,
     stats: NodeStats,
@@ -65,8 +77,7 @@ def embed(
 ) -> Embedding:
     """Link the nodes to their neighbours, lay them out, and prepare to place rows among them."""
     nodes, masses = centroids.nodes, np.maximum(stats.hits / stats.hits.sum(), TINY)
-    # With many rows at each node, the layout's own clumps would show. A wider kernel evens them.
-    perplexity = perplexity or float(np.clip(16 * np.cbrt(stats.n_rows.mean()), *PERPLEXITIES))
+    perplexity = perplexity or default_perplexity(stats.n_rows.mean())
     perplexity = min(perplexity, max((len(nodes) - 1) / 3, 1))
     count = max(round(NEIGHBORS_PER_PERPLEXITY * perplexity), CHART_NEIGHBORS)
     distances, neighbors = Euclidean(nodes).near(nodes, count + 1)
@@ -74,7 +85,7 @@ def embed(
 
     own = _own_squares(stats, squares[:, 0])
     graph = affinities(np.c_[own, squares], np.c_[: len(nodes), neighbors], perplexity, masses)
-    places = lay_out(graph, masses, anchors(nodes, masses, graph), arrangement)
+    places = drawn_in(lay_out(graph, masses, anchors(nodes, masses, graph), arrangement), masses)
     charts = _charts(nodes, places, squares[:, :CHART_NEIGHBORS], neighbors[:, :CHART_NEIGHBORS])
     geometry = FreeGeometry(places, float(np.median(charts.reach)))
 

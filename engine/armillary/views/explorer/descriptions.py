@@ -40,7 +40,8 @@ def introduction(atlas: Atlas) -> tuple[str, dict[str, str]]:
     if (quality := getattr(atlas.model, "quality_", None)) is None:
         return f"{text} Rows that are alike in those lie close together.", {}
     if quality.neighbors_kept is not None:
-        text += f" It keeps {quality.neighbors_kept:.0%} of a row's nearest neighbours beside it."
+        row = "new row" if quality.n_held_out else "row"
+        text += f" It keeps {quality.neighbors_kept:.0%} of a {row}'s nearest neighbours beside it."
     return " ".join([text, *quality.remarks(), "Help has more."]), quality.facts()
 
 
