@@ -48,11 +48,15 @@ class Fit(Writer, shares=[TableOptions]):
             return self.unfitted().describe(catalogue)
         with checkpoints_for(self.output) as checkpoint:
             model = self.fitted(catalogue, checkpoint)
+            outcome = self.outcome(model, f", and saved them in {self.output}")
             write_store(model.to_dataset(), self.output, kind="model", **self.writing)
-        return self.outcome(model, f", and saved them in {self.output}")
+        return outcome
 
     def outcome(self, model: Any, ending: str = "") -> str:
-        """The closing lines: what was fitted, and for a map how good it is."""
+        """The closing lines: what was fitted, and for a map how good it is.
+
+        This measures a map on held-out rows. Call it first, so that the saved model has the figure.
+        """
         steps = f" in {model.n_iter_:,} iterations" if model.n_iter_ > 1 else ""
         line = f"Fitted {self.parts(model)} to {len(model.features_):,} features{steps}{ending}"
         quality = str(getattr(model, "quality_", None) or "")

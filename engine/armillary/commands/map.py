@@ -96,13 +96,13 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
         self._check_color(catalogue)
         with checkpoints_for(self.output) if self.output else nullcontext() as checkpoint:
             model = self._fit.fitted(catalogue, checkpoint)
+            written = f", and projected {catalogue.sizes['row']:,} rows into {self.output}"
+            outcome = self.outcome(model, written if self.output else "")
             projection = model.project(catalogue)
             if self.output:
                 self.write_rows(projection)
-        if self.output:
-            n_rows = catalogue.sizes["row"]
-            return self.outcome(model, f", and projected {n_rows:,} rows into {self.output}")
-        print(self.outcome(model), flush=True)
+                return outcome
+        print(outcome, flush=True)
         return self.serve(_computed_once(projection), color=self.color)
 
     def _check_color(self, catalogue: "xr.Dataset") -> None:
