@@ -20,6 +20,7 @@ from armillary.features.expression import (
 )
 from armillary.features.options import EVERY, FeatureOptions, Rule, listed, number_in
 from armillary.features.schema import Match, Schema, fill, glob_matcher, is_glob, kind_of
+from armillary.store.columns import FILE
 
 PAIRING = ("errors", "ivar", "limit_flags", "limit")
 COLORS = re.compile(r"colou?rs\s*\((.*)\)", re.DOTALL)
@@ -209,6 +210,8 @@ def resolve(
     skipped = partners_of(rules, schema) | (
         {weights.name} if isinstance(weights, Column) else set()
     )
+    if FILE in schema.addresses and not schema.is_numeric(FILE):
+        skipped |= {FILE}  # so that `*` means the same for several files as for one
     remaining = [t for t in listed(base.features) if schema.matches(t) or _is_expression(t, schema)]
     if wanted := wanted or remaining:
         excluded = {m.column for text in listed(options.exclude) for m in schema.matches(text)}

@@ -27,11 +27,10 @@ from armillary.io.table import (
     to_numpy,
     wider,
 )
-from armillary.store.columns import source_name, visible
+from armillary.store.columns import FILE, source_name, visible
 from armillary.store.files import SourceFile, file_names
 from armillary.store.sparse import stacked
 
-FILE = "file"  # the column that names the file from which each row came
 MAX_DATASET_PIECES = 64
 NULL = "__HIVE_DEFAULT_PARTITION__"
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
