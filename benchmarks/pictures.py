@@ -1,141 +1,201 @@
-"""The maps' pictures beside UMAP's, and what an unfolded fit costs as a model of the data.
+"""How true each model's picture is, beside UMAP's and t-SNE's, and how fast the embedding is.
 
-python -m benchmarks.pictures [pictures umap costs]
-
-Recall is the share of a row's 15 nearest rows that are among its 15 nearest in the picture, within
-a sample of 5,000. `umap` needs umap-learn, and takes a few minutes.
+Arguments choose among the parts: quality, lattice, costs, speed. Any others choose tables.
 """
 
-import argparse
 import logging
+import sys
+import time
+import warnings
+from functools import partial
 
 import anndata
 import flowio
 import numpy as np
 import pandas as pd
-from benchmarks.datasets import public, split, with_gaps
+from benchmarks import datasets
+from benchmarks.clustering import spleen
 from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import scale
 
 import armillary as arm
-from armillary.models import quality
-from armillary.parallel.block import Block
 
-SAMPLE_ROWS = 5000
-
-
-def colours(bands, brightness):
-    return scale(np.c_[np.diff(bands), bands[:, brightness]])
+SAMPLE_ROWS, DISTANCE_ROWS, NEIGHBORS = 5000, 1000, 15
+MAX_TSNE_ROWS = 10_000
+MODELS = arm.NeighborEmbedding, arm.SOM, arm.GTM, arm.PPS
 
 
-def components(name):
+def sdss():
+    table = pd.read_csv(datasets.public("survey/sdss_dr14_star_galaxy_qso.csv"))
+    return scale(np.c_[-np.diff(table[list("ugriz")]), table["r"]]), table["class"]
+
+
+def quasars():
+    table = pd.read_csv(datasets.public("survey/sdss_dr5_quasars.tab.gz"), sep=r"\s+")
+    bands = [f"{band}_mag" for band in "ugriz"]
+    table = table[(table[bands] > 0).all(axis=1)]
+    return scale(np.c_[-np.diff(table[bands]), table["i_mag"]]), pd.qcut(table["z"], 8, False)
+
+
+def atlas():
+    table = pd.read_parquet(datasets.public("survey/vst_atlas_wise_classes.parquet"))
+    return scale(table.drop(columns="class")), table["class"]
+
+
+def pbmc3k():
+    table = pd.read_csv(datasets.public("expression/pbmc3k_pca50.csv"))
+    return table.filter(like="PC_").to_numpy()[:, :9], table["cluster"]
+
+
+def raw_counts(name):
+    cells = anndata.read_h5ad(datasets.public(f"expression/{name}.h5ad"))
     pca = arm.PCA(n_components=50, normalize=True, transforms="log1p", min_cells=3)
-    return np.asarray(pca.fit_transform(anndata.read_h5ad(public(f"expression/{name}.h5ad"))))
+    return pca.fit_transform(cells), cells.obs["label"]
 
 
-def events(path):
-    file = flowio.FlowData(str(path))
-    return np.reshape(file.events, (-1, file.channel_count)).astype(float), file
+def samusik():
+    table = pd.read_csv(datasets.public("cytometry/samusik_2000.csv"))
+    return table.drop(columns="label"), table["label"]
 
 
-def spleen():
-    values, file = events(public("cytometry/flowsom_68983.fcs"))
-    count, *spill = file.text["spill"].split(",")
-    mixed = [file.pnn_labels.index(name) for name in spill[: int(count)]]
-    values[:, mixed] @= np.linalg.inv(np.array(spill[len(mixed) :], float).reshape(len(mixed), -1))
-    markers = "CD8", "TCRyd", "TCRb", "NK1/1", "CD4", "CD19", "CD3"
-    return scale(np.arcsinh(values[:, [file.pns_labels.index(name) for name in markers]] / 150))
+def bodenmiller():
+    """The label says whether the sample was stimulated."""
+    rows, labels = [], []
+    for path in sorted(datasets.public("cytometry/bodenmiller").glob("*.fcs")):
+        file = flowio.FlowData(str(path))
+        rows.append(np.reshape(file.events, (-1, file.channel_count)).astype(float))
+        labels += ["BCRXL" in path.name] * len(rows[-1])
+    return np.arcsinh(np.vstack(rows) / 5), labels
 
 
-def simulated():
+def simulator():
+    """Only complete rows, since the peers take no others."""
     sky = arm.simulate(rows=30_000).compute()
     fluxes = [sky[f"flux_{band}"] / np.nanmedian(sky[f"fluxerr_{band}"]) for band in "UBVRIJK"]
-    rows = np.c_[
-        colours(np.arcsinh(np.stack(fluxes, 1, dtype=float)), 4),
-        scale(np.log(sky["kron_I"].values, dtype=float)),
-    ]
-    return rows[np.isfinite(rows).all(1)]
+    bands = np.arcsinh(np.stack(fluxes, 1))
+    rows = np.c_[np.diff(bands), bands[:, 4], np.log(sky["kron_I"])]
+    complete = np.isfinite(rows).all(1)
+    return scale(rows[complete]), sky["group"].values[complete]
 
 
-def tables():
-    """The defaults were chosen on the first five."""
-    yield "digits", load_digits().data
-    sdss = pd.read_csv(public("survey/sdss_dr14_star_galaxy_qso.csv"))
-    yield "SDSS", colours(sdss[list("ugriz")].to_numpy(), 2)
-    quasars = pd.read_csv(public("survey/sdss_dr5_quasars.tab.gz"), sep=r"\s+")
-    bands = quasars[[f"{band}_mag" for band in "ugriz"]].to_numpy()
-    yield "quasars", colours(bands[(bands > 0).all(1)], 3)
-    yield "PBMC3k, raw", components("pbmc3k_raw")
-    yield "spleen", spleen()
-    yield (
-        "PBMC3k",
-        pd.read_csv(public("expression/pbmc3k_pca50.csv")).filter(like="PC_").values[:, :9],
-    )
-    atlas = pd.read_parquet(public("survey/vst_atlas_wise_classes.parquet"))
-    yield "ATLAS", scale(atlas.drop(columns="class"))
-    yield "sorted PBMC", components("pbmc_facs_raw")
-    yield "marrow", pd.read_csv(public("cytometry/samusik_2000.csv")).drop(columns="label").values
-    paths = sorted(public("cytometry/bodenmiller").glob("*.fcs"))
-    yield "blood", np.arcsinh(np.vstack([events(path)[0] for path in paths]) / 5)
-    yield "simulator", simulated()
+TABLES = {  # the defaults were chosen on the first five
+    "digits": partial(load_digits, return_X_y=True),
+    "sdss": sdss,
+    "quasars": quasars,
+    "pbmc3k-raw": partial(raw_counts, "pbmc3k_raw"),
+    "spleen": spleen,
+    "pbmc3k": pbmc3k,
+    "atlas": atlas,
+    "sorted-pbmc": partial(raw_counts, "pbmc_facs_raw"),
+    "samusik": samusik,
+    "bodenmiller": bodenmiller,
+    "simulator": simulator,
+}
 
 
-def recall(rows, places):
-    return quality.neighbors_kept(Block(rows), quality.map_neighbors(places))
+def load(name):
+    """Rows in float32, and labels that count from 0, with −1 for none."""
+    rows, labels = TABLES[name]()
+    return np.asarray(rows, np.float32), pd.factorize(np.asarray(labels, object), sort=True)[0]
 
 
-def sampled(rows):
-    return np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS]
+def neighbors(points):
+    jitter = np.random.default_rng(1).normal(0, 1e-7 * points.std(), points.shape)  # breaks ties
+    return NearestNeighbors(n_neighbors=NEIGHBORS).fit(points + jitter).kneighbors()[1]
 
 
-def pictures(rows):
-    sample = rows[sampled(rows)]
-    for kind in arm.SOM, arm.GTM, arm.PPS:
-        model = kind(scale="none").fit(rows)
-        places, spacing = model.transform(sample), model.geometry_.spacing
-        on_node = np.mean(KDTree(model.latent_ / spacing).query(places / spacing)[0] < 0.1)
-        yield (
-            f"{kind.__name__}: recall {recall(sample, places):.3f}, "
-            f"folded {model.quality_.folded:.1%}, on a node {on_node:.1%}"
-        )
+def judged(rows, labels, places):
+    """Recall of neighbours, 5-NN accuracy and the rank correlation of distances, in a sample."""
+    sample = np.sort(np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS])
+    rows, labels, places = rows[sample], labels[sample], np.asarray(places)[sample]
+    recall = (neighbors(rows)[:, :, None] == neighbors(places)[:, None]).any(2).mean()
+    known, folds = labels >= 0, StratifiedKFold(5, shuffle=True, random_state=0)
+    accuracy = cross_val_score(KNeighborsClassifier(5), places[known], labels[known], cv=folds)
+    few = np.random.default_rng(2).permutation(len(rows))[:DISTANCE_ROWS]
+    arrangement = spearmanr(pdist(rows[few]), pdist(places[few]))[0]
+    return f"recall {recall:.3f}, accuracy {accuracy.mean():.3f}, arrangement {arrangement:.3f}"
 
 
-def umap(rows):
+def quality(names):
+    from openTSNE import TSNE
     from umap import UMAP
 
-    for is_older in True, False:
-        places = UMAP(compatibility_layout=is_older).fit_transform(rows)
-        found = recall(rows[sampled(rows)], places[sampled(rows)])
-        yield f"UMAP(compatibility_layout={is_older}): recall {found:.3f}"
+    for name in names or TABLES:
+        rows, labels = load(name)
+        models = {model.__name__: model(scale="none", missing="none") for model in MODELS}
+        models |= {"UMAP": UMAP(), "UMAP, newer": UMAP(compatibility_layout=False)}
+        print(f"\n{name}: {len(rows):,} × {rows.shape[1]}")
+        for title, model in models.items():
+            print(f"{title:>18}: {judged(rows, labels, model.fit_transform(rows))}", flush=True)
+        if len(rows) <= MAX_TSNE_ROWS:
+            print(f"{'openTSNE':>18}: {judged(rows, labels, TSNE(random_state=0).fit(rows))}")
 
 
-def costs(rows):
-    """On held-out rows. An outlier is made by shuffling each column."""
-    training, held = split(rows, min(len(rows) // 5, 2000))
-    gappy, odd = with_gaps(held, 0.2), np.random.default_rng(0).permuted(held, axis=0)
-    for method in "unfolded", "em":
-        model = arm.GTM(scale="none", training=method).fit(training[:10_000])
-        scores = model.score_samples(np.r_[held, odd])
-        errors = (model.impute(gappy) - held)[np.isnan(gappy)]
-        yield (
-            f"GTM, {method}: median log-density {np.median(scores[: len(held)]):.2f}, "
-            f"imputation error {np.abs(errors).mean():.3f}, "
-            f"outliers' AUC {roc_auc_score(np.repeat([1, 0], len(held)), scores):.3f}"
-        )
+def lattice(names):
+    """How much each grid folds, and how many rows lie within a tenth of a spacing of a node."""
+    for name in names or TABLES:
+        rows = load(name)[0]
+        for kind in arm.SOM, arm.GTM, arm.PPS:
+            model = kind(scale="none", missing="none").fit(rows)
+            places, spacing = model.transform(rows), model.geometry_.spacing
+            on_node = np.mean(KDTree(model.latent_ / spacing).query(places / spacing)[0] < 0.1)
+            folded = model.quality_.folded
+            print(f"{name:12} {kind.__name__}: folded {folded:.1%}, on a node {on_node:.1%}")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (pictures, umap, costs)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    chosen = parser.parse_args().parts
+def costs(names):
+    """What unfolding costs on held-out rows. An outlier is made by shuffling each column."""
+    for name in names or TABLES:
+        rows = load(name)[0]
+        training, held = datasets.split(rows, min(len(rows) // 5, 2000))
+        gappy, odd = datasets.with_gaps(held, 0.2), np.random.default_rng(0).permuted(held, axis=0)
+        for method in "unfolded", "em":
+            model = arm.GTM(scale="none", missing="none", training=method).fit(training[:10_000])
+            scores = model.score_samples(np.r_[held, odd])
+            errors = (model.impute(gappy) - held)[np.isnan(gappy)]
+            print(
+                f"{name:12} {method}: median log-density {np.median(scores[: len(held)]):.2f}, "
+                f"imputation error {np.abs(errors).mean():.3f}, "
+                f"outliers' AUC {roc_auc_score(np.repeat([1, 0], len(held)), scores):.3f}"
+            )
+
+
+def clocked(work, rows):
+    began, used = time.perf_counter(), time.process_time()
+    work(rows)
+    return f"{time.perf_counter() - began:.2f} s ({time.process_time() - used:.2f} s of CPU)"
+
+
+def speed(names):
+    """Fit and place a table, and then place new rows. A first small run compiles the kernels."""
+    from umap import UMAP
+
+    models = arm.NeighborEmbedding(scale="none", missing="none"), UMAP(compatibility_layout=False)
+    for model in models:
+        for n_rows in 2000, 5000:  # UMAP searches small tables in another way
+            model.fit(datasets.sheet(n_rows)).transform(datasets.sheet(500, seed=1))
+    for name in names or ["pbmc3k", "quasars", "sheet"]:
+        rows = datasets.sheet(1_000_000) if name == "sheet" else load(name)[0]
+        new = rows[:100_000] + np.random.default_rng(1).normal(0, 0.05, rows[:100_000].shape)
+        print(f"\n{name}: {len(rows):,} × {rows.shape[1]}")
+        for model in models:
+            fitting = clocked(model.fit_transform, rows)
+            placing = clocked(model.transform, new.astype(np.float32))
+            print(f"{type(model).__name__:>18}: {fitting}; {len(new):,} new rows in {placing}")
+
+
+def main():
     logging.disable(logging.WARNING)
-    for name, rows in tables():
-        for part in chosen:
-            for line in parts[part](rows):
-                print(f"{name:12} {line}", flush=True)
+    warnings.simplefilter("ignore")
+    parts = {part.__name__: part for part in (quality, lattice, costs, speed)}
+    for name in [word for word in sys.argv[1:] if word in parts] or parts:
+        parts[name]([word for word in sys.argv[1:] if word not in parts])
 
 
 if __name__ == "__main__":
