@@ -154,5 +154,6 @@ def test_a_dots_area_is_the_share_of_cells_that_express_the_gene(clustered):
     areas = dots["size"] ** 2 / shares[["g4", "g0"]].to_numpy().ravel()
     assert_allclose(areas, areas[0])
     assert {"B 1", "g4"} <= {*texts["text"]}
+    assert {"g20", "g21"} <= {*views.markers(clustered, "g2?").Labels.I["text"]}
     with pytest.raises(arm.ArmillaryError, match="no feature CD3"):
         views.markers(clustered, "CD3")

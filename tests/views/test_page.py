@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from urllib.parse import urlsplit
 
 import anndata
 import numpy as np
@@ -102,6 +103,22 @@ def test_work_survives_a_reload_and_a_dropped_tunnel(visit, clustered, tmp_path)
     written = arm.open(tmp_path / "explored.zarr")
     assert written["cluster"].values.max() == 14
     assert list(written["small"].values) == list(labels == 15)
+
+
+def test_work_resumes_in_the_same_tab_after_the_server_restarts(visit, clustered):
+    visitor = visit(clustered)
+    visitor.changing(lambda: visitor.type("where", "class == 'star'"))
+    visitor.changing(lambda: visitor.type("name", "stars"))
+    state, port = visitor.state, urlsplit(visitor.site.url).port
+    visitor.site.stop()
+    with arm.explore(clustered, port=port, browser=False, block=False) as visitor.site:
+        visitor.page.get_by_text("Armillary has been restarted").wait_for()
+        visitor.page.goto(visitor.site.url)
+        visitor.arrive()
+        assert visitor.state == state
+        expected = (visitor.site.url, "Failed to load resource")  # while the server was away
+        visitor.faults[:] = [fault for fault in visitor.faults if not fault.startswith(expected)]
+        visitor.page.close()
 
 
 def test_an_anndata_file_is_searched_sorted_and_read_on_a_laptop(visit, monkeypatch):

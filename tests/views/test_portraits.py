@@ -5,8 +5,11 @@ from numpy.testing import assert_allclose
 
 import armillary as arm
 from armillary import views
-from armillary.views.plots.base import scene_of
+from armillary.views.data.spaces import Window
+from armillary.views.plots.base import feature_labels, scene_of
+from armillary.views.plots.markers import DotPlot
 from armillary.views.plots.portraits import Portraits, menu
+from armillary.views.plots.prototypes import ComponentPlanes
 
 TISSUES = ["liver", "lung", "liver", "lung", "lung"]
 
@@ -55,6 +58,33 @@ def test_portraits_share_one_symmetric_scale_and_do_not_overlap(atlas, view, siz
 def test_a_vector_s_elements_go_by_their_columns_in_other_views(atlas):
     assert atlas.vectors.features.labels == ["x0", "x1", "x2", "x3", "x4"]
     assert atlas.feature_numbers("x3", 9).tolist() == [3]
+    assert {"x0", "x4"} <= {*views.parallel_coordinates(atlas).Labels.I["text"]}
+
+
+def test_hovering_reads_the_value_behind_a_colour(atlas):
+    scene, nodes = scene_of(atlas, {}), atlas.fitted.nodes_
+    for view in (Portraits(), ComponentPlanes(("x0",))):
+        window = view.home(scene, 600, 400)
+        cell = view.cells(scene, window)[0]
+        place = scene, window, cell.left + cell.width / 2, cell.bottom + cell.height / 2
+        expected = nodes[view.click(*place).node, 0]
+        assert view.readings(*place) == {"x0": pytest.approx(expected, abs=1e-5)}
+    view, markers = DotPlot(("x2",)), arm.markers(arm.cluster(atlas.projection.dataset))
+    expected = markers.set_index(["cluster", "feature"]).loc[(1, "x2"), ["mean", "share"]]
+    assert_allclose([*view.readings(scene, view.home(scene, 600, 400), 0, -1).values()], expected)
+
+
+def test_slanted_labels_end_within_the_plot_and_keep_what_tells_them_apart():
+    window = Window((-1, 9), (-70, 130), 400, 200)
+    labels = feature_labels([f"a_long_name_of_a_sample_{at}" for at in range(8)], 0, window)
+    assert [label.text[-1] for label in labels] == [*"01234567"]
+    assert all(6.6 * len(label.text) * np.sin(np.radians(45)) < 70 for label in labels)
+
+
+def test_the_page_offers_a_choice_of_the_reference(atlas):
+    (entry,) = menu(atlas)
+    assert entry.view(by=("tissue",), reference=("lung",), means=False).reference == "lung"
+    assert entry.view(by=("tissue",), reference=(), means=False).reference is None
 
 
 def test_the_menu_offers_the_annotations_and_mistakes_are_explained(atlas):

@@ -82,6 +82,7 @@ HELP = {
     "quantity": "The quantity to draw in each cell",
     "component": "The component to draw",
     "by": "The annotation of the samples to group them by",
+    "reference": "The group to subtract from the others. By default, that of the first sample",
     "means": "Draw each group's mean instead of its samples",
     "glyph": "How each node's prototype is drawn",
     "branch": "The map of the hierarchy to draw",
@@ -93,7 +94,7 @@ HELP = {
 # Changing one of these controls returns the others to their defaults.
 RESETS = {
     "layer": ("rows",),
-    "glyph": "How each node's prototype is drawn",
+    "by": ("reference",),
     "branch": ("tree", "pick_centres", "centres"),
     "pick_centres": ("centres",),
 }

@@ -33,7 +33,7 @@ def introduction(atlas: Atlas) -> tuple[str, dict[str, str]]:
     """Sentences on what the map is and what it was made from, and the measures of its quality."""
     if atlas.estimator is None:
         return f"{atlas.description} ({preview(atlas.axis_names)}), which was made elsewhere.", {}
-    names = atlas.estimator.features_.names
+    names = atlas.estimator.features_.labels
     text = (
         f"{atlas.description}, fitted to {_counted(len(names), 'feature')} ({preview(names, 4)})."
     )
@@ -42,7 +42,11 @@ def introduction(atlas: Atlas) -> tuple[str, dict[str, str]]:
     if quality.neighbors_kept is not None:
         row = "new row" if quality.n_held_out else "row"
         text += f" It keeps {quality.neighbors_kept:.0%} of a {row}'s nearest neighbours beside it."
-    return " ".join([text, *quality.remarks(), "Help has more."]), quality.facts()
+    facts = quality.facts()
+    for remark in quality.remarks():  # its advice would take lines from the plots
+        text += f" {remark.partition('. ')[0]}."
+        facts["Warning"] = remark
+    return f"{text} Help has more.", facts
 
 
 def readout(view: View, scene: Scene, picture: Picture, x: float, y: float) -> list[str]:
@@ -57,6 +61,8 @@ def readout(view: View, scene: Scene, picture: Picture, x: float, y: float) -> l
         lines = [f"{found}: {_counted(count, 'row')}"]
         if layer := getattr(view, "layer", None):
             lines.append(f"{layer}: {scene.atlas.layer(layer)[found.node]:.4g}")
+    readings = view.readings(scene, picture.window, x, y)
+    lines += [f"{name}: {value:.4g}" for name, value in readings.items()]
     places = zip(picture.axes or (), (x, y), strict=False)
     return lines + [f"{axis} at the pointer: {place:.4g}" for axis, place in places]
 

@@ -153,15 +153,24 @@ def plot_chart(chart: Chart, width: int, height: int) -> hv.Overlay:
 def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]:
     """Labels below x = 0, 1, 2…, which are slanted and then thinned out if they do not fit."""
     room, (_, up) = 1 / window.pixel[0], window.pixel
-    short = [name if len(name) <= 16 else name[:15] + "…" for name in names]
-    if 6.6 * max(map(len, short)) < room - 4:
-        return [Text(at, floor - 12 * up, name) for at, name in enumerate(short)]
+    letter = 7.4 if any(map(str.isupper, names)) else 6.6  # pixels
     every = int(np.ceil(13 / room))
     angle = 45 if room * every > 19 else 70
+    # The numbers of letters that fit between neighbours, and above the window's foot.
+    level = int((room - 4) / letter)
+    slanted = round(((floor - window.y[0]) / up - 6) / np.sin(np.radians(angle)) / letter)
+    if level >= min(slanted, max(map(len, names))):
+        return [Text(at, floor - 12 * up, _shortened(name, level)) for at, name in enumerate(names)]
     return [
-        Text(at, floor - 6 * up, name, "right", angle=angle)
-        for at, name in list(enumerate(short))[::every]
+        Text(at, floor - 6 * up, _shortened(name, slanted), "right", angle=angle)
+        for at, name in list(enumerate(names))[::every]
     ]
+
+
+def _shortened(name: str, letters: int) -> str:
+    """Leave out the middle of a long name, since similar names tend to differ at their ends."""
+    head = (letters := max(letters, 5)) // 2
+    return name if len(name) <= letters else f"{name[:head]}…{name[head + 1 - letters :]}"
 
 
 def features_note(scene: Scene, n_shown: int, named: Sequence[str] = ()) -> str:

@@ -238,11 +238,12 @@ class Parallel(Curves):
         if self.frame:
             return picture.adding(axes, *feature_labels([f"{at + 1}" for at in places], 0, window))
         vectors, shown = scene.atlas.vectors, self.shown(scene)
-        names = [_axis_name(vectors.features.items[feature]) for feature in shown]
+        labels = vectors.features.labels
+        names = [_axis_name(labels[at], vectors.features.items[at]) for at in shown]
         if self.only is not None or 1 / window.pixel[0] < 36:
             return picture.adding(axes, *feature_labels(names, 0, window))
         ends = self._in_units(scene, [0, 1])
-        is_plain = [name == vectors.names[at] for name, at in zip(names, shown, strict=True)]
+        is_plain = [name == labels[at] for name, at in zip(names, shown, strict=True)]
         spans = (ends[1] - ends[0]) * is_plain  # a logarithmic axis needs figures, not decimals
         numbers = [
             Text(at, height, number(end, spans[at]), color=palettes.MUTED)
@@ -358,9 +359,9 @@ def reach_of(values: NDArray[Any]) -> float:
     return 1.1 * float(np.quantile(abs(widest), 0.995)) or 1.0
 
 
-def _axis_name(feature: Feature) -> str:
+def _axis_name(label: str, feature: Feature) -> str:
     is_plain = feature.transform in ("", "none")
-    return feature.name if is_plain else f"{feature.name} ({feature.transform})"
+    return label if is_plain else f"{label} ({feature.transform})"
 
 
 def _span(corners: NDArray[Any], axis: int) -> Bounds:

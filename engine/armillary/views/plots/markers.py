@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple, Unpack
 
 import holoviews as hv
@@ -11,6 +12,7 @@ from armillary.analysis.clusters import tree_in
 from armillary.analysis.markers import marker_statistics
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import listed
+from armillary.features.schema import glob_matcher
 from armillary.stats.moments import Floats, ratio
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
@@ -43,7 +45,8 @@ def markers(
     ----------
     {placed}
     features : str or list of str, optional
-        The features to show. By default, the three best of each cluster in `armillary.markers`.
+        Names or globs of the features to show. By default, the three best of each cluster in
+        `armillary.markers`.
     n_clusters : int, optional
         Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
     {options}
@@ -69,6 +72,7 @@ class _Dots(NamedTuple):
     clusters: list[str]
     features: list[str]
     shares: Floats  # (cluster, feature)
+    means: Floats
     levels: Floats  # from 0 to 1 for each feature
 
 
@@ -87,7 +91,7 @@ class DotPlot(View):
         return padded(inner, width, height, margin, FOOTING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        (clusters, features, shares, levels), (across, up) = (
+        (clusters, features, shares, _, levels), (across, up) = (
             self._dots(scene, window.width),
             window.pixel,
         )
@@ -112,16 +116,24 @@ class DotPlot(View):
         is_on = 0 <= round(-y) < len(self._dots(scene, window.width).clusters)
         return selected_cluster(scene, round(-y)) if is_on else None
 
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+        dots, line, at = self._dots(scene, window.width), round(-y), round(x)
+        if not (0 <= line < len(dots.clusters) and 0 <= at < len(dots.features)):
+            return {}
+        mean = f"mean of {dots.features[at]}"
+        return {mean: dots.means[line, at], "share above 0": dots.shares[line, at]}
+
     def _dots(self, scene: Scene, width: int) -> _Dots:
         found, names = marker_statistics(scene.atlas.projection, scene.n_clusters)
-        if unknown := set(self.features).difference(names):
+        named = [[*filter(glob_matcher(pattern), names)] for pattern in self.features]
+        if unknown := [one for one, fits in zip(self.features, named, strict=True) if not fits]:
             raise ArmillaryError(
-                f"The model has no feature {preview(sorted(unknown))}. It has {preview(names)}."
+                f"The model has no feature {preview(unknown)}. It has {preview(names)}."
             )
         scores = found["score"][:MAX_PROTOTYPES]
         each = np.clip((width - 100) // (FEATURE_WIDTH * len(scores)), 1, PER_CLUSTER)
         best = np.argsort(-scores, axis=1, kind="stable")[:, :each].ravel()
-        shown = [*map(names.index, self.features)] or list(dict.fromkeys(best.tolist()))
+        shown = list(dict.fromkeys([*map(names.index, chain(*named))] or best.tolist()))
         means, shares = (found[key][: len(scores), shown] for key in ("mean", "share"))
         above = np.nan_to_num(means - np.fmin.reduce(means))
         given = tree_in(scene.atlas).cluster_names(scene.n_clusters)[: len(scores)]
@@ -129,5 +141,6 @@ class DotPlot(View):
             [f"{name[:MAX_LABEL]} {at}".strip() for at, name in enumerate(given)],
             [names[at] for at in shown],
             shares,
+            means,
             ratio(above, above.max(0), 0),
         )

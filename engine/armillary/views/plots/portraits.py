@@ -17,7 +17,7 @@ from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
 from armillary.views.plots.base import ViewOptions, documented, plot
 from armillary.views.plots.maps import MapView
-from armillary.views.plots.menu import MenuEntry, Select, Toggle
+from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
 from armillary.views.render import palettes
 from armillary.views.render.picture import Picture, Scale, Text
 from armillary.views.render.scene import Scene
@@ -84,7 +84,13 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     most = min(MAX_GROUPS, len(notes) - 1)
     groupings = {f"by {name}": (name,) for name in notes if 1 < notes[name].nunique() <= most}
     choices = Select(groupings | {"ungrouped": ()})
-    yield MenuEntry("Portraits", Portraits, by=choices, means=Toggle())
+
+    def view(by: tuple[str, ...], reference: tuple[str, ...], means: bool) -> Portraits:
+        return Portraits(by, ", ".join(reference) or None, means)
+
+    yield MenuEntry(
+        "Portraits", view, by=choices, reference=NameList("reference group"), means=Toggle()
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +125,10 @@ class Portrait(View):
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         return MapView().node_at(scene, window, x, y)
+
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+        found = MapView().node_at(scene, window, x, y)
+        return {self.title: self.values[found.node]} if found else {}
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,13 @@ class ComponentPlane(View):
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
         return MapView().node_at(scene, window, x, y)
 
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+        if (found := MapView().node_at(scene, window, x, y)) is None:
+            return {}
+        vectors = scene.atlas.vectors
+        values = vectors.in_units(scene.atlas.prototypes[found.node])
+        return {vectors.features.labels[self.feature]: values[self.feature]}
+
 
 @dataclass(frozen=True)
 class ComponentPlanes(Montage):

@@ -226,7 +226,9 @@ class Profile(View):
             Line.strokes(arrows[limits != 0], blue),
             Marks(points[limits == 0], blue, 5),
             *labels,
-            *feature_labels([scene.atlas.vectors.names[at] for at in shown], floor, window),
+            *feature_labels(
+                [scene.atlas.vectors.features.labels[at] for at in shown], floor, window
+            ),
         )
 
     def _heights(self, scene: Scene) -> Heights:

@@ -52,6 +52,10 @@ class View(ABC):
         """The row, node or other view under a click, if there is one."""
         return None
 
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+        """The values that a colour or a size stands for at a place, by name."""
+        return {}
+
     def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
         """The lasso or box that gave a step of the selection, if this view can show it."""
         return []
@@ -173,6 +177,12 @@ class Montage(View):
             inner = cell.window(scene)
             return cell.view.click(scene, inner, *cell.inward(inner, (x, y)))
         return None
+
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+        if cell := self.cell_at(scene, window, x, y):
+            inner = cell.window(scene)
+            return cell.view.readings(scene, inner, *cell.inward(inner, (x, y)))
+        return {}
 
     def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
         lines = []
