@@ -121,6 +121,17 @@ def test_work_resumes_in_the_same_tab_after_the_server_restarts(visit, clustered
         visitor.page.close()
 
 
+def test_markers_of_one_cluster_offer_the_slider_that_cuts_it(visit):
+    blob = np.random.default_rng(0).normal(size=(400, 3))
+    visitor = visit(arm.SOM(grid=(4, 4), max_iter=3).fit(blob).project(blob))
+    card = visitor.card(2)
+    card.locator(".picker select").select_option("Markers")
+    card.get_by_text("is one cluster").wait_for()
+    assert card.locator("input[name=cut]").bounding_box()["width"] > 80
+    visitor.redrawing(2, lambda: card.locator("input[name=cut]").press("ArrowRight"))
+    assert visitor.state.n_clusters == 2
+
+
 def test_an_anndata_file_is_searched_sorted_and_read_on_a_laptop(visit, monkeypatch):
     rng = np.random.default_rng(0)
     names = [f"cell-{number:03}" for number in range(300)]

@@ -158,8 +158,7 @@ class Canvas:
         if self._figure.has_browser:
             self._received.clear()
         self.session.update_page()
-        if frame.view:
-            self._on_draw()
+        self._on_draw()  # also after a refusal, which a control may be needed to mend
 
     def _confirm(self, receipt: dict[str, Any]) -> None:
         if int(receipt["value"]) == self._frame.number:

@@ -361,7 +361,10 @@ class Prototypes(Montage):
         means, bars = (table[name].to_numpy().reshape(count, -1) for name in ("mean", self.bars))
         names = []
         if not recorded_in(scene.atlas.table.dataset):
-            names, unit = list(whole.loc[0].index), whole["deviation"].replace(0, 1).to_numpy()
+            features = scene.atlas.vectors.features
+            labels = dict(zip(features.names, features.labels, strict=True))
+            names = [labels.get(name, name) for name in whole.loc[0].index]
+            unit = whole["deviation"].replace(0, 1).to_numpy()
             means, bars = (means - whole["mean"].to_numpy()) / unit, bars / unit
         names *= window.width * window.height > NAMED_AREA * min(count, MAX_PROTOTYPES)
         footing = min(20 + 4 * max(map(len, names), default=0), 80)

@@ -162,7 +162,7 @@ class Loadings(View):
             raise ArmillaryError(f"Choose a component from 1 to {count}, not {self.component!r}.")
         weights, names = (
             np.atleast_2d(model.components_[..., self.component - 1, :]),
-            model.features_.names,
+            model.features_.labels,
         )
         shown = np.arange(len(names))
         if len(shown) > MAX_FEATURES:
