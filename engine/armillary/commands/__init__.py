@@ -27,7 +27,7 @@ STEPS: tuple[type[Command], ...] = (
     fit.FitAutoencoder,
     fit.FitHierarchy,
     project.Project,
-    cluster.Cluster,
+    cluster.ClusterNodes,
     cluster.Markers,
     cluster.Proportions,
     cluster.Enrich,

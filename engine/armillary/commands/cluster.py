@@ -23,7 +23,7 @@ LISTED_PLATEAUS, LISTED_MARKERS, LISTED_DISCOVERIES = 5, 5, 20
 ONE_GROUP = "No groups are separate. To divide the rows anyway, pass --clusters or --resolution."
 
 
-class Cluster(Writer, shares=[ClusterOptions]):
+class ClusterNodes(Writer, shares=[ClusterOptions]):
     """Merge the nodes of a map into clusters.
 
     The output is the projection with a new column, `cluster`, and the tree of merges. If the input

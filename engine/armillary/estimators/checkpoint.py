@@ -23,7 +23,7 @@ MAX_SHARE_OF_TIME = 0.05
 
 
 @dataclass
-class State:
+class LoopState:
     parameters: Any
     average: Any = None  # the running statistics of an online fit
     history: list[Iteration] = field(default_factory=list)
@@ -39,22 +39,22 @@ class Checkpoint:
         self._file = folder / f"checkpoint-{digest.hexdigest()[:32]}.npz"
         self._due = 0.0
 
-    def restore(self, start: Any, statistics: Any) -> State:
+    def restore(self, start: Any, statistics: Any) -> LoopState:
         """Return the saved state, or a fresh one. `statistics` is an example of their type."""
         try:
             with np.load(self._file) as saved:
                 history = [Iteration(*line) for line in saved["history"].tolist()]
                 average = _unflatten(statistics, saved, "average") if saved["online"] else None
-                state = State(_unflatten(start, saved, "parameters"), average, history)
+                state = LoopState(_unflatten(start, saved, "parameters"), average, history)
         except FileNotFoundError:
-            return State(start)
+            return LoopState(start)
         except (BadZipFile, EOFError, KeyError, ValueError):
             log.warning("%s is damaged, so the fit starts from the beginning", self._file)
-            return State(start)
+            return LoopState(start)
         log.info("Resuming after step %d, from %s", len(history), self._file.parent)
         return state
 
-    def save(self, state: State) -> None:
+    def save(self, state: LoopState) -> None:
         """Save the state, unless the last save was so recent that this would slow the fit."""
         if (began := time.monotonic()) < self._due:
             return

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armillary import progress
-from armillary.estimators.checkpoint import Checkpoint, State
+from armillary.estimators.checkpoint import Checkpoint, LoopState
 from armillary.estimators.learner import SETTLING_SHARE, Iteration, Learner
 from armillary.estimators.training_data import TrainingData
 from armillary.parallel.block import Block, weights_of
@@ -87,7 +87,7 @@ class Loop:
         self._learner, self._data, self._plan, self._checkpoint = learner, data, plan, checkpoint
         self._sample_is_all = len(data.sample) == data.n_usable
 
-    def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[State, Any]:
+    def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[LoopState, Any]:
         """Fit, and then sum `score(parameters)` over all rows with the final parameters."""
         plan, data = self._plan, self._data
         with one_blas_thread():
@@ -107,10 +107,10 @@ class Loop:
             scores = whole.reduce(call, score(self._state.parameters), description="Scoring")
         return self._state, scores
 
-    def _first_state(self) -> State:
+    def _first_state(self) -> LoopState:
         start = self._learner.start(self._data.sample, np.random.default_rng(self._plan.seed))
         if self._checkpoint is None:
-            return State(start)
+            return LoopState(start)
         example = self._learner.statistics(start)(self._data.sample[:1])
         return self._checkpoint.restore(start, example)
 

@@ -53,7 +53,7 @@ MAX_MEMBERS, EXAMPLES = 30_000, 20  # of more rows than the first, each cluster 
 Planned = tuple[str, str, Callable[[], Any]]  # a figure's title, its caption, and what draws it
 
 
-class Figure(NamedTuple):
+class ReportFigure(NamedTuple):
     title: str
     caption: str
     view: Any = None  # None if the caption says why it could not be drawn
@@ -153,7 +153,9 @@ def report(
         planned = (part for part in (*results, *others) if not isinstance(part, Listing))
         _read_rows(atlas, [whole_map, *(draw for _, _, draw in planned)])
         # Without its map there is no report, so a fault in that figure is not caught.
-        parts: list[Any] = [Figure("The map", f"Every row, by {color or 'density'}.", whole_map())]
+        parts: list[Any] = [
+            ReportFigure("The map", f"Every row, by {color or 'density'}.", whole_map())
+        ]
         parts += [part if isinstance(part, Listing) else _attempt(*part) for part in results]
         if has_clusters:
             parts += [_attempt(*figure) for figure in _cluster_figures(atlas, reference)]
@@ -371,8 +373,8 @@ def _cell(value: Any) -> str:
     return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> Figure:
+def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> ReportFigure:
     try:
-        return Figure(title, caption, draw())
+        return ReportFigure(title, caption, draw())
     except ArmillaryError as error:
-        return Figure(title, f"Not drawn. {error}")
+        return ReportFigure(title, f"Not drawn. {error}")

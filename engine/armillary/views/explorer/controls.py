@@ -28,7 +28,7 @@ from armillary.views.plots import (
 )
 from armillary.views.plots.hierarchy import Branch, TreeView
 from armillary.views.plots.menu import (
-    Column,
+    ColumnChoice,
     Control,
     MapParts,
     MenuEntry,
@@ -100,7 +100,7 @@ RESETS = {
 }
 
 
-class Field(NamedTuple):
+class ControlField(NamedTuple):
     """One control, as the template draws it."""
 
     name: str
@@ -118,16 +118,16 @@ class Field(NamedTuple):
         return HELP.get(self.name, self.label.capitalize())
 
 
-class Form(NamedTuple):
+class ControlForm(NamedTuple):
     """The controls of a view, and the view that their values describe."""
 
-    fields: list[Field]
+    fields: list[ControlField]
     view: Callable[[], View | None]
     tour: tuple[TourKind, int] | None = None  # its kind and dimensions
     cuts_tree: bool = False
 
 
-def menu_of(atlas: Atlas) -> dict[str, Callable[[Settings], Form]]:
+def menu_of(atlas: Atlas) -> dict[str, Callable[[Settings], ControlForm]]:
     """For each name in the menu, a function that makes its form."""
     entries = (entry for topic in TOPICS for entry in topic.menu(atlas))
     first = {HIERARCHY: partial(_hierarchy, atlas)} if Branches.exist(atlas) else {}
@@ -163,7 +163,7 @@ def names_in(text: str | bool) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, str(text).split(";"))))
 
 
-def _form(atlas: Atlas, entry: MenuEntry, settings: Settings) -> Form:
+def _form(atlas: Atlas, entry: MenuEntry, settings: Settings) -> ControlForm:
     inputs = {name: _input(atlas, name, kind, settings) for name, kind in entry.controls.items()}
     fields = [field for some, _ in inputs.values() for field in some]
     tour = entry.tour
@@ -176,54 +176,56 @@ def _form(atlas: Atlas, entry: MenuEntry, settings: Settings) -> Form:
             raise ArmillaryError(f"Type a column or an expression in the box {empty[0]}.")
         return entry.view(**{name: value for name, (_, value) in inputs.items()})
 
-    return Form(fields, view, tour, entry.cuts_tree)
+    return ControlForm(fields, view, tour, entry.cuts_tree)
 
 
-def _input(atlas: Atlas, name: str, kind: Control, settings: Settings) -> tuple[list[Field], Any]:
+def _input(
+    atlas: Atlas, name: str, kind: Control, settings: Settings
+) -> tuple[list[ControlField], Any]:
     """The fields of a control, and the value that the view is given."""
     match kind:
         case Select(options):
             named = {str(one).replace("_", " "): one for one in options}
             values = options if isinstance(options, Mapping) else named
             label = str(settings[name]) if settings.get(name) in values else next(iter(values))
-            return [Field(name, "select", label, tuple(values))], values[label]
+            return [ControlField(name, "select", label, tuple(values))], values[label]
         case Toggle():
             is_on = bool(settings.get(name))
-            return [Field(name, "toggle", is_on)], is_on
-        case Column(axis):
+            return [ControlField(name, "toggle", is_on)], is_on
+        case ColumnChoice(axis):
             usual = atlas.measurements or atlas.columns
             text = str(settings.get(name, usual["xyz".index(axis) % len(usual)])).strip()
-            return [Field(name, "column", text)], text
+            return [ControlField(name, "column", text)], text
         case NameList(hint, default):
             text = str(settings.get(name, "; ".join(default)))
-            return [Field(name, "text", text, hint=hint)], names_in(text)
+            return [ControlField(name, "text", text, hint=hint)], names_in(text)
         case MapParts():
             layers = Select({"no layer": None} | {layer: layer for layer in atlas.layers})
             fields, layer = _input(atlas, "layer", layers, settings)
             usual_parts = {"rows": layer is None, "nodes": False, "mesh": False}
             parts = {part: bool(settings.get(part, on)) for part, on in usual_parts.items()}
-            fields += [Field(part, "toggle", is_on) for part, is_on in parts.items()]
+            fields += [ControlField(part, "toggle", is_on) for part, is_on in parts.items()]
             return fields, {"layer": layer, **parts}
 
 
-def _table(settings: Settings) -> Form:
-    columns = Field(
+def _table(settings: Settings) -> ControlForm:
+    columns = ControlField(
         "columns", "text", settings.get("columns", ""), hint="all columns, or a; b; mag_*"
     )
-    return Form([columns], lambda: None)
+    return ControlForm([columns], lambda: None)
 
 
-def _hierarchy(atlas: Atlas, settings: Settings) -> Form:
+def _hierarchy(atlas: Atlas, settings: Settings) -> ControlForm:
     branches = Branches.of(atlas)
     fields, name = _input(atlas, "branch", Select(branches.tree.names), settings)
     below, is_picking = bool(settings.get("tree", True)), bool(settings.get("pick_centres"))
     fields += [
-        Field("up", "button", ROOT if name == ROOT else parent_of(name)),
-        Field("tree", "toggle", below),
-        Field("pick_centres", "toggle", is_picking),
-        *[Field("split", "button", name)] * is_picking,
+        ControlField("up", "button", ROOT if name == ROOT else parent_of(name)),
+        ControlField("tree", "toggle", below),
+        ControlField("pick_centres", "toggle", is_picking),
+        *[ControlField("split", "button", name)] * is_picking,
     ]
     if is_picking:
-        return Form(fields, partial(Branch, branches, name, centres_in(settings)))
+        return ControlForm(fields, partial(Branch, branches, name, centres_in(settings)))
     kind = TreeView if below and name in branches.tree.families else Branch
-    return Form(fields, partial(kind, branches, name))
+    return ControlForm(fields, partial(kind, branches, name))

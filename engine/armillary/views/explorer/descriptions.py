@@ -16,7 +16,7 @@ from armillary.views.data.records import Records, inspect, records
 from armillary.views.data.selection import Cluster, Node, Selection
 from armillary.views.data.subsets import ROW_NUMBER
 from armillary.views.explorer.search import columns_like, rows_like
-from armillary.views.explorer.state import Search
+from armillary.views.explorer.state import SearchText
 from armillary.views.explorer.widgets import html
 from armillary.views.plots.base import features_note
 from armillary.views.plots.calibration import comparison_table
@@ -67,8 +67,8 @@ def readout(view: View, scene: Scene, picture: Picture, x: float, y: float) -> l
     return lines + [f"{axis} at the pointer: {place:.4g}" for axis, place in places]
 
 
-def heading(scene: Scene, subject: Node | Search) -> str:
-    if isinstance(subject, Search):
+def heading(scene: Scene, subject: Node | SearchText) -> str:
+    if isinstance(subject, SearchText):
         return html.subject(f"Search for {subject.text}" if subject.text else "Columns", "")
     return html.subject(str(subject).capitalize(), "")
 
@@ -211,7 +211,7 @@ def enrichment(
 # A search.
 
 
-def found_rows(scene: Scene, search: Search) -> str:
+def found_rows(scene: Scene, search: SearchText) -> str:
     if not search.text:
         return ""
     matches = dict(rows_like(scene.atlas, search.text, FOUND_ROWS + 1))
@@ -222,7 +222,7 @@ def found_rows(scene: Scene, search: Search) -> str:
     return html.section("Rows", found.names, found.cells, found.rows, note=note)
 
 
-def found_columns(scene: Scene, search: Search) -> str:
+def found_columns(scene: Scene, search: SearchText) -> str:
     atlas, schema = scene.atlas, scene.table.schema
     names = columns_like(atlas, search.text) if search.text else _plain_first(atlas)
     lines = []

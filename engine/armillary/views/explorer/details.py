@@ -13,7 +13,7 @@ from armillary.views.data.selection import Cluster, Node, Rows
 from armillary.views.explorer import descriptions as about
 from armillary.views.explorer.canvas import Canvas
 from armillary.views.explorer.session import Session
-from armillary.views.explorer.state import Search
+from armillary.views.explorer.state import SearchText
 from armillary.views.explorer.widgets import CARD_STYLE, Markup, html
 from armillary.views.plots.rows import Profile
 from armillary.views.render.view import Row
@@ -74,7 +74,7 @@ class Details:
         elif isinstance(focus, Cluster):
             enrichment = partial(about.enrichment, **self.session.enrichment)
             parts = [about.heading, enrichment, about.cluster_members, about.cluster_prototype]
-        elif isinstance(focus, Search):
+        elif isinstance(focus, SearchText):
             parts = [about.heading, about.found_rows, about.found_columns]
         elif focus is not None:
             parts = [about.heading, about.calibration, about.node_members, about.node_prototype]

@@ -18,7 +18,7 @@ from armillary.views.explorer.descriptions import introduction
 from armillary.views.explorer.details import Details
 from armillary.views.explorer.session import Session
 from armillary.views.explorer.sidebar import sidebar
-from armillary.views.explorer.state import Search
+from armillary.views.explorer.state import SearchText
 from armillary.views.explorer.widgets import Connection, Markup, html
 from armillary.views.render.scene import Scene
 
@@ -125,6 +125,6 @@ def _header(session: Session) -> Markup:
     actions = {
         "tool": lambda click: session.change(tool=click["value"]),
         "mode": lambda click: session.change(mode=click["value"]),
-        "search": lambda typed: session.change(focus=Search(typed["value"].strip()), ringed=()),
+        "search": lambda typed: session.change(focus=SearchText(typed["value"].strip()), ringed=()),
     }
     return Markup(session, render, actions)

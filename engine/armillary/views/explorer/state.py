@@ -32,7 +32,7 @@ class CardState:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchText:
     """Text to look for among the rows and columns. An empty one lists the columns."""
 
     text: str
@@ -44,7 +44,7 @@ class State(Saved):
     categorical: bool | None = None
     class_colors: tuple[tuple[str, str], ...] = ()
     ringed: tuple[int, ...] = ()
-    focus: Row | Cluster | Node | Search | None = None  # what the details are about
+    focus: Row | Cluster | Node | SearchText | None = None  # what the details are about
     cards: tuple[CardState, ...] = ()
     enlarged: int | None = None
     tool: Tool = "move"

@@ -21,7 +21,7 @@ class Toggle:
     """On or off. It is labelled with its keyword."""
 
 
-class Column(NamedTuple):
+class ColumnChoice(NamedTuple):
     """A column or expression. The three axes start with different columns."""
 
     axis: Literal["x", "y", "z"] = "x"
@@ -39,7 +39,7 @@ class MapParts:
     """A map's layer, and whether rows, nodes and mesh are shown, as keywords for `MapView`."""
 
 
-Control = Select | Toggle | Column | NameList | MapParts
+Control = Select | Toggle | ColumnChoice | NameList | MapParts
 
 
 class MenuEntry:

@@ -20,7 +20,7 @@ from armillary.views.plots.base import (
     plot,
 )
 from armillary.views.plots.maps import EMPTY_CELL, MapView
-from armillary.views.plots.menu import Column, MenuEntry, Select
+from armillary.views.plots.menu import ColumnChoice, MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Entry, Legend, Picture, Scale
 from armillary.views.render.scene import Scene
@@ -58,7 +58,9 @@ def node_statistic(
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     if atlas.model is not None:
         statistic = Select(get_args(Statistic))
-        yield MenuEntry("Node statistics", NodeStatistic, column=Column(), statistic=statistic)
+        yield MenuEntry(
+            "Node statistics", NodeStatistic, column=ColumnChoice(), statistic=statistic
+        )
 
 
 def plot_map(view: MapView, placed: Any, options: ViewOptions) -> hv.Overlay:

@@ -21,7 +21,7 @@ from armillary.views.plots.base import (
     documented,
     plot,
 )
-from armillary.views.plots.menu import Column, MenuEntry, NameList, Toggle
+from armillary.views.plots.menu import ColumnChoice, MenuEntry, NameList, Toggle
 from armillary.views.render import aggregate, annotations, color_mapping, palettes
 from armillary.views.render.picture import Entry, Line, Picture, Text, number, ticks_between
 from armillary.views.render.scene import Scene
@@ -176,9 +176,11 @@ def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overla
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     first_four = NameList("columns, split by ;", atlas.measurements[:4], width=260)
-    yield MenuEntry("Scatter", Scatter, x=Column("x"), y=Column("y"))
-    yield MenuEntry("3-D scatter", Scatter3D, x=Column("x"), y=Column("y"), z=Column("z"))
-    yield MenuEntry("Histogram", Histogram, x=Column(), log=Toggle())
+    yield MenuEntry("Scatter", Scatter, x=ColumnChoice("x"), y=ColumnChoice("y"))
+    yield MenuEntry(
+        "3-D scatter", Scatter3D, x=ColumnChoice("x"), y=ColumnChoice("y"), z=ColumnChoice("z")
+    )
+    yield MenuEntry("Histogram", Histogram, x=ColumnChoice(), log=Toggle())
     yield MenuEntry("Scatter matrix", Matrix, columns=first_four)
 
 
