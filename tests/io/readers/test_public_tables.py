@@ -60,7 +60,7 @@ FACTS = {
         {count("class", "QSO"): 850, mean("r"): 16.841},
     ),
     "survey/sdss_dr10_star_galaxy": (
-        (12800, 18),
+        (12800, 19),  # with the column `file`
         {count("class", "STAR"): 6800, everywhere(lambda x: x == -9999): 2},
     ),
     "survey/sdss_dr5_quasars.tab.gz": (
