@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import qp
 from numpy.testing import assert_allclose
 
 import armillary as arm
@@ -42,6 +43,17 @@ def test_reweighting_agrees_with_pandas(frame, som, placed, rows):
         assert_allclose(found.distribution.query(f"bin == {number}").density, density)
     assert found.coarseness.sampled.is_monotonic_decreasing
     assert found.coarseness.coverage.iloc[[0, -1]].tolist() == [1, found.coverage]
+
+
+def test_qp_reads_the_distribution_and_its_replicas(placed, tmp_path):
+    found = arm.compare(placed, placed, "z", edges=[0, 0.5, 1], bin_by="b", bins=6, n_bootstrap=8)
+    arm.export(found.replicas, tmp_path / "nz.qp.hdf5")
+    ensemble, table = qp.read(str(tmp_path / "nz.qp.hdf5")), found.distribution
+    assert ensemble.ancil["bin"].tolist() == [0, 1] * 9
+    densities = ensemble.pdf(((table.low + table.high) / 2).to_numpy()[:6])
+    is_replica = ensemble.ancil["replica"] > 0
+    assert_allclose(densities[~is_replica].ravel(), table.density)
+    assert_allclose(densities[is_replica].reshape(8, -1).std(0, ddof=1), table.error)
 
 
 def test_bootstrap_errors_match_the_scatter_between_samples(frame, placed):

@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import qp
+import tables_io
 import xarray as xr
 from astropy.io import fits, votable
 from astropy.table import Table
@@ -15,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import random_array
+from scipy.stats import norm
 
 import armillary as arm
 from armillary.io.projections import attach, write_projection
@@ -23,7 +26,7 @@ from armillary.store.stores import write_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:It is strongly recommended that column names")
 
-FORMATS = ["parquet", "fits", "vot", "csv", "tsv", "csv.gz"]
+FORMATS = ["parquet", "fits", "vot", "csv", "tsv", "csv.gz", "ecsv"]
 TYPED = FORMATS[:3]
 IDS = 2**60 + np.arange(5)
 MODEL = xr.Dataset(
@@ -69,7 +72,7 @@ def read_back(path):
     """The columns as lists with None for nulls, by a library other than the one that wrote them."""
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pydict()
-    if path.suffix in (".fits", ".vot"):
+    if path.suffix in (".fits", ".vot", ".ecsv"):
         options = {"use_names_over_ids": True} if path.suffix == ".vot" else {}
         return {name: column.tolist() for name, column in Table.read(path, **options).items()}
     separator = "\t" if ".tsv" in path.name else ","
@@ -114,6 +117,57 @@ def test_units_and_descriptions_survive(tmp_path):
     assert Table.read(tmp_path / "out.vot")["mag"].description == "Kron"
     for_topcat = pq.read_schema(tmp_path / "out.parquet").metadata[b"IVOA.VOTable-Parquet.content"]
     assert b'name="flux" datatype="double" arraysize="2" unit="uJy"' in for_topcat
+
+
+def test_ecsv_keeps_types_units_and_descriptions(tmp_path):
+    arm.export(placed(), tmp_path / "out.ecsv")
+    table = Table.read(tmp_path / "out.ecsv")
+    assert (table["mag"].unit, table["mag"].description) == ("mag", "Kron")
+    assert (table["flux[1]"].unit, table["[Fe/H]"].dtype, table["node"].dtype) == (
+        "uJy",
+        "f4",
+        "i4",
+    )
+    arm.export(placed(), tmp_path / "out.ecsv.gz")
+    assert arm.open(tmp_path / "out.ecsv.gz")["mag"].attrs == catalogue()["mag"].attrs
+
+
+def test_hdf5_is_read_by_tables_io_and_comes_back_whole(tmp_path, exported):
+    source = catalogue().assign(
+        obs=("row", np.array(["α Cen", "", "a", "b", "c"], object)),
+        var=(("row", "band"), np.arange(10, dtype="u8").reshape(5, 2), {"mask": "gaps"}),
+        gaps=(("row", "band"), np.eye(5, 2, dtype=bool)),
+    )
+    arm.export(source, path := tmp_path / "out.hdf5")
+    table = tables_io.read(str(path))
+    assert_array_equal(table["id"], IDS)
+    assert_array_equal(table["flux"], source["flux"])
+    assert table["match"][table["match__null"]].tolist() == [-(2**63)] * 2
+    assert table["obs"][0].decode() == "α Cen"
+    assert arm.open(path)["mag"].attrs == source["mag"].attrs
+    assert list(exported(path, "parquet").items()) == list(exported(source, "parquet").items())
+    assert arm.export(source, tmp_path / "none.hdf5", where="id < 0") == 0
+
+
+def test_qp_reads_each_row_s_distribution_and_id(tmp_path):
+    rng = np.random.default_rng(0)
+    parts = {"means": rng.normal(size=(5, 3)), "stds": rng.uniform(0.5, 1, (5, 3))}
+    parts["weights"] = rng.dirichlet([1, 1, 1], 5)
+    marked = {
+        name: (("row", "peak"), values, {"qp": {"pdf_name": "mixmod", "parameter": name}})
+        for name, values in parts.items()
+    }
+    write_store(catalogue().assign(marked), store := tmp_path / "rows.zarr", kind="catalogue")
+    arm.export(store, path := tmp_path / "out.qp.hdf5", where="is_star")
+    found, kept = qp.read(str(path)), [0, 3, 4]
+    densities = parts["weights"] * norm.pdf(0.3, parts["means"], parts["stds"])
+    assert_allclose(found.pdf(0.3).ravel(), densities.sum(1)[kept])
+    assert_array_equal(found.ancil["id"], IDS[kept])
+    assert found.ancil["name"].tolist() == ["007", "x\ty", "NGC 1"]
+    with pytest.raises(arm.ArmillaryError, match="lack their stds"):
+        arm.export(store, path, exclude="stds", overwrite=True)
+    with pytest.raises(arm.ArmillaryError, match="these rows have none"):
+        arm.export(catalogue(), path, overwrite=True)
 
 
 def test_files_meet_their_standards_and_name_their_source(tmp_path):
@@ -247,7 +301,7 @@ def test_the_file_does_not_depend_on_the_blocks(tmp_path_factory, sizes, suffix,
     assert read_back(path) == {"n": numbers.tolist(), "name": names.tolist()}
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "fits", "vot"])
+@pytest.mark.parametrize("suffix", ["parquet", "fits", "vot", "hdf5"])
 def test_memory_holds_a_few_blocks(tmp_path, suffix):
     table = xr.Dataset({"x": ("row", da.arange(2**22, chunks=2**15, dtype=float))})
     arm.export(table.head(row=1), tmp_path / f"imports.{suffix}")

@@ -123,9 +123,12 @@ class Compare(Analysis, shares=[CompareOptions]):
 
     target: str = argument("The projection of the catalogue to calibrate.")
     reference: str = argument("The projection of the sample with known values, such as spectra.")
-    write: Literal["gold", "reweighted", "cells", "bins", "distribution", "coarseness"] = option(
+    write: Literal[
+        "gold", "reweighted", "cells", "bins", "distribution", "replicas", "coarseness"
+    ] = option(
         "What the output holds: the target with its gold sample flagged, or the reweighted "
-        "reference, as a .zarr store or a table; or one of four tables of statistics.",
+        "reference, as a .zarr store or a table; or a table of statistics. The bootstrap "
+        "replicas of the distribution can go to a .qp.hdf5 file, which qp reads.",
         "gold",
         heading=RUNNING,
     )

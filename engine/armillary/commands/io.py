@@ -64,7 +64,8 @@ class Simulate(Writer, shares=[SimulateOptions]):
 class Export(Writer, shares=[ExportOptions]):
     """Write the results and the catalogue's columns as a table.
 
-    The output's suffix gives the format: .parquet, .fits, .vot, .csv, .tsv or .h5ad.
+    The output's suffix gives the format: .parquet, .fits, .vot, .hdf5, .ecsv, .csv, .tsv or .h5ad.
+    A name that ends in .qp.hdf5 gives the rows' distributions as a file that qp reads.
     """
 
     command = "export"

@@ -54,8 +54,9 @@ def export(
     source : str, path-like, xarray.Dataset, table or estimator
         A projection, a catalogue, a table or a fitted map.
     output : str, path-like or anndata.AnnData
-        A file whose suffix gives the format: .parquet, .fits, .vot, .csv, .tsv (those two also
-        with .gz) or .h5ad. Or an AnnData object, to which the results are added.
+        A file whose suffix gives the format: .parquet, .fits, .vot, .hdf5, .ecsv, .csv, .tsv
+        (those three also with .gz), .h5ad, or .qp.hdf5 for distributions that `qp.read` opens. Or
+        an AnnData object, to which the results are added.
 
     Returns
     -------
@@ -82,7 +83,7 @@ def export(
     if writer == "h5ad":
         chosen = _annotations(dataset, chosen, module.names_column(dataset))
     table = OutputTable(
-        choose_columns(dataset, chosen, listed(exclude), vectors=writer != "text"),
+        choose_columns(dataset, chosen, listed(exclude), vectors=writer not in ("text", "ecsv")),
         ColumnReader(dataset, missing).read(where=where) if where else None,
         json.dumps(
             {"armillary": __version__, "source": opened.attrs.get("id"), "step": provenance}
@@ -262,8 +263,9 @@ def _output_column(
         array if array is None or isinstance(array, da.Array) else _chunked(array, rows)
         for array in (data, nulls)
     ]
-    description = str(dataset.variables[name].attrs.get("description") or "")
-    column = OutputColumn(name, arrays[0], arrays[1], units, description)
+    attrs = dataset.variables[name].attrs
+    description = str(attrs.get("description") or "")
+    column = OutputColumn(name, arrays[0], arrays[1], units, description, qp=attrs.get("qp", {}))
     if data.ndim == 1:
         return column
     if len(picked) < data.shape[1]:
@@ -274,7 +276,7 @@ def _output_column(
         return replace(
             column, values=_take_columns(column.values, indices), null=null, parts=tuple(picked)
         )
-    if not vectors or (labels and len(labels) <= MAX_NAMED_ELEMENTS):
+    if not vectors or (labels and len(labels) <= MAX_NAMED_ELEMENTS and not column.qp):
         return replace(column, parts=tuple(schema.members[name]))
     listing = f" Elements: {', '.join(labels)}" if labels else ""
     return replace(column, description=(description + listing).strip())

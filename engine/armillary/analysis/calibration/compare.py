@@ -69,7 +69,7 @@ def compare(
     -------
     Comparison
         It has the gold fraction `coverage`, the tables `cells`, `bins`, `distribution` and
-        `coarseness`, and the projections `gold` and `reweighted`.
+        `coarseness`, the bootstrap's `replicas`, and the projections `gold` and `reweighted`.
 
     References
     ----------

@@ -158,15 +158,33 @@ class Comparison:
     @property
     def distribution(self) -> pd.DataFrame:
         """n(z): the density of the value among each bin's gold rows, with bootstrap errors."""
-        if not self.values:
-            raise ArmillaryError("A distribution needs the reference's column. Give --value.")
-        edges, n_bins = self.values.edges, self.strata.shape[1]
+        edges, n_bins = self._value_edges, self.strata.shape[1]
         density, error = ((table[:, 2:] / np.diff(edges)).ravel() for table in self._estimates)
         low, high = np.tile(edges[:-1], n_bins), np.tile(edges[1:], n_bins)
         bins = np.arange(n_bins).repeat(len(edges) - 1)
         return pd.DataFrame(
             {"bin": bins, "low": low, "high": high, "density": density, "error": error}
         )
+
+    @property
+    def replicas(self) -> xr.Dataset:
+        """n(z) with a row for each `bin` and bootstrap `replica`. Replica 0 is the estimate itself.
+
+        Exported to a name that ends in .qp.hdf5, it is an ensemble of histograms for qp.
+        """
+        edges = self._value_edges
+        density = self._draws[..., 2:] / np.diff(edges)
+        replica, bins = np.indices(density.shape[:2]).reshape(2, -1)
+        form = {"pdf_name": "hist", "parameter": "pdfs", "bins": edges.tolist()}
+        attrs = {"qp": form, "description": f"Density between the edges {form['bins']}"}
+        rows = ("row", "value_bin"), density.reshape(len(bins), -1), attrs
+        return xr.Dataset({"bin": ("row", bins), "replica": ("row", replica), "density": rows})
+
+    @property
+    def _value_edges(self) -> Floats:
+        if not self.values:
+            raise ArmillaryError("A distribution needs the reference's column. Give --value.")
+        return self.values.edges
 
     @cached_property
     def coarseness(self) -> pd.DataFrame:
@@ -276,7 +294,12 @@ class Comparison:
 
     @cached_property
     def _estimates(self) -> tuple[Floats, Floats]:
-        """(bin, 2 + bin of z): the mean, the share outside, and the shares; then their errors."""
+        """The estimates from the reference as it is, and their bootstrap errors."""
+        return self._draws[0], np.ma.masked_invalid(self._draws[1:]).std(0, ddof=1).filled(np.nan)
+
+    @cached_property
+    def _draws(self) -> Floats:
+        """(1 + replica, bin, 2 + bin of z): the mean, the share outside, and the shares."""
         assert self.values
         values, histograms = self.values.totals, self.values.histograms.tocoo()
         n_bins, width = self.strata.shape[1], len(self.values.edges)
@@ -297,8 +320,7 @@ class Comparison:
             sums = np.column_stack([self._by_bin(gains, values @ draw), shares])
             return ratio(sums, shares.sum(1, keepdims=True))
 
-        replicas = np.ma.masked_invalid([estimate(draw) for draw in self.values.draws])
-        return estimate(np.ones(BUCKETS)), replicas.std(0, ddof=1).filled(np.nan)
+        return np.array([estimate(draw) for draw in [np.ones(BUCKETS), *self.values.draws]])
 
 
 def known_weights(part: ColumnBlock) -> Floats:

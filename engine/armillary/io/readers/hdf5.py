@@ -29,13 +29,14 @@ from armillary.store.files import SourceFile, read_errors
 from armillary.store.sparse import PARTS, rows_of
 
 ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
+ORIGINAL_NAME = "column_name"  # the attribute that keeps a name which HDF5 does not allow
 NOTES = {"unit": "units", "units": "units", "description": "description"}
 
 
 def variant_of(source: SourceFile) -> str:
     """Return the format of an HDF5 file: AnnData's "h5ad", Cell Ranger's "10x", or "hdf5"."""
     with h5py.File(source.local) as file:
-        if {"obs", "var"} <= set(file):
+        if {"obs", "var"} <= set(file) - set(_columns(file)):
             return "h5ad"
         groups = [item for item in file.values() if isinstance(item, h5py.Group)]
         return "10x" if any({"barcodes", "indptr"} <= set(group) for group in groups) else "hdf5"
@@ -62,9 +63,16 @@ def read(source: SourceFile, options: ReadOptions) -> xr.Dataset | SourceTable:
         datasets = _columns(table) if isinstance(table, h5py.Group) else {_name(table): table}
         arrays = {name: rows_in(dataset, options.transpose) for name, dataset in datasets.items()}
         catalogue = table_catalogue(arrays, source, options)
+        names = {}
         for name in set(datasets) & set(catalogue.variables):
-            catalogue.variables[name].attrs |= _notes(datasets[name].attrs)
-        return catalogue
+            notes, attrs = _notes(datasets[name].attrs), datasets[name].attrs
+            mask = datasets.get(str(attrs.get("mask")))
+            if mask is not None and mask.dtype == bool and mask.shape == datasets[name].shape:
+                notes["mask"] = str(attrs["mask"])
+            catalogue.variables[name].attrs |= notes
+            if ORIGINAL_NAME in attrs:
+                names[name] = str(attrs[ORIGINAL_NAME])
+        return catalogue.rename(names)
 
 
 def rows_in(dataset: h5py.Dataset, transpose: bool = False, field: str | None = None) -> FileArray:

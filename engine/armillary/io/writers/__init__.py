@@ -4,10 +4,10 @@ A writer is a module with a function `write(table: OutputTable, path) -> int`, w
 number of rows. To add a format, write that module and add its suffixes to `WRITERS`.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -24,6 +24,9 @@ WRITERS = {
     **dict.fromkeys([".fits", ".fit"], "fits"),
     **dict.fromkeys([".vot", ".xml"], "votable"),
     **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], "text"),
+    **dict.fromkeys([".ecsv", ".ecsv.gz"], "ecsv"),
+    ".qp.hdf5": "qp",  # the first suffix that fits is taken
+    **dict.fromkeys([".hdf5", ".h5"], "hdf5"),
     ".h5ad": "h5ad",
 }
 
@@ -38,6 +41,7 @@ class OutputColumn:
     units: str = ""
     description: str = ""
     parts: tuple[str, ...] = ()  # if given, each element is written as a column of that name
+    qp: Mapping[str, Any] = field(default_factory=dict)  # its part in a distribution; see qp.py
 
     @property
     def names(self) -> tuple[str, ...]:

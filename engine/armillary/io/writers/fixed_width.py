@@ -37,7 +37,7 @@ class Slot:
             letters = pc.if_else(values, ord("T"), ord("F")).fill_null(0)
             packed = letters.to_numpy().astype(np.uint8)
         elif self.element.kind == "S":
-            packed = self._pack_text(_as_text(values).fill_null(""))
+            packed = self._pack_text(as_text(values).fill_null(""))
         elif self.null is not None:
             signed = pa.from_numpy_dtype(self.element)
             packed = values.cast(signed).fill_null(self.null).to_numpy()
@@ -67,7 +67,7 @@ class _Range:
             low, high = min(self.low, low), max(self.high, high)
             has_nulls = self.has_nulls or values.null_count > 0
             return _Range(low, high, max(len(str(low)), len(str(high))), has_nulls)
-        text = _as_text(values)
+        text = as_text(values)
         return replace(
             self,
             longest=max(self.longest, pc.max(pc.binary_length(text)).as_py() or 0),
@@ -93,18 +93,21 @@ def pack_rows(table: OutputTable, slots: list[Slot], *, null_flags: bool) -> Ite
     layout = [(str(i), _stored(slot.element), (slot.count,)) for i, slot in enumerate(slots)]
     flags = [("nulls", np.dtype(np.uint8), (-(-len(slots) // 8),))] if null_flags else []
     record = np.dtype(flags + layout)
-    # One long text pads every row, so a block's size says little about its records'.
-    step = max(1, MAX_PACKED_BYTES // record.itemsize)
+    for batch in bounded_batches(table, record.itemsize):
+        records = np.empty(batch.num_rows, record)
+        for index, (slot, column) in enumerate(zip(slots, batch.columns, strict=True)):
+            records[str(index)] = slot.pack(column)
+        if null_flags:
+            nulls = [column.is_null().to_numpy(zero_copy_only=False) for column in batch.columns]
+            records["nulls"] = np.packbits(np.stack(nulls, axis=1), axis=1)
+        yield records
+
+
+def bounded_batches(table: OutputTable, row_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Cut the batches to a size that can be packed, since one long text pads every row."""
+    step = max(1, MAX_PACKED_BYTES // row_bytes)
     for batch in table.batches("Exporting"):
-        for start in range(0, batch.num_rows, step):
-            columns = batch.slice(start, step).columns
-            records = np.empty(len(columns[0]), record)
-            for index, (slot, column) in enumerate(zip(slots, columns, strict=True)):
-                records[str(index)] = slot.pack(column)
-            if null_flags:
-                nulls = [column.is_null().to_numpy(zero_copy_only=False) for column in columns]
-                records["nulls"] = np.packbits(np.stack(nulls, axis=1), axis=1)
-            yield records
+        yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
 
 def plain_slot(field: pa.Field) -> Slot:
@@ -139,7 +142,7 @@ def _stored(element: np.dtype) -> np.dtype:
     return np.dtype(np.uint8) if element.kind == "b" else element.newbyteorder(">")
 
 
-def _as_text(values: pa.Array) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         return pc.strftime(values, "%Y-%m-%dT%H:%M:%S")
     return values.cast(pa.string())
