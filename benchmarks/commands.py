@@ -15,11 +15,15 @@ import threading
 import time
 from pathlib import Path
 
+from benchmarks import datasets
+
 from armillary.commands.application import COMMANDS
 
 ARMILLARY = [sys.executable, "-m", "armillary"]
 SMALL_ROWS = 1_000
 MAGNITUDES = "--features true_mag_*"
+SDSS = "survey/sdss_dr14_star_galaxy_qso.csv"
+SDSS_FEATURES = "--features", "colors(u, g, r, i, z)", "--features", "r"
 FITS = ("som", "gtm", "pps", "pca", "ppca", "mppca", "isomap", "autoencoder", "hierarchy")
 # The arguments of each command, in an order in which each finds its inputs.
 LINES = {
@@ -78,16 +82,28 @@ def compare_help(folder: Path) -> None:
     print(f"--help {ours:.3f} s, import numpy {numpy:.3f} s: {ours / numpy:.2f}×\n")
 
 
+def compare_first_run(folder: Path) -> None:
+    """The README's first command, with an empty cache of kernels and then with a full one."""
+    line = ["map", str(datasets.public(SDSS)), *SDSS_FEATURES, "-o", "first.zarr", "--overwrite"]
+    for model in "embedding", "som", "pps":
+        command = ["env", f"NUMBA_CACHE_DIR={folder / model}", *ARMILLARY, *line, "--model", model]
+        first, later = (measure(command, folder, 60)[0] for _ in range(2))
+        print(f"{model}: first run {first:.1f} s, later {later:.1f} s: {first / later:.1f}×")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", help="with those that make their inputs")
     parser.add_argument("--rows", type=int, default=10_000_000, help="0 for the small size alone")
     parser.add_argument("--catalogue", type=Path, help="a simulated store, for the large size")
     parser.add_argument("--patience", type=float, default=60, help="seconds for one command")
+    parser.add_argument("--first-run", action="store_true", help="time only the compilation")
     given = parser.parse_args()
     if untimed := {step.command for step in COMMANDS} - LINES.keys():
         sys.exit(f"Add a line for {', '.join(untimed)}.")
     with tempfile.TemporaryDirectory() as root:
+        if given.first_run:
+            return compare_first_run(Path(root))
         folders = {rows: Path(root, str(rows)) for rows in (SMALL_ROWS, given.rows) if rows}
         for folder in folders.values():
             folder.mkdir()

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
+import armillary as arm
+from armillary.kernels import charts, projection
+from armillary.kernels.ahead import use_late_kernels
 from armillary.kernels.dispatch import place
 from armillary.kernels.simd import LANES
 from armillary.parallel.block import Block
@@ -47,3 +50,13 @@ def test_a_map_from_a_processor_of_another_width_finds_the_nearest_nodes():
     assert width != LANES
     rows = np.random.default_rng(1).normal(size=(500, 4))
     assert_array_equal(place(Block(rows), mixture)[0], cdist(rows, mixture.nodes).argmin(1))
+
+
+def test_the_kernels_that_are_compiled_ahead_are_those_that_a_fit_then_needs():
+    use_late_kernels()
+    kernels = charts.place_groups, projection._find_posterior, projection._find_nearest
+    ahead = [list(kernel.signatures) for kernel in kernels]
+    rows = np.random.default_rng(2).normal(size=(200, 3))
+    assert arm.GTM(n_nodes=16, max_iter=2).fit(rows).quality_.n_rows == 200
+    assert [kernel.signatures for kernel in kernels] == ahead
+    assert all(len(signatures) == 1 for signatures in ahead)

@@ -17,6 +17,7 @@ from armillary.stats.quantiles import quantiles
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32
 TILE_ROWS, TILE_COLUMNS = 128, 4
+MIN_TILED_VALUES = 2**17  # fewer are transposed sooner than the kernel for tiles is compiled
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> An
     if values.shape[1] != len(center):
         raise ArmillaryError(f"Cannot scale {values.shape[1]} features with {len(center)} scales.")
     out = np.empty(values.shape, dtype)
-    if is_by_column(values) and len(center) >= TILE_COLUMNS:
+    if is_by_column(values) and len(center) >= TILE_COLUMNS and values.size >= MIN_TILED_VALUES:
         _scale_columns(frozen(values.T), frozen(center), frozen(factor), out)
     else:
         repeated = np.tile((center, factor), run_length(len(center)) // len(center))

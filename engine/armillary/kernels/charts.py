@@ -67,7 +67,7 @@ def _tuned(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floats:
     keys = (node + 1).astype(np.min_scalar_type(len(charts.places)))  # short keys sort by radix
     places = np.full((charts.places.shape[1], len(block)), np.nan)
     kinds = np.float64, np.int32, *[np.float32] * 6
-    _place_groups(
+    place_groups(
         PackedBlock.of(replace(block, weights=None)),
         Noise.of(replace(mixture, tangents=None, alpha=1.0)),
         RowGroup.allocate(block.values.shape[1]),
@@ -83,7 +83,7 @@ def _tuned(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floats:
 
 
 @lean
-def _place_groups(
+def place_groups(
     rows: PackedBlock,
     noise: Noise,
     group: RowGroup,

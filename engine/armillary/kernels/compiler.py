@@ -30,8 +30,14 @@ def compiled(function: Callable[..., Any], source_digest: int = 0, **options: An
     function.__qualname__ = f"{name}_{crc32(repr(processor).encode(), source_digest):08x}"
     with suppress(RuntimeError):  # no folder is writable: compile in each process instead
         kernel.enable_caching()
-    function.__qualname__ = name
+    kernel.cache_name, function.__qualname__ = function.__qualname__, name
     return kernel
+
+
+def awaits_caching(kernel: Any) -> bool:
+    """Whether a `compiled` kernel has a folder for its cache, but is not in it yet."""
+    folder = kernel.stats.cache_path
+    return folder is not None and not any(Path(folder).glob(f"*{kernel.cache_name}*.nbi"))
 
 
 def lean(function: Callable[..., Any]) -> Any:

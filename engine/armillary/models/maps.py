@@ -23,6 +23,7 @@ from armillary.estimators.mixins import DecoderMixin, ScoreMixin
 from armillary.estimators.new_data import read
 from armillary.estimators.training_data import TrainingData
 from armillary.features.adapt import as_values
+from armillary.kernels.ahead import compile_ahead
 from armillary.kernels.charts import local_places
 from armillary.kernels.dispatch import nearest, posterior
 from armillary.kernels.portable import closest_in_fans
@@ -212,6 +213,10 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
             "folded": found.folded,
             "empty_nodes": found.empty_nodes,
         }
+
+    def _scan(self, table: Input, seed: int) -> TrainingData:
+        compile_ahead()
+        return super()._scan(table, seed)
 
     def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
         super()._set_trained(job, trained, settings)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.kernels.compiler import compiled
+from armillary.kernels.compiler import compiled, lean
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -133,12 +133,15 @@ def bounds_of(values: NDArray[Any]) -> tuple[Floats, Floats]:
 def _measured(values: NDArray[Any], weights: Floats | None, *, sums: bool) -> Floats:
     n_rows, width = values.shape
     out = np.empty((7, width))
-    if weights is not None:
-        _accumulate(frozen(values).reshape(1, -1), width, width, frozen(weights), sums, out)
-    elif is_by_column(values):
-        _accumulate(frozen(values.T), 1, min(RUN_LENGTH, n_rows), _UNWEIGHTED, sums, out)
+    if weights is None and is_by_column(values):
+        lines, width, length = frozen(values.T), 1, min(RUN_LENGTH, n_rows)
     else:
-        _accumulate(frozen(values).reshape(1, -1), width, run_length(width), _UNWEIGHTED, sums, out)
+        lines = frozen(values).reshape(1, -1)
+        length = run_length(width) if weights is None else width
+    # NumPy's allocating functions would double the time that the kernel takes to compile.
+    totals, bounds = np.empty((6, length)), np.empty((2, length), lines.dtype)
+    weights = _UNWEIGHTED if weights is None else frozen(weights)
+    _accumulate(lines, width, weights, sums, totals, bounds, out)
     return out
 
 
@@ -161,13 +164,19 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 _UNWEIGHTED = frozen(np.empty(0))
 
 
-@compiled
-def _accumulate(lines: Any, width: int, length: int, weights: Any, sums: bool, out: Any) -> None:
-    """Each line holds `width` columns, interleaved, and is read `length` values at a time."""
+@lean
+def _accumulate(
+    lines: Any, width: int, weights: Any, sums: bool, totals: Any, bounds: Any, out: Any
+) -> None:
+    """Each line holds `width` columns, interleaved, and is read in runs as long as the buffers."""
+    origin, count, total, squared_weight = totals[0], totals[1], totals[2], totals[3]
+    first, second, low, high, length = totals[4], totals[5], bounds[0], bounds[1], len(origin)
     for number in range(len(lines)):
         line = lines[number]
+        for lane in range(length):
+            origin[lane] = count[lane] = total[lane] = squared_weight[lane] = 0
+            first[lane], second[lane], low[lane], high[lane] = 0, 0, np.inf, -np.inf
         # Sums about a value of the column itself do not cancel, however far it is from zero.
-        origin = np.zeros(length)
         for column in range(width):
             for place in range(column, len(line), width):
                 if line[place] == line[place]:
@@ -175,9 +184,6 @@ def _accumulate(lines: Any, width: int, length: int, weights: Any, sums: bool, o
                         origin[lane] = line[place]
                     break
 
-        count, total, squared_weight = np.zeros(length), np.zeros(length), np.zeros(length)
-        first, second = np.zeros(length), np.zeros(length)
-        low, high = np.full(length, np.inf, line.dtype), np.full(length, -np.inf, line.dtype)
         for step in range((len(line) + length - 1) // length):
             run = line[step * length : (step + 1) * length]
             weight = weights[step] if len(weights) else 1.0
