@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.errors import ArmillaryError
-from armillary.features import dates
+from armillary.errors import ArmillaryError, preview
+from armillary.features import angles, dates
 from armillary.features.expression import (
     REDUCTIONS,
+    SKY_FUNCTIONS,
     Call,
     Column,
     Node,
@@ -78,6 +79,7 @@ OPERATIONS = {
     "tan": Operation(np.tan, (lambda a: 1 / np.cos(a) ** 2,), _never),
     "atan": Operation(np.arctan, (lambda a: 1 / (1 + a * a),)),
     "radians": Operation(np.radians, (lambda a: np.pi / 180,)),
+    "degrees": Operation(np.degrees, (lambda a: 180 / np.pi,)),
 }
 
 
@@ -97,6 +99,11 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
     if name in dates.ORDERS:
         text = calculate(first, lookup)
         return text._replace(values=dates.readings([text.values], [name])[0][0])
+    if name in ("hms", "dms"):
+        cells = calculate(first, lookup).values
+        return Measured(angles.from_sexagesimal(cells, name, preview(names_of(node)) or name))
+    if name in SKY_FUNCTIONS:
+        return _on_sky(node, lookup)
     if name == "where":
         return _chosen(_truth(first, lookup), *(calculate(part, lookup) for part in others))
     if name in ("sum", "mean") and (matrix := sparse_values(first, lookup)) is not None:
@@ -109,7 +116,7 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
 def plain_values(node: Node, lookup: Lookup) -> Any:
     """Evaluate a tree, with NaN for missing values, limits and infinite results."""
     values, _, limits, unknown = calculate(node, lookup)
-    if values.dtype.kind not in "fiub":
+    if isinstance(node, int | float) or values.dtype.kind not in "fiub":
         return values
     infinite = np.isinf(values) if values.dtype.kind == "f" else None
     blank = either(unknown, infinite, None if limits is None else limits != 0)
@@ -145,6 +152,18 @@ def operate(operator: str, *operands: Measured) -> Measured:
         unknown.append(limited & np.logical_not(monotonic(*given, *values)))
     limits = np.sign(reduce(np.add, sides)) if sides else None
     return Measured(function(*values), noise, limits, either(*unknown))
+
+
+def _on_sky(node: Call, lookup: Lookup) -> Measured:
+    """A separation or a pixel, which is missing unless its positions are measured."""
+    given = [np.asarray(plain_values(part, lookup), np.float64) for part in node.operands]
+    for start in range(0, len(given) - 1, 2):
+        names = names_of(Call("list", node.operands[start : start + 2]))
+        angles.check_position(*given[start : start + 2], ", ".join(names) or f"in {node.operator}")
+    if node.operator == "separation":
+        return Measured(angles.separation(*given))
+    pixels = angles.healpix(given[0], given[1], int(given[2]))
+    return Measured(pixels, unknown=pixels < 0)
 
 
 def _chosen(truth: Any, first: Measured, second: Measured) -> Measured:

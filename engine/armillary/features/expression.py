@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any, NoReturn, TypeAlias
 
 from armillary.errors import ArmillaryError, preview
+from armillary.features.angles import MAX_ORDER
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 150
@@ -15,12 +16,16 @@ MAX_OPERANDS = 200_000
 
 # These turn a vector into one value for each row. Given several values, min and max choose one.
 REDUCTIONS = ("sum", "mean", "median", "std", "min", "max")
+# These may leave out their first two values, which are then the table's own position.
+SKY_FUNCTIONS = {"separation": 4, "healpix": 3}
 FUNCTIONS = {
     **dict.fromkeys(["abs", "sqrt", "exp", "log", "log2", "log10", "log1p", "asinh"], 1),
-    **dict.fromkeys(["sin", "cos", "tan", "atan", "radians", "isnull", "dmy", "mdy"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "atan", "radians", "degrees"], 1),
+    **dict.fromkeys(["isnull", "dmy", "mdy", "hms", "dms"], 1),
     **dict.fromkeys(REDUCTIONS, 1),
     "bitand": 2,
     "where": 3,
+    **SKY_FUNCTIONS,
 }
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 CONDITIONS = (*COMPARISONS, "and", "or", "not", "isnull")
@@ -168,12 +173,13 @@ def element_texts(text: str, tree: Node) -> list[str]:
     edges = [0, *(edge for span, _ in vectors for edge in span), len(text)]
     around = [text[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
     return [
-        "".join(chain(*zip(around, [*map(_quoted, names), ""], strict=True)))
+        "".join(chain(*zip(around, [*map(quoted, names), ""], strict=True)))
         for names in zip(*(names for _, names in vectors), strict=True)
     ]
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
+    """A column's name as an expression."""
     is_plain = re.fullmatch(r"[^\W\d][\w.]*(\[\d+\])?", name)
     return name if is_plain and name.lower() not in (*_BINDING, *_TRUTHS) else f"`{name}`"
 
@@ -320,8 +326,13 @@ class _Parser:
             operands = self._list("()", depth)
             if name in _PAIRWISE and len(operands) > 1:
                 return reduce(lambda left, right: Call(_PAIRWISE[name], (left, right)), operands)
-            if len(operands) != FUNCTIONS[name]:
+            if len(operands) not in (FUNCTIONS[name], SKY_FUNCTIONS.get(name, 0) - 2):
                 raise ArmillaryError(f"In {self.text!r}, {word} takes {FUNCTIONS[name]} value(s).")
+            if name == "healpix" and operands[-1] not in range(MAX_ORDER + 1):
+                raise ArmillaryError(
+                    f"In {self.text!r}, the last value of {word} must be an order from 0 to "
+                    f"{MAX_ORDER}. Order 6 has an Nside of 64."
+                )
             return Call(name, operands)
         if self._take("["):
             element = self._element(depth + 1)

@@ -24,6 +24,7 @@ from armillary.features.expression import (
     parse,
     substitute,
 )
+from armillary.features.sky import with_positions
 from armillary.parallel.gpu import type_of
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Variable(NamedTuple):
     unit: str = ""
     labels: Sequence[str] | None = None  # of a matrix's columns; without them, NAME[0], NAME[1]...
     cofactor: float | None = None  # of a cytometer's channel, whose usual scale is asinh(x / this)
+    ucd: str = ""  # what it holds, in the Virtual Observatory's Unified Content Descriptors
 
 
 class Address(NamedTuple):
@@ -82,6 +84,7 @@ class Schema:
                     str(array.attrs.get("units") or ""),
                     labels_of(dataset.indexes.get(array.dims[1])) if array.ndim == 2 else None,
                     array.attrs.get("cofactor"),
+                    str(array.attrs.get("ucd") or ""),
                 )
         return cls(source_name(dataset), variables)
 
@@ -92,7 +95,7 @@ class Schema:
         for variable in self.variables.values():
             taken.update(variable.labels or ())
         members = {}
-        for name, (data, _, _, labels, _) in self.variables.items():
+        for name, (data, _, _, labels, *_) in self.variables.items():
             if data.ndim == 1:
                 members[name] = [name]
             else:
@@ -190,6 +193,7 @@ class Schema:
             tree = substitute(parse(text), locate)
         except ArmillaryError:  # a star multiplies wherever that makes sense
             tree = substitute(parse(text, self.matches), locate)
+        tree = with_positions(tree, self)
         self.check_types(tree, text)
         self._check_lengths(tree, text)
         return tree
@@ -290,6 +294,8 @@ class Schema:
             fits = kinds in (["number"], ["condition"])
         elif node.operator in dates.ORDERS:
             fits = kinds in (["text"], ["date"])
+        elif node.operator in ("hms", "dms"):
+            fits = kinds == ["text"]
         else:
             fits = set(kinds) == {"number"}
         if not fits:

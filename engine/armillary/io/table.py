@@ -185,9 +185,9 @@ def by_name(fields: Sequence[Field], origin: object) -> dict[str, Field]:
     return named
 
 
-def described(unit: object, description: object) -> dict[str, str]:
-    """Return a column's attributes for this unit and description, leaving out blank ones."""
-    given = {"units": unit, "description": description}
+def described(unit: object, description: object, ucd: object = None) -> dict[str, str]:
+    """Return a column's unit, description and UCD as its attributes, leaving out blank ones."""
+    given = {"units": unit, "description": description, "ucd": ucd}
     texts = {key: " ".join(str(value).split()) for key, value in given.items() if value is not None}
     return {key: text for key, text in texts.items() if text.strip("-")}
 

@@ -99,6 +99,16 @@ class TableOptions:
     )
 
 
+@group("The sky")
+class SkyOptions:
+    sky: str | tuple[str, str] | None = option(
+        "The columns of right ascension and declination. They are in degrees, unless they have "
+        "another unit or are sexagesimal text.",
+        automatic="found by their UCDs, names and units",
+        metavar="RA,DEC",
+    )
+
+
 @group(MEASUREMENTS)
 class MissingOptions:
     missing: Rules = rules(

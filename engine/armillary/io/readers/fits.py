@@ -64,7 +64,8 @@ def _table(hdu: fits.BinTableHDU | fits.TableHDU, source: SourceFile) -> SourceT
         raise ArmillaryError(f"{source} is damaged: its columns do not add up to NAXIS1.")
     fields = [
         columns[column.name].field(
-            column.name, described(column.unit, _comment(hdu.header, number))
+            column.name,
+            described(column.unit, _comment(hdu.header, number), hdu.header.get(f"TUCD{number}")),
         )
         for number, column in enumerate(hdu.columns, 1)
         if column.name in columns

@@ -51,7 +51,8 @@ def fields_of(schema: pa.Schema, first_row: Callable[[str], Any], origin: object
             nested.append(column.name)
             continue
         notes = {key.decode(): note.decode() for key, note in (column.metadata or {}).items()}
-        attrs = described(notes.get("units") or notes.get("unit"), notes.get("description"))
+        unit = notes.get("units") or notes.get("unit")
+        attrs = described(unit, notes.get("description"), notes.get("ucd"))
         shape = json.loads(notes["shape"]) if "shape" in notes and len(shape) == 1 else shape
         fields.append(Field(column.name, kept, tuple(shape), True, attrs))
     leave_out(nested, origin)
@@ -96,7 +97,7 @@ def from_astropy(table: Any, name: str) -> SourceTable:
             table.replace_column(column, table[column].datetime64, copy=False)
     table = represent_mixins_as_columns(table)
     columns = {column: table[column] for column in table.colnames}
-    attrs = {key: described(value.unit, value.description) for key, value in columns.items()}
+    attrs = {key: described(c.unit, c.description, c.meta.get("ucd")) for key, c in columns.items()}
     return from_arrays(columns, name, attrs)
 
 

@@ -179,14 +179,17 @@ def _may_be_null(groups: Sequence[Any], leaf: int | None) -> bool:
 
 
 def _notes(metadata: dict[bytes, bytes]) -> dict[str, dict[str, str]]:
-    """Units and descriptions, as TOPCAT (VOParquet) or astropy store them."""
+    """Units, descriptions and UCDs, as TOPCAT (VOParquet) or astropy store them."""
     if document := metadata.get(b"IVOA.VOTable-Parquet.content"):
         return _votable_notes(document)
     if header := metadata.get(b"table_meta_yaml"):
         from astropy.table.meta import get_header_from_yaml
 
         columns = get_header_from_yaml(header.decode().splitlines())["datatype"]
-        return {c["name"]: described(c.get("unit"), c.get("description")) for c in columns}
+        return {
+            c["name"]: described(c.get("unit"), c.get("description"), c.get("meta", {}).get("ucd"))
+            for c in columns
+        }
     return {}
 
 
@@ -195,4 +198,6 @@ def _votable_notes(document: bytes) -> dict[str, dict[str, str]]:
     from astropy.io import votable
 
     table = votable.parse(io.BytesIO(document), verify="ignore").get_first_table()
-    return {field.name: described(field.unit, field.description) for field in table.fields}
+    return {
+        field.name: described(field.unit, field.description, field.ucd) for field in table.fields
+    }
