@@ -4,7 +4,7 @@ A new command is a subclass of `Command` or `Writer`, and an entry in `STEPS`. O
 shares with an estimator or a function are declared in `armillary.options`.
 """
 
-from armillary.commands import analyze, cluster, fit, io, project, view
+from armillary.commands import analyze, cluster, fit, io, learn, project, view
 from armillary.commands.base import Command
 from armillary.commands.map import MakeMap
 
@@ -36,7 +36,7 @@ STEPS: tuple[type[Command], ...] = (
     analyze.Crosstab,
     analyze.ListOutliers,
     analyze.Alike,
-    fit.Classify,
+    learn.Classify,
     analyze.Diagnose,
     analyze.Drift,
     view.Explore,

@@ -1,21 +1,18 @@
-"""The `fit` commands, one for each estimator, and `classify`."""
+"""The `fit` commands, one for each estimator."""
 
-from os.path import realpath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import armillary
 from armillary.commands.base import Writer, argument
 from armillary.commands.text import as_records, as_text, printable
 from armillary.errors import OptionError
 from armillary.options import models, parsers
-from armillary.options.base import COUNTS, MODEL, RUNNING, TRAINING, changed, option
+from armillary.options.base import COUNTS, MODEL, RUNNING, TRAINING, option
 from armillary.options.data import CountOptions, FeatureSettings, TableOptions
 
 if TYPE_CHECKING:
     import xarray as xr
-
-CLASSES = "Classes"
 
 
 class Fit(Writer, shares=[TableOptions]):
@@ -230,77 +227,3 @@ class FitHierarchy(Fit, shares=[models.HierarchyOptions]):
 
     def parts(self, model: Any) -> str:
         return f"{len(model.maps_)} maps ({', '.join(model.maps_)})"
-
-
-class Classify(Fit, shares=[models.CommitteeOptions]):
-    """Learn classes from labelled rows, and label every row.
-
-    The classifier is cross-validated. Training rows get their out-of-fold results, which agree with
-    the printed confusion matrix.
-    The output holds the classifier too, so `armillary project` can label other catalogues with it.
-    """
-
-    command = "classify"
-
-    catalogue: str = argument("A catalogue store or a table file in which some rows have labels.")
-    label: str = option(
-        "The column or condition that gives the classes. Rows where it is blank are labelled, but "
-        "not learnt from. Required.",
-        "",
-        metavar="COLUMN",
-        heading=CLASSES,
-    )
-    apply: str | None = option(
-        "Label the rows of this catalogue, instead of those of the training catalogue.",
-        metavar="CATALOGUE",
-        role="input",
-        heading=CLASSES,
-    )
-    method: Literal["bagging", "stacking", "posterior", "manifold"] = option(
-        "bagging and stacking fit a committee of surfaces to each class. posterior and manifold "
-        "fit one surface to each, and choose the most probable class or the nearest.",
-        "bagging",
-        heading=MODEL,
-    )
-    folds: int = changed(models.ClassifierOptions, "folds", default=5)
-
-    def check(self) -> None:
-        if not self.label:
-            raise OptionError("label", "is missing. Name the column that holds the classes.")
-        if self.members and not self._is_committee:
-            raise OptionError("members", "needs a committee: --method bagging or stacking.")
-        super().check()
-
-    def act(self) -> str:
-        from armillary.estimators.checkpoint import checkpoints_for
-        from armillary.io.projections import write_projection
-        from armillary.models.classifiers.trainer import as_text as confusion_text
-
-        if self.dry_run:
-            return super().act()
-        catalogue = self.open(self.catalogue)
-        target = self.open(self.apply) if self.apply else catalogue
-        if self.apply:
-            self.unfitted().check_readable(target, after=catalogue)
-        model = self.unfitted()
-        with checkpoints_for(self.output) as checkpoint:
-            if self.apply and realpath(self.apply) != realpath(self.catalogue):
-                labelled = model.fit(catalogue, self.label, checkpoint=checkpoint).project(target)
-            else:
-                labelled = model.fit_project(catalogue, self.label, checkpoint=checkpoint)
-            write_projection(labelled, self.output, **self.writing)
-        n_rows, n_odd = target.sizes["row"], int(armillary.open(self.output)["unlike_any"].sum())
-        outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
-        if model.confusion_ is None:
-            return outcome
-        table = confusion_text(model.confusion_)
-        return f"Cross-validated in {self.folds} folds:\n{table}\n\n{outcome}"
-
-    def unfitted(self) -> Any:
-        if self._is_committee:
-            return armillary.PPSCommittee(**self.keywords(models.CommitteeOptions))
-        return armillary.PPSClassifier(rule=self.method, **self.keywords(models.ClassifierOptions))
-
-    @property
-    def _is_committee(self) -> bool:
-        return self.method in ("bagging", "stacking")

@@ -1,4 +1,4 @@
-"""Training data for classifiers: a sample that holds every class, and blocks with labels."""
+"""Training data with labels or targets: a sample of the rows that have one, and their blocks."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,9 +15,11 @@ from armillary.estimators.inputs import Input, check_paired
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
 from armillary.estimators.training_data import TrainingData
+from armillary.features import Features
 from armillary.features.extractor import Extractor, on_host
 from armillary.features.options import Rules
 from armillary.features.reader import ColumnReader
+from armillary.features.schema import Schema
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import Additive, SumDict
@@ -45,6 +47,7 @@ class LabeledRows(NamedTuple):
     codes: NDArray[np.intp]  # for each position, its label's index in the `names`
     names: list[Any]  # the labels of this block
     keys: Keys  # for each position
+    targets: Floats | None = None  # for numbers, in place of codes: (row,), NaN but at `positions`
 
 
 class LabeledData(NamedTuple):
@@ -69,7 +72,7 @@ class _ClassStats(Additive):
 def labels_for(table: Input, y: Any, missing: Rules) -> Any:
     """Return a label for each row. `y` is an array, or a column or expression of the table."""
     if y is None:
-        raise ArmillaryError("A classifier requires y to be passed, but the target y is None.")
+        raise ArmillaryError("This model requires y to be passed, but the target y is None.")
     if isinstance(y, str):
         return ColumnReader(table.dataset, missing).evaluate(y)
     check_paired(table, y, "y")
@@ -85,9 +88,7 @@ def labels_for(table: Input, y: Any, missing: Rules) -> Any:
 
 def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
     """Find and sample the classes in one pass. Rows with a blank label are left out."""
-    extractor = Extractor(data.features, data.schema)
-    parts = Blocks.of(extractor.arrays(data.schema) | {LABELS: labels})
-    table = parts.map(partial(_read, extractor, seed))
+    table = _labeled_rows(_read, data.features, data.schema, labels, seed)
     scaled = table.map(partial(_scaled, data.scaling))
     size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
     found = scaled.reduce(_by_class, size, description="Finding classes")
@@ -118,10 +119,42 @@ def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
     return LabeledData(np.array(names, kind), counts, totals, labelled, table)
 
 
+def find_targets(
+    features: Features, schema: Schema, targets: Any, size: int, seed: int
+) -> tuple[tuple[Block, Floats, Keys], Blocks[LabeledRows]]:
+    """Return a sample of unscaled rows with their numeric targets and keys, and the whole table."""
+    table = _labeled_rows(_read_targets, features, schema, targets, seed)
+    return table.reduce(_candidates, size, description="Finding targets").winners(), table
+
+
 def uniform(keys: Keys, stream: int) -> Floats:
     """Return a number in [0, 1) for each key. Different streams are independent."""
     multiplier = keys_of(stream, 1, 0) | np.uint64(1)
     return (keys * multiplier >> np.uint64(11)) / 2.0**53
+
+
+def _labeled_rows(
+    read: Any, features: Features, schema: Schema, labels: Any, seed: int
+) -> Blocks[LabeledRows]:
+    extractor = Extractor(features, schema)
+    parts = Blocks.of(extractor.arrays(schema) | {LABELS: labels})
+    return parts.map(partial(read, extractor, seed))
+
+
+def _read_targets(extractor: Extractor, seed: int, part: Part) -> LabeledRows:
+    columns = dict(part.columns)
+    given = np.asarray(columns.pop(LABELS), np.float64)
+    block, targets = extractor.features(on_host(columns)), np.full(len(given), np.nan)
+    rows = usable_rows(block)
+    rows = rows[~np.isnan(given[rows])]
+    targets[rows] = given[rows]
+    keys = keys_of(part.first_row, len(given), seed + 1)[rows]
+    return LabeledRows(block, rows, np.zeros_like(rows), [], keys, targets)
+
+
+def _candidates(size: int, rows: LabeledRows) -> KeyedSample:
+    labelled = taken((rows.block, rows.targets), rows.positions)
+    return KeyedSample.of(size, rows.keys, (*labelled, rows.keys))
 
 
 def _read(extractor: Extractor, seed: int, part: Part) -> LabeledRows:

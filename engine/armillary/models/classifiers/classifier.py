@@ -3,7 +3,6 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -20,18 +19,11 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.labels import LabeledData, find_classes, labels_for
-from armillary.estimators.new_data import read
+from armillary.estimators.supervised import CrossValidation, Supervised, refuse_as_feature
 from armillary.estimators.training_data import TrainingData
-from armillary.features.expression import names_of
 from armillary.kernels.dispatch import sum_rows
 from armillary.models.classifiers.ensemble import Ensemble, EnsembleLearner
-from armillary.models.classifiers.trainer import (
-    NO_FOLD,
-    ROWS_PER_FUNCTION,
-    CrossValidation,
-    FoldedBlock,
-    Trainer,
-)
+from armillary.models.classifiers.trainer import ROWS_PER_FUNCTION, Trainer
 from armillary.models.gtm import PUBLISHED
 from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
@@ -52,7 +44,7 @@ class ClassifierParameters(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, IterativeEstimator):
+class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
     """What `PPSClassifier` and `PPSCommittee` share."""
 
     scale: str = ClassifierOptions.scale
@@ -64,8 +56,6 @@ class Classifier(ClassifierMixin, IterativeEstimator):
     folds: int = ClassifierOptions.folds
 
     _default_max_iter = 40
-    _uses = frozenset({"errors", "limits"})
-    _fold_ensembles = ()  # only the copy that `fit_project` makes has any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """Fit the surfaces of each class to its labelled rows.
@@ -84,43 +74,6 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         """
         self._fit(X, y, sample_weight, **options)
         return self
-
-    def fit_project(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        errors: Any = None,
-        limits: Any = None,
-        **options: Any,
-    ) -> xr.Dataset:
-        """Fit, and classify the same table without overstating the accuracy of its training rows.
-
-        With `folds`, each training row is classified by the fold that was not trained on it, and is
-        marked `held_out`. Its results are then as reliable as a new row's, and agree with
-        `confusion_`. Other rows are classified by the classifier of all training rows.
-
-        Parameters
-        ----------
-        X, y, sample_weight, errors, limits, **options
-            As for `fit`.
-
-        Returns
-        -------
-        xarray.Dataset
-            A projection, as from `project`.
-        """
-        table = accept(X, sample_weight=sample_weight, errors=errors, limits=limits)
-        validation = self._fit(table, y, **options)
-        if validation is None:
-            return self.project(table)
-        labeller: Any = copy(self)
-        reach = self.parameters_.ensemble.reach
-        labeller._fold_ensembles = [
-            replace(ensemble, reach=reach) for ensemble in validation.ensembles
-        ]
-        return labeller._projection(table, validation.blocks, {"columns": None, "absent": None})
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy: the share of rows whose predicted class is `y`.
@@ -185,10 +138,6 @@ class Classifier(ClassifierMixin, IterativeEstimator):
         """
         return self._column("novelty", accept(X, errors=errors, limits=limits))
 
-    def check_readable(self, other: Any, *, after: Any) -> None:
-        """Refuse, before any training, a table that a fit to the table `after` could not read."""
-        read(accept(other), self._scan(accept(after), self._seed()).features)
-
     @property
     def classes_(self) -> NDArray[Any]:
         return self.parameters_.classes
@@ -229,21 +178,11 @@ class Classifier(ClassifierMixin, IterativeEstimator):
     def _n_nodes(self, n_rows: int) -> int:
         return self.n_nodes
 
-    def _fit(self, X: Any, y: Any, *arguments: Any, **options: Any) -> CrossValidation | None:
-        if isinstance(y, str):
-            X = accept(X)
-            X = replace(X, withheld=names_of(X.schema.tree(y)))
-        try:
-            super().fit(X, y, *arguments, **options)
-            return getattr(self, "_validation", None)
-        finally:  # it refers to the training table, which a fitted model must not hold on to
-            self.__dict__.pop("_validation", None)
+    def _unfitted_map(self) -> PPS:
+        return PPS(**PUBLISHED)
 
     def _train(self, job: Job) -> Trained:
-        if isinstance(job.y, str) and job.y in job.data.features.names:
-            raise ArmillaryError(
-                f"The label {job.y} is among the features. Drop it with --exclude."
-            )
+        refuse_as_feature(job, "label")
         classes = find_classes(job.data, labels_for(job.table, job.y, self.missing), job.seed)
         job, priors = job._replace(data=classes.data), self._priors(classes)
         for name, count in zip(classes.names, classes.counts, strict=True):
@@ -253,15 +192,18 @@ class Classifier(ClassifierMixin, IterativeEstimator):
                 )
         trainer, confusion = self._trainer(len(job.data.features)), None
         if self.folds:
-            confusion, self._validation = trainer.cross_validate(
+            confusion, by_fold, blocks = trainer.cross_validate(
                 classes, priors, self.folds, self._rule, job.seed
             )
         trained = self._loop(self._learner(job.data, None), job, _overview_scorer)
         *surfaces, overview = trained.parameters.weighted()
         ensemble = trainer.weighed(surfaces, job.data.sample, priors, job.seed)
-        return trained._replace(
-            parameters=ClassifierParameters(classes.names, ensemble, overview.manifold, confusion)
-        )
+        parameters = ClassifierParameters(classes.names, ensemble, overview.manifold, confusion)
+        if self.folds:
+            by_fold = [replace(one, reach=ensemble.reach) for one in by_fold]
+            each = [parameters._replace(ensemble=one) for one in by_fold]
+            self._validation = CrossValidation(each, blocks)
+        return trained._replace(parameters=parameters)
 
     def _priors(self, classes: LabeledData) -> Floats:
         given, names = self.priors, _texts(classes.names).tolist()
@@ -284,42 +226,12 @@ class Classifier(ClassifierMixin, IterativeEstimator):
             settings["priors"] = {str(name): share for name, share in self.priors.items()}
         return settings
 
-    def _set_scores(self, scores: Any) -> None:
-        self.map_ = self._as_part(PPS(**PUBLISHED), self.parameters_.overview)
-        self.map_._set_scores(scores)
-
-    def _load_scores(self, dataset: xr.Dataset) -> None:
-        self.map_ = self._as_part(PPS(**PUBLISHED), self.parameters_.overview)
-        self.map_._load_scores(dataset)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.map_._n_features_out
-
-    def _surface_attrs(self) -> dict[str, Any]:
-        return self.map_._surface_attrs()
-
     def _result_names(self) -> list[str]:
-        held_out: list[str] = ["held_out"] if self._fold_ensembles else []
+        held_out: list[str] = ["held_out"] if self._fold_parameters else []
         return [*CLASS_RESULTS, *held_out, "log_density", "coordinates", "node"]
 
     def _projection(self, *arguments: Any) -> xr.Dataset:
         return super()._projection(*arguments).assign_coords(candidate=_texts(self.classes_))
-
-    def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
-        if not isinstance(raw, FoldedBlock):
-            return super()._results_for(names, raw)
-        results, positions = [], []
-        for fold, ensemble in enumerate(
-            [self.parameters_.ensemble, *self._fold_ensembles], NO_FOLD
-        ):
-            model = copy(self)
-            model.parameters_ = self.parameters_._replace(ensemble=ensemble)
-            positions.append(np.flatnonzero(raw.folds == fold))
-            results.append(IterativeEstimator._results_for(model, names, raw[positions[-1]]))
-        order = np.argsort(np.concatenate(positions))
-        merged = {name: np.concatenate([one[name] for one in results])[order] for name in names}
-        return merged | {"held_out": raw.folds != NO_FOLD}
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         results = self.map_._project_block(block, wanted) if "coordinates" in wanted else {}

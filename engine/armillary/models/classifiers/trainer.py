@@ -3,16 +3,15 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators.labels import LabeledBlock, LabeledData, LabeledRows
+from armillary.estimators.labels import LabeledBlock, LabeledData
 from armillary.estimators.learner import Learner
+from armillary.estimators.supervised import FoldedBlock, folded_blocks, folds_of
 from armillary.models.classifiers.ensemble import (
     N_FOLDS,
     Ensemble,
@@ -31,7 +30,6 @@ from armillary.models.pps import PPS
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
 from armillary.stats.moments import Floats, Moments
-from armillary.stats.sampling import Keys
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 MIN_NODES, MIN_FUNCTIONS = 8, 4
@@ -39,21 +37,8 @@ MIN_ROWS_TO_SPARE = 30  # in a smaller class, every member is fitted to all rows
 OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
 FALSE_ALARMS, MIN_REACH = 0.005, 2.0
 MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
-NO_FOLD = -1
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class FoldedBlock(Block):
-    """Unscaled rows with their folds."""
-
-    folds: Any = None  # (row,), NO_FOLD for a row that took no part in training
-
-
-class CrossValidation(NamedTuple):
-    ensembles: Sequence[Ensemble]  # each was trained without its own fold
-    blocks: Blocks[FoldedBlock]  # every row of the training table
 
 
 @dataclass(frozen=True)
@@ -147,8 +132,8 @@ class Trainer:
 
     def cross_validate(
         self, classes: LabeledData, priors: Floats, n_folds: int, rule: str, seed: int
-    ) -> tuple[Floats, CrossValidation]:
-        """Return the confusion matrix, and what is needed to label training rows out of fold."""
+    ) -> tuple[Floats, list[Ensemble], Blocks[FoldedBlock]]:
+        """Return the confusion matrix, each fold's ensemble, and all rows with their folds."""
         if (lone := classes.counts < 2).any():
             raise ArmillaryError(
                 f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
@@ -167,7 +152,7 @@ class Trainer:
             np.add.at(confusion, (rows.classes, predicted), rows.weights)
             ensembles.append(ensemble)
         confusion *= (classes.totals / classes.counts)[:, None]
-        return confusion, CrossValidation(ensembles, folded_blocks(classes, folds))
+        return confusion, ensembles, folded_blocks(classes.rows, sample.keys, folds)
 
 
 def _even_ensemble(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
@@ -176,31 +161,6 @@ def _even_ensemble(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
     by_class = tuple(tuple(surfaces[start : start + n_members]) for start in starts)
     shares = np.full((len(priors), n_members), 1 / n_members)
     return Ensemble(by_class, shares, priors, np.full(len(priors), MIN_REACH))
-
-
-def folds_of(classes: NDArray[np.intp], n_folds: int) -> NDArray[np.intp]:
-    """Assign shuffled rows to folds in turn, class by class, so that folds are stratified."""
-    folds = np.empty(len(classes), np.intp)
-    folds[np.argsort(classes, kind="stable")] = np.arange(len(classes)) % n_folds
-    return folds
-
-
-def folded_blocks(classes: LabeledData, sample_folds: NDArray[np.intp]) -> Blocks[FoldedBlock]:
-    """Return all rows with their folds, given the folds of the cross-validated sample."""
-    sample: Any = classes.data.sample
-    order = np.argsort(sample.keys)
-    return classes.rows.map(partial(_with_folds, sample.keys[order], sample_folds[order]))
-
-
-def _with_folds(
-    sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabeledRows
-) -> FoldedBlock:
-    # No fold was trained on a labelled row outside the sample, so any fold may take it.
-    at_random = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)
-    at = np.searchsorted(sample_keys, rows.keys).clip(max=len(sample_keys) - 1)
-    block, folds = rows.block, np.full(len(rows.block), NO_FOLD)
-    folds[rows.positions] = np.where(sample_keys[at] == rows.keys, sample_folds[at], at_random)
-    return FoldedBlock(block.values, block.errors, block.limits, block.weights, folds)
 
 
 def as_text(confusion: pd.DataFrame) -> str:

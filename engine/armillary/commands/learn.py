@@ -1,0 +1,94 @@
+"""The commands that learn a column from the rows that have it, and predict it for all rows."""
+
+from os.path import realpath
+from typing import Any, Literal
+
+import armillary
+from armillary.commands.base import argument
+from armillary.commands.fit import Fit
+from armillary.errors import OptionError
+from armillary.options import models
+from armillary.options.base import MODEL, changed, option
+
+PREDICTION = "What to predict"
+
+
+class Learn(Fit):
+    apply: str | None = option(
+        "Predict the rows of this catalogue, instead of those of the training catalogue.",
+        metavar="CATALOGUE",
+        role="input",
+        heading=PREDICTION,
+    )
+
+    def learn(self, column: str, flag: str) -> tuple[Any, int, int]:
+        """Fit and write the output. Return the model, and the counts of all and flagged rows."""
+        from armillary.estimators.checkpoint import checkpoints_for
+        from armillary.io.projections import write_projection
+
+        model, catalogue = self.unfitted(), self.open(self.catalogue)
+        others = self.open(self.apply) if self.apply else catalogue
+        if self.apply:
+            model.check_readable(others, after=catalogue)
+        with checkpoints_for(self.output) as checkpoint:
+            if self.apply and realpath(self.apply) != realpath(self.catalogue):
+                predicted = model.fit(catalogue, column, checkpoint=checkpoint).project(others)
+            else:
+                predicted = model.fit_project(catalogue, column, checkpoint=checkpoint)
+            write_projection(predicted, self.output, **self.writing)
+        return model, others.sizes["row"], int(armillary.open(self.output)[flag].sum())
+
+
+class Classify(Learn, shares=[models.CommitteeOptions]):
+    """Learn classes from labelled rows, and label every row.
+
+    The classifier is cross-validated. Training rows get their out-of-fold results, which agree with
+    the printed confusion matrix.
+    The output holds the classifier too, so `armillary project` can label other catalogues with it.
+    """
+
+    command = "classify"
+
+    catalogue: str = argument("A catalogue store or a table file in which some rows have labels.")
+    label: str = option(
+        "The column or condition that gives the classes. Rows where it is blank are labelled, but "
+        "not learnt from. Required.",
+        "",
+        metavar="COLUMN",
+        heading=PREDICTION,
+    )
+    method: Literal["bagging", "stacking", "posterior", "manifold"] = option(
+        "bagging and stacking fit a committee of surfaces to each class. posterior and manifold "
+        "fit one surface to each, and choose the most probable class or the nearest.",
+        "bagging",
+        heading=MODEL,
+    )
+    folds: int = changed(models.ClassifierOptions, "folds", default=5)
+
+    def check(self) -> None:
+        if not self.label:
+            raise OptionError("label", "is missing. Name the column that holds the classes.")
+        if self.members and not self._is_committee:
+            raise OptionError("members", "needs a committee: --method bagging or stacking.")
+        super().check()
+
+    def act(self) -> str:
+        from armillary.models.classifiers.trainer import as_text as confusion_text
+
+        if self.dry_run:
+            return super().act()
+        model, n_rows, n_odd = self.learn(self.label, "unlike_any")
+        outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
+        if model.confusion_ is None:
+            return outcome
+        table = confusion_text(model.confusion_)
+        return f"Cross-validated in {self.folds} folds:\n{table}\n\n{outcome}"
+
+    def unfitted(self) -> Any:
+        if self._is_committee:
+            return armillary.PPSCommittee(**self.keywords(models.CommitteeOptions))
+        return armillary.PPSClassifier(rule=self.method, **self.keywords(models.ClassifierOptions))
+
+    @property
+    def _is_committee(self) -> bool:
+        return self.method in ("bagging", "stacking")
