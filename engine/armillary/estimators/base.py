@@ -24,7 +24,7 @@ from armillary.estimators.learner import Iteration
 from armillary.estimators.new_data import read
 from armillary.estimators.results import RESULTS, Result, finish_results
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.storage import STAMP, as_json, load_history, model_dataset
+from armillary.estimators.storage import STAMP, as_json, load_history, load_scaling, model_dataset
 from armillary.estimators.training_data import TrainingData, describe_data, prepare_data
 from armillary.features import FeatureOptions, Features
 from armillary.io.projections import attach
@@ -85,6 +85,7 @@ class Estimator(
 
     option_group: ClassVar[type] = FitOptions  # `takes` sets this for each public estimator
     _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # the rest are refused
+    _tempers_errors: ClassVar[bool] = False  # see `Scaling.tempered`
     _slice_values: ClassVar[int] = MAX_BLOCK_VALUES  # the most that `_project_block` gets at a time
 
     def fit(
@@ -299,7 +300,7 @@ class Estimator(
         model = cls(**settings | shapes | {"gpu": False})
         model._set_fitted(
             Features.from_dict(dataset.attrs["features"]),
-            Scaling(dataset["center"].values, dataset["scale"].values),
+            load_scaling(dataset),
             cls._load_parameters(dataset),
             load_history(dataset),
             model._settings(),
@@ -397,6 +398,7 @@ class Estimator(
             sample_rows=sample_rows,
             seed=seed,
             for_gpu=self._takes_gpu(table),
+            tempers_errors=self._tempers_errors,
         )
         check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
         return data
@@ -519,7 +521,12 @@ class Estimator(
     def _results_of_slice(self, names: list[str], raw: Block) -> dict[str, Any]:
         self._check_usable(raw)
         block = self.scaling_.apply(replace(raw, weights=None), np.float64)
-        results = self._project_block(on_device(block) if self.gpu and len(block) else block, names)
+        rows = self.scaling_.tempered(block)
+        results = self._project_block(on_device(rows) if self.gpu and len(rows) else rows, names)
+        if "log_density" in names and rows is not block:  # a density needs the true errors
+            changed = (rows.errors != block.errors).any(1)
+            exact = self._project_block(block[changed], ["log_density"])
+            results["log_density"][changed] = exact["log_density"]
         if "distance" in results:
             results["distance"] = results["distance"].astype(np.float64) * self._unit
         return finish_results(results, names, raw, self.features_, self.scaling_)

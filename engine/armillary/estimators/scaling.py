@@ -1,6 +1,6 @@
 """Centring and scaling of features, so that a model can assume equal noise in all directions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +11,16 @@ from armillary.errors import ArmillaryError
 from armillary.kernels.compiler import compiled
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import is_on_device
-from armillary.stats.moments import Floats, frozen, is_by_column, run_length
+from armillary.stats.moments import Floats, Moments, frozen, is_by_column, ratio, run_length
 from armillary.stats.quantiles import quantiles
 
 QUARTILES_PER_SIGMA = 1.3489795  # the interquartile range of a unit Gaussian
 LARGEST = 1e30  # so that no scaled value overflows float32
 TILE_ROWS, TILE_COLUMNS = 128, 4
+HEAVY_TAILS = 4.0  # the mean of χ⁴ above which a feature has them; a Gaussian's is 3
+MIN_TRUE_SHARE = 0.25  # of a feature's variance, so that pure noise is not blown up
+TAIL_START = 0.5  # in χ²
+MAX_TEMPERED_ERROR = 5.0  # in spreads. A larger error marks its value as worthless
 MIN_TILED_VALUES = 2**17  # fewer are transposed sooner than the kernel for tiles is compiled
 
 
@@ -26,6 +30,8 @@ class Scaling:
 
     center: Floats  # (feature,)
     scale: Floats
+    # The scaled spread of each feature whose errors are tempered, and infinity for the others.
+    tail_spreads: Floats | None = None
 
     @classmethod
     def choose(cls, method: str, mean: Floats, deviation: Floats, sample: Block) -> Self:
@@ -49,6 +55,45 @@ class Scaling:
             np.ascontiguousarray(limits) if isinstance(limits, np.ndarray) else limits,
             block.weights,
         )
+
+    def for_errors(self, method: str, sample: Block) -> Self:
+        """Adapt the scaling to a sample with errors, so that a model neglects no feature.
+
+        Features with heavy tails get tempered errors. Standardising then goes by the spread of the
+        true values, because a model that subtracts the errors would find noisy features narrower.
+        """
+        rows: Any = self.apply(sample, np.float64)
+
+        def mean(values: Floats) -> Floats:
+            return Moments.of(values, rows.weights).mean
+
+        def true_share(errors: Any) -> Floats:
+            noise = errors**2 / variances
+            weights = 1 / (1 + noise) ** 2 + 0 * squares  # NaN where the value is missing
+            share = ratio(mean(weights * (squares - noise)), mean(weights), 1)
+            return share.clip(MIN_TRUE_SHARE, 1)
+
+        variances = mean(rows.values**2).clip(1 / LARGEST)
+        squares = rows.values**2 / variances
+        misfits = squares / (true_share(rows.errors) + rows.errors**2 / variances)
+        spreads = np.where(mean(misfits**2) > HEAVY_TAILS, variances**0.5, np.inf)
+        errors = replace(self, tail_spreads=spreads).tempered(rows).errors
+        factors = np.ones(len(spreads)) if method == "none" else true_share(errors) ** 0.5
+        return type(self)(self.center, self.scale * factors, spreads / factors)
+
+    def tempered(self, block: Block) -> Block:
+        """Reduce the errors of scaled values that lie too far out to be noise.
+
+        A Gaussian model would blame the error for such a value, and pull it to the centre. Where
+        extreme values have the largest errors, as faint bands do, it would lose the whole tail.
+        """
+        if block.errors is None or self.tail_spreads is None:
+            return block
+        spreads = self.tail_spreads.astype(block.errors.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            excess = block.values**2 / (TAIL_START * (spreads**2 + block.errors**2))
+            excess *= block.errors < MAX_TEMPERED_ERROR * spreads
+        return replace(block, errors=block.errors / np.fmax(excess, 1))
 
     def restore(self, values: Any) -> Any:
         """Return scaled (..., feature) values in their own units, as float64."""

@@ -25,6 +25,8 @@ def model_dataset(
     """Add to a model's own parameters the variables that every model saves."""
     variables: dict[Any, Any] = {name: parameters.variables[name] for name in parameters.data_vars}
     variables |= {"center": ("feature", scaling.center), "scale": ("feature", scaling.scale)}
+    if scaling.tail_spreads is not None:
+        variables["tail_spread"] = "feature", scaling.tail_spreads
     for name, dtype in HISTORY_DTYPES.items():
         variables[name] = "step", np.array([getattr(step, name) for step in history], dtype)
     coords = {name: parameters.variables[name] for name in parameters.coords} | {
@@ -33,6 +35,11 @@ def model_dataset(
     }
     # One constructor call is much faster than a merge for each variable.
     return xr.Dataset(variables, coords, parameters.attrs | attrs)
+
+
+def load_scaling(dataset: xr.Dataset) -> Scaling:
+    names = "center", "scale", "tail_spread"
+    return Scaling(*(dataset[name].values for name in names if name in dataset))
 
 
 def load_history(dataset: xr.Dataset) -> list[Iteration]:

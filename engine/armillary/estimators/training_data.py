@@ -70,7 +70,7 @@ class TrainingData:
     def draw(self, n: int, seed: int) -> Block:
         """Draw another uniform sample of at most `n` usable rows. This takes one pass."""
         sources = self.scanner.draw(self.parts, min(n, self.n_usable), self.n_usable, seed)
-        return self.scaling.apply(Deriver(self.features).derive(sources))
+        return self.scaling.tempered(self.scaling.apply(Deriver(self.features).derive(sources)))
 
 
 def resolve_features(table: Input, options: FeatureOptions) -> tuple[Features, Schema]:
@@ -89,6 +89,7 @@ def prepare_data(
     sample_rows: int = 100_000,
     seed: int = 0,
     for_gpu: bool = False,
+    tempers_errors: bool = False,
 ) -> TrainingData:
     """Resolve, validate and scale the features in one pass.
 
@@ -132,8 +133,11 @@ def prepare_data(
     counts = np.array([stats.moments.count, stats.limits, stats.invalid], np.int64)
     if not kept.all():
         features, sample = _only(kept, features, sample)
-        scaling = Scaling.choose(scale, mean[kept], deviation[kept], _columns(trusted, kept))
+        trusted = _columns(trusted, kept)
+        scaling = Scaling.choose(scale, mean[kept], deviation[kept], trusted)
         scanner, counts = Scanner(features, schema), counts[:, kept]
+    if tempers_errors and sample.errors is not None:
+        scaling = scaling.for_errors(scale, trusted)
     extractor = Extractor(features, schema)
     prepare = partial(_prepared, extractor, scaling, stats.n_usable == table.n_rows, for_gpu)
     to_read = Blocks.of(extractor.arrays(schema)) if scanner.validator.unused_flags else parts
@@ -141,7 +145,7 @@ def prepare_data(
         features,
         scaling,
         to_read.map(prepare),
-        scaling.apply(sample[:sample_rows]),
+        scaling.tempered(scaling.apply(sample[:sample_rows])),
         stats.n_usable,
         float(stats.weight),
         counts,
@@ -163,7 +167,7 @@ def _prepared(
         block = taken(block, scan.usable_rows(block))
         if block.weights is not None and (block.weights == 1).all():
             block = replace(block, weights=None)
-    return scaling.apply(block)
+    return scaling.tempered(scaling.apply(block))
 
 
 def _with_learned_values(

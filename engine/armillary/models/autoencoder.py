@@ -25,7 +25,7 @@ from armillary.stats.moments import Floats
 
 Array = NDArray[Any]
 
-SCATTER = 0.1  # the assumed variance about the map, in scaled units, for weighting by errors
+EARLY_SCATTER = 0.1  # see `Network.scatter`
 MEAN_DECAY, SQUARE_DECAY, ADAM_FLOOR = 0.1, 0.001, 1e-8
 MIN_UNITS, MAX_DEFAULT_UNITS, MAX_WEIGHTS = 16, 256, 2**26
 ROUND_BATCHES = 100
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     limits: Array | None
 
     @classmethod
-    def of(cls, block: Block, dtype: Any = np.float32) -> Self:
+    def of(cls, block: Block, dtype: Any = np.float32, scatter: float = 1.0) -> Self:
         """An uncertainty is 1 for a missing value, s² / (1 + s²) for an error s, −1 for a limit."""
         present = ~np.isnan(block.values)
         targets = np.where(present, block.values, 0).astype(dtype, copy=False)
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
         if block.errors is not None:
             noise = block.errors.astype(np.float64) ** 2
             trust /= 1 + noise
-            weights /= 1 + noise / SCATTER
+            weights /= 1 + noise / scatter
         if block.weights is not None:
             weights *= block.weights[:, None] / block.weights.mean()
         uncertainty = 1 - trust if block.limits is None else np.where(block.limits, -1, 1 - trust)
@@ -87,6 +87,9 @@ class Batch(NamedTuple):
 class Network:
     widths: tuple[int, int, int]  # features, mapping units, components
     flat: Array  # all weights and biases, so that an optimiser's step is a few operations
+    # In a row's distance, a value with error s weighs 1 / (1 + s² / scatter). Stores from 0.2.0 and
+    # earlier have a smaller scatter, with which the loss favoured the most precise features.
+    scatter: float = 1.0
 
     @classmethod
     def start(cls, widths: tuple[int, int, int], rng: np.random.Generator) -> Self:
@@ -232,6 +235,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
     n_init: int = AutoencoderOptions.n_init
 
     _uses: ClassVar = frozenset({"errors", "limits"})
+    _tempers_errors = True
 
     def _train(self, job: Job) -> Trained:
         sample, widths = job.data.sample, self._widths(len(job.data.features))
@@ -307,7 +311,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
         return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
 
     def _project_tile(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        batch = Batch.of(block, np.float64)
+        batch = Batch.of(block, np.float64, self.parameters_.scatter)
         codes, weight = self.parameters_.encode(batch.inputs), batch.weights.mean(axis=1)
         weight[weight == 0] = np.nan
         results = {"coordinates": codes + 0 * weight[:, None]}
@@ -323,13 +327,13 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
 
     def _parameters_dataset(self) -> xr.Dataset:
         network = self.parameters_
-        return xr.Dataset(
-            {"network": ("weight", network.flat)}, attrs={"widths": [*network.widths]}
-        )
+        attrs = {"widths": [*network.widths], "scatter": network.scatter}
+        return xr.Dataset({"network": ("weight", network.flat)}, attrs=attrs)
 
     @classmethod
     def _load_parameters(cls, dataset: xr.Dataset) -> Network:
-        return Network(tuple(dataset.attrs["widths"]), dataset["network"].values)
+        scatter = dataset.attrs.get("scatter", EARLY_SCATTER)
+        return Network(tuple(dataset.attrs["widths"]), dataset["network"].values, scatter)
 
 
 def _on_principal_axes(network: Network, sample: Block) -> Network:

@@ -72,6 +72,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
 
     _default_max_iter = 100
     _uses = frozenset({"errors", "limits"})
+    _tempers_errors = True
 
     @property
     def map_(self) -> Any:

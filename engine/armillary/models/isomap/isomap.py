@@ -97,6 +97,7 @@ class Isomap(Estimator):
     scale: str = IsomapOptions.scale
 
     _uses: ClassVar = frozenset({"errors", "limits"})
+    _tempers_errors = True
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -26,6 +26,7 @@ class Linear(ScoreMixin, IterativeEstimator):
 
     _default_max_iter = 200
     _uses = frozenset({"errors"})
+    _tempers_errors = True
     _slice_values = 2**17
 
     @property

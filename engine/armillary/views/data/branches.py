@@ -107,7 +107,7 @@ class Branches:
         drawn = sample_rows(table, da.isfinite(table.numbers(MAP_AXES[0])), SPLIT_ROWS)
         rising, shuffle = np.unique(drawn, return_inverse=True)
         rows = self.model.measurements(table.dataset.isel(row=rising), **self._reading)[shuffle]
-        return rows[usable_rows(rows)]
+        return self.model.scaling_.tempered(rows[usable_rows(rows)])
 
     @cached_property
     def _reading(self) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _drawn(places: NDArray[Any]) -> NDArray[Any]:
 
 
 def _on_each(tree: MapTree, parent: str, family: Family, scaling: Scaling, raw: Block) -> Any:
-    block = scaling.apply(replace(raw, weights=None))
+    block = scaling.tempered(scaling.apply(replace(raw, weights=None)))
     parts, seen = family.share_out(block)
     parts = parts * tree.responsibility(parent, block)
     columns = [
