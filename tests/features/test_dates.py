@@ -88,6 +88,7 @@ def test_the_order_of_day_and_month_is_judged_from_the_whole_column(chunks):
     day = ["02/01/2024", "", "01/03/2024", "31/01/2024"]
     assert rows("day >= '2024-01-31'", chunks, day=day) == [2, 3]
     assert rows("day in ('2024-03-01', '2024-02-01')", chunks, day=day) == [2]
+    assert rows("where(day >= '2024-01-31', 1, 0) > 0", chunks, day=day) == [2, 3]
     with pytest.raises(arm.ArmillaryError, match="different orders"):
         rows("day > '2024-01-31'", chunks, day=[*day, "01/31/2024"])
 

@@ -21,6 +21,8 @@ from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.kernels.mixture import Mixture
 from armillary.options.analysis import CarryOptions
+from armillary.options.base import options_of
+from armillary.options.data import LimitOptions
 from armillary.stats.categories import MISSING, encode
 from armillary.stats.moments import Floats, Integers, ratio
 
@@ -71,7 +73,8 @@ def carry(
     >>> arm.carry(placed, "redshift")["redshift_carried"].shape
     (500,)
     """
-    source = Projection.of(known, missing)
+    limits = {name: counting.pop(name, None) for name in options_of(LimitOptions)}
+    source = Projection.of(known, missing, **limits)
     target = source if onto is None else Projection.of(onto)
     source.require_same_map(target)
     if not (names := source.reader.expand([*listed(columns), *listed(classes)])):

@@ -35,6 +35,7 @@ def crosstab(
     weights: str | None = None,
     where: str | None = None,
     missing: Rules = None,
+    **limits: Any,
 ) -> pd.DataFrame:
     """Count the rows that each cell of one map shares with each cell of another.
 
@@ -60,7 +61,7 @@ def crosstab(
     >>> float(arm.crosstab(placed, other)["weight"].sum())
     500.0
     """
-    pair = _Pair(first, second, per, n_clusters, weights, where, missing)
+    pair = _Pair(first, second, per, n_clusters, weights, where, missing, **limits)
     table = pair.blocks.reduce(_count, *pair.cells, description="Counting").tocoo()
     if not table.nnz:
         raise ArmillaryError(
@@ -126,8 +127,10 @@ class _Pair:
         weights: str | None = None,
         where: str | None = None,
         missing: Rules = None,
+        **limits: Any,
     ) -> None:
-        self.one, self.other = both = Projection.of(first, missing), Projection.of(second)
+        both = Projection.of(first, missing, **limits), Projection.of(second)
+        self.one, self.other = both
         self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
         catalogues = {one.dataset.attrs.get("catalogue", {}).get("id") for one in both} - {None}
         if len(catalogues) > 1:

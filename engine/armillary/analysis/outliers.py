@@ -29,7 +29,12 @@ PIECE_VALUES = 2**17
 
 @takes(OutlierOptions)
 def outliers(
-    placed: Any, *, where: str | None = None, missing: Rules = None, seed: int = OutlierOptions.seed
+    placed: Any,
+    *,
+    where: str | None = None,
+    missing: Rules = None,
+    seed: int = OutlierOptions.seed,
+    **limits: Any,
 ) -> "Outliers":
     """Learn what is usual from a sample of the rows, in order to score how unusual each one is.
 
@@ -52,7 +57,7 @@ def outliers(
     >>> len(arm.outliers(placed).strangest(5))
     5
     """
-    source = Projection.of(placed, missing)
+    source = Projection.of(placed, missing, **limits)
     if not 2 <= (n_features := len(source.model.features_)) <= MAX_FEATURES:
         raise ArmillaryError(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "

@@ -20,7 +20,13 @@ from armillary.features import FeatureOptions, Features
 from armillary.features.expression import names_of
 from armillary.features.options import Names, Rules, listed
 from armillary.features.projected import PREFIX, Adaptation
-from armillary.features.reader import ColumnBlock, ColumnBlocks, ColumnReader, Expressions
+from armillary.features.reader import (
+    ColumnBlock,
+    ColumnBlocks,
+    ColumnReader,
+    Expressions,
+    with_limits,
+)
 from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.projections import attach, catalogue_of, model_input, model_of
@@ -78,12 +84,20 @@ class Projection:
         self.versions: dict[str, Hashable] = {}  # of the columns that `revised` has changed
 
     @staticmethod
-    def of(source: Any, missing: Rules = None) -> "Projection":
-        """Open a path or a Dataset, or reuse a Projection or the one that an Atlas holds."""
-        for candidate in source, getattr(source, "projection", None):
-            if isinstance(candidate, Projection):
-                return candidate.with_missing(missing) if listed(missing) else candidate
-        return Projection(source, missing)
+    def of(
+        source: Any, missing: Rules = None, *, strict: bool = True, **limits: Any
+    ) -> "Projection":
+        """Open a path or a Dataset, or reuse a Projection or the one that an Atlas holds.
+
+        `strict` and `limits` are as in `with_limits`.
+        """
+        known = (source, getattr(source, "projection", None))
+        found = next((one for one in known if isinstance(one, Projection)), None)
+        found = found or Projection(source)
+        if (dataset := with_limits(found.dataset, strict=strict, **limits)) is not found.dataset:
+            found = found.revised(dataset, {})
+            found._cache = {}
+        return found.with_missing(missing) if listed(missing) else found
 
     def with_missing(self, missing: Rules) -> Self:
         """The same projection, read with more codes for missing values."""
@@ -278,7 +292,7 @@ class Projection:
 
     def _scan_features(self) -> FeatureSpace:
         chosen = self._chosen_features
-        if not (chosen or "features" in self.dataset.attrs):
+        if not (chosen or "features" in (self.dataset.attrs.get("features") or ())):
             chosen = [*filter(self._may_have_values, self.measurements[:MAX_GUESSED_FEATURES])]
         options = FeatureOptions(
             features=chosen,

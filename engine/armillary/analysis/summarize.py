@@ -51,6 +51,7 @@ def summarize(
     soft: bool = False,
     quantiles: Sequence[float] = SummarizeOptions.quantiles,
     bins: int | Sequence[float] | None = None,
+    **limits: Any,
 ) -> xr.Dataset:
     """Compute statistics of columns in each node or cluster, in one or two passes over them.
 
@@ -74,7 +75,8 @@ def summarize(
     >>> arm.summarize(placed, "redshift")["redshift_quantile"].shape
     (16, 3)
     """
-    source, levels = Projection.of(placed, missing), np.array(quantiles, np.float64, ndmin=1)
+    source = Projection.of(placed, missing, **limits)
+    levels = np.array(quantiles, np.float64, ndmin=1)
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
     cells = Cells(source.cells(per, n_clusters), by, mixture=mixture_of(source) if soft else None)

@@ -202,7 +202,7 @@ def _matched(
     given = table.default_columns
     if not table.is_array and all(s.name in table.schema.addresses for s in features.inputs):
         return features, translation
-    if not given and table.recorded:
+    if not given and "features" in (table.recorded or ()):
         given = resolve(FeatureOptions(), table.schema, table.recorded).names
     if not given:
         return features, translation

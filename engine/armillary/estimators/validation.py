@@ -197,7 +197,7 @@ def check_tails(
 def _is_matrix(table: Input, features: Features) -> bool:
     """Whether the features are columns of an expression matrix rather than of a catalogue."""
     from_matrix = (table.schema.variable(source.name).labels for source in features.inputs)
-    return table.is_catalogue and bool(table.recorded) and all(from_matrix)
+    return table.is_catalogue and "features" in (table.recorded or ()) and all(from_matrix)
 
 
 def _pattern(names: list[str]) -> str:

@@ -1,7 +1,8 @@
 """Evaluates arithmetic and conditions, and propagates errors and limits through them."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
@@ -27,6 +28,13 @@ from armillary.features.measured import Measured, Origin, either, limits_through
 
 # Reads a column by its name, or a vector by its columns' names. A vector's values may be sparse.
 Lookup = Callable[[Any], Measured]
+
+
+@dataclass(frozen=True)
+class DateExample:
+    """Asks a lookup for a date from any block that shows a column's order of day and month."""
+
+    column: str
 
 
 class Operation(NamedTuple):
@@ -238,24 +246,19 @@ COMPARE = {
 }
 
 
-def holds(
-    condition: Node, lookup: Lookup, date_examples: Mapping[str, str] = {}
-) -> NDArray[np.bool_]:
-    """Where a condition is true. A comparison with a missing value is neither true nor false.
-
-    `date_examples` gives, by column, a date from any block that shows the order of day and month.
-    """
-    return _truth(condition, lookup, date_examples) == TRUE
+def holds(condition: Node, lookup: Lookup) -> NDArray[np.bool_]:
+    """Where a condition is true. A comparison with a missing value is neither true nor false."""
+    return _truth(condition, lookup) == TRUE
 
 
-def _truth(node: Node, lookup: Lookup, examples: Mapping[str, str] = {}) -> Any:
+def _truth(node: Node, lookup: Lookup) -> Any:
     if not (isinstance(node, Call) and is_condition(node)):
-        return _truth(Call("!=", (node, 0)), lookup, examples)
+        return _truth(Call("!=", (node, 0)), lookup)
     if node.operator in ("and", "or"):
         join = np.minimum if node.operator == "and" else np.maximum
-        return reduce(join, (_truth(part, lookup, examples) for part in node.operands))
+        return reduce(join, (_truth(part, lookup) for part in node.operands))
     if node.operator == "not":
-        return -_truth(node.operands[0], lookup, examples)
+        return -_truth(node.operands[0], lookup)
     operands = [calculate(part, lookup) for part in node.operands]
     if node.operator == "isnull":
         values = operands[0].values
@@ -263,7 +266,8 @@ def _truth(node: Node, lookup: Lookup, examples: Mapping[str, str] = {}) -> Any:
         return np.where(either(_unknown(operands[0]), blank), TRUE, FALSE)
     if _are_dates(node.operator, *(operand.values for operand in operands)):
         columns = (part.name for part in node.operands if isinstance(part, Column))
-        return _compare_dates(node, [examples[c] for c in columns if c in examples], *operands)
+        examples = [cell for name in columns if (cell := lookup(DateExample(name)).values)]
+        return _compare_dates(node, examples, *operands)
     if node.operator not in ("==", "!=") and any(map(dates.is_clock, node.operands)):
         # As text, 9:30 would come after 10:15, and -20:00 after -10:00.
         operands = [one._replace(values=dates.as_hours(one.values)) for one in operands]

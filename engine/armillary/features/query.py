@@ -1,6 +1,6 @@
 """Evaluates columns, a condition and row weights on the arrays of one block."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, Self
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
 from armillary.features import dates
-from armillary.features.algebra import COMPARE, Lookup, calculate, holds, plain_values
+from armillary.features.algebra import COMPARE, DateExample, Lookup, calculate, holds, plain_values
 from armillary.features.definition import Source
 from armillary.features.expression import (
     Call,
@@ -24,7 +24,7 @@ from armillary.features.expression import (
 )
 from armillary.features.measured import Measured, either
 from armillary.features.schema import Schema, kind_of
-from armillary.features.sources import Arrays, SourceReader
+from armillary.features.sources import Arrays, SourceReader, refuse_if_flagged, unused_flags
 from armillary.stats.additive import SumDict
 from armillary.stats.sentinels import WIDE, Extremes, refuse
 
@@ -66,7 +66,9 @@ class Query:
         condition: Node | None = None,
         weights: Node | None = None,
         normalizer: Normalizer | None = None,
+        features: Sequence[Source] = (),
     ) -> None:
+        """`features` are columns that the caller reads itself, whose flags are checked too."""
         self.table, self.trees = schema.name, dict(trees or {})
         self.condition, self.weights, self.normalizer = condition, weights, normalizer
         normalized = normalizer.positions if normalizer else {}
@@ -81,18 +83,19 @@ class Query:
                     "so they cannot form one vector. Narrow the glob, or use the catalogue."
                 )
         self._trusted = {n for leaf in self._readers for n in names_of(leaf) if sources[n].trusted}
+        self._checks = self._plan_checks(schema)
+        self._plan_flag_checks(schema, sources, features)
         own = [name for reader in self._readers.values() for name in reader.variables]
         self.variables = list(dict.fromkeys(own + (normalizer.variables if normalizer else [])))
         self._evaluate: Callable[[Node, Lookup], Any] = plain_values
-        self._checks = self._plan_checks(schema)
         self.date_examples = date_examples(
             (*self.trees.values(), condition), schema, partial(_blocks_of, schema)
         )
 
     @property
     def has_checks(self) -> bool:
-        """Whether any column could hold an undeclared sentinel."""
-        return bool(self._checks)
+        """Whether any column could hold an undeclared sentinel or undeclared limits."""
+        return bool(self._checks or self.unused_flags)
 
     @property
     def has_limits(self) -> bool:
@@ -110,16 +113,18 @@ class Query:
         if sum(isinstance(leaf, Column) for leaf in self._readers) > 1:
             by_column = {**arrays, **{name: _by_column(arrays[name]) for name in self.variables}}
         column, vector = partial(self._column, by_column), partial(self._vector, arrays)
-        return cache(lambda name: (column if isinstance(name, str) else vector)(normalized, name))
 
-    def holds(self, condition: Node, lookup: Lookup) -> NDArray[np.bool_]:
-        """Where one of the query's conditions is true."""
-        return holds(condition, lookup, self.date_examples)
+        def read(name: Any) -> Measured:
+            if isinstance(name, DateExample):
+                return Measured(self.date_examples.get(name.column))
+            return (column if isinstance(name, str) else vector)(normalized, name)
+
+        return cache(read)
 
     def values(self, lookup: Lookup) -> dict[str, Any]:
         """Each expression's values: booleans for a condition, and NaN for all but measurements."""
         return {
-            key: (self.holds if is_condition(tree) else self._evaluate)(tree, lookup)
+            key: (holds if is_condition(tree) else self._evaluate)(tree, lookup)
             for key, tree in self.trees.items()
         }
 
@@ -134,7 +139,7 @@ class Query:
             blank = either(unknown, None if limits is None else limits != 0)
             values = values if blank is None else np.where(blank, 0, values)
             factors[f"--weights in {self.table}"] = values
-        chosen = None if self.condition is None else self.holds(self.condition, lookup)
+        chosen = None if self.condition is None else holds(self.condition, lookup)
         weights = None if chosen is None else chosen.astype(np.float64)
         for name, factor in factors.items():
             factor = np.asarray(factor if chosen is None else np.where(chosen, factor, 0), float)
@@ -144,7 +149,14 @@ class Query:
         return weights
 
     def scan(self, lookup: Lookup, chosen: Chosen = None) -> SumDict:
-        """The extremes of the columns among the `chosen` rows, for `validate`."""
+        """The extremes of the columns among the `chosen` rows, for `validate`.
+
+        It stops at once at a flagged limit that would be taken for a measurement.
+        """
+        for flag, name in self.unused_flags.items():
+            marks, _, _, blank = lookup(flag)
+            skipped = either(blank, None if chosen is None or flag in self._deciding else ~chosen)
+            refuse_if_flagged(marks if skipped is None else marks[~skipped], flag, name, self.table)
         found = SumDict()
         for number, (names, condition, _, is_vector) in enumerate(self._checks):
             if is_vector:
@@ -152,7 +164,7 @@ class Query:
             else:
                 columns = [plain_values(Column(name), lookup) for name in names]
             values = np.array(columns, np.result_type(np.float32, *{c.dtype for c in columns}))
-            rows = chosen if condition is None else self.holds(condition, lookup)
+            rows = chosen if condition is None else holds(condition, lookup)
             found[number] = Extremes.of(values.T, None, rows)
         return found
 
@@ -166,6 +178,25 @@ class Query:
                 if suspect.value not in real and names[suspect.column] not in self._trusted
             ]
             refuse(suspects, names, self.table, partial, limits=False)
+
+    def _plan_flag_checks(
+        self, schema: Schema, sources: Mapping[str, Source], features: Sequence[Source]
+    ) -> None:
+        read = (sources[name] for leaf in self._readers for name in names_of(leaf))
+        found = unused_flags([*features, *read], schema)
+
+        def overlooked(tree: Node | None) -> set[str]:
+            # An expression that names the flag, as in `l_x != '<' and x < 26`, allows for it.
+            names = set(names_of(tree) if found else ())
+            return {flag for flag, name in found.items() if name in names and flag not in names}
+
+        # A limit can change which rows the condition chooses, so these count in all rows.
+        self._deciding = overlooked(self.condition)
+        flags = self._deciding.union(*map(overlooked, (*self.trees.values(), self.weights)))
+        given = {source.name for source in features}
+        self.unused_flags = {f: name for f, name in found.items() if f in flags or name in given}
+        for flag in self.unused_flags:
+            self._readers.setdefault(Column(flag), SourceReader([Source(flag)], schema, {}))
 
     def _plan_checks(self, schema: Schema) -> list[_SentinelCheck]:
         def doubtful(*trees: Node | None) -> list[str]:
@@ -236,7 +267,7 @@ def date_examples(
 
 def _maybe_dates(node: Node | None) -> Iterator[str]:
     """The columns that are compared with a quoted date, or with each other."""
-    if not (isinstance(node, Call) and is_condition(node)):
+    if not isinstance(node, Call):
         return
     parts = node.operands
     if node.operator in COMPARE and all(isinstance(p, Column) or dates.is_date(p) for p in parts):

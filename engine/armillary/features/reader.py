@@ -24,7 +24,7 @@ from armillary.features.expression import (
     names_of,
 )
 from armillary.features.extractor import CountPreparation, Extractor
-from armillary.features.options import FeatureOptions, Names, Rule, Rules, listed
+from armillary.features.options import FeatureOptions, Names, Rule, Rules, listed, parse_rules
 from armillary.features.projected import Adaptation, ModelTag, reading_of
 from armillary.features.query import SAMPLE_WEIGHT, Query, names_in
 from armillary.features.resolve import (
@@ -36,6 +36,8 @@ from armillary.features.resolve import (
 )
 from armillary.features.schema import Schema, kind_of
 from armillary.features.sources import Arrays, arrays_of
+from armillary.options.base import options_of
+from armillary.options.data import LimitOptions
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.additive import SumDict
 from armillary.store.sparse import csr_blocks
@@ -170,7 +172,9 @@ class ColumnReader:
         numeric = {n: s for n, s in others.items() if n in sided and self.schema.is_numeric(n)}
         rules = [rule._replace(recorded=True) for rule in (*flags, *sides)]
         described = apply_rules(numeric, rules, self.schema, set())
-        return {name: source for name, source in described.items() if source.flag}
+        ignored = {m.column for r in flags if r.is_none for m in self.schema.matches(r.pattern)}
+        unflagged = {n: s._replace(ignores_flag=True) for n, s in others.items() if n in ignored}
+        return unflagged | {name: source for name, source in described.items() if source.flag}
 
     @cached_property
     def _translation(self) -> Translation:
@@ -220,7 +224,7 @@ class _CountNormalizer:
 
 @dataclass
 class ColumnBlocks:
-    """The blocks of a query. The first pass over them also checks their columns for sentinels."""
+    """The blocks of a query. The first pass over them also looks for sentinels and flags."""
 
     query: Query
     arrays: dict[str, Any]
@@ -293,6 +297,25 @@ class ColumnBlocks:
         empty = {name: np.empty((0, *a.shape[1:]), a.dtype) for name, a in self.arrays.items()}
         like = function(_read(self.query, Part(0, empty)))
         return self.blocks.per_row(_unnamed, function, like={"": like})[""]
+
+
+def with_limits(dataset: xr.Dataset, *, strict: bool = True, **limits: Rules) -> xr.Dataset:
+    """The Dataset with `LimitOptions` added to its record, which every reader of it follows.
+
+    With `strict`, a rule that matches none of its columns is an error.
+    """
+    if unknown := limits.keys() - options_of(LimitOptions).keys():
+        raise ArmillaryError(f"There is no option {min(unknown)!r}.")
+    given = {option: parse_rules(option, rules) for option, rules in limits.items()}
+    if not any(given.values()):
+        return dataset
+    if strict:
+        apply_rules({}, [*chain(*given.values())], Schema.of(dataset), set())
+    record = dict(dataset.attrs.get("features") or {})
+    for option, rules in given.items():
+        earlier = [rule for rule in parse_rules(option, record.get(option)) if rule not in rules]
+        record |= {option: [rule.text for rule in earlier + rules]} if rules else {}
+    return dataset.assign_attrs(features=record)
 
 
 def _recorded_rules(record: Mapping[str, Any] | None) -> list[Rule]:

@@ -12,13 +12,7 @@ from numpy.typing import NDArray
 from armillary.features.definition import Features, Source
 from armillary.features.query import Chosen, Query
 from armillary.features.schema import Schema
-from armillary.features.sources import (
-    Arrays,
-    ColumnSlice,
-    arrays_of,
-    refuse_if_flagged,
-    unused_flags,
-)
+from armillary.features.sources import Arrays, arrays_of
 from armillary.parallel.block import Block
 from armillary.stats.additive import Additive, SumDict
 from armillary.stats.sentinels import Extremes, Suspect, refuse
@@ -45,19 +39,17 @@ class Validator:
     def __init__(self, features: Features, schema: Schema, *, weighs: bool) -> None:
         """With `weighs=True`, as in a fit, the columns of the weights are checked too."""
         self.table, self.inputs = schema.name, features.inputs
-        self.unused_flags = unused_flags(self.inputs, schema)
         weights = features.weights if weighs else None
-        self.query = Query(schema, features.sources, None, features.condition, weights)
+        self.query = Query(
+            schema, features.sources, None, features.condition, weights, features=self.inputs
+        )
+        self.unused_flags = self.query.unused_flags
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
-        return arrays_of([*self.unused_flags, *self.query.variables], schema)
+        return arrays_of(self.query.variables, schema)
 
     def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
         """Scan the `chosen` rows. `bounds` are the minimum and maximum of each source."""
-        for flag, name in self.unused_flags.items():
-            marks = ColumnSlice(flag, slice(None)).flags(arrays)
-            marks = marks if chosen is None else marks[chosen]
-            refuse_if_flagged(marks, flag, name, self.table)
         good, bad, zeros, limits = _count(sources, chosen)
         extremes = Extremes.of(sources.values, bounds, chosen)
         selectors = self.query.scan(self.query.lookup(arrays), chosen)

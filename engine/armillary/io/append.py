@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import xarray as xr
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.options import FeatureOptions, listed
+from armillary.features.options import listed, parse_rules
 from armillary.io import opener
 from armillary.io.fingerprints import Fingerprint, digest_of, fingerprints
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
@@ -179,7 +179,9 @@ class AppendState:
     def completed(self, selection: IngestSelection) -> IngestSelection:
         """Fill in the options that were not given from those that made the store."""
         given = _lasting(selection)
-        return replace(selection, **{k: v for k, v in (self.options or {}).items() if not given[k]})
+        taken = {k: v for k, v in (self.options or {}).items() if not given.get(k)}
+        limits = {k: taken.pop(k, v) for k, v in (selection.limits or {}).items()}
+        return replace(selection, **taken, limits=limits)
 
     def completed_reading(self, options: ReadOptions) -> ReadOptions:
         """Fill in the table and the decimal mark from the earlier files, if they were not given.
@@ -254,6 +256,8 @@ def _kind(table: str | int | None) -> tuple[bool, bool]:
 
 def _lasting(selection: IngestSelection) -> dict[str, Any]:
     """Return the options that must be the same for every batch."""
+    rules = {"missing": selection.missing, **(selection.limits or {})}
+    texts = {key: [rule.text for rule in parse_rules(key, rules[key])] for key in rules}
     return {
         "columns": listed(selection.columns),
         "exclude": listed(selection.exclude),
@@ -262,9 +266,7 @@ def _lasting(selection: IngestSelection) -> dict[str, Any]:
         "join_on": "=".join(dict.fromkeys(join_keys(selection.join_on)))
         if selection.join_on
         else None,
-        "missing": [
-            rule.text for rule in FeatureOptions(missing=selection.missing).rules("missing")
-        ],
+        **{key: value for key, value in texts.items() if value or key == "missing"},
     }
 
 

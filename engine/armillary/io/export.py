@@ -16,7 +16,7 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
-from armillary.features.reader import ColumnReader
+from armillary.features.reader import ColumnReader, with_limits
 from armillary.features.schema import Schema
 from armillary.io import opener
 from armillary.io.projections import attach, model_of, refuse_rounded_ids, require_catalogue
@@ -41,6 +41,9 @@ def export(
     exclude: Names = None,
     where: str | None = None,
     missing: Rules = None,
+    undetected: Rules = None,
+    limit_flags: Rules = None,
+    limit: Rules = None,
     nodes: bool = False,
     into: PathLike | None = None,
     prefix: str = ExportOptions.prefix,
@@ -78,6 +81,7 @@ def export(
     if not (wants_nodes or (columns and writer != "h5ad")):
         require_catalogue(opened, ", or name the results to write with --columns")
     dataset = flattened(node_table(opened) if wants_nodes else opened, prefix)
+    dataset = with_limits(dataset, undetected=undetected, limit_flags=limit_flags, limit=limit)
     module = import_module(f"armillary.io.writers.{writer}")
     chosen = listed(columns)
     if writer == "h5ad":
@@ -258,7 +262,7 @@ def _output_column(
     rows: int,
     vectors: bool,
 ) -> OutputColumn:
-    data, nulls, units, labels, _ = schema.variables[name]
+    data, nulls, units, labels, *_ = schema.variables[name]
     arrays: list[Any] = [
         array if array is None or isinstance(array, da.Array) else _chunked(array, rows)
         for array in (data, nulls)

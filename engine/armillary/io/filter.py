@@ -14,14 +14,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.algebra import COMPARE
-from armillary.features.expression import Call, Column, Node, Vector, leaves_of
+from armillary.features.algebra import COMPARE, holds
+from armillary.features.definition import Source
+from armillary.features.expression import Call, Column, Node, Vector, leaves_of, names_of
 from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
 from armillary.features.query import Query, date_examples
 from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
-from armillary.features.sources import arrays_of, is_code
+from armillary.features.sources import arrays_of, is_code, unused_flags
 from armillary.io.table import (
     TEXT,
     Field,
@@ -198,6 +199,7 @@ class WhereFilter:
     table: SourceTable  # of the columns that it reads, without rows
     trusted: frozenset[str]  # the columns in which not to look for sentinels
     date_examples: dict[str, str]
+    has_limits: bool
     # For each set of the columns' types. A query of thousands of genes is slow to make.
     _queries: dict[Any, Query] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -206,13 +208,18 @@ class WhereFilter:
         reader = ColumnReader(table.dataset())
         query = reader.query(where=where)
         assert query.condition is not None
-        needed = SourceTable(table.name, table.only(query.variables).fields, [], table.frame)
+        # A column of flags has no type yet if it is blank in the first rows of a text table.
+        blank = {n: f._replace(type=TEXT) for n, f in table.fields.items() if f.type == pa.null()}
+        sources = map(Source, names_of(query.condition))
+        flags = unused_flags(sources, schema_of(SourceTable(table.name, blank, [])))
+        fields = table.only([*query.variables, *flags]).fields
+        needed = SourceTable(table.name, fields, [], table.frame)
         examples = date_examples([query.condition], reader.schema, partial(_cells_of, table))
-        return cls(where, query.condition, needed, trusted, examples)
+        return cls(where, query.condition, needed, trusted, examples, query.has_limits)
 
     def may_hold(self, piece: Piece) -> bool:
         """Return False if the bounds that a piece records rule out all its rows."""
-        return self._is_possible(self.tree, piece)
+        return self.has_limits or self._is_possible(self.tree, piece)
 
     def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], SumDict]:
         """Return which rows meet the condition, and the extremes of its columns among those."""
@@ -229,8 +236,7 @@ class WhereFilter:
         types = tuple(field.type for field in fields.values())
         query = self._queries[types] = self._queries.get(types) or self._query(dataset)
         lookup = query.lookup(arrays_of(query.variables, Schema.of(dataset)))
-        chosen = query.holds(self.tree, lookup)
-        return chosen, query.scan(lookup) if chosen.any() else SumDict()
+        return holds(self.tree, lookup), query.scan(lookup)
 
     def refuse_sentinels(self, extremes: Sequence[SumDict]) -> None:
         self._query(self.table.dataset()).validate(sum(extremes, SumDict()))

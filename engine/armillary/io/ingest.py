@@ -13,6 +13,7 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
+from armillary.features.reader import with_limits
 from armillary.io import opener
 from armillary.io.append import AppendState, IngestedFile
 from armillary.io.concat import (
@@ -55,6 +56,9 @@ def ingest(
     sample: float | None = None,
     seed: int = IngestOptions.seed,
     missing: Rules = None,
+    undetected: Rules = None,
+    limit_flags: Rules = None,
+    limit: Rules = None,
     join: Any = None,
     join_on: str | Mapping[str, str] | None = None,
     append: bool = False,
@@ -94,6 +98,8 @@ def ingest(
     """
     options = ReadOptions.of(reading)
     selection = IngestSelection(columns, exclude, where, sample, seed, missing, join, join_on)
+    limits = {"undetected": undetected, "limit_flags": limit_flags, "limit": limit}
+    selection = replace(selection, limits=limits)
     given = _without_sample_sheet(expand(sources), selection)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
@@ -111,6 +117,7 @@ def ingest(
         selection = held.completed(selection)
         table, decimal = _read_rows(new, completed, selection, draft.parent, held, append)
         template = stamped(table.dataset(), "catalogue", provenance)
+        template = with_limits(template, strict=False, **selection.limits or {})
         added = [
             IngestedFile(known[one], completed.table, decimal)
             if isinstance(one, SourceFile)
@@ -182,6 +189,9 @@ def _read_rows(
             known, fields=known.fields | all_columns(tables).fields, frame=tables[0].frame
         )
 
+    if any(map(listed, (limits := selection.limits or {}).values())):
+        record = with_limits(known.dataset(), strict=True, **limits).attrs["features"]
+        known = replace(known, frame=known.frame.assign_attrs(features=record))
     codes = MissingCodes.of(known, selection.missing)
     known = replace(known, pieces=[piece for table in tables for piece in table.pieces])
     condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None

@@ -44,6 +44,7 @@ class IngestSelection:
     missing: Rules = None
     join: Any = None
     join_on: str | Mapping[str, str] | None = None
+    limits: Mapping[str, Rules] | None = None  # the `LimitOptions`
 
     def __post_init__(self) -> None:
         size = self.sample

@@ -8,6 +8,7 @@ from armillary.options import parsers
 from armillary.options.base import changed, condition, group, option
 from armillary.options.data import (
     FeatureSettings,
+    LimitOptions,
     MissingOptions,
     Names,
     OutputOptions,
@@ -96,7 +97,7 @@ class EnrichOptions:
 
 
 @group("Cells and rows")
-class CellOptions(MissingOptions):
+class CellOptions(LimitOptions, MissingOptions):
     """Which cells of a map to count in, and which rows count."""
 
     per: str = option(
@@ -200,7 +201,7 @@ class CompareOptions(CellOptions):
 
 
 @group("Outliers")
-class OutlierOptions(MissingOptions):
+class OutlierOptions(LimitOptions, MissingOptions):
     where: str | None = condition("Learn from and score only the rows that meet a condition.")
     seed: int = seed_option("drawing the sample that defines usual rows")
 
@@ -344,7 +345,7 @@ class ServerOptions:
 
 
 @group("What to show")
-class ExploreOptions(PageOptions, EnrichOptions, ServerOptions):
+class ExploreOptions(PageOptions, LimitOptions, EnrichOptions, ServerOptions):
     pass
 
 

@@ -117,19 +117,9 @@ class MissingOptions:
 
 
 @group(MEASUREMENTS)
-class MeasurementOptions(MissingOptions):
-    """How a table writes its errors, missing values and non-detections."""
+class LimitOptions:
+    """How a table writes its non-detections."""
 
-    errors: Rules = rules(
-        "Pair columns with their standard errors, as in --errors 'mag_*=magerr_*'.", "PAIR"
-    )
-    ivar: Rules = rules(
-        "Pair columns with their inverse variances, as in --ivar 'flux=flux_ivar'.", "PAIR"
-    )
-    error_floor: Rules = rules(
-        "An amount to add to the errors in quadrature: a number, or a share of the value such "
-        "as 5%."
-    )
     undetected: Rules = rules(
         "A value that means below the detection limit, as in --undetected 'mag_*=99'. Give the "
         "limit with --limit."
@@ -142,6 +132,22 @@ class MeasurementOptions(MissingOptions):
         "The side of the limit on which an undetected value lies, and the column or number that "
         "gives the limit, as in --limit 'mag_*>magerr_*'.",
         "RULE",
+    )
+
+
+@group(MEASUREMENTS)
+class MeasurementOptions(LimitOptions, MissingOptions):
+    """How a table writes its errors, missing values and non-detections."""
+
+    errors: Rules = rules(
+        "Pair columns with their standard errors, as in --errors 'mag_*=magerr_*'.", "PAIR"
+    )
+    ivar: Rules = rules(
+        "Pair columns with their inverse variances, as in --ivar 'flux=flux_ivar'.", "PAIR"
+    )
+    error_floor: Rules = rules(
+        "An amount to add to the errors in quadrature: a number, or a share of the value such "
+        "as 5%."
     )
 
 
@@ -215,7 +221,7 @@ class ProjectOptions(MeasurementOptions):
 
 
 @group("Rows and columns")
-class IngestOptions(TableOptions, OutputOptions):
+class IngestOptions(LimitOptions, TableOptions, OutputOptions):
     columns: Names = option(
         "Keep only these names or globs. A column named here may be absent from some files.",
         automatic="all",
@@ -252,7 +258,7 @@ class SimulateOptions(OutputOptions):
 
 
 @group("Rows and columns")
-class ExportOptions(OutputOptions):
+class ExportOptions(LimitOptions, OutputOptions):
     columns: Names = option(
         "Names or globs of the catalogue's columns to write beside the results.",
         automatic="all for a table, and none for an AnnData",

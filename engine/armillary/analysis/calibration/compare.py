@@ -54,6 +54,7 @@ def compare(
     bins: int | Sequence[float] = CompareOptions.bins,
     n_bootstrap: int = CompareOptions.n_bootstrap,
     seed: int = CompareOptions.seed,
+    **rules: Any,
 ) -> Comparison:
     """Reweight a reference sample with known values so that it represents a target catalogue.
 
@@ -85,7 +86,8 @@ def compare(
     """
     if (bin_by and edges is None) or (edges is not None and not (bin_by or value)):
         raise ArmillaryError("Tomographic bins need --edges, and --bin-by or --value to apply to.")
-    target, reference = Projection.of(target), Projection.of(reference)
+    # The rules for limits may name columns that only one side has.
+    target, reference = (Projection.of(one, strict=False, **rules) for one in (target, reference))
     target.require_same_map(reference)
     target, reference = _with_codes(missing, target, reference)
     cells = target.cells(per or "node", n_clusters)

@@ -202,7 +202,7 @@ def _mesh_and_table(
                 "the features, or export its components and give it as their --layout."
             )
         settings = {key: own[key] for key in ("scale", *(f.name for f in fields(FeatureOptions)))}
-        if not (settings["features"] or table.recorded):
+        if not (settings["features"] or "features" in (table.recorded or ())):
             settings["features"] = names
     if table.is_frame and not options.get("features"):
         drawn = {name for layout in layouts for name in layout.columns}

@@ -15,6 +15,7 @@ from armillary.analysis import embeddings
 from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
+from armillary.features.reader import with_limits
 from armillary.features.schema import glob_matcher
 from armillary.io import opener
 from armillary.io.projections import model_of
@@ -66,8 +67,9 @@ class Atlas:
         features: Names = None,
         missing: Rules = None,
         hold: bool = True,
+        **limits: Any,
     ) -> None:
-        dataset = opener.open(placed)
+        dataset = with_limits(opener.open(placed), **limits)
         self.name = Path(source_name(dataset)).name
         self.title = "Untitled map" if self.name == NAMELESS else self.name
         if not dataset.sizes.get("row"):

@@ -37,6 +37,7 @@ def explore(
     address: str | None = None,
     browser: bool = True,
     block: bool | None = None,
+    **limits: Rules,
 ) -> Explorer | Site | None:
     """Open the explorer, in which all views of a projection are linked by one selection.
 
@@ -68,7 +69,7 @@ def explore(
     Exploring at http://127.0.0.1:...
     >>> site.stop()
     """
-    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing)
+    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, **limits)
     scene = prepared(Scene(atlas, atlas.table, color or _cell_types(atlas)))
     _ = atlas.identity, atlas.fingerprint, atlas.measurements  # so that no page waits for them
     enrichment = {"sets": sets, "ids": ids, "reference": reference}
