@@ -88,7 +88,7 @@ def test_a_calibration_gives_its_coverage_and_its_bins(sections, placed):
 
 def test_a_hierarchy_shows_its_child_maps(sections):
     model = arm.Hierarchy(n_children=3, kind="ppca", **FEATURES).fit(ROWS)
-    labels = sections(model.project(ROWS))["The hierarchy"].view.Labels.I["text"]
+    labels = [text.text for text in sections(model.project(ROWS))["The hierarchy"].view.texts]
     assert {"1 · 33%", "2 · 33%", "3 · 33%"} <= set(labels)
 
 

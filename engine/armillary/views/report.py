@@ -40,9 +40,10 @@ from armillary.views.plots import (
     prototypes,
     scatters,
 )
-from armillary.views.plots.base import plot, scene_of, size_for
+from armillary.views.plots.base import scene_of, size_for
 from armillary.views.render import aggregate, annotations, markup
 from armillary.views.render.files import rendered
+from armillary.views.render.picture import Picture
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Montage, PointView, View
 
@@ -80,15 +81,19 @@ class Listing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RowPlot:
-    """A plot that reads every row, and can declare beforehand what it will ask of them."""
+class Plot:
+    """A view that is drawn without HoloViews, which would take longer to load than to draw."""
 
     view: View
     scene: Scene
     size: tuple[int, int]
 
-    def __call__(self) -> Any:
-        return plot(self.view, self.scene, {}, self.size)
+    def __call__(self) -> Picture:
+        return self.view.draw(self.scene, self.view.home(self.scene, *self.size))
+
+
+class RowPlot(Plot):
+    """A plot that reads every row, and can declare beforehand what it will ask of them."""
 
     def declare(self, shared: Any) -> None:
         view, scene = self.view, replace(self.scene, table=shared)
@@ -273,37 +278,40 @@ def _calibration(atlas: Atlas, attrs: Any) -> Iterator[Planned | Listing]:
 
 
 def _figures(atlas: Atlas, color: str | None) -> Iterator[Planned]:
+    plain, size = scene_of(atlas, {}), size_for(580, atlas.aspect)
     if color is not None:
         yield "Density", "Where the rows lie.", _map(atlas, None)
     if atlas.model is not None:
         yield (
             "U-matrix",
             "How far each node lies from its neighbours. Ridges are the borders of clusters.",
-            partial(maps.map, atlas, layer="U-matrix"),
+            Plot(maps.MapView(layer="U-matrix", rows=False), plain, size),
         )
         yield (
             "Magnification",
             "How much of the data's space a patch of the map covers. It is high between clusters.",
-            partial(maps.map, atlas, layer="magnification"),
+            Plot(maps.MapView(layer="magnification", rows=False), plain, size),
         )
         yield (
             "Component planes",
             "Each feature over the map. Redundant features lie together.",
-            partial(prototypes.component_planes, atlas),
+            Plot(prototypes.ComponentPlanes(), plain, (900, 600)),
         )
     if components.linear_part(atlas):
-        yield "Scree", "Each component's share of the variance.", partial(components.scree, atlas)
-        yield (
-            "Loadings",
-            "The features of the first component.",
-            partial(components.loadings, atlas),
-        )
+        caption = "Each component's share of the variance."
+        yield "Scree", caption, Plot(components.Scree(), plain, (520, 300))
+        caption = "The features of the first component."
+        yield "Loadings", caption, Plot(components.Loadings(), plain, (760, 340))
     scene = scene_of(atlas, {"color": color})
     yield "Features", "Each line is a row.", RowPlot(curves.Parallel(), scene, (900, 400))
     pairs = scatters.Matrix(tuple(atlas.measurements[:MATRIX_COLUMNS]))
     yield "Pairs", "The first four features.", RowPlot(pairs, scene, (720, 700))
     if atlas.model is not None:
-        yield "The fit", "Its objective at each step.", partial(prototypes.history, atlas)
+        yield (
+            "The fit",
+            "Its objective at each step.",
+            Plot(prototypes.History(), plain, (520, 260)),
+        )
 
 
 def _cluster_figures(atlas: Atlas, reference: str | None) -> Iterator[Planned]:

@@ -13,7 +13,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection, Where
 from armillary.views.data.spaces import Bounds, Window
-from armillary.views.render import elements, palettes
+from armillary.views.render import palettes
 from armillary.views.render.files import check_size
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text
 from armillary.views.render.scene import Scene
@@ -113,8 +113,15 @@ def plot(
     if window.x[0] >= window.x[1] or window.y[0] >= window.y[1]:
         raise ArmillaryError("Give xlim and ylim as (least, greatest).")
     if "title" in options:
-        return elements.finished(view.for_paper(scene, window, options["title"]))
-    return elements.finished(view.draw(scene, window))
+        return as_holoviews(view.for_paper(scene, window, options["title"]))
+    return as_holoviews(view.draw(scene, window))
+
+
+def as_holoviews(picture: Picture) -> hv.Overlay:
+    # HoloViews' backends take a second to load, which a report need not wait for.
+    from armillary.views.render.elements import finished
+
+    return finished(picture)
 
 
 def size_for(side: int, aspect: float) -> tuple[int, int]:
@@ -147,7 +154,7 @@ class Chart(View):
 
 
 def plot_chart(chart: Chart, width: int, height: int) -> hv.Overlay:
-    return elements.finished(chart.draw(None, chart.home(None, width, height)))
+    return as_holoviews(chart.draw(None, chart.home(None, width, height)))
 
 
 def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]:

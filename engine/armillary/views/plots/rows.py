@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -33,7 +34,7 @@ from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.plots.node_statistics import plot_map
 from armillary.views.render import palettes
-from armillary.views.render.elements import FONT_PIXELS
+from armillary.views.render.paper import FONT_PIXELS
 from armillary.views.render.picture import (
     Entry,
     Line,
@@ -121,6 +122,7 @@ def table(placed: Any, *, where: str | Selection | None = None, rows: int = 100)
     """
     scene = scene_of(placed, {"where": where})
     page = records(scene.atlas, scene.selection.first_rows(scene.table, rows))
+    import_module("holoviews.plotting.bokeh")
     # Bokeh would take a heading for HTML.
     names = [hv.Dimension(f"c{at}", label=_as_text(name)) for at, name in enumerate(page.names)]
     return hv.Table([tuple(cells) for cells in page.cells], names).opts(backend="bokeh", width=900)

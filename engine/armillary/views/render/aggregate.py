@@ -8,11 +8,11 @@ Channel 0 counts the rows, and the others depend on the `ColorColumn`:
 - for up to `MAX_CLASS_CHANNELS` classes: the count of each class;
 - for more classes: the sums of red, green and blue, so that memory does not grow with them.
 
-Datashader compiles each combination of reduction, column names and dtypes anew in every process.
-All views therefore go through `_aggregate`, which uses only a few combinations.
+Each combination of reduction and dtypes is compiled separately. All views therefore go through
+`_aggregate`, which uses only a few combinations.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import datashader as ds
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from armillary.views.data.index import listed, near
 from armillary.views.data.spaces import NODE, Bounds, Globe, Plane, Space, Window
 from armillary.views.data.table import Table
+from armillary.views.render.glyphs import Points, Polyline, bypixel
 
 MAX_CLASS_CHANNELS = 8
 
@@ -83,7 +84,7 @@ def of_points(
     x: NDArray[Any], y: NDArray[Any], window: Window, color: ColorColumn | None
 ) -> Aggregate:
     """Aggregate points that are in memory."""
-    return _aggregate("points", window, x, y, color)
+    return _aggregate(Points, window, x, y, color)
 
 
 def of_lines(
@@ -95,7 +96,7 @@ def of_lines(
     # One long line with breaks, because Datashader would compile anew for each number of columns.
     y = np.column_stack([heights, np.full(len(heights), np.nan)]).ravel()
     color = color and color._replace(values=color.values.repeat(len(x) + 1))
-    return _aggregate("line", window, np.tile(np.append(x, np.nan), len(heights)), y, color)
+    return _aggregate(Polyline, window, np.tile(np.append(x, np.nan), len(heights)), y, color)
 
 
 def _of_close_up(
@@ -121,7 +122,7 @@ def _of_block(
         # Dropping the far side here is faster than Datashader's test of each row.
         values, weights, x, y = _take([values, weights, x, y], np.flatnonzero(~np.isnan(x)))
     color = None if values is None else ColorColumn(values, class_colors)
-    return _aggregate("points", window, x, y, color, weights)
+    return _aggregate(Points, window, x, y, color, weights)
 
 
 def _take(arrays: Any, rows: Any) -> list[Any]:
@@ -129,7 +130,7 @@ def _take(arrays: Any, rows: Any) -> list[Any]:
 
 
 def _aggregate(
-    glyph: Literal["points", "line"],
+    glyph: type[Points | Polyline],
     window: Window,
     x: NDArray[Any],
     y: NDArray[Any],
@@ -147,7 +148,7 @@ def _aggregate(
 
     def draw(reduction: Any) -> Any:
         canvas = ds.Canvas(window.width, window.height, _floats(window.x), _floats(window.y))
-        return getattr(canvas, glyph)(pd.DataFrame(columns, copy=False), "x", "y", reduction)
+        return bypixel(pd.DataFrame(columns, copy=False), canvas, glyph("x", "y"), reduction)
 
     if color is None:
         return _zero_if_empty(draw(rows).values)[..., None]

@@ -1,34 +1,24 @@
 """Pictures as HoloViews objects, styled for Bokeh (screens) and for Matplotlib (paper)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from importlib import import_module
-from textwrap import fill
 from typing import Any
 
 import holoviews as hv
 import holoviews.plotting.bokeh
 import numpy as np
 from bokeh.core.properties import field
-from bokeh.models import BasicTickFormatter, PlainText
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_hex
-from matplotlib.lines import Line2D
+from bokeh.models import BasicTicker, BasicTickFormatter, FixedTicker, PlainText
+from matplotlib.colors import to_hex
 from toolz import groupby
 
 from armillary.views.data.spaces import Window
-from armillary.views.render import palettes
-from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text
+from armillary.views.render import palettes, paper
+from armillary.views.render.paper import FONT_PIXELS, MARKERS, PATCH, PIXELS_PER_INCH, POINT
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Scale, Text
 
-MAX_LEGEND_ENTRIES = 24
-PIXELS_PER_INCH = 100
-POINT = 72 / PIXELS_PER_INCH  # printer's points in a pixel
-FONT_PIXELS = 11
-ENTRY_PIXELS, BAR_PIXELS = 17, 88  # the height of a legend's line, and the width of a colour bar
-PATCH = "#ffffffcc"  # behind boxed text
-
-_MARKERS = {"": ("square", "s"), "→": ("triangle", ">"), "—": ("dash", "_")}  # Bokeh, Matplotlib
 _NOWHERE = np.full((1, 2), np.nan)
+_BRACES = str.maketrans({"{": "{{", "}": "}}"})  # HoloViews formats its titles
 
 # Bokeh's columns take the names of the styles that they set.
 _BOKEH_STYLES: dict[str, dict[str, Any]] = {
@@ -111,6 +101,7 @@ def repaint(figure: Any, picture: Picture) -> None:
     texts.data = words | {"angle": np.radians(words["angle"])}
     if picture.axes:
         figure.xaxis.axis_label, figure.yaxis.axis_label = (PlainText(text=x) for x in picture.axes)
+        _set_ticks(figure, picture)
 
 
 def finished(picture: Picture) -> hv.Overlay:
@@ -123,10 +114,9 @@ def finished(picture: Picture) -> hv.Overlay:
     )
     layers = [image, *_paths(picture.lines), *rest]
     layers += [_color_bar(key) for key in picture.keys if isinstance(key, Scale)]
-    legend = _joint_legend(picture)
+    legend = paper.joint_legend(picture)
     layers += map(_swatch, legend.entries)
     window, (xlabel, ylabel) = picture.window, picture.axes or ("", "")
-    heading = (picture.title or picture.note).replace("{", "{{").replace("}", "}}")
     both: dict[str, Any] = {"xlim": window.x, "ylim": window.y, "xlabel": xlabel, "ylabel": ylabel}
     both |= {"show_frame": picture.axes is not None}
     bare = {} if picture.axes else {"xaxis": None, "yaxis": None}
@@ -136,22 +126,29 @@ def finished(picture: Picture) -> hv.Overlay:
         frame_width=window.width,
         frame_height=window.height,
         shared_axes=False,
-        title=heading,
+        title=(picture.title or picture.note).translate(_BRACES),
         show_legend=bool(legend.entries),
         legend_position="right",
         legend_opts={"title": legend.title or None, "border_line_color": None},
-        hooks=[_style_figure],
+        hooks=[_style_figure, lambda plot, _: _set_ticks(plot.state, picture)],
     )
     return overlay.opts(
         **both | bare,
         backend="matplotlib",
         aspect=window.width / window.height,
         fig_inches=(window.width / PIXELS_PER_INCH, window.height / PIXELS_PER_INCH),
-        fontsize={"title": (FONT_PIXELS + 3 * bool(picture.title)) * POINT},
-        title=fill(heading, max(window.width // (8 if picture.title else 6), 40)),
+        fontsize={"title": paper.heading_size(picture)},
+        title=paper.heading_of(picture).translate(_BRACES),
         show_legend=False,
-        hooks=[partial(_finish_axes, picture)],
+        hooks=[lambda plot, _: paper.finish_axes(plot.handles["axis"], picture)],
     )
+
+
+def _set_ticks(figure: Any, picture: Picture) -> None:
+    for axis, ticks in zip(figure.axis, picture.ticks or (None, None), strict=False):
+        if ticks is not None or isinstance(axis.ticker, FixedTicker):
+            axis.ticker = BasicTicker() if ticks is None else FixedTicker(ticks=list(ticks))
+            axis.major_label_overrides = {at: PlainText(text=t) for at, t in (ticks or {}).items()}
 
 
 def _style_figure(plot: Any, element: Any) -> None:
@@ -174,48 +171,6 @@ def _style_figure(plot: Any, element: Any) -> None:
     if figure.title:
         figure.title.update(text_font_style="normal", text_font_size="11px")
         figure.title.text_color = palettes.MUTED
-
-
-def _finish_axes(picture: Picture, plot: Any, element: Any) -> None:
-    """Draw the keys with Matplotlib itself. HoloViews places them too early, and loses entries."""
-    axes, window = plot.handles["axis"], picture.window
-    for earlier in list(axes.child_axes):  # left by the previous frame of a tour
-        earlier.remove()
-    for drawn, text in zip(axes.texts, picture.texts, strict=False):
-        patch = {"boxstyle": "round,pad=0.2", "facecolor": PATCH, "linewidth": 0}
-        drawn.set(rotation_mode="anchor", bbox=patch if text.boxed else None)
-    left = 1 + 8 / window.width
-    for scale in (key for key in picture.keys if isinstance(key, Scale)):
-        norm = (LogNorm if scale.log else Normalize)(scale.low, scale.high)
-        bar = axes.figure.colorbar(
-            ScalarMappable(norm, ListedColormap(scale.palette)),
-            axes.inset_axes((left, 0, 12 / window.width, 1)),
-            label=scale.title,
-            extend=("neither", "min", "max", "both")[scale.clipped[0] + 2 * scale.clipped[1]],
-            extendfrac=12 / window.height,
-        )
-        bar.set_ticks(list(scale.round_values), labels=list(scale.round_values.values()))
-        bar.minorticks_off()
-        left += BAR_PIXELS / window.width
-    title, entries = _joint_legend(picture)
-    if entries:
-        markers = (_MARKERS[entry.marker][1] for entry in entries)
-        axes.legend(
-            [
-                Line2D([], [], ls="", marker=m, ms=6, c=e.color)
-                for m, e in zip(markers, entries, strict=True)
-            ],
-            [f" {entry.label}" for entry in entries],  # or a leading underscore would hide it
-            title=title or None,
-            ncols=-(-len(entries) // max(window.height // ENTRY_PIXELS - 1, 1)),
-            loc="upper left",
-            bbox_to_anchor=(left, 1),
-            frameon=False,
-            handletextpad=0,
-            columnspacing=0.5,
-            borderaxespad=0,
-            alignment="left",
-        )
 
 
 def _styled(layer: Any, backend: str) -> Any:
@@ -269,23 +224,10 @@ def _text_columns(picture: Picture) -> dict[str, Any]:
     return dict(zip(names, columns, strict=True)) | {"background_fill_color": patches}
 
 
-def _joint_legend(picture: Picture) -> Legend:
-    """All of a picture's legends as one. Of too many classes, it lists the largest."""
-    legends = [key for key in picture.keys if isinstance(key, Legend)]
-    joint: list[Entry] = []
-    for _, entries in legends:
-        if (excess := len(entries) - MAX_LEGEND_ENTRIES) > 0:
-            largest = sorted(entries, key=lambda entry: -(entry.rows or 0))
-            rest = Entry(f"and {excess + 1:,} more", "#ffffff")
-            entries = (*largest[: MAX_LEGEND_ENTRIES - 1], rest)
-        joint += entries
-    return Legend(legends[0].title if legends else "", tuple(joint))
-
-
 def _swatch(entry: Entry) -> hv.Points:
     """An invisible point, whose only purpose is to carry a line of Bokeh's legend."""
     swatch = hv.Points(_NOWHERE, label=f" {entry.label}")
-    shape = {"marker": _MARKERS[entry.marker][0], "angle": -90 * (entry.marker == "→")}
+    shape = {"marker": MARKERS[entry.marker][0], "angle": -90 * (entry.marker == "→")}
     return swatch.opts(backend="bokeh", color=entry.color, size=9, **shape)
 
 

@@ -17,8 +17,8 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.store.atomic import PathLike, replacing
 from armillary.views.data.spaces import Window
-from armillary.views.render import palettes
-from armillary.views.render.elements import FONT_PIXELS, PIXELS_PER_INCH, POINT, finished
+from armillary.views.render.paper import PIXELS_PER_INCH, STYLE, figure_of
+from armillary.views.render.picture import Picture
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
@@ -27,18 +27,6 @@ MIN_PIXELS, MAX_PIXELS = 100, 4000
 MIN_PLOT_PIXELS, PADDING_PIXELS = 60, 8
 PAPER_DETAIL = 3  # journals ask for 300 dots per inch
 
-_STYLE = {
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "font.size": FONT_PIXELS * POINT,
-    "axes.titlesize": "medium",
-    "axes.titlecolor": palettes.INK,
-    "axes.titlelocation": "left",
-    "axes.labelsize": "large",
-    "axes.edgecolor": palettes.MUTED,
-    "axes.linewidth": 0.6,
-    "pdf.fonttype": 42,  # journals refuse the default, Type 3
-    "svg.fonttype": "none",  # text stays editable
-}
 _DRAWING = Lock()  # Matplotlib's settings belong to the whole process
 
 
@@ -74,10 +62,10 @@ def save(view: Any, path: PathLike, *, dpi: int = 200, overwrite: bool = False) 
 
 
 def rendered(view: Any, format: str = "png", dpi: int = 2 * PIXELS_PER_INCH) -> bytes:
-    """The bytes of a view as an image file."""
+    """The bytes of a picture or of a HoloViews object, as an image file."""
     view = view.last if isinstance(view, hv.HoloMap) and len(view) else view
     view = view[()] if isinstance(view, hv.DynamicMap) else view
-    with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+    with _DRAWING, mpl.rc_context(STYLE):  # type: ignore[arg-type]
         return _encoded(*_figure_of(view), format, dpi)
 
 
@@ -105,8 +93,8 @@ def paper_figure(
             raise ArmillaryError(
                 f"A figure of {width} × {height} has no room beside its legend. Make it larger."
             )
-        plot = finished(view.for_paper(scene, _resized(view, scene, window, *size.tolist()), title))
-        with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        plot = view.for_paper(scene, _resized(view, scene, window, *size.tolist()), title)
+        with _DRAWING, mpl.rc_context(STYLE):  # type: ignore[arg-type]
             figure, box = _figure_of(plot)
         spare = whole - np.rint(box.size * PIXELS_PER_INCH).astype(int)
         if abs(spare).max() < PADDING_PIXELS:
@@ -114,7 +102,7 @@ def paper_figure(
         size += spare
     inches = np.where(spare > -2 * PADDING_PIXELS, whole / PIXELS_PER_INCH, box.size)
     box = Bbox.from_bounds(*(box.p0 + (box.size - inches) / 2), *inches)
-    with _DRAWING, mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+    with _DRAWING, mpl.rc_context(STYLE):  # type: ignore[arg-type]
         return _encoded(figure, box, format, PAPER_DETAIL * PIXELS_PER_INCH)
 
 
@@ -136,10 +124,14 @@ def _resized(view: View, scene: Scene, window: Window | None, width: int, height
 
 def _figure_of(view: Any) -> tuple[Figure, Bbox]:
     """A Matplotlib figure, and the box in inches that holds all of it."""
-    import_module("holoviews.plotting.mpl")
-    inches = view.opts.get("plot", backend="matplotlib").kwargs.get("fig_inches", (8, 6))
-    figure = Figure(inches)
-    hv.Store.renderers["matplotlib"].get_plot(view, fig=figure, axis=figure.add_axes((0, 0, 1, 1)))
+    if isinstance(view, Picture):
+        figure = figure_of(view)
+    else:
+        import_module("holoviews.plotting.mpl")
+        options = view.opts.get("plot", backend="matplotlib").kwargs
+        figure = Figure(options.get("fig_inches", (8, 6)))
+        axes = figure.add_axes((0, 0, 1, 1))
+        hv.Store.renderers["matplotlib"].get_plot(view, fig=figure, axis=axes)
     return figure, figure.get_tightbbox().padded(PADDING_PIXELS / PIXELS_PER_INCH)
 
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
 
+Ticks = dict[float, str]  # labels, by their positions along an axis
+
 
 class Line(NamedTuple):
     """A line through points, in data coordinates."""
@@ -82,7 +84,7 @@ class Scale(NamedTuple):
         )
 
     @property
-    def round_values(self) -> dict[float, str]:
+    def round_values(self) -> Ticks:
         """A few round values along the bar, with their labels."""
         if self.log:
             subs = (1,) if self.high > 200 * self.low else (1, 2, 5)
@@ -110,6 +112,7 @@ class Picture:
     marks: tuple[Marks, ...] = ()
     texts: tuple[Text, ...] = ()
     axes: tuple[str, str] | None = None  # the labels of the x and y axes, if they are drawn
+    ticks: tuple[Ticks, Ticks] | None = None  # if the axes do not show the window's own numbers
     keys: tuple[Legend | Scale, ...] = ()
     note: str = ""  # the status line
     title: str = ""  # takes its place in a figure for a paper
@@ -152,7 +155,7 @@ def number(value: float, span: float = 0) -> str:
     return text.replace("-", "−")
 
 
-def ticks_between(low: float, high: float, most: int) -> dict[float, str]:
+def ticks_between(low: float, high: float, most: int) -> Ticks:
     """Round values in a range, with their labels. There are at most `most` steps between them."""
     values = MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high)
     span = 10.1 * (values[1] - values[0])  # gives as many decimals as a step has
