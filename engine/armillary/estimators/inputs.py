@@ -101,7 +101,7 @@ class Input:
             variables = {
                 name: Variable(whole.data[:, i]) for i, name in enumerate(whole.labels or ())
             }
-        for name, (data, nulls, _, labels, _) in (self.index | dict(variables)).items():
+        for name, (data, nulls, _, labels, *_) in (self.index | dict(variables)).items():
             name, dims = name or "X", ("row", "column")[: data.ndim]
             if hasattr(data, "toarray"):
                 column = in_memory(data, even_chunks(self.n_rows, block_rows([data])), dims)
