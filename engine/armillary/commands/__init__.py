@@ -37,6 +37,7 @@ STEPS: tuple[type[Command], ...] = (
     analyze.ListOutliers,
     analyze.Alike,
     learn.Classify,
+    learn.Regress,
     analyze.Diagnose,
     analyze.Drift,
     view.Explore,

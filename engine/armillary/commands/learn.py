@@ -9,6 +9,7 @@ from armillary.commands.fit import Fit
 from armillary.errors import OptionError
 from armillary.options import models
 from armillary.options.base import MODEL, changed, option
+from armillary.options.regression import RegressorOptions
 
 PREDICTION = "What to predict"
 
@@ -92,3 +93,38 @@ class Classify(Learn, shares=[models.CommitteeOptions]):
     @property
     def _is_committee(self) -> bool:
         return self.method in ("bagging", "stacking")
+
+
+class Regress(Learn, shares=[RegressorOptions]):
+    """Predict a number, with its distribution, for every row.
+
+    It learns from the rows that have a value, such as a spectroscopic redshift. These get their
+    out-of-fold results, which agree with the printed figures.
+    The output holds the regressor too, so `armillary project` can apply it to other catalogues.
+    """
+
+    command, estimator = "regress", "MapRegressor"
+
+    catalogue: str = argument("A catalogue store or a table file in which some rows have a value.")
+    target: str = option(
+        "The numeric column or expression to predict. Rows where it is missing are predicted, but "
+        "not learnt from. Required.",
+        "",
+        metavar="COLUMN",
+        heading=PREDICTION,
+    )
+
+    def check(self) -> None:
+        if not self.target:
+            raise OptionError("target", "is missing. Name the column to predict.")
+        super().check()
+
+    def act(self) -> str:
+        if self.dry_run:
+            return super().act()
+        model, n_rows, n_odd = self.learn(self.target, "no_support")
+        found = model.validation_
+        return (
+            f"Cross-validated on {found.n_rows:,} rows in {model.folds} folds:\n{found}\n\n"
+            f"Predicted {n_rows:,} rows in {self.output}; {n_odd:,} have no support"
+        )

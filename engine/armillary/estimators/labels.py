@@ -1,5 +1,6 @@
 """Training data with labels or targets: a sample of the rows that have one, and their blocks."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -84,6 +85,21 @@ def labels_for(table: Input, y: Any, missing: Rules) -> Any:
     if labels.shape != (table.n_rows,):
         raise ArmillaryError(f"y.shape == {labels.shape}, expected ({table.n_rows},).")
     return labels
+
+
+def targets_for(table: Input, y: Any, missing: Rules, where: str | None) -> Any:
+    """Return a number for each row. A column is checked for sentinels among the rows `where`."""
+    targets, name = labels_for(table, y, missing), y if isinstance(y, str) else "y"
+    if isinstance(targets, np.ndarray) and targets.dtype == object and not isinstance(y, str):
+        with suppress(TypeError, ValueError):
+            targets = targets.astype(np.float64)
+    if targets.dtype.kind not in "fiub":
+        raise ArmillaryError(
+            f"The target {name} does not hold numbers. For classes, use `armillary classify`."
+        )
+    if isinstance(y, str):
+        ColumnReader(table.dataset, missing).read([y], where).check()
+    return targets
 
 
 def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:

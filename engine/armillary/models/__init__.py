@@ -7,6 +7,7 @@ MODULES = {
     "Hierarchy": "hierarchy.hierarchy",
     "Isomap": "isomap.isomap",
     "LiftedMesh": "mesh",
+    "MapRegressor": "regression.regressor",
     "MixturePPCA": "linear.mixture",
     "Model": "custom",
     "NEC": "nec.nec",

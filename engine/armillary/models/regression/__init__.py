@@ -1,0 +1,1 @@
+"""The regressor, which gives each row a distribution of a numeric target."""
