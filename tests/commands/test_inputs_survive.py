@@ -16,6 +16,7 @@ from command_line import refusal, type_in
 
 NEEDED_OPTIONS = {
     "classify": "--label a",
+    "regress": "--target a",
     "alike": "--row 0",
     "enrich": "--reference a",
     "series filter": "--period 5:8",

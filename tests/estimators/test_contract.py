@@ -18,7 +18,7 @@ from armillary.models import MODULES
 from sheets import sheet, with_gaps
 
 X = with_gaps(sheet(300)[0], 0.05)
-Y = sheet(300)[1][:, 0] > 0  # only the classifiers look at it
+Y = sheet(300)[1][:, 0] > 0  # only the classifiers and the regressor look at it
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
 
 SMALL = {"n_nodes": 25, "max_iter": 3}
@@ -37,6 +37,7 @@ ESTIMATORS = {
         arm.Hierarchy(n_children=2, **SMALL),
         arm.PPSClassifier(n_nodes=16, max_iter=3),
         arm.PPSCommittee(n_members=2, n_nodes=16, max_iter=3),
+        arm.MapRegressor(n_nodes=2, n_members=1, folds=2, max_iter=3),
         arm.Reduced(arm.PCA(max_iter=5), arm.SOM(**SMALL)),
         arm.NEC(arm.SOM(grid=(4, 4), max_iter=5)),
     ]
@@ -58,6 +59,7 @@ WEIGHTS_DIFFER = dict.fromkeys(["SOM", "GTM", "PPS", "Reduced"], TIES) | {
     "Autoencoder": "repeated rows change the random batches, and which inputs are hidden",
     "NeighborEmbedding": "the check asks for 1e-9, and rows are placed in float32",
     "Hierarchy": "the check has nine rows, and a hierarchy needs ten",
+    "MapRegressor": "repeated rows change the folds and the random batches",
     "PPSClassifier": SIZES,
     "PPSCommittee": SIZES,
     "NEC": "weights are relative: the evidence counts (Σw)² / Σw² rows, not Σw",
