@@ -16,6 +16,7 @@ from scipy.stats import entropy, norm, truncnorm
 
 from armillary.kernels import dispatch, portable
 from armillary.kernels.mixture import Mixture, Sums
+from armillary.kernels.responsibilities import responsibilities
 from armillary.parallel.block import Block
 from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
@@ -117,6 +118,16 @@ def test_the_posterior_matches_the_formula(form, kind, alpha):
     assert_allclose(
         found.expected[unknown], np.einsum("nk,nkd->nd", shares, first)[unknown], atol=5e-5
     )
+
+
+@pytest.mark.parametrize(("kind", "alpha"), [(KINDS[0], 1), (KINDS[-1], 1.9)])
+def test_responsibilities_match_the_formula(kind, alpha):
+    block, mixture = make_case(kind, alpha)
+    expected = softmax(literal(block, mixture)[0], axis=1) * ~np.isnan(block.values).all(1)[:, None]
+    assert_allclose(responsibilities(block, mixture).toarray(), expected, atol=2e-5)
+    assert responsibilities(block[:0], mixture).shape == (0, 37)
+    block, mixture, farthest = distant_case(1e8)
+    assert_array_equal(responsibilities(block, mixture)[:10].toarray(), np.eye(37)[farthest])
 
 
 @FORMS

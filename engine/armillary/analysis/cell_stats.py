@@ -14,8 +14,8 @@ from armillary.analysis.projection import Projection, block_in, weights_in
 from armillary.errors import ArmillaryError
 from armillary.features.options import listed
 from armillary.features.reader import ColumnBlock
-from armillary.kernels.dispatch import posterior
 from armillary.kernels.mixture import Mixture
+from armillary.kernels.responsibilities import responsibilities
 from armillary.models.gtm import GTM
 from armillary.parallel.lazy import even_chunks
 from armillary.stats import categories
@@ -32,7 +32,7 @@ EMPTY = np.empty(0)
 MAX_SUMS = 2**24  # for one column: cells × groups × bins or classes
 PASS_SUMS = 2**23  # for the columns of one pass; more columns take more passes
 USUAL_CLASSES = 32
-MAX_SOFT_NODES, SOFT_VALUES, MIN_SHARE = 4096, 2**23, 1e-6
+SOFT_VALUES = 2**23  # rows × nodes that are shared out at a time
 
 
 class Cells(NamedTuple):
@@ -195,19 +195,18 @@ def shares_of(
         chosen = slice(None) if len(rows) == len(weights) else rows
         yield chosen, block.columns["node"][chosen], np.ones(len(rows))
         return
-    features, identity = block_in(block), np.eye(len(mixture.nodes))
-    for some in np.array_split(rows, len(rows) * len(identity) // SOFT_VALUES + 1):
-        shares = posterior(features[some], mixture, identity).mean
-        row, node = np.nonzero(shares > MIN_SHARE)
-        kept = shares[row, node].astype(np.float64)
-        yield some[row], node, kept / np.bincount(row, kept)[row]
+    features = block_in(block)
+    for some in np.array_split(rows, len(rows) * len(mixture.nodes) // SOFT_VALUES + 1):
+        shares = responsibilities(features[some], mixture).tocoo()
+        row, kept = shares.row, shares.data.astype(np.float64)
+        yield some[row], shares.col, kept / np.bincount(row, kept)[row]
 
 
 def mixture_of(source: Projection) -> Mixture:
-    if not isinstance(source.model, GTM) or source.n_nodes > MAX_SOFT_NODES:
+    if not isinstance(source.model, GTM):
         raise ArmillaryError(
-            f"Sharing rows by responsibility needs a GTM or PPS of up to {MAX_SOFT_NODES:,} "
-            f"nodes. Summarise {source.name} without --soft."
+            "Sharing rows by responsibility needs a GTM or PPS. "
+            f"Summarise {source.name} without --soft."
         )
     return source.model.parameters_.mixture
 

@@ -29,6 +29,11 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
     projection: Literal["local", "mean", "mode", "node", "triangle"] | None = changed(
         PPSOptions, "projection", default=None, automatic="as in the model", heading=MODEL
     )
+    responsibilities: bool = option(
+        "Also store each row's probabilities of the nodes of a GTM or PPS, as a sparse matrix.",
+        False,
+        heading=MODEL,
+    )
     new_rows: bool = option(
         "If the catalogue has grown, keep the output's rows and project only the new ones.",
         False,
@@ -44,6 +49,8 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
         self.check_rows_output()
         if self.new_rows and self.writes_table:
             raise OptionError("new_rows", "adds to a store. Give an output that ends in .zarr.")
+        if self.responsibilities and (self.new_rows or self.writes_table):
+            raise OptionError("responsibilities", "needs a .zarr output, and no --new-rows.")
 
     def act(self) -> str:
         model, catalogue = armillary.load(self.model), self.open(self.catalogue)
@@ -59,6 +66,11 @@ class Project(Writer, shares=[ProjectOptions, TableOptions, GpuOptions]):
         if n_kept and n_kept == n_rows:
             return f"{self.output} has all {n_rows:,} rows already"
         options = self.keywords(ProjectOptions)
+        if self.responsibilities:
+            if not isinstance(model, armillary.GTM):
+                kind = type(model).__name__
+                raise OptionError("responsibilities", f"is for a GTM or PPS, not for a {kind}.")
+            options["responsibilities"] = True
         if n_kept:
             fresh = model.project(catalogue.isel(row=slice(n_kept, None)), **options)
             placed = _continued(armillary.open(self.output), fresh, catalogue)

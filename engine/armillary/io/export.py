@@ -214,6 +214,7 @@ def choose_columns(
     """
     schema = Schema.of(dataset)
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
+    results = [name for name in results if not dataset.variables[name].attrs.get("sparse")]
     columns, exclude = schema.patterns(columns), schema.patterns(exclude)
     unwanted = _matching(schema, exclude)
     wanted = _matching(schema, [*results, *(columns or _usual(dataset, schema, unwanted))])
@@ -231,9 +232,10 @@ def choose_columns(
 
 
 def _usual(dataset: xr.Dataset, schema: Schema, unwanted: Container[str]) -> Iterator[str]:
-    """List all variables but wide sparse matrices, whose zeros would fill the disk."""
+    """List all but sparse results and wide sparse matrices, whose zeros would fill the disk."""
     for name, members in schema.members.items():
-        if not dataset.variables[name].attrs.get("sparse") or len(members) <= MAX_NAMED_ELEMENTS:
+        is_bulky = len(members) > MAX_NAMED_ELEMENTS or name in dataset.attrs["results"]
+        if not (is_bulky and dataset.variables[name].attrs.get("sparse")):
             yield name
         elif members[0] not in unwanted:
             warnings.warn(

@@ -35,6 +35,10 @@ def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posteri
     return Posterior(*_join([tile.posterior(table, fill) for tile in _tiles(block, mixture)]))
 
 
+def responsibilities(block: Block, mixture: Mixture) -> Floats:
+    return np.concatenate([to_host(tile._responsibilities()[0]) for tile in _tiles(block, mixture)])
+
+
 def tile_rows(block: Block, width: int) -> int:
     return max(1, (_HOST_TILE if is_numpy_array(block.values) else _DEVICE_TILE) // width)
 

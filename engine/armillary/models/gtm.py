@@ -2,12 +2,14 @@
 
 import logging
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy.sparse import csr_array, vstack
 from sklearn.utils.validation import check_is_fitted
 
 from armillary import progress
@@ -15,17 +17,23 @@ from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
+from armillary.estimators.inputs import Input, accept
 from armillary.estimators.training_data import TrainingData
+from armillary.io.projections import attach
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
+from armillary.kernels.responsibilities import responsibilities
 from armillary.models.geometry import Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
 from armillary.models.maps import Map, geometry_in, shape_for
 from armillary.models.unfolding import Unfolding
 from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import on_device
+from armillary.parallel.blocks import Blocks
+from armillary.parallel.gpu import on_device, on_host
 from armillary.stats.moments import Floats
+from armillary.store import sparse
+from armillary.store.columns import row_chunks
 
 MIN_DEFAULT_BASIS, MAX_DEFAULT_BASIS = 64, 100  # of EM
 UNFOLDED_BASIS, UNFOLDING_STEPS = 256, 30
@@ -87,6 +95,7 @@ class GTM(Map):
     _default_max_iter = 140
     _scores = ("log_likelihood",)
     _shortest_side = 2
+    _adds_responsibilities = False  # true only of the copy that `project` makes
 
     @property
     def variance_(self) -> float:
@@ -103,6 +112,64 @@ class GTM(Map):
         jacobians = self.parameters_.jacobians
         metric = jacobians @ jacobians.transpose(0, 2, 1)
         return self._unit**2 * np.sqrt(np.linalg.det(metric).clip(0))
+
+    def responsibilities(self, X: Any, *, errors: Any = None, limits: Any = None) -> csr_array:
+        """Return the posterior probability of each node for each row.
+
+        Parameters
+        ----------
+        X, errors, limits
+            The rows, as for `transform`. The result is in memory even if they are lazy.
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_rows, n_nodes)
+            Probabilities below 10⁻⁶ of their row's largest are left out. A row that has no values
+            is empty.
+
+        Examples
+        --------
+        >>> import armillary as arm
+        >>> sky = arm.simulate(rows=500)
+        >>> arm.GTM(grid=(6, 6), max_iter=5).fit(sky).responsibilities(sky).shape
+        (500, 36)
+        """
+        check_is_fitted(self)
+        blocks = self._responsible(self._read(accept(X, errors=errors, limits=limits)))
+        return vstack(list(blocks.in_order("Projecting")), "csr")
+
+    def project(self, X: Any, *, responsibilities: bool = False, **reading: Any) -> xr.Dataset:
+        """Return all of the model's results for each row, beside the table's own columns.
+
+        Parameters
+        ----------
+        X, **reading
+            The rows and how to read them, as for `SOM.project`.
+        responsibilities : bool, default=False
+            Add the matrix `responsibilities`, which is stored sparsely.
+
+        Returns
+        -------
+        xarray.Dataset
+            A projection, which is lazy if the table is. `armillary.write_projection` saves it.
+        """
+        model = copy(self)
+        model._adds_responsibilities = responsibilities
+        return super(GTM, model).project(X, **reading)
+
+    def _projection(self, table: Input, blocks: Blocks[Any], reading: dict[str, Any]) -> xr.Dataset:
+        placed = super()._projection(table, blocks, reading)
+        if not self._adds_responsibilities:
+            return placed
+        like, dims = np.empty((0, len(self.latent_)), np.float32), ("row", "map_node")
+        matrix = sparse.of_rows(self._responsible(blocks), like, row_chunks(placed), dims)
+        matrix.attrs["description"] = "The posterior probability of each node"
+        results = placed[placed.attrs["results"]].assign(responsibilities=matrix)
+        return attach(results, table.dataset, self.to_dataset())
+
+    def _responsible(self, blocks: Blocks[Block]) -> Blocks[csr_array]:
+        scaled = blocks.map(on_host).map(partial(self.scaling_.apply, dtype=np.float64))
+        return scaled.map(partial(responsibilities, mixture=self.parameters_.mixture))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
         """Draw random rows from the fitted density.

@@ -16,9 +16,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from armillary.parallel.blocks import Blocks
+from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.parallel.lazy import lazy_column
 from armillary.store.arrays import (
     StoredArray,
@@ -52,6 +52,19 @@ def on_demand(
 ) -> xr.Variable:
     """The rows that `read_rows(start, stop)` gives, as a lazy variable of `like`'s width."""
     return of_blocks(lazy_column(read_rows, chunks, like, token), dims)
+
+
+def of_rows(
+    blocks: Blocks[csr_array], like: NDArray[Any], chunks: tuple[int, ...], dims: tuple[str, ...]
+) -> xr.Variable:
+    """Sparse blocks of `like`'s width as one variable. Those in memory are cut into `chunks`."""
+    if isinstance(blocks, MemoryBlocks):
+        return in_memory(vstack(list(blocks)), chunks, dims)
+    return of_blocks(blocks.per_row(_named, like={"rows": like})["rows"], dims)
+
+
+def _named(rows: csr_array) -> dict[str, csr_array]:
+    return {"rows": rows}
 
 
 def rows_of(parts: Sequence[Any], n_columns: int, start: int, stop: int) -> csr_array:
