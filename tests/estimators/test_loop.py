@@ -32,11 +32,8 @@ def test_sorted_rows_give_as_good_a_map_as_all_rows_shuffled(kind, algorithm):
     in_order = da.from_array(X[X[:, 0].argsort()], (4000, -1))
     model = kind(algorithm=algorithm, **settings).fit(in_order)
     assert model.score(HELD_OUT) > best - (0.003 if kind is arm.SOM else 0.05)
-    assert model.history_.rows.tolist()[-3:] == [
-        6400 if algorithm == "auto" else 1280,
-        24_000,
-        24_000,
-    ]
+    last = [6400, 6400, 24_000] if algorithm == "auto" else [1280, 24_000, 24_000]
+    assert model.history_.rows.tolist()[-3:] == last
     assert model.hits_.sum() == pytest.approx(24_000)
 
 
@@ -79,7 +76,7 @@ def interrupt(model, rows, after, folder, monkeypatch, **arrays):
 @pytest.mark.parametrize("kind", [arm.SOM, arm.PPS])
 @pytest.mark.parametrize(
     ("algorithm", "after"),
-    [("auto", 4), ("auto", 16), ("auto", 21), ("batch", 7), ("online", 18), ("online", 21)],
+    [("auto", 4), ("auto", 16), ("auto", 20), ("batch", 7), ("online", 18), ("online", 21)],
 )
 def test_a_fit_resumes_to_the_same_bits(kind, algorithm, after, tmp_path, monkeypatch, caplog):
     model = kind(n_nodes=30, max_iter=20, tol=0, algorithm=algorithm)
@@ -111,6 +108,6 @@ def test_a_checkpoint_of_anything_else_is_not_used(change, tmp_path, monkeypatch
 def test_progress_shows_a_time_estimate(capsys, monkeypatch):
     monkeypatch.setattr("armillary.progress.QUIET_SECONDS", 0)
     with dask.config.set({"armillary.progress": True}):
-        arm.SOM(n_nodes=30, max_iter=5).fit(X)
+        arm.SOM(n_nodes=30, max_iter=5, n_passes=2).fit(X)
     shown = capsys.readouterr().err
     assert "Fitting: 100%" in shown and "Pass 2 of 2" in shown and "<00:00" in shown

@@ -58,7 +58,6 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
     grid: str | None = changed(MapOptions, "grid", automatic=BY_MODEL)
     nodes: int | None = changed(MapOptions, "n_nodes", automatic=BY_MODEL)
     max_iter: int | None = changed(MapOptions, "max_iter", automatic=BY_MODEL)
-    passes: int | None = changed(MapOptions, "n_passes", default=None, automatic=BY_MODEL)
     projection: str | None = changed(
         PPSOptions, "projection", default=None, automatic=BY_MODEL, metavar="NAME"
     )

@@ -257,6 +257,10 @@ class Estimator(FeatureSettings, Projector):
         """Return about how many nodes or components there will be, which sets the sample size."""
         return 1
 
+    def _draws_pool(self) -> bool:
+        """Return whether the scan should draw a pool, to spare the fit its full passes."""
+        return False
+
     def _bytes_per_node(self, n_features: int) -> int:
         return 400 * (n_features + 4)  # nodes and sums in several layouts, for a few threads
 
@@ -278,6 +282,7 @@ class Estimator(FeatureSettings, Projector):
             seed=seed,
             for_gpu=self._takes_gpu(table),
             tempers_errors=self._tempers_errors,
+            draws_pool=self._draws_pool(),
         )
         check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
         return data

@@ -29,7 +29,7 @@ class IterativeEstimator(Estimator):
     algorithm: str = IterativeOptions.algorithm
     max_iter: int | None = IterativeOptions.max_iter
     tol: float = IterativeOptions.tol
-    n_passes: int = IterativeOptions.n_passes
+    n_passes: int | None = IterativeOptions.n_passes
 
     _default_max_iter: ClassVar[int]
     _rough_share: ClassVar[float] = 0.0  # see `Schedule`
@@ -65,6 +65,9 @@ class IterativeEstimator(Estimator):
         plan = replace(plan, max_iter=max_iter or plan.max_iter)
         return Loop(learner, InMemoryData(rows), plan, None).run(lambda _: len)[0].parameters
 
+    def _draws_pool(self) -> bool:
+        return self.n_passes is None and self.algorithm == "auto"
+
     def _default_steps(self, n_rows: int) -> int:
         return self._default_max_iter
 
@@ -74,7 +77,7 @@ class IterativeEstimator(Estimator):
             self.algorithm,
             self.max_iter or self._default_steps(n_rows),
             self.tol,
-            self.n_passes,
+            IterativeOptions.n_passes if self.n_passes is None else self.n_passes,
             minibatch,
             seed,
             rough_share=self._rough_share,

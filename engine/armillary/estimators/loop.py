@@ -1,4 +1,4 @@
-"""The loop that runs a learner on a sample, on minibatches and on full passes."""
+"""The loop that runs a learner on a sample, on minibatches, and on a pool or all rows."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ from armillary.parallel.threads import one_blas_thread
 
 log = logging.getLogger(__name__)
 
-MAX_POOL_VALUES = 2**26  # minibatches are cut from a uniform pool, which costs one pass to draw
+MAX_DRAWN_VALUES = 2**26  # many minibatches are cut from one sample, which costs a pass to draw
 FORGETTING = 0.6  # the exponent of stepwise EM's step size
 
 
@@ -31,6 +31,7 @@ class InMemoryData:
 
     sample: Block
     n_bytes = 0  # they are in memory already
+    pool = None
 
     @property
     def blocks(self) -> Blocks[Block]:
@@ -73,6 +74,10 @@ class _Level(NamedTuple):
     factor: float
     until: int
 
+    def sum(self, statistics: Callable[[Block], Any], title: str | None) -> Any:
+        total = self.blocks.reduce(call, statistics, description=title)
+        return total if self.factor == 1 else total * self.factor
+
 
 class Loop:
     """One fit. Each step depends only on the state and its number, so a fit can resume anywhere."""
@@ -88,24 +93,26 @@ class Loop:
         self._sample_is_all = len(data.sample) == data.n_usable
 
     def run(self, score: Callable[[Any], Callable[[Block], Any]]) -> tuple[LoopState, Any]:
-        """Fit, and then sum `score(parameters)` over all rows with the final parameters."""
+        """Fit, and then sum `score(parameters)` over all rows with the final parameters.
+
+        If the data has a pool, its sums stand in for those of all rows.
+        """
         plan, data = self._plan, self._data
         with one_blas_thread():
             self._state = self._first_state()
-            whole = self._all_blocks()
+            whole = self._whole()
             if plan.algorithm == "online":
                 self._step_through_minibatches()
             elif plan.algorithm == "batch":
-                self._converge("pass", [_Level(whole, data.n_usable, 1.0, plan.max_iter)])
+                self._converge("pass", [whole._replace(until=plan.max_iter)])
             else:
-                self._converge("sample", self._levels_of_sample(whole))
+                self._converge("sample", self._levels_of_sample())
             if plan.algorithm == "online" or (plan.algorithm == "auto" and not self._sample_is_all):
-                for number in range(len(self._steps("pass")), plan.n_passes):
-                    title = f"Pass {number + 1} of {plan.n_passes}"
+                for number in range(len(self._steps("pass")), whole.until):
+                    title = "Last step" if data.pool else f"Pass {number + 1} of {whole.until}"
                     with self._logged(title):
-                        self._advance("pass", data.n_usable, self._sum(whole, title), 1.0)
-            scores = whole.reduce(call, score(self._state.parameters), description="Scoring")
-        return self._state, scores
+                        self._advance("pass", whole.n_rows, self._sum(whole, title), 1.0)
+            return self._state, whole.sum(score(self._state.parameters), "Scoring")
 
     def _first_state(self) -> LoopState:
         start = self._learner.start(self._data.sample, np.random.default_rng(self._plan.seed))
@@ -113,6 +120,17 @@ class Loop:
             return LoopState(start)
         example = self._learner.statistics(start)(self._data.sample[:1])
         return self._checkpoint.restore(start, example)
+
+    def _whole(self) -> _Level:
+        """Return the rows for the last steps and the scores."""
+        plan, data = self._plan, self._data
+        if data.pool is None or self._sample_is_all:
+            return _Level(self._all_blocks(), data.n_usable, 1.0, plan.n_passes)
+        blocks, n_rows = data.pool.blocks, data.pool.blocks.n_rows
+        if self._works_on_device:
+            blocks = in_long_blocks(blocks, data.sample.values.shape[1])
+        factor = 1.0 if n_rows == data.n_usable else data.total_weight / data.pool.weight
+        return _Level(blocks, n_rows, factor, 1)
 
     def _all_blocks(self) -> Blocks[Block]:
         plan, data = self._plan, self._data
@@ -124,36 +142,39 @@ class Loop:
         n_reads = 1 + (plan.max_iter if plan.algorithm == "batch" else plan.n_passes)
         return blocks.keep(data.n_bytes, plan.device_bytes) if n_reads > 2 else blocks
 
+    @property
+    def _works_on_device(self) -> bool:
+        """Whether rows in memory go to a GPU. The machine that drives a cluster may have none."""
+        return self._plan.device_bytes is not None and not progress.current_client()
+
     def _split(self, rows: Block) -> Blocks[Block]:
-        # The machine that drives a cluster may have no GPU.
-        if self._plan.device_bytes is None or progress.current_client():
-            return MemoryBlocks.split(rows)
-        return MemoryBlocks([on_device(rows)], (len(rows),))
+        if self._works_on_device:
+            return MemoryBlocks([on_device(rows)], (len(rows),))
+        return MemoryBlocks.split(rows)
 
-    def _weight_factor(self, rows: Block) -> float:
-        """Return the factor that gives these rows the weight of all rows against a prior."""
-        return self._data.total_weight / (len(rows) if rows.weights is None else rows.weights.sum())
+    def _level(self, rows: Block, until: int = 0) -> _Level:
+        """Its factor gives these rows the weight of all rows against a prior."""
+        weight = len(rows) if rows.weights is None else rows.weights.sum()
+        return _Level(self._split(rows), len(rows), self._data.total_weight / weight, until)
 
-    def _levels_of_sample(self, whole: Blocks[Block]) -> list[_Level]:
+    def _levels_of_sample(self) -> list[_Level]:
         plan, sample = self._plan, self._data.sample
-        blocks = whole if self._sample_is_all else self._split(sample)
-        levels = [_Level(blocks, len(sample), self._weight_factor(sample), plan.max_iter)]
+        levels = [self._level(sample, plan.max_iter)]
         if len(sample) >= 2 * plan.minibatch_rows and plan.rough_share:
             part, until = sample[: plan.minibatch_rows], int(plan.rough_share * plan.max_iter)
-            levels.insert(0, _Level(self._split(part), len(part), self._weight_factor(part), until))
+            levels.insert(0, self._level(part, until))
         return levels
 
     def _converge(self, stage: str, levels: list[_Level]) -> None:
         plan, steps = self._plan, self._steps(stage)
         long = stage == "pass" and not self._sample_is_all
         with progress.bar("Fitting", plan.max_iter, "steps", len(steps)) as bar:
-            for blocks, n_rows, factor, until in levels:
-                while len(steps) < until and not self._has_converged(steps, n_rows):
+            for level in levels:
+                while len(steps) < level.until and not self._has_converged(steps, level.n_rows):
                     title = f"Pass {len(steps) + 1} of at most {plan.max_iter}" if long else None
                     with self._logged(title):
-                        statistics, elapsed = self._sum(blocks, title), plan.elapsed(len(steps))
-                        statistics = statistics if factor == 1 else statistics * factor
-                        steps.append(self._advance(stage, n_rows, statistics, elapsed))
+                        statistics, elapsed = self._sum(level, title), plan.elapsed(len(steps))
+                        steps.append(self._advance(stage, level.n_rows, statistics, elapsed))
                     bar.update()
             bar.total = bar.n  # show an early convergence as complete
 
@@ -172,7 +193,7 @@ class Loop:
         settling = next(step for step in range(plan.max_iter) if plan.elapsed(step) == 1)
         with progress.bar("Fitting", plan.max_iter, "minibatches", first) as bar:
             for step, rows in self._minibatches(first):
-                fresh = self._sum(self._split(rows), None) * self._weight_factor(rows)
+                fresh = self._sum(self._level(rows), None)
                 if step > settling and len(rows) < self._data.n_usable:
                     size = (step - settling + 1) ** -FORGETTING
                     fresh = state.average * (1 - size) + fresh * size
@@ -184,19 +205,18 @@ class Loop:
     def _minibatches(self, first: int) -> Iterator[tuple[int, Block]]:
         plan = self._plan
         data = InMemoryData(self._data.sample) if self._sample_is_all else self._data
-        pool_rows = min(data.n_usable, max(MAX_POOL_VALUES // data.sample.values.shape[1], 2))
-        size = min(plan.minibatch_rows, pool_rows)
-        per_pool = min(pool_rows // size, plan.max_iter)
+        n_drawn = min(data.n_usable, max(MAX_DRAWN_VALUES // data.sample.values.shape[1], 2))
+        size = min(plan.minibatch_rows, n_drawn)
+        per_draw = min(n_drawn // size, plan.max_iter)
         for step in range(first, plan.max_iter):
-            number, index = divmod(step, per_pool)
+            number, index = divmod(step, per_draw)
             if index == 0 or step == first:
                 seed = int(np.random.SeedSequence([plan.seed, number]).generate_state(1)[0])
-                pool = data.draw(per_pool * size, seed)
-            yield step, pool[index * size : (index + 1) * size]
+                drawn = data.draw(per_draw * size, seed)
+            yield step, drawn[index * size : (index + 1) * size]
 
-    def _sum(self, blocks: Blocks[Block], title: str | None) -> Any:
-        statistics = self._learner.statistics(self._state.parameters)
-        return blocks.reduce(call, statistics, description=title)
+    def _sum(self, level: _Level, title: str | None) -> Any:
+        return level.sum(self._learner.statistics(self._state.parameters), title)
 
     def _advance(self, stage: str, n_rows: int, statistics: Any, elapsed: float) -> Iteration:
         state, before = self._state, self._state.parameters

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import preview
+from armillary.estimators import pool
 from armillary.features import Features
 from armillary.features.definition import Feature
 from armillary.features.expression import Column
@@ -39,6 +40,7 @@ class ScanStats(Additive):
     invalid: NDArray[np.int64]
     findings: Findings
     candidates: KeyedSample  # for the sample; the source columns, not yet the features
+    pooled: tuple[Block, ...]  # likewise, each block's part of the pool
 
 
 class Scanner:
@@ -51,9 +53,10 @@ class Scanner:
     def arrays(self, schema: Schema) -> dict[str, Any]:
         return self.extractor.arrays(schema) | self.validator.arrays(schema)
 
-    def scan(self, parts: Blocks[Part], size: int, seed: int) -> ScanStats:
-        """Summarise all rows, and collect the candidates for a sample of `size` rows."""
-        count = partial(self._scan_block, size, SURPLUS * size / max(parts.n_rows, 1), seed)
+    def scan(self, parts: Blocks[Part], size: int, seed: int, pool_share: float = 0) -> ScanStats:
+        """Summarise all rows, and collect the pool and candidates for a sample of `size` rows."""
+        rate = SURPLUS * size / max(parts.n_rows, 1)
+        count = partial(self._scan_block, size, rate, pool_share, seed)
         return parts.reduce(count, description="Scanning")
 
     def draw(self, parts: Blocks[Part], size: int, n_usable: int, seed: int) -> Block:
@@ -61,7 +64,7 @@ class Scanner:
         sample = partial(self._sample_block, size, cutoff_for(size, n_usable), seed)
         return parts.reduce(sample, description="Sampling").winners()
 
-    def _scan_block(self, size: int, rate: float, seed: int, part: Part) -> ScanStats:
+    def _scan_block(self, size: int, rate: float, share: float, seed: int, part: Part) -> ScanStats:
         arrays = on_host(part.columns)
         everything = sources = self.extractor.sources(arrays)
         chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
@@ -90,6 +93,7 @@ class Scanner:
             invalid,
             findings,
             KeyedSample(size, cutoff, (keys[best],), (taken(everything, usable[best]),)),
+            (pool.rows_of(everything, usable, keys, share),) if share else (),
         )
 
     def _sample_block(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:

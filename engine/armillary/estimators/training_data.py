@@ -1,7 +1,7 @@
 """What a fit needs before it starts: its features, their scaling, a sample and its blocks."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.estimators import scan, validation
+from armillary.estimators import pool, scan, validation
 from armillary.estimators.inputs import Input
+from armillary.estimators.pool import Pool
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import Scanner, ScanStats
 from armillary.estimators.variable_genes import highest
@@ -21,7 +22,7 @@ from armillary.features.expression import names_of
 from armillary.features.extractor import Deriver, Extractor, on_host, pair_arrays
 from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
-from armillary.features.sources import fingerprint
+from armillary.features.sources import as_index, fingerprint
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
@@ -55,6 +56,7 @@ class TrainingData:
     scanner: Scanner
     parts: Blocks[Part]
     schema: Schema  # with any arrays that were given beside the table
+    pool: Pool | None = field(default=None, kw_only=True)  # stands in for `blocks`
 
     @property
     def n_bytes(self) -> int:
@@ -90,6 +92,7 @@ def prepare_data(
     seed: int = 0,
     for_gpu: bool = False,
     tempers_errors: bool = False,
+    draws_pool: bool = False,
 ) -> TrainingData:
     """Resolve, validate and scale the features in one pass.
 
@@ -104,7 +107,9 @@ def prepare_data(
     needs_medians = scale == "robust" or features.has_errors or bool(features.under("asinh"))
     max_size = max(MAX_SAMPLE_VALUES // len(features.inputs), 1)
     size = min(max(sample_rows, MEDIAN_ROWS * needs_medians, 2), max_size)
-    stats = scanner.scan(parts, size, seed)
+    share = pool.share_of(table.n_rows, len(features.inputs))
+    share *= draws_pool and share * table.n_rows > min(size, sample_rows)
+    stats = scanner.scan(parts, size, seed, share)
     scanner.validator.validate(stats.findings)
     validation.require_rows(table, features, stats)
     sources = stats.candidates.winners()
@@ -130,6 +135,7 @@ def prepare_data(
     for note in notes:
         log.warning(spell(note))
 
+    scanned = [source.name for source in features.inputs]
     counts = np.array([stats.moments.count, stats.limits, stats.invalid], np.int64)
     if not kept.all():
         features, sample = _only(kept, features, sample)
@@ -139,13 +145,21 @@ def prepare_data(
     if tempers_errors and sample.errors is not None:
         scaling = scaling.for_errors(scale, trusted)
     extractor = Extractor(features, schema)
-    prepare = partial(_prepared, extractor, scaling, stats.n_usable == table.n_rows, for_gpu)
+    all_usable = stats.n_usable == table.n_rows and kept.all()
+    prepare = partial(_prepared, extractor, scaling, all_usable, for_gpu)
     to_read = Blocks.of(extractor.arrays(schema)) if scanner.validator.unused_flags else parts
+    sample, found = scaling.tempered(scaling.apply(sample[:sample_rows])), None
+    if draws_pool and len(sample) < stats.n_usable:
+        places = {name: index for index, name in enumerate(scanned)}
+        used = as_index([places[source.name] for source in features.inputs])
+        from_sources = partial(_prepared_sources, used, extractor.deriver, scaling, kept.all())
+        min_rows = 0 if share == 1 else sample_rows / 2
+        found = pool.pool_of(stats.pooled, from_sources, sample, min_rows)
     return TrainingData(
         features,
         scaling,
         to_read.map(prepare),
-        scaling.tempered(scaling.apply(sample[:sample_rows])),
+        sample,
         stats.n_usable,
         float(stats.weight),
         counts,
@@ -153,6 +167,7 @@ def prepare_data(
         scanner,
         parts,
         schema,
+        pool=found,
     )
 
 
@@ -162,11 +177,20 @@ def _prepared(
     first, *others = part.columns.values()
     if for_gpu and all_usable and extractor.only_copies and not others and is_on_device(first):
         return scaling.apply(Block(first))
-    block = extractor.features(on_host(part.columns))
-    if not all_usable:
-        block = taken(block, scan.usable_rows(block))
-        if block.weights is not None and (block.weights == 1).all():
-            block = replace(block, weights=None)
+    return _scaled(scaling, all_usable, extractor.features(on_host(part.columns)))
+
+
+def _prepared_sources(
+    used: Any, deriver: Deriver, scaling: Scaling, all_usable: bool, sources: Block
+) -> Block:
+    return _scaled(scaling, all_usable, deriver.derive(_columns(sources, used)))
+
+
+def _scaled(scaling: Scaling, all_usable: bool, block: Block) -> Block:
+    if not all_usable and len(usable := scan.usable_rows(block)) < len(block):
+        block = taken(block, usable)
+    if block.weights is not None and (block.weights == 1).all():
+        block = replace(block, weights=None)
     return scaling.tempered(scaling.apply(block))
 
 

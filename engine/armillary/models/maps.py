@@ -47,6 +47,7 @@ LISTED = "shape", "rotation"  # the fields of a geometry that are stored as list
 class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     grid: tuple[int, int] | None = MapOptions.grid
     n_nodes: int | None = MapOptions.n_nodes
+    n_passes: int | None = MapOptions.n_passes
 
     _scores: ClassVar[tuple[str, ...]]  # fitted attributes, without their last underscore
     _shortest_side: ClassVar[int]
@@ -225,7 +226,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
             self._quality, self._sample = self._measure(rows), None
             return
         # Without these parts, the model holds no reference to the table.
-        dropped: dict[str, Any] = dict.fromkeys(["blocks", "scanner", "parts", "schema"])
+        dropped: dict[str, Any] = dict.fromkeys(["blocks", "scanner", "parts", "schema", "pool"])
         data = replace(job.data, sample=rows.converted(np.copy), **dropped)
         self._quality, self._sample = None, (data, job.seed)
 

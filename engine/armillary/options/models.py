@@ -31,8 +31,8 @@ class FitOptions(FeatureSettings):
 @group(TRAINING)
 class IterativeOptions(FitOptions):
     algorithm: str = option(
-        "How to go through the rows: auto converges on a sample and then makes full passes, batch "
-        "reads every row in every iteration, and online uses minibatches and then full passes.",
+        "How to go through the rows: auto converges on a sample, batch reads every row in every "
+        "iteration, and online uses minibatches.",
         "auto",
         choices=("auto", "batch", "online"),
     )
@@ -82,6 +82,14 @@ class MapOptions(IterativeOptions):
         "tol",
         description="Stop when the nodes' mean squared movement, in units of the noise variance, "
         "is less than this. 0 runs all iterations.",
+    )
+    n_passes: int | None = changed(
+        IterativeOptions,
+        "n_passes",
+        default=None,
+        description="The number of full passes over the rows after the sample or the minibatches. "
+        "With any number, even 0, one more pass counts the hits and errors of all rows.",
+        automatic="one step on up to a million rows; 2 after minibatches",
     )
     gpu: bool = changed(GpuOptions, "gpu")
 
@@ -212,7 +220,7 @@ class EmbeddingOptions(IterativeOptions):
         automatic="3",
     )
     tol: float = changed(MapOptions, "tol")
-    n_passes: int = changed(IterativeOptions, "n_passes", default=1)
+    n_passes: int | None = changed(MapOptions, "n_passes")
     gpu: bool = changed(GpuOptions, "gpu")
 
 

@@ -72,7 +72,6 @@ class NeighborEmbedding(Map):
 
     perplexity: float | None = EmbeddingOptions.perplexity
     arrangement: float = EmbeddingOptions.arrangement
-    n_passes: int = EmbeddingOptions.n_passes
 
     grid: ClassVar[None] = None  # type: ignore[misc]
     projection: ClassVar[str] = "local"

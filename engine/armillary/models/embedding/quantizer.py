@@ -1,9 +1,9 @@
 """The nodes of a neighbour embedding: k-means, with missing values, errors and limits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -121,6 +121,10 @@ class NodeStats(Additive):
     n_rows: Floats
     squares: Floats  # of their distances from the node, unweighted
     distance: float  # weighted, over all nodes
+
+    def __mul__(self, factor: float) -> Self:
+        """Multiply the rows' weights, which leaves the unweighted sums as they are."""
+        return replace(self, hits=self.hits * factor, distance=self.distance * factor)
 
 
 def node_stats(centroids: Centroids, block: Block) -> NodeStats:
