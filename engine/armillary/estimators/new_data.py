@@ -42,6 +42,18 @@ log = logging.getLogger(__name__)
 
 
 def read(
+    table: Input, features: Features, *, pick: Callable[[Part], Part] | None = None, **options: Any
+) -> Blocks[Block]:
+    """Return every row, unscaled. A row outside the model's condition has weight 0.
+
+    `pick` takes some rows of each block before any work on them. The options are `reader`'s.
+    """
+    arrays, extract = reader(table, features, **options)
+    blocks = Blocks.of(arrays)
+    return (blocks.map(pick) if pick else blocks).map(extract)
+
+
+def reader(
     table: Input,
     features: Features,
     *,
@@ -51,15 +63,14 @@ def read(
     overrides: FeatureOptions | None = None,
     sparse: bool = False,
     fit_record: dict[str, Any] | None = None,
-    pick: Callable[[Part], Part] | None = None,
     is_validated: bool = False,
-) -> Blocks[Block]:
-    """Return every row, unscaled. A row outside the model's condition has weight 0.
+) -> tuple[dict[str, Any], Callable[[Part], Block]]:
+    """Return the arrays to read, and the function that turns a part of them into features.
 
     `columns` and `absent` name the model's columns, and `overrides` say how to read the table's.
     With `sparse`, blocks of a sparse matrix stay sparse where possible. `fit_record` holds the
     feature options recorded in the fit's catalogue: if this table records the same ones, the fit's
-    own options still take precedence. `pick` takes some rows of each block before any work on them.
+    own options still take precedence.
     `is_validated` skips the sentinel check, for rows on which `project` has already run it.
     """
     compares = not (force or table.is_array)
@@ -97,9 +108,7 @@ def read(
                     note if is_validated else f"Among {pilot.n_rows:,} rows checked first: {note}"
                 )
             )
-    extract = partial(_extract, extractor, None if is_validated else validator, sparse)
-    blocks = Blocks.of(arrays)
-    return (blocks.map(pick) if pick else blocks).map(extract)
+    return arrays, partial(_extract, extractor, None if is_validated else validator, sparse)
 
 
 def weighted_rows(features: Features, table: Input, where: str | None = None) -> ColumnBlocks:

@@ -1,6 +1,7 @@
 """Negentropy clustering of a map's nodes."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +17,7 @@ from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.estimators.inputs import Input, accept
-from armillary.estimators.new_data import read, row_weights
+from armillary.estimators.new_data import reader, row_weights
 from armillary.estimators.wrapper import Wrapper
 from armillary.features.projected import Adaptation, reading_of
 from armillary.io.projections import catalogue_of
@@ -46,11 +47,13 @@ from armillary.models.nec.tree import (
 from armillary.models.som import SOM
 from armillary.options.models import NECOptions
 from armillary.parallel.block import Block
-from armillary.parallel.blocks import Blocks
+from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 from armillary.store.atomic import PathLike
+
+NODE = "<node>"  # the key of the rows' stored nodes. No column has such a name
 
 
 @takes(NECOptions)
@@ -231,8 +234,9 @@ def moments(model: Map | Reduced, table: Input, keeps_distances: bool = False) -
         fitted.projection = "node"
     with one_blas_thread():
         axes = axes_of(fitted.scaled_nodes_, fitted.hits_)
-    blocks = _blocks(model, table).map(fitted.scaling_.apply)
-    found = blocks.reduce(_moments_of, fitted, axes, description="Moments")
+    arrays, extract = _reader(model, table)
+    located = Blocks.of(arrays).map(partial(_located, fitted, extract))
+    found = located.reduce(_moments_of, fitted, axes, description="Moments")
     if not found.squared_weights:
         raise ArmillaryError(
             f"{table.name} has no row to cluster: each is empty, weighs 0 or is not selected."
@@ -241,17 +245,24 @@ def moments(model: Map | Reduced, table: Input, keeps_distances: bool = False) -
         n_axes = n_axes_for(n_rows := found.in_rows.weight.sum())
         if keeps_distances and n_rows < min(MIN_GRAPH_ROWS, n_features):
             n_axes = max(n_axes, min(round(n_rows) - 1, MAX_AXES))
-        spectrum = row_spectrum(blocks, n_features, n_axes)
-        found = blocks.reduce(_score_moments_of, fitted, spectrum, description="Moments")
+        scaled = Blocks.of(arrays).map(extract).map(fitted.scaling_.apply)
+        spectrum = row_spectrum(scaled, n_features, n_axes)
+        found = located.reduce(_score_moments_of, fitted, spectrum, description="Moments")
     return found.in_rows
 
 
-def _moments_of(fitted: Map, axes: Floats | None, block: Block) -> NodeMoments:
-    return node_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, axes)
+def _located(fitted: Map, extract: Callable[[Part], Block], part: Part) -> tuple[Block, Any]:
+    """Return the scaled rows and their nodes, which a projection by this map already holds."""
+    block = fitted.scaling_.apply(extract(part))
+    return block, part.columns[NODE] if NODE in part.columns else _nodes_of(fitted, block)
 
 
-def _score_moments_of(fitted: Map, spectrum: Spectrum, block: Block) -> NodeMoments:
-    return score_moments(block, partial(_nodes_of, fitted), fitted.scaled_nodes_, spectrum)
+def _moments_of(fitted: Map, axes: Floats | None, rows: tuple[Block, Any]) -> NodeMoments:
+    return node_moments(*rows, partial(_nodes_of, fitted), fitted.scaled_nodes_, axes)
+
+
+def _score_moments_of(fitted: Map, spectrum: Spectrum, rows: tuple[Block, Any]) -> NodeMoments:
+    return score_moments(*rows, partial(_nodes_of, fitted), fitted.scaled_nodes_, spectrum)
 
 
 def _nodes_of(fitted: Map, block: Block) -> Any:
@@ -259,9 +270,10 @@ def _nodes_of(fitted: Map, block: Block) -> Any:
     return fitted._project_block(rows, ["node"])["node"]
 
 
-def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
+def _reader(model: Map | Reduced, table: Input) -> tuple[dict[str, Any], Callable[[Part], Block]]:
     projection = table.catalogue if table.catalogue and "results" in table.catalogue.attrs else None
     is_own = projection is not None and is_projected_by(projection, model.to_dataset())
+    stored = projection.get("node") if projection is not None and is_own else None
     if projection is not None:
         if "row" not in (catalogue := catalogue_of(projection)).dims:
             raise ArmillaryError(f"Clustering reads the catalogue of {table.name}, which is gone.")
@@ -277,7 +289,8 @@ def _blocks(model: Map | Reduced, table: Input) -> Blocks[Block]:
     if factors:
         table = replace(table, beside=table.beside | {"sample_weight": math.prod(factors)})
     features, adaptation = _map_in(model).features_, Adaptation.of(reading)._asdict()
-    return read(table, features, force=is_own, is_validated=is_own, **adaptation)
+    arrays, extract = reader(table, features, force=is_own, is_validated=is_own, **adaptation)
+    return arrays | ({} if stored is None else {NODE: stored.data}), extract
 
 
 def _map_in(model: Map | Reduced) -> Map:

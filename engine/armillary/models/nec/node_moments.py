@@ -9,6 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
+from armillary.kernels.compiler import compiled
+from armillary.kernels.energies import PackedBlock
 from armillary.kernels.mixture import MIN_VARIANCE
 from armillary.models.linear.spectrum import Spectrum, rough_spectrum
 from armillary.models.linear.subspaces import infer
@@ -124,37 +126,44 @@ def _directions(block: Block) -> Block:
     return Block(values / np.where(lengths > 0, lengths, 1), weights=block.weights)
 
 
-def score_moments(block: Block, locate: Locate, nodes: Floats, spectrum: Spectrum) -> NodeMoments:
+def score_moments(
+    block: Block, node: Any, locate: Locate, nodes: Floats, spectrum: Spectrum
+) -> NodeMoments:
     """Return `node_moments` along the axes of `spectrum`, which also imputes and denoises."""
-    node, values, axes = locate(block), block.values, spectrum.axes.T
+    values, axes = block.values, spectrum.axes.T
     if block.errors is not None or np.isnan(values).any():
         values = infer(block, spectrum.subspaces, fill=True).filled
     scores = Block(values @ axes, weights=block.weights)
-    return node_moments(scores, lambda _: node, nodes @ axes, None)
+    return node_moments(scores, node, locate, nodes @ axes, None)
 
 
-def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | None) -> NodeMoments:
-    """Sum each row at its own node, whose cluster it will get."""
-    node = locate(block)
+def node_moments(
+    block: Block, node: Any, locate: Locate, nodes: Floats, axes: Floats | None
+) -> NodeMoments:
+    """Sum each row at its own `node`, whose cluster it will get."""
     weights = weights_of(block)
     used = np.flatnonzero((node >= 0) & (weights > 0))
     # NumPy sorts 16-bit keys by radix, in linear time.
     order = used[node[used].astype(np.min_scalar_type(len(nodes))).argsort(kind="stable")]
     n_nodes, n_axes = len(nodes), (block.values if axes is None else axes).shape[1]
-    block, bounds = block[order], np.searchsorted(node[order], np.arange(n_nodes + 1))
+    bounds = np.searchsorted(node[order], np.arange(n_nodes + 1))
     is_exact = block.errors is None and block.limits is None and not np.isnan(block.values).any()
-    miss = np.zeros(1) if is_exact or not len(block) else _guessing_error(block, locate, nodes)
+    miss = np.zeros(1)
+    if len(order) and not is_exact:
+        packed, miss = PackedBlock.of(block), _guessing_error(block, order, locate, nodes)
     sums = np.zeros((n_nodes, n_axes + 1, n_axes + 1))
     guessed = np.zeros(nodes.shape)
     rows = np.ones((np.diff(bounds).max(), n_axes + 1))
     for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
         if start == stop:
             continue
-        values, own = block.values[start:stop], rows[: stop - start]
-        if not is_exact:
-            values, guessed[number] = _expected(block[start:stop], nodes[number], miss)
+        members, own = order[start:stop], rows[: stop - start]
+        if is_exact:
+            values = block.values.take(members, 0)
+        else:
+            values = _expected(packed, members, nodes[number], miss, guessed[number])
         own[:, 1:] = values if axes is None else values @ axes
-        weighted = own if block.weights is None else own * block.weights[start:stop, None]
+        weighted = own if block.weights is None else own * weights[members, None]
         np.matmul(weighted.T, own, out=sums[number])
     # Without the variance of the guesses, rows that lack one feature would form a thin cluster.
     diagonal, doubts = np.arange(1, n_axes + 1), miss * guessed
@@ -163,14 +172,14 @@ def node_moments(block: Block, locate: Locate, nodes: Floats, axes: Floats | Non
     return NodeMoments(groups, float((weights[used] ** 2).sum()), float(guessed.sum()))
 
 
-def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
+def _guessing_error(block: Block, used: Any, locate: Locate, nodes: Floats) -> Floats:
     """Return, for each feature, the mean squared error when a node imputes a hidden value.
 
     This is far larger than the residual of a value that helped to choose the node. It is at least
     the typical measurement error.
     """
     rng = np.random.default_rng(0)
-    rows = block[rng.integers(len(block), size=TRIAL_ROWS)]
+    rows = block[used[rng.integers(len(used), size=TRIAL_ROWS)]]
     measured, noise = is_measured(rows), np.zeros(nodes.shape[1])
     if rows.errors is not None:  # an unusually noisy value is no test
         noise = np.median(rows.errors**2, axis=0)
@@ -184,15 +193,24 @@ def _guessing_error(block: Block, locate: Locate, nodes: Floats) -> Floats:
     return np.maximum(max(squares.mean(), MIN_VARIANCE) if len(squares) else 1.0, noise)
 
 
-def _expected(rows: Block, centre: Floats, miss: Floats) -> tuple[Floats, Floats]:
-    """Shrink uncertain values towards their node. Also return the weight that the node supplied.
+@compiled
+def _expected(rows: PackedBlock, members: Any, centre: Any, miss: Any, guessed: Any) -> Any:
+    """Shrink uncertain values towards their node, and add the weight that it supplied to `guessed`.
 
     Values of typical precision stay as they are, because shrinking them would turn every node into
     a tight clump.
     """
-    offsets, trust = np.nan_to_num(rows.values - centre), 1.0 * ~np.isnan(rows.values)
-    if rows.errors is not None:
-        trust *= miss / np.maximum(rows.errors**2, miss)
-    if rows.limits is not None:  # a limit says something only if the node lies on its wrong side
-        trust *= rows.limits * offsets >= 0
-    return centre + trust * offsets, weights_of(rows) @ (1 - trust)
+    expected = np.empty((len(members), len(centre)))
+    for place in range(len(members)):
+        row = members[place]
+        weight = rows.weights[row] if len(rows.weights) else 1.0
+        for d in range(len(centre)):
+            offset = rows.values[row, d] - centre[d]
+            error = np.float64(rows.errors[row, d]) if len(rows.errors) else 0.0
+            side = rows.limits[row, d] if len(rows.limits) else 0
+            # A limit says something only if the node lies on its wrong side. NaN fails this too.
+            is_known = side * offset >= 0
+            trust = miss[d] / max(error * error, miss[d]) if is_known else 0.0
+            expected[place, d] = centre[d] + (trust * offset if is_known else 0.0)
+            guessed[d] += weight * (1 - trust)
+    return expected
