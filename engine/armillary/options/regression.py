@@ -9,7 +9,7 @@ class RegressorOptions(FitOptions):
     n_nodes: int | None = option(
         "The number of nodes, each a local Gaussian model, in each member. More can follow finer "
         "structure, and take longer in proportion.",
-        automatic="one for every 8 × (features + 1) training rows, up to 64",
+        automatic="by the number of training rows for each feature, up to 64",
         key="nodes",
         least=1,
         most=1024,

@@ -20,7 +20,7 @@ from armillary.stats.sampling import taken
 CONDITIONING = 0.9  # 0 would fit the joint density, and 1 only that of the target given the row
 RAMP = 0.25  # the share of the steps over which the conditioning is brought in
 STEP_SIZE, MOMENTUM, LAST_STEP = 0.3, 0.8, 0.02
-PRIOR_ROWS, PRIOR_VARIANCE = 3, 0.002
+PRIOR_ROWS, PRIOR_VARIANCE = 3, 0.005
 MIN_BATCH, MAX_BATCH, BATCHES_PER_PASS = 512, 2048, 16
 START_ROWS, START_STEPS, START_PRIOR_ROWS, START_TARGET_WEIGHT = 4000, 4, 5, 2
 FREE_WIDTH = 3  # of the directions that no feature measures, in their own standard deviations

@@ -44,7 +44,7 @@ from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.stats.moments import Moments
 
 MAX_FEATURES, MIN_ROWS, SAMPLE_ROWS, MAP_ROWS = 100, 4, 2**18, 20_000
-ROWS_PER_VARIABLE, USUAL_NODES, ALL_NODES, MAX_MEMBERS = 8, 64, 128, 8
+ROWS_PER_VARIABLE, USUAL_NODES, ALL_NODES, MAX_MEMBERS = 16, 64, 128, 8
 
 QUANTILES = {"predicted_median": 0.5} | {
     f"{end}_{name}": (1 + sign * level) / 2
@@ -246,8 +246,9 @@ class MapRegressor(RegressorMixin, Supervised):
 
     def _fit_folds(self, rows: Examples, folds: Any, seed: int) -> list[Any]:
         """Fit without each fold, and last to all rows. The fits share this machine's threads."""
-        supported = int(rows.effective_rows / (ROWS_PER_VARIABLE * rows.points.shape[1]))
-        n_nodes = self.n_nodes or min(max(supported, 1), USUAL_NODES)
+        per_variable = rows.effective_rows / rows.points.shape[1]
+        supported = int(max(per_variable / ROWS_PER_VARIABLE, per_variable**0.5, 1))
+        n_nodes = self.n_nodes or min(supported, USUAL_NODES)
         n_members = self.n_members or min(max(ALL_NODES // n_nodes, 2), MAX_MEMBERS)
         fit = partial(_fit_without, rows, folds, (n_members, n_nodes, self.max_iter, seed))
         numbers = range(folds.max() + 2)
