@@ -23,7 +23,7 @@ COMMANDS = {
 # The column that each map must predict, and the least score. Chance gives a ρ of 0, and for
 # the classes 0.50, 0.53 and 0.73.
 PREDICTS = {
-    "hdfn": ("z_spec", 0.45),
+    "hdfn": ("z_spec", 0.7),
     "alhambra": ("zb1", 0.47),
     "hudf": ("zspec", 0.4),
     "dr14": ("class", 0.88),
@@ -83,6 +83,11 @@ def test_hdfn_gathers_its_u_drop_outs(placed):
     dropped = np.where(sky.f_f300w < 2 * sky.e_f300w, "out", "in")
     assert (dropped == "out").sum() == 408
     assert score(sky.coordinates.values, dropped) > 0.8  # chance gives 0.62
+
+
+def test_hdfn_is_not_sorted_by_brightness(placed):
+    sky = placed("hdfn")
+    assert score(sky.coordinates.values, sky.f_f814w.values) < 0.5  # a map of fluxes gives 0.98
 
 
 def test_alhambra_limits_lie_on_the_faint_side(placed, folder):

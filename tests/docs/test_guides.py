@@ -38,6 +38,21 @@ def test_finding_quasars(data, desk):
         assert abs(float(share) - 0.92) < 0.015
 
 
+def test_finding_lyman_break_galaxies(data, desk):
+    shutil.copy(data / "survey/hdfn_fs99_eazy.cat", ".")
+    Reader().follow("docs/guides/lyman-break.md")
+
+    table = Table.read("hdfn_fs99_eazy.cat", format="ascii.commented_header").to_pandas()
+    u, b, i = table[["f_f300w", "e_f300w"]].max(axis=1), table.f_f450w, table.f_f814w
+    drops = (b > 10**0.52 * u) & (b * b > 10**0.48 * u * i) & (i < 10**0.6 * b)
+    assert list(pd.read_csv("candidates.csv")["id"]) == list(table.id[drops])
+    known = table.z_spec[drops & (table.z_spec > 0)]
+    assert (drops.sum(), len(known), known.between(2, 3.4).all()) == (161, 18, True)
+    assert table.z_spec[~drops].between(2, 3.5).sum() == 9
+    more = pd.read_csv("more.csv")["z_spec"].dropna()
+    assert (len(more), more.between(2.9, 4.1).sum()) == (9, 8)
+
+
 class AtLoginNode(Reader):
     def armillary(self, words):
         cluster = Path("slurm.toml")

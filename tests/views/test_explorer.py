@@ -112,6 +112,7 @@ def test_selections_combine_undo_and_are_kept(visit, maps, survey, tmp_path):
     assert selected() == both
 
     visitor.press("New")
+    visitor.show(2, "Histogram")
     visitor.redrawing(2, lambda: visitor.type("x", "redshift", visitor.card(2)))
     span = visitor.at(2, [(0.2, 0.3), (0.4, 0.6)])
     visitor.changing(lambda: visitor.drag(span))

@@ -131,7 +131,7 @@ def test_the_report_works_offline(browser, maps, awkward, tmp_path):
     page.on("request", lambda request: asked.append(request.url))
     page.goto((tmp_path / "sky.html").as_uri())
     widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
-    assert len(widths) == 8
+    assert len(widths) == 9
     assert min(widths) > 600
     assert "PPS of 150 nodes on a sphere" in page.inner_text("dl")
 

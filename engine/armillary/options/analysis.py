@@ -12,6 +12,7 @@ from armillary.options.data import (
     MissingOptions,
     Names,
     OutputOptions,
+    SkyOptions,
     seed_option,
 )
 from armillary.options.models import FitOptions, NECOptions
@@ -319,7 +320,7 @@ class SeriesFeatureOptions(SeriesOptions):
 
 
 @group("What to show")
-class PageOptions(MissingOptions):
+class PageOptions(MissingOptions, SkyOptions):
     color: str | None = option(
         "A column or expression to colour the rows by.", automatic="density", metavar="COLUMN"
     )
@@ -334,6 +335,22 @@ class PageOptions(MissingOptions):
     )
 
 
+@group("A row's details")
+class DetailOptions:
+    image_url: str | None = option(
+        "The web address of a row's image, with {ra}, {dec} or any {column} in place of its "
+        "values. The browser fetches it when you click the row.",
+        metavar="TEMPLATE",
+    )
+    wavelengths: Sequence[str] | Any = option(
+        "Draw a row as a spectrum, with these wavelengths for the features' columns, as in "
+        "'flux_*=365,445,551'. In Python, a dict from names or globs to numbers.",
+        metavar="[COLUMNS=]X,Y,...",
+        parse=parsers.wavelengths,
+        text_type=list[str],
+    )
+
+
 @group("Server")
 class ServerOptions:
     port: int | None = option("The port to listen on.", automatic="any free port", least=0)
@@ -345,7 +362,7 @@ class ServerOptions:
 
 
 @group("What to show")
-class ExploreOptions(PageOptions, LimitOptions, EnrichOptions, ServerOptions):
+class ExploreOptions(PageOptions, DetailOptions, LimitOptions, EnrichOptions, ServerOptions):
     pass
 
 

@@ -31,6 +31,11 @@ def numbers(text: str) -> tuple[float, ...]:
         raise ValueError(f"is {text!r}. Give numbers and commas, as in 0.1,0.5.") from None
 
 
+def wavelengths(texts: list[str]) -> dict[str, tuple[float, ...]] | None:
+    pairs = (text.rpartition("=") for text in texts)
+    return {columns.strip() or "*": numbers(values) for columns, _, values in pairs} or None
+
+
 def centres(texts: list[str]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     by_map = {name.strip(): places for name, _, places in pairs}

@@ -31,6 +31,7 @@ from armillary.views.plots.scatters import (
     scatter_3d,
     scatter_matrix,
 )
+from armillary.views.plots.sky import sky
 from armillary.views.plots.tours import tour
 from armillary.views.render.files import save
 
@@ -69,6 +70,7 @@ __all__ = [
     "scatter_matrix",
     "scree",
     "selected",
+    "sky",
     "strangest",
     "table",
     "tour",

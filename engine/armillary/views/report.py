@@ -41,6 +41,7 @@ from armillary.views.plots import (
     scatters,
 )
 from armillary.views.plots.base import scene_of, size_for
+from armillary.views.plots.sky import SkyView
 from armillary.views.render import aggregate, annotations, markup
 from armillary.views.render.files import rendered
 from armillary.views.render.picture import Picture
@@ -128,6 +129,7 @@ def report(
     embedding: Any = None,
     features: Names = None,
     missing: Rules = None,
+    sky: str | tuple[str, str] | None = None,
     sets: Any = None,
     ids: str | None = None,
     reference: str | None = None,
@@ -148,7 +150,9 @@ def report(
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
-    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, hold=False)
+    atlas = Atlas.of(
+        placed, embedding=embedding, features=features, missing=missing, sky=sky, hold=False
+    )
     inputs = linked_paths(placed, atlas.table.dataset, embedding, sets)
     with replacing(output, overwrite, inputs) as draft:
         has_clusters = bool(sets or reference or tree_of(atlas.table.dataset))
@@ -173,6 +177,7 @@ def report(
 def _describe_columns(atlas: Atlas, color: str | None) -> None:
     """One pass finds the ranges and classes of all the columns that the figures use."""
     names = [*MAP_AXES[: len(atlas.axis_names)], *atlas.measurements[:MATRIX_COLUMNS]]
+    names += atlas.position or ()
     names += ["signal", "noise", "periodic"] * ("periodicity" in atlas.columns)
     with suppress(ArmillaryError):  # the figure whose column is at fault will report it
         atlas.table.describe([*names, color] if color else names)
@@ -278,9 +283,13 @@ def _calibration(atlas: Atlas, attrs: Any) -> Iterator[Planned | Listing]:
 
 
 def _figures(atlas: Atlas, color: str | None) -> Iterator[Planned]:
+    scene = scene_of(atlas, {"color": color})
     plain, size = scene_of(atlas, {}), size_for(580, atlas.aspect)
     if color is not None:
         yield "Density", "Where the rows lie.", _map(atlas, None)
+    if atlas.position:
+        caption = f"Every row at its position, by {color or 'density'}. Areas are true."
+        yield "The sky", caption, RowPlot(SkyView(), scene, (760, 460))
     if atlas.model is not None:
         yield (
             "U-matrix",
@@ -302,7 +311,6 @@ def _figures(atlas: Atlas, color: str | None) -> Iterator[Planned]:
         yield "Scree", caption, Plot(components.Scree(), plain, (520, 300))
         caption = "The features of the first component."
         yield "Loadings", caption, Plot(components.Loadings(), plain, (760, 340))
-    scene = scene_of(atlas, {"color": color})
     yield "Features", "Each line is a row.", RowPlot(curves.Parallel(), scene, (900, 400))
     pairs = scatters.Matrix(tuple(atlas.measurements[:MATRIX_COLUMNS]))
     yield "Pairs", "The first four features.", RowPlot(pairs, scene, (720, 700))

@@ -16,7 +16,8 @@ from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import with_limits
-from armillary.features.schema import glob_matcher
+from armillary.features.schema import Schema, glob_matcher
+from armillary.features.sky import Position, find_position
 from armillary.io import opener
 from armillary.io.projections import model_of
 from armillary.models.maps import Map
@@ -47,6 +48,8 @@ class Atlas:
         For a catalogue, the columns to draw as curves and to compare rows by.
     missing : str, list or dict, optional
         Codes for missing values, as `[COLUMNS=]VALUE`, in addition to those that the model knows.
+    sky : str or (str, str), optional
+        The columns of right ascension and declination, if they are not found by themselves.
     hold : bool, default True
         If False, no column is kept in memory, and each view reads its columns again.
 
@@ -66,6 +69,7 @@ class Atlas:
         embedding: Any = None,
         features: Names = None,
         missing: Rules = None,
+        sky: str | tuple[str, str] | None = None,
         hold: bool = True,
         **limits: Any,
     ) -> None:
@@ -100,6 +104,7 @@ class Atlas:
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         self.table = Table(self.projection.reader, extras, self._features, hold)
         self.table.scoped = self.projection.scoped
+        self.position = _position_in(self.table.schema, sky)
         self._plain = self  # without revised columns
         self._by_missing: dict[tuple[str, ...], Any] = {(): self}
 
@@ -267,6 +272,16 @@ class Atlas:
     @property
     def id_column(self) -> str | None:
         return self.projection.id_column
+
+
+def _position_in(schema: Schema, sky: str | tuple[str, str] | None) -> Position | None:
+    """The rows' positions on the sky, or None unless they are named or can be told."""
+    with suppress(*[ArmillaryError] * (not sky)):
+        position = find_position(schema, sky)
+        for expression in position:
+            schema.tree(expression)  # refuses a mistyped name
+        return position
+    return None
 
 
 def _checksum(first_row: int, values: NDArray[Any]) -> int:

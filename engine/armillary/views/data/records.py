@@ -71,10 +71,13 @@ class Records(NamedTuple):
     cells: list[list[str]]  # (row, column); empty where a value is missing
 
 
-def records(atlas: Atlas, rows: Any, names: list[str] | None = None) -> Records:
+def records(
+    atlas: Atlas, rows: Any, names: list[str] | None = None, exact: bool = False
+) -> Records:
     """Some columns or expressions of the rows at these positions, as text.
 
-    By default the ids come first, then the text, the features and the other columns.
+    By default the ids come first, then the text, the features and the other columns. Numbers are
+    rounded, unless they must be `exact`.
     """
     table, schema = atlas.table, atlas.table.schema
     if names is None:
@@ -86,12 +89,14 @@ def records(atlas: Atlas, rows: Any, names: list[str] | None = None) -> Records:
     wanted = [name for name in names if name != ROW_NUMBER or name in schema.addresses]
     texts = {ROW_NUMBER: distinct.astype(str)}
     if wanted:
-        texts |= _read_texts(table, wanted, distinct)
+        texts |= _read_texts(table, wanted, distinct, exact)
     cells = np.column_stack([texts[name] for name in names])[order]
     return Records(names, rows.tolist(), cells.tolist())
 
 
-def _read_texts(table: Table, names: list[str], rows: NDArray[np.int64]) -> dict[str, Any]:
+def _read_texts(
+    table: Table, names: list[str], rows: NDArray[np.int64], exact: bool
+) -> dict[str, Any]:
     """Numbers are the reader's. Labels, and ids that a float cannot hold, are shown as stored."""
     schema, stored = table.schema, {}
     numbers = [n for n in names if n not in schema.addresses or table.reader.is_numeric(n)]
@@ -105,17 +110,20 @@ def _read_texts(table: Table, names: list[str], rows: NDArray[np.int64]) -> dict
     picked = Blocks.of(read.arrays, table.stored).map(partial(only_rows, rows))
     parts = picked.take(table.blocks_with(rows))
     blocks = [replace(read, arrays=part.columns).array(identity) for part in parts]
-    return {name: np.concatenate([_texts(name, block) for block in blocks]) for name in names}
+    return {
+        name: np.concatenate([_texts(name, block, exact) for block in blocks]) for name in names
+    }
 
 
-def _texts(name: str, block: ColumnBlock) -> NDArray[np.str_]:
+def _texts(name: str, block: ColumnBlock, exact: bool) -> NDArray[np.str_]:
     values: Any = block.values.get(name)
     stored: Any = block.columns.get(name)
     if values is None or values.dtype.kind != "f":
         texts = np.array([*map(str, block.values.get(name, stored))], np.str_)
         return np.where(block.columns.get(f"{name} is null", False), "", texts)
     digits = 6 if values.dtype.itemsize <= 4 else 9
-    texts = np.array([f"{value:.{digits}g}" for value in values], str)
+    write = partial(np.format_float_positional, trim="-") if exact else f"{{:.{digits}g}}".format
+    texts = np.array([*map(write, values)], str)
     if stored is not None:
         texts = np.where(stored == values, stored.astype(str), texts)
     return np.where(np.isnan(values), "", texts)

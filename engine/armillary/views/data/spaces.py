@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.spatial.transform import Rotation as ScipyRotation
 
 from armillary.analysis.embeddings import HALF_HEIGHT, hammer
-from armillary.kernels.compiler import compiled
+from armillary.kernels.compiler import compiled, plain_array
 
 Triple = tuple[float, float, float]
 Rotation = tuple[Triple, Triple, Triple]  # rows: the screen's right, its up, and towards the viewer
@@ -25,6 +25,12 @@ def unit_vectors(longitude: Any, latitude: Any) -> NDArray[np.float64]:
     """Unit vectors (..., 3) from angles in degrees."""
     lon, lat = np.broadcast_arrays(np.radians(longitude), np.radians(latitude))
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def angles_of(vectors: NDArray[Any]) -> NDArray[np.float64]:
+    """The longitude and latitude (..., 2) of vectors, in degrees."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.degrees(np.stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))], axis=-1))
 
 
 def facing(longitude: float, latitude: float) -> Rotation:
@@ -47,6 +53,31 @@ def near_side(x: Any, y: Any, z: Any, rotation: Any) -> tuple[Any, Any]:
         position = ax * x[i] + ay * y[i] + az * z[i]
         across[i] = position if tx * x[i] + ty * y[i] + tz * z[i] >= 0 else np.float32(np.nan)
         up[i] = ux * x[i] + uy * y[i] + uz * z[i]
+    return across, up
+
+
+@compiled
+def equal_area(ra: Any, dec: Any, centre_ra: float, centre_dec: float, stretch: float) -> Any:
+    """Lambert's azimuthal projection, in degrees with east to the left. `stretch` 2 is Hammer's."""
+
+    def sine(angle: float) -> float:
+        """For angles up to ±π/2, within 1e-11. Unlike a call to `sin`, this series vectorises."""
+        total = 1.0
+        for power in range(14, 0, -2):
+            total = 1 - total * (angle * angle * (1 / (power * (power + 1))))
+        return angle * total
+
+    across, up = np.empty(len(ra), np.float32), np.empty(len(ra), np.float32)
+    tilt_sine, tilt_cosine = np.sin(np.radians(centre_dec)), np.cos(np.radians(centre_dec))
+    for i in range(len(ra)):
+        turns, latitude = (ra[i] - centre_ra) * (1 / 360), np.radians(dec[i])
+        half = (turns - np.rint(turns)) * (np.pi / stretch)  # of the longitude from the centre
+        half_sine, north, radius = sine(half), sine(latitude), sine(np.pi / 2 - abs(latitude))
+        east = radius * 2 * half_sine * sine(np.pi / 2 - abs(half))
+        near = radius * (1 - 2 * half_sine * half_sine)
+        scale = np.degrees(np.sqrt(2 / (1 + tilt_sine * north + tilt_cosine * near)))
+        across[i] = -stretch * scale * east
+        up[i] = scale * (tilt_cosine * north - tilt_sine * near)
     return across, up
 
 
@@ -206,8 +237,36 @@ class Shadow:
         return x, y
 
 
+@dataclass(frozen=True)
+class Sky:
+    """Right ascension and declination in degrees, around a `centre`, with equal areas."""
+
+    columns: tuple[str, str]
+    centre: tuple[float, float]
+    is_whole: bool = False
+    kind: Literal["sky"] = field(default="sky", repr=False)
+    reach = tuple(np.degrees(AllSky.reach).tolist())  # if it is whole
+
+    def project(self, *values: NDArray[Any]) -> Positions:
+        ra, dec = (plain_array(along, np.float64) for along in values)
+        return equal_area(ra, dec, *map(float, self.centre), 1.0 + self.is_whole)
+
+    def unproject(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+        east, up = np.radians(-x), np.radians(y)
+        if self.is_whole:
+            vectors = from_hammer(east, up)
+        else:
+            square = np.where(np.hypot(east, up) <= 2, east**2 + up**2, np.nan)
+            root = np.sqrt(1 - square / 4)
+            vectors = np.stack([east * root, up * root, 1 - square / 2], axis=-1)
+            vectors = vectors @ np.array(facing(0, self.centre[1]))
+        angles = angles_of(vectors)
+        angles[..., 0] = (angles[..., 0] + self.centre[0]) % 360
+        return angles
+
+
 MapSpace = Plane | Torus | Globe | AllSky
-Space = Annotated[MapSpace | Shadow, Field(discriminator="kind")]
+Space = Annotated[MapSpace | Shadow | Sky, Field(discriminator="kind")]
 
 
 def _singles(values: tuple[NDArray[Any], ...]) -> list[NDArray[np.float32]]:

@@ -19,7 +19,8 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.estimators.scaling import Scaling
 from armillary.features import FeatureOptions, Features
-from armillary.features.expression import names_of
+from armillary.features.definition import Feature
+from armillary.features.expression import Column, names_of
 from armillary.features.projected import Adaptation
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
@@ -100,6 +101,11 @@ class Vectors:
         """One row, unscaled, with its errors and limits."""
         return self._at(np.array([row]))
 
+    def inputs_of(self, row: int) -> Block:
+        """As `of_row`, for the columns that the features are made from."""
+        items = tuple(Feature(source.name, Column(source.name)) for source in self.features.inputs)
+        return self._at(np.array([row]), replace(self.features, items=items)).dense()
+
     def sample(self, mask: da.Array | None, codes: da.Array | None, size: int) -> VectorSample:
         """Up to `size` of the rows in `mask`, at random, with their values of `codes`."""
         rows, keys, pool = self._pool
@@ -117,9 +123,9 @@ class Vectors:
         )
         return VectorSample(rows, values.astype(np.float32), found)
 
-    def _at(self, rows: NDArray[np.int64]) -> Block:
+    def _at(self, rows: NDArray[np.int64], features: Features | None = None) -> Block:
         """Rows in rising order. Only the stored blocks that hold them are read."""
-        blocks = self._blocks(self.features, partial(only_rows, rows))
+        blocks = self._blocks(features or self.features, partial(only_rows, rows))
         return Block.concatenate(blocks.take(self.table.blocks_with(rows)))
 
     @cached_property

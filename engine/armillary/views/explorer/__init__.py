@@ -12,9 +12,11 @@ from armillary.checks import takes
 from armillary.features.options import Names, Rules
 from armillary.options.analysis import ExploreOptions
 from armillary.views.data.atlas import Atlas
+from armillary.views.data.images import image_address
 from armillary.views.explorer.page import Explorer
 from armillary.views.explorer.server import Site
-from armillary.views.explorer.session import prepared
+from armillary.views.explorer.session import DetailSettings, prepared
+from armillary.views.plots.spectra import Spectrum
 from armillary.views.render.scene import Scene
 
 __all__ = ["Explorer", "Site", "explore"]
@@ -30,6 +32,9 @@ def explore(
     embedding: Any = None,
     features: Names = None,
     missing: Rules = None,
+    sky: str | tuple[str, str] | None = None,
+    image_url: str | None = None,
+    wavelengths: Any = None,
     sets: Any = None,
     ids: str | None = None,
     reference: str | None = None,
@@ -69,17 +74,23 @@ def explore(
     Exploring at http://127.0.0.1:...
     >>> site.stop()
     """
-    atlas = Atlas.of(placed, embedding=embedding, features=features, missing=missing, **limits)
+    atlas = Atlas.of(
+        placed, embedding=embedding, features=features, missing=missing, sky=sky, **limits
+    )
     scene = prepared(Scene(atlas, atlas.table, color or _cell_types(atlas)))
     _ = atlas.identity, atlas.fingerprint, atlas.measurements  # so that no page waits for them
     enrichment = {"sets": sets, "ids": ids, "reference": reference}
+    if image_url:
+        image_address(atlas, image_url, 0)  # refuses a faulty template now
+    spectrum = None if wavelengths is None else Spectrum.of(atlas, wavelengths)
+    details = DetailSettings(image_url, spectrum, enrichment)
     in_notebook = "IPython" in sys.modules and hasattr(
         sys.modules["IPython"].get_ipython(), "kernel"
     )
     if in_notebook and port is None and address is None and block is None:
         pn.extension(inline=True)
-        return Explorer(scene, **enrichment)
-    site = Site(scene, port, address, **enrichment)
+        return Explorer(scene, details=details)
+    site = Site(scene, port, address, details=details)
     print(f"Exploring at {site.url}", flush=True)
     if site.hub_path:
         print(f"On JupyterHub, open {site.hub_path} at the hub's address.", flush=True)

@@ -24,6 +24,7 @@ from armillary.views.plots import (
     prototypes,
     rows,
     scatters,
+    sky,
     tours,
 )
 from armillary.views.plots.hierarchy import Branch, TreeView
@@ -42,6 +43,7 @@ from armillary.views.render.view import View
 # In the order of the menu.
 TOPICS = (
     maps,
+    sky,
     scatters,
     curves,
     tours,
@@ -70,6 +72,8 @@ HELP = {
     "rows": "Draw the rows",
     "nodes": "Mark the nodes, so that a click can select one",
     "mesh": "Join neighbouring nodes with lines",
+    "center": "Draw the field around this right ascension and declination, in degrees",
+    "whole_sky": "Draw the whole sky, however small the field is",
     "log": "Use a logarithmic scale for the counts",
     "per_class": "Draw a panel for each class of the colour column",
     "tour": "What the button play steps through",
@@ -148,7 +152,8 @@ def first_cards(atlas: Atlas) -> list[list[CardState]]:
         per_cell = [name for name in atlas.measurements if schema.members.get(name) == [name]]
         settings["Scatter"] = dict(zip("xy", schema.members.get("X_pca", per_cell), strict=False))
         settings["Histogram"] = dict(zip("x", per_cell, strict=False))
-    return [[*map(CardState, names)], [CardState(n, settings) for n in ("Scatter", "Histogram")]]
+    others = "Scatter", sky.SKY if atlas.position else "Histogram"
+    return [[*map(CardState, names)], [CardState(name, settings) for name in others]]
 
 
 def with_centre(settings: Settings, centre: tuple[float, ...]) -> str:

@@ -12,6 +12,7 @@ from armillary.analysis.similarity import most_like
 from armillary.errors import preview
 from armillary.models.nec.tree import CLUSTER, with_clusters
 from armillary.views.data.atlas import Atlas
+from armillary.views.data.images import image_address
 from armillary.views.data.records import Records, inspect, records
 from armillary.views.data.selection import Cluster, Node, Selection
 from armillary.views.data.subsets import ROW_NUMBER
@@ -62,8 +63,8 @@ def readout(view: View, scene: Scene, picture: Picture, x: float, y: float) -> l
         if layer := getattr(view, "layer", None):
             lines.append(f"{layer}: {scene.atlas.layer(layer)[found.node]:.4g}")
     readings = view.readings(scene, picture.window, x, y)
-    lines += [f"{name}: {value:.4g}" for name, value in readings.items()]
-    places = zip(picture.axes or (), (x, y), strict=False)
+    lines += [f"{name}: {v if isinstance(v, str) else f'{v:.4g}'}" for name, v in readings.items()]
+    places = zip(picture.axes if picture.axes and not picture.ticks else (), (x, y), strict=False)
     return lines + [f"{axis} at the pointer: {place:.4g}" for axis, place in places]
 
 
@@ -83,6 +84,10 @@ def row_heading(scene: Scene, row: Row) -> str:
     if scene.atlas.id_column is None:
         return html.subject(f"Row {row.number}", " · ".join(rest))
     return html.subject(title, " · ".join([*rest, f"row {row.number}"]))
+
+
+def image(scene: Scene, row: Row, template: str | None) -> str:
+    return html.image(image_address(scene.atlas, template, row.number)) if template else ""
 
 
 def measurements(scene: Scene, row: Row) -> str:

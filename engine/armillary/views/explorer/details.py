@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -65,14 +66,18 @@ class Details:
             self._parts = {}
             self.panel.visible = focus is not None
             self._canvas.panel.visible = isinstance(focus, Row)
-            self._canvas.show(Profile(focus.number) if isinstance(focus, Row) else None)
+            profile = self.session.details.spectrum or Profile(0)
+            self._canvas.show(
+                replace(profile, row=focus.number) if isinstance(focus, Row) else None
+            )
         self._shown = shown
         parts: list[Any] = []
         if isinstance(focus, Row):
-            parts += [about.row_heading, about.measurements, about.row_node, about.alike]
-            parts.append(about.all_columns)
+            image = partial(about.image, template=self.session.details.image_url)
+            parts += [about.row_heading, image, about.measurements, about.row_node]
+            parts += [about.alike, about.all_columns]
         elif isinstance(focus, Cluster):
-            enrichment = partial(about.enrichment, **self.session.enrichment)
+            enrichment = partial(about.enrichment, **self.session.details.enrichment)
             parts = [about.heading, enrichment, about.cluster_members, about.cluster_prototype]
         elif isinstance(focus, SearchText):
             parts = [about.heading, about.found_rows, about.found_columns]

@@ -16,7 +16,7 @@ from armillary.views.explorer.card import Card
 from armillary.views.explorer.controls import first_cards
 from armillary.views.explorer.descriptions import introduction
 from armillary.views.explorer.details import Details
-from armillary.views.explorer.session import Session
+from armillary.views.explorer.session import DetailSettings, Session
 from armillary.views.explorer.sidebar import sidebar
 from armillary.views.explorer.state import SearchText
 from armillary.views.explorer.widgets import Connection, Markup, html
@@ -30,10 +30,15 @@ _FLOATING = {"position": "absolute", "bottom": "0", "left": "0", "z-index": "50"
 class Explorer(pn.viewable.Viewer):
     """The explorer of one visitor. In a notebook, `selected` follows what is done on screen."""
 
-    def __init__(self, scene: Scene, height: int | None = NOTEBOOK_HEIGHT, **enrichment: Any):
+    def __init__(
+        self,
+        scene: Scene,
+        height: int | None = NOTEBOOK_HEIGHT,
+        details: DetailSettings | None = None,
+    ):
         super().__init__()
         bands, numbers = first_cards(scene.atlas), count()
-        self.session = session = Session(scene, tuple(chain(*bands)), **enrichment)
+        self.session = session = Session(scene, tuple(chain(*bands)), details or DetailSettings())
         self._groups = [[Card(session, next(numbers)) for _ in band] for band in bands]
         self.cards = list(chain(*self._groups))
         is_wide = len(self.cards) == 4  # a globe and the whole sphere lie side by side

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ from armillary.models.nec.tree import CLUSTER, tree_of
 from armillary.views.data.additions import Kept
 from armillary.views.data.selection import Cluster, Mode, Node, Predicate, Selection
 from armillary.views.explorer.state import IMMEDIATE, CardState, Changes, State
+from armillary.views.plots.spectra import Spectrum
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Row
 
@@ -32,16 +33,24 @@ class Message(NamedTuple):
     is_problem: bool = False
 
 
+class DetailSettings(NamedTuple):
+    """What the user has given for the details of rows and clusters."""
+
+    image_url: str | None = None
+    spectrum: Spectrum | None = None
+    enrichment: Mapping[str, Any] = {}  # keywords for `enrich`
+
+
 class Session:
     """Holds the `state`, and the `scene` that follows from it.
 
     Slow work runs in threads. Each edit names only the fields that it changes, and is applied to
-    the latest state, so that none undoes another. `enrichment` holds keywords for `enrich`.
+    the latest state, so that none undoes another.
     """
 
-    def __init__(self, scene: Scene, cards: tuple[CardState, ...], **enrichment: Any) -> None:
+    def __init__(self, scene: Scene, cards: tuple[CardState, ...], details: DetailSettings) -> None:
         self.atlas, self.scene, self.state = scene.atlas, scene, State.first(scene, cards)
-        self.enrichment = enrichment
+        self.details = details
         self.message: Message | None = None
         self.busy = self.slow = 0  # the number of tasks, and of those slow enough to notice
         document = pn.state.curdoc

@@ -33,6 +33,7 @@ from armillary.views.plots.base import (
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.plots.node_statistics import plot_map
+from armillary.views.plots.spectra import Spectrum, with_measurements
 from armillary.views.render import palettes
 from armillary.views.render.paper import FONT_PIXELS
 from armillary.views.render.picture import (
@@ -54,7 +55,9 @@ MAX_AXIS_SCALES = 50  # features share an axis if it spans at most so many of th
 
 
 @documented
-def profile(placed: Any, row: int, **options: Unpack[ViewOptions]) -> hv.Overlay:
+def profile(
+    placed: Any, row: int, *, wavelengths: Any = None, **options: Unpack[ViewOptions]
+) -> hv.Overlay:
     """Draw the features of one row, with errors and limits, against the prototype of its node.
 
     Parameters
@@ -62,6 +65,9 @@ def profile(placed: Any, row: int, **options: Unpack[ViewOptions]) -> hv.Overlay
     {placed}
     row : int
         The row's position in the catalogue, counted from 0.
+    wavelengths : dict or list, optional
+        Draw a spectrum of the columns that the features are made from. Give the wavelengths for
+        each name or glob, in the order of the table's columns, or a list for all of them.
     {options}
 
     {returns}
@@ -70,8 +76,12 @@ def profile(placed: Any, row: int, **options: Unpack[ViewOptions]) -> hv.Overlay
     --------
     {som}
     >>> plot = views.profile(placed, 7)
+    >>> bands = {"flux_*": [365, 445, 551, 658, 806, 1220, 2190]}
+    >>> plot = views.profile(placed, 7, wavelengths=bands)
     """
-    return plot(Profile(row), placed, options, (620, 300))
+    atlas = Atlas.of(placed)
+    view = Profile(row) if wavelengths is None else Spectrum.of(atlas, wavelengths, row)
+    return plot(view, atlas, options, (620, 300))
 
 
 @documented
@@ -197,11 +207,7 @@ class Profile(View):
         found, (across, up) = inspect(scene.atlas, scene.table, self.row), window.pixel
         shown, values, errors, prototype, unit = self._heights(scene)
         points, limits = np.column_stack([np.arange(len(values)), values]), found.limits[shown]
-        floor, blue = window.y[0] + BOTTOM * up, palettes.for_classes(1)[0]
-        bars = points[:, None] + errors[:, None, None] * np.array([(0, -1), (0, 1)])
-        bars[..., 1] = np.maximum(bars[..., 1], floor)
-        arrow = np.array([(0, 0), (0, 13), (-3, 8), (0, 13), (3, 8)]) * (across, up)
-        arrows = points[:, None] + limits[:, None, None] * arrow
+        floor = window.y[0] + BOTTOM * up
         ticks = ticks_between(floor, window.y[1] - 6 * up, 5)
         labels = [Text(-0.7 - 2 * across, t, ticks[t], "right", palettes.MUTED) for t in ticks]
         note = f"in {unit}" if unit else "in the catalogue's units"
@@ -215,23 +221,19 @@ class Profile(View):
                     for (x, y), value in real
                     if np.isfinite(value)
                 ]
-        entries = [Entry(f"row {self.row}", blue)]
-        entries += [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
-        entries += [Entry("a limit", blue, marker="→")] * bool(limits.any())
+        entries = [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
         picture = Picture(window).noting(note, features_note(scene, len(shown)))
-        return picture.explaining(*entries).adding(
+        picture = picture.explaining(*entries).adding(
             Line.strokes(
                 np.reshape([[(-0.5, t), (window.x[1], t)] for t in ticks], (-1, 2, 2)), "#e6e9ec"
             ),
             Line(np.column_stack([points[:, 0], prototype]), palettes.ACCENT, 1.6),
-            Line.strokes(bars[limits == 0], blue),
-            Line.strokes(arrows[limits != 0], blue),
-            Marks(points[limits == 0], blue, 5),
             *labels,
             *feature_labels(
                 [scene.atlas.vectors.features.labels[at] for at in shown], floor, window
             ),
         )
+        return with_measurements(picture, self.row, points, errors, limits, floor)
 
     def _heights(self, scene: Scene) -> Heights:
         atlas, found = scene.atlas, inspect(scene.atlas, scene.table, self.row)

@@ -52,8 +52,8 @@ class View(ABC):
         """The row, node or other view under a click, if there is one."""
         return None
 
-    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
-        """The values that a colour or a size stands for at a place, by name."""
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, Any]:
+        """What a place, or its colour or size, stands for: numbers or text, by name."""
         return {}
 
     def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
@@ -178,7 +178,7 @@ class Montage(View):
             return cell.view.click(scene, inner, *cell.inward(inner, (x, y)))
         return None
 
-    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
+    def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, Any]:
         if cell := self.cell_at(scene, window, x, y):
             inner = cell.window(scene)
             return cell.view.readings(scene, inner, *cell.inward(inner, (x, y)))
