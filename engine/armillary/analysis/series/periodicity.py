@@ -23,6 +23,7 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules, listed
 from armillary.io import opener
+from armillary.kernels.compiler import lean
 from armillary.models.geometry import Floats
 from armillary.options.analysis import PeriodicityOptions
 from armillary.parallel.block import Block
@@ -31,6 +32,7 @@ N_LAGS = 31
 MIN_PAIRS = 5
 MIN_PERIODS = 1.5
 MAX_MISSING = 0.3
+TILE_ROWS = 256
 
 Range = tuple[float, float]
 
@@ -93,44 +95,91 @@ def periodicity(
             f"No row could be scored: each needs {1 - MAX_MISSING:.0%} of an experiment's values, "
             f"and {MIN_PAIRS} pairs of times one period apart."
         )
-    rank = (-score).argsort(kind="stable").argsort()
-    found["periodic"] = (rank < math.ceil(keep * len(score))) & ~np.isnan(score)
+    found["periodic"] = _is_among_best(score, math.ceil(keep * len(score)))
     columns = {name: xr.Variable("row", values) for name, values in found.items()}
     columns["periodicity"].attrs = as_record(experiments)
     return with_columns(dataset, columns)
 
 
+def _is_among_best(scores: Floats, count: int) -> Any:
+    """Flag the `count` highest scores that are not NaN. Of equal ones, the first rows are taken."""
+    count = min(count, np.count_nonzero(scores == scores))
+    least = -np.partition(-scores, count - 1)[count - 1]
+    is_best = scores > least
+    is_best[np.flatnonzero(scores == least)[: count - is_best.sum()]] = True
+    return is_best
+
+
 def overlay(times: Floats, values: Floats, periods: Range) -> Overlay:
     """Compare each (row, time) series with itself, at the lag of the highest correlation."""
     times, values = _without_replicates(times, values)
-    is_full = np.isnan(values).mean(1) <= MAX_MISSING
-    interpolated = _interpolated(times, values)
-    best, found = np.full(len(values), -np.inf), np.full((3, len(values)), np.nan)
-    for lag in np.unique(np.linspace(*periods, N_LAGS)):
-        ends = times[times + lag <= times[-1]] + lag
-        after = np.searchsorted(times, ends).clip(1)
-        share = (ends - times[after - 1]) / (times[after] - times[after - 1])
-        pieces = np.stack(
-            [
-                values[:, : len(ends)],
-                (1 - share) * interpolated[:, after - 1] + share * interpolated[:, after],
-            ]
-        )
-        paired = ~np.isnan(pieces).any(0)
-        n_pairs, pieces = paired.sum(1), np.where(paired, pieces, 0)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            first, second = (pieces - pieces.sum(2, keepdims=True) / n_pairs[:, None]) * paired
-            lengths = np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))
-            correlation = np.nan_to_num(np.vecdot(first, second) / lengths)
-        better = is_full & (n_pairs >= MIN_PAIRS) & (correlation > best)
-        best[better], found[0, better] = correlation[better], lag
-        for line, half in enumerate(((first + second) / 2, (first - second) / 2), 1):
-            found[line, better] = np.sqrt(np.vecdot(half, half)[better] / n_pairs[better])
-    return Overlay(*found)
+    values = np.array(values.T, order="C")
+    interpolated, gaps = values.copy(), np.isnan(values).sum(0)
+    interpolated[:, gaps > 0] = _interpolated(times, values[:, gaps > 0].T).T
+    lags = np.unique(np.linspace(*periods, N_LAGS))
+    ends = times + lags[:, None]
+    after = np.searchsorted(times, ends).clip(1, len(times) - 1)
+    shares = (ends - times[after - 1]) / (times[after] - times[after - 1])
+    found, work = np.full((4, values.shape[1]), -np.inf), np.empty((8, TILE_ROWS))
+    _overlay(values, interpolated, lags, (ends <= times[-1]).sum(1), after, shares, work, found)
+    is_scored = (gaps / len(times) <= MAX_MISSING) & (found[0] > -np.inf)
+    found[1:, ~is_scored] = np.nan
+    return Overlay(found[1], *np.sqrt(found[2:]))
+
+
+@lean
+def _overlay(
+    values: Any, interpolated: Any, lags: Any, n_times: Any, after: Any, shares: Any, work: Any,
+    found: Any,
+) -> None:  # fmt: skip
+    """Keep each row's highest correlation in `found`, with its lag, signal² and noise².
+
+    Rows lie along the last axis, so that each step is one vector operation. The value one lag
+    after a time lies by `shares` between those at `after` and just before it.
+    """
+    for start in range(0, values.shape[1], TILE_ROWS):
+        tile = slice(start, start + TILE_ROWS)
+        best, period, signal, noise = found[0, tile], found[1, tile], found[2, tile], found[3, tile]
+        count, mean_x, mean_y = work[0], work[1], work[2]
+        xx, yy, xy, sums, differences = work[3], work[4], work[5], work[6], work[7]
+        for lag in range(len(lags)):
+            work.fill(0)
+            for is_centred in range(2):
+                for time in range(n_times[lag]):
+                    first, share = values[time, tile], shares[lag, time]
+                    low = interpolated[after[lag, time] - 1, tile]
+                    high = interpolated[after[lag, time], tile]
+                    for row in range(0 if is_centred else len(first)):
+                        x, y = first[row], (1 - share) * low[row] + share * high[row]
+                        is_pair = x + y == x + y
+                        count[row] += is_pair
+                        mean_x[row] += x if is_pair else 0.0
+                        mean_y[row] += y if is_pair else 0.0
+                    for row in range(len(first) if is_centred else 0):
+                        x = first[row] - mean_x[row]
+                        y = (1 - share) * low[row] + share * high[row] - mean_y[row]
+                        x, y = (x, y) if x + y == x + y else (0.0, 0.0)
+                        xx[row] += x * x
+                        yy[row] += y * y
+                        xy[row] += x * y
+                        sums[row] += (x + y) ** 2
+                        differences[row] += (x - y) ** 2
+                for row in range(0 if is_centred else len(best)):
+                    mean_x[row] /= count[row]
+                    mean_y[row] /= count[row]
+            for row in range(len(best)):
+                xy[row] = xy[row] / np.sqrt(xx[row] * yy[row]) if xx[row] * yy[row] else 0.0
+            for row in range(len(best)):
+                if count[row] >= MIN_PAIRS and xy[row] > best[row]:
+                    best[row], period[row] = xy[row], lags[lag]
+                    signal[row] = sums[row] / (4 * count[row])
+                    noise[row] = differences[row] / (4 * count[row])
 
 
 def _without_replicates(times: Floats, values: Floats) -> tuple[Floats, Floats]:
     distinct, starts = np.unique(times, return_index=True)
+    if len(distinct) == len(times):
+        return times, values
     with np.errstate(invalid="ignore"):
         counts = np.add.reduceat(1.0 * ~np.isnan(values), starts, axis=1)
         return distinct, np.add.reduceat(np.nan_to_num(values), starts, axis=1) / counts
