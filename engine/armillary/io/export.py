@@ -271,7 +271,8 @@ def _output_column(
     ]
     attrs = dataset.variables[name].attrs
     description = str(attrs.get("description") or "")
-    column = OutputColumn(name, arrays[0], arrays[1], units, description, qp=attrs.get("qp", {}))
+    ucd, qp = schema.variables[name].ucd, attrs.get("qp", {})
+    column = OutputColumn(name, arrays[0], arrays[1], units, description, ucd, qp=qp)
     if data.ndim == 1:
         return column
     if len(picked) < data.shape[1]:

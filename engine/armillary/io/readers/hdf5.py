@@ -30,7 +30,7 @@ from armillary.store.sparse import PARTS, rows_of
 
 ASTROPY_HEADER = ".__table_column_meta__"  # beside a table: its masks, units and descriptions
 ORIGINAL_NAME = "column_name"  # the attribute that keeps a name which HDF5 does not allow
-NOTES = {"unit": "units", "units": "units", "description": "description"}
+NOTES = {"unit": "units", "units": "units", "description": "description", "ucd": "ucd"}
 
 
 def variant_of(source: SourceFile) -> str:

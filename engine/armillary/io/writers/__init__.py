@@ -40,6 +40,7 @@ class OutputColumn:
     null: da.Array | None = None
     units: str = ""
     description: str = ""
+    ucd: str = ""
     parts: tuple[str, ...] = ()  # if given, each element is written as a column of that name
     qp: Mapping[str, Any] = field(default_factory=dict)  # its part in a distribution; see qp.py
 
@@ -58,10 +59,10 @@ class OutputTable:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """Each field's metadata holds its `unit` and `description`, where it has them."""
+        """Each field's metadata holds its `unit`, `description` and `ucd`, where it has them."""
         fields = []
         for column in self.columns:
-            notes = {"unit": column.units, "description": column.description}
+            notes = {"unit": column.units, "description": column.description, "ucd": column.ucd}
             no_rows = np.empty((0, *column.values.shape[1:]), column.values.dtype)
             fields += [
                 pa.field(name, array.type, metadata={k: v for k, v in notes.items() if v})
@@ -97,7 +98,7 @@ def flat_values(array: pa.Array) -> pa.Array:
 
 
 def note(field: pa.Field, key: str) -> str:
-    """A field's `unit` or `description`, on one line."""
+    """A field's `unit`, `description` or `ucd`, on one line."""
     text = (field.metadata or {}).get(key.encode(), b"").decode()
     return "".join(char if char.isprintable() else " " for char in text)
 

@@ -25,6 +25,7 @@ def _column(field: pa.Field) -> Column:
         dtype="U1" if _is_text(field.type) else field.type.to_pandas_dtype(),
         unit=note(field, "unit") or None,
         description=note(field, "description") or None,
+        meta={"ucd": ucd} if (ucd := note(field, "ucd")) else None,
     )
 
 

@@ -61,6 +61,7 @@ def _header(slots: list[Slot]) -> fits.Header:
             "TNULL": slot.null,
             "TUNIT": _ascii(_fits_unit(note(slot.field, "unit"))),
             "TCOMM": _ascii(note(slot.field, "description")),
+            "TUCD": _ascii(note(slot.field, "ucd")),
         }
         # With `end`, Astropy appends without searching the header for the place.
         header.extend(

@@ -40,7 +40,7 @@ def write_columns(table: OutputTable, file: h5py.File, keys: Mapping[str, str]) 
             dtype = h5py.string_dtype("utf-8", slots[name].element.itemsize)
         else:
             dtype = np.dtype(types[name].to_pandas_dtype())
-        notes = {"unit": note(field, "unit"), "description": note(field, "description")}
+        notes = {key: note(field, key) for key in ("unit", "description", "ucd")}
         if key_of(name) != name:
             notes[ORIGINAL_NAME] = name
         datasets[name] = _create(file, key, field, dtype)

@@ -55,7 +55,10 @@ def _field(slot: Slot, fixed_width: bool) -> Element:
     else:
         datatype = DATATYPES[slot.element.str[1:]]
     name = "".join(char if char.isprintable() else " " for char in slot.field.name)
-    optional = {"arraysize": "x".join(sizes), "unit": note(slot.field, "unit")}
+    optional = {
+        "arraysize": "x".join(sizes),
+        **{key: note(slot.field, key) for key in ("unit", "ucd")},
+    }
     field = Element("FIELD", name=name, datatype=datatype)
     field.attrib |= {key: value for key, value in optional.items() if value}
     if description := note(slot.field, "description"):
