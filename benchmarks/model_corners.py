@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 import armillary as arm
 
 CLOCK = time.process_time if "--cpu" in sys.argv else time.perf_counter
-LEAST_SECONDS = 0.1  # quicker work is repeated, and the best run counts
+LEAST_SECONDS = 0.5  # quicker work is repeated, and the best run counts
 
 
 def tiled(make, n_rows, n_features):
@@ -58,7 +58,7 @@ CASES = {
 
 def seconds(work, rows):
     times = []
-    while sum(times) < LEAST_SECONDS and len(times) < 10:
+    while sum(times) < LEAST_SECONDS and len(times) < 5:
         began = CLOCK()
         work(rows)
         times.append(CLOCK() - began)
