@@ -23,8 +23,8 @@ from armillary.parallel.block import Block, weights_of
 from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats, Moments
 
-TILE_VALUES = 2**17  # per subspace: fits the cache, but long enough to release the GIL usefully
-MIN_TILE_ROWS = 64
+TILE_VALUES = 2**17  # fits the cache, but long enough to release the GIL usefully
+MIN_TILE_ROWS = 256
 # A lone subspace cannot collapse onto a few rows, so its noise may be far smaller than a mixture's.
 MIN_LONE_VARIANCE = 1e-10
 N_STARTS, STEPS_PER_START = 5, 5
@@ -105,12 +105,12 @@ class Inference(NamedTuple):
 
 
 def infer(block: Block, subspaces: Subspaces, *, fill: bool = False) -> Inference:
-    parts = [_inferred(tile, subspaces, fill) for tile in _tiles(block, subspaces)]
+    parts = [posterior.inference(fill) for posterior in _posteriors(block, subspaces)]
     return Inference(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def sum_rows(subspaces: Subspaces, block: Block) -> SubspaceSums:
-    return reduce(add, (_summed(tile, subspaces) for tile in _tiles(block, subspaces)))
+    return reduce(add, (posterior.sums() for posterior in _posteriors(block, subspaces)))
 
 
 def signed(axes: Floats) -> Floats:
@@ -119,132 +119,130 @@ def signed(axes: Floats) -> Floats:
     return np.where(np.take_along_axis(axes, largest, -1) < 0, -axes, axes)
 
 
-class _RowTile:
-    """Some rows as (feature, row) arrays, with zeros for missing values."""
-
-    def __init__(self, block: Block) -> None:
-        self.weights = weights_of(block)
-        values = np.ascontiguousarray(block.values.T)
-        present = values == values
-        # This replaces NaN by 0 without branching, which is faster than `where`.
-        self.values = np.add(np.fmax(values, 0), np.fmin(values, 0), dtype=np.float64)
-        self.squared_errors = None
-        if block.errors is not None:
-            self.squared_errors = np.where(present, np.square(block.errors.T, dtype=np.float64), 0)
-        elif (present == present[:, :1]).all():
-            present = present[:, :1]  # one matrix then serves all rows
-        self.present = present.astype(np.float64)
-        self.n_observed = self.present.sum(0)
-        self.squares = np.einsum("dn,dn->n", self.values, self.values)
+def _posteriors(block: Block, subspaces: Subspaces) -> Iterator["_Posterior"]:
+    count, n_features, size = subspaces.loadings.shape
+    copies = 1 if block.errors is None else count
+    width = max(copies * n_features, count * (size + 1) ** 2)
+    step = max(TILE_VALUES // width, MIN_TILE_ROWS // copies, 1)
+    starts = range(0, max(len(block), 1), step)
+    return (_Posterior(block[start : start + step], subspaces) for start in starts)
 
 
 class _Posterior:
-    """The posterior of z in one subspace. Its mean is `places`, and its covariance v M⁻¹."""
+    """The posterior of z in each subspace. Its mean is `places`, and its covariance v M⁻¹.
 
-    def __init__(self, tile: _RowTile, subspaces: Subspaces, number: int) -> None:
-        theta, variance = subspaces.coefficients[number], subspaces.variances[number]
-        size, self.tile, self.variance = len(theta) - 1, tile, variance
-        self.precisions, self.weighted, squares = tile.present, tile.values, tile.squares
-        spread = tile.n_observed * np.log(2 * np.pi * variance) - size * np.log(variance)
-        if tile.squared_errors is not None:
-            widening = 1 + tile.squared_errors / variance
-            self.precisions = tile.present / widening
-            self.weighted = self.precisions * tile.values
-            squares = np.einsum("dn,dn->n", self.weighted, tile.values)
-            spread = spread + np.log(widening).sum(0)
+    `precisions` (p) and `weighted` (p t) are (feature, row) arrays, and only with errors does each
+    subspace have its own. If all rows have the same precisions, one column serves them all.
+    """
 
-        if self.precisions.shape[1] == 1:
-            gram = ((theta * self.precisions.T) @ theta.T)[:, :, None]
+    def __init__(self, rows: Block, subspaces: Subspaces) -> None:
+        self.rows, self.subspaces = rows, subspaces
+        theta, variances = subspaces.coefficients, subspaces.variances[:, None]
+        count, size = len(theta), theta.shape[1] - 1
+        values = np.asarray(rows.values.T, np.float64)
+        self.squares = np.einsum("dn,dn->n", values, values)
+        present: Any = np.ones((len(values), 1))
+        if np.isnan(self.squares).any():
+            values = np.ascontiguousarray(values)
+            present = values == values
+            # This replaces NaN by 0 without branching, which is faster than `where`.
+            values = np.fmax(values, 0) + np.fmin(values, 0)
+            self.squares = np.einsum("dn,dn->n", values, values)
+            present = (present[:, :1] if (present == present[:, :1]).all() else present) * 1.0
+        self.precisions, self.weighted, self.n_observed = present, values, present.sum(0)
+        spread = self.n_observed * np.log(2 * np.pi * variances) - size * np.log(variances)
+        if rows.errors is not None:
+            self.noise = present * np.square(rows.errors.T, dtype=np.float64, order="C")
+            widening = 1 + self.noise / variances[:, None]
+            self.precisions = present / widening
+            self.weighted = self.precisions * (values := np.ascontiguousarray(values))
+            self.squares = np.einsum("kdn,dn->kn", self.weighted, values)
+            spread = spread + np.log(widening).sum(1)
+
+        if self.precisions.shape[-1] == 1:
+            gram = ((theta * self.precisions.mT) @ theta.mT)[..., None]
         else:
-            gram = (subspaces.products[number] @ self.precisions).reshape(size + 1, size + 1, -1)
-        sums = theta @ self.weighted
-        self.places = sums[:-1] - gram[:-1, -1]
-        self.inverse = gram[:-1, :-1] + variance * np.eye(size)[:, :, None]
+            gram = _times(subspaces.products, self.precisions)
+            gram = gram.reshape(count, size + 1, size + 1, len(rows))
+        sums = _times(theta, self.weighted)
+        self.places = sums[:, :-1] - gram[:, :-1, -1]
+        self.inverse = gram[:, :-1, :-1] + (variances[:, None] * np.eye(size))[..., None]
         log_determinant, explained = _solve(self.inverse, self.places)
-        residual = squares - 2 * sums[-1] + gram[-1, -1] - explained
-        self.log_density = -0.5 * (spread + log_determinant + residual / variance)
+        residual = self.squares - 2 * sums[:, -1] + gram[:, -1, -1] - explained
+        self.log_densities = residual * (-0.5 / variances) - 0.5 * (spread + log_determinant)
 
-    def sums(self, weights: Floats) -> tuple[Any, ...]:
-        """Return this subspace's part of each array in `SubspaceSums`."""
-        tile, precisions = self.tile, self.precisions
-        first = np.vstack([self.places, np.ones(len(weights))])
-        weighted = first * weights
-        if precisions.shape[1] == 1:
-            second = (weighted @ first.T)[:, :, None]
-            second[:-1, :-1] += self.inverse * (self.variance * weights.sum())
+        joint = self.log_densities + np.log(subspaces.shares)[:, None]
+        best = joint.max(0)
+        odds = np.exp(np.maximum(joint - best, -200))  # subnormal numbers are slow
+        total = odds.sum(0)
+        self.responsibilities, self.log_density = odds * (1 / total), best + np.log(total)
+
+    def sums(self) -> SubspaceSums:
+        row_weights = weights_of(self.rows) * (self.n_observed > 0)
+        weights, precisions = self.responsibilities * row_weights, self.precisions
+        first = np.concatenate([self.places, np.ones_like(weights[:, None])], axis=1)
+        weighted, doubts = first * weights[:, None], self.subspaces.variances[:, None] * weights
+        if precisions.shape[-1] == 1:
+            second, doubts = (weighted @ first.mT)[..., None], doubts.sum(1, keepdims=True)
         else:
-            second = weighted[:, None] * first
-            second[:-1, :-1] += self.inverse * (self.variance * weights)
+            second = weighted[:, :, None] * first[:, None]
+        second[:, :-1, :-1] += self.inverse * doubts[:, None, None]
+        count, size = first.shape[:2]
 
         def regression(precisions: Floats, values: Floats) -> tuple[Floats, Floats]:
-            weight = precisions @ second.reshape(len(first) ** 2, -1).T
-            return weight.reshape(-1, len(first), len(first)), values @ weighted.T
+            weight = _times(second.reshape(count, size**2, second.shape[-1]), precisions.mT).mT
+            return weight.reshape(count, -1, size, size), _times(weighted, values.mT).mT
 
         coarse = fine = regression(precisions, self.weighted)
-        squares = tile.squares
-        if tile.squared_errors is not None:
-            fine = regression(precisions**2, precisions * self.weighted)
-            squares = (self.weighted**2 - precisions**2 * tile.squared_errors).sum(0)
-        return second.sum(2), *coarse, *fine, squares @ weights
+        squares = self.squares
+        if self.rows.errors is not None:
+            fine = regression(squared := precisions**2, precisions * self.weighted)
+            squares = np.einsum("kdn,kdn->kn", self.weighted, self.weighted)
+            squares -= np.einsum("kdn,dn->kn", squared, self.noise)
+        totals = float(np.count_nonzero(row_weights)), float(row_weights @ self.log_density)
+        return SubspaceSums(second.sum(3), *coarse, *fine, np.vecdot(squares, weights), *totals)
+
+    def inference(self, fill: bool) -> Inference:
+        filled = np.zeros((self.weighted.shape[-2] * fill, len(self.rows)))
+        shape = len(self.places), *filled.shape
+        for at, shares in enumerate(self.responsibilities if fill else ()):
+            fit = self.subspaces.loadings[at] @ self.places[at] + self.subspaces.means[at, :, None]
+            weighted, precisions = (
+                np.broadcast_to(part, shape)[at] for part in (self.weighted, self.precisions)
+            )
+            filled += shares * (weighted + (1 - precisions) * fit)
+        places, shares = self.places.transpose(2, 0, 1), self.responsibilities.T
+        return Inference(self.log_densities.T, places, shares, self.log_density, filled.T)
+
+
+def _times(stack: Floats, other: Floats) -> Floats:
+    """Return `stack @ other`, in one long product if all subspaces share `other`."""
+    if other.ndim == 3:
+        return stack @ other
+    count, height, width = stack.shape
+    return (stack.reshape(count * height, width) @ other).reshape(count, height, other.shape[1])
 
 
 def _solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """Replace positive definite (i, j, row) M by M⁻¹ and (i, row) b by M⁻¹b; give log|M|, bᵀM⁻¹b.
+    """Replace each positive definite M by M⁻¹ and b by M⁻¹b, and return log|M| and bᵀM⁻¹b.
 
-    M is nearly singular for a row with few values and little noise. A product with its inverse
-    would then lose the digits that the residual needs, so b goes through the elimination too.
+    M is (subspace, i, j, row) and b is (subspace, i, row). M is nearly singular for a row with few
+    values and little noise. A product with its inverse would then lose the digits that the residual
+    needs, so b goes through the elimination too.
     """
-    logs, explained = np.zeros(matrices.shape[2]), np.zeros(vectors.shape[1])
-    for index in range(len(matrices)):  # Gauss–Jordan, which needs no pivoting for these
-        pivot, column = matrices[index, index].copy(), matrices[:, index].copy()
-        logs += np.log(pivot)
-        explained += vectors[index] ** 2 / pivot
-        matrices[:, index], matrices[index, index], column[index] = 0, 1, 0
-        matrices[index] /= pivot
-        matrices -= column[:, None] * matrices[index]
-        vectors[index] /= pivot
-        vectors -= column * vectors[index]
+    logs: Any = 0
+    explained: Any = 0
+    for at in range(vectors.shape[1]):  # Gauss–Jordan, which needs no pivoting for these
+        column = matrices[:, :, at].copy()
+        factor = 1 / column[:, at]
+        solved = vectors[:, at] * factor
+        logs, explained = logs - np.log(factor), explained + vectors[:, at] * solved
+        matrices[:, :, at], matrices[:, at, at], column[:, at] = 0, 1, 0
+        matrices[:, at] *= factor[:, None]
+        matrices -= column[:, :, None] * matrices[:, None, at]
+        vectors -= column * solved[:, None]
+        vectors[:, at] = solved
     return logs, explained
-
-
-def _tiles(block: Block, subspaces: Subspaces) -> Iterator[_RowTile]:
-    _, n_features, size = subspaces.loadings.shape
-    step = max(TILE_VALUES // max(n_features, (size + 1) ** 2), MIN_TILE_ROWS)
-    return (_RowTile(block[start : start + step]) for start in range(0, max(len(block), 1), step))
-
-
-def _posteriors(tile: _RowTile, subspaces: Subspaces) -> tuple[list[_Posterior], Floats, Floats]:
-    """Return each subspace's posterior, the responsibilities and the rows' log densities."""
-    each = [_Posterior(tile, subspaces, number) for number in range(len(subspaces.shares))]
-    joint = np.array([one.log_density for one in each]) + np.log(subspaces.shares)[:, None]
-    best = joint.max(0)
-    odds = np.exp(np.maximum(joint - best, -200))  # subnormal numbers are slow
-    total = odds.sum(0)
-    return each, odds / total, best + np.log(total)
-
-
-def _summed(tile: _RowTile, subspaces: Subspaces) -> SubspaceSums:
-    each, responsibilities, log_density = _posteriors(tile, subspaces)
-    weights = tile.weights * (tile.n_observed > 0)
-    lines = (one.sums(weights * share) for one, share in zip(each, responsibilities, strict=True))
-    terms: list[Any] = [np.array(parts) for parts in zip(*lines, strict=True)]
-    terms += [float(np.count_nonzero(weights)), float(weights @ log_density)]
-    return SubspaceSums(*terms)
-
-
-def _inferred(tile: _RowTile, subspaces: Subspaces, fill: bool) -> Inference:
-    each, responsibilities, log_density = _posteriors(tile, subspaces)
-    filled = np.zeros((len(tile.values) * fill, len(log_density)))
-    for number, one in enumerate(each if fill else ()):
-        fit = subspaces.loadings[number] @ one.places + subspaces.means[number][:, None]
-        filled += responsibilities[number] * (one.weighted + (1 - one.precisions) * fit)
-    return Inference(
-        np.array([one.log_density for one in each]).T,
-        np.array([one.places for one in each]).transpose(2, 0, 1),
-        responsibilities.T,
-        log_density,
-        filled.T,
-    )
 
 
 @dataclass(frozen=True)
