@@ -129,3 +129,10 @@ def test_the_command_takes_a_survey_with_errors_and_limits(tmp_path, monkeypatch
     again = Autoencoder(max_iter=2, n_hidden=8, n_init=2).fit(sky)
     assert_array_equal(arm.open("placed.zarr")["coordinates"], again.project(sky)["coordinates"])
     assert len(arm.load("map.zarr").history_) == 2
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-4)])
+def test_exact_rows_get_the_results_of_rows_with_errors_of_zero(kind, tolerance):
+    model, rows = Autoencoder(max_iter=1, n_init=1).fit(X), X.astype(kind)
+    for method in model.transform, model.score_samples, model.impute:
+        assert_allclose(method(rows), method(rows, errors=0 * rows), atol=tolerance)

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import multivariate_normal, norm, ortho_group
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.metrics import adjusted_rand_score
@@ -244,3 +244,17 @@ def test_a_few_components_of_hundreds_of_features_are_as_good_as_exact(signal):
     assert (ours.n_iter_ > 1) == bool(signal)  # noise does not settle, so it is done exactly
     assert_allclose(ours.explained_variance_, theirs.explained_variance_, rtol=1e-6)
     assert_allclose(ours.components_, theirs.components_, atol=1e-5)
+
+
+def test_wide_float32_rows_far_from_zero_keep_their_weak_components():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(20_000, 60)) * np.geomspace(1, 0.01, 60) @ ortho_group.rvs(60, 1, 0)
+    rows = (rows + 25).astype(np.float32)
+    exact = np.linalg.eigvalsh(np.cov(rows.T, dtype=np.float64))[::-1]
+    assert_allclose(arm.PCA(60).fit(rows).explained_variance_, exact, rtol=1e-3)
+
+
+def test_a_gap_that_a_glance_misses_still_gets_the_usual_sample():
+    rows = np.random.default_rng(0).normal(size=(6000, 100))
+    rows[1, 1] = np.nan
+    assert arm.PPCA(max_iter=2).fit(rows).history_["rows"].tolist() == [6000] * 2

@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from armillary.models.linear import subspaces as inference
-from armillary.models.linear.subspaces import SubspaceLearner, Subspaces, infer, starved, sum_rows
+from armillary.models.linear.em import SubspaceLearner, starved
+from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from armillary.parallel.block import Block
 from sheets import sheet, with_gaps
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from armillary.kernels.compiler import compiled
-from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
+from armillary.models.linear.em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces
 from armillary.parallel.block import Block, is_measured
 from armillary.stats.moments import Floats, Moments
 

@@ -45,6 +45,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     _uses: ClassVar[frozenset[str]] = frozenset(REFUSALS)  # the rest are refused
     _slice_values: ClassVar[int] = MAX_BLOCK_VALUES  # the most that `_project_block` gets at a time
+    _keeps_float32: ClassVar[bool] = False  # whether `_project_block` may get float32 rows
 
     def transform(self, X: Any, *, errors: Any = None, limits: Any = None) -> Any:
         """Return each row's coordinates on the map.
@@ -212,7 +213,9 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _results_of_slice(self, names: list[str], raw: Block) -> dict[str, Any]:
         self._check_usable(raw)
-        block = self.scaling_.apply(replace(raw, weights=None), np.float64)
+        is_single = self._keeps_float32 and raw.values.dtype == np.float32
+        kind = np.float32 if is_single else np.float64
+        block = self.scaling_.apply(replace(raw, weights=None), kind)
         rows = self.scaling_.tempered(block)
         results = self._project_block(on_device(rows) if self.gpu and len(rows) else rows, names)
         if "log_density" in names and rows is not block:  # a density needs the true errors

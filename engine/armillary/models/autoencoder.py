@@ -32,7 +32,8 @@ ROUND_BATCHES = 100
 TRIAL_SHARE = 0.1  # of the rounds, after which only the best start goes on
 HELD_OUT_SHARE, MIN_ROWS_TO_HOLD_OUT, MAX_HELD_OUT = 0.1, 1000, 2000
 PATIENCE = 30  # rounds
-TILE_ROWS, AXES_ROWS = 1024, 20_000
+TILE_VALUES, AXES_ROWS = 2**17, 20_000
+MAX_PLAIN = 1e15  # of a value in a row that takes the short way, so that its square fits float32
 
 
 class Batch(NamedTuple):
@@ -102,12 +103,15 @@ class Network:
         return network
 
     @cached_property
-    def layers(self) -> list[tuple[Array, Array]]:
-        """Each layer's weights (in, out) and biases, as views of `flat`."""
+    def tables(self) -> list[Array]:
+        """Each layer's weights (in, out) with its biases as a last line, as views of `flat`."""
         shapes = _shapes(self.widths)
         parts = np.split(self.flat, np.cumsum([(rows + 1) * out for rows, out in shapes])[:-1])
-        tables = [part.reshape(-1, out) for part, (_, out) in zip(parts, shapes, strict=True)]
-        return [(table[:-1], table[-1]) for table in tables]
+        return [part.reshape(-1, out) for part, (_, out) in zip(parts, shapes, strict=True)]
+
+    @cached_property
+    def layers(self) -> list[tuple[Array, Array]]:
+        return [(table[:-1], table[-1]) for table in self.tables]
 
     def copy(self, dtype: Any = np.float32) -> Self:
         return type(self)(self.widths, self.flat.astype(dtype))
@@ -117,6 +121,28 @@ class Network:
 
     def decode(self, codes: Array) -> Array:
         return self._through(3, self._through(2, codes))
+
+    def project_exact(self, values: Array, measures: bool) -> tuple[Array, Any]:
+        """Return the codes of rows without uncertainties, and their distances if it `measures`.
+
+        The work is in the rows' own precision. Lines of ones add the biases within the products.
+        """
+        first, into, out, last = (self.single if values.dtype == np.float32 else self).tables
+        hidden, codes = (np.empty((len(table), len(values)), first.dtype) for table in (into, out))
+        hidden[-1] = codes[-1] = 1
+        units = np.matmul(first[: values.shape[1]].T, values.T, out=hidden[:-1])
+        np.tanh(np.add(units, first[-1, :, None], out=units), out=units)
+        np.matmul(into.T, hidden, out=codes[:-1])
+        if not measures:
+            return codes[:-1].T, None
+        np.tanh(np.matmul(out.T, codes, out=units), out=units)
+        residuals = hidden.T @ last
+        residuals -= values
+        return codes[:-1].T, np.sqrt(np.square(residuals, out=residuals) @ np.ones_like(last[-1]))
+
+    @cached_property
+    def single(self) -> Self:
+        return self.copy(np.float32)
 
     def loss(self, batch: Batch) -> float:
         """Return the weighted mean of the squared residuals."""
@@ -235,7 +261,7 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
     n_init: int = AutoencoderOptions.n_init
 
     _uses: ClassVar = frozenset({"errors", "limits"})
-    _tempers_errors = True
+    _tempers_errors = _keeps_float32 = True
 
     def _train(self, job: Job) -> Trained:
         sample, widths = job.data.sample, self._widths(len(job.data.features))
@@ -306,17 +332,23 @@ class Autoencoder(DecoderMixin, ScoreMixin, Estimator):
         return ["coordinates", "distance"]
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        starts = range(0, max(len(block), 1), TILE_ROWS)
-        tiles = [self._project_tile(block[at : at + TILE_ROWS], wanted) for at in starts]
+        step = max(TILE_VALUES // max(self.parameters_.widths), 256)
+        starts = range(0, max(len(block), 1), step)
+        tiles = [self._project_tile(block[at : at + step], wanted) for at in starts]
         return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
 
     def _project_tile(self, block: Block, wanted: list[str]) -> dict[str, Any]:
-        batch = Batch.of(block, np.float64, self.parameters_.scatter)
-        codes, weight = self.parameters_.encode(batch.inputs), batch.weights.mean(axis=1)
+        network, values = self.parameters_, block.values
+        if block.errors is None and block.limits is None and abs(values).max(initial=0) < MAX_PLAIN:
+            codes, distances = network.project_exact(values, "distance" in wanted)
+            results = {"coordinates": codes, "distance": distances, "imputed": values}
+            return {name: results[name].astype(np.float64) for name in results.keys() & wanted}
+        batch = Batch.of(block, np.float64, network.scatter)
+        codes, weight = network.encode(batch.inputs), batch.weights.mean(axis=1)
         weight[weight == 0] = np.nan
         results = {"coordinates": codes + 0 * weight[:, None]}
         if {"distance", "imputed"} & {*wanted}:
-            residuals = batch.residuals(outputs := self.parameters_.decode(codes))
+            residuals = batch.residuals(outputs := network.decode(codes))
             results["distance"] = np.sqrt((batch.weights * residuals**2).sum(axis=1) / weight)
         if "imputed" in wanted:  # never on the wrong side of a limit
             results["imputed"] = np.where(np.isnan(block.values), outputs, outputs - residuals)

@@ -26,13 +26,8 @@ from armillary.estimators.new_data import read
 from armillary.features.options import Names, Rules
 from armillary.io import opener
 from armillary.models.geometry import Floats
-from armillary.models.linear.subspaces import (
-    SubspaceLearner,
-    Subspaces,
-    fit_subspaces,
-    infer,
-    sum_rows,
-)
+from armillary.models.linear.em import SubspaceLearner, fit_subspaces
+from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from armillary.options.analysis import SeriesFeatureOptions
 from armillary.parallel.block import Block
 from armillary.parallel.threads import one_blas_thread

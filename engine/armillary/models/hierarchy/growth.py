@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.learner import Learner
+from armillary.estimators.pool import Pool
 from armillary.estimators.training_data import TrainingData
 from armillary.models.gtm import GTM, PUBLISHED
 from armillary.models.hierarchy.tree import (
@@ -28,8 +29,9 @@ from armillary.models.hierarchy.tree import (
     mean_log_density,
     values_at,
 )
+from armillary.models.linear.em import SubspaceLearner
 from armillary.models.linear.mixture import MixturePPCA
-from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
+from armillary.models.linear.subspaces import Subspaces
 from armillary.models.manifold import Basis, ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.options.models import MAX_CHILDREN, MAX_LEVELS
@@ -215,9 +217,11 @@ def listed_places(places: Any) -> Any:
 
 def _children_job(job: Job, tree: MapTree, parent: _Parent, weight: float) -> Job:
     """Return the job that fits a map's children: its rows, weighted by its responsibility."""
+    own_rows, pool = partial(tree.rows_of, parent.name), job.data.pool
     data = replace(
         job.data,
-        blocks=job.data.blocks.map(partial(tree.rows_of, parent.name)),
+        blocks=job.data.blocks.map(own_rows),
+        pool=pool and Pool(pool.blocks.map(own_rows), pool.weight * weight / job.data.total_weight),
         sample=parent.rows,
         n_usable=int(np.ceil(parent.gain * len(parent.rows))),
         total_weight=weight,

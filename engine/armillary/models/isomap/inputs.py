@@ -10,7 +10,8 @@ import xarray as xr
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input
 from armillary.estimators.training_data import TrainingData
-from armillary.models.linear.subspaces import Subspaces, fit_subspaces, infer
+from armillary.models.linear.em import fit_subspaces
+from armillary.models.linear.subspaces import Subspaces, infer
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 from armillary.store.sparse import csr_blocks

@@ -20,6 +20,7 @@ from armillary.estimators.training_data import TrainingData
 from armillary.models.isomap import geodesics, inputs
 from armillary.models.isomap.geodesics import Euclidean, Near, Space, Tabulated, Triangulation
 from armillary.models.isomap.inputs import Completion
+from armillary.models.linear.em import distinct_rows
 from armillary.options.models import IsomapOptions
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
@@ -169,7 +170,7 @@ class Isomap(Estimator):
             return Tabulated(matrix.values), weights, None
         sample = job.data.sample[: self.n_anchors]
         completion = Completion.of(sample, np.random.default_rng(job.seed))
-        points, which = np.unique(completion.rows(sample), axis=0, return_inverse=True)
+        points, which = distinct_rows(completion.rows(sample))
         return Euclidean(points), np.bincount(which, sample.weights).astype(float), completion
 
     def _embed(self, space: Space, weights: Any, size: float, unit: float, seed: int) -> _Embedding:

@@ -13,7 +13,8 @@ from armillary.estimators.checks import check_count, check_memory
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.training_data import TrainingData
-from armillary.models.linear.subspaces import SubspaceLearner, Subspaces
+from armillary.models.linear.em import SubspaceLearner
+from armillary.models.linear.subspaces import Subspaces
 from armillary.options.models import LinearOptions
 from armillary.stats.moments import Floats
 

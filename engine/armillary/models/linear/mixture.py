@@ -12,8 +12,10 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import accept
 from armillary.estimators.mixins import DecoderMixin
+from armillary.estimators.scan import has_values
 from armillary.models.linear.base import Linear
-from armillary.models.linear.subspaces import Subspaces, infer, starved
+from armillary.models.linear.em import starved
+from armillary.models.linear.subspaces import Subspaces, infer
 from armillary.options.models import MixtureOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
@@ -60,6 +62,8 @@ class MixturePPCA(Linear):
     """
 
     n_subspaces: int = MixtureOptions.n_subspaces
+
+    _rough_share = 0.5
 
     # There is no `inverse_transform`, because coordinates do not say which subspace they are in.
     impute: ClassVar[Any] = DecoderMixin.impute
@@ -151,11 +155,13 @@ class MixturePPCA(Linear):
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         inferred = infer(block, self._subspaces, fill="imputed" in wanted)
-        shares, empty = inferred.responsibilities, np.isnan(block.values).all(1)
+        shares, empty = inferred.responsibilities, ~has_values(block)
         likeliest = np.arange(len(block)), shares.argmax(1)
-        return {
+        results = {"subspace": np.where(empty, -1, likeliest[1])}
+        if wanted == ["subspace"]:
+            return results
+        return results | {
             "coordinates": np.where(empty[:, None], np.nan, inferred.places[likeliest]),
-            "subspace": np.where(empty, -1, likeliest[1]),
             "responsibility": np.where(empty, np.nan, shares[likeliest]),
             "responsibilities": shares,
             "log_density": np.where(empty, np.nan, inferred.log_density),

@@ -28,7 +28,14 @@ from armillary.models.linear.covariance import (
     is_called_for,
     refuse_if_dominated,
 )
-from armillary.models.linear.spectrum import MAX_AXES, Spectrum, along, decompose
+from armillary.models.linear.spectrum import (
+    MAX_AXES,
+    Spectrum,
+    along,
+    decompose,
+    is_complete,
+    scan_lightly,
+)
 from armillary.models.linear.subspaces import Subspaces, infer, sum_rows
 from armillary.options.models import PCAOptions, PPCAOptions
 from armillary.parallel.block import Block, weights_of
@@ -171,6 +178,7 @@ class PCA(DecoderMixin, Linear):
             self.normalize, self.library_size, self.min_genes, self.min_counts
         )
         found = scan_matrix(table, self._options, counts, self.min_cells, self.scale)
+        found = found or scan_lightly(table, self._options, self.scale, seed)
         return found or super()._scan(table, seed)
 
     def _train(self, job: Job) -> Trained:
@@ -180,7 +188,7 @@ class PCA(DecoderMixin, Linear):
             counts, kept = data.preparation, data.kept
         self._check_components(int(kept.sum()), data.n_usable)
         n_rows = max(data.total_weight, data.n_usable)
-        if data.sample.errors is None and (data.counts[0] == data.n_usable).all():
+        if is_complete(data):
             trained, covariance = self._of_complete_rows(job, int(kept.sum()))
         else:
             trained, covariance = self._of_incomplete_rows(job, n_rows)
@@ -231,9 +239,13 @@ class PCA(DecoderMixin, Linear):
 
     def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
         """Skip the scaled copy for complete rows, and the dense copy for sparse ones."""
-        found = None if {"imputed", "n_limits"} & {*names} else self._scores_of_complete(raw)
+        only_places, axes = names == ["coordinates"], self._spectrum.axes
+        axes = axes * self._scores_to_coordinates[:, None] if only_places else axes
+        found = None if {"imputed", "n_limits"} & {*names} else self._scores_of_complete(raw, axes)
         if found is None:
             return super()._results_for(names, raw.dense())
+        if only_places:
+            return {"coordinates": found[0]}
         results = self._of_scores(*found, names)
         if "log_density" in results:
             results["log_density"] -= np.log(self.scaling_.scale[self.kept_]).sum()
@@ -243,9 +255,9 @@ class PCA(DecoderMixin, Linear):
             results["selected"] = weights_of(raw) > 0
         return {name: results[name] for name in names}
 
-    def _scores_of_complete(self, raw: Block) -> tuple[Floats, Floats] | None:
-        """Return the scaled scores, and the squared distances from the mean."""
-        axes, factors = self._spectrum.axes, self.kept_ / self.scaling_.scale
+    def _scores_of_complete(self, raw: Block, axes: Floats) -> tuple[Floats, Floats] | None:
+        """Return the scaled rows' products with the axes, and squared distances from the mean."""
+        factors = self.kept_ / self.scaling_.scale
         if issparse(raw.values):
             rows = scaled_columns(factors, Block(raw.values.astype(np.float64))).values
             mean = factors * self.mean_
@@ -278,9 +290,8 @@ class PCA(DecoderMixin, Linear):
     def _of_scores(
         self, scores: Floats, squared_lengths: Floats, wanted: list[str]
     ) -> dict[str, Any]:
-        places = scores @ np.diag(
-            self._scores_to_coordinates
-        )  # broadcasting along so short an axis is slow
+        # Broadcasting along so short an axis would be slower.
+        places = scores @ np.diag(self._scores_to_coordinates)
         if wanted == ["coordinates"]:
             return {"coordinates": places}
         left = (squared_lengths - np.einsum("nc,nc->n", scores, scores)).clip(0)

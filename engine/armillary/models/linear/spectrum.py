@@ -8,12 +8,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse
 
+from armillary.estimators.base import MIN_SAMPLE_ROWS
 from armillary.estimators.checks import check_memory
 from armillary.estimators.count_data import Totals
+from armillary.estimators.inputs import Input
 from armillary.estimators.learner import Iteration
-from armillary.estimators.training_data import TrainingData
+from armillary.estimators.training_data import MAX_SAMPLE_VALUES, TrainingData, prepare_data
+from armillary.estimators.validation import MAX_CHECKED_VALUES, MIN_CHECKED_ROWS
+from armillary.features import FeatureOptions
+from armillary.features.schema import UNNAMED
 from armillary.kernels.compiler import compiled
-from armillary.models.linear.subspaces import MIN_LONE_VARIANCE, Subspaces, signed
+from armillary.models.linear.em import MIN_LONE_VARIANCE
+from armillary.models.linear.subspaces import Subspaces, signed
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks
@@ -23,11 +29,12 @@ from armillary.stats.moments import Floats, frozen
 
 MAX_EXACT_FEATURES = 2000
 SPARE_VECTORS = 10
+GLANCED_ROWS = 256
 MIN_PASSES_SPARED = 10  # try Lanczos first if the exact covariance costs this many of its passes
 MAX_REREAD_BYTES = 10**9
 MAX_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
-TILE_VALUES, MIN_TILE_ROWS = 2**16, 1024
+TILE_VALUES, MIN_TILE_ROWS = 2**18, 2048
 MAX_GRAM_FEATURES, MAX_AXES = 32, 8
 GRAM_TILE_ROWS = 144  # not a power of two, whose strides would collide in the cache
 
@@ -95,6 +102,33 @@ class Decomposed(NamedTuple):
     covariance: Floats | None = None  # if it was formed
 
 
+def scan_lightly(
+    table: Input, options: FeatureOptions, scale: str, seed: int
+) -> TrainingData | None:
+    """Scan an array in memory that seems to have no missing values. Return None for other data.
+
+    Complete rows need a sample only for the checks, and a full one would cost more than the fit.
+    """
+    whole = table.schema.variables.get(UNNAMED)
+    if whole is None or type(whole.data) is not np.ndarray or "errors" in table.beside:
+        return None
+    if np.isnan(whole.data[:: table.n_rows // GLANCED_ROWS + 1]).any():
+        return None
+    width = whole.data.shape[1]
+    usual = min(MIN_SAMPLE_ROWS, MAX_SAMPLE_VALUES // width)
+    few = min(max(MAX_CHECKED_VALUES // width, 10 * MIN_CHECKED_ROWS), usual)
+    data = prepare_data(
+        table, options, scale=scale, sample_rows=few, seed=seed, tempers_errors=True
+    )
+    if is_complete(data) or len(data.sample) >= min(usual, data.n_usable):
+        return data
+    return replace(data, sample=data.draw(usual, seed))
+
+
+def is_complete(data: TrainingData) -> bool:
+    return data.sample.errors is None and bool((data.counts[0] == data.n_usable).all())
+
+
 def decompose(
     data: TrainingData,
     n_components: int,
@@ -130,7 +164,11 @@ def decompose(
             found = lanczos(n_spared, AS_IF_EXACT)
             if found.history[-1].movement < AS_IF_EXACT:
                 return found
-        mean, covariance = _mean_and_covariance(data.blocks)
+        inputs = data.scanner.arrays(data.schema).values()
+        is_single = all(array.dtype == np.float32 for array in inputs)
+        mean, covariance = _mean_and_covariance(
+            data.blocks, np.float32 if is_single else np.float64
+        )
         spectrum = Spectrum.exact(mean, covariance, n_components, n_features)
     step = Iteration("pass", data.n_usable, spectrum.log_likelihood, 0.0)
     return Decomposed(spectrum, [step], covariance)
@@ -145,8 +183,8 @@ def rough_spectrum(blocks: Blocks[Block], n_features: int, n_components: int) ->
         return _lanczos(blocks, blocks.n_rows, width, 0, n_features, ROUGH_PASSES, SETTLED).spectrum
 
 
-def _mean_and_covariance(blocks: Blocks[Block]) -> tuple[Floats, Floats]:
-    scatter = blocks.reduce(_scatter, description="Fitting")
+def _mean_and_covariance(blocks: Blocks[Block], kind: type = np.float64) -> tuple[Floats, Floats]:
+    scatter = blocks.reduce(_scatter, kind, description="Fitting")
     mean = scatter.total / scatter.weight
     return mean, scatter.product / scatter.weight - np.outer(mean, mean)
 
@@ -199,7 +237,8 @@ class _Scatter(Additive):
     product: Floats  # Σ w t yᵀ
 
 
-def _scatter(block: Block) -> _Scatter:
+def _scatter(kind: type, block: Block) -> _Scatter:
+    """Tiles of wide rows are multiplied in the type `kind`, and all sums are in float64."""
     n_columns = block.values.shape[1]
     roots = np.ones(len(block)) if block.weights is None else np.sqrt(block.weights)
     if n_columns <= MAX_GRAM_FEATURES and not issparse(block.values):
@@ -208,8 +247,8 @@ def _scatter(block: Block) -> _Scatter:
     total, product = np.zeros(n_columns), np.zeros((n_columns, n_columns))
     step = max(TILE_VALUES // n_columns, MIN_TILE_ROWS)
     for start in range(0, len(block), step):
-        rows, factors = block.values[start : start + step], roots[start : start + step]
-        rows = rows.astype(np.float64) if block.weights is None else rows * factors[:, None]
+        rows, factors = block.values[start : start + step], roots[start : start + step].astype(kind)
+        rows = rows.astype(kind, copy=False) if block.weights is None else rows * factors[:, None]
         total += factors @ rows
         square: Any = rows.T @ rows
         product += square.toarray() if issparse(square) else square
