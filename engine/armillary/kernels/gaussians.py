@@ -1,7 +1,7 @@
 """Gaussians of inputs and a target, conditioned on each row with its own errors and limits.
 
 The lanes hold the nodes. A row's errors are added to their covariances, so each pair of a row and a
-node has its own factors L D Lᵀ. Measured inputs are eliminated first, and then the limits, each by
+node has its own Cholesky factor. Measured inputs are eliminated first, and then the limits, each by
 the mean and variance of its truncated normal. What is left is the distribution of the target.
 """
 
@@ -27,7 +27,7 @@ from armillary.kernels.simd import (
 from armillary.parallel.block import Block
 
 GROUP = QUARTET * LANES  # the nodes that are worked on together
-# In scaled units. These keep a product of four precisions, and every square, within float32.
+# In scaled units. These keep every square, and a product of eight widths, within float32.
 MIN_VARIANCE, MAX_ERROR, MAX_VALUE = 1e-8, 1e4, 1e4
 
 
@@ -60,9 +60,9 @@ def row_arrays(block: Block) -> tuple[Any, ...]:
 
 
 def workspace(table: Any) -> tuple[Any, Any]:
-    """Return room for a row's order of inputs, and for L above three further lines."""
+    """Return room for a row's order of inputs, and for a factor above two further lines."""
     size = table.shape[2]
-    return np.zeros(size, np.uint64), aligned_zeros((size + 3, size, QUARTET, LANES), np.float32)
+    return np.zeros(size, np.uint64), aligned_zeros((size + 2, size, QUARTET, LANES), np.float32)
 
 
 def condition(table: Any, n_nodes: int, block: Block) -> Conditionals:
@@ -107,46 +107,46 @@ def _arrange(values: Any, errors: Any, sides: Any, order: Any) -> int:
 def _eliminate(
     nodes: Any, values: Any, errors: Any, sides: Any, order: Any, count: int, work: Any
 ) -> Any:
-    """Return the `Conditionals` of one group. Leave L, D⁻¹ and D⁻¹ L⁻¹ (x − μ) in `work`."""
-    size = len(values) + 1
-    means, precisions, gains, line = nodes[size], work[size], work[size + 1], work[size + 2]
-    misfit, log_precision, product = quartet(0), quartet(0), quartet(1)
+    """Return the `Conditionals` of one group.
+
+    `work` is left with the factor C, its diagonal inverted, and below it C⁻¹ (x − μ).
+    """
+    size, last = len(values) + 1, np.uint64(count)  # unsigned indices need no test of their sign
+    means, whitened = nodes[size], work[size]
+    misfit, log_root, product = quartet(0), quartet(0), quartet(1)
     mean, variance = misfit, product
-    for i in range(np.uint64(count + 1)):  # unsigned, so that no index is tested for its sign
-        at = order[i]
+    for j in range(np.uint64(count + 1)):
+        at, line = order[j], work[j]
         mean, variance = load_quartet(means[at]), load_quartet(nodes[at, at])
-        for j in range(i):
-            covariance = load_quartet(nodes[at, order[j]])
-            for k in range(j):
-                covariance -= load_quartet(line[k]) * load_quartet(work[j, k])
-            slope = covariance * load_quartet(precisions[j])
-            store(line[j], covariance)
-            store(work[i, j], slope)
-            variance -= covariance * slope
-            mean += covariance * load_quartet(gains[j])
+        for k in range(j):
+            variance -= load_quartet(line[k]) * load_quartet(line[k])
+            mean += load_quartet(line[k]) * load_quartet(whitened[k])
         variance = maximum(variance, MIN_VARIANCE)
-        if i == count:
+        if j == last:
             break
-        precision = 1 / (variance + errors[at] * errors[at])
-        residual = min(max(values[at], -MAX_VALUE), MAX_VALUE) - mean
+        root = 1 / sqrt(variance + errors[at] * errors[at])
+        z = (min(max(values[at], -MAX_VALUE), MAX_VALUE) - mean) * root
         if sides[at] == 0:
-            gain = residual * precision
-            misfit += residual * gain
-            product *= precision
-            if i & 3 == 3:
-                log_precision += log(product)
+            misfit += z * z
+            product *= root
+            if j & 7 == 7:
+                log_root += log(product)
                 product = quartet(1)
         else:
-            root = sqrt(precision) * sides[at]
-            z = 0 - residual * root
-            mass, bell = normal_cdf(z)
-            hazard, below = bell / mass, minimum(z, 0)
+            inside = z * -sides[at]
+            mass, bell = normal_cdf(inside)
+            hazard, below = bell / mass, minimum(inside, 0)
             misfit += below * below - 2 * log(mass)
-            gain = hazard * root
-            precision *= minimum(maximum(hazard * (hazard + z), 0), 1)
-        store(precisions[i], precision)
-        store(gains[i], gain)
-    return misfit, log_precision + log(product), mean, variance
+            shrink = sqrt(minimum(maximum(hazard * (hazard + inside), MIN_VARIANCE), 1))
+            root, z = root * shrink, hazard * sides[at] / shrink
+        store(line[j], root)
+        store(whitened[j], z)
+        for i in range(np.uint64(j + 1), np.uint64(count + 1)):
+            covariance = load_quartet(nodes[at, order[i]])
+            for k in range(j):
+                covariance -= load_quartet(work[i, k]) * load_quartet(line[k])
+            store(work[i, j], covariance * root)
+    return misfit, 2 * (log_root + log(product)), mean, variance
 
 
 @lean
@@ -169,14 +169,15 @@ def condition_rows(
 def _add_gradients(
     table: Any, values: Any, errors: Any, sides: Any, order: Any, work: Any, slopes: Any, sums: Any
 ) -> None:
-    # With T the inputs' covariance, a = T⁻¹ (x − μ), and w the target's line of L⁻¹:
+    # With T the inputs' covariance, a = T⁻¹ (x − μ), and w the target's line of C⁻¹:
     #   d log p = aᵀ dμ + ½ tr((a aᵀ − T⁻¹) dΣ),  d mean = wᵀ dμ + wᵀ dΣ a,  d variance = wᵀ dΣ w.
     size = values.shape[1] + 1
-    precisions, gains, pulls = work[size], work[size + 1], work[size + 2]
+    whitened, pulls = work[size], work[size + 1]
     for row in range(len(values)):
         count = _arrange(values[row], errors[row], sides[row], order)
         for group in range(len(table)):
             _eliminate(table[group], values[row], errors[row], sides[row], order, count, work)
+            store(work[count, count], quartet(1))
             _invert(work, count + 1)
             by_density = load_quartet(slopes[0, row, group])
             by_mean = load_quartet(slopes[1, row, group])
@@ -184,7 +185,7 @@ def _add_gradients(
             for i in range(count + 1):
                 a, w = quartet(0), load_quartet(work[count, i])
                 for k in range(i, count):
-                    a += load_quartet(work[k, i]) * load_quartet(gains[k])
+                    a += load_quartet(work[k, i]) * load_quartet(whitened[k])
                 store(pulls[i], a)
                 with_a, with_w = by_density * a + by_mean * w, by_mean * a + by_variance * w
                 total = sums[group, size, order[i]]
@@ -192,8 +193,7 @@ def _add_gradients(
                 for j in range(i + 1):
                     inverse = quartet(0)
                     for k in range(i, count):
-                        both = load_quartet(work[k, i]) * load_quartet(work[k, j])
-                        inverse += both * load_quartet(precisions[k])
+                        inverse += load_quartet(work[k, i]) * load_quartet(work[k, j])
                     term = with_a * load_quartet(pulls[j]) + with_w * load_quartet(work[count, j])
                     total = sums[group, order[i], order[j]]
                     store(total, load_quartet(total) + term - by_density * inverse)
@@ -201,11 +201,10 @@ def _add_gradients(
 
 @inline
 def _invert(lower: Any, size: int) -> None:
-    """Invert, in place, a lower triangle whose diagonal of ones is implied."""
+    """Invert, in place, a lower triangle whose diagonal is inverted already."""
     for i in range(size):
         for j in range(i):
-            total = load_quartet(lower[i, j])
-            for k in range(j + 1, i):
-                total += load_quartet(lower[i, k]) * load_quartet(lower[k, j])
-            store(lower[i, j], 0 - total)
-        store(lower[i, i], quartet(1))
+            total = quartet(0)
+            for k in range(j, i):
+                total -= load_quartet(lower[i, k]) * load_quartet(lower[k, j])
+            store(lower[i, j], total * load_quartet(lower[i, i]))
