@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def photometry(bands, values, errors, target):
 
 
 def colours(bands, magnitude):
-    return [*(f"{a} - {b}" for a, b in zip(bands, bands[1:], strict=False)), magnitude]
+    return [*(f"{a} - {b}" for a, b in pairwise(bands)), magnitude]
 
 
 def dc2():

@@ -14,7 +14,7 @@ from armillary.stats.moments import Floats
 
 LEVELS = {"68": 0.68, "95": 0.95}
 MAX_STRETCH, BISECTIONS = 8.0, 10
-SMOOTHING = 3.0  # in units of the scatter
+SMOOTHING = 4.0  # in units of the scatter
 REDSHIFT_OUTLIER, OUTLIER_SIGMAS = 0.15, 3.0
 MAX_CALIBRATION_ROWS = 20_000
 REDSHIFT_NAME = re.compile(r"\w*redshift\w*|z|z_?(spec|phot|true|best)\w*|(spec|photo?|true)_?z")
@@ -91,6 +91,10 @@ class Validation:
         figures = scatter, rows.quantile(residuals), rows.mean(abs(residuals) > bound)
         score = unit * rows.mean(crps(rows.found, rows.targets))
         return cls(len(residuals), is_redshift, *figures, *rows.coverage(), score)  # type: ignore[call-arg]
+
+    def outlier_distance(self, true: Any) -> Any:
+        """Return how far from these true values a prediction becomes an outlier."""
+        return REDSHIFT_OUTLIER * (1 + true) if self.is_redshift else OUTLIER_SIGMAS * self.scatter
 
     def facts(self) -> dict[str, str]:
         of = "Δz / (1 + z)" if self.is_redshift else "predicted − true"
