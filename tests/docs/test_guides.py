@@ -141,3 +141,25 @@ def test_naming_cell_types_in_a_notebook(data, desk):
     assert cells.obs["map_cluster_name"].notna().mean() > 0.98
     assert cells.obsm["X_map"].shape == (2638, 2)
     assert Path("cell-types.png").stat().st_size > 10_000
+
+
+def test_redshift_distributions(data, desk):
+    shutil.copy(data / "formats/parquet/dc2_training_9816.pq", "dc2.parquet")
+    reader = Reader()
+    reader.follow("docs/guides/photo-z.md")
+
+    found, survey = (arm.open(f"{name}.zarr").compute() for name in ("redshifts", "survey"))
+    residuals = (found.predicted - found.redshift) / (1 + found.redshift)
+    assert 1.4826 * np.median(abs(residuals)) < 0.018  # a default random forest has 0.023
+    assert np.mean(abs(residuals) > 0.15) < 0.022  # and 2.5%
+    for level in 68, 95:
+        below, above = (found[f"{end}_{level}"] - found.redshift for end in ("lower", "upper"))
+        assert abs(100 * np.mean(below * above < 0) - level) < 2
+    is_sure = found.id.isin(reader.names["sure"].ancil["id"])
+    assert abs(is_sure.mean() - 0.8) < 0.03
+    assert np.mean(abs(residuals[is_sure]) > 0.15) < 0.005
+    assert np.median(reader.names["densities"].sum(1) * 0.01).round(2) == 1
+    assert (survey.upper_68 - survey.lower_68).mean() > (found.upper_68 - found.lower_68).mean()
+    page = Path("redshifts.html").read_text()
+    assert "Predicted against true" in page
+    assert "Not drawn" not in page

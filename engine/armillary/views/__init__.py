@@ -23,6 +23,7 @@ from armillary.views.plots.markers import markers
 from armillary.views.plots.node_statistics import node_statistic
 from armillary.views.plots.portraits import portraits
 from armillary.views.plots.prototypes import component_planes, glyphs, history
+from armillary.views.plots.regression import pit, predicted_against_true
 from armillary.views.plots.rows import profile, selected, strangest, table
 from armillary.views.plots.scatters import (
     histogram,
@@ -60,8 +61,10 @@ __all__ = [
     "node_statistic",
     "noise_against_signal",
     "parallel_coordinates",
+    "pit",
     "plateaus",
     "portraits",
+    "predicted_against_true",
     "profile",
     "residual_variance",
     "save",

@@ -1,12 +1,10 @@
 """`report`: one HTML page about a projection. It holds its own images, so it works offline."""
 
-from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array as da
 import pandas as pd
@@ -27,7 +25,7 @@ from armillary.views.data.branches import Branches
 from armillary.views.data.records import records
 from armillary.views.data.shared_pass import SharedPass
 from armillary.views.data.spaces import MAP_AXES, NODE
-from armillary.views.data.vectors import sample_columns, values_at
+from armillary.views.data.vectors import sample_columns
 from armillary.views.plots import (
     calibration,
     clusters,
@@ -38,86 +36,19 @@ from armillary.views.plots import (
     layouts,
     maps,
     prototypes,
+    regression,
     scatters,
 )
 from armillary.views.plots.base import scene_of, size_for
 from armillary.views.plots.sky import SkyView
-from armillary.views.render import aggregate, annotations, markup
-from armillary.views.render.files import rendered
-from armillary.views.render.picture import Picture
+from armillary.views.render import markup
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Montage, PointView, View
+from armillary.views.report_parts import Listing, Plot, ReportFigure, RowPlot
 
-DPI = 150
 MATRIX_COLUMNS = 4
 MAX_MEMBERS, EXAMPLES = 30_000, 20  # of more rows than the first, each cluster lists the second
 
 Planned = tuple[str, str, Callable[[], Any]]  # a figure's title, its caption, and what draws it
-
-
-class ReportFigure(NamedTuple):
-    title: str
-    caption: str
-    view: Any = None  # None if the caption says why it could not be drawn
-
-    @property
-    def png(self) -> str:
-        """The image, in base 64."""
-        return b64encode(rendered(self.view, dpi=DPI)).decode()
-
-
-class Listing(NamedTuple):
-    """A table on the page."""
-
-    title: str
-    caption: str
-    names: list[str]
-    cells: list[list[str]]
-    wraps: bool = False  # for cells of long text
-
-    @classmethod
-    def of(cls, title: str, caption: str, table: pd.DataFrame) -> "Listing":
-        cells = table.astype(object).map(_cell).to_numpy().tolist()
-        return cls(title, caption, [str(name) for name in table.columns], cells)
-
-
-@dataclass(frozen=True)
-class Plot:
-    """A view that is drawn without HoloViews, which would take longer to load than to draw."""
-
-    view: View
-    scene: Scene
-    size: tuple[int, int]
-
-    def __call__(self) -> Picture:
-        return self.view.draw(self.scene, self.view.home(self.scene, *self.size))
-
-
-class RowPlot(Plot):
-    """A plot that reads every row, and can declare beforehand what it will ask of them."""
-
-    def declare(self, shared: Any) -> None:
-        view, scene = self.view, replace(self.scene, table=shared)
-        window = view.home(scene, *self.size)  # this is where a histogram counts its rows
-        color = scene.coloring.color_column
-        if isinstance(view, Montage):
-            for cell in view.cells(scene, window):
-                RowPlot(cell.view, scene, (cell.width, cell.height)).declare(shared)
-        elif isinstance(view, hierarchy.Branch):
-            view.aggregated(scene, window.finer(scene.detail), color, scene.selection)
-        elif isinstance(view, PointView):
-            space, is_map = view.space(scene, window), isinstance(view, maps.MapView)
-            if is_map:
-                annotations.class_sample(scene, space)
-            if is_map and scene.atlas.on_nodes:
-                scene.by_node(scene.selection, colored=True)
-                return
-            aggregate.by_pixel(shared, space, window.finer(scene.detail), color, None)
-            if not isinstance(view, scatters.Scatter):  # those of the matrix have no caption
-                scene.undrawn(space.columns)
-        elif isinstance(view, curves.Curves) and color:
-            sample = scene.atlas.vectors.sample(None, None, curves.CURVE_ROWS)
-            values_at(shared, color.values, sample.rows)
 
 
 @takes(ReportOptions)
@@ -138,7 +69,7 @@ def report(
     """Write a web page that shows the map, its layers, its features and the course of its fit.
 
     The result that the store was made for comes first: a diagnosis, an Isomap's residual variance,
-    a calibration, a cross-table, a hierarchy or clusters.
+    a regression, a calibration, a cross-table, a hierarchy or clusters.
     No column is kept in memory, so the memory needed does not grow with the number of rows.
 
     Parameters
@@ -178,6 +109,7 @@ def _describe_columns(atlas: Atlas, color: str | None) -> None:
     """One pass finds the ranges and classes of all the columns that the figures use."""
     names = [*MAP_AXES[: len(atlas.axis_names)], *atlas.measurements[:MATRIX_COLUMNS]]
     names += atlas.position or ()
+    names += regression.COLUMNS * regression.has_true_values(atlas)
     names += ["signal", "noise", "periodic"] * ("periodicity" in atlas.columns)
     with suppress(ArmillaryError):  # the figure whose column is at fault will report it
         atlas.table.describe([*names, color] if color else names)
@@ -228,6 +160,7 @@ def _results(atlas: Atlas, color: str | None) -> Iterator[Planned | Listing]:
         caption = "The share of the variance in geodesic distances that the embedding leaves out."
         yield "Residual variance", caption, partial(layouts.residual_variance, atlas)
         yield Listing.of("Residual variance by dimension", "", _in_words(variances))
+    yield from _regression(scene)
     if "comparison" in attrs:
         yield from _calibration(atlas, attrs)
     if "crosstab" in attrs:
@@ -238,6 +171,19 @@ def _results(atlas: Atlas, color: str | None) -> Iterator[Planned | Listing]:
         view = hierarchy.TreeView(branches)
         caption = "Each map above its children, with its share of the rows."
         yield "The hierarchy", caption, RowPlot(view, scene, (960, 640))
+
+
+def _regression(scene: Scene) -> Iterator[Planned | Listing]:
+    if found := regression.validation_of(scene.atlas):
+        caption = f"The regressor's figures on {found.n_rows:,} held-out training rows."
+        cells = [list(fact) for fact in found.facts().items()]
+        yield Listing("Cross-validation", caption, ["figure", "value"], cells, wraps=True)
+    if regression.has_true_values(scene.atlas):
+        caption = "Each training row, as predicted by the fold that did not see it."
+        view = regression.PredictedAgainstTrue()
+        yield "Predicted against true", caption, RowPlot(view, scene, (520, 520))
+        caption = "It is flat if the distributions are right, and a U if they are too narrow."
+        yield "PIT", caption, RowPlot(regression.PITHistogram(), scene, (520, 300))
 
 
 def _diagnosis(scene: Scene) -> Iterator[Planned | Listing]:
@@ -383,10 +329,6 @@ def _members(atlas: Atlas, id_column: str) -> Listing:
 
 def _in_words(table: pd.DataFrame) -> pd.DataFrame:
     return table.rename(columns=lambda name: name.replace("_sd", " spread").replace("_", " "))
-
-
-def _cell(value: Any) -> str:
-    return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _attempt(title: str, caption: str, draw: Callable[[], Any]) -> ReportFigure:
