@@ -1,8 +1,10 @@
 """Finding a table's position on the sky, and the functions of positions in expressions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Column, Table
@@ -13,6 +15,7 @@ from armillary.errors import ArmillaryError
 from armillary.features.reader import ColumnReader
 from armillary.features.schema import Schema
 from armillary.features.sky import find_position
+from command_line import type_in
 
 RNG = np.random.default_rng(0)
 RA = np.r_[0, 360, 0, 180, 359.9999999, RNG.uniform(0, 360, 300)]
@@ -72,7 +75,7 @@ def test_a_doubtful_position_is_refused(names, attrs, message):
 
 
 @pytest.mark.parametrize("suffix", ["vot", "ecsv", "fits", "parquet"])
-def test_units_and_ucds_survive_a_file_and_a_store(suffix, tmp_path):
+def test_units_and_ucds_survive_a_file_a_store_and_an_export(suffix, tmp_path):
     ucds, path = ["pos.eq.ra", "pos.eq.dec"], tmp_path / f"a.{suffix}"
     columns = [
         Column([0.5], n, unit="rad", meta={"ucd": u}) for n, u in zip("ab", ucds, strict=True)
@@ -80,7 +83,8 @@ def test_units_and_ucds_survive_a_file_and_a_store(suffix, tmp_path):
     Table(columns).write(path, format="votable" if suffix == "vot" else None)
     for number, ucd in enumerate(ucds * (suffix == "fits"), 1):
         fits.setval(path, f"TUCD{number}", value=ucd, ext=1)
-    reader = ColumnReader(arm.ingest(path, tmp_path / "a.zarr"))
+    arm.export(arm.ingest(path, tmp_path / "a.zarr"), tmp_path / f"b.{suffix}")
+    reader = ColumnReader(arm.open(tmp_path / f"b.{suffix}"))
     for text in find_position(reader.schema):
         assert np.asarray(reader.evaluate(text)) == pytest.approx([np.degrees(0.5)], rel=1e-15)
 
@@ -151,3 +155,35 @@ def test_impossible_positions_and_orders_are_refused(dec, text, message):
     cells = np.array([dec], object if isinstance(dec, str) else float)
     with pytest.raises(ArmillaryError, match=message):
         reader_of(ra=([1.0],), dec=(cells,)).evaluate(text)
+
+
+@pytest.mark.parametrize("order", [5, 29])
+def test_rows_are_counted_by_pixel_in_a_catalogue_and_in_a_projection(order, tmp_path):
+    rng = np.random.default_rng(order)
+    rows = pd.DataFrame(
+        rng.uniform([0, -90, 0], [360, 90, 1], (9000, 3)), columns=["ra", "dec", "z"]
+    )
+    rows.loc[::100, "ra"] = np.nan
+    known = rows.dropna()
+    pixels = HEALPix(2**order, "nested").lonlat_to_healpix(
+        known["ra"].to_numpy() * units.deg, known["dec"].to_numpy() * units.deg
+    )
+    expected = known.groupby(pixels)["z"].agg(["size", "mean"])
+    assert len(expected) > 5000
+    catalogue = arm.ingest(rows, tmp_path / "a.zarr")
+    placed = arm.SOM(features=["dec", "z"], grid=(2, 2), max_iter=1).fit(rows).project(catalogue)
+    arm.write_projection(placed, tmp_path / "b.zarr")
+    for source, flag in ("a.zarr", "--by"), ("b.zarr", "--per"):
+        output = tmp_path / f"{source}.parquet"
+        type_in(f"summarize {tmp_path / source} {flag} healpix({order}) --columns z -o {output}")
+        found = pd.read_parquet(output)
+        assert found[f"healpix({order})"].tolist() == expected.index.tolist()
+        assert found["rows"].tolist() == expected["size"].tolist()
+        assert found["z_mean"].to_numpy() == pytest.approx(expected["mean"].to_numpy())
+
+
+def test_cells_of_any_column_combine_with_groups_and_conditions():
+    rows = {"group": ["b", "a", "", "a", "c"], "kind": [1, 1, 1, 2, 1], "z": [1.0, 2, 3, 4, 5]}
+    found = arm.summarize(rows, "z", per="group", by="kind", where="z < 5")
+    assert found["group_"].values.tolist() == ["a", "b"]
+    assert found["z_mean"].fillna(0).values.tolist() == [[2, 4], [1, 0]]

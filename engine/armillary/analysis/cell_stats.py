@@ -1,8 +1,8 @@
 """The pass that sums columns in each cell of a map, for `summarize`, `carry` and `prototypes`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple, Self
@@ -12,8 +12,9 @@ from toolz import partition_all
 
 from armillary.analysis.projection import Projection, block_in, weights_in
 from armillary.errors import ArmillaryError
+from armillary.features.algebra import exact_values
 from armillary.features.options import listed
-from armillary.features.reader import ColumnBlock
+from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.responsibilities import responsibilities
 from armillary.models.gtm import GTM
@@ -42,10 +43,30 @@ class Cells(NamedTuple):
     by: str | None = None
     groups: tuple[str, ...] = ("",)  # the classes of `by`
     mixture: Mixture | None = None  # for sharing rows among nodes by their responsibilities
+    per: str | None = None  # an expression whose values take the place of nodes,
+    nodes: Mapping[Any, int] | None = None  # and the number of each, once they are known
 
     @property
     def size(self) -> int:
         return (int(self.of_nodes.max()) + 1) * len(self.groups)
+
+    def read(
+        self, source: Projection, names: Iterable[str], where: str | None, weights: str | None
+    ) -> ColumnBlocks:
+        read = source.reader.read if self.per else source.read
+        blocks = read([*names, *listed(self.by), *listed(self.per)], where, weights)
+        return replace(blocks, query=blocks.query.using(exact_values))
+
+    def located(self, block: ColumnBlock) -> ColumnBlock:
+        """The block with each row's `node`. Until the values are known, any of them gives 0."""
+        if not self.per:
+            return block
+        codes, found = categories.factorized(block.values[self.per])
+        if self.nodes is None:
+            nodes = [-(value is None) for value in found]
+        else:
+            nodes = [self.nodes.get(value, -1) for value in found]
+        return block._replace(columns=block.columns | {"node": np.array(nodes)[codes]})
 
 
 class Members(NamedTuple):
@@ -164,7 +185,7 @@ def sum_columns(
     most = max((plan.n_sums(cells.size, source.n_rows) for plan in plans.values()), default=1)
     features = source.scaled_features() if cells.mixture else {}
     for batch in [*map(dict, partition_all(max(PASS_SUMS // most, 1), plans.items()))] or [{}]:
-        blocks = source.read([*batch, *listed(cells.by)], where, weights).beside(features)
+        blocks = cells.read(source, batch, where, weights).beside(features)
         blocks.is_checked = is_checked
         if not blocks.is_lazy:  # each block fills tables of its own, so short ones would be slow
             blocks.sizes = even_chunks(source.n_rows, BLOCK_ROWS)
@@ -174,6 +195,7 @@ def sum_columns(
 
 
 def _sum_block(cells: Cells, plans: Plans, block: ColumnBlock) -> SumDict:
+    block = cells.located(block)
     weights, first_cells = weights_in(block), cells.of_nodes.astype(np.intp) * len(cells.groups)
     groups = [categories.encode(cells.groups, block.values[name]) for name in listed(cells.by)]
 
@@ -222,7 +244,7 @@ def check_sums(n_cells: int, width: int) -> None:
     if n_cells * width > MAX_SUMS:
         raise ArmillaryError(
             f"{n_cells:,} cells and groups, with their bins or classes, need over {MAX_SUMS:,} "
-            "sums. Choose fewer groups, or summarise by cluster."
+            "sums. Choose fewer groups, or larger cells."
         )
 
 

@@ -1,8 +1,9 @@
-"""`summarize` gives the statistics of any column in each node or cluster of a map."""
+"""`summarize` gives the statistics of any column in each node, cluster or other cell."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,7 @@ from armillary.stats.summary import ColumnSummary
 MAX_EXACT_ROWS = 2**18  # longer tables get their quantiles from narrow bins
 QUANTILE_SUMS, MIN_QUANTILE_BINS, MAX_QUANTILE_BINS = 2**20, 128, 1024
 SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 2**22  # for the edges of those bins
+MAX_VALUES = 2**22  # of `per`: enough for all HEALPix pixels of order 9
 
 
 @takes(SummarizeOptions)
@@ -42,7 +44,7 @@ def summarize(
     columns: Names = None,
     *,
     classes: Names = None,
-    per: Literal["node", "cluster"] = "node",
+    per: str = "node",
     n_clusters: int | None = None,
     by: str | None = None,
     weights: str | None = None,
@@ -53,12 +55,13 @@ def summarize(
     bins: int | Sequence[float] | None = None,
     **limits: Any,
 ) -> xr.Dataset:
-    """Compute statistics of columns in each node or cluster, in one or two passes over them.
+    """Compute statistics of columns in each node, cluster or other cell, in one or two passes.
 
     Parameters
     ----------
     placed : projection or path
-        Rows projected onto a SOM, GTM, PPS or embedding.
+        Rows projected onto a SOM, GTM, PPS or embedding. A catalogue serves too, if `per` names
+        a column or an expression.
 
     Returns
     -------
@@ -74,12 +77,16 @@ def summarize(
     >>> placed = arm.SOM(grid=(4, 4)).fit(data).project(data)
     >>> arm.summarize(placed, "redshift")["redshift_quantile"].shape
     (16, 3)
+    >>> int(arm.summarize(data, per="healpix(10)")["rows"].sum())
+    500
     """
     source = Projection.of(placed, missing, **limits)
     levels = np.array(quantiles, np.float64, ndmin=1)
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ArmillaryError(f"The quantiles are {quantiles}. Each must be from 0 to 1.")
-    cells = Cells(source.cells(per, n_clusters), by, mixture=mixture_of(source) if soft else None)
+    cells = _cells_of(source, per, by, n_clusters, soft)
+    dimension = cells.per or ("node" if per == "node" and n_clusters is None else "cluster")
+    labels = np.arange(cells.size)
     as_classes = set(source.reader.expand(classes))
     names = source.reader.expand([*listed(columns), *listed(classes)])
     numbers = [name for name in names if source.reader.is_numeric(name) and name not in as_classes]
@@ -88,14 +95,18 @@ def summarize(
     # A first pass finds the groups and the edges of bins, if any are needed.
     scanned = numbers if is_binned or bins is not None else []
     summaries: dict[str, ColumnSummary] = {}
-    if has_scan := bool(scanned or by):
+    if has_scan := bool(scanned or cells.by or cells.per):
         sample_size = min(SAMPLE_ROWS, SAMPLE_VALUES // max(len(scanned), 1)) if is_binned else 0
-        blocks = source.read([*names, *listed(by)], where, weights)
-        scan = blocks.reduce(_scan, scanned, sample_size, by, description="Scanning")
+        blocks = cells.read(source, names, where, weights)
+        scan = blocks.reduce(_scan, scanned, sample_size, cells, description="Scanning")
         require_rows(source, scan["rows"])
         summaries = {name: found for name, found in scan["columns"].items() if found.count}
-        if by:
-            cells = cells._replace(groups=categories.from_counts(by, scan["groups"]).labels)
+        if cells.by:
+            cells = cells._replace(groups=categories.from_counts(cells.by, scan["groups"]).labels)
+        if cells.per:
+            nodes = {value: node for node, value in enumerate(sorted(scan["values"].values))}
+            cells = cells._replace(of_nodes=np.arange(len(nodes)), nodes=nodes)
+            labels = _as_labels(list(nodes))
     check_sums(cells.size, 1)
 
     n_bins = int(np.clip(QUANTILE_SUMS // cells.size, MIN_QUANTILE_BINS, MAX_QUANTILE_BINS))
@@ -113,9 +124,9 @@ def summarize(
             variables |= {"rows": (("cell",), sums.count)} | weight_variables("", sums)
         else:
             variables |= plans[name].results(sums)
-    dimension = "node" if per == "node" and n_clusters is None else "cluster"
-    axes = {dimension: np.arange(cells.size // len(cells.groups))}
-    return _unfolded(variables, axes | ({"group": np.array(cells.groups, object)} if by else {}))
+    groups = {"group": np.array(cells.groups, object)} if cells.by else {}
+    dimension += "_" * (dimension in variables | groups)
+    return _unfolded(variables, {dimension: labels} | groups)
 
 
 def as_table(summary: xr.Dataset) -> pd.DataFrame:
@@ -133,10 +144,51 @@ def as_table(summary: xr.Dataset) -> pd.DataFrame:
     return pd.concat([index.to_frame(index=False), pd.DataFrame(columns)], axis=1)
 
 
-def _scan(names: list[str], sample_size: int, by: str | None, block: ColumnBlock) -> SumDict:
-    counted, columns = weights_in(block) > 0, SumDict()
+def _cells_of(
+    source: Projection, per: str, by: str | None, n_clusters: int | None, soft: bool
+) -> Cells:
+    if per == "node" and not source.has_model:  # a catalogue has no cells but the classes
+        if not by:
+            raise ArmillaryError(
+                f"{source.name} is not a projection. Run `armillary project` first, or give a "
+                "column whose values are the cells, as in --per 'healpix(6)'."
+            )
+        per, by = by, None
+    if per in ("node", "cluster"):
+        return Cells(
+            source.cells(per, n_clusters), by, mixture=mixture_of(source) if soft else None
+        )
+    if soft or n_clusters:
+        raise ArmillaryError(f"--soft and --clusters need a map's nodes as cells, not {per!r}.")
+    return Cells(np.arange(1), by, per=per)
+
+
+@dataclass(frozen=True)
+class _Distinct:
+    """The values of `per`. Adding stops as soon as there are too many."""
+
+    per: str
+    values: set[Any]
+
+    def __add__(self, other: Self) -> Self:
+        if len(both := self.values | other.values) > MAX_VALUES:
+            raise ArmillaryError(
+                f"{self.per!r} has more than {MAX_VALUES:,} different values. Choose larger cells."
+            )
+        return type(self)(self.per, both)
+
+
+def _as_labels(values: list[Any]) -> Any:
+    """Whole numbers as integers, although a column with missing values gave them as floats."""
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+    return pd.Index(whole).to_numpy()
+
+
+def _scan(names: list[str], sample_size: int, cells: Cells, block: ColumnBlock) -> SumDict:
+    counted, columns, by = weights_in(cells.located(block)) > 0, SumDict(), cells.by
     for name in names:
         values = block.values[name]
+        values = values.astype(np.float64) if values.dtype == object else values
         columns[name] = ColumnSummary.of(
             values,
             counted & np.isfinite(values),
@@ -144,7 +196,11 @@ def _scan(names: list[str], sample_size: int, by: str | None, block: ColumnBlock
             sample_size=sample_size,
         )
     groups = categories.count_values(by, block.values[by][counted]) if by else Counter()
-    return SumDict(rows=np.count_nonzero(counted), columns=columns, groups=groups)
+    found = SumDict(rows=np.count_nonzero(counted), columns=columns, groups=groups)
+    if cells.per:
+        values = categories.factorized(block.values[cells.per][counted])[1]
+        found["values"] = _Distinct(cells.per, set(values[1:]))
+    return found
 
 
 def _unfolded(flat: dict[str, Any], axes: dict[str, Any]) -> xr.Dataset:

@@ -74,7 +74,7 @@ class Analysis(Writer):
 
 
 class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
-    """Compute statistics of columns in each node or cluster.
+    """Compute statistics of columns in each node, cluster or other cell, such as a sky pixel.
 
     The output is a table, such as a .csv file. With --onto, each row of that projection instead
     gets the values and labels of its cell, and the output is a .zarr store or a table.
@@ -82,7 +82,10 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
 
     command = "summarize"
 
-    placed: str = argument("A projection onto a SOM, GTM, PPS or embedding.", metavar="PROJECTION")
+    placed: str = argument(
+        "A projection onto a SOM, GTM, PPS or embedding; or a catalogue, with --per.",
+        metavar="PROJECTION",
+    )
 
     @property
     def only_prints(self) -> bool:
@@ -104,7 +107,7 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
         if not self.onto:
             summary = armillary.summarize(self.placed, **self.keywords(SummarizeOptions))
             text, rows = self.show(as_table(summary), most=5), summary["rows"].values
-            if (rows == 1).sum() > (rows > 1).sum():
+            if {"node", "cluster"} & {*summary.dims} and (rows == 1).sum() > (rows > 1).sum():
                 text += f"\n\nMost occupied cells hold a single row. {FEWER_CELLS}"
             return text
         carried = armillary.carry(self.placed, **self.keywords(CarryOptions))

@@ -123,8 +123,21 @@ def calculate(node: Node, lookup: Lookup) -> Measured:
 
 def plain_values(node: Node, lookup: Lookup) -> Any:
     """Evaluate a tree, with NaN for missing values, limits and infinite results."""
-    values, _, limits, unknown = calculate(node, lookup)
-    if isinstance(node, int | float) or values.dtype.kind not in "fiub":
+    return _plain(calculate(node, lookup))
+
+
+def exact_values(node: Node, lookup: Lookup) -> Any:
+    """As `plain_values`, but with Python's integers where floats would round ids or pixels."""
+    values = _plain(measured := calculate(node, lookup))
+    has_become_float = values.dtype.kind == "f" and measured.values.dtype.kind in "iu"
+    if has_become_float and (np.abs(values) >= 2**53).any():
+        return np.where(np.isnan(values), np.nan, measured.values.astype(object))
+    return values
+
+
+def _plain(measured: Measured) -> Any:
+    values, _, limits, unknown = measured
+    if isinstance(values, int | float) or values.dtype.kind not in "fiub":
         return values
     infinite = np.isinf(values) if values.dtype.kind == "f" else None
     blank = either(unknown, infinite, None if limits is None else limits != 0)

@@ -40,9 +40,12 @@ def from_sexagesimal(cells: Any, form: str, name: str) -> NDArray[np.float64]:
     size = whole + minutes / 60 + seconds / 3600
     is_written = np.asarray(pc.not_equal(text, "").fill_null(False))
     if (wrong := is_written & ~(size <= (24 if is_hours else 90))).any():
+        # A single stray word turns a column of plain numbers into text.
+        is_word = wrong & np.asarray(pc.match_substring_regex(text, r"[^-+.\d]").fill_null(False))
+        cell = text[(is_word if is_word.any() else wrong).argmax()].as_py()
         example = "10:00:24.5, in hours" if is_hours else "-02:12:30, in degrees"
         raise ArmillaryError(
-            f"{name} holds {text[wrong.argmax()].as_py()!r:.60}, which is not an angle such as "
+            f"{name} holds {cell!r:.60}, which is not an angle such as "
             f"{example}. Correct it, or name a word for a missing value with --missing."
         )
     is_negative = np.asarray(pc.is_in(sign, pa.array(["-", "−"])))

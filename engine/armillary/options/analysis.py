@@ -130,6 +130,14 @@ class ColumnStatsOptions(CellOptions):
 
 @group("Statistics")
 class SummarizeOptions(ColumnStatsOptions):
+    per: str = changed(
+        CellOptions,
+        "per",
+        description="What the cells are: node, cluster, or the values of any column or expression, "
+        "such as 'healpix(6)'.",
+        choices=(),
+        metavar="node|cluster|COLUMN",
+    )
     by: str | None = option("Summarise each class of this column separately.", metavar="COLUMN")
     quantiles: Sequence[float] = option(
         "The quantiles to compute.", (0.16, 0.5, 0.84), metavar="X,Y,...", parse=parsers.numbers

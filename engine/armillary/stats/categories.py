@@ -34,7 +34,7 @@ def check_few(column: str, n_values: int) -> None:
     if n_values > MAX_CLASSES + 1:
         raise ArmillaryError(
             f"{column!r} has more than {MAX_CLASSES:,} different values, too many for classes. "
-            "Choose another column."
+            "Choose another column, or give it to `summarize` with --per."
         )
 
 
