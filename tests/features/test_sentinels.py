@@ -140,3 +140,64 @@ def test_a_code_among_weights_stops_a_fit_unless_it_is_real_or_not_selected():
         arm.GTM(features="m", weights="w").describe(sky)
     for remedy in {"missing": "w=none"}, {"where": "w < 9999"}, {"where": "n >= 5"}:
         assert arm.GTM(features="m", weights="w", **remedy).describe(sky)
+
+
+ERRORS = RANDOM.lognormal(-3, 0.6, 500).round(3)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        *((MAGNITUDES, code) for code in (-100, 50, 9.999, -666, 8888, -1e29, 1.5e33)),
+        *((ERRORS, code) for code in (9.999, -9.999, 99.99, 5, -2, -1e30)),
+        (np.minimum(MAGNITUDES, 25.5).round(1), 500),  # beside a value that is commoner
+    ],
+)
+def test_any_value_that_repeats_far_outside_the_rest_is_a_code(values, code, dtype):
+    column = RANDOM.permutation(np.append(values, [code] * 3 + [np.nan])).astype(dtype)[:, None]
+    for n_blocks in 1, 7:
+        (found,) = reduce(add, map(Extremes.of, np.array_split(column, n_blocks))).suspects()
+        assert (found.value, found.rows) == (code, 3)
+
+
+def test_unusual_codes_at_both_ends_and_before_a_customary_one():
+    assert find_sentinels(np.append(MAGNITUDES, [-100, 100] * 3)) == {-100: 3, 100: 3}
+    assert find_sentinels(np.append(MAGNITUDES, [-100, -99] * 3)) == {-100: 3}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.append(MAGNITUDES, [50, 50]),
+        np.append(RANDOM.poisson(2, 500), [4096] * 9),  # flags
+        np.repeat([0.1, 0.3, 1, 3, 10], 20),  # doses
+        np.repeat(
+            np.append(RANDOM.uniform(0.8, 2, 30).round(2), 4.5), 40
+        ),  # each exposure's seeing
+        np.append(RANDOM.uniform(0.1, 0.3, 500), [1] * 100),  # weights
+        np.minimum(RANDOM.lognormal(0, 1, 500), 10),
+    ],
+)
+def test_real_values_that_repeat_at_an_end_pass(values):
+    assert find_sentinels(values) == {}
+
+
+def test_an_unusual_code_in_a_matrix_must_lie_outside_all_its_columns():
+    scaled = np.minimum(RANDOM.standard_t(3, (300, 200)), 10)
+    scaled[:, 0] = np.append([10] * 5, RANDOM.normal(0, 0.3, 295))  # a rare gene, clipped
+    assert find_sentinels(scaled) == {}
+    scaled[0, 1:4] = -500
+    assert [(s.column, s.value) for s in Extremes.of(scaled).suspects()] == [
+        (column, -500) for column in (1, 2, 3)
+    ]
+
+
+def test_an_unusual_code_stops_fits_and_conditions_but_a_common_limit_does_not(tmp_path):
+    sky = arm.open({"m": np.append(MAGNITUDES, [-100] * 9)})
+    with pytest.raises(arm.ArmillaryError, match=r"^m in .* holds -100 in 9 rows"):
+        arm.GTM(features="m").describe(sky)
+    with pytest.raises(arm.ArmillaryError, match=r"^m in .* holds -100 in 9 rows"):
+        arm.export(sky, tmp_path / "bright.csv", where="m < 22")
+    for remedy in {"missing": -100}, {"where": "m > 0"}, {"undetected": -100, "limit": "m>40"}:
+        assert arm.GTM(features="m", **remedy).describe(sky)

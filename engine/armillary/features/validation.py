@@ -51,7 +51,7 @@ class Validator:
     def scan(self, arrays: Arrays, sources: Block, bounds: Any, chosen: Chosen) -> Findings:
         """Scan the `chosen` rows. `bounds` are the minimum and maximum of each source."""
         good, bad, zeros, limits = _count(sources, chosen)
-        extremes = Extremes.of(sources.values, bounds, chosen)
+        extremes = Extremes.of(sources.values, bounds, chosen, sources.limits)
         selectors = self.query.scan(self.query.lookup(arrays), chosen)
         coded = _coded_limits(sources, extremes, chosen)
         return Findings(extremes, good, bad, zeros, limits, coded, selectors)
@@ -59,7 +59,7 @@ class Validator:
     def validate(self, findings: Findings, *, partial: bool = False) -> None:
         """Stop at a sentinel. `partial` means that the findings cover only some of the rows."""
         suspects = []
-        if findings.extremes.codes:
+        if findings.extremes.codes or findings.extremes.outermost:
             unseen = (np.nan, np.nan)
             seen = np.array([(source.seen or unseen)[:2] for source in self.inputs]).T
             suspects = (findings.extremes + Extremes(*seen)).suspects()

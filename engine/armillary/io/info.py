@@ -149,7 +149,7 @@ def _range(extremes: Extremes, suspects: list[Suspect]) -> tuple[Any, Any]:
     """Return the least and greatest value that is not a suspected sentinel."""
     codes = {(suspect.column, suspect.value) for suspect in suspects}
     real = [value for column, value in extremes.codes if (column, value) not in codes]
-    values = np.concatenate([extremes.low, extremes.high, real])
+    values = np.concatenate([*extremes.inner_range()[0], real])
     return np.fmin.reduce(values), np.fmax.reduce(values)
 
 

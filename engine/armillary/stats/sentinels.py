@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
+from armillary.stats.outermost import SIGNS, Outermost
 
 _NINES = [10**digits - 10.0**-decimals for digits in range(2, 11) for decimals in range(6)]
 _FILLS = [1e10, 1e20, 1e30, 1e31, 1e32, 1e36, 1e37, 1e38, 9.96921e36, 3.4028235e38, 9.999995e8]
@@ -42,14 +44,18 @@ class Extremes:
     low: NDArray[np.float64]  # (column,); NaN if there is no ordinary value
     high: NDArray[np.float64]
     codes: Counter[tuple[int, float]] = field(default_factory=Counter)  # by column and value
+    outermost: Outermost | None = None  # of the ordinary values, which may end in an unusual code
 
     @classmethod
     @np.errstate(invalid="ignore")
-    def of(cls, values: NDArray[Any], bounds: Any = None, chosen: Any = None) -> Self:
+    def of(
+        cls, values: NDArray[Any], bounds: Any = None, chosen: Any = None, limits: Any = None
+    ) -> Self:
         """Scan (row, column) floats. `bounds` are their least and greatest, if already known.
 
         A code matters only outside the ordinary range, so it is enough to peel codes off the ends.
-        They are counted only in the `chosen` rows, if a mask is given.
+        They are counted only in the `chosen` rows, if a mask is given. `limits` marks the
+        values that are limits, which often repeat and so do not count towards an unusual code.
         """
         low, high = (np.array(ends, np.float64) for ends in bounds or _bounds(values))
         customary = WIDE_CODES if len(low) >= WIDE else ALL_CODES
@@ -63,11 +69,23 @@ class Extremes:
                     codes[int(column), _as_written(float(code))] += int(count)
                 rest = rest * ~is_code / ~is_code  # 0/0 is NaN; `where` would branch on each value
                 low[column], high[column] = _bounds(rest)
-        return cls(low, high, codes)
+
+        def counts(column: int) -> Any:
+            rows = True if chosen is None else chosen
+            return rows if limits is None else rows & (limits[:, column] == 0)
+
+        outermost = Outermost.plain(low, high)
+        outermost.examine(values, counts, partial(_among, codes=customary), len(low) >= WIDE)
+        is_plain = np.array_equal(outermost.first, outermost.second, equal_nan=True)
+        return cls(low, high, codes, None if is_plain else outermost)
 
     def __add__(self, other: Self) -> Self:
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
-        return type(self)(low, high, self.codes + other.codes)
+        outermost = None
+        if self.outermost or other.outermost:
+            ours, theirs = (e.outermost or Outermost.plain(e.low, e.high) for e in (self, other))
+            outermost = ours + theirs
+        return type(self)(low, high, self.codes + other.codes, outermost)
 
     def whole_range(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The range with the codes in it, for when they have proved to be measurements."""
@@ -76,13 +94,25 @@ class Extremes:
             low[column], high[column] = np.fmin(low[column], value), np.fmax(high[column], value)
         return low, high
 
+    def inner_range(self) -> tuple[NDArray[np.float64], dict[tuple[int, float], int]]:
+        """The (end, column) range without unusual codes, and their counts by column and value."""
+        ends = np.array([self.low, self.high])
+        if (outer := self.outermost) is None:
+            return ends, {}
+        strays = outer.strays(len(self.low) >= WIDE)
+        counts = {
+            (column, _as_written(float(ends[end, column]))): int(outer.n_first[end, column])
+            for end, column in np.argwhere(strays).tolist()
+        }
+        return np.where(strays, SIGNS * outer.second, ends), counts
+
     def suspects(self) -> list[Suspect]:
-        found = []
-        for (column, value), rows in sorted(self.codes.items()):
-            low, high = float(self.low[column]), float(self.high[column])
+        found, (ends, unusual) = [], self.inner_range()
+        for (column, value), rows in sorted((unusual | self.codes).items()):
+            low, high = ends[:, column].tolist()
             if np.isinf(value):
                 found.append(Suspect(column, value, rows, "which no fit can use"))
-            elif _is_far(value, rows, low, high):
+            elif (column, value) in unusual or _is_far(value, rows, low, high):
                 others = f"far outside its other values ({low:.6g} to {high:.6g})"
                 found.append(Suspect(column, value, rows, others if low == low else "and no other"))
         if len(self.low) < WIDE:
@@ -154,7 +184,7 @@ def refuse(
     suspects: Sequence[Suspect],
     names: Sequence[str],
     table: str,
-    partial: bool,
+    is_partial: bool,
     limits: bool = True,
 ) -> None:
     """Raise an error for the first suspect, and list the rest so that all can be declared.
@@ -166,7 +196,7 @@ def refuse(
     first, *rest = suspects
     name, value = names[first.column], as_text(first.value)
     also = [f"{as_text(s.value)} in {names[s.column]} ({s.rows:,})" for s in rest]
-    rows = f"{'at least ' * partial}{first.rows:,} row{'s' * (first.rows != 1)}"
+    rows = f"{'at least ' * is_partial}{first.rows:,} row{'s' * (first.rows != 1)}"
     real = f"; if it is a measurement, --missing '{name}=none'" * bool(np.isfinite(first.value))
     undetected = f"; if not detected, --undetected '{name}={value}' with --limit" * limits
     raise ArmillaryError(
