@@ -4,7 +4,9 @@ import socket
 import ssl
 import subprocess
 from unittest.mock import Mock
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
 
 import dask
 import numpy as np
@@ -12,12 +14,13 @@ import psutil
 import pytest
 from dask.sizeof import sizeof
 from dask_jobqueue import JobQueueCluster
+from distributed import LocalCluster
 from scipy import sparse
 
 from armillary import ArmillaryError
 from armillary.parallel import clusters, gpu
 from armillary.parallel.block import Block
-from armillary.parallel.cluster_config import resolve
+from armillary.parallel.cluster_config import ClusterFile, resolve
 from armillary.parallel.clusters import connect, worker_environments
 from armillary.parallel.jobqueue import cluster_keywords
 from processes import (
@@ -205,3 +208,20 @@ def test_shipped_files_make_jobs_with_tls_that_start_in_any_folder(
     printed = subprocess.check_output(["bash"], input=script, text=True, cwd=tmp_path)
     assert printed.splitlines()[0] == str(folder)
     assert not list(tmp_path.rglob("oops"))
+
+
+def test_the_dashboard_serves_nothing_without_its_secret(caplog):
+    pages = ClusterFile(kind="local", workers=1, dashboard=free_port()).status_pages
+    fetch = build_opener(ProxyHandler({})).open
+    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=pages):
+        url = next(
+            word
+            for word in caplog.text.split()
+            if word.endswith("/status") and pages["http_prefix"] in word
+        )
+        with fetch(url) as page:
+            assert b"bokeh" in page.read()
+        for path in "", "status", "status/ws", "sitemap.json", "json/counts.json":
+            with pytest.raises(HTTPError, match="403") as refusal:
+                fetch(f"http://{urlsplit(url).netloc}/{path}")
+            refusal.value.close()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,10 +35,17 @@ class ClusterFile(BaseModel):
 
     @property
     def status_pages(self) -> dict[str, Any]:
-        """The scheduler's keywords for a dashboard on loopback, or else for no HTTP port."""
-        pages: dict[str, Any]
-        pages = {"dashboard": True} if self.dashboard else {"dashboard": False, "preload": NO_HTTP}
-        return pages | {"dashboard_address": f"{LOOPBACK}:{self.dashboard}"}
+        """The scheduler's keywords for a private dashboard, or else for no HTTP port."""
+        from distributed.scheduler import DEFAULT_EXTENSIONS
+
+        from armillary.parallel.secret import guard_dashboard, new_secret
+
+        pages: dict[str, Any] = {"dashboard_address": f"{LOOPBACK}:{self.dashboard}"}
+        if not self.dashboard:
+            return pages | {"dashboard": False, "preload": NO_HTTP}
+        secret = new_secret()
+        extensions = DEFAULT_EXTENSIONS | {"secret": partial(guard_dashboard, secret)}
+        return pages | {"dashboard": True, "http_prefix": f"/{secret}", "extensions": extensions}
 
 
 def resolve(on: int | str | os.PathLike[str]) -> ClusterFile | Path | str:

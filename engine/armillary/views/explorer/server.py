@@ -3,7 +3,6 @@
 import asyncio
 import html
 import os
-import secrets
 import socket
 import webbrowser
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,12 +14,11 @@ from typing import Any, Self
 
 import panel as pn
 from panel.io.server import get_server
-from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
-from tornado.routing import Matcher, Rule
-from tornado.web import RedirectHandler, RequestHandler
+from tornado.web import RedirectHandler
 
 from armillary.errors import ArmillaryError
+from armillary.parallel.secret import new_secret, require_secret
 from armillary.views.explorer.page import Explorer
 from armillary.views.render.scene import Scene
 
@@ -28,26 +26,6 @@ LOOPBACK = "127.0.0.1"
 _EVERYWHERE = ("0.0.0.0", "::")
 MAX_THREADS = 32  # slow views must leave some for the rest of the page
 _ICON = "static/extensions/panel/images/favicon.ico"
-
-
-class _LacksSecret(Matcher):
-    """Matches every request whose path does not start with the secret."""
-
-    def __init__(self, secret: str) -> None:
-        self._start = f"/{secret}/".encode()
-
-    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
-        start = request.path.encode()[: len(self._start)]
-        return None if secrets.compare_digest(start, self._start) else {}
-
-
-class _Refusal(RequestHandler):
-    def prepare(self) -> None:
-        self.set_status(403)
-        self.finish("This explorer is private. Open the whole address that Armillary printed.")
-
-    def _log(self) -> None:
-        """A refusal is no fault, and strangers should not write to the owner's terminal."""
 
 
 class Site:
@@ -63,7 +41,7 @@ class Site:
         self.explorers: list[Explorer] = []
         self._scene, self._enrichment, address = scene, enrichment, address or LOOPBACK
         # It goes in the path, since a browser would send a cookie to every port of the host.
-        self._secret = secrets.token_hex(24)
+        self._secret = new_secret()
         self._files = ExitStack()
         started: Future[Any] = Future()
         serving = self._serve(address, port or 0, started)
@@ -119,7 +97,7 @@ class Site:
                 # The page asks for its icon beside itself, and Bokeh serves it only at the root.
                 extra_patterns=[("/favicon.ico", RedirectHandler, {"url": _ICON})],
             )
-            server._tornado.add_handlers(".*", [Rule(_LacksSecret(self._secret), _Refusal)])
+            require_secret(server._tornado, self._secret)
             # A proxy or a tunnel gives the page another origin. The socket's path needs the secret
             # too, and there is no cookie for another site to borrow, so the origin adds nothing.
             server._tornado.websocket_origins.add("*")
