@@ -36,13 +36,12 @@ from armillary.models.registry import maker_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Floats, Integers, Moments
-from armillary.store.columns import source_name
+from armillary.store.columns import ID_ENDINGS, source_name
 
 Result = TypeVar("Result")
 
 MAX_WARD_NODES = 12_000  # the distances between them take 1 GB
 MAX_GUESSED_FEATURES, MAX_MODEL_FEATURES = 50, 1000
-ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
 ID_TRIAL_ROWS, MIN_DISTINCT_IDS = 10_000, 0.75
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 from armillary.parallel.lazy import even_chunks
 
 FILE = "file"  # the column that names the file from which each row came
+ID_ENDINGS = ("id", "name", "names", "barcode", "orf", "gene", "symbol", "probe")
 NAMELESS = "the data"
 BLOCK_ROWS = 2**18
 MAX_BLOCK_BYTES = 2**27

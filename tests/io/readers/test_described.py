@@ -115,3 +115,9 @@ def test_a_query_that_was_cut_at_its_row_limit_is_not_taken_for_whole(tmp_path):
         arm.open(path)
     with pytest.warns(UserWarning, match="incomplete"):
         assert contents(arm.open(path, format="votable")) == {"x": [1]}
+    whole, vizier = path.read_text(), '"Warning" value="truncated result (maxtup=1)"'
+    (older := tmp_path / "vizier.vot").write_text(
+        whole.replace('"QUERY_STATUS" value="OVERFLOW"', vizier)
+    )
+    with pytest.raises(arm.ArmillaryError, match="incomplete"):
+        arm.open(older)

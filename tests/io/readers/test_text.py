@@ -357,3 +357,14 @@ def test_a_line_without_end_is_refused(read, monkeypatch):
 def test_what_the_csv_module_writes_comes_back(rows, delimiter, read, small_blocks):
     csv.writer(written := io.StringIO(), delimiter=delimiter).writerows([("id", "s", "x"), *rows])
     assert list(zip(*contents(read(written.getvalue())).values(), strict=True)) == rows
+
+
+@pytest.mark.parametrize("n_before", [0, 300])
+def test_ids_that_look_like_powers_of_ten_stay_text(n_before, read):
+    ids = [*map(str, range(n_before)), "1E5", "10E4", "12"]
+    found = contents(
+        read("clone_id,count,acid\n" + "".join(f"{one},{one},0.5\n" for one in ids) + "7,7,1E5\n")
+    )
+    assert found["clone_id"] == [*ids, "7"]
+    assert found["count"][-4:] == [1e5, 1e5, 12, 7]
+    assert found["acid"][-1] == 1e5

@@ -37,8 +37,8 @@ def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> No
         status = str(info.value).upper() if info.name == "QUERY_STATUS" else "OK"
         if status == "ERROR":
             raise ArmillaryError(f"{source} reports a failed query: {info.content!r:.300}.")
-        if status == "OVERFLOW":
-            fault = f"{source} is incomplete: the archive cut it at a row limit (OVERFLOW)."
+        if status == "OVERFLOW" or str(info.value).startswith("truncated result"):  # VizieR's
+            fault = f"{source} is incomplete: the archive cut it at a row limit."
             if not options.format:
                 raise ArmillaryError(
                     f"{fault} Repeat the query with a larger MAXREC, or as an asynchronous job. "

@@ -31,6 +31,7 @@ from armillary.io.readers.text_blocks import (
 from armillary.io.readers.text_cells import (
     BLANKS,
     MISSING_CELLS,
+    holds_ids,
     is_number,
     may_be_rounded,
     records,
@@ -180,9 +181,11 @@ class _Lines(Piece):
         columns, notes = [], {}
         for name, column in zip(likely, cells.columns, strict=False):
             if column.type == TEXT:
-                column, stray = typed(
-                    column, likely[name], layout.marks, layout.missing.get(name, MISSING_CELLS)
-                )
+                reading = layout.marks, layout.missing.get(name, MISSING_CELLS)
+                found = typed(column, likely[name], *reading)
+                if found.values.type == pa.float64() != likely[name] and holds_ids(name, column):
+                    found = typed(column, TEXT, *reading)
+                column, stray = found
                 if stray is not None:
                     notes[name] = (
                         f"{stray!r:.60} in line {_line_of(stray, block):,} of {self.source}"

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from armillary.io.table import TEXT
+from armillary.store.columns import ID_ENDINGS
 
 # Among numbers these mean a missing value. Among words, such as gene names, "NA" stays a word.
 MISSING_CELLS = (
@@ -120,6 +121,17 @@ def typed(
         elif _first(numbers, TOO_LONG_FOR_FLOATS, True) or _would_round(numbers):
             return Typed(text, _first(numbers, WHOLE, False, values))
     return Typed(pc.replace_substring_regex(numbers, "[dD]", "e").cast(pa.float64()))
+
+
+def holds_ids(name: str, cells: Any) -> bool:
+    """Whether a column is named like ids, and has one such as 1E5 but no fraction."""
+    if not name.lower().endswith(ID_ENDINGS):
+        return False
+    cells = pa.array(cells, TEXT) if isinstance(cells, tuple) else cells
+    return bool(
+        _first(cells, r"\s*[0-9]+[eEdD][0-9]+\s*", True)
+        and not _first(cells, r".*\d[.,]\d.*", True)
+    )
 
 
 def may_be_rounded(floats: Any) -> bool:

@@ -15,6 +15,7 @@ from armillary.io.readers.text_cells import (
     BLANKS,
     MISSING_CELLS,
     Record,
+    holds_ids,
     is_number,
     is_numeric,
     likely_type,
@@ -80,7 +81,7 @@ def layout_of(lines: list[str], options: ReadOptions, origin: object) -> TextLay
         if words := [word for fits, word in blanks if fits(name)]:
             missing[name] = (*MISSING_CELLS, *words)
         if head.names[number] or any(sample):  # not the nothing after a closing delimiter
-            is_text = any(fits(name) for fits in as_text)
+            is_text = any(fits(name) for fits in as_text) or holds_ids(name, sample)
             likely = (
                 TEXT
                 if is_text
