@@ -93,3 +93,35 @@ def test_a_fit_removes_only_its_checkpoints():
         "checkpoint-notes.npz",
         "drafts",
     }
+
+
+@pytest.mark.filterwarnings("ignore:Skipped 1")
+@pytest.mark.parametrize("source", ["nights/*/*.csv", "nights/*", "nights"])
+def test_no_new_output_joins_the_files_of_a_catalogue(source):
+    Path("nights/1").mkdir(parents=True)
+    pd.DataFrame({"a": [1.0, 2, 4], "b": [3.0, 1, 2]}).to_csv("nights/1/a.csv", index=False)
+    arm.write_projection(arm.PCA(features=["a", "b"]).fit(source).project(source), "placed.zarr")
+    assert "would become part of the input" in refusal("export placed.zarr -o nights/1/all.csv")
+    with pytest.raises(arm.ArmillaryError, match="would become part of the input"):
+        arm.export(arm.open("placed.zarr"), "nights/1/all.csv")
+    assert arm.export("placed.zarr", "nights/1/.all.csv") == 3
+    assert arm.ingest(source, "nights/1/sky.zarr").sizes["row"] == 3
+
+
+def test_files_in_the_work_folder_are_not_deleted(tmp_path):
+    (notes := tmp_path / ".sky.csv.writing/notes.txt").parent.mkdir()
+    notes.write_text("mine")
+    with pytest.raises(arm.ArmillaryError, match="holds files that Armillary did not write"):
+        arm.export({"a": [1]}, tmp_path / "sky.csv")
+    assert notes.read_text() == "mine"
+
+
+def test_a_diagnosis_is_not_saved_over_its_data_or_its_layouts(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    table, layout = tmp_path / "rows.csv", tmp_path / "layout.csv"
+    pd.DataFrame(rows, columns=["a", "b"]).to_csv(table, index=False)
+    pd.DataFrame(rows, columns=["x", "y"]).to_csv(layout, index=False)
+    diagnosis = arm.diagnose(table, {"umap": layout}, features=["a", "b"], sweep=[5])
+    for path in table, layout:
+        with pytest.raises(arm.ArmillaryError, match="would destroy the input"):
+            diagnosis.save(path, overwrite=True)

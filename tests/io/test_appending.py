@@ -11,6 +11,7 @@ from anndata import AnnData
 from astropy.io import fits
 
 import armillary as arm
+from armillary.io import fingerprints
 from armillary.io.projections import attach, write_projection
 from armillary.store import columns
 from tables import contents
@@ -253,3 +254,22 @@ def test_overwrite_remakes_a_store_that_is_to_be_read_in_another_way():
     night(0)
     append()
     assert contents(append(text="n", overwrite=True))["n"] == ["1"] * 20
+
+
+@pytest.mark.parametrize("append", [True, False])
+def test_an_edit_within_a_huge_file_is_noticed(tmp_path, monkeypatch, append):
+    for size in "MAX_HASHED_BYTES", "SMALL_BYTES", "HEAD_BYTES":
+        monkeypatch.setattr(fingerprints, size, 8)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    table, store, values = tmp_path / "sky.npy", tmp_path / "sky.zarr", np.zeros((5, 1))
+    np.save(table, values)
+    os.utime(table, (1e9, 1e9))
+    made = arm.ingest(table, store, append=append).attrs["id"]
+    if append:  # its bytes are known, so a new time does not matter
+        table.touch()
+    assert arm.ingest(table, store, append=True).attrs["id"] == made
+    values[2] = 1
+    np.save(table, values)
+    os.utime(table, (1e9, 1e9))
+    with pytest.raises(arm.ArmillaryError, match="has changed" if append else "touched since"):
+        arm.ingest(table, store, append=True)

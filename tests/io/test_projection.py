@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -151,25 +152,36 @@ def copy_of_a_large_table(folder):
     return folder / "there/placed.zarr"
 
 
-def test_a_large_table_is_known_by_its_bytes_and_not_by_its_time(tmp_path):
+@pytest.mark.parametrize("hashed_bytes", [2**28, 0])
+def test_a_large_table_is_known_by_its_bytes_and_not_by_its_time(
+    tmp_path, monkeypatch, hashed_bytes
+):
+    monkeypatch.setattr(fingerprints, "MAX_HASHED_BYTES", hashed_bytes)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     copy = copy_of_a_large_table(tmp_path)
     assert arm.open(copy)["id"][300_000] == 300_000
-    with copy.with_name("sky.fits").open("r+b") as file:
+    os.utime(table := copy.with_name("sky.fits"), (1e9, 1e9))
+    write_projection(arm.open(copy), beside := copy.with_name("again.zarr"))
+    with table.open("r+b") as file:
         file.seek(2_000_000)
         file.write(b"edit")
-    os.utime(file.name, (1e9, 1e9))
-    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
-        arm.open(copy)
+    os.utime(table, (1e9, 1e9))
+    for projection in copy, beside:
+        with pytest.raises(arm.ArmillaryError, match="since been replaced"):
+            arm.open(projection)
 
 
-def test_a_copy_that_is_too_large_to_compare_opens_with_a_warning(tmp_path, monkeypatch):
+def test_a_huge_table_is_read_whole_only_once_after_each_change(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprints, "MAX_HASHED_BYTES", 0)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(fingerprints, "_checksum", reads := Mock(wraps=fingerprints._checksum))
     copy = copy_of_a_large_table(tmp_path)
-    with pytest.warns(UserWarning, match="is taken for a copy"):
-        assert arm.open(copy)["id"][300_000] == 300_000
-    shutil.move(tmp_path / "there", tmp_path / "here")
-    with pytest.raises(arm.ArmillaryError, match="since been replaced"):
-        arm.open(tmp_path / "here/placed.zarr")
+    assert reads.call_count == 1  # for the link
+    arm.open(copy.with_name("sky.fits"))
+    assert reads.call_count == 1
+    for _ in range(2):
+        arm.open(copy)
+        assert reads.call_count == 2
 
 
 def test_an_old_projection_of_a_large_table_survives_a_copy(tmp_path):

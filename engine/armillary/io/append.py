@@ -100,6 +100,19 @@ class AppendState:
             )
         return lacking
 
+    def identified(
+        self, files: Sequence[SourceFile], *, whole: bool
+    ) -> dict[SourceFile, Fingerprint]:
+        """Fingerprint the files. With `whole`, read all of those that are new or were touched."""
+        known = dict(zip(files, fingerprints(files), strict=True))
+        held = {(one.path, one.changed) for one, _, _ in self.files}
+        new = [
+            file
+            for file, one in known.items()
+            if whole and not one.is_exact and (one.path, one.changed) not in held
+        ]
+        return known | dict(zip(new, fingerprints(new, whole=True), strict=True))
+
     def is_among(self, files: Iterable[Fingerprint]) -> bool:
         """Return whether the whole store could be made again from these files."""
         paths = {file.path for file in files}
@@ -163,7 +176,7 @@ class AppendState:
         if not (file.matches(known) and (is_exact or is_namesake)):
             return (
                 f"{file.path} has the size and both ends of {known.path} as {self.name} holds it, "
-                "but another name or time of modification. If it is the same, leave it out."
+                "but it has been moved or touched since. If it is the same, leave it out."
             )
         # A name, a number and no choice at all may mean the same table.
         if _spelling(twin.table) not in tables and _kind(twin.table) != _kind(options.table):
@@ -275,4 +288,6 @@ def _joined(selection: IngestSelection) -> str | None:
     given = [] if selection.join is None else expand(selection.join)
     if not given or not all(isinstance(one, SourceFile) for one in given):
         return None
-    return digest_of([(file.digest, file.content or file.modified) for file in fingerprints(given)])
+    return digest_of(
+        [(file.digest, file.content or file.modified) for file in fingerprints(given, whole=True)]
+    )

@@ -32,7 +32,6 @@ from armillary.io.filter import (
     narrowed,
     schema_of,
 )
-from armillary.io.fingerprints import fingerprints
 from armillary.io.join import Join, column_annotations
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
@@ -104,7 +103,7 @@ def ingest(
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
         files = [source for source in given if isinstance(source, SourceFile)]
-        known = dict(zip(files, fingerprints(files), strict=True))
+        known = held.identified(files, whole=append)
         completed = held.completed_reading(options)
         if overwrite and held.is_among(known.values()):
             is_current = held.is_current(selection, options, known.values())

@@ -21,7 +21,7 @@ from armillary.io.concat import (
     with_file_column,
     with_partition_columns,
 )
-from armillary.io.fingerprints import digest_of, fingerprints
+from armillary.io.fingerprints import digest_of, fingerprints, times_of
 from armillary.io.materialize import lazy_dataset, loaded_dataset, write_table
 from armillary.io.options import ReadOptions
 from armillary.io.projections import read_projection, restored
@@ -137,8 +137,8 @@ def _identity(sources: list[SourceFile], options: ReadOptions) -> tuple[str, dic
     known = fingerprints(sources)
     given = {f.name: v for f in fields(options) if (v := getattr(options, f.name)) != f.default}
     own_id = digest_of(([(one.digest, one.content, one.constants) for one in known], given))
-    if times := [one.modified for one in known if not one.is_exact]:
-        own_id += f"@{digest_of(times)}"
+    if not all(one.is_exact for one in known):
+        own_id += f"@{times_of(known)}"
     former_id = digest_of(([(one.digest, one.modified) for one in known], options))
     return own_id, {"former_id": former_id, "former_id_has_time": any(f.modified for f in known)}
 

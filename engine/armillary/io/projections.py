@@ -12,6 +12,7 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.projected import PREFIX, TAG, ModelTag, reading_of
+from armillary.io.fingerprints import content_of
 from armillary.io.sources import is_present, linked_paths, places_of_catalogue
 from armillary.options.data import OutputOptions, Provenance
 from armillary.store.atomic import PathLike, replacing
@@ -161,6 +162,7 @@ def write_projection(
                 "path": _relative(link.path, home),
                 "absolute_path": link.path,
                 "columns": columns,
+                "content": content_of(link.path, link.id),
             }
         else:
             own.attrs.pop("catalogue", None)
@@ -228,7 +230,10 @@ def _linked_columns(
         ids = catalogue.attrs["id"], catalogue.encoding.get("former_id")
         if link["id"] in (*ids, *catalogue.attrs.get("grew_from", ())):
             break
-        if place != link["absolute_path"] and _may_be_copy(catalogue, attrs):
+        if link.get("content"):  # its times have changed, so only its bytes can tell
+            if _may_be_copy(catalogue, attrs) and content_of(place, ids[0]) == link["content"]:
+                break
+        elif place != link["absolute_path"] and _may_be_copy(catalogue, attrs):
             copy = catalogue
     else:
         if copy is None:

@@ -7,18 +7,20 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 import xarray as xr
 from dask.system import CPU_COUNT
+from fsspec.utils import glob_translate
 
 from armillary.errors import ArmillaryError, NoFilesError, preview
 from armillary.io import readers
 from armillary.io.readers import FORMATS
 from armillary.store.arrays import group_metadata
-from armillary.store.atomic import PathLike, is_store
+from armillary.store.atomic import FileSet, PathLike, is_store
 from armillary.store.files import SourceFile, address_of, read_errors, walk
 from armillary.store.links import source_paths
 from armillary.store.stores import has_store
@@ -29,6 +31,7 @@ NOT_DATA = re.compile(
     r"|_?(readme.*|(licen[cs]e|citation|disclaimer|(md5|sha\d+)sums?)(\.txt|\.md)?)",
     re.IGNORECASE,
 )
+TABLE_SUFFIXES = {suffix for known in FORMATS.values() for suffix in known.suffixes}
 
 
 def is_path(given: Any) -> bool:
@@ -147,8 +150,7 @@ def tables_in(folder: SourceFile) -> list[SourceFile]:
 
     found = list(walk(folder, enters))
     data = [file for file in found if _is_data(file)]
-    suffixes = {suffix for known in FORMATS.values() for suffix in known.suffixes}
-    tables = [file for file in data if file.suffix in suffixes or file in matrices] or data
+    tables = [file for file in data if file.suffix in TABLE_SUFFIXES or file in matrices] or data
     if len(tables) < len(found):
         kept, start = set(tables), len(folder.url.rstrip("/")) + 1
         skipped = [file for file in found if file not in kept]
@@ -223,12 +225,12 @@ def _as_named(source: SourceFile) -> str:
     return f"{source}/" if is_folder else str(source)
 
 
-def linked_paths(*sources: Any) -> Iterator[Path]:
+def linked_paths(*sources: Any) -> Iterator[Path | FileSet]:
     """Yield the local files behind these paths, globs and Datasets, following projections' links.
 
-    An output must never replace any of them. Nothing is looked up until the first is asked for.
+    An output must never replace any of them, nor join the globs and folders, which come last.
     """
-    waiting, seen = list(sources), set[Path]()
+    waiting, seen, named = list(sources), set[Path](), set[str]()
     while waiting:
         source = waiting.pop()
         if isinstance(source, list | tuple):
@@ -236,10 +238,30 @@ def linked_paths(*sources: Any) -> Iterator[Path]:
         elif isinstance(source, xr.Dataset):
             waiting += source_paths(source)
         elif isinstance(source, str | os.PathLike):
-            for path in set(_local_files(os.fspath(source))) - seen:
+            files = set(_local_files(os.fspath(source)))
+            named |= {os.fspath(source)} if files else set()
+            for path in files - seen:
                 seen.add(path)
                 yield path
-                waiting += places_of_catalogue(path)
+                waiting += places_of_catalogue(path) if path.is_dir() else []
+    yield from (FileSet(name, partial(_would_read, name)) for name in named)
+
+
+def _would_read(source: str, new: Path) -> bool:
+    """Whether a local glob or folder would take in a file at this absolute path."""
+    place = Path(SourceFile(source).location[1]).resolve()
+    if not place.exists():
+        fits = re.compile(glob_translate(str(place))).match
+        if fits(str(new)):
+            return not new.name.startswith(".")
+        return any(
+            fits(str(one)) and _would_read(str(one), new) for one in new.parents if one.exists()
+        )
+    folder = SourceFile(str(place))
+    if place not in new.parents or readers.format_of(folder):
+        return False
+    is_hidden = any(map(NOT_DATA.fullmatch, new.relative_to(place).parts))
+    return SourceFile(str(new)).suffix in TABLE_SUFFIXES and not is_hidden
 
 
 def places_of_catalogue(store: PathLike) -> list[str]:

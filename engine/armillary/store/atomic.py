@@ -5,10 +5,11 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -20,6 +21,16 @@ SYNCS_AT_ONCE = 16  # a journal commits syncs that wait together in one write
 
 class Unchanged(Exception):
     """Raised within `replacing` to leave the output as it is."""
+
+
+class FileSet(NamedTuple):
+    """A glob or a folder of tables, which a new file could join."""
+
+    name: str
+    admits: Callable[[Path], bool]
+
+
+Inputs = Iterable[PathLike | FileSet]
 
 
 def local_path(path: PathLike) -> Path:
@@ -58,16 +69,14 @@ def store_files(store: Path) -> set[str]:
     }
 
 
-def check_output(path: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> None:
+def check_output(path: PathLike, overwrite: bool = False, inputs: Inputs = ()) -> None:
     """Refuse, before the long work, an output that could not be written or must not be replaced."""
     with _claimed(path) as (target, _):
         _check_replaceable(path, target, overwrite, inputs)
 
 
 @contextmanager
-def replacing(
-    path: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()
-) -> Iterator[Path]:
+def replacing(path: PathLike, overwrite: bool = False, inputs: Inputs = ()) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, and move it to `path` on success.
 
     The temporary path has the same name as `path`, and its parent may hold scratch files. `inputs`
@@ -139,6 +148,11 @@ def _claimed(path: PathLike) -> Iterator[tuple[Path, Path]]:
         work = _work_folder(target)
         try:
             _settle(target, work)
+            if os.path.lexists(work):
+                raise ArmillaryError(
+                    f"Cannot write {path}: {work} holds files that Armillary did not write or "
+                    "cannot delete. Move them."
+                )
             work.mkdir()
             yield target, work
         except OSError as error:
@@ -153,28 +167,40 @@ def _work_folder(target: Path) -> Path:
 
 def _settle(target: Path, work: Path) -> None:
     """Clear the work folder. The old output is moved there only once the new one is complete."""
+    if work.is_symlink():
+        return
     if (work / "old").exists() and not target.exists():
         draft = work / "new" / target.name
         (draft if draft.exists() else work / "old").rename(target)
     if (work / "new" / target.name).is_dir():
         with suppress(OSError):  # out of the reach of any task that is still writing
             (work / "new").rename(work / "discarded")
-    shutil.rmtree(work, ignore_errors=True)
+    for own in work / "new", work / "discarded", work / "old":
+        shutil.rmtree(own, ignore_errors=True)
+    with suppress(OSError):  # whatever else lies there is the user's
+        (work / "old").unlink(missing_ok=True)
+        work.rmdir()
 
 
-def _check_replaceable(
-    path: PathLike, target: Path, overwrite: bool, inputs: Iterable[PathLike]
-) -> None:
+def _check_replaceable(path: PathLike, target: Path, overwrite: bool, inputs: Inputs) -> None:
     if (target.parent / "zarr.json").exists() or any(map(is_store, target.parents)):
         raise ArmillaryError(f"{path} lies inside a store. Choose another output.")
-    if not target.exists():
-        return
+    exists = target.exists()
     for source in inputs:
-        read = Path(source).expanduser().resolve()
-        if read.exists() and (_lies_in(read, target) or _lies_in(target, read)):
-            raise ArmillaryError(
-                f"Writing {path} would destroy the input {source}. Choose another output."
-            )
+        if isinstance(source, FileSet):
+            if source.admits(target):
+                raise ArmillaryError(
+                    f"{path} would become part of the input {source.name}, and be read as more "
+                    "of its rows. Choose another output."
+                )
+        elif exists:
+            read = Path(source).expanduser().resolve()
+            if read.exists() and (_lies_in(read, target) or _lies_in(target, read)):
+                raise ArmillaryError(
+                    f"Writing {path} would destroy the input {source}. Choose another output."
+                )
+    if not exists:
+        return
     if target.is_dir() and not is_store(target) and any(target.iterdir()):
         raise ArmillaryError(
             f"{path} is a folder that Armillary did not write, so it is never replaced. "

@@ -30,7 +30,7 @@ from armillary.store.arrays import (
     spelled_for,
     write_metadata,
 )
-from armillary.store.atomic import PathLike, is_store, replacing
+from armillary.store.atomic import Inputs, PathLike, is_store, replacing
 from armillary.store.columns import array_of, block_rows
 from armillary.store.files import SourceFile, address_of, read_errors
 from armillary.store.links import source_paths
@@ -49,7 +49,7 @@ def write_store(
     kind: str,
     overwrite: bool = False,
     provenance: Provenance = None,
-    inputs: Iterable[PathLike] = (),
+    inputs: Inputs = (),
 ) -> None:
     """Store a Dataset, whole or not at all, and never over its own sources or other `inputs`."""
     with replacing(path, overwrite, chain(source_paths(dataset), inputs)) as draft:

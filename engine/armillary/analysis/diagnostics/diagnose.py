@@ -22,6 +22,7 @@ from armillary.analysis.diagnostics.layouts import (
     is_projection,
     layout_blocks,
     layouts_of,
+    paths_of,
 )
 from armillary.checks import check_options, takes
 from armillary.errors import ArmillaryError, preview
@@ -29,6 +30,7 @@ from armillary.estimators.checks import check_count
 from armillary.estimators.inputs import Input, accept
 from armillary.features import FeatureOptions
 from armillary.io.projections import model_input, model_of, write_projection
+from armillary.io.sources import linked_paths
 from armillary.models.geometry import Floats
 from armillary.models.mesh import (
     BinSums,
@@ -41,7 +43,7 @@ from armillary.models.mesh import (
 from armillary.options.analysis import BinningOptions, DiagnoseOptions
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import SumDict
-from armillary.store.atomic import PathLike
+from armillary.store.atomic import PathLike, check_output
 
 COARSEST, USUAL, FINEST = 5, 30, 200  # numbers of bins across
 N_GRIDS = 12
@@ -87,6 +89,7 @@ class Diagnosis:
     neighbourhoods: pd.DataFrame  # a line for each layout
     mesh: LiftedMesh  # of the first layout
     placed: xr.Dataset  # a projection: that layout, with each row's bins and residual
+    _inputs: tuple[str, ...] = ()  # the files of the data and of the layouts
 
     @property
     def verdict(self) -> str:
@@ -95,6 +98,7 @@ class Diagnosis:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a projection, which also serves as a model for new rows."""
+        check_output(path, overwrite, linked_paths(self._inputs))
         write_projection(self.placed, path, overwrite=overwrite)
 
 
@@ -179,7 +183,7 @@ def diagnose(
         for name, lines in tables.items()
     }
     placed = _projection(table, mesh, layouts[0]).assign_attrs(diagnosis=report)
-    return Diagnosis(errors, scores, mesh, placed)
+    return Diagnosis(errors, scores, mesh, placed, (*table.paths, *paths_of(X), *paths_of(layout)))
 
 
 def _mesh_and_table(

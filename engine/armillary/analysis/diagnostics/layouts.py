@@ -24,6 +24,8 @@ from armillary.parallel.blocks import Blocks, Part
 from armillary.stats.moments import Moments
 from armillary.stats.sampling import Keys, keys_of
 from armillary.store.columns import source_name
+from armillary.store.files import SourceFile
+from armillary.store.links import source_paths
 
 MAX_FEATURES = 1000
 
@@ -64,6 +66,15 @@ def layouts_of(catalogue: xr.Dataset, given: Any) -> list[Layout]:
             "a file with --layout, or columns with --embedding."
         )
     return layouts
+
+
+def paths_of(given: Any) -> list[str]:
+    """The files behind a table or a layout, or behind several given by name."""
+    if isinstance(given, xr.Dataset):
+        return [*source_paths(given)]
+    if isinstance(given, Mapping):
+        return [path for one in given.values() for path in paths_of(one)]
+    return [SourceFile(str(given)).absolute] if isinstance(given, str | Path) else []
 
 
 def name_of(layout: Any) -> str:
