@@ -1,6 +1,7 @@
 """Inputs that are paired row by row must not contradict each other's index or ids."""
 
 import anndata
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +99,15 @@ def test_export_checks_a_frames_index_against_the_names_of_an_anndata(gtm):
             arm.export(gtm.project(frame.iloc[ORDER]), cells)
         arm.export(gtm.project(frame), cells)
         assert_array_equal(cells.obs["map_node"], gtm.predict(frame))
+
+
+def test_the_indexes_of_dask_frames_must_agree_too(gtm):
+    X, weights = FRAME.set_axis(NAMES), ERRORS["a"].set_axis(NAMES)
+    lazy, expected = dd.from_pandas(X, 3, sort=False), gtm.score(X, sample_weight=weights)
+    shuffled = dd.from_pandas(weights.iloc[ORDER], 2, sort=False)
+    for rows, other in (lazy, shuffled), (X, shuffled), (lazy, weights.iloc[ORDER]):
+        with pytest.raises(arm.ArmillaryError, match="in another order"):
+            gtm.score(rows, sample_weight=other)
+    same = dd.from_pandas(weights, 2, sort=False)
+    for rows, other in (lazy, same), (lazy, weights), (lazy.reset_index(drop=True), ERRORS["a"]):
+        assert gtm.score(rows, sample_weight=other) == pytest.approx(expected)

@@ -52,7 +52,7 @@ def test_a_condition_may_test_the_flag_itself(table):
 def test_a_store_keeps_its_limits_for_fits_and_later_batches(table):
     path, measured = table
     store = path.with_name("sky.zarr")
-    arm.ingest(path, store, where="m > 25", append=True, **LIMITS)
+    arm.ingest(path, store, columns="m,a", where="m > 25", append=True, **LIMITS)
     pd.read_csv(path)[::-1].to_csv(later := path.with_name("later.csv"), index=False)
     sky = arm.ingest(later, store, append=True)
     assert sky.sizes["row"] == 2 * ((measured > 25).sum() + 100)

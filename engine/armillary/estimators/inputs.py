@@ -33,7 +33,7 @@ class Input:
     is_frame: bool = False
     beside: dict[str, Any] = field(default_factory=dict)  # sample_weight, errors, limits
     index: dict[str, Variable] = field(default_factory=dict)  # a frame's, unless it is 0, 1, 2...
-    row_labels: "pd.Index | None" = None  # the index that it came with, which others must share
+    row_labels: Any = None  # the pandas or Dask index that it came with, which others must share
     fallback_record: dict[str, Any] | None = None  # used if the table records no feature options
     withheld: Collection[str] = ()  # label columns, which are not features by default
 
@@ -135,12 +135,16 @@ def accept(X: Any, *, sample_weight: Any = None, errors: Any = None, limits: Any
 
 def check_paired(X: Any, given: Any, name: str) -> None:
     """Refuse weights, labels, errors or the like whose index contradicts the rows of `X`."""
-    if (index := index_of(given)) is None:
+    is_lazy = _is(given, "dask.dataframe", "DataFrame") or _is(given, "dask.dataframe", "Series")
+    if (index := given.index if is_lazy else index_of(given)) is None:
         return
-    from armillary.io.pairing import check_index
+    from armillary.io.pairing import check_index, check_lazy_index
 
     table = _table(X)
-    if (own := table.catalogue if table.row_labels is None else table.row_labels) is not None:
+    if is_lazy or _is(table.row_labels, "dask.dataframe", "Index"):
+        if table.row_labels is not None:
+            check_lazy_index(table.row_labels, index, name, table.name)
+    elif (own := table.catalogue if table.row_labels is None else table.row_labels) is not None:
         check_index(own, index, name, table.name)
 
 
@@ -164,8 +168,8 @@ def _table(X: Any) -> Input:
         return replace(_labelled(X), row_labels=index_of(X))
     if _is(X, "dask.dataframe", "DataFrame"):
         if any(isinstance(name, str) for name in X.columns):
-            return replace(_catalogue(X, "the frame"), is_frame=True)
-        return _array(X.to_dask_array(lengths=True))
+            return replace(_catalogue(X, "the frame"), is_frame=True, row_labels=X.index)
+        return replace(_array(X.to_dask_array(lengths=True)), row_labels=X.index)
     if isinstance(X, str | os.PathLike) or _is(X, "xarray", "Dataset"):
         return _catalogue(X)
     if _is(X, "astropy.table", "Table") or _is(X, "anndata", "AnnData"):

@@ -85,8 +85,9 @@ def refuse_if_flagged(flags: NDArray[Any], flag: str, name: str, table: str) -> 
         raise ArmillaryError(
             f"{flag} in {table} flags some values of {name} as limits, which would be taken for "
             f"measurements. Add --limit-flags '{name}={flag}' and --limit '{name}>{name}' (if the "
-            f"truth is greater, as for a fainter magnitude) or '{name}<{name}'. Both take globs. "
-            f"To use the values as they are, pass --limit-flags '{name}=none'."
+            f"truth is greater, as for a fainter magnitude) or '{name}<{name}'; --limit-flags "
+            f"and --limit take globs. To use the values as they are, pass --limit-flags "
+            f"'{name}=none'. Limits that are declared to `ingest` hold for every later command."
         )
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules, listed
-from armillary.features.reader import with_limits
+from armillary.features.reader import ColumnReader, with_limits
 from armillary.io import opener
 from armillary.io.append import AppendState, IngestedFile
 from armillary.io.concat import (
@@ -191,6 +191,9 @@ def _read_rows(
     if any(map(listed, (limits := selection.limits or {}).values())):
         record = with_limits(known.dataset(), strict=True, **limits).attrs["features"]
         known = replace(known, frame=known.frame.assign_attrs(features=record))
+        # Without its flags or its limits, a kept column would pass for measurements.
+        query = ColumnReader(known.dataset()).query([*schema_of(known.only(names)).addresses])
+        names = list(dict.fromkeys([*names, *query.variables]))
     codes = MissingCodes.of(known, selection.missing)
     known = replace(known, pieces=[piece for table in tables for piece in table.pieces])
     condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None

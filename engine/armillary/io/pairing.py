@@ -35,6 +35,32 @@ def check_index(table: xr.Dataset | pd.Index, index: pd.Index, name: str, table_
             )
 
 
+def check_lazy_index(own: Any, index: Any, name: str, table_name: str) -> None:
+    """As `check_index`, for two indexes of which at least one belongs to a Dask frame."""
+    (ours, we_count), (theirs, they_count) = _digest(own), _digest(index)
+    if ours != theirs and not (we_count and they_count):
+        raise ArmillaryError(
+            f"The index of {name} has other rows than {table_name}, or has them in another order. "
+            "Put the rows in the same order. If they do match by position, pass an array instead."
+        )
+
+
+def _digest(index: Any) -> tuple[int, bool]:
+    """A hash of the labels in their order, and whether each partition merely counts from 0."""
+    parts = [index] if isinstance(index, pd.Index) else index.to_delayed()
+    sums = dask.compute(*(dask.delayed(_hashed)(part) for part in parts))
+    digest = first_row = 0
+    for n_rows, total, weighted, _ in sums:
+        digest, first_row = digest + first_row * total + weighted, first_row + n_rows
+    return digest % 2**64, all(counts for *_, counts in sums)
+
+
+def _hashed(index: pd.Index) -> tuple[int, int, int, bool]:
+    hashes = pd.util.hash_pandas_object(index).to_numpy()
+    weighted = hashes @ np.arange(1, len(index) + 1, dtype=np.uint64)
+    return len(index), int(hashes.sum()), int(weighted), index.equals(pd.RangeIndex(len(index)))
+
+
 def check_rows(first: xr.Dataset, second: xr.Dataset, skipped: Collection[str] = ()) -> None:
     """Refuse two tables whose lengths differ, or whose shared columns show different rows."""
     if reason := _disagreement(first, second, skipped):
