@@ -32,11 +32,11 @@ test-newest: .venv/installed
 	build/newest/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)
 
 # Pin the newest versions for Python 3.11. Run the tests before you commit them.
-# Two packages of the site stay free, since their newest versions refuse early releases of 3.11.
+# One package of the site stays free, since its newest versions refuse early releases of 3.11.
 constraints: .venv/installed
 	$(UV) pip compile pyproject.toml --group dev --python-version 3.11 --upgrade \
 		--no-header --no-annotate --output-file constraints.txt \
-		--no-emit-package mkdocs-material --no-emit-package pymdown-extensions
+		--no-emit-package pymdown-extensions
 
 # Many examples for each property, damaged files, and commands and workers killed at random moments.
 stress: export HYPOTHESIS_PROFILE = long
@@ -52,7 +52,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/mkdocs build
+	$(BIN)/python docs/site/stage.py
+	$(BIN)/zensical build --clean --strict
 
 benchmark: .venv/installed
 	$(INSTALL) --group peers

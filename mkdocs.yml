@@ -1,23 +1,10 @@
 site_name: Armillary
 site_description: Maps of huge survey catalogues and expression matrices
+docs_dir: build/pages  # written by docs/site/stage.py
 site_dir: build/site
-strict: true
 use_directory_urls: false  # so that the pages also open straight from the disk
-hooks: [docs/site/hooks.py]
-exclude_docs: |
-  /site/*.py
-  __pycache__/
-not_in_nav: /repository/
-watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false  # the reader's own, so that no page needs a network
   icon:
     logo: material/orbit
@@ -25,7 +12,7 @@ theme:
     primary: blue grey
     accent: deep orange
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.follow]
-extra_css: [site/style.css]
+extra_css: [style.css]
 
 markdown_extensions:
   - def_list

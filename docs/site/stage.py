@@ -1,4 +1,4 @@
-"""What the site adds to the pages as a repository host shows them.
+"""Copy the manual into build/pages for Zensical, with what a repository host cannot show.
 
 - The README is the front page, and any other file that a page links to becomes a page too.
 - A line `<!-- generated: NAME -->` gives way to the function of that name in `reference.py`.
@@ -7,42 +7,41 @@
 
 import posixpath
 import re
+import shutil
 from pathlib import Path
 
 import latex2mathml.converter
 import nbformat
 import reference
-from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[2]
+STAGED = ROOT / "build/pages"
+MATH = re.compile(r"^```math\n(.*?)\n```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
 IMAGES = (".png", ".svg")
 
 
-def on_config(config):
-    fence = {"name": "math", "class": "math", "format": _mathml}
-    config.mdx_configs["pymdownx.superfences"] = {"custom_fences": [fence]}
-
-
-def on_files(files, config):
-    pages = {f"docs/{page.src_uri}": page for page in files.documentation_pages()}
+def main():
+    shutil.rmtree(STAGED, ignore_errors=True)
+    shutil.copytree(ROOT / "docs/images", STAGED / "images")
+    shutil.copy(ROOT / "docs/site/style.css", STAGED)
+    pages = [page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")]
     waiting, seen = ["README.md", *pages], set()
     while waiting:
         if (path := waiting.pop()) in seen or path.endswith(IMAGES) or not (ROOT / path).exists():
-            continue  # MkDocs reports the links that lead nowhere
+            continue  # Zensical reports the links that lead nowhere
         seen.add(path)
-        text = _as_markdown(path)
+        text, staged = _as_markdown(path), STAGED / _on_site(path)
         waiting += [_resolve(path, link) for link in LINK.findall(text)]
-        if path in pages:
-            pages[path].content_string = _for_site(path, text)
-        else:
-            files.append(File.generated(config, _on_site(path), content=_for_site(path, text)))
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        staged.write_text(_for_site(path, text), encoding="utf-8")
 
 
 def _for_site(path, text):
     text = re.sub(r"<!-- generated: (\w+) -->", lambda found: getattr(reference, found[1])(), text)
     here = posixpath.dirname(_on_site(path)) or "."
-    return LINK.sub(lambda link: posixpath.relpath(_on_site(_resolve(path, link[0])), here), text)
+    text = LINK.sub(lambda link: posixpath.relpath(_on_site(_resolve(path, link[0])), here), text)
+    return MATH.sub(lambda fence: latex2mathml.converter.convert(fence[1], display="block"), text)
 
 
 def _resolve(page, link):
@@ -71,5 +70,5 @@ def _as_markdown(path):
     return text if file.suffix == ".md" else f"# {path}\n\n```{file.suffix[1:]}\n{text}```"
 
 
-def _mathml(source, *_, **__):
-    return latex2mathml.converter.convert(source, display="block")
+if __name__ == "__main__":
+    main()
