@@ -203,7 +203,7 @@ def test_shipped_files_make_jobs_with_tls_that_start_in_any_folder(
     with JobQueueCluster(**keywords) as queue:
         script = queue.job_script()
         assert queue.scheduler_address.startswith("tls://")
-    assert all(part in script for part in [*expected, "--tls-key"])
+    assert all(part in script for part in [*expected, "--protocol tls ", "--tls-key"])
     assert ("--nworkers" in script) == ("gpu" not in name)
     printed = subprocess.check_output(["bash"], input=script, text=True, cwd=tmp_path)
     assert printed.splitlines()[0] == str(folder)

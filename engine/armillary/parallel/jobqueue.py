@@ -102,6 +102,9 @@ def cluster_keywords(file: ClusterFile) -> dict[str, Any]:
         "python": shlex.quote(sys.executable),
         "walltime": file.walltime,
         "security": file.tls or None,
+        # Spelled so, it makes a worker listen on its route to the scheduler. With dask-jobqueue's
+        # "tls://", a node without a default route may give the others its loopback address.
+        "protocol": "tls" if file.tls else "tcp",
         "log_directory": file.logs,
         "shared_temp_directory": file.logs,
         "silence_logs": "critical",
