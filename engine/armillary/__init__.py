@@ -16,6 +16,7 @@ _HOMES = {
     "carry": "analysis.carry",
     "cluster": "analysis.clusters",
     "compare": "analysis.calibration.compare",
+    "completeness_and_purity": "analysis.completeness",
     "connect": "parallel.clusters",
     "crossed": "analysis.crosstab",
     "crosstab": "analysis.crosstab",

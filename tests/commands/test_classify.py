@@ -1,6 +1,7 @@
 """`classify` and `fit hierarchy`, as commands and as steps of a recipe."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,8 @@ def sky(tmp_path, monkeypatch):
 
 def test_it_validates_labels_and_labels_again(sky):
     report = type_in(
-        f"classify sky.zarr --label group -o out.zarr --members 2 --folds 2 {QUICK}"
+        f"classify sky.zarr --label group -o out.zarr --members 2 --folds 2 {QUICK} "
+        "--against true_mag_I --against class"
     ).out
     labelled = arm.open("out.zarr")
     confusion = arm.load("out.zarr").confusion_
@@ -31,6 +33,13 @@ def test_it_validates_labels_and_labels_again(sky):
     assert (labelled["predicted"] == labelled["group"]).mean() > 0.8
     assert f"{int(labelled['unlike_any'].sum())} are unlike any class" in report
 
+    line = arm.completeness_and_purity(labelled, "true_mag_I").iloc[0]
+    assert re.search(rf"Against true_mag_I:\n.*\n{line['class']} +{line.low:.6g} ", report)
+    assert "Against the threshold" in report
+    type_in("report out.zarr -o out.html")
+    page = Path("out.html").read_text("utf-8")
+    assert "Purity against true_mag_I" in page
+    assert "Completeness and purity against class" in page
     assert labelled["held_out"].all()
     assert_allclose(pd.crosstab(labelled["group"].values, labelled["predicted"].values), confusion)
 
@@ -79,6 +88,8 @@ def test_a_recipe_classifies_another_table_and_grows_a_tree(tmp_path):
     [
         ("classify sky.zarr", "--label is missing"),
         ("classify sky.zarr --label kind", "kind"),
+        ("classify sky.zarr --label class --against depth", "--against is wrong"),
+        ("classify sky.zarr --label class --against id --folds 0", "needs out-of-fold"),
         ("classify sky.zarr --label redshift", "continuous"),
         ("classify sky.zarr --label class --prior star", "CLASS=SHARE"),
         ("classify sky.zarr --label class --prior star=1", "galaxy, quasar, star"),

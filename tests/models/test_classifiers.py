@@ -1,5 +1,6 @@
 """Classifiers, against dense Gaussians, Bayes' rule and classes whose truth is known."""
 
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -163,13 +164,39 @@ def test_a_sorted_lazy_catalogue_beyond_the_sample(monkeypatch, client):
     chunks = (900, 0, 1100, 2000)
     columns = {f"x{at}": ("row", da.from_array(rows[:, at], (chunks,))) for at in range(5)}
     sky = xr.Dataset(columns | {"kind": ("row", da.from_array(names, (chunks,)))})
-    model = arm.PPSCommittee(features="x*", n_members=2, **SMALL).fit(sky, "kind")
+    model = arm.PPSCommittee(features="x*", n_members=2, n_passes=2, **SMALL).fit(sky, "kind")
     assert list(model.history_.stage[-3:]) == ["sample", "pass", "pass"]
     assert_allclose(model.priors_, [np.sum(names == name) / 3000 for name in NAMES])
     assert_allclose(model.map_.hits_.sum(), 3000, rtol=1e-4)
     predicted = model.predict(sky)
     assert isinstance(predicted, da.Array)
     assert np.mean(predicted.compute()[:1000] == "arc") > 0.98
+
+
+def test_large_classes_take_two_folds_and_a_pool(monkeypatch):
+    for name, rows in {"SAMPLE_ROWS": 150, "MIN_SAMPLE_ROWS": 150, "POOL_ROWS": 400}.items():
+        monkeypatch.setattr(labels, name, rows)
+    rows, truth = classes(3000)
+    model = arm.PPSCommittee(folds=5)
+    labelled = model.fit_project(rows, truth)
+    assert model.shares_.shape == (3, 3)
+    assert model.history_.iloc[-1][["stage", "rows"]].tolist() == ["pass", 1200]
+    assert_allclose([model.map_.hits_.sum(), model.confusion_.to_numpy().sum()], 3000, rtol=1e-4)
+    assert_array_equal(NAMES[labelled["label_index"]], truth)
+    assert np.mean(labelled["predicted"] == truth) > 0.98
+    assert model.score(NEW, TRUTH) > 0.98
+
+
+def test_settling_clear_rows_early_changes_little(tmp_path):
+    arm.PPSCommittee(n_members=4, **SMALL).fit(*classes(3500)).save(tmp_path / "model.zarr")
+    model, rows = arm.load(tmp_path / "model.zarr"), np.r_[classes(3000, 1)[0], NEW[:50] + 4]
+    quick, ensemble = model.project(rows), model.parameters_.ensemble
+    model.parameters_ = model.parameters_._replace(ensemble=replace(ensemble, margin=np.inf))
+    exact = model.project(rows)
+    assert (quick["log_density"] != exact["log_density"]).mean() > 0.5
+    assert abs(quick["probabilities"] - exact["probabilities"]).max("candidate").mean() < 2e-3
+    assert_allclose(quick["novelty"][-50:], exact["novelty"][-50:], rtol=1e-6)
+    assert (quick["unlike_any"] != exact["unlike_any"]).mean() < 0.005
 
 
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):

@@ -1,17 +1,20 @@
 """The commands that learn a column from the rows that have it, and predict it for all rows."""
 
+from collections.abc import Iterator
 from os.path import realpath
 from typing import Any, Literal
 
 import armillary
-from armillary.commands.base import argument
+from armillary.commands.base import about, argument
 from armillary.commands.fit import Fit
+from armillary.commands.text import as_records, as_text, printable
 from armillary.errors import OptionError
-from armillary.options import models
 from armillary.options.base import MODEL, changed, option
+from armillary.options.classifiers import ClassifierOptions, CommitteeOptions
 from armillary.options.regression import RegressorOptions
 
 PREDICTION = "What to predict"
+PRINTED_THRESHOLDS = 0.5, 0.7, 0.9, 0.99
 
 
 class Learn(Fit):
@@ -22,7 +25,7 @@ class Learn(Fit):
         heading=PREDICTION,
     )
 
-    def learn(self, column: str, flag: str) -> tuple[Any, int, int]:
+    def learn(self, column: str, flag: str, **attrs: Any) -> tuple[Any, int, int]:
         """Fit and write the output. Return the model, and the counts of all and flagged rows."""
         from armillary.estimators.checkpoint import checkpoints_for
         from armillary.io.projections import write_projection
@@ -36,11 +39,11 @@ class Learn(Fit):
                 predicted = model.fit(catalogue, column, checkpoint=checkpoint).project(others)
             else:
                 predicted = model.fit_project(catalogue, column, checkpoint=checkpoint)
-            write_projection(predicted, self.output, **self.writing)
+            write_projection(predicted.assign_attrs(attrs), self.output, **self.writing)
         return model, others.sizes["row"], int(armillary.open(self.output)[flag].sum())
 
 
-class Classify(Learn, shares=[models.CommitteeOptions]):
+class Classify(Learn, shares=[CommitteeOptions]):
     """Learn classes from labelled rows, and label every row.
 
     The classifier is cross-validated. Training rows get their out-of-fold results, which agree with
@@ -64,9 +67,19 @@ class Classify(Learn, shares=[models.CommitteeOptions]):
         "bagging",
         heading=MODEL,
     )
-    folds: int = changed(models.ClassifierOptions, "folds", default=5)
+    folds: int = changed(ClassifierOptions, "folds", default=5)
+    against: list[str] | None = option(
+        "Also give the out-of-fold completeness and purity against this column, such as a "
+        "magnitude. The report of the output draws them.",
+        metavar="COLUMN",
+        heading=PREDICTION,
+    )
 
     def check(self) -> None:
+        if self.against and (self.apply or not self.folds):
+            raise OptionError(
+                "against", "needs out-of-fold results. Leave out --apply and --folds 0."
+            )
         if not self.label:
             raise OptionError("label", "is missing. Name the column that holds the classes.")
         if self.members and not self._is_committee:
@@ -74,21 +87,38 @@ class Classify(Learn, shares=[models.CommitteeOptions]):
         super().check()
 
     def act(self) -> str:
+        from armillary.features.reader import ColumnReader
         from armillary.models.classifiers.trainer import as_text as confusion_text
 
         if self.dry_run:
             return super().act()
-        model, n_rows, n_odd = self.learn(self.label, "unlike_any")
+        if self.against:  # a wrong name is refused before the training
+            with about("against"):
+                ColumnReader(self.open(self.catalogue)).query(self.against)
+        model, n_rows, n_odd = self.learn(self.label, "unlike_any", against=self.against or [])
         outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
         if model.confusion_ is None:
             return outcome
-        table = confusion_text(model.confusion_)
-        return f"Cross-validated in {self.folds} folds:\n{table}\n\n{outcome}"
+        matrix = f"Cross-validated:\n{confusion_text(model.confusion_)}"
+        return "\n\n".join([matrix, *self._curves(), outcome])
+
+    def _curves(self) -> Iterator[str]:
+        from armillary.analysis.completeness import completeness_and_purity, has_labels
+        from armillary.analysis.projection import Projection
+
+        labelled = Projection(self.output)
+        for against in [None, *(self.against or [])] if has_labels(labelled) else []:
+            table = completeness_and_purity(labelled, against)
+            if against is None:
+                table = table[table["threshold"].isin(PRINTED_THRESHOLDS)]
+            title = f"Against {printable(against or 'the threshold of probability')}:"
+            shown = table.round({"completeness": 3, "purity": 3}).convert_dtypes()
+            yield title + as_text({"table": as_records(shown)}).removeprefix("\n")
 
     def unfitted(self) -> Any:
         if self._is_committee:
-            return armillary.PPSCommittee(**self.keywords(models.CommitteeOptions))
-        return armillary.PPSClassifier(rule=self.method, **self.keywords(models.ClassifierOptions))
+            return armillary.PPSCommittee(**self.keywords(CommitteeOptions))
+        return armillary.PPSClassifier(rule=self.method, **self.keywords(ClassifierOptions))
 
     @property
     def _is_committee(self) -> bool:

@@ -1,5 +1,6 @@
 """Training data with labels or targets: a sample of the rows that have one, and their blocks."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from sklearn.utils.validation import column_or_1d
 
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input, check_paired
+from armillary.estimators.pool import Pool
 from armillary.estimators.scaling import Scaling
 from armillary.estimators.scan import usable_rows
 from armillary.estimators.training_data import TrainingData
@@ -22,7 +24,7 @@ from armillary.features.options import Rules
 from armillary.features.reader import ColumnReader
 from armillary.features.schema import Schema
 from armillary.parallel.block import Block, weights_of
-from armillary.parallel.blocks import Blocks, Part
+from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.stats.additive import Additive, SumDict
 from armillary.stats.moments import Floats
 from armillary.stats.sampling import KeyedSample, Keys, keys_of, taken
@@ -30,6 +32,7 @@ from armillary.stats.sampling import KeyedSample, Keys, keys_of, taken
 LABELS = "<labels>"
 MAX_CLASSES = 100
 SAMPLE_ROWS, MIN_SAMPLE_ROWS, MAX_SAMPLE_VALUES = 10_000, 200, 2**22  # of each class
+POOL_ROWS = 40_000  # of each class, for the last step. More rows no longer improve a surface
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class LabeledRows(NamedTuple):
     codes: NDArray[np.intp]  # for each position, its label's index in the `names`
     names: list[Any]  # the labels of this block
     keys: Keys  # for each position
-    targets: Floats | None = None  # for numbers, in place of codes: (row,), NaN but at `positions`
+    targets: Floats | None = None  # (row,) numbers or class numbers; NaN but at `positions`
 
 
 class LabeledData(NamedTuple):
@@ -59,6 +62,15 @@ class LabeledData(NamedTuple):
     totals: Floats  # of the weights as they were given
     data: TrainingData
     rows: Blocks[LabeledRows]  # the whole table
+    pool: Sequence[LabeledBlock]  # of each class, in random order
+
+    def sample(self, times: int = 1) -> LabeledBlock:
+        """Return up to so many times `SAMPLE_ROWS` rows of each class."""
+        return _first_rows(self.pool, self.counts, times * SAMPLE_ROWS)
+
+    @property
+    def has_second_sample(self) -> bool:
+        return min(map(len, self.pool)) >= 2 * SAMPLE_ROWS
 
 
 @dataclass(frozen=True)
@@ -102,11 +114,14 @@ def targets_for(table: Input, y: Any, missing: Rules, where: str | None) -> Any:
     return targets
 
 
-def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
-    """Find and sample the classes in one pass. Rows with a blank label are left out."""
+def find_classes(data: TrainingData, labels: Any, seed: int, pooled: bool) -> LabeledData:
+    """Find and sample the classes in one pass. Rows with a blank label are left out.
+
+    If `pooled`, a pool of each class stands in for all rows, unless they are too wide for that.
+    """
     table = _labeled_rows(_read, data.features, data.schema, labels, seed)
     scaled = table.map(partial(_scaled, data.scaling))
-    size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
+    size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, POOL_ROWS))
     found = scaled.reduce(_by_class, size, description="Finding classes")
     _check_labels(list(found))
     if len(found) < 2:
@@ -117,22 +132,32 @@ def find_classes(data: TrainingData, labels: Any, seed: int) -> LabeledData:
     counts = np.array([found[name].count for name in names])
     totals = np.array([found[name].weight for name in names])
 
-    samples = []
-    for number, name in enumerate(names):
-        rows: Any = found[name].candidates.winners()
-        weights = rows.weights * (counts[number] / rows.weights.sum())
-        samples.append(replace(rows, weights=weights, classes=np.full(len(rows), number)))
-    sample = LabeledBlock.concatenate(samples)
+    pool = [found[name].candidates.winners() for name in names]
+    blocks, stand_in = scaled.map(partial(_numbered, names, counts / totals)), None
+    if pooled and size == POOL_ROWS:
+        blocks = MemoryBlocks.split(_first_rows(pool, counts, size))
+        stand_in = Pool(blocks, float(counts.sum()))
     labelled = replace(
         data,
         features=replace(data.features, origin=None),  # so that checkpoints hash the labels too
-        blocks=scaled.map(partial(_numbered, names, counts / totals)),
-        sample=taken(sample, np.argsort(sample.keys * np.uint64(2**32 + 1))),
+        blocks=blocks,
+        sample=_first_rows(pool, counts, SAMPLE_ROWS),
         n_usable=int(counts.sum()),
+        pool=stand_in,
         total_weight=float(counts.sum()),
     )
     kind = object if isinstance(names[0], str) else None
-    return LabeledData(np.array(names, kind), counts, totals, labelled, table)
+    numbered = table.map(partial(_with_class_numbers, names))
+    return LabeledData(np.array(names, kind), counts, totals, labelled, numbered, pool)
+
+
+def _first_rows(pool: Sequence[Any], counts: NDArray[np.int64], size: int) -> LabeledBlock:
+    """Join the classes' first rows. A class stays together, so a block of them has few classes."""
+    parts = []
+    for number, (rows, count) in enumerate(zip((one[:size] for one in pool), counts, strict=True)):
+        weights = rows.weights * (count / rows.weights.sum())
+        parts.append(replace(rows, weights=weights, classes=np.full(len(rows), number)))
+    return LabeledBlock.concatenate(parts)
 
 
 def find_targets(
@@ -201,7 +226,7 @@ def _plain(label: Any) -> Any:
 
 def _by_class(size: int, read: tuple[LabeledBlock, list[Any]]) -> SumDict:
     block, names = read
-    present = np.unique(block.classes)
+    present = np.flatnonzero(np.bincount(block.classes))
     _check_labels([names[code] for code in present])
     found = SumDict({})
     for code in present:
@@ -229,5 +254,15 @@ def _numbered(
     classes: list[Any], factors: Floats, read: tuple[LabeledBlock, list[Any]]
 ) -> LabeledBlock:
     block, names = read
-    numbers = pd.Index(classes, object).get_indexer(pd.Index(names, object))[block.classes]
+    numbers = _positions(names, classes)[block.classes]
     return replace(block, classes=numbers, weights=block.weights * factors[numbers])
+
+
+def _with_class_numbers(classes: list[Any], rows: LabeledRows) -> LabeledRows:
+    targets = np.full(len(rows.block), np.nan)
+    targets[rows.positions] = _positions(rows.names, classes)[rows.codes]
+    return rows._replace(targets=targets)
+
+
+def _positions(names: list[Any], classes: list[Any]) -> NDArray[np.intp]:
+    return pd.Index(classes, object).get_indexer(pd.Index(names, object))

@@ -19,7 +19,7 @@ from armillary.estimators.new_data import read
 from armillary.features.expression import names_of
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
-from armillary.stats.sampling import Keys
+from armillary.stats.sampling import Keys, taken
 
 NO_FOLD = -1
 
@@ -119,9 +119,9 @@ class Supervised(Estimator):
             model = copy(self)
             model.parameters_ = parameters
             positions.append(np.flatnonzero(raw.folds == fold))
-            results.append(super(Supervised, model)._results_for(names, raw[positions[-1]]))
-        order = np.argsort(np.concatenate(positions))
-        merged = {name: np.concatenate([one[name] for one in results])[order] for name in names}
+            results.append(super(Supervised, model)._results_for(names, taken(raw, positions[-1])))
+        order = np.argsort(np.concatenate(positions), kind="stable")  # it merges sorted runs
+        merged = {n: taken(np.concatenate([one[n] for one in results]), order) for n in names}
         return merged | {"held_out": raw.folds != NO_FOLD}
 
 
@@ -149,8 +149,10 @@ def _with_folds(
     sample_keys: Keys, sample_folds: NDArray[np.intp], rows: LabeledRows
 ) -> FoldedBlock:
     # No fold was trained on a labelled row outside the sample, so any fold may take it.
-    at_random = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)
-    at = np.searchsorted(sample_keys, rows.keys).clip(max=len(sample_keys) - 1)
+    drawn = (rows.keys % np.uint64(sample_folds.max() + 1)).astype(np.intp)
+    low = np.flatnonzero(rows.keys <= sample_keys[-1])  # only these can be in the sample
+    at = np.searchsorted(sample_keys, rows.keys[low])
+    drawn[low] = np.where(sample_keys[at] == rows.keys[low], sample_folds[at], drawn[low])
     block, folds = rows.block, np.full(len(rows.block), NO_FOLD)
-    folds[rows.positions] = np.where(sample_keys[at] == rows.keys, sample_folds[at], at_random)
+    folds[rows.positions] = drawn
     return FoldedBlock(block.values, block.errors, block.limits, block.weights, folds, rows.targets)

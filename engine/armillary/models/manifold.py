@@ -24,7 +24,6 @@ from armillary.stats.moments import Floats
 
 # Exponents are floored here, which keeps the products of basis functions clear of subnormals.
 MIN_EXPONENT = -150.0
-MAX_MOVEMENT_TO_STRIDE = 0.05  # lengthening a larger step than this would fold the map
 
 
 @dataclass(frozen=True)
@@ -118,6 +117,7 @@ class ExpectationMaximization:
     first: tuple[Floats, float] | None = None  # nodes and variance to start from
     idle: tuple[int, ...] = ()  # constant features, which must not dilute the variance
     stride: float = 1.0  # over-relaxation, where 1 is plain EM. The last steps always use 1
+    max_movement_to_stride: float = 0.05  # lengthening a larger step would fold the map
 
     def start(self, sample: Block, rng: np.random.Generator) -> Manifold:
         if self.first:
@@ -140,10 +140,8 @@ class ExpectationMaximization:
     def update(self, parameters: Manifold, statistics: Sums, elapsed: float) -> Manifold:
         design, before = self.basis.design, parameters.variance
         weights = self.solve(statistics.total, statistics.weight, before)
-        if (
-            elapsed < 1
-            and moved(parameters.nodes, design @ weights, before) < MAX_MOVEMENT_TO_STRIDE
-        ):
+        movement = moved(parameters.nodes, design @ weights, before)
+        if elapsed < 1 and movement < self.max_movement_to_stride:
             # EM's bound is a parabola in W, so a stride up to 2 cannot lower the likelihood.
             weights += (self.stride - 1) * (weights - parameters.weights)
         variance = self.variance(statistics, design @ weights, before)

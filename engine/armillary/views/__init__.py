@@ -13,6 +13,7 @@ from armillary.views.plots.clusters import (
     dendrogram,
     plateaus,
 )
+from armillary.views.plots.completeness import class_curves
 from armillary.views.plots.components import loadings, scree
 from armillary.views.plots.crosstab import cross_table
 from armillary.views.plots.curves import andrews_curves, parallel_coordinates
@@ -39,6 +40,7 @@ from armillary.views.render.files import save
 __all__ = [
     "Atlas",
     "andrews_curves",
+    "class_curves",
     "cluster_map",
     "cluster_prototypes",
     "coarseness",

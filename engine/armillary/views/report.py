@@ -11,6 +11,7 @@ import pandas as pd
 
 from armillary import __version__
 from armillary.analysis.clusters import agreement, overview, tree_in
+from armillary.analysis.completeness import completeness_and_purity, has_labels
 from armillary.analysis.enrichment import DISCOVERY_RATE, enrich
 from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
@@ -29,6 +30,7 @@ from armillary.views.data.vectors import sample_columns
 from armillary.views.plots import (
     calibration,
     clusters,
+    completeness,
     components,
     crosstab,
     curves,
@@ -69,7 +71,7 @@ def report(
     """Write a web page that shows the map, its layers, its features and the course of its fit.
 
     The result that the store was made for comes first: a diagnosis, an Isomap's residual variance,
-    a regression, a calibration, a cross-table, a hierarchy or clusters.
+    a classification, a regression, a calibration, a cross-table, a hierarchy or clusters.
     No column is kept in memory, so the memory needed does not grow with the number of rows.
 
     Parameters
@@ -161,6 +163,8 @@ def _results(atlas: Atlas, color: str | None) -> Iterator[Planned | Listing]:
         yield "Residual variance", caption, partial(layouts.residual_variance, atlas)
         yield Listing.of("Residual variance by dimension", "", _in_words(variances))
     yield from _regression(scene)
+    if has_labels(atlas.projection):
+        yield from _classification(scene, attrs.get("against", []))
     if "comparison" in attrs:
         yield from _calibration(atlas, attrs)
     if "crosstab" in attrs:
@@ -171,6 +175,29 @@ def _results(atlas: Atlas, color: str | None) -> Iterator[Planned | Listing]:
         view = hierarchy.TreeView(branches)
         caption = "Each map above its children, with its share of the rows."
         yield "The hierarchy", caption, RowPlot(view, scene, (960, 640))
+
+
+def _classification(scene: Scene, columns: list[str]) -> Iterator[Planned | Listing]:
+    meanings = {
+        "completeness": "The share of a class's training rows that are selected as that class",
+        "purity": "The share of the selected training rows that belong to the class",
+    }
+    for column in None, *columns:
+        against = f"against {column or 'the threshold'}"
+        try:
+            table = completeness_and_purity(scene.atlas, column)
+        except ArmillaryError as error:
+            yield Listing(f"Completeness and purity {against}", f"Not drawn. {error}", [], [])
+            continue
+        if "group" in table:
+            yield Listing.of(f"Completeness and purity {against}", "Out of fold.", table)
+            continue
+        rule = (
+            "as its most probable class" if column else "if its probability reaches the threshold"
+        )
+        for quantity, meaning in meanings.items():
+            chart = Plot(completeness.chart_of(table, quantity, column), scene, (520, 300))
+            yield f"{quantity.title()} {against}", f"{meaning}. A row is selected {rule}.", chart
 
 
 def _regression(scene: Scene) -> Iterator[Planned | Listing]:

@@ -3,7 +3,8 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
 from armillary.errors import ArmillaryError, OptionError, preview
@@ -19,19 +19,28 @@ from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import accept, check_paired
 from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.labels import LabeledData, find_classes, labels_for
-from armillary.estimators.supervised import CrossValidation, Supervised, refuse_as_feature
+from armillary.estimators.results import Result
+from armillary.estimators.supervised import (
+    CrossValidation,
+    FoldedBlock,
+    Supervised,
+    folded_blocks,
+    refuse_as_feature,
+)
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import sum_rows
 from armillary.models.classifiers.ensemble import Ensemble, EnsembleLearner
 from armillary.models.classifiers.trainer import ROWS_PER_FUNCTION, Trainer
-from armillary.models.gtm import PUBLISHED
+from armillary.models.gtm import PUBLISHED, STRIDE
 from armillary.models.manifold import Manifold
 from armillary.models.pps import PPS
-from armillary.options.models import ClassifierOptions
+from armillary.options.classifiers import ClassifierOptions
 from armillary.parallel.block import Block
 from armillary.stats.moments import Floats
 
 CLASS_RESULTS = ["predicted", "probability", "probabilities", "novelty", "unlike_any"]
+MAX_DENSE_FEATURES = 10
+LABEL_INDEX = Result(np.int8, "Position of the known class among the probabilities; -1 if none")
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +57,8 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
     """What `PPSClassifier` and `PPSCommittee` share."""
 
     scale: str = ClassifierOptions.scale
-    n_nodes: int = ClassifierOptions.n_nodes
+    n_passes: int | None = ClassifierOptions.n_passes
+    n_nodes: int | None = ClassifierOptions.n_nodes
     basis: int = ClassifierOptions.basis
     basis_width: float = ClassifierOptions.basis_width
     regularization: float = ClassifierOptions.regularization
@@ -56,6 +66,9 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
     folds: int = ClassifierOptions.folds
 
     _default_max_iter = 40
+    # Where large classes fill a space of few features, the spacing of the nodes limits the
+    # accuracy, not the noise of a fit. Fewer members with more nodes then do better, and sooner.
+    _is_dense = False  # true only of the copy that fits such classes
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """Fit the surfaces of each class to its labelled rows.
@@ -169,39 +182,48 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
         return "posterior"
 
     def _trainer(self, n_features: int) -> Trainer:
-        surface = self.n_nodes, self.basis, self.basis_width, self.regularization
-        return Trainer(*surface, *self._committee(n_features), self._fit_in_memory)
+        surface = self._n_nodes(0), self.basis, self.basis_width, self.regularization
+        stride = STRIDE if self._is_dense else 1.0
+        return Trainer(*surface, *self._committee(n_features), self._fit_in_memory, stride)
 
     def _learner(self, data: TrainingData, previous: Any) -> EnsembleLearner:
         return self._trainer(len(data.features)).learner(data.sample)
 
     def _n_nodes(self, n_rows: int) -> int:
-        return self.n_nodes
+        return self.n_nodes or (2048 if self._is_dense else 1024)
+
+    def _default_steps(self, n_rows: int) -> int:
+        return self._default_max_iter // 2 if self._is_dense else self._default_max_iter
+
+    def _draws_pool(self) -> bool:
+        return False  # `find_classes` draws it, class by class
 
     def _unfitted_map(self) -> PPS:
         return PPS(**PUBLISHED)
 
     def _train(self, job: Job) -> Trained:
         refuse_as_feature(job, "label")
-        classes = find_classes(job.data, labels_for(job.table, job.y, self.missing), job.seed)
+        labels = labels_for(job.table, job.y, self.missing)
+        classes = find_classes(job.data, labels, job.seed, pooled=super()._draws_pool())
         job, priors = job._replace(data=classes.data), self._priors(classes)
         for name, count in zip(classes.names, classes.counts, strict=True):
             if count < ROWS_PER_FUNCTION:
                 log.warning(
                     "The class %r has only %d rows, so its model is unreliable", name, count
                 )
-        trainer, confusion = self._trainer(len(job.data.features)), None
-        if self.folds:
-            confusion, by_fold, blocks = trainer.cross_validate(
-                classes, priors, self.folds, self._rule, job.seed
-            )
-        trained = self._loop(self._learner(job.data, None), job, _overview_scorer)
+        fitter, n_features = copy(self), len(job.data.features)
+        fitter._is_dense = classes.has_second_sample and n_features <= MAX_DENSE_FEATURES
+        trainer = fitter._trainer(n_features)
+        folds = trainer.fit_folds(classes, priors, self.folds, job.seed) if self.folds else None
+        trained = fitter._loop(fitter._learner(job.data, None), job, _overview_scorer)
         *surfaces, overview = trained.parameters.weighted()
         ensemble = trainer.weighed(surfaces, job.data.sample, priors, job.seed)
-        parameters = ClassifierParameters(classes.names, ensemble, overview.manifold, confusion)
-        if self.folds:
-            by_fold = [replace(one, reach=ensemble.reach) for one in by_fold]
-            each = [parameters._replace(ensemble=one) for one in by_fold]
+        parameters = ClassifierParameters(classes.names, ensemble, overview.manifold, None)
+        if folds:
+            folds = folds.like(ensemble)
+            parameters = parameters._replace(confusion=folds.confusion(classes, self._rule))
+            each = [parameters._replace(ensemble=one) for one in folds.ensembles]
+            blocks = folded_blocks(classes.rows, folds.sample.keys, folds.of_rows)
             self._validation = CrossValidation(each, blocks)
         return trained._replace(parameters=parameters)
 
@@ -227,11 +249,20 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
         return settings
 
     def _result_names(self) -> list[str]:
-        held_out: list[str] = ["held_out"] if self._fold_parameters else []
+        held_out: list[str] = ["held_out", "label_index"] if self._fold_parameters else []
         return [*CLASS_RESULTS, *held_out, "log_density", "coordinates", "node"]
 
     def _projection(self, *arguments: Any) -> xr.Dataset:
         return super()._projection(*arguments).assign_coords(candidate=_texts(self.classes_))
+
+    def _result_info(self, result: str) -> Result:
+        return LABEL_INDEX if result == "label_index" else super()._result_info(result)
+
+    def _results_for(self, names: list[str], raw: Block) -> dict[str, Any]:
+        results = super()._results_for(names, raw)
+        if isinstance(raw, FoldedBlock):
+            results["label_index"] = np.nan_to_num(raw.targets, nan=-1).astype(np.int8)
+        return results
 
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         results = self.map_._project_block(block, wanted) if "coordinates" in wanted else {}
@@ -241,9 +272,6 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
         evaluated = ensemble.evaluate(block)
         probabilities = ensemble.probabilities(block, evaluated, self._rule)
         novelty = (evaluated.misfit / ensemble.reach).min(1)
-        log_density = (
-            logsumexp(evaluated.log_density, axis=1, b=ensemble.priors) if len(block) else novelty
-        )
         return results | {
             "predicted": self.classes_[probabilities.argmax(1)],
             "probability": probabilities.max(1),
@@ -251,7 +279,8 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
             "novelty": novelty,
             "unlike_any": novelty > 1,
             "held_out": np.zeros(len(block), bool),
-            "log_density": np.where(np.isnan(novelty), np.nan, log_density),
+            "log_density": np.where(np.isnan(novelty), np.nan, ensemble.log_density(evaluated)),
+            "label_index": np.full(len(block), -1, np.int8),
         }
 
     def _parameters_dataset(self) -> xr.Dataset:

@@ -9,7 +9,7 @@ from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_number
 from armillary.models.classifiers.classifier import Classifier
-from armillary.options.models import CommitteeOptions, PPSClassifierOptions
+from armillary.options.classifiers import CommitteeOptions, PPSClassifierOptions
 from armillary.stats.moments import Floats
 
 
@@ -104,7 +104,7 @@ class PPSCommittee(Classifier):
     """
 
     method: str = CommitteeOptions.method
-    n_members: int = CommitteeOptions.n_members
+    n_members: int | None = CommitteeOptions.n_members
     alphas: tuple[float, float] | None = CommitteeOptions.alphas
 
     @property
@@ -121,7 +121,8 @@ class PPSCommittee(Classifier):
 
     def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
         first, last = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
-        return _checked(np.linspace(first, last, self.n_members).tolist(), n_features), self.method
+        alphas = np.linspace(first, last, self.n_members or (3 if self._is_dense else 10))
+        return _checked(alphas.tolist(), n_features), self.method
 
 
 def _widest_alpha(n_features: int) -> float:

@@ -25,6 +25,7 @@ from armillary.stats.sampling import taken
 
 EVEN_SHARE = 0.02  # the share of a surface's density that is spread evenly over its nodes
 N_FOLDS = 5
+MARGINS, MAX_MEAN_CHANGE = (6.0, 8.0, 11.0, 16.0, 24.0, 40.0), 1e-3
 SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation
 _POISSON = poisson.cdf(np.arange(20), 1)
 
@@ -65,24 +66,62 @@ class Ensemble:
     shares: Floats  # (class, member)
     priors: Floats  # (class,)
     reach: Floats  # (class,) a high quantile of the misfit of the class's own rows
+    margin: float = np.inf  # the log odds at which one member of each class settles a row
 
     def evaluate(self, block: Block) -> Prediction:
-        """Return, for each (row, class), the members' mixed density and their mean misfit."""
-        shape = len(self.surfaces), len(block)
-        log_density, misfit = np.full(shape, -np.inf), np.zeros(shape)
-        for number, member in np.argwhere(self.shares):
-            one = evaluate_surface(self.surfaces[number][member], block)
-            share = self.shares[number, member]
-            weighted = np.nan_to_num(one.log_density) + np.log(share)
-            np.logaddexp(log_density[number], weighted, out=log_density[number])
-            misfit[number] += share * one.misfit
-        return Prediction(log_density.T, misfit.T)
+        """Return, for each (row, class), the members' mixed density and their mean misfit.
+
+        The members are consulted in turn, from the last. After n of them, the error of their mean
+        is about 1/√n of one member's, so a class that trails by `margin`/√n needs no more.
+        """
+        first = [evaluate_surface(members[-1], block) for members in self.surfaces]
+        log_density = np.array([one.log_density for one in first])
+        misfit = np.array([one.misfit for one in first], np.float64)
+        consulted = self.shares[:, -1:].repeat(len(block), 1)  # the sum of those members' shares
+        rows = np.flatnonzero(~np.isnan(log_density[0]))
+        for n_consulted, member in enumerate(reversed(range(self.shares.shape[1] - 1)), 1):
+            so_far = log_density.take(rows, 1), misfit.take(rows, 1)
+            in_doubt = self._in_doubt(*so_far, self.margin / np.sqrt(n_consulted))
+            for number in np.flatnonzero(in_doubt.any(1) * self.shares[:, member]):
+                own, share = rows[in_doubt[number]], self.shares[number, member]
+                one = evaluate_surface(self.surfaces[number][member], taken(block, own))
+                consulted[number, own] += share
+                part = share / consulted[number, own]
+                with np.errstate(divide="ignore"):
+                    earlier = log_density[number, own] + np.log1p(-part)
+                log_density[number, own] = np.logaddexp(earlier, one.log_density + np.log(part))
+                misfit[number, own] += part * (one.misfit - misfit[number, own])
+            rows = rows[in_doubt.any(0)]
+        return Prediction(np.where(np.isnan(log_density), 0, log_density).T, misfit.T)
+
+    def _in_doubt(self, log_density: Floats, misfit: Floats, margin: float) -> NDArray[np.bool_]:
+        """Mark, in (class, row), the rivals for a row; and all classes of a row that fits none."""
+        if margin == np.inf:
+            return np.ones(misfit.shape, bool)
+        joint = log_density + self._log_priors[:, None]
+        rivals = joint > joint.max(0) - margin
+        return (rivals & (rivals.sum(0) > 1)) | (misfit > self.reach[:, None]).all(0)
+
+    def with_margin(self, rows: Block) -> Self:
+        """Choose the least margin that leaves the probabilities of these rows almost unchanged."""
+        if len(rows) * MAX_MEAN_CHANGE < 1:  # too few to measure so small a change
+            return self
+        exact = self.probabilities(rows, self.evaluate(rows), "posterior")
+        for quicker in (replace(self, margin=margin) for margin in MARGINS):
+            changes = quicker.probabilities(rows, quicker.evaluate(rows), "posterior") - exact
+            if np.abs(changes).max(1).mean() <= MAX_MEAN_CHANGE:
+                return quicker
+        return self
+
+    @property
+    def _log_priors(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.priors)
 
     def probabilities(self, block: Block, evaluated: Prediction, rule: str) -> Floats:
         """Return (row, class) probabilities, by Bayes' rule or by distance from the surfaces."""
         if rule == "posterior":
-            with np.errstate(divide="ignore"):
-                return softmax(evaluated.log_density + np.log(self.priors), axis=1)
+            return softmax(evaluated.log_density + self._log_priors, axis=1)
         # Treat each class as a Gaussian about its nearest node, with one width for all classes.
         manifolds = [surface.manifold for (surface,) in self.surfaces]
         variance = np.mean([manifold.variance for manifold in manifolds])
@@ -92,6 +131,12 @@ class Ensemble:
             np.float64,
         )
         return softmax(-(np.nan_to_num(distances.T) ** 2) / (2 * variance), axis=1)
+
+    def log_density(self, evaluated: Prediction) -> Floats:
+        """Return each row's log density under all classes together."""
+        joint = evaluated.log_density + self._log_priors
+        top = joint.max(1, keepdims=True)
+        return top[:, 0] + np.log(np.exp(joint - top).sum(1))
 
     def variables(self) -> dict[str, Any]:
         """Return the arrays to save. The classes' nodes and functions lie end to end."""
@@ -108,6 +153,7 @@ class Ensemble:
             "shares": (("class", "member"), self.shares),
             "priors": ("class", self.priors),
             "reach": ("class", self.reach),
+            "margin": ((), self.margin),
         }
 
     @classmethod
@@ -123,7 +169,8 @@ class Ensemble:
             for basis, own, variances in zip(bases, weights, values["variances"], strict=True)
         )
         surfaces = tuple(tuple(map(Surface, *own)) for own in zip(manifolds, of_nodes, strict=True))
-        return cls(surfaces, values["shares"], values["priors"], values["reach"])
+        margin = float(values.get("margin", np.inf))  # 0.2.0 always consulted every member
+        return cls(surfaces, values["shares"], values["priors"], values["reach"], margin)
 
 
 def sphere(n_nodes: int, n_centres: int, width: float) -> Basis:
@@ -177,7 +224,8 @@ class EnsembleLearner:
         return cls(members, spread_within(sample))
 
     def start(self, sample: Any, rng: np.random.Generator) -> Surfaces:
-        weighted = _weighted_rows([member.choice for member in self.members], sample)
+        shuffled = taken(sample, rng.permutation(len(sample)))  # a start uses only the first rows
+        weighted = _weighted_rows([member.choice for member in self.members], shuffled)
         each = [m.learner.start(rows, rng) for m, rows in zip(self.members, weighted, strict=True)]
         return Surfaces(tuple(each), np.ones(sum(len(manifold.nodes) for manifold in each)))
 

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.labels import LabeledBlock, LabeledData
 from armillary.estimators.learner import Learner
-from armillary.estimators.supervised import FoldedBlock, folded_blocks, folds_of
+from armillary.estimators.supervised import folds_of
 from armillary.models.classifiers.ensemble import (
     N_FOLDS,
     Ensemble,
@@ -28,8 +28,8 @@ from armillary.models.gtm import PUBLISHED
 from armillary.models.manifold import ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
-from armillary.parallel.blocks import Blocks
-from armillary.stats.moments import Floats, Moments
+from armillary.parallel.blocks import MemoryBlocks
+from armillary.stats.moments import Floats, Integers, Moments
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 MIN_NODES, MIN_FUNCTIONS = 8, 4
@@ -52,6 +52,7 @@ class Trainer:
     alphas: Sequence[float]  # one for each member
     method: str  # "single", "bagging" or "stacking"
     fit_in_memory: Callable[[Block, Learner[Any], int], Any]
+    stride: float  # the factor by which each step of EM is lengthened
 
     def learner(self, sample: Any) -> EnsembleLearner:
         """Return the learner of all members, and last of the overview map of all rows."""
@@ -59,7 +60,11 @@ class Trainer:
         size = overview._n_nodes(0), min(overview._n_basis(len(sample)), OVERVIEW_FUNCTIONS)
         alpha = overview.alpha if sample.values.shape[1] > 2 else 1.0
         learner = ExpectationMaximization(
-            sphere(*size, 1.0), alpha, overview.regularization, sample.errors is not None
+            sphere(*size, 1.0),
+            alpha,
+            overview.regularization,
+            sample.errors is not None,
+            stride=self.stride,
         )
         return EnsembleLearner.on(
             sample, [*self._members(sample), Member(RowChoice(None), learner)]
@@ -79,7 +84,9 @@ class Trainer:
             # A class with widely scattered rows needs large weights to reach them.
             breadth = np.mean(Moments.of(sample.values[sample.classes == number]).deviation ** 2)
             options = self.regularization / max(1, float(breadth)), sample.errors is not None
-            learners = (ExpectationMaximization(basis, alpha, *options) for alpha in self.alphas)
+            # A folded surface still gives a good density, so even the first steps are lengthened.
+            steps: dict[str, Any] = {"stride": self.stride, "max_movement_to_stride": np.inf}
+            learners = (ExpectationMaximization(basis, a, *options, **steps) for a in self.alphas)
             members += map(Member, choices, learners)
         return members
 
@@ -92,7 +99,7 @@ class Trainer:
     def weighed(
         self, surfaces: Sequence[Surface], sample: Any, priors: Floats, seed: int
     ) -> Ensemble:
-        """Weigh the members and set each class's novelty threshold, on held-out rows."""
+        """Weigh the members and set the thresholds of novelty and doubt, on held-out rows."""
         ensemble = _even_ensemble(surfaces, priors)
         members, n_members = self._members(sample), ensemble.shares.shape[1]
         large = np.bincount(sample.classes) >= MIN_ROWS_TO_SPARE
@@ -120,7 +127,11 @@ class Trainer:
                 shares = ensemble.shares[number]
                 means = shares @ np.nan_to_num(misfits) / (shares @ ~np.isnan(misfits))
                 ensemble.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), MIN_REACH)
-        return ensemble
+        if self.method != "bagging":
+            return ensemble
+        # The last member is consulted first, so the margin is set on rows that it has not seen.
+        repeats = RowChoice(None, bag=n_members - 1).repeats(sample.keys)
+        return ensemble.with_margin(sample[repeats == 0])
 
     def _fit_fold(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
         """Fit an ensemble to these rows alone. It is not used to judge novelty."""
@@ -130,29 +141,43 @@ class Trainer:
             return self.weighed(surfaces, sample, priors, seed)
         return _even_ensemble(surfaces, priors)
 
-    def cross_validate(
-        self, classes: LabeledData, priors: Floats, n_folds: int, rule: str, seed: int
-    ) -> tuple[Floats, list[Ensemble], Blocks[FoldedBlock]]:
-        """Return the confusion matrix, each fold's ensemble, and all rows with their folds."""
+    def fit_folds(self, classes: LabeledData, priors: Floats, n_folds: int, seed: int) -> "Folds":
+        """Split the sample into folds, and fit an ensemble without each, side by side."""
         if (lone := classes.counts < 2).any():
             raise ArmillaryError(
                 f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
                 "has one. Leave it out with --where, or pass --folds 0."
             )
-        sample: Any = classes.data.sample
+        sample = classes.sample()
+        if classes.has_second_sample:  # then each of two folds learns from a whole sample
+            sample, n_folds = classes.sample(2), 2
         folds = folds_of(sample.classes, n_folds)
-        confusion, ensembles = np.zeros((len(priors), len(priors))), []
-        for fold in np.unique(folds):
-            log.info("Cross-validating: fold %d of %d", fold + 1, n_folds)
-            ensemble, rows = (
-                self._fit_fold(sample[folds != fold], priors, seed),
-                sample[folds == fold],
-            )
+        numbers = np.unique(folds)
+        log.info("Cross-validating in %d folds", len(numbers))
+        ensembles = MemoryBlocks(numbers, tuple(np.bincount(folds).tolist())).map(
+            lambda fold: self._fit_fold(sample[folds != fold], priors, seed)
+        )
+        return Folds(sample, folds, list(ensembles.in_order("Cross-validating")))
+
+
+class Folds(NamedTuple):
+    sample: Any
+    of_rows: Integers
+    ensembles: list[Ensemble]  # each was trained without its own fold
+
+    def like(self, final: Ensemble) -> "Folds":
+        """Give the folds the final ensemble's thresholds, so that they label rows as it does."""
+        each = [replace(one, reach=final.reach, margin=final.margin) for one in self.ensembles]
+        return self._replace(ensembles=each)
+
+    def confusion(self, classes: LabeledData, rule: str) -> Floats:
+        """Return the weight of each (true, predicted) pair of classes."""
+        counts = np.zeros((len(classes.names),) * 2)
+        for fold, ensemble in enumerate(self.ensembles):
+            rows = self.sample[self.of_rows == fold]
             predicted = ensemble.probabilities(rows, ensemble.evaluate(rows), rule).argmax(1)
-            np.add.at(confusion, (rows.classes, predicted), rows.weights)
-            ensembles.append(ensemble)
-        confusion *= (classes.totals / classes.counts)[:, None]
-        return confusion, ensembles, folded_blocks(classes.rows, sample.keys, folds)
+            np.add.at(counts, (rows.classes, predicted), rows.weights)
+        return counts * (classes.totals / classes.counts)[:, None]
 
 
 def _even_ensemble(surfaces: Sequence[Surface], priors: Floats) -> Ensemble:
