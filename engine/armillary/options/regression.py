@@ -12,14 +12,14 @@ class RegressorOptions(FitOptions):
         automatic="by the number of training rows for each feature, up to 64",
         key="nodes",
         least=1,
-        most=1024,
+        most=512,
     )
     n_members: int | None = option(
         "The number of mixtures of nodes, from different random starts, that are averaged.",
-        automatic="as many as make 128 nodes, from 2 to 8",
+        automatic="2 to 8, to make 128 nodes in all, or 64 from 12 features on",
         key="members",
         least=1,
-        most=32,
+        most=16,
     )
     folds: int = option(
         "The number of cross-validation folds, which calibrate the distributions and give training "
@@ -35,5 +35,7 @@ class RegressorOptions(FitOptions):
         "auto",
         choices=("auto", "redshift", "plain"),
     )
-    max_iter: int = option("The number of training steps.", 200, least=1, heading=TRAINING)
+    max_iter: int = option(
+        "The number of training steps.", 200, least=1, most=10_000, heading=TRAINING
+    )
     scale: str = changed(FitOptions, "scale", default="robust")

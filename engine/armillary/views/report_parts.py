@@ -11,7 +11,6 @@ from armillary.views.plots import (
     curves,
     hierarchy,
     maps,
-    scatters,
 )
 from armillary.views.render import aggregate, annotations
 from armillary.views.render.files import rendered
@@ -80,7 +79,7 @@ class RowPlot(Plot):
                 scene.by_node(scene.selection, colored=True)
                 return
             aggregate.by_pixel(shared, space, window.finer(scene.detail), color, None)
-            if not isinstance(view, scatters.Scatter):  # those of the matrix have no caption
+            if not getattr(view, "in_matrix", False):  # those of the matrix have no caption
                 scene.undrawn(space.columns)
         elif isinstance(view, curves.Curves) and color:
             sample = scene.atlas.vectors.sample(None, None, curves.CURVE_ROWS)

@@ -41,10 +41,12 @@ from armillary.models.som import SOM
 from armillary.options.regression import RegressorOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, MemoryBlocks
+from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Moments
 
-MAX_FEATURES, MIN_ROWS, SAMPLE_ROWS, MAP_ROWS = 100, 4, 2**18, 20_000
-ROWS_PER_VARIABLE, USUAL_NODES, ALL_NODES, MAX_MEMBERS = 16, 64, 128, 8
+MAX_FEATURES, MIN_ROWS, SAMPLE_ROWS, MAP_ROWS = 64, 4, 2**18, 20_000
+ROWS_PER_VARIABLE, USUAL_NODES, MAX_MEMBERS = 16, 64, 8
+MANY_FEATURES = 12  # a node's cost grows with the cube of the features, so these get fewer members
 
 QUANTILES = {"predicted_median": 0.5} | {
     f"{end}_{name}": (1 + sign * level) / 2
@@ -76,7 +78,7 @@ class RegressorParameters(NamedTuple):
     mixtures: Mixtures
     calibration: Calibration
     scaling: Scaling  # of the inputs, and last of the target
-    inputs: Any
+    inputs: Inputs
     overview: Codebook
     validation: Validation
     target: str
@@ -199,9 +201,10 @@ class MapRegressor(RegressorMixin, Supervised):
         )
         name = job.y if isinstance(job.y, str) else str(getattr(job.y, "name", None) or "y")
         is_redshift = self._check_targets(name, targets, job.table.name)
-        scaling, rows = _examples(inputs, raw, targets, data.scaling)
         folds = folds_of(targets, self.folds)
-        *by_fold, (mixtures, history) = self._fit_folds(rows, folds, job.seed)
+        with one_blas_thread():
+            scaling, rows = _examples(inputs, raw, targets, data.scaling)
+            *by_fold, (mixtures, history) = self._fit_folds(rows, folds, job.seed)
 
         held_out = _held_out([one for one, _ in by_fold], rows, folds)
         # Each fold is calibrated on the others, so that its coverage is that of new rows.
@@ -249,7 +252,8 @@ class MapRegressor(RegressorMixin, Supervised):
         per_variable = rows.effective_rows / rows.points.shape[1]
         supported = int(max(per_variable / ROWS_PER_VARIABLE, per_variable**0.5, 1))
         n_nodes = self.n_nodes or min(supported, USUAL_NODES)
-        n_members = self.n_members or min(max(ALL_NODES // n_nodes, 2), MAX_MEMBERS)
+        in_all = USUAL_NODES * (1 if rows.points.shape[1] > MANY_FEATURES else 2)
+        n_members = self.n_members or min(max(in_all // n_nodes, 2), MAX_MEMBERS)
         fit = partial(_fit_without, rows, folds, (n_members, n_nodes, self.max_iter, seed))
         numbers = range(folds.max() + 2)
         sizes = tuple(int(np.sum(folds != fold)) for fold in numbers)
