@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import median_abs_deviation, norm
+from scipy.stats import median_abs_deviation, norm, poisson
 
 import armillary as arm
 
@@ -125,6 +125,16 @@ def test_dates_and_luminosities_keep_their_digits(offset, unit):
     plain = model.fit_project(rows, "y").predicted
     found = model.fit_project(rows, offset + unit * rows.y).predicted
     assert_allclose((found - offset) / unit, plain, atol=1e-3)
+
+
+def test_counts_get_a_smooth_distribution():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (2000, 1))
+    model = arm.MapRegressor(n_nodes=16, folds=2, n_members=2, max_iter=100)
+    weights, means, widths = components(model.fit(x, rng.poisson(2 + x[:, 0])).project([[0.5]]))
+    below = (weights * norm.cdf(np.arange(6)[:, None] + 0.5, means, widths)).sum(1)
+    assert_allclose(below, poisson.cdf(np.arange(6), 2.5), atol=0.05)
+    assert widths[weights > 0.05].min() > 0.2
 
 
 def test_a_few_wild_values_and_targets_do_no_harm():

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-from scipy.linalg import block_diag
 from sklearn.base import RegressorMixin
 
 from armillary.checks import takes
@@ -28,12 +27,18 @@ from armillary.estimators.supervised import (
 from armillary.features import Features
 from armillary.kernels.distributions import Distributions
 from armillary.models.kohonen import Codebook
+from armillary.models.regression.folds import (
+    examples,
+    fit_without,
+    held_out_rows,
+    spread_out,
+    validated,
+)
 from armillary.models.regression.inputs import Inputs
-from armillary.models.regression.mixtures import Examples, Mixtures, fit_mixtures
+from armillary.models.regression.mixtures import Examples, Mixtures
 from armillary.models.regression.validation import (
     LEVELS,
     Calibration,
-    HeldOut,
     Validation,
     looks_like_redshift,
 )
@@ -42,7 +47,6 @@ from armillary.options.regression import RegressorOptions
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.parallel.threads import one_blas_thread
-from armillary.stats.moments import Moments
 
 MAX_FEATURES, MIN_ROWS, SAMPLE_ROWS, MAP_ROWS = 64, 4, 2**18, 20_000
 ROWS_PER_VARIABLE, USUAL_NODES, MAX_MEMBERS = 16, 64, 8
@@ -203,20 +207,13 @@ class MapRegressor(RegressorMixin, Supervised):
         is_redshift = self._check_targets(name, targets, job.table.name)
         folds = folds_of(targets, self.folds)
         with one_blas_thread():
-            scaling, rows = _examples(inputs, raw, targets, data.scaling)
+            scaling, rows = examples(inputs, raw, spread_out(targets, keys), data.scaling)
             *by_fold, (mixtures, history) = self._fit_folds(rows, folds, job.seed)
-
-        held_out = _held_out([one for one, _ in by_fold], rows, folds)
+        held_out = held_out_rows([one for one, _ in by_fold], rows, folds)
         # Each fold is calibrated on the others, so that its coverage is that of new rows.
         each = [Calibration.on(held_out.at(folds != fold)) for fold in range(len(by_fold))]
-        predicted = np.empty(len(targets))
-        calibration = Calibration.on(held_out)
-        for fold, own in enumerate(each):
-            held_out.found.widths[:, folds == fold] *= own.stretch
-            predicted[folds == fold] = held_out.at(folds == fold).found.peak(own.smoothing)
-        residuals = predicted * scaling.scale[-1] + scaling.center[-1] - targets
-        residuals /= 1 + targets if is_redshift else 1
-        validation = Validation.of(held_out, residuals, is_redshift, float(scaling.scale[-1]))
+        calibration, as_given = Calibration.on(held_out), held_out._replace(targets=targets)
+        validation = validated(as_given, folds, each, scaling, is_redshift)
 
         codebook, _, scores = self._unfitted_map()._train(_of_sample(job))
         found = RegressorParameters(
@@ -254,7 +251,7 @@ class MapRegressor(RegressorMixin, Supervised):
         n_nodes = self.n_nodes or min(supported, USUAL_NODES)
         in_all = USUAL_NODES * (1 if rows.points.shape[1] > MANY_FEATURES else 2)
         n_members = self.n_members or min(max(in_all // n_nodes, 2), MAX_MEMBERS)
-        fit = partial(_fit_without, rows, folds, (n_members, n_nodes, self.max_iter, seed))
+        fit = partial(fit_without, rows, folds, (n_members, n_nodes, self.max_iter, seed))
         numbers = range(folds.max() + 2)
         sizes = tuple(int(np.sum(folds != fold)) for fold in numbers)
         return list(MemoryBlocks(numbers, sizes).map(fit).in_order("Cross-validating"))
@@ -347,32 +344,6 @@ class MapRegressor(RegressorMixin, Supervised):
             Validation(**dataset.attrs["validation"]),
             dataset.attrs["target"],
         )
-
-
-def _examples(
-    inputs: Inputs, raw: Block, targets: Any, of_features: Scaling
-) -> tuple[Scaling, Examples]:
-    """Scale the labelled rows. Return the scaling of the inputs and the target, and the rows."""
-    both = Block(np.column_stack([raw.values, targets]), weights=raw.weights)
-    moments = Moments.of(both.values, both.weights)
-    scaling = Scaling.choose("robust", np.nan_to_num(moments.mean), moments.deviation, both)
-    center, scale = scaling.center[:-1], scaling.scale[:-1]
-    features = (inputs.features_of(raw).values - inputs.matrix @ center) / of_features.scale
-    points = np.column_stack([features, (targets - scaling.center[-1]) / scaling.scale[-1]])
-    matrix = block_diag(inputs.matrix * scale / of_features.scale[:, None], 1)
-    return scaling, Examples.of(Scaling(center, scale).apply(raw), points, matrix)
-
-
-def _fit_without(rows: Examples, folds: Any, settings: tuple[int, ...], fold: int) -> Any:
-    return fit_mixtures(rows[folds != fold], *settings)
-
-
-def _held_out(by_fold: list[Mixtures], rows: Examples, folds: Any) -> HeldOut:
-    each = [one.predict(rows.inputs[folds == fold]) for fold, one in enumerate(by_fold)]
-    found, misfit = (np.concatenate(parts, -1) for parts in zip(*each, strict=True))
-    order = np.argsort(np.argsort(folds, kind="stable"))
-    targets, weights = rows.points[:, -1], weights_of(rows.inputs)
-    return HeldOut(Distributions(*found[..., order]), misfit[order], targets, weights)
 
 
 def _of_sample(job: Job) -> Job:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import erf
+from sklearn.metrics import r2_score
 
 from armillary.kernels.distributions import Distributions
 from armillary.models.classifiers.ensemble import SIGMAS_PER_DEVIATION
@@ -14,6 +15,7 @@ from armillary.stats.moments import Floats
 
 LEVELS = {"68": 0.68, "95": 0.95}
 MAX_STRETCH, BISECTIONS = 8.0, 10
+SHORTFALL = 0.015  # the most coverage that one interval may lose for the sake of the other
 SMOOTHING = 4.0  # in units of the scatter
 REDSHIFT_OUTLIER, OUTLIER_SIGMAS = 0.15, 3.0
 MAX_CALIBRATION_ROWS = 20_000
@@ -60,8 +62,9 @@ class Calibration(NamedTuple):
         low, high = 1 / MAX_STRETCH, MAX_STRETCH
         for _ in range(BISECTIONS):
             middle = (low * high) ** 0.5
-            excess = np.sum((rows.coverage(middle) - levels) / np.sqrt(levels * (1 - levels)))
-            low, high = (low, middle) if excess > 0 else (middle, high)
+            excess = rows.coverage(middle) - levels
+            is_wide = np.sum(excess / np.sqrt(levels * (1 - levels))) > 0
+            low, high = (low, middle) if is_wide and min(excess) > -SHORTFALL else (middle, high)
         smoothing = SMOOTHING * rows.scatter(rows.found.quantile(0.5) - rows.targets)
         reach = max(rows.quantile(np.nan_to_num(rows.misfit), 1 - FALSE_ALARMS), MIN_REACH)
         return cls((low * high) ** 0.5, smoothing, reach)
@@ -82,15 +85,25 @@ class Validation:
     coverage_68: float
     coverage_95: float
     crps: float  # the mean continuous ranked probability score, in the target's units
+    r2: float  # the share of the target's variance that is explained
 
     @classmethod
-    def of(cls, rows: HeldOut, residuals: Floats, is_redshift: bool, unit: float) -> Self:
-        """Measure calibrated rows, whose targets were divided by `unit`."""
-        scatter = rows.scatter(residuals)
+    def of(cls, rows: HeldOut, predicted: Floats, is_redshift: bool) -> Self:
+        true = rows.targets
+        residuals = (predicted - true) / (1 + true if is_redshift else 1)
+        scatter, (inner, outer) = rows.scatter(residuals), rows.coverage()
         bound = REDSHIFT_OUTLIER if is_redshift else OUTLIER_SIGMAS * scatter
-        figures = scatter, rows.quantile(residuals), rows.mean(abs(residuals) > bound)
-        score = unit * rows.mean(crps(rows.found, rows.targets))
-        return cls(len(residuals), is_redshift, *figures, *rows.coverage(), score)  # type: ignore[call-arg]
+        return cls(
+            n_rows=len(true),
+            is_redshift=is_redshift,
+            scatter=scatter,
+            bias=rows.quantile(residuals),
+            outliers=rows.mean(abs(residuals) > bound),
+            coverage_68=inner,
+            coverage_95=outer,
+            crps=rows.mean(crps(rows.found, true)),
+            r2=float(r2_score(true, predicted, sample_weight=rows.weights)),
+        )
 
     def outlier_distance(self, true: Any) -> Any:
         """Return how far from these true values a prediction becomes an outlier."""
@@ -106,7 +119,7 @@ class Validation:
             "Coverage": f"{self.coverage_68:.1%} in the 68% interval, "
             f"{self.coverage_95:.1%} in the 95% interval",
             "CRPS": f"{self.crps:.3g}",
-        }
+        } | ({} if self.is_redshift else {"R²": f"{self.r2:.3f}"})
 
     def __str__(self) -> str:
         return "\n".join(f"{name:<10}{words}" for name, words in self.facts().items())
