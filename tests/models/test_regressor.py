@@ -131,10 +131,13 @@ def test_counts_get_a_smooth_distribution():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, (2000, 1))
     model = arm.MapRegressor(n_nodes=16, folds=2, n_members=2, max_iter=100)
-    weights, means, widths = components(model.fit(x, rng.poisson(2 + x[:, 0])).project([[0.5]]))
-    below = (weights * norm.cdf(np.arange(6)[:, None] + 0.5, means, widths)).sum(1)
-    assert_allclose(below, poisson.cdf(np.arange(6), 2.5), atol=0.05)
-    assert widths[weights > 0.05].min() > 0.2
+    weights, means, widths = components(model.fit(x, rng.poisson(2 + x[:, 0])).project(x))
+    counts = np.arange(6)[:, None]
+    below = (weights * norm.cdf(counts[..., None] + 0.5, means, widths)).sum(2)
+    assert_allclose(below.mean(1), poisson.cdf(counts, 2 + x[:, 0]).mean(1), atol=0.03)
+    edges = np.arange(12)[:, None, None, None] + np.array([-0.25, 0.25])[:, None, None]
+    near_counts = np.diff(weights * norm.cdf(edges, means, widths), axis=1).sum() / len(x)
+    assert abs(near_counts - 0.5) < 0.1  # it would be 1 for spikes
 
 
 def test_a_few_wild_values_and_targets_do_no_harm():

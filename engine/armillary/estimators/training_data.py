@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,8 @@ from armillary.features.resolve import check_used, resolve
 from armillary.features.schema import Schema
 from armillary.features.sources import as_index, fingerprint
 from armillary.options.spelling import spell
-from armillary.parallel.block import Block
-from armillary.parallel.blocks import Blocks, Part
+from armillary.parallel.block import Block, weights_of
+from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
 from armillary.parallel.gpu import is_on_device
 from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import taken
@@ -68,6 +68,11 @@ class TrainingData:
     def prior_weight(self) -> float:
         """The factor on a prior: 1, or the mean weight if weights are only proportions."""
         return min(self.total_weight / self.n_usable, 1.0)
+
+    def only(self, rows: Block) -> Self:
+        """Return data that consists of these scaled rows, for a fit in memory."""
+        totals: dict[str, Any] = {"n_usable": len(rows), "total_weight": weights_of(rows).sum()}
+        return replace(self, sample=rows, blocks=MemoryBlocks.split(rows), pool=None, **totals)
 
     def draw(self, n: int, seed: int) -> Block:
         """Draw another uniform sample of at most `n` usable rows. This takes one pass."""

@@ -32,7 +32,6 @@ from armillary.models.geometry import Geometry
 from armillary.models.quality import Quality
 from armillary.options.models import MapOptions
 from armillary.parallel.block import Block, weights_of
-from armillary.parallel.blocks import MemoryBlocks
 from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
@@ -372,10 +371,7 @@ def _hold_out(table: Input, data: TrainingData, seed: int) -> tuple[Job, int]:
     # Rows of the fit would flatter the map even as neighbours, so a whole sample is best held out.
     most = max(quality.sample_size(len(data.features)), quality.TESTED_ROWS)
     n_held = min(int(HELD_OUT_SHARE * len(rows)), most)
-    rest = rows[n_held:]
-    totals: dict[str, Any] = {"n_usable": len(rest), "total_weight": weights_of(rest).sum()}
-    data = replace(data, sample=rest, blocks=MemoryBlocks.split(rest), **totals)
-    return Job(table, data, seed, None, None), n_held
+    return Job(table, data.only(rows[n_held:]), seed, None, None), n_held
 
 
 def geometry_in(dataset: xr.Dataset) -> Geometry:

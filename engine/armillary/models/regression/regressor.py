@@ -44,7 +44,7 @@ from armillary.models.regression.validation import (
 )
 from armillary.models.som import SOM
 from armillary.options.regression import RegressorOptions
-from armillary.parallel.block import Block, weights_of
+from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks, MemoryBlocks
 from armillary.parallel.threads import one_blas_thread
 
@@ -215,7 +215,8 @@ class MapRegressor(RegressorMixin, Supervised):
         calibration, as_given = Calibration.on(held_out), held_out._replace(targets=targets)
         validation = validated(as_given, folds, each, scaling, is_redshift)
 
-        codebook, _, scores = self._unfitted_map()._train(_of_sample(job))
+        shown = job._replace(data=data.only(data.sample[:MAP_ROWS]), checkpoint=None)
+        codebook, _, scores = self._unfitted_map()._train(shown)
         found = RegressorParameters(
             mixtures, calibration, scaling, inputs, codebook, validation, name
         )
@@ -344,11 +345,3 @@ class MapRegressor(RegressorMixin, Supervised):
             Validation(**dataset.attrs["validation"]),
             dataset.attrs["target"],
         )
-
-
-def _of_sample(job: Job) -> Job:
-    """Return a job for some of the sample alone, which is enough for a map that is only shown."""
-    rows = job.data.sample[:MAP_ROWS]
-    totals: dict[str, Any] = {"n_usable": len(rows), "total_weight": weights_of(rows).sum()}
-    data = replace(job.data, sample=rows, blocks=MemoryBlocks.split(rows), **totals)
-    return job._replace(data=data, checkpoint=None)
