@@ -95,6 +95,14 @@ CASES = {
 }
 
 
+def without(case, band):
+    """The case as if that band had never been observed: its neighbours make a new colour."""
+    if " - " not in case.features[0]:
+        return case._replace(features=[name for name in case.features if name != band])
+    bands = [name for name in measured(case.table) if name != band]
+    return case._replace(features=colours(bands, "i"))
+
+
 def forest_features(case, table):
     limits = {b: table[b].mask(table[b] == 99, table[f"e_{b}"]) for b in measured(table)}
     return np.column_stack([table.assign(**limits).eval(text) for text in case.features])
@@ -171,14 +179,14 @@ def compare(name, n_folds, refits):
             results[trial, "regressor"].append((truth, *of_regressor(model, table, rng)))
             X = forest_features(case, table)
             results[trial, "forest"].append((truth, *of_forest(forest, X, truth)))
-            if refits and (known := ~np.isnan(X).all(0)).sum() < len(known):
-                other = RandomForestRegressor(random_state=0, n_jobs=-1)
-                other.fit(forest_features(case, train)[:, known], train.target)
-                found = of_forest(other, X[:, known], truth)
-                results[trial, "forest, refitted"].append((truth, *found))
+        for band in case.lacking if refits else ():
+            other, rest = RandomForestRegressor(random_state=0, n_jobs=-1), without(case, band)
+            other.fit(forest_features(rest, train), train.target)
+            found = of_forest(other, forest_features(rest, test), truth)
+            results[f"without {band}", "forest, refitted"].append((truth, *found))
     lines = {key: figures(case, *np.concatenate(parts, 1)) for key, parts in results.items()}
     print(f"\n{name}: {len(case.table):,} rows, {n_folds} of 5 folds")
-    print(pd.DataFrame(lines).T.to_string(float_format="{:.4g}".format))
+    print(pd.DataFrame(lines).T.sort_index().to_string(float_format="{:.4g}".format))
     many = test.sample(TIMED_ROWS, replace=True, random_state=0)
     X = forest_features(case, many)
     works = (model.predict, many), (model.project, many), (forest.set_params(n_jobs=1).predict, X)
