@@ -8,7 +8,7 @@ from scipy.io import loadmat
 from sklearn.metrics import adjusted_rand_score
 
 import armillary as arm
-from armillary.estimators import base
+from armillary.estimators import base, pool
 
 SMALL = {"n_nodes": 64, "basis": 9, "max_iter": 15}
 KINDS = pytest.mark.parametrize("kind", ["gtm", "pps", "ppca"])
@@ -140,3 +140,13 @@ def test_it_beats_its_root_on_oil_flow(kind, data):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(arm.ArmillaryError, match=message):
         arm.Hierarchy(**settings, **SMALL).fit(X)
+
+
+def test_deep_maps_take_their_last_step_on_their_own_rows_of_the_pool(monkeypatch):
+    monkeypatch.setattr(base, "MIN_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(pool, "MAX_POOL_ROWS", 3000)
+    rows, blob = blobs(6000)
+    model = arm.Hierarchy(depth=3, n_children=2, scale="none", **SMALL).fit(rows)
+    assert adjusted_rand_score(blob, model.predict(rows)) > 0.99
+    hits = [model.maps_[name].hits_.sum() for name in model.leaves_]
+    assert_allclose(hits, np.bincount(model.predict(rows)), rtol=0.1)

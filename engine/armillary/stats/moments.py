@@ -1,5 +1,6 @@
 """Weighted counts, means, variances and ranges, for each column or for each group of rows."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -146,7 +147,8 @@ def _measured(values: NDArray[Any], weights: Floats | None, *, sums: bool) -> Fl
 
 
 def run_length(width: int) -> int:
-    return width if width >= RUN_LENGTH else 16 * width * max(RUN_LENGTH // (16 * width), 1)
+    shortest = width if width >= RUN_LENGTH else math.lcm(width, 16)  # whole rows and vectors
+    return shortest * max(RUN_LENGTH // shortest, 1)
 
 
 def is_by_column(values: NDArray[Any]) -> bool:

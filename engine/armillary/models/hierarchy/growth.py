@@ -71,6 +71,7 @@ class Grower:
     centres: Mapping[str, Any] | None
     n_nodes: int
     basis: int
+    stride: float  # see `ExpectationMaximization`
     fit: Callable[[Learner[Any], Job], Trained]  # on all rows
     fit_in_memory: Callable[..., Any]  # takes rows, a learner, a seed and optionally max_iter
 
@@ -125,6 +126,7 @@ class Grower:
             model._alpha(sample.values.shape[1]),
             regularization,
             sample.errors is not None,
+            stride=self.stride,
         )
 
     def grow(self, root: FamilyLearner, job: Job) -> Trained:

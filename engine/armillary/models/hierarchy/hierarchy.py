@@ -17,6 +17,7 @@ from armillary.estimators.iterative import IterativeEstimator
 from armillary.estimators.mixins import ScoreMixin
 from armillary.estimators.storage import Nested
 from armillary.estimators.training_data import TrainingData
+from armillary.models.gtm import STRIDE
 from armillary.models.hierarchy.growth import KINDS, Grower
 from armillary.models.hierarchy.tree import (
     ROOT,
@@ -71,6 +72,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
     basis: int = HierarchyOptions.basis
 
     _default_max_iter = 100
+    _rough_share = 0.8
     _uses = frozenset({"errors", "limits"})
     _tempers_errors = True
 
@@ -126,7 +128,8 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
     @property
     def _grower(self) -> Grower:
         settings = self.kind, self.depth, self.n_children, self.centres, self.n_nodes, self.basis
-        return Grower(*settings, self._loop, self._fit_in_memory)
+        stride = STRIDE if self.algorithm == "auto" else 1.0
+        return Grower(*settings, stride, self._loop, self._fit_in_memory)
 
     def regrown(self, name: str, places: Any, rows: Block) -> Self:
         """Return a copy with new children for one map, fitted to a sample of scaled rows."""

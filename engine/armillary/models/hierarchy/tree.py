@@ -177,7 +177,7 @@ class FamilyLearner:
         sheets, hits = list(parameters.sheets), np.zeros(len(self.learners))
         for at, learner in enumerate(self.learners):
             if (sums := statistics.get(at)) is not None:
-                sheets[at], hits[at] = learner.update(sheets[at], sums, 1.0), sums.hits.sum()
+                sheets[at], hits[at] = learner.update(sheets[at], sums, elapsed), sums.hits.sum()
         return Family((hits / hits.sum()).clip(MIN_SHARE), tuple(sheets))
 
     def assess(self, before: Family, statistics: SumDict, after: Family) -> tuple[float, float]:

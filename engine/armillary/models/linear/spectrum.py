@@ -34,7 +34,7 @@ MIN_PASSES_SPARED = 10  # try Lanczos first if the exact covariance costs this m
 MAX_REREAD_BYTES = 10**9
 MAX_PASSES, ROUGH_PASSES = 20, 5
 SETTLED, AS_IF_EXACT = 1e-3, 1e-6  # the relative gain of each variance in the last pass
-TILE_VALUES, MIN_TILE_ROWS = 2**18, 2048
+TILE_VALUES, MIN_TILE_ROWS = 2**21, 2048
 MAX_GRAM_FEATURES, MAX_AXES = 32, 8
 GRAM_TILE_ROWS = 144  # not a power of two, whose strides would collide in the cache
 
