@@ -41,9 +41,8 @@ def peak_bytes(process):
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
 
-def measure(command, folder):
-    """The step's cost, or None if it failed."""
-    line = [*ARMILLARY, *command.split(), "--on", "workers.toml"]
+def measure(line, folder):
+    """The cost of a command that starts two workers, or None if it failed."""
     began, peaks, busy = time.perf_counter(), {}, {}
     with (folder / "log.txt").open("w") as log:
         driver = psutil.Popen(line, cwd=folder, stdout=log, stderr=log)
@@ -72,10 +71,17 @@ def warm_up(folder, steps):
 
 def run(rows, folder, steps, fit):
     (folder / "workers.toml").write_text(CLUSTER)
+    commands = {name: STEPS[name].format(rows=rows, fit=fit).split() for name in steps}
+    lines = {name: [*ARMILLARY, *words, "--on", "workers.toml"] for name, words in commands.items()}
+    return show(rows, ((name, measure(line, folder)) for name, line in lines.items()), folder)
+
+
+def show(rows, measured, folder):
+    """Print each step's cost as it comes, and return those of the steps that succeeded."""
     print(f"\n{rows:>13,} rows  seconds  processor  driver, MB  workers, MB", flush=True)
     costs = {}
-    for name in steps:
-        if cost := measure(STEPS[name].format(rows=rows, fit=fit), folder):
+    for name, cost in measured:
+        if cost:
             costs[name] = cost
             workers = " ".join(f"{size / 1e6:5.0f}" for size in cost.worker_bytes)
             times = f"{cost.seconds:8.1f} {cost.processor_seconds:10.1f}"

@@ -31,6 +31,14 @@ def test_a_huge_survey_is_lazy_and_any_block_can_be_drawn():
     assert (np.abs(last["dec"]) < 90).all()
 
 
+def test_a_few_columns_have_the_values_that_they_have_among_all(tmp_path):
+    few = arm.simulate(tmp_path / "few.zarr", rows=50, columns="id,kron_?")
+    assert list(few) == ["id", *(f"kron_{band}" for band in "UBVRIJK")]
+    xr.testing.assert_equal(few, arm.simulate(rows=50)[list(few)])
+    with pytest.raises(arm.ArmillaryError, match="no column krom"):
+        arm.simulate(rows=50, columns="krom")
+
+
 @given(rows=st.integers(1, 300), seed=st.integers(0, 2**64))
 def test_magnitudes_follow_from_fluxes_or_state_a_limit(rows, seed):
     table = observe(range(rows), rows, seed)

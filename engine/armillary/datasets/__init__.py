@@ -12,7 +12,9 @@ import xarray as xr
 
 from armillary.checks import takes
 from armillary.datasets.survey import THRESHOLD, UNDETECTED, observe
-from armillary.options.data import Provenance, SimulateOptions
+from armillary.features.options import listed
+from armillary.features.schema import Schema
+from armillary.options.data import Names, Provenance, SimulateOptions
 from armillary.parallel.lazy import even_chunks
 
 # Part of what a seed means: each run of this many rows has its own random stream.
@@ -50,6 +52,7 @@ def simulate(
     *,
     rows: int = SimulateOptions.rows,
     seed: int = SimulateOptions.seed,
+    columns: Names = None,
     overwrite: bool = False,
     provenance: Provenance = None,
 ) -> xr.Dataset:
@@ -79,6 +82,10 @@ def simulate(
     ['galaxy', 'quasar', 'star']
     """
     survey = _lazy_survey(rows, seed)
+    if columns:
+        schema = Schema.of(survey)
+        survey = survey[list(schema.matching(schema.patterns(listed(columns))))]
+        del survey.attrs["features"]
     if output is None:
         return survey
 

@@ -48,8 +48,8 @@ def finish_results(
     if {"n_observed", "log_density"} & {*names}:
         present = ~np.isnan(raw.values)
         measured = present if raw.limits is None else present & (raw.limits == 0)
-        results["n_observed"] = np.count_nonzero(measured, axis=1)
-        results["n_limits"] = np.count_nonzero(present, axis=1) - results["n_observed"]
+        results["n_observed"] = n_observed = _count(measured)
+        results["n_limits"] = (n_observed if raw.limits is None else _count(present)) - n_observed
         if "log_density" in names:
             log_jacobian = np.einsum("nd,d->n", measured, np.log(scaling.scale))
             results["log_density"] = results["log_density"] - log_jacobian
@@ -60,3 +60,9 @@ def finish_results(
         filled = np.where(unknown, scaling.restore(results["imputed"]), raw.values)
         results["imputed"] = features.untransform(filled)
     return {name: results[name] for name in names}
+
+
+def _count(mask: Any) -> Any:
+    """Count the true values in each row. Adding bytes is several times faster than widening."""
+    narrowest = np.min_scalar_type(mask.shape[1])
+    return np.einsum("nd->n", mask.view(np.uint8), dtype=narrowest).astype(np.int32)

@@ -150,6 +150,11 @@ class Schema:
             return [Match(column) for column in self.members.get(cut[1], [])[start:stop]]
         return exact or list(self._glob(pattern))
 
+    def matching(self, patterns: Iterable[str]) -> dict[str, None]:
+        """The columns that these names or globs mean, in order. Each must match some."""
+        found = (self.matches(pattern) or self.lacks([pattern]) for pattern in patterns)
+        return dict.fromkeys(match.column for matches in found for match in matches)
+
     def partner(self, match: Match, template: str) -> str | None:
         """The column that `template` names, with the wildcards of a match filled in."""
         names = self.exact(template) or self.exact(fill(template, match.wildcards))

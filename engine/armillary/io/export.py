@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -216,8 +216,8 @@ def choose_columns(
     results = [name for name in dataset.attrs["results"] if name in schema.variables]
     results = [name for name in results if not dataset.variables[name].attrs.get("sparse")]
     columns, exclude = schema.patterns(columns), schema.patterns(exclude)
-    unwanted = _matching(schema, exclude)
-    wanted = _matching(schema, [*results, *(columns or _usual(dataset, schema, unwanted))])
+    unwanted = schema.matching(exclude)
+    wanted = schema.matching([*results, *(columns or _usual(dataset, schema, unwanted))])
     picked: dict[str, dict[str, Any]] = {}
     for name in wanted:
         if name not in unwanted:
@@ -245,15 +245,6 @@ def _usual(dataset: xr.Dataset, schema: Schema, unwanted: Container[str]) -> Ite
                 ),
                 stacklevel=2,
             )
-
-
-def _matching(schema: Schema, patterns: Iterable[str]) -> dict[str, None]:
-    """The columns that these names or globs mean, in order."""
-    return dict.fromkeys(
-        match.column
-        for pattern in patterns
-        for match in schema.matches(pattern) or schema.lacks([pattern])
-    )
 
 
 def _output_column(

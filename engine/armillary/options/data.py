@@ -255,6 +255,11 @@ class SimulateOptions(OutputOptions):
         "The number of objects.", 1_000_000, least=1, most=10**11, always_recorded=True
     )
     seed: int = seed_option("the simulation. With --rows, it fixes every value")
+    columns: Names = option(
+        "Names or globs of the columns to keep. The catalogue then records no features.",
+        automatic="all",
+        metavar="COLUMNS",
+    )
 
 
 @group("Rows and columns")
