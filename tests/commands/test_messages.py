@@ -66,7 +66,7 @@ def test_the_users_own_text_is_left_as_it_is(message):
 @pytest.mark.parametrize(
     ("written", "shown"),
     [
-        ("Bad. Pass --missing 0; or else --undetected 0.", "Bad. Pass --missing 0."),
+        ("Bad. Pass --missing 0; or else --ivar 1.", "Bad. Pass --missing 0."),
         ("Bad. Pass --exclude a, or leave it out with --where.", "Bad. Leave it out with --where."),
         ("Bad. Pass --force. It is slow.", "Bad. It is slow."),
         ("The fit's --transform fails.", "The fit's --transform fails."),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -49,6 +50,7 @@ class _SentinelCheck(NamedTuple):
     condition: Node | None  # if given, the rows that it selects are the ones to check
     real: list[float]  # values that are never taken for sentinels here
     is_vector: bool = False  # whether the names are read together
+    is_weight: bool = False  # a whole class may be given one large weight, which is then no code
 
 
 class Query:
@@ -158,20 +160,21 @@ class Query:
             skipped = either(blank, None if chosen is None or flag in self._deciding else ~chosen)
             refuse_if_flagged(marks if skipped is None else marks[~skipped], flag, name, self.table)
         found = SumDict()
-        for number, (names, condition, _, is_vector) in enumerate(self._checks):
+        for number, (names, condition, _, is_vector, is_weight) in enumerate(self._checks):
             if is_vector:
                 columns = plain_values(Vector(tuple(names)), lookup)
             else:
                 columns = [plain_values(Column(name), lookup) for name in names]
             values = np.array(columns, np.result_type(np.float32, *{c.dtype for c in columns}))
             rows = chosen if condition is None else holds(condition, lookup)
-            found[number] = Extremes.of(values.T, None, rows)
+            extremes = Extremes.of(values.T, None, rows)
+            found[number] = replace(extremes, outermost=None) if is_weight else extremes
         return found
 
     def validate(self, found: SumDict, *, partial: bool = False) -> None:
         """Stop at an undeclared sentinel, given the sum of the scans of all blocks, or of some."""
         for number, extremes in found.items():
-            names, _, real, _ = self._checks[number]
+            names, _, real, *_ = self._checks[number]
             suspects = [
                 suspect
                 for suspect in extremes.suspects()
@@ -218,7 +221,7 @@ class Query:
         checks = [
             # `mag < 90` avoids a code of 99, and `mag == 99` spells it out and so may select it.
             *(_SentinelCheck(doubtful(tree), tree, numbers_of(tree)) for tree in conditions),
-            _SentinelCheck(doubtful(self.weights), None, [0]),
+            _SentinelCheck(doubtful(self.weights), None, [0], is_weight=True),
             _SentinelCheck([name for name in names if not is_gene(name)], None, []),
             # Counts and their logarithms often rest on 0 or -1.
             _SentinelCheck([name for name in names if is_gene(name)], None, [0, -1]),

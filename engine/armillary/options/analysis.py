@@ -328,7 +328,7 @@ class SeriesFeatureOptions(SeriesOptions):
 
 
 @group("What to show")
-class PageOptions(MissingOptions, SkyOptions):
+class PageOptions(LimitOptions, MissingOptions, SkyOptions):
     color: str | None = option(
         "A column or expression to colour the rows by.", automatic="density", metavar="COLUMN"
     )
@@ -370,7 +370,7 @@ class ServerOptions:
 
 
 @group("What to show")
-class ExploreOptions(PageOptions, DetailOptions, LimitOptions, EnrichOptions, ServerOptions):
+class ExploreOptions(PageOptions, DetailOptions, EnrichOptions, ServerOptions):
     pass
 
 

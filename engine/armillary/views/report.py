@@ -67,6 +67,7 @@ def report(
     ids: str | None = None,
     reference: str | None = None,
     overwrite: bool = False,
+    **limits: Rules,
 ) -> None:
     """Write a web page that shows the map, its layers, its features and the course of its fit.
 
@@ -84,7 +85,13 @@ def report(
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise ArmillaryError(f"A report is a web page, so {output} should end in .html.")
     atlas = Atlas.of(
-        placed, embedding=embedding, features=features, missing=missing, sky=sky, hold=False
+        placed,
+        embedding=embedding,
+        features=features,
+        missing=missing,
+        sky=sky,
+        hold=False,
+        **limits,
     )
     inputs = linked_paths(placed, atlas.table.dataset, embedding, sets)
     with replacing(output, overwrite, inputs) as draft:
