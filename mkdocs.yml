@@ -39,6 +39,7 @@ nav:
       - ingest.md
       - expression.md
       - features.md
+      - sky.md
       - export.md
       - simulator.md
   - Models:

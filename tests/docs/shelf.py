@@ -113,6 +113,7 @@ class Shelf:
         sdss.to_csv("sdss.csv", index=False)
         arm.ingest(sdss.drop(columns="class"), "other.zarr")
         arm.export(self.data / "formats/csv/gaia_archive.csv", "gaia/1.parquet")
+        arm.export(sky, "spectra.fits", where="id % 5 == 0", columns="ra,dec,redshift")
         Path("specz.csv").write_text("id,z\n1,0.5\n2,1.2\n")
         Path("slurm.toml").write_text('kind = "local"\nworkers = 1\n')
 

@@ -1,5 +1,7 @@
 """The commands that read and write tables: `ingest`, `info`, `simulate` and `export`."""
 
+from collections.abc import Mapping
+
 import armillary
 from armillary.commands.base import Command, Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_text
@@ -27,7 +29,22 @@ class Ingest(Writer, shares=[IngestOptions]):
         options = self.keywords(IngestOptions) | self.writing
         catalogue = armillary.ingest(self.sources, self.output, **options)
         rows, columns = catalogue.sizes["row"], len(Schema.of(catalogue).addresses)
-        return f"{self.output} has {rows:,} rows and {columns:,} columns"
+        lines = [f"{self.output} has {rows:,} rows and {columns:,} columns"]
+        if self.join and (counts := catalogue.attrs["ingested"].get("matches")):
+            lines.append(_matches_text(counts, self.join))
+        return "\n".join(lines)
+
+
+def _matches_text(counts: Mapping[str, int], joined: str) -> str:
+    text = "Of the rows read, {matched:,} matched and {unmatched:,} are unmatched.".format(**counts)
+    if "joined_rows" in counts:
+        text += (
+            f" The matches are {counts['joined_rows_matched']:,} of the {counts['joined_rows']:,} "
+            f"rows of {joined}.\n{counts['ambiguous']:,} matched rows are ambiguous"
+        )
+        advice = ": see the columns ambiguous_match and best_match."
+        text += advice if counts["ambiguous"] else "."
+    return text
 
 
 class Info(Command, shares=[TableOptions]):

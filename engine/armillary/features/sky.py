@@ -105,6 +105,10 @@ def with_positions(node: Node, table: Columns) -> Node:
     return Call(node.operator, tuple(operands))
 
 
+def without_main(ucd: str) -> str:
+    return re.sub(rf"(?i);\s*{MAIN}|_main", "", ucd)
+
+
 def _only_candidate(table: Columns, axis: Axis, remedy: str) -> str:
     names = _candidates(table, axis)
     if not names:

@@ -279,6 +279,7 @@ def _lasting(selection: IngestSelection) -> dict[str, Any]:
         "join_on": "=".join(dict.fromkeys(join_keys(selection.join_on)))
         if selection.join_on
         else None,
+        **selection.sky_record,
         **{key: value for key, value in texts.items() if value or key == "missing"},
     }
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,13 +33,15 @@ from armillary.io.filter import (
     narrowed,
     schema_of,
 )
-from armillary.io.join import Join, column_annotations
+from armillary.io.join import IdJoin, column_annotations
+from armillary.io.matching import SkyJoin, join_by_position
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
-from armillary.io.scan import RowFilter, scan, scan_all
+from armillary.io.scan import RowFilter, scan, stacked_tables
 from armillary.io.sources import expand, is_path, linked_paths, needs_file_column
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
 from armillary.options.data import IngestOptions, Provenance
+from armillary.options.spelling import spell
 from armillary.store.atomic import PathLike, Unchanged, replacing
 from armillary.store.files import SourceFile
 from armillary.store.stores import stamped
@@ -60,6 +63,8 @@ def ingest(
     limit: Rules = None,
     join: Any = None,
     join_on: str | Mapping[str, str] | None = None,
+    radius: str | Any = None,
+    sky: str | tuple[str, str] | None = None,
     append: bool = False,
     overwrite: bool = False,
     provenance: Provenance = None,
@@ -83,7 +88,8 @@ def ingest(
     Returns
     -------
     xarray.Dataset
-        The new catalogue, as `open` returns it.
+        The new catalogue, as `open` returns it. After a join, ``attrs["ingested"]["matches"]``
+        counts the rows that were matched, ambiguous and unmatched.
 
     Examples
     --------
@@ -96,9 +102,10 @@ def ingest(
     [1, 3]
     """
     options = ReadOptions.of(reading)
-    selection = IngestSelection(columns, exclude, where, sample, seed, missing, join, join_on)
     limits = {"undetected": undetected, "limit_flags": limit_flags, "limit": limit}
-    selection = replace(selection, limits=limits)
+    selection = IngestSelection(
+        columns, exclude, where, sample, seed, missing, join, join_on, limits, radius, sky
+    )
     given = _without_sample_sheet(expand(sources), selection)
     with replacing(output, overwrite or append, linked_paths(sources, join)) as draft:
         held = AppendState.of(output if append else None)
@@ -124,6 +131,7 @@ def ingest(
             for one in new
         ]
         template.attrs |= held.attrs(selection, options, added)
+        template.attrs["ingested"] |= {"matches": dict(table.matches)} if table.matches else {}
         write_table(table, template, draft, held.arrays)
     return opener.open(output)
 
@@ -161,14 +169,18 @@ def _read_rows(
 
     tables = [as_table(one) for one in read]
     known = all_columns(tables)
-    join = None
-    if selection.join is not None and (samples := _samples_to_join(read, known, selection)):
-        sheet = _read_join(samples, marks, selection, options)
+    spill = None if opener.is_small(sources) else scratch
+    join: IdJoin | SkyJoin | None = None
+    if selection.radius is not None:
+        theirs = _second_table(known, marks, selection, options)
+        join = join_by_position(tables, theirs, selection, spill)
+    elif selection.join is not None and (samples := _samples_to_join(read, known, selection)):
+        sheet = _join_by_id(samples, marks, selection, options)
         read = [sheet.annotate(one) if isinstance(one, xr.Dataset) else one for one in read]
         tables = [as_table(one) for one in read]
         known = all_columns(tables)
     elif selection.join is not None:
-        join = _read_join(known, marks, selection, options)
+        join = _join_by_id(known, marks, selection, options)
         if join.key == FILE:
             join.check_samples(files, may_lack_all=old is not None)
     joined = join.fields if join else {}
@@ -197,15 +209,19 @@ def _read_rows(
     codes = MissingCodes.of(known, selection.missing)
     known = replace(known, pieces=[piece for table in tables for piece in table.pieces])
     condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None
-    row_filter = RowFilter(
-        codes, join, condition, selection.sample, selection.seed, old is not None
-    )
+    join = join and join.without_codes(codes)
+    row_filter = RowFilter(codes, join, condition, selection.sample, selection.seed)
     needed = [name for name in dict.fromkeys([*names, *row_filter.needs]) if name not in joined]
     allow_absent = bool(listed(selection.columns))
     table = concat(tables, needed, allow_absent)
-    table = scan(table, names, row_filter, None if opener.is_small(sources) else scratch)
+    table = scan(table, names, row_filter, spill)
+    if join and not (table := join.finished(table)).matches["matched"]:
+        if not (condition or selection.sample or old):  # else the matches may be in other rows
+            raise ArmillaryError(join.no_match(table.name))
+        warnings.warn(spell(join.no_match(table.name)), stacklevel=3)
     if old:
-        table = concat([old, table], list(old.fields | table.fields), allow_absent)
+        whole = concat([old, table], list(old.fields | table.fields), allow_absent)
+        table = replace(whole, matches=table.matches)
     if table.is_empty:
         which = f" that meet --where {selection.where!r}" if selection.where else ""
         which = which or (" in the sample" if selection.sample else "")
@@ -233,10 +249,18 @@ def _samples_to_join(
     return replace(known, fields=known.fields | as_table(notes).fields)
 
 
-def _read_join(
+def _join_by_id(
     ours: SourceTable, our_marks: set[str | None], selection: IngestSelection, options: ReadOptions
-) -> Join:
-    """Read the table to join. It often comes from elsewhere, so it shows its own decimal mark."""
+) -> IdJoin:
+    theirs = _second_table(ours, our_marks, selection, options)
+    theirs = scan(theirs, list(theirs.fields), RowFilter(), None)
+    return IdJoin.of(ours, theirs, join_keys(selection.join_on))
+
+
+def _second_table(
+    ours: SourceTable, our_marks: set[str | None], selection: IngestSelection, options: ReadOptions
+) -> SourceTable:
+    """Open the table to join. It often comes from elsewhere, so it shows its own decimal mark."""
     keys, sources = join_keys(selection.join_on), expand(selection.join)
     is_text = keys[0] in ours.fields and ours.fields[keys[0]].type == TEXT
     reading = ReadOptions(text=[*options.text, *keys[1:] * is_text], blanks=options.blanks)
@@ -247,7 +271,7 @@ def _read_join(
             raise
         # Numbers like 1,234 leave the mark open. Any other fault is raised again.
         read = opener.read_sources(sources, replace(reading, decimal=options.decimal))
-    theirs = scan_all(read, None)
+    theirs = stacked_tables(read)
     marks = our_marks | set(map(opener.decimal_of, read))
     if {",", POINT_OR_THOUSANDS} <= marks:
         commas, points = (ours, theirs) if "," in our_marks else (theirs, ours)
@@ -255,7 +279,7 @@ def _read_join(
             f"{commas.name} has decimal commas, so the points in {points.name} could group "
             f"thousands. Ingest {points.name} alone first, with its --decimal, and use that store."
         )
-    return Join.of(ours, theirs, keys)
+    return theirs
 
 
 def _extensible(catalogue: xr.Dataset) -> SourceTable:

@@ -1,19 +1,22 @@
-"""`ingest --join`: columns from a second table, which is held in memory, matched by id."""
+"""`ingest --join`: a second table's columns, matched by id. `matching` matches by position."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
+from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.io.filter import schema_of
+from armillary.features.sky import without_main
+from armillary.io.filter import MissingCodes, schema_of
 from armillary.io.table import (
     TEXT,
     Field,
@@ -28,30 +31,61 @@ from armillary.store.columns import source_name
 SUFFIX = "_joined"
 
 
+class Joiner(Protocol):
+    """What a scan needs of a join."""
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The columns that it adds."""
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns that it reads."""
+
+    def extend(self, batch: pa.Table, origin: str) -> tuple[pa.Table, Counter[str]]:
+        """Add the columns to a batch, and count the rows that are matched and unmatched."""
+
+
 @dataclass(frozen=True, eq=False)
 class Join:
-    """The second table, indexed by its ids."""
+    """The second table's rows, under the names that its columns take in the catalogue."""
 
     name: str
-    key: str  # in the catalogue
-    ids: pa.ChunkedArray
     values: pa.Table
     fields: dict[str, Field]
+
+    def without_codes(self, codes: MissingCodes) -> Self:
+        return replace(self, values=codes.blank(self.values, self.fields.values(), self.name))
+
+    def with_rows(
+        self, batch: pa.Table, places: NDArray[np.intp], *others: NDArray[Any]
+    ) -> tuple[pa.Table, Counter[str]]:
+        """Add the rows at `places` to a batch, or nulls for -1, and then any further columns."""
+        indices = pa.array(places, mask=places < 0)
+        columns = [*self.values.take(indices).columns, *map(pa.array, others)]
+        for name, column in zip(self.fields, columns, strict=True):
+            batch = batch.append_column(name, column)
+        return batch, Counter(matched=len(batch) - indices.null_count, unmatched=indices.null_count)
+
+    def finished(self, table: SourceTable) -> SourceTable:
+        """The scanned table, with all that this kind of join records in it."""
+        return replace(table, matches={"matched": 0, "unmatched": 0, **table.matches})
+
+
+@dataclass(frozen=True, eq=False)
+class IdJoin(Join):
+    """Gives each row the columns of the second table's row that has its id."""
+
+    key: str  # in the catalogue
+    ids: pa.ChunkedArray
 
     @classmethod
     def of(cls, ours: SourceTable, theirs: SourceTable, keys: tuple[str, str]) -> Self:
         for table, key in zip((ours, theirs), keys, strict=True):
             if key not in table.fields or table.fields[key].shape:
                 schema_of(table).lacks([key], " Check --join-on.")
-        fields = list(theirs.fields.values())
-        batches = [
-            pa.table({f.name: from_elements(elements(batch, f, piece.origin), f) for f in fields})
-            for piece in theirs.pieces
-            for batch in read_batches(piece, fields)
-        ]
-        if not batches:
+        if not len(values := held_rows(theirs)):
             raise ArmillaryError(f"{theirs.name} has no rows to join.")
-        values = pa.concat_tables(batches).combine_chunks()
         ids = _exact(values[keys[1]], keys[1], theirs.name)
         values, ids = values.filter(ids.is_valid()), ids.drop_null()
         if len(repeated := (counts := ids.value_counts()).filter(pc.greater(counts.field(1), 1))):
@@ -59,33 +93,27 @@ class Join:
                 f"{keys[1]} in {theirs.name} repeats {len(repeated):,} ids, such as "
                 f"{repeated.field(0)[0]}, so a row would have several matches. Keep one of each."
             )
-        added = {}
-        for field in fields:
-            name = field.name
-            while name in ours.fields or name in added:
-                name += SUFFIX
-            if field.name != keys[1]:
-                added[name] = field._replace(name=name, nullable=True, dims=())
-        return cls(
-            theirs.name,
-            keys[0],
-            ids,
-            values.drop_columns(keys[1]).rename_columns(list(added)),
-            added,
-        )
+        added = renamed((f for f in theirs.fields.values() if f.name != keys[1]), ours)
+        values = values.drop_columns(keys[1]).rename_columns(list(added))
+        return cls(theirs.name, values, added, keys[0], ids)
 
-    def extend(self, batch: pa.Table, origin: str) -> tuple[pa.Table, int]:
-        """Add the second table's columns to a batch, and count the rows that found a match."""
+    @property
+    def needs(self) -> list[str]:
+        return [self.key]
+
+    def extend(self, batch: pa.Table, origin: str) -> tuple[pa.Table, Counter[str]]:
         ids = _exact(batch[self.key], self.key, origin)
         if pa.types.is_integer(ids.type) and pa.types.is_integer(self.ids.type):
             places = self._by_number.get_indexer(ids.fill_null(0).to_numpy())
         else:
             places = self._by_text.get_indexer(ids.cast(TEXT).to_numpy())
-        unmatched = (places < 0) | ids.is_null().to_numpy()
-        found = self.values.take(pa.array(places, mask=unmatched))
-        for name in self.fields:
-            batch = batch.append_column(name, found[name])
-        return batch, len(batch) - int(np.count_nonzero(unmatched))
+        return self.with_rows(batch, np.where(ids.is_null().to_numpy(), -1, places))
+
+    def no_match(self, table: str) -> str:
+        return (
+            f"No {self.key} of {table} occurs in {self.name}, whose ids are such as "
+            f"{self.ids[0] if len(self.ids) else 'none'}. Check --join-on."
+        )
 
     def annotate(self, matrix: xr.Dataset) -> xr.Dataset:
         """Add the second table's columns to the annotations of a matrix's columns."""
@@ -116,6 +144,29 @@ class Join:
     @cached_property
     def _by_text(self) -> pd.Index:
         return _ready(pd.Index(self.ids.cast(TEXT).to_numpy()))
+
+
+def held_rows(table: SourceTable) -> pa.Table:
+    """All the rows of a table that has been scanned."""
+    fields = list(table.fields.values())
+    batches = [batch for piece in table.pieces for batch in read_batches(piece, fields)]
+    return pa.concat_tables(
+        pa.table({f.name: from_elements(elements(batch, f, table.name), f) for f in fields})
+        for batch in batches or [pa.table({})]
+    ).combine_chunks()
+
+
+def renamed(fields: Iterable[Field], ours: SourceTable) -> dict[str, Field]:
+    """The second table's fields as they are added: under free names, and with room for nulls."""
+    added: dict[str, Field] = {}
+    for field in fields:
+        name, attrs = field.name, dict(field.attrs)
+        while name in ours.fields or name in added:
+            name += SUFFIX
+        if "ucd" in attrs:  # its position is not that of the rows which have no match
+            attrs["ucd"] = without_main(attrs["ucd"])
+        added[name] = field._replace(name=name, nullable=True, attrs=attrs, dims=())
+    return added
 
 
 def column_annotations(matrix: xr.Dataset) -> xr.Dataset:

@@ -1,10 +1,13 @@
 """The options of `open` and `ingest`, and the choice of a table within a file."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from armillary.errors import ArmillaryError, preview
+from armillary.features.angles import DEGREES
+from armillary.features.options import number_in
 from armillary.options.data import Names, Rules, TableOptions
 
 T = TypeVar("T")
@@ -45,6 +48,8 @@ class IngestSelection:
     join: Any = None
     join_on: str | Mapping[str, str] | None = None
     limits: Mapping[str, Rules] | None = None  # the `LimitOptions`
+    radius: Any = None  # given exactly if the join is by position
+    sky: str | tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         size = self.sample
@@ -56,6 +61,41 @@ class IngestSelection:
             join_keys(self.join_on)
         elif self.join_on:
             raise ArmillaryError("--join-on needs a table to --join.")
+        if self.join_on != "sky" and (self.radius is not None or self.sky):
+            raise ArmillaryError(
+                "--radius and --sky are only for a join by position, with --join-on 'sky'."
+            )
+        if self.join_on == "sky" and self.radius is None:
+            raise ArmillaryError(
+                "A join by position needs a radius, such as --radius '1arcsec'. To join by a "
+                "column named sky, pass --join-on 'sky=sky'."
+            )
+        if self.radius is not None and not 0 < self.radius_degrees <= 1:
+            raise ArmillaryError(
+                f"--radius '{self.radius}' must be above 0 and at most 1 degree. Optical positions "
+                "usually agree within 1arcsec."
+            )
+
+    @property
+    def radius_degrees(self) -> float:
+        found = re.fullmatch(r"([-+]?[\d.]+(?:e[-+]?\d+)?) *([a-z]+)", str(self.radius).lower())
+        if not (found and found[2] in DEGREES and (number := number_in(found[1])) is not None):
+            raise ArmillaryError(
+                f"--radius '{self.radius}' needs a number and a unit, as in 1arcsec. The units are "
+                "mas, arcsec, arcmin and deg."
+            )
+        return number * DEGREES[found[2]]
+
+    @property
+    def sky_text(self) -> str:
+        return self.sky if isinstance(self.sky, str) else ",".join(self.sky or ())
+
+    @property
+    def sky_record(self) -> dict[str, str]:
+        """The options of a join by position, in one spelling."""
+        if self.radius is None:
+            return {}
+        return {"radius": f"{self.radius_degrees * 3600:.12g}arcsec", "sky": self.sky_text}
 
 
 def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:

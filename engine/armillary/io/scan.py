@@ -5,6 +5,7 @@ are decided only afterwards, so a cell on the last line counts as much as one on
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,10 +22,9 @@ from numpy.typing import NDArray
 from toolz import partition_all
 
 from armillary import progress
-from armillary.errors import ArmillaryError
 from armillary.io.concat import all_columns, as_table, concat, refuse_as_text
 from armillary.io.filter import MissingCodes, WhereFilter
-from armillary.io.join import Join
+from armillary.io.join import Joiner
 from armillary.io.table import (
     TEXT,
     Field,
@@ -52,11 +52,10 @@ class RowFilter:
     """The steps that each batch of rows goes through, in this order."""
 
     codes: MissingCodes = field(default_factory=MissingCodes)
-    join: Join | None = None
+    join: Joiner | None = None
     condition: WhereFilter | None = None
     sample: float | None = None
     seed: int = 0
-    is_later_batch: bool = False
 
     @property
     def is_idle(self) -> bool:
@@ -66,16 +65,21 @@ class RowFilter:
     def needs(self) -> list[str]:
         """The columns that it reads, whether or not they are kept."""
         return [
-            *([self.join.key] if self.join else ()),
+            *(self.join.needs if self.join else ()),
             *(self.condition.table.fields if self.condition else ()),
         ]
 
 
+def stacked_tables(tables: Sequence[SourceTable | xr.Dataset]) -> SourceTable:
+    """Concatenate these tables, with all their columns."""
+    parts = [as_table(table) for table in tables]
+    return concat(parts, list(all_columns(parts).fields))
+
+
 def scan_all(tables: Sequence[SourceTable | xr.Dataset], scratch: Path | None) -> SourceTable:
     """Concatenate and scan these tables, keeping every row and column."""
-    parts = [as_table(table) for table in tables]
-    names = list(all_columns(parts).fields)
-    return scan(concat(parts, names), names, RowFilter(), scratch)
+    table = stacked_tables(tables)
+    return scan(table, list(table.fields), RowFilter(), scratch)
 
 
 def scan(
@@ -104,7 +108,7 @@ def scan(
         redone = again.run([table.pieces[n] for n in stale], [draws[n] for n in stale], "Reading")
         for number, result in zip(stale, redone, strict=True):
             results[number] = result
-    _report(table, row_filter, results, {name: strays[name] for name in dense if name in strays})
+    _report(row_filter, results, {name: strays[name] for name in dense if name in strays})
     sparse = dict(table.only(name for name in names if name in table.sparse).sparse)
     if sparse and (row_filter.condition or row_filter.sample):
         starts = np.cumsum([0, *(table.sizes or ())])[:-1]
@@ -113,9 +117,9 @@ def scan(
         )
         sparse = {name: rows_at(matrix, rows) for name, matrix in sparse.items()}
     pieces = [piece for result in results for piece in result.pieces]
-    return replace(
-        table, fields={n: final.get(n, fields[n]) for n in names}, pieces=pieces, sparse=sparse
-    )
+    fields = {name: final.get(name, fields[name]) for name in names}
+    matches = sum((result.matches for result in results), Counter[str]())
+    return replace(table, fields=fields, pieces=pieces, sparse=sparse, matches=matches)
 
 
 class _Draw(NamedTuple):
@@ -136,7 +140,7 @@ class _Result:
     strays: dict[str, str] = field(default_factory=dict)
     kept: list[NDArray[np.intp]] = field(default_factory=list)
     extremes: SumDict = field(default_factory=SumDict)
-    matches: int = 0
+    matches: Counter[str] = field(default_factory=Counter)
 
     def numeric(self, texts: set[str]) -> list[tuple[str, pa.DataType]]:
         return [(n, held) for n, held in self.types if n in texts and held not in (TEXT, pa.null())]
@@ -154,19 +158,24 @@ class _Job:
 
     def run(self, pieces: Sequence[Any], draws: Sequence[_Draw], description: str) -> list[_Result]:
         size = -(-len(pieces) // MAX_TASKS) or 1
+        # A key of its own sends a joined table to each worker once, and not with every task.
+        job = dask.delayed(self, name=f"job-{uuid4().hex}", traverse=False)
         tasks, rows = [], []
         for group in partition_all(size, zip(pieces, draws, strict=True)):
             # Only the pieces that Dask has yet to compute are arguments, which it searches.
             known = [(piece if isinstance(piece, Piece) else None, draw) for piece, draw in group]
             name = f"scan-{uuid4().hex}"
-            task = dask.delayed(partial(self._scan_group, known), name=name, traverse=False)
-            tasks.append(task(*(piece for piece, _ in group if not isinstance(piece, Piece))))
+            task = dask.delayed(partial(_Job._scan_group, known), name=name, traverse=False)
+            tasks.append(task(job, *(piece for piece, _ in group if not isinstance(piece, Piece))))
             rows.append(sum(piece.likely_rows if piece else 1 for piece, _ in known))
         return [one for group in progress.compute(tasks, rows, description) for one in group]
 
-    def _scan_group(self, known: Sequence[tuple[Any, _Draw]], *computed: Piece) -> list[_Result]:
+    @staticmethod
+    def _scan_group(
+        known: Sequence[tuple[Any, _Draw]], job: "_Job", *computed: Piece
+    ) -> list[_Result]:
         others = iter(computed)
-        return [self._scan_piece(piece or next(others), draw) for piece, draw in known]
+        return [job._scan_piece(piece or next(others), draw) for piece, draw in known]
 
     def _scan_piece(self, piece: Piece, draw: _Draw) -> _Result:
         result, condition = _Result(), self.row_filter.condition
@@ -198,12 +207,11 @@ class _Job:
         fields = [self.fields[name] for name in names or [min(piece.names & self.fields.keys())]]
         read = passed = 0
         for batch in read_batches(piece, fields):
-            rows = np.arange(len(batch))
             batch = steps.codes.blank(batch, fields, origin)
             if steps.join:
                 batch, matches = steps.join.extend(batch, origin)
-                batch = steps.codes.blank(batch, steps.join.fields.values(), origin)
                 result.matches += matches
+            rows = np.arange(len(batch))
             if steps.condition:
                 chosen, extremes = steps.condition.apply(batch, origin)
                 rows = rows[chosen]
@@ -279,21 +287,9 @@ def _final_fields(
     return final
 
 
-def _report(
-    table: SourceTable, row_filter: RowFilter, results: Sequence[_Result], strays: Mapping[str, str]
-) -> None:
+def _report(row_filter: RowFilter, results: Sequence[_Result], strays: Mapping[str, str]) -> None:
     if row_filter.condition:
         row_filter.condition.refuse_sentinels([result.extremes for result in results])
-    if (join := row_filter.join) and not any(result.matches for result in results):
-        unmatched = (
-            f"No {join.key} of {table.name} occurs in {join.name}, whose ids are "
-            f"such as {join.ids[0] if len(join.ids) else 'none'}. Check --join-on."
-        )
-        if not (row_filter.condition or row_filter.sample or row_filter.is_later_batch):
-            raise ArmillaryError(unmatched)
-        warnings.warn(
-            spell(unmatched), stacklevel=2
-        )  # the rows that match may be among those not read
     for name in strays:
         warnings.warn(
             spell(

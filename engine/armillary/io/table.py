@@ -136,6 +136,7 @@ class SourceTable:
     labels: frozenset[str] = frozenset()  # the fields that are coordinates
     sparse: Mapping[str, xr.Variable] = field(default_factory=dict)  # these fields stay lazy
     decimal: str | None = None  # the decimal mark that the first rows of a text table show
+    matches: Mapping[str, int] = field(default_factory=dict)  # the counts of a join in its scan
 
     @property
     def sizes(self) -> list[int] | None:

@@ -235,14 +235,23 @@ class IngestOptions(LimitOptions, TableOptions, OutputOptions):
     seed: int = seed_option("drawing the sample")
     missing: Rules = rules("A value to store as missing, as in --missing 'z=-99'.")
     join: str | Any = option(
-        "A second table whose columns are added to the matching rows. It must fit in memory.",
+        "A second table whose columns are added to the matching rows. For a join by id, it must "
+        "fit in memory.",
         metavar="FILE",
         role="input",
     )
     join_on: str | Mapping[str, str] | None = option(
         "The id column by which --join matches rows: `file` for a sample sheet, or `sample` for "
-        "the columns of a matrix. Write OURS=THEIRS if its names differ.",
-        metavar="ID|OURS=THEIRS",
+        "the columns of a matrix. Write OURS=THEIRS if its names differ. `sky` matches each row "
+        "to the nearest position within --radius.",
+        metavar="ID|OURS=THEIRS|sky",
+    )
+    radius: str | Any = option(
+        "The largest separation of a match by position, with its unit, such as 1arcsec.",
+        metavar="ANGLE",
+    )
+    sky: str | tuple[str, str] | None = changed(
+        SkyOptions, "sky", metavar="RA,DEC[=RA,DEC]", heading="Rows and columns"
     )
     append: bool = option(
         "Add to an existing output the files that it does not hold yet.", False, heading=RUNNING
