@@ -3,6 +3,7 @@
 Our time is that of the whole `fit`, with its checks, start and scoring pass, over its iterations.
 """
 
+import argparse
 import time
 from functools import partial
 
@@ -113,30 +114,36 @@ def with_ratios(ours, theirs):
     return f"{ours / 1e6:5.2f}M rows/s: {', '.join(ratios)}"
 
 
-def main():
-    share_threads()
-    inputs = {
+def usual_inputs():
+    return {
         "sheet, 21 columns": datasets.sheet(500_000),
         "sheet, 7 columns": datasets.sheet(500_000, 7),
         "SDSS quasars, 6 columns": datasets.quasars(),
         "noise, 21 columns": datasets.noise(200_000),
     }
-    for title, rows in inputs.items():
+
+
+def compare_iterations():
+    for title, rows in usual_inputs().items():
         print(f"{title}, {len(rows):,} rows")
         for name, theirs in peer_rates(rows).items():
             ours = our_rate(MODELS[name], rows)
             print(f"  {name:12} {with_ratios(ours, theirs)}", flush=True)
 
+
+def compare_all_projections():
     print("Projection onto 75x150 nodes")
     long = {f"sheet, {n} columns": datasets.sheet(2_000_000, n) for n in (21, 7)}
-    for title, rows in (inputs | long).items():
+    for title, rows in (usual_inputs() | long).items():
         compare_projections(title, rows)
-    compare_with_products()
 
+
+def compare_with_complete_rows():
     print("Share of the complete-data rate, on the sheet of 21 columns")
-    rows = inputs["sheet, 21 columns"]
+    rows = datasets.sheet(500_000)
     gappy, (noisy, errors) = datasets.with_gaps(rows), datasets.with_errors(rows)
     censored, limits = datasets.with_limits(rows)
+    varied = censored - limits * np.abs(datasets.noise(len(rows))) / 20
     for name in ("SOM 32x32", "GTM 32x32", "PPS 1,024"):
         model = MODELS[name]
         complete = our_rate(model, rows)
@@ -144,11 +151,26 @@ def main():
             "30% missing": our_rate(model, gappy),
             "errors": our_rate(model, noisy, errors=errors),
             "10% limits": our_rate(model, censored, limits=limits),
+            "each at its own bound": our_rate(model, varied, limits=limits),
         }
-        print(
-            f"  {name:12}",
-            ", ".join(f"{case} {rate / complete:.2f}" for case, rate in rates.items()),
-        )
+        shares = ", ".join(f"{case} {rate / complete:.2f}" for case, rate in rates.items())
+        print(f"  {name:12} {complete / 1e6:5.2f}M rows/s: {shares}", flush=True)
+
+
+PARTS = {
+    "iterations": compare_iterations,
+    "projections": compare_all_projections,
+    "products": compare_with_products,
+    "incomplete": compare_with_complete_rows,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
+    share_threads()
+    for part in parser.parse_args().parts:
+        PARTS[part]()
 
 
 if __name__ == "__main__":

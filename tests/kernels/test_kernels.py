@@ -14,9 +14,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import entropy, norm, truncnorm
 
-from armillary.kernels import dispatch, portable
+from armillary.kernels import dispatch, portable, sieve
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.kernels.responsibilities import responsibilities
+from armillary.kernels.simd import LANES
 from armillary.parallel.block import Block
 from mixtures import KINDS, assert_same_sums, distant_case, make_case
 
@@ -283,3 +284,42 @@ def test_a_distant_limit_is_filled_with_its_bound(form):
     )
     assert_array_equal(found.node[:10], nodes)
     assert_allclose(found.expected[limits != 0], block.values[limits != 0], rtol=1e-6)
+
+
+@pytest.mark.skipif(not sieve.IS_AVAILABLE, reason="this processor has no byte products")
+@pytest.mark.parametrize(
+    ("n_features", "offset", "scale"), [(21, 0, 1), (3, 1e5, 1), (38, 0, 1e-9)]
+)
+def test_the_sieve_keeps_every_winner_and_few_other_tiles(n_features, offset, scale):
+    rng = np.random.default_rng(0)
+    nodes, values = (rng.normal(offset, scale, (n, n_features)) for n in (2500, 2003))
+    values[:100] = nodes[rng.integers(2500, size=(2, 100))].mean(0)
+    values += rng.normal(0, 1e-8 * scale, values.shape)  # float64 can tell these ties apart
+    values[100], values[101] = nodes.mean(0), 1e4 * values[101]
+    mixture, winners = Mixture(nodes, np.ones(n_features)), cdist(values, nodes).argmin(1)
+    groups, lanes = np.divmod(np.arange(2003), LANES)
+    bits = sieve.sift(values.astype(np.float32), np.arange(2003), mixture.codes)
+    possible = bits[groups] >> lanes[:, None] & 1
+    holds_winner = (mixture.tiles.labels == winners[:, None, None, None]).any((2, 3))
+    assert (possible & holds_winner).any(1).all()
+    assert possible.mean() < 0.5
+    values[102, 0] = np.nan
+    winners[102] = cdist(values[102:103, 1:], nodes[:, 1:]).argmin()
+    assert_array_equal(dispatch.place(Block(values), mixture)[0], winners)
+
+
+@pytest.mark.parametrize("hard", [True, False])
+def test_limits_that_many_rows_share_give_the_same_as_any_others(hard):
+    block, mixture = make_case("complete", 1 if hard else 1.4, n_rows=900, n_nodes=300)
+    bounds = np.float32([-1, 1.2, 0.5, -0.3, 1.5]) + np.zeros_like(block.values)
+    bounds[::50, 2] = 0.7
+    sides = np.int8([-1, 1, 1, -1, 1])
+    limits = sides * ((block.values - bounds) * sides > 0)
+    block = Block(np.where(limits, bounds, block.values), limits=limits)
+    dense = portable.sum_rows(block, mixture, hard)
+    assert_same_sums(dispatch.sum_rows(block, mixture, hard=hard), dense)
+    found, exact = (
+        form.posterior(block, mixture, mixture.nodes, fill=True) for form in (dispatch, portable)
+    )
+    assert_allclose(found.log_density, exact.log_density, atol=1e-4)
+    assert_allclose(found.expected[limits != 0], exact.expected[limits != 0], atol=1e-4)

@@ -7,6 +7,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from armillary.kernels.compiler import inline, inner, plain_array
 from armillary.kernels.mixture import Mixture
@@ -19,7 +23,6 @@ from armillary.kernels.simd import (
     log,
     maximum,
     minimum,
-    normal_cdf,
     octet,
     spread,
     sqrt,
@@ -101,6 +104,7 @@ class Loaded(NamedTuple):
     """What kind of group `gather` found."""
 
     plain: bool  # every value has the same precision
+    common: float  # the precision that all measured values share, or 0
     n_censored: int
     n_present: Lanes
     most_precision: Lanes  # of any value, times its feature's variance
@@ -112,6 +116,24 @@ def lane_buffer(count: int, n_features: int) -> Any:
     return aligned_zeros((count, n_features + -n_features % LANES, LANES), np.float32)[
         :, :n_features
     ]
+
+
+@intrinsic
+def prefetch(_: Any, table: Any, row: Any) -> Any:
+    """Begin to fetch both ends of a row into the cache. An empty table is harmless."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, word = context.make_array(table)(context, builder, values[0]), ir.IntType(32)
+        width = builder.extract_value(array.shape, 1)
+        start = builder.mul(values[1], width)
+        for offset in start, builder.add(start, builder.sub(width, width.type(1))):
+            address = builder.bitcast(builder.gep(array.data, [offset]), cgutils.voidptr_t)
+            given = address, word(0), word(3), word(1)  # to read, into every cache, as data
+            kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in given])
+            name = "llvm.prefetch.p0"
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+    return types.none(table, types.intp), code
 
 
 @inner
@@ -152,13 +174,13 @@ def gather(rows: PackedBlock, noise: Noise, group: RowGroup) -> Loaded:
         most_precision = maximum(most_precision, (precision + side * side) * noise.variance[d])
         pattern += where(precision == 0, 1 << d % 16, 0)
     complete = not anywhere(n_present <= n_features - 0.5)
-    plain = complete and noise.uniform and n_censored == 0 and len(rows.errors) == 0
-    return Loaded(plain, n_censored, n_present, most_precision, pattern)
+    even = noise.uniform and len(rows.errors) == 0
+    common = 1 / (noise.across * noise.variance[0]) if even else 0.0
+    plain = even and complete and n_censored == 0
+    return Loaded(plain, common, n_censored, n_present, most_precision, pattern)
 
 
 _EPSILON = float(np.finfo(np.float32).eps)
-_SATISFIED = 20.0  # a z at which Φ is 1: it switches off the lanes that hold no limit
-_FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow
 
 
 @inline
@@ -170,9 +192,16 @@ def distances(group: RowGroup, loaded: Loaded, nodes: Any) -> Lanes:
             diff = load(group.values[d]) - spread(nodes[d], 0)
             total += diff * diff
         return total * load(group.precision[0])
-    for d in range(len(nodes)):
-        diff = load(group.values[d]) - spread(nodes[d], 0)
-        total += diff * load(group.precision[d]) * diff
+    if loaded.common:  # a mask costs less than a product
+        for d in range(len(nodes)):
+            diff = load(group.values[d]) - spread(nodes[d], 0)
+            diff = where(load(group.precision[d]) > 0, diff, 0)
+            total += diff * diff
+        total *= loaded.common
+    else:
+        for d in range(len(nodes)):
+            diff = load(group.values[d]) - spread(nodes[d], 0)
+            total += diff * load(group.precision[d]) * diff
     for d in group.censored[: loaded.n_censored]:
         violation = maximum((load(group.values[d]) - spread(nodes[d], 0)) * load(group.side[d]), 0)
         total += violation * violation
@@ -219,31 +248,3 @@ def orientation(
     scale = noise.excess / determinant
     along1, along2 = scale * (c22 * u1 - c12 * u2), scale * (c11 * u2 - c12 * u1)
     return log(determinant) - along1 * u1 - along2 * u2, along1, along2
-
-
-@inline
-def _clearance(group: RowGroup, nodes: Any, d: int) -> Lanes:
-    """By how many σ each node satisfies each limit."""
-    side = load(group.side[d])
-    return where(side == 0, _SATISFIED, (spread(nodes[d], 0) - load(group.values[d])) * side)
-
-
-@inner
-def censoring(group: RowGroup, loaded: Loaded, nodes: Any) -> Lanes:
-    """−2 Σ log Φ(z) over the limits, less the violations that `distances` has counted."""
-    energy = octet(0)
-    for first in range(0, loaded.n_censored, _FACTORS_PER_LOG):
-        product = octet(1)
-        for index in range(first, min(first + _FACTORS_PER_LOG, loaded.n_censored)):
-            product *= normal_cdf(_clearance(group, nodes, group.censored[index]))[0]
-        energy -= 2 * log(product)
-    return energy
-
-
-@inner
-def beyond_limit(group: RowGroup, nodes: Any, d: int) -> tuple[Lanes, Lanes]:
-    """The mean of t − y and of (t − y)² given a limit on feature `d`; 0 in the other lanes."""
-    z, side = _clearance(group, nodes, d), load(group.side[d])
-    mass, slope = normal_cdf(z)
-    hazard, sigma = slope / mass, where(side == 0, 0, 1 / side)
-    return sigma * hazard, sigma * sigma * (1 - z * hazard)

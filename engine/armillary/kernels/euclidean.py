@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from armillary.kernels import sieve
 from armillary.kernels.compiler import inline, inner, lean, plain_array
-from armillary.kernels.energies import MAX_VALUE, lane_buffer, tie_bound, transpose
+from armillary.kernels.energies import MAX_VALUE, lane_buffer, prefetch, tie_bound, transpose
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.node_layout import Tiles
 from armillary.kernels.simd import (
@@ -39,6 +40,9 @@ _Best: TypeAlias = tuple[Lanes, Lanes, Lanes]  # the least square, its node, and
 
 _ROOM_FOR_FOUR = LANES == 16  # AVX-512 has the registers for four rows at a tile
 _DUMMY_ROW = 1 << LANES  # the bit of a dummy row, which pads an odd number of rows
+_UNSIFTED = np.empty((0, 0), np.uint16)
+MIN_SIFTED_NODES, MIN_SIFTED_ROWS = 2000, 2000
+SIEVE_COST = 0.3  # as a share of comparing a row with every tile
 
 
 class _Buffers(NamedTuple):
@@ -61,9 +65,9 @@ def suits(block: Block, mixture: Mixture) -> bool:
     return block.errors is None and mixture.tangents is None and not np.ptp(mixture.variance)
 
 
-def nearest(values: Any, tiles: Tiles) -> tuple[Any, Any]:
+def nearest(values: Any, mixture: Mixture) -> tuple[Any, Any]:
     """Each row's exact nearest node and distance. A missing or huge value gives node −1."""
-    n_rows, n_features = values.shape
+    (n_rows, n_features), tiles = values.shape, mixture.tiles
     buffers = _Buffers(
         plain_array(values, np.float32),
         plain_array(values[:0] if values.dtype == np.float32 else values, np.float64),
@@ -79,8 +83,27 @@ def nearest(values: Any, tiles: Tiles) -> tuple[Any, Any]:
     nodes, squares = np.empty(n_rows, np.int32), np.empty(n_rows, np.float32)
     _find_homes(np.arange(n_rows), tiles, buffers, nodes)
     order = nodes.astype(np.uint16).argsort(kind="stable")  # by radix, in linear time
-    _find_nodes(order, tiles, buffers, nodes, squares)
+    possible = _UNSIFTED
+    if _gains_by_sieve(order, mixture, buffers, nodes):
+        possible = sieve.sift(buffers.values, order, mixture.codes)
+    _find_nodes(order, possible, tiles, buffers, nodes, squares)
     return nodes, np.sqrt(squares)
+
+
+def _gains_by_sieve(order: Any, mixture: Mixture, buffers: _Buffers, homes: Any) -> bool:
+    """Search for one group of rows, to see if the sieve spares more visits than it costs."""
+    (n_nodes, n_features), tiles = mixture.nodes.shape, mixture.tiles
+    is_large = n_nodes >= MIN_SIFTED_NODES and len(order) >= MIN_SIFTED_ROWS
+    if not (sieve.IS_AVAILABLE and is_large and n_features <= sieve.MAX_FEATURES):
+        return False
+    some, squares = order[:: len(order) // LANES][:LANES].copy(), np.empty(len(order), np.float32)
+
+    def share_visited(possible: Any) -> Any:
+        count = _find_nodes(some, possible, tiles, buffers, homes.copy(), squares)
+        return np.bitwise_count(buffers.visits[:count, 1]).sum() / (LANES * len(tiles.nodes))
+
+    gain = share_visited(_UNSIFTED) - SIEVE_COST
+    return bool(gain > 0 and gain > share_visited(sieve.sift(buffers.values, some, mixture.codes)))
 
 
 @inner
@@ -110,24 +133,36 @@ def _find_homes(order: Any, tiles: Tiles, buffers: _Buffers, homes: Any) -> None
 
 
 @lean
-def _find_nodes(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any) -> None:
-    """Replace each row's home, in `nodes`, by its node."""
-    n_features, spare = len(buffers.columns), buffers.spare
+def _find_nodes(
+    order: Any, possible: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares: Any
+) -> int:
+    """Replace each row's home, in `nodes`, by its node. Returns the last count of visits."""
+    n_features, spare, count = len(buffers.columns), buffers.spare, 0
     for first in range(0, len(order), LANES):
         rows = order[first : first + LANES]
         _gather(rows, buffers)
+        for at in range(first + LANES, min(first + 2 * LANES, len(order))):
+            prefetch(buffers.values, order[at])
         norm = vector(0)
         for d in range(n_features):
             norm += load(buffers.columns[d]) * load(buffers.columns[d])
-        spare[0] = -1
+        store(spare[0], vector(-1))
         for lane in range(len(rows)):
             spare[0, lane] = nodes[rows[lane]]
         home = where(norm <= MAX_VALUE**2, load(spare[0]), -1)
 
-        buffers.best[:] = np.inf
+        for lane in range(LANES):
+            store(buffers.best[0, lane], vector(np.inf))
+            store(buffers.best[2, lane], vector(np.inf))
         least = _visit(tiles, buffers, _plan_homes(buffers, home))[0]
         ceiling = where(home < 0, -1, tie_bound(least, norm, n_features))
-        least, node, next_least = _visit(tiles, buffers, _plan_rest(tiles, buffers, home, ceiling))
+        for index in range(len(buffers.to_outer)):
+            store(buffers.to_outer[index], _to_boxes(buffers.columns, tiles.outer_boxes, index))
+        if len(possible):
+            count = _plan_sifted(possible[first // LANES], buffers, home)
+        else:
+            count = _plan_rest(tiles, buffers, home, ceiling)
+        least, node, next_least = _visit(tiles, buffers, count)
 
         store(spare[0], where(home < 0, -1, node))
         store(spare[1], least)
@@ -138,13 +173,14 @@ def _find_nodes(order: Any, tiles: Tiles, buffers: _Buffers, nodes: Any, squares
             nodes[row], squares[row] = spare[0, lane], spare[1, lane]
             if spare[2, lane] <= spare[3, lane]:
                 nodes[row] = _break_tie(tiles, buffers, lane, spare[3, lane])
+    return count
 
 
 @inline
 def _plan_homes(buffers: _Buffers, home: Lanes) -> int:
     count, waiting = 0, as_bits(home >= 0)
     while waiting:
-        tile = int(buffers.spare[0, trailing_zeros(waiting)])
+        tile = np.intp(buffers.spare[0, trailing_zeros(waiting)])
         buffers.visits[count, 0], buffers.visits[count, 1] = tile, as_bits(home == tile)
         waiting &= ~as_bits(home == tile)
         count += 1
@@ -154,8 +190,6 @@ def _plan_homes(buffers: _Buffers, home: Lanes) -> int:
 @inline
 def _plan_rest(tiles: Tiles, buffers: _Buffers, home: Lanes, ceiling: Lanes) -> int:
     """List the other tiles whose boxes lie within a row's `ceiling`, and count them."""
-    for index in range(len(buffers.to_outer)):
-        store(buffers.to_outer[index], _to_boxes(buffers.columns, tiles.outer_boxes, index))
     count = 0
     for outer in range(len(tiles.centres)):
         if anywhere(load(buffers.to_outer[outer // OCTET, outer % OCTET]) <= ceiling):
@@ -164,6 +198,16 @@ def _plan_rest(tiles: Tiles, buffers: _Buffers, home: Lanes, ceiling: Lanes) -> 
                 wanting = as_bits(square <= ceiling) & ~as_bits(home == tile)
                 buffers.visits[count, 0], buffers.visits[count, 1] = tile, wanting
                 count += (wanting != 0) & (tile < len(tiles.nodes))  # a branch is unpredictable
+    return count
+
+
+@inline
+def _plan_sifted(possible: Any, buffers: _Buffers, home: Lanes) -> int:
+    count = 0
+    for tile in range(len(possible)):
+        wanting = possible[tile] & as_bits(home >= 0) & ~as_bits(home == tile)
+        buffers.visits[count, 0], buffers.visits[count, 1] = tile, wanting
+        count += wanting != 0
     return count
 
 
@@ -254,11 +298,12 @@ def _break_tie(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> int
         for place, squares in enumerate(apart(of_tile)):
             rivals = as_bits(squares <= ceiling)
             while rivals:
-                node, square = int(tiles.labels[tile, place, trailing_zeros(rivals)]), 0.0
+                node, square = np.intp(tiles.labels[tile, place, trailing_zeros(rivals)]), 0.0
                 rivals &= rivals - 1
                 for d in range(len(buffers.columns)):
                     value = buffers.exact[at, d] if len(buffers.exact) else buffers.values[at, d]
-                    square += (value - tiles.exact[node, d]) ** 2
+                    diff = value - tiles.exact[node, d]
+                    square += diff * diff
                 if square < least or (square == least and node < best):
                     least, best = square, node
     return best

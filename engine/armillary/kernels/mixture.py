@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.kernels.node_layout import Patches, Tiles, arrange, arrange_tiles
+from armillary.kernels.node_layout import Codes, Patches, Tiles, arrange, arrange_tiles, encode
 
 Floats = NDArray[np.float64]
 
@@ -48,6 +48,10 @@ class Mixture:
     @cached_property
     def tiles(self) -> Tiles:
         return arrange_tiles(self.nodes)
+
+    @cached_property
+    def codes(self) -> Codes:
+        return encode(self.tiles)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the cached layouts, which depend on this processor's SIMD width."""

@@ -196,3 +196,30 @@ def _tree_order(nodes: NDArray[np.float64]) -> NDArray[np.int64]:
             feature = np.einsum("nd,nd->d", sample, sample).argmax()
             run[:] = run[nodes[run, feature].argsort()]
     return order
+
+
+class Codes(NamedTuple):
+    """The nodes of the tiles, less their mean, rounded to bytes for `sieve`."""
+
+    mean: NDArray[np.float32]  # (feature,), filled up with zeros to whole words
+    # (tile, octet, word, node) four features' multiples of `step`, plus 128. That offset adds the
+    # same to all of a row's scores.
+    words: NDArray[np.float32]
+    halves: NDArray[np.float32]  # (tile, octet, node) half the squared length
+    step: float
+    length: float  # the greatest of any node
+    error: float  # the farthest that rounding moves a node
+
+
+def encode(tiles: Tiles) -> Codes:
+    nodes = tiles.exact[tiles.labels.ravel().astype(np.intp)]
+    nodes = np.pad(nodes, ((0, 0), (0, -nodes.shape[1] % 4)))
+    mean = nodes.mean(0).astype(np.float32)
+    nodes -= mean
+    step = float(np.abs(nodes).max()) / 127 or 1.0
+    wholes = np.rint(nodes / step)
+    squares, errors = (np.vecdot(table, table) for table in (nodes, nodes - step * wholes))
+    octets = len(tiles.nodes), _SIZE // OCTET, OCTET
+    words = (wholes + 128).astype(np.uint8).view(np.float32).reshape(*octets, -1).mT.copy()
+    halves = (squares / 2).astype(np.float32).reshape(octets)
+    return Codes(mean, words, halves, step, squares.max() ** 0.5, errors.max() ** 0.5)

@@ -9,12 +9,12 @@ from armillary.kernels import euclidean, portable
 from armillary.kernels.compiler import inner, lean
 from armillary.kernels.energies import (
     Loaded,
-    beyond_limit,
     lane_buffer,
     orientation,
     tie_bound,
     transpose,
 )
+from armillary.kernels.limits import beyond_limit
 from armillary.kernels.mixture import Mixture, Nearest, Posterior
 from armillary.kernels.node_layout import panel
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, soften, winner
@@ -61,7 +61,7 @@ def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
     """Like `nearest` without the runner-up, which allows a faster search for most rows."""
     if not euclidean.suits(block, mixture):
         return nearest(block, mixture)[::2]
-    node, distance = euclidean.nearest(block.values, mixture.tiles)
+    node, distance = euclidean.nearest(block.values, mixture)
     if block.limits is not None:
         node[block.limits.any(1)] = -1
     if len(rest := np.flatnonzero((node < 0) | (distance > _DISTANT))):
@@ -185,7 +185,8 @@ def _sort(nearly_sorted: Any) -> None:
 def _sum_expected(search: Search, loaded: Loaded, found: Any, out: Any) -> None:
     """Σ responsibility × the mean of each value at that node, treated as missing or as a limit."""
     group, patches = search.group, search.patches
-    out[:] = 0
+    for d in range(len(out)):
+        store(out[d], vector(0))
     for index in found:
         nodes, tangents = patches.nodes[index], patches.tangents[index]
         weight = load(search.energies[index])
@@ -198,4 +199,5 @@ def _sum_expected(search: Search, loaded: Loaded, found: Any, out: Any) -> None:
                 shift = where(load(group.side[d]) == 0, shift, 0)
                 store(out[d], load(out[d]) + sum_of_nodes(weight * shift))
         for d in group.censored[: loaded.n_censored]:
-            store(out[d], load(out[d]) + sum_of_nodes(weight * beyond_limit(group, nodes, d)[0]))
+            shift = beyond_limit(group, search.usual, nodes, index, d)[0]
+            store(out[d], load(out[d]) + sum_of_nodes(weight * shift))

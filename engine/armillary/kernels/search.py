@@ -15,11 +15,12 @@ from armillary.kernels.energies import (
     Noise,
     PackedBlock,
     RowGroup,
-    censoring,
     distances,
     gather,
     orientation,
+    prefetch,
 )
+from armillary.kernels.limits import UsualLimits, censoring, match_usual
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.node_layout import Patches
 from armillary.kernels.simd import (
@@ -54,10 +55,13 @@ class Search(NamedTuple):
     noise: Noise
     patches: Patches
     group: RowGroup
+    usual: UsualLimits
     # (3, row): the nearest patch, or −1 for a row that takes no part; the next; and its pattern
     homes: Any
     to_centres: Any  # (octet of patches, patch, lane)
+    to_centre: Any  # the same as (patch, lane)
     to_inner: Any  # (octet in the patch, lane)
+    first_patches: Any  # the group's homes
     found: Any  # the octets that matter to the group
     winners: Any  # (lane,)
     energies: Any  # (octet, node, lane); `soften` or `harden` turn them into weights
@@ -65,14 +69,20 @@ class Search(NamedTuple):
     @classmethod
     def of(cls, block: Any, mixture: Mixture) -> "Search":
         patches = mixture.patches
+        to_centres = aligned_zeros((len(patches.centres), OCTET, LANES), np.float32)
         return cls(
             PackedBlock.of(block),
             Noise.of(mixture),
             patches,
             RowGroup.allocate(block.values.shape[1]),
+            UsualLimits.allocate(
+                0 if block.limits is None else len(patches.nodes), block.values.shape[1]
+            ),
             np.empty((3, len(block)), np.int32),
-            aligned_zeros((len(patches.centres), OCTET, LANES), np.float32),
+            to_centres,
+            to_centres.reshape(-1, LANES),
             aligned_zeros((OCTET, LANES), np.float32),
+            np.empty(2 * LANES, np.int64),
             np.empty(len(patches.nodes), np.int64),
             np.empty(LANES, np.int64),
             aligned_zeros((len(patches.nodes), OCTET, LANES), np.float32),
@@ -106,7 +116,7 @@ def _find_homes(search: Search, lanes: Any) -> bool:
 
         least, next_least, home, next_home = vector(np.inf), vector(np.inf), vector(0), vector(0)
         for patch in range(len(search.patches.radii)):
-            square = load(search.to_centres[patch // OCTET, patch % OCTET])
+            square = load(search.to_centre[patch])
             next_home = where(least <= square, where(next_least <= square, next_home, patch), home)
             next_least = minimum(next_least, maximum(least, square))
             home, least = where(least <= square, home, patch), minimum(least, square)
@@ -132,17 +142,23 @@ def explore(
     patches, group, noise = search.patches, search.group, search.noise
     for lane in range(LANES):
         group.rows[lane] = order[min(first + lane, len(order) - 1)]
+        coming = order[min(first + LANES + lane, len(order) - 1)]
+        prefetch(search.rows.values, coming)
+        prefetch(search.rows.errors, coming)
+        prefetch(search.rows.limits, coming)
     loaded = gather(search.rows, noise, group)
+    match_usual(group, loaded, search.usual)
     _measure_centres(search, loaded)
 
     stretch = sqrt(loaded.most_precision) * ROUNDING
     least, next_least = vector(np.inf), vector(np.inf)
     ceiling, reach = vector(np.inf), vector(np.inf)  # on the energy, and on the distance
-    count = 0
+    count = np.intp(0)  # for a literal 0, numba would compile `_keep_below` twice
     # The rows' own patches come first: they bring the ceiling down at once.
-    for step in range(-2 * LANES, len(patches.radii)):
-        patch = step if step >= 0 else search.homes[2 + step // LANES, group.rows[step % LANES]]
-        to_centre = search.to_centres[patch // OCTET, patch % OCTET]
+    n_homes = _list_homes(search)
+    for step in range(n_homes + len(patches.radii)):
+        patch = search.first_patches[step] if step < n_homes else step - n_homes
+        to_centre = search.to_centre[patch]
         within = reach + stretch * patches.radii[patch]
         if not anywhere(load(to_centre) <= within * within):
             continue
@@ -166,7 +182,7 @@ def explore(
             if patches.tangents.shape[1]:
                 energy += orientation(group, loaded.plain, noise, nodes, patches.tangents[index])[0]
             if loaded.n_censored:
-                energy += censoring(group, loaded, nodes)
+                energy += censoring(group, loaded, search.usual, nodes, index)
             store(search.energies[index], energy)
             search.found[count] = index
             count += 1
@@ -179,6 +195,17 @@ def explore(
             ceiling = (next_least if runner_up else least) + margin
             reach = sqrt(maximum(ceiling - noise.offset, 0) / noise.shrink) * ROUNDING
     return loaded, _keep_below(search, count, ceiling)
+
+
+@inline
+def _list_homes(search: Search) -> int:
+    """List the rows' nearest patches and then their next nearest, without runs of repeats."""
+    count, last = 0, -1
+    for rank in range(2):
+        for lane in range(LANES):
+            search.first_patches[count] = patch = search.homes[rank, search.group.rows[lane]]
+            count, last = count + (patch != last), patch
+    return count
 
 
 @inline

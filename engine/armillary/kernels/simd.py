@@ -26,12 +26,14 @@ from armillary.kernels.compiler import inline
 
 Lanes: TypeAlias = Any  # inside compiled code, a `LanesType`
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 16 if "+avx512f" in _FEATURES else 8
+CPU_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+).split(",")
+LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 OCTET, QUARTET = 8, 4
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _TRUTHS = ir.VectorType(ir.IntType(1), LANES)
 _FUSED = ("contract",)  # a multiply and an add may fuse; NaN and infinity keep their meaning
 
@@ -53,13 +55,13 @@ class LanesType(types.Type):
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: LanesType) -> None:
-        vector = _TRUTHS if kind.truths else _FLOATS
+        vector = _TRUTHS if kind.truths else FLOATS
         super().__init__(manager, kind, ir.ArrayType(vector, kind.count))
 
 
 def _splat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS(0))
+    first = builder.insert_element(FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, INTEGERS(0))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
@@ -68,7 +70,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
     return builder.call(function, arguments, **options)
 
 
-def _elementwise(emit: Callable[..., Any], *kinds: Any, truths: bool = False) -> Any:
+def elementwise(emit: Callable[..., Any], *kinds: Any, truths: bool = False) -> Any:
     """The signature and code of `emit(builder, *vectors)`, with its operands broadcast."""
     count = max(getattr(kind, "count", 1) for kind in kinds)
 
@@ -85,11 +87,11 @@ def _elementwise(emit: Callable[..., Any], *kinds: Any, truths: bool = False) ->
 
 
 def _unary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a: _elementwise(emit, a))
+    return intrinsic(lambda _, a: elementwise(emit, a))
 
 
 def _binary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b: _elementwise(emit, a, b))
+    return intrinsic(lambda _, a, b: elementwise(emit, a, b))
 
 
 def _define(symbols: list[Any], emit: Callable[..., Any], truths: bool = False) -> None:
@@ -97,11 +99,11 @@ def _define(symbols: list[Any], emit: Callable[..., Any], truths: bool = False) 
 
     def typer(a: Any, b: Any) -> Any:
         if isinstance(a, LanesType) or isinstance(b, LanesType):
-            return _elementwise(emit, a, b, truths=truths)[0].return_type
+            return elementwise(emit, a, b, truths=truths)[0].return_type
         return None
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _elementwise(emit, *signature.args)[1](context, builder, signature, values)
+        return elementwise(emit, *signature.args)[1](context, builder, signature, values)
 
     for symbol in symbols:
         type_callable(symbol)(lambda _: typer)
@@ -115,6 +117,7 @@ _define([operator.mul, operator.imul], lambda b, x, y: b.fmul(x, y, flags=_FUSED
 _define([operator.truediv], lambda b, x, y: b.fdiv(x, y))
 _define([operator.lt], lambda b, x, y: b.fcmp_ordered("<", x, y), truths=True)
 _define([operator.le], lambda b, x, y: b.fcmp_ordered("<=", x, y), truths=True)
+_define([operator.gt], lambda b, x, y: b.fcmp_ordered(">", x, y), truths=True)
 _define([operator.ge], lambda b, x, y: b.fcmp_ordered(">=", x, y), truths=True)
 _define([operator.eq], lambda b, x, y: b.fcmp_ordered("==", x, y), truths=True)
 
@@ -124,19 +127,19 @@ def _lesser(builder: Any, x: Any, y: Any) -> Any:
 
 
 def _power_of_two(builder: Any, whole: Any) -> Any:
-    biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(127))
-    return builder.bitcast(builder.shl(biased, _INTEGERS(23)), _FLOATS)
+    biased = builder.add(builder.fptosi(whole, INTEGERS), INTEGERS(127))
+    return builder.bitcast(builder.shl(biased, INTEGERS(23)), FLOATS)
 
 
 def _nearest_exponent(builder: Any, x: Any) -> Any:
-    above_root_half = builder.sub(builder.bitcast(x, _INTEGERS), _INTEGERS(0x3F3504F3))
-    return builder.sitofp(builder.ashr(above_root_half, _INTEGERS(23)), _FLOATS)
+    above_root_half = builder.sub(builder.bitcast(x, INTEGERS), INTEGERS(0x3F3504F3))
+    return builder.sitofp(builder.ashr(above_root_half, INTEGERS(23)), FLOATS)
 
 
 vector = _unary(lambda b, x: x)
-sqrt = _unary(lambda b, x: _call(b, "sqrt", _FLOATS, x))
-absolute = _unary(lambda b, x: _call(b, "fabs", _FLOATS, x))
-rint = _unary(lambda b, x: _call(b, "rint", _FLOATS, x))
+sqrt = _unary(lambda b, x: _call(b, "sqrt", FLOATS, x))
+absolute = _unary(lambda b, x: _call(b, "fabs", FLOATS, x))
+rint = _unary(lambda b, x: _call(b, "rint", FLOATS, x))
 power_of_two = _unary(_power_of_two)  # of whole numbers from -126 to 127
 nearest_exponent = _unary(_nearest_exponent)  # n such that x / 2ⁿ lies in [√½, √2)
 minimum = _binary(_lesser)
@@ -145,12 +148,12 @@ maximum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 
 @intrinsic
 def where(_: Any, truths: Any, a: Any, b: Any) -> Any:
-    return _elementwise(ir.IRBuilder.select, truths, a, b)
+    return elementwise(ir.IRBuilder.select, truths, a, b)
 
 
 def _filler(count: int) -> Any:
     def typer(_: Any, scalar: Any) -> Any:
-        _, one = _elementwise(lambda b, x: x, scalar)
+        _, one = elementwise(lambda b, x: x, scalar)
 
         def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             vectors = cgutils.unpack_tuple(builder, one(context, builder, signature, values))
@@ -233,7 +236,7 @@ def _reader(count: Callable[[Any], int]) -> Any:
     def typer(_: Any, view: Any) -> Any:
         def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             starts = _pointers(context, builder, view, values[0], count(view), LANES)
-            pointers = [builder.bitcast(start, _FLOATS.as_pointer()) for start in starts]
+            pointers = [builder.bitcast(start, FLOATS.as_pointer()) for start in starts]
             return cgutils.pack_array(builder, [builder.load(at, align=4) for at in pointers])
 
         return LanesType(count(view))(view), code
@@ -271,7 +274,7 @@ def _writer(write: Callable[..., Any]) -> Any:
 
 
 def _store(builder: Any, at: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(at, _FLOATS.as_pointer()), align=4)
+    builder.store(value, builder.bitcast(at, FLOATS.as_pointer()), align=4)
 
 
 def _add_wide(builder: Any, at: Any, value: Any) -> None:
@@ -318,7 +321,7 @@ def turn_square(_: Any, table: Any, rows: Any, first: Any, out: Any) -> Any:
         )
         start, width = values[2], builder.extract_value(source.shape, 1)
         left = _splat(builder, builder.sitofp(builder.sub(width, start), ir.FloatType()))
-        inside = builder.fcmp_ordered("<", _FLOATS([*map(float, range(LANES))]), left)
+        inside = builder.fcmp_ordered("<", FLOATS([*map(float, range(LANES))]), left)
         line = ir.VectorType(context.get_data_type(table.dtype), LANES)
         name = f"llvm.masked.load.v{LANES}{line.element.intrinsic_name}.p0"
         vectors = []
@@ -327,7 +330,7 @@ def turn_square(_: Any, table: Any, rows: Any, first: Any, out: Any) -> Any:
             given = builder.gep(source.data, [offset]), ir.IntType(32)(1), inside, line(None)
             kind = ir.FunctionType(line, [argument.type for argument in given])
             read = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
-            vectors.append(read if line == _FLOATS else builder.sitofp(read, _FLOATS))
+            vectors.append(read if line == FLOATS else builder.sitofp(read, FLOATS))
         for _ in range(LANES.bit_length() - 1):
             halves = [_unzip(builder, *pair) for pair in partition(2, vectors)]
             vectors = [half[odd] for odd in (0, 1) for half in halves]

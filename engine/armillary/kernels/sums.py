@@ -6,7 +6,8 @@ import numpy as np
 
 from armillary.kernels import euclidean
 from armillary.kernels.compiler import inner, lean
-from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, beyond_limit, transpose
+from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, transpose
+from armillary.kernels.limits import beyond_limit
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
 from armillary.kernels.simd import (
@@ -78,7 +79,7 @@ def _is_complete(block: Block) -> bool:
 
 
 def _sum_complete(rows: PackedBlock, mixture: Mixture) -> Sums:
-    node, distance = euclidean.nearest(rows.values, mixture.tiles)
+    node, distance = euclidean.nearest(rows.values, mixture)
     weights = rows.weights if len(rows.weights) else np.ones(len(node))
     total, square = np.zeros(mixture.nodes.shape), np.zeros(len(mixture.variance))
     _add_rows(rows.values, weights, node, total, square)
@@ -176,7 +177,7 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
 def _add_hard_terms(node: Lanes, totals: _Totals) -> None:
     store(totals.spare, node)
     for row in range(LANES):
-        sums = totals.by_node[int(totals.spare[row])]
+        sums = totals.by_node[np.intp(totals.spare[row])]
         for strip in range(len(sums)):
             add_to(sums[strip], load(totals.by_row[strip, row]))
 
@@ -203,7 +204,7 @@ def _add_limits(search: Search, loaded: Loaded, found: Any, share: Lanes, totals
             weight, y = limited * load(search.energies[index]), spread(nodes[d], 0)
             if not anywhere(sum_of_nodes(weight) >= _TINY):
                 continue
-            shift, square = beyond_limit(search.group, nodes, d)
+            shift, square = beyond_limit(search.group, search.usual, nodes, index, d)
             add_row_sums(totals.of_limits[0, index, d], weight * p * (y + shift))
             if totals.n_layers == 4:
                 add_row_sums(totals.of_limits[1, index, d], weight * q * (y + shift))
