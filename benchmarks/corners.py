@@ -4,11 +4,9 @@ A cell holds our seconds, then the peer's and the ratio. A SOM and its peer, fas
 default schedule. A GTM or PPS and its peer, ugtm, run 20 iterations; the peer for the density is
 scikit-learn's `GaussianMixture`. A peer gets only so many rows as it can hold, and its time is
 scaled up to all. The peers take no gaps, so they get zeros.
-
-Name some cases, or parts of their names, to run only those.
 """
 
-import sys
+import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -42,6 +40,7 @@ def long_sheet():
 CASES = {
     **{f"small sheet {n}": partial(datasets.sheet, 1000, n) for n in (4, 21, 200, 2000)},
     **{f"small noise {n}": partial(datasets.noise, 1000, n) for n in (21, 2000)},
+    "small sheet 3000": partial(datasets.sheet, 800, 3000),
     "real quasars": datasets.quasars,
     "real yeast": yeast,
     "real cells": cells,
@@ -111,13 +110,30 @@ def cell(ours, theirs):
     return f"{ours:.2g}" if theirs is None else f"{ours:.2g} | {theirs:.2g} = {theirs / ours:.1f}x"
 
 
+def compare_som_fits(title, rows):
+    """Both are judged in the units that the peer is given, so ours is not scaled."""
+    filled, som, fitted = np.nan_to_num(rows), arm.SOM(grid=(32, 32), scale="none"), []
+    ours = seconds(som.fit, rows, repeats=3)
+    theirs = seconds(lambda: fitted.append(peers.fastersom(filled, 32)), repeats=3)
+    errors = (peers.som_errors(filled[:2000], at, 32) for at in (som.nodes_, fitted[0].weights_))
+    quality = "QE {0[0]:.4g} | {1[0]:.4g}, TE {0[1]:.3f} | {1[1]:.3f}".format(*errors)
+    print(f"{title}: {cell(ours, theirs)}, {quality}", flush=True)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[""], help="their names, or parts of those")
+    parser.add_argument("--som-fit", action="store_true", help="only the SOM's fit and its errors")
+    given = parser.parse_args()
+    cases = {title: CASES[title] for title in CASES if any(word in title for word in given.cases)}
     share_threads()
+    if given.som_fit:
+        for title, make in cases.items():
+            compare_som_fits(title, make())
+        return
     for model in (arm.SOM(), arm.GTM(max_iter=2)):
         our_times(model, datasets.sheet(100))  # load the compiled kernels
-    for title, make in CASES.items():
-        if sys.argv[1:] and not any(word in title for word in sys.argv[1:]):
-            continue
+    for title, make in cases.items():
         rows, table = make(), {}
         of_som, of_gtm = som_peer_times(rows), gtm_peer_times(rows)
         for model in (arm.SOM(grid=(32, 32)), arm.GTM(max_iter=20), arm.PPS(max_iter=20)):

@@ -31,8 +31,11 @@ class Principal(NamedTuple):
         return self.mean + standard[:, ranks] @ self.axes[: len(ranks)]
 
 
-def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
-    """Count missing values as the mean, and limits as values. Surplus axes are zero."""
+def principal(sample: Block, n_axes: int = N_AXES, n_iter: int | str = "auto") -> Principal:
+    """Count missing values as the mean, and limits as values. Surplus axes are zero.
+
+    The axes of a wide sample are approximate, and `n_iter` power iterations refine them.
+    """
     n_features = sample.values.shape[1]
     sample = sample[: max(MAX_VALUES // n_features, 1000)]
     weights = weights_of(sample)
@@ -48,7 +51,7 @@ def principal(sample: Block, n_axes: int = N_AXES) -> Principal:
     else:
         from sklearn.utils.extmath import randomized_svd
 
-        _, spreads, directions = randomized_svd(centred, n_axes, random_state=0)
+        _, spreads, directions = randomized_svd(centred, n_axes, n_iter=n_iter, random_state=0)
     axes = np.zeros((n_axes, n_features))
     for axis, spread, direction in zip(axes, spreads, directions, strict=False):
         # The first of the largest entries is positive, whatever the rounding.

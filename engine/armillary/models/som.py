@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from armillary.estimators.mixins import mean_score
 from armillary.estimators.training_data import TrainingData
 from armillary.kernels.dispatch import nearest, place
 from armillary.kernels.portable import closest_on_faces
+from armillary.models import draft
 from armillary.models.geometry import ROW_HEIGHT, Geometry, shortest
 from armillary.models.kohonen import (
     Codebook,
@@ -31,6 +32,7 @@ from armillary.models.maps import USUAL_NODES, Map, geometry_in, scaled, shape_f
 from armillary.models.principal import Principal, principal
 from armillary.options.models import SOMOptions
 from armillary.parallel.block import Block
+from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
 MAX_DEFAULT_NODES = 4096
@@ -40,6 +42,8 @@ MIN_DEFAULT_SIGMA = 1.1
 SIGMA_OF_REGRIDDING = 2.0
 STRIDE = 1.7  # nodes lag behind a shrinking radius, and longer steps halve the iterations needed
 MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the number of rows per node
+MIN_DRAFTED_NODES = 256
+MIN_STEPS_AFTER_DRAFT, MAX_STEPS_AFTER_DRAFT, STEPS_AFTER_DRAFT_PER_DOUBLING = 4, 16, 1.8
 
 
 @takes(SOMOptions)
@@ -220,8 +224,8 @@ class SOM(Map):
         # A wide neighbourhood would forget the map that it starts from.
         return super()._inherited_settings(previous) | {"sigma_start": self.sigma_start}
 
-    def _learner(self, data: TrainingData, previous: Any) -> KohonenRule:
-        axes = principal(data.sample)
+    def _learner(self, data: TrainingData, previous: Any, axes: Any = None) -> KohonenRule:
+        axes = axes or principal(data.sample)
         shape = self._shape_like(axes, data.n_usable) if self.grid is None else self.grid
         geometry = self._geometry(shape)
         if previous is None:
@@ -238,12 +242,36 @@ class SOM(Map):
     def _default_steps(self, n_rows: int) -> int:
         if self.algorithm != "auto":
             return super()._default_steps(n_rows)
-        doublings = math.log2(max(n_rows / self._n_nodes(n_rows), 1))
-        return min(MIN_STEPS + round(STEPS_PER_DOUBLING * doublings), MAX_STEPS)
+        return min(MIN_STEPS + round(STEPS_PER_DOUBLING * self._doublings(n_rows)), MAX_STEPS)
+
+    def _doublings(self, n_rows: int) -> float:
+        return math.log2(max(n_rows / self._n_nodes(n_rows), 1))
 
     def _train(self, job: Job) -> Trained:
-        learner = self._learner(job.data, job.previous)
-        return self._loop(learner, job, lambda codebook: partial(fit_stats, codebook))
+        chosen = job.previous, self.max_iter, self.sigma_start, self.sigma_end
+        is_default = self.algorithm == "auto" and all(setting is None for setting in chosen)
+        is_large = self._n_nodes(job.data.n_usable) >= MIN_DRAFTED_NODES
+        if is_default and is_large and not self.toroidal:
+            with one_blas_thread():
+                learner, max_iter = self._after_draft(job.data)
+        else:
+            learner, max_iter = self._learner(job.data, job.previous), self.max_iter
+        som = replace(self, max_iter=max_iter)
+        return som._loop(learner, job, lambda codebook: partial(fit_stats, codebook))
+
+    def _after_draft(self, data: TrainingData) -> tuple[KohonenRule, int | None]:
+        """Return the rule that finishes a draft of the map, and the number of its steps."""
+        rows, is_wide = data.sample, draft.is_wide(data.sample)
+        axes = principal(rows, draft.N_COMPONENTS, n_iter=2) if is_wide else principal(rows)
+        rule = self._learner(data, None, axes)
+        n_steps = round(STEPS_AFTER_DRAFT_PER_DOUBLING * self._doublings(data.n_usable))
+        n_steps = min(n_steps, MAX_STEPS_AFTER_DRAFT)
+        enough = max(n_steps, MIN_STEPS_AFTER_DRAFT)
+        if is_wide:
+            return draft.after_components(rule, rows, axes, enough), max(n_steps, 1)
+        if draft.can_halve(rule):
+            return draft.after_half_map(rule, rows, axes, enough), enough
+        return rule, None
 
     def _set_scores(self, scores: FitStats) -> None:
         self.hits_, weight = scores.hits, float(scores.hits.sum()) or math.nan

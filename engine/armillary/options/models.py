@@ -126,7 +126,7 @@ class SOMOptions(MapOptions):
         choices=("local", "node", "triangle"),
     )
     max_iter: int | None = changed(
-        MapOptions, "max_iter", automatic="14 to 30 by the rows per node; 40 for batch or online"
+        MapOptions, "max_iter", automatic="up to 30 by the rows per node; 40 for batch or online"
     )
 
 
