@@ -100,7 +100,8 @@ def test_a_spectrum_can_be_kept_for_its_nearest_row_alone(tmp_path):
     joined = arm.ingest(ours, tmp_path / "all.zarr", **options)
     assert contents(joined)["z"] == [1.5, 1.5, None, None]
     assert find_position(Schema.of(joined)).ra.startswith("x * 57.29")
-    best = arm.ingest(ours, tmp_path / "best.zarr", **options, where="best_match", columns="id,z")
+    cone = "best_match and separation(150, -0.5) < 1"
+    best = arm.ingest(ours, tmp_path / "best.zarr", **options, where=cone, columns="id,z")
     assert contents(best) == {"id": [1], "z": [1.5]}
 
 

@@ -185,6 +185,7 @@ def _read_rows(
             join.check_samples(files, may_lack_all=old is not None)
     joined = join.fields if join else {}
     known = replace(known, fields=known.fields | joined)
+    known = join.recorded_in(known) if join else known
     names = chosen_columns(known, selection.columns, selection.exclude)
     if any(isinstance(one, xr.Dataset) for one in read) and (
         selection.columns or selection.exclude
@@ -215,7 +216,7 @@ def _read_rows(
     allow_absent = bool(listed(selection.columns))
     table = concat(tables, needed, allow_absent)
     table = scan(table, names, row_filter, spill)
-    if join and not (table := join.finished(table)).matches["matched"]:
+    if join and not (table := join.recorded_in(table)).matches["matched"]:
         if not (condition or selection.sample or old):  # else the matches may be in other rows
             raise ArmillaryError(join.no_match(table.name))
         warnings.warn(spell(join.no_match(table.name)), stacklevel=3)

@@ -67,8 +67,8 @@ class Join:
             batch = batch.append_column(name, column)
         return batch, Counter(matched=len(batch) - indices.null_count, unmatched=indices.null_count)
 
-    def finished(self, table: SourceTable) -> SourceTable:
-        """The scanned table, with all that this kind of join records in it."""
+    def recorded_in(self, table: SourceTable) -> SourceTable:
+        """The table, with all that this kind of join records in it."""
         return replace(table, matches={"matched": 0, "unmatched": 0, **table.matches})
 
 

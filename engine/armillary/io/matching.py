@@ -92,15 +92,18 @@ class PositionReader:
             if field.type == TEXT != self.fields[variable].type:
                 stray = (batch.schema.metadata or {}).get(variable.encode(), b"text").decode()
                 raise ArmillaryError(
-                    f"A position needs numbers in {variable} of {origin}, which holds {stray}. "
+                    f"A position needs numbers in {variable}, which holds {stray}. "
                     "Fix that cell, or name its word with --missing."
                 )
             arrays = to_numpy(elements(batch, field, origin), field)
             values, nulls = (a if a is None or element is None else a[:, element] for a in arrays)
             return Measured(values, unknown=nulls)
 
-        ra, dec = (np.asarray(plain_values(tree, lookup), np.float64) for tree in self.trees)
-        check_position(ra, dec, f"{', '.join(self.addresses)} of {origin}")
+        try:
+            ra, dec = (np.asarray(plain_values(tree, lookup), np.float64) for tree in self.trees)
+            check_position(ra, dec, ", ".join(self.addresses))
+        except ArmillaryError as error:
+            raise ArmillaryError(f"Cannot match {origin}. {error.args[0]}") from None
         return [ra, dec]
 
     def index(self, rows: pa.Table, origin: str, radius: float) -> SkyIndex:
@@ -173,9 +176,9 @@ class SkyJoin(Join):
             "and that positions which are not in degrees have a unit."
         )
 
-    def finished(self, table: SourceTable) -> SourceTable:
+    def recorded_in(self, table: SourceTable) -> SourceTable:
         """Mark our position as the main one, since the table now has two."""
-        table = super().finished(table)
+        table = super().recorded_in(table)
         fields, ucds = dict(table.fields), self.nearby.position.ucds
         for name in fields.keys() & ucds.keys():
             fields[name] = fields[name]._replace(attrs={**fields[name].attrs, "ucd": ucds[name]})
