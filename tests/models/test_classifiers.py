@@ -1,5 +1,6 @@
 """Classifiers, against dense Gaussians, Bayes' rule and classes whose truth is known."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -34,6 +35,12 @@ def classes(n_rows, seed=0):
 
 X, Y = classes(900)
 NEW, TRUTH = classes(600, 1)
+
+
+def consulting_all(model):
+    model, ensemble = copy(model), replace(model.parameters_.ensemble, margin=np.inf)
+    model.parameters_ = model.parameters_._replace(ensemble=ensemble)
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +106,7 @@ def test_probabilities_are_bayes_rule_on_dense_gaussians(committee):
                 density = multivariate_normal.logpdf(row[seen], scaling.restore(node)[seen], noise)
                 terms.append(density + np.log(weight / len(weights) / 3))
         log_joint[at, number] = logsumexp(terms) + np.log(np.mean(NAMES[number] == Y))
-    placed = committee.project(rows, errors=errors)
+    placed = consulting_all(committee).project(rows, errors=errors)
     assert_allclose(placed["probabilities"], softmax(log_joint, axis=1), atol=2e-3)
     assert_allclose(placed["log_density"], logsumexp(log_joint, axis=1), atol=5e-3)
     assert list(placed["candidate"].values) == list(NAMES)
@@ -190,9 +197,7 @@ def test_large_classes_take_two_folds_and_a_pool(monkeypatch):
 def test_settling_clear_rows_early_changes_little(tmp_path):
     arm.PPSCommittee(n_members=4, **SMALL).fit(*classes(3500)).save(tmp_path / "model.zarr")
     model, rows = arm.load(tmp_path / "model.zarr"), np.r_[classes(3000, 1)[0], NEW[:50] + 4]
-    quick, ensemble = model.project(rows), model.parameters_.ensemble
-    model.parameters_ = model.parameters_._replace(ensemble=replace(ensemble, margin=np.inf))
-    exact = model.project(rows)
+    quick, exact = model.project(rows), consulting_all(model).project(rows)
     assert (quick["log_density"] != exact["log_density"]).mean() > 0.5
     assert abs(quick["probabilities"] - exact["probabilities"]).max("candidate").mean() < 2e-3
     assert_allclose(quick["novelty"][-50:], exact["novelty"][-50:], rtol=1e-6)

@@ -25,7 +25,8 @@ from armillary.stats.sampling import taken
 
 EVEN_SHARE = 0.02  # the share of a surface's density that is spread evenly over its nodes
 N_FOLDS = 5
-MARGINS, MAX_MEAN_CHANGE = (6.0, 8.0, 11.0, 16.0, 24.0, 40.0), 1e-3
+MARGINS, MAX_MEAN_CHANGE = (6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 180, 256), 1e-3
+MIN_ROWS_FOR_MARGIN, MIN_MARGIN_TIMES_ROWS = 300, 20_000  # few rows may hold no hard case
 SIGMAS_PER_DEVIATION = 1.4826  # of a Gaussian, for its median absolute deviation
 _POISSON = poisson.cdf(np.arange(20), 1)
 
@@ -71,15 +72,16 @@ class Ensemble:
     def evaluate(self, block: Block) -> Prediction:
         """Return, for each (row, class), the members' mixed density and their mean misfit.
 
-        The members are consulted in turn, from the last. After n of them, the error of their mean
-        is about 1/√n of one member's, so a class that trails by `margin`/√n needs no more.
+        The first member, whose round noise is the quickest to evaluate, is always consulted, and
+        then the others from the last. After n of them, the error of their mean is about 1/√n of one
+        member's, so a class that trails by `margin`/√n needs no more.
         """
-        first = [evaluate_surface(members[-1], block) for members in self.surfaces]
+        first = [evaluate_surface(members[0], block) for members in self.surfaces]
         log_density = np.array([one.log_density for one in first])
         misfit = np.array([one.misfit for one in first], np.float64)
-        consulted = self.shares[:, -1:].repeat(len(block), 1)  # the sum of those members' shares
+        consulted = self.shares[:, :1].repeat(len(block), 1)  # the sum of those members' shares
         rows = np.flatnonzero(~np.isnan(log_density[0]))
-        for n_consulted, member in enumerate(reversed(range(self.shares.shape[1] - 1)), 1):
+        for n_consulted, member in enumerate(reversed(range(1, self.shares.shape[1])), 1):
             so_far = log_density.take(rows, 1), misfit.take(rows, 1)
             in_doubt = self._in_doubt(*so_far, self.margin / np.sqrt(n_consulted))
             for number in np.flatnonzero(in_doubt.any(1) * self.shares[:, member]):
@@ -104,10 +106,11 @@ class Ensemble:
 
     def with_margin(self, rows: Block) -> Self:
         """Choose the least margin that leaves the probabilities of these rows almost unchanged."""
-        if len(rows) * MAX_MEAN_CHANGE < 1:  # too few to measure so small a change
+        if len(rows) < MIN_ROWS_FOR_MARGIN:
             return self
+        margins = [margin for margin in MARGINS if margin * len(rows) >= MIN_MARGIN_TIMES_ROWS]
         exact = self.probabilities(rows, self.evaluate(rows), "posterior")
-        for quicker in (replace(self, margin=margin) for margin in MARGINS):
+        for quicker in (replace(self, margin=margin) for margin in margins):
             changes = quicker.probabilities(rows, quicker.evaluate(rows), "posterior") - exact
             if np.abs(changes).max(1).mean() <= MAX_MEAN_CHANGE:
                 return quicker

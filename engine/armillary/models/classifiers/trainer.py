@@ -129,8 +129,8 @@ class Trainer:
                 ensemble.reach[number] = max(np.quantile(means, 1 - FALSE_ALARMS), MIN_REACH)
         if self.method != "bagging":
             return ensemble
-        # The last member is consulted first, so the margin is set on rows that it has not seen.
-        repeats = RowChoice(None, bag=n_members - 1).repeats(sample.keys)
+        # The first member may settle a row alone, so the margin is set on rows it has not seen.
+        repeats = RowChoice(None, bag=0).repeats(sample.keys)
         return ensemble.with_margin(sample[repeats == 0])
 
     def _fit_fold(self, sample: Any, priors: Floats, seed: int) -> Ensemble:
