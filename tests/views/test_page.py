@@ -1,6 +1,7 @@
 """A day's work in the explorer: what it shows is true, nothing is lost, and it explains itself."""
 
 import asyncio
+import gc
 import json
 import threading
 from urllib.parse import urlsplit
@@ -119,6 +120,24 @@ def test_work_resumes_in_the_same_tab_after_the_server_restarts(visit, clustered
         expected = (visitor.site.url, "Failed to load resource")  # while the server was away
         visitor.faults[:] = [fault for fault in visitor.faults if not fault.startswith(expected)]
         visitor.page.close()
+
+
+def test_stopping_the_server_lets_an_update_finish(visit, awkward, recwarn):
+    visitor = visit(awkward, embedding=["x", "y"])
+    site, page = visitor.site, visitor.explorer.session
+
+    def stop_while_sending():
+        page.change(tool="box", enlarged=1)
+        page.say("The last words.")
+        page.update_page(site._stopping.set)
+
+    site._server.io_loop.add_callback(stop_while_sending)
+    site.wait()
+    gc.collect()
+    assert not [str(one.message) for one in recwarn if "never awaited" in str(one.message)]
+    visitor.page.get_by_text("The last words.").wait_for(state="attached")
+    visitor.page.close()
+    visitor.faults[:] = [fault for fault in visitor.faults if "net::ERR" not in fault]
 
 
 def test_markers_of_one_cluster_offer_the_slider_that_cuts_it(visit):

@@ -19,6 +19,7 @@ EVERY_VIEW = {
     "scatter": lambda atlas, **look: views.scatter(atlas, "mag_B - mag_R", "mag_I", **look),
     "3-D": lambda atlas, **look: views.scatter_3d(atlas, "ra", "dec", "redshift", **look),
     "histogram": lambda atlas, **look: views.histogram(atlas, "n_observed", log=True, **look),
+    "sky": views.sky,
     "matrix": views.scatter_matrix,
     "parallel": views.parallel_coordinates,
     "andrews": views.andrews_curves,

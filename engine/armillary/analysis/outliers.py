@@ -64,7 +64,7 @@ def outliers(
             f"{MAX_FEATURES:,}. Reduce wider rows first, as by `armillary fit --reduce`."
         )
     blocks = source.reader.read(where=where).beside(source.scaled_features())
-    sample = blocks.reduce(_candidates, seed, description="Sampling").winners()
+    sample = _sample(source, where, min(SAMPLE_ROWS, SAMPLE_VALUES // n_features), seed)
     if len(sample) < MIN_ROWS:
         raise ArmillaryError(
             f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
@@ -125,10 +125,16 @@ def _eligible(part: ColumnBlock) -> tuple[Any, Block]:
     return np.flatnonzero(is_measured(block).any(1) & chosen), block
 
 
-def _candidates(seed: int, part: ColumnBlock) -> KeyedSample:
-    rows, block = _eligible(part)
-    size = min(SAMPLE_ROWS, SAMPLE_VALUES // block.values.shape[1])
-    return KeyedSample.of(size, keys_of(part.first_row, len(block), seed), block, rows)
+def _sample(source: Projection, where: str | None, size: int, seed: int) -> Block:
+    """Random rows that meet the condition and have a measured value."""
+    counts = source.reader.read(where=where).beside({"count": source.dataset["n_observed"].data})
+    return source.scaled_rows(counts.reduce(_candidates, size, seed).winners())
+
+
+def _candidates(size: int, seed: int, part: ColumnBlock) -> KeyedSample:
+    counts, chosen = part.columns["count"], True if part.weights is None else part.weights > 0
+    rows, keys = np.flatnonzero((counts > 0) & chosen), keys_of(part.first_row, len(counts), seed)
+    return KeyedSample.of(size, keys[rows], part.first_row + rows)
 
 
 def _misfits(model: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misfit]]:

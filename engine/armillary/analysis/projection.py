@@ -229,6 +229,14 @@ class Projection:
         """The model's scaled values, errors and limits, which `block_in` makes a Block again."""
         return self._per_row(partial(_scaled, self.model.scaling_))
 
+    def scaled_rows(self, rows: Integers) -> Block:
+        """The model's scaled features at some rows. Those of the other rows are not computed."""
+        ordered, (dataset, options) = np.sort(rows), model_input(self.dataset)
+        pick = partial(only_rows, ordered)
+        blocks = self.model.blocks_of(dataset, is_validated=True, pick=pick, **options)
+        found = Block.concatenate([block.dense() for block in blocks.in_order("Sampling")])
+        return self.model.scaling_.apply(found[np.searchsorted(ordered, rows)])
+
     def scaled_values(self, features: Integers | slice) -> Any:
         """Some of the model's scaled features, without their errors."""
         return self._per_row(partial(_picked, self.model.scaling_, features))["values"]
@@ -351,6 +359,13 @@ class Projection:
 def names_column(description: Any, column: str) -> bool:
     """Whether a key or a selection may refer to a column. It errs on the side of yes."""
     return bool(re.search(rf"(?<!\w){re.escape(column)}", repr(description)))
+
+
+def only_rows(rows: Integers, part: Part) -> Part:
+    """Those of the catalogue's `rows` that lie in this block."""
+    n_rows = next(iter(part.columns.values())).shape[0]
+    here = rows[(rows >= part.first_row) & (rows < part.first_row + n_rows)] - part.first_row
+    return Part(part.first_row, {name: values[here] for name, values in part.columns.items()})
 
 
 def weights_in(block: ColumnBlock) -> Floats:

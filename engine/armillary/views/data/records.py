@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from toolz import identity
 
+from armillary.analysis.projection import only_rows
 from armillary.errors import ArmillaryError
 from armillary.features.reader import ColumnBlock
 from armillary.parallel.block import Block
@@ -15,7 +16,7 @@ from armillary.parallel.blocks import Blocks
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import NODE
 from armillary.views.data.subsets import ROW_NUMBER
-from armillary.views.data.table import Table, only_rows
+from armillary.views.data.table import Table
 
 MAX_COLUMNS = 100
 

@@ -299,13 +299,6 @@ def reduction_key(work: Callable[..., Any], arrays: Sequence[da.Array | None]) -
     return dask.base.tokenize(work, [getattr(array, "name", "") for array in arrays])
 
 
-def only_rows(rows: NDArray[np.int64], part: Part) -> Part:
-    """Those of the catalogue's `rows` that lie in this block."""
-    n_rows = next(iter(part.columns.values())).shape[0]
-    here = rows[(rows >= part.first_row) & (rows < part.first_row + n_rows)] - part.first_row
-    return Part(part.first_row, {name: values[here] for name, values in part.columns.items()})
-
-
 def tiles(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + TILE_ROWS) for start in range(0, n_rows, TILE_ROWS))
 

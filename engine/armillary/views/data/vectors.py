@@ -13,7 +13,7 @@ import xarray as xr
 from dask.utils import parse_bytes
 from numpy.typing import NDArray
 
-from armillary.analysis.projection import Projection
+from armillary.analysis.projection import Projection, only_rows
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
@@ -27,7 +27,7 @@ from armillary.parallel.blocks import Blocks, Part
 from armillary.parallel.lazy import lazy_column
 from armillary.stats.sampling import MAX_KEY, KeyedSample, Keys, keys_of, lowest
 from armillary.views.data.cache import LOCAL_BUDGET
-from armillary.views.data.table import Table, only_rows
+from armillary.views.data.table import Table
 
 MIN_DRAWN = 500
 POOL_ROWS, POOL_SHARE = 10**6, 0.1  # of the memory; a long table needs the rest for its map

@@ -90,7 +90,7 @@ def explore(
     if in_notebook and port is None and address is None and block is None:
         pn.extension(inline=True)
         return Explorer(scene, details=details)
-    site = Site(scene, port, address, details=details)
+    site = Site(scene, port, address, details)
     print(f"Exploring at {site.url}", flush=True)
     if site.hub_path:
         print(f"On JupyterHub, open {site.hub_path} at the hub's address.", flush=True)

@@ -6,7 +6,7 @@ import os
 import socket
 import webbrowser
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -20,12 +20,24 @@ from tornado.web import RedirectHandler
 from armillary.errors import ArmillaryError
 from armillary.parallel.secret import new_secret, require_secret
 from armillary.views.explorer.page import Explorer
+from armillary.views.explorer.session import DetailSettings
 from armillary.views.render.scene import Scene
 
 LOOPBACK = "127.0.0.1"
 _EVERYWHERE = ("0.0.0.0", "::")
 MAX_THREADS = 32  # slow views must leave some for the rest of the page
+CLOSING_SECONDS = 2
 _ICON = "static/extensions/panel/images/favicon.ico"
+
+
+async def _hang_up(server: Any) -> None:
+    """Let the messages on their way finish. The loop's end would cancel them, with warnings."""
+    for page in server.get_sessions():
+        await page.with_document_locked(lambda: None)  # Bokeh holds the lock while it sends
+    for client in (clients := server._tornado._clients):
+        client._socket.close()
+    while clients:
+        await asyncio.sleep(0.01)
 
 
 class Site:
@@ -36,10 +48,14 @@ class Site:
     """
 
     def __init__(
-        self, scene: Scene, port: int | None = None, address: str | None = None, **enrichment: Any
+        self,
+        scene: Scene,
+        port: int | None = None,
+        address: str | None = None,
+        details: DetailSettings | None = None,
     ) -> None:
         self.explorers: list[Explorer] = []
-        self._scene, self._enrichment, address = scene, enrichment, address or LOOPBACK
+        self._scene, self._details, address = scene, details, address or LOOPBACK
         # It goes in the path, since a browser would send a cookie to every port of the host.
         self._secret = new_secret()
         self._files = ExitStack()
@@ -108,11 +124,14 @@ class Site:
         started.set_result(server)
         await self._stopping.wait()
         for explorer in self.explorers:
+            explorer.session.is_live = False
             explorer.close()
         server.unlisten()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_hang_up(server), CLOSING_SECONDS)
 
     def _visit(self) -> Explorer:
-        explorer = Explorer(self._scene, height=None, **self._enrichment)
+        explorer = Explorer(self._scene, height=None, details=self._details)
         # The page reloads instead, which also works after Bokeh has discarded its session.
         assert explorer.session.document
         settings = {"reconnect_session": False, "notify_connection_status": False}

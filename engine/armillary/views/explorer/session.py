@@ -231,7 +231,7 @@ class Session:
     def _update(self) -> None:
         self._is_updating = True
         try:
-            while self._is_stale:
+            while self._is_stale and self.is_live:
                 self._is_stale, once, self._once = False, self._once, []
                 for listener in (*self._listeners, *once):
                     listener()

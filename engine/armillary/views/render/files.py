@@ -137,5 +137,7 @@ def _figure_of(view: Any) -> tuple[Figure, Bbox]:
 
 def _encoded(figure: Figure, box: Bbox, format: str, dpi: int) -> bytes:
     file = BytesIO()
-    figure.savefig(file, format=format, dpi=dpi, bbox_inches=box)
+    # The usual level of compression takes twice as long, for files that are a tenth smaller.
+    options: Any = {"pil_kwargs": {"compress_level": 3}} if format == "png" else {}
+    figure.savefig(file, format=format, dpi=dpi, bbox_inches=box, **options)
     return file.getvalue()

@@ -5,6 +5,7 @@ second to compile in every process. A function of ours that calls the loop can b
 loop inside it. All uses of Datashader's private names are in this module.
 """
 
+from contextlib import suppress
 from functools import cache
 from threading import Lock
 from types import FunctionType
@@ -12,8 +13,10 @@ from typing import Any
 from zlib import crc32
 
 import datashader as ds
+from datashader.core import LinearAxis
 from datashader.core import bypixel as bypixel
 from datashader.glyphs import LineAxis0, Point
+from datashader.transfer_functions._cpu_utils import masked_clip_2d
 from numba.extending import register_jitable
 
 from armillary.kernels.compiler import compiled
@@ -25,6 +28,12 @@ _loop: Any = None  # each copy of `_call_loop` has its own
 
 def _call_loop(*arguments: Any) -> None:
     _loop(*arguments)
+
+
+# These are ordinary functions, which Datashader only omits to cache.
+for _kernel in LinearAxis.mapper, LinearAxis.inverse_mapper, masked_clip_2d:
+    with suppress(RuntimeError):  # no folder is writable
+        _kernel.enable_caching()
 
 
 class _Cached:
