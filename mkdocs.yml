@@ -29,6 +29,7 @@ nav:
       - choosing.md
       - Guides:
           - guides/quasars.md
+          - guides/lyman-break.md
           - guides/redshifts.md
           - guides/expression.md
           - guides/cytometry.md

@@ -20,6 +20,7 @@ import xarray as xr
 from bokeh.document import Document
 
 import armillary as arm
+from armillary import views
 from armillary.io.export import export
 from armillary.io.projections import write_projection
 from armillary.store.columns import BLOCK_ROWS
@@ -281,8 +282,22 @@ def actions(options):
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
 
 
+def slow_views(options):
+    """The views that read every feature of every row, and the sky."""
+    with tempfile.TemporaryDirectory() as folder:
+        small = projection(folder, arm.simulate(rows=1000))  # loads the kernels
+        for store in small, options.placed or projection(folder, arm.simulate(rows=options.rows)):
+            atlas = Atlas(store)
+            for draw in views.strangest, views.cluster_map, views.sky, views.sky:
+                start = options.clock()
+                draw(atlas)
+                print(
+                    f"{atlas.table.n_rows:>12,} {draw.__name__:12} {options.clock() - start:.2f} s"
+                )
+
+
 def main():
-    parts = {"actions": actions, "redraw": redraw, "lasso": linking}
+    parts = {"actions": actions, "redraw": redraw, "lasso": linking, "slow": slow_views}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default, all")
     parser.add_argument("--rows", type=int, default=10_000_000)
