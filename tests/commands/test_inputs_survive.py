@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import armillary as arm
+from armillary import views
 from armillary.commands import STEPS
 from armillary.commands.base import Writer
 from armillary.views.report import report
@@ -125,3 +126,12 @@ def test_a_diagnosis_is_not_saved_over_its_data_or_its_layouts(tmp_path):
     for path in table, layout:
         with pytest.raises(arm.ArmillaryError, match="would destroy the input"):
             diagnosis.save(path, overwrite=True)
+
+
+def test_an_image_replaces_only_an_image():
+    Path("soft.svg").symlink_to("parts/a.csv")
+    view = views.scree("p.zarr")
+    with pytest.raises(arm.ArmillaryError, match="is not an image"):
+        views.save(view, "soft.svg", overwrite=True)
+    for _ in range(2):
+        views.save(view, "scree.svg", overwrite=True)

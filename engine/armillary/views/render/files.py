@@ -1,5 +1,6 @@
 """Views as image files, drawn by Matplotlib, so that no browser is needed."""
 
+import re
 from dataclasses import replace
 from importlib import import_module
 from io import BytesIO
@@ -16,6 +17,7 @@ from matplotlib.transforms import Bbox
 from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.store.atomic import PathLike, replacing
+from armillary.store.files import SourceFile
 from armillary.views.data.spaces import Window
 from armillary.views.render.paper import PIXELS_PER_INCH, STYLE, figure_of
 from armillary.views.render.picture import Picture
@@ -23,6 +25,7 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
 FORMATS = ("png", "pdf", "svg")
+_IMAGE = re.compile(rb"(?s)\x89PNG|%PDF|.*<svg|\Z")  # or an empty file
 MIN_PIXELS, MAX_PIXELS = 100, 4000
 MIN_PLOT_PIXELS, PADDING_PIXELS = 60, 8
 PAPER_DETAIL = 3  # journals ask for 300 dots per inch
@@ -58,6 +61,13 @@ def save(view: Any, path: PathLike, *, dpi: int = 200, overwrite: bool = False) 
     if suffix not in FORMATS:
         raise ArmillaryError(f"{path} names no image format. End it in .png, .pdf or .svg.")
     with replacing(path, overwrite) as draft:
+        # A view does not know its sources, but none of them is an image.
+        if (target := Path(path).expanduser()).is_file() and not _IMAGE.match(
+            SourceFile(str(target)).head
+        ):
+            raise ArmillaryError(
+                f"{path} is not an image, so it is never replaced by one. Choose another output."
+            )
         draft.write_bytes(rendered(view, suffix, dpi))
 
 
