@@ -30,6 +30,7 @@ nav:
       - Guides:
           - guides/quasars.md
           - guides/lyman-break.md
+          - guides/photo-z.md
           - guides/redshifts.md
           - guides/expression.md
           - guides/cytometry.md
@@ -51,6 +52,7 @@ nav:
       - isomap.md
       - autoencoder.md
       - classify.md
+      - regress.md
       - extending.md
   - Results:
       - explorer.md

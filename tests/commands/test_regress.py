@@ -26,6 +26,7 @@ def sky(tmp_path, monkeypatch):
 
 def test_it_validates_predicts_and_predicts_again(sky):
     assert "--target" in refusal("regress sky.zarr -o out.zarr")
+    assert "armillary export" in refusal(f"{REGRESS} -o out.parquet")
     assert "-99" in refusal(f"{REGRESS} -o out.zarr")
     printed = type_in(f"{REGRESS} --missing z_spec=-99 -o out.zarr").out
     found, model = arm.open("out.zarr").compute(), arm.load("out.zarr")

@@ -25,6 +25,13 @@ class Learn(Fit):
         heading=PREDICTION,
     )
 
+    def check(self) -> None:
+        super().check()
+        if self.output and self.writes_table:
+            raise OptionError(
+                "output", "holds the model too. Write a .zarr store, and run `armillary export`."
+            )
+
     def learn(self, column: str, flag: str, **attrs: Any) -> tuple[Any, int, int]:
         """Fit and write the output. Return the model, and the counts of all and flagged rows."""
         from armillary.estimators.checkpoint import checkpoints_for
