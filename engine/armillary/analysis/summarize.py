@@ -209,5 +209,5 @@ def _unfolded(flat: dict[str, Any], axes: dict[str, Any]) -> xr.Dataset:
     for name, (dims, values, *attrs) in flat.items():
         if dims[0] == "cell":
             dims, values = (*axes, *dims[1:]), values.reshape(shape + values.shape[1:])
-        variables[name] = xr.Variable(dims, values, *attrs)
+        variables[name] = (dims, values, *attrs)
     return xr.Dataset(variables, axes)

@@ -180,7 +180,8 @@ def _on_sky(node: Call, lookup: Lookup) -> Measured:
     given = [np.asarray(plain_values(part, lookup), np.float64) for part in node.operands]
     for start in range(0, len(given) - 1, 2):
         names = names_of(Call("list", node.operands[start : start + 2]))
-        angles.check_position(*given[start : start + 2], ", ".join(names) or f"in {node.operator}")
+        ra, dec = given[start : start + 2]
+        angles.check_position(ra, dec, ", ".join(names) or f"in {node.operator}")
     if node.operator == "separation":
         return Measured(angles.separation(*given))
     pixels = angles.healpix(given[0], given[1], int(given[2]))

@@ -82,7 +82,7 @@ class PositionReader:
                 ucds = {n: f"{axis.ucd};{MAIN}" for n, axis in zip(fields, AXES, strict=True)}
         return cls(trees, addresses, fields, ucds, MissingCodes())
 
-    def read(self, batch: pa.Table, origin: str) -> list[Floats]:
+    def read(self, batch: pa.Table, origin: str) -> tuple[Floats, Floats]:
         batch = self.codes.blank(batch, self.fields.values(), origin)
 
         @cache
@@ -104,7 +104,7 @@ class PositionReader:
             check_position(ra, dec, ", ".join(self.addresses))
         except ArmillaryError as error:
             raise ArmillaryError(f"Cannot match {origin}. {error.args[0]}") from None
-        return [ra, dec]
+        return ra, dec
 
     def index(self, rows: pa.Table, origin: str, radius: float) -> SkyIndex:
         return SkyIndex(*self.read(rows, origin), radius)

@@ -103,7 +103,7 @@ def periodicity(
 
 def _is_among_best(scores: Floats, count: int) -> Any:
     """Flag the `count` highest scores that are not NaN. Of equal ones, the first rows are taken."""
-    count = min(count, np.count_nonzero(scores == scores))
+    count = min(count, int(np.count_nonzero(scores == scores)))
     least = -np.partition(-scores, count - 1)[count - 1]
     is_best = scores > least
     is_best[np.flatnonzero(scores == least)[: count - is_best.sum()]] = True
