@@ -120,7 +120,7 @@ def find_classes(data: TrainingData, labels: Any, seed: int, pooled: bool) -> La
     If `pooled`, a pool of each class stands in for all rows, unless they are too wide for that.
     """
     table = _labeled_rows(_read, data.features, data.schema, labels, seed)
-    scaled = table.map(partial(_scaled, data.scaling))
+    scaled: Any = table.map(partial(_scaled, data.scaling))
     size = int(np.clip(MAX_SAMPLE_VALUES // len(data.features), MIN_SAMPLE_ROWS, POOL_ROWS))
     found = scaled.reduce(_by_class, size, description="Finding classes")
     _check_labels(list(found))

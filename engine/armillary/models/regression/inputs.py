@@ -31,7 +31,7 @@ class Inputs:
         if not _has_bands(features, columns, scale):
             return cls(features, None, np.eye(len(features)))
         inputs: dict[str, Feature] = {}
-        derived = []
+        derived: list[Feature] = []
         for item, bands in zip(features.items, columns, strict=True):
             inputs |= {band: Feature(band, Column(band)) for band in bands}
             if not bands:  # it is an input itself

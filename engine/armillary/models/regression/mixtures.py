@@ -54,7 +54,7 @@ class Examples:
     @classmethod
     def of(cls, inputs: Block, points: Floats, matrix: Floats) -> Self:
         """`matrix` takes the scaled inputs and target to the points."""
-        basis = np.linalg.pinv(matrix)
+        basis: Any = np.linalg.pinv(matrix)
         ignored = np.eye(len(basis)) - basis @ matrix
         rest = np.nan_to_num(inputs.values).clip(-3, 3) @ ignored[:-1]
         free = FREE_WIDTH**2 * rest.T @ rest / len(rest)
