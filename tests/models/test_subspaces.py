@@ -78,13 +78,13 @@ def test_tiles_and_shortcuts_change_nothing(monkeypatch):
     assert_same_sums(sum_rows(MODEL, Block(ROWS, 0 * ERRORS)), whole)
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_no_step_lowers_the_likelihood(count):
+@pytest.mark.parametrize(("count", "elapsed"), [(1, 1), (3, 1), (3, 0.5)])
+def test_no_step_lowers_the_likelihood(count, elapsed):
     rows, learner = Block(with_gaps(sheet(500)[0])), SubspaceLearner(count, 2)
     model, objectives = learner.start(rows, np.random.default_rng(0)), []
     for _ in range(30):
         objectives.append((sums := sum_rows(model, rows)).objective)
-        model = learner.update(model, sums, 1)
+        model = learner.update(model, sums, elapsed)
     assert np.diff(objectives).min() > -1e-6
     assert objectives[-1] > objectives[0]
 

@@ -21,6 +21,7 @@ MIN_LONE_VARIANCE = 1e-10
 N_STARTS, STEPS_PER_START = 5, 5
 MIN_START_ROWS, START_ROWS_PER_SUBSPACE = 2000, 250
 SPARE_AXES, POWER_ITERATIONS = 4, 2
+STRIDE = 1.5  # over-relaxation of a mixture's steps, which spares about a quarter of them
 RESEEDING_SHARE = 0.25  # of the schedule
 FALLING, MIN_SIGNAL = 0.99, 0.1  # of the last step's noise variance, and of this one's
 RIDGE = 1e-12  # keeps a parameter unchanged if no row informs it
@@ -66,6 +67,9 @@ class SubspaceLearner:
         theta = targets.mT.copy()
         solve((sums.weight + ridge * identity).transpose(0, 2, 3, 1).copy(), theta)
         theta = theta.mT
+        if self.n_subspaces > 1 and elapsed < 1:
+            # EM's bound is a parabola in θ, so a stride up to 2 cannot lower the likelihood.
+            theta = theta + (STRIDE - 1) * (theta - parameters.coefficients.mT)
 
         fit = (sums.fine_weight @ theta[..., None])[..., 0] - 2 * sums.fine_total
         before, count = parameters.variances, sums.fine_weight[..., -1, -1].sum(1)
