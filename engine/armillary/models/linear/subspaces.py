@@ -110,7 +110,7 @@ def signed(axes: Floats) -> Floats:
 def _posteriors(block: Block, subspaces: Subspaces) -> Iterator["_Posterior"]:
     count, n_features, size = subspaces.loadings.shape
     copies = 1 if block.errors is None else count
-    width = max(copies * n_features, count * (size + 1) ** 2)
+    width = (1 + copies) * n_features + count * (size + 1) ** 2
     step = max(TILE_VALUES // width, MIN_TILE_ROWS // copies, 1)
     starts = range(0, max(len(block), 1), step)
     return (_Posterior(block[start : start + step], subspaces) for start in starts)
@@ -127,23 +127,24 @@ class _Posterior:
         self.rows, self.subspaces = rows, subspaces
         theta, variances = subspaces.coefficients, subspaces.variances[:, None]
         count, size = len(theta), theta.shape[1] - 1
-        values = np.asarray(rows.values.T, np.float64)
-        self.squares = np.einsum("dn,dn->n", values, values)
+        values = rows.values.T
         present: Any = np.ones((len(values), 1))
-        if np.isnan(self.squares).any():
+        if rows.errors is not None or np.isnan(values.max(initial=0)):
             values = np.ascontiguousarray(values)
             present = values == values
             # This replaces NaN by 0 without branching, which is faster than `where`.
             values = np.fmax(values, 0) + np.fmin(values, 0)
-            self.squares = np.einsum("dn,dn->n", values, values)
-            present = (present[:, :1] if (present == present[:, :1]).all() else present) * 1.0
+            is_shared = (present == present[:, :1]).all()
+            present = (present[:, :1] if is_shared else present).astype(np.float64)
+        values = np.asarray(values, np.float64)
+        self.squares = np.einsum("dn,dn->n", values, values)
         self.precisions, self.weighted, self.n_observed = present, values, present.sum(0)
         spread = self.n_observed * np.log(2 * np.pi * variances) - size * np.log(variances)
         if rows.errors is not None:
             self.noise = present * np.square(rows.errors.T, dtype=np.float64, order="C")
             widening = 1 + self.noise / variances[:, None]
             self.precisions = present / widening
-            self.weighted = self.precisions * (values := np.ascontiguousarray(values))
+            self.weighted = self.precisions * values
             self.squares = np.einsum("kdn,dn->kn", self.weighted, values)
             spread = spread + np.log(widening).sum(1)
 
@@ -152,29 +153,33 @@ class _Posterior:
         else:
             gram = _times(subspaces.products, self.precisions)
             gram = gram.reshape(count, size + 1, size + 1, len(rows))
-        sums = _times(theta, self.weighted)
-        self.places = sums[:, :-1] - gram[:, :-1, -1]
+        self.first = _times(theta, self.weighted)  # it becomes z, with a 1 appended
+        self.places = self.first[:, :-1]
+        self.places -= gram[:, :-1, -1]
         self.inverse = gram[:, :-1, :-1] + (variances[:, None] * np.eye(size))[..., None]
-        log_determinant, explained = solve(self.inverse, self.places)
-        residual = self.squares - 2 * sums[:, -1] + gram[:, -1, -1] - explained
-        self.log_densities = residual * (-0.5 / variances) - 0.5 * (spread + log_determinant)
+        log_determinant, fit = solve(self.inverse, self.places)
+        fit += 2 * self.first[:, -1]
+        fit -= self.squares
+        fit *= 0.5 / variances
+        fit -= 0.5 * (spread + log_determinant + gram[:, -1, -1] / variances)
+        self.log_densities, self.first[:, -1] = fit, 1
 
-        joint = self.log_densities + np.log(subspaces.shares)[:, None]
-        best = joint.max(0)
-        odds = np.exp(np.maximum(joint - best, -200))  # subnormal numbers are slow
-        total = odds.sum(0)
-        self.responsibilities, self.log_density = odds * (1 / total), best + np.log(total)
+        odds = fit + np.log(subspaces.shares)[:, None]
+        odds -= (best := odds.max(0))
+        np.exp(odds.clip(-200, out=odds), out=odds)  # subnormal numbers are slow
+        odds *= 1 / (total := odds.sum(0))
+        self.responsibilities, self.log_density = odds, best + np.log(total)
 
     def sums(self) -> SubspaceSums:
         row_weights = weights_of(self.rows) * (self.n_observed > 0)
         weights, precisions = self.responsibilities * row_weights, self.precisions
-        first = np.concatenate([self.places, np.ones_like(weights[:, None])], axis=1)
-        weighted, doubts = first * weights[:, None], self.subspaces.variances[:, None] * weights
+        first, variances = self.first, self.subspaces.variances[:, None, None, None]
+        weighted = first * weights[:, None]
         if precisions.shape[-1] == 1:
-            second, doubts = (weighted @ first.mT)[..., None], doubts.sum(1, keepdims=True)
+            second = np.vecdot(weighted[:, :, None], first[:, None])[..., None]
         else:
             second = weighted[:, :, None] * first[:, None]
-        second[:, :-1, :-1] += self.inverse * doubts[:, None, None]
+        second[:, :-1, :-1] += self.inverse * (variances * second[:, -1:, -1:])
         count, size = first.shape[:2]
 
         def regression(precisions: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -218,13 +223,13 @@ def solve(matrices: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     values and little noise. A product with its inverse would then lose the digits that the residual
     needs, so b goes through the elimination too.
     """
-    logs: Any = 0
-    explained: Any = 0
+    logs, explained = np.zeros_like(matrices[:, 0, 0]), np.zeros_like(vectors[:, 0])
     for at in range(vectors.shape[1]):  # Gauss–Jordan, which needs no pivoting for these
         column = matrices[:, :, at].copy()
         factor = 1 / column[:, at]
         solved = vectors[:, at] * factor
-        logs, explained = logs - np.log(factor), explained + vectors[:, at] * solved
+        logs -= np.log(factor)
+        explained += vectors[:, at] * solved
         matrices[:, :, at], matrices[:, at, at], column[:, at] = 0, 1, 0
         matrices[:, at] *= factor[:, None]
         matrices -= column[:, :, None] * matrices[:, None, at]
