@@ -10,13 +10,13 @@ import sys
 from functools import cache
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from armillary.kernels import charts, dispatch
 from armillary.kernels.compiler import awaits_caching
 from armillary.kernels.mixture import Mixture
 from armillary.kernels.neighbors import Balls
 from armillary.parallel.block import Block
+from armillary.parallel.blocks import CPU_COUNT
 
 
 @cache
@@ -28,7 +28,8 @@ def compile_ahead() -> None:
         # -P keeps modules in the current folder from being imported.
         command = [sys.executable, "-P", "-m", __name__]
         process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-        atexit.register(lambda: (process.kill(), process.wait()))
+        atexit.register(process.wait)
+        atexit.register(process.kill)  # the last to be registered runs first
 
 
 def use_late_kernels() -> None:
