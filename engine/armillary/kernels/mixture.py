@@ -78,7 +78,11 @@ class Sums:
     objective: float  # Σ w log p(row) if soft; Σ w × the winner's energy if hard
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(a + b for a, b in zip(self.terms(), other.terms(), strict=True)))
+        # The fine sums are often the plain ones themselves, which are then added only once.
+        pairs = list(zip(self.terms(), other.terms(), strict=True))
+        distinct = {(id(a), id(b)): (a, b) for a, b in pairs}
+        totals = {key: a + b for key, (a, b) in distinct.items()}
+        return type(self)(*(totals[id(a), id(b)] for a, b in pairs))
 
     def __mul__(self, factor: float) -> Self:
         return type(self)(*(term * factor for term in self.terms()))

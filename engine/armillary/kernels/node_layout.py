@@ -168,18 +168,18 @@ def arrange_tiles(nodes: NDArray[np.float64]) -> Tiles:
     n_nodes, n_features = nodes.shape
     order = fill_up(_tree_order(nodes), _SIZE)
     members = nodes.astype(np.float32).take(order, 0).reshape(-1, _SIZE, n_features)
-    centres = members.mean(1)
+    centres = np.full(_SIZE, 1 / _SIZE, np.float32) @ members
     low, high = panel(members.min(1)), panel(members.max(1))
     members.reshape(-1, n_features)[n_nodes:] = np.inf
     laid_out = aligned_zeros((len(members), n_features, QUARTET, LANES), np.float32)
     laid_out.reshape(members.mT.shape)[:] = members.mT
     labels = aligned_zeros((len(members), QUARTET, LANES), np.float32)
-    labels.flat = order
+    labels.reshape(-1)[:] = order
     return Tiles(
         nodes=laid_out,
         labels=labels,
         exact=plain_array(nodes, np.float64),
-        centres=panel(np.c_[np.vecdot(centres, centres) / 2, centres]),
+        centres=panel(np.column_stack([np.vecdot(centres, centres) / 2, centres])),
         boxes=(low, high),
         outer_boxes=(panel(low.min(2)), panel(high.max(2))),
     )

@@ -21,6 +21,7 @@ MIN_HALVED_SIDE, ROWS_PER_DRAFT_NODE = 8, 40
 # which the draft is enlarged, and that from which the schedule goes on.
 MIN_HALVED_RADIUS, ENLARGING_RADIUS, RESUMING_RADIUS = 2.5, 1.35, 1.15
 N_COMPONENTS, MIN_WIDE_FEATURES = 48, 150
+MIN_SPREAD = 1e-5  # as a share of the first; rounding decides the direction of a shorter axis
 
 
 def can_halve(rule: KohonenRule) -> bool:
@@ -54,7 +55,7 @@ def after_half_map(rule: KohonenRule, rows: Block, axes: Principal, n_steps: int
 def after_components(rule: KohonenRule, rows: Block, axes: Principal, n_steps: int) -> KohonenRule:
     """Fit a map to the rows' principal components, and return the rule that goes on from it."""
     spreads = np.sqrt(axes.variances)
-    directions = axes.axes / np.where(spreads > 0, spreads, 1)[:, None]
+    directions = axes.axes / np.where(spreads > MIN_SPREAD * spreads[0], spreads, np.inf)[:, None]
     components = replace(rows, values=rows.values @ directions.T.astype(rows.values.dtype))
     centre = directions @ axes.mean
     draft = _fit(rule, components, Principal(centre, np.diag(spreads)), n_steps)

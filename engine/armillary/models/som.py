@@ -43,7 +43,7 @@ SIGMA_OF_REGRIDDING = 2.0
 STRIDE = 1.7  # nodes lag behind a shrinking radius, and longer steps halve the iterations needed
 MIN_STEPS, MAX_STEPS, STEPS_PER_DOUBLING = 14, 30, 3  # by the number of rows per node
 MIN_DRAFTED_NODES = 256
-MIN_STEPS_AFTER_DRAFT, MAX_STEPS_AFTER_DRAFT, STEPS_AFTER_DRAFT_PER_DOUBLING = 4, 16, 1.8
+MIN_STEPS_AT_A_SIZE, MAX_STEPS_AT_A_SIZE = 4, 18  # of a map with a draft, and of each draft
 
 
 @takes(SOMOptions)
@@ -264,9 +264,10 @@ class SOM(Map):
         rows, is_wide = data.sample, draft.is_wide(data.sample)
         axes = principal(rows, draft.N_COMPONENTS, n_iter=2) if is_wide else principal(rows)
         rule = self._learner(data, None, axes)
-        n_steps = round(STEPS_AFTER_DRAFT_PER_DOUBLING * self._doublings(data.n_usable))
-        n_steps = min(n_steps, MAX_STEPS_AFTER_DRAFT)
-        enough = max(n_steps, MIN_STEPS_AFTER_DRAFT)
+        # With up to three rows per node, the rows keep the places that a draft gives them.
+        n_steps = round(STEPS_PER_DOUBLING * (self._doublings(data.n_usable) - 1.3))
+        n_steps = min(n_steps, MAX_STEPS_AT_A_SIZE)
+        enough = max(n_steps, MIN_STEPS_AT_A_SIZE)
         if is_wide:
             return draft.after_components(rule, rows, axes, enough), max(n_steps, 1)
         if draft.can_halve(rule):

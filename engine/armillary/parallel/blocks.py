@@ -32,6 +32,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_BLOCK_VALUES = 2**22  # for data in memory; lazy data keeps its own chunks
+MIN_SHARED_VALUES = 2**20  # so many are worth two threads, however few rows hold them
 FAN_IN = 8
 MAX_DRIVER_RESULTS = 32
 MAX_BULKY_RESULTS = 4
@@ -155,6 +156,8 @@ class Blocks(ABC, Generic[Item]):
 def split_rows(n_rows: int, width: int) -> list[slice]:
     """Even spans of rows: enough for the threads, yet each worth a task and small in memory."""
     for_threads = 2 ** round(math.log2(max(n_rows / 1500, 1)) / 2)
+    if n_rows * width >= MIN_SHARED_VALUES:
+        for_threads = max(for_threads, min(n_rows, 2))
     count = max(for_threads, min(math.ceil(n_rows * width / MAX_BLOCK_VALUES), n_rows))
     bounds = [n_rows * index // count for index in range(count + 1)]
     return [slice(*pair) for pair in pairwise(bounds)]
