@@ -13,7 +13,10 @@ CATALOGUE_BYTES, PROJECTION_BYTES, SPARE_BYTES = 26.5, 21, 1e9  # for each row; 
 START = 'import armillary as arm\nwith arm.connect("workers.toml"):\n    '
 STORED = {"sky": 'arm.open("sky.zarr")', "kept": "placed"}
 # A catalogue that is not stored cannot be linked, so its columns would be copied.
-LAZY = {"sky": "arm.simulate(rows={rows})", "kept": 'placed[placed.attrs["results"]]'}
+LAZY = {
+    "sky": 'arm.simulate(rows={rows}, columns="flux_*")',
+    "kept": 'placed[placed.attrs["results"]]',
+}
 STEPS = {
     "simulate": 'arm.simulate("sky.zarr", rows={rows}, columns="flux_*")',
     "fit": 'arm.{model}(features="flux_*", errors="none", transforms="asinh")'

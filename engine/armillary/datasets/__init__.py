@@ -1,5 +1,6 @@
 """`armillary.simulate`: a simulated deep survey of any size, with the true values beside it."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from operator import itemgetter
@@ -84,7 +85,7 @@ def simulate(
     survey = _lazy_survey(rows, seed)
     if columns:
         schema = Schema.of(survey)
-        survey = survey[list(schema.matching(schema.patterns(listed(columns))))]
+        survey = _lazy_survey(rows, seed, [*schema.matching(schema.patterns(listed(columns)))])
         del survey.attrs["features"]
     if output is None:
         return survey
@@ -96,21 +97,23 @@ def simulate(
     return opener.open(output)
 
 
-def _lazy_survey(rows: int, seed: int) -> xr.Dataset:
+def _lazy_survey(rows: int, seed: int, wanted: Sequence[str] = ()) -> xr.Dataset:
     sizes = even_chunks(rows, STREAM_ROWS)
     blocks = da.map_blocks(
-        partial(_observe_block, rows, seed),
-        name=f"survey-{rows}-{seed}",
+        partial(_observe_block, rows, seed, wanted),
+        name="-".join([f"survey-{rows}-{seed}", *wanted]),
         chunks=((1,) * len(sizes),),
         meta=np.empty(0, object),
     )
+    examples = observe(range(1), rows, seed)
+    names = wanted or sorted(examples, key=lambda name: [*_MEANINGS].index(_parts(name)[0]))
     columns = {
         name: (
             "row",
-            blocks.map_blocks(itemgetter(name), chunks=(sizes,), meta=example[:0]),
+            blocks.map_blocks(itemgetter(name), chunks=(sizes,), meta=examples[name][:0]),
             _attributes(name),
         )
-        for name, example in observe(range(1), rows, seed).items()
+        for name in names
     }
     attrs = {
         "kind": "catalogue",
@@ -120,12 +123,20 @@ def _lazy_survey(rows: int, seed: int) -> xr.Dataset:
     return xr.Dataset(columns, attrs=attrs)
 
 
-def _observe_block(rows: int, seed: int, block_id: tuple[int]) -> dict[str, Any]:
+def _observe_block(
+    rows: int, seed: int, wanted: Sequence[str], block_id: tuple[int]
+) -> dict[str, Any]:
     start = block_id[0] * STREAM_ROWS
-    return observe(range(start, min(start + STREAM_ROWS, rows)), rows, seed)
+    return observe(range(start, min(start + STREAM_ROWS, rows)), rows, seed, wanted)
+
+
+def _parts(name: str) -> tuple[str, str]:
+    """A column's quantity, and its band if it has one."""
+    quantity, _, band = name.rpartition("_")
+    return quantity or name, band
 
 
 def _attributes(name: str) -> dict[str, str]:
-    quantity, _, band = name.rpartition("_")
-    units, description = _MEANINGS[quantity or name]
+    quantity, band = _parts(name)
+    units, description = _MEANINGS[quantity]
     return {"description": description.format(band)} | ({"units": units} if units else {})

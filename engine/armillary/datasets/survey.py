@@ -1,5 +1,6 @@
 """The simulated survey: its footprint, its depth and its measurements."""
 
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,28 +31,41 @@ _PER_SQUARE_DEGREE = 100_000
 _WIDEST = 60  # degrees; a larger catalogue is denser instead
 
 
-def observe(span: range, n_rows: int, seed: int) -> dict[str, Any]:
-    """Return every column for the rows in `span` of a survey with `n_rows` rows."""
+def observe(span: range, n_rows: int, seed: int, wanted: Collection[str] = ()) -> dict[str, Any]:
+    """Return the rows in `span` of a survey: all columns, or at least those `wanted`."""
+    columns: dict[str, Any] = {}
+    for more in _columns(span, n_rows, seed):
+        columns |= more
+        if wanted and columns.keys() >= {*wanted}:
+            break
+    return columns
+
+
+def _columns(span: range, n_rows: int, seed: int) -> Iterator[dict[str, Any]]:
     rng = np.random.default_rng([seed, span.start])
     rows = np.arange(span.start, span.stop)
     east, north = _scan(rows, n_rows, rng)
     # The Milky Way lies to the south, so the first rows are no fair sample.
     truth = populations.draw(0.22 - 0.14 * north, rng)
-    measured = _measure(truth.objects, _depth(east, north), _unobserved(east, north, rng), rng)
+    yield {"id": rows + 1, "redshift": truth.objects.redshift}
+    yield _by_band({"true_mag": truth.objects.magnitudes})
+    measured: dict[str, Floats] = {}
+    for more in _measure(truth.objects, _depth(east, north), _unobserved(east, north, rng), rng):
+        measured |= more
+        yield _by_band(more)
     dropped = (measured["mag"] == UNDETECTED).any(axis=0)
-    per_band = measured | {"true_mag": truth.objects.magnitudes}
-    return {
-        "id": rows + 1,
-        **_sky_position(east, north, n_rows),
-        **{
-            f"{quantity}_{band}": column
-            for quantity, columns in per_band.items()
-            for band, column in zip(BANDS, columns, strict=True)
-        },
-        "redshift": truth.objects.redshift,
+    yield _sky_position(east, north, n_rows) | {
         "class": np.array(CLASSES, object)[truth.classes],
         "group": np.array(GROUPS, object)[2 * (truth.classes == STAR) + dropped],
         "oddity": np.array(ODDITIES, object)[truth.oddities],
+    }
+
+
+def _by_band(quantities: dict[str, Floats]) -> dict[str, Floats]:
+    return {
+        f"{quantity}_{band}": column
+        for quantity, columns in quantities.items()
+        for band, column in zip(BANDS, columns, strict=True)
     }
 
 
@@ -86,7 +100,9 @@ def _unobserved(east: Floats, north: Floats, rng: Generator) -> Any:
     return gaps
 
 
-def _measure(objects: Population, depth: Floats, gaps: Any, rng: Generator) -> dict[str, Floats]:
+def _measure(
+    objects: Population, depth: Floats, gaps: Any, rng: Generator
+) -> Iterator[dict[str, Floats]]:
     true_flux = _flux(objects.magnitudes)
     true_kron = np.sqrt(objects.radii**2 + _SEEING**2)
     # A larger aperture lets in more sky.
@@ -94,6 +110,7 @@ def _measure(objects: Population, depth: Floats, gaps: Any, rng: Generator) -> d
     sky[gaps] = np.nan
     flux_error = np.sqrt(sky**2 + (_CALIBRATION * true_flux) ** 2)
     flux = true_flux + flux_error * normal(rng, *gaps.shape)
+    yield {"flux": flux, "fluxerr": flux_error}
 
     # Fluxes are forced, so they exist for non-detections too. Magnitudes and radii do not.
     faint = flux < THRESHOLD * flux_error
@@ -101,11 +118,9 @@ def _measure(objects: Population, depth: Floats, gaps: Any, rng: Generator) -> d
     magnitude = ZERO_POINT - 2.5 * np.log10(significant)
     relative_error = flux_error / significant
     kron_error = np.where(faint, np.nan, true_kron * (0.015 + 0.4 * relative_error))
-    return {
+    yield {
         "mag": np.where(faint, UNDETECTED, magnitude),
         "magerr": np.where(faint, magnitude, 1.0857 * relative_error),
-        "flux": flux,
-        "fluxerr": flux_error,
         "kron": np.abs(true_kron + kron_error * normal(rng, *gaps.shape)),
         "kronerr": kron_error,
     }
