@@ -186,7 +186,7 @@ def test_large_classes_take_two_folds_and_a_pool(monkeypatch):
     rows, truth = classes(3000)
     model = arm.PPSCommittee(folds=5)
     labelled = model.fit_project(rows, truth)
-    assert model.shares_.shape == (3, 3)
+    assert model.shares_.shape == (3, 5)
     assert model.history_.iloc[-1][["stage", "rows"]].tolist() == ["pass", 1200]
     assert_allclose([model.map_.hits_.sum(), model.confusion_.to_numpy().sum()], 3000, rtol=1e-4)
     assert_array_equal(NAMES[labelled["label_index"]], truth)

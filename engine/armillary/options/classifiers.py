@@ -33,9 +33,9 @@ class ClassifierOptions(CompositeOptions):
         0,
         least=0,
     )
-    n_nodes: int | None = option(
+    n_nodes: int = option(
         "The maximum number of nodes of a surface. A class gets one for every 3 of its rows.",
-        automatic="1,024, or 2,048 for large classes with few features",
+        1024,
         key="nodes",
         least=8,
     )
@@ -84,13 +84,13 @@ class CommitteeOptions(ClassifierOptions):
     )
     n_members: int | None = option(
         "The number of surfaces for each class in a committee.",
-        automatic="10, or 3 for large classes with few features",
+        automatic="10, or 5 for large classes with few features",
         key="members",
         least=1,
         most=100,
     )
     alphas: tuple[float, float] | None = option(
         "The `alpha` of the first member and of the last. The others lie between them.",
-        automatic="1 and 2, or less if there are few features",
+        automatic="1 and 2; less for very few features, and up to 3 for large classes",
         python_only=True,
     )

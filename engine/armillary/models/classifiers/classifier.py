@@ -58,7 +58,7 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
 
     scale: str = ClassifierOptions.scale
     n_passes: int | None = ClassifierOptions.n_passes
-    n_nodes: int | None = ClassifierOptions.n_nodes
+    n_nodes: int = ClassifierOptions.n_nodes
     basis: int = ClassifierOptions.basis
     basis_width: float = ClassifierOptions.basis_width
     regularization: float = ClassifierOptions.regularization
@@ -66,8 +66,8 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
     folds: int = ClassifierOptions.folds
 
     _default_max_iter = 40
-    # Where large classes fill a space of few features, the spacing of the nodes limits the
-    # accuracy, not the noise of a fit. Fewer members with more nodes then do better, and sooner.
+    # Where large classes fill a space of few features, a fit has little noise to average
+    # out. Half the members and half the steps then do about as well, given a wider range of alpha.
     _is_dense = False  # true only of the copy that fits such classes
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
@@ -182,7 +182,7 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
         return "posterior"
 
     def _trainer(self, n_features: int) -> Trainer:
-        surface = self._n_nodes(0), self.basis, self.basis_width, self.regularization
+        surface = self.n_nodes, self.basis, self.basis_width, self.regularization
         stride = STRIDE if self._is_dense else 1.0
         return Trainer(*surface, *self._committee(n_features), self._fit_in_memory, stride)
 
@@ -190,7 +190,7 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
         return self._trainer(len(data.features)).learner(data.sample)
 
     def _n_nodes(self, n_rows: int) -> int:
-        return self.n_nodes or (2048 if self._is_dense else 1024)
+        return self.n_nodes
 
     def _default_steps(self, n_rows: int) -> int:
         return self._default_max_iter // 2 if self._is_dense else self._default_max_iter

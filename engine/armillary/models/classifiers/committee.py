@@ -120,8 +120,9 @@ class PPSCommittee(Classifier):
                 check_number("alpha", alpha)
 
     def _committee(self, n_features: int) -> tuple[Sequence[float], str]:
-        first, last = (1, _widest_alpha(n_features)) if self.alphas is None else self.alphas
-        alphas = np.linspace(first, last, self.n_members or (3 if self._is_dense else 10))
+        widest = max(_widest_alpha(n_features), min(3, 0.4 * n_features) * self._is_dense)
+        first, last = (1, widest) if self.alphas is None else self.alphas
+        alphas = np.linspace(first, last, self.n_members or (5 if self._is_dense else 10))
         return _checked(alphas.tolist(), n_features), self.method
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
 from armillary.estimators.labels import LabeledBlock, LabeledData
@@ -29,7 +30,7 @@ from armillary.models.manifold import ExpectationMaximization
 from armillary.models.pps import PPS
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import MemoryBlocks
-from armillary.stats.moments import Floats, Integers, Moments
+from armillary.stats.moments import Floats, Moments
 
 ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 MIN_NODES, MIN_FUNCTIONS = 8, 4
@@ -162,7 +163,7 @@ class Trainer:
 
 class Folds(NamedTuple):
     sample: Any
-    of_rows: Integers
+    of_rows: NDArray[np.intp]
     ensembles: list[Ensemble]  # each was trained without its own fold
 
     def like(self, final: Ensemble) -> "Folds":
