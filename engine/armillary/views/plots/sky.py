@@ -168,8 +168,8 @@ def with_graticule(picture: Picture, space: Sky) -> Picture:
         if label and not len(crossings) and len(inside) > LINE_POINTS / 4:
             # A parallel is labelled at its left, and a meridian where it is nearest the equator.
             x, y = points[inside[(pixels[inside, 0] if axis else abs(angles[inside, 1])).argmin()]]
-            room = np.multiply(LABEL_PIXELS, window.pixel) * 0.8
-            if all((abs(np.subtract((x, y), text[:2])) > room).any() for text in texts):
+            apart = np.multiply(LABEL_PIXELS, window.pixel) * 0.8
+            if all((abs(np.subtract((x, y), text[:2])) > apart).any() for text in texts):
                 texts.append(Text(x, y, label, boxed=True))
     strokes = Line.strokes(np.reshape(lines, (-1, LINE_POINTS, 2)), palettes.MUTED, 0.7, 0.45)
     return replace(picture, ticks=ticks).adding(strokes, *texts)
@@ -193,7 +193,7 @@ def _grid(space: Sky, window: Window) -> Iterator[tuple[int, str, NDArray[np.flo
         rim = limits[0] if space.is_whole and not axis else []
         for value in np.union1d(values, rim):
             angles = np.full((LINE_POINTS, 2), value)
-            angles[:, 1 - axis] = np.linspace(*ends[1 - axis], LINE_POINTS)
+            angles[:, 1 - axis] = np.linspace(ends[1 - axis, 0], ends[1 - axis, 1], LINE_POINTS)
             text = number(value if axis else value % 360, 10.1 * step)
             is_edge = value in rim or (axis and abs(value) == 90)
             yield axis, "" if is_edge else f"{'+' * bool(axis and value > 0)}{text}°", angles

@@ -63,7 +63,8 @@ class Spectrum(View):
     @classmethod
     def of(cls, atlas: Atlas, wavelengths: Any, row: int = 0) -> Self:
         """`wavelengths` has the numbers for each name or glob, or is a list for all columns."""
-        known, found = {source.name: None for source in atlas.vectors.features.inputs}, {}
+        known = dict.fromkeys(source.name for source in atlas.vectors.features.inputs)
+        found: dict[str, float] = {}
         rules = wavelengths if isinstance(wavelengths, Mapping) else {"*": wavelengths}
         for pattern, given in rules.items():
             names = [match.column for match in atlas.table.schema.matches(pattern)]
@@ -98,11 +99,13 @@ class Spectrum(View):
         x, y, errors, limits, prototype = self._points(scene)
         unit, sign = self._unit(scene)
         if self._is_log:
-            marks = Scale("", *np.exp(window.x), (), log=True).round_values
+            shortest, longest = np.exp(window.x)
+            marks = Scale("", shortest, longest, (), log=True).round_values
             across = {float(np.log(value)): text for value, text in marks.items()}
         else:
             across = ticks_between(*window.x, max(window.width // 70, 2))
-        up = ticks_between(*sorted(np.multiply(window.y, sign)), max(window.height // 35, 2))
+        low, high = sorted(np.multiply(window.y, sign))
+        up = ticks_between(low, high, max(window.height // 35, 2))
         ticks = across, {sign * value: text for value, text in up.items()}
         picture = Picture(window, axes=("wavelength", unit or "value"), ticks=ticks)
         if window.y[0] < 0 < window.y[1] and sign > 0:
@@ -133,10 +136,9 @@ class Spectrum(View):
         by_name = dict(zip(vectors.names, prototype, strict=True))
         found = scene.table.fact(("inputs", self.row), lambda: vectors.inputs_of(self.row))
         places = {source.name: at for at, source in enumerate(vectors.features.inputs)}
+        shown = [places[name] for name in self.columns]
         values, errors, limits = (
-            np.zeros(len(self.columns))
-            if part is None
-            else part[0, [*map(places.get, self.columns)]]
+            np.zeros(len(shown)) if part is None else part[0, shown]
             for part in (found.values, found.errors, found.limits)
         )
         return Points(

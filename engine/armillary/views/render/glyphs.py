@@ -46,11 +46,11 @@ class _Cached:
         return extend
 
 
-class Points(_Cached, Point):  # type: ignore[misc]
+class Points(_Cached, Point):
     """Each row adds to the pixel that it lies in."""
 
 
-class Polyline(_Cached, LineAxis0):  # type: ignore[misc]
+class Polyline(_Cached, LineAxis0):
     """Each row adds to the pixels on the way to the next row."""
 
 
