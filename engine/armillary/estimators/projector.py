@@ -219,7 +219,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         rows = self.scaling_.tempered(block)
         results = self._project_block(on_device(rows) if self.gpu and len(rows) else rows, names)
         if "log_density" in names and rows is not block:  # a density needs the true errors
-            changed = (rows.errors != block.errors).any(1)
+            changed = np.any(rows.errors != block.errors, axis=1)
             exact = self._project_block(block[changed], ["log_density"])
             results["log_density"][changed] = exact["log_density"]
         if "distance" in results:

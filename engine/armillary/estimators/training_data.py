@@ -141,8 +141,9 @@ def prepare_data(
         log.warning(spell(note))
 
     scanned = [source.name for source in features.inputs]
+    keeps_all = bool(kept.all())
     counts = np.array([stats.moments.count, stats.limits, stats.invalid], np.int64)
-    if not kept.all():
+    if not keeps_all:
         features, sample = _only(kept, features, sample)
         trusted = _columns(trusted, kept)
         scaling = Scaling.choose(scale, mean[kept], deviation[kept], trusted)
@@ -150,14 +151,14 @@ def prepare_data(
     if tempers_errors and sample.errors is not None:
         scaling = scaling.for_errors(scale, trusted)
     extractor = Extractor(features, schema)
-    all_usable = stats.n_usable == table.n_rows and kept.all()
+    all_usable = stats.n_usable == table.n_rows and keeps_all
     prepare = partial(_prepared, extractor, scaling, all_usable, for_gpu)
     to_read = Blocks.of(extractor.arrays(schema)) if scanner.validator.unused_flags else parts
     sample, found = scaling.tempered(scaling.apply(sample[:sample_rows])), None
     if draws_pool and len(sample) < stats.n_usable:
         places = {name: index for index, name in enumerate(scanned)}
         used = as_index([places[source.name] for source in features.inputs])
-        from_sources = partial(_prepared_sources, used, extractor.deriver, scaling, kept.all())
+        from_sources = partial(_prepared_sources, used, extractor.deriver, scaling, keeps_all)
         min_rows = 0 if share == 1 else sample_rows / 2
         found = pool.pool_of(stats.pooled, from_sources, sample, min_rows)
     return TrainingData(

@@ -28,7 +28,8 @@ class PPS(GTM):
     latent_ : array of shape (n_nodes, n_axes)
         Each node's coordinates on the map.
     hits_ : array of shape (n_nodes,)
-        The weight of the training rows at each node.
+        The weight of the training rows at each node. Beyond a million rows, this and the scores
+        are estimated from a sample, unless `n_passes` is given.
     variance_ : float
         The variance of the noise about a node, in scaled units.
     log_likelihood_ : float

@@ -61,7 +61,8 @@ class SOM(Map):
     latent_ : array of shape (n_nodes, n_axes)
         Each node's coordinates on the map.
     hits_ : array of shape (n_nodes,)
-        The weight of the training rows at each node.
+        The weight of the training rows at each node. Beyond a million rows, this and the scores
+        are estimated from a sample, unless `n_passes` is given.
     quantization_error_ : float
         The mean distance from a training row to its nearest node.
     topographic_error_ : float

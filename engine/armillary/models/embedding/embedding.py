@@ -51,7 +51,8 @@ class NeighborEmbedding(Map):
     latent_ : array of shape (n_nodes, 2)
         Each node's coordinates on the map.
     hits_ : array of shape (n_nodes,)
-        The weight of the training rows at each node.
+        The weight of the training rows at each node. Beyond a million rows, this and the scores
+        are estimated from a sample, unless `n_passes` is given.
     graph_ : sparse array of shape (n_nodes, n_nodes)
         The symmetric affinities between nodes that are neighbours in the data.
     quantization_error_ : float
