@@ -55,6 +55,8 @@ class Cells(NamedTuple):
     ) -> ColumnBlocks:
         read = source.reader.read if self.per else source.read
         blocks = read([*names, *listed(self.by), *listed(self.per)], where, weights)
+        if not blocks.is_lazy:  # each block fills tables of its own, so short ones would be slow
+            blocks.sizes = even_chunks(source.n_rows, BLOCK_ROWS)
         return replace(blocks, query=blocks.query.using(exact_values))
 
     def located(self, block: ColumnBlock) -> ColumnBlock:
@@ -187,8 +189,6 @@ def sum_columns(
     for batch in [*map(dict, partition_all(max(PASS_SUMS // most, 1), plans.items()))] or [{}]:
         blocks = cells.read(source, batch, where, weights).beside(features)
         blocks.is_checked = is_checked
-        if not blocks.is_lazy:  # each block fills tables of its own, so short ones would be slow
-            blocks.sizes = even_chunks(source.n_rows, BLOCK_ROWS)
         found = blocks.reduce(_sum_block, cells, batch, description="Summarising")
         require_rows(source, found[ALL_ROWS].weight.any())
         yield from found.items()
