@@ -53,7 +53,7 @@ class ClassifierOptions(CompositeOptions):
     max_iter: int | None = changed(
         IterativeOptions, "max_iter", automatic="40, or 20 for large classes with few features"
     )
-    n_passes: int | None = changed(
+    n_passes: int | None = changed(  # type: ignore[assignment]
         IterativeOptions,
         "n_passes",
         default=None,
