@@ -178,8 +178,8 @@ class PCA(DecoderMixin, Linear):
             self.normalize, self.library_size, self.min_genes, self.min_counts
         )
         found = scan_matrix(table, self._options, counts, self.min_cells, self.scale)
-        found = found or scan_lightly(table, self._options, self.scale, seed)
-        return found or super()._scan(table, seed)
+        data = found or scan_lightly(table, self._options, self.scale, seed)
+        return data or super()._scan(table, seed)
 
     def _train(self, job: Job) -> Trained:
         data = job.data

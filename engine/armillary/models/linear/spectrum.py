@@ -247,7 +247,8 @@ def _scatter(kind: type, block: Block) -> _Scatter:
     total, product = np.zeros(n_columns), np.zeros((n_columns, n_columns))
     step = max(TILE_VALUES // n_columns, MIN_TILE_ROWS)
     for start in range(0, len(block), step):
-        rows, factors = block.values[start : start + step], roots[start : start + step].astype(kind)
+        rows = block.values[start : start + step]
+        factors: Any = roots[start : start + step].astype(kind)
         rows = rows.astype(kind, copy=False) if block.weights is None else rows * factors[:, None]
         total += factors @ rows
         square: Any = rows.T @ rows
