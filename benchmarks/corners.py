@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from benchmarks import datasets, peers
 from benchmarks.passes import seconds, share_threads
-from ugtm import ugtm_gtm
 
 import armillary as arm
 
@@ -86,6 +85,8 @@ def som_peer_times(rows):
 
 def gtm_peer_times(rows):
     """The fit is that of one iteration."""
+    from ugtm import ugtm_gtm
+
     few = np.nan_to_num(rows[: min(GTM_PEER_ROWS, GTM_PEER_VALUES // rows.shape[1])].astype(float))
     start = peers.ugtm_start(few)
     fitted = peers.ugtm(few, start, 1)

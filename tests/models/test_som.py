@@ -33,13 +33,13 @@ def test_an_epoch_is_kohonens_rule_with_gaps_errors_and_weights():
     assert_allclose(epoch(geometry, nodes, block, 1.0), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["usual", "odd and hexagonal", "gaps", "wide"])
+@pytest.mark.parametrize("kind", ["usual", "odd and hexagonal", "narrow", "gaps", "wide"])
 def test_the_short_default_schedule_fits_as_well_as_forty_plain_epochs(kind):
     rows, rng = sheet(3000)[0], np.random.default_rng(0)
     if kind == "wide":
         rows = rows @ rng.normal(size=(6, 320)) + rng.normal(0, 0.3, (3000, 320))
     rows, held_out = np.split(with_gaps(rows, 0.1) if kind == "gaps" else rows, 2)
-    settings = {} if kind == "usual" else {"grid": (17, 23)}
+    settings = {} if kind == "usual" else {"grid": (8, 64) if kind == "narrow" else (17, 23)}
     settings["lattice"] = "hexagonal" if "hexagonal" in kind else "rectangular"
     quick, plain = (arm.SOM(algorithm=name, **settings).fit(rows) for name in ("auto", "batch"))
     assert quick.n_iter_ < plain.n_iter_ / 2

@@ -4,6 +4,7 @@ A map is smooth while its radius is wide, so a map of half the side can stand in
 rows of a wide table find their places by their leading principal components.
 """
 
+import math
 from dataclasses import replace
 from operator import call
 
@@ -69,6 +70,8 @@ def _fit(rule: KohonenRule, rows: Block, axes: Principal, n_steps: int) -> Codeb
         rule = after_half_map(rule, rows, axes, n_steps)
     else:
         rule = replace(rule, first_nodes=axes.spanned(rule.geometry.points))
+        # A narrow map cannot be halved, so its radius may still have far to shrink.
+        n_steps = round(n_steps * max(math.log2(rule.sigma_start / rule.sigma_end), 1))
     codebook = rule.start(rows, np.random.default_rng(0))
     for step in range(n_steps):
         codebook = rule.update(codebook, _sums(rule, codebook, rows), step / (n_steps - 1))
