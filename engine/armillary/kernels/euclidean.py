@@ -288,9 +288,9 @@ def _better(best: _Best, square: Lanes, label: Lanes) -> _Best:
 
 
 @inner
-def _break_tie(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> int:
+def _break_tie(tiles: Tiles, buffers: _Buffers, row: int, ceiling: float) -> np.intp:
     """The best in float64 of the nodes that float32 cannot tell apart. Ties go to the first."""
-    least, best, at = np.inf, -1, buffers.rows[row]
+    least, best, at = np.inf, np.intp(-1), buffers.rows[row]
     for tile in range(len(tiles.nodes)):
         if buffers.to_outer[tile // OCTET**2, tile // OCTET % OCTET, row] > ceiling:
             continue
