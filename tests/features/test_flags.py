@@ -44,9 +44,10 @@ def test_a_condition_on_a_raw_table(table, count):
         count(path, "m < 26", undetected="mag=99")
 
 
-def test_a_condition_may_test_the_flag_itself(table):
+@pytest.mark.parametrize("count", [ingested, exported])
+def test_a_condition_may_test_the_flag_itself(table, count):
     path, measured = table
-    assert exported(path, "l_m != '<' and m < 26") == (measured < 26).sum()
+    assert count(path, "l_m != '<' and m < 26") == (measured < 26).sum()
 
 
 def test_a_store_keeps_its_limits_for_fits_and_later_batches(table):
@@ -58,6 +59,39 @@ def test_a_store_keeps_its_limits_for_fits_and_later_batches(table):
     assert sky.sizes["row"] == 2 * ((measured > 25).sum() + 100)
     assert arm.export(sky, path.with_name("o.csv"), where="m < 99") == 2 * (measured > 25).sum()
     assert arm.SOM(features=["m", "a"], grid=(2, 2)).fit(sky).features_.has_limits
+
+
+def test_chosen_columns_keep_their_undeclared_flags(table):
+    path, _ = table
+
+    def kept(**options):
+        return arm.ingest(path, path.with_name("sky.zarr"), overwrite=True, **options)
+
+    with pytest.raises(arm.ArmillaryError, match=r"l_m in .* flags"):
+        arm.GTM(features=["m", "a"]).describe(kept(columns="m,a"))
+    assert set(kept(columns="a,b")) == {"a", "b"}
+    assert set(kept(columns="m,a", exclude="l_*")) == {"m", "a"}
+    assert set(kept(columns="m,a", limit_flags="m=none")) == {"m", "a"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "n_limits"),
+    [
+        ("x_ul", [1, 2, 5, 10], 0),
+        ("x_limit", [1, 1, 24, 24], 0),
+        ("x_flag", ["A->G", "<NA>", "y", ""], 0),
+        ("x_flag", ["<LOD", "", "<NA>", ""], 1),
+        ("x_ul", ["yes", "no", "no", "yes"], 2),
+        ("x_ul", [0, 1, 0, 0], 1),
+    ],
+)
+def test_only_flags_stop_a_command_and_its_advice_works(name, cells, n_limits, tmp_path):
+    pd.DataFrame({"x": [1.5, 2, 3, 4], name: cells}).to_parquet(path := tmp_path / "t.parquet")
+    limits = {"limit_flags": f"x={name}", "limit": "x<x"} if n_limits else {}
+    if limits:
+        with pytest.raises(arm.ArmillaryError, match="flags some values"):
+            exported(path, "x > 1")
+    assert exported(path, "x > 1", **limits) == 4 - n_limits
 
 
 def test_row_groups_are_not_skipped_by_their_limits(tmp_path):
@@ -76,6 +110,15 @@ def test_analyses_of_a_column_that_the_model_does_not_know(table):
     assert arm.crosstab(placed, placed, where="m < 26", **LIMITS)["weight"].sum() == bright
     assert np.isfinite(arm.carry(placed, "m", **LIMITS)["m_carried"]).all()
     assert arm.compare(placed, placed, "m", min_rows=1, tolerance=np.inf, **LIMITS).coverage == 1
+    clustered = arm.cluster(placed, n_clusters=2)
+    with pytest.raises(arm.ArmillaryError, match=r"l_m in .* flags .* limit_flags="):
+        arm.markers(clustered, where="m < 26")
+    ranked = arm.markers(clustered, where="m < 26", **LIMITS)
+    assert ranked.equals(arm.markers(clustered, where="l_m != '<' and m < 26"))
+    counts = arm.proportions(clustered, "l_m", counts=True, where="m < 26", **LIMITS)
+    assert counts.sum().sum() == bright
+    assert (arm.look_alikes(placed, 0, 399, "m")["l_m"] == "<").sum() == 100
+    assert arm.look_alikes(placed, 0, 399, "m", **LIMITS)["m"].isna().sum() == 100
     atlas = views.Atlas(path, embedding=["a", "b"], **LIMITS)
     assert atlas.table.condition("m < 26").sum() == bright
 

@@ -177,10 +177,42 @@ def test_unusual_codes_at_both_ends_and_before_a_customary_one():
         ),  # each exposure's seeing
         np.append(RANDOM.uniform(0.1, 0.3, 500), [1] * 100),  # weights
         np.minimum(RANDOM.lognormal(0, 1, 500), 10),
+        np.repeat([15, 30, 53.9, 900], [50, 50, 100, 300]),  # exposure times
+        np.repeat([0, 0.01, 0.1, 1, 10, 1000], 20),  # doses
+        np.repeat([4, 36.5, 37, 37.5], [10, 20, 50, 20]),  # temperatures
+        np.repeat([-7, 0, 1, 3], [90, 20, 20, 20]),  # days after a treatment
+        np.log2(np.append(RANDOM.lognormal(2, 1, 500), [0] * 200) + 0.001).round(3),
     ],
 )
 def test_real_values_that_repeat_at_an_end_pass(values):
     assert find_sentinels(values) == {}
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (MAGNITUDES, [-100, -200]),
+        (MAGNITUDES, [77, 88, 500, -5]),
+        (MAGNITUDES, [65535, -88888]),
+        (RANDOM.uniform(0, 3, 500), [-7, -8]),
+        (RANDOM.normal(60, 10, 500).round(), [-100, 777, 888]),
+        (np.arange(1, 5, 0.5).repeat(50), [-100]),
+    ],
+)
+def test_unusual_codes_do_not_hide_each_other(values, codes):
+    column = np.append(values, codes * 3)[:, None]
+    for rows in column, RANDOM.permutation(column):
+        for n_blocks in 1, 7:
+            found = reduce(add, map(Extremes.of, np.array_split(rows, n_blocks))).suspects()
+            assert {s.value: s.rows for s in found} == dict.fromkeys(codes, 3)
+
+
+def test_logarithms_in_a_matrix_may_rest_on_a_pseudocount():
+    shares = RANDOM.uniform(1e-4, 0.1, (50, 200)) * (RANDOM.random((50, 200)) < 0.3)
+    logs = np.log10(shares + 1e-10)
+    assert find_sentinels(logs) == {}
+    logs[:3, 0], logs[:3, 1] = -500, -600
+    assert find_sentinels(logs) == {-500: 3, -600: 3}
 
 
 def test_an_unusual_code_in_a_matrix_must_lie_outside_all_its_columns():

@@ -17,6 +17,7 @@ from armillary.estimators.inputs import accept
 from armillary.estimators.new_data import read
 from armillary.features import Features
 from armillary.features.extractor import CountPreparation
+from armillary.features.options import Rules
 from armillary.features.projected import Adaptation, ModelTag, reading_of
 from armillary.features.reader import ColumnBlock
 from armillary.io.projections import catalogue_of
@@ -41,6 +42,8 @@ def markers(
     *,
     n_clusters: int | None = None,
     where: str | None = None,
+    missing: Rules = None,
+    **limits: Any,
 ) -> pd.DataFrame:
     """Rank the features that set each cluster apart, in one pass over dense or sparse data.
 
@@ -73,7 +76,7 @@ def markers(
     >>> arm.markers(arm.cluster(placed, n_clusters=3), 2)["cluster"].tolist()
     [0, 0, 1, 1, 2, 2]
     """
-    source = Projection.of(clustered)
+    source = Projection.of(clustered, missing, **limits)
     statistics, features = marker_statistics(source, n_clusters, where)
     best = np.argsort(-statistics["score"], axis=1, kind="stable")[:, :count]
     clusters = np.arange(len(best)).repeat(best.shape[1])

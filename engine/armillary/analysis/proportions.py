@@ -10,7 +10,7 @@ from armillary.analysis.clusters import tree_in
 from armillary.analysis.projection import Projection, weights_in
 from armillary.checks import takes
 from armillary.errors import OptionError
-from armillary.features.options import Names, listed
+from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnBlock
 from armillary.options.analysis import ProportionOptions
 from armillary.stats import categories
@@ -28,6 +28,8 @@ def proportions(
     n_clusters: int | None = None,
     weights: str | None = None,
     where: str | None = None,
+    missing: Rules = None,
+    **limits: Any,
 ) -> pd.DataFrame:
     """Tabulate the share of each sample's rows that lies in each cluster, in one pass.
 
@@ -53,7 +55,7 @@ def proportions(
     """
     if not (names := list(dict.fromkeys(listed(by)))):
         raise OptionError("by", "is missing. Name the column that tells the samples apart.")
-    source = Projection.of(clustered)
+    source = Projection.of(clustered, missing, **limits)
     tree, columns = tree_in(source), [*map(source.catalogue_column, names)]
     blocks = source.read(columns, where, weights)
     found = blocks.reduce(_count, columns, tree.cut(n_clusters), description="Counting").weights

@@ -10,6 +10,7 @@ import pandas as pd
 from armillary.analysis.projection import Projection
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, listed
+from armillary.features.query import names_in
 from armillary.features.schema import Variable
 from armillary.parallel.blocks import Blocks, Part
 
@@ -33,9 +34,11 @@ class RowList:
             projection.n_rows,
         )
         self.ids = listed(projection.id_column)
-        self.names = list(dict.fromkeys([*self.ids, *self.reader.expand(columns)]))
-        for name in self.names:
-            self.schema.tree(name)  # reports a mistake before the search, not after it
+        wanted = self.reader.expand(columns)
+        # Parsing them reports a mistake before the search, not after it.
+        read = names_in(*map(self.schema.tree, wanted))
+        flags = self.reader.undeclared_flags(read)  # or a limit would be listed as a measurement
+        self.names = list(dict.fromkeys([*self.ids, *wanted, *flags]))
 
     def described(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Insert the columns after the row numbers. Only the blocks of these rows are read."""

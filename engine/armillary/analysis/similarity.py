@@ -30,7 +30,7 @@ from armillary.analysis.row_list import ROW_NUMBER, RowList, check_length
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.scaling import Scaling
-from armillary.features.options import Names
+from armillary.features.options import Names, Rules
 from armillary.kernels.neighbors import KdTree, NearestRows, Singles
 from armillary.options.analysis import LookAlikeOptions
 from armillary.parallel.block import Block
@@ -177,7 +177,13 @@ FARTHEST = 1e15  # the largest scaled value, so that its square fits in float32
 
 @takes(LookAlikeOptions)
 def look_alikes(
-    placed: Any, row: int | str, count: int = LookAlikeOptions.count, columns: Names = None
+    placed: Any,
+    row: int | str,
+    count: int = LookAlikeOptions.count,
+    columns: Names = None,
+    *,
+    missing: Rules = None,
+    **limits: Any,
 ) -> pd.DataFrame:
     """Find the rows that are most similar to a given row.
 
@@ -203,7 +209,7 @@ def look_alikes(
     3
     """
     check_length(count, MAX_ALIKE)
-    projection = Projection.of(placed)
+    projection = Projection.of(placed, missing, **limits)
     listing = RowList(projection, columns)
     position = listing.position_of(row)
     is_once = isinstance(placed, str | os.PathLike | xr.Dataset)

@@ -231,7 +231,7 @@ class Alike(Analysis, shares=[LookAlikeOptions]):
             raise OptionError("row", "is missing. Say which row to match.")
 
     def act(self) -> str:
-        found = armillary.look_alikes(self.placed, self.row, self.count, self.columns)
+        found = armillary.look_alikes(self.placed, **self.keywords(LookAlikeOptions))
         return self.show(found, like_row=str(found.attrs["like_row"]))
 
 

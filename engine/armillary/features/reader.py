@@ -35,7 +35,7 @@ from armillary.features.resolve import (
     rules_of,
 )
 from armillary.features.schema import Schema, kind_of
-from armillary.features.sources import Arrays, arrays_of
+from armillary.features.sources import Arrays, arrays_of, unused_flags
 from armillary.options.base import options_of
 from armillary.options.data import LimitOptions
 from armillary.parallel.blocks import Blocks, Part
@@ -100,6 +100,12 @@ class ColumnReader:
     def units(self, expression: str) -> str:
         tree = self._tree(expression)
         return Features((Feature(expression, tree),), self._sources(names_of(tree))).units[0]
+
+    def undeclared_flags(self, names: Iterable[str]) -> dict[str, str]:
+        """The columns that are named like the limit flags of these, each with its column."""
+        # Most tables have none, and the rules of a wide one are slow to apply.
+        likely = unused_flags(map(Source, names), self.schema)
+        return likely and unused_flags(self._sources([*likely.values()]).values(), self.schema)
 
     def query(
         self, expressions: Expressions = (), where: str | None = None, weights: str | None = None

@@ -16,10 +16,13 @@ from armillary.parallel.block import Block
 from armillary.parallel.gpu import type_of
 
 _MARKS = {
-    **dict.fromkeys(["<", "<=", "≤", "u", "ul", "upper"], -1),
-    **dict.fromkeys([">", ">=", "≥", "l", "ll", "lower", "1", "true", "t", "y", "yes"], 1),
+    **dict.fromkeys(["u", "ul", "upper"], -1),
+    **dict.fromkeys(["l", "ll", "lower", "1", "true", "t", "y", "yes"], 1),
     **dict.fromkeys(["", "=", ":", "?", "*", "~", "-", "--", "0", "false", "f", "n", "no"], 0),
+    "<na>": 0,  # a blank, as pandas and R print it
 }
+_SIGNS = {"<": -1, "≤": -1, ">": 1, "≥": 1}  # a flag may go on after its sign, as <LOD does
+MAX_FLAG_LEVELS = 5
 _SIDES = {">": 1, "<": -1, "<>": 1, "><": -1}
 # A column of one of these names flags limits, whatever its type, unless it holds measurements.
 _LIMIT_NAMES = ("l_{}", "{}_lim", "{}_limit", "lim_{}", "limit_{}", "{}_ul", "{}_uplim")
@@ -48,14 +51,18 @@ def _text_marks(flags: NDArray[Any], source: Source, table: str) -> NDArray[np.i
     marks = np.zeros(flags.shape, np.int8)
     written = flags != ""
     texts, which = np.unique(flags[written].astype(object).astype(str), return_inverse=True)
-    words = [text.strip().lower() for text in texts]
-    if strange := [word for word in words if word not in _MARKS]:
+    if strange := [text.strip().lower() for text in texts if _mark_of(text) is None]:
         raise ArmillaryError(
             f"{source.flag} in {table} holds {strange[0]!r}, which is not a known flag. "
             "Limits are marked by <, >, true or 1, and measurements by a blank, false or 0."
         )
-    marks[written] = np.array([_MARKS[word] for word in words], np.int8)[which]
+    marks[written] = np.array([*map(_mark_of, texts)], np.int8)[which]
     return marks
+
+
+def _mark_of(text: str) -> int | None:
+    word = text.strip().lower()
+    return _MARKS.get(word, _SIGNS.get(word[:1]))
 
 
 def unused_flags(sources: Iterable[Source], schema: Schema) -> dict[str, str]:
@@ -78,9 +85,13 @@ def unused_flags(sources: Iterable[Source], schema: Schema) -> dict[str, str]:
 
 def refuse_if_flagged(flags: NDArray[Any], flag: str, name: str, table: str) -> None:
     if flags.dtype.kind in "iub":
-        flagged = bool(np.isin(flags, (-1, 1)).any())
+        # Flags take few values and 0 is among them, unlike those of `volume_ul` or `time_limit`.
+        levels = set(np.unique(flags).tolist() if np.isin(flags, (-1, 1)).any() else ())
+        flagged = 0 < len(levels) <= MAX_FLAG_LEVELS and (0 in levels or levels <= {-1, 1})
     else:
-        flagged = any(sign in str(text) for text in set(flags[flags != ""]) for sign in "<>≤≥")
+        is_general = flag.lower() in (template.format(name.lower()) for template in _FLAG_NAMES)
+        texts = (str(text).strip() for text in set(flags[flags != ""]))
+        flagged = any(_mark_of(text) and (text[0] in _SIGNS or not is_general) for text in texts)
     if flagged:
         raise ArmillaryError(
             f"{flag} in {table} flags some values of {name} as limits, which would be taken for "

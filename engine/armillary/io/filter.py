@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -15,14 +16,13 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features.algebra import COMPARE, holds
-from armillary.features.definition import Source
-from armillary.features.expression import Call, Column, Node, Vector, leaves_of, names_of
+from armillary.features.expression import Call, Column, Node, Vector, leaves_of, names_of, parse
 from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
 from armillary.features.query import Query, date_examples
 from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
 from armillary.features.schema import Schema
-from armillary.features.sources import arrays_of, is_code, unused_flags
+from armillary.features.sources import arrays_of, is_code
 from armillary.io.table import (
     TEXT,
     Field,
@@ -115,6 +115,27 @@ def schema_of(table: SourceTable) -> Schema:
     return Schema.of(table.dataset())
 
 
+def flags_of(table: SourceTable, names: Iterable[str]) -> list[str]:
+    """The columns that are named like the limit flags of these, unless declared to be none."""
+    return [*ColumnReader(_blanks_as_text(table, table.fields).dataset()).undeclared_flags(names)]
+
+
+def _blanks_as_text(table: SourceTable, names: Iterable[str]) -> SourceTable:
+    """Give a type to those of these columns that are blank in the first rows of a text table."""
+    blank = (f for name in names if (f := table.fields.get(name)) and f.type == pa.null())
+    return dataclasses.replace(
+        table, fields=table.fields | {f.name: f._replace(type=TEXT) for f in blank}
+    )
+
+
+def _compared_with_text(node: Node) -> Iterator[str]:
+    if isinstance(node, Call):
+        if any(isinstance(part, str) for part in node.operands):
+            yield from (part.name for part in node.operands if isinstance(part, Column))
+        for part in node.operands:
+            yield from _compared_with_text(part)
+
+
 def missing_words(missing: Rules) -> list[tuple[str, str]]:
     """List the missing codes that are words, which a text reader needs to detect types."""
     return [
@@ -205,13 +226,13 @@ class WhereFilter:
 
     @classmethod
     def of(cls, table: SourceTable, where: str, trusted: frozenset[str]) -> Self:
+        with suppress(ArmillaryError):  # the query reports what is wrong
+            tree = parse(where, schema_of(table).matches)
+            table = _blanks_as_text(table, _compared_with_text(tree))
         reader = ColumnReader(table.dataset())
         query = reader.query(where=where)
         assert query.condition is not None
-        # A column of flags has no type yet if it is blank in the first rows of a text table.
-        blank = {n: f._replace(type=TEXT) for n, f in table.fields.items() if f.type == pa.null()}
-        sources = map(Source, names_of(query.condition))
-        flags = unused_flags(sources, schema_of(SourceTable(table.name, blank, [])))
+        flags = flags_of(table, names_of(query.condition))
         fields = table.only([*query.variables, *flags]).fields
         needed = SourceTable(table.name, fields, [], table.frame)
         examples = date_examples([query.condition], reader.schema, partial(_cells_of, table))

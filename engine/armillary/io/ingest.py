@@ -29,6 +29,7 @@ from armillary.io.filter import (
     MissingCodes,
     WhereFilter,
     chosen_columns,
+    flags_of,
     missing_words,
     narrowed,
     schema_of,
@@ -207,6 +208,11 @@ def _read_rows(
         # Without its flags or its limits, a kept column would pass for measurements.
         query = ColumnReader(known.dataset()).query([*schema_of(known.only(names)).addresses])
         names = list(dict.fromkeys([*names, *query.variables]))
+    if listed(selection.columns):
+        # Flags that are not declared stay too, unless excluded, so that later commands see them.
+        allowed = old.fields if old else chosen_columns(known, None, selection.exclude)
+        flags = (flag for flag in flags_of(known, names) if flag in allowed)
+        names = list(dict.fromkeys([*names, *flags]))
     codes = MissingCodes.of(known, selection.missing)
     known = replace(known, pieces=[piece for table in tables for piece in table.pieces])
     condition = WhereFilter.of(known, selection.where, codes.trusted) if selection.where else None

@@ -52,7 +52,7 @@ class StabilityOptions:
 
 
 @group("Clusters and rows")
-class ClusterRowOptions:
+class ClusterRowOptions(LimitOptions, MissingOptions):
     n_clusters: int | None = option(
         "Cut the tree into this many clusters.", automatic="the stored cut", key="clusters", least=1
     )
@@ -216,7 +216,7 @@ class OutlierOptions(LimitOptions, MissingOptions):
 
 
 @group("Search")
-class LookAlikeOptions:
+class LookAlikeOptions(LimitOptions, MissingOptions):
     row: str | int | None = option(
         "The row to match: its position from 0, as `outliers` lists it; or else its id or name; "
         "or COLUMN=VALUE.",

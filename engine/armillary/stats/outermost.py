@@ -1,99 +1,161 @@
-"""Finds a code of any value: one that is repeated, far outside the rest of a continuous column."""
+"""Finds codes of any value: those that are repeated, far outside the rest of a column."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-SIGNS = np.array([[-1.0], [1.0]])  # with these, the outermost value at either end is the greatest
-MAX_DIGITS = 4  # of a code; measurements have more, so most columns need no second look
+MAX_DIGITS = 4  # of a code with a fraction; measurements have more, so most need no second look
+MAX_CODES = 3  # at one end of a column
 MIN_ROWS = 3
+MIN_LEVELS = 20  # fewer values, if they repeat, are settings such as doses or exposure times
+KEPT = MIN_LEVELS // 2 + MAX_CODES  # distinct values at each end
 TRIAL_ROWS = 1024
 # The gap between a code and the other values, in units of their range. Below CLEAR_GAP, the code
 # must also be commoner than the value next to it, unlike the highest dose or the worst seeing.
 MIN_GAP, CLEAR_GAP = 0.5, 20
+LOWEST_FLOOR = -20  # in a matrix, logarithms of zeros rest on that of a pseudocount
+
+Counts = dict[float, int]
 
 
 @dataclass(frozen=True)
 class Outermost:
-    """The two outermost values at both ends of each column, with their counts. Blocks add.
+    """The outermost values of the columns that may end in a code, with their counts. Blocks add."""
 
-    All arrays are (end, column), and values are multiplied by `SIGNS`. At an end that cannot be a
-    code, both values are the same.
-    """
-
-    first: NDArray[np.float64]
-    second: NDArray[np.float64]
-    n_first: NDArray[np.int64]
-    n_second: NDArray[np.int64]
+    rest: NDArray[np.float64]  # (end, column), the range in the blocks where a column cannot
+    counts: dict[int, Counts] = field(default_factory=dict)
 
     @classmethod
-    def plain(cls, low: Any, high: Any) -> Self:
-        ends = SIGNS * [low, high]
-        return cls(ends, ends.copy(), *np.ones((2, *ends.shape), np.int64))
-
     @np.errstate(all="ignore")
-    def examine(
-        self,
+    def of(
+        cls,
         values: NDArray[Any],
-        counts: Callable[[int], Any],
+        ends: NDArray[np.float64],
+        counted: Callable[[int], Any],
         is_code: Callable[[Any], Any],
         together: bool,
-    ) -> None:
-        """Look behind the ends that could be codes, passing over any value that `is_code`.
+    ) -> Self:
+        """Look behind the `ends` that could be codes, passing over any value that `is_code`.
 
-        `counts(column)` is a mask of the rows that count. Columns taken `together` are one matrix.
+        `counted(column)` is a mask of the rows that count. Columns taken `together` are one matrix.
         """
-        sizes = np.abs(self.first)
-        digits = sizes * 10 ** (MAX_DIGITS - 1 - np.floor(np.log10(sizes)))
-        # Probabilities, weights and correlations often rest on 0 or 1.
-        possible = (sizes > 1) & (np.abs(digits - np.rint(digits)) < 1e-3)
+        possible = _is_code_like(ends)
         if together:
-            possible &= self.first == np.fmax.reduce(self.first, 1, keepdims=True, initial=np.nan)
-        for end, column in np.argwhere(possible).tolist():
-            start = values[:TRIAL_ROWS, column]
-            if not self._may_stand_apart(start[~is_code(start)], end, column):
+            for end, signed in enumerate(ends * [[-1], [1]]):
+                possible[end] &= np.isin(signed, np.unique(signed[signed == signed])[-MAX_CODES:])
+        found = cls(ends.copy())
+        for column in np.flatnonzero(possible.any(0)).tolist():
+            trial = np.unique(values[:TRIAL_ROWS, column])
+            trial = trial[(trial == trial) & ~is_code(trial)]
+            if not _may_stand_apart(trial, ends[:, column], possible[:, column]):
                 continue
-            signed = values[:, column] if end else -values[:, column]
-            signed, counted = np.ascontiguousarray(signed), counts(column)
-            first = second = signed.dtype.type(self.first[end, column])
-            while second == first or is_code(SIGNS[end] * second):
-                second = np.fmax.reduce(signed, where=signed < second, initial=np.nan)
-            self.second[end, column] = second
-            self.n_first[end, column] = np.count_nonzero((signed == first) & counted)
-            self.n_second[end, column] = np.count_nonzero((signed == second) & counted)
-
-    def _may_stand_apart(self, start: NDArray[Any], end: int, column: int) -> bool:
-        """False if the first rows are counts or flags, or already leave too small a gap."""
-        inner = start[(-self.first[0, column] < start) & (start < self.first[1, column])]
-        if not len(inner):
-            return True
-        reach = SIGNS[:, 0] * [inner.min(), inner.max()]
-        return self.first[end, column] - reach[end] > MIN_GAP * reach.sum() and (inner % 1).any()
+            cells = np.ascontiguousarray(values[:, column])
+            is_outer = cells == cells
+            if len(trial) > 2 * KEPT:
+                is_outer = (cells < trial[KEPT]) | (cells > trial[-KEPT - 1])
+            levels = np.unique(cells[is_outer])
+            levels = _ends_of(levels[~is_code(levels)])
+            rows = np.sort(cells[is_outer & counted(column)])
+            counts = rows.searchsorted(levels, "right") - rows.searchsorted(levels)
+            found.counts[column] = dict(zip(levels.tolist(), counts.tolist(), strict=True))
+            found.rest[:, column] = np.nan
+        return found
 
     def __add__(self, other: Self) -> Self:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*map(np.array, pairs))._merged(0)
+        rest = np.array([np.fmin(self.rest, other.rest)[0], np.fmax(self.rest, other.rest)[1]])
+        columns = self.counts | other.counts
+        counts = {c: _merged(one.counts.get(c, {}) for one in (self, other)) for c in columns}
+        return type(self)(rest, counts)
 
-    def _merged(self, axis: int) -> Self:
-        first = np.fmax.reduce(self.first, axis, keepdims=True)
-        holds = self.first == first
-        others = np.where(holds, self.second, self.first)
-        second = np.fmax.reduce(others, axis, keepdims=True)
-        n_second = np.where(holds, self.n_second, self.n_first) * (others == second)
-        n_first = (self.n_first * holds).sum(axis)
-        return type(self)(first.squeeze(axis), second.squeeze(axis), n_first, n_second.sum(axis))
+    def strays(self, together: bool) -> dict[tuple[int, float], int]:
+        """The counts of the codes, by column and value."""
+        found = {}
+        for group in [[*self.counts]] if together else [[column] for column in self.counts]:
+            rest = self.rest if together else self.rest[:, group]
+            codes = _codes(_merged(self.counts[c] for c in group), rest[rest == rest], together)
+            found |= {
+                (c, v): self.counts[c][v] for c in group for v in codes if v in self.counts[c]
+            }
+        return found
 
-    def strays(self, together: bool) -> NDArray[np.bool_]:
-        """Where the first value is a code."""
-        judged = self._merged(1) if together else self
-        gap, extent = judged.first - judged.second, judged.second.sum(0)
-        is_continuous = (extent > 0) & (judged.second % 1 > 0).any(0)
-        is_commoner = judged.n_first >= MIN_ROWS * judged.n_second
-        is_far = gap > extent * np.where(is_commoner, MIN_GAP, CLEAR_GAP)
-        found = np.where(
-            is_continuous & is_far & (judged.n_first >= MIN_ROWS), judged.first, np.nan
-        )
-        return (self.first == found.reshape(2, -1)) & (self.n_first > 0)
+    def range_without(self, strays: dict[tuple[int, float], int]) -> NDArray[np.float64]:
+        ends = self.rest.copy()
+        for column, counts in self.counts.items():
+            values = [*ends[:, column], *(v for v in counts if (column, v) not in strays)]
+            ends[:, column] = np.fmin.reduce(values), np.fmax.reduce(values)
+        return ends
+
+
+def _may_stand_apart(trial: NDArray[Any], ends: NDArray[Any], possible: NDArray[Any]) -> bool:
+    """False if a column's first distinct values are counts or flags, or leave too small a gap."""
+    if len(trial) > 2 and not (trial[1:-1] % 1).any() and ends[0] >= -1:
+        return _repeats_a_digit(ends[1])
+    if not len(inner := trial[MAX_CODES:-MAX_CODES]):
+        return True
+    gaps = np.abs(ends - inner[[0, -1]])
+    return bool((possible & (gaps > MIN_GAP * (inner[-1] - inner[0]))).any())
+
+
+def _ends_of(levels: Any) -> Any:
+    return np.delete(levels, np.s_[KEPT:-KEPT])
+
+
+def _merged(parts: Iterable[Counts]) -> Counts:
+    counts: Counter[float] = Counter()
+    for part in parts:
+        counts.update(part)
+    return {value: counts[value] for value in _ends_of(sorted(counts)).tolist()}
+
+
+@np.errstate(all="ignore")
+def _is_code_like(values: Any) -> Any:
+    sizes = np.abs(values)
+    digits = sizes * 10 ** (MAX_DIGITS - 1 - np.floor(np.log10(sizes)))
+    is_short = np.abs(digits - np.rint(digits)) < 1e-3
+    # Probabilities, weights and correlations often rest on 0 or 1.
+    return (sizes > 1) & (is_short | ((sizes % 1 == 0) & (sizes < 2**20)))
+
+
+def _repeats_a_digit(value: float) -> bool:
+    """Whether it is like 88, -666 or 9.999."""
+    return bool(re.fullmatch(r"(\d)\1+", f"{abs(value):.7g}".replace(".", "")))
+
+
+def _codes(counts: Counts, rest: NDArray[np.float64], together: bool) -> list[float]:
+    """The most values at the two ends that stand apart as codes from those between them."""
+    bounds = [rest.min().item(), rest.max().item()] if rest.size else []
+    counts = _merged([counts, dict.fromkeys(bounds, 1)])
+    levels = [*counts]
+    may_be_code = _is_code_like(np.array(levels)) & ~np.isin(levels, bounds)
+    n_low, n_high = (np.cumprod(may_be_code[::step][:MAX_CODES]).sum() for step in (1, -1))
+    for low, high in sorted(product(range(n_low + 1), range(n_high + 1)), key=sum, reverse=True):
+        inner = levels[low : len(levels) - high]
+        sides = levels[:low][::-1], levels[len(levels) - high :]
+        if len(inner) > 1 and all(_stand_apart(s, inner, counts, together) for s in sides if s):
+            return [*sides[0], *sides[1]]
+    return []
+
+
+def _stand_apart(codes: list[float], inner: list[float], counts: Counts, together: bool) -> bool:
+    """Whether some values at one end, from the nearest outwards, are codes beside the others."""
+    nearest, rows = codes[0], max(counts[code] for code in codes)
+    if rows < MIN_ROWS or 0 < counts[nearest] < MIN_ROWS:  # with a count of 0, it is not selected
+        return False
+    is_varied = len(inner) >= MIN_LEVELS or sum(map(counts.__getitem__, inner)) < 2 * len(inner)
+    is_continuous = is_varied and any(value % 1 for value in inner)
+    # Counts and settings often end in a large round value, but seldom in one like these.
+    is_odd = nearest < 0 <= inner[0] or all(map(_repeats_a_digit, codes))
+    if not (is_continuous or is_odd):
+        return False
+    beside = inner[0] if nearest < inner[0] else inner[-1]
+    is_round = nearest % 1 == 0 or _repeats_a_digit(nearest)
+    is_floor = together and LOWEST_FLOOR <= nearest < inner[0]
+    stands_out = rows >= MIN_ROWS * counts[beside] or (is_odd and abs(nearest) >= 100)
+    is_likely = is_varied and is_round and stands_out and not is_floor
+    return abs(nearest - beside) > (inner[-1] - inner[0]) * (MIN_GAP if is_likely else CLEAR_GAP)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.stats.outermost import SIGNS, Outermost
+from armillary.stats.outermost import Outermost
 
 _NINES = [10**digits - 10.0**-decimals for digits in range(2, 11) for decimals in range(6)]
 _FILLS = [1e10, 1e20, 1e30, 1e31, 1e32, 1e36, 1e37, 1e38, 9.96921e36, 3.4028235e38, 9.999995e8]
@@ -21,8 +21,10 @@ _LARGE = [
 _SMALL = [-9, -9.9, -9.99, -9.999, -9.9999]
 # Counts and their logarithms often have these minima, so a wide table may hold them.
 _FLOORS = [0, -1]
+# In float32, 999.99999 and the like become round numbers, which are usually doses, times or caps.
+_ROUND = [1e3, 1e4, 1e5, 1e6]
 WIDE_CODES, ALL_CODES = (
-    np.union1d(codes, np.array(codes, np.float32))
+    np.setdiff1d(np.union1d(codes, np.array(codes, np.float32)), _ROUND)
     for codes in (_LARGE + _SMALL, _LARGE + _SMALL + _FLOORS)
 )
 # From this many columns on, a table is taken for counts or expression values.
@@ -74,16 +76,17 @@ class Extremes:
             rows = True if chosen is None else chosen
             return rows if limits is None else rows & (limits[:, column] == 0)
 
-        outermost = Outermost.plain(low, high)
-        outermost.examine(values, counts, partial(_among, codes=customary), len(low) >= WIDE)
-        is_plain = np.array_equal(outermost.first, outermost.second, equal_nan=True)
-        return cls(low, high, codes, None if is_plain else outermost)
+        is_customary = partial(_among, codes=customary)
+        outer = Outermost.of(values, np.array([low, high]), counts, is_customary, len(low) >= WIDE)
+        return cls(low, high, codes, outer if outer.counts else None)
 
     def __add__(self, other: Self) -> Self:
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         outermost = None
         if self.outermost or other.outermost:
-            ours, theirs = (e.outermost or Outermost.plain(e.low, e.high) for e in (self, other))
+            ours, theirs = (
+                e.outermost or Outermost(np.array([e.low, e.high])) for e in (self, other)
+            )
             outermost = ours + theirs
         return type(self)(low, high, self.codes + other.codes, outermost)
 
@@ -96,15 +99,11 @@ class Extremes:
 
     def inner_range(self) -> tuple[NDArray[np.float64], dict[tuple[int, float], int]]:
         """The (end, column) range without unusual codes, and their counts by column and value."""
-        ends = np.array([self.low, self.high])
         if (outer := self.outermost) is None:
-            return ends, {}
+            return np.array([self.low, self.high]), {}
         strays = outer.strays(len(self.low) >= WIDE)
-        counts = {
-            (column, _as_written(float(ends[end, column]))): int(outer.n_first[end, column])
-            for end, column in np.argwhere(strays).tolist()
-        }
-        return np.where(strays, SIGNS * outer.second, ends), counts
+        counts = {(column, _as_written(value)): n for (column, value), n in strays.items() if n}
+        return outer.range_without(strays), counts
 
     def suspects(self) -> list[Suspect]:
         found, (ends, unusual) = [], self.inner_range()

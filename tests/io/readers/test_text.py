@@ -126,6 +126,19 @@ def test_the_unicode_text_of_excel_is_known_by_its_mark(encoding, read):
     assert read(matrix.encode(encoding))["X"].values.tolist() == [[2, 3]]
 
 
+@pytest.mark.parametrize(
+    "note", ["#INFO\tQUERY_STATUS=OVERFLOW\t\n", "#INFO\tWarning=truncated result (maxtup=2)\t\n"]
+)
+def test_a_vizier_download_that_was_cut_at_its_row_limit_is_refused(read, note):
+    table = "#INFO\t-out.max=2\t\n\nid\tx\n1\t2.5\n2\t3.5\n\n"
+    assert read(table).sizes["row"] == 2
+    for cut in table + note, note + table:
+        with pytest.raises(arm.ArmillaryError, match=r"is incomplete.*out\.max"):
+            read(cut)
+        with pytest.warns(UserWarning, match="incomplete"):
+            assert contents(read(cut, format="text")) == {"id": [1, 2], "x": [2.5, 3.5]}
+
+
 def test_vizier_units_and_descriptions(read):
     sky = read(
         "#RESOURCE=yCat\n#Column\tJmag\t(F6.3)\tJ magnitude\t[ucd=phot.mag]\n\n"

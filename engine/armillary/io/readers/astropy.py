@@ -12,8 +12,8 @@ from astropy.units import UnitsWarning
 from armillary.errors import ArmillaryError
 from armillary.io.options import ReadOptions, choose_table
 from armillary.io.readers.objects import from_astropy
+from armillary.io.readers.text_blocks import refuse_truncated
 from armillary.io.table import SourceTable
-from armillary.options.spelling import spell
 from armillary.store.files import SourceFile
 
 Parser = Callable[[list[str]], Any]
@@ -38,13 +38,7 @@ def _check_status(document: Any, source: SourceFile, options: ReadOptions) -> No
         if status == "ERROR":
             raise ArmillaryError(f"{source} reports a failed query: {info.content!r:.300}.")
         if status == "OVERFLOW" or str(info.value).startswith("truncated result"):  # VizieR's
-            fault = f"{source} is incomplete: the archive cut it at a row limit."
-            if not options.format:
-                raise ArmillaryError(
-                    f"{fault} Repeat the query with a larger MAXREC, or as an asynchronous job. "
-                    "To read the rows that are there, pass --format 'votable'."
-                )
-            warnings.warn(spell(fault), stacklevel=2)
+            refuse_truncated(source, "votable", bool(options.format))
 
 
 def _refuse_links(file: IO[bytes], source: SourceFile) -> None:

@@ -20,10 +20,12 @@ from armillary.io.readers.text_blocks import (
     MAX_LINE_BYTES,
     PARSE_BYTES,
     SCAN_BYTES,
+    TRUNCATED,
     TextBlock,
     count_byte,
     read_blocks,
     refuse_long_line,
+    refuse_truncated,
     tidy,
     without_counters,
     without_footer,
@@ -57,9 +59,11 @@ def read(source: SourceFile, options: ReadOptions, may_have_summaries: bool = Tr
         lines, offsets = _first_lines(file, source, options.skip or 0)
     layout = layout_of(lines, options, source)
     start, line = offsets[layout.first_line], layout.first_line
+    if TRUNCATED.search("\n".join(lines[:line]).encode()):
+        refuse_truncated(source, "text", bool(options.format))
     is_stream = source.compression or source.is_remote or not _is_utf8(options.encoding)
     spans = [(start, None, line)] if is_stream else _spans(source, start, line)
-    shared = str(source), frozenset(layout.fields), None, source, options.encoding, layout
+    shared = str(source), frozenset(layout.fields), None, source, options, layout
     pieces = [_Lines(*shared, *span, span is spans[-1], may_have_summaries) for span in spans]
     return SourceTable(str(source), layout.fields, pieces, decimal=layout.decimal)
 
@@ -86,7 +90,7 @@ class _Lines(Piece):
     """A range of a file's bytes that holds whole rows."""
 
     source: SourceFile
-    encoding: str
+    options: ReadOptions
     layout: TextLayout
     offset: int
     length: int | None  # None: to the end of a stream
@@ -103,7 +107,7 @@ class _Lines(Piece):
         return True
 
     def batches(self, fields: Sequence[Field], start: int = 0) -> Iterator[pa.Table]:
-        with _utf8(self.source, self.encoding) as file:
+        with _utf8(self.source, self.options.encoding) as file:
             if self.length is None:
                 file.read(self.offset)
                 blocks = read_blocks(file, self.line, self.source, BLOCK_BYTES)
@@ -111,7 +115,9 @@ class _Lines(Piece):
                 file.seek(self.offset)
                 blocks = iter([TextBlock(self.line, file.read(self.length), self.is_last)])
             for block in blocks:
-                if b"#" in block.data and self.layout.delimiter != BLANKS:
+                if (has_comments := b"#" in block.data) and TRUNCATED.search(block.data):
+                    refuse_truncated(self.source, "text", bool(self.options.format))
+                if has_comments and self.layout.delimiter != BLANKS:
                     self._refuse_commented_rows(block)
                 data = tidy(block.data, self.layout)
                 if self.may_have_summaries:

@@ -1,6 +1,7 @@
 """Cutting a text table into blocks of rows, and removing comments, padding and summaries."""
 
 import re
+import warnings
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple, NoReturn
@@ -25,6 +26,8 @@ COUNTERS = (
     *(b"__no_feature", b"__ambiguous", b"__too_low_aQual", b"__not_aligned"),
     b"__alignment_not_unique",
 )
+# The comment with which VizieR says that it stopped at its row limit.
+TRUNCATED = re.compile(rb"#(?:INFO|\+\+)[^\r\n]*(?:truncated|QUERY_STATUS\W+OVERFLOW)")
 
 PARSE_BYTES = 2**20
 SCAN_BYTES = 2**20
@@ -90,6 +93,17 @@ def refuse_long_line(source: SourceFile, line: int) -> NoReturn:
     )
 
 
+def refuse_truncated(source: SourceFile, format: str, is_allowed: bool) -> None:
+    """Stop at a query's result that was cut short, or only warn if its format was named."""
+    fault = f"{source} is incomplete: the archive cut it at a row limit."
+    if not is_allowed:
+        raise ArmillaryError(
+            f"{fault} Repeat the query with a larger limit (MAXREC, or VizieR's -out.max), or as "
+            f"an asynchronous job. To read the rows that are there, pass --format '{format}'."
+        )
+    warnings.warn(fault, stacklevel=2)
+
+
 def tidy(data: bytes, layout: TextLayout) -> bytes:
     """Keep only the rows, with one delimiter between cells. A clean block is not copied."""
     delimiter = layout.delimiter.encode()
@@ -102,7 +116,8 @@ def tidy(data: bytes, layout: TextLayout) -> bytes:
         data = _without(rb"(?:%b)?%b" % (BOM_UTF8, re.escape(header)), data)
     if b"#" in data:
         # A cell may start with "#", as "#12" does, so a full row is a comment only after "# ".
-        full = rb"(?![^\s](?:[^\n%b]*+%b){%d})" % (mark, mark, n_marks)
+        # VizieR's notes below the rows have tabs of their own.
+        full = rb"(?:(?=INFO\t)|(?![^\s](?:[^\n%b]*+%b){%d}))" % (mark, mark, n_marks)
         data = _without(rb"%b%b[^\n]*" % (COMMENT.encode(), full * (delimiter != b" ")), data)
     if layout.delimiter == BLANKS:
         data = re.sub(REMARK.encode(), rb"\1", data) if b"#" in data else data
