@@ -72,6 +72,9 @@ def test_chosen_columns_keep_their_undeclared_flags(table):
     assert set(kept(columns="a,b")) == {"a", "b"}
     assert set(kept(columns="m,a", exclude="l_*")) == {"m", "a"}
     assert set(kept(columns="m,a", limit_flags="m=none")) == {"m", "a"}
+    for options, flags in ({}, ["l_m"]), (LIMITS, ["l_m"]), ({"exclude": "l_m"}, []):
+        exported(path, None, columns="m", **options)
+        assert list(pd.read_csv(path.with_name("o.csv"))) == ["m", *flags]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class RowList:
         wanted = self.reader.expand(columns)
         # Parsing them reports a mistake before the search, not after it.
         read = names_in(*map(self.schema.tree, wanted))
-        flags = self.reader.undeclared_flags(read)  # or a limit would be listed as a measurement
+        flags = self.reader.flags_of(read)  # or a limit would be listed as a measurement
         self.names = list(dict.fromkeys([*self.ids, *wanted, *flags]))
 
     def described(self, lines: pd.DataFrame) -> pd.DataFrame:

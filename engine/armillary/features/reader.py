@@ -101,11 +101,11 @@ class ColumnReader:
         tree = self._tree(expression)
         return Features((Feature(expression, tree),), self._sources(names_of(tree))).units[0]
 
-    def undeclared_flags(self, names: Iterable[str]) -> dict[str, str]:
-        """The columns that are named like the limit flags of these, each with its column."""
-        # Most tables have none, and the rules of a wide one are slow to apply.
-        likely = unused_flags(map(Source, names), self.schema)
-        return likely and unused_flags(self._sources([*likely.values()]).values(), self.schema)
+    def flags_of(self, names: Iterable[str]) -> list[str]:
+        """The columns that are named like the limit flags of these, unless declared to be none."""
+        likely = unused_flags((Source(n) for n in names if n in self.schema.addresses), self.schema)
+        sources = self._sources([*likely.values()]) if likely else {}
+        return [flag for flag, name in likely.items() if not sources[name].ignores_flag]
 
     def query(
         self, expressions: Expressions = (), where: str | None = None, weights: str | None = None

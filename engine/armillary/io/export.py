@@ -219,7 +219,8 @@ def choose_columns(
     unwanted = schema.matching(exclude)
     wanted = schema.matching([*results, *(columns or _usual(dataset, schema, unwanted))])
     picked: dict[str, dict[str, Any]] = {}
-    for name in wanted:
+    flags = ColumnReader(dataset).flags_of(name for name in wanted if name not in unwanted)
+    for name in [*wanted, *flags]:  # without its flags, a limit would pass for a measurement
         if name not in unwanted:
             variable, index = schema.addresses[name]
             picked.setdefault(variable, {})[name] = index

@@ -116,8 +116,8 @@ def schema_of(table: SourceTable) -> Schema:
 
 
 def flags_of(table: SourceTable, names: Iterable[str]) -> list[str]:
-    """The columns that are named like the limit flags of these, unless declared to be none."""
-    return [*ColumnReader(_blanks_as_text(table, table.fields).dataset()).undeclared_flags(names)]
+    """As `ColumnReader.flags_of`, for a table whose flags may not have shown their type yet."""
+    return ColumnReader(_blanks_as_text(table, table.fields).dataset()).flags_of(names)
 
 
 def _blanks_as_text(table: SourceTable, names: Iterable[str]) -> SourceTable:
