@@ -22,6 +22,8 @@ NEEDED_OPTIONS = {
     "enrich": "--reference a",
     "series filter": "--period 5:8",
 }
+# These commands write no tables.
+ONLY_OUTPUTS = {"report": ["soft.html"], "classify": ["soft.zarr"], "regress": ["soft.zarr"]}
 READERS = [step for step in STEPS if issubclass(step, Writer) and step.command != "simulate"]
 
 
@@ -45,6 +47,7 @@ def _in_a_copy(original, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(original, tmp_path / "copy"))
     Path("soft.csv").symlink_to("parts/a.csv")
     Path("soft.html").symlink_to("parts/a.csv")
+    Path("soft.zarr").symlink_to("parts/a.csv")
     os.link("parts/a.csv", "hard.csv")
     yield
     assert Path("parts/a.csv").read_bytes() == (original / "parts/a.csv").read_bytes()
@@ -55,8 +58,7 @@ def _in_a_copy(original, tmp_path, monkeypatch):
 def test_no_command_writes_over_what_it_reads(step, source):
     inputs = " ".join(source for spec in step.options().values() if spec.positional)
     line = f"{step.command} {inputs} {NEEDED_OPTIONS.get(step.command, '')} --overwrite -o"
-    outputs = ["soft.html"] if step.command == "report" else ["parts/a.csv", "soft.csv", "hard.csv"]
-    for output in outputs:
+    for output in ONLY_OUTPUTS.get(step.command, ["parts/a.csv", "soft.csv", "hard.csv"]):
         assert "would destroy the input" in refusal(f"{line} {output}")
 
 

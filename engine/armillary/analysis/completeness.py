@@ -73,11 +73,11 @@ def completeness_and_purity(
     source = Projection.of(labelled, missing)
     if not has_labels(source):
         raise ArmillaryError(
-            f"{source.name} holds no out-of-fold results. Run `armillary classify` on the training "
-            "catalogue, with --folds 2 or more and without --apply."
+            f"{source.name} holds no out-of-fold results. Run `armillary classify --folds 5` on "
+            "the training catalogue, without applying it to another."
         )
     if threshold is not None and not (against and 0 <= threshold <= 1):
-        raise ArmillaryError("A threshold is a probability from 0 to 1, and goes with --against.")
+        raise ArmillaryError("A threshold is a probability from 0 to 1, and goes with `against`.")
     blocks = source.reader.read(
         {"against": against} if against else {},
         f"held_out and ({where})" if where else "held_out",

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Literal, NamedTuple
 
-from armillary.options import analysis, data, models, regression
+from armillary.options import analysis, classifiers, data, models, regression
 from armillary.options.base import Option, options_of
 
 # While a message is respelled, each quotation in it is replaced by its number between two marks.
@@ -88,7 +88,7 @@ def declared_flags() -> Mapping[str, Option]:
     """Every shared option by its flag. Where two have one flag, the estimator's is given."""
     return {
         one.flag: one
-        for module in (analysis, data, models, regression)
+        for module in (classifiers, analysis, data, models, regression)
         for group in vars(module).values()
         if isinstance(group, type) and group.__module__ == module.__name__
         for one in options_of(group).values()

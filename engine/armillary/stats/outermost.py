@@ -75,7 +75,7 @@ class Outermost:
 
     def strays(self, together: bool) -> dict[tuple[int, float], int]:
         """The counts of the codes, by column and value."""
-        found = {}
+        found: dict[tuple[int, float], int] = {}
         for group in [[*self.counts]] if together else [[column] for column in self.counts]:
             rest = self.rest if together else self.rest[:, group]
             codes = _codes(_merged(self.counts[c] for c in group), rest[rest == rest], together)
