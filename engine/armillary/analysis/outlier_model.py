@@ -112,13 +112,14 @@ def _misfit(block: Block, subspaces: Subspaces) -> Misfit:
     squares, pulls = residuals(block, subspaces)
     present = is_measured(block)
     usual = float(np.average(subspaces.variances, weights=subspaces.shares))
-    sharpness = present if block.errors is None else present / (1 + block.errors**2 / usual)
-    count = present.sum(1)
+    count = information = np.count_nonzero(present, axis=1)
+    if block.errors is not None:
+        information = (present / (1 + block.errors**2 / usual)).sum(1)
     freedom = np.where(count > 0, count, np.nan)
     # Wilson and Hilferty's cube root is close to normal, and never underflows as a tail would.
     spread = 2 / (9 * freedom)
     scores = (np.cbrt(squares / freedom) - 1 + spread) / np.sqrt(spread)
-    return Misfit(scores, sharpness.sum(1), pulls)
+    return Misfit(scores, information, pulls)
 
 
 def residuals(block: Block, subspaces: Subspaces) -> tuple[Floats, Floats]:
@@ -148,8 +149,9 @@ def _fit(
     weighted = np.empty((2, width, step))
     factors, solved = np.empty((count, products.shape[1], step)), np.empty((count, size, step))
     costs, inverse, work = np.empty((count, step)), np.empty((size, size)), np.empty((3, width))
+    totals = products.sum(2)
     for start in range(0, n_rows, step):
-        rows = range(start, min(start + step, n_rows))
+        rows, is_exact = range(start, min(start + step, n_rows)), True
         for row in rows:
             for feature in range(width):
                 value = values[row, feature]
@@ -157,9 +159,15 @@ def _fit(
                 tile[0, feature, row - start] = value if measured else 0.0
                 tile[1, feature, row - start] = noise[row, feature] if measured else 0.0
                 tile[2, feature, row - start] = measured
+                is_exact &= measured & (noise[row, feature] == 0)
         for one in range(count):
-            _weigh(tile, means[one], variances[one], weighted, costs[one])
-            np.dot(products[one], weighted[0], factors[one])
+            if is_exact:  # all values then have the same precision
+                _weigh_alike(tile[0], means[one], variances[one], weighted[1], costs[one])
+                for entry in range(totals.shape[1]):
+                    factors[one, entry].fill(totals[one, entry] / variances[one])
+            else:
+                _weigh(tile, means[one], variances[one], weighted, costs[one])
+                np.dot(products[one], weighted[0], factors[one])
             np.dot(loadings[one], weighted[1], solved[one])
             _factorize(factors[one], solved[one], costs[one])
         for row in rows:
@@ -168,18 +176,36 @@ def _fit(
                 if costs[one, at] - costs[best, at] < 2 * (log_shares[one] - log_shares[best]):
                     best = one
             total = _fitted(factors[best], solved[best], at, loadings[best], inverse, work)
-            for feature in range(width):
-                offset = values[row, feature] - means[best, feature] - work[0, feature]
-                spread, side = variances[best] + noise[row, feature], sides[row, feature]
-                # A measured value draws the fit towards itself, and a limit does not.
-                doubt = work[1, feature] if side else -min(work[1, feature], spread * (1 - 1e-9))
-                pull = offset / np.sqrt(spread + doubt)
-                if offset != offset or side * offset < 0:
-                    pull = 0.0
-                else:
-                    total += pull * pull if side else offset * offset / spread
-                pulls[row, feature] = pull
-            squares[row] = total
+            own = values[row], noise[row], sides[row]
+            squares[row] = total + _pull(*own, means[best], variances[best], work, pulls[row])
+
+
+@compiled
+def _pull(
+    values: Any, noise: Any, sides: Any, mean: Any, variance: float, work: Any, pulls: Any
+) -> float:
+    """Set one row's pulls from the `work` of `_fitted`, and give their share of χ²."""
+    fit, doubts, terms = work[0], work[1], work[2]
+    for feature in range(len(mean)):  # without a branch or a sum, so that it is vectorised
+        offset, doubt = values[feature] - mean[feature] - fit[feature], doubts[feature]
+        spread, side = variance + noise[feature], sides[feature]
+        offset = offset if side * offset >= 0 else 0.0  # also if it is missing
+        # A measured value draws the fit towards itself, and a limit does not.
+        whole = spread + doubt if side else max(spread - doubt, spread * 1e-9)
+        pulls[feature] = offset / np.sqrt(whole)
+        terms[feature] = offset * offset / (whole if side else spread)
+    return terms.sum()
+
+
+@compiled
+def _weigh_alike(values: Any, mean: Any, variance: float, weighted: Any, costs: Any) -> None:
+    """As `_weigh`, for rows without missing values or errors."""
+    costs[:], precision = len(mean) * np.log(variance), 1 / variance
+    for feature in range(len(mean)):
+        own, offsets, centre = values[feature], weighted[feature], mean[feature]
+        for row in range(len(costs)):
+            offsets[row] = precision * (own[row] - centre)
+            costs[row] += offsets[row] * (own[row] - centre)
 
 
 @compiled

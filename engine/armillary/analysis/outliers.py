@@ -17,7 +17,8 @@ from armillary.errors import ArmillaryError
 from armillary.features.options import Names, Rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.options.analysis import OutlierOptions
-from armillary.parallel.block import Block, is_measured
+from armillary.parallel.block import is_measured
+from armillary.parallel.blocks import Part
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.sampling import KeyedSample, keys_of, taken
 
@@ -63,13 +64,18 @@ def outliers(
             f"The model of {source.name} has {n_features:,} features, and outliers need 2 to "
             f"{MAX_FEATURES:,}. Reduce wider rows first, as by `armillary fit --reduce`."
         )
-    blocks = source.reader.read(where=where).beside(source.scaled_features())
-    sample = _sample(source, where, min(SAMPLE_ROWS, SAMPLE_VALUES // n_features), seed)
-    if len(sample) < MIN_ROWS:
+    chosen, size = source.reader.read(where=where), min(SAMPLE_ROWS, SAMPLE_VALUES // n_features)
+    counts = chosen.beside({"count": source.dataset["n_observed"].data})
+    if len(rows := counts.reduce(_candidates, size, seed).winners()) < MIN_ROWS:
         raise ArmillaryError(
-            f"Only {len(sample)} rows of {source.name} are measured and meet the condition. "
+            f"Only {len(rows)} rows of {source.name} are measured and meet the condition. "
             f"It takes {MIN_ROWS} to tell what is usual."
         )
+    blocks = chosen.beside(features := source.scaled_features())
+    if blocks.is_lazy:
+        sample = source.scaled_rows(rows)
+    else:
+        sample = block_in(Part(0, {name: taken(part, rows) for name, part in features.items()}))
     with one_blas_thread():  # the matrices are small
         return Outliers(source, blocks, OutlierModel.of(sample, seed))
 
@@ -120,26 +126,21 @@ class _Top:
         return type(self)(self.count, both.nlargest(self.count, "strangeness"))
 
 
-def _eligible(part: ColumnBlock) -> tuple[Any, Block]:
-    block, chosen = block_in(part), True if part.weights is None else part.weights > 0
-    return np.flatnonzero(is_measured(block).any(1) & chosen), block
-
-
-def _sample(source: Projection, where: str | None, size: int, seed: int) -> Block:
-    """Random rows that meet the condition and have a measured value."""
-    counts = source.reader.read(where=where).beside({"count": source.dataset["n_observed"].data})
-    return source.scaled_rows(counts.reduce(_candidates, size, seed).winners())
+def _eligible(part: ColumnBlock, has_values: Any) -> Any:
+    """The rows that meet the condition and have a measured value."""
+    return np.flatnonzero(has_values if part.weights is None else has_values & (part.weights > 0))
 
 
 def _candidates(size: int, seed: int, part: ColumnBlock) -> KeyedSample:
-    counts, chosen = part.columns["count"], True if part.weights is None else part.weights > 0
-    rows, keys = np.flatnonzero((counts > 0) & chosen), keys_of(part.first_row, len(counts), seed)
+    counts = part.columns["count"]
+    rows, keys = _eligible(part, counts > 0), keys_of(part.first_row, len(counts), seed)
     return KeyedSample.of(size, keys[rows], part.first_row + rows)
 
 
 def _misfits(model: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misfit]]:
     """The eligible rows and their misfits, in pieces that fit the cache. There is at least one."""
-    rows, block = _eligible(part)
+    block = block_in(part)
+    rows = _eligible(part, is_measured(block).any(1))
     for some in np.array_split(rows, len(rows) * block.values.shape[1] // PIECE_VALUES + 1):
         yield some, model.misfit(taken(block, some))
 
