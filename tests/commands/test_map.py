@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import armillary as arm
+from armillary.commands.fit import Fit
 from armillary.io import opener
 from command_line import refusal, type_in
 
@@ -61,6 +62,22 @@ def test_without_an_output_it_serves_the_map_and_has_parsed_the_file_once(monkey
     assert [path.name for path in Path().iterdir()] == ["sdss.csv"]
 
 
+def test_the_explorer_gets_the_positions_the_images_and_the_wavelengths(monkeypatch):
+    from armillary.views import explorer
+
+    shown, site = [], explorer.Site
+    monkeypatch.setattr(site, "wait", lambda _: None)
+    monkeypatch.setattr(explorer, "Site", lambda *given: shown.extend(given) or site(*given))
+    type_in(
+        f"map sdss.csv {FEATURES} --model som --nodes 16 --no-browser --sky field,camcol "
+        "--image-url 'http://localhost/{ra}/{node}' --wavelengths 355,477,623,762,913"
+    )
+    scene, *_, details = shown
+    assert scene.atlas.position == ("field", "camcol")
+    assert details.image_url == "http://localhost/{ra}/{node}"
+    assert details.spectrum.columns == tuple("ugriz")
+
+
 def test_it_is_a_step_of_a_recipe():
     Path("recipe.toml").write_text(
         '[steps.map]\ncommand = "map"\ncatalogue = "sdss.csv"\noutput = "placed.zarr"\n'
@@ -78,11 +95,16 @@ def test_it_is_a_step_of_a_recipe():
         ("--model som --projection mean", "--projection is 'mean'. Choose from"),
         ("--color clas", "has no column clas. The closest: class"),
         ("--color class -o placed.zarr", "--color is for the explorer"),
+        ("--sky ra,dec -o placed.zarr", "--sky is for the explorer"),
+        ("--sky ra,decl", "has no column decl"),
+        ("--image-url 'http://localhost/{plates}'", "has no column plates"),
+        ("--wavelengths 1,2", "a positive number for each of u, g, r, i, z"),
         ("--compare-nodes 16,64 --nodes 9", "--nodes sets the size"),
         ("--compare-nodes many", "Give whole numbers and commas"),
     ],
 )
-def test_a_wrong_option_is_refused_before_the_fit(options, message):
+def test_a_wrong_option_is_refused_before_the_fit(options, message, monkeypatch):
+    monkeypatch.setattr(Fit, "fitted", lambda *_: pytest.fail("The fit began."))
     assert message in refusal(f"map sdss.csv {FEATURES} {options}")
 
 

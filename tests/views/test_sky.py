@@ -109,7 +109,9 @@ def test_a_spectrum_has_the_rows_errors_and_limits(maps, survey):
     scene, one = scene_of(maps["plane"], {}), survey.isel(row=row)
 
     def spectrum(kind):
-        view = Spectrum.of(scene.atlas, {f"{kind}_*": BANDS}, row)
+        view = Spectrum.of(
+            scene.atlas.vectors.features, scene.table.schema, {f"{kind}_*": BANDS}, row
+        )
         values, errors = ([one[f"{k}_{b}"].item() for b in "UBVRIJK"] for k in (kind, kind + "err"))
         return drawn(view, scene), np.array(values), np.array(errors)
 
@@ -133,7 +135,9 @@ def test_a_spectrum_shows_the_columns_behind_the_features():
     shapes = fit(features="f_* / f_r", exclude="f_r").fit(table).project(table)
     for placed in shapes, fit().fit(values).project(values):
         scene = scene_of(placed, {})
-        (points, *_), *_ = drawn(Spectrum.of(scene.atlas, [5, 6, 7], 9), scene).marks
+        (points, *_), *_ = drawn(
+            Spectrum.of(scene.atlas.vectors.features, scene.table.schema, [5, 6, 7], 9), scene
+        ).marks
         assert_allclose(points.T, [[5, 6, 7], values[9]], rtol=1e-6)
 
 

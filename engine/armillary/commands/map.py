@@ -7,8 +7,9 @@ from armillary.commands.base import about
 from armillary.commands.fit import FitEmbedding, FitGTM, FitMap, FitPPS, FitSOM
 from armillary.commands.view import Serves
 from armillary.errors import OptionError
-from armillary.options.analysis import PageOptions, ServerOptions
+from armillary.options.analysis import DetailOptions, PageOptions, ServerOptions
 from armillary.options.base import MODEL, RUNNING, changed, option, options_of
+from armillary.options.data import FeatureSettings
 from armillary.options.models import (
     EmbeddingOptions,
     MapOptions,
@@ -26,11 +27,13 @@ MODELS: dict[str, type[FitMap]] = {
     "gtm": FitGTM,
     "pps": FitPPS,
 }
-SHOWING = ("color", "no_browser", *options_of(ServerOptions))
+SHOWING = ("color", "sky", "no_browser", *options_of(DetailOptions), *options_of(ServerOptions))
 BY_MODEL = "depends on the model"
 
 
-class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, RefitOptions]):
+class MakeMap(
+    FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, RefitOptions, DetailOptions]
+):
     """Fit a map, project every row onto it, and open the explorer.
 
     It prints how good the map is. With --output it writes the projection, and does not open the
@@ -46,6 +49,7 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
         heading=MODEL,
     )
     color: str | None = changed(PageOptions, "color", heading="Server")
+    sky: str | None = changed(PageOptions, "sky", heading="Server")
     output: str = option(
         "Write the projection to this store or table file, instead of opening the explorer. Only "
         "a .zarr store holds the model too.",
@@ -92,7 +96,8 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
         if super().only_prints:
             return super().act()
         catalogue = self.open(self.catalogue)
-        self._check_color(catalogue)
+        if not self.output:
+            self._check_page(catalogue)
         with checkpoints_for(self.output) if self.output else nullcontext() as checkpoint:
             model = self._fit.fitted(catalogue, checkpoint)
             written = f", and projected {catalogue.sizes['row']:,} rows into {self.output}"
@@ -102,18 +107,34 @@ class MakeMap(FitMap, Serves, shares=[SOMOptions, PPSOptions, EmbeddingOptions, 
                 self.write_rows(projection)
                 return outcome
         print(outcome, flush=True)
-        return self.serve(_computed_once(projection), color=self.color)
+        details = self.keywords(DetailOptions)
+        return self.serve(_computed_once(projection), color=self.color, sky=self.sky, **details)
 
-    def _check_color(self, catalogue: "xr.Dataset") -> None:
-        """Refuse a mistyped column before the fit, which would otherwise be lost."""
+    def _check_page(self, catalogue: "xr.Dataset") -> None:
+        """Refuse the explorer's faulty options before the fit, which would otherwise be lost."""
+        from armillary.estimators.inputs import accept
         from armillary.estimators.results import RESULTS
+        from armillary.estimators.training_data import resolve_features
+        from armillary.features import FeatureOptions
         from armillary.features.schema import Schema
+        from armillary.views.data.atlas import position_in
+        from armillary.views.data.images import fields_of
+        from armillary.views.plots.spectra import Spectrum
 
         components = [f"PC{number + 1}" for number in range(self.reduce or 0)]
         results = dict.fromkeys([*RESULTS, *components], ("row", list[float]()))
+        schema = Schema.of(catalogue.isel(row=slice(0)).assign(results))
         if self.color:
             with about("color"):
-                Schema.of(catalogue.isel(row=slice(0)).assign(results)).tree(self.color)
+                schema.tree(self.color)
+        with about("sky"):
+            position = position_in(schema, self.sky)
+        with about("image_url"):
+            for name in fields_of(self.image_url, position).values() if self.image_url else ():
+                schema.tree(name)
+        if wavelengths := self.keywords(DetailOptions).get("wavelengths"):
+            options = FeatureOptions(**self.keywords(FeatureSettings))
+            Spectrum.of(*resolve_features(accept(catalogue), options), wavelengths)
 
 
 def _computed_once(projection: "xr.Dataset") -> "xr.Dataset":

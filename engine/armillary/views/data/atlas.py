@@ -104,7 +104,7 @@ class Atlas:
         self.derived: dict[str, Callable[[], Any]] = {}  # more features, each made when asked for
         self.table = Table(self.projection.reader, extras, self._features, hold)
         self.table.scoped = self.projection.scoped
-        self.position = _position_in(self.table.schema, sky)
+        self.position = position_in(self.table.schema, sky)
         self._plain = self  # without revised columns
         self._by_missing: dict[tuple[str, ...], Any] = {(): self}
 
@@ -274,7 +274,7 @@ class Atlas:
         return self.projection.id_column
 
 
-def _position_in(schema: Schema, sky: str | tuple[str, str] | None) -> Position | None:
+def position_in(schema: Schema, sky: str | tuple[str, str] | None) -> Position | None:
     """The rows' positions on the sky, or None unless they are named or can be told."""
     with suppress(*[ArmillaryError] * (not sky)):
         position = find_position(schema, sky)

@@ -82,7 +82,9 @@ def explore(
     enrichment = {"sets": sets, "ids": ids, "reference": reference}
     if image_url:
         image_address(atlas, image_url, 0)  # refuses a faulty template now
-    spectrum = None if wavelengths is None else Spectrum.of(atlas, wavelengths)
+    spectrum = None
+    if wavelengths is not None:
+        spectrum = Spectrum.of(atlas.vectors.features, atlas.table.schema, wavelengths)
     details = DetailSettings(image_url, spectrum, enrichment)
     in_notebook = "IPython" in sys.modules and hasattr(
         sys.modules["IPython"].get_ipython(), "kernel"

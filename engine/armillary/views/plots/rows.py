@@ -80,7 +80,8 @@ def profile(
     >>> plot = views.profile(placed, 7, wavelengths=bands)
     """
     atlas = Atlas.of(placed)
-    view = Profile(row) if wavelengths is None else Spectrum.of(atlas, wavelengths, row)
+    columns = atlas.vectors.features, atlas.table.schema
+    view = Profile(row) if wavelengths is None else Spectrum.of(*columns, wavelengths, row)
     return plot(view, atlas, options, (620, 300))
 
 

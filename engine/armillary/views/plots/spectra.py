@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.schema import glob_matcher
-from armillary.views.data.atlas import MAX_FEATURES, Atlas
+from armillary.features import Features
+from armillary.features.schema import Schema, glob_matcher
+from armillary.views.data.atlas import MAX_FEATURES
 from armillary.views.data.records import inspect
 from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
@@ -61,13 +62,13 @@ class Spectrum(View):
     has_axes = True
 
     @classmethod
-    def of(cls, atlas: Atlas, wavelengths: Any, row: int = 0) -> Self:
+    def of(cls, features: Features, schema: Schema, wavelengths: Any, row: int = 0) -> Self:
         """`wavelengths` has the numbers for each name or glob, or is a list for all columns."""
-        known = dict.fromkeys(source.name for source in atlas.vectors.features.inputs)
+        known = dict.fromkeys(source.name for source in features.inputs)
         found: dict[str, float] = {}
         rules = wavelengths if isinstance(wavelengths, Mapping) else {"*": wavelengths}
         for pattern, given in rules.items():
-            names = [match.column for match in atlas.table.schema.matches(pattern)]
+            names = [match.column for match in schema.matches(pattern)]
             names += filter(glob_matcher(pattern), known)  # the catalogue may have other names
             if not (names := [name for name in dict.fromkeys(names) if name in known]):
                 raise ArmillaryError(
