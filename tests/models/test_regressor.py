@@ -140,11 +140,17 @@ def test_counts_get_a_smooth_distribution():
     assert abs(near_counts - 0.5) < 0.1  # it would be 1 for spikes
 
 
+def test_the_copies_of_a_row_are_held_out_together():
+    rows = pd.concat([photometry(100)] * 3, ignore_index=True)
+    predicted = arm.MapRegressor(**QUICK, **COLOURS).fit_project(rows, "y")["predicted"].values
+    assert_allclose(predicted.reshape(3, 100), [predicted[:100]] * 3, atol=1e-4)
+
+
 def test_a_few_wild_values_and_targets_do_no_harm():
     rows = photometry(2000)
     rows.loc[:9, "y"] = 3000 + np.arange(10) * 100
     rows.loc[10:19, "c"] += 30
-    model = arm.MapRegressor(n_nodes=8, transforms="none", **QUICK, **COLOURS)
+    model = arm.MapRegressor(n_nodes=8, **QUICK, **COLOURS)
     new = photometry(500, seed=1)
     assert model.fit(rows, "y").score(new, new.y) > 0.98
 
@@ -156,6 +162,9 @@ def test_a_few_wild_values_and_targets_do_no_harm():
         ("coded", {}, "-99"),
         ("blank", {}, "Only 0 usable rows"),
         ("a", {"features": list("ab")}, "among the features"),
+        ("log10(a)", {}, "made from a, which gives away"),
+        ("a", {"features": "colors(a, b, c)"}, "made from a, which gives away"),
+        ("e_a", {}, "is 0.05 in all the training rows"),
         ("y", {"residuals": "redshift"}, "no redshift"),
         (np.r_[np.inf, np.arange(99)], {}, "holds inf"),
     ],

@@ -69,6 +69,7 @@ class Estimator(FeatureSettings, Projector):
 
     option_group: ClassVar[type] = FitOptions  # `takes` sets this for each public estimator
     _tempers_errors: ClassVar[bool] = False  # see `Scaling.tempered`
+    _bears_tails: ClassVar[bool] = False  # whether a few wild rows merit only a warning
 
     def fit(
         self,
@@ -283,6 +284,7 @@ class Estimator(FeatureSettings, Projector):
             for_gpu=self._takes_gpu(table),
             tempers_errors=self._tempers_errors,
             draws_pool=self._draws_pool(),
+            bears_tails=self._bears_tails,
         )
         check_size(n_nodes, n_nodes * self._bytes_per_node(len(data.features)))
         return data

@@ -98,6 +98,7 @@ def prepare_data(
     for_gpu: bool = False,
     tempers_errors: bool = False,
     draws_pool: bool = False,
+    bears_tails: bool = False,
 ) -> TrainingData:
     """Resolve, validate and scale the features in one pass.
 
@@ -135,7 +136,7 @@ def prepare_data(
     notes = scan.scan_notes(features, stats) + column_notes
     scaling = Scaling.choose(scale, mean, deviation, trusted)
     unit = scaling.scale if scale == "robust" else deviation
-    notes += validation.check_tails(table, features, trusted, mean, deviation, unit)
+    notes += validation.check_tails(table, features, trusted, mean, deviation, unit, bears_tails)
     notes += validation.check_errors(table, features, sample, deviation)
     for note in notes:
         log.warning(spell(note))

@@ -144,7 +144,13 @@ def check_columns(
 
 
 def check_tails(
-    table: Input, features: Features, sample: Block, mean: Floats, deviation: Floats, unit: Floats
+    table: Input,
+    features: Features,
+    sample: Block,
+    mean: Floats,
+    deviation: Floats,
+    unit: Floats,
+    only_note: bool,
 ) -> list[str]:
     """Stop if a few rows of a catalogue hold nearly all its variance. A matrix gets only a note.
 
@@ -189,7 +195,7 @@ def check_tails(
         f"{few} hold {share:.0%} of its standardised variance, so a map would show little else. "
         f"{remedy} to compress {preview(names, 6)}"
     )
-    if share <= USELESS or is_matrix or (table.is_array and gains.max() < SWAMPING):
+    if only_note or share <= USELESS or is_matrix or (table.is_array and gains.max() < SWAMPING):
         return [f"{problem}."]
     raise ArmillaryError(f"{problem}, or --transform none to continue.")
 

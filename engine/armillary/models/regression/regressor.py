@@ -9,7 +9,7 @@ import xarray as xr
 from sklearn.base import RegressorMixin
 
 from armillary.checks import takes
-from armillary.errors import ArmillaryError
+from armillary.errors import ArmillaryError, preview
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.inputs import Input, accept, check_paired
 from armillary.estimators.labels import find_targets, targets_for
@@ -21,15 +21,16 @@ from armillary.estimators.supervised import (
     FoldedBlock,
     Supervised,
     folded_blocks,
-    folds_of,
     refuse_as_feature,
 )
 from armillary.features import Features
+from armillary.features.expression import names_of
 from armillary.kernels.distributions import Distributions
 from armillary.models.kohonen import Codebook
 from armillary.models.regression.folds import (
     examples,
     fit_without,
+    folds_keeping_copies,
     held_out_rows,
     spread_out,
     validated,
@@ -62,7 +63,7 @@ PREDICTIONS = {
     "predicted": Result(np.float32, "The centre of the distribution's main peak"),
     "predicted_mode": Result(np.float32, "The most probable value"),
     **{
-        name: Result(np.float32, f"The distribution's {level:.1%} quantile")
+        name: Result(np.float32, f"The distribution's {100 * level:.3g}% quantile")
         for name, level in QUANTILES.items()
     },
     "novelty": Result(np.float32, "Misfit to the training rows; above 1 the row has no support"),
@@ -86,6 +87,17 @@ class RegressorParameters(NamedTuple):
     overview: Codebook
     validation: Validation
     target: str
+
+
+def _refuse_leak(job: Job) -> None:
+    """Refuse a target that the features' own columns give, as it would score perfectly."""
+    refuse_as_feature(job, "target")
+    needed = names_of(job.table.schema.tree(job.y)) if isinstance(job.y, str) else ()
+    if needed and {*needed} <= {source.name for source in job.data.features.inputs}:
+        raise ArmillaryError(
+            f"The features are made from {preview(needed)}, which gives away the target {job.y}. "
+            "Choose --features without that."
+        )
 
 
 @takes(RegressorOptions)
@@ -129,6 +141,7 @@ class MapRegressor(RegressorMixin, Supervised):
     residuals: str = RegressorOptions.residuals
 
     _slice_values = 2**17  # so that a slice's results stay in the cache
+    _bears_tails = True
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """Fit to the rows that have a target, and calibrate the distributions on held-out ones.
@@ -192,7 +205,7 @@ class MapRegressor(RegressorMixin, Supervised):
         return SOM()
 
     def _train(self, job: Job) -> Trained:
-        refuse_as_feature(job, "target")
+        _refuse_leak(job)
         data, given = job.data, targets_for(job.table, job.y, self.missing, self.where)
         if len(data.features) > MAX_FEATURES:
             raise ArmillaryError(
@@ -205,7 +218,12 @@ class MapRegressor(RegressorMixin, Supervised):
         )
         name = job.y if isinstance(job.y, str) else str(getattr(job.y, "name", None) or "y")
         is_redshift = self._check_targets(name, targets, job.table.name)
-        folds = folds_of(targets, self.folds)
+        if isinstance(job.y, str) and targets.min() == targets.max():
+            raise ArmillaryError(
+                f"The target {name} is {targets[0]:g} in all the training rows of "
+                f"{job.table.name}, so there is nothing to learn. Choose another, or other rows."
+            )
+        folds = folds_keeping_copies(raw, targets, self.folds)
         with one_blas_thread():
             scaling, rows = examples(inputs, raw, spread_out(targets, keys), data.scaling)
             *by_fold, (mixtures, history) = self._fit_folds(rows, folds, job.seed)
