@@ -47,6 +47,14 @@ def test_against_numbers_and_text(labelled):
     assert_allclose([*table.iloc[-1, -2:]], expected(is_selected, "c", ROWS.field == "south"))
 
 
+def test_a_few_whole_numbers_get_a_bin_each(labelled):
+    table = arm.completeness_and_purity(labelled, "where(x > 1, 3, where(x > 0, 2, 1))").query(
+        "`class` == 'a'"
+    )
+    assert table["low"].tolist() == table["median"].tolist() == [1, 2, 3]
+    assert table.members.iloc[-1] == pytest.approx(ROWS.w[(KIND == "a") & (ROWS.x > 1)].sum())
+
+
 def test_results_in_sample_are_refused():
     model = arm.PPSClassifier(features=[*"xyz"], n_nodes=16, max_iter=2)
     with pytest.raises(arm.ArmillaryError, match="no out-of-fold results"):

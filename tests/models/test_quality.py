@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
@@ -123,6 +124,8 @@ def test_a_feature_or_brightness_that_owns_the_map_is_named(cloud):
     assert not remarks(cloud * [1, 1, 30, 1])
     magnitudes = 20 + cloud[:, :1] + 0.1 * cloud
     assert "little but brightness" in remarks(magnitudes)
+    reddened = pd.DataFrame(np.cumsum(magnitudes, axis=1), columns=list("ugri"))
+    assert not remarks(reddened, features="colors(u, g, r, i)")
 
 
 def test_raw_magnitudes_get_the_remark_and_its_advice_removes_it(data):

@@ -111,7 +111,10 @@ def _lines(blocks: ColumnBlocks, against: str, is_numeric: bool, bins: Any) -> d
             return {"group": np.array(categories.from_counts(against, counts).labels, object)}
     elif (summary := blocks.reduce(_summary, description="Scanning")).count:
         edges = edges_of(bins)
-        edges = edges if np.ndim(bins) else summary.quantile_edges(len(edges) - 1)
+        if not np.ndim(bins):  # each bin starts at a value, so that ties leave none empty
+            values = np.r_[summary.low, summary.sample, summary.high]
+            starts = np.searchsorted(values, summary.quantile_edges(len(edges) - 1)[:-1])
+            edges = np.append(np.unique(values[starts]), summary.high)
         medians = pd.Series(summary.sample).groupby(bins_of(edges, summary.sample)).median()
         middles = medians.reindex(range(len(edges) - 1)).to_numpy()
         return {"low": edges[:-1], "high": edges[1:], "median": middles}

@@ -101,7 +101,10 @@ class IngestSelection:
 def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
     """Return the names of the id column in the catalogue and in the joined table."""
     if not join_on:
-        raise ArmillaryError("--join needs the id to join by: --join-on ID or OURS=THEIRS.")
+        raise ArmillaryError(
+            "--join needs the id to join by: --join-on ID or OURS=THEIRS. To match positions, "
+            "pass --join-on sky."
+        )
     if isinstance(join_on, Mapping):
         return next(iter(join_on.items()))
     ours, _, theirs = join_on.partition("=")

@@ -89,6 +89,8 @@ class Quality:
         """Return advice if one feature, or mere brightness, dominates the map."""
         if len(self.explained) < 3:
             return []
+        # Colours and ratios also rise together, from blue to red, but hold no brightness.
+        are_colours = np.mean([" - " in name or " / " in name for name in self.explained]) > 0.5
         if self.leading_share > DOMINANT_SHARE:
             advice = (
                 "That is often mere brightness, so look at its loadings, and normalise the rows."
@@ -99,7 +101,7 @@ class Quality:
                 f"The map shows little but {preview([self.leading_feature])}, which makes up "
                 f"{self.leading_share:.0%} of the variance across it. {advice}"
             )
-        elif self.brightness_share > DOMINANT_SHARE:
+        elif self.brightness_share > DOMINANT_SHARE and not are_colours:
             remark = (
                 f"The map shows little but brightness: in {self.brightness_share:.0%} of the "
                 "variance across it, all features rise and fall together. For magnitudes, map "
