@@ -309,13 +309,15 @@ def test_the_sieve_keeps_every_winner_and_few_other_tiles(n_features, offset, sc
 
 
 @pytest.mark.parametrize("hard", [True, False])
-def test_limits_that_many_rows_share_give_the_same_as_any_others(hard):
+@pytest.mark.parametrize("error", [None, 0.2])
+def test_limits_that_many_rows_share_give_the_same_as_any_others(hard, error):
     block, mixture = make_case("complete", 1 if hard else 1.4, n_rows=900, n_nodes=300)
     bounds = np.float32([-1, 1.2, 0.5, -0.3, 1.5]) + np.zeros_like(block.values)
     bounds[::50, 2] = 0.7
     sides = np.int8([-1, 1, 1, -1, 1])
     limits = sides * ((block.values - bounds) * sides > 0)
-    block = Block(np.where(limits, bounds, block.values), limits=limits)
+    errors = error and np.full(limits.shape, error)
+    block = Block(np.where(limits, bounds, block.values), errors, limits, np.arange(900.0) % 4)
     dense = portable.sum_rows(block, mixture, hard)
     assert_same_sums(dispatch.sum_rows(block, mixture, hard=hard), dense)
     found, exact = (

@@ -25,6 +25,7 @@ from armillary.kernels.simd import (
     octet,
     spread,
     store,
+    vector,
     where,
 )
 
@@ -35,7 +36,7 @@ _FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow
 class UsualLimits(NamedTuple):
     bounds: Any  # (feature, 2) the value and the side of the first limit; the side is 0 until then
     lanes: Any  # (feature,) a lane with that limit, or −1 if the group has any other
-    terms: Any  # (octet, feature, 3, node) the mass, and both moments; NaN until they are known
+    terms: Any  # (octet, feature, 3, node) the energy and both moments; NaN until known
     spare: Any  # (node, lane)
 
     @classmethod
@@ -62,11 +63,16 @@ def match_usual(group: RowGroup, loaded: Loaded, usual: UsualLimits) -> None:
 
 
 @inline
+def is_known(usual: UsualLimits, d: int, terms: Any) -> bool:
+    """Whether the group has only the usual limit on feature `d`, and its `terms` are computed."""
+    return usual.lanes[d] >= 0 and terms[0] == terms[0]
+
+
+@inline
 def _remember(usual: UsualLimits, d: int, found: Lanes, terms: Any) -> None:
-    if usual.lanes[d] >= 0:
-        store(usual.spare, found)
-        for node in range(OCTET):
-            terms[node] = usual.spare[node, usual.lanes[d]]
+    store(usual.spare, found)
+    for node in range(OCTET):
+        terms[node] = usual.spare[node, usual.lanes[d]]
 
 
 @inline
@@ -81,32 +87,32 @@ def censoring(group: RowGroup, loaded: Loaded, usual: UsualLimits, nodes: Any, i
     """−2 Σ log Φ(z) over the limits, less the violations that `distances` has counted."""
     energy = octet(0)
     for first in range(0, loaded.n_censored, _FACTORS_PER_LOG):
-        product = octet(1)
+        product, has_factors = octet(1), False
         for place in range(first, min(first + _FACTORS_PER_LOG, loaded.n_censored)):
             d = group.censored[place]
             known = usual.terms[index, d, 0]
-            if usual.lanes[d] >= 0 and known[0] == known[0]:
-                product *= where(load(group.side[d]) == 0, 1, spread(known, 0))
-            else:
-                mass = normal_cdf(_clearance(group, nodes, d))[0]
-                _remember(usual, d, mass, known)
-                product *= mass
-        energy -= 2 * log(product)
+            if is_known(usual, d, known):
+                energy += where(load(group.side[d]) == 0, 0, vector(1)) * spread(known, 0)
+                continue
+            mass = normal_cdf(_clearance(group, nodes, d))[0]
+            if usual.lanes[d] >= 0:
+                _remember(usual, d, -2 * log(mass), known)
+            product, has_factors = product * mass, True
+        if has_factors:
+            energy -= 2 * log(product)
     return energy
 
 
-@inline
+@inner
 def beyond_limit(
     group: RowGroup, usual: UsualLimits, nodes: Any, index: int, d: int
 ) -> tuple[Lanes, Lanes]:
     """The mean of t − y and of (t − y)² given a limit on feature `d`; 0 in the other lanes."""
-    side, shifts, squares = load(group.side[d]), usual.terms[index, d, 1], usual.terms[index, d, 2]
-    if usual.lanes[d] >= 0 and shifts[0] == shifts[0]:
-        return where(side == 0, 0, spread(shifts, 0)), where(side == 0, 0, spread(squares, 0))
-    z = _clearance(group, nodes, d)
+    z, side = _clearance(group, nodes, d), load(group.side[d])
     mass, slope = normal_cdf(z)
     hazard, sigma = slope / mass, where(side == 0, 0, 1 / side)
     shift, square = sigma * hazard, sigma * sigma * (1 - z * hazard)
-    _remember(usual, d, shift, shifts)
-    _remember(usual, d, square, squares)
+    if usual.lanes[d] >= 0:
+        _remember(usual, d, shift, usual.terms[index, d, 1])
+        _remember(usual, d, square, usual.terms[index, d, 2])
     return shift, square

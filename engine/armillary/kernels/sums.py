@@ -7,7 +7,7 @@ import numpy as np
 from armillary.kernels import euclidean
 from armillary.kernels.compiler import inner, lean
 from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, transpose
-from armillary.kernels.limits import beyond_limit
+from armillary.kernels.limits import beyond_limit, is_known
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
 from armillary.kernels.simd import (
@@ -42,7 +42,8 @@ class _Totals(NamedTuple):
     # Σ R × term, in the layout that suits the assignment. The other is empty.
     by_node: Any  # hard: (node, strip of terms, term in the strip)
     by_octet: Any  # soft: (octet, strip of terms, node, term in the strip)
-    of_limits: Any  # (2, octet, feature, node) what limits add to Σ R p t and Σ R q t
+    # (3, octet, feature, node) what limits add to Σ R p t and Σ R q t, and Σ R of the usual limits
+    of_limits: Any
     by_lane: Any  # (feature + 2, lane) `fine_square`, `n_values` and `objective`
 
 
@@ -62,12 +63,14 @@ def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
         aligned_zeros((LANES,), np.float32),
         aligned_zeros((len(mixture.nodes) if hard else 0, n_strips, LANES), np.float64),
         aligned_zeros((0 if hard else n_octets, n_strips, OCTET, LANES), np.float64),
-        np.zeros((2, 0 if block.limits is None else n_octets, n_features, OCTET)),
+        np.zeros((3, 0 if block.limits is None else n_octets, n_features, OCTET)),
         aligned_zeros((n_features + 2, LANES), np.float64),
     )
     # Weights are brought near 1, since their products with responsibilities are float32.
     unit = 1.0 if block.weights is None else float(search.rows.weights.max(initial=1e-300))
     _sum_groups(search, order, hard, unit, totals)
+    if totals.of_limits[2].any():
+        _add_usual_limits(search, totals)
     sums = _unpack(totals, mixture.patches.order, n_features)
     return sums if unit == 1 else sums * unit
 
@@ -97,6 +100,18 @@ def _add_rows(values: Any, weights: Any, nodes: Any, total: Any, square: Any) ->
             square[d] += weight * line[d] * line[d]
 
 
+def _add_usual_limits(search: Search, totals: _Totals) -> None:
+    """Add the expected values of the limits that `_add_limits` has only counted."""
+    first, fine, counts = totals.of_limits
+    y, terms = search.patches.nodes, search.usual.terms
+    shift, square = (np.where(counts == 0, 0, terms[:, :, moment]) for moment in (1, 2))
+    p = (search.noise.variance * search.usual.bounds[:, 1] ** 2)[:, None]
+    fine_counts = counts * (p * p if totals.n_layers == 4 else p)
+    first += counts * (p * (y + shift))
+    fine += fine_counts * (y + shift)
+    totals.by_lane[:-2, 0] += np.einsum("odn,odn->d", fine_counts, y * (y + 2 * shift) + square)
+
+
 def _unpack(totals: _Totals, order: Any, n_features: int) -> Sums:
     octets, places = np.divmod(order.argsort(), OCTET)
     table = totals.by_node if totals.by_node.size else totals.by_octet[octets, :, places]
@@ -104,7 +119,7 @@ def _unpack(totals: _Totals, order: Any, n_features: int) -> Sums:
     hits = table[:, :1]
     layers = [table[:, 1 + n * n_features :][:, :n_features] for n in range(totals.n_layers)]
     if totals.of_limits.size and totals.n_layers > 1:
-        for total, extra in zip(layers[::2], totals.of_limits, strict=False):
+        for total, extra in zip(layers[::2], totals.of_limits[:2], strict=False):
             total += extra[octets, :, places]
     total, weight = [*layers, hits][:2]
     fine_total, fine_weight = layers[2:] or (total, weight)
@@ -202,6 +217,9 @@ def _add_limits(search: Search, loaded: Loaded, found: Any, share: Lanes, totals
         for index in found:
             nodes = search.patches.nodes[index]
             weight, y = limited * load(search.energies[index]), spread(nodes[d], 0)
+            if is_known(search.usual, d, search.usual.terms[index, d, 1]):
+                add_row_sums(totals.of_limits[2, index, d], weight)
+                continue
             if not anywhere(sum_of_nodes(weight) >= _TINY):
                 continue
             shift, square = beyond_limit(search.group, search.usual, nodes, index, d)
