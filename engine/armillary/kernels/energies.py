@@ -17,6 +17,7 @@ from armillary.kernels.mixture import Mixture
 from armillary.kernels.simd import (
     LANES,
     Lanes,
+    absolute,
     aligned_zeros,
     anywhere,
     load,
@@ -175,7 +176,7 @@ def gather(rows: PackedBlock, noise: Noise, group: RowGroup) -> Loaded:
         pattern += where(precision == 0, 1 << d % 16, 0)
     complete = not anywhere(n_present <= n_features - 0.5)
     even = noise.uniform and len(rows.errors) == 0
-    common = 1 / (noise.across * noise.variance[0]) if even else 0.0
+    common = np.float32(even) / np.float32(noise.across * noise.variance[0])
     plain = even and complete and n_censored == 0
     return Loaded(plain, common, n_censored, n_present, most_precision, pattern)
 
@@ -218,7 +219,7 @@ def tie_bound(least: Lanes, norm: Lanes, n_features: int) -> Lanes:
 
 @inline
 def orientation(
-    group: RowGroup, plain: bool, noise: Noise, nodes: Any, tangents: Any
+    group: RowGroup, loaded: Loaded, noise: Noise, nodes: Any, tangents: Any
 ) -> tuple[Lanes, Lanes, Lanes]:
     """What stretched noise adds to the energy, and the mean offset along each tangent.
 
@@ -228,19 +229,22 @@ def orientation(
     u1, u2 = octet(0), octet(0)
     for d in range(len(nodes)):
         pull = load(group.values[d]) - spread(nodes[d], 0)
-        if not plain:
+        if not loaded.plain:
             pull *= load(group.precision[d])
         u1 += pull * spread(tangents[5 * d], 0)
         u2 += pull * spread(tangents[5 * d + 1], 0)
-    if plain:  # the tangents stay orthonormal, so C is a multiple of I
+    if loaded.plain:  # the tangents stay orthonormal, so C is a multiple of I
         precision = load(group.precision[0])
         c = 1 + noise.excess * precision
         gain = noise.excess * precision / c
         return 2 * log(c) - gain * precision * (u1 * u1 + u2 * u2), gain * u1, gain * u2
 
-    c11, c12, c22 = octet(1), octet(0), octet(1)
-    for d in range(len(nodes)):
-        scaled = noise.excess * load(group.precision[d])
+    c11 = c22 = octet(1 + noise.excess * loaded.common)
+    c12 = octet(0)
+    for d in range(len(nodes)):  # only departures from the common precision change C
+        if not anywhere(absolute(load(group.precision[d]) - loaded.common) > 0):
+            continue
+        scaled = noise.excess * (load(group.precision[d]) - loaded.common)
         c11 += scaled * spread(tangents[5 * d + 2], 0)
         c12 += scaled * spread(tangents[5 * d + 3], 0)
         c22 += scaled * spread(tangents[5 * d + 4], 0)

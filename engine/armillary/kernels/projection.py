@@ -193,7 +193,7 @@ def _sum_expected(search: Search, loaded: Loaded, found: Any, out: Any) -> None:
         for d in range(len(out)):
             store(out[d], load(out[d]) + sum_of_nodes(weight * spread(nodes[d], 0)))
         if len(tangents):
-            _, first, second = orientation(group, loaded.plain, search.noise, nodes, tangents)
+            _, first, second = orientation(group, loaded, search.noise, nodes, tangents)
             for d in range(len(out)):
                 shift = first * spread(tangents[5 * d], 0) + second * spread(tangents[5 * d + 1], 0)
                 shift = where(load(group.side[d]) == 0, shift, 0)

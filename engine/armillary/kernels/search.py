@@ -180,7 +180,7 @@ def explore(
             if not anywhere(least_of_nodes(energy) <= reach * reach):
                 continue
             if patches.tangents.shape[1]:
-                energy += orientation(group, loaded.plain, noise, nodes, patches.tangents[index])[0]
+                energy += orientation(group, loaded, noise, nodes, patches.tangents[index])[0]
             if loaded.n_censored:
                 energy += censoring(group, loaded, search.usual, nodes, index)
             store(search.energies[index], energy)
