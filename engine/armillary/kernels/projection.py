@@ -93,10 +93,10 @@ def _as_labels(nodes: Any) -> Any:
 
 
 @inner
-def _emit(search: Search, lanes: Lanes, buffer: Any, results: Any, column: int) -> None:
+def _emit(rows: Any, lanes: Lanes, buffer: Any, results: Any, column: int) -> None:
     store(buffer[0], lanes)
-    for lane in range(LANES):
-        results[search.group.rows[lane], column] = buffer[0, lane]
+    for lane in range(len(rows)):
+        results[rows[lane], column] = buffer[0, lane]
 
 
 @inner
@@ -135,7 +135,7 @@ def _find_nearest(search: Search, order: Any, buffer: Any, results: Any, suspect
         doubt = bound - next_least
         distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, runner_up, distance, doubt)):
-            _emit(search, lanes, buffer, results, column)
+            _emit(search.group.rows, lanes, buffer, results, column)
 
         if anywhere(doubt >= 0):
             margin = 2.0 * sum_of_lanes(where(doubt >= 0, bound - least, 0))
@@ -158,17 +158,19 @@ def _find_posterior(
         total, entropy, log_density = soften(search, loaded, found)
         distance = _distance(search, node, buffer)
         for column, lanes in enumerate((node, distance, log_density, entropy)):
-            _emit(search, lanes, buffer, results, column)
+            _emit(search.group.rows, lanes, buffer, results, column)
         for column in range(n_columns):
             mean = vector(0)
             for index in found:
                 entries = spread(table[index, column], 0)
                 mean += sum_of_nodes(load(search.energies[index]) * entries)
-            _emit(search, mean / total, buffer, results, 4 + column)
+            _emit(search.group.rows, mean / total, buffer, results, 4 + column)
         if fill:
             _sum_expected(search, loaded, found, buffer)
             for d in range(len(buffer)):  # upwards, since `_emit` overwrites the first line
-                _emit(search, load(buffer[d]) / total, buffer, results, 4 + n_columns + d)
+                _emit(
+                    search.group.rows, load(buffer[d]) / total, buffer, results, 4 + n_columns + d
+                )
 
 
 @inner

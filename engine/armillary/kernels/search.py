@@ -58,10 +58,8 @@ class Search(NamedTuple):
     usual: UsualLimits
     # (3, row): the nearest patch, or −1 for a row that takes no part; the next; and its pattern
     homes: Any
-    to_centres: Any  # (octet of patches, patch, lane)
-    to_centre: Any  # the same as (patch, lane)
+    to_centres: Any  # (patch, lane)
     to_inner: Any  # (octet in the patch, lane)
-    first_patches: Any  # the group's homes
     found: Any  # the octets that matter to the group
     winners: Any  # (lane,)
     energies: Any  # (octet, node, lane); `soften` or `harden` turn them into weights
@@ -69,7 +67,6 @@ class Search(NamedTuple):
     @classmethod
     def of(cls, block: Any, mixture: Mixture) -> "Search":
         patches = mixture.patches
-        to_centres = aligned_zeros((len(patches.centres), OCTET, LANES), np.float32)
         return cls(
             PackedBlock.of(block),
             Noise.of(mixture),
@@ -79,10 +76,8 @@ class Search(NamedTuple):
                 0 if block.limits is None else len(patches.nodes), block.values.shape[1]
             ),
             np.empty((3, len(block)), np.int32),
-            to_centres,
-            to_centres.reshape(-1, LANES),
+            aligned_zeros((len(patches.centres) * OCTET, LANES), np.float32),
             aligned_zeros((OCTET, LANES), np.float32),
-            np.empty(2 * LANES, np.int64),
             np.empty(len(patches.nodes), np.int64),
             np.empty(LANES, np.int64),
             aligned_zeros((len(patches.nodes), OCTET, LANES), np.float32),
@@ -98,10 +93,9 @@ class Search(NamedTuple):
 
 
 @inner
-def _measure_centres(search: Search, loaded: Loaded) -> None:
-    for index in range(len(search.patches.centres)):
-        squares = distances(search.group, loaded, search.patches.centres[index])
-        store(search.to_centres[index], squares)
+def _measure(group: RowGroup, loaded: Loaded, centres: Any, out: Any) -> None:
+    for index in range(len(centres)):
+        store(out[index * OCTET :], distances(group, loaded, centres[index]))
 
 
 @lean
@@ -112,11 +106,11 @@ def _find_homes(search: Search, lanes: Any) -> bool:
             search.group.rows[lane] = min(first + lane, n_rows - 1)
         loaded = gather(search.rows, search.noise, search.group)
         all_plain &= loaded.plain
-        _measure_centres(search, loaded)
+        _measure(search.group, loaded, search.patches.centres, search.to_centres)
 
         least, next_least, home, next_home = vector(np.inf), vector(np.inf), vector(0), vector(0)
         for patch in range(len(search.patches.radii)):
-            square = load(search.to_centre[patch])
+            square = load(search.to_centres[patch])
             next_home = where(least <= square, where(next_least <= square, next_home, patch), home)
             next_least = minimum(next_least, maximum(least, square))
             home, least = where(least <= square, home, patch), minimum(least, square)
@@ -142,23 +136,22 @@ def explore(
     patches, group, noise = search.patches, search.group, search.noise
     for lane in range(LANES):
         group.rows[lane] = order[min(first + lane, len(order) - 1)]
-        coming = order[min(first + LANES + lane, len(order) - 1)]
-        prefetch(search.rows.values, coming)
-        prefetch(search.rows.errors, coming)
-        prefetch(search.rows.limits, coming)
+    for at in range(first + LANES, min(first + 2 * LANES, len(order))):
+        prefetch(search.rows.values, order[at])
+        prefetch(search.rows.errors, order[at])
+        prefetch(search.rows.limits, order[at])
     loaded = gather(search.rows, noise, group)
     match_usual(group, loaded, search.usual)
-    _measure_centres(search, loaded)
+    _measure(group, loaded, patches.centres, search.to_centres)
 
     stretch = sqrt(loaded.most_precision) * ROUNDING
     least, next_least = vector(np.inf), vector(np.inf)
     ceiling, reach = vector(np.inf), vector(np.inf)  # on the energy, and on the distance
     count = np.intp(0)  # for a literal 0, numba would compile `_keep_below` twice
     # The rows' own patches come first: they bring the ceiling down at once.
-    n_homes = _list_homes(search)
-    for step in range(n_homes + len(patches.radii)):
-        patch = search.first_patches[step] if step < n_homes else step - n_homes
-        to_centre = search.to_centre[patch]
+    for step in range(-2 * LANES, len(patches.radii)):
+        patch = step if step >= 0 else search.homes[2 + step // LANES, group.rows[step % LANES]]
+        to_centre = search.to_centres[patch]
         within = reach + stretch * patches.radii[patch]
         if not anywhere(load(to_centre) <= within * within):
             continue
@@ -166,7 +159,7 @@ def explore(
             load(to_centre) <= _DEEP * reach * reach
         )
         if sifts:
-            store(search.to_inner, distances(group, loaded, patches.inner_centres[patch]))
+            _measure(group, loaded, patches.inner_centres[patch : patch + 1], search.to_inner)
         store(to_centre, vector(np.nan))  # visited
 
         start = patch * patches.octets_per_patch
@@ -194,26 +187,15 @@ def explore(
             least = minimum(least, lowest)
             ceiling = (next_least if runner_up else least) + margin
             reach = sqrt(maximum(ceiling - noise.offset, 0) / noise.shrink) * ROUNDING
-    return loaded, _keep_below(search, count, ceiling)
+    return loaded, _keep_below(search.energies, search.found, count, ceiling)
 
 
 @inline
-def _list_homes(search: Search) -> int:
-    """List the rows' nearest patches and then their next nearest, without runs of repeats."""
-    count, last = 0, -1
-    for rank in range(2):
-        for lane in range(LANES):
-            search.first_patches[count] = patch = search.homes[rank, search.group.rows[lane]]
-            count, last = count + (patch != last), patch
-    return count
-
-
-@inline
-def _keep_below(search: Search, count: int, ceiling: Lanes) -> int:
+def _keep_below(energies: Any, found: Any, count: int, ceiling: Lanes) -> int:
     kept = 0
-    for index in search.found[:count]:
-        search.found[kept] = index
-        kept += anywhere(least_of_nodes(load(search.energies[index])) <= ceiling)
+    for at in range(count):
+        found[kept] = index = found[at]
+        kept += anywhere(least_of_nodes(load(energies[index])) <= ceiling)
     return kept
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from armillary.kernels import euclidean
 from armillary.kernels.compiler import inner, lean
-from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, transpose
+from armillary.kernels.energies import MAX_VALUE, Loaded, PackedBlock, RowGroup, transpose
 from armillary.kernels.limits import beyond_limit, is_known
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.kernels.search import NEGLIGIBLE, Search, explore, harden, soften, winner
@@ -160,12 +160,14 @@ def _sum_groups(search: Search, order: Any, hard: bool, unit: float, totals: _To
 
 
 @inner
-def _precisions(search: Search, d: int, n_layers: int) -> tuple[Lanes, Lanes, Lanes]:
+def _precisions(
+    group: RowGroup, variance: float, d: int, n_layers: int
+) -> tuple[Lanes, Lanes, Lanes]:
     """p, q, and the part of t² that `fine_square` leaves out."""
-    present = load(search.group.present[d])
+    present = load(group.present[d])
     if n_layers == 1:
         return present, present, vector(0)
-    variance, noise = search.noise.variance[d], load(search.group.noise[d])
+    noise = load(group.noise[d])
     p = present * variance / (variance + noise)
     return (p, p * p, noise) if n_layers == 4 else (p, p, vector(0))
 
@@ -175,7 +177,7 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
     group, terms, n_features = search.group, totals.terms, len(search.group.values)
     store(terms[0], share)
     for d in range(n_features):
-        p, q, noise = _precisions(search, d, totals.n_layers)
+        p, q, noise = _precisions(search.group, search.noise.variance[d], d, totals.n_layers)
         value = where(load(group.side[d]) == 0, load(group.values[d]), 0)
         add_to(totals.by_lane[d], weight * q * (value * value - noise))
         store(terms[1 + d], share * p * value)
@@ -191,7 +193,7 @@ def _write_terms(search: Search, weight: Lanes, share: Lanes, totals: _Totals) -
 @inner
 def _add_hard_terms(node: Lanes, totals: _Totals) -> None:
     store(totals.spare, node)
-    for row in range(LANES):
+    for row in range(len(totals.spare)):
         sums = totals.by_node[np.intp(totals.spare[row])]
         for strip in range(len(sums)):
             add_to(sums[strip], load(totals.by_row[strip, row]))
@@ -212,7 +214,7 @@ def _add_soft_terms(search: Search, found: Any, totals: _Totals) -> None:
 @inner
 def _add_limits(search: Search, loaded: Loaded, found: Any, share: Lanes, totals: _Totals) -> None:
     for d in search.group.censored[: loaded.n_censored]:
-        p, q, _ = _precisions(search, d, totals.n_layers)
+        p, q, _ = _precisions(search.group, search.noise.variance[d], d, totals.n_layers)
         limited = where(load(search.group.side[d]) == 0, 0, share)
         for index in found:
             nodes = search.patches.nodes[index]
