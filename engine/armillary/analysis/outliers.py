@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import starmap
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -95,10 +97,14 @@ class Outliers:
         """
         check_length(count, MAX_LISTED)
         listing = RowList(self.source, columns)
-        top = self.blocks.reduce(_top, self.model, count, description="Scoring").lines
-        features = np.array(self.source.model.features_.names, object)
-        top = top.assign(**{name: features[top[name]] for name in top if name.startswith("blame")})
-        return listing.described(top)
+        rows, scores, worst, pulls = self.blocks.reduce(
+            _top, self.model, count, description="Scoring"
+        ).columns
+        names = np.array(self.source.model.features_.names, object)
+        lines = {ROW_NUMBER: rows, "strangeness": scores}
+        for at in range(worst.shape[1]):
+            lines |= {f"blame_{at + 1}": names[worst[:, at]], f"pull_{at + 1}": pulls[:, at]}
+        return listing.described(pd.DataFrame(lines))
 
     @cached_property
     def scored(self) -> xr.Dataset:
@@ -119,11 +125,11 @@ class _Top:
     """The `count` strangest rows so far."""
 
     count: int
-    lines: pd.DataFrame
+    columns: tuple[Any, ...]  # their numbers, scores, worst features, and the pulls of those
 
     def __add__(self, other: Self) -> Self:
-        both = pd.concat([self.lines, other.lines], ignore_index=True)
-        return type(self)(self.count, both.nlargest(self.count, "strangeness"))
+        both = tuple(map(np.concatenate, zip(self.columns, other.columns, strict=True)))
+        return type(self)(self.count, taken(both, _highest(both[1], self.count)))
 
 
 def _eligible(part: ColumnBlock, has_values: Any) -> Any:
@@ -146,22 +152,20 @@ def _misfits(model: OutlierModel, part: ColumnBlock) -> Iterator[tuple[Any, Misf
 
 
 def _top(model: OutlierModel, count: int, part: ColumnBlock) -> _Top:
-    kept = []
-    for rows, found in _misfits(model, part):
+    def among(rows: Any, found: Misfit) -> _Top:
         best = _highest(found.strangeness, count)
         worst = np.argsort(-np.abs(found.pulls[best]), axis=1)[:, :BLAMED]
-        kept.append((rows[best], found.strangeness[best], worst, found.pulls[best[:, None], worst]))
-    rows, scores, worst, pulls = map(np.concatenate, zip(*kept, strict=True))
-    lines = {ROW_NUMBER: part.first_row + rows, "strangeness": scores}
-    for at in range(worst.shape[1]):
-        lines |= {f"blame_{at + 1}": worst[:, at], f"pull_{at + 1}": pulls[:, at]}
-    return _Top(count, pd.DataFrame(lines).nlargest(count, "strangeness"))
+        pulls = found.pulls[best[:, None], worst]
+        return _Top(count, (part.first_row + rows[best], found.strangeness[best], worst, pulls))
+
+    return reduce(add, starmap(among, _misfits(model, part)))
 
 
 def _highest(scores: Any, count: int) -> Any:
-    """In the order of the rows, and with any ties."""
+    """The positions of the highest scores, from the top. Of equal ones, the first come first."""
     least = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
-    return np.flatnonzero(scores >= least)
+    best = np.flatnonzero(scores >= least)
+    return best[np.argsort(-scores[best], kind="stable")[:count]]
 
 
 def _scores(model: OutlierModel, names: Any, part: ColumnBlock) -> dict[str, Any]:
