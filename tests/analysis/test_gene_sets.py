@@ -14,6 +14,10 @@ def test_an_open_quote_loses_no_set(tmp_path):
     assert memberships(path).values.tolist() == [["a, b", "X"], ["a, b", "Y"], ["c", "Z"]]
 
 
+def test_a_set_of_one_gene_needs_no_list():
+    assert memberships({"one": "CLN1", "two": {"CLN2"}})["name"].tolist() == ["CLN1", "CLN2"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

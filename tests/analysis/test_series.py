@@ -100,6 +100,7 @@ def test_shapes_ignore_level_and_amplitude_and_leave_out_the_filtered(genes):
         ({"series": None, "sheet": pd.DataFrame({"sample": ["x"]})}, "lacks the column"),
         ({"period": "cold=40:50"}, "The experiments are heat"),
         ({"period": "70:40"}, "not a range"),
+        ({"period": 60}, "not a range"),
         ({"period": "3600:4800"}, "No experiment lasts"),
         ({"keep": 50}, "above 0 and at most 1"),
     ],

@@ -37,6 +37,7 @@ def test_text_ids_keep_their_zeros_and_a_filter_sees_the_labels(tmp_path):
         ([float(2**53 + 1), 2.0], "id", "rounded number"),
         ([1, 2], "id=ID", "no column ID"),
         ([1, 2], None, "join_on="),
+        ([1, 2], {"id": "id", "z": "z"}, "one pair of columns"),
     ],
 )
 def test_a_doubtful_join_is_refused(ids, join_on, message, tmp_path):

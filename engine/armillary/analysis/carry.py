@@ -9,10 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from armillary.analysis.cell_stats import (
-    mixture_of,
-    shares_of,
-)
+from armillary.analysis.cell_stats import mixture_of, shares_of
 from armillary.analysis.projection import Projection, weights_in
 from armillary.analysis.summarize import summarize
 from armillary.checks import takes

@@ -61,7 +61,7 @@ def crosstab(
     >>> float(arm.crosstab(placed, other)["weight"].sum())
     500.0
     """
-    pair = _Pair(first, second, per, n_clusters, weights, where, missing, **limits)
+    pair = _Pair(first, second, per, n_clusters, weights, where, missing=missing, **limits)
     table = pair.blocks.reduce(_count, *pair.cells, description="Counting").tocoo()
     if not table.nnz:
         raise ArmillaryError(
@@ -126,10 +126,9 @@ class _Pair:
         n_clusters: int | None = None,
         weights: str | None = None,
         where: str | None = None,
-        missing: Rules = None,
-        **limits: Any,
+        **rules: Any,
     ) -> None:
-        both = Projection.of(first, missing, **limits), Projection.of(second)
+        both = Projection.of(first, **rules), Projection.of(second)
         self.one, self.other = both
         self.cells = [one.cells(per, n_clusters).astype(np.int32) for one in both]
         catalogues = {one.dataset.attrs.get("catalogue", {}).get("id") for one in both} - {None}

@@ -35,10 +35,7 @@ def axes_of(catalogue: xr.Dataset, embedding: Any) -> dict[str, Any]:
     if (index := index_of(embedding)) is not None:
         check_index(catalogue, index, "the embedding", source_name(catalogue))
     if hasattr(embedding, "shape") and not hasattr(embedding, "columns"):
-        array = (
-            getattr(embedding, "data", None) if isinstance(embedding, xr.DataArray) else embedding
-        )
-        axes = _columns_of(array)
+        axes = _columns_of(embedding.data if isinstance(embedding, xr.DataArray) else embedding)
     elif hasattr(embedding, "columns") or isinstance(embedding, xr.Dataset | Path):
         axes = _from_table(catalogue, opener.open(embedding))
     else:

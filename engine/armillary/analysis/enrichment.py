@@ -17,6 +17,7 @@ from armillary.analysis.clusters import contingency, tree_in
 from armillary.analysis.projection import Projection
 from armillary.checks import takes
 from armillary.errors import ArmillaryError, preview
+from armillary.features.options import listed
 from armillary.models.nec.tree import row_labels
 from armillary.options.analysis import EnrichOptions
 from armillary.stats.categories import MISSING
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 def memberships(sets: Any) -> pd.DataFrame:
     """A table of `term` and `name`, from a GMT file, SGD's GO-slim mapping or a dict."""
     if isinstance(sets, Mapping):
-        pairs = [(str(term), str(name)) for term, names in sets.items() for name in names]
+        pairs = [(str(term), str(name)) for term, names in sets.items() for name in listed(names)]
     else:
         lines = _lines(sets)
         is_gmt = ".gmt" in map(str.lower, Path(sets).suffixes)

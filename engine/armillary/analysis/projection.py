@@ -53,18 +53,10 @@ class FeatureSpace(NamedTuple):
 
 
 class Projection:
-    """A projection, opened once for any number of analyses.
+    """A projection, opened once for any number of analyses. Some need only a catalogue.
 
-    Parameters
-    ----------
-    source : Dataset or path
-        A projection. A catalogue serves too, for whatever needs no model.
-    missing : str, list or dict, optional
-        Codes for missing values, as `[COLUMNS=]VALUE`, in addition to those that the model knows.
-    features : str or list of str, optional
-        The columns by which to compare rows, where no map supplies them.
-    axes : tuple of str, optional
-        The names of the axes of an embedding that replaces the model's own layout.
+    `missing` adds to the codes that the model knows. `features` are the columns by which to compare
+    rows where no map supplies them, and `axes` name an embedding that replaces the model's layout.
     """
 
     def __init__(

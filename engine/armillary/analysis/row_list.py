@@ -28,11 +28,8 @@ class RowList:
     """Describes rows by their id, if any, and by some `columns`: names, globs or expressions."""
 
     def __init__(self, projection: Projection, columns: Names) -> None:
-        self.reader, self.schema, self.n_rows = (
-            projection.reader,
-            projection.schema,
-            projection.n_rows,
-        )
+        self.reader, self.schema = projection.reader, projection.schema
+        self.n_rows = projection.n_rows
         self.ids = listed(projection.id_column)
         wanted = self.reader.expand(columns)
         # Parsing them reports a mistake before the search, not after it.

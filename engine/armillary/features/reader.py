@@ -66,13 +66,13 @@ class ColumnReader:
 
     def __init__(self, dataset: xr.Dataset, missing: Rules = None) -> None:
         self.dataset, self.schema = dataset, Schema.of(dataset)
-        self.missing = FeatureOptions(missing=missing).rules("missing")
+        self.missing = parse_rules("missing", missing)
         self._tag = ModelTag.of(dataset)
 
     def with_missing(self, missing: Rules) -> Self:
         """The same reader, with more codes for missing values."""
         reader = copy(self)
-        reader.missing = self.missing + FeatureOptions(missing=missing).rules("missing")
+        reader.missing = self.missing + parse_rules("missing", missing)
         return reader
 
     def expand(self, columns: Names) -> list[str]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -244,11 +244,8 @@ class Schema:
         if isinstance(element, int) and -len(members) <= element < len(members):
             return Column(members[element])
         if isinstance(element, str) and is_glob(element):
-            fits, labelled = (
-                glob_matcher(element),
-                zip(members, variable.labels or (), strict=False),
-            )
-            return [member for member, label in labelled if fits(label)]
+            labelled = zip(members, variable.labels or (), strict=False)
+            return [member for member, label in labelled if glob_matcher(element)(label)]
         raise ArmillaryError(
             f"{name} in {self.name} has {len(members):,} elements. "
             f"Name one, from {name}[0] to {name}[{len(members) - 1}]."
@@ -355,6 +352,7 @@ def is_glob(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
 
 
+@lru_cache(maxsize=1024)
 def glob_matcher(pattern: str) -> Any:
     """Like fnmatch, but it captures the wildcards, and brackets are letters, as in `FLUX[2]`."""
     first, *rest = (re.escape(run).replace(r"\?", "(.)") for run in re.split(r"\*+", pattern))

@@ -13,7 +13,6 @@ import pyarrow as pa
 import xarray as xr
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
 from armillary.io.table import (
     TEXT,
@@ -248,12 +247,11 @@ def _name(tables: Sequence[SourceTable]) -> str:
 def partition_types(files: Iterable[SourceFile], options: ReadOptions) -> dict[str, pa.DataType]:
     """Choose one type for each partition column: integers if every value is one, or else text."""
     types: dict[str, pa.DataType] = {}
-    as_text = [glob_matcher(pattern) for pattern in options.text]
     for name, value in {pair for file in files for pair in file.constants}:
         if value == NULL:
             types.setdefault(name, pa.null())
         elif types.get(name) != TEXT:
-            is_number = INTEGER.fullmatch(value) and not any(fits(name) for fits in as_text)
+            is_number = INTEGER.fullmatch(value) and not options.is_text(name)
             types[name] = pa.int64() if is_number else TEXT
     return types
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.features.algebra import COMPARE, holds
 from armillary.features.expression import Call, Column, Node, Vector, leaves_of, names_of, parse
-from armillary.features.options import FeatureOptions, Names, Rules, listed, number_in
+from armillary.features.options import Names, Rules, listed, number_in, parse_rules
 from armillary.features.query import Query, date_examples
 from armillary.features.reader import ColumnReader
 from armillary.features.resolve import matches_of
@@ -32,6 +32,7 @@ from armillary.io.table import (
     elements,
     from_elements,
     read_batches,
+    strays_in,
     to_numpy,
 )
 from armillary.stats.additive import SumDict
@@ -63,17 +64,12 @@ def narrowed(
 
     Any other that the `condition` reads is set beside its matrix.
     """
-    if not (listed(columns) or listed(exclude)):
-        return dataset
     schema = Schema.of(dataset)
-    wanted, dropped = (
-        {
-            match.column
-            for pattern in schema.patterns(listed(given))
-            for match in schema.matches(pattern)
-        }
-        for given in (columns, exclude)
-    )
+
+    def named(given: Names) -> set[str]:
+        return {m.column for text in schema.patterns(listed(given)) for m in schema.matches(text)}
+
+    wanted, dropped = named(columns), named(exclude)
     leaves = list(leaves_of(condition))
     read = {leaf.name for leaf in leaves if isinstance(leaf, Column)}
     vectors = {name for leaf in leaves if isinstance(leaf, Vector) for name in leaf.names}
@@ -140,7 +136,7 @@ def missing_words(missing: Rules) -> list[tuple[str, str]]:
     """List the missing codes that are words, which a text reader needs to detect types."""
     return [
         (rule.pattern, word)
-        for rule in FeatureOptions(missing=missing).rules("missing")
+        for rule in parse_rules("missing", missing)
         for word in map(str.strip, rule.value.split(","))
         if number_in(word) is None and not rule.is_none
     ]
@@ -157,7 +153,7 @@ class MissingCodes:
     def of(cls, table: SourceTable, missing: Rules) -> Self:
         codes: dict[str, list[tuple[int | None, str]]] = {}
         trusted = set()
-        rules = FeatureOptions(missing=missing).rules("missing")
+        rules = parse_rules("missing", missing)
         schema = schema_of(table) if rules else Schema(table.name, {})
         for rule in rules:
             matches = matches_of(rule, schema)
@@ -245,11 +241,10 @@ class WhereFilter:
     def apply(self, batch: pa.Table, origin: str) -> tuple[NDArray[np.bool_], SumDict]:
         """Return which rows meet the condition, and the extremes of its columns among those."""
         fields = {name: as_found(field, batch) for name, field in self.table.fields.items()}
-        for name, field in fields.items():
-            stray = (batch.schema.metadata or {}).get(name.encode())
-            if stray and field.type != self.table.fields[name].type:
+        for name, stray in strays_in(batch).items():
+            if name in fields and fields[name].type != self.table.fields[name].type:
                 raise ArmillaryError(
-                    f"--where needs numbers in {name}, which holds {stray.decode()}. "
+                    f"--where needs numbers in {name}, which holds {stray}. "
                     "Fix that cell, or name its word with --missing."
                 )
         columns = {name: to_numpy(elements(batch, f, origin), f) for name, f in fields.items()}

@@ -14,7 +14,7 @@ from armillary.errors import ArmillaryError
 from armillary.io.sources import companions_of, expand, is_own_store, is_zarr, map_files
 from armillary.store.atomic import recover, store_files
 from armillary.store.files import HEAD_BYTES, SourceFile, read_errors, walk
-from armillary.store.stores import has_store
+from armillary.store.stores import has_store, store_attrs
 
 SMALL_BYTES = 2**22  # such a file is always read whole
 MAX_HASHED_BYTES = 2**28  # of larger files together. Beyond it, they are read only on request
@@ -76,8 +76,6 @@ def fingerprint_of(path: str, *, strict: bool = False) -> str:
     With `strict`, a file that is too large to hash counts as changed whenever the file system
     reports any change to it. That catches every edit, but a copy then also looks like an edit.
     """
-    from armillary.store.stores import store_attrs
-
     recover(path)
     if has_store(path):
         return store_attrs(path)["id"]

@@ -64,11 +64,8 @@ class _ColumnStats:
         if values.dtype.kind not in "fiu":
             return cls(n_missing, summary)
         numbers = values if values.dtype.kind == "f" else np.where(absent, np.nan, values)
-        return cls(
-            n_missing,
-            summary,
-            Extremes.of(numbers.reshape(len(values), np.prod(values.shape[1:], dtype=int))),
-        )
+        width = np.prod(values.shape[1:], dtype=int)
+        return cls(n_missing, summary, Extremes.of(numbers.reshape(len(values), width)))
 
     def beside(self, values: NDArray[Any], nulls: Any, errors: NDArray[Any]) -> Self:
         usable = errors > 0
@@ -163,10 +160,8 @@ def _plain(value: Any) -> Any:
 
 
 def _model(model: xr.Dataset) -> dict[str, Any]:
-    attrs, columns = (
-        model.attrs,
-        {"feature": "name", "units": "unit", "center": "center", "scale": "scale"},
-    )
+    attrs = model.attrs
+    columns = {"feature": "name", "units": "unit", "center": "center", "scale": "scale"}
     listed = {
         label: model[name].values.tolist() for name, label in columns.items() if name in model
     }

@@ -17,14 +17,7 @@ from armillary.features.options import Names, Rules, listed
 from armillary.features.reader import ColumnReader, with_limits
 from armillary.io import opener
 from armillary.io.append import AppendState, IngestedFile
-from armillary.io.concat import (
-    FILE,
-    all_columns,
-    as_table,
-    concat,
-    in_order_of,
-    with_file_column,
-)
+from armillary.io.concat import FILE, all_columns, as_table, concat, in_order_of, with_file_column
 from armillary.io.filter import (
     MissingCodes,
     WhereFilter,
@@ -38,7 +31,7 @@ from armillary.io.join import IdJoin, column_annotations
 from armillary.io.matching import SkyJoin, join_by_position
 from armillary.io.materialize import write_table
 from armillary.io.options import IngestSelection, ReadOptions, join_keys
-from armillary.io.scan import RowFilter, scan, stacked_tables
+from armillary.io.scan import RowFilter, scan, scan_all, stacked_tables
 from armillary.io.sources import expand, is_path, linked_paths, needs_file_column
 from armillary.io.table import POINT_OR_THOUSANDS, TEXT, SourceTable
 from armillary.options.data import IngestOptions, Provenance
@@ -188,9 +181,8 @@ def _read_rows(
     known = replace(known, fields=known.fields | joined)
     known = join.recorded_in(known) if join else known
     names = chosen_columns(known, selection.columns, selection.exclude)
-    if any(isinstance(one, xr.Dataset) for one in read) and (
-        selection.columns or selection.exclude
-    ):
+    has_matrices = any(isinstance(one, xr.Dataset) for one in read)
+    if has_matrices and (selection.columns or selection.exclude):
         tree = schema_of(known).condition(selection.where) if selection.where else None
         tables = [
             as_table(narrowed(one, selection.columns, selection.exclude, tree))
@@ -259,8 +251,7 @@ def _samples_to_join(
 def _join_by_id(
     ours: SourceTable, our_marks: set[str | None], selection: IngestSelection, options: ReadOptions
 ) -> IdJoin:
-    theirs = _second_table(ours, our_marks, selection, options)
-    theirs = scan(theirs, list(theirs.fields), RowFilter(), None)
+    theirs = scan_all(_second_table(ours, our_marks, selection, options))
     return IdJoin.of(ours, theirs, join_keys(selection.join_on))
 
 

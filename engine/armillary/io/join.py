@@ -17,15 +17,7 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.features.sky import without_main
 from armillary.io.filter import MissingCodes, schema_of
-from armillary.io.table import (
-    TEXT,
-    Field,
-    SourceTable,
-    elements,
-    from_elements,
-    from_numpy,
-    read_batches,
-)
+from armillary.io.table import TEXT, Field, SourceTable, elements, from_elements, from_numpy
 from armillary.store.columns import source_name
 
 SUFFIX = "_joined"
@@ -149,7 +141,7 @@ class IdJoin(Join):
 def held_rows(table: SourceTable) -> pa.Table:
     """All the rows of a table that has been scanned."""
     fields = list(table.fields.values())
-    batches = [batch for piece in table.pieces for batch in read_batches(piece, fields)]
+    batches = list(table.batches(fields))
     return pa.concat_tables(
         pa.table({f.name: from_elements(elements(batch, f, table.name), f) for f in fields})
         for batch in batches or [pa.table({})]

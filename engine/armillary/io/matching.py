@@ -24,7 +24,7 @@ from armillary.io.concat import all_columns, concat
 from armillary.io.filter import MissingCodes, schema_of
 from armillary.io.join import Join, held_rows, renamed
 from armillary.io.options import IngestSelection
-from armillary.io.scan import RowFilter, scan
+from armillary.io.scan import RowFilter, scan, scan_all
 from armillary.io.table import (
     TEXT,
     Field,
@@ -33,7 +33,7 @@ from armillary.io.table import (
     as_found,
     described,
     elements,
-    read_batches,
+    strays_in,
     to_numpy,
 )
 from armillary.kernels.sky import Floats, Neighbours, SkyIndex
@@ -43,16 +43,11 @@ TIE = 1e-12  # in degrees: separations that differ by less are equal
 REMEDY = "Name the columns with --sky 'RA,DEC', or those of both tables with --sky 'RA,DEC=RA,DEC'."
 
 MATCH_FIELDS = [
-    Field(name, held, attrs=described(unit, description))
-    for name, held, unit, description in (
-        ("separation_arcsec", pa.float64(), "arcsec", "Angle between the row and its match"),
-        ("best_match", pa.bool_(), None, "Whether no other row is closer to the same match"),
-        (
-            "ambiguous_match",
-            pa.bool_(),
-            None,
-            "Whether it has a second candidate, or shares its match",
-        ),
+    Field(name, pa.float64() if unit else pa.bool_(), attrs=described(unit, description))
+    for name, unit, description in (
+        ("separation_arcsec", "arcsec", "Angle between the row and its match"),
+        ("best_match", None, "Whether no other row is closer to the same match"),
+        ("ambiguous_match", None, "Whether it has a second candidate, or shares its match"),
     )
 ]
 
@@ -90,7 +85,7 @@ class PositionReader:
             variable, element = self.addresses[name]
             field = as_found(self.fields[variable], batch)
             if field.type == TEXT != self.fields[variable].type:
-                stray = (batch.schema.metadata or {}).get(variable.encode(), b"text").decode()
+                stray = strays_in(batch).get(variable, "text")
                 raise ArmillaryError(
                     f"A position needs numbers in {variable}, which holds {stray}. "
                     "Fix that cell, or name its word with --missing."
@@ -201,7 +196,7 @@ def join_by_position(
     ours = concat(our_parts, list(our_position.fields))
     near_ours = None
     if _likely_rows(theirs) > _likely_rows(ours):
-        ours = scan(ours, list(ours.fields), RowFilter(), None)
+        ours = scan_all(ours)
         near_ours = Nearby(their_position, our_position.index(held_rows(ours), ours.name, radius))
     theirs = scan(theirs, list(theirs.fields), RowFilter(join=near_ours), None)
     values = held_rows(theirs)
@@ -209,11 +204,10 @@ def join_by_position(
 
     takers, closest = np.zeros(len(values), np.int64), np.full(len(values), np.inf)
     pairs = scan(ours, list(nearby.fields), RowFilter(join=nearby), scratch)
-    for piece in pairs.pieces:
-        for batch in read_batches(piece, list(pairs.fields.values())):
-            nearest, separation = (column.to_numpy() for column in batch.columns)
-            np.add.at(takers, nearest, 1)
-            np.minimum.at(closest, nearest, separation)
+    for batch in pairs.batches(pairs.fields.values()):
+        nearest, separation = (column.to_numpy() for column in batch.columns)
+        np.add.at(takers, nearest, 1)
+        np.minimum.at(closest, nearest, separation)
     fields = renamed([*theirs.fields.values(), *MATCH_FIELDS], known)
     values = values.rename_columns(list(fields)[: len(theirs.fields)])
     n_rows = sum(theirs.matches.values()) or len(values)

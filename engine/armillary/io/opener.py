@@ -16,16 +16,12 @@ import xarray as xr
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.io import readers
-from armillary.io.concat import (
-    partition_types,
-    with_file_column,
-    with_partition_columns,
-)
+from armillary.io.concat import partition_types, with_file_column, with_partition_columns
 from armillary.io.fingerprints import digest_of, fingerprints, times_of
 from armillary.io.materialize import lazy_dataset, loaded_dataset, write_table
 from armillary.io.options import ReadOptions
 from armillary.io.projections import read_projection, restored
-from armillary.io.scan import scan_all
+from armillary.io.scan import scan_all, stacked_tables
 from armillary.io.sources import (
     expand,
     is_own_store,
@@ -83,7 +79,7 @@ def open(source: Any, **options: Any) -> xr.Dataset:
     """
     if isinstance(source, xr.Dataset):
         return restored(source)
-    if isinstance(source, str | os.PathLike) and is_store(source):
+    if is_path(source) and is_store(source):
         dataset = _open_store(os.fspath(source))
         dataset.encoding["source"] = without_secrets(str(source))
         return dataset
@@ -153,7 +149,7 @@ def _as_dataset(read: list[Any], small: bool, token: str) -> xr.Dataset:
     try:
         # Workers on other hosts cannot reach this one's temporary folder.
         with dask.config.set({} if is_computed else {"scheduler": dask.threaded.get}):
-            table = scan_all(read, scratch)
+            table = scan_all(stacked_tables(read), scratch)
             if table.is_empty:
                 raise ArmillaryError(f"{table.name} has no rows.")
             if scratch is not None:

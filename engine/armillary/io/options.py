@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from armillary.errors import ArmillaryError, preview
 from armillary.features.angles import DEGREES
 from armillary.features.options import number_in
+from armillary.features.schema import glob_matcher
 from armillary.options.data import Names, Rules, TableOptions
 
 T = TypeVar("T")
@@ -33,6 +34,9 @@ class ReadOptions(TableOptions):
         for key in given.keys() & {"names", "text"}:
             given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
         return cls(**given)
+
+    def is_text(self, column: str) -> bool:
+        return any(glob_matcher(pattern)(column) for pattern in self.text)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,8 @@ def join_keys(join_on: str | Mapping[str, str] | None) -> tuple[str, str]:
             "pass --join-on sky."
         )
     if isinstance(join_on, Mapping):
+        if len(join_on) > 1:
+            raise ArmillaryError(f"--join-on takes one pair of columns, not {len(join_on)}.")
         return next(iter(join_on.items()))
     ours, _, theirs = join_on.partition("=")
     return ours.strip(), (theirs or ours).strip()

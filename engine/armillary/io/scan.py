@@ -35,6 +35,7 @@ from armillary.io.table import (
     has_nulls,
     plain_type,
     read_batches,
+    strays_in,
     wider,
 )
 from armillary.options.spelling import spell
@@ -76,9 +77,8 @@ def stacked_tables(tables: Sequence[SourceTable | xr.Dataset]) -> SourceTable:
     return concat(parts, list(all_columns(parts).fields))
 
 
-def scan_all(tables: Sequence[SourceTable | xr.Dataset], scratch: Path | None) -> SourceTable:
-    """Concatenate and scan these tables, keeping every row and column."""
-    table = stacked_tables(tables)
+def scan_all(table: SourceTable, scratch: Path | None = None) -> SourceTable:
+    """Scan a table, keeping every row and column."""
     return scan(table, list(table.fields), RowFilter(), scratch)
 
 
@@ -182,8 +182,7 @@ class _Job:
         if not draw.cutoff or (condition and not condition.may_hold(piece)):
             return result
         for batch, rows in self._filtered(piece, draw, result):
-            notes = (batch.schema.metadata or {}).items()
-            result.strays = {name.decode(): note.decode() for name, note in notes} | result.strays
+            result.strays = strays_in(batch) | result.strays
             result.rows += len(rows)
             if self.tracks_rows:
                 result.kept.append(rows)

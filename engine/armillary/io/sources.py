@@ -237,7 +237,7 @@ def linked_paths(*sources: Any) -> Iterator[Path | FileSet]:
             waiting += source
         elif isinstance(source, xr.Dataset):
             waiting += source_paths(source)
-        elif isinstance(source, str | os.PathLike):
+        elif is_path(source):
             files = set(_local_files(os.fspath(source)))
             named |= {os.fspath(source)} if files else set()
             for path in files - seen:

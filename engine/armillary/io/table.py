@@ -153,6 +153,11 @@ class SourceTable:
         sparse = {name: matrix for name, matrix in self.sparse.items() if name in fields}
         return replace(self, fields=fields, sparse=sparse)
 
+    def batches(self, fields: Iterable[Field]) -> Iterator[pa.Table]:
+        """Read these columns of all rows, on this thread."""
+        wanted = list(fields)
+        return (batch for piece in self.pieces for batch in read_batches(piece, wanted))
+
     def dataset(self, columns: Mapping[str, tuple[Any, Any]] | None = None) -> xr.Dataset:
         """Make a catalogue from each column's values and nulls. By default it has no rows."""
         if columns is None:
@@ -284,6 +289,11 @@ def as_found(field: Field, batch: pa.Table) -> Field:
     number = batch.schema.get_field_index(field.name)
     found = pa.null() if number < 0 else plain_type(element_type(batch.field(number).type))
     return field._replace(type=field.type if found == pa.null() else found, nullable=True)
+
+
+def strays_in(batch: pa.Table) -> dict[str, str]:
+    """For each column of numbers that was read as text, the cell that caused it."""
+    return {name.decode(): note.decode() for name, note in (batch.schema.metadata or {}).items()}
 
 
 def has_nulls(column: Any) -> bool:

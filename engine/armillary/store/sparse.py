@@ -4,7 +4,7 @@ The subgroup has AnnData's layout, so `anndata.io.read_elem` reads it too.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from operator import getitem, itemgetter, methodcaller
@@ -41,17 +41,6 @@ def in_memory(matrix: Any, chunks: tuple[int, ...], dims: tuple[str, ...]) -> xr
     spans = enumerate(pairwise(np.cumsum((0, *chunks))))
     graph = {(name, number, 0): matrix[start:stop] for number, (start, stop) in spans}
     return of_blocks(da.Array(graph, name, (chunks, matrix.shape[1:]), matrix.dtype), dims)
-
-
-def on_demand(
-    read_rows: Callable[[int, int], csr_array],
-    chunks: tuple[int, ...],
-    like: NDArray[Any],
-    dims: tuple[str, ...],
-    token: str,
-) -> xr.Variable:
-    """The rows that `read_rows(start, stop)` gives, as a lazy variable of `like`'s width."""
-    return of_blocks(lazy_column(read_rows, chunks, like, token), dims)
 
 
 def of_rows(
@@ -148,7 +137,7 @@ def read(folder: str, chunks: tuple[int, ...]) -> xr.Variable:
     like = np.empty((0, attrs["shape"][1]), parts[0].layout.dtype)
     read_rows = partial(read_guarded, partial(rows_of, parts, like.shape[1]), folder, attrs["id"])
     token = f"{attrs['id']}-{hash(chunks)}"
-    variable = on_demand(read_rows, chunks, like, tuple(attrs["dims"]), token)
+    variable = of_blocks(lazy_column(read_rows, chunks, like, token), tuple(attrs["dims"]))
     variable.attrs |= attrs["attrs"]
     return variable
 

@@ -21,7 +21,7 @@ from armillary.analysis.calibration.comparison import (
 from armillary.analysis.projection import Projection
 from armillary.checks import takes
 from armillary.errors import ArmillaryError
-from armillary.features.options import FeatureOptions, Rules
+from armillary.features.options import Rules, parse_rules
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.options.analysis import CompareOptions
 from armillary.stats.additive import SumDict
@@ -143,7 +143,7 @@ def _read(
 
 def _with_codes(missing: Rules, *both: Projection) -> list[Projection]:
     """Give each rule to the sides that have its columns; if neither has, both will refuse it."""
-    rules = FeatureOptions(missing=missing).rules("missing")
+    rules = parse_rules("missing", missing)
     holders = [[one for one in both if one.schema.matches(rule.pattern)] or both for rule in rules]
     pairs = list(zip(rules, holders, strict=True))
     return [one.with_missing([rule.text for rule, own in pairs if one in own]) for one in both]

@@ -32,14 +32,7 @@ from armillary.features import FeatureOptions
 from armillary.io.projections import model_input, model_of, write_projection
 from armillary.io.sources import linked_paths
 from armillary.models.geometry import Floats
-from armillary.models.mesh import (
-    BinSums,
-    HexGrid,
-    HexMesh,
-    LiftedMesh,
-    MeshRows,
-    Pruning,
-)
+from armillary.models.mesh import BinSums, HexGrid, HexMesh, LiftedMesh, MeshRows, Pruning
 from armillary.options.analysis import BinningOptions, DiagnoseOptions
 from armillary.parallel.blocks import Blocks
 from armillary.stats.additive import SumDict

@@ -11,7 +11,7 @@ from armillary.errors import ArmillaryError, preview
 from armillary.estimators.inputs import accept
 from armillary.estimators.training_data import TrainingData, prepare_data
 from armillary.features import FeatureOptions
-from armillary.features.options import Names, Rules, listed
+from armillary.features.options import Names, Rules, listed, number_in
 from armillary.features.schema import Schema, glob_matcher
 from armillary.io import opener
 from armillary.store.columns import source_name
@@ -125,14 +125,10 @@ def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
         )
     variables = Schema.of(table).variables
     cells = [variables[headings[heading]] for heading in SHEET_HEADINGS]
-    texts = [
-        np.where(
-            False if cell.nulls is None else np.asarray(cell.nulls),
-            "",
-            np.asarray(cell.data, object),
-        )
-        for cell in cells
-    ]
+    texts = [np.array(np.asarray(cell.data), object) for cell in cells]
+    for text, cell in zip(texts, cells, strict=True):
+        if cell.nulls is not None:
+            text[np.asarray(cell.nulls)] = ""
     for line in zip(*texts, strict=True):
         column, experiment, time = (str(cell).strip() if cell == cell else "" for cell in line)
         if column not in schema.addresses:
@@ -144,9 +140,6 @@ def _by_sheet(schema: Schema, sheet: Any) -> Iterator[tuple[str, str, float]]:
 
 
 def _time(text: str, where: str) -> float:
-    try:
-        if math.isfinite(time := float(text)):
-            return time
-    except ValueError:
-        pass
+    if (time := number_in(text)) is not None and math.isfinite(time):
+        return time
     raise ArmillaryError(f"{where} the time {text!r}, which is not a number.")

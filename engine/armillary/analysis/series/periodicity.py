@@ -210,7 +210,7 @@ def _scored(experiments: list[Experiment], ranges: dict[str, Range], block: Bloc
 def parse_periods(period: Any) -> dict[str, Range]:
     """The range of periods for each experiment. The name "" applies to all of them."""
     if not isinstance(period, Mapping):
-        texts = isinstance(period, str) or all(isinstance(part, str) for part in period)
+        texts = all(isinstance(part, str) for part in listed(period))
         period = dict(t.rpartition("=")[::2] for t in listed(period)) if texts else {"": period}
     ranges = {}
     for name, given in period.items():

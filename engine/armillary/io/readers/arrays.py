@@ -116,9 +116,9 @@ def loading(source: object, kind: str) -> Iterator[None]:
     """Report any error of a library that reads a binary format as a damaged or pickled file."""
     try:
         yield
+    except (ArmillaryError, MemoryError):
+        raise
     except Exception as error:
-        if isinstance(error, MemoryError | ArmillaryError):
-            raise
         is_pickle = re.search("(?i)python objects|object arrays", str(error))
         raise ArmillaryError(
             f"{source} holds Python objects, and loading those could run code. Save it with "
@@ -167,9 +167,8 @@ def _lazy(array: Any, chunks: tuple[int, ...], dims: tuple[str, ...]) -> xr.Vari
         return array.copy(data=_lazy(array.data, chunks, dims).data)
     if isinstance(array, FileArray):
         like = np.empty((0, *array.shape[1:]), array.dtype)
-        if array.is_sparse:
-            return sparse.on_demand(array.read, chunks, like, dims, uuid4().hex)
-        return xr.Variable(dims, lazy_column(array.read, chunks, like, uuid4().hex))
+        column = lazy_column(array.read, chunks, like, uuid4().hex)
+        return sparse.of_blocks(column, dims) if array.is_sparse else xr.Variable(dims, column)
     if issparse(array):
         return sparse.in_memory(array, chunks, dims)
     if isinstance(array, da.Array):

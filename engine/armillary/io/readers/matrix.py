@@ -17,12 +17,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
-from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
 from armillary.io.readers import text
 from armillary.io.readers.arrays import matrix_catalogue, spill_dense
 from armillary.io.readers.text_cells import likely_type, typed
-from armillary.io.table import TEXT, Field, SourceTable, elements, read_batches
+from armillary.io.table import TEXT, Field, SourceTable, elements, read_batches, strays_in
 from armillary.store.files import SourceFile
 
 UNNAMED = "col1"  # what the text reader calls a first column without a heading
@@ -97,8 +96,7 @@ def annotations(columns: Mapping[str, Any], options: ReadOptions) -> pd.DataFram
         is_inexact_id = position == 0 and (
             values.null_count or not pa.types.is_integer(values.type)
         )
-        is_text = any(glob_matcher(pattern)(name) for pattern in options.text)
-        if is_text or is_inexact_id or values.null_count == len(values):
+        if options.is_text(name) or is_inexact_id or values.null_count == len(values):
             values = typed(cells, TEXT, decimal).values
         arrays[name] = pd.arrays.ArrowExtensionArray(values)
     return pd.DataFrame(arrays)
@@ -197,8 +195,8 @@ def _pieces(
 
 def _check_numbers(batch: pa.Table, name: str, origin: str) -> None:
     if batch[name].type == TEXT:
-        stray = (batch.schema.metadata or {}).get(name.encode(), f"text in {origin}".encode())
+        stray = strays_in(batch).get(name, f"text in {origin}")
         raise ArmillaryError(
-            f"Column {name!r} of the matrix should hold numbers, but has {stray.decode()}. "
+            f"Column {name!r} of the matrix should hold numbers, but has {stray}. "
             "Fix it, or name the word with --missing."
         )

@@ -24,7 +24,7 @@ from armillary.io.readers.matrix import (
     matrix_of,
     sample_annotations,
 )
-from armillary.io.table import TEXT, Field, read_batches
+from armillary.io.table import TEXT, Field
 from armillary.store.files import SourceFile
 
 NOTE_COLUMNS = {"NAME", "DESCRIPTION", "GWEIGHT", "GORDER"}
@@ -166,8 +166,7 @@ def _own_table(lines: Lines, entity: _Entity, source: SourceFile, options: ReadO
     with embedded_table(enumerate(held), origin, options) as table:
         if entity.kind != "SAMPLE":
             words = [Field(name, TEXT) for name in table.fields]
-            batches = (batch for piece in table.pieces for batch in read_batches(piece, words))
-            return pa.concat_tables(batches).to_pandas()
+            return pa.concat_tables(table.batches(words)).to_pandas()
         if not {"ID_REF", "VALUE"} <= set(table.fields):
             raise ArmillaryError(f"There is no column ID_REF or VALUE in {origin}.")
         values = matrix_of(table.only(["ID_REF", "VALUE"]), ReadOptions(text=["*"]), ["ID_REF"])

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from armillary.features.schema import glob_matcher
 from armillary.io.options import ReadOptions
 from armillary.io.readers.objects import fields_of
 from armillary.io.table import (
@@ -49,7 +48,7 @@ def read(source: SourceFile, options: ReadOptions) -> SourceTable:
 
         fields = by_name(fields_of(flat, first_rows, source), source)
         for name in (column.name for column in flat if is_long_decimal(column.type)):
-            is_text = any(glob_matcher(pattern)(name) for pattern in options.text)
+            is_text = options.is_text(name)
             exact = TEXT if is_text else decimal_type(*_extremes(file, name, footer.leaves[name]))
             fields[name] = fields[name]._replace(type=exact)
     if pa.types.is_integer(getattr(fields.get("__index_level_0__"), "type", pa.null())):

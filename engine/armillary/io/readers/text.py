@@ -47,7 +47,6 @@ from armillary.store.files import SourceFile
 BLOCK_BYTES = 2**24  # malloc reuses this much; anything larger it maps afresh
 SAMPLE_LINES = (12, 100)  # at least, and at most
 SAMPLE_BYTES = 2**17
-_NUMBERS = (pa.int64(), pa.float64())
 _SPACES = [" " * width for width in range(1, 25)]  # VizieR pads its empty cells
 
 
@@ -147,11 +146,8 @@ class _Lines(Piece):
             row = next(records(["_" + line], layout.delimiter))
             if line == layout.header or len(row.cells) != len(layout.columns) or row.filled < 2:
                 continue
-            fits = (
-                cell in MISSING_CELLS or is_number(cell, layout.marks)
-                for name, cell in zip(layout.columns, row.cells, strict=True)
-                if name in layout.fields and layout.fields[name].type in _NUMBERS
-            )
+            cells = layout.under_numbers(row.cells)
+            fits = (cell in MISSING_CELLS or is_number(cell, layout.marks) for cell in cells)
             if all(fits) and not block.data.count(b'"', 0, found.start()) % 2:
                 number = block.line + len(block.data[: found.end()].splitlines())
                 raise ArmillaryError(
@@ -253,11 +249,7 @@ def _is_row(line: bytes, layout: TextLayout) -> bool:
     cells = line.decode(errors="replace").split(layout.delimiter.strip(BLANKS) or None)
     if len(cells) != len(layout.columns):
         return False
-    numbers = [
-        is_number(cell.strip(), layout.marks)
-        for name, cell in zip(layout.columns, cells, strict=True)
-        if name in layout.fields and layout.fields[name].type in _NUMBERS
-    ]
+    numbers = [is_number(cell.strip(), layout.marks) for cell in layout.under_numbers(cells)]
     return 2 * sum(numbers) > len(numbers) if numbers else layout.delimiter == "\t"
 
 

@@ -72,6 +72,11 @@ class OutputTable:
             ]
         return pa.schema(fields)
 
+    @property
+    def masked(self) -> set[str]:
+        """The fields that have a mask of nulls."""
+        return {name for column in self.columns if column.null is not None for name in column.names}
+
     def having(self, names: set[str]) -> "OutputTable":
         """Keep only the columns that give any of these fields."""
         return replace(self, columns=tuple(c for c in self.columns if names & set(c.names)))

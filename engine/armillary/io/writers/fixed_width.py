@@ -80,7 +80,7 @@ def plan_slots(table: OutputTable, unicode: str) -> list[Slot]:
 
     Text that is not ASCII takes the encoding `unicode`.
     """
-    masked = {name for c in table.columns if c.null is not None for name in c.names}
+    masked = table.masked
     ranges = {f.name: _Range() for f in table.schema if _must_be_seen(f, f.name in masked)}
     if ranges:
         for batch in table.having(set(ranges)).batches("Measuring"):

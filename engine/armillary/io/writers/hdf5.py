@@ -32,7 +32,7 @@ def write_columns(table: OutputTable, file: h5py.File, keys: Mapping[str, str]) 
     types = {field.name: element_type(field.type) for field in table.schema}
     text = {name for name, type_ in types.items() if not _is_number(type_)}
     slots = {slot.field.name: slot for slot in plan_slots(table.having(text), unicode="utf-8")}
-    nullable = {name for c in table.columns if c.null is not None for name in c.names}
+    nullable = table.masked
     datasets, masks = {}, {}
     for field in table.schema:
         name, key = field.name, keys[field.name]
