@@ -101,11 +101,6 @@ def tree_in(clustered: Any) -> ClusterTree:
     return source.cached("cluster tree", lambda: tree_of(source.dataset) or grow())
 
 
-def own_column(clustered: Any, name: str) -> str:
-    """A catalogue's column, also if a result has taken its name, as `cluster` often does."""
-    return Projection.of(clustered).catalogue_column(name)
-
-
 def _tree_from(source: xr.Dataset, placed: xr.Dataset) -> ClusterTree:
     if (tree := tree_of(source)) is None:
         raise ArmillaryError(f"{source_name(source)} holds no tree. Run `armillary cluster` on it.")

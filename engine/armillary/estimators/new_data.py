@@ -164,7 +164,9 @@ def _plan(
     adapted, schema = pair_arrays(adapted, table.schema, table.beside)
     if compares:
         validation.check_units(model, translation, schema)
-    scanner, extractor = Scanner(adapted, schema, weighs=False), Extractor(adapted, schema)
+    scanner = Scanner(adapted, schema, weighs=False)
+    reads_more = adapted.under("asinh") or adapted.condition or adapted.weights or table.beside
+    extractor = Extractor(adapted, schema) if reads_more else scanner.extractor
     lacks_errors = any(isinstance(s.error, str) and not s.typical_error for s in adapted.inputs)
     return _Plan(model, translation, adapted, scanner, extractor, lacks_errors), schema
 

@@ -67,18 +67,16 @@ def _mark_of(text: str) -> int | None:
 
 def unused_flags(sources: Iterable[Source], schema: Schema) -> dict[str, str]:
     """Columns named like the limit flags of a source that has none, each with that source."""
-    columns = {name.lower(): name for name, data in schema.variables.items() if data[0].ndim == 1}
+    kinds = {name: type_of(v.data).kind for name, v in schema.variables.items() if v.data.ndim == 1}
+    columns = {name.lower(): name for name, kind in kinds.items() if kind in "OUTSbiu"}
     found = {}
     for source in sources if columns else ():
         if source.flag or source.ignores_flag:
             continue
         for template in (*_LIMIT_NAMES, *_FLAG_NAMES):
             if column := columns.get(template.format(source.name.lower())):
-                kinds = "OUTS" if template in _FLAG_NAMES else "OUTSbiu"
-                if (
-                    column not in source.partners
-                    and type_of(schema.variable(column).data).kind in kinds
-                ):
+                may_flag = template in _LIMIT_NAMES or kinds[column] in "OUTS"
+                if may_flag and column not in source.partners:
                     found[column] = source.name
     return found
 

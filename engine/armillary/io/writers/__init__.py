@@ -72,7 +72,7 @@ class OutputTable:
             ]
         return pa.schema(fields)
 
-    @property
+    @cached_property
     def masked(self) -> set[str]:
         """The fields that have a mask of nulls."""
         return {name for column in self.columns if column.null is not None for name in column.names}

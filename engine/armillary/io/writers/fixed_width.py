@@ -80,8 +80,7 @@ def plan_slots(table: OutputTable, unicode: str) -> list[Slot]:
 
     Text that is not ASCII takes the encoding `unicode`.
     """
-    masked = table.masked
-    ranges = {f.name: _Range() for f in table.schema if _must_be_seen(f, f.name in masked)}
+    ranges = {f.name: _Range() for f in table.schema if _must_be_seen(f, f.name in table.masked)}
     if ranges:
         for batch in table.having(set(ranges)).batches("Measuring"):
             ranges = {name: seen.widened(flat_values(batch[name])) for name, seen in ranges.items()}

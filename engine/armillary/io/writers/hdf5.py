@@ -32,7 +32,6 @@ def write_columns(table: OutputTable, file: h5py.File, keys: Mapping[str, str]) 
     types = {field.name: element_type(field.type) for field in table.schema}
     text = {name for name, type_ in types.items() if not _is_number(type_)}
     slots = {slot.field.name: slot for slot in plan_slots(table.having(text), unicode="utf-8")}
-    nullable = table.masked
     datasets, masks = {}, {}
     for field in table.schema:
         name, key = field.name, keys[field.name]
@@ -44,7 +43,7 @@ def write_columns(table: OutputTable, file: h5py.File, keys: Mapping[str, str]) 
         if key_of(name) != name:
             notes[ORIGINAL_NAME] = name
         datasets[name] = _create(file, key, field, dtype)
-        if name in nullable and dtype.kind in "biu":
+        if name in table.masked and dtype.kind in "biu":
             masks[name] = _create(file, mask_name(key), field, np.dtype(bool))
             notes["mask"] = mask_name(key_of(name))
         datasets[name].attrs.update({kind: said for kind, said in notes.items() if said})

@@ -9,7 +9,6 @@ import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
-from armillary.analysis.clusters import own_column
 from armillary.errors import ArmillaryError
 from armillary.stats.categories import MISSING
 from armillary.views.data import spaces
@@ -168,7 +167,7 @@ def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overla
     atlas = Atlas.of(placed)
     if reference is None:
         return scatter(atlas, "signal", "noise", color="periodic")
-    column = own_column(atlas, reference)
+    column = atlas.projection.catalogue_column(reference)
     labels = tuple(label for label in atlas.table.classes(column).labels if label != MISSING)
     marked = Selection().then("new", Classes(column, labels))
     return scatter(atlas, "signal", "noise", color=column, categorical=True, where=marked)
