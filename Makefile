@@ -64,7 +64,8 @@ CUDA ?= 12
 gpu: .venv/installed
 	$(INSTALL) --editable '.[cuda$(CUDA)]' --group peers xpysom
 	$(BIN)/python -c 'from armillary.parallel.gpu import require_gpu; require_gpu()'
-	$(BIN)/pytest tests/kernels/test_cuda.py tests/parallel/test_devices.py
+	$(BIN)/pytest -x -s tests/parallel/test_devices.py -k the_commands
+	$(BIN)/pytest tests/kernels/test_cuda.py tests/parallel/test_devices.py -k 'not the_commands'
 	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt

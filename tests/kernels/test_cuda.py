@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from importlib import import_module
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -125,9 +126,11 @@ def test_many_slices_give_the_same_bits_in_every_run(gpu, kind, n_features, monk
     fused, move, n_rows = gpu
     block, mixture = make_case(kind, 1, 2 * n_rows, min(n_rows, 1001), n_features)
     monkeypatch.setattr(fused, "SLICE_BYTES", 250 * n_rows)
+    monkeypatch.setattr(fused, "_upload_map", upload := Mock(wraps=fused._upload_map))
     first, second = (fused.sum_rows(block.converted(move), mixture, False) for _ in range(2))
     assert_same_sums(first, portable.sum_rows(block.converted(move), mixture, False), 2e-4)
     assert_same_sums(first, second, 0)
+    assert upload.call_count == 1
 
 
 def test_a_wild_value_spoils_no_other_row(gpu):

@@ -91,7 +91,7 @@ class Command(_Declarative, ABC, shares=[ConnectOptions]):
     def check(self) -> None:
         """Refuse options that are wrong whatever the data."""
         from armillary.parallel import cluster_config
-        from armillary.parallel.gpu import require_gpu
+        from armillary.parallel.gpu import require_local_gpu
         from armillary.store.atomic import local_path
 
         for key, path in self.keyed_paths("input", "output"):
@@ -106,7 +106,7 @@ class Command(_Declarative, ABC, shares=[ConnectOptions]):
             if declared.syntax:
                 _check_syntax(declared, value)
         if "gpu" in self.given() and cluster_config.is_here(self.on):
-            require_gpu()
+            require_local_gpu()
 
     def run(self, workers: "Workers") -> str:
         """Check the options and the files, and only then start the workers and act."""

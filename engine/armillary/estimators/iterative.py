@@ -98,5 +98,6 @@ def _identity(table: Input, data: TrainingData) -> list[Any]:
 
 
 def _checksums(block: Block) -> list[int]:
-    parts = (getattr(on_host(block), field.name) for field in fields(block))
+    block = on_host(block)
+    parts = (getattr(block, field.name) for field in fields(block))
     return [0 if part is None else crc32(np.ascontiguousarray(part).data) for part in parts]

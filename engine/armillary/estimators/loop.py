@@ -136,11 +136,13 @@ class Loop:
         plan, data = self._plan, self._data
         if self._sample_is_all and plan.algorithm != "batch":
             return self._split(data.sample)
-        blocks = data.blocks
-        if plan.device_bytes is not None:
+        blocks, budget = data.blocks, plan.device_bytes
+        if isinstance(blocks, MemoryBlocks) and not self._works_on_device:
+            budget = None
+        if budget is not None:
             blocks = in_long_blocks(blocks, data.sample.values.shape[1])
         n_reads = 1 + (plan.max_iter if plan.algorithm == "batch" else plan.n_passes)
-        return blocks.keep(data.n_bytes, plan.device_bytes) if n_reads > 2 else blocks
+        return blocks.keep(data.n_bytes, budget) if n_reads > 2 else blocks
 
     @property
     def _works_on_device(self) -> bool:

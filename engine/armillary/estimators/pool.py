@@ -27,9 +27,9 @@ def share_of(n_rows: int, width: int) -> float:
 
 
 def rows_of(block: Block, usable: np.ndarray, keys: Keys, share: float) -> Block:
-    """Return a block's part of the pool. `keys` are those of its `usable` rows."""
+    """Return a block's part of the pool, on the host. `keys` are those of its `usable` rows."""
     rows = usable if share == 1 else usable[keys < np.uint64(share * 2**64)]
-    return block if len(rows) == len(block) else taken(block, rows)
+    return block[:] if len(rows) == len(block) else taken(block, rows)
 
 
 def pool_of(

@@ -13,6 +13,7 @@ import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.estimators.inputs import Input, accept
 from armillary.estimators.new_data import read
@@ -195,10 +196,11 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         # A copy, so that lazy results do not follow a later fit.
         work, model = type(self)._results_for, copy(self)
         model.__dict__.pop("_sample", None)  # a map's sample need not travel to the workers
-        model.gpu = self._takes_gpu(table)
+        like, is_eager = dict.fromkeys(names), isinstance(blocks, MemoryBlocks)
+        # Rows in memory are worked on here, and a cluster's driver may have no GPU.
+        model.gpu = self._takes_gpu(table) and not (is_eager and progress.current_client())
         if model.gpu:
             require_gpu()
-        like, is_eager = dict.fromkeys(names), isinstance(blocks, MemoryBlocks)
         if not is_eager:  # Dask must know the types beforehand
             like = work(model, names, Block(np.empty((0, len(self.features_)))))
         columns = blocks.per_row(work, model, names, like=like, description="Projecting")

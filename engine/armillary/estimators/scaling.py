@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from armillary.errors import ArmillaryError
 from armillary.kernels.compiler import compiled
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import is_on_device
+from armillary.parallel.gpu import is_on_device, turn_on_device
 from armillary.stats.moments import Floats, Moments, frozen, is_by_column, ratio, run_length
 from armillary.stats.quantiles import quantiles
 
@@ -115,9 +115,11 @@ def _quartiles(sample: Block) -> Floats:
 def _scaled(values: Any, center: Floats, factor: Floats, dtype: DTypeLike) -> Any:
     if is_on_device(values):
         xp = array_namespace(values)
-        center, factor = (xp.asarray(vector, device=device(values)) for vector in (center, factor))
-        scaled = xp.clip((xp.astype(values, xp.float64) - center) * factor, -LARGEST, LARGEST)
-        return xp.astype(scaled, getattr(xp, np.dtype(dtype).name))
+        with turn_on_device(values):
+            center, factor = (xp.asarray(part, device=device(values)) for part in (center, factor))
+            scaled = (xp.astype(values, xp.float64) - center) * factor
+            scaled = xp.minimum(xp.maximum(scaled, -LARGEST), LARGEST)  # `clip` waits for a GPU
+            return xp.astype(scaled, getattr(xp, np.dtype(dtype).name))
     if values.dtype not in (np.float32, np.float64):
         values = values.astype(np.float64)
     if values.shape[1] != len(center):

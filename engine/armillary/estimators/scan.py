@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from armillary.features.schema import Schema
 from armillary.features.validation import Findings, Validator, count_columns, with_likely_errors
 from armillary.parallel.block import Block, is_measured
 from armillary.parallel.blocks import Blocks, Part
+from armillary.parallel.gpu import HostView
 from armillary.stats.additive import Additive
 from armillary.stats.moments import Moments
 from armillary.stats.quantiles import quantiles
@@ -65,8 +66,12 @@ class Scanner:
         return parts.reduce(sample, description="Sampling").winners()
 
     def _scan_block(self, size: int, rate: float, share: float, seed: int, part: Part) -> ScanStats:
-        arrays = on_host(part.columns)
-        everything = sources = self.extractor.sources(arrays)
+        if (values := self.extractor.on_device(part.columns)) is None:
+            arrays = on_host(part.columns)
+            everything = sources = self.extractor.sources(arrays)
+        else:  # only the drawn rows, and any column that may hold a sentinel, leave the device
+            arrays, view = part.columns, cast(Any, HostView(values))
+            everything = sources = Block(view)
         chosen = None if sources.weights is None or sources.weights.all() else sources.weights > 0
         rows = np.arange(len(sources)) if chosen is None else np.flatnonzero(chosen)
         if chosen is not None:
@@ -97,7 +102,10 @@ class Scanner:
         )
 
     def _sample_block(self, size: int, cutoff: int, seed: int, part: Part) -> KeyedSample:
-        arrays = on_host(part.columns)
+        if (values := self.extractor.on_device(part.columns)) is None:
+            arrays = on_host(part.columns)
+        else:
+            arrays = dict.fromkeys(part.columns, HostView(values))
         keys = keys_of(part.first_row, next(iter(arrays.values())).shape[0], seed)
         rows = np.flatnonzero(keys <= np.uint64(cutoff))
         sources = self.extractor.sources({name: array[rows] for name, array in arrays.items()})
@@ -126,7 +134,7 @@ def has_values(block: Block) -> NDArray[np.bool_]:
     A reduction along short rows is slow, so the first few columns decide most rows.
     """
     is_empty = np.isnan(block.values[:, 0])
-    for column in block.values.T[1:4]:
+    for column in block.values[:, 1 : min(block.values.shape[1], 4)].T:
         is_empty &= np.isnan(column)
     suspect = np.flatnonzero(is_empty)
     is_empty[suspect] = np.isnan(block.values[suspect]).all(axis=1)

@@ -19,7 +19,7 @@ from armillary.features.query import SAMPLE_WEIGHT, Query
 from armillary.features.schema import Schema, Variable
 from armillary.features.sources import Arrays, SourceReader, arrays_of, as_index
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import to_host
+from armillary.parallel.gpu import is_on_device, to_host, type_of
 
 
 class Deriver:
@@ -246,6 +246,12 @@ class Extractor:
     def only_copies(self) -> bool:
         """Whether the features are one whole array, as it is."""
         return self.reader.only_copies and self.deriver.changes_nothing and len(self.variables) == 1
+
+    def on_device(self, arrays: Arrays) -> Any:
+        """The features, if they are one whole array of floats on a GPU, and otherwise None."""
+        first, *others = arrays.values()
+        is_whole = is_on_device(first) and self.only_copies and not others and first.shape[0]
+        return first if is_whole and type_of(first) in (np.float32, np.float64) else None
 
     def arrays(self, schema: Schema) -> dict[str, Any]:
         return arrays_of(self.variables, schema)

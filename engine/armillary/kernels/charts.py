@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from armillary.kernels.compiler import inner, lean, plain_array
 from armillary.kernels.energies import Loaded, Noise, PackedBlock, RowGroup, gather
 from armillary.kernels.mixture import Floats, Mixture
-from armillary.kernels.portable import tile_rows
+from armillary.kernels.portable import floats_beside, tile_rows
 from armillary.kernels.simd import (
     LANES,
     Lanes,
@@ -28,7 +29,7 @@ from armillary.kernels.simd import (
     where,
 )
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import to_host
+from armillary.parallel.gpu import to_host, turn_on_device
 
 TINY = 1e-20  # added to ridges and widths, which are 0 where nodes coincide
 
@@ -52,14 +53,19 @@ def local_places(block: Block, mixture: Mixture, node: Any, charts: Charts) -> F
     P holds a row's precisions, scaled to a mean of 1, so that rows with missing values or large
     errors do not gather on the nodes. A limit adds the slope and curvature of its log-probability.
     """
+    if isinstance(block.values, np.ndarray):
+        return _tuned(block, mixture, node, _completed(charts))
+    with turn_on_device(block.values):
+        return _portable(block, mixture, node, charts)
+
+
+def _completed(charts: Charts) -> Charts:
     places = charts.places
     if charts.frames is None:
         charts = charts._replace(frames=np.broadcast_to(np.eye(2), (len(places), 2, 2)))
     if charts.offsets is None:
         charts = charts._replace(offsets=places[charts.candidates] - places[:, None])
-    charts = charts._replace(ridge=charts.ridge + TINY, width=charts.width + TINY)
-    is_on_host = isinstance(block.values, np.ndarray)
-    return (_tuned if is_on_host else _portable)(block, mixture, node, charts)
+    return charts._replace(ridge=charts.ridge + TINY, width=charts.width + TINY)
 
 
 def _tuned(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floats:
@@ -169,21 +175,24 @@ def _step(
     store(out[2], gain * energy)
 
 
+def _upload(mixture: Mixture, like: Any, charts: Charts) -> tuple[Any, Any, Charts]:
+    floats = partial(floats_beside, like)
+    return floats(mixture.nodes), floats(mixture.variance), Charts(*map(floats, _completed(charts)))
+
+
 def _portable(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floats:
     """The same in float64, for any array library. A GPU uses this form."""
     xp, on = array_namespace(block.values), device(block.values)
     special = import_module(
         "cupyx.scipy.special" if is_cupy_array(block.values) else "scipy.special"
     )
-
-    def floats(array: Any) -> Any:
-        return xp.astype(xp.asarray(array, device=on), xp.float64)
+    floats = partial(floats_beside, block.values)
 
     def at(table: Any, index: Any) -> Any:
         lines = xp.take(table, xp.asarray(np.maximum(index, 0).ravel(), device=on), axis=0)
         return xp.reshape(lines, (*index.shape, *table.shape[1:]))
 
-    nodes, tables = floats(mixture.nodes), Charts(*map(floats, charts))
+    nodes, own_variance, tables = mixture.uploaded(_upload, block.values, charts)
     places = np.full((len(block), charts.places.shape[1]), np.nan)
     step = tile_rows(block, 4 * charts.candidates.shape[1] * block.values.shape[1])
     for start in range(0, len(block), step):
@@ -191,7 +200,7 @@ def _portable(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floa
         rows, home = block[span], node[span]
         near, values = charts.candidates[home], floats(rows.values)[:, None, :]
         noise = 0.0 if rows.errors is None else floats(rows.errors)[:, None, :] ** 2
-        variance = floats(mixture.variance) + mixture.error_gain * noise
+        variance = own_variance + mixture.error_gain * noise
         precision = xp.where(xp.isnan(values), 0.0, 1 / variance)
         gain = values.shape[2] / (xp.sum(precision, axis=2) + TINY**2)
         diff = xp.where(xp.isnan(values), 0.0, values - at(nodes, near))
@@ -206,8 +215,8 @@ def _portable(block: Block, mixture: Mixture, node: Any, charts: Charts) -> Floa
 
         first, second = xp.unstack(at(tables.tangents, near), axis=2)
         pairs = (first, first), (first, second), (second, second)
-        aa, ab, bb = (gain * xp.vecdot(precision * a, b) for a, b in pairs)
-        u, v = (gain * xp.vecdot(pull, tangent) for tangent in (first, second))
+        aa, ab, bb = (gain * xp.sum(precision * a * b, axis=2) for a, b in pairs)
+        u, v = (gain * xp.sum(pull * tangent, axis=2) for tangent in (first, second))
         aa, bb = aa + at(tables.ridge, near), bb + at(tables.ridge, near)
         x, y = bb * u - ab * v, aa * v - ab * u
         soft = 1 / xp.sqrt((aa * bb - ab * ab) ** 2 + (x * x + y * y) / at(tables.reach, near) ** 2)

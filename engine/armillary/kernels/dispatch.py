@@ -9,6 +9,7 @@ from array_api_compat import is_cupy_array
 from armillary.kernels import portable, projection, sums
 from armillary.kernels.mixture import Mixture, Nearest, Posterior, Sums
 from armillary.parallel.block import Block
+from armillary.parallel.gpu import turn_on_device
 
 MAX_FUSED_FEATURES = 64  # a GPU thread holds its row in registers
 # Below this log-density, float32 rounds a row's responsibilities by more than about 1%.
@@ -17,12 +18,14 @@ MIN_FLOAT32_LOG_DENSITY = -1e5
 
 def sum_rows(block: Block, mixture: Mixture, *, hard: bool = False) -> Sums:
     """Share each row among the nodes by its responsibilities, or if `hard` give it to the best."""
-    return _implementation(block, sums).sum_rows(block, mixture, hard)
+    with turn_on_device(block.values):
+        return _implementation(block, sums).sum_rows(block, mixture, hard)
 
 
 def nearest(block: Block, mixture: Mixture) -> Nearest:
     """Find each row's best two nodes. The first is exact to the precision of the block."""
-    return _implementation(block, projection).nearest(block, mixture)
+    with turn_on_device(block.values):
+        return _implementation(block, projection).nearest(block, mixture)
 
 
 def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
@@ -35,11 +38,13 @@ def place(block: Block, mixture: Mixture) -> tuple[Any, Any]:
 def posterior(block: Block, mixture: Mixture, table: Any, *, fill: bool = False) -> Posterior:
     """Find each row's mode, its log-density and its posterior mean of a (node, column) `table`."""
     module = _implementation(block, projection)
-    found: Posterior = module.posterior(block, mixture, table, fill)
+    with turn_on_device(block.values):
+        found: Posterior = module.posterior(block, mixture, table, fill)
     # In float32 all nodes are equally far from a distant row, so it is projected again in float64.
     far = np.flatnonzero(found.log_density < MIN_FLOAT32_LOG_DENSITY)
     if len(far) and module is not portable:
-        exact = portable.posterior(block[far], mixture, table, fill)
+        with turn_on_device(block.values):
+            exact = portable.posterior(block[far], mixture, table, fill)
         exact = exact._replace(log_density=found.log_density[far])  # keep it safe to sum
         for column, corrected in zip(found, exact, strict=True):
             column[far] = corrected

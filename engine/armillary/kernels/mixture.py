@@ -1,17 +1,23 @@
 """The kernels' inputs and outputs: nodes with their noise, sums over rows, and projected rows."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from operator import is_not
+from threading import Lock
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from array_api_compat import device
 from numpy.typing import NDArray
 
 from armillary.kernels.node_layout import Codes, Patches, Tiles, arrange, arrange_tiles, encode
 
 Floats = NDArray[np.float64]
+Tables = TypeVar("Tables")
 
 MIN_VARIANCE = 1e-6  # of scaled data; a map that fits exactly would otherwise reach 0
+_uploading = Lock()
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,25 @@ class Mixture:
     def codes(self) -> Codes:
         return encode(self.tiles)
 
+    @cached_property
+    def unstretched(self) -> Self:
+        """The same nodes with round noise."""
+        return replace(self, tangents=None, alpha=1.0)
+
+    def uploaded(self, upload: Callable[..., Tables], like: Any, *extras: Any) -> Tables:
+        """Return `upload(self, like, *extras)`, which runs once for the device of the array `like`.
+
+        It runs again if the `extras` are other objects than the last time.
+        """
+        key = upload, type(like), str(device(like))  # CuPy's devices cannot be hashed
+        with _uploading:
+            held = self.__dict__.setdefault("_uploads", {})
+            if key not in held or any(map(is_not, held[key][1], extras)):
+                held[key] = upload(self, like, *extras), extras
+            return held[key][0]
+
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the cached layouts, which depend on this processor's SIMD width."""
+        """Leave out the cached layouts, which depend on this processor or lie on its GPU."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 

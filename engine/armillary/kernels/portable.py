@@ -5,7 +5,7 @@ On a GPU this form handles what the fused kernels cannot. Results are returned t
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from operator import add
 from typing import Any
@@ -15,7 +15,7 @@ from array_api_compat import array_namespace, device, is_cupy_array, is_numpy_ar
 
 from armillary.kernels.mixture import Floats, Mixture, Nearest, Posterior, Sums
 from armillary.parallel.block import Block
-from armillary.parallel.gpu import to_host
+from armillary.parallel.gpu import to_host, turn_on_device
 
 # Rows × nodes in a tile: a processor's cache, or enough to keep a GPU busy.
 _HOST_TILE, _DEVICE_TILE = 2**17, 2**25
@@ -32,6 +32,7 @@ def nearest(block: Block, mixture: Mixture) -> Nearest:
 
 
 def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posterior:
+    table = mixture.uploaded(_upload_table, block.values, table)
     return Posterior(*_join([tile.posterior(table, fill) for tile in _tiles(block, mixture)]))
 
 
@@ -43,6 +44,16 @@ def tile_rows(block: Block, width: int) -> int:
     return max(1, (_HOST_TILE if is_numpy_array(block.values) else _DEVICE_TILE) // width)
 
 
+def floats_beside(like: Any, array: Any) -> Any:
+    """An array as float64, on the device of `like`."""
+    xp = array_namespace(like)
+    return xp.astype(xp.asarray(array, device=device(like)), xp.float64, copy=False)
+
+
+def _upload_table(_: Mixture, like: Any, table: Any) -> Any:
+    return floats_beside(like, table)
+
+
 def _join(results: list[Any]) -> list[Any]:
     xp = array_namespace(results[0].node)
     return [to_host(xp.concat(parts)) for parts in zip(*results, strict=True)]
@@ -52,22 +63,23 @@ class _Nodes:
     """A mixture's arrays, on the same device as a block."""
 
     def __init__(self, mixture: Mixture, like: Any) -> None:
-        self.xp, self.device, self.mixture = array_namespace(like), device(like), mixture
-        self.positions, self.variance = self.floats(mixture.nodes), self.floats(mixture.variance)
-        self.labels = self.xp.arange(len(mixture.nodes), device=self.device)
+        self.positions = floats_beside(like, mixture.nodes)
+        self.xp, self.variance = array_namespace(like), self.floats(mixture.variance)
+        self.labels = self.xp.arange(len(mixture.nodes), device=device(like))
         self.tangents = [] if mixture.tangents is None else list(mixture.tangents.swapaxes(0, 1))
         self.tangents = [self.floats(tangent) for tangent in self.tangents]
 
     def floats(self, array: Any) -> Any:
-        return self.xp.astype(self.xp.asarray(array, device=self.device), self.xp.float64)
+        return floats_beside(self.positions, array)
 
 
 def _tiles(block: Block, mixture: Mixture) -> Iterator["_Tile"]:
-    nodes = _Nodes(mixture, block.values)
-    # A tile also holds a dozen (row, feature) arrays, which matter with thousands of genes.
-    step = tile_rows(block, max(len(mixture.nodes), block.values.shape[1] // 16))
+    nodes, width = mixture.uploaded(_Nodes, block.values), block.values.shape[1]
+    # A tile also holds a dozen (row, feature) arrays, which must fit in a device's memory.
+    width = width // 16 if is_numpy_array(block.values) else 2 * width
+    step = tile_rows(block, max(len(mixture.nodes), width))
     for first in range(0, max(len(block), 1), step):
-        yield _Tile(block[first : min(first + step, len(block))], nodes)
+        yield _Tile(block[first : min(first + step, len(block))], mixture, nodes)
 
 
 class _Tile:
@@ -77,9 +89,9 @@ class _Tile:
     away the differences between the nodes.
     """
 
-    def __init__(self, block: Block, nodes: _Nodes) -> None:
-        xp, mixture = nodes.xp, nodes.mixture
-        self.xp, self.nodes = xp, nodes
+    def __init__(self, block: Block, mixture: Mixture, nodes: _Nodes) -> None:
+        xp = nodes.xp
+        self.xp, self.nodes, self.excess = xp, nodes, mixture.excess
         values = nodes.floats(block.values)
         zeros = xp.zeros_like(values)
         self.present = nodes.floats(~xp.isnan(values))
@@ -109,7 +121,7 @@ class _Tile:
         pull = precision * self.values
         energy = xp.concat([pull, precision], axis=1) @ xp.concat([-2 * y, y * y], axis=1).T
         if self.nodes.tangents:  # Woodbury's identity, as in `energies.orientation`
-            (e1, e2), g = self.nodes.tangents, self.nodes.mixture.excess
+            (e1, e2), g = self.nodes.tangents, self.excess
             u1, u2 = (pull @ e.T - precision @ (e * y).T for e in (e1, e2))
             c11, c12, c22 = (g * precision @ e.T for e in (e1 * e1, e1 * e2, e2 * e2))
             determinant = (1 + c11) * (1 + c22) - c12 * c12
@@ -142,7 +154,7 @@ class _Tile:
     def _responsibilities(self) -> tuple[Any, Any]:
         xp = self.xp
         least = xp.min(self.energy, axis=1, keepdims=True)
-        weight = xp.exp(xp.clip(0.5 * (least - self.energy), min=-300.0))
+        weight = xp.exp(xp.maximum(0.5 * (least - self.energy), -300.0))
         total = xp.sum(weight, axis=1, keepdims=True)
         normaliser = self.norm + xp.sum(self.measured * xp.log(2 * math.pi * self.spread), axis=1)
         log_density = (xp.log(total / weight.shape[1]) - 0.5 * least)[:, 0] - 0.5 * normaliser
@@ -192,7 +204,7 @@ class _Tile:
         shares, log_density = self._responsibilities()
         entropy = -xp.sum(shares * xp.log(shares), axis=1)
         expected = self._expected(shares) if fill else self.values[:, :0]
-        columns = (log_density, entropy, shares @ self.nodes.floats(table), expected)
+        columns = (log_density, entropy, shares @ table, expected)
         return Posterior(self._labels(node), self._distance(node), *map(self._floats, columns))
 
     def _expected(self, shares: Any) -> Any:
@@ -229,25 +241,27 @@ def closest_in_fans(block: Block, mixture: Mixture, node: Any, fans: Any) -> tup
     `fans` is (node, face, 2). A limit counts only where the node violates it.
     """
     xp, where = array_namespace(block.values), device(block.values)
-
-    def floats(array: Any) -> Any:
-        return xp.astype(xp.asarray(array, device=where), xp.float64)
-
-    nodes, variance = floats(mixture.nodes), floats(mixture.variance)
-    sides = [floats(mixture.nodes[fans[..., i]] - mixture.nodes[:, None]) for i in (0, 1)]
+    floats = partial(floats_beside, block.values)
+    nodes, variance, *sides = mixture.uploaded(_upload_fans, block.values, fans)
     faces, shares = np.zeros(len(block), np.intp), np.zeros((len(block), 2))
     step = tile_rows(block, fans.shape[1] * block.values.shape[1])
-    for first in range(0, len(block), step):
-        span = slice(first, min(first + step, len(block)))
-        rows, home = block[span], xp.asarray(node[span], device=where)
-        diff = floats(rows.values) - xp.take(nodes, home, axis=0)
-        counts = ~xp.isnan(diff) if rows.limits is None else diff * floats(rows.limits) >= 0
-        noise = 0.0 if rows.errors is None else mixture.error_gain * floats(rows.errors) ** 2
-        precision = xp.where(counts, 1 / (variance + noise), 0.0)[:, None, :]
-        a, b = (xp.take(side, home, axis=0) for side in sides)
-        found = closest_on_faces(xp, xp.where(counts, diff, 0.0)[:, None, :], precision, a, b)
-        faces[span], shares[span, 0], shares[span, 1] = map(to_host, found)
+    with turn_on_device(block.values):
+        for first in range(0, len(block), step):
+            span = slice(first, min(first + step, len(block)))
+            rows, home = block[span], xp.asarray(node[span], device=where)
+            diff = floats(rows.values) - xp.take(nodes, home, axis=0)
+            counts = ~xp.isnan(diff) if rows.limits is None else diff * floats(rows.limits) >= 0
+            noise = 0.0 if rows.errors is None else mixture.error_gain * floats(rows.errors) ** 2
+            precision = xp.where(counts, 1 / (variance + noise), 0.0)[:, None, :]
+            a, b = (xp.take(side, home, axis=0) for side in sides)
+            found = closest_on_faces(xp, xp.where(counts, diff, 0.0)[:, None, :], precision, a, b)
+            faces[span], shares[span, 0], shares[span, 1] = map(to_host, found)
     return fans[node, faces], shares
+
+
+def _upload_fans(mixture: Mixture, like: Any, fans: Any) -> list[Any]:
+    sides = (mixture.nodes[fans[..., i]] - mixture.nodes[:, None] for i in (0, 1))
+    return [floats_beside(like, table) for table in (mixture.nodes, mixture.variance, *sides)]
 
 
 def closest_on_faces(xp: Any, diff: Any, precision: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:

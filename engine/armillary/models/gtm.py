@@ -21,7 +21,7 @@ from armillary.estimators.inputs import Input, accept
 from armillary.estimators.training_data import TrainingData
 from armillary.io.projections import attach
 from armillary.kernels.dispatch import nearest, posterior, sum_rows
-from armillary.kernels.mixture import Mixture, Sums
+from armillary.kernels.mixture import Sums
 from armillary.kernels.responsibilities import responsibilities
 from armillary.models.geometry import Geometry
 from armillary.models.manifold import Basis, ExpectationMaximization, Manifold
@@ -30,7 +30,7 @@ from armillary.models.unfolding import Unfolding
 from armillary.options.models import MAX_BASIS, GTMOptions
 from armillary.parallel.block import Block
 from armillary.parallel.blocks import Blocks
-from armillary.parallel.gpu import on_device, on_host
+from armillary.parallel.gpu import on_device
 from armillary.stats.moments import Floats
 from armillary.store import sparse
 from armillary.store.columns import row_chunks
@@ -169,7 +169,7 @@ class GTM(Map):
         return attach(results, table.dataset, self.to_dataset())
 
     def _responsible(self, blocks: Blocks[Block]) -> Blocks[csr_array]:
-        scaled = blocks.map(on_host).map(partial(self.scaling_.apply, dtype=np.float64))
+        scaled = blocks.map(partial(self.scaling_.apply, dtype=np.float64))
         return scaled.map(partial(responsibilities, mixture=self.parameters_.mixture))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Floats, Any]:
@@ -315,7 +315,7 @@ class GTM(Map):
         mixture = self.parameters_.mixture
         results = posterior(block, mixture, self.latent_)._asdict()
         if self.projection in ("node", "triangle"):
-            results |= nearest(block, Mixture(mixture.nodes, mixture.variance))._asdict()
+            results |= nearest(block, mixture.unstretched)._asdict()
         node, mean = results["node"], results["mean"].astype(np.float64)
         if self.geometry_.surface == "sphere":
             results["confidence"] = length = np.sqrt(np.vecdot(mean, mean))

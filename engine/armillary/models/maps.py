@@ -13,7 +13,6 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from armillary import progress
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
@@ -32,7 +31,6 @@ from armillary.models.geometry import Geometry
 from armillary.models.quality import Quality
 from armillary.options.models import MapOptions
 from armillary.parallel.block import Block, weights_of
-from armillary.parallel.gpu import on_device
 from armillary.parallel.threads import one_blas_thread
 from armillary.stats.moments import Floats
 
@@ -187,6 +185,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         job, n_held = _hold_out(accept(data.sample.values), data, seed)
         twin = copy(self)
         twin.__dict__.update(self.settings_ | self._chosen_settings(data.n_usable))
+        twin.gpu = False  # the fit's GPU may be out of reach by now
         twin.parameters_ = twin._train(job).parameters
         kept = twin._measure(data.sample, n_held).neighbors_kept
         return {"neighbors_kept": kept, "n_held_out": n_held, "n_refitted": job.data.n_usable}
@@ -199,6 +198,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def _trial(self, job: Job, rows: Block, n_held: int) -> dict[str, Any]:
         """Fit the job, and judge the map on the first `n_held` of `rows`, which the job lacks."""
         self._set_trained(job, self._train(job), self._settings())
+        self.gpu = False  # for the few held-out rows, since a cluster's driver may have no GPU
         found, held = self._measure(rows, n_held), rows[:n_held]
         errors = None if held.errors is None else held.errors * self.scaling_.scale
         unscaled = replace(held, values=self.scaling_.restore(held.values), errors=errors)
@@ -237,8 +237,6 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         block = replace(rows, values=rows.values.astype(np.float64), weights=None)
         if block.errors is not None:
             block = replace(block, errors=block.errors.astype(np.float64))
-        if model.gpu and not progress.current_client():  # a cluster's driver may have no GPU
-            block = on_device(block)
         with one_blas_thread():
             found = model._project_block(block, ["coordinates", "node"])
             on_map = quality.map_neighbors(found["coordinates"], self.geometry_.period)
@@ -266,7 +264,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     def _folded(self, block: Block) -> Any:
         """Return whether each row lies in a fold, or None for a map that cannot have any."""
-        found = nearest(block, replace(self.parameters_.mixture, tangents=None, alpha=1.0))
+        found = nearest(block, self.parameters_.mixture.unstretched)
         return quality.is_folded(self.geometry_, found.node, found.runner_up)
 
     def _imputed(self, block: Block) -> dict[str, Any]:

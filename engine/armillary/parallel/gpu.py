@@ -1,10 +1,13 @@
 """Checks for a GPU, and moves blocks and arrays to it and back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array
+from array_api_compat import array_namespace, device, is_cupy_array
 
 from armillary import progress
 from armillary.errors import ArmillaryError
@@ -13,6 +16,8 @@ from armillary.parallel.blocks import Blocks
 
 KEPT_SHARE = 0.5  # of free device memory; the rest is for the kernels' tiles
 LONG_BLOCK_VALUES = 2**26
+# Two threads keep a device busy while Python prepares; more would only take its memory.
+_turns = Semaphore(2)
 
 
 def is_on_device(array: Any) -> bool:
@@ -28,9 +33,39 @@ def to_host(array: Any) -> Any:
     return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
 
 
+class HostView:
+    """A (row, column) device array that is indexed like a NumPy one, and copies only that part."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape = array, array.shape
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, *columns = key if isinstance(key, tuple) else (key, ...)
+        if isinstance(rows, slice):
+            return to_host(self.array[slice(*rows.indices(self.shape[0])), *columns])
+        xp = array_namespace(self.array)
+        positions = xp.asarray(rows, device=device(self.array))
+        return to_host(xp.take(self.array, positions, axis=0))[:, *columns]
+
+
+@contextmanager
+def turn_on_device(array: Any) -> Iterator[None]:
+    """Wait for a turn on the array's device, if it is on one. Turns must not be nested."""
+    with (
+        _turns if is_on_device(array) else nullcontext(),
+        array.device if is_cupy_array(array) else nullcontext(),
+    ):
+        yield
+
+
 def type_of(array: Any) -> np.dtype[Any]:
     """An array's type as NumPy names it."""
     return array.dtype if isinstance(array.dtype, np.dtype) else to_host(array[:0, ...]).dtype
+
+
+def require_local_gpu() -> None:
+    """Check for a GPU without opening it: on many clusters, only one process may do that."""
+    _ask_cuda("getDeviceCount")
 
 
 def require_gpu() -> int:
@@ -75,9 +110,13 @@ def _cupy() -> Any:
 
 
 def _free_bytes() -> int:
+    return int(_ask_cuda("memGetInfo")[0])
+
+
+def _ask_cuda(question: str) -> Any:
     runtime = _cupy().cuda.runtime
     try:
-        return runtime.memGetInfo()[0]
+        return getattr(runtime, question)()
     except RuntimeError as error:
         raise ArmillaryError(
             f"--gpu found no usable device ({error}). Ask for no more workers than "

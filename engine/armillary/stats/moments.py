@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 from armillary.kernels.compiler import compiled, lean
+from armillary.parallel.gpu import HostView, to_host, turn_on_device
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -35,6 +37,9 @@ class Moments:
     @classmethod
     def of(cls, values: NDArray[Any], weights: Floats | None = None) -> Self:
         """The moments of each column of a (row, column) array."""
+        if isinstance(values, HostView) and weights is None:
+            with turn_on_device(values.array):
+                return cls(*_measured_on_device(values.array))
         return cls(*_measured(values, weights, sums=True))
 
     @classmethod
@@ -144,6 +149,21 @@ def _measured(values: NDArray[Any], weights: Floats | None, *, sums: bool) -> Fl
     weights = _UNWEIGHTED if weights is None else frozen(weights)
     _accumulate(lines, width, weights, sums, totals, bounds, out)
     return out
+
+
+@np.errstate(all="ignore")
+def _measured_on_device(values: Any) -> Floats:
+    xp = array_namespace(values)
+    # Flattening makes each column contiguous, as a GPU's reductions need.
+    lines = xp.astype(xp.reshape(xp.reshape(values.T, (-1,)), values.shape[::-1]), xp.float64)
+    present = lines == lines
+    count = xp.sum(xp.astype(present, xp.float64), axis=1)
+    mean = xp.sum(xp.where(present, lines, 0.0), axis=1) / xp.maximum(count, 1.0)
+    squares = xp.sum(xp.where(present, lines - mean[:, None], 0.0) ** 2, axis=1)
+    low = xp.min(xp.where(present, lines, math.inf), axis=1)
+    high = xp.max(xp.where(present, lines, -math.inf), axis=1)
+    bounds = (xp.where(count > 0, bound, math.nan) for bound in (low, high))
+    return to_host(xp.stack([count, count, count, mean, squares, *bounds]))
 
 
 def run_length(width: int) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.parallel.block import Block
+from armillary.parallel.gpu import HostView
 
 Keys = NDArray[np.uint64]
 Rows = Any  # a Block, an array, or a tuple of those with equally many rows
@@ -87,6 +88,8 @@ def taken(rows: Rows, positions: NDArray[np.intp]) -> Rows:
         return rows.converted(lambda array: taken(array, positions))
     if isinstance(rows, tuple):
         return tuple(taken(part, positions) for part in rows)
+    if isinstance(rows, HostView):
+        return rows[positions]
     if rows.flags.c_contiguous:
         return rows.take(positions, 0)
     return rows.T.take(positions, -1).T if rows.flags.f_contiguous else rows[positions]

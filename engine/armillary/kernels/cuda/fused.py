@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from operator import add
-from threading import Semaphore
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,8 +24,6 @@ SLICE_BYTES = 2**30
 ADDING_WARPS = 2**13  # enough to fill a large device, whose size must not change the sums' order
 ROWS_TOGETHER = 128
 _EPSILON = float(np.finfo(np.float32).eps)
-# Two slices at once keep a device busy while Python prepares; more would only take its memory.
-_slots = Semaphore(2)
 
 
 def sum_rows(block: Block, mixture: Mixture, hard: bool) -> Sums:
@@ -46,19 +43,16 @@ def posterior(block: Block, mixture: Mixture, table: Any, fill: bool) -> Posteri
 def _each_slice(block: Block, mixture: Mixture, work: Callable[["_Slice"], Result]) -> list[Result]:
     n_nodes, n_features = mixture.nodes.shape
     step = SLICE_BYTES // (8 * n_features + n_nodes // 256 + 100)
-    results = []
-    for first in range(0, len(block), step):
-        with _slots:
-            results.append(work(_Slice(block[first : first + step], mixture)))
-    return results
+    return [work(_Slice(block[at : at + step], mixture)) for at in range(0, len(block), step)]
 
 
 def _join(results: list[Any]) -> list[Any]:
     return results[0] if len(results) == 1 else [*map(np.concatenate, zip(*results, strict=True))]
 
 
-def _lines(table: Any, width: int) -> Any:
-    """A host table as one flat device array, with its last axis padded."""
+def _lines(table: Any, multiple: int = 4) -> Any:
+    """A host table as one flat device array, with its last axis padded to such a multiple."""
+    width = -(-max(table.shape[-1], 1) // multiple) * multiple
     padded = np.zeros((*table.shape[:-1], width), np.float32)
     padded[..., : table.shape[-1]] = table
     return xp.asarray(padded.reshape(-1))
@@ -68,13 +62,41 @@ def _flat(array: Any, kind: type, otherwise: Any) -> Any:
     return otherwise if array is None else xp.ascontiguousarray(array, kind).reshape(-1)
 
 
+class _Tables(NamedTuple):
+    """A map on the device, with its nodes in the order of their patches."""
+
+    nodes: Any
+    labels: Any
+    centres: Any
+    radii: Any
+    variance: Any
+
+
+def _upload_map(mixture: Mixture, _: Any) -> _Tables:
+    patches, layers = mixture.patches, mixture.nodes[:, None]
+    if mixture.tangents is not None:
+        layers = np.concatenate([layers, mixture.tangents], axis=1)
+    centres = patches.centres.transpose(0, 2, 1).reshape(-1, layers.shape[2])
+    return _Tables(
+        _lines(layers[patches.order]),
+        xp.asarray(patches.order, np.int32),
+        _lines(centres[: len(patches.radii)]),
+        xp.asarray(patches.radii),
+        xp.asarray(mixture.variance, np.float32),
+    )
+
+
+def _upload_table(mixture: Mixture, _: Any, table: Any) -> Any:
+    return _lines(table[mixture.patches.order], device.TABLE_COLUMNS)
+
+
 class _Slice:
     """Some rows as lines, sorted by their nearest patches, beside the map's tables."""
 
     def __init__(self, block: Block, mixture: Mixture) -> None:
         self.block, self.mixture = block, mixture
         self.noise = noise = Noise.of(mixture)
-        patches = mixture.patches
+        self.tables = tables = mixture.uploaded(_upload_map, block.values)
         n_rows, n_features = block.values.shape
         values = _flat(block.values, np.float32, None)
         has_errors, has_limits = block.errors is not None, block.limits is not None
@@ -82,17 +104,9 @@ class _Slice:
         oriented = mixture.tangents is not None
         self.form = form = Form(n_features, plain, has_errors, has_limits, oriented)
 
-        layers = mixture.nodes[:, None]
-        if mixture.tangents is not None:
-            layers = np.concatenate([layers, mixture.tangents], axis=1)
-        self.nodes = _lines(layers[patches.order], form.width)
-        centres = patches.centres.transpose(0, 2, 1).reshape(-1, n_features)
-        self.centres = _lines(centres[: len(patches.radii)], form.width)
-        self.variance, self.radii = xp.asarray(noise.variance), xp.asarray(patches.radii)
-
         self.rows = xp.empty(n_rows * form.row_layers * form.width, np.float32)
         self.censored = xp.empty(n_rows if has_limits else 1, np.int64)
-        self.keys = xp.empty(n_rows, np.uint16 if len(patches.radii) <= 256 else np.int32)
+        self.keys = xp.empty(n_rows, np.uint16 if len(tables.radii) <= 256 else np.int32)
         errors, limits = (
             _flat(block.errors, np.float32, values),
             _flat(block.limits, np.int8, values),
@@ -101,12 +115,12 @@ class _Slice:
             device.preparer(form),
             n_rows,
             ROWS_TOGETHER,
-            *(values, errors, limits, self.variance, noise.error_gain, noise.across),
-            *(self.centres, len(patches.radii), self.rows, self.censored, self.keys),
+            *(values, errors, limits, tables.variance, noise.error_gain, noise.across),
+            *(tables.centres, len(tables.radii), self.rows, self.censored, self.keys),
         )
         self.order = xp.argsort(self.keys)
         common = 1 / float(noise.across * mixture.variance[0]) if plain else 1.0
-        self.pairs = self.rows, self.censored, self.order, self.nodes, common, noise.excess
+        self.pairs = self.rows, self.censored, self.order, tables.nodes, common, noise.excess
 
     def sums(self, hard: bool) -> Sums:
         n_warps, n_words = -(-len(self.mixture.nodes) // WARP), -(-len(self.order) // WARP)
@@ -151,7 +165,8 @@ class _Slice:
         return columns
 
     def posterior(self, table: Any) -> Posterior:
-        found = self._search(device.POSTERIOR, table)
+        lines = self.mixture.uploaded(_upload_table, self.block.values, table)
+        found = self._search(device.POSTERIOR, lines)
         columns = device.DISTANCE, device.LOG_DENSITY, device.ENTROPY
         mean = self._floats(found, slice(device.MEAN, device.MEAN + table.shape[1])).T
         distance, log_density, entropy = (self._floats(found, column) for column in columns)
@@ -160,24 +175,24 @@ class _Slice:
 
     def _search(self, purpose: int, table: Any = None, marks: Any = None) -> Any:
         """(column, row), with the rows in their sorted order."""
-        patches, noise, width = self.mixture.patches, self.noise, device.TABLE_COLUMNS
-        n_columns = device.MEAN + width if marks is None else device.N_PRESENT + 1
+        patches, noise, tables = self.mixture.patches, self.noise, self.tables
+        n_columns = device.MEAN + device.TABLE_COLUMNS if marks is None else device.N_PRESENT + 1
         found = xp.empty((n_columns, len(self.order)), np.float32)
         launch(
             device.searcher(self.form, purpose),
             len(self.order),
             ROWS_TOGETHER,
             *self.pairs,
-            *(self.keys, self.centres, self.radii, patches.octets_per_patch * OCTET),
-            *(self.variance, noise.shrink, noise.offset),
-            self.nodes if table is None else _lines(table[patches.order], width),
+            *(self.keys, tables.centres, tables.radii, patches.octets_per_patch * OCTET),
+            *(tables.variance, noise.shrink, noise.offset),
+            tables.nodes if table is None else table,
             xp.empty((0, 0, 0), np.uint32) if marks is None else marks,
             found,
         )
         return found
 
     def _labels(self, found: Any, column: int) -> Any:
-        labels = xp.asarray(self.mixture.patches.order, np.int32)[found[column].astype(np.int32)]
+        labels = self.tables.labels[found[column].astype(np.int32)]
         return self._unsorted(xp.where(found[device.N_PRESENT] > 0, labels, np.int32(-1)))
 
     def _floats(self, found: Any, columns: int | slice) -> Any:

@@ -4,6 +4,7 @@ CuPy's compiler lacks local arrays and a few instructions. They are added as it 
 """
 
 import warnings
+from threading import Lock
 from typing import Any
 
 import cupy as xp
@@ -14,6 +15,7 @@ from cupyx.jit._internal_types import BuiltinFunc, Data
 __all__ = ["jit", "xp"]
 
 _FLOAT, _INT = Scalar(xp.float32), Scalar(xp.int32)
+_launching = Lock()
 
 warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental", FutureWarning)
 
@@ -58,4 +60,6 @@ quotient: Any = _Instruction("__fdividef({}, {})")
 
 
 def launch(kernel: Any, n_threads: int, together: int, *arguments: Any) -> None:
-    kernel[-(-n_threads // together), together](*arguments)
+    """Start a kernel. Its first launch compiles it, which CuPy does not guard against threads."""
+    with _launching:
+        kernel[-(-n_threads // together), together](*arguments)

@@ -21,7 +21,7 @@ from armillary.models.embedding.quantizer import Centroids, NodeStats
 from armillary.models.geometry import Indices
 from armillary.models.isomap.geodesics import Euclidean
 from armillary.parallel.block import Block, is_measured
-from armillary.parallel.gpu import on_host, to_host
+from armillary.parallel.gpu import on_host
 from armillary.stats.moments import Floats
 
 PERPLEXITIES, NEIGHBORS_PER_PERPLEXITY = (25, 60), 2.5
@@ -55,8 +55,8 @@ class Embedding:
         """The distance over the largest that the node's spread and the row's errors explain."""
         expected = self.usual_squares[node]
         if block.errors is not None:
-            rows, errors = on_host(block), to_host(block.errors).astype(np.float64)
-            noise = np.where(is_measured(rows), errors**2, 0)
+            rows: Any = on_host(block)
+            noise = np.where(is_measured(rows), rows.errors.astype(np.float64) ** 2, 0)
             weights = ~np.isnan(rows.values) / (self.centroids.variance + noise)
             mean = np.vecdot(weights, noise) / (weights.sum(1) + TINY**2)  # as in the distance
             expected = expected + noise.shape[1] * mean

@@ -12,7 +12,7 @@ from armillary.kernels.dispatch import place, posterior, sum_rows
 from armillary.kernels.mixture import Mixture, Sums
 from armillary.models.isomap.geodesics import Euclidean
 from armillary.parallel.block import Block, is_measured, weights_of
-from armillary.parallel.gpu import on_host
+from armillary.parallel.gpu import to_host
 from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats
 
@@ -129,7 +129,7 @@ class NodeStats(Additive):
 
 def node_stats(centroids: Centroids, block: Block) -> NodeStats:
     node, distance = place(block, centroids.mixture)
-    weights, distance = weights_of(on_host(block)), distance.astype(np.float64)
+    weights, distance = to_host(weights_of(block)), distance.astype(np.float64)
     hits, n_rows, squares = (
         np.bincount(node, terms, len(centroids.nodes)).astype(np.float64)
         for terms in (weights, None, distance**2)
