@@ -26,7 +26,6 @@ from armillary.features.sources import as_index, fingerprint
 from armillary.options.spelling import spell
 from armillary.parallel.block import Block, weights_of
 from armillary.parallel.blocks import Blocks, MemoryBlocks, Part
-from armillary.parallel.gpu import is_on_device
 from armillary.stats.moments import Floats, Moments
 from armillary.stats.sampling import taken
 
@@ -181,9 +180,8 @@ def prepare_data(
 def _prepared(
     extractor: Extractor, scaling: Scaling, all_usable: bool, for_gpu: bool, part: Part
 ) -> Block:
-    first, *others = part.columns.values()
-    if for_gpu and all_usable and extractor.only_copies and not others and is_on_device(first):
-        return scaling.apply(Block(first))
+    if for_gpu and all_usable and (values := extractor.on_device(part.columns)) is not None:
+        return scaling.apply(Block(values))
     return _scaled(scaling, all_usable, extractor.features(on_host(part.columns)))
 
 
