@@ -99,6 +99,7 @@ def test_it_is_a_step_of_a_recipe():
         ("--sky ra,decl", "has no column decl"),
         ("--image-url 'http://localhost/{plates}'", "has no column plates"),
         ("--wavelengths 1,2", "a positive number for each of u, g, r, i, z"),
+        ("--wavelengths 1,2,3,4,5 --reduce 3", "cannot go with --reduce"),
         ("--compare-nodes 16,64 --nodes 9", "--nodes sets the size"),
         ("--compare-nodes many", "Give whole numbers and commas"),
     ],

@@ -141,6 +141,15 @@ def test_a_spectrum_shows_the_columns_behind_the_features():
         assert_allclose(points.T, [[5, 6, 7], values[9]], rtol=1e-6)
 
 
+def test_bands_without_a_unit_are_told_for_magnitudes_by_their_range():
+    bands = pd.DataFrame(np.random.default_rng(0).normal(20, 1, (60, 3)), columns=list("gri"))
+    som = arm.SOM(grid=(3, 3), max_iter=2, features=["colors(g, r, i)", "i"]).fit(bands)
+    scene = scene_of(som.project(bands), {})
+    view = Spectrum.of(scene.atlas.vectors.features, scene.table.schema, [5, 6, 7], 9)
+    (points, *_), *_ = drawn(view, scene).marks
+    assert_allclose(points.T, [[5, 6, 7], -bands.iloc[9]], rtol=1e-6)
+
+
 def test_an_images_address_holds_quoted_values_in_full():
     rows = pd.DataFrame({"RA_ICRS": np.float32([189.12346, 1]), "DE_ICRS": [-1e-5, np.nan]})
     atlas = scene_with(rows.assign(x=[0, 1], y=[1, 0], name="J12+3 /?&{x}#")).atlas

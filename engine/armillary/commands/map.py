@@ -83,6 +83,8 @@ class MakeMap(
                 raise OptionError(key, f"needs another --model: {' or '.join(takers)}.")
             if key in SHOWING and self.output:
                 raise OptionError(key, "is for the explorer, which does not open with --output.")
+        if self.wavelengths and self.reduce:
+            raise OptionError("wavelengths", "cannot go with --reduce, whose map is of components.")
         super().check()
         self.check_rows_output()
         self._fit.changed(dry_run=True).check()

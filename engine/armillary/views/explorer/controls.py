@@ -154,7 +154,8 @@ def first_cards(atlas: Atlas) -> list[list[CardState]]:
         per_cell = [name for name in atlas.measurements if schema.members.get(name) == [name]]
         settings["Scatter"] = dict(zip("xy", schema.members.get("X_pca", per_cell), strict=False))
         settings["Histogram"] = dict(zip("x", per_cell, strict=False))
-    others = "Scatter", sky.SKY if atlas.position else "Histogram"
+    scatter = regression.AGAINST_TRUE if regression.has_true_values(atlas) else "Scatter"
+    others = scatter, sky.SKY if atlas.position else "Histogram"
     return [[*map(CardState, names)], [CardState(name, settings) for name in others]]
 
 

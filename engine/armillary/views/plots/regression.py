@@ -21,6 +21,7 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
 TRUE, PREDICTED, PIT = COLUMNS = "true_value", "predicted", "pit"
+AGAINST_TRUE = "Predicted against true"
 PIT_BINS, CURVE_POINTS = 20, 600
 
 
@@ -69,7 +70,7 @@ def pit(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
     if has_true_values(atlas):
-        yield MenuEntry("Predicted against true", PredictedAgainstTrue)
+        yield MenuEntry(AGAINST_TRUE, PredictedAgainstTrue)
         yield MenuEntry("PIT", PITHistogram)
     if validation_of(atlas):
         yield MenuEntry("A row's distribution", RowDistribution)
@@ -146,7 +147,8 @@ class RowDistribution(View):
     has_axes = True
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        return Window(_span(scene, "lower_95", "upper_95"), (-0.02, 1.05), width, height)
+        shown = ["lower_95", "upper_95", *[TRUE] * has_true_values(scene.atlas)]
+        return Window(_span(scene, *shown), (-0.02, 1.05), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         picture = Picture(window, axes=(_target(scene), "density, relative to its peak"))
@@ -155,7 +157,8 @@ class RowDistribution(View):
         marked = {PREDICTED: palettes.ACCENT}
         if has_true_values(scene.atlas):
             marked[TRUE] = palettes.INK
-        row = scene.atlas.table.dataset[[*COMPONENTS, *marked]].isel(row=scene.ringed[0]).compute()
+        columns = scene.atlas.table.dataset[[*COMPONENTS, *marked, "no_support"]]
+        row = columns.isel(row=scene.ringed[0]).compute()
         weights, means, widths = (row[name].values[:, None] for name in COMPONENTS)
         x = np.sort(np.append(np.linspace(*window.x, CURVE_POINTS), means))
         density = (weights / widths * np.exp(-(((x - means) / widths) ** 2) / 2)).sum(0)
@@ -164,4 +167,5 @@ class RowDistribution(View):
             if np.isfinite(value := float(row[name])):
                 mark = Line(np.array([(value, 0), (value, 1.05)]), color)
                 picture = picture.adding(mark).explaining(Entry(name.replace("_", " "), color))
-        return picture.adding(curve).noting(f"row {scene.ringed[0]}")
+        warning = " has no support: do not trust it" if row["no_support"] else ""
+        return picture.adding(curve).noting(f"row {scene.ringed[0]}{warning}")

@@ -28,6 +28,7 @@ MAX_FIELD_RADIUS, MIN_FIELD_RADIUS, NEARBY = 60, 1 / 3600, 10  # degrees
 STEPS = np.append(np.outer(10.0 ** np.arange(-7, 0), [1, 2, 5]), [1, 2, 5, 10, 15, 30, 60])
 LINE_PIXELS = (62, 36)  # at least, between meridians and between parallels
 LABEL_PIXELS = (44, 14)
+LABEL_DECLINATION = -15  # labels on the equator would hide the many surveys that follow it
 PROBES, LINE_POINTS = 49, 241
 
 Extent = tuple[Bounds, Bounds]
@@ -166,8 +167,9 @@ def with_graticule(picture: Picture, space: Sky) -> Picture:
             if all(abs(place - other) > room for other in ticks[axis]):
                 ticks[axis][float(place)] = label
         if label and not len(crossings) and len(inside) > LINE_POINTS / 4:
-            # A parallel is labelled at its left, and a meridian where it is nearest the equator.
-            x, y = points[inside[(pixels[inside, 0] if axis else abs(angles[inside, 1])).argmin()]]
+            # A parallel is labelled at its left, and a meridian nearest to `LABEL_DECLINATION`.
+            away = pixels[inside, 0] if axis else abs(angles[inside, 1] - LABEL_DECLINATION)
+            x, y = points[inside[away.argmin()]]
             apart = np.multiply(LABEL_PIXELS, window.pixel) * 0.8
             if all((abs(np.subtract((x, y), text[:2])) > apart).any() for text in texts):
                 texts.append(Text(x, y, label, boxed=True))

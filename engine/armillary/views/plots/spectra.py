@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError, preview
 from armillary.features import Features
+from armillary.features.definition import Source
 from armillary.features.schema import Schema, glob_matcher
 from armillary.views.data.atlas import MAX_FEATURES
 from armillary.views.data.records import inspect
@@ -19,6 +20,7 @@ from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
 ARROW = np.array([(0, 0), (0, 13), (-3, 8), (0, 13), (3, 8)])  # in pixels
+MAGNITUDES = 5, 40
 MAX_LINEAR_RATIO = 4  # of the longest wavelength to the shortest
 
 
@@ -40,6 +42,13 @@ def with_measurements(
         Line.strokes(arrows[~is_measured], blue),
         Line(points, blue) if is_long else Marks(points[is_measured], blue, 5),
     )
+
+
+def _is_magnitude(source: Source) -> bool:
+    """A band that has no unit and a name such as g or F814W is told by its range."""
+    low, high, _ = source.seen or (0, 0, 0)
+    is_in_range = not source.unit and MAGNITUDES[0] < low and high < MAGNITUDES[1]
+    return is_in_range or "mag" in (source.unit or source.name).lower()
 
 
 class Points(NamedTuple):
@@ -127,7 +136,7 @@ class Spectrum(View):
     def _unit(self, scene: Scene) -> tuple[str, int]:
         """The columns' unit, and −1 for magnitudes, which are drawn with the brightest on top."""
         sources = [scene.atlas.vectors.features.sources[name] for name in self.columns]
-        if all("mag" in (source.unit or source.name).lower() for source in sources):
+        if all(map(_is_magnitude, sources)):
             return "mag", -1
         return " or ".join(dict.fromkeys(filter(None, (source.unit for source in sources)))), 1
 
@@ -135,6 +144,8 @@ class Spectrum(View):
         vectors, sign = scene.atlas.vectors, self._unit(scene)[1]
         prototype = vectors.in_units(inspect(scene.atlas, scene.table, self.row).prototype)
         by_name = dict(zip(vectors.names, prototype, strict=True))
+        if len(by_name.keys() & self.columns) < 2:  # one band beside colours makes no line
+            by_name = {}
         found = scene.table.fact(("inputs", self.row), lambda: vectors.inputs_of(self.row))
         places = {source.name: at for at, source in enumerate(vectors.features.inputs)}
         shown = [places[name] for name in self.columns]
