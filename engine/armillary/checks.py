@@ -28,7 +28,8 @@ def takes(group: type) -> Callable[[Target], Target]:
     """
 
     def apply(target: Any) -> Any:
-        target.__doc__ = _documented(target, group)
+        entries = {name: _entry(option, group) for name, option in options_of(group).items()}
+        target.__doc__ = with_parameters(target, entries)
         target.option_group = group
         return target if inspect.isclass(target) else _checked(target, group)
 
@@ -60,20 +61,27 @@ def _checked(function: Target, group: type) -> Target:
     return cast(Target, call)
 
 
-def _documented(target: Any, group: type) -> str:
-    """The docstring with a numpydoc entry for each option that it does not describe itself."""
+def with_parameters(target: Any, shared: Mapping[str, str]) -> str:
+    """The docstring with these numpydoc entries, unless it describes their names itself."""
     docstring = inspect.cleandoc(target.__doc__ or "")
     summary, *sections = (part.rstrip() for part in SECTION.split(docstring))
     entries: dict[str, str] = {}
     if sections and sections[0].startswith(PARAMETERS):
-        for entry in re.split(r"\n(?=\S)", sections.pop(0).removeprefix(PARAMETERS)):
-            entries |= dict.fromkeys(re.findall(r"\w+", re.split(r" : |\n", entry)[0]), entry)
-    for name, option in options_of(group).items():
-        entries.setdefault(name, _entry(option, group))
+        entries = entries_in(sections.pop(0).removeprefix(PARAMETERS))
+    entries |= {name: entry for name, entry in shared.items() if name not in entries}
     # An estimator lists its most particular options first, and a function follows its signature.
     order = [*([] if inspect.isclass(target) else inspect.signature(target).parameters), *entries]
     listed = dict.fromkeys(entries[name] for name in order if name in entries)
     return "\n\n".join([summary, PARAMETERS + "\n".join(listed), *sections])
+
+
+def entries_in(parameters: str) -> dict[str, str]:
+    """The entries of a numpydoc section, by each name that they describe."""
+    return {
+        name: entry
+        for entry in re.split(r"\n(?=\S)", parameters)
+        for name in re.findall(r"\w+", re.split(r" : |\n", entry)[0])
+    }
 
 
 def _entry(option: Option, group: type) -> str:

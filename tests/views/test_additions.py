@@ -97,7 +97,7 @@ def test_declared_codes_reach_the_features(tmp_path):
     assert views.Atlas(tmp_path / "low.zarr").axis_names == ("axis 1", "axis 2")
 
     fitted = views.Atlas(som()).declaring([f"b={float(FRAME.b[5])!r}"])
-    assert list(np.isnan(inspect(fitted, fitted.table, 5).scaled.values[0])) == [0, 1, 0, 0]
+    assert list(np.isnan(inspect(fitted, 5).scaled.values[0])) == [0, 1, 0, 0]
 
 
 def test_an_anndata_file_opens_on_its_own_embedding():

@@ -159,7 +159,7 @@ def test_columns_are_read_as_the_fit_read_them():
 
     renamed = frame.rename(columns={"b": "other"})
     atlas = Atlas(model.project(renamed, columns={"b": "other"}))
-    values, _ = inspect(atlas, atlas.table, 9).in_units(atlas)
+    values, _ = inspect(atlas, 9).in_units(atlas)
     np.testing.assert_allclose(values, [np.nan, frame.b[9] - frame.c[9]])
     np.testing.assert_allclose(atlas.table.numbers("feature:b - c"), frame.b - frame.c)
 
@@ -167,7 +167,7 @@ def test_columns_are_read_as_the_fit_read_them():
 def test_a_map_of_a_bare_array_opens():
     values = FRAME[list("abc")].to_numpy()
     atlas = Atlas(arm.SOM(grid=(3, 4), max_iter=2).fit(values).project(values))
-    np.testing.assert_allclose(inspect(atlas, atlas.table, 7).in_units(atlas)[0], values[7])
+    np.testing.assert_allclose(inspect(atlas, 7).in_units(atlas)[0], values[7])
     np.testing.assert_allclose(atlas.table.numbers(atlas.measurements[1]), values[:, 1])
 
 

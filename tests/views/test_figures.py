@@ -149,7 +149,7 @@ def test_wide_data_opens_on_what_varies_most_and_its_zeros_are_zero(counts):
     assert atlas.measurements[:4] == list(ranked[:4])
     for view in Parallel(), Profile(3):
         assert "the 80 of 150 features that vary most" in picture(view, atlas).note
-    values, _ = inspect(atlas, atlas.table, 3).in_units(atlas)
+    values, _ = inspect(atlas, 3).in_units(atlas)
     assert_allclose(values, counts.iloc[3], rtol=1e-12, atol=0)
     drawn = picture(Profile(3), atlas).marks[0].points[:, 1]
     assert_allclose(drawn, counts.iloc[3][counts.columns.isin(ranked[:80])], rtol=1e-12)

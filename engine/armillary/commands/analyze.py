@@ -29,38 +29,42 @@ LISTED_LINES = 20
 FEWER_CELLS = "For larger cells, give --clusters N, or fit a map with fewer --nodes."
 
 
-class Analysis(Writer):
-    """A command that prints its results, and can also write them as a table or a projection."""
+class Printer(Writer):
+    """A command that prints its results, so that its output is optional."""
 
     @property
     def only_prints(self) -> bool:
         return not self.output
 
+
+class Analysis(Printer):
+    """A command whose output is a table or a projection."""
+
     @property
-    def writes_rows(self) -> bool:
-        """Whether the result is a projection, which may go to a store as well as a table."""
+    def allows_store(self) -> bool:
+        """Whether the result can be a projection, which may go to a store as well as a table."""
         return False
 
     def check(self) -> None:
         from armillary.io.export import writer_of
 
         super().check()
-        if self.output and not (self.writes_rows and self._to_store):
+        if self.output and not (self.allows_store and self._to_store):
             with about("output"):
                 writer_of(self.output, None)
 
     def save(self, result: Any) -> None:
+        """Write the output, if there is one."""
         from armillary.io.projections import write_projection
 
-        if self.writes_rows and self._to_store:
+        if self._to_store:
             write_projection(result, self.output, **self.writing)
-        else:
+        elif self.output:
             armillary.export(result, self.output, **self.writing)
 
     def show(self, table: Any, most: int = LISTED_LINES, **facts: Any) -> str:
         """Save a table if there is an output, and print its first lines; or else print it all."""
-        if self.output:
-            self.save(table)
+        self.save(table)
         shown = table.head(most) if self.output else table
         # Ids and row numbers are for pasting, so they get no commas.
         shown = shown.astype(dict.fromkeys(shown.select_dtypes("integer"), str))
@@ -92,7 +96,7 @@ class Summarize(Analysis, shares=[SummarizeOptions, CarryOptions]):
         return not (self.output or self.onto)
 
     @property
-    def writes_rows(self) -> bool:
+    def allows_store(self) -> bool:
         return bool(self.onto)
 
     def check(self) -> None:
@@ -137,7 +141,7 @@ class Compare(Analysis, shares=[CompareOptions]):
     )
 
     @property
-    def writes_rows(self) -> bool:
+    def allows_store(self) -> bool:
         return self.write in ("gold", "reweighted")
 
     def act(self) -> str:
@@ -172,16 +176,13 @@ class Crosstab(Analysis, shares=[CellOptions]):
     """
 
     command = "crosstab"
+    allows_store = True
 
     first: str = argument("A projection.")
     second: str = argument("A projection of the same catalogue onto another map.")
 
-    @property
-    def writes_rows(self) -> bool:
-        return self._to_store
-
     def act(self) -> str:
-        if not self.writes_rows:
+        if not self._to_store:
             return self.show(
                 armillary.crosstab(self.first, self.second, **self.keywords(CellOptions))
             )
@@ -198,18 +199,15 @@ class ListOutliers(Analysis, shares=[OutlierOptions]):
     """
 
     command = "outliers"
+    allows_store = True
 
     placed: str = argument("The projection whose rows to score.", metavar="PROJECTION")
     count: int = changed(LookAlikeOptions, "count", default=LISTED_LINES, heading="Outliers")
     columns: list[str] | None = changed(LookAlikeOptions, "columns", heading="Outliers")
 
-    @property
-    def writes_rows(self) -> bool:
-        return self._to_store
-
     def act(self) -> str:
         found = armillary.outliers(self.placed, **self.keywords(OutlierOptions))
-        if not self.writes_rows:
+        if not self._to_store:
             return self.show(found.strangest(self.count, self.columns))
         self.save(found.scored)
         return f"Scored {found.scored.sizes['row']:,} rows in {self.output}"
@@ -235,7 +233,7 @@ class Alike(Analysis, shares=[LookAlikeOptions]):
         return self.show(found, like_row=str(found.attrs["like_row"]))
 
 
-class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
+class Diagnose(Printer, shares=[DiagnoseOptions, TableOptions]):
     """Measure how well 2-D layouts represent their data.
 
     A layout may be a projection's own, or come from UMAP, t-SNE or any other method. With
@@ -251,10 +249,6 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
         heading="Layouts",
     )
     json: bool = json_option()
-
-    @property
-    def only_prints(self) -> bool:
-        return not self.output
 
     def check(self) -> None:
         from armillary.analysis.diagnostics.diagnose import Binning
@@ -282,7 +276,7 @@ class Diagnose(Writer, shares=[DiagnoseOptions, TableOptions]):
         return "\n".join([as_text(report), "", *map(printable, found.verdict.splitlines())])
 
 
-class Drift(Writer):
+class Drift(Printer):
     """Measure how new rows differ from reference rows on one map.
 
     The exit status is 3 if a threshold is passed. After `armillary project --new-rows`, the last
@@ -305,10 +299,6 @@ class Drift(Writer):
     accept: bool = option(
         "Accept all batches so far, whether or not they have drifted.", False, role="execution"
     )
-
-    @property
-    def only_prints(self) -> bool:
-        return not self.output
 
     def act(self) -> str:
         from armillary.analysis.drift import drift

@@ -3,7 +3,7 @@
 from typing import Any
 
 import armillary
-from armillary.commands.analyze import Analysis
+from armillary.commands.analyze import Analysis, Printer
 from armillary.commands.base import Writer, about, argument, json_option
 from armillary.commands.text import as_json, as_records, as_text
 from armillary.errors import OptionError
@@ -23,7 +23,7 @@ LISTED_PLATEAUS, LISTED_MARKERS, LISTED_DISCOVERIES = 5, 5, 20
 ONE_GROUP = "No groups are separate. To divide the rows anyway, pass --clusters or --resolution."
 
 
-class ClusterNodes(Writer, shares=[ClusterOptions]):
+class ClusterNodes(Printer, shares=[ClusterOptions]):
     """Merge the nodes of a map into clusters.
 
     The output is the projection with a new column, `cluster`, and the tree of merges. If the input
@@ -40,10 +40,6 @@ class ClusterNodes(Writer, shares=[ClusterOptions]):
         heading="Clustering",
     )
     json: bool = json_option()
-
-    @property
-    def only_prints(self) -> bool:
-        return not self.output
 
     def check(self) -> None:
         super().check()
@@ -63,13 +59,11 @@ class ClusterNodes(Writer, shares=[ClusterOptions]):
         from armillary.analysis.projection import Projection
 
         projection = Projection(clustered)
-        tree, match = (
-            tree_in(projection),
-            self.reference and armillary.agreement(projection, self.reference),
-        )
+        tree = tree_in(projection)
+        match = armillary.agreement(projection, self.reference) if self.reference else None
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
         summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))
-        sizes = overview(projection, match or None)
+        sizes = overview(projection, match)
         if self.stability:
             sizes["stability"] = armillary.stability(projection)
         summary["sizes"] = as_records(sizes)
@@ -83,7 +77,11 @@ class ClusterNodes(Writer, shares=[ClusterOptions]):
         return summary
 
 
-class Markers(Analysis, shares=[MarkerOptions]):
+class ClusterAnalysis(Analysis):
+    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
+
+
+class Markers(ClusterAnalysis, shares=[MarkerOptions]):
     """Rank the features that set each cluster apart.
 
     Each cluster is compared with all other rows by Welch's t-test. The best five of each are
@@ -93,19 +91,16 @@ class Markers(Analysis, shares=[MarkerOptions]):
 
     command = "markers"
 
-    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
-
     def act(self) -> str:
         table = armillary.markers(self.placed, **self.keywords(MarkerOptions))
-        if self.output:
-            self.save(table)
+        self.save(table)
         best = table.groupby("cluster").head(self.count or LISTED_MARKERS)
         shown = best.drop(columns=["score", "p"]).round(2).assign(q=best["q"].map("{:.1e}".format))
         facts = {"clusters": table["cluster"].nunique(), "saved_in": self.output}
         return as_text(facts | {"best": as_records(shown)})
 
 
-class Proportions(Analysis, shares=[ProportionOptions]):
+class Proportions(ClusterAnalysis, shares=[ProportionOptions]):
     """Tabulate the share of each sample's rows that lies in each cluster.
 
     The output is a table, such as a .csv file, with a line for each sample and a column for each
@@ -114,14 +109,12 @@ class Proportions(Analysis, shares=[ProportionOptions]):
 
     command = "proportions"
 
-    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
-
     def act(self) -> str:
         table = armillary.proportions(self.placed, **self.keywords(ProportionOptions))
         return self.show(table.rename(columns=str).reset_index())
 
 
-class Enrich(Writer, shares=[EnrichOptions]):
+class Enrich(ClusterAnalysis, shares=[EnrichOptions]):
     """Test each cluster for over-represented gene sets or labels.
 
     With --output, every test is written to a table, such as a .csv file.
@@ -129,28 +122,16 @@ class Enrich(Writer, shares=[EnrichOptions]):
 
     command = "enrich"
 
-    placed: str = argument("A projection that `armillary cluster` wrote.", metavar="PROJECTION")
-
-    @property
-    def only_prints(self) -> bool:
-        return not self.output
-
     def check(self) -> None:
-        from armillary.io.export import writer_of
-
         super().check()
         if not (self.sets or self.reference):
             raise OptionError("sets", "is missing. Give gene sets, or a --reference column.")
-        if self.output:
-            with about("output"):
-                writer_of(self.output, None)
 
     def act(self) -> str:
         from armillary.analysis.enrichment import DISCOVERY_RATE
 
         tests = armillary.enrich(self.placed, **self.keywords(EnrichOptions))
-        if self.output:
-            armillary.export(tests, self.output, **self.writing)
+        self.save(tests)
         found = tests[tests["q"] <= DISCOVERY_RATE]
         summary = {"tests": len(tests), f"with q ≤ {DISCOVERY_RATE}": len(found)}
         strongest = as_records(found.head(LISTED_DISCOVERIES))

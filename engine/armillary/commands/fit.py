@@ -37,12 +37,14 @@ class Fit(Writer, shares=[TableOptions]):
         self.unfitted().check_settings()
 
     def act(self) -> str:
+        catalogue = self.open(self.catalogue)
+        return self.unfitted().describe(catalogue) if self.dry_run else self.train(catalogue)
+
+    def train(self, catalogue: "xr.Dataset") -> str:
+        """Fit, write the output, and return the text to print."""
         from armillary.estimators.checkpoint import checkpoints_for
         from armillary.store.stores import write_store
 
-        catalogue = self.open(self.catalogue)
-        if self.dry_run:
-            return self.unfitted().describe(catalogue)
         with checkpoints_for(self.output) as checkpoint:
             model = self.fitted(catalogue, checkpoint)
             outcome = self.outcome(model, f", and saved them in {self.output}")
@@ -91,11 +93,10 @@ class FitMap(Fit, shares=[CountOptions]):
     def only_prints(self) -> bool:
         return self.dry_run or bool(self.compare_nodes)
 
-    def act(self) -> str:
-        if self.dry_run or not self.compare_nodes:
-            return super().act()
-        sizes = parsers.counts(self.compare_nodes)
-        table = self.unfitted().compare_sizes(self.open(self.catalogue), sizes)
+    def train(self, catalogue: "xr.Dataset") -> str:
+        if not self.compare_nodes:
+            return super().train(catalogue)
+        table = self.unfitted().compare_sizes(catalogue, parsers.counts(self.compare_nodes))
         verdict = (
             f"On held-out rows, {table.nodes[table.neighbors_kept.idxmax()]:,} nodes keep the most "
             f"neighbours, and {table.nodes[table.median_score.idxmax()]:,} have the best score."

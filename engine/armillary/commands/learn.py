@@ -27,17 +27,17 @@ class Learn(Fit):
 
     def check(self) -> None:
         super().check()
-        if self.output and self.writes_table:
+        if self.writes_table:
             raise OptionError(
                 "output", "holds the model too. Write a .zarr store, and run `armillary export`."
             )
 
-    def learn(self, column: str, flag: str, **attrs: Any) -> tuple[Any, int, int]:
+    def learn(self, catalogue: Any, column: str, flag: str, **attrs: Any) -> tuple[Any, int, int]:
         """Fit and write the output. Return the model, and the counts of all and flagged rows."""
         from armillary.estimators.checkpoint import checkpoints_for
         from armillary.io.projections import write_projection
 
-        model, catalogue = self.unfitted(), self.open(self.catalogue)
+        model = self.unfitted()
         others = self.open(self.apply) if self.apply else catalogue
         if self.apply:
             model.check_readable(others, after=catalogue)
@@ -93,16 +93,15 @@ class Classify(Learn, shares=[CommitteeOptions]):
             raise OptionError("members", "needs a committee: --method bagging or stacking.")
         super().check()
 
-    def act(self) -> str:
+    def train(self, catalogue: Any) -> str:
         from armillary.features.reader import ColumnReader
         from armillary.models.classifiers.trainer import as_text as confusion_text
 
-        if self.dry_run:
-            return super().act()
         if self.against:  # a wrong name is refused before the training
             with about("against"):
-                ColumnReader(self.open(self.catalogue)).query(self.against)
-        model, n_rows, n_odd = self.learn(self.label, "unlike_any", against=self.against or [])
+                ColumnReader(catalogue).query(self.against)
+        against = self.against or []
+        model, n_rows, n_odd = self.learn(catalogue, self.label, "unlike_any", against=against)
         outcome = f"Labelled {n_rows:,} rows in {self.output}; {n_odd:,} are unlike any class"
         if model.confusion_ is None:
             return outcome
@@ -156,10 +155,8 @@ class Regress(Learn, shares=[RegressorOptions]):
             raise OptionError("target", "is missing. Name the column to predict.")
         super().check()
 
-    def act(self) -> str:
-        if self.dry_run:
-            return super().act()
-        model, n_rows, n_odd = self.learn(self.target, "no_support")
+    def train(self, catalogue: Any) -> str:
+        model, n_rows, n_odd = self.learn(catalogue, self.target, "no_support")
         found = model.validation_
         return (
             f"Cross-validated on {found.n_rows:,} rows in {model.folds} folds:\n{found}\n\n"

@@ -8,7 +8,7 @@ from armillary.commands.fit import FitEmbedding, FitGTM, FitMap, FitPPS, FitSOM
 from armillary.commands.view import Serves
 from armillary.errors import OptionError
 from armillary.options.analysis import DetailOptions, PageOptions, ServerOptions
-from armillary.options.base import MODEL, RUNNING, changed, option, options_of
+from armillary.options.base import MODEL, changed, option, options_of
 from armillary.options.data import FeatureSettings
 from armillary.options.models import (
     EmbeddingOptions,
@@ -50,14 +50,11 @@ class MakeMap(
     )
     color: str | None = changed(PageOptions, "color", heading="Server")
     sky: str | None = changed(PageOptions, "sky", heading="Server")
-    output: str = option(
-        "Write the projection to this store or table file, instead of opening the explorer. Only "
-        "a .zarr store holds the model too.",
-        "",
-        metavar="PATH",
-        role="output",
-        short="-o",
-        heading=RUNNING,
+    output: str = changed(
+        FitMap,
+        "output",
+        description="Write the projection to this store or table file, instead of opening the "
+        "explorer. Only a .zarr store holds the model too.",
     )
     grid: str | None = changed(MapOptions, "grid", automatic=BY_MODEL)
     nodes: int | None = changed(MapOptions, "n_nodes", automatic=BY_MODEL)
@@ -92,12 +89,11 @@ class MakeMap(
     def unfitted(self) -> Any:
         return self._fit.unfitted()
 
-    def act(self) -> str:
+    def train(self, catalogue: "xr.Dataset") -> str:
         from armillary.estimators.checkpoint import checkpoints_for
 
-        if super().only_prints:
-            return super().act()
-        catalogue = self.open(self.catalogue)
+        if self.compare_nodes:
+            return super().train(catalogue)
         if not self.output:
             self._check_page(catalogue)
         with checkpoints_for(self.output) if self.output else nullcontext() as checkpoint:

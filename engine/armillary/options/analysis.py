@@ -14,6 +14,7 @@ from armillary.options.data import (
     OutputOptions,
     SkyOptions,
     seed_option,
+    weights_option,
 )
 from armillary.options.models import FitOptions, NECOptions
 
@@ -74,9 +75,7 @@ class ProportionOptions(ClusterRowOptions):
         metavar="COLUMN",
     )
     counts: bool = option("Give the numbers of rows in place of their shares.", False)
-    weights: str | None = option(
-        "A column or expression that gives the weight of each row.", metavar="COLUMN"
-    )
+    weights: str | None = weights_option()
 
 
 @group("Enrichment")
@@ -109,9 +108,7 @@ class CellOptions(LimitOptions, MissingOptions):
     n_clusters: int | None = option(
         "Cut the map into this many clusters, and use them as the cells.", key="clusters", least=1
     )
-    weights: str | None = option(
-        "A column or expression that gives the weight of each row.", metavar="COLUMN"
-    )
+    weights: str | None = weights_option()
     where: str | None = condition("Count only the rows that meet a condition.")
 
 
@@ -190,9 +187,7 @@ class CompareOptions(CellOptions):
         least=0,
         most=math.inf,
     )
-    reference_weights: str | None = option(
-        "A column or expression that gives the weight of each reference row.", metavar="COLUMN"
-    )
+    reference_weights: str | None = weights_option("reference row")
     reference_where: str | None = condition("Use only the reference rows that meet a condition.")
     bins: int | Sequence[float] = option(
         "The number of bins of the value's distribution. In Python, their edges also serve.",

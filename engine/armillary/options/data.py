@@ -29,6 +29,10 @@ def seed_option(purpose: str, **details: Any) -> Any:
     return option(description, 0, key="seed", least=0, always_recorded=True, **details)
 
 
+def weights_option(row: str = "row") -> Any:
+    return option(f"A column or expression that gives the weight of each {row}.", metavar="COLUMN")
+
+
 @group(RUNNING)
 class ConnectOptions:
     on: str | int | None = option(
@@ -177,9 +181,7 @@ class FeatureSettings(MeasurementOptions):
         "--normalize those that vary most for their mean count.",
         least=1,
     )
-    weights: str | None = option(
-        "A column or expression that gives the weight of each row.", metavar="COLUMN"
-    )
+    weights: str | None = weights_option()
     where: str | None = condition("Use only the rows that meet a condition, such as 'mag_i < 25'.")
 
 

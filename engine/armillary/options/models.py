@@ -83,7 +83,7 @@ class MapOptions(IterativeOptions):
         description="Stop when the nodes' mean squared movement, in units of the noise variance, "
         "is less than this. 0 runs all iterations.",
     )
-    n_passes: int | None = changed(
+    n_passes: int | None = changed(  # type: ignore[assignment]
         IterativeOptions,
         "n_passes",
         default=None,
@@ -220,7 +220,7 @@ class EmbeddingOptions(IterativeOptions):
         automatic="3",
     )
     tol: float = changed(MapOptions, "tol")
-    n_passes: int | None = changed(MapOptions, "n_passes")
+    n_passes: int | None = changed(MapOptions, "n_passes")  # type: ignore[assignment]
     gpu: bool = changed(GpuOptions, "gpu")
 
 

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from armillary.views.data.vectors import values_at
-from armillary.views.plots import (
-    curves,
-    hierarchy,
-    maps,
-)
+from armillary.views.plots import curves, hierarchy, maps
 from armillary.views.render import aggregate, annotations
 from armillary.views.render.files import rendered
 from armillary.views.render.picture import Picture

@@ -197,10 +197,8 @@ class Atlas:
     @property
     def on_nodes(self) -> bool:
         """Whether every row lies exactly on a node, so that points would hide one another."""
-        return self.model is not None and getattr(self.model, "projection", "node") in (
-            "node",
-            "mode",
-        )
+        projection = getattr(self.model, "projection", "node")
+        return self.model is not None and projection in ("node", "mode")
 
     @property
     def layers(self) -> list[str]:
@@ -249,14 +247,16 @@ class Atlas:
 
     @cached_property
     def columns(self) -> list[str]:
-        schema = self.table.schema
-        drawn = (
-            schema.members.get("coordinates", ())
-            if "results" in self.projection.dataset.attrs
-            else ()
-        )
+        schema, is_projected = self.table.schema, "results" in self.projection.dataset.attrs
+        drawn = schema.members.get("coordinates", ()) if is_projected else ()
         hidden = drawn if len(drawn) <= len(self.axis_names) else ()
         return [name for name in schema.addresses if name not in hidden]
+
+    @property
+    def texts(self) -> dict[str, Any]:
+        """The values of each column of text, by its name."""
+        arrays = {name: variable.data for name, variable in self.table.schema.variables.items()}
+        return {name: a for name, a in arrays.items() if a.ndim == 1 and a.dtype.kind in "OUT"}
 
     @cached_property
     def measurements(self) -> list[str]:

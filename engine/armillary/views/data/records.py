@@ -46,13 +46,10 @@ class Inspection(NamedTuple):
         return values, abs(above - below) / (2 * step)
 
 
-def check_row(table: Table, row: int) -> None:
+def inspect(atlas: Atlas, row: int) -> Inspection:
+    table = atlas.table
     if not (isinstance(row, int | np.integer) and 0 <= row < table.n_rows):
         raise ArmillaryError(f"There is no row {row}. Rows count from 0 to {table.n_rows - 1:,}.")
-
-
-def inspect(atlas: Atlas, table: Table, row: int) -> Inspection:
-    check_row(table, row)
 
     def look() -> Inspection:
         measured = atlas.vectors.of_row(row)

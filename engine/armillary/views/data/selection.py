@@ -231,11 +231,8 @@ class Selection:
 
     def count_by_class(self, table: Table, column: str) -> list[int]:
         def add_up() -> list[int]:
-            arrays, n_classes = (
-                [self.mask(table), table.codes(column)],
-                len(table.classes(column).labels),
-            )
-            return table.reduce(_count_codes, arrays, n_classes).tolist()
+            arrays = [self.mask(table), table.codes(column)]
+            return table.reduce(_count_codes, arrays, len(table.classes(column).labels)).tolist()
 
         return table.fact(("count", self, column), add_up)
 

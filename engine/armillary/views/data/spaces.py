@@ -124,10 +124,8 @@ class Window:
         """A window that contains these ranges, with the same scale on both axes."""
         step = (0.5 + margin) * max((x[1] - x[0]) / width, (y[1] - y[0]) / height)
         across, up = sum(x) / 2, sum(y) / 2
-        x, y = (
-            (across - step * width, across + step * width),
-            (up - step * height, up + step * height),
-        )
+        x = across - step * width, across + step * width
+        y = up - step * height, up + step * height
         return cls(x, y, width, height)
 
     @property

@@ -109,8 +109,7 @@ def _cell_types(atlas: Atlas) -> str | None:
     """For an AnnData file on its own embedding, the first column of text with a few classes."""
     if atlas.estimator is not None or not embedding_in(atlas.projection.dataset):
         return None
-    for name, (data, *_) in atlas.table.schema.variables.items():
-        is_text = data.ndim == 1 and data.dtype.kind in "OUT" and name != atlas.id_column
-        if is_text and 1 < len({*np.asarray(data[:TRIAL_ROWS])}) <= MAX_CELL_TYPES:
+    for name, data in atlas.texts.items():
+        if name != atlas.id_column and 1 < len({*np.asarray(data[:TRIAL_ROWS])}) <= MAX_CELL_TYPES:
             return name
     return None

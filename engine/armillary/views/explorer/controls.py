@@ -148,9 +148,8 @@ def first_cards(atlas: Atlas) -> list[list[CardState]]:
     if Branches.exist(atlas):  # its tree shows the root too
         names[-1] = HIERARCHY
     settings, schema = {}, atlas.table.schema
-    if (
-        "obs_names" in schema.addresses and atlas.estimator is None
-    ):  # an AnnData file, whose single genes say little
+    # The single genes of an AnnData file say little.
+    if "obs_names" in schema.addresses and atlas.estimator is None:
         per_cell = [name for name in atlas.measurements if schema.members.get(name) == [name]]
         settings["Scatter"] = dict(zip("xy", schema.members.get("X_pca", per_cell), strict=False))
         settings["Histogram"] = dict(zip("x", per_cell, strict=False))

@@ -91,7 +91,7 @@ def image(scene: Scene, row: Row, template: str | None) -> str:
 
 
 def measurements(scene: Scene, row: Row) -> str:
-    atlas, found = scene.atlas, inspect(scene.atlas, scene.table, row.number)
+    atlas, found = scene.atlas, inspect(scene.atlas, row.number)
     columns = [_labels(scene), map(_measurement, *found.in_units(atlas), found.limits)]
     names = ["", "this row"]
     if found.node is not None:
@@ -111,7 +111,7 @@ def alike(scene: Scene, row: Row) -> tuple[str, tuple[int, ...]]:
 
 
 def row_node(scene: Scene, row: Row) -> str:
-    node = inspect(scene.atlas, scene.table, row.number).node
+    node = inspect(scene.atlas, row.number).node
     return "" if node is None else calibration(scene, Node(node)) + node_members(scene, Node(node))
 
 
@@ -243,9 +243,8 @@ def found_columns(scene: Scene, search: SearchText) -> str:
 
 def _name_columns(atlas: Atlas) -> list[str]:
     """The id, and one more column of text that is named like one, such as a gene's symbol."""
-    first, variables = atlas.id_column or ROW_NUMBER, atlas.table.schema.variables
-    texts = (n for n, v in variables.items() if v.data.ndim == 1 and v.data.dtype.kind in "OUT")
-    return [first, *[n for n in texts if n != first and n.lower().endswith(ID_ENDINGS)][:1]]
+    first = atlas.id_column or ROW_NUMBER
+    return [first, *[n for n in atlas.texts if n != first and n.lower().endswith(ID_ENDINGS)][:1]]
 
 
 def _named(scene: Scene, rows: Any, *more: str) -> Records:

@@ -24,15 +24,10 @@ def rows_like(atlas: Atlas, text: str, most: int) -> list[tuple[int, str]]:
 
     Whole values come first, then those that start with it. Without ids, a number is a position.
     """
-    text, columns = text.strip().lower(), {}
-    for name, variable in atlas.table.schema.variables.items():
-        if variable.data.ndim == 1 and variable.data.dtype.kind in "OUT":
-            columns[name] = variable.data
-        elif name == atlas.id_column and text.isdecimal():
-            columns = {name: variable.data} | columns
-    found = []
-    if columns:
-        found = Blocks.of(columns).reduce(_matches, list(columns), text, most)
+    text, columns, variables = text.strip().lower(), atlas.texts, atlas.table.schema.variables
+    if text.isdecimal() and atlas.id_column in variables.keys() - columns.keys():
+        columns = {atlas.id_column: variables[atlas.id_column].data} | columns
+    found = Blocks.of(columns).reduce(_matches, list(columns), text, most) if columns else []
     if atlas.id_column is None and text.isdecimal() and int(text) < atlas.table.n_rows:
         found.append((-1, 0, int(text), ""))
     rows: dict[int, str] = {}

@@ -58,14 +58,14 @@ class Markup(JSComponent):
         self._body, self._suggestions = self.text, ""
         session.follow(self._follow)
 
-    def download(self, make: Callable[[], tuple[str, bytes]], queue: Any = None) -> None:
+    def download(self, make: Callable[[], tuple[str, bytes]]) -> None:
         """Make a file's name and content in a thread, and have the browser download it."""
 
         def send(file: tuple[str, bytes]) -> None:
             message = {"name": file[0], "content": b64encode(file[1]).decode()}
             self._session.update_page(partial(self._send_msg, message))
 
-        self._session.attempt(make, send, queue or asyncio.Lock())
+        self._session.attempt(make, send, asyncio.Lock())
 
     def _follow(self) -> None:
         if (key := self._when()) != self._key:

@@ -1,14 +1,16 @@
 """What all topics share: the keywords of every view, and turning a view into a HoloViews object."""
 
+import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from inspect import cleandoc
 from typing import Any, TypedDict, TypeVar
 
 import holoviews as hv
 import numpy as np
 from numpy.typing import NDArray
 
+from armillary.checks import entries_in, with_parameters
 from armillary.errors import ArmillaryError, preview
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Selection, Where
@@ -21,42 +23,49 @@ from armillary.views.render.view import View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SHARED_DOCS = {
-    "{placed}": """
-        placed : Dataset, path or Atlas
-            A projection. An `Atlas` keeps the columns that it has read for the next view.
-        """,
-    "{options}": """
-        color : str, optional
-            The column or expression to colour rows by. By default, colour shows their density.
-        categorical : bool, optional
-            Whether the values of `color` are classes. By default text, conditions and a small
-            range of whole numbers are.
-        colors : dict, optional
-            Colours for some of the classes, by label.
-        where : str or Selection, optional
-            A condition, or an explorer's `selection`. The other rows are drawn in grey.
-        width, height : int, optional
-            The size in pixels, without axes and legends. Each view has its own default.
-        title : str, optional
-            Makes a figure for a paper: this title, which may be empty, replaces the status line,
-            and a flat map gets axes.
-        """,
-    "{returns}": """
-        Returns
-        -------
-        holoviews.Overlay
-            A plot, which a notebook displays and `save` writes to a file.
-        """,
-    "{sky}": """
-        >>> import armillary as arm
-        >>> from armillary import views
-        >>> sky = arm.simulate(rows=500)
-        """,
+_PARAMETERS = """\
+placed : Dataset, path or Atlas
+    A projection. An `Atlas` keeps the columns that it has read for the next view.
+comparison : Comparison or path
+    The result of `compare`, or the gold projection that it stored.
+n_clusters : int, optional
+    Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
+features : str or list of str, optional
+    Names or glob patterns of the features to draw. By default, all are drawn, or those that
+    vary most if there are too many.
+per_class : bool, default False
+    Give each of the largest classes of the `color` column a panel of its own.
+bins : int, optional
+    The number of hexagons across the layout. By default, a diagnosis shows its own mesh, and
+    otherwise the number follows from the number of rows.
+frames : int, default 20
+    How many steps to draw, at most 500.
+xlim, ylim : (float, float), optional
+    The range of each axis, as (least, greatest)."""
+_OPTIONS = """\
+color : str, optional
+    The column or expression to colour rows by. By default, colour shows their density.
+categorical : bool, optional
+    Whether the values of `color` are classes. By default text, conditions and a small
+    range of whole numbers are.
+colors : dict, optional
+    Colours for some of the classes, by label.
+where : str or Selection, optional
+    A condition, or an explorer's `selection`. The other rows are drawn in grey.
+width, height : int, optional
+    The size in pixels, without axes and legends. Each view has its own default.
+title : str, optional
+    Makes a figure for a paper: this title, which may be empty, replaces the status line,
+    and a flat map gets axes."""
+_RETURNS = {
+    hv.Overlay: "A plot, which a notebook displays and `save` writes to a file.",
+    hv.HoloMap: "A plot for each step, which a notebook shows with a slider.",
 }
-_SHARED_DOCS["{som}"] = (
-    _SHARED_DOCS["{sky}"] + ">>> placed = arm.SOM(grid=(4, 5), max_iter=3).fit(sky).project(sky)"
-)
+_SKY = """\
+>>> import armillary as arm
+>>> from armillary import views
+>>> sky = arm.simulate(rows=500)"""
+_SOM = f"{_SKY}\n>>> placed = arm.SOM(grid=(4, 5), max_iter=3).fit(sky).project(sky)"
 
 
 class ViewOptions(TypedDict, total=False):
@@ -72,10 +81,23 @@ class ViewOptions(TypedDict, total=False):
 
 
 def documented(function: Function) -> Function:
-    """Fill in the parts of a docstring that all views share, such as `{options}`."""
-    function.__doc__ = cleandoc(function.__doc__ or "")
-    for marker, text in _SHARED_DOCS.items():
-        function.__doc__ = function.__doc__.replace(marker, cleandoc(text).strip())
+    """Add the parameters and the result that views share to a docstring, by the signature.
+
+    An example may start with `{sky}`, for a simulated catalogue, or `{som}`, for its projection.
+    """
+    signature = inspect.signature(function)
+    given, result = signature.parameters, signature.return_annotation
+    shared = entries_in(_PARAMETERS) | {"options": _OPTIONS}
+    if "width" in given:
+        shared["width"] = (
+            f"width, height : int, default {given['width'].default} and {given['height'].default}"
+            "\n    The size in pixels, without axes and legends."
+        )
+    text = with_parameters(function, {name: shared[name] for name in given if name in shared})
+    if result in _RETURNS:
+        returns = f"Returns\n-------\nholoviews.{result.__name__}\n    {_RETURNS[result]}\n\n"
+        text = re.sub(r"(?=(References|Examples)\n-)", returns, text, count=1)
+    function.__doc__ = text.replace("{sky}", _SKY).replace("{som}", _SOM)
     return function
 
 
@@ -167,14 +189,14 @@ def feature_labels(names: list[str], floor: float, window: Window) -> list[Text]
     level = int((room - 4) / letter)
     slanted = round(((floor - window.y[0]) / up - 6) / np.sin(np.radians(angle)) / letter)
     if level >= min(slanted, max(map(len, names))):
-        return [Text(at, floor - 12 * up, _shortened(name, level)) for at, name in enumerate(names)]
+        return [Text(at, floor - 12 * up, shortened(name, level)) for at, name in enumerate(names)]
     return [
-        Text(at, floor - 6 * up, _shortened(name, slanted), "right", angle=angle)
+        Text(at, floor - 6 * up, shortened(name, slanted), "right", angle=angle)
         for at, name in list(enumerate(names))[::every]
     ]
 
 
-def _shortened(name: str, letters: int) -> str:
+def shortened(name: str, letters: int) -> str:
     """Leave out the middle of a long name, since similar names tend to differ at their ends."""
     head = (letters := max(letters, 5)) // 2
     return name if len(name) <= letters else f"{name[:head]}…{name[head + 1 - letters :]}"

@@ -16,16 +16,11 @@ from armillary.errors import ArmillaryError
 from armillary.estimators.checks import check_choice
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import (
-    Chart,
-    ViewOptions,
-    documented,
-    plot_chart,
-)
+from armillary.views.plots.base import Chart, ViewOptions, documented, plot_chart
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.plots.node_statistics import ColoredNodes, plot_map
 from armillary.views.render import palettes
-from armillary.views.render.picture import Line, Picture
+from armillary.views.render.picture import Line, Picture, vertical_bars
 from armillary.views.render.scene import Scene
 
 Quantity = Literal["coverage", "reference_rows", "target_rows", "mean"]
@@ -45,14 +40,9 @@ def coverage(
 
     Parameters
     ----------
-    comparison : Comparison or path
-        The result of `compare`, or the gold projection that it stored.
     quantity : {"coverage", "reference_rows", "target_rows", "mean"}, default "coverage"
         The share of the cell's target rows that are gold, the number of rows from either sample,
         or the mean value of the reference.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -68,15 +58,6 @@ def coverage(
 def distribution(comparison: Any, *, width: int = 640, height: int = 360) -> hv.Overlay:
     """Draw the calibrated distribution, such as n(z), of each bin, with its bootstrap errors.
 
-    Parameters
-    ----------
-    comparison : Comparison or path
-        The result of `compare`, or the gold projection that it stored.
-    width, height : int, default 640 and 360
-        The size in pixels, without axes and legends.
-
-    {returns}
-
     Examples
     --------
     {som}
@@ -90,15 +71,6 @@ def distribution(comparison: Any, *, width: int = 640, height: int = 360) -> hv.
 @documented
 def coarseness(comparison: Any, *, width: int = 520, height: int = 320) -> hv.Overlay:
     """Draw the share of the target that is covered, as cells are merged into fewer clusters.
-
-    Parameters
-    ----------
-    comparison : Comparison or path
-        The result of `compare`, or the gold projection that it stored.
-    width, height : int, default 520 and 320
-        The size in pixels, without axes and legends.
-
-    {returns}
 
     Examples
     --------
@@ -197,6 +169,5 @@ class CalibrationChart(Chart):
     def draw(self, scene: Scene | None, window: Window) -> Picture:
         picture, colors = super().draw(scene, window), palettes.for_classes(len(self.curves))
         for points, errors, color in zip(self.curves.values(), self.errors, colors, strict=False):
-            bars = points[:, None] + errors[:, None, None] * np.array([[0, -1], [0, 1]])
-            picture = picture.adding(Line.strokes(bars, color, 1.2))
+            picture = picture.adding(Line.strokes(vertical_bars(points, errors), color, 1.2))
         return picture

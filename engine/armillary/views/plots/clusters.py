@@ -29,9 +29,9 @@ from armillary.views.plots.base import (
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
-from armillary.views.render.picture import Entry, Line, Marks, Picture, Text, number
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Text, number, vertical_bars
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
+from armillary.views.render.view import Cell, Clicked, Margins, Montage, View, grid
 
 MAX_NUMBERED, MAX_PROTOTYPES = 60, 36
 MIN_LEAVES, MAX_LEAVES = 24, 200
@@ -42,7 +42,6 @@ HELD, EMPTY = 170, 70  # the opacity of a node with rows, and of one without
 HEADING, MARGIN = 20, 34  # pixels above a prototype, and to its left
 FOOTING = 64  # pixels for the classes' names
 NAMED_AREA = 30_000  # pixels that a prototype needs to have room for the names
-GRID = "#e6e9ec"
 
 Bars = Literal["deviation", "error"]
 
@@ -53,21 +52,12 @@ def cluster_map(
 ) -> hv.Overlay:
     """Draw each node in the colour of its cluster. Nodes that hold no rows are paler.
 
-    Parameters
-    ----------
-    {placed}
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
-    {options}
-
-    {returns}
-
     Examples
     --------
     {som}
     >>> plot = views.cluster_map(placed, 4)
     """
-    scene = _scene_at(placed, n_clusters, options)
+    scene = scene_at(placed, n_clusters, options)
     return plot(ClusterMap(), scene, options, size_for(560, scene.atlas.aspect))
 
 
@@ -77,21 +67,12 @@ def dendrogram(
 ) -> hv.Overlay:
     """Draw the last merges of the cluster tree, and the level at which it is cut.
 
-    Parameters
-    ----------
-    {placed}
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
-    {options}
-
-    {returns}
-
     Examples
     --------
     {som}
     >>> plot = views.dendrogram(placed, 4)
     """
-    return plot(Dendrogram(), _scene_at(placed, n_clusters, options), options, (760, 340))
+    return plot(Dendrogram(), scene_at(placed, n_clusters, options), options, (760, 340))
 
 
 @documented
@@ -100,21 +81,12 @@ def plateaus(
 ) -> hv.Overlay:
     """Draw the number of clusters against the threshold. Long plateaus are stable clusterings.
 
-    Parameters
-    ----------
-    {placed}
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
-    {options}
-
-    {returns}
-
     Examples
     --------
     {som}
     >>> plot = views.plateaus(placed, 4)
     """
-    return plot(Plateaus(), _scene_at(placed, n_clusters, options), options, (560, 320))
+    return plot(Plateaus(), scene_at(placed, n_clusters, options), options, (560, 320))
 
 
 @documented
@@ -128,14 +100,8 @@ def cluster_prototypes(
 
     Parameters
     ----------
-    {placed}
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
     bars : {"deviation", "error"}, default "deviation"
         Whether the bars show the standard deviation or the standard error of the mean.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -143,7 +109,7 @@ def cluster_prototypes(
     >>> plot = views.cluster_prototypes(placed, 4)
     """
     check_choice("bars", bars, get_args(Bars))
-    return plot(Prototypes(bars), _scene_at(placed, n_clusters, options), options, (980, 720))
+    return plot(Prototypes(bars), scene_at(placed, n_clusters, options), options, (980, 720))
 
 
 @documented
@@ -152,21 +118,12 @@ def contingency(
 ) -> hv.Overlay:
     """Draw the number of rows of each cluster in each class of the `color` column.
 
-    Parameters
-    ----------
-    {placed}
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
-    {options}
-
-    {returns}
-
     Examples
     --------
     {som}
     >>> plot = views.contingency(placed, 4, color="class")
     """
-    return plot(Contingency(), _scene_at(placed, n_clusters, options), options, (560, 420))
+    return plot(Contingency(), scene_at(placed, n_clusters, options), options, (560, 420))
 
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
@@ -179,7 +136,7 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
         yield MenuEntry("Clusters against classes", Contingency, cuts_tree=True)
 
 
-def _scene_at(placed: Any, n_clusters: int | None, options: ViewOptions) -> Scene:
+def scene_at(placed: Any, n_clusters: int | None, options: ViewOptions) -> Scene:
     return replace(scene_of(placed, options), n_clusters=n_clusters)
 
 
@@ -192,8 +149,7 @@ class ClusterMap(MapView):
         labels, space = tree.cut(count), self.space(scene, window)
         opacity = np.where(tree.weight > 0, HELD, EMPTY)
         colors = np.column_stack([palettes.as_bytes(palettes.for_classes(count))[labels], opacity])
-        colors = np.vstack([colors, [0] * 4]).astype(np.uint8)
-        image = colors[self.cells(scene, window, scene.detail)]
+        image = self.painted(scene, window, colors)
         picture = self.faded(scene, Picture(window, image, note=_note(tree, count)))
         if not tree.weight.all():
             picture = picture.explaining(Entry("paler: no rows", palettes.EMPTY))
@@ -222,14 +178,14 @@ class Dendrogram(View):
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         levels = _levels(*_cut_of(scene))
-        margin = max(np.ptp(levels), 1) / 12
+        margin = _margin(levels)
         return Window((-0.01, 1.01), (levels[-1] - 2 * margin, levels[0] + margin), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         tree, count = _cut_of(scene)
         levels, colors = _levels(tree, count), palettes.for_classes(count)
         edges, owners = self._leaves(tree, count)
-        floor = levels[-1] - max(np.ptp(levels), 1) / 12
+        floor = levels[-1] - _margin(levels)
         tops = np.column_stack([edges.mean(1), np.full(len(edges), floor)])
         parts: list[Line | Text] = []
         for leaf in range(len(edges) - 1, 0, -1):
@@ -275,14 +231,14 @@ class Plateaus(View):
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         levels = _levels(*_cut_of(scene))
-        margin = max(np.ptp(levels), 1) / 12
+        margin = _margin(levels)
         return Window(
             (levels[-1] - margin, levels[0] + margin), (0, len(levels) + 2), width, height
         )
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         tree, count = _cut_of(scene)
-        levels, blue = _levels(tree, count), palettes.for_classes(1)[0]
+        levels, blue = _levels(tree, count), palettes.BLUE
         ends = np.array([window.x[1], *levels]).repeat(2)[1:-1]
         steps = np.column_stack([ends, np.arange(1, len(levels) + 1).repeat(2)]).reshape(-1, 2, 2)
         plateaus = tree.plateaus["clusters"]
@@ -309,9 +265,8 @@ class Prototype(View):
     footing: int  # pixels for the names
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        size = max(width - MARGIN - 6, 1), max(height - HEADING - self.footing, 1)
-        inner = Window((-0.7, len(self.means) - 0.3), self.bounds, *size)
-        return padded(inner, width, height, MARGIN, self.footing)
+        margins = Margins(MARGIN, self.footing, 6, HEADING)
+        return margins.around((-0.7, len(self.means) - 0.3), self.bounds, width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         (low, high), (across, up) = self.bounds, window.pixel
@@ -323,14 +278,13 @@ class Prototype(View):
         for (_, _, times), span in zip(experiments, spans, strict=False):
             places[span] = np.interp(times, times[:: len(times) - 1], (span.start, span.stop - 1))
         points = np.column_stack([places, self.means])
-        bars = points[:, None] + self.bars[:, None, None] * np.array([(0, -1), (0, 1)])
         names = [one.name for one in experiments]
         size = np.bincount(tree.cut(count), scene.by_node(Selection())[:, 0])[self.cluster]
         ticks = [tick for tick in (0.8 * low, 0, 0.8 * high) if low <= tick <= high]
         return Picture(window).adding(
-            Line.strokes([[(-0.5, tick), (right, tick)] for tick in ticks], GRID),
+            Line.strokes([[(-0.5, tick), (right, tick)] for tick in ticks], palettes.GRID),
             *(Line(np.array([(s.start - 0.5, low), (s.start - 0.5, high)])) for s in spans[1:]),
-            Line.strokes(bars, color, 1.2, 0.45),
+            Line.strokes(vertical_bars(points, self.bars), color, 1.2, 0.45),
             *(Line(points[span], color, 1.8) for span in spans),
             Text(-0.5, high + 8 * up, f"{self.cluster}: {size:,.0f} rows", "left"),
             *(
@@ -397,9 +351,8 @@ class Contingency(View):
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         n_lines, n_classes = self._shown(self._agreement(scene)).shape
-        size = max(width - MARGIN - 6, 1), max(height - FOOTING - 6, 1)
-        inner = Window((-0.5, n_classes - 0.5), (0.5 - n_lines, 0.5), *size)
-        return padded(inner, width, height, MARGIN, FOOTING)
+        x, y = (-0.5, n_classes - 0.5), (0.5 - n_lines, 0.5)
+        return Margins(MARGIN, FOOTING, 6, 6).around(x, y, width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         match, (across, up) = self._agreement(scene), window.pixel
@@ -409,7 +362,7 @@ class Contingency(View):
         line, column = np.broadcast_arrays(np.rint(-y).astype(int), np.rint(x).astype(int))
         inside = (line >= 0) & (line < len(table)) & (column >= 0) & (column < table.shape[1])
         image = np.zeros((*line.shape, 4), np.uint8)
-        image[..., :3] = palettes.as_bytes(palettes.for_classes(1))[0]
+        image[..., :3] = palettes.as_bytes([palettes.BLUE])
         image[inside, 3] = HELD * shares[line[inside], column[inside]]
         fits = 1 / up > 11 and 1 / across > 7 * len(f"{table.max(axis=None):,}")
         note = f"adjusted Rand index {match.adjusted_rand:.3f} against {scene.color}"
@@ -456,10 +409,13 @@ def _levels(tree: ClusterTree, count: int) -> NDArray[np.float64]:
     return np.log10(heights)
 
 
+def _margin(levels: NDArray[np.float64]) -> float:
+    return max(np.ptp(levels), 1) / 12
+
+
 def _level_of(levels: NDArray[np.float64], count: int) -> float:
     """The level in the middle of the plateau that has this number of clusters."""
-    beyond = max(np.ptp(levels), 1) / 12
-    bounds = np.array([levels[0] + beyond, *levels, levels[-1] - beyond])
+    bounds = np.array([levels[0] + _margin(levels), *levels, levels[-1] - _margin(levels)])
     return float(bounds[min(count - 1, len(levels)) :][:2].mean())
 
 

@@ -34,10 +34,6 @@ def class_curves(
         What to draw.
     against : str, optional
         A numeric column or expression. By default, the threshold of probability.
-    width, height : int, default 520 and 320
-        The size in pixels, without axes and legends.
-
-    {returns}
 
     Examples
     --------

@@ -13,33 +13,21 @@ from armillary.errors import ArmillaryError
 from armillary.models.linear.base import Linear
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    feature_labels,
-    plot,
-)
+from armillary.views.plots.base import ViewOptions, documented, feature_labels, plot
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Text, number
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import View, padded
+from armillary.views.render.view import Margins, View
 
 MAX_FURTHER_COMPONENTS = 30
 MAX_FEATURES = 30
-LEFT, BOTTOM = 44, 96  # pixels for the labels
+MARGINS = Margins(44, 96, 4, 0)
 
 
 @documented
 def scree(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
     """Draw the share of the variance along each component of a PCA, PPCA or their mixture.
-
-    Parameters
-    ----------
-    {placed}
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -56,12 +44,8 @@ def loadings(placed: Any, component: int = 1, **options: Unpack[ViewOptions]) ->
 
     Parameters
     ----------
-    {placed}
     component : int, default 1
         The number of the component, counted from 1.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -131,19 +115,17 @@ class Loadings(View):
         weights, _ = self._weights(scene)
         low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
         ends = low - (high - low) / 20, high + (high - low) / 20
-        size = max(width - LEFT - 4, 1), max(height - BOTTOM, 1)
-        inner = Window((-0.7, weights.shape[1] - 0.3), ends, *size)
-        return padded(inner, width, height, LEFT, BOTTOM)
+        return MARGINS.around((-0.7, weights.shape[1] - 0.3), ends, width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         (weights, names), (across, up) = self._weights(scene), window.pixel
-        floor, total = window.y[0] + BOTTOM * up, len(_required(scene).features_)
+        floor, total = window.y[0] + MARGINS.bottom * up, len(_required(scene).features_)
         ticks = np.array(MaxNLocator(5).tick_values(floor, window.y[1]))
         ticks = ticks[(ticks >= floor) & (ticks <= window.y[1] - 6 * up)]
         note = f"component {self.component}"
         note += f", its {len(names)} largest of {total:,} features" * (len(names) < total)
         picture = Picture(window, keys=_legend(len(weights)), note=note).adding(
-            Line.strokes([[(-0.6, tick), (window.x[1], tick)] for tick in ticks], "#e6e9ec"),
+            Line.strokes([[(-0.6, tick), (window.x[1], tick)] for tick in ticks], palettes.GRID),
             *(Text(-0.6 - 4 * across, t, number(t), "right", palettes.MUTED) for t in ticks),
             *feature_labels(names, floor, window),
         )
@@ -160,10 +142,8 @@ class Loadings(View):
         model = _required(scene)
         if self.component not in range(1, (count := model.components_.shape[-2]) + 1):
             raise ArmillaryError(f"Choose a component from 1 to {count}, not {self.component!r}.")
-        weights, names = (
-            np.atleast_2d(model.components_[..., self.component - 1, :]),
-            model.features_.labels,
-        )
+        weights = np.atleast_2d(model.components_[..., self.component - 1, :])
+        names = model.features_.labels
         shown = np.arange(len(names))
         if len(shown) > MAX_FEATURES:
             shown = np.argsort(-np.abs(weights).max(0), kind="stable")[:MAX_FEATURES]

@@ -16,11 +16,7 @@ from armillary.stats.moments import ratio
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, InClass, Predicate, Range, Selection
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    plot,
-)
+from armillary.views.plots.base import ViewOptions, documented, plot
 from armillary.views.plots.menu import MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Picture, Scale, Text, number
@@ -44,9 +40,6 @@ def cross_table(
         The result of `armillary.crossed`, or its store.
     measure : {"rows", "share of first", "share of second"}, default "rows"
         The number of rows in both cells, or their share of the cell on the first or second map.
-    {options}
-
-    {returns}
 
     Examples
     --------

@@ -19,26 +19,13 @@ from armillary.features.options import Names, listed
 from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.selection import Classes, InClass, Outline, Predicate, Range, Selection
 from armillary.views.data.spaces import FEATURE, Bounds, Plane, Shadow, Vector, Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    feature_labels,
-    features_note,
-    plot,
-)
+from armillary.views.plots.base import ViewOptions, documented, feature_labels, features_note, plot
 from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
 from armillary.views.render import aggregate, color_mapping, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
-from armillary.views.render.picture import Line, Picture, Text, number
+from armillary.views.render.picture import Line, Picture, Text, number, rectangle
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import (
-    Cell,
-    Montage,
-    View,
-    brush_line,
-    grid,
-    padded,
-)
+from armillary.views.render.view import Cell, Margins, Montage, View, brush_line, grid
 
 CURVE_ROWS = 5_000
 MAX_PANELS = 12
@@ -59,18 +46,6 @@ def parallel_coordinates(
 ) -> hv.Overlay:
     """Draw a sample of the rows as lines across one axis for each feature (Inselberg 1985).
 
-    Parameters
-    ----------
-    {placed}
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
-    per_class : bool, default False
-        Give each of the largest classes of the `color` column a panel of its own.
-    {options}
-
-    {returns}
-
     Examples
     --------
     {som}
@@ -85,18 +60,6 @@ def andrews_curves(
     placed: Any, features: Names = None, *, per_class: bool = False, **options: Unpack[ViewOptions]
 ) -> hv.Overlay:
     """Draw a sample of the rows as Fourier series of their scaled features (Andrews 1972).
-
-    Parameters
-    ----------
-    {placed}
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
-    per_class : bool, default False
-        Give each of the largest classes of the `color` column a panel of its own.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -131,10 +94,8 @@ def sample_of(scene: Scene, selection: Selection, color: ColorColumn | None, siz
 
 
 def sample_note(scene: Scene, selection: Selection, size: int) -> str:
-    drawn, count = (
-        len(sample_of(scene, selection, scene.coloring.color_column, size).rows),
-        selection.count(scene.table),
-    )
+    drawn = len(sample_of(scene, selection, scene.coloring.color_column, size).rows)
+    count = selection.count(scene.table)
     rows = f"{count:,} {'selected ' * bool(scene.selection)}rows"
     if drawn < count:
         return f"a sample of {drawn:,} of {rows}"
@@ -223,10 +184,7 @@ class Parallel(Curves):
     def home(self, scene: Scene, width: int, height: int) -> Window:
         count, top = self._values(scene).shape[1], 18 if self.only is None else 22
         bottom = 30 if 75 * count < width or self.frame else 68
-        inner = Window(
-            (0, max(count - 1, 1)), (0, 1), max(width - 76, 1), max(height - bottom - top, 1)
-        )
-        return padded(inner, width, height, 44, bottom)
+        return Margins(44, bottom, 32, top).around((0, max(count - 1, 1)), (0, 1), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         picture, (low, _) = super().draw(scene, window), self._ends(scene)
@@ -259,8 +217,8 @@ class Parallel(Curves):
         axis, heights = names.index(predicate.column), np.linspace(0, 1, 101)
         values = self._in_units(scene, heights)[:, axis]
         low, high = np.interp([predicate.low, predicate.high], values, heights)
-        left, right = axis - 6 * window.pixel[0], axis + 6 * window.pixel[0]
-        return [brush_line([(left, low), (right, low), (right, high), (left, high)])]
+        reach = 6 * window.pixel[0]
+        return [brush_line(rectangle((axis - reach, axis + reach), (low, high))[:-1])]
 
     def _crossing(self, scene: Scene, corners: NDArray[Any]) -> Outline | Range:
         (low, high), heights = self._ends(scene), np.array(_span(corners, 1))

@@ -12,15 +12,10 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.branches import Branches
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Space, Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    plot,
-    size_for,
-)
+from armillary.views.plots.base import ViewOptions, documented, plot, size_for
 from armillary.views.render import aggregate, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
-from armillary.views.render.picture import Line, Marks, Picture, Text
+from armillary.views.render.picture import Line, Marks, Picture, Text, ellipse, rectangle
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, PointView, View
 
@@ -36,14 +31,10 @@ def hierarchy(
 
     Parameters
     ----------
-    {placed}
     name : str, default "root"
         The map to draw, such as "1" or "1.2".
     tree : bool, default True
         Also draw all the maps below it.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -94,11 +85,8 @@ class Branch(PointView):
         return None if np.isnan(place).any() else replace(self, centres=(*self.centres, (*place,)))
 
     def _rim(self) -> Line:
-        x, y = np.array(self.branches.extent(self.name))
-        points = np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]])
-        if self.branches.on_spheres:
-            turn = np.linspace(0, 2 * np.pi, 121)
-            points = np.column_stack([x[1] * np.cos(turn), y[1] * np.sin(turn)])
+        x, y = self.branches.extent(self.name)
+        points = ellipse((x[1], y[1])) if self.branches.on_spheres else rectangle(x, y)
         return Line(points, palettes.MUTED, 0.8)
 
     def _marks(self) -> list[Marks | Text]:
@@ -147,11 +135,8 @@ class TreeView(Montage):
         parts: list[Line | Text] = []
         for cell in self.cells(scene, window):
             assert isinstance(cell.view, Branch)
-            name, middle, top = (
-                cell.view.name,
-                cell.left + cell.width / 2,
-                cell.bottom + cell.height,
-            )
+            name = cell.view.name
+            middle, top = cell.left + cell.width / 2, cell.bottom + cell.height
             cells[name] = cell
             if cell.width >= MIN_PIXELS:
                 share = f" · {tree.share(name):.0%}" * (cell.width >= 3 * MIN_PIXELS)

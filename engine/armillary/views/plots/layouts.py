@@ -18,13 +18,7 @@ from armillary.models.mesh import HexMesh
 from armillary.views.data import meshes
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import (
-    Chart,
-    ViewOptions,
-    documented,
-    plot,
-    plot_chart,
-)
+from armillary.views.plots.base import Chart, ViewOptions, documented, plot, plot_chart
 from armillary.views.plots.maps import MapView
 from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
 from armillary.views.plots.tours import TourFrame, plot_tour
@@ -51,15 +45,8 @@ def layout_mesh(
 
     Parameters
     ----------
-    {placed}
-    bins : int, optional
-        The number of hexagons across the layout. By default, a diagnosis shows its own mesh, and
-        otherwise the number follows from the number of rows.
     hexagons : bool, default False
         Draw the outlines of the bins in place of the edges between them.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -80,24 +67,6 @@ def lifted_tour(
     **options: Unpack[ViewOptions],
 ) -> hv.HoloMap:
     """Draw the first steps of the grand tour, with a layout's mesh lifted into feature space.
-
-    Parameters
-    ----------
-    {placed}
-    bins : int, optional
-        The number of hexagons across the layout. By default, a diagnosis shows its own mesh, and
-        otherwise the number follows from the number of rows.
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
-    frames : int, default 20
-        How many steps to draw, at most 500.
-    {options}
-
-    Returns
-    -------
-    holoviews.HoloMap
-        A plot for each step, which a notebook shows with a slider.
 
     Examples
     --------
@@ -123,10 +92,6 @@ def layout_errors(
     measure : {"hbe", "own_bin_rmse", "error"}, default "hbe"
         The RMS distance of a row from the nearest vertex of the lifted mesh, the RMS distance from
         the vertex of its own bin, or the sum of absolute residuals.
-    width, height : int, default 560 and 360
-        The size in pixels, without axes and legends.
-
-    {returns}
 
     Examples
     --------
@@ -147,10 +112,6 @@ def residual_variance(isomap: Any, *, width: int = 520, height: int = 320) -> hv
     ----------
     isomap : Isomap, Dataset, path or Atlas
         A fitted `Isomap`, its projection, or an Atlas whose embedding is a result from MATLAB.
-    width, height : int, default 520 and 320
-        The size in pixels, without axes and legends.
-
-    {returns}
 
     Examples
     --------
@@ -209,7 +170,7 @@ def _with_mesh(picture: Picture, scene: Scene, mesh: HexMesh, points: NDArray[An
         chosen = meshes.holding(scene.atlas, mesh, scene.selection)[mesh.edges].all(axis=1)
     long = mesh.lengths > LONG * (np.median(mesh.lengths) if len(mesh.edges) else 0)
     ends = points[mesh.edges]
-    blue = palettes.for_classes(1)[0]
+    blue = palettes.BLUE
     entries = [Entry(f"edge of over {LONG} median lengths", blue, marker="—")] * bool(long.any())
     entries += [Entry("edge without selected rows", palettes.RULE, marker="—")] * bool(
         scene.selection

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Literal, Self, Unpack
+from typing import Any, ClassVar, Literal, Self, Unpack
 
 import holoviews as hv
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from armillary.views.data import spaces
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.nodes import at_pixels
-from armillary.views.data.selection import Node, Selection
+from armillary.views.data.selection import Node, Predicate, Selection
 from armillary.views.data.spaces import (
     MAP_AXES,
     AllSky,
@@ -24,23 +24,18 @@ from armillary.views.data.spaces import (
     Torus,
     Window,
 )
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    plot,
-    size_for,
-)
+from armillary.views.plots.base import ViewOptions, documented, plot, size_for
 from armillary.views.plots.menu import MapParts, MenuEntry
 from armillary.views.plots.scatters import OBLIQUE, Scatter3D
 from armillary.views.render import annotations, color_mapping, palettes
 from armillary.views.render.dots import crowded_count
-from armillary.views.render.picture import Entry, Line, Marks, Picture, Scale
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Scale, ellipse, rectangle
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Clicked, PointView, View
+from armillary.views.render.view import Clicked, Margins, PointView, View
 
 NODE_PIXELS = 5
 FADED = 0.15
-EMPTY_CELL = (*palettes.as_bytes([palettes.EMPTY])[0], 255)
+EMPTY_CELL = palettes.opaque([palettes.EMPTY])[0]
 WHOLE_SPHERE = "Whole sphere"
 
 _TITLES = {
@@ -69,7 +64,6 @@ def map(
 
     Parameters
     ----------
-    {placed}
     layer : {"hits", "U-matrix", "magnification", "density"}, optional
         A quantity of the model to draw in place of the rows.
     rows : bool, optional
@@ -81,11 +75,6 @@ def map(
     facing : (float, float), optional
         Draw a sphere as a globe centred on this longitude and latitude, in degrees. By default,
         the whole sphere is drawn in Hammer's equal-area projection.
-    xlim, ylim : (float, float), optional
-        The range of each axis, as (least, greatest).
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -168,10 +157,8 @@ class MapView(PointView):
         return picture.adding(*self.outline(scene, space), *self._model(scene, space), *names)
 
     def for_paper(self, scene: Scene, window: Window, title: str) -> Picture:
-        picture, (across, up, *more) = (
-            super().for_paper(scene, window, title),
-            scene.atlas.axis_names,
-        )
+        picture = super().for_paper(scene, window, title)
+        across, up, *more = scene.atlas.axis_names
         return picture if more else replace(picture, axes=(across, up))
 
     def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
@@ -193,6 +180,11 @@ class MapView(PointView):
         space, fine = self.space(scene, window), window.finer(detail)
         return scene.cached(("cells", space, fine), lambda: scene.atlas.mesh.cells(space, fine))
 
+    def painted(self, scene: Scene, window: Window, colors: NDArray[Any]) -> color_mapping.Image:
+        """An image with each cell in its node's colour (node, RGBA), and clear around the map."""
+        with_clear = np.insert(colors, len(colors), 0, axis=0).astype(np.uint8)
+        return with_clear[self.cells(scene, window, scene.detail)]
+
     def filled(self, scene: Scene, window: Window) -> Picture:
         """Fill each node's cell with the colour of its rows."""
         totals = scene.by_node(scene.selection, colored=True)[None]
@@ -203,9 +195,7 @@ class MapView(PointView):
                 colors, color_mapping.unselected(scene.by_node(Selection())[None])
             )
         colors[is_empty := colors[..., 3] == 0] = EMPTY_CELL
-        image = np.insert(colors[0], colors.shape[1], 0, axis=0)[
-            self.cells(scene, window, scene.detail)
-        ]
+        image = self.painted(scene, window, colors[0])
         note = scene.count_note(int(totals[..., 0].sum()))
         picture = scene.keyed(Picture(window, image, note=note), totals, top, "rows per node")
         picture = picture.explaining(*[Entry("no rows", palettes.EMPTY)] * bool(is_empty.any()))
@@ -218,8 +208,7 @@ class MapView(PointView):
         if smooth:
             blend, fine = partial(scene.atlas.mesh.blend, values), window.finer(scene.detail)
             return color_mapping.values(at_pixels(blend, self.space(scene, window), fine), scale)
-        colors = color_mapping.values(np.append(values, np.nan), scale)
-        return colors[self.cells(scene, window, scene.detail)]
+        return self.painted(scene, window, color_mapping.values(values, scale))
 
     def faded(self, scene: Scene, picture: Picture) -> Picture:
         """Fade the picture's image, in place, over the nodes that hold no selected row."""
@@ -235,14 +224,9 @@ class MapView(PointView):
         if scene.atlas.surface != "sphere":
             if scene.atlas.model is None or scene.atlas.on_nodes or isinstance(space, Torus):
                 return []
-            x, y = np.array(scene.atlas.extent)
-            return [Line(np.column_stack([x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]]]), width=0.8)]
-        turn = np.linspace(0, 2 * np.pi, 241)
-        reach = Globe.reach if self.rotation else AllSky.reach
-        rim = Line(np.column_stack([np.cos(turn), np.sin(turn)]) * reach, palettes.MUTED, 0.8)
-        if not graticule:
-            return [rim]
-        return [_graticule(space), rim]
+            return [Line(rectangle(*scene.atlas.extent), width=0.8)]
+        rim = Line(ellipse(Globe.reach if self.rotation else AllSky.reach), palettes.MUTED, 0.8)
+        return [_graticule(space), rim] if graticule else [rim]
 
     def _shows_dots(self, scene: Scene) -> bool:
         return self.rows and not scene.atlas.on_nodes
@@ -270,6 +254,22 @@ class MapView(PointView):
         if self.nodes:
             parts.append(Marks(np.column_stack(space.project(*scene.atlas.mesh.points.T)), size=3))
         return parts
+
+
+class SmallMap(View):
+    """The map as one panel of a montage, where a lasso selects rows and a click selects a node."""
+
+    margins: ClassVar[Margins]
+
+    def home(self, scene: Scene, width: int, height: int) -> Window:
+        inner = MapView().home(scene, *self.margins.inside(width, height))
+        return self.margins.around(inner.x, inner.y, width, height)
+
+    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
+        return MapView().select(scene, window, corners)
+
+    def click(self, scene: Scene, window: Window, x: float, y: float) -> Node | None:
+        return MapView().node_at(scene, window, x, y)
 
 
 @lru_cache(8)

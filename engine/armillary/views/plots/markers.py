@@ -1,7 +1,7 @@
 """The dot plot of clusters against the features that set them apart."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, Unpack
 
@@ -16,13 +16,13 @@ from armillary.features.schema import glob_matcher
 from armillary.stats.moments import Floats, ratio
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import ViewOptions, documented, feature_labels, plot, scene_of
-from armillary.views.plots.clusters import GRID, MAX_PROTOTYPES, selected_cluster
+from armillary.views.plots.base import ViewOptions, documented, feature_labels, plot
+from armillary.views.plots.clusters import MAX_PROTOTYPES, scene_at, selected_cluster
 from armillary.views.plots.menu import MenuEntry, NameList
 from armillary.views.render import palettes
 from armillary.views.render.picture import Line, Marks, Picture, Scale, Text
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Clicked, View, padded
+from armillary.views.render.view import Clicked, Margins, View
 
 PER_CLUSTER = 3
 MAX_LABEL = 24  # characters
@@ -43,22 +43,16 @@ def markers(
 
     Parameters
     ----------
-    {placed}
     features : str or list of str, optional
         Names or globs of the features to show. By default, the three best of each cluster in
         `armillary.markers`.
-    n_clusters : int, optional
-        Where to cut the cluster tree. By default, the cut that `cluster` stored or would choose.
-    {options}
-
-    {returns}
 
     Examples
     --------
     {som}
     >>> plot = views.markers(placed, n_clusters=4)
     """
-    scene = replace(scene_of(placed, options), n_clusters=n_clusters)
+    scene = scene_at(placed, n_clusters, options)
     height = 22 * min(tree_in(scene.atlas).count(n_clusters), MAX_PROTOTYPES) + FOOTING + 30
     return plot(DotPlot(tuple(listed(features))), scene, options, (860, height))
 
@@ -86,15 +80,12 @@ class DotPlot(View):
     def home(self, scene: Scene, width: int, height: int) -> Window:
         dots = self._dots(scene, width)
         margin = round(LETTER * max(map(len, dots.clusters))) + 12
-        size = max(width - margin - 6, 1), max(height - FOOTING - 6, 1)
-        inner = Window((-0.5, len(dots.features) - 0.5), (0.5 - len(dots.clusters), 0.5), *size)
-        return padded(inner, width, height, margin, FOOTING)
+        x, y = (-0.5, len(dots.features) - 0.5), (0.5 - len(dots.clusters), 0.5)
+        return Margins(margin, FOOTING, 6, 6).around(x, y, width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        (clusters, features, shares, _, levels), (across, up) = (
-            self._dots(scene, window.width),
-            window.pixel,
-        )
+        clusters, features, shares, _, levels = self._dots(scene, window.width)
+        across, up = window.pixel
         palette, diameter = palettes.COUNTS, min(0.9 / across, 0.9 / up, MAX_DOT)
         colors = np.array(palette)[np.rint(levels * (len(palette) - 1)).astype(int)]
         note = "a dot's area is the share of values above 0; the largest is 100%"
@@ -102,7 +93,7 @@ class DotPlot(View):
             note += f"; only the first {len(clusters)} clusters"
         rules = [[(-0.5, -at), (len(features) - 0.5, -at)] for at in range(len(clusters))]
         return Picture(window, keys=(Scale("relative mean", 0, 1, palette),), note=note).adding(
-            Line.strokes(rules, GRID),
+            Line.strokes(rules, palettes.GRID),
             *(
                 Marks(np.array([(x, -y)], float), str(colors[y, x]), diameter * share**0.5)
                 for (y, x), share in np.ndenumerate(shares)

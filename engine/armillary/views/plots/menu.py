@@ -1,6 +1,6 @@
 """How a topic declares its entries in the explorer's menu, and their controls.
 
-These are plain descriptions. `explorer.choices` makes the widgets.
+These are plain descriptions. `explorer.controls` makes the widgets.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +32,6 @@ class NameList(NamedTuple):
 
     hint: str = "all features"
     default: Sequence[str] = ()
-    width: int = 104
 
 
 class MapParts:

@@ -14,11 +14,7 @@ from armillary.estimators.checks import check_choice
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Window
 from armillary.views.data.subsets import subset
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    plot,
-)
+from armillary.views.plots.base import ViewOptions, documented, plot
 from armillary.views.plots.maps import EMPTY_CELL, MapView
 from armillary.views.plots.menu import ColumnChoice, MenuEntry, Select
 from armillary.views.render import color_mapping, palettes
@@ -36,15 +32,11 @@ def node_statistic(
 
     Parameters
     ----------
-    {placed}
     column : str
         A column or expression. For a condition, the view shows the share of rows that meet it,
         and for text, the commonest class.
     statistic : {"mean", "spread", "median", "rows"}, default "mean"
         "spread" is the standard deviation, and "rows" counts the rows that have a value.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -88,8 +80,7 @@ class ColoredNodes(MapView):
     def of_colors(
         self, scene: Scene, window: Window, colors: Any, known: Any, key: Scale | Legend
     ) -> Picture:
-        colors = np.vstack([np.where(known[:, None], colors, EMPTY_CELL), np.zeros(4)])
-        image = colors.astype(np.uint8)[self.cells(scene, window, scene.detail)]
+        image = self.painted(scene, window, np.where(known[:, None], colors, EMPTY_CELL))
         note = f"{np.count_nonzero(known):,} of {len(known):,} nodes have a value"
         rim = self.outline(scene, self.space(scene, window))
         greys = [] if known.all() else [Entry("no value", palettes.EMPTY)]
@@ -131,7 +122,7 @@ class NodeStatistic(ColoredNodes):
             values = fractions["True"] if "True" in fractions else 1 - fractions["False"]
             return self.of_values(scene, window, values.to_numpy(), f"share with {self.column}", 0)
         names = palettes.for_classes(fractions.shape[1])
-        colors = np.insert(palettes.as_bytes(names), 3, 255, 1)[fractions.to_numpy().argmax(1)]
+        colors = palettes.opaque(names)[fractions.to_numpy().argmax(1)]
         legend = Legend(f"commonest {self.column}", tuple(map(Entry, fractions, names)))
         return self.of_colors(
             scene, window, colors, fractions.notna().any(axis=1).to_numpy(), legend

@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from armillary.errors import ArmillaryError, preview
 from armillary.features.options import Names, listed
 from armillary.views.data.atlas import Atlas
-from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import ViewOptions, documented, plot
-from armillary.views.plots.maps import MapView
+from armillary.views.plots.base import ViewOptions, documented, plot, shortened
+from armillary.views.plots.maps import MapView, SmallMap
 from armillary.views.plots.menu import MenuEntry, NameList, Select, Toggle
 from armillary.views.render import palettes
 from armillary.views.render.picture import Picture, Scale, Text
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Montage, View, padded
+from armillary.views.render.view import Cell, Margins, Montage
 
 MAX_SAMPLES, MAX_GROUPS = 96, 12
 HEADING, MARGIN, LETTER = 18, 4, 6.4  # in pixels
@@ -46,7 +45,6 @@ def portraits(
 
     Parameters
     ----------
-    {placed}
     by : str or list of str, optional
         Annotations of the matrix's columns that group the samples. Each group then gets a line,
         which starts with its mean portrait and the difference from the reference's.
@@ -55,9 +53,6 @@ def portraits(
         annotations. By default it is the group of the first sample.
     samples : bool, default True
         If False, draw only the groups' means and differences.
-    {options}
-
-    {returns}
 
     References
     ----------
@@ -94,40 +89,27 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 
 @dataclass(frozen=True, eq=False)
-class Portrait(View):
+class Portrait(SmallMap):
     """One value for each node, under a title."""
 
     title: str
     values: NDArray[np.float64]
     is_sample: bool = False
     scale: Scale = Scale("", -1, 1, DIVERGING)  # noqa: RUF009 - a tuple
-
-    def home(self, scene: Scene, width: int, height: int) -> Window:
-        inner = MapView().home(scene, max(width - 2 * MARGIN, 1), max(height - HEADING - MARGIN, 1))
-        return padded(inner, width, height, MARGIN, MARGIN)
+    margins = Margins(MARGIN, MARGIN, MARGIN, HEADING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        plain, room = MapView(), max(int(window.width / LETTER), 2)
+        plain, title = MapView(), shortened(self.title, int(window.width / LETTER))
         image = plain.field(scene, window, self.values, self.scale)
         image[-HEADING * scene.detail :] = image[: MARGIN * scene.detail] = 0  # a torus repeats
         image[:, : MARGIN * scene.detail] = image[:, -MARGIN * scene.detail :] = 0
-        half = (room - 1) // 2
-        title = (
-            self.title if len(self.title) <= room else f"{self.title[:half]}…{self.title[-half:]}"
-        )
         top = window.y[1] - HEADING / 2 * window.pixel[1]
         color = palettes.MUTED if self.is_sample else palettes.INK
         picture = plain.faded(scene, Picture(window, image, keys=(self.scale,)))
         return picture.adding(Text(sum(window.x) / 2, top, title, color=color))
 
-    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
-        return MapView().select(scene, window, corners)
-
-    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        return MapView().node_at(scene, window, x, y)
-
     def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
-        found = MapView().node_at(scene, window, x, y)
+        found = self.click(scene, window, x, y)
         return {self.title: self.values[found.node]} if found else {}
 
 
@@ -199,13 +181,7 @@ class Portraits(Montage):
         height = min(int(side(rows)) + HEADING + MARGIN, window.height // len(rows))
         top = (window.height + len(rows) * height) // 2
         return [
-            Cell(
-                replace(one, scale=scale),
-                x * width,
-                top - (y + 1) * height,
-                width,
-                height,
-            )
+            Cell(replace(one, scale=scale), x * width, top - (y + 1) * height, width, height)
             for y, row in enumerate(rows)
             for x, one in enumerate(row)
             if one

@@ -13,21 +13,14 @@ from armillary.estimators.checks import check_choice
 from armillary.features.options import Names, listed
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.nodes import redundancy_order, shares_of_range, within_usual
-from armillary.views.data.selection import Predicate
 from armillary.views.data.spaces import Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    features_note,
-    plot,
-    size_for,
-)
-from armillary.views.plots.maps import MapView
+from armillary.views.plots.base import ViewOptions, documented, features_note, plot, size_for
+from armillary.views.plots.maps import MapView, SmallMap
 from armillary.views.plots.menu import MenuEntry, NameList, Select
 from armillary.views.render import color_mapping, palettes
 from armillary.views.render.picture import Entry, Legend, Line, Marks, Picture, Scale, Text, number
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Cell, Clicked, Montage, View, grid, padded
+from armillary.views.render.view import Cell, Clicked, Margins, Montage, View, grid
 
 MAX_PLANES = 48
 MAX_GLYPH_FEATURES = 32
@@ -43,16 +36,6 @@ def component_planes(
     placed: Any, features: Names = None, **options: Unpack[ViewOptions]
 ) -> hv.Overlay:
     """Draw each feature of the prototypes over the map, with correlated features side by side.
-
-    Parameters
-    ----------
-    {placed}
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -70,15 +53,8 @@ def glyphs(
 
     Parameters
     ----------
-    {placed}
     glyph : {"spectrum", "bars", "pie"}, default "spectrum"
         A line through the features, a bar for each, or a sector for each.
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -98,12 +74,8 @@ def history(
 
     Parameters
     ----------
-    {placed}
     quantity : {"objective", "movement"}, default "objective"
         The objective of the fit, or how far the nodes moved.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -122,14 +94,11 @@ def menu(atlas: Atlas) -> Iterator[MenuEntry]:
 
 
 @dataclass(frozen=True)
-class ComponentPlane(View):
+class ComponentPlane(SmallMap):
     """One feature of the prototypes over the map, with a small colour bar."""
 
     feature: int
-
-    def home(self, scene: Scene, width: int, height: int) -> Window:
-        inner = MapView().home(scene, max(width - 10, 1), max(height - HEADING - FOOTING, 1))
-        return padded(inner, width, height, 5, FOOTING)
+    margins = Margins(5, FOOTING, 5, HEADING)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         atlas, plain = scene.atlas, MapView()
@@ -162,14 +131,8 @@ class ComponentPlane(View):
             ),
         )
 
-    def select(self, scene: Scene, window: Window, corners: NDArray[Any]) -> Predicate | None:
-        return MapView().select(scene, window, corners)
-
-    def click(self, scene: Scene, window: Window, x: float, y: float) -> Clicked:
-        return MapView().node_at(scene, window, x, y)
-
     def readings(self, scene: Scene, window: Window, x: float, y: float) -> dict[str, float]:
-        if (found := MapView().node_at(scene, window, x, y)) is None:
+        if (found := self.click(scene, window, x, y)) is None:
             return {}
         vectors = scene.atlas.vectors
         values = vectors.in_units(scene.atlas.prototypes[found.node])
@@ -223,7 +186,7 @@ class Glyphs(MapView):
         figure = {"bars": _bars, "pie": _pies}[self.glyph]
         features = figure(offsets[0], offsets[1], nodes, shares_of_range(prototypes))
         colors = palettes.for_classes(len(shown))
-        shades = np.insert(np.insert(palettes.as_bytes(colors), 3, 255, 1), len(shown), 0, 0)
+        shades = np.insert(palettes.opaque(colors), len(shown), 0, 0)
         image = shades[np.where(nodes < 0, NO_FEATURE, features)]
         image = image if scene.detail == detail else color_mapping.halved(image)
         entries = tuple(map(Entry, (atlas.vectors.features.labels[at] for at in shown), colors))

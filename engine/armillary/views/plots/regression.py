@@ -14,7 +14,7 @@ from armillary.views.data.atlas import Atlas
 from armillary.views.data.spaces import Bounds, Window
 from armillary.views.plots.base import ViewOptions, documented, plot
 from armillary.views.plots.menu import MenuEntry
-from armillary.views.plots.scatters import Histogram, Scatter
+from armillary.views.plots.scatters import Histogram, Scatter, axis_range
 from armillary.views.render import palettes
 from armillary.views.render.picture import Entry, Line, Picture
 from armillary.views.render.scene import Scene
@@ -28,13 +28,6 @@ PIT_BINS, CURVE_POINTS = 20, 600
 @documented
 def predicted_against_true(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
     """Draw the training rows' out-of-fold predictions against their true values.
-
-    Parameters
-    ----------
-    {placed}
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -51,13 +44,6 @@ def pit(placed: Any, **options: Unpack[ViewOptions]) -> hv.Overlay:
 
     It is flat if the distributions are calibrated, a U if they are too narrow, and a hump if they
     are too wide.
-
-    Parameters
-    ----------
-    {placed}
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -99,19 +85,13 @@ def _target(scene: Scene) -> str:
     return scene.atlas.projection.stored.attrs["target"]
 
 
-def _span(scene: Scene, *names: str) -> Bounds:
-    ends = [scene.table.summary(name).bounds() for name in names]
-    low, high = float(np.min(ends)), float(np.max(ends))
-    return low - (high - low) / 40, high + (high - low) / 40
-
-
 @dataclass(frozen=True)
 class PredictedAgainstTrue(Scatter):
     x: str = TRUE
     y: str = PREDICTED
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        return Window(_span(scene, TRUE), _span(scene, TRUE), width, height)
+        return Window(axis_range(scene, TRUE), axis_range(scene, TRUE), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         true = np.array(window.x)
@@ -148,7 +128,7 @@ class RowDistribution(View):
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
         shown = ["lower_95", "upper_95", *[TRUE] * has_true_values(scene.atlas)]
-        return Window(_span(scene, *shown), (-0.02, 1.05), width, height)
+        return Window(axis_range(scene, *shown), (-0.02, 1.05), width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         picture = Picture(window, axes=(_target(scene), "density, relative to its peak"))
@@ -162,7 +142,7 @@ class RowDistribution(View):
         weights, means, widths = (row[name].values[:, None] for name in COMPONENTS)
         x = np.sort(np.append(np.linspace(*window.x, CURVE_POINTS), means))
         density = (weights / widths * np.exp(-(((x - means) / widths) ** 2) / 2)).sum(0)
-        curve = Line(np.column_stack([x, density / density.max()]), palettes.for_classes(1)[0], 1.6)
+        curve = Line(np.column_stack([x, density / density.max()]), palettes.BLUE, 1.6)
         for name, color in marked.items():
             if np.isfinite(value := float(row[name])):
                 mark = Line(np.array([(value, 0), (value, 1.05)]), color)

@@ -36,21 +36,13 @@ from armillary.views.plots.node_statistics import plot_map
 from armillary.views.plots.spectra import Spectrum, with_measurements
 from armillary.views.render import palettes
 from armillary.views.render.paper import FONT_PIXELS
-from armillary.views.render.picture import (
-    Entry,
-    Line,
-    Marks,
-    Picture,
-    Text,
-    number,
-    ticks_between,
-)
+from armillary.views.render.picture import Entry, Line, Marks, Picture, Text, number, ticks_between
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import Clicked, Row, View, padded
+from armillary.views.render.view import Clicked, Margins, Row, View
 
 LABELLED, RING_PIXELS = 5, 11
 RANKED = 300  # one pass ranks so many outliers, and serves any smaller count
-LEFT, BOTTOM = 44, 56  # pixels for the labels of a profile
+PROFILE_MARGINS = Margins(44, 56, 4, 0)
 MAX_AXIS_SCALES = 50  # features share an axis if it spans at most so many of their usual spreads
 
 
@@ -62,15 +54,11 @@ def profile(
 
     Parameters
     ----------
-    {placed}
     row : int
         The row's position in the catalogue, counted from 0.
     wavelengths : dict or list, optional
         Draw a spectrum of the columns that the features are made from. Give the wavelengths for
         each name or glob, in the order of the table's columns, or a list for all of them.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -93,12 +81,8 @@ def strangest(placed: Any, count: int = 20, **options: Unpack[ViewOptions]) -> h
 
     Parameters
     ----------
-    {placed}
     count : int, default 20
         How many rows to mark. The first five are labelled with their most unusual feature.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -114,7 +98,6 @@ def table(placed: Any, *, where: str | Selection | None = None, rows: int = 100)
 
     Parameters
     ----------
-    {placed}
     where : str or Selection, optional
         A condition, or an explorer's `selection`. By default, all rows are selected.
     rows : int, default 100
@@ -145,7 +128,6 @@ def selected(placed: Any, file: PathLike, name: str | None = None) -> xr.Dataset
 
     Parameters
     ----------
-    {placed}
     file : path
         The JSON file that the explorer's Save button downloaded.
     name : str, optional
@@ -200,15 +182,14 @@ class Profile(View):
         drawn = drawn[np.isfinite(drawn)]
         low, high = (drawn.min(), drawn.max()) if len(drawn) else (0, 0)
         margin = (high - low) / (8 if heights.unit is not None else 3) or 1
-        size = max(width - LEFT - 4, 1), max(height - BOTTOM, 1)
-        inner = Window((-0.7, len(heights.values) - 0.3), (low - margin, high + margin), *size)
-        return padded(inner, width, height, LEFT, BOTTOM)
+        x, y = (-0.7, len(heights.values) - 0.3), (low - margin, high + margin)
+        return PROFILE_MARGINS.around(x, y, width, height)
 
     def draw(self, scene: Scene, window: Window) -> Picture:
-        found, (across, up) = inspect(scene.atlas, scene.table, self.row), window.pixel
+        found, (across, up) = inspect(scene.atlas, self.row), window.pixel
         shown, values, errors, prototype, unit = self._heights(scene)
         points, limits = np.column_stack([np.arange(len(values)), values]), found.limits[shown]
-        floor = window.y[0] + BOTTOM * up
+        floor = window.y[0] + PROFILE_MARGINS.bottom * up
         ticks = ticks_between(floor, window.y[1] - 6 * up, 5)
         labels = [Text(-0.7 - 2 * across, t, ticks[t], "right", palettes.MUTED) for t in ticks]
         note = f"in {unit}" if unit else "in the catalogue's units"
@@ -223,11 +204,10 @@ class Profile(View):
                     if np.isfinite(value)
                 ]
         entries = [Entry(f"node {found.node}", palettes.ACCENT)] * (found.node is not None)
+        rules = np.reshape([[(-0.5, t), (window.x[1], t)] for t in ticks], (-1, 2, 2))
         picture = Picture(window).noting(note, features_note(scene, len(shown)))
         picture = picture.explaining(*entries).adding(
-            Line.strokes(
-                np.reshape([[(-0.5, t), (window.x[1], t)] for t in ticks], (-1, 2, 2)), "#e6e9ec"
-            ),
+            Line.strokes(rules, palettes.GRID),
             Line(np.column_stack([points[:, 0], prototype]), palettes.ACCENT, 1.6),
             *labels,
             *feature_labels(
@@ -237,7 +217,7 @@ class Profile(View):
         return with_measurements(picture, self.row, points, errors, limits, floor)
 
     def _heights(self, scene: Scene) -> Heights:
-        atlas, found = scene.atlas, inspect(scene.atlas, scene.table, self.row)
+        atlas, found = scene.atlas, inspect(scene.atlas, self.row)
         vectors, shown = atlas.vectors, atlas.feature_numbers(None, MAX_FEATURES)
         centres, scales = vectors.scaling.center[shown], vectors.scaling.scale[shown]
         (unit, _), *others = {

@@ -15,14 +15,18 @@ from armillary.views.data import spaces
 from armillary.views.data.atlas import Atlas
 from armillary.views.data.selection import Classes, Predicate, Range, Selection
 from armillary.views.data.spaces import BOUNDED, MAP_AXES, Bounds, Plane, Rotation, Shadow, Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    plot,
-)
+from armillary.views.plots.base import ViewOptions, documented, plot
 from armillary.views.plots.menu import ColumnChoice, MenuEntry, NameList, Toggle
 from armillary.views.render import aggregate, annotations, color_mapping, palettes
-from armillary.views.render.picture import Entry, Line, Picture, Text, number, ticks_between
+from armillary.views.render.picture import (
+    Entry,
+    Line,
+    Picture,
+    Text,
+    number,
+    rectangle,
+    ticks_between,
+)
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import Cell, Clicked, Montage, PointView, View, brush_line
 
@@ -45,14 +49,8 @@ def scatter(
 
     Parameters
     ----------
-    {placed}
     x, y : str
         The column or expression on each axis.
-    xlim, ylim : (float, float), optional
-        The range of each axis, as (least, greatest).
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -76,14 +74,10 @@ def scatter_3d(
 
     Parameters
     ----------
-    {placed}
     x, y, z : str
         The column or expression on each axis.
     facing : (float, float), default (30, 20)
         The azimuth and elevation from which the box is seen, in degrees.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -101,14 +95,10 @@ def histogram(
 
     Parameters
     ----------
-    {placed}
     x : str
         The column or expression.
     log : bool, default False
         Use a logarithmic scale for the counts.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -126,12 +116,8 @@ def scatter_matrix(
 
     Parameters
     ----------
-    {placed}
     columns : list of str, optional
         From 2 to 8 columns or expressions. By default, the first four features.
-    {options}
-
-    {returns}
 
     Examples
     --------
@@ -148,12 +134,9 @@ def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overla
 
     Parameters
     ----------
-    {placed}
     reference : str, optional
         A column of labels, such as known cell-cycle phases. Rows with a label are coloured by it.
         By default, colour shows which rows count as periodic.
-
-    {returns}
 
     Examples
     --------
@@ -174,7 +157,7 @@ def noise_against_signal(placed: Any, reference: str | None = None) -> hv.Overla
 
 
 def menu(atlas: Atlas) -> Iterator[MenuEntry]:
-    first_four = NameList("columns, split by ;", atlas.measurements[:4], width=260)
+    first_four = NameList("columns, split by ;", atlas.measurements[:4])
     yield MenuEntry("Scatter", Scatter, x=ColumnChoice("x"), y=ColumnChoice("y"))
     yield MenuEntry(
         "3-D scatter", Scatter3D, x=ColumnChoice("x"), y=ColumnChoice("y"), z=ColumnChoice("z")
@@ -193,7 +176,7 @@ class Scatter(PointView):
     has_axes = True
 
     def home(self, scene: Scene, width: int, height: int) -> Window:
-        across, up = (_bounds(scene, name) for name in self._bounded(scene).columns)
+        across, up = (axis_range(scene, name) for name in self._bounded(scene).columns)
         return Window(across, up, width, height)
 
     def space(self, scene: Scene, window: Window) -> Plane:
@@ -259,7 +242,7 @@ class Scatter3D(PointView):
         return _unless_empty(picture, scene, self.x, self.y, self.z)
 
     def _box(self, scene: Scene) -> NDArray[np.float64]:
-        bounds = np.array([_bounds(scene, name) for name in (self.x, self.y, self.z)])
+        bounds = np.array([axis_range(scene, name) for name in (self.x, self.y, self.z)])
         if (self.x, self.y, self.z) != MAP_AXES:
             return bounds
         return bounds.mean(axis=1, keepdims=True) + np.ptp(bounds, axis=1).max() * np.array(
@@ -304,24 +287,19 @@ class Histogram(View):
 
     def draw(self, scene: Scene, window: Window) -> Picture:
         fine, counts = window.finer(scene.detail), self._counts(scene, scene.selection)
-        colors = (
-            scene.coloring.colors
-            if isinstance(scene.coloring, color_mapping.ByClass)
-            else palettes.for_classes(1)
-        )
+        classes = scene.coloring if isinstance(scene.coloring, color_mapping.ByClass) else None
+        colors = classes.colors if classes else [palettes.BLUE]
         tops = self._heights(counts.cumsum(axis=0))
         note = "" if self.in_matrix else scene.count_note(int(counts.sum()), [self.x])
         greys = []
         if scene.selection:
             rest = self._heights(self._counts(scene, Selection()).sum(axis=0))
             shrink = window.y[1] / 1.06 / max(rest.max(), 1)
-            tops, colors = (
-                np.vstack([tops, np.maximum(rest * shrink, tops[-1])]),
-                [*colors, REST],
-            )
+            tops = np.vstack([tops, np.maximum(rest * shrink, tops[-1])])
+            colors = [*colors, REST]
             scaled = ", scaled down" if self.in_matrix else f", scaled by {shrink:.2g}"
             greys = [Entry("all rows" + scaled * bool(shrink < 1), REST)]
-        shades = np.insert(palettes.as_bytes(colors), 3, 255, axis=1)
+        shades = palettes.opaque(colors)
         levels = fine.centres()[1][:, 0]
         stacks = np.column_stack([np.searchsorted(column, levels) for column in tops.T])
         bins = np.arange(fine.width) * counts.shape[1] // fine.width
@@ -329,9 +307,7 @@ class Histogram(View):
             window,
             np.insert(shades, len(shades), 0, axis=0)[stacks[:, bins]],
             axes=(scene.table.label(self.x), "log₁₀ (1 + rows)" if self.log else "rows"),
-            keys=(scene.coloring.legend,)
-            if isinstance(scene.coloring, color_mapping.ByClass)
-            else (),
+            keys=(classes.legend,) if classes else (),
             note=note,
         )
         return _unless_empty(picture.explaining(*greys), scene, self.x)
@@ -344,8 +320,7 @@ class Histogram(View):
     def brush(self, scene: Scene, window: Window, predicate: Predicate) -> list[Line]:
         if not (isinstance(predicate, Range) and predicate.column == self.x):
             return []
-        left, right, (low, high) = predicate.low, predicate.high, window.y
-        return [brush_line([(left, low), (right, low), (right, high), (left, high)])]
+        return [brush_line(rectangle((predicate.low, predicate.high), window.y)[:-1])]
 
     def _heights(self, counts: NDArray[Any]) -> NDArray[Any]:
         return np.log10(1 + counts) if self.log else counts.astype(np.float64)
@@ -397,8 +372,8 @@ class Matrix(Montage):
         cells = self.cells(scene, window)
         picture = super().draw(scene, window)
         for cell in cells:
-            inner, box = cell.window(scene), np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
-            frame = box * (cell.width, cell.height) + (cell.left, cell.bottom)
+            inner = cell.window(scene)
+            frame = cell.outward(inner, rectangle(inner.x, inner.y))
             picture = picture.adding(Line(frame, width=0.8))
             if cell.bottom == cells[-1].bottom:
                 picture = picture.adding(*_axis(cell, inner, 0, scene))
@@ -435,8 +410,10 @@ def _axis(cell: Cell, inner: Window, axis: int, scene: Scene) -> list[Text]:
     ]
 
 
-def _bounds(scene: Scene, name: str) -> Bounds:
-    low, high = scene.table.summary(name).bounds()
+def axis_range(scene: Scene, *names: str) -> Bounds:
+    """A range that holds all these columns, without their far outliers, and with a margin."""
+    ends = [scene.table.summary(name).bounds() for name in names]
+    low, high = float(np.min(ends)), float(np.max(ends))
     return low - (high - low) / 40, high + (high - low) / 40
 
 

@@ -50,14 +50,10 @@ def sky(
 
     Parameters
     ----------
-    {placed}
     center : (float, float), optional
         Draw the field around this right ascension and declination, in degrees.
     whole_sky : bool, default False
         Draw the whole sky, however small the field is.
-    {options}
-
-    {returns}
 
     Examples
     --------

@@ -15,7 +15,15 @@ from armillary.views.data.atlas import MAX_FEATURES
 from armillary.views.data.records import inspect
 from armillary.views.data.spaces import Window
 from armillary.views.render import palettes
-from armillary.views.render.picture import Entry, Line, Marks, Picture, Scale, ticks_between
+from armillary.views.render.picture import (
+    Entry,
+    Line,
+    Marks,
+    Picture,
+    Scale,
+    ticks_between,
+    vertical_bars,
+)
 from armillary.views.render.scene import Scene
 from armillary.views.render.view import View
 
@@ -28,8 +36,8 @@ def with_measurements(
     picture: Picture, row: int, points: NDArray[Any], errors: Any, limits: Any, floor: float
 ) -> Picture:
     """Add points with error bars, which stop at `floor`. A limit is an arrow towards the truth."""
-    blue, is_measured = palettes.for_classes(1)[0], limits == 0
-    bars = points[:, None] + errors[:, None, None] * np.array([(0, -1), (0, 1)])
+    blue, is_measured = palettes.BLUE, limits == 0
+    bars = vertical_bars(points, errors)
     bars[..., 1] = np.maximum(bars[..., 1], floor)
     arrows = points[:, None] + limits[:, None, None] * ARROW * picture.window.pixel
     entries = [
@@ -121,7 +129,7 @@ class Spectrum(View):
         if window.y[0] < 0 < window.y[1] and sign > 0:
             picture = picture.adding(Line(np.column_stack([window.x, (0, 0)])))
         if np.isfinite(prototype).any():
-            node = inspect(scene.atlas, scene.table, self.row).node
+            node = inspect(scene.atlas, self.row).node
             picture = picture.explaining(Entry(f"node {node}", palettes.ACCENT))
             picture = picture.adding(Line(np.column_stack([x, prototype]), palettes.ACCENT, 1.6))
         if n_missing := np.count_nonzero(np.isnan(y)):
@@ -142,7 +150,7 @@ class Spectrum(View):
 
     def _points(self, scene: Scene) -> Points:
         vectors, sign = scene.atlas.vectors, self._unit(scene)[1]
-        prototype = vectors.in_units(inspect(scene.atlas, scene.table, self.row).prototype)
+        prototype = vectors.in_units(inspect(scene.atlas, self.row).prototype)
         by_name = dict(zip(vectors.names, prototype, strict=True))
         if len(by_name.keys() & self.columns) < 2:  # one band beside colours makes no line
             by_name = {}

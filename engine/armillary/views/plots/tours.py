@@ -16,13 +16,7 @@ from armillary.features.options import Names, listed
 from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.selection import Selection
 from armillary.views.data.spaces import Shadow, Window
-from armillary.views.plots.base import (
-    ViewOptions,
-    documented,
-    features_note,
-    plot,
-    scene_of,
-)
+from armillary.views.plots.base import ViewOptions, documented, features_note, plot, scene_of
 from armillary.views.plots.curves import (
     CURVE_ROWS,
     Andrews,
@@ -42,13 +36,7 @@ from armillary.views.render import aggregate, palettes
 from armillary.views.render.aggregate import Aggregate, ColorColumn
 from armillary.views.render.picture import Line, Picture, Text
 from armillary.views.render.scene import Scene
-from armillary.views.render.view import (
-    CLICK_PIXELS,
-    Clicked,
-    PointView,
-    Row,
-    View,
-)
+from armillary.views.render.view import CLICK_PIXELS, Clicked, PointView, Row, View
 
 TOUR_ROWS = 50_000
 MAX_TOUR_LABELS = 8
@@ -74,27 +62,13 @@ def tour(
 
     Parameters
     ----------
-    {placed}
     kind : {"grand", "wegman", "all"}, default "grand"
         The grand tour of smoothly changing projections (Asimov 1985), the fewest orders of the
         axes that make every two of them neighbours (Wegman 1990), or all orders of the axes.
     display : {"scatter", "parallel", "andrews"}, default "scatter"
         How each step is drawn. Only the grand tour can be a scatter plot.
-    features : str or list of str, optional
-        Names or glob patterns of the features to draw. By default, all are drawn, or those that
-        vary most if there are too many.
     dimensions : int, default 4
         The number of axes in a grand tour that is drawn as curves.
-    frames : int, default 20
-        How many steps to draw, at most 500.
-    per_class : bool, default False
-        Give each of the largest classes of the `color` column a panel of its own.
-    {options}
-
-    Returns
-    -------
-    holoviews.HoloMap
-        A plot for each step, which a notebook shows with a slider.
 
     Examples
     --------
@@ -201,11 +175,9 @@ def touring(view: View, scene: Scene, tour: TourKind, dimensions: int = 4) -> It
     if isinstance(view, Panels):
         return map(Panels, touring(view.curves, scene, tour, dimensions))  # type: ignore[arg-type]
     assert isinstance(view, Curves | TourFrame)
-    still = (
-        replace(view, frame=None)
-        if isinstance(view, TourFrame)
-        else replace(view, frame=None, order=None)
-    )
+    still = replace(view, frame=None)
+    if isinstance(still, Curves):
+        still = replace(still, order=None)
     shown = still.shown(scene)
     if tour == "grand" or isinstance(still, TourFrame):
         n_axes = 2 if isinstance(still, TourFrame) else min(dimensions, len(shown))

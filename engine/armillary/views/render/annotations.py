@@ -31,7 +31,7 @@ def with_arrows(
 ) -> Picture:
     """Add an arrow for each row that has a limit. It points from the bound towards the truth."""
     assert picture.image is not None
-    window, image, blue = picture.window.finer(scene.detail), picture.image, palettes.for_classes(1)
+    window, image = picture.window.finer(scene.detail), picture.image
 
     def layer(selection: Selection, color: Any, plain: str) -> tuple[color_mapping.Image, bool]:
         x, y, right, up, codes = _limits(scene, columns, bounded, selection, color)
@@ -51,8 +51,8 @@ def with_arrows(
 
     if scene.selection:
         image = color_mapping.over(image, layer(Selection(), None, palettes.UNSELECTED)[0])
-    arrows, is_sample = layer(scene.selection, scene.coloring.color_column, blue[0])
-    key = Entry("a limit", palettes.INK if scene.color else blue[0], marker="→")
+    arrows, is_sample = layer(scene.selection, scene.coloring.color_column, palettes.BLUE)
+    key = Entry("a limit", palettes.INK if scene.color else palettes.BLUE, marker="→")
     picture = replace(picture, image=color_mapping.over(arrows, image)).explaining(key)
     return picture.noting("the arrows are a sample" * is_sample)
 

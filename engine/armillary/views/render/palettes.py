@@ -16,10 +16,12 @@ MISSING = "#9a9a9a"
 UNSELECTED = "#c4c9cf"
 EMPTY = "#eceef1"  # a node that has nothing to show
 FADED = "#dfe6e8"
+GRID = "#e6e9ec"
+BLUE = "#0072b2"  # for rows without classes
 ACCENT = "#d55e00"
 
 # Okabe and Ito's palette without its yellow, which is lost on white; then some of Tol's.
-_CLASSES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+_CLASSES = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _MORE_CLASSES = ("#332288", "#999933", "#882255", "#000000")
 
 
@@ -36,6 +38,11 @@ def for_classes(count: int) -> list[str]:
     """Distinct colours for this many classes. They repeat after a few hundred."""
     few = [*_CLASSES, *_MORE_CLASSES]
     return list(islice(cycle(few if count <= len(few) else few + colorcet.glasbey_dark), count))
+
+
+def opaque(colors: Sequence[str]) -> NDArray[np.uint8]:
+    """Colours as an array (colour, RGBA)."""
+    return np.insert(as_bytes(colors), 3, 255, axis=1)
 
 
 def as_bytes(colors: Sequence[str]) -> NDArray[np.uint8]:

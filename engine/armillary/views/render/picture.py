@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import NDArray
 
-from armillary.views.data.spaces import Window
+from armillary.views.data.spaces import Bounds, Window
 from armillary.views.render import palettes
 
 Ticks = dict[float, str]  # labels, by their positions along an axis
@@ -140,6 +140,22 @@ class Picture:
         """The picture with a message across its middle."""
         x, y = sum(self.window.x) / 2, sum(self.window.y) / 2
         return self.adding(Text(x, y, message, color=palettes.MUTED))
+
+
+def rectangle(x: Bounds, y: Bounds) -> NDArray[np.float64]:
+    """The points of a closed line around two ranges."""
+    return np.column_stack([np.take(x, [0, 1, 1, 0, 0]), np.take(y, [0, 0, 1, 1, 0])]).astype(float)
+
+
+def ellipse(half_axes: Any) -> NDArray[np.float64]:
+    """The points of a closed line around the origin."""
+    turn = np.linspace(0, 2 * np.pi, 241)
+    return np.column_stack([np.cos(turn), np.sin(turn)]) * half_axes
+
+
+def vertical_bars(points: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
+    """Strokes (point, end, 2) that reach these lengths below and above the points."""
+    return points[:, None] + lengths[:, None, None] * np.array([(0, -1), (0, 1)])
 
 
 def number(value: float, span: float = 0) -> str:

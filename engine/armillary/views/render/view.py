@@ -219,11 +219,22 @@ def grid(views: list[View], window: Window, aspect: float, labels: int = 0) -> l
     ]
 
 
-def padded(window: Window, width: int, height: int, *margins: int) -> Window:
-    """Extend a window to this size, with `margins` in pixels at its left and bottom."""
-    (left, bottom), (across, up) = margins, window.pixel
-    x, y = window.x[0] - left * across, window.y[0] - bottom * up
-    return Window((x, x + width * across), (y, y + height * up), width, height)
+class Margins(NamedTuple):
+    """The pixels around a plot that are kept for its labels."""
+
+    left: int
+    bottom: int
+    right: int
+    top: int
+
+    def inside(self, width: int, height: int) -> tuple[int, int]:
+        return max(width - self.left - self.right, 1), max(height - self.bottom - self.top, 1)
+
+    def around(self, x: Bounds, y: Bounds, width: int, height: int) -> Window:
+        """The window of this size in which two ranges fill the space inside the margins."""
+        across, up = Window(x, y, *self.inside(width, height)).pixel
+        left, low = x[0] - self.left * across, y[0] - self.bottom * up
+        return Window((left, left + width * across), (low, low + height * up), width, height)
 
 
 def _moved(part: Picture, cell: Cell) -> list[Line | Marks | Text]:
