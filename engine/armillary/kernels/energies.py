@@ -105,7 +105,7 @@ class Loaded(NamedTuple):
     """What kind of group `gather` found."""
 
     plain: bool  # every value has the same precision
-    common: float  # the precision that all measured values share, or 0
+    common: np.float32  # the precision that all measured values share, or 0
     n_censored: int
     n_present: Lanes
     most_precision: Lanes  # of any value, times its feature's variance
