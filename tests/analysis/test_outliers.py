@@ -74,12 +74,13 @@ def test_pulls_are_those_of_the_conditional_normal():
 
 
 @pytest.mark.parametrize(("width", "size"), [(2, 1), (9, 4), (300, 6)])
-def test_chi_squares_are_those_of_the_likeliest_normal(width, size):
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_chi_squares_are_those_of_the_likeliest_normal(width, size, is_exact):
     rng, shape = np.random.default_rng(width), (35, width)
     means, loadings = rng.normal(size=(3, width)), rng.normal(size=(3, width, size))
     subspaces = Subspaces(np.array([0.1, 0.3, 0.6]), means, loadings, np.array([0.6, 0.5, 0.55]))
-    values, errors = rng.normal(size=shape), rng.uniform(size=shape)
-    values[:, 1:][rng.random(shape)[:, 1:] < 0.6] = np.nan
+    values, errors = rng.normal(size=shape), rng.uniform(size=shape) * (not is_exact)
+    values[:, 1:][rng.random(shape)[:, 1:] < (0 if is_exact else 0.6)] = np.nan
     squares = residuals(Block(values, errors), subspaces)[0]
     for row, error, found in zip(values, errors, squares, strict=True):
         has, costs = ~np.isnan(row), {}
