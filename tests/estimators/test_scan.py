@@ -165,6 +165,19 @@ def test_a_matrix_sheds_its_idle_columns(caplog):
     assert_array_equal(found.draw(50, 0).values, found.sample.values)
 
 
+@pytest.mark.parametrize("sample_rows", [100, 1000])
+def test_rows_with_values_only_in_idle_columns_are_not_usable(sample_rows):
+    X = np.column_stack([np.ones(500), numbered(500)])
+    X[::5, 1:] = np.nan
+    found = surveyed(catalogue(X=X), features="X", sample_rows=sample_rows, draws_pool=True)
+    assert found.n_usable == found.total_weight == len(joined(found.blocks)) == 400
+    assert len(found.sample) == min(sample_rows, 400)
+    assert not np.isnan(found.sample.values).any()
+    if sample_rows < 400:
+        assert found.pool.weight == found.pool.blocks.n_rows == 400
+        assert_array_equal(joined(found.pool.blocks).values, joined(found.blocks).values)
+
+
 def test_infinities_stop_a_fit_until_they_are_declared():
     X = np.append(RANDOM.normal(size=(20, 2)), [[np.inf, 0], [-np.inf, 1]], axis=0)
     with pytest.raises(ArmillaryError, match=r"x0 in X holds -inf in 1 row.*missing=.x0=-inf"):

@@ -101,8 +101,8 @@ def prepare_data(
 ) -> TrainingData:
     """Resolve, validate and scale the features in one pass.
 
-    A second pass fills the sample if the usable rows lie in only a few blocks. Blocks are prepared
-    on the host, but with `for_gpu` those that need only scaling stay on their device.
+    Blocks are prepared on the host, but with `for_gpu` those that need only scaling stay on their
+    device.
     """
     features, schema = resolve_features(table, options)
     scanner = Scanner(features, schema)
@@ -117,9 +117,7 @@ def prepare_data(
     stats = scanner.scan(parts, size, seed, share)
     scanner.validator.validate(stats.findings)
     validation.require_rows(table, features, stats)
-    sources = stats.candidates.winners()
-    if len(sources) < min(size, stats.n_usable):
-        sources = scanner.draw(parts, size, stats.n_usable, seed)
+    sources = _sources(scanner, parts, stats, size, seed)
     scan.check_unpaired_zeros(features, schema, sources)
     validation.check_weights(table, stats, sources)
     validation.check_limits(table, features, sources)
@@ -148,6 +146,10 @@ def prepare_data(
         trusted = _columns(trusted, kept)
         scaling = Scaling.choose(scale, mean[kept], deviation[kept], trusted)
         scanner, counts = Scanner(features, schema), counts[:, kept]
+        if not scan.has_values(sample).all():  # some rows had values only in what was left out
+            stats = scanner.scan(parts, size, seed, share)
+            sample = Deriver(features).derive(_sources(scanner, parts, stats, size, seed))
+            scanned = [source.name for source in features.inputs]
     if tempers_errors and sample.errors is not None:
         scaling = scaling.for_errors(scale, trusted)
     extractor = Extractor(features, schema)
@@ -175,6 +177,15 @@ def prepare_data(
         schema,
         pool=found,
     )
+
+
+def _sources(
+    scanner: Scanner, parts: Blocks[Part], stats: ScanStats, size: int, seed: int
+) -> Block:
+    """The scan's sample. A second pass fills it if the usable rows lie in only a few blocks."""
+    sources = stats.candidates.winners()
+    is_full = len(sources) >= min(size, stats.n_usable)
+    return sources if is_full else scanner.draw(parts, size, stats.n_usable, seed)
 
 
 def _prepared(
