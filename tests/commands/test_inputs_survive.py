@@ -79,6 +79,21 @@ def test_no_function_writes_over_what_it_reads(write):
         write()
 
 
+@pytest.mark.parametrize(
+    "fitted_part",
+    [
+        lambda X: arm.NEC(arm.SOM(grid=(3, 3), features="*")).fit(X).cut(2),
+        lambda X: arm.Reduced(arm.PCA(features="*"), arm.SOM(grid=(3, 3))).fit(X).map_,
+        lambda X: arm.Hierarchy(kind="ppca", depth=1, features="*").fit(X).map_,
+    ],
+    ids=["cut", "reduced", "hierarchy"],
+)
+def test_no_part_of_a_model_is_saved_over_its_table(fitted_part):
+    arm.ingest("parts/a.csv", "a.zarr")
+    with pytest.raises(arm.ArmillaryError, match="would destroy the input"):
+        fitted_part("a.zarr").save("a.zarr", overwrite=True)
+
+
 def test_the_labels_beside_a_matrix_are_inputs_too():
     Path("matrix.mtx").write_text(
         "%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 5\n"

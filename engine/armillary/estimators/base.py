@@ -318,9 +318,9 @@ class Estimator(FeatureSettings, Projector):
     def _set_trained(self, job: Job, trained: Trained, settings: dict[str, Any]) -> None:
         parameters, history, scores = trained
         self._set_fitted(job.data.features, job.data.scaling, parameters, history, settings)
-        self._set_scores(scores)
         self._recorded = job.table.recorded
         self._input_paths: tuple[str, ...] = job.table.paths
+        self._set_scores(scores)
 
     def _set_fitted(
         self,
@@ -346,5 +346,5 @@ class Estimator(FeatureSettings, Projector):
     def _as_part(self, part: Any, parameters: Any) -> Any:
         """Make `part` a fitted estimator with these parameters and this model's features."""
         part._set_fitted(self.features_, self.scaling_, parameters, self._history, part._settings())
-        part._unit = self._unit
+        part._unit, part._input_paths = self._unit, self._input_paths
         return part

@@ -206,7 +206,7 @@ class Reduced(ScoreMixin, TransformerMixin, Wrapper):
         components, weights = _components_to_fit(reduction, table)
         self.map_ = clone(self.map).set_params(**MAP_SETTINGS)
         self.map_.fit(components, sample_weight=weights, checkpoint=checkpoint)
-        self.reduction_ = reduction
+        self.reduction_, self.map_._input_paths = reduction, table.paths
 
     @property
     def _first_step(self) -> PCA:

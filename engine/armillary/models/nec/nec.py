@@ -176,6 +176,7 @@ class NEC(ClusterMixin, Wrapper):
         check_is_fitted(self)
         other = replace(self, n_clusters=n_clusters, threshold=threshold)
         other.model_, other.tree_ = self.model_, self.tree_.choosing(n_clusters, threshold)
+        other._input_paths = self._input_paths
         return other
 
     def to_dataset(self) -> xr.Dataset:
