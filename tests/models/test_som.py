@@ -110,6 +110,12 @@ def test_u_matrix_and_magnification_of_a_flat_sheet():
     assert_allclose(som.transform([[4.0, 3.0], [-5.0, 1.0]]), [[1.5, 4 / 3], [0.5, 0]], atol=1e-9)
 
 
+def test_an_unknown_projection_is_refused_after_the_fit_too():
+    som = arm.SOM.from_codebook(X[:20], grid=(4, 5)).set_params(projection="mean")
+    with pytest.raises(arm.ArmillaryError, match="projection is 'mean'"):
+        som.transform(X)
+
+
 def test_equal_errors_give_the_euclidean_map():
     som = arm.SOM(grid=(6, 6), scale="none", max_iter=4)
     plain = replace(som).fit(X)

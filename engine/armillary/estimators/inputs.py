@@ -265,13 +265,8 @@ def _column(series: "pd.Series") -> Variable:
     if series.dtype.kind == "M":  # with a time zone, which gives way to UTC
         return Variable(series.to_numpy("datetime64[us]"))
     nulls, held = series.isna().to_numpy(), pd.api.types.infer_dtype(series)
-    if series.dtype.kind in "fiub" or held in (
-        "boolean",
-        "decimal",
-        "floating",
-        "integer",
-        "mixed-integer-float",
-    ):
+    numeric = "boolean", "decimal", "floating", "integer", "mixed-integer-float"
+    if series.dtype.kind in "fiub" or held in numeric:
         plain = getattr(series.dtype, "numpy_dtype", np.dtype(np.float64))
         return Variable(series.to_numpy(plain, na_value=plain.type(0)), nulls)
     texts = series if held == "string" else series.astype(str)

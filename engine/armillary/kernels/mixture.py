@@ -137,6 +137,4 @@ class Posterior(NamedTuple):
     log_density: Any
     entropy: Any
     mean: Any  # (row, column) of a table with one line per node
-    expected: (
-        Any  # (row, feature) where asked for: the posterior means of missing values and limits
-    )
+    expected: Any  # (row, feature) if asked for: the posterior means of missing values and limits

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, vstack
 from sklearn.utils.validation import check_is_fitted
 
 from armillary import progress
-from armillary.checks import check_options, takes
+from armillary.checks import takes
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
@@ -274,11 +274,8 @@ class GTM(Map):
         constant = np.flatnonzero(np.fmin.reduce(values) == np.fmax.reduce(values))
         idle = tuple(constant.tolist()) if len(constant) < len(data.features) else ()
         # Long steps would magnify a minibatch's noise. Unfolding takes them only when a SOM does.
-        is_plain = self.algorithm == "online" or (self.algorithm, self.training) == (
-            "batch",
-            "unfolded",
-        )
-        stride = 1.0 if is_plain else STRIDE
+        is_long = self.algorithm == "auto" or (self.algorithm, self.training) == ("batch", "em")
+        stride = STRIDE if is_long else 1.0
         learner = ExpectationMaximization if self.training == "em" else Unfolding
         return learner(basis, alpha, prior, has_errors, first, idle, stride)
 
@@ -311,7 +308,6 @@ class GTM(Map):
     def _project_block(self, block: Block, wanted: list[str]) -> dict[str, Any]:
         if wanted == ["imputed"]:
             return self._imputed(block)
-        check_options(self.option_group, {"projection": self.projection})
         mixture = self.parameters_.mixture
         results = posterior(block, mixture, self.latent_)._asdict()
         if self.projection in ("node", "triangle"):
@@ -323,13 +319,8 @@ class GTM(Map):
             mean[length < SHORTEST_MEAN] = self.latent_[node[length < SHORTEST_MEAN]]
         if "coordinates" not in wanted:
             return results
-        if self.projection == "local":
-            return results | {"coordinates": self._between_nodes(block, node)}
-        if self.projection == "triangle":
-            return results | {"coordinates": self._in_triangles(block, node)}
-        return results | {
-            "coordinates": mean if self.projection == "mean" else self._at_nodes(node)
-        }
+        places = mean if self.projection == "mean" else self._coordinates(block, node)
+        return results | {"coordinates": places}
 
     def _decode(self, places: Floats) -> Floats:
         places = self.geometry_.settle(places)

@@ -13,7 +13,7 @@ from armillary.kernels.charts import Charts
 from armillary.kernels.dispatch import nearest, sum_rows
 from armillary.kernels.mixture import MIN_VARIANCE, Mixture, Nearest, Sums
 from armillary.models.geometry import Geometry, shortest
-from armillary.parallel.block import Block
+from armillary.parallel.block import Block, weights_of
 from armillary.parallel.gpu import to_host
 from armillary.stats.additive import Additive
 from armillary.stats.moments import Floats
@@ -152,7 +152,7 @@ class FitStats(Additive):
 
 def fit_stats(codebook: Codebook, block: Block) -> FitStats:
     found = nearest(block, codebook.mixture)
-    weights = np.ones(len(block)) if block.weights is None else to_host(block.weights)
+    weights = to_host(weights_of(block))
     hits = np.bincount(found.node, weights, len(codebook.nodes)).astype(np.float64)
     return FitStats(
         hits,

@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from armillary.checks import check_options
 from armillary.errors import ArmillaryError
 from armillary.estimators.base import Job, Trained
 from armillary.estimators.checks import check_count, check_shape
@@ -192,8 +193,7 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     def _chosen_settings(self, n_rows: int) -> dict[str, Any]:
         """Return the settings that followed from the rows of the fit, for a second fit to fewer."""
-        shape = self.geometry_.shape
-        return {"grid": shape, "n_nodes": None if shape else self.geometry_.n_nodes}
+        return _size_settings(self.geometry_)
 
     def _trial(self, job: Job, rows: Block, n_held: int) -> dict[str, Any]:
         """Fit the job, and judge the map on the first `n_held` of `rows`, which the job lacks."""
@@ -276,7 +276,13 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
     def _at_nodes(self, node: Any) -> Floats:
         return np.vstack([self.latent_, np.full(self._n_features_out, np.nan)])[node]
 
-    def _between_nodes(self, block: Block, node: Any) -> Floats:
+    def _coordinates(self: Any, block: Block, node: Any) -> Floats:
+        """Place rows at or around their nodes, by a `projection` that may be newer than the fit."""
+        check_options(self.option_group, {"projection": self.projection})
+        if self.projection == "triangle":
+            return self._in_triangles(block, node)
+        if self.projection != "local":
+            return self._at_nodes(node)
         mixture, charts = self.parameters_.mixture, self.parameters_.charts
         return self.geometry_.confine(local_places(block, mixture, node, charts))
 
@@ -316,12 +322,8 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
 
     def _inherited_settings(self, previous: Any) -> dict[str, Any]:
         inherited = super()._inherited_settings(previous)
-        geometry = previous.geometry_
         if self.grid is None and self.n_nodes is None:
-            return inherited | {
-                "grid": geometry.shape,
-                "n_nodes": None if geometry.shape else geometry.n_nodes,
-            }
+            return inherited | _size_settings(previous.geometry_)
         return inherited | {"grid": self.grid, "n_nodes": self.n_nodes}
 
     def _nodes_from(self, previous: "Map", geometry: Geometry, data: TrainingData) -> Floats:
@@ -357,6 +359,10 @@ class Map(DecoderMixin, ScoreMixin, IterativeEstimator):
         for name in self._scores:
             score = dataset.attrs["scores"][name]
             setattr(self, f"{name}_", math.nan if score is None else score)
+
+
+def _size_settings(geometry: Geometry) -> dict[str, Any]:
+    return {"grid": geometry.shape, "n_nodes": None if geometry.shape else geometry.n_nodes}
 
 
 def _hold_out(table: Input, data: TrainingData, seed: int) -> tuple[Job, int]:

@@ -25,7 +25,7 @@ from armillary.kernels.dispatch import place
 from armillary.kernels.mixture import Mixture
 from armillary.models.geometry import ROW_HEIGHT
 from armillary.options.models import FitOptions
-from armillary.parallel.block import Block
+from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Floats
 
 BUFFER = 0.1
@@ -131,7 +131,7 @@ class MeshRows(NamedTuple):
             np.where(present, block.values, np.float64(0)),
             present / (1.0 if block.errors is None else 1 + np.float64(block.errors) ** 2),
             np.zeros(present.shape, np.int8) if block.limits is None else block.limits,
-            np.ones(len(block)) if block.weights is None else block.weights,
+            weights_of(block),
         )
 
 

@@ -292,13 +292,8 @@ class SOM(Map):
             return {"torn": np.where(found.node < 0, np.nan, is_error)}
         node, distance = place(block, self.parameters_.mixture)
         results = {"node": node, "distance": distance}
-        if "coordinates" in wanted and self.projection == "local":
-            results["coordinates"] = self._between_nodes(block, node)
-        elif "coordinates" in wanted:
-            between = self.projection == "triangle"
-            results["coordinates"] = (
-                self._in_triangles(block, node) if between else self._at_nodes(node)
-            )
+        if "coordinates" in wanted:
+            results["coordinates"] = self._coordinates(block, node)
         return results
 
     def _decode(self, places: Floats) -> Floats:
