@@ -55,3 +55,8 @@ def preview(names: Iterable[object], most: int = 12) -> str:
     # Quotes keep a name that looks like a flag from being respelled as an option.
     shown = ", ".join(repr(text) if "--" in text else text for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
+
+
+def printable(text: object) -> str:
+    """Text on one line. Control characters from a file must not reach a terminal or a header."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text))

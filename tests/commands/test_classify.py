@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import armillary as arm
+from armillary.estimators import labels
 from command_line import refusal, type_in
 
 QUICK = "--nodes 60 --basis 16 --max-iter 6"
@@ -49,6 +50,24 @@ def test_it_validates_labels_and_labels_again(sky):
     type_in("export out.zarr -o out.csv")
     assert_array_equal(pd.read_csv("out.csv")["predicted"], labelled["predicted"])
     assert "PPSCommittee" in type_in("info out.zarr").out
+
+
+@pytest.mark.parametrize(
+    ("sample", "option", "used"), [(100, "", 2), (100, "--folds 5", 5), (10_000, "", 5)]
+)
+def test_large_classes_take_two_folds_unless_more_are_asked_for(sample, option, used, monkeypatch):
+    monkeypatch.setattr(labels, "SAMPLE_ROWS", sample)
+    line = f"classify sky.zarr --label 'id > 700' --method posterior {QUICK} {option} -o a.zarr"
+    said = type_in(line)
+    assert f"Cross-validating in {used} folds" in said.err
+    assert arm.load("a.zarr").folds == (5 if option else "auto")
+
+
+def test_a_column_without_values_does_not_hide_the_confusion_matrix():
+    line = f"classify sky.zarr --label class --method posterior --folds 2 {QUICK} -o out.zarr"
+    said = type_in(f"{line} --against 'log(-1 - redshift)'").out
+    assert "Accuracy" in said
+    assert "not listed. No training row" in said
 
 
 def test_a_recipe_classifies_another_table_and_grows_a_tree(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 
 import armillary as arm
 from armillary.commands.application import COMMANDS
+from armillary.commands.text import as_text
 from armillary.errors import preview
 from armillary.options.spelling import FLAG, Caller, called_by, declared_flags, spell
 from command_line import refusal, type_in
@@ -144,3 +145,9 @@ def test_views_are_reached_after_a_plain_import():
         "import sys, armillary as arm; assert 'numpy' not in sys.modules; print(arm.views.map)"
     )
     assert b"function map" in subprocess.check_output([sys.executable, "-c", program])
+
+
+def test_headings_from_a_file_send_no_control_characters():
+    text = as_text({"counts": {"a\x1b[2J": 1}, "table": [{"b\x1b[2J": 1, 7: 2}]})
+    assert "\x1b" not in text
+    assert "7" in text

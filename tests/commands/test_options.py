@@ -64,7 +64,7 @@ def test_help_gives_each_commands_own_defaults_under_headings():
         ("ingest", {"seed": 0}),
         ("fit som", {"seed": 0}),
         ("project", {}),
-        ("classify", {"seed": 0, "method": "bagging", "folds": 5}),
+        ("classify", {"seed": 0, "method": "bagging"}),
         ("compare", {"seed": 0, "write": "gold"}),
         ("outliers", {"seed": 0, "count": 20}),
         ("alike", {"count": 10}),

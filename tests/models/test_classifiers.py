@@ -153,6 +153,18 @@ def test_cross_validation_cannot_learn_noise(committee):
     assert np.trace(model.confusion_) < 0.6 * 300
 
 
+def test_the_copies_of_a_row_are_held_out_together():
+    rng = np.random.default_rng(0)
+    rows, coins = np.tile(rng.normal(size=(100, 20)), (3, 1)), np.tile(rng.integers(2, size=100), 3)
+    model = arm.PPSClassifier(folds=3, max_iter=8).fit(rows, coins)
+    assert np.trace(model.confusion_) < 0.65 * 300
+
+
+def test_a_class_that_is_one_row_twice_can_be_cross_validated():
+    model = arm.PPSClassifier(folds=3, **SMALL).fit(np.r_[X, NEW[[0, 0]] + 9], [*Y, "twin", "twin"])
+    assert model.confusion_.loc["twin"].sum() == pytest.approx(2)
+
+
 def test_a_class_of_three_rows_is_recognised(caplog):
     rare = np.random.default_rng(3).normal([0, 0, 0, 3, 0], 0.4, (103, 5))
     model = arm.PPSCommittee(n_members=3, folds=2, **SMALL)
@@ -184,7 +196,7 @@ def test_large_classes_take_two_folds_and_a_pool(monkeypatch):
     for name, rows in {"SAMPLE_ROWS": 150, "MIN_SAMPLE_ROWS": 150, "POOL_ROWS": 400}.items():
         monkeypatch.setattr(labels, name, rows)
     rows, truth = classes(3000)
-    model = arm.PPSCommittee(folds=5)
+    model = arm.PPSCommittee(folds="auto")
     labelled = model.fit_project(rows, truth)
     assert model.shares_.shape == (3, 5)
     assert model.history_.iloc[-1][["stage", "rows"]].tolist() == ["pass", 1200]
@@ -262,6 +274,7 @@ def test_a_frames_label_is_no_feature():
         ({"priors": ["a", "b", "c"]}, Y, "at least 0"),
         ({"alpha": 2.5}, Y, "below half"),
         ({"algorithm": "online"}, Y, "Choose from 'auto', 'batch'"),
+        ({"folds": "five"}, Y, "is 'five'. Give at least 2"),
         ({"folds": 5}, ["lone", *Y[1:]], "lone has one"),
     ],
 )

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import armillary
 from armillary.commands.base import Writer, about, argument, json_option
-from armillary.commands.text import as_json, as_records, as_text, printable
-from armillary.errors import DriftError, OptionError
+from armillary.commands.text import as_json, as_records, as_text
+from armillary.errors import DriftError, OptionError, printable
 from armillary.options.analysis import (
     BinningOptions,
     CarryOptions,

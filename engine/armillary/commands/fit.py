@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import armillary
 from armillary.commands.base import Writer, argument
-from armillary.commands.text import as_records, as_text, printable
-from armillary.errors import OptionError
+from armillary.commands.text import as_records, as_text
+from armillary.errors import OptionError, printable
 from armillary.options import models, parsers
 from armillary.options.base import COUNTS, MODEL, RUNNING, TRAINING, option
 from armillary.options.data import CountOptions, FeatureSettings, TableOptions

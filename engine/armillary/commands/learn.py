@@ -7,8 +7,8 @@ from typing import Any, Literal
 import armillary
 from armillary.commands.base import about, argument
 from armillary.commands.fit import Fit
-from armillary.commands.text import as_records, as_text, printable
-from armillary.errors import OptionError
+from armillary.commands.text import as_records, as_text
+from armillary.errors import ArmillaryError, OptionError, printable
 from armillary.options.base import MODEL, changed, option
 from armillary.options.classifiers import ClassifierOptions, CommitteeOptions
 from armillary.options.regression import RegressorOptions
@@ -74,7 +74,14 @@ class Classify(Learn, shares=[CommitteeOptions]):
         "bagging",
         heading=MODEL,
     )
-    folds: int = changed(ClassifierOptions, "folds", default=5)
+    folds: int | None = changed(
+        ClassifierOptions,
+        "folds",
+        default=None,
+        description="The number of cross-validation folds, which give training rows their "
+        "out-of-fold results. 0 skips cross-validation.",
+        automatic="5, or 2 if every class has 20,000 rows",
+    )
     against: list[str] | None = option(
         "Also give the out-of-fold completeness and purity against this column, such as a "
         "magnitude. The report of the output draws them.",
@@ -83,7 +90,7 @@ class Classify(Learn, shares=[CommitteeOptions]):
     )
 
     def check(self) -> None:
-        if self.against and (self.apply or not self.folds):
+        if self.against and (self.apply or self.folds == 0):
             raise OptionError(
                 "against", "needs out-of-fold results. Leave out --apply and --folds 0."
             )
@@ -114,17 +121,22 @@ class Classify(Learn, shares=[CommitteeOptions]):
 
         labelled = Projection(self.output)
         for against in [None, *(self.against or [])] if has_labels(labelled) else []:
-            table = completeness_and_purity(labelled, against)
+            title = f"Against {printable(against or 'the threshold of probability')}:"
+            try:
+                table = completeness_and_purity(labelled, against)
+            except ArmillaryError as error:  # the output is written, and the other figures stand
+                yield f"{title} not listed. {error}"
+                continue
             if against is None:
                 table = table[table["threshold"].isin(PRINTED_THRESHOLDS)]
-            title = f"Against {printable(against or 'the threshold of probability')}:"
             shown = table.round({"completeness": 3, "purity": 3}).convert_dtypes()
             yield title + as_text({"table": as_records(shown)}).removeprefix("\n")
 
     def unfitted(self) -> Any:
+        usual = {"folds": "auto"}
         if self._is_committee:
-            return armillary.PPSCommittee(**self.keywords(CommitteeOptions))
-        return armillary.PPSClassifier(rule=self.method, **self.keywords(ClassifierOptions))
+            return armillary.PPSCommittee(**usual | self.keywords(CommitteeOptions))
+        return armillary.PPSClassifier(rule=self.method, **usual | self.keywords(ClassifierOptions))
 
     @property
     def _is_committee(self) -> bool:

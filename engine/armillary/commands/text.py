@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from armillary.errors import preview
+from armillary.errors import preview, printable
 
 MAX_LINES = 500
 
@@ -44,8 +44,8 @@ def _aligned(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _label(key: str) -> str:
-    return key.replace("_", " ")
+def _label(key: object) -> str:
+    return printable(key).replace("_", " ")
 
 
 def _cell(value: Any) -> str:
@@ -59,12 +59,9 @@ def _cell(value: Any) -> str:
         case float():
             return f"{value:.6g}"
         case Mapping():
-            return preview(f"{key}: {_cell(one)}" for key, one in value.items() if _cell(one))
+            return preview(
+                f"{printable(k)}: {_cell(one)}" for k, one in value.items() if _cell(one)
+            )
         case list() | tuple():
             return preview(map(_cell, value))
-    return printable(str(value))
-
-
-def printable(text: str) -> str:
-    """Control characters from a file must not reach the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return printable(value)

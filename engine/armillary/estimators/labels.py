@@ -64,9 +64,9 @@ class LabeledData(NamedTuple):
     rows: Blocks[LabeledRows]  # the whole table
     pool: Sequence[LabeledBlock]  # of each class, in random order
 
-    def sample(self, times: int = 1) -> LabeledBlock:
+    def sample(self, times: float = 1) -> LabeledBlock:
         """Return up to so many times `SAMPLE_ROWS` rows of each class."""
-        return _first_rows(self.pool, self.counts, times * SAMPLE_ROWS)
+        return _first_rows(self.pool, self.counts, round(times * SAMPLE_ROWS))
 
     @property
     def has_second_sample(self) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -22,6 +23,7 @@ from armillary.parallel.blocks import Blocks
 from armillary.stats.sampling import Keys, taken
 
 NO_FOLD = -1
+MAX_COPIES = 10  # of a row, on average. Beyond that, equal rows are ties among discrete features
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,15 @@ def folds_of(strata: NDArray[Any], n_folds: int) -> NDArray[np.intp]:
     folds = np.empty(len(strata), np.intp)
     folds[np.argsort(strata, kind="stable")] = np.arange(len(strata)) % n_folds
     return folds
+
+
+def folds_keeping_copies(rows: Block, strata: NDArray[Any], n_folds: int) -> NDArray[np.intp]:
+    """Put the copies of a row in one fold. Otherwise each would be predicted from itself."""
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(rows.values), index=False)
+    originals, firsts = pd.factorize(hashes)[0], ~hashes.duplicated().to_numpy()
+    if firsts.sum() <= max(len(strata) / MAX_COPIES, n_folds):
+        return folds_of(strata, n_folds)
+    return folds_of(strata[firsts], n_folds)[originals]
 
 
 def folded_blocks(

@@ -26,10 +26,10 @@ class ClassifierOptions(CompositeOptions):
         parse=parsers.priors,
         text_type=list[str],
     )
-    folds: int = option(
+    folds: int | str = option(
         "The number of cross-validation folds, which give training rows their out-of-fold "
-        "results. 0 skips cross-validation. Two suffice, and are used, if every class has 20,000 "
-        "rows.",
+        "results. 0 skips cross-validation. In Python, 'auto' gives 5, or 2 if every class has "
+        "20,000 rows.",
         0,
         least=0,
     )

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from toolz import compose_left, identity
 
+from armillary.errors import printable
 from armillary.features.reader import ColumnBlock, ColumnBlocks
 from armillary.parallel.blocks import Blocks, Part
 
@@ -104,8 +105,7 @@ def flat_values(array: pa.Array) -> pa.Array:
 
 def note(field: pa.Field, key: str) -> str:
     """A field's `unit`, `description` or `ucd`, on one line."""
-    text = (field.metadata or {}).get(key.encode(), b"").decode()
-    return "".join(char if char.isprintable() else " " for char in text)
+    return printable((field.metadata or {}).get(key.encode(), b"").decode())
 
 
 def _to_batch(

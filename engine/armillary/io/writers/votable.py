@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from armillary.errors import printable
 from armillary.io.writers import OutputTable, note
 from armillary.io.writers.fixed_width import Slot, pack_rows, plan_slots
 
@@ -54,12 +55,11 @@ def _field(slot: Slot, fixed_width: bool) -> Element:
         sizes = [str(slot.element.itemsize // width), *sizes] if fixed_width else ["*"]
     else:
         datatype = DATATYPES[slot.element.str[1:]]
-    name = "".join(char if char.isprintable() else " " for char in slot.field.name)
     optional = {
         "arraysize": "x".join(sizes),
         **{key: note(slot.field, key) for key in ("unit", "ucd")},
     }
-    field = Element("FIELD", name=name, datatype=datatype)
+    field = Element("FIELD", name=printable(slot.field.name), datatype=datatype)
     field.attrib |= {key: value for key, value in optional.items() if value}
     if description := note(slot.field, "description"):
         SubElement(field, "DESCRIPTION").text = description

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -63,7 +64,7 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
     basis_width: float = ClassifierOptions.basis_width
     regularization: float = ClassifierOptions.regularization
     priors: Any = ClassifierOptions.priors
-    folds: int = ClassifierOptions.folds
+    folds: int | str = ClassifierOptions.folds
 
     _default_max_iter = 40
     # Where large classes fill a space of few features, a fit has little noise to average
@@ -168,8 +169,9 @@ class Classifier(ClassifierMixin, Supervised, IterativeEstimator):
 
     def check_settings(self) -> None:
         super().check_settings()
-        if self.folds == 1:
-            raise OptionError("folds", "is 1. Give at least 2, or 0 to skip cross-validation.")
+        if self.folds != "auto" and (self.folds == 1 or not isinstance(self.folds, Integral)):
+            fault = f"is {self.folds!r}. Give at least 2, or 0 to skip cross-validation."
+            raise OptionError("folds", fault)
         if isinstance(self.priors, str) and self.priors != "equal":
             raise ArmillaryError(f"--prior is {self.priors!r}. Give 'equal', or the shares.")
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from armillary.errors import ArmillaryError, preview
+from armillary.errors import ArmillaryError, preview, printable
 from armillary.estimators.labels import LabeledBlock, LabeledData
 from armillary.estimators.learner import Learner
-from armillary.estimators.supervised import folds_of
+from armillary.estimators.supervised import folds_keeping_copies, folds_of
 from armillary.models.classifiers.ensemble import (
     N_FOLDS,
     Ensemble,
@@ -36,6 +36,7 @@ ROWS_PER_NODE, ROWS_PER_FUNCTION = 3, 10
 MIN_NODES, MIN_FUNCTIONS = 8, 4
 MIN_ROWS_TO_SPARE = 30  # in a smaller class, every member is fitted to all rows
 OVERVIEW_NODES, OVERVIEW_FUNCTIONS = 1024, 64
+USUAL_FOLDS = 5
 FALSE_ALARMS, MIN_REACH = 0.005, 2.0
 MAX_ROWS_FOR_ALL_FOLDS = 15_000  # beyond these, one held-out fold is enough to weigh the members
 
@@ -142,17 +143,23 @@ class Trainer:
             return self.weighed(surfaces, sample, priors, seed)
         return _even_ensemble(surfaces, priors)
 
-    def fit_folds(self, classes: LabeledData, priors: Floats, n_folds: int, seed: int) -> "Folds":
+    def fit_folds(
+        self, classes: LabeledData, priors: Floats, wanted: int | str, seed: int
+    ) -> "Folds":
         """Split the sample into folds, and fit an ensemble without each, side by side."""
         if (lone := classes.counts < 2).any():
             raise ArmillaryError(
                 f"Cross-validation needs 2 rows of a class, but {preview(classes.names[lone])} "
                 "has one. Leave it out with --where, or pass --folds 0."
             )
-        sample = classes.sample()
-        if classes.has_second_sample:  # then each of two folds learns from a whole sample
-            sample, n_folds = classes.sample(2), 2
-        folds = folds_of(sample.classes, n_folds)
+        is_large = classes.has_second_sample  # then even two folds each learn from a whole sample
+        n_folds = (2 if is_large else USUAL_FOLDS) if wanted == "auto" else int(wanted)
+        sample = classes.sample(n_folds / (n_folds - 1) if is_large else 1)
+        folds = folds_keeping_copies(sample, sample.classes, n_folds)
+        # Every fold must learn every class, even one that has only the copies of a single row.
+        in_one = pd.Series(folds).groupby(sample.classes).transform("nunique") == 1
+        folds = np.where(in_one, folds_of(sample.classes, n_folds), folds)
+        folds = np.unique(folds, return_inverse=True)[1]  # numbered without gaps
         numbers = np.unique(folds)
         log.info("Cross-validating in %d folds", len(numbers))
         ensembles = MemoryBlocks(numbers, tuple(np.bincount(folds).tolist())).map(
@@ -198,10 +205,6 @@ def as_text(confusion: pd.DataFrame) -> str:
     purity = [*(right / confusion.sum(axis=0)).map(shares, na_action="ignore").fillna("-"), ""]
     table = pd.concat([table, pd.DataFrame([purity], ["purity"], table.columns)])
     # Labels come from the user's file, and must not send control characters to the terminal.
-    table = table.rename(index=_printable, columns=_printable)
+    table = table.rename(index=printable, columns=printable)
     table = table.rename_axis(index=None, columns="true \\ predicted")
     return f"{table.to_string()}\nAccuracy {right.sum() / confusion.to_numpy().sum():.4f}"
-
-
-def _printable(label: object) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in str(label))

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import block_diag
 
 from armillary.estimators.labels import uniform
 from armillary.estimators.scaling import Scaling
-from armillary.estimators.supervised import folds_of
 from armillary.kernels.distributions import Distributions
 from armillary.models.regression.inputs import Inputs
 from armillary.models.regression.mixtures import Examples, Mixtures, fit_mixtures
@@ -19,17 +17,6 @@ from armillary.models.regression.validation import (
 )
 from armillary.parallel.block import Block, weights_of
 from armillary.stats.moments import Moments
-
-MAX_COPIES = 10  # of a row, on average. Beyond that, equal rows are ties among discrete features
-
-
-def folds_keeping_copies(raw: Block, targets: Any, n_folds: int) -> Any:
-    """Put the copies of a row in one fold. Otherwise each would be predicted from itself."""
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(raw.values), index=False)
-    originals, firsts = pd.factorize(hashes)[0], ~hashes.duplicated().to_numpy()
-    if firsts.sum() <= max(len(targets) / MAX_COPIES, n_folds):
-        return folds_of(targets, n_folds)
-    return folds_of(targets[firsts], n_folds)[originals]
 
 
 def spread_out(targets: Any, keys: Any) -> Any:

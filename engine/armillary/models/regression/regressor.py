@@ -21,6 +21,7 @@ from armillary.estimators.supervised import (
     FoldedBlock,
     Supervised,
     folded_blocks,
+    folds_keeping_copies,
     refuse_as_feature,
 )
 from armillary.features import Features
@@ -30,7 +31,6 @@ from armillary.models.kohonen import Codebook
 from armillary.models.regression.folds import (
     examples,
     fit_without,
-    folds_keeping_copies,
     held_out_rows,
     spread_out,
     validated,
