@@ -285,3 +285,22 @@ def test_a_visitor_sees_the_features_of_wide_data_that_vary_most(visit, counts):
     cells = details.locator("td").all_inner_texts()
     assert "0" in cells
     assert not [cell for cell in cells if re.search(r"\de-1\d", cell)]
+
+
+def test_colours_may_be_given_for_labels_that_are_not_text(maps):
+    scene = scene_of(maps["plane"], {"color": "redshift > 1", "colors": {True: "red"}})
+    assert {one.label: one.color for one in scene.coloring.legend.entries}["True"] == "#ff0000"
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda atlas: views.tour(atlas, display="parallel", dimensions=0), "one dimension"),
+        (lambda atlas: views.table(atlas, where="x > 0", rows=-1), "Cannot list -1 rows"),
+        (lambda atlas: views.scatter_matrix(atlas, "mag"), "2 to 8 columns, not 1"),
+        (views.strangest, "not a projection"),
+    ],
+)
+def test_a_view_that_cannot_be_drawn_says_why(draw, message, awkward):
+    with pytest.raises(arm.ArmillaryError, match=message):
+        draw(views.Atlas(awkward, embedding=["x", "y"], features=["x", "y"]))

@@ -204,12 +204,12 @@ def enrichment(
         return enrich(at_cut, sets, reference=reference, **options)
 
     tests = scene.table.fact(("enrichment", reference, cluster.among), test)
-    found = tests[(tests["cluster"] == cluster.cluster) & (tests["q"] < DISCOVERY_RATE)]
+    found = tests[(tests["cluster"] == cluster.cluster) & (tests["q"] <= DISCOVERY_RATE)]
     cells = [
         [one.term, f"{one.overlap:,}", f"{one.expected:,.1f}", f"{one.q:.1g}"]
         for one in found.itertuples()
     ]
-    note = f"Nothing is over-represented at q < {DISCOVERY_RATE}." * found.empty
+    note = f"Nothing is over-represented at q ≤ {DISCOVERY_RATE}." * found.empty
     return html.section("Enriched in", ["", "rows", "expected", "q"], cells, note=note)
 
 

@@ -73,7 +73,7 @@ class ViewOptions(TypedDict, total=False):
 
     color: str | None
     categorical: bool | None
-    colors: Mapping[str, str]
+    colors: Mapping[Any, str]
     where: str | Selection | None
     width: int
     height: int
@@ -112,7 +112,7 @@ def scene_of(placed: Any, options: ViewOptions) -> Scene:
         atlas.table,
         options.get("color"),
         options.get("categorical"),
-        tuple(options.get("colors", {}).items()),
+        tuple((str(label), color) for label, color in (options.get("colors") or {}).items()),
         Selection().then("new", Where(where)) if isinstance(where, str) else where,
         detail=2,
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from armillary.analysis.outliers import MAX_LISTED, outliers
 from armillary.analysis.row_list import check_length
+from armillary.errors import ArmillaryError
 from armillary.store.atomic import PathLike
 from armillary.views.data.atlas import MAX_FEATURES, Atlas
 from armillary.views.data.records import inspect, records
@@ -114,6 +115,8 @@ def table(placed: Any, *, where: str | Selection | None = None, rows: int = 100)
     >>> len(views.table(placed, where="redshift > 0.5", rows=5))
     5
     """
+    if rows < 0:
+        raise ArmillaryError(f"Cannot list {rows} rows.")
     scene = scene_of(placed, {"where": where})
     page = records(scene.atlas, scene.selection.first_rows(scene.table, rows))
     import_module("holoviews.plotting.bokeh")
@@ -283,7 +286,7 @@ class Strangest(MapView):
 def _ranked(atlas: Atlas, count: int) -> pd.DataFrame:
     """The numbers of the strangest rows, and the feature that each fits worst."""
     table = atlas.table
-    if "strangeness" not in table.dataset.attrs["results"]:
+    if "strangeness" not in table.dataset.attrs.get("results", ()):
         return outliers(table.dataset).strangest(count).assign(blame=lambda top: top["blame_1"])
     scores = table.aligned(table.dataset["strangeness"].data)
     rows = pd.concat(table.reduce(_highest, [scores], count)).nlargest(count).index

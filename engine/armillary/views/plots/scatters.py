@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armillary.errors import ArmillaryError
+from armillary.features.options import listed
 from armillary.stats.categories import MISSING
 from armillary.views.data import spaces
 from armillary.views.data.atlas import Atlas
@@ -125,7 +126,9 @@ def scatter_matrix(
     >>> plot = views.scatter_matrix(placed, ["mag_B", "mag_I", "redshift"])
     """
     atlas = Atlas.of(placed)
-    return plot(Matrix(tuple(columns or atlas.measurements[:4])), atlas, options, (720, 700))
+    return plot(
+        Matrix(tuple(listed(columns) or atlas.measurements[:4])), atlas, options, (720, 700)
+    )
 
 
 @documented

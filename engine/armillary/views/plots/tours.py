@@ -78,6 +78,8 @@ def tour(
     """
     check_choice("kind", kind, get_args(TourKind))
     check_choice("display", display, ["scatter"] * (kind == "grand") + ["parallel", "andrews"])
+    if dimensions < 1:
+        raise ArmillaryError(f"A tour needs at least one dimension, not {dimensions}.")
     view: View = TourFrame(tuple(listed(features)))
     if display != "scatter":
         view = curves_of(Parallel if display == "parallel" else Andrews, features, per_class)
