@@ -85,8 +85,9 @@ def test_no_function_writes_over_what_it_reads(write):
         lambda X: arm.NEC(arm.SOM(grid=(3, 3), features="*")).fit(X).cut(2),
         lambda X: arm.Reduced(arm.PCA(features="*"), arm.SOM(grid=(3, 3))).fit(X).map_,
         lambda X: arm.Hierarchy(kind="ppca", depth=1, features="*").fit(X).map_,
+        lambda X: arm.SOM.from_codebook(np.eye(4, 2).reshape(2, 2, 2), X, features=["a", "b"]),
     ],
-    ids=["cut", "reduced", "hierarchy"],
+    ids=["cut", "reduced", "hierarchy", "codebook"],
 )
 def test_no_part_of_a_model_is_saved_over_its_table(fitted_part):
     arm.ingest("parts/a.csv", "a.zarr")

@@ -140,9 +140,11 @@ class SOM(Map):
                 "The codebook has missing values. Every node needs all of its values."
             )
 
-        data = som._scan(accept(codebook if X is None else X), som._seed())
+        table = accept(codebook if X is None else X)
+        data = som._scan(table, som._seed())
         parameters = Codebook(som._geometry(som.grid), scaled(nodes, data), np.ones(nodes.shape[1]))
         som._set_fitted(data.features, data.scaling, parameters, [], som._settings())
+        som._input_paths = table.paths
         unscored = FitStats(np.zeros(len(nodes)), math.nan, math.nan)
         som._set_scores(unscored if X is None else data.blocks.reduce(fit_stats, parameters))
         return som
