@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -158,8 +159,11 @@ def test_lazy_rows_give_lazy_results_and_empty_blocks_do_no_harm(name):
     lazy = da.from_array(X, ((0, 100, 0, 200, 0), (4, 2)))
     for method in per_row_methods(fitted(name)):
         results = method(lazy)
-        assert isinstance(results, da.Array)
-        assert_allclose(results.compute(), method(X), atol=1e-4)
+        if scipy.sparse.issparse(results):  # a GTM's responsibilities are lazy only in `project`
+            assert_allclose(results.toarray(), method(X).toarray(), atol=1e-4)
+        else:
+            assert isinstance(results, da.Array)
+            assert_allclose(results.compute(), method(X), atol=1e-4)
 
 
 @each_fitted

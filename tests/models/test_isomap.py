@@ -110,7 +110,7 @@ def test_gaps_errors_and_limits():
     assert np.corrcoef(pdist(Isomap().fit_transform(gappy)), pdist(whole))[0, 1] > 0.9
     assert np.isnan(model.transform(np.full((1, 6), np.nan))).all()
 
-    rows[:, 0] = -4
+    rows[:, 0] = rows[:, 0] / 1000 - 4  # one repeated value would be a sentinel
     assert shift(model.transform(rows), whole) > 0.4
     assert shift(model.transform(rows, errors=1e-3 + 100 * first), whole) < 0.15
     assert shift(model.transform(rows, limits=first), whole) < 0.15
