@@ -379,6 +379,7 @@ class HierarchyOptions(CompositeOptions):
         most=MAX_BASIS,
     )
     max_iter: int | None = changed(IterativeOptions, "max_iter", automatic="100")
+    n_passes: int | None = changed(MapOptions, "n_passes")  # type: ignore[assignment]
 
 
 @group("Clustering")

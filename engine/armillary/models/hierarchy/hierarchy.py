@@ -70,6 +70,7 @@ class Hierarchy(ScoreMixin, IterativeEstimator):
     centres: Mapping[str, Any] | None = HierarchyOptions.centres
     n_nodes: int = HierarchyOptions.n_nodes
     basis: int = HierarchyOptions.basis
+    n_passes: int | None = HierarchyOptions.n_passes
 
     _default_max_iter = 100
     _rough_share = 0.8
