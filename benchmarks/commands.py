@@ -24,7 +24,8 @@ SMALL_ROWS = 1_000
 MAGNITUDES = "--features true_mag_*"
 SDSS = "survey/sdss_dr14_star_galaxy_qso.csv"
 SDSS_FEATURES = "--features", "colors(u, g, r, i, z)", "--features", "r"
-FITS = ("som", "gtm", "pps", "pca", "ppca", "mppca", "isomap", "autoencoder", "hierarchy")
+MAPS = ("embedding", "som", "gtm", "pps")
+FITS = (*MAPS, "pca", "ppca", "mppca", "isomap", "autoencoder", "hierarchy")
 # The arguments of each command, in an order in which each finds its inputs.
 LINES = {
     "simulate": "--rows {rows} -o sky.zarr",
@@ -32,8 +33,11 @@ LINES = {
     "export": "sky.zarr --columns true_mag_* --columns class -o sky.parquet",
     "ingest": "sky.parquet -o table.zarr",
     **{f"fit {kind}": f"sky.zarr {MAGNITUDES} -o {kind}.zarr" for kind in FITS},
+    "map": f"sky.zarr {MAGNITUDES} -o mapped.zarr",
     "project": "som.zarr sky.zarr -o placed.zarr",
     "cluster": "placed.zarr -o clusters.zarr",
+    "markers": "clusters.zarr -o markers.csv",
+    "proportions": "clusters.zarr --by class",
     "enrich": "clusters.zarr --reference class -o enriched.csv",
     "summarize": "placed.zarr --columns redshift -o nodes.csv",
     "compare": "placed.zarr placed.zarr --value redshift --min-rows 1 -o gold.zarr",
@@ -43,6 +47,7 @@ LINES = {
     "drift": "placed.zarr clusters.zarr",
     "diagnose": "placed.zarr -o judged.zarr",
     "classify": f"sky.zarr {MAGNITUDES} --label class -o labelled.zarr",
+    "regress": f"sky.zarr {MAGNITUDES} --target redshift -o predicted.zarr",
     "series filter": "table.zarr --sheet sheet.csv --period 1:2 -o periodic.zarr",
     "series features": "table.zarr --sheet sheet.csv --components 2 -o shapes.zarr",
     "report": "placed.zarr --color class -o report.html",
