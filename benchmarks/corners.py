@@ -18,7 +18,8 @@ from benchmarks.passes import seconds, share_threads
 
 import armillary as arm
 
-SOM_PEER_VALUES, GTM_PEER_ROWS, GTM_PEER_VALUES = 2_000_000, 1000, 400_000
+SOM_PEER_ROWS, SOM_PEER_VALUES = 100_000, 2_000_000
+GTM_PEER_ROWS, GTM_PEER_VALUES = 1000, 400_000
 FEW_VALUES = 300_000  # a run on fewer is repeated, and the best counts
 
 
@@ -75,7 +76,7 @@ def our_times(model, rows):
 
 
 def som_peer_times(rows):
-    some = np.nan_to_num(rows[: min(SOM_PEER_VALUES // rows.shape[1], 100_000)])
+    some = np.nan_to_num(rows[: min(SOM_PEER_VALUES // rows.shape[1], SOM_PEER_ROWS)])
     fitted = []
     fit = best(lambda: fitted.append(peers.fastersom(some, 32)), some)
     search = best(fitted[0].predict, some, some, return_distance=True)
@@ -113,6 +114,7 @@ def cell(ours, theirs):
 
 def compare_som_fits(title, rows):
     """Both are judged in the units that the peer is given, so ours is not scaled."""
+    rows = rows[:SOM_PEER_ROWS]
     filled, som, fitted = np.nan_to_num(rows), arm.SOM(grid=(32, 32), scale="none"), []
     ours = seconds(som.fit, rows, repeats=3)
     theirs = seconds(lambda: fitted.append(peers.fastersom(filled, 32)), repeats=3)
