@@ -18,8 +18,10 @@ from armillary.kernels.simd import (
     LANES,
     Lanes,
     absolute,
+    add_square,
     aligned_zeros,
     anywhere,
+    keep_rolled,
     load,
     log,
     maximum,
@@ -190,19 +192,20 @@ def distances(group: RowGroup, loaded: Loaded, nodes: Any) -> Lanes:
     total = octet(0)
     if loaded.plain:
         for d in range(len(nodes)):
-            diff = load(group.values[d]) - spread(nodes[d], 0)
-            total += diff * diff
+            keep_rolled()
+            total = add_square(total, load(group.values[d]), spread(nodes[d], 0), 1)
         return total * load(group.precision[0])
     if loaded.common:  # a mask costs less than a product
         for d in range(len(nodes)):
-            diff = load(group.values[d]) - spread(nodes[d], 0)
-            diff = where(load(group.precision[d]) > 0, diff, 0)
-            total += diff * diff
+            keep_rolled()
+            is_measured = load(group.precision[d]) > 0
+            total = add_square(total, load(group.values[d]), spread(nodes[d], 0), is_measured)
         total *= loaded.common
     else:
         for d in range(len(nodes)):
-            diff = load(group.values[d]) - spread(nodes[d], 0)
-            total += diff * load(group.precision[d]) * diff
+            keep_rolled()
+            precision = load(group.precision[d])
+            total = add_square(total, load(group.values[d]), spread(nodes[d], 0), precision)
     for d in group.censored[: loaded.n_censored]:
         violation = maximum((load(group.values[d]) - spread(nodes[d], 0)) * load(group.side[d]), 0)
         total += violation * violation

@@ -23,6 +23,7 @@ from armillary.kernels.simd import (
     anywhere,
     apart,
     as_bits,
+    keep_rolled,
     load,
     load_quartet,
     maximum,
@@ -263,6 +264,7 @@ def _squares(tile: Any, buffers: _Buffers, a: int, b: int, c: int, d: int) -> An
     w, x, y, z = values[rows[a]], values[rows[b]], values[rows[c]], values[rows[d]]
     of_w = of_x = of_y = of_z = quartet(0)
     for i in range(len(tile)):
+        keep_rolled()
         nodes = load_quartet(tile[i])
         of_w += (nodes - w[i]) * (nodes - w[i])
         of_x += (nodes - x[i]) * (nodes - x[i])

@@ -151,6 +151,32 @@ def where(_: Any, truths: Any, a: Any, b: Any) -> Any:
     return elementwise(ir.IRBuilder.select, truths, a, b)
 
 
+def _add_square(builder: Any, total: Any, x: Any, y: Any, weight: Any) -> Any:
+    diff = builder.fsub(x, y, flags=_FUSED)
+    if weight.type == _TRUTHS:
+        weighted = diff = builder.select(weight, diff, FLOATS(0))
+    else:
+        weighted = builder.fmul(diff, weight, flags=_FUSED)
+    return builder.fadd(total, builder.fmul(weighted, diff, flags=_FUSED), flags=_FUSED)
+
+
+@intrinsic
+def add_square(_: Any, total: Any, x: Any, y: Any, weight: Any) -> Any:
+    """`total + weight × (x − y)²`, node by node: AVX2 has no room for eight differences at once."""
+    return elementwise(_add_square, total, x, y, weight)
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Keep LLVM from unrolling the loop that this opens, and spilling its sums, under AVX2."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if LANES == 8:
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), code
+
+
 def _filler(count: int) -> Any:
     def typer(_: Any, scalar: Any) -> Any:
         _, one = elementwise(lambda b, x: x, scalar)
