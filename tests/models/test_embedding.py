@@ -50,7 +50,8 @@ def test_the_repulsion_is_that_of_the_formula():
     rng = np.random.default_rng(0)
     places, masses = rng.normal(0, 3, (2, 48)).astype("f4"), rng.random(48).astype("f4")
     found = np.empty((3, 48), "f4")
-    repel(places, masses, found)
+    for span in (0, 16), (16, 48):
+        repel(places, masses, found, span)
     offsets = places[:, :, None].astype(float) - places[:, None]
     closeness = 1 / (1 + (offsets**2).sum(0))
     assert_allclose(found, [*(offsets * closeness**2) @ masses, closeness @ masses], atol=1e-5)

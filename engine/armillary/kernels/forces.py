@@ -15,12 +15,13 @@ PADDING = 16  # the number of points must be a multiple of this; spare ones have
 
 
 @lean
-def repel(places: Any, masses: Any, out: Any) -> None:
+def repel(places: Any, masses: Any, out: Any, points: tuple[int, int]) -> None:
     """With w = 1 / (1 + d²), write Σ m w² × offset along each axis, and then Σ m w.
 
-    `places` is (axis, point) and `out` is (3, point), both float32.
+    `places` is (axis, point) and `out` is (3, point), both float32. Only the span of `points`
+    is written, so that threads can share the work.
     """
-    for first in range(0, len(masses), LANES):
+    for first in range(points[0], points[1], LANES):
         lanes = slice(first, first + LANES)
         x, y = load(places[0][lanes]), load(places[1][lanes])
         along_x = along_y = total = octet(0)

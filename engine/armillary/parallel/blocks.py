@@ -208,13 +208,13 @@ class MemoryBlocks(Blocks[Item]):
 
     def _fetcher(self) -> Callable[[Sequence[int]], Iterable[Item]]:
         work = partial(self._after_stages(identity), ())
-        return lambda numbers: list(_on_threads(work, [self.source[at] for at in numbers]))
+        return lambda numbers: list(on_threads(work, [self.source[at] for at in numbers]))
 
     def _each(
         self, function: Callable[..., Result], shared: tuple[Any, ...], description: str | None
     ) -> Iterator[Result]:
         work = partial(self._after_stages(function), shared)
-        return self._with_bar(_on_threads(work, self.source), description)
+        return self._with_bar(on_threads(work, self.source), description)
 
 
 class LazyBlocks(Blocks[Item]):
@@ -371,7 +371,8 @@ def _apply(
         return function(*shared, prepare(item))
 
 
-def _on_threads(work: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+def on_threads(work: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+    """The results in order, from as many of this process's threads as Dask may use."""
     threads = 1 if is_nested() else dask.config.get("num_workers", None) or CPU_COUNT
     return map(work, items) if min(threads, len(items)) == 1 else pool(threads).map(work, items)
 

@@ -1,7 +1,8 @@
 """The graph of the nodes' neighbours, and its layout in a plane by a weighted, anchored t-SNE."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from armillary.kernels.forces import PADDING, attract, repel
 from armillary.models.geometry import Indices
 from armillary.models.principal import principal
 from armillary.parallel.block import Block
+from armillary.parallel.blocks import on_threads
 from armillary.stats.moments import Floats
 
 BISECTIONS = 11
@@ -23,6 +25,7 @@ LANDMARKS, SCALING_STEPS, SMOOTHING_STEPS = 256, 20, 5
 MAX_RADIUS = 4.0  # of an anchor, in mean radii, so that outliers do not shrink the picture
 STEPS, EXAGGERATED_STEPS, EXAGGERATION, MOMENTUM = 250, 60, 4.0, 0.85
 GAP_SPACINGS, GAP_PER_SHARE = 1.5, 25.0  # 0.1% of the rows may lie 2.5% of the width away
+NODES_PER_TASK = 32 * PADDING
 CELL_RADIUS = 1.5  # spacings
 TINY = 1e-12
 
@@ -99,10 +102,11 @@ def lay_out(graph: csr_array, masses: Floats, anchored_at: Floats, arrangement: 
     places, weights = padded[:, :n_nodes], padded_masses[:n_nodes]
     pushes, pulls = np.empty((3, len(padded_masses)), np.float32), np.empty_like(target)
     velocity, gains = np.zeros_like(target), np.ones_like(target)
+    spans = list(pairwise([*range(0, n_nodes, NODES_PER_TASK), len(padded_masses)]))
     with progress.bar("Laying out", STEPS, "steps") as bar:
         for step in range(STEPS):
             exaggeration = EXAGGERATION ** max(1 - step / EXAGGERATED_STEPS, 0)
-            repel(padded, padded_masses, pushes)
+            list(on_threads(partial(repel, padded, padded_masses, pushes), spans))
             attract(padded, *parts, pulls)
             force = exaggeration * pulls + pushes[:2, :n_nodes] / (weights @ pushes[2, :n_nodes])
             force += arrangement * _anchor_force(places, target, weights)
