@@ -47,7 +47,7 @@ def main() -> None:
         n_rows = ingest(batches, store).sizes["row"]
         for suffix in given.formats:
             path = store.with_suffix(f".{suffix}")
-            seconds, peak = measure(partial(export, store, path))
+            seconds, _, peak = measure(partial(export, store, path))
             path.unlink()
             theirs = peer_rate(suffix, path, VOTABLE_ROWS if suffix == "vot" else n_rows)
             path.unlink()

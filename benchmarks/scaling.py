@@ -1,4 +1,7 @@
-"""How a pass scales: with worker processes, from disk, and by projection to a large cluster."""
+"""How a pass scales: with worker processes, from disk, and by projection to a large cluster.
+
+`benchmarks.scheduler` measures what the scheduler of such a cluster adds.
+"""
 
 import argparse
 import math
@@ -8,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -25,8 +27,7 @@ from armillary.parallel.blocks import FAN_IN
 from armillary.parallel.clusters import connect
 from armillary.store import columns
 
-MODELS = {"SOM": arm.SOM(grid=(32, 32)), "GTM": arm.GTM(grid=(32, 32), basis=(8, 8))}
-TINY_ROWS, TINY_BLOCKS = 16, 2_048
+MODELS = {"SOM": arm.SOM(grid=(32, 32)), "GTM": arm.GTM(grid=(32, 32), basis=(8, 8), training="em")}
 ROWS, WORKERS, LINK_BYTES = 10**10, 1_000, 1.25e9  # of the projection; links of 10 Gbit/s
 
 
@@ -53,13 +54,13 @@ def work_of(model, data):
     return Work(statistics, len(pickle.dumps(statistics)), len(pickle.dumps(sums)), update)
 
 
-def least_seconds(jobs, repeats, clock=time.perf_counter):
+def least_seconds(jobs, repeats):
     """The jobs take turns, so that a disturbance cannot favour one."""
     seconds = np.empty((repeats, len(jobs)))
     for repeat, index in np.ndindex(seconds.shape):
-        began = clock()
+        began = time.perf_counter()
         jobs[index]()
-        seconds[repeat, index] = clock() - began
+        seconds[repeat, index] = time.perf_counter() - began
     return seconds.min(axis=0)
 
 
@@ -94,20 +95,7 @@ def on_workers(data, works, repeats):
     return rates
 
 
-def overheads(folder):
-    """The driver's and scheduler's processor time for each block, and their tasks for each."""
-    with patch.object(columns, "BLOCK_ROWS", TINY_ROWS):
-        blocks = stored(sheet(TINY_ROWS * TINY_BLOCKS), folder / "tiny.zarr").blocks
-    with connect(2) as client:
-        scheduler = client.cluster.scheduler
-        (seconds,) = least_seconds([lambda: blocks.reduce(len)], 2, time.process_time)
-        tasks = scheduler.n_tasks / 2
-    print(f"\nDriver and scheduler: {1e3 * seconds / TINY_BLOCKS:.3f} ms of processor time a block")
-    print(f"Tasks a block: {tasks / TINY_BLOCKS:.2f}")
-    return seconds / TINY_BLOCKS
-
-
-def project(works, rates, block_overhead):
+def project(works, rates):
     n_blocks = math.ceil(ROWS / columns.BLOCK_ROWS)
     print(f"\nProjection, in seconds a pass: {ROWS:.0e} rows on {WORKERS:,} one-thread workers")
     lines = {}
@@ -117,7 +105,6 @@ def project(works, rates, block_overhead):
             "parameters, kB": work.bytes_out / 1e3,
             "statistics, kB": work.bytes_back / 1e3,
             "workers": math.ceil(n_blocks / WORKERS) * columns.BLOCK_ROWS / rates[name],
-            "driver and scheduler": n_blocks * block_overhead,
             "parameters out, all from one link": WORKERS * work.bytes_out / LINK_BYTES,
             "statistics back, up the tree": levels * FAN_IN * work.bytes_back / LINK_BYTES,
             "update": work.update_seconds,
@@ -139,7 +126,7 @@ def main():
         keep_freed_memory()
         from_disk(data, works, options.repeats, "with the allocator as the commands set it")
         rates = on_workers(data, works, options.repeats)
-        project(works, rates, overheads(folder))
+        project(works, rates)
 
 
 if __name__ == "__main__":

@@ -76,9 +76,9 @@ def main() -> None:
                 write_market(path, given.cells)
             else:
                 write_h5ad(path, given.cells, "csc" if case == "csc" else "csr")
-            seconds, peak = measure(partial(ingest, path, store))
+            seconds, _, peak = measure(partial(ingest, path, store))
             if case == "map":
-                seconds, peak = measure(partial(map_cells, store))
+                seconds, _, peak = measure(partial(map_cells, store))
         print(f"{case}  {given.cells:9,} cells {seconds:6.1f} s {peak:6,.0f} MiB", flush=True)
 
 
