@@ -173,18 +173,15 @@ def clocked(work, rows):
 
 
 def speed(names):
-    """Fit and place a table, and then place new rows. A first small run compiles the kernels."""
+    """Fit and place a table, and then place new rows. Each runs twice, since the first may compile."""
     from umap import UMAP
 
     models = arm.NeighborEmbedding(scale="none", missing="none"), UMAP(compatibility_layout=False)
-    for model in models:
-        for n_rows in 2000, 5000:  # UMAP searches small tables in another way
-            model.fit(datasets.sheet(n_rows)).transform(datasets.sheet(500, seed=1))
     for name in names or ["pbmc3k", "quasars", "sheet"]:
         rows = datasets.sheet(1_000_000) if name == "sheet" else load(name)[0]
         new = rows[:100_000] + np.random.default_rng(1).normal(0, 0.05, rows[:100_000].shape)
         print(f"\n{name}: {len(rows):,} × {rows.shape[1]}")
-        for model in models:
+        for model in models * 2:
             fitting = clocked(model.fit_transform, rows)
             placing = clocked(model.transform, new.astype(np.float32))
             print(f"{type(model).__name__:>18}: {fitting}; {len(new):,} new rows in {placing}")
