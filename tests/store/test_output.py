@@ -7,12 +7,17 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
+import numpy as np
 import pytest
 
 import armillary as arm
+from armillary.store import arrays
 from armillary.store.atomic import replacing
 from tables import contents
 
@@ -35,6 +40,7 @@ import errno, fcntl, os, signal
 def unsupported(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
 fcntl.flock = unsupported
+from armillary.store import arrays
 from armillary.store.atomic import replacing
 with replacing("sky.zarr", overwrite=True):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -133,3 +139,29 @@ def test_without_flock_a_lock_is_named_and_dies_with_its_run(monkeypatch):
         assert run(KILLED_WITHOUT_FLOCK).returncode == -signal.SIGKILL
         assert Path(".sky.zarr.writing.lock").exists()
         assert contents(arm.ingest({"x": [3]}, "sky.zarr", overwrite=True)) == {"x": [3]}
+
+
+def test_a_chunk_in_the_writing_does_not_bring_back_a_discarded_draft(tmp_path, monkeypatch):
+    begun, real = Event(), arrays._writer
+
+    class Slow:
+        def __init__(self, *arguments, **keywords):
+            self.pipeline = real(*arguments, **keywords)
+
+        def store_chunks_with_indices(self, *arguments, **keywords):
+            begun.set()
+            time.sleep(0.2)
+            self.pipeline.store_chunks_with_indices(*arguments, **keywords)
+
+    monkeypatch.setattr(arrays, "_writer", Slow)
+    (folder := tmp_path / "outputs").mkdir()
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(KeyboardInterrupt), replacing(folder / "out.zarr") as draft:
+            draft.mkdir()
+            layout = arrays.new_layout((8,), np.dtype("f4"), 4)
+            array = arrays.StoredArray.create(draft / "x", layout)
+            pool.submit(array.write, 0, np.ones(4))
+            begun.wait()
+            raise KeyboardInterrupt
+        assert isinstance(pool.submit(array.write, 1, np.ones(4)).exception(), FileNotFoundError)
+    assert not list(folder.iterdir())

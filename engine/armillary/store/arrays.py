@@ -29,7 +29,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, Wrappe
 from zarrs._internal import ChunkItem, CodecPipelineImpl
 
 from armillary.errors import ArmillaryError
-from armillary.store.atomic import PathLike
+from armillary.store.atomic import PathLike, writing_into
 from armillary.store.files import SourceFile, without_secrets
 
 # Other programs separate with "/", and leave out chunks that hold only the fill value.
@@ -91,9 +91,9 @@ class StoredArray:
         pipeline = _writer(self.group, layout.metadata, fill_value=int(raw[0] == 0))
         whole = [slice(0, len(raw))]
         item = ChunkItem(self._file_key(number), whole, raw.shape, whole, raw.shape)
-        Path(self.group).stat()  # zarrs would make it again after a failed run has removed it
         try:
-            pipeline.store_chunks_with_indices([item], raw, write_empty_chunks=True)
+            with writing_into(self.group):
+                pipeline.store_chunks_with_indices([item], raw, write_empty_chunks=True)
         except RuntimeError as error:  # such as a full disk
             raise OSError(str(error)) from error
 

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
+from weakref import WeakSet
 
 from filelock import FileLock, Timeout
 
@@ -17,6 +19,7 @@ from armillary.errors import ArmillaryError
 
 PathLike = str | os.PathLike[str]
 SYNCS_AT_ONCE = 16  # a journal commits syncs that wait together in one write
+_admission, _writes = Lock(), WeakSet[Lock]()
 
 
 class Unchanged(Exception):
@@ -100,6 +103,19 @@ def replacing(path: PathLike, overwrite: bool = False, inputs: Inputs = ()) -> I
             _sync(target.parent)
 
 
+@contextmanager
+def writing_into(draft: PathLike) -> Iterator[None]:
+    """Fail if this folder has been discarded, and otherwise keep it until the write has ended.
+
+    The tasks of a failed run go on for a while, and zarrs would make their folder again.
+    """
+    with (write := Lock()):
+        with _admission:
+            _writes.add(write)
+        Path(draft).stat()
+        yield
+
+
 def recover(path: PathLike) -> None:
     """Finish replacing an output, if a run was killed between its two renames."""
     if "://" in str(path):
@@ -173,7 +189,10 @@ def _settle(target: Path, work: Path) -> None:
         draft = work / "new" / target.name
         (draft if draft.exists() else work / "old").rename(target)
     if (work / "new" / target.name).is_dir():
-        with suppress(OSError):  # out of the reach of any task that is still writing
+        with _admission, suppress(OSError):  # out of the reach of any task that is still running
+            for write in list(_writes):
+                with write:
+                    pass
             (work / "new").rename(work / "discarded")
     for own in work / "new", work / "discarded", work / "old":
         shutil.rmtree(own, ignore_errors=True)
