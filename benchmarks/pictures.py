@@ -173,7 +173,7 @@ def clocked(work, rows):
 
 
 def speed(names):
-    """Fit and place a table, and then place new rows. Each runs twice, since the first may compile."""
+    """Fit and place a table, and then place new rows: twice, since the first may compile."""
     from umap import UMAP
 
     models = arm.NeighborEmbedding(scale="none", missing="none"), UMAP(compatibility_layout=False)

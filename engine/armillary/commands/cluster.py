@@ -62,7 +62,10 @@ class ClusterNodes(Printer, shares=[ClusterOptions]):
         tree = tree_in(projection)
         match = armillary.agreement(projection, self.reference) if self.reference else None
         summary = {"method": tree.method, "clusters": tree.n_clusters, "saved_in": self.output}
-        summary["plateaus"] = as_records(tree.plateaus.head(LISTED_PLATEAUS))
+        plateaus = tree.plateaus.head(LISTED_PLATEAUS)
+        if tree.method == "modularity" and not self.json:  # it weighs no cut but its own
+            plateaus = plateaus.drop(columns="supported")
+        summary["plateaus"] = as_records(plateaus)
         sizes = overview(projection, match)
         if self.stability:
             sizes["stability"] = armillary.stability(projection)

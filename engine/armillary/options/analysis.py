@@ -24,7 +24,10 @@ FILLED_CELLS = "node, but an embedding's nodes are grouped until they hold enoug
 @group("Clustering")
 class ClusterOptions(NECOptions):
     method: str = changed(
-        NECOptions, "method", default=None, automatic="modularity, or that of a stored tree"
+        NECOptions,
+        "method",
+        default=None,
+        automatic="modularity, negentropy with --connected, or that of a stored tree",
     )
     connected: bool = changed(NECOptions, "connected", default=None)
     tree: str | Any = option(

@@ -196,7 +196,7 @@ class NEC(ClusterMixin, Wrapper):
         check_options(NECOptions, vars(self))
         check_cut(self.n_clusters, self.threshold)
         if self.connected:
-            check_choice("--method", self.method, CONNECTABLE)
+            check_choice("With --connected, --method", self.method, CONNECTABLE)
         if self.resolution is not None and self.method != MODULARITY:
             raise ArmillaryError("--resolution needs --method modularity.")
         if not isinstance(self.model, Map | Reduced | None):
