@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,12 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.register_profile("long", max_examples=2000, deadline=None)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector its searches of all the libraries and tests."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
