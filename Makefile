@@ -22,14 +22,14 @@ test-lowest: .venv/installed
 	$(UV) venv --clear --python $(BIN)/python build/lowest
 	$(UV) pip install --python build/lowest --resolution lowest-direct --editable .
 	$(UV) pip install --python build/lowest --group test
-	NUMBA_CACHE_DIR="$$PWD/build/lowest/kernels" build/lowest/bin/pytest $(CORE_TESTS)
+	build/lowest/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)
 
 # The newest versions, on a newer Python.
 NEWEST_PYTHON ?= python3.13
 test-newest: .venv/installed
 	$(UV) venv --clear --python $(NEWEST_PYTHON) build/newest
 	$(UV) pip install --python build/newest --editable . --group test
-	NUMBA_CACHE_DIR="$$PWD/build/newest/kernels" build/newest/bin/pytest $(CORE_TESTS)
+	build/newest/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)
 
 # Pin the newest versions for Python 3.11. Run the tests before you commit them.
 # One package of the site stays free, since its newest versions refuse early releases of 3.11.
