@@ -18,16 +18,14 @@ from armillary.kernels.simd import (
     LANES,
     Lanes,
     aligned_zeros,
-    exp,
     load,
-    log,
     minimum,
-    normal_cdf,
     sqrt,
     store,
     vector,
     where,
 )
+from armillary.kernels.special import exp, log, normal_cdf
 from armillary.parallel.block import Block
 from armillary.parallel.gpu import to_host, turn_on_device
 

@@ -15,14 +15,11 @@ from armillary.kernels.simd import (
     LANES,
     QUARTET,
     aligned_zeros,
-    exp,
     least_of_nodes,
     load,
     load_quartet,
-    log,
     maximum,
     minimum,
-    normal_cdf,
     quartet,
     sqrt,
     store,
@@ -30,6 +27,7 @@ from armillary.kernels.simd import (
     vector,
     where,
 )
+from armillary.kernels.special import exp, log, normal_cdf
 from armillary.parallel.block import Block
 
 N_COMPONENTS = QUARTET

@@ -23,7 +23,6 @@ from armillary.kernels.simd import (
     anywhere,
     keep_rolled,
     load,
-    log,
     maximum,
     minimum,
     octet,
@@ -34,6 +33,7 @@ from armillary.kernels.simd import (
     vector,
     where,
 )
+from armillary.kernels.special import log
 from armillary.parallel.block import Block
 
 MAX_VALUE = 1e12  # values are clipped here, so that their squares stay finite in float32

@@ -16,14 +16,13 @@ from armillary.kernels.simd import (
     QUARTET,
     aligned_zeros,
     load_quartet,
-    log,
     maximum,
     minimum,
-    normal_cdf,
     quartet,
     sqrt,
     store,
 )
+from armillary.kernels.special import log, normal_cdf
 from armillary.parallel.block import Block
 
 GROUP = QUARTET * LANES  # the nodes that are worked on together

@@ -20,14 +20,13 @@ from armillary.kernels.simd import (
     anywhere,
     as_bits,
     load,
-    log,
-    normal_cdf,
     octet,
     spread,
     store,
     vector,
     where,
 )
+from armillary.kernels.special import log, normal_cdf
 
 _SATISFIED = 20.0  # a z at which Φ is 1: it switches off the lanes that hold no limit
 _FACTORS_PER_LOG = 4  # the product of this many masses cannot underflow

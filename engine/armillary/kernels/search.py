@@ -29,10 +29,8 @@ from armillary.kernels.simd import (
     Lanes,
     aligned_zeros,
     anywhere,
-    exp,
     least_of_nodes,
     load,
-    log,
     maximum,
     minimum,
     spread,
@@ -42,6 +40,7 @@ from armillary.kernels.simd import (
     vector,
     where,
 )
+from armillary.kernels.special import exp, log
 
 NEGLIGIBLE = 28.0  # energy above a row's best at which a responsibility falls below 10⁻⁶
 ROUNDING = 1 + 1e-4  # widens every bound, so that float32 cannot prune a winner
